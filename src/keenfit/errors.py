@@ -1,0 +1,46 @@
+"""What keenfit raises and warns, and the wording that those messages share."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from keenfit.result import Result
+
+
+class InputError(ValueError):
+    """Input that cannot be fitted. The message names the argument, the index and the cause."""
+
+
+class FitError(RuntimeError):
+    """A fit whose numbers cannot be trusted. ``result`` holds it as it ended."""
+
+    def __init__(self, message: str, result: Result | None = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class FitWarning(UserWarning):
+    """A valid fit that describes its data badly, or a better minimum found by a later scan."""
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the likeliest intention, and the choices."""
+    choices = list(known)
+    by_case = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(str(name).lower(), by_case, n=1)
+    hint = f"Did you mean {by_case[close[0]]!r}? " if close else ""
+    shown = ", ".join(choices[:40]) + (", ..." if len(choices) > 40 else "")
+    return f"{hint}The choices are: {shown}." if choices else "There are none."
+
+
+def optional_module(name: str, purpose: str, requirement: str) -> ModuleType:
+    """Import a package that keenfit does not install by default, or say how to get it."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise InputError(f"{purpose} needs {name}. Install it with: pip install '{requirement}'") from error
