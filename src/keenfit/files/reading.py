@@ -1,0 +1,145 @@
+"""`read`: from a path to a table or a histogram."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+from keenfit.errors import InputError
+from keenfit.files.arrays import read_npy, read_parquet
+from keenfit.files.root import Histogram, read_root
+from keenfit.files.table import Table
+
+MAX_TEXT_BYTES = 4 << 30
+MAX_WORKBOOK_BYTES = 200 << 20
+
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_NOT_READ = {
+    b"\x1f\x8b": "is compressed. Unpack it first",
+    b"\xfd7zXZ": "is compressed. Unpack it first",
+    b"BZh91AY": "is compressed. Unpack it first",
+    b"\x89HDF": "is an HDF5 file. Export the table as CSV or Parquet",
+    b"%PDF": "is a PDF file. Export the table as CSV",
+    b"\x89PNG": "is a picture, not a table",
+    b"\xff\xd8\xff": "is a picture, not a table",
+    b"\x80\x04\x95": "is a pickle, which is never loaded. Export the table as CSV or Parquet",
+    b"\x80\x05\x95": "is a pickle, which is never loaded. Export the table as CSV or Parquet",
+}
+
+
+def read(
+    path: str | os.PathLike[str],
+    *,
+    sheet: str | int | None = None,
+    decimal: str | None = None,
+    separator: str | None = None,
+    dayfirst: bool | None = None,
+) -> Table | Histogram:
+    """Read a data file as it was saved: text, a spreadsheet, Parquet, npy or ROOT.
+
+    The format, the separator, the decimal mark and the header are found from the contents.
+    The options are needed only where a file is ambiguous, and the error then names the one to give.
+
+    Parameters
+    ----------
+    path : str or path
+        The file; ``"-"`` for standard input; ``"file.root:name"`` for an object in a ROOT file.
+    sheet : str or int, optional
+        A spreadsheet's sheet, by name or by position from 1.
+    decimal : {".", ","}, optional
+        The decimal mark. The other mark may then group thousands.
+    separator : str, optional
+        The character between the cells of a text file, ``"tab"``, or ``"space"`` for any run of white space.
+    dayfirst : bool, optional
+        Whether 01/02/2024 is the first of February.
+
+    Returns
+    -------
+    Table or histogram
+        A histogram, which follows the UHI protocol, only where a ROOT histogram is read.
+
+    Raises
+    ------
+    InputError
+        If the file is unreadable or ambiguous. A bad cell is reported when its column is first used.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "decay.csv")
+    ...     _ = path.write_text("t;counts\\n0,5;189+-13\\n1,5;150+-12\\n")
+    ...     table = read(path)
+    >>> table["t"], table.errors("counts")
+    (array([0.5, 1.5]), array([13., 12.]))
+    """
+    if decimal not in (None, ".", ","):
+        raise InputError(f'decimal (--decimal) is {decimal!r}. Give "." or ",".')
+    source, name = _file_and_object(os.fspath(path))
+    try:
+        reopen = _opener(source)
+        source = "standard input" if source == "-" else source
+        with reopen() as file:
+            # The contents decide, since instruments give text files any extension, .xls included.
+            start, size = file.read(8), file.seek(0, os.SEEK_END)
+            file.seek(0)
+            if start.startswith(_WORKBOOKS):
+                from keenfit.files.sheets import read_workbook
+
+                _check_size(source, size, MAX_WORKBOOK_BYTES)
+                return read_workbook(file, source, sheet=sheet, decimal=decimal, dayfirst=dayfirst)
+            if sheet is not None:
+                raise InputError(f"{source} is not a spreadsheet, so sheet (--sheet) does not apply.")
+            if start.startswith(b"root\0") or name is not None:
+                return read_root(reopen, source, name)
+            if start.startswith(b"PAR1\x15"):
+                return read_parquet(reopen, source, decimal=decimal, dayfirst=dayfirst)
+            if start.startswith(b"\x93NUMPY"):
+                return read_npy(file, source)
+            for signature, problem in _NOT_READ.items():
+                if start.startswith(signature):
+                    raise InputError(f"{source} {problem}.")
+
+            from keenfit.files.text import read_text
+
+            _check_size(source, size, MAX_TEXT_BYTES)
+            return read_text(file.read(), source, separator=separator, decimal=decimal, dayfirst=dayfirst)
+    except OSError as error:
+        raise InputError(f"{source} cannot be read: {error.strerror or error}.") from error
+
+
+def _file_and_object(path: str) -> tuple[str, str | None]:
+    match = re.fullmatch(r"(?i)(.*\.root):(.*)", path)
+    return (match[1], match[2]) if match and not os.path.exists(path) else (path, None)
+
+
+def _opener(source: str) -> Callable[[], BinaryIO]:
+    """A way to open the file more than once, for the formats that load a column at a time."""
+    path = Path(os.path.expanduser(source)).absolute()
+    if source != "-" and path.is_file():
+        return lambda: path.open("rb")
+    if source == "-":
+        data = _drained(sys.stdin.buffer, "standard input")
+    else:
+        with path.open("rb") as pipe:
+            data = _drained(pipe, source)
+    return partial(io.BytesIO, data)
+
+
+def _drained(stream: BinaryIO, source: str) -> bytes:
+    buffer = io.BytesIO()
+    while chunk := stream.read(1 << 20):
+        buffer.write(chunk)
+        _check_size(source, buffer.tell(), MAX_TEXT_BYTES)
+    return buffer.getvalue()
+
+
+def _check_size(source: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise InputError(f"{source} is larger than {limit >> 20} MiB, the limit for its kind. Save it as Parquet.")

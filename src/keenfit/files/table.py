@@ -1,0 +1,210 @@
+"""The table that a data file is read into."""
+
+from __future__ import annotations
+
+import operator
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keenfit.errors import InputError, suggest
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Column:
+    """A parsed column. An empty cell is NaN, which nothing in a file may otherwise become."""
+
+    values: Floats
+    errors: Floats | None = None
+    unit: str = ""
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Field:
+    """A column as the file describes it, with the means to parse it on first use."""
+
+    name: str
+    parse: Callable[[], Column]
+    unit: str = ""
+    aliases: Sequence[str] = field(default=())
+
+
+class BadCellError(Exception):
+    """Raised by a column's parser; the table adds the line and the column."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(problem)
+        self.row = row
+
+
+class UnknownColumnError(InputError, KeyError):
+    """Also a KeyError, which is what `Mapping.get` and users of mappings expect."""
+
+    __str__ = InputError.__str__
+
+
+class Table(Mapping[str, Floats]):
+    """The columns of a data file, by name, as read-only float64 arrays. Made by `read`.
+
+    A column is parsed when it is first asked for, so a bad cell in an unused column is no error.
+    A column with empty cells is a masked array. Dates and times are seconds since the first row.
+
+    Attributes
+    ----------
+    names : tuple of str
+        The columns, in the file's order. One without a heading is called ``"column 3"``.
+    source : str
+        The file, with its sheet or tree.
+    rows : int
+        The number of data rows.
+    """
+
+    def __init__(
+        self,
+        source: str,
+        fields: Sequence[Field],
+        lines: Sequence[int] | NDArray[np.int64],
+        *,
+        line_word: str = "row",
+        notes: Sequence[str] = (),
+    ) -> None:
+        if not len(lines) or not fields:
+            raise InputError(f"{source} has no rows of data.")
+        self.source = source
+        self.rows = len(lines)
+        self.names = _distinct_names([each.name for each in fields])
+        self._fields = dict(zip(self.names, fields, strict=True))
+        self._lines = lines
+        self._line_word = line_word
+        self._notes = tuple(notes)
+        self._parsed: dict[str, Column] = {}
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the user should be told. Parsing a column may add to these, so look after taking the columns."""
+        of_columns = (f"Column {name!r}: {note}" for name, column in self._parsed.items() for note in column.notes)
+        return (*self._notes, *of_columns)
+
+    def resolve(self, column: str | int) -> str:
+        """The name of a column.
+
+        Parameters
+        ----------
+        column : str or int
+            A name, or a position from 1. Digits are a position unless a column has them as its name.
+            Letter case and a unit in the heading may be left out where only one column then matches.
+
+        Raises
+        ------
+        InputError
+            If there is no such column.
+        """
+        if not isinstance(column, str):
+            return self._name_at(operator.index(column))
+        if column in self._fields:
+            return column
+        wanted = _tidy(column)
+        if wanted.isdecimal() and len(wanted) < 10:
+            return self._name_at(int(wanted))
+        for spelling in (str, str.casefold):
+            matches = [name for name in self.names if spelling(wanted) in map(spelling, self._spellings(name))]
+            if len(matches) == 1:
+                return matches[0]
+        raise UnknownColumnError(f"{self.source} has no column {column!r}. {suggest(column, self.names)}")
+
+    def errors(self, column: str | int) -> Floats | None:
+        """The errors of a column whose cells are like ``189+-13``, or None if it has none."""
+        name = self.resolve(column)
+        parsed = self._column(name)
+        if parsed.errors is None:
+            return None
+        lacking = np.isnan(parsed.errors) & ~np.isnan(parsed.values)
+        if lacking.any():
+            problem = "the value has no error, though others in its column do. Write it like 189+-13."
+            raise InputError(f"{self._cell(int(lacking.argmax()), name)}: {problem}")
+        return _masked(parsed.errors)
+
+    def label(self, column: str | int) -> str:
+        """A column's name with its unit, for an axis: ``"time / s"``."""
+        name = self.resolve(column)
+        unit = self._column(name).unit or self._fields[name].unit
+        return f"{name} / {unit}" if unit else name
+
+    def line(self, row: int) -> int:
+        """The line or sheet row, from 1, that holds the data row with this index."""
+        return int(self._lines[row])
+
+    def place(self, row: int) -> str:
+        """`line` in words, for a message: ``"line 7"`` in a text file, ``"row 7"`` in any other."""
+        return f"{self._line_word} {self.line(row)}"
+
+    def __getitem__(self, column: str | int) -> Floats:
+        return _masked(self._column(self.resolve(column)).values)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._fields
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    # Mapping would compare by parsing every column, and arrays have no single truth value.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        shown = ", ".join(map(repr, self.names[:20])) + (", ..." if len(self) > 20 else "")
+        return "\n".join([f"<Table {self.source}: {self.rows} rows of {shown}>", *self.notes])
+
+    def _name_at(self, position: int) -> str:
+        if not 1 <= position <= len(self):
+            raise UnknownColumnError(
+                f"{self.source} has no column {position}: positions run from 1 to {len(self)}. "
+                + suggest("", self.names)
+            )
+        return self.names[position - 1]
+
+    def _spellings(self, name: str) -> list[str]:
+        without_unit = name.replace("[", "(").replace(" /", "(").partition("(")[0]
+        return [_tidy(each) for each in (name, without_unit, *self._fields[name].aliases) if each]
+
+    def _column(self, name: str) -> Column:
+        if name not in self._parsed:
+            try:
+                self._parsed[name] = self._fields[name].parse()
+            except BadCellError as error:
+                raise InputError(f"{self._cell(error.row, name)}: {error}") from None
+        return self._parsed[name]
+
+    def _cell(self, row: int, name: str) -> str:
+        position = f"column {self.names.index(name) + 1}"
+        return f"{self.source}, {self.place(row)}, {position}" + ("" if name == position else f" ({name})")
+
+
+def _masked(values: Floats) -> Floats:
+    values.flags.writeable = False
+    empty = np.isnan(values)
+    return np.ma.MaskedArray(values, mask=empty) if empty.any() else values
+
+
+def _tidy(name: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(name.split()))
+
+
+def _distinct_names(headings: Sequence[str]) -> tuple[str, ...]:
+    names: dict[str, None] = {}
+    for position, heading in enumerate(headings, 1):
+        name = _tidy("".join(char if char.isprintable() else " " for char in heading)) or f"column {position}"
+        while name in names:
+            name = f"{name} (column {position})"
+        names[name] = None
+    return tuple(names)
