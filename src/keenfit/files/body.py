@@ -43,23 +43,25 @@ class Body:
                 last_line = row.line
             else:
                 held.append(row)
-        # Directly under the data and in its shape, a label may as well be a mistyped value.
-        while held and last_line and held[0].line == last_line + 1 and len(held[0].cells) == shape.width:
-            row = held[0]
-            cells = shape.value_cells(row)
-            if row.is_summary or row.lead.endswith((":", "=")) or len(cells) < len(shape.value_columns):
-                break
-            if len(cells) > 1 and not any(map(is_value, cells)):
-                break
-            self.notes.append(f"{self._place(row).capitalize()} begins with {quoted(row.lead)}, and was read as data.")
+        if held and held[0].line - 1 == last_line and self._may_be_mistyped(held):
+            word = quoted(shape.value_cells(held[0])[0])
+            self.notes.append(f"{self._place(held[0]).capitalize()} was read as data, though it holds {word}.")
             yield held.pop(0)
-            last_line = row.line
         self.notes += skipped_note(comments, self.line_word, "commented out")
         self.notes += skipped_note(held, self.line_word, "below the table")
 
+    def _may_be_mistyped(self, footer: list[Row]) -> bool:
+        """Whether the label of one row, directly under the data and in its shape, may as well be a bad value."""
+        shape, row = self.layout.shape, footer[0]
+        cells = shape.value_cells(row)
+        if row.is_summary or row.lead.endswith((":", "=")) or any(shape.value_cells(each)[1:] for each in footer[1:]):
+            return False
+        complete = len(row.cells) == shape.width and len(cells) == len(shape.value_columns)
+        return complete and (len(cells) == 1 or any(map(is_value, cells)))
+
     def _is_data(self, row: Row, after_text: bool) -> bool:
         shape = self.layout.shape
-        if row.is_summary or not shape.looks_like_data(row):
+        if row.is_summary or not shape.looks_like_data(row) or shape.is_prose(row):
             return False
         # A footer may hold a count or a date of its own.
         return not after_text or len(shape.value_cells(row)) == len(shape.value_columns)
@@ -84,6 +86,8 @@ class Body:
                     raise self._ragged(row)
                 surplus += [row.line] if any(row.cells[width:]) else []
             yield row
+        if short and re.search(r"\d[\s,;]+[-+]?\d", short[-1].lead) and not is_value(short[-1].lead):
+            raise self._ragged(short[-1])  # the wrong separator, not a row cut short
         if len(short) == 1:
             self.notes += skipped_note(short, self.line_word, "which is cut short")
         elif short:

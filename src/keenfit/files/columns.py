@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,7 +22,7 @@ SAMPLE_CELLS = 50
 
 @dataclass(frozen=True)
 class TextColumn:
-    """A column's cells as text. In a sheet, `numbers` holds the cells stored as numbers, and NaN elsewhere."""
+    """A column's cells as text. `numbers` holds any that are numbers already, and NaN elsewhere."""
 
     heading: Heading
     cells: pa.ChunkedArray
@@ -34,14 +35,16 @@ def trimmed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(pc.equal(cells, ""), None, cells)
 
 
-def fields_of(
-    columns: Sequence[TextColumn], decimal: str | None, dayfirst: bool | None, separator: str | None = None
-) -> list[Field]:
+def decimal_mark(columns: Sequence[TextColumn], chosen: str | None, separator: str | None = None) -> DecimalMark:
+    """What the first rows show of the decimal mark."""
+    return DecimalMark.among((cell for column in columns for cell in _sample(column.cells)), chosen, separator)
+
+
+def fields_of(columns: Sequence[TextColumn], mark: DecimalMark, dayfirst: bool | None) -> list[Field]:
     """The fields of a table, without the nameless, empty columns on either side of it."""
     used = [index for index, column in enumerate(columns) if column.heading.name or not _is_empty(column)]
     columns = columns[used[0] : used[-1] + 1] if used else []
     samples = [_sample(column.cells) for column in columns]
-    mark = DecimalMark.among((cell for sample in samples for cell in sample), decimal, separator)
     parsers = [partial(_parse, column, mark, dayfirst) for column in columns]
     for index in range(len(columns) - 1):
         dates, clocks = samples[index : index + 2]
@@ -67,32 +70,39 @@ def parse_text(cells: pa.ChunkedArray, mark: DecimalMark, dayfirst: bool | None,
     return parse_numbers(cells, mark)
 
 
+def _with_doubts(column: Column, heading: str) -> Column:
+    """Add notes on numbers that are valid but may not be what the user takes them for."""
+    values, notes = column.values, column.notes
+    if column.unit:
+        return column
+    with np.errstate(all="ignore"):
+        total = np.sum(values[:-1])
+        total = np.nansum(values[:-1]) if np.isnan(total) else total
+        if abs(values[-1] - total) < 1e-9 * abs(total) and np.count_nonzero(values[:-1]) > 3:
+            notes += ("the last value is the sum of the others. If that row holds totals, delete it.",)
+    if re.search(r"(?i)\bdat(e|um)", heading) and 30_000 < values[0] < 50_000:
+        notes += ("its dates are plain numbers, which a spreadsheet counts in days, and were read as they stand.",)
+    return replace(column, notes=notes)
+
+
 def _parse(column: TextColumn, mark: DecimalMark, dayfirst: bool | None) -> Column:
     heading = f"{column.heading.name} {column.heading.unit}"
     stored = column.numbers
-    if stored is None or np.isnan(stored).all():
+    if stored is not None and column.cells.null_count == len(column.cells):
+        parsed = Column(stored)
+    elif stored is None or np.isnan(stored).all():
         parsed = parse_text(column.cells, mark, dayfirst, heading)
     else:
         # Dates cannot share a scale with plain numbers, so the text between these must be numbers too.
         parsed = parse_numbers(trimmed(column.cells), mark)
         parsed = replace(parsed, values=np.where(np.isnan(stored), parsed.values, stored))
-    if not parsed.unit and _ends_with_its_sum(parsed.values):
-        note = "the last value is the sum of the others. If that row holds totals, delete it: it was read as data."
-        parsed = replace(parsed, notes=(*parsed.notes, note))
-    return parsed
+    return _with_doubts(parsed, heading)
 
 
 def _parse_pair(dates: TextColumn, clocks: TextColumn, dayfirst: bool | None) -> Column:
     """A date alone would put a day's rows on one point, and a time alone would lose the days."""
     parsed = parse_moments(pc.binary_join_element_wise(trimmed(dates.cells), trimmed(clocks.cells), " "), dayfirst)
     return replace(parsed, notes=("the date and the time beside it were read together.",))
-
-
-def _ends_with_its_sum(values: Floats) -> bool:
-    with np.errstate(all="ignore"):
-        total = np.sum(values[:-1])
-        total = np.nansum(values[:-1]) if np.isnan(total) else total
-        return bool(np.count_nonzero(values[:-1]) > 3 and abs(values[-1] - total) < 1e-9 * abs(total))
 
 
 def _sample(cells: pa.ChunkedArray) -> list[str]:

@@ -18,7 +18,7 @@ _UNIT = (
 _is_unit = re.compile(rf"[(\[].*[)\]]|(?:in )?{_UNIT}(?:[/*· ]{_UNIT}){{0,4}}").fullmatch
 _INTRODUCTION = re.compile(r'^(?:(?i:columns?|fields|names|labels)\s*[:=]|\w+\s*=\s*(?="))')
 _NAME_WITH_UNIT = re.compile(r'"[^"]*"|\S+(?:\s+/\s+\S+|\s+in\s+\S+)?(?:\s*\([^()]*\)|\s*\[[^][]*\])?')
-_SPLITS = [re.compile(pattern) for pattern in (r"\s*\t\s*", r";", r",(?![^()[\]]{0,40}[)\]])", r"\|", r"\s{2,}")]
+_SPLITS = [re.compile(pattern) for pattern in (r"\t+", r";", r",(?![^()[\]]{0,40}[)\]])", r"\|", r"\s{2,}")]
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,11 @@ class HeadingReader:
         """A row's cells if they can head the columns, else None. Headers are often split unlike their data."""
         shape = self.shape
         if self.delimited and self._names_most_values(row):
-            return row.cells
+            return [_INTRODUCTION.sub("", row.cells[0]).strip(), *row.cells[1:]]
         for cells in self._splits(row):
-            if all(map(is_value, cells)):
+            if all(map(is_value, filter(None, cells))):
                 continue
-            if len(cells) in (shape.width, shape.needed, self.widest):
+            if shape.needed <= len(cells) <= self.widest:
                 return cells
             if len(cells) == shape.width - 1 and (clock := self._clock_after_date()):
                 return [*cells[:clock], "", *cells[clock:]]
@@ -76,6 +76,8 @@ class HeadingReader:
         found: list[tuple[Row, list[str]]] = []
         for row in reversed(above[-5:]):
             cells = self.names_in(row)
+            if cells and len(cells) == 2 and is_value(cells[1]) and not found:  # a setting and its value
+                cells = None
             if cells is None and not found and self.delimited and _are_units(row.cells):
                 cells = row.cells
             if cells is None and not row.comment:
@@ -109,10 +111,10 @@ class HeadingReader:
             return
         for split in _SPLITS:
             yield [cell.strip().strip('"') for cell in split.split(text)]
-        if row.comment or not self.delimited:
+        if row.comment or not self.delimited or "\t" in self.example.text:
             yield [cell.strip('"') for cell in _NAME_WITH_UNIT.findall(text)]
             yield text.split()
-            yield re.split(r"\s+(?!\d+\b)", text)  # Channel 1 Channel 2
+            yield re.split(r"(?<!\s)\s++(?!\d+\b)", text)  # Channel 1 Channel 2
 
     def _clock_after_date(self) -> int | None:
         cells = self.example.cells

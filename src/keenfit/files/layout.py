@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from keenfit.files.cells import is_meant_as_value, is_value
+from keenfit.files.cells import is_meant_as_value, is_moment, is_value
 from keenfit.files.headings import Heading, HeadingReader
 from keenfit.files.rows import HEAD_ROWS, Row, Shape, skipped_note
 
@@ -26,6 +26,11 @@ class Layout:
     def width(self) -> int:
         """The number of columns."""
         return max(self.shape.width, len(self.headings))
+
+    @property
+    def columns(self) -> list[Heading]:
+        """A heading, which may be blank, for every column."""
+        return self.headings + [Heading()] * (self.width - len(self.headings))
 
 
 def head_of(rows: Iterable[Row]) -> list[Row]:
@@ -55,6 +60,8 @@ def find_layout(head: Sequence[Row], line_word: str, delimited: bool = True) -> 
     if sum(not row.comment for row in header) > 1:
         units = ", ".join(heading.unit or "-" for heading in headings[:20])
         notes.append(f"The header, down to {line_word} {header[0].line}, was read as names and units ({units}).")
+    elif header and not header[0].comment and any(map(is_value, shape.value_cells(header[0]))):
+        notes.append(f"{line_word.capitalize()} {header[0].line} holds numbers, but was read as the columns' names.")
     return Layout(shape, headings, head[start].line, example, titles, notes)
 
 
@@ -85,6 +92,7 @@ def _first_data_row(head: Sequence[Row], anchor: int, reader: HeadingReader) -> 
         return anchor
 
     headed = _is_under_header(head, doubtful[-1], reader)
+    labelled = sum(not shape.looks_like_data(head[index]) for index in doubtful)
     top = next(index for index, row in enumerate(head) if not row.comment)
     start = anchor
     for index in doubtful:
@@ -93,11 +101,9 @@ def _first_data_row(head: Sequence[Row], anchor: int, reader: HeadingReader) -> 
         if _is_units_row(row, shape) or _is_numbered_header(row, reader):
             break
         if shape.looks_like_data(row):
-            lone = sum(map(bool, row.cells)) == 1 < len(shape.value_columns)
-            wordy = len(row.cells) != shape.width and not all(map(is_meant_as_value, filter(None, row.cells)))
-            if not headed and (lone or wordy):
+            if not headed and (_is_lone_value(row, shape) or shape.is_prose(row)):
                 break
-        elif _is_setting(row) or not (headed or (index == top and adjacent)):
+        elif _is_setting(row) or labelled > 1 or not (headed or (index == top and adjacent)):
             break
         elif len(row.cells) != shape.width:
             values = sum(bool(is_value(cell)) for cell in row.cells)
@@ -113,6 +119,12 @@ def _holds_values(row: Row, shape: Shape) -> bool:
 
 def _is_under_header(head: Sequence[Row], index: int, reader: HeadingReader) -> bool:
     return bool(reader.headings(head[max(0, index - 5) : index])[0])
+
+
+def _is_lone_value(row: Row, shape: Shape) -> bool:
+    """A count of the rows, or the date of the measurement."""
+    alone = sum(map(bool, row.cells)) == 1 < len(shape.value_columns)
+    return alone and bool(is_moment(row.lead) or (is_value(row.lead) and len(row.cells) != shape.width))
 
 
 def _is_setting(row: Row) -> bool:

@@ -27,6 +27,11 @@ class DecimalMark:
     seen: str | None = None
     semicolons: bool = False
 
+    @property
+    def likeliest(self) -> str:
+        """The mark to try first."""
+        return self.chosen or self.seen or ("," if self.semicolons else ".")
+
     @classmethod
     def among(cls, cells: Iterable[str], chosen: str | None, separator: str | None = None) -> DecimalMark:
         """Learn from those cells that can be read in one way only."""
@@ -37,8 +42,7 @@ class DecimalMark:
 
 def plain_numbers(cells: pa.ChunkedArray, decimal: DecimalMark) -> Floats | None:
     """The quick way, for a column with nothing unusual in it; None for any other."""
-    mark = decimal.chosen or decimal.seen or ("," if decimal.semicolons else ".")
-    if mark == ",":
+    if decimal.likeliest == ",":
         if pc.any(pc.match_substring(cells, ".")).as_py():
             return None
         cells = pc.replace_substring(cells, ",", ".")

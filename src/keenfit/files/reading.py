@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import mmap
 import os
 import re
 import sys
@@ -109,7 +110,9 @@ def read(
             from keenfit.files.text import read_text
 
             _check_size(source, size, MAX_TEXT_BYTES)
-            return read_text(file.read(), source, separator=separator, decimal=decimal, dayfirst=dayfirst)
+            in_memory = isinstance(file, io.BytesIO) or not size
+            data = file.read() if in_memory else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            return read_text(data, source, separator=separator, decimal=decimal, dayfirst=dayfirst)
     except OSError as error:
         raise InputError(f"{source} cannot be read: {error.strerror or error}.") from error
 

@@ -17,6 +17,7 @@ _is_summary = re.compile(
     r"(?i)((grand |sub)?totals?|totale|sum|summe|somme|suma|gesamt|Σ|mean|average|avg|mittelwert|moyenne|median"
     r"|std|stdev|std\.? ?dev|standard deviation|min|max|minimum|maximum|end|eof)\W*"
 ).fullmatch
+_has_word = re.compile(r"[^\W\d]{3}").search
 
 
 class Row(NamedTuple):
@@ -69,6 +70,12 @@ class Shape:
         """Whether a row is beyond doubt data."""
         values = sum(bool(is_value(cell)) for cell in self.value_cells(row))
         return not row.comment and len(row.cells) == self.width and values == len(self.value_columns)
+
+    def is_prose(self, row: Row) -> bool:
+        """Whether a row is a sentence that may open with a number, such as "12 March 2024" or "40 points"."""
+        cells = self.value_cells(row)
+        complete = len(cells) == len(self.value_columns) and all(map(is_meant_as_value, cells))
+        return len(row.cells) != self.width and not complete and any(map(_has_word, row.cells))
 
     def looks_like_data(self, row: Row) -> bool:
         """Whether a row could be data with cells missing or mistyped, and opens with no label."""

@@ -35,10 +35,12 @@ def find_separator(data: bytes, source: str, decimal: str | None) -> str:
         return SPACES
     # Commas and spaces also occur inside cells, so a rarer mark that works about as well is the real one.
     separator = next(each for each, score in scores.items() if score >= 0.5 * max(scores.values()))
+    if separator == "\t" and _spaces_stand_for_tabs(head):
+        return SPACES
     if separator == "\t" and _tabs_only_align(head_of(rows_of(data, "\t"))):
         return TABS
     if separator == "," and _commas_are_decimal(head, source, decimal):
-        return ";"
+        return SPACES
     return separator
 
 
@@ -59,6 +61,12 @@ def _score(line: str, separator: str) -> float:
 def _holds_several_values(cell: str) -> bool:
     parts = [part for part in re.split(r"[\s,;|]+", cell) if part]
     return bool(parts) and all(map(is_value, parts))
+
+
+def _spaces_stand_for_tabs(head: Sequence[Row]) -> bool:
+    """Whether the rows line up only if spaces separate too, as in a table aligned by hand."""
+    rows = [row for row in head if not row.comment and len(row.cells) > 1 and all(map(is_value, row.cells))]
+    return len({len(row.cells) for row in rows}) == 1 < len({len(split_line(row.text, TABS)) for row in rows})
 
 
 def _tabs_only_align(head: Sequence[Row]) -> bool:

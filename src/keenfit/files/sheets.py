@@ -13,8 +13,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Cell
 
 from keenfit.errors import InputError, suggest
 from keenfit.files.body import Body
-from keenfit.files.columns import TextColumn, fields_of
-from keenfit.files.headings import Heading
+from keenfit.files.columns import TextColumn, decimal_mark, fields_of
 from keenfit.files.layout import Layout, find_layout, head_of
 from keenfit.files.rows import Row
 from keenfit.files.table import Table
@@ -85,12 +84,13 @@ def _table(sheet: CalamineSheet, layout: Layout, source: str, decimal: str | Non
     lines = [row.line for row in body.data_rows(row for row in _rows(sheet, cells) if row.line >= layout.first_line)]
     data = [cells[line - _first_line(sheet)] for line in lines]
     columns = []
-    for index in range(layout.width):
+    for index, heading in enumerate(layout.columns):
         column = [row[index] for row in data]
         numbers = np.array([cell if _is_number(cell) else math.nan for cell in column], dtype=np.float64)
         texts = pa.chunked_array([[None if _is_number(cell) else _text(cell) for cell in column]], pa.string())
-        columns.append(TextColumn(layout.headings[index] if layout.headings else Heading(), texts, numbers))
-    return Table(source, fields_of(columns, decimal, dayfirst), lines, notes=layout.notes + body.notes)
+        columns.append(TextColumn(heading, texts, numbers))
+    fields = fields_of(columns, decimal_mark(columns, decimal), dayfirst)
+    return Table(source, fields, lines, notes=layout.notes + body.notes)
 
 
 def _cells(sheet: CalamineSheet) -> Cells:

@@ -21,7 +21,7 @@ _QUOTED_LINES = 20
 _WORD = re.compile(rf'"([^"]*)"(?!\S)|([^\s±]*\d{PLUS_MINUS}\S+|\S+:\d\d\s[AP]M\b|\S+)')
 _needs_care = re.compile(r'["±M]|\+/?-').search
 _is_decoration = re.compile(r"[\s,;|\"]*|(?=.*[-=_*~]{3})[-=_*~+:|,;\s]*|```\w*").fullmatch
-_REMARK = re.compile(r"([^\s,;|]+)[ \t]+#(?![A-Z/0]+[!?]|N/[ABD]|NV|##)")
+_REMARK = re.compile(r"(?<![^\s,;|])([^\s,;|]+)[ \t]+#(?![A-Z/0]+[!?]|N/[ABD]|NV|##)")
 
 
 def split_line(text: str, separator: str) -> list[str]:
@@ -30,7 +30,8 @@ def split_line(text: str, separator: str) -> list[str]:
         return [quoted or bare for quoted, bare in _WORD.findall(text)] if _needs_care(text) else text.split()
     if separator == TABS:
         return [cell for cell in split_line(text, "\t") if cell]
-    if '"' in text and len(text) < csv.field_size_limit():
+    # A quote without a partner is an ordinary character, so that it hides no cells.
+    if '"' in text and not text.count('"') % 2 and len(text) < csv.field_size_limit():
         cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
     else:
         cells = text.split(separator)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +33,7 @@ class Field:
     name: str
     parse: Callable[[], Column]
     unit: str = ""
-    aliases: Sequence[str] = field(default=())
+    aliases: Sequence[str] = ()
 
 
 class BadCellError(Exception):
@@ -98,7 +98,7 @@ class Table(Mapping[str, Floats]):
         Parameters
         ----------
         column : str or int
-            A name, or a position from 1. Digits are a position unless a column has them as its name.
+            A name, or a position from 1, which may be given as digits.
             Letter case and a unit in the heading may be left out where only one column then matches.
 
         Raises
@@ -201,10 +201,12 @@ def _tidy(name: str) -> str:
 
 
 def _distinct_names(headings: Sequence[str]) -> tuple[str, ...]:
+    """Names that clash neither with each other nor with another column's position."""
     names: dict[str, None] = {}
+    positions = {str(position) for position in range(1, len(headings) + 1)}
     for position, heading in enumerate(headings, 1):
         name = _tidy("".join(char if char.isprintable() else " " for char in heading)) or f"column {position}"
-        while name in names:
+        while name in names or (name in positions and name != str(position)):
             name = f"{name} (column {position})"
         names[name] = None
     return tuple(names)

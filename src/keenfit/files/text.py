@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import mmap
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -10,65 +11,118 @@ from itertools import islice
 import charset_normalizer
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
-from numpy.typing import NDArray
 
 from keenfit.errors import InputError
 from keenfit.files.body import Body
+from keenfit.files.bulk import Block, read_as_numbers, read_as_text
 from keenfit.files.cells import quoted
-from keenfit.files.columns import TextColumn, fields_of, trimmed
-from keenfit.files.headings import Heading
+from keenfit.files.columns import SAMPLE_CELLS, TextColumn, decimal_mark, fields_of, trimmed
 from keenfit.files.layout import Layout, find_layout, head_of
+from keenfit.files.numerals import DecimalMark, plain_numbers
 from keenfit.files.rows import HEAD_ROWS, Row
 from keenfit.files.separators import find_separator, named_separator
 from keenfit.files.splitting import SPACES, TABS, rows_of
 from keenfit.files.table import Table
 
+HEAD_BYTES = 1 << 20
+"""The layout of a file over twice this size is first sought in this much of it."""
+
 TAIL_BYTES = 1 << 16
 """This much of a file's end is always read row by row, because it may hold a footer."""
 
 _BATCH_ROWS = 1 << 16
-# A few letters in a header cannot tell code pages apart, and a wrong guess would garble ± and µ.
+# In order of preference: a few letters in a header are too little to guess from, and a wrong guess garbles ± and µ.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 
-Block = tuple[list[pa.ChunkedArray], NDArray[np.int64]]
-"""Consecutive data rows: their columns, and their line numbers."""
 
-
-def read_text(data: bytes, source: str, *, separator: str | None, decimal: str | None, dayfirst: bool | None) -> Table:
+def read_text(
+    data: bytes | mmap.mmap, source: str, *, separator: str | None, decimal: str | None, dayfirst: bool | None
+) -> Table:
     """The table in a text file's bytes."""
-    data = _normalised(data)
-    if declared := re.match(rb'"?sep=([\t,;|])"?(?=\n)', data):  # Excel's hint
-        data = data[declared.end() :]
-        separator = separator or declared[1].decode()
-    chosen = separator is not None
-    separator = find_separator(data, source, decimal) if separator is None else named_separator(separator)
-    delimited = separator not in (SPACES, TABS)
-    layout = find_layout(head_of(rows_of(data, separator)), "line", delimited)
-    if layout is None:
-        raise _no_data(data, source)
-    if separator == "," and not chosen:
-        _refuse_split_decimals(layout, source)
-
-    body = Body(source, layout, "line", delimited)
+    if len(data) > 2 * HEAD_BYTES and (table := _read_clean(data, source, separator, decimal, dayfirst)):
+        return table
+    data, separator, layout = _survey(data[:], source, separator, decimal)
+    body = Body(source, layout, "line", separator not in (SPACES, TABS))
     blocks = list(_blocks(data, separator, body))
     if not blocks:
         raise _no_data(data, source)
-    headings = layout.headings + [Heading()] * (layout.width - len(layout.headings))
     columns = [
         TextColumn(heading, pa.chunked_array([chunk for cells, _ in blocks for chunk in cells[i].chunks], pa.string()))
-        for i, heading in enumerate(headings)
+        for i, heading in enumerate(layout.columns)
     ]
-    fields = fields_of(columns, decimal, dayfirst, separator)
+    fields = fields_of(columns, decimal_mark(columns, decimal, separator), dayfirst)
     lines = np.concatenate([lines for _, lines in blocks])
     return Table(source, fields, lines, line_word="line", notes=layout.notes + body.notes)
 
 
+def _survey(raw: bytes, source: str, choice: str | None, decimal: str | None) -> tuple[bytes, str, Layout]:
+    """The normalised text, its separator and its layout."""
+    data = _normalised(raw)
+    if declared := re.match(rb'"?sep=([\t,;|])"?(?=\n)', data):  # Excel's hint
+        data = data[declared.end() :]
+        choice = choice or declared[1].decode()
+    separator = find_separator(data, source, decimal) if choice is None else named_separator(choice)
+    layout = find_layout(head_of(rows_of(data, separator)), "line", separator not in (SPACES, TABS))
+    if layout is None:
+        raise _no_data(data, source)
+    if separator == "," and choice is None:
+        _refuse_split_decimals(layout, source)
+    return data, separator, layout
+
+
+def _read_clean(
+    data: bytes | mmap.mmap, source: str, choice: str | None, decimal: str | None, dayfirst: bool | None
+) -> Table | None:
+    """The same table sooner, without decoding the file, if nothing but plain rows follows its header."""
+    raw_head = data[: data.rfind(b"\n", 0, HEAD_BYTES) + 1]
+    try:
+        head, separator, layout = _survey(raw_head, source, choice, decimal)
+    except InputError:
+        return None
+    width = layout.shape.width
+    # A run of blanks is one separator in aligned columns, but Arrow would see an empty cell in it.
+    aligned = separator in (SPACES, TABS) and width > 1
+    if aligned or layout.width != width or head.count(b"\n") != raw_head.count(b"\n"):
+        return None
+    sample = list(islice(rows_of(head, separator, _offset_of(head, layout.first_line)), SAMPLE_CELLS))
+    mark = DecimalMark.among((cell for row in sample for cell in row.cells), decimal, separator)
+    cells, _ = _as_block(sample, width)
+    numeric = [i for i in layout.shape.value_columns if plain_numbers(trimmed(cells[i]), mark) is not None]
+    tail = data[-TAIL_BYTES:]
+    end = len(data) - len(tail) + len(tail.rstrip(b"\r\n"))
+    last_rows = list(rows_of(_normalised(data[data.rfind(b"\n", 0, end) + 1 : end]), separator))
+    if not numeric or not last_rows or last_rows[-1].is_summary or not layout.shape.is_typical(last_rows[-1]):
+        return None
+
+    start = _offset_of(raw_head, layout.first_line)
+    bulk = read_as_numbers(data, (start, end), separator[0], mark.likeliest, width, numeric)
+    if bulk is None:
+        return None
+    columns = []
+    for index, (heading, column) in enumerate(zip(layout.columns, bulk, strict=True)):
+        if index not in numeric:
+            columns.append(TextColumn(heading, column))
+            continue
+        numbers = np.asarray(column)
+        if len(numbers) - np.count_nonzero(np.isfinite(numbers)) != column.null_count:
+            return None  # the message about a NaN quotes its text
+        columns.append(TextColumn(heading, pa.chunked_array([], pa.string()), numbers))
+    lines = range(layout.first_line, layout.first_line + len(bulk[0]))
+    fields = fields_of(columns, mark, dayfirst)
+    return Table(source, fields, lines, line_word="line", notes=layout.notes)
+
+
+def _offset_of(data: bytes, line: int) -> int:
+    offset = 0
+    for _ in range(line - 1):
+        offset = data.index(b"\n", offset) + 1
+    return offset
+
+
 def _normalised(data: bytes) -> bytes:
     """UTF-8 with one kind of line end. A Ctrl-Z is how DOS programs end a file."""
-    text = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
-    data = str(text.best()).encode()
+    valid = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    data = str(min(valid, key=lambda text: _ENCODINGS.index(text.encoding))).encode()
     for stray in (b"\0", b"\x1a", "\ufeff".encode()):
         data = data.replace(stray, b"") if stray[:1] in data else data
     if b"\r" in data:
@@ -77,11 +131,10 @@ def _normalised(data: bytes) -> bytes:
 
 
 def _blocks(data: bytes, separator: str, body: Body) -> Iterator[Block]:
-    line, start = body.layout.first_line, 0
-    for _ in range(line - 1):
-        start = data.index(b"\n", start) + 1
+    line = body.layout.first_line
+    start = _offset_of(data, line)
     end = data.rfind(b"\n", 0, max(0, _end_of_content(data) - TAIL_BYTES)) + 1
-    if end > start and (bulk := _read_bulk(data[start:end], separator, body.layout)):
+    if end > start and (bulk := read_as_text(data[start:end], separator, body.layout)):
         columns, filled = bulk
         yield columns, line + filled
         line, start = line + data.count(b"\n", start, end), end
@@ -95,45 +148,6 @@ def _end_of_content(data: bytes) -> int:
     while end and not data[max(0, end - 4096) : end].strip(b' \t\n,;|"'):
         end = max(0, end - 4096)
     return end
-
-
-def _read_bulk(data: bytes, separator: str, layout: Layout) -> Block | None:
-    """Read lines that are all alike at Arrow's speed, with their indices; None if any needs a closer look."""
-    if any(mark in data for mark in (b"#", b"%", b"!")) or (b"/" in data and b"//" in data):
-        return None
-    if b'"' in data and (b' "' in data or data.count(b'"', data.rfind(b"\n", 0, -1) + 1) % 2):
-        return None
-    delimiter = separator[0]
-    if separator in (SPACES, TABS):
-        if any(mark in data for mark in (b"+-", b"+/-", "±".encode(), b"M")):
-            return None
-        data = _with_single_separators(data.replace(b"\t", delimiter.encode()), delimiter.encode())
-    names = [str(index) for index in range(layout.shape.width)]
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(column_names=names),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
-        )
-    except pa.ArrowInvalid:
-        return None
-    if b'"' in data and len(table) != data.count(b"\n"):
-        return None
-    blank = pc.is_null(trimmed(table.column(0)))
-    for column in table.columns[1:]:
-        if pc.any(blank).as_py():
-            blank = pc.and_(blank, pc.is_null(trimmed(column)))
-    filled = np.flatnonzero(~np.asarray(blank))
-    table = table.take(filled) if len(filled) < len(table) else table
-    absent = pa.chunked_array([pa.nulls(len(table), pa.string())]) if layout.width > len(names) else None
-    return table.columns + [absent] * (layout.width - len(names)), filled
-
-
-def _with_single_separators(data: bytes, separator: bytes) -> bytes:
-    while 2 * separator in data:
-        data = data.replace(2 * separator, separator)
-    return data.replace(b"\n" + separator, b"\n").replace(separator + b"\n", b"\n").removeprefix(separator)
 
 
 def _as_block(rows: list[Row], width: int) -> Block:
