@@ -1,0 +1,1 @@
+"""Graphs, their derivatives and their compilation. Nothing here knows any statistics."""

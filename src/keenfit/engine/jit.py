@@ -1,0 +1,95 @@
+"""LLVM text in, machine code out."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import struct
+import threading
+from functools import cache
+from typing import Any
+
+from keenfit.engine.graph import Array
+
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+@cache
+def _llvm() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm
+
+
+@cache
+def _host_features() -> str:
+    try:
+        return str(_llvm().get_host_cpu_features().flatten())
+    except RuntimeError:  # LLVM cannot list them on some systems; the processor's name then implies them
+        return ""
+
+
+def register_width() -> int:
+    """How many doubles one vector register of this processor holds."""
+    features = _host_features().split(",")
+    return 8 if "+avx512f" in features else 4 if "+avx" in features else 2
+
+
+def literal(value: float) -> str:
+    return "0x" + struct.pack(">d", value).hex().upper()
+
+
+def address(array: Array) -> int:
+    if array.flags.writeable and array.flags.c_contiguous and array.size:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # a third of the time of the general way
+    return array.ctypes.data
+
+
+def scipy_address(name: str, arity: int) -> int:
+    """Where SciPy's C function of this name, on doubles, lies in memory."""
+    from scipy.special import cython_special
+
+    capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    signature = f"double ({'double, ' * arity}int __pyx_skip_dispatch)".encode()
+    for key, capsule in cython_special.__pyx_capi__.items():
+        if key.removeprefix("__pyx_fuse_").lstrip("0123456789_") == name and capsule_name(capsule) == signature:
+            return int(pointer(capsule, signature))
+    raise LookupError(f"SciPy has no real function {name}.")
+
+
+class Compiled:
+    """One function of a module. It has its own LLVM context, so all its memory goes when it does."""
+
+    def __init__(self, text: str, name: str, argument_types: list[Any], *, has_variables: bool = False) -> None:
+        with _lock:
+            llvm = _llvm()
+            target = llvm.Target.from_triple(llvm.get_process_triple())
+            machine = target.create_target_machine(
+                cpu=llvm.get_host_cpu_name(), features=_host_features(), opt=2, jit=True
+            )
+            self._context = llvm.create_context()
+            module = llvm.parse_assembly(text, self._context)
+            if has_variables:
+                _promote_variables(llvm, module, machine)
+            self._engine = llvm.create_mcjit_compiler(module, machine)
+            self._engine.finalize_object()
+            self.call = ctypes.CFUNCTYPE(ctypes.c_int64, *argument_types)(self._engine.get_function_address(name))
+
+    def __del__(self) -> None:
+        # The engine owns the module, which must go before its context.
+        if hasattr(self, "_engine"):
+            self._engine.close()
+
+
+def _promote_variables(llvm: Any, module: Any, machine: Any) -> None:
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))

@@ -1,0 +1,42 @@
+"""What can be read from the form of a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+from keenfit.engine.graph import Node, walk
+
+
+def depending_on(root: Node, leaves: Iterable[Node]) -> set[Node]:
+    found = set(leaves)
+    for node in walk([root]):
+        if not found.isdisjoint(node.args):
+            found.add(node)
+    return found
+
+
+def keeps_affine(node: Node, moving: Iterable[bool]) -> bool:
+    """Whether the node is affine in something, given that its ``moving`` arguments are and the others are constant."""
+    flags = list(moving)
+    if node.op == "mul":
+        return not all(flags)
+    if node.op in ("div", "where"):
+        return not flags[node.op == "div"]
+    return node.op in ("add", "sub", "neg", "sum", "parameter")
+
+
+def is_affine(root: Node, mask: int) -> bool:
+    """Whether the root is affine in all the parameters whose bits are set, together."""
+    nodes = walk([root], keep=lambda node: node.varies & mask)
+    return all(keeps_affine(node, (bool(arg.varies & mask) for arg in node.args)) for node in nodes)
+
+
+@lru_cache(maxsize=128)
+def linear_parameters(root: Node, candidates: tuple[int, ...]) -> tuple[int, ...]:
+    """As many of the candidates as can be solved for exactly, once the other parameters are held."""
+    mask = 0
+    for index in candidates:
+        if is_affine(root, mask | 1 << index):
+            mask |= 1 << index
+    return tuple(index for index in candidates if mask >> index & 1)

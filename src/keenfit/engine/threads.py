@@ -1,0 +1,85 @@
+"""The pool of threads. Compiled code releases the GIL, so they run side by side."""
+
+from __future__ import annotations
+
+import os
+import queue
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from keenfit.errors import InputError
+
+T = TypeVar("T")
+_local = threading.local()
+_jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+_workers: list[threading.Thread] = []
+
+
+def _forget_workers() -> None:
+    global _jobs
+    _jobs = queue.SimpleQueue()
+    _workers.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_workers)
+
+
+def thread_count() -> int:
+    if getattr(_local, "alone", False):
+        return 1
+    if setting := os.environ.get("KEENFIT_THREADS", "").strip():
+        if not setting.isdecimal() or int(setting) < 1:
+            raise InputError(f"KEENFIT_THREADS is {setting!r}; it must be a whole number from 1 up.")
+        return int(setting)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def single_threaded() -> Iterator[None]:
+    """For work that already has a core to itself, in this pool or in someone else's."""
+    before, _local.alone = getattr(_local, "alone", False), True
+    try:
+        yield
+    finally:
+        _local.alone = before
+
+
+def _serve() -> None:
+    while True:
+        _jobs.get()()
+
+
+def in_parallel(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """``map`` on all cores. The caller works too, and an error or Ctrl-C stops every thread after its current item."""
+    helpers = min(thread_count(), len(items)) - 1 if len(items) > 1 else 0
+    if not helpers:
+        return [function(item) for item in items]
+    results: list[Any] = [None] * len(items)
+    errors: list[BaseException] = []
+    waiting = iter(range(len(items)))
+    busy = [threading.Lock() for _ in range(helpers + 1)]
+
+    def work(lock: threading.Lock) -> None:
+        with lock, single_threaded():
+            try:
+                for index in waiting:
+                    if not errors:
+                        results[index] = function(items[index])
+            except BaseException as error:
+                errors.append(error)
+
+    while len(_workers) < helpers:
+        _workers.append(threading.Thread(target=_serve, name="keenfit", daemon=True))
+        _workers[-1].start()
+    for lock in busy[1:]:
+        _jobs.put(lambda lock=lock: work(lock))  # type: ignore[misc]
+    work(busy[0])
+    for lock in busy:
+        with lock:  # a helper that has not begun by now will find nothing left to do
+            pass
+    if errors:
+        raise errors[0]
+    return results
