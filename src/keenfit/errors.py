@@ -6,7 +6,7 @@ import difflib
 import importlib
 from collections.abc import Iterable
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from keenfit.result import Result
@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
 class InputError(ValueError):
     """Input that cannot be fitted. The message names the argument, the index and the cause."""
+
+    argument: str | None = None
+    index: int | None = None
 
 
 class FitError(RuntimeError):
@@ -26,6 +29,26 @@ class FitError(RuntimeError):
 
 class FitWarning(UserWarning):
     """A valid fit that describes its data badly, or a better minimum found by a later scan."""
+
+
+class Finding(NamedTuple):
+    """Something to know about a fit. The message gives the cause and a next step.
+
+    ``parameters`` and ``points`` (indices into the data as it was given) are those that it concerns.
+    """
+
+    code: str
+    message: str
+    parameters: tuple[str, ...] = ()
+    points: tuple[int, ...] = ()
+
+
+def listed(items: Iterable[object], most: int = 8) -> str:
+    """'a', 'a and b', 'a, b and c', or the first few and a count of the rest."""
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words[most:] = [f"{len(words) - most} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

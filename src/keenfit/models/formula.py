@@ -1,0 +1,207 @@
+"""The parser of formulas. Text becomes a graph; it is never executed."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NoReturn
+
+from keenfit.engine.graph import Node, const, symbol
+from keenfit.engine.tracing import Expression
+from keenfit.engine.vocabulary import VOCABULARY
+from keenfit.errors import InputError
+from keenfit.models import shapes as _shapes  # noqa: F401  (importing them fills CONSTRUCTORS)
+from keenfit.models.shape import CONSTRUCTORS
+
+LONGEST = 100_000
+DEEPEST = 100
+_TOKEN = re.compile(
+    r"\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
+    r"|(?:(?:np|numpy|math|kf|keenfit|special|scipy\.special)\.)?(?P<name>[^\W\d]\w*)"
+    r"|(?P<sign>\*\*|[<>=!]=|\S))"
+)
+_TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "²": "^2", "³": "^3"})
+_COMPARISON, _PREFIX = 3, 6
+_INFIX = {
+    "|": (1, "logical_or"),
+    "&": (2, "logical_and"),
+    "<": (_COMPARISON, "less"),
+    "<=": (_COMPARISON, "less_equal"),
+    ">": (_COMPARISON, "greater"),
+    ">=": (_COMPARISON, "greater_equal"),
+    "==": (_COMPARISON, "equal"),
+    "!=": (_COMPARISON, "not_equal"),
+    "+": (4, "add"),
+    "-": (4, "subtract"),
+    "*": (5, "multiply"),
+    "/": (5, "divide"),
+    "%": (5, "remainder"),
+    "^": (7, "power"),
+    "**": (7, "power"),
+}
+_PREFIXES = {"-": "negative", "+": "positive", "~": "logical_not"}
+
+
+@lru_cache(maxsize=128)
+def parsed(text: str) -> tuple[Node, tuple[str, ...]]:
+    """The formula's graph, and its names in order of appearance."""
+    if len(text) > LONGEST:
+        raise InputError(f"The formula has {len(text):,} characters; the most is {LONGEST:,}.")
+    parser = Parser(text)
+    return parser.whole(), tuple(parser.names)
+
+
+class Parser:
+    """``defined`` gives the names that stand for graphs."""
+
+    def __init__(self, text: str, defined: Mapping[str, Node] | None = None) -> None:
+        self._text = text.translate(_TYPOGRAPHY).rstrip()
+        self._tokens = [
+            (str(m.lastgroup), m[str(m.lastgroup)], m.start(str(m.lastgroup))) for m in _TOKEN.finditer(self._text)
+        ]
+        self._tokens += [("end", "", len(self._text))] * 2
+        self._defined = defined or {}
+        self._at = self._depth = 0
+        self.names: dict[str, None] = {}
+
+    def whole(self) -> Node:
+        root = self._expression(0)
+        self._expect("")
+        return root
+
+    def _refuse(self, cause: str, at: int | None = None) -> NoReturn:
+        place = self._tokens[self._at if at is None else at][2]
+        begin = max(0, place - 50)
+        shown = re.sub(r"\s", " ", self._text[begin : place + 30])
+        raise InputError(
+            f"The formula cannot be read at character {place + 1}: {cause}\n  {shown}\n  {' ' * (place - begin)}^"
+        )
+
+    def _peek(self, ahead: int = 0) -> str:
+        return self._tokens[self._at + ahead][1]
+
+    def _take(self, sign: str) -> bool:
+        found = self._peek() == sign
+        self._at += found
+        return found
+
+    def _expect(self, sign: str) -> None:
+        if self._take(sign):
+            return
+        kind, token, _ = self._tokens[self._at]
+        if kind in ("name", "number") or token == "(":
+            self._refuse(f"an operator is missing before {token!r}. Write a product as 2*x.")
+        if token == "=":
+            self._refuse("give only the right-hand side, without 'y ='.")
+        if token == "," and not sign:
+            self._refuse("a comma stands outside a call. Write decimals with a point.")
+        self._refuse(f"{sign!r} is missing." if kind == "end" else f"{token!r} does not belong here.")
+
+    def _nested(self, step: int) -> None:
+        self._depth += step
+        if self._depth > DEEPEST:
+            self._refuse(f"it is nested more than {DEEPEST} deep.")
+
+    def _expression(self, floor: int) -> Node:
+        self._nested(1)
+        if (sign := self._peek()) in _PREFIXES:
+            self._at += 1
+            left = VOCABULARY[_PREFIXES[sign]](self._expression(_PREFIX))
+        else:
+            left = self._atom()
+        compared = None
+        while (sign := self._peek()) in _INFIX and _INFIX[sign][0] > floor:
+            (rank, name), at = _INFIX[sign], self._at
+            self._at += 1
+            right = self._expression(rank - (name == "power"))
+            if name == "power" and left is symbol("e") and right.op != "const":
+                self._refuse("e is a parameter here, not 2.718. Write exp(...).", at - 1)
+            if rank == _COMPARISON and compared is not None:  # a < x < b
+                left = VOCABULARY["logical_and"](left, VOCABULARY[name](compared, right))
+            else:
+                left = VOCABULARY[name](left, right)
+            compared = right if rank == _COMPARISON else None
+        self._nested(-1)
+        return left
+
+    def _atom(self) -> Node:
+        kind, token, _ = self._tokens[self._at]
+        if self._take("("):
+            inner = self._expression(0)
+            self._expect(")")
+            return inner
+        if kind not in ("name", "number"):
+            self._refuse("a name, a number or '(' is missing." if kind == "end" else f"{token!r} does not belong here.")
+        self._at += 1
+        if kind == "number":
+            return const(float(token))
+        if self._take("("):
+            return self._call(token, self._at - 2)
+        if token in ("pi", "π"):
+            return const(math.pi)
+        if token in self._defined:
+            return self._defined[token]
+        self.names[token] = None
+        return symbol(token)
+
+    def _argument(self) -> Any:
+        if not self._take("["):
+            return self._expression(0)
+        items = [self._expression(0)]
+        while self._take(","):
+            items.append(self._expression(0))
+        self._expect("]")
+        return items
+
+    def _call(self, name: str, at: int) -> Node:
+        if name not in VOCABULARY and name not in CONSTRUCTORS:
+            close = difflib.get_close_matches(
+                _OTHER_NAMES.get(name.lower(), name.lower()), [*VOCABULARY, *CONSTRUCTORS], 1, 0.7
+            )
+            self._refuse(
+                f"{name} is not a function. "
+                + (f"Did you mean {close[0]}?" if close else f"Write a product as {name}*(...)."),
+                at,
+            )
+        args, options = [], {}
+        while self._peek() != ")":
+            if self._tokens[self._at][0] == "name" and self._peek(1) == "=":
+                key, self._at = self._peek(), self._at + 2
+                options[key] = self._argument()
+            else:
+                args.append(self._argument())
+            if not self._take(","):
+                break
+        self._expect(")")
+        try:
+            if name in CONSTRUCTORS:
+                return CONSTRUCTORS[name](
+                    *map(_expressions, args), **{k: _expressions(v) for k, v in options.items()}
+                ).node
+            if any(isinstance(arg, list) for arg in args) != (name in ("polyval", "interp", "select", "lookup")):
+                raise TypeError("a list in [brackets] is missing or does not belong")
+            result = VOCABULARY[name](*args, **options)
+        except (TypeError, AttributeError, ValueError) as error:
+            self._refuse(f"{name} cannot take these arguments ({str(error).split('() ')[-1].rstrip('.')}).", at)
+        if not isinstance(result, Node):
+            self._refuse(f"{name} cannot take a list there.", at)
+        return result
+
+
+_OTHER_NAMES = {
+    "gauss": "normal",
+    "gaus": "normal",
+    "gaussian": "normal",
+    "lorentzian": "cauchy",
+    "max": "maximum",
+    "min": "minimum",
+}
+
+
+def _expressions(argument: Any) -> Any:
+    if isinstance(argument, list):
+        return [item.payload if item.op == "const" else Expression(item) for item in argument]
+    return Expression(argument)

@@ -1,0 +1,229 @@
+"""Shapes into plain graphs: their normalisation on a range, and their integrals over it or over bins."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
+from typing import Literal, NamedTuple
+
+from keenfit.engine.graph import (
+    ONE,
+    Node,
+    column,
+    factors_of,
+    multiplied,
+    scalar,
+    substituted,
+    summed,
+    terms_of,
+    walk,
+)
+from keenfit.engine.scaling import integral
+from keenfit.engine.structure import depending_on
+from keenfit.errors import InputError
+from keenfit.models.model import variable
+from keenfit.models.shape import Span, shape_of
+
+# For each variable, which ends of each of its intervals are finite. A variable that is only given has no intervals.
+Layout = tuple[tuple[tuple[bool, bool], ...], ...]
+Treatment = Literal["point", "range", "bin"]
+_MOST_TERMS = 512
+
+
+class Piece(NamedTuple):
+    """A factor in some variables. ``shape`` is its node if it is one shape with a closed integral."""
+
+    form: Node
+    variables: frozenset[int]
+    normalised: bool
+    shape: Node | None = None
+
+
+class Term(NamedTuple):
+    """A coefficient times pieces in different variables. ``source`` is what the user wrote for the pieces."""
+
+    coefficient: Node
+    pieces: tuple[Piece, ...]
+    source: Node
+
+    @property
+    def normalised(self) -> bool:
+        return bool(self.pieces) and all(piece.normalised for piece in self.pieces)
+
+
+def at_columns(node: Node, count: int) -> Node:
+    return substituted(node, {variable(k): column(f"x{k}") for k in range(count)})
+
+
+@lru_cache(maxsize=128)
+def lowered(root: Node, layout: Layout) -> Lowering:
+    return Lowering(root, layout)
+
+
+class Lowering:
+    """One model on one kind of range. The numbers of the range arrive at run time, so this is made once."""
+
+    def __init__(self, root: Node, layout: Layout) -> None:
+        self.root, self.layout = root, layout
+        self.fitted = frozenset(k for k, intervals in enumerate(layout) if intervals)
+        self.integrands: dict[Node, frozenset[int]] = {}  # what is integrated numerically, and in which variables
+        self._moving = {k: depending_on(root, [variable(k)]) for k in range(len(layout))}
+        self._shaped = depending_on(root, [node for node in walk([root]) if node.op in ("shape", "density")])
+        self._integrated: dict[tuple[Treatment, ...], Node] = {}
+
+    def span(self, shape: Node) -> Span:
+        """The span of a shape's variable. Of an expression, such as log(x), it is the image of the variable's span."""
+        variables = [k for k, moving in self._moving.items() if shape.args[0] in moving and k in self.fitted]
+        if len(variables) != 1:
+            if shape_of(shape).needs_range or not any(shape.args[0] in moving for moving in self._moving.values()):
+                raise InputError(
+                    f"of= in {shape_of(shape).name} must be a variable of the fit, or an expression of one."
+                )
+            return Span(None, None)
+        ends = self.intervals(variables[0])
+        return Span(
+            *(
+                None if end is None else substituted(shape.args[0], {variable(variables[0]): end})
+                for end in (ends[0][0], ends[-1][1])
+            )
+        )
+
+    def intervals(self, k: int) -> list[tuple[Node | None, Node | None]]:
+        return [
+            (scalar(f"low{k}.{j}") if low else None, scalar(f"high{k}.{j}") if high else None)
+            for j, (low, high) in enumerate(self.layout[k])
+        ]
+
+    def plain(self, node: Node) -> Node:
+        """The graph as least squares reads it: a shape is its ordinary density."""
+        return self._without_shapes(node, normalise_all=False)
+
+    def _without_shapes(self, node: Node, normalise_all: bool) -> Node:
+        new: dict[Node, Node] = {}
+        for part in walk([node], keep=self._shaped.__contains__):
+            if part.op in ("shape", "density"):
+                piece = self._piece(part, tuple(substituted(arg, new) for arg in part.args))
+                wanted = normalise_all or part.op == "density" or shape_of(part).needs_range
+                new[part] = (
+                    piece.form / self._mass(piece, dict.fromkeys(piece.variables, "range")) if wanted else piece.form
+                )
+        return substituted(node, new)
+
+    def _variables(self, node: Node) -> frozenset[int]:
+        return frozenset(k for k in self.fitted if node in self._moving[k])
+
+    def _piece(self, node: Node, args: tuple[Node, ...]) -> Piece:
+        if node.op == "density":
+            return Piece(args[0], self._variables(node) or self.fitted, True)
+        shape = shape_of(node)
+        closed = shape.mass and node.args[0].op == "symbol" and not any(map(self._variables, node.args[1:]))
+        return Piece(
+            shape.density(args[0], self.span(node), *args[1:]), self._variables(node), True, node if closed else None
+        )
+
+    def _mass(self, piece: Piece, how: Mapping[int, Treatment]) -> Node:
+        value = piece.form
+        for k in sorted(piece.variables, reverse=True):
+            if how[k] == "point":
+                continue
+            ends = self.intervals(k) if how[k] == "range" else [(column(f"low{k}"), column(f"high{k}"))]
+            if piece.shape is not None:
+                mass = shape_of(piece.shape).mass
+                assert mass is not None
+                return summed(mass(a, b, self.span(piece.shape), *piece.shape.args[1:]) for a, b in ends)
+            if piece.form is ONE and all(end is not None for pair in ends for end in pair):
+                value = value * summed(b - a for a, b in ends if a is not None and b is not None)
+                continue
+            self.integrands[piece.form] = piece.variables
+            axis = f"{how[k]}{k}"
+            nodes, weights = column(f"{axis} nodes", axis), column(f"{axis} weights", axis)
+            if how[k] == "bin":
+                size = column(f"high{k}") - column(f"low{k}")
+                nodes, weights = column(f"low{k}") + size * nodes, size * weights
+            value = integral(substituted(value, {variable(k): nodes}), weights, axis)
+        return value
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        """The model as a sum. Each outermost shape or product with a shape in it is normalised on the range."""
+        terms = []
+        for term in self._terms(self.root):
+            missing = self.fitted.difference(*(piece.variables for piece in term.pieces))
+            flat = tuple(Piece(ONE, frozenset([k]), term.normalised) for k in sorted(missing))
+            terms.append(term._replace(pieces=term.pieces + flat))
+        return terms
+
+    def _terms(self, node: Node) -> list[Term]:
+        variables = self._variables(node)
+        if node.op in ("shape", "density"):
+            return [Term(ONE, (self._piece(node, tuple(map(self.plain, node.args))),), node)]
+        if not variables and node not in self._shaped:
+            return [Term(node, (), ONE)]
+        if node.op in ("add", "sub", "neg"):
+            return [
+                t._replace(coefficient=sign * t.coefficient) for sign, part in terms_of(node) for t in self._terms(part)
+            ]
+        if node not in self._shaped:
+            return [Term(ONE, (Piece(node, variables, False),), node)]
+        groups = self._independent_factors(node)
+        if len(groups) == 1:
+            return [Term(ONE, (Piece(self._without_shapes(node, normalise_all=True), variables, True),), node)]
+        sums = [self._terms(group) for group in groups]
+        if math.prod(map(len, sums)) > _MOST_TERMS:
+            raise InputError(f"The model multiplies out to more than {_MOST_TERMS} products of shapes.")
+        products = []
+        for chosen in itertools.product(*sums):
+            pieces = tuple(piece for term in chosen for piece in term.pieces)
+            if any(piece.normalised for piece in pieces):
+                pieces = tuple(piece._replace(normalised=True) for piece in pieces)
+            products.append(
+                Term(multiplied(t.coefficient for t in chosen), pieces, multiplied(t.source for t in chosen))
+            )
+        return products
+
+    def _independent_factors(self, node: Node) -> list[Node]:
+        """A product's factors, gathered so that no two share a variable."""
+        groups: list[tuple[frozenset[int], Node]] = []
+        for power, factor in factors_of(node):
+            variables, product = self._variables(factor), factor**power
+            for other in [group for group in groups if group[0] & variables]:
+                groups.remove(other)
+                variables, product = variables | other[0], other[1] * product
+            groups.append((variables, product))
+        if len(groups) > 1:
+            for variables, product in groups:  # these nodes are new, so what they depend on is not yet known
+                for k in variables:
+                    self._moving[k] |= depending_on(product, [variable(k)])
+                self._shaped |= depending_on(
+                    product, [part for part in walk([product]) if part.op in ("shape", "density")]
+                )
+        return [product for _, product in groups]
+
+    def term(self, term: Term, how: Sequence[Treatment]) -> Node:
+        """One term, integrated over the range or over bins in some variables, and at the points in the others."""
+        factors, chosen, whole = [term.coefficient], dict(enumerate(how)), dict.fromkeys(self.fitted, "range")
+        for piece in term.pieces:
+            if not piece.normalised:
+                factors.append(self._mass(piece, chosen))
+            elif any(how[k] != "range" for k in piece.variables):
+                factors.append(self._mass(piece, chosen) / self._mass(piece, whole))  # type: ignore[arg-type]
+        return at_columns(multiplied(factors), len(self.layout))
+
+    def integrated(self, *how: Treatment) -> Node:
+        if how not in self._integrated:
+            self._integrated[how] = summed(self.term(term, how) for term in self.terms)
+        return self._integrated[how]
+
+    def everywhere(self, treatment: Treatment) -> tuple[Treatment, ...]:
+        return tuple(treatment if k in self.fitted else "point" for k in range(len(self.layout)))
+
+    def along(self, k: int, treatment: Treatment) -> tuple[Treatment, ...]:
+        """This treatment of one variable, and the whole range of the others."""
+        return tuple(treatment if j == k else other for j, other in enumerate(self.everywhere("range")))
+
+    def marginal(self, form: Node, k: int) -> Node:
+        """An integrand, integrated over the range in all its variables but one."""
+        how: dict[int, Treatment] = {j: "point" if j == k else "range" for j in self.fitted}
+        return self._mass(Piece(form, self.integrands[form], False), how)

@@ -1,0 +1,165 @@
+"""A model in any of its three forms, reduced to one graph whose structure is all that a kernel depends on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any
+
+from keenfit.engine.graph import Array, Node, const, make, parameter, scalar, symbol, transformed, walk
+from keenfit.engine.opaque import Opaque
+from keenfit.engine.printing import formula_of
+from keenfit.engine.tracing import Expression
+from keenfit.errors import InputError
+from keenfit.models.formula import parsed
+from keenfit.models.functions import Called, arguments_of, name_of, traced
+from keenfit.models.shape import THE_VARIABLE, shape_of
+
+_STRUCTURAL = {0.0, 0.5, 1.0, 2.0}
+
+
+def variable(index: int) -> Node:
+    return symbol(f"x{index}")
+
+
+def parameters(names: str) -> Any:
+    """Symbols to build an expression from, one for each name; the one called ``x`` is the variable.
+
+    Examples
+    --------
+    >>> z, mu, s, tau = parameters("z mu s tau")
+    """
+    listed = names.replace(",", " ").split()
+    if not listed or not all(name.isidentifier() for name in listed):
+        raise InputError(f"parameters needs names separated by spaces, not {names!r}.")
+    symbols = tuple(Expression(symbol(name)) for name in listed)
+    return symbols if len(symbols) > 1 else symbols[0]
+
+
+@dataclass(frozen=True)
+class Model:
+    """``root`` refers to parameters, variables, constants and opaque functions by number alone."""
+
+    root: Node
+    names: tuple[str, ...]
+    variables: tuple[str, ...]
+    constants: Mapping[str, float]
+    functions: tuple[Called, ...]
+    text: str
+    hints: Mapping[str, float] = field(default_factory=dict)
+
+    def callers(self, limits: tuple[Array, Array] | None = None, rough: bool = False) -> list[Opaque]:
+        return [Opaque(function, limits, rough) for function in self.functions]
+
+    def written(self, node: Node | None = None, variables: bool = True) -> str:
+        """A part of the model as a formula in the user's names. Without ``variables``, shapes leave out ``of=``."""
+        leaves = {parameter(k): symbol(name) for k, name in enumerate(self.names)}
+        leaves |= {variable(k): symbol(name) for k, name in enumerate(self.variables)}
+        leaves |= {scalar(name): const(value) for name, value in self.constants.items()}
+
+        def plain(part: Node) -> Node:
+            implied = part.op == "shape" and not variables and part.args[0].op == "symbol"
+            return make("shape", (THE_VARIABLE, *part.args[1:]), part.payload) if implied else part
+
+        return formula_of(transformed([self.root if node is None else node], plain, leaves)[0])
+
+
+def model_of(source: Any, columns: Sequence[str] | None, points: Callable[[str], Array] | None = None) -> Model:
+    """``columns`` names the data, or is None for a single array; ``points`` gives a few values of a column."""
+    keys = None if columns is None else tuple(columns)
+    if isinstance(source, str):
+        return _from_formula(source, keys)
+    if isinstance(source, Expression):
+        names = [node.payload for node in walk([source.node]) if node.op == "symbol" and node is not THE_VARIABLE]
+        return _from_symbols(source.node, names, keys, repr(source))
+    if not callable(source):
+        raise InputError(f"The model must be a function, a formula or an expression, not {type(source).__name__}.")
+    arguments = arguments_of(source)[0]
+    own = [name for name in arguments if name in (keys or ())]
+    if not own and keys is not None and len(keys) > 1:
+        raise InputError(
+            f"No argument of {name_of(source)} is named after a column. The columns are: {', '.join(keys)}."
+        )
+    used = tuple(own or keys or ("x",))
+    trace = traced(source, own or arguments[:1], [points(name) for name in used] if points else ())
+    symbols = own or arguments[:1]
+    extra = [
+        n.payload
+        for n in walk([trace.root])
+        if n.op == "symbol" and n is not THE_VARIABLE and n.payload not in arguments
+    ]
+    text = f"{name_of(source)}({', '.join(arguments)})"
+    model = _numbered(trace.root, (*trace.parameters, *extra), tuple(symbols), text)
+    return replace(model, variables=used, hints=trace.hints)
+
+
+@lru_cache(maxsize=128)
+def _from_formula(text: str, columns: tuple[str, ...] | None) -> Model:
+    root, names = parsed(text)
+    return _from_symbols(root, names, columns, " ".join(text.split()))
+
+
+def _from_symbols(root: Node, names: Sequence[str], columns: tuple[str, ...] | None, text: str) -> Model:
+    keys = columns or ("x",)
+    has_default = THE_VARIABLE in walk([root])
+    if has_default and len(keys) > 1 and "x" not in keys:
+        raise InputError(
+            f"A shape in the model does not say which variable it is of. Add of=, with one of: {', '.join(keys)}."
+        )
+    variables = [key for key in keys if key in names or (has_default and key == ("x" if "x" in keys else keys[0]))]
+    if not variables and len(keys) == 1 and "x" in names:  # one named column serves as x
+        return replace(_from_symbols(root, names, None, text), variables=keys)
+    if not variables and root.op != "symbol":
+        raise InputError(
+            f"The model {text} has no variable in it, so all of its names would be parameters. "
+            f"The data's variable{'s are' if len(keys) > 1 else ' is'} called {', '.join(keys)}."
+        )
+    if has_default and len(keys) == 1 and "x" in names and keys != ("x",):
+        root = transformed([root], lambda node: node, {symbol("x"): symbol(keys[0])})[0]
+        names = [name for name in names if name != "x"]
+    return _numbered(root, tuple(name for name in names if name not in variables), tuple(variables or keys[:1]), text)
+
+
+@lru_cache(maxsize=128)
+def _numbered_structure(
+    root: Node, names: tuple[str, ...], variables: tuple[str, ...]
+) -> tuple[Node, dict[str, float]]:
+    leaves = {symbol(name): parameter(k) for k, name in enumerate(names)}
+    leaves |= {symbol(name): variable(k) for k, name in enumerate(variables)}
+    leaves[THE_VARIABLE] = variable(variables.index("x") if "x" in variables else 0)
+    constants: dict[str, float] = {}
+    for node in walk([root]):
+        # Other numbers are given at run time, so that models that differ only in them share a kernel.
+        if node.op == "const" and abs(node.payload) not in _STRUCTURAL:
+            leaves[node] = scalar(f"constant{len(constants)}")
+            constants[leaves[node].payload] = node.payload
+    return transformed([root], lambda node: node, leaves)[0], constants
+
+
+def _numbered(root: Node, names: tuple[str, ...], variables: tuple[str, ...], text: str) -> Model:
+    functions = list(dict.fromkeys(node.payload[0] for node in walk([root]) if node.op == "opaque"))
+    if functions:
+
+        def by_slot(node: Node) -> Node:
+            return (
+                make("opaque", node.args, (functions.index(node.payload[0]), *node.payload[1:]))
+                if node.op == "opaque"
+                else node
+            )
+
+        [root] = transformed([root], by_slot)
+    numbered, constants = _numbered_structure(root, names, variables)
+    return Model(numbered, names, variables, constants, tuple(functions), text)
+
+
+def columns_as_parameters(model: Model) -> list[tuple[str, str]]:
+    """Each (column, shape) where a column of the data stands for an argument of a shape in another variable."""
+    variables = {variable(k): name for k, name in enumerate(model.variables)}
+    shapes = [node for node in walk([model.root]) if node.op == "shape"] if len(variables) > 1 else []
+    return [
+        (variables[arg], shape_of(node).name)
+        for node in shapes
+        for arg in node.args[1:]
+        if arg in variables and arg is not node.args[0]
+    ]

@@ -1,0 +1,238 @@
+"""A model on its range: everything needed to say what it expects, with no data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from math import isfinite
+from typing import Any, Literal
+
+import numpy as np
+
+from keenfit.engine import twin
+from keenfit.engine.derivatives import Derivatives
+from keenfit.engine.graph import ONE, ZERO, Array, Node, column, substituted, terms_of, walk
+from keenfit.engine.scaling import scaled
+from keenfit.models.lowering import Lowering, Treatment, at_columns, lowered
+from keenfit.models.model import Model, variable
+from keenfit.models.quadrature import Intervals, Panels, first_panels, landmarks, reaching, refined, unit_rule
+
+_CELLS_AT_ONCE = 1 << 20
+_TOLERANCE = 1e-10
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """``kind`` says how to read the model: as a curve, a density, or a cumulative distribution.
+
+    A density or distribution that is not ``extended`` is divided by its total on the range. ``anchors`` are a few
+    typical values of each variable; ``panels`` and ``bin_panels`` are the present state of the numerical integrals.
+    """
+
+    model: Model
+    kind: Literal["curve", "density", "cdf"]
+    intervals: tuple[Intervals, ...]
+    extended: bool = False
+    anchors: tuple[Array, ...] = ()
+    panels: Mapping[int, Panels] = field(default_factory=dict)
+    bin_panels: int = 1
+
+    @property
+    def lowering(self) -> Lowering:
+        layout = tuple([tuple([(isfinite(low), isfinite(high)) for low, high in ranges]) for ranges in self.intervals])
+        return lowered(self.model.root, layout)
+
+    @property
+    def scalars(self) -> dict[str, float]:
+        scalars = dict(self.model.constants)
+        for k, ranges in enumerate(self.intervals):
+            for j, (low, high) in enumerate(ranges):
+                scalars[f"low{k}.{j}"], scalars[f"high{k}.{j}"] = low, high
+        return scalars
+
+    @property
+    def grids(self) -> dict[str, Array]:
+        grids = {}
+        for k, panels in self.panels.items():
+            grids[f"range{k} nodes"], grids[f"range{k} weights"] = panels.rule()
+            grids[f"bin{k} nodes"], grids[f"bin{k} weights"] = unit_rule(
+                self.bin_panels, 6 if len(self.panels) == 1 else 4
+            )
+        return grids
+
+    @property
+    def integrands(self) -> dict[Node, frozenset[int]]:
+        return _integrands(self.lowering, self.kind)
+
+    def total(self) -> Node:
+        """The model's own integral over the range."""
+        return _total(self.lowering, self.kind)
+
+    def graph(self, *how: Treatment) -> Node:
+        """What is expected: at points by default, or integrated in some variables."""
+        return _graph(self.lowering, self.kind, self.extended, how or self.lowering.everywhere("point"))
+
+    def in_bins(self) -> Node:
+        return self.graph(*self.lowering.everywhere("bin"))
+
+    def components(self, *how: Treatment) -> dict[str, Node]:
+        """The terms of a sum by name, if there are several."""
+        lowering, model = self.lowering, self.model
+        if self.kind == "curve":
+            parts = [
+                (term, sign * at_columns(lowering.plain(term), len(self.intervals)))
+                for sign, term in terms_of(model.root)
+            ]
+        elif self.kind == "density":
+            scale = ONE if self.extended else self.total()
+            treated = how or lowering.everywhere("point")
+            parts = [(t.coefficient * t.source, lowering.term(t, treated) / scale) for t in lowering.terms]
+        if self.kind == "cdf" or len(parts) < 2:
+            return {}
+        return {model.written(source, variables=len(self.intervals) > 1): node for source, node in parts}
+
+    def evaluate(self, nodes: Sequence[Node], theta: Array, columns: Mapping[str, Array] | None = None) -> Array:
+        """(nodes, points) by the NumPy twin, in pieces that keep its intermediate arrays small."""
+        columns, grids = columns or {}, self.grids
+        length = max(map(len, columns.values()), default=1)
+        inner = max((_cells(node, grids) for node in walk(nodes) if "data" in node.axes), default=1)
+        step = length if self.kind == "curve" and self.model.functions else max(1, _CELLS_AT_ONCE // 16 // inner)
+        out, shared, callers = np.empty((len(nodes), length)), {**self.scalars, **grids}, self.model.callers()
+        for begin in range(0, length, max(step, 1)):
+            inputs = shared | {name: values[begin : begin + step] for name, values in columns.items()}
+            for k, values in enumerate(twin.evaluate(nodes, theta, inputs, callers)):
+                out[k, begin : begin + step] = values
+        return out
+
+    def with_gradient(self, node: Node, theta: Array, columns: Mapping[str, Array] | None = None) -> Array:
+        """The value and then its derivative by each parameter."""
+        return self.evaluate(_with_gradient(node, len(theta)), theta, columns)
+
+    def with_panels(self, variables: Sequence[int] | None = None, count: int | None = None) -> Prediction:
+        """With first panels for these variables: by default, for those that have numerical integrals."""
+        wanted = sorted(frozenset().union(*self.integrands.values())) if variables is None else variables
+        if all(k in self.panels for k in wanted):
+            return self
+        joint = max(map(len, self.integrands.values()), default=1)
+        per_event = len(self.lowering.fitted) < len(self.intervals)
+        count, stride = count or (32, 8, 4)[min(joint + per_event, 3) - 1], 4 ** (joint - 1)
+        anchors = self.anchors or [np.empty(0)] * len(self.intervals)
+        made = {
+            k: first_panels(self.intervals[k], np.append(anchors[k][::stride], anchors[k][-1:]), count) for k in wanted
+        }
+        return replace(self, panels=made | dict(self.panels))
+
+    def refined(self, theta: Array, whole: bool = False) -> Prediction:
+        """With panels fine enough for the numerical integrals at ``theta``; with ``whole``, for the entire density too.
+
+        It is this same object if nothing had to change.
+        """
+        lowering = self.lowering
+        current = (
+            self.with_panels(sorted(lowering.fitted), 256 if len(lowering.fitted) == 1 else 16)
+            if whole
+            else self.with_panels()
+        )
+        for k in current.panels:
+            forms = [
+                at_columns(lowering.marginal(form, k), len(self.intervals))
+                for form, used in self.integrands.items()
+                if k in used
+            ]
+            if whole:
+                forms.append(self.graph(*lowering.along(k, "point")))
+            if forms and (panels := current._refined_along(k, forms, theta)) is not current.panels[k]:
+                current = replace(current, panels={**current.panels, k: panels})
+        return current
+
+    def _refined_along(self, k: int, forms: list[Node], theta: Array) -> Panels:
+        panels, lowering = self.panels[k], self.lowering
+        given = [j for j in range(len(self.intervals)) if j not in lowering.fitted]
+        cases = (
+            [{f"x{j}": self.anchors[j][at] for j in given} for at in (0, len(self.anchors[given[0]]) // 2, -1)]
+            if given
+            else [{}]
+        )
+        parts = [part for form in forms for part in scaled(form)]
+
+        def integrands(points: Array) -> Array:
+            rows = [
+                self.evaluate(
+                    parts, theta, {name: np.full(len(points), v) for name, v in case.items()} | {f"x{k}": points}
+                )
+                for case in cases
+            ]
+            factors, exponents = np.concatenate(rows)[::2], np.concatenate(rows)[1::2]
+            with np.errstate(all="ignore"):
+                return np.asarray(factors * np.exp(exponents - np.fmax.reduce(exponents, axis=1, keepdims=True)))
+
+        middles = {f"x{j}": np.median(self.panels[j].lows) for j in self.panels if j != k}
+        inner = panels.lows[len(panels.lows) // 4], panels.highs[-1 - len(panels.lows) // 4]
+        around = tuple(
+            end if isfinite(end) else other
+            for end, other in zip((self.intervals[k][0][0], self.intervals[k][-1][1]), inner, strict=True)
+        )
+        pieces = (
+            [piece.form for term in lowering.terms for piece in term.pieces]
+            if self.kind == "density"
+            else list(self.integrands)
+        )
+        inputs = {**self.scalars, **self.grids, **dict.fromkeys((f"x{j}" for j in lowering.fitted), 0.0), **middles}
+        marks = np.concatenate(
+            [landmarks(pieces, variable(k), (around[0], around[1]), theta, inputs | case) for case in cases]
+        )
+        panels = reaching(panels, integrands, self.intervals[k])
+        return refined(panels, integrands, marks, _TOLERANCE if len(self.panels) == 1 else 100 * _TOLERANCE)
+
+
+def _cells(node: Node, grids: Mapping[str, Array]) -> int:
+    return int(np.prod([len(grids.get(f"{axis} nodes", range(64))) for axis in node.axes if axis != "data"]))
+
+
+@lru_cache(maxsize=128)
+def _integrands(lowering: Lowering, kind: str) -> dict[Node, frozenset[int]]:
+    if kind == "density":
+        lowering.integrated(*lowering.everywhere("point"))
+        lowering.integrated(*lowering.everywhere("range"))
+        return dict(lowering.integrands)
+    fresh = Lowering(lowering.root, lowering.layout)  # the shared one may have served as a density too
+    fresh.plain(fresh.root)
+    lowering.integrands.update(fresh.integrands)
+    return fresh.integrands
+
+
+def _cumulative(lowering: Lowering, low: Node, high: Node) -> Node:
+    plain = lowering.plain(lowering.root)
+    return substituted(plain, {variable(0): high}) - substituted(plain, {variable(0): low})
+
+
+@lru_cache(maxsize=128)
+def _total(lowering: Lowering, kind: str) -> Node:
+    if kind == "density":
+        return lowering.integrated(*lowering.everywhere("range"))
+    return sum((_cumulative(lowering, a, b) for a, b in lowering.intervals(0) if a is not None and b is not None), ZERO)
+
+
+@lru_cache(maxsize=128)
+def _graph(lowering: Lowering, kind: str, extended: bool, how: tuple[Treatment, ...]) -> Node:
+    if kind == "density":
+        value = lowering.integrated(*how)
+    elif kind == "cdf" and how != ("point",):
+        value = _cumulative(lowering, column("low0"), column("high0")) if how == ("bin",) else _total(lowering, kind)
+    elif kind == "cdf":
+        step = 1e-6 * _span(lowering)
+        value = _cumulative(lowering, column("x0") - step, column("x0") + step) / (2 * step)
+    else:
+        return at_columns(lowering.plain(lowering.root), len(how))
+    return value if extended else value / _total(lowering, kind)
+
+
+def _span(lowering: Lowering) -> Any:
+    ends: Any = lowering.intervals(0)
+    return ends[-1][1] - ends[0][0]
+
+
+@lru_cache(maxsize=32)
+def _with_gradient(node: Node, count: int) -> list[Node]:
+    return [node, *Derivatives(careful=True).gradient(node, count)]

@@ -1,0 +1,88 @@
+"""What a model's form says about its parameters: their natural limits, and which are yields."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+from keenfit.engine.graph import ONE, Array, Node, factors_of, terms_of, walk
+from keenfit.models.lowering import Lowering
+from keenfit.models.model import variable
+from keenfit.models.prediction import Prediction
+from keenfit.models.shape import shape_of
+
+
+class Roles(NamedTuple):
+    """All by the parameter's number. The fit works in the reciprocal of those in ``reciprocal``."""
+
+    limits: dict[int, tuple[float, float]]
+    reciprocal: frozenset[int]
+    widths: frozenset[int]
+    yields: tuple[int, ...]
+
+
+@lru_cache(maxsize=128)
+def roles_of(lowering: Lowering, mixture: bool) -> Roles:
+    """With ``mixture``, the coefficients of shapes are fractions and yields; without, they are free."""
+    limits: dict[int, tuple[float, float]] = {}
+    reciprocal, direct, widths, yields, fractions = set(), set(), set(), {}, set()
+
+    def limit(node: Node, low: float, high: float) -> None:
+        before = limits.get(node.payload, (-math.inf, math.inf))
+        limits[node.payload] = max(before[0], low), min(before[1], high)
+
+    for node in walk([lowering.root]):
+        if node.op != "shape":
+            direct |= {arg.payload for arg in node.args if arg.op == "parameter"}
+            continue
+        shape = shape_of(node)
+        ends = shape.limits(lowering.span(node)) if shape.limits else [role.limits for role in shape.roles]
+        for role, arg, (low, high) in zip(shape.roles, node.args[1:], ends, strict=True):
+            if arg.op == "parameter":
+                limit(arg, low, high)
+                (reciprocal if role.reciprocal else direct).add(arg.payload)
+            if role.kind == "width" and (sole := _sole_factor(arg)) is not None:
+                limit(sole, low, high)
+                widths.add(sole.payload)
+    for term in lowering.terms if mixture else ():
+        for power, factor in factors_of(term.coefficient) if term.normalised else ():
+            if factor.op == "parameter" and power == 1:
+                limit(factor, 0, math.inf)
+                yields[factor.payload] = None
+            elif (1, ONE) in (parts := terms_of(factor)) and all(
+                p is ONE or (s, p.op) == (-1, "parameter") for s, p in parts
+            ):
+                for share in (part for _, part in parts if part is not ONE):
+                    limit(share, 0, 1)
+                    fractions.add(share.payload)
+    return Roles(
+        limits, frozenset(reciprocal - direct), frozenset(widths), tuple(k for k in yields if k not in fractions)
+    )
+
+
+def peaks(prediction: Prediction, theta: Array) -> list[tuple[str, int, float, float]]:
+    """For each shape with a position and a fitted width: its largest width as written, its variable, and both values."""
+    model, found = prediction.model, []
+    variables = [variable(k) for k in range(len(model.variables))]
+    for node in (node for node in walk([model.root]) if node.op == "shape" and node.args[0] in variables):
+        plain = [
+            (role.kind, arg)
+            for role, arg in zip(shape_of(node).roles, node.args[1:], strict=True)
+            if set(variables).isdisjoint(walk([arg]))
+        ]
+        places, widths = ([arg for kind, arg in plain if kind == wanted] for wanted in ("position", "width"))
+        if places and any(width.varies for width in widths):
+            place, *sizes = prediction.evaluate([places[0], *widths], theta)[:, 0]
+            found.append(
+                (model.written(widths[sizes.index(max(sizes))]), variables.index(node.args[0]), place, max(sizes))
+            )
+    return found
+
+
+def _sole_factor(node: Node) -> Node | None:
+    """The parameter in a width such as fwhm/2.355 or scale*resolution, where nothing else can change its sign."""
+    factors = factors_of(node)
+    moving = [factor for _, factor in factors if factor.varies]
+    plain = all(factor.op != "const" or factor.payload > 0 for _, factor in factors)
+    return moving[0] if plain and len(moving) == 1 and moving[0].op == "parameter" else None

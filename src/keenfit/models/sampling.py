@@ -1,0 +1,115 @@
+"""Events drawn from any density."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from keenfit.engine.graph import Array, Node
+from keenfit.errors import InputError
+from keenfit.models.prediction import Prediction
+from keenfit.models.quadrature import Panels
+
+_CELLS_IN_A_PANEL = 64
+_JOINT_CELLS = 1 << 18
+
+
+class Sampler:
+    """In one variable it inverts the distribution on cells far finer than any feature, which refinement has found.
+
+    In several, or with given columns, such cells only propose, and Metropolis steps make the result exact.
+    """
+
+    def __init__(self, prediction: Prediction, theta: Array) -> None:
+        self._prediction, self._theta = prediction.refined(theta, whole=True), theta
+        self._fitted = sorted(prediction.lowering.fitted)
+        self._given = [k for k in range(len(prediction.intervals)) if k not in self._fitted]
+        marginals = [self._marginal(k) for k in self._fitted]
+        if len(marginals) == 1:
+            self._cells, masses = [marginals[0][0]], marginals[0][1]
+        else:
+            count = round(_JOINT_CELLS ** (1 / len(marginals)))
+            self._cells = [
+                self._coarsened(k, *marginal, count) for k, marginal in zip(self._fitted, marginals, strict=True)
+            ]
+            middles = np.meshgrid(*[(cells.lows + cells.highs) / 2 for cells in self._cells], indexing="ij")
+            masses = self._averaged(
+                prediction.graph(), {f"x{k}": m.ravel() for k, m in zip(self._fitted, middles, strict=True)}
+            )
+            masses = masses * self._volumes() + 0.02 * (masses * self._volumes()).mean()
+        self._cumulative = np.append(0, np.cumsum(masses)) / masses.sum()
+        self._heights = masses / self._volumes()
+
+    def _volumes(self) -> Array:
+        return np.asarray(
+            np.prod(np.meshgrid(*[cells.highs - cells.lows for cells in self._cells], indexing="ij"), axis=0)
+        ).ravel()
+
+    def _averaged(self, graph: Node, columns: Mapping[str, Array]) -> Array:
+        """The density, averaged over typical values of the given columns."""
+        prediction, length = self._prediction, len(next(iter(columns.values())))
+        cases = zip(*[prediction.anchors[k] for k in self._given], strict=True) if self._given else [()]
+        given = [
+            {f"x{k}": np.full(length, value) for k, value in zip(self._given, case, strict=True)} for case in cases
+        ]
+        values = np.mean([prediction.evaluate([graph], self._theta, {**columns, **case})[0] for case in given], axis=0)
+        if not np.isfinite(values).all() or values.min() < -1e-9 * values.max() or values.max() <= 0:
+            at = int(np.argmin(np.nan_to_num(values, nan=-np.inf, posinf=-np.inf)))
+            place = ", ".join(
+                f"{prediction.model.variables[int(name[1:])]} = {x[at]:.6g}" for name, x in columns.items()
+            )
+            raise InputError(f"The model is {values[at]:.3g} at {place}, so it is no density at these parameters.")
+        return np.asarray(np.maximum(values, 0))
+
+    def _marginal(self, k: int) -> tuple[Panels, Array]:
+        prediction = self._prediction
+        panels = prediction.panels[k]
+        steps = np.linspace(0, 1, _CELLS_IN_A_PANEL if len(prediction.intervals) == 1 else 8, endpoint=False)
+        cells = panels.cut((panels.lows[:, None] + (panels.highs - panels.lows)[:, None] * steps).ravel())[0]
+        graph = prediction.graph(*prediction.lowering.along(k, "point"))
+        size, middle = cells.highs - cells.lows, (cells.lows + cells.highs) / 2
+        heights = self._averaged(graph, {f"x{k}": np.append(middle - size / 12**0.5, middle + size / 12**0.5)})
+        return cells, heights.reshape(2, -1).mean(axis=0) * size
+
+    def _coarsened(self, k: int, cells: Panels, masses: Array, count: int) -> Panels:
+        """About ``count`` cells with equal shares of the root of the mass, which leaves enough for the tails."""
+        shares = np.cumsum(np.sqrt(masses))
+        cuts = cells.lows[np.searchsorted(shares, np.linspace(0, shares[-1], count, endpoint=False))]
+        gaps = np.flatnonzero(cells.lows[1:] > cells.highs[:-1])
+        last = np.searchsorted(shares, shares[-1] * (1 - 1e-9))
+        whole = Panels(np.append(cells.lows[0], cells.lows[gaps + 1]), np.append(cells.highs[gaps], cells.highs[-1]))
+        first = np.searchsorted(shares, shares[-1] * 1e-9)
+        return whole.cut(np.append(cuts, [cells.lows[first], cells.highs[last]]))[0]
+
+    def _proposed(self, count: int, rng: np.random.Generator) -> tuple[dict[str, Array], Array]:
+        chosen = np.searchsorted(self._cumulative[1:-1], rng.random(count), "right")
+        places = np.unravel_index(chosen, [len(cells.lows) for cells in self._cells])
+        columns = {}
+        for k, cells, at in zip(self._fitted, self._cells, places, strict=True):
+            lows = cells.lows[at]
+            columns[f"x{k}"] = lows + (cells.highs[at] - lows) * rng.random(count)
+        return columns, chosen
+
+    def draw(self, count: int, rng: np.random.Generator, given: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        """Columns x0, x1, ... of ``count`` events, with the given ones passed through."""
+        columns, chosen = self._proposed(count, rng)
+        prediction, given = self._prediction, dict(given or {})
+        if len(prediction.intervals) == 1 or not count:
+            return columns | given
+
+        def weight(points: dict[str, Array], cells: Array) -> Array:
+            return np.asarray(
+                prediction.evaluate([prediction.graph()], self._theta, points | given)[0] / self._heights[cells]
+            )
+
+        present, moves = weight(columns, chosen), np.zeros(count)
+        for _ in range(5000):
+            others, chosen = self._proposed(count, rng)
+            offered = weight(others, chosen)
+            taken = rng.random(count) * present < offered
+            present, moves = np.where(taken, offered, present), moves + taken
+            columns = {name: np.where(taken, others[name], values) for name, values in columns.items()}
+            if np.mean(moves < 4) < 0.005:
+                return columns | given
+        raise InputError("The model cannot be sampled: for some events it is far narrower than the sample as a whole.")

@@ -1,0 +1,116 @@
+"""What a shape is, and how one becomes a node of a model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from keenfit.engine import printing
+from keenfit.engine.graph import Node, make, symbol
+from keenfit.engine.tracing import Expression, node_of
+from keenfit.engine.vocabulary import Untraceable
+from keenfit.errors import InputError
+
+THE_VARIABLE = symbol("the variable")  # stands in a shape without of=, until the data says what it is called
+
+
+class Role(NamedTuple):
+    """What one argument of a shape means, which gives its natural limits and its start guess.
+
+    A ``position`` is drawn from the data, a ``width`` or ``slope`` in units of the data's spread, a ``scale`` in units
+    of its distance from 0, an ``endpoint`` just above it, and a ``number`` from ``guess``. With ``reciprocal`` the fit
+    works in 1/value, for an argument whose infinity is an ordinary point.
+    """
+
+    name: str
+    kind: Literal["position", "width", "slope", "scale", "endpoint", "number"] = "number"
+    limits: tuple[float, float] = (-math.inf, math.inf)
+    guess: tuple[float, float] = (-1, 1)
+    reciprocal: bool = False
+
+
+def position(name: str) -> Role:
+    return Role(name, "position")
+
+
+def width(name: str) -> Role:
+    return Role(name, "width", (0, math.inf))
+
+
+class Span(NamedTuple):
+    """The lowest and highest point of the fit range. An infinite end is None."""
+
+    low: Node | None
+    high: Node | None
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A density in one variable.
+
+    ``density(x, span, *arguments)`` is its graph. Put ``exp`` outermost in each product where the value can underflow:
+    likelihoods then work with the exponent. ``mass(a, b, span, *arguments)`` is its integral from a to b, where an
+    infinite end is None; without it the integral is numerical. A shape with ``needs_range`` has no scale of its own, and
+    is normalised on the span even in least squares. ``limits(span)`` gives limits that depend on the range.
+    """
+
+    name: str
+    roles: tuple[Role, ...]
+    density: Callable[..., Node]
+    mass: Callable[..., Node] | None = None
+    needs_range: bool = False
+    limits: Callable[[Span], Sequence[tuple[float, float]]] | None = None
+
+
+# A node's payload is (name, *settings): plain numbers, text and tuples, from which the factory makes its Shape.
+FACTORIES: dict[str, Callable[..., Shape]] = {}
+# The public functions that make shapes, under the names that formulas know them by.
+CONSTRUCTORS: dict[str, Callable[..., Expression]] = {}
+
+
+def define(shape: Shape) -> None:
+    FACTORIES[shape.name] = lambda: shape
+
+
+def constructor(function: Any) -> Any:
+    CONSTRUCTORS[function.__name__] = function
+    return function
+
+
+def shape_of(node: Node) -> Shape:
+    name, *settings = node.payload
+    return FACTORIES[name](*settings)
+
+
+def operand(value: Any, where: str) -> Node:
+    try:
+        return symbol(value) if isinstance(value, str) and value.isidentifier() else node_of(value)
+    except Untraceable:
+        raise InputError(f"{where} takes numbers, names and expressions, not {type(value).__name__}.") from None
+
+
+def variable_of(of: Any, where: str) -> Node:
+    return THE_VARIABLE if of is None else operand(of, f"of= in {where}")
+
+
+def shape_node(name: str, arguments: Sequence[Any], of: Any, settings: tuple[Any, ...] = ()) -> Expression:
+    args = (variable_of(of, name), *(operand(argument, name) for argument in arguments))
+    return Expression(make("shape", args, (name, *settings)))
+
+
+def spelled_call(name: str, arguments: Sequence[str], variable: str) -> str:
+    return f"{name}({', '.join([*arguments, *[f'of={variable}'] * (variable != THE_VARIABLE.payload)])})"
+
+
+# How a shape whose settings are not implied by its arguments is written in a formula: (node, texts of its args).
+SPELLINGS: dict[str, printing.Spelling] = {}
+
+
+def _spelled(node: Node, texts: list[str]) -> str:
+    name = node.payload[0]
+    return SPELLINGS[name](node, texts) if name in SPELLINGS else spelled_call(name, texts[1:], texts[0])
+
+
+printing.spellings["shape"] = _spelled
