@@ -1,0 +1,286 @@
+"""The binned likelihood: a model integrated over the bins of a histogram."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from keenfit.costs import poisson
+from keenfit.costs.arrays import Column, Guard
+from keenfit.costs.base import Agreement, Clues, Cost, Resample
+from keenfit.costs.compiled import Compiled
+from keenfit.costs.histograms import histogram_of
+from keenfit.costs.modelled import ModelCost, dropped, refuse_columns_as_parameters
+from keenfit.costs.objective import Frame, Objective
+from keenfit.costs.ranges import described, intervals_of
+from keenfit.engine.graph import Array, Node, scalar
+from keenfit.engine.kernel import Inputs
+from keenfit.errors import Finding, InputError, suggest
+from keenfit.models.model import model_of, variable
+from keenfit.models.prediction import Prediction
+from keenfit.models.quadrature import Intervals
+from keenfit.models.roles import peaks
+
+_MOST_NODES = 1 << 22  # in all bins together
+
+
+def counts_inputs(columns: Mapping[str, Array], counts: Array, variances: Array | None) -> Inputs:
+    """With the total, and the factor that puts a weighted deviance on the scale of χ²."""
+    events = counts.sum(axis=-1)
+    if variances is None:
+        return Inputs({**columns, "counts": counts}, {"events": events, "gain": 1.0})
+    with np.errstate(all="ignore"):
+        return Inputs(
+            {**columns, "counts": counts, "variances": variances},
+            {"events": events, "gain": events / variances.sum(axis=-1)},
+        )
+
+
+class Binned(ModelCost):
+    """The likelihood of a histogram: multinomial, or Poisson if the fit is extended.
+
+    Parameters
+    ----------
+    model
+        A density, as a NumPy function, a formula or an expression. It is integrated over each bin.
+    counts
+        The bins' contents; or a UHI histogram, or what ``np.histogram`` returns.
+    edges
+        The bin edges. In several dimensions, a mapping from each variable to its edges (or a list, for x, y and z).
+    variances
+        The sums of squared weights, if the counts are weighted or scaled. The errors are then sandwich errors.
+    cdf
+        True if the model is a cumulative distribution.
+    range
+        Fit only the bins that lie inside this interval, or list of intervals.
+    extended
+        Whether the model gives numbers of events. By default it does if some change of its parameters rescales it.
+
+    Examples
+    --------
+    >>> cost = Binned("n*normal(mu, sigma)", [3, 14, 25, 11, 2], [0, 1, 2, 3, 4, 5])
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        counts: Any,
+        edges: Any = None,
+        *,
+        variances: Any = None,
+        cdf: bool = False,
+        range: Any = None,
+        extended: bool | None = None,
+    ) -> None:
+        histogram = histogram_of("counts", counts, edges, variances)
+        axes = histogram.edges
+        if not axes:
+            raise InputError("Binned needs the bin edges: pass edges, a UHI histogram, or the pair from np.histogram.")
+        if len(axes) > 1 and cdf:
+            raise InputError("cdf=True works in one dimension only.")
+        if len(axes) > 3 and not histogram.keys:
+            raise InputError("Name the variables: pass edges as a mapping from each name to its edges.")
+        keys = histogram.keys or list("xyz"[: len(axes)])
+        by_key = dict(zip(keys, axes, strict=True))
+        parsed = model_of(
+            model,
+            keys if histogram.keys or len(axes) > 1 else None,
+            lambda key: np.linspace(*by_key[key].values[[0, -1]], 5),
+        )
+        if missing := [key for key in keys if key not in parsed.variables]:
+            raise InputError(
+                f"The model does not use the histogram's variable {missing[0]}. Multiply by uniform(of={missing[0]}),"
+                " or sum over it."
+            )
+        refuse_columns_as_parameters(parsed, keys)
+        if len(axes) > 1 and range is not None and not isinstance(range, Mapping):
+            raise InputError(f"With several variables, range is a mapping: {{{keys[0]!r}: (low, high)}}.")
+        ranges = range if isinstance(range, Mapping) else {} if range is None else {keys[0]: range}
+        if unknown := [key for key in ranges if key not in keys]:
+            raise InputError(f"range names {unknown[0]!r}, which is no variable. {suggest(unknown[0], keys)}")
+        chosen = {key: _chosen_bins(by_key[key], ranges.get(key)) for key in keys}
+        if (mask := histogram.counts.mask) is not None:
+            if len(axes) > 1:
+                raise InputError("Masked bins work in one dimension only. Leave bins out with range=.")
+            chosen[keys[0]] &= ~mask
+        places = np.meshgrid(*[np.flatnonzero(chosen[key]) for key in keys], indexing="ij")
+        self.shape = tuple(len(axis.values) - 1 for axis in axes)
+        self.kept = np.ravel_multi_index(places, self.shape).ravel()
+        if not self.kept.size:
+            raise InputError("No bin lies wholly inside the range.")
+        columns, values = {}, histogram.counts.values
+        for k, key in enumerate(parsed.variables):
+            at = places[keys.index(key)].ravel()
+            columns[f"low{k}"], columns[f"high{k}"] = by_key[key].values[at], by_key[key].values[at + 1]
+        whole = len(self.kept) == values.shape[-1]
+        kept, squares = (
+            v if v is None or whole else np.ascontiguousarray(v[..., self.kept]) for v in (values, histogram.variances)
+        )
+        assert kept is not None
+        inputs = counts_inputs(columns, kept, squares)
+        self.batch, self.guard, self.weighted = len(values) if values.ndim == 2 else None, Guard(), squares is not None
+        self.notes += dropped(
+            values.shape[-1] - len(self.kept), values.shape[-1], "bins", "lie outside the range or are masked"
+        )
+        intervals = tuple(_joined(by_key[key].values, chosen[key]) for key in parsed.variables)
+        anchors = tuple(np.linspace(ranges[0][0], ranges[-1][1], 17) for ranges in intervals)
+        self._adopt(
+            Prediction(parsed, "cdf" if cdf else "density", intervals, anchors=anchors),
+            inputs,
+            [by_key[key] for key in parsed.variables],
+            extended,
+        )
+        unusable = ~(inputs.scalars["events"] > 0) & (self.weighted or not self.prediction.extended)
+        if self.batch is None and unusable:
+            raise InputError(f"The counts add up to {kept.sum():g}, so there is nothing to fit.")
+        self.bad_rows = None if histogram.bad_rows is None else histogram.bad_rows | unusable
+
+    def title(self) -> str:
+        kind = f"{'Extended binned (Poisson)' if self.prediction.extended else 'Binned (multinomial)'} fit"
+        events = (
+            f" with {self.inputs.scalars['events']:,.10g} {'weighted ' * self.weighted}events"
+            if self.batch is None
+            else ""
+        )
+        return (
+            f"{kind}: {self.model.text} on {self.size:,} bins{events} in"
+            f" {' × '.join(map(described, self.prediction.intervals))}"
+        )
+
+    def _mean(self) -> Node:
+        return _mean(self.prediction.in_bins(), self.prediction.extended)
+
+    def bin_means(self, values: Array) -> Array:
+        """(rows, bins): the counts that the model expects."""
+        return self.at_points(self._mean(), values)
+
+    def objective(self, frame: Frame, rough: bool = False) -> Objective:
+        form, scores = poisson.poisson_forms(self._mean(), self.weighted)
+        return Compiled(form, self.bound(), frame, self.model.callers((frame.lower, frame.upper), rough), scores)
+
+    def adapted(self, values: Array) -> Cost:
+        cost = super().adapted(values)
+        assert isinstance(cost, Binned)
+        if not cost.prediction.panels or cost.prediction.kind == "cdf":
+            return cost
+        # Each bin is split evenly until its integral stands still and all of them add up to the one over the range,
+        # which has looked for narrow peaks. The scale is the statistical error.
+        one = cost.row(0)
+        assert isinstance(one, Binned)
+        events = max(float(one.inputs.scalars["events"] * one.inputs.scalars["gain"]), 1.0)
+
+        def shares(panels: int) -> Array:
+            prediction = replace(cost.prediction, extended=False, bin_panels=panels)
+            return one.changed(prediction=prediction).at_points(prediction.in_bins(), values[None])[0]
+
+        panels, present = cost.prediction.bin_panels, shares(cost.prediction.bin_panels)
+        while (12 * panels) ** len(cost.prediction.panels) * self.size <= _MOST_NODES and panels < 4096:
+            finer = shares(2 * panels)
+            doubt = np.sum((finer - present) ** 2 / (abs(finer) + 1 / events)) + (present.sum() - 1) ** 2
+            if not events * doubt > (1e-7 if panels == cost.prediction.bin_panels else 1e-8):
+                break
+            panels, present = 2 * panels, finer
+        return (
+            cost
+            if panels == cost.prediction.bin_panels
+            else cost.changed(prediction=replace(cost.prediction, bin_panels=panels))
+        )
+
+    def agreement(self, values: Array, fmin: Array, free: Array | None = None) -> Agreement:
+        columns, spent, means = self.inputs.columns, int(not self.prediction.extended), self.bin_means(values)
+        if self.weighted:
+            return poisson.weighted_agreement(columns["counts"], columns["variances"], means, self.size, spent)
+        slopes = None
+        if free is not None and means.min() < 100:
+            with np.errstate(all="ignore"):
+                gradient = self.prediction.with_gradient(self.prediction.in_bins(), values[0], columns)
+                slopes = gradient[1:][free] / gradient[0]
+        return poisson.counts_agreement(fmin, means, self.size, spent, slopes)
+
+    def fault(self, values: Array) -> str:
+        deviances = poisson.deviances(abs(self.inputs.columns["counts"]), means := self.bin_means(values[None])[0])
+        return self._fault_among(np.where(means < 0, np.nan, deviances), "low0", "0, negative or NaN in the bin")
+
+    def pulls(self, values: Array) -> Array:
+        columns, means = self.inputs.columns, self.bin_means(values[None])[0]
+        if self.weighted:
+            return poisson.weighted_pulls(columns["counts"], columns["variances"], means)[0]
+        return poisson.signed_roots(columns["counts"], means)
+
+    def findings(self, values: Array) -> list[Finding]:
+        findings, columns = list(self.notes), self.inputs.columns
+        for shape_width, k, place, size in peaks(self.prediction, values):
+            holding = (columns[f"low{k}"] <= place) & (place <= columns[f"high{k}"])
+            if holding.any() and (bin_width := (columns[f"high{k}"] - columns[f"low{k}"])[holding].max()) > 2.5 * size:
+                message = (
+                    f"The peak at {place:.6g} has {shape_width} = {size:.3g}, but the bins there are {bin_width:.3g}"
+                    " wide, so they can hardly measure it. Use bins no wider than that, or fit the events unbinned."
+                )
+                findings.append(
+                    Finding("coarse-bins", message, tuple(name for name in self.names if name == shape_width))
+                )
+        return findings
+
+    def clues(self, values: Array | None) -> Clues:
+        columns = self.inputs.columns
+        sizes = np.prod([columns[f"high{k}"] - columns[f"low{k}"] for k in range(len(self.axes))], axis=0)
+        counts, events = columns["counts"], float(self.inputs.scalars["events"])
+        means = np.median(counts / sizes) * sizes if values is None else self.bin_means(values[None])[0]
+        middles = {variable(k): (columns[f"low{k}"] + columns[f"high{k}"]) / 2 for k in range(len(self.axes))}
+        heights = np.nan_to_num(np.maximum(counts - means, 0) / np.sqrt(abs(means) + 1))
+        size = max(events, 1.0) if self.prediction.extended or self.undecided else 1.0
+        return Clues(self.model.root, self.prediction.scalars, middles, heights, size, True)
+
+    def _with_counts(self, counts: Array, variances: Array | None) -> Cost:
+        edges = {key: values for key, values in self.inputs.columns.items() if key not in ("counts", "variances")}
+        return self.with_inputs(counts_inputs(edges, counts, variances), len(counts) if counts.ndim == 2 else None)
+
+    def _drawn(self, means: Array, variances: Array | None, count: int, rng: np.random.Generator) -> Cost:
+        if self.weighted or self.prediction.extended:
+            return self._with_counts(*poisson.fluctuated(means, variances, count, rng))
+        return self._with_counts(
+            rng.multinomial(round(means.sum()), means / means.sum(), count).astype(np.float64), None
+        )
+
+    def _expected_variances(self, means: Array) -> Array | None:
+        if not self.weighted:
+            return None
+        columns = self.inputs.columns
+        return poisson.expected_variances(columns["counts"], columns["variances"], means)[0]
+
+    def simulated(self, values: Array, count: int, rng: np.random.Generator) -> Cost:
+        means = self.bin_means(values[None])[0]
+        return self._drawn(means, self._expected_variances(means), count, rng)
+
+    def resampled(self, values: Array, count: int, rng: np.random.Generator, what: Resample) -> Cost:
+        columns = self.inputs.columns
+        return self if what == "templates" else self._drawn(columns["counts"], columns.get("variances"), count, rng)
+
+    def expected(self, values: Array) -> Cost:
+        means = self.bin_means(values[None])[0].copy()
+        return self._with_counts(means, self._expected_variances(means))
+
+
+@lru_cache(maxsize=128)
+def _mean(graph: Node, extended: bool) -> Node:
+    return graph if extended else scalar("events") * graph
+
+
+def _chosen_bins(axis: Column, wanted: Any) -> Array:
+    edges = axis.values
+    if wanted is None:
+        return np.ones(len(edges) - 1, dtype=bool)
+    slack = 1e-6 * np.diff(edges)  # an edge from linspace may miss a round number by its last bit
+    inside = [
+        (edges[:-1] + slack >= low) & (edges[1:] - slack <= high) for low, high in intervals_of("range", wanted, axis)
+    ]
+    return np.asarray(np.logical_or.reduce(inside))
+
+
+def _joined(edges: Array, chosen: Array) -> Intervals:
+    ends = edges[np.flatnonzero(np.diff(chosen, prepend=False, append=False))]
+    return tuple((float(low), float(high)) for low, high in ends.reshape(-1, 2))

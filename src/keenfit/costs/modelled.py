@@ -1,0 +1,196 @@
+"""What the costs with a user's model share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+
+from keenfit.costs.arrays import Column, Guard, column_names, column_of
+from keenfit.costs.base import Cost
+from keenfit.engine.graph import Array, Node, parameter, summed, walk
+from keenfit.engine.kernel import Inputs, Run, compiled
+from keenfit.engine.structure import depending_on, linear_parameters
+from keenfit.errors import Finding, InputError
+from keenfit.models.extension import is_extended
+from keenfit.models.model import Model, columns_as_parameters, model_of, variable
+from keenfit.models.prediction import Prediction
+from keenfit.models.roles import Roles, roles_of
+
+
+def model_and_columns(
+    source: Any, data: Any, name: str, convert: Any = column_of, keys: list[str] | None = None
+) -> tuple[Model, list[Any]]:
+    """The model, and the data's column for each of its variables. Only the columns that it uses are read."""
+    present = column_names(data)
+    columns: dict[str, Any] = {}
+
+    def read(key: str) -> Any:
+        if key not in columns:
+            found = convert(name if present is None else key, data if present is None else data[key])
+            label = (
+                data.label(key) if present is not None and hasattr(data, "label") else found.label or (present and key)
+            )
+            columns[key] = found._replace(label=label or "")
+        return columns[key]
+
+    def points(key: str) -> Array:
+        values = read(key).values.reshape(-1)
+        return np.asarray(values[np.linspace(0, len(values) - 1, 5).astype(int)] if len(values) else np.ones(5))
+
+    if present == []:
+        raise InputError(f"{name} has no named columns.")
+    model = model_of(source, keys or present, points)
+    return model, [read(key) for key in model.variables]
+
+
+def refuse_columns_as_parameters(model: Model, allowed: Any = ()) -> None:
+    for name, shape in columns_as_parameters(model):
+        if name not in allowed:
+            raise InputError(
+                f"{name} is a column of the data, and stands where {shape} expects a parameter. If it is a parameter,"
+                f" rename it; if it is known for each event of an unbinned fit, pass given=[{name!r}]."
+            )
+
+
+@lru_cache(maxsize=128)
+def _is_smooth(root: Node, variables: int) -> bool:
+    """False where a parameter moves a kink or a step across the data. Shapes see to their own smoothness."""
+    moving = depending_on(root, map(variable, range(variables)))
+    return not any(
+        node.op in ("abs", "lt", "le", "lookup", "floor") and node.varies and node in moving for node in walk([root])
+    )
+
+
+class ModelCost(Cost):
+    """``prediction`` is the model on its range, ``inputs`` the data; ``axes`` keep the label and unit of each variable."""
+
+    prediction: Prediction
+    inputs: Inputs
+    axes: list[Column]
+    guard: Guard
+    kept: Array | None = None  # the indices of the points as given that are in the fit
+    has_model = True
+    undecided = False  # whether the fit is extended will show only at parameters that suit the data
+
+    def _adopt(self, prediction: Prediction, inputs: Inputs, axes: list[Column], extended: bool | None = False) -> None:
+        model = prediction.model
+        prediction = prediction.with_panels()
+        if extended is None:
+            extended = is_extended(prediction)
+            self.undecided = extended is None
+        elif not isinstance(extended, bool | np.bool_):
+            raise InputError(f"extended must be True, False or None, not {extended!r}.")
+        self.prediction = replace(prediction, extended=True) if extended else prediction
+        self.inputs, self.names, self.size = inputs, model.names, inputs.length
+        self.axes = [axis._replace(values=_NOTHING, mask=None) for axis in axes]
+        self.traced, self.smooth = not model.functions, _is_smooth(model.root, len(model.variables))
+        for function in model.functions:
+            message = f"The model runs in NumPy with numerical derivatives, which is slower, because {function.reason}."
+            self.notes += (Finding("not-compiled", message),)
+
+    @property
+    def model(self) -> Model:
+        return self.prediction.model
+
+    @property
+    def roles(self) -> Roles:
+        return roles_of(self.prediction.lowering, self.prediction.kind == "density")
+
+    def bound(self, inputs: Inputs | None = None) -> Inputs:
+        """The data together with the model's own numbers."""
+        inputs = inputs or self.inputs
+        return Inputs(
+            inputs.columns, {**inputs.scalars, **self.prediction.scalars}, self.prediction.grids, inputs.offsets
+        )
+
+    def at_points(self, node: Node, values: Array, inputs: Inputs | None = None, rows: Array | None = None) -> Array:
+        """(rows, points), by a compiled kernel."""
+        run = Run(compiled((node,), per_point=True), self.bound(inputs), len(self.names), self.model.callers())
+        return run(np.ascontiguousarray(values), np.arange(len(values)) if rows is None else rows)[0][:, 0]
+
+    def verify(self) -> None:
+        self.guard.verify()
+
+    def natural_limits(self) -> dict[str, tuple[float, float]]:
+        return {self.names[k]: ends for k, ends in self.roles.limits.items()}
+
+    def reciprocals(self) -> frozenset[str]:
+        return frozenset([self.names[k] for k in self.roles.reciprocal])
+
+    def widths(self) -> frozenset[str]:
+        return frozenset(self.names[k] for k in self.roles.widths)
+
+    def hints(self) -> Mapping[str, float]:
+        return self.model.hints
+
+    def linear(self, free: tuple[int, ...]) -> tuple[int, ...]:
+        return linear_parameters(self.model.root, free)
+
+    def adapted(self, values: Array) -> Cost:
+        prediction = self.prediction
+        if prediction.panels:
+            prediction = prediction.refined(values)
+        if self.undecided and (extended := is_extended(prediction, values)) not in (None, prediction.extended):
+            prediction = replace(prediction, extended=bool(extended))
+        return self if prediction is self.prediction else self.changed(prediction=prediction)
+
+    def stricter(self) -> Cost | None:
+        prediction = self.prediction
+        panels = {k: panels.halved() for k, panels in prediction.panels.items()}
+        return (
+            self.changed(prediction=replace(prediction, panels=panels, bin_panels=2 * prediction.bin_panels))
+            if panels
+            else None
+        )
+
+    def with_inputs(self, inputs: Inputs, batch: int | None) -> Self:
+        return self.changed(inputs=inputs, batch=batch, size=inputs.length, bad_rows=None)
+
+    def rows(self, begin: int, end: int) -> Cost:
+        if self.batch is None:
+            return self
+        part = self.with_inputs(self.inputs.rows(begin, end), end - begin)
+        part.bad_rows = None if self.bad_rows is None else self.bad_rows[begin:end]
+        return part
+
+    def row(self, index: int) -> Self:
+        return self if self.batch is None else self.with_inputs(self.inputs.row(index), None)
+
+    def _fault_among(self, answers: Array, column: str, what: str) -> str:
+        if error := next(filter(None, (function.last_error for function in self.model.functions)), None):
+            return f": the model raised {type(error).__name__}: {error}"
+        if not (bad := np.flatnonzero(~np.isfinite(answers))).size:
+            return ""
+        index = bad[0] if self.kept is None else self.kept[bad[0]]
+        others = f" and {bad.size - 1:,} more" * (bad.size > 1)
+        return (
+            f": the model is {what} with index {index} ({self.model.variables[0]} ="
+            f" {self.inputs.columns[column][bad[0]]:.6g}){others}"
+        )
+
+    def shares(self, values: Array) -> dict[str, Array]:
+        prediction = self.prediction
+        if prediction.kind != "density" or not prediction.extended:
+            return {}
+        lowering, shares = prediction.lowering, {}
+        typical = {f"x{k}": anchors[8:9] for k, anchors in enumerate(prediction.anchors)}
+        for k in self.roles.yields:
+            terms = [term for term in lowering.terms if parameter(k) in walk([term.coefficient])]
+            share = summed(lowering.term(term, lowering.everywhere("range")) for term in terms) / prediction.total()
+            shares[self.names[k]] = prediction.with_gradient(share, values, typical)[:, 0]
+        return shares
+
+
+_NOTHING = np.empty(0)
+
+
+def dropped(count: int, whole: int, what: str, why: str) -> tuple[Finding, ...]:
+    return (
+        (Finding("dropped", f"{count:,} of the {whole:,} {what} {why} and {'were' if count > 1 else 'was'} left out."),)
+        if count
+        else ()
+    )

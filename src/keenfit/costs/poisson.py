@@ -1,0 +1,170 @@
+"""Poisson statistics: the deviance, its distribution in sparse bins, and intervals on counts."""
+
+from __future__ import annotations
+
+import math
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from keenfit.costs.arrays import NOT_FINITE, column_of, number_of, refuse
+from keenfit.costs.base import Agreement
+from keenfit.costs.compiled import Form, outer_products
+from keenfit.engine.functions import call, exp, log, log1p
+from keenfit.engine.graph import Array, Node, column, scalar, total, where
+from keenfit.engine.scaling import scaled
+from keenfit.errors import InputError
+
+ONE_SIGMA = math.erf(math.sqrt(0.5))
+
+
+def confidence(cl: float | None) -> float:
+    level = ONE_SIGMA if cl is None else number_of("cl", cl)
+    if not 0 < level < 1:
+        raise InputError(f"cl is {level:g}; it must lie between 0 and 1, such as 0.95.")
+    return level
+
+
+def poisson_interval(counts: Any, cl: float | None = None) -> tuple[Array, Array]:
+    """Garwood's central interval for the mean of a Poisson distribution, which never undercovers.
+
+    Parameters
+    ----------
+    counts
+        What was observed.
+    cl
+        The confidence level; one standard deviation by default.
+
+    Examples
+    --------
+    >>> low, high = poisson_interval([0, 1, 2])
+    """
+    from scipy.special import gammainccinv, gammaincinv
+
+    data, tail = column_of("counts", counts), (1 - confidence(cl)) / 2
+    refuse(data, ~np.isfinite(data.values), NOT_FINITE)
+    refuse(data, data.values < 0, ", and cannot be negative.")
+    return np.where(data.values > 0, gammaincinv(data.values, tail), 0.0)[()], gammainccinv(data.values + 1, tail)
+
+
+def deviance_graph(counts: Node, mean: Node, log_mean: Node) -> Node:
+    # Near the minimum the plain form cancels to nothing when the counts are huge.
+    relative = (mean - counts) / counts
+    plain = mean - counts + call("absorb", counts, log(abs(counts)) - log_mean)
+    return 2 * where(abs(relative) < 0.5, counts * (relative - log1p(relative)), where(mean < 0, math.nan, plain))
+
+
+@lru_cache(maxsize=128)
+def poisson_forms(mean: Node, weighted: bool) -> tuple[Form, Form]:
+    """The deviance of the column "counts" from this expectation, and the variance of its gradient."""
+    counts, gain, whole = column("counts"), scalar("gain"), scaled(mean)
+    model, exponent = whole.steady()
+    ratio = call("absorb", counts, 1 / model)
+    data = gain * total(deviance_graph(counts, model * exp(exponent), exponent + log(model)))
+    form = Form(model, data, (2 * gain) * (exp(exponent) - ratio), (2 * gain) * call("absorb", ratio, 1 / model))
+    return form, outer_products(whole.log(), (4 * gain * gain) * (column("variances") if weighted else whole.plain()))
+
+
+def deviances(counts: Array, means: Array) -> Array:
+    with np.errstate(all="ignore"):
+        relative = (means - counts) / counts
+        logarithm = np.where(abs(relative) < 0.5, np.log1p(relative), np.log(means / counts))
+        return np.asarray(2 * np.where(counts > 0, counts * (relative - logarithm), means))
+
+
+@cache
+def _moment_table() -> tuple[Array, Array]:
+    means, counts = np.geomspace(1e-8, 100, 400)[:, None], np.arange(200.0)
+    chances = np.exp(counts * np.log(means) - means - np.append(0, np.cumsum(np.log(counts[1:]))))
+    values = deviances(counts, means)
+    first = (chances * values).sum(axis=1, keepdims=True)
+    moments = (
+        first[:, 0],
+        (chances * (values - first) ** 2).sum(axis=1),
+        (chances * values * (counts - means)).sum(axis=1),
+    )
+    return np.log(means[:, 0]), np.array(moments)
+
+
+def _moments(means: Array) -> list[Array]:
+    """The mean and variance of a bin's deviance, and its covariance with the count."""
+    grid, table = _moment_table()
+    with np.errstate(all="ignore"):
+        logs, large = np.log(means), (1 + 1 / (6 * means), 2 + 2 / (3 * means), -1 / (6 * means))
+    return [
+        np.where(means > 100, limit, np.interp(logs, grid, row, left=0))
+        for row, limit in zip(table, large, strict=True)
+    ]
+
+
+def counts_agreement(deviance: Array, means: Array, count: Any, spent: int, slopes: Array | None = None) -> Agreement:
+    """``spent`` is 1 if the total was taken from the data. ``slopes`` (parameters, bins) are those of log(means).
+
+    A sparse bin's deviance is correlated with its count, so what the fit absorbs narrows its distribution (McCullagh,
+    Journal of the American Statistical Association 81, 1986, 104).
+    """
+    mean, variance, covariance = _moments(means)
+    narrowing = 0.0
+    if slopes is not None:
+        roots = np.sqrt(np.maximum(means[0], 1e-300))
+        directions = np.nan_to_num(np.vstack([slopes, *[np.ones_like(roots)] * spent]) * roots, posinf=0, neginf=0).T
+        directions /= np.linalg.norm(directions, axis=0) + 1e-300
+        narrowing = float(((directions @ np.linalg.lstsq(directions, covariance[0] / roots)[0]) ** 2).sum())
+    return Agreement(deviance, count - spent, mean.sum(axis=1) - spent, variance.sum(axis=1) - 2 * spent - narrowing)
+
+
+def expected_variances(counts: Array, variances: Array, means: Array) -> tuple[Array, Array]:
+    """The variance of each sum of weights, moved to what it would be had the bin held its expectation (with unit
+    weights that is Pearson's); and the weight of one more event there."""
+    typical = variances.sum(axis=-1, keepdims=True) / abs(counts).sum(axis=-1, keepdims=True)
+    with np.errstate(all="ignore"):
+        weight = np.where(counts > 0, np.minimum(variances / counts, 2 * typical), typical)
+        return np.maximum(variances + weight * (means - counts), weight * means), weight
+
+
+def weighted_pulls(counts: Array, variances: Array, means: Array) -> tuple[Array, Array]:
+    """Pulls of sums of weights, and the effective number of events expected in each bin."""
+    expected, weight = expected_variances(counts, variances, means)
+    with np.errstate(all="ignore"):
+        return np.nan_to_num((counts - means) / np.sqrt(expected)), expected / weight**2
+
+
+def weighted_agreement(counts: Array, variances: Array, means: Array, count: Any, spent: int) -> Agreement:
+    pulls, events = weighted_pulls(counts, variances, means)
+    used = events > 0
+    variance = np.where(used, 2 + 1 / np.maximum(events, 1e-2), 0).sum(axis=-1)
+    return Agreement((pulls**2).sum(axis=-1), count - spent, count - spent, variance - 2 * spent)
+
+
+def signed_roots(counts: Array, means: Array) -> Array:
+    return np.asarray(np.sign(counts - means) * np.sqrt(np.maximum(deviances(counts, means), 0)))
+
+
+def fluctuated(
+    means: Array, variances: Array | None, count: int, rng: np.random.Generator
+) -> tuple[Array, Array | None]:
+    """Replicas of counts, and of their variances if they are weighted.
+
+    A sum of weights is drawn as a scaled Poisson number; one that is negative, or small for its variance, as the
+    difference of two.
+    """
+    shape = (count, *means.shape)
+    if variances is None:
+        return _poisson(means, shape, rng), None
+    with np.errstate(all="ignore"):
+        typical = np.sqrt(variances)
+        weight = np.where(means >= 0.5 * typical, variances / means, np.maximum(typical, abs(means)))
+        weight = np.where(means < -typical, variances / -means, weight)
+        up, down = (
+            np.nan_to_num(np.maximum((variances / weight + sign * means) / (2 * weight), 0)) for sign in (1, -1)
+        )
+    plus, minus = _poisson(up, shape, rng), _poisson(down, shape, rng) if down.max() > 1e-9 else 0
+    weight = np.nan_to_num(weight)
+    return np.where(variances > 0, weight * (plus - minus), means), weight**2 * (plus + minus)
+
+
+def _poisson(means: Array, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    if means.max() < 1e15:
+        return rng.poisson(means, shape).astype(np.float64)
+    return np.where(means < 1e15, rng.poisson(np.minimum(means, 1e15), shape), rng.normal(means, np.sqrt(means), shape))

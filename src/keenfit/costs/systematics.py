@@ -1,0 +1,98 @@
+"""Systematic uncertainties of templates, interpolated as HistFactory does by default."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keenfit.costs.arrays import number_of
+from keenfit.costs.histograms import histogram_of
+from keenfit.engine.functions import exp, horner
+from keenfit.engine.graph import Array, Node, column, scalar, where
+from keenfit.errors import InputError, suggest
+
+
+class Effect(NamedTuple):
+    """One parameter's effect on one template, by their numbers. Its own numbers are inputs named after ``key``."""
+
+    parameter: int
+    template: int
+    on_shape: bool
+
+    @property
+    def key(self) -> str:
+        return f"effect {self.parameter} {self.template} {self.on_shape}"
+
+    def factor(self, alpha: Node) -> Node:
+        """Exponential beyond ±1, and between them the polynomial that joins both sides with two derivatives."""
+        inner = horner([*(scalar(f"{self.key} {power}") for power in range(6, 0, -1)), 1], alpha)
+        return where(
+            abs(alpha) < 1, inner, exp(alpha * where(alpha > 0, scalar(f"{self.key} up"), -scalar(f"{self.key} down")))
+        )
+
+    def shift(self, alpha: Node) -> Node:
+        """Linear beyond ±1, and joined likewise."""
+        rounded = where(abs(alpha) < 1, horner([3 / 8, -10 / 8, 15 / 8, 0], alpha * alpha), abs(alpha))
+        return alpha * column(f"{self.key} odd") + rounded * column(f"{self.key} even")
+
+
+class Systematics(NamedTuple):
+    names: tuple[str, ...] = ()
+    effects: tuple[Effect, ...] = ()
+    scalars: Mapping[str, float] = {}
+    columns: Mapping[str, Array] = {}
+
+
+def systematics_of(given: Any, templates: Mapping[str, Array], edges: Any) -> Systematics:
+    if not isinstance(given, Mapping) or not all(isinstance(effects, Mapping) for effects in given.values()):
+        raise InputError(
+            "systematics maps each source to its effects: {'lumi': {'signal': 0.025, 'background': 0.025}}."
+        )
+    effects, scalars, columns = [], {}, {}
+    for index, (source, changes) in enumerate(given.items(), len(templates)):
+        if source in templates or not isinstance(source, str):
+            raise InputError(f"The systematic {source!r} needs a name of its own.")
+        for name, change in changes.items():
+            if name not in templates:
+                raise InputError(
+                    f"The systematic {source} names {name!r}, which is no template. {suggest(name, templates)}"
+                )
+            what = f"the effect of {source} on {name}"
+            pair = isinstance(change, list | tuple | np.ndarray) and len(change) == 2
+            effect = Effect(index, list(templates).index(name), pair and not np.isscalar(change[0]))
+            effects.append(effect)
+            if effect.on_shape:
+                nominal = templates[name]
+                down, up = (histogram_of(what, side, edges, exact=True).counts.values for side in change)
+                if not down.shape == up.shape == nominal.shape or nominal.ndim > 1:
+                    raise InputError(f"Both histograms of {what} must have the bins of that one template.")
+                columns[f"{effect.key} odd"] = (up - down) / 2 / nominal.sum()
+                columns[f"{effect.key} even"] = ((up + down) / 2 - nominal) / nominal.sum()
+            else:
+                scalars |= _normalisation(effect.key, what, change if pair else None, None if pair else change)
+    return Systematics(tuple(given), tuple(effects), scalars, columns)
+
+
+def _normalisation(key: str, what: str, factors: Any, relative: Any) -> dict[str, float]:
+    if factors is None:
+        up = 1 + number_of(what, relative)
+        factors = 1 / up if up else 0.0, up
+    down, up = (number_of(what, factor) for factor in factors)
+    if not (0 < down < math.inf and 0 < up < math.inf):
+        raise InputError(
+            f"{what.capitalize()} must be a relative error such as 0.05, or factors (down, up) above 0 such as (0.9,"
+            " 1.1)."
+        )
+    powers = np.arange(1, 7)
+    rows, targets = [], []
+    for side, factor in ((1.0, up), (-1.0, down)):
+        rate = side * math.log(factor)
+        rows += [side**powers, powers * side ** (powers - 1), powers * (powers - 1) * side**powers]
+        targets += [factor - 1, factor * rate, factor * rate**2]
+    polynomial = {
+        f"{key} {power}": float(value) for power, value in zip(powers, np.linalg.solve(rows, targets), strict=True)
+    }
+    return polynomial | {f"{key} up": math.log(up), f"{key} down": math.log(down)}

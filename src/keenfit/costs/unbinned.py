@@ -1,0 +1,467 @@
+"""The unbinned likelihood of events."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from keenfit.costs import arrays, poisson
+from keenfit.costs.arrays import Column, Guard, column_of
+from keenfit.costs.base import Clues, Cost, Resample, excess
+from keenfit.costs.compiled import Compiled, Form, outer_products
+from keenfit.costs.filling import even_bins, filled
+from keenfit.costs.modelled import ModelCost, dropped, model_and_columns, refuse_columns_as_parameters
+from keenfit.costs.objective import Frame, Objective
+from keenfit.costs.ranges import described, inside, intervals_of
+from keenfit.engine.graph import DATA, ONE, ZERO, Array, Node, column, scalar, total, total_log
+from keenfit.engine.kernel import Inputs
+from keenfit.engine.scaling import scaled
+from keenfit.errors import InputError, suggest
+from keenfit.models.lowering import Lowering
+from keenfit.models.model import variable
+from keenfit.models.prediction import Prediction
+from keenfit.models.projection import projected
+from keenfit.models.quadrature import Intervals
+from keenfit.models.sampling import Sampler
+
+_CHECK_BINS = 32
+_CHECK_EVENTS = 1 << 14
+
+
+class Unbinned(ModelCost):
+    """The likelihood of individual events.
+
+    Parameters
+    ----------
+    model
+        A density, as a NumPy function, a formula or an expression. It is normalised on the range.
+    events
+        An array; or a mapping or data frame whose keys name several variables. For ``fit_many``, a list of arrays.
+    range
+        Where the sample was cut: ``(low, high)``, whose ends may be infinite, or a list of such intervals for sidebands.
+        With several variables, a mapping from each to its range. Events outside are left out and counted.
+    weights
+        One for each event, of either sign. The errors are then sandwich errors.
+    extended
+        Whether the model gives numbers of events. By default it does if some change of its parameters rescales it.
+    given
+        Columns that are known for each event and not modelled, such as its resolution.
+
+    Examples
+    --------
+    >>> cost = Unbinned("exponential(tau)", [0.2, 1.7, 0.6, 0.1, 2.9], range=(0, 5))
+    """
+
+    offered = 0  # how many events were given, with those that were left out
+    on_grid = False  # the events are the weighted nodes of a quadrature rule, not a sample
+
+    def __init__(
+        self,
+        model: Any,
+        events: Any,
+        *,
+        range: Any,
+        weights: Any = None,
+        extended: bool | None = None,
+        given: Sequence[str] | str = (),
+    ) -> None:
+        lengths: dict[str, Array] = {}
+
+        def joined(name: str, value: Any) -> Column:
+            data, sizes = _joined_rows(name, value)
+            if sizes is not None:
+                lengths[name] = sizes
+            return data
+
+        parsed, axes = model_and_columns(model, events, "events", joined)
+        intervals = _intervals(
+            parsed.variables,
+            axes,
+            range,
+            [given] if isinstance(given, str) else list(given),
+            arrays.column_names(events),
+        )
+        refuse_columns_as_parameters(parsed, parsed.variables)
+        data = {f"x{k}": axis for k, axis in enumerate(axes)}
+        if weights is not None:
+            data["weights"] = joined("weights", weights)
+        self.weighted, self.guard = weights is not None, Guard()
+        if lengths:
+            inputs = self._checked_rows(data, lengths, intervals)
+        else:
+            inputs = self._checked(data, intervals)
+        anchors = tuple([arrays.quantiles(inputs.columns[f"x{k}"]) for k, _ in enumerate(axes)])
+        self._adopt(Prediction(parsed, "density", intervals, anchors=anchors), inputs, axes, extended)
+
+    def _checked(self, data: dict[str, Column], intervals: tuple[Intervals, ...]) -> Inputs:
+        keep = None
+        for (_, values), ranges in zip(data.items(), [*intervals, ()], strict=False):
+            arrays.require_points(values)
+            arrays.same_length(data["x0"], values)
+            ends = (ranges[0][0], ranges[-1][1]) if ranges else ()
+            if (not self.guard.within(values, *ends) or len(ranges) > 1) and ranges:
+                keep = inside(values.values, ranges) & (True if keep is None else keep)
+        whole, columns = len(data["x0"].values), {key: values.values for key, values in data.items()}
+        if masks := [values.mask for values in data.values() if values.mask is not None]:
+            masked = np.logical_or.reduce(masks)
+            self.notes += dropped(int(masked.sum()), whole, "events", "are masked or empty")
+            keep = ~masked & (True if keep is None else keep)
+        if keep is not None and not keep.all():
+            outside = int((~keep & ~masked).sum() if masks else (~keep).sum())
+            self.notes += dropped(outside, whole, "events", "lie outside the range")
+            if not keep.any():
+                x = data["x0"].values
+                raise InputError(
+                    f"No event lies in the range {described(intervals[0])}; they run from {np.nanmin(x):g} to"
+                    f" {np.nanmax(x):g}."
+                )
+            self.kept, self.offered, self.guard = np.flatnonzero(keep), whole, Guard()
+            columns = {key: values[keep] for key, values in columns.items()}
+        inputs = events_inputs(columns, None)
+        if not inputs.scalars["events"] > 0:
+            raise InputError(f"The weights add up to {inputs.scalars['events']:g}; their sum must be above 0.")
+        return inputs
+
+    def _checked_rows(
+        self, data: dict[str, Column], lengths: dict[str, Array], intervals: tuple[Intervals, ...]
+    ) -> Inputs:
+        first, sizes = next(iter(lengths.items()))
+        columns = {}
+        for key, values in data.items():
+            if values.name not in lengths and (sizes == len(values.values)).all():
+                values = values._replace(
+                    values=np.tile(values.values, len(sizes)),
+                    mask=None if values.mask is None else np.tile(values.mask, len(sizes)),
+                )
+            elif not np.array_equal(lengths.get(values.name, ()), sizes):
+                raise InputError(f"{values.name} and {first} differ in their numbers of rows or of events in a row.")
+            columns[key] = values
+        self.batch, offsets = len(sizes), np.append(0, np.cumsum(sizes))
+        self.bad_rows, keep = np.zeros(self.batch, dtype=bool), None
+        for values, ranges in zip(columns.values(), [*intervals, ()], strict=False):
+            checksum, outside = arrays.scanned(values.values, *((ranges[0][0], ranges[-1][1]) if ranges else ()))
+            if outside or len(ranges) > 1 or values.mask is not None or not math.isfinite(checksum):
+                used = True if values.mask is None else ~values.mask
+                finite = np.isfinite(values.values)
+                self.bad_rows[np.searchsorted(offsets, np.flatnonzero(~finite & used), "right") - 1] = True
+                keep = (
+                    finite
+                    & used
+                    & (inside(values.values, ranges) if ranges else True)
+                    & (True if keep is None else keep)
+                )
+        plain = {key: values.values for key, values in columns.items()}
+        if keep is not None:
+            plain, offsets = (
+                {key: values[keep] for key, values in plain.items()},
+                np.append(0, np.cumsum(keep))[offsets],
+            )
+        if not offsets[-1]:
+            raise InputError("No row has an event in the range.")
+        inputs = events_inputs(plain, offsets)
+        self.bad_rows |= ~(inputs.scalars["events"] > 0) & self.weighted
+        return inputs
+
+    def title(self) -> str:
+        kind = "Extended unbinned fit" if self.prediction.extended else "Unbinned fit"
+        ranges = " × ".join(described(ranges) for ranges in self.prediction.intervals if ranges)
+        return f"{kind}: {self.model.text} on {self.size:,} {'weighted ' * self.weighted}events in {ranges}"
+
+    def objective(self, frame: Frame, rough: bool = False) -> Objective:
+        form, scores = _forms(
+            self.prediction.lowering,
+            self.prediction.extended,
+            "weights" in self.inputs.columns,
+            self.smooth,
+            self.on_grid,
+        )
+        return Compiled(form, self.bound(), frame, self.model.callers((frame.lower, frame.upper), rough), scores)
+
+    def thinned(self, size: int) -> Cost:
+        if self.size < 2 * size or self.batch is not None or self.on_grid:
+            return self
+        part = self.inputs.points(slice(self.size // size // 2, None, self.size // size))
+        events = part.columns["weights"].sum() if self.weighted else part.length
+        share, scalars = events / self.inputs.scalars["events"], self.inputs.scalars
+        if not share > 0:
+            return self
+        return self.with_inputs(
+            part.updated(events=events, share=scalars["share"] * share, gain=scalars["gain"] / share), None
+        )
+
+    @property
+    def given(self) -> list[str]:
+        return [f"x{k}" for k, ranges in enumerate(self.prediction.intervals) if not ranges]
+
+    def extent(self, k: int) -> Intervals:
+        """The range of a variable, with the data's own ends in place of infinite ones."""
+        ranges = self.prediction.intervals[k]
+        if math.isfinite(ranges[-1][1] - ranges[0][0]):
+            return ranges
+        least, most = self.prediction.anchors[k][[0, -1]]
+        margin = 0.05 * (most - least) or 1.0
+        ends = [
+            (
+                low if low > -math.inf else min(least, high) - margin,
+                high if high < math.inf else max(most, low) + margin,
+            )
+            for low, high in ranges
+        ]
+        return tuple(ends)
+
+    def bins(self, k: int, count: int) -> tuple[Array, Array]:
+        """About ``count`` equal bins across the extent: their low and high edges."""
+        return even_bins(self.extent(k), count)
+
+    def histogram(self, k: int, lows: Array, highs: Array) -> tuple[Array, Array]:
+        """(rows, bins) sums of weights and of their squares."""
+        inputs = self.inputs
+        return filled(inputs.columns[f"x{k}"], inputs.columns.get("weights"), inputs.offsets, lows, highs)
+
+    def projection(self, values: Array, k: int, lows: Array, highs: Array) -> Array:
+        """(terms, bins): the sum of weights that each term of the model expects."""
+        given = {key: np.ascontiguousarray(arrays.strided(self.inputs.columns[key], 200)) for key in self.given}
+        shares = projected(self.prediction, values, k, lows, highs, given)
+        return np.asarray(shares * self.inputs.scalars["share" if self.prediction.extended else "events"])
+
+    def means(self, values: Array, k: int, lows: Array, highs: Array) -> Array:
+        """(rows, bins): the sum of weights that the model expects."""
+        prediction = self.prediction
+        if prediction.panels or self.given:
+            return np.array([self.row(row).projection(v, k, lows, highs).sum(axis=0) for row, v in enumerate(values)])
+        bins = Inputs({f"low{k}": lows, f"high{k}": highs})
+        shares = self.at_points(prediction.graph(*prediction.lowering.along(k, "bin")), values, bins)
+        return np.asarray((shares.T * self.inputs.scalars["share" if prediction.extended else "events"]).T)
+
+    def misfit(self, values: Array, fmin: Array, fitted: int) -> Array:
+        """From coarse histograms of a sample of the events: enough to tell a wrong minimum from the right one."""
+        cost, worst = self.thinned(_CHECK_EVENTS), np.full(len(values), -np.inf)
+        assert isinstance(cost, Unbinned)
+        for k in self.prediction.lowering.fitted:
+            lows, highs = self.bins(k, _CHECK_BINS)
+            counts, squares = cost.histogram(k, lows, highs)
+            means = cost.means(values, k, lows, highs)
+            if self.weighted:
+                agreement = poisson.weighted_agreement(counts, squares, means, len(lows), 0)
+                score = excess(agreement.chi2, agreement.mean, agreement.variance)
+            else:
+                # In sparse bins the deviance exceeds χ² by up to 16%.
+                score = excess(poisson.deviances(counts, means).sum(axis=1), 1.1 * len(lows), 2.2 * len(lows))
+            worst = np.maximum(worst, score)
+        return np.where(worst < np.inf, worst, 100.0)
+
+    def chi2(self, values: Array, fmin: Array) -> None:
+        return None
+
+    def fault(self, values: Array) -> str:
+        return self._fault_among(
+            self.at_points(_log_density(self.prediction.graph()), values[None])[0],
+            "x0",
+            "0, negative or NaN at the event",
+        )
+
+    def spike(self, values: Array) -> int | None:
+        logs = np.nan_to_num(self.at_points(_log_density(self.prediction.graph()), values[None])[0], nan=-np.inf)
+        if not self.size:
+            return None
+        # Far above what all the events, spread evenly, would give.
+        even = sum(math.log(np.ptp(self.extent(k)) or 1.0) for k in self.prediction.lowering.fitted)
+        return int(np.argmax(logs)) if logs.max() + even - math.log(self.size) * self.prediction.extended > 9 else None
+
+    def clues(self, values: Array | None) -> Clues:
+        sample = self.thinned(2048)
+        assert isinstance(sample, Unbinned)
+        columns, heights = sample.inputs.columns, np.ones(sample.size)
+        for k in self.prediction.lowering.fitted:
+            lows, highs = self.bins(k, 64)
+            counts = sample.histogram(k, lows, highs)[0][0]
+            means = np.median(counts) if values is None else sample.projection(values, k, lows, highs).sum(axis=0)
+            surplus = np.nan_to_num(np.maximum(counts - means, 0) / np.sqrt(abs(means) + 1) / np.sqrt(abs(counts) + 1))
+            heights *= surplus[np.clip(np.searchsorted(lows, columns[f"x{k}"], "right") - 1, 0, None)] + 0.05
+        variables = {variable(k): columns[f"x{k}"] for k in range(len(self.axes))}
+        size = (
+            float(self.inputs.scalars["events"] / self.inputs.scalars["share"])
+            if self.prediction.extended or self.undecided
+            else 1.0
+        )
+        return Clues(self.model.root, self.prediction.scalars, variables, heights, size, True)
+
+    def _mean_count(self, values: Array) -> float:
+        if not self.prediction.extended:
+            return float(self.inputs.scalars["events"])
+        given = {key: arrays.strided(self.inputs.columns[key], 200) for key in self.given}
+        return float(self.prediction.evaluate([self.prediction.total()], values, given).mean())
+
+    def _sizes(self, mean: float, count: int, rng: np.random.Generator) -> Array:
+        return np.append(
+            0, np.cumsum(rng.poisson(mean, count) if self.prediction.extended else np.full(count, round(mean)))
+        )
+
+    def simulated(self, values: Array, count: int, rng: np.random.Generator) -> Cost:
+        if self.weighted:
+            raise InputError(
+                "Weighted events cannot be simulated: the model does not say how the weights are distributed. Use"
+                " bootstrap."
+            )
+        offsets = self._sizes(self._mean_count(values), count, rng)
+        chosen = rng.integers(self.size, size=offsets[-1]) if self.given else None
+        given = {key: self.inputs.columns[key][chosen] for key in self.given}
+        columns = (
+            self._sampler(values).draw(int(offsets[-1]), rng, given)
+            if offsets[-1]
+            else {f"x{k}": np.empty(0) for k in range(len(self.axes))}
+        )
+        return self.with_inputs(events_inputs(columns, offsets), count)
+
+    def _sampler(self, values: Array) -> Sampler:
+        known = self.__dict__.get("_last_sampler")
+        if known is None or known[0] != values.tobytes():
+            known = self._last_sampler = values.tobytes(), Sampler(self.prediction, values)
+        return known[1]
+
+    def resampled(self, values: Array, count: int, rng: np.random.Generator, what: Resample) -> Cost:
+        if what == "templates":
+            return self
+        offsets = self._sizes(self.size, count, rng)
+        chosen = rng.integers(self.size, size=offsets[-1])
+        return self.with_inputs(
+            events_inputs({key: v[chosen] for key, v in self.inputs.columns.items()}, offsets), count
+        )
+
+    def expected(self, values: Array) -> Cost:
+        if self.weighted:
+            raise InputError(
+                "The data that a weighted fit expects is unknown: the model does not say how the weights are"
+                " distributed."
+            )
+        prediction = self.prediction.refined(values, whole=True)
+        rules = [
+            prediction.panels[k].rule() if ranges else (anchors[1::2], np.full(8, 1 / 8))
+            for k, (ranges, anchors) in enumerate(zip(prediction.intervals, prediction.anchors, strict=True))
+        ]
+        nodes, weights = (np.meshgrid(*parts, indexing="ij") for parts in zip(*rules, strict=True))
+        columns = {f"x{k}": grid.ravel() for k, grid in enumerate(nodes)}
+        mass = prediction.evaluate([prediction.graph()], values, columns)[0] * np.prod(weights, axis=0).ravel()
+        used = mass > 1e-14 * mass.sum()
+        events = self._mean_count(values)
+        columns = {key: v[used] for key, v in columns.items()} | {"weights": mass[used] * (events / mass.sum())}
+        return self.with_inputs(Inputs(columns, {"events": events, "gain": 1.0, "share": 1.0}), None).changed(
+            on_grid=True
+        )
+
+
+def events_inputs(columns: Mapping[str, Array], offsets: Array | None) -> Inputs:
+    """With each row's sum of weights, and the factor that puts a weighted likelihood on the scale of χ²."""
+    if "weights" not in columns:
+        events = float(len(columns["x0"])) if offsets is None else np.diff(offsets).astype(np.float64)
+        return Inputs(columns, {"events": events, "gain": 1.0, "share": 1.0}, offsets=offsets)
+    weights = columns["weights"]
+    rows = [weights] if offsets is None else np.split(weights, offsets[1:-1])
+    events, squares = np.array([(row.sum(), row @ row) for row in rows]).T
+    with np.errstate(all="ignore"):
+        at = 0 if offsets is None else slice(None)
+        return Inputs(columns, {"events": events[at], "gain": (events / squares)[at], "share": 1.0}, offsets=offsets)
+
+
+@lru_cache(maxsize=128)
+def _log_density(graph: Node) -> Node:
+    return scaled(graph).log()
+
+
+@lru_cache(maxsize=128)
+def _forms(lowering: Lowering, extended: bool, weighted: bool, smooth: bool, on_grid: bool) -> tuple[Form, Form]:
+    """−2 ln L, and the variance of its gradient."""
+    density, whole = (lowering.integrated(*lowering.everywhere(how)) for how in ("point", "range"))
+    weight, gain = column("weights") if weighted else ONE, scalar("gain")
+    score = _log_density(density if extended else density / whole)
+    scores = outer_products(score, (4 * gain * gain) * (weight if on_grid else weight * weight))
+    if DATA in whole.axes:  # it depends on the given columns, so each event has its own
+        model = score - whole * (scalar("share") / scalar("events")) if extended else score
+        return Form(model, -2 * gain * total(weight * model), (-2 * gain) * weight, ZERO), scores
+    if not smooth:
+        # A kink's curvature lies between the events. The scatter of their scores measures it all the same.
+        expected = 2 * gain * scalar("share") * whole if extended else ZERO
+        return (
+            Form(
+                score,
+                -2 * gain * total(weight * score),
+                (-2 * gain) * weight,
+                (2 * gain) * weight,
+                expected,
+                gauss_newton=True,
+            ),
+            scores,
+        )
+    extra = 2 * gain * (scalar("share") * whole if extended else scalar("events") * _log_density(whole))
+    factor, exponent = scaled(density)
+    if not factor.axes:
+        model = _log_density(density)
+        return Form(model, -2 * gain * total(weight * model), (-2 * gain) * weight, ZERO, extra), scores
+    model, exponent = scaled(density).steady()
+    logs = total(weight * _log_density(density)) if weighted else total_log(model) + total(exponent)
+    inverse = 1 / model
+    return (
+        Form(
+            model, -2 * gain * logs, (-2 * gain) * (weight * inverse), (2 * gain) * (weight * inverse * inverse), extra
+        ),
+        scores,
+    )
+
+
+def _joined_rows(name: str, value: Any) -> tuple[Column, Array | None]:
+    """Rows of events as one flat column and the length of each row; a plain array has no lengths."""
+    if isinstance(value, list | tuple) and value and np.ndim(value[0]) == 1:
+        first = column_of(name, value[0])
+        rows = [
+            row if type(row) is np.ndarray and row.dtype == np.float64 else column_of(name, row, first) for row in value
+        ]
+        plain = [row.values if isinstance(row, Column) else row for row in rows]
+        if any(row.ndim != 1 for row in plain):
+            raise InputError(f"Each row of {name} must be a flat array.")
+        masks = [getattr(row, "mask", None) for row in rows]
+        mask = None
+        if any(one is not None for one in masks):
+            mask = np.concatenate(
+                [np.zeros(len(row), dtype=bool) if one is None else one for row, one in zip(plain, masks, strict=True)]
+            )
+        return first._replace(values=np.concatenate(plain), mask=mask), np.array([len(row) for row in plain])
+    data = column_of(name, value)
+    if data.values.ndim != 2:
+        return data, None
+    flat = data._replace(values=data.values.reshape(-1), mask=None if data.mask is None else data.mask.reshape(-1))
+    return flat, np.full(len(data.values), data.values.shape[1])
+
+
+def _intervals(
+    variables: Sequence[str], axes: list[Column], ranges: Any, given: list[str], columns: list[str] | None
+) -> tuple[Intervals, ...]:
+    for name in given:
+        if name not in variables:
+            known = "The model does not use it." if name in (columns or ()) else suggest(name, columns or ())
+            raise InputError(f"given names {name!r}. {known}")
+    fitted = [name for name in variables if name not in given]
+    if not fitted:
+        raise InputError("Every variable is given, so nothing is left to fit.")
+    if not isinstance(ranges, Mapping):
+        ranges = {"x" if "x" in fitted else fitted[0]: ranges}
+    for name in ranges:
+        if name not in fitted:
+            cause = "The model is not fitted in it." if name in (columns or ()) else suggest(name, fitted)
+            raise InputError(f"range names {name!r}. {cause}")
+    if missing := [name for name in fitted if name not in ranges]:
+        name = missing[-1]
+        raise InputError(
+            f"{name} is a column of the data, and the model uses it. If it is fitted, give range a mapping with an"
+            f" entry for each variable; if it is known for each event, pass given=[{name!r}]; if it is meant as a"
+            " parameter, rename it."
+        )
+    return tuple(
+        [
+            () if name in given else intervals_of("range", ranges[name], axis)
+            for name, axis in zip(variables, axes, strict=True)
+        ]
+    )

@@ -1,0 +1,113 @@
+"""The user's own cost function, differentiated numerically."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from keenfit.costs.base import Agreement, Cost
+from keenfit.costs.objective import Frame, Objective
+from keenfit.engine.graph import Array
+from keenfit.engine.opaque import parabola, stencil
+from keenfit.errors import InputError
+from keenfit.models.functions import name_of
+
+
+class UserCost(Cost):
+    def __init__(
+        self, function: Callable[..., Any], names: tuple[str, ...], by_name: bool, errordef: float, ndata: int | None
+    ) -> None:
+        self.function, self.names, self.by_name, self.errordef, self.ndata = function, names, by_name, errordef, ndata
+        self.last_error: Exception | None = None
+
+    def title(self) -> str:
+        return f"Minimum of {name_of(self.function)}"
+
+    def objective(self, frame: Frame, rough: bool = False) -> Objective:
+        return _Differences(self._value, frame)
+
+    def _value(self, theta: Array) -> float:
+        try:
+            with np.errstate(all="ignore"):
+                answer = (
+                    self.function(**dict(zip(self.names, theta, strict=True)))
+                    if self.by_name
+                    else self.function(theta.copy())
+                )
+        except (ArithmeticError, ValueError) as error:
+            self.last_error = error
+            return math.nan
+        if np.size(answer) != 1 or answer is None:
+            raise InputError(f"{name_of(self.function)} must return one number, not {answer!r:.60}.")
+        return float(np.asarray(answer).item()) / self.errordef
+
+    def fault(self, values: Array) -> str:
+        return f": it raised {type(self.last_error).__name__}: {self.last_error}" if self.last_error else ""
+
+    def agreement(self, values: Array, fmin: Array, free: Array | None = None) -> Agreement | None:
+        return None if self.ndata is None else Agreement(fmin, self.ndata, self.ndata, 2 * self.ndata)
+
+
+class _Differences(Objective):
+    """Each step is tuned to raise the function by a set small amount, so it is a set small part of the error."""
+
+    precision = 1e-6
+
+    def __init__(self, function: Callable[[Array], float], frame: Frame) -> None:
+        self._function, self._frame = function, frame
+        self._steps: dict[int, float] = {}
+
+    def values(self, theta: Array, rows: Array) -> Array:
+        return np.array([self._function(point) for point in theta])
+
+    def evaluate(self, theta: Array, rows: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.array([self._at(point) for point in theta])
+
+    def _at(self, point: Array) -> Array:
+        count, centre = len(point), self._function(point)
+        gradient, hessian, probes = np.zeros(count), np.zeros((count, count)), {}
+
+        def rise(shifts: dict[int, float]) -> float:
+            moved = point.copy()
+            moved[list(shifts)] += list(shifts.values())
+            return self._function(moved) - centre
+
+        for i in np.flatnonzero(self._frame.free).tolist() if math.isfinite(centre) else ():
+            probes[i], (gradient[i], hessian[i, i]) = self._along(i, point[i], max(1e-5, 1e-8 * abs(centre)), rise)
+            for j in (j for j in probes if j != i):
+                corners = 2 if probes[i][0][0] * probes[i][1][0] < 0 and probes[j][0][0] * probes[j][1][0] < 0 else 1
+                pairs = zip(probes[i][:corners], probes[j], strict=False)
+                hessian[i, j] = hessian[j, i] = sum(
+                    (rise({i: a, j: b}) - ra - rb) / (corners * a * b) for (a, ra), (b, rb) in pairs
+                )
+        return np.concatenate([[centre], gradient, hessian.ravel()])
+
+    def _along(
+        self, i: int, value: float, wanted: float, rise: Callable[[dict[int, float]], float]
+    ) -> tuple[list[tuple[float, float]], tuple[float, float]]:
+        step, ceiling = self._steps.get(i, 1e-4 * (abs(value) or 1.0)), math.inf
+        for attempt in range(14):
+            a, b = stencil(value, step, self._frame.lower[i], self._frame.upper[i])
+            probes = [(a, rise({i: a})), (b, rise({i: b}))]
+            first, second = parabola(*probes[0], *probes[1])
+            step, bend, slope = abs(a), abs(second) * a * a / 2, abs(first * a)
+            if not math.isfinite(bend + slope):
+                better = ceiling = step / 100
+            elif not bend + slope:
+                better = step * 1e3 if attempt < 4 else step
+            else:
+                # Where the function is straight, its slope limits the step instead.
+                better = step * min(
+                    math.sqrt(wanted / bend) if bend else 100, 1e4 * wanted / slope if slope else 100, 100
+                )
+                ceiling = step if better < step / 3 else ceiling
+            if 1 / 3 < min(better, ceiling) / step < 3:
+                break
+            step = min(better, ceiling / 2)
+        if bend + slope:
+            self._steps[i] = abs(a)
+        return probes, (first, second)
