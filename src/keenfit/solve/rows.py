@@ -1,0 +1,150 @@
+"""Fit every row of a batch: together where that is plain, and one by one where a row needs care."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from keenfit.costs.base import Cost
+from keenfit.costs.objective import Frame
+from keenfit.engine.graph import Array
+from keenfit.solve.covariance import TRUSTED, not_quadratic
+from keenfit.solve.descent import Solution, settled, solved, suspects
+from keenfit.solve.minimiser import Aim, minimise, unit_of
+from keenfit.solve.search import drawn, screened, searched
+from keenfit.solve.strategy import is_convex
+
+_IN_BATCH = Aim(1e-10, 1e-5, 200)
+_BAD_FIT = 4.5  # standard deviations; among thousands of sound rows, fewer would be met by chance
+_MOST_IN_VAIN = 3
+
+
+@dataclass
+class Rows:
+    """In the solver's frame. ``unknown`` marks the parameters that have run to infinity."""
+
+    theta: Array
+    covariance: Array
+    fmin: Array
+    unit: Array
+    valid: Array
+    unknown: Array
+
+    def take(self, k: int, solution: Solution) -> None:
+        self.theta[k], self.covariance[k], self.unit[k] = solution.theta, solution.covariance, solution.unit
+        self.fmin[k], self.valid[k] = solution.fmin if solution.started else np.inf, solution.sound
+        self.unknown[k] = solution.unbounded
+
+
+def solved_rows(cost: Cost, frame: Frame, starts: Array) -> Rows:
+    """``starts`` is (rows, p), in the solver's frame."""
+    rows, usable = np.arange(len(starts)), np.ones(len(starts), dtype=bool) if cost.bad_rows is None else ~cost.bad_rows
+    bold = cost.is_squares and is_convex(cost, frame)
+    objective, minima = settled(cost, frame, starts, rows, _IN_BATCH._replace(bold=bold))
+    plain = minima.converged & (minima.conditioning > TRUSTED) & (not (cost.scatter and cost.weighted)) & usable
+    if (doubtful := suspects(cost, frame)).any():
+        plain &= ~not_quadratic(objective, frame, minima, rows, doubtful).any(axis=1)
+    if stricter := cost.stricter():
+        theta = minima.theta.copy()
+        plain &= abs(stricter.objective(frame).values(theta, rows) - objective.values(theta, rows)) < 1e-4 * minima.unit
+    covariance = minima.covariance * minima.unit[:, None, None]
+    found = Rows(
+        minima.theta.copy(),
+        covariance,
+        np.where(usable, minima.reached, np.inf),
+        minima.unit.copy(),
+        plain,
+        np.zeros(starts.shape, dtype=bool),
+    )
+    for k in np.flatnonzero(~plain & usable & minima.started):
+        found.take(k, solved(cost.row(k), frame, frame.flipped(minima.theta[k] if minima.converged[k] else starts[k])))
+    return found
+
+
+def best_of(cost: Cost, frame: Frame, rows: Array, bank: Array, keep: int = 3) -> tuple[Array, Array]:
+    """For each of these rows, the best minimum reached from a bank of candidates that all share, and its value."""
+    objective, unit = cost.objective(frame, rough=not cost.traced), unit_of(cost, frame)
+    linear, step = (
+        cost.linear(tuple(np.flatnonzero(frame.free).tolist())),
+        max(1, (1 << 21) // (len(bank) * (8 + bank.shape[1]) ** 2)),
+    )
+    thetas, values = [], []
+    for part in (rows[begin : begin + step] for begin in range(0, len(rows), step)):
+        theta, reached = screened(
+            cost, frame, objective, np.tile(bank, (len(part), 1)), np.repeat(part, len(bank)), linear
+        )
+        best = (
+            np.argsort(reached.reshape(len(part), -1), axis=1, kind="stable")[:, :keep]
+            + len(bank) * np.arange(len(part))[:, None]
+        )
+        minima = minimise(
+            objective, frame, theta[best.ravel()], np.repeat(part, best.shape[1]), unit, Aim(1e-6, 1e-3, 60)
+        )
+        # A run that has not ended may be collapsing, and counts only where no other has.
+        scores = np.where(minima.converged, minima.reached, 1e300 if not cost.is_squares else minima.reached).reshape(
+            best.shape
+        )
+        chosen = np.argmin(scores, axis=1) + best.shape[1] * np.arange(len(part))
+        thetas.append(minima.theta[chosen])
+        values.append(np.where(scores.min(axis=1) < 1e300, minima.reached[chosen], np.inf))
+    return np.concatenate(thetas), np.concatenate(values)
+
+
+def searched_starts(cost: Cost, frame: Frame, given: Array, known: Array) -> Array:
+    """A start for each row, from candidates drawn for a few of them, and from the ``known`` solutions (k, p)."""
+    count, rng = cost.batch or 1, np.random.default_rng(0)
+    usable = np.arange(count) if cost.bad_rows is None else np.flatnonzero(~cost.bad_rows)
+    if not usable.size:
+        return np.tile(known[0], (count, 1))
+    examples, each = usable[np.linspace(0, len(usable) - 1, 8).astype(int)], 24 if cost.traced else 2
+    bank = np.vstack([known, *(frame.flipped(drawn(cost.row(k), frame, each, given, rng)) for k in examples)])
+    return best_of(cost, frame, np.arange(count), bank)[0]
+
+
+def rescue(cost: Cost, frame: Frame, given: Array, found: Rows) -> None:
+    """Search for the rows that failed, ended on a limit or fit badly. What helps one is tried on the others."""
+    fitted, count = int(np.count_nonzero(frame.free)), len(found.fmin)
+    usable = np.ones(count, dtype=bool) if cost.bad_rows is None else ~cost.bad_rows
+
+    def badness() -> Array:
+        misfit = np.nan_to_num(cost.misfit(frame.flipped(found.theta), found.fmin, fitted), nan=np.inf)
+        limited = (((found.theta <= frame.lower) | (found.theta >= frame.upper)) & frame.free).any(axis=1)
+        return np.where(usable, np.where(found.valid, np.maximum(misfit, (_BAD_FIT + 1) * limited), np.inf), 0)
+
+    def offer(k: int, solution: Solution | None) -> bool:
+        better = (
+            solution is not None
+            and solution.sound
+            and solution.fmin < found.fmin[k] + solution.unit * (-0.1 if found.valid[k] else 4)
+        )
+        if solution is not None and (better or (solution.sound and not found.valid[k] and not cost.is_squares)):
+            found.take(k, solution)
+            return True
+        return False
+
+    def try_on_others(rows: Array, bank: Array) -> None:
+        thetas, values = best_of(cost, frame, rows, bank)
+        for k, theta, value in zip(rows, thetas, values, strict=True):
+            if value < found.fmin[k] - 0.1 * found.unit[k] or (np.isfinite(value) and not found.valid[k]):
+                offer(k, solved(cost.row(k), frame, frame.flipped(theta)))
+
+    scores, tried, in_vain = badness(), np.zeros(count, dtype=bool), 0
+    if (bad := np.flatnonzero(scores > _BAD_FIT)).size > _MOST_IN_VAIN:
+        good = found.theta[(scores <= _BAD_FIT) & usable][:32]
+        start = searched_starts(
+            cost, frame, np.where(frame.free, np.nan, given), np.vstack([good, found.theta[bad[:1]]])
+        )
+        for k in bad:
+            offer(k, solved(cost.row(k), frame, frame.flipped(start[k])))
+        scores = badness()
+    while in_vain < _MOST_IN_VAIN and (bad := np.flatnonzero((scores > _BAD_FIT) & ~tried)).size:
+        k = bad[np.argmax(scores[bad])]
+        tried[k] = True
+        if not offer(k, searched(cost.row(k), frame, given, None)):
+            in_vain += bool(found.valid[k]) or bad.size > 20
+            continue
+        in_vain = 0
+        if (others := bad[bad != k]).size:
+            try_on_others(others, found.theta[k : k + 1])
+        scores = badness()

@@ -1,0 +1,134 @@
+"""What the user asked for, as a frame and a start; and when to search."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from keenfit.costs.arrays import number_of
+from keenfit.costs.base import Cost
+from keenfit.costs.objective import Frame
+from keenfit.engine.graph import Array
+from keenfit.errors import InputError, suggest
+from keenfit.solve.descent import Solution, solved
+from keenfit.solve.search import BAD_FIT, drawn, screened, searched
+
+Searching = bool | Literal["auto"]
+_UNLIMITED = -math.inf, math.inf
+
+
+def _by_name(what: str, given: Any, names: tuple[str, ...]) -> Mapping[str, Any]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise InputError(
+            f"{what} maps names to {'pairs (low, high)' if what == 'limits' else 'values'}, such as {{{names[0]!r}:"
+            " ...}."
+        )
+    for name in given:
+        if name not in names:
+            raise InputError(f"{what} names {name!r}, which is not a parameter. {suggest(name, names)}")
+    return given
+
+
+def _limits(name: str, ends: Any) -> tuple[float, float]:
+    try:
+        low, high = _UNLIMITED if ends is None else ends
+    except (TypeError, ValueError):
+        raise InputError(
+            f"The limits of {name} must be (low, high), with None for an open end; not {ends!r}."
+        ) from None
+    low, high = (
+        open_ if end is None else number_of(f"A limit of {name}", end)
+        for end, open_ in zip((low, high), _UNLIMITED, strict=True)
+    )
+    if not low < high:
+        raise InputError(
+            f"The limits of {name} are {low:g} and {high:g}; the first must be the lower. To hold it, use fixed=."
+        )
+    return low, high
+
+
+def framed(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any) -> tuple[Frame, Array]:
+    """The frame, and the user's values with NaN for those that were left out."""
+    names = cost.names
+    if not names:
+        raise InputError("The model has no parameters.")
+    if search not in ("auto", True, False):
+        raise InputError(f"search must be 'auto', True or False, not {search!r}.")
+    start, limits, fixed = (
+        _by_name("start", start, names),
+        _by_name("limits", limits, names),
+        _by_name("fixed", fixed, names),
+    )
+    natural, reciprocals = cost.natural_limits(), cost.reciprocals()
+    table, inverted = [], []
+    for k, name in enumerate(names):
+        low, high = _limits(name, limits[name]) if name in limits else natural.get(name, _UNLIMITED)
+        value = math.nan
+        if name in fixed or name in start:
+            what = "fixed value" if name in fixed else "start"
+            value = number_of(f"The {what} of {name}", fixed[name] if name in fixed else start[name])
+            if math.isinf(value) and name not in reciprocals:
+                raise InputError(f"The {what} of {name} is {value}; it must be finite.")
+            if not low <= value <= high and (name in limits or name not in fixed):
+                raise InputError(
+                    f"The {what} of {name}, {value:g}, is outside its limits ({low:g}, {high:g}). Change one of them."
+                )
+        if name in fixed:
+            low = high = value
+        if name in reciprocals and (low >= 0 or high <= 0 or (low, high) == _UNLIMITED) and not low == high == 0:
+            inverted.append(k)
+            if (low, high) != _UNLIMITED:
+                low, high = 1 / high if high else -math.inf, 1 / low if low else math.inf
+        table.append((low, high, value))
+    lower, upper, given = np.array(list(zip(*table, strict=True)))
+    return Frame(lower, upper, tuple(inverted)), given
+
+
+def is_convex(cost: Cost, frame: Frame) -> bool:
+    free = tuple(np.flatnonzero(frame.free).tolist())
+    return len(cost.linear(free)) == len(free)
+
+
+def hinted(cost: Cost, frame: Frame, given: Array) -> Array:
+    hints = cost.hints()
+    return np.where(np.isnan(given), [hints.get(name, math.nan) for name in cost.names], given)
+
+
+def guessed(cost: Cost, frame: Frame, given: Array) -> Array:
+    """A whole start, without a search: the best of a few draws."""
+    given = hinted(cost, frame, given)
+    if not np.isnan(given).any():
+        return given
+    if cost.is_squares and is_convex(cost, frame):
+        return np.nan_to_num(given)
+    sample, linear = cost.thinned(2048), cost.linear(tuple(np.flatnonzero(np.isnan(given)).tolist()))
+    theta = frame.flipped(drawn(cost, frame, 64, given, np.random.default_rng(0)))
+    theta, values = screened(
+        sample, frame, sample.objective(frame), theta, np.zeros(len(theta), dtype=np.int64), linear
+    )
+    return frame.flipped(theta[np.argmin(values)])
+
+
+def best_solution(cost: Cost, frame: Frame, given: Array, search: Searching) -> tuple[Solution, Solution | None]:
+    """The solution, and the one from the user's start if the search has replaced it."""
+    complete = not np.isnan(given).any()
+    if search is False or not cost.has_model or not frame.free.any():
+        return solved(cost, frame, given if complete else guessed(cost, frame, given)), None
+    if is_convex(cost, frame):
+        solution = solved(cost, frame, guessed(cost, frame, given), bold=cost.is_squares)
+        if not solution.started:
+            solution = solved(cost, frame, guessed(cost, frame, np.where(frame.free, math.nan, given)))
+        return solution, None
+    start = given if complete else hinted(cost, frame, given)
+    first = solved(cost, frame, start) if complete or not np.isnan(start).any() else None
+    inside = first is not None and first.sound and not (first.limited | first.unbounded).any()
+    if first is not None and complete and search == "auto" and inside and first.misfit < BAD_FIT:
+        return first, None
+    # A sound fit from the user's own start gives way only to one that is clearly better.
+    best = searched(cost, frame, given, first, 1.0 if complete and inside and search == "auto" else 0.01)
+    return best or solved(cost, frame, guessed(cost, frame, given)), first if complete and best is not first else None
