@@ -1,0 +1,1 @@
+"""What follows from a minimum: the verdict, profiles, ensembles, tests and weights."""

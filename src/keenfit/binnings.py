@@ -1,0 +1,76 @@
+"""The same events fitted unbinned and in several binnings."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from keenfit.costs.binned import Binned
+from keenfit.costs.unbinned import Unbinned
+from keenfit.errors import InputError
+from keenfit.fitting import Limits, Values, fit
+from keenfit.inference.batches import count_of
+from keenfit.inference.estimate import ByName
+from keenfit.result import Result
+
+
+@dataclass(frozen=True)
+class Binnings:
+    """``results["unbinned"]``, and ``results[20]`` for 20 bins. It prints as a table, and plots."""
+
+    results: Mapping[Any, Result]
+
+    @property
+    def shifts(self) -> Mapping[Any, Mapping[str, float]]:
+        """For each binning, how far each parameter lies from the unbinned fit, in that fit's errors."""
+        base = self.results["unbinned"]
+        free = [name for name in base.names if base.errors[name]]
+        return {
+            key: ByName({name: (result.values[name] - base.values[name]) / base.errors[name] for name in free})
+            for key, result in self.results.items()
+            if result is not base
+        }
+
+
+def compare_binnings(
+    model: Any, events: Any, bins: Any, *, range: Any, start: Values = None, limits: Limits = None, fixed: Values = None
+) -> Binnings:
+    """Fit events unbinned and in each binning, to see what binning costs.
+
+    ``bins`` lists numbers of equal bins, or arrays of edges (whose key in the results is their number of bins). A binned
+    fit that fails is kept, with ``valid`` False. The other arguments are those of ``Unbinned`` and ``fit``.
+
+    Examples
+    --------
+    >>> events = np.random.default_rng(1).exponential(size=500)
+    >>> list(compare_binnings("exponential(tau)", events, [20, 5], range=(0, 9)).results)
+    ['unbinned', 20, 5]
+    """
+    cost = Unbinned(model, events, range=range)
+    if len(cost.axes) > 1 or len(intervals := cost.prediction.intervals[0]) > 1:
+        raise InputError("compare_binnings works on one interval of one variable.")
+    results: dict[Any, Result] = {"unbinned": fit(cost, start=start, limits=limits, fixed=fixed)}
+    for binning in bins if np.iterable(bins) else [bins]:
+        if not np.ndim(binning) and not np.isfinite(intervals).all():
+            raise InputError("Equal bins need a finite range.")
+        edges = (
+            np.asarray(binning, dtype=np.float64)
+            if np.ndim(binning)
+            else np.linspace(*intervals[0], count_of("bins", binning) + 1)
+        )
+        if (
+            edges.ndim != 1
+            or len(edges) < 2
+            or not (np.diff(edges) > 0).all()
+            or not np.allclose(edges[[0, -1]], intervals[0], 0, 1e-9 * np.ptp(edges))
+        ):
+            raise InputError("The edges of a binning must be sorted and run from one end of the range to the other.")
+        if len(edges) - 1 in results:
+            raise InputError(f"Two of the binnings have {len(edges) - 1} bins.")
+        binned = Binned(model, np.histogram(cost.inputs.columns["x0"], edges)).changed(axes=cost.axes)
+        begin = {**results["unbinned"].values, **(start or {})}
+        results[len(edges) - 1] = fit(binned, start=begin, limits=limits, fixed=fixed, check=False)
+    return Binnings(results)

@@ -1,0 +1,109 @@
+"""The results of many fits: a thin front for the layers below."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from keenfit.engine.graph import Array
+from keenfit.errors import InputError, optional_module
+from keenfit.inference.ensembles import Study
+from keenfit.inference.estimate import ByName, read_only
+
+
+class Ensemble:
+    """Many fits of one model, from ``fit_many``, ``Result.bootstrap`` or ``Result.toys``.
+
+    Each array has one entry for each fit, and NaN where that fit failed. Print it for a summary.
+    """
+
+    __slots__ = ("_study",)
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        for array in (*study.outcomes, study.errors):
+            read_only(array)
+
+    def __len__(self) -> int:
+        return len(self.valid)
+
+    def _by_name(self, table: Array) -> Mapping[str, Any]:
+        return ByName(zip(self.names, table.T if table.ndim > 1 else table.tolist(), strict=True))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The parameters."""
+        return self._study.names
+
+    @property
+    def values(self) -> Mapping[str, Array]:
+        """Each parameter's best values."""
+        return self._by_name(self._study.outcomes.values)
+
+    @property
+    def errors(self) -> Mapping[str, Array]:
+        """Each parameter's standard errors."""
+        return self._by_name(self._study.errors)
+
+    @property
+    def valid(self) -> Array:
+        """Which fits can be trusted."""
+        return self._study.outcomes.valid
+
+    @property
+    def chi2(self) -> Array:
+        """χ² or the deviance; NaN for unbinned data."""
+        return self._study.outcomes.chi2
+
+    @property
+    def fmin(self) -> Array:
+        """The minimum of each cost."""
+        return self._study.outcomes.fmin
+
+    @property
+    def covariance(self) -> Array:
+        """Each fit's own covariance: fits × p × p."""
+        return self._study.outcomes.covariance
+
+    @property
+    def spread(self) -> Array:
+        """The covariance of the values across the valid fits."""
+        return read_only(self._study.spread)
+
+    @property
+    def total_covariance(self) -> Array:
+        """Of a bootstrap: the covariance with the data's and the templates' part each counted once."""
+        if (total := self._study.total_covariance) is None:
+            raise InputError("Only a bootstrap has a total_covariance. See spread and covariance.")
+        return read_only(total)
+
+    def _pulls(self) -> Array:
+        if (pulls := self._study.pulls) is None:
+            raise InputError("Only toys have pulls, bias and coverage, because only there the truth is known.")
+        return read_only(pulls)
+
+    @property
+    def pulls(self) -> Mapping[str, Array]:
+        """Of toys: (value − truth)/error."""
+        return self._by_name(self._pulls())
+
+    @property
+    def bias(self) -> Mapping[str, float]:
+        """Of toys: the mean of value − truth."""
+        self._pulls()
+        return self._by_name(self._study.bias)
+
+    @property
+    def coverage(self) -> Mapping[str, float]:
+        """Of toys: the share of valid fits that have the truth within one error. 68.3% is right."""
+        self._pulls()
+        return self._by_name(self._study.coverage)
+
+    def to_frame(self) -> Any:
+        """A pandas data frame with a row for each fit: the values, their errors, ``chi2`` and ``valid``."""
+        pandas = optional_module("pandas", "to_frame", "pandas")
+        labels = [*self.names, *(f"{name}_error" for name in self.names), "chi2", "valid"]
+        columns = [*self.values.values(), *self.errors.values(), self.chi2, self.valid]
+        return pandas.DataFrame(dict(enumerate(map(np.array, columns)))).set_axis(labels, axis=1)

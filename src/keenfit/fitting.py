@@ -1,0 +1,199 @@
+"""fit, fit_line, fit_many and minimize."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from keenfit.costs.arrays import column_names, number_of
+from keenfit.costs.base import Cost
+from keenfit.costs.least_squares import LeastSquares
+from keenfit.costs.user import UserCost
+from keenfit.ensemble import Ensemble
+from keenfit.errors import FitError, FitWarning, InputError
+from keenfit.inference.batches import count_of
+from keenfit.inference.ensembles import fitted_many
+from keenfit.inference.fit import Fit
+from keenfit.inference.verdict import failures, poor_fit
+from keenfit.models.functions import name_of
+from keenfit.result import Result
+from keenfit.solve.descent import solved
+from keenfit.solve.line import solved_line
+from keenfit.solve.strategy import Searching, best_solution, framed
+
+Values = Mapping[str, float] | None
+Limits = Mapping[str, tuple[float | None, float | None]] | None
+
+
+def _cost(cost: Any) -> Cost:
+    if not isinstance(cost, Cost):
+        raise InputError(
+            f"The first argument must be a cost, such as LeastSquares(model, x, y, yerr), not {type(cost).__name__}. "
+            "To minimise a function of your own, use minimize."
+        )
+    cost.verify()
+    return cost.completed()
+
+
+def _judged(fit: Fit, check: bool, errordef: float = 1.0) -> Result:
+    result = Result(fit, errordef)
+    if not fit.valid and check:
+        raise FitError("\n".join(finding.message for finding in failures(fit)), result)
+    if fit.valid and (poor := poor_fit(fit)):
+        warnings.warn(poor.message, FitWarning, stacklevel=3)
+    return result
+
+
+def fit(
+    cost: Cost,
+    *,
+    start: Values = None,
+    limits: Limits = None,
+    fixed: Values = None,
+    search: Searching = "auto",
+    check: bool = True,
+) -> Result:
+    """Minimise a cost. The same call gives the same answer every time.
+
+    Parameters
+    ----------
+    cost
+        ``LeastSquares``, ``Unbinned``, ``Binned``, ``Templates``, or a sum of them and of constraints.
+    start
+        Start values, for any or none of the parameters.
+    limits
+        ``{name: (low, high)}``, with None for an open end. They replace a shape's natural limits.
+    fixed
+        ``{name: value}`` for the parameters to hold.
+    search
+        ``"auto"`` looks for the best minimum when ``start`` leaves out a free parameter, or when the fit from the start
+        fails, ends on a limit or fits badly. True always looks, and False never.
+    check
+        With False, a fit that cannot be trusted is returned, with ``valid`` False, instead of raised.
+
+    Raises
+    ------
+    InputError
+        For bad input.
+    FitError
+        For a fit whose numbers cannot be trusted. It carries the result.
+
+    Examples
+    --------
+    >>> result = fit(LeastSquares("a*exp(-x/tau)", [0, 1, 2, 3], [8.1, 3.9, 2.1, 1.0], 0.1))
+    >>> round(result.values["tau"], 2)
+    1.42
+    """
+    cost = _cost(cost).single()
+    frame, given = framed(cost, start, limits, fixed, search)
+    solution, abandoned = best_solution(cost, frame, given, search)
+    return _judged(Fit(solution, given, abandoned), check)
+
+
+def fit_line(x: Any, y: Any, yerr: Any = None, *, xerr: Any = None, check: bool = True) -> Result:
+    """The straight line ``intercept + slope*x``: in closed form, or York's if x has errors too.
+
+    The arguments are those of ``LeastSquares`` and ``fit``.
+
+    Examples
+    --------
+    >>> line = fit_line([0, 1, 2, 3], [1.1, 2.9, 5.1, 6.9], 0.1)
+    >>> round(line.values["slope"], 2), line.ndof
+    (1.96, 2)
+    """
+    if len(column_names(x) or ()) > 1 and "x" not in x:
+        raise InputError("fit_line takes one column as x.")
+    cost = LeastSquares("intercept + slope*x", x, y, yerr, xerr=xerr).single()
+    assert isinstance(cost, LeastSquares)
+    frame, given = framed(cost, None, None, None, False)
+    solution = None if cost.has_xerr else solved_line(cost, frame)
+    return _judged(Fit(solution or best_solution(cost, frame, given, "auto")[0], given), check)
+
+
+def fit_many(
+    cost: Cost,
+    *,
+    start: Values = None,
+    limits: Limits = None,
+    fixed: Values = None,
+    search: Searching = "auto",
+    executor: Any = None,
+) -> Ensemble:
+    """Fit each row of a cost whose data has one more leading axis. A bad row fails alone.
+
+    Arrays without that axis are shared by all the fits, and events may be a list of arrays. The other arguments are
+    those of ``fit``. ``executor`` is a ``concurrent.futures`` executor or a Dask client to spread the work over.
+
+    Examples
+    --------
+    >>> fits = fit_many(LeastSquares("a*x", [1, 2, 3], [[1, 2, 3], [2, 4, 6]], 0.1))
+    >>> fits.values["a"].round(6)
+    array([1., 2.])
+    """
+    cost = _cost(cost)
+    frame, given = framed(cost, start, limits, fixed, search)
+    return Ensemble(fitted_many(cost, frame, given, search, executor))
+
+
+def minimize(
+    function: Callable[..., float],
+    start: Mapping[str, float] | Sequence[float],
+    *,
+    errordef: float = 1.0,
+    ndata: int | None = None,
+    limits: Limits = None,
+    fixed: Values = None,
+    check: bool = True,
+) -> Result:
+    """Minimise a function of your own, and take errors from its curvature.
+
+    Parameters
+    ----------
+    function
+        ``f(a, b)`` if ``start`` is a mapping; ``f(array)`` if it is a sequence, and the names are then x0, x1, ...
+    errordef
+        The rise that is one standard deviation: 1 for χ² or −2 ln L, 0.5 for −ln L.
+    ndata
+        The number of points, if the function is a χ². The result then has ``ndof`` and ``pvalue``.
+
+    Examples
+    --------
+    >>> result = minimize(lambda a: ((a - 3) / 0.5) ** 2, {"a": 0})
+    >>> round(result.values["a"], 6), round(result.errors["a"], 6)
+    (3.0, 0.5)
+    """
+    if not callable(function):
+        raise InputError(f"minimize takes a function, not {type(function).__name__}. To minimise a cost, use fit.")
+    if not 0 < number_of("errordef", errordef) < math.inf:
+        raise InputError(f"errordef is {errordef}; it must be above 0.")
+    if isinstance(start, Mapping):
+        names, values = _arguments(function, [*start, *(fixed or ())]), start
+    else:
+        values = {f"x{k}": value for k, value in enumerate(np.atleast_1d(start))}
+        names = tuple(values)
+    cost = UserCost(
+        function,
+        names,
+        isinstance(start, Mapping),
+        float(errordef),
+        None if ndata is None else count_of("ndata", ndata),
+    )
+    frame, given = framed(cost, values, limits, fixed, False)
+    return _judged(Fit(solved(cost, frame, given), given), check, float(errordef))
+
+
+def _arguments(function: Callable[..., float], given: list[str]) -> tuple[str, ...]:
+    """The parameters, in the order of the function's signature."""
+    arguments = inspect.signature(function).parameters.values()
+    named = [one for one in arguments if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)]
+    if missing := [one.name for one in named if one.default is one.empty and one.name not in given]:
+        raise InputError(
+            f"start has no value for {missing[0]}, an argument of {name_of(function)}. It names: {', '.join(given)}."
+        )
+    takes_any = any(one.kind is one.VAR_KEYWORD for one in arguments)
+    return tuple(dict.fromkeys([one.name for one in named if one.name in given] + given * takes_any))

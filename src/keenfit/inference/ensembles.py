@@ -1,0 +1,213 @@
+"""Many fits: of many data sets, of replicas of one, and of toys drawn from a model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from keenfit.costs.base import Cost, Resample
+from keenfit.costs.objective import Frame
+from keenfit.costs.templates import Templates
+from keenfit.engine.graph import Array
+from keenfit.errors import InputError, suggest
+from keenfit.inference.batches import chunks, count_of, run_chunks, seeds_of
+from keenfit.inference.estimate import Estimate
+from keenfit.inference.fit import Fit, bootstrapped, scatter_factor, spare_points
+from keenfit.solve.covariance import sandwich
+from keenfit.solve.rows import Rows, rescue, searched_starts, solved_rows
+from keenfit.solve.strategy import Searching, best_solution, guessed, is_convex
+
+
+class Outcomes(NamedTuple):
+    """One entry for each fit, NaN where it failed."""
+
+    values: Array
+    covariance: Array
+    chi2: Array
+    fmin: Array
+    valid: Array
+
+
+@dataclass(frozen=True)
+class Study:
+    """``origin`` is the fit that toys were drawn from or that a bootstrap resamples.
+
+    ``counted`` says which errors that fit's own covariance already holds: those of the "data", or of "both".
+    """
+
+    kind: Literal["fits", "bootstrap", "toys"]
+    title: str
+    names: tuple[str, ...]
+    outcomes: Outcomes
+    origin: Estimate | None = None
+    resample: Resample = "data"
+    counted: Resample = "data"
+    templates_exact: bool = (
+        False  # the fit took templates as exact, so their error is in neither its errors nor the data's
+    )
+
+    @cached_property
+    def errors(self) -> Array:
+        return np.asarray(np.sqrt(np.diagonal(self.outcomes.covariance, axis1=1, axis2=2)))
+
+    @cached_property
+    def spread(self) -> Array:
+        values, size = self.outcomes.values[self.outcomes.valid], len(self.names)
+        with np.errstate(all="ignore"):
+            return np.atleast_2d(np.cov((values - values[0]).T)) if len(values) > 1 else np.full((size, size), np.nan)
+
+    @cached_property
+    def total_covariance(self) -> Array | None:
+        """The data's and the templates' part, each counted once."""
+        if self.kind != "bootstrap" or self.origin is None:
+            return None
+        if self.resample == "templates":
+            return self.origin.covariance + self.spread if self.counted == "data" else self.origin.covariance
+        return self.origin.covariance if self.resample == "data" and self.counted == "both" else self.spread
+
+    @cached_property
+    def pulls(self) -> Array | None:
+        if self.kind != "toys" or self.origin is None:
+            return None
+        with np.errstate(all="ignore"):
+            return np.asarray((self.outcomes.values - self.origin.values) / self.errors)
+
+    @property
+    def bias(self) -> Array:
+        assert self.origin is not None
+        return self._mean(self.outcomes.values - self.origin.values)
+
+    @property
+    def coverage(self) -> Array:
+        assert self.origin is not None
+        return self._mean(abs(self.outcomes.values - self.origin.values) <= self.errors)
+
+    def _mean(self, table: Array) -> Array:
+        return np.asarray(
+            table[self.outcomes.valid].mean(axis=0) if self.outcomes.valid.any() else np.full(len(self.names), np.nan)
+        )
+
+
+def _finished(cost: Cost, frame: Frame, given: Array, found: Rows, own_bootstrap: bool = True) -> Outcomes:
+    """From the solver's minima to the user's values and covariances."""
+    rows, covariance, valid = np.arange(len(found.fmin)), found.covariance, found.valid
+    values = np.where(frame.free, frame.flipped(found.theta), given)
+    with np.errstate(all="ignore"):
+        resampled = cost.needs_bootstrap(values) & valid & own_bootstrap
+        if cost.weighted:
+            usable = np.flatnonzero(valid & ~resampled)
+            if cost.scatter:  # each row has its own scale
+                covariance[usable] = [_robust_covariance(cost, frame, values[k], k) for k in usable]
+            elif usable.size:
+                covariance[usable] = sandwich(
+                    cost.objective(frame), found.theta[usable], rows[usable], covariance[usable]
+                )
+        for k in np.flatnonzero(resampled):
+            covariance[k] = bootstrapped(cost.row(k), frame, found.theta[k], covariance[k])
+        if (spare := spare_points(cost, frame)) is not None:
+            covariance *= scatter_factor(cost, frame, spare, found.fmin, found.unit).reshape(-1, 1, 1)
+            valid = valid & (spare > 0)
+        for k in frame.inverted:
+            covariance[:, k] *= -(values[:, k, None] ** 2)
+            covariance[:, :, k] *= -(values[:, k, None] ** 2)
+        where, which = np.nonzero(found.unknown)
+        covariance[where, which, which] = np.inf
+        chi2 = cost.chi2(values, found.fmin)
+    outcomes = Outcomes(
+        values,
+        covariance,
+        np.full(len(rows), np.nan) if chi2 is None else np.maximum(chi2, 0),
+        found.fmin.copy(),
+        valid,
+    )
+    for array in outcomes[:4]:
+        array[~valid] = np.nan
+    return outcomes
+
+
+def _robust_covariance(cost: Cost, frame: Frame, values: Array, k: int) -> Array:
+    root = Fit(best_solution(cost.row(k), frame, values, False)[0], values).root
+    return np.asarray(root @ root.T)
+
+
+def _fit_chunk(cost: Cost, frame: Frame, given: Array, start: Array, search: Searching) -> Outcomes:
+    count, searching = cost.batch or 1, search is not False and cost.has_model and not is_convex(cost, frame)
+    starts = np.tile(start, (count, 1))
+    if searching and (search is True or np.isnan(given).any()):
+        starts = searched_starts(
+            cost, frame, given if np.isnan(given).any() else np.where(frame.free, np.nan, given), starts[:1]
+        )
+    found = solved_rows(cost, frame, starts)
+    if searching:
+        rescue(cost, frame, given, found)
+    return _finished(cost, frame, given, found)
+
+
+def fitted_many(cost: Cost, frame: Frame, given: Array, search: Searching, executor: Any) -> Study:
+    if cost.batch is None:
+        raise InputError(
+            "The data has no leading axis of rows. For one data set use fit; for many, stack them (rows × points)."
+        )
+    first = cost.row(0 if cost.bad_rows is None else int(np.argmin(cost.bad_rows)))
+    start = guessed(first, frame, given)
+    if cost.has_model and (cost.stricter() or (np.isnan(given).any() and search is not False)):
+        solution = best_solution(first, frame, given, search)[0]
+        start = solution.values if solution.sound and np.isnan(given).any() else start
+        cost = cost.adapted(solution.values if solution.sound else start)
+    spans = chunks(cost, cost.batch)
+    arrays = run_chunks(
+        _fit_chunk,
+        spans,
+        lambda k: (cost.rows(*spans[k]), frame, given, frame.flipped(start), search),
+        "Fits",
+        executor,
+        cost.traced,
+    )
+    return Study("fits", cost.title(), cost.names, Outcomes(*arrays))
+
+
+def _replica_chunk(
+    cost: Cost, frame: Frame, values: Array, count: int, seed: np.random.SeedSequence, resample: Resample | None
+) -> Outcomes:
+    rng = np.random.default_rng(seed)
+    replicas = cost.simulated(values, count, rng) if resample is None else cost.resampled(values, count, rng, resample)
+    found = solved_rows(replicas, frame, np.tile(frame.flipped(values), (count, 1)))
+    return _finished(replicas, frame, values, found, own_bootstrap=resample is None)
+
+
+def _replicas(fit: Fit, count: Any, rng: Any, resample: Resample | None, executor: Any) -> Outcomes:
+    spans = chunks(fit.cost, count_of("The number of fits", count))
+    seeds, label = seeds_of(rng, len(spans)), "Toys" if resample is None else "Replicas"
+    arguments = lambda k: (fit.cost, fit.frame, fit.values, spans[k][1] - spans[k][0], seeds[k], resample)  # noqa: E731
+    return Outcomes(*run_chunks(_replica_chunk, spans, arguments, label, executor, fit.cost.traced))
+
+
+def toys(fit: Fit, count: Any, rng: Any, executor: Any) -> Study:
+    return Study("toys", fit.cost.title(), fit.cost.names, _replicas(fit, count, rng, None, executor), fit.estimate)
+
+
+def bootstrap(fit: Fit, count: Any, resample: Resample, rng: Any, executor: Any) -> Study:
+    if resample not in (choices := ("data", "templates", "both")):
+        raise InputError(f"resample cannot be {resample!r}. {suggest(resample, choices)}")
+    methods = {part.method for part, _ in fit.cost.parts if isinstance(part, Templates)}
+    if resample != "data" and not methods:
+        raise InputError(f"resample={resample!r} needs a template fit; this one has only data.")
+    if resample == "templates" and len(methods) > 1:
+        raise InputError(
+            "Some of these templates are taken as exact and some are not, so their error would count twice. Use"
+            " resample='both'."
+        )
+    outcomes = _replicas(fit, count, rng, resample, executor)
+    return Study(
+        "bootstrap",
+        fit.cost.title(),
+        fit.cost.names,
+        outcomes,
+        fit.estimate,
+        resample,
+        "both" if methods - {"fixed"} else "data",
+        "fixed" in methods,
+    )

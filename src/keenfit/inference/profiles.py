@@ -1,0 +1,278 @@
+"""Profile likelihoods: intervals, scans and contours, each as one batch of fits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from keenfit.costs.base import Cost
+from keenfit.costs.objective import Frame
+from keenfit.costs.poisson import confidence
+from keenfit.engine.graph import Array
+from keenfit.errors import Finding, InputError, listed
+from keenfit.inference.fit import Fit
+from keenfit.solve.descent import settled
+from keenfit.solve.minimiser import VALUE_ONLY, Minima
+
+_FARTHEST = 1e9  # standard deviations; a profile that has not crossed by then never does
+
+
+class BetterMinimum(Exception):
+    def __init__(self, values: Array, gain: float) -> None:
+        self.values, self.gain = values, gain
+
+
+class Scan(NamedTuple):
+    """``rise`` is in squared standard deviations; ``values`` holds all the parameters at each point."""
+
+    name: str
+    points: Array
+    rise: Array
+    values: Array
+
+
+def held_minima(
+    fit: Fit, held: Array, starts: Array, cost: Cost | None = None, fallback: Array | None = None
+) -> Minima:
+    """Minimise with the parameters in the mask ``held`` (problems, p) kept as in ``starts``. Where the cost does not
+    exist at a start, the free parameters begin at ``fallback`` (by default, the fit's) instead."""
+    frame, cost = fit.frame, cost or fit.cost
+    pinned = held | fit.solution.unbounded
+    rows = np.arange(len(starts)) if cost.batch else np.zeros(len(starts), dtype=np.int64)
+
+    def run(which: Array | slice, theta: Array) -> Minima:
+        limits = Frame(
+            np.where(pinned[which], theta, frame.lower), np.where(pinned[which], theta, frame.upper), frame.inverted
+        )
+        return settled(cost, limits, theta, rows[which], VALUE_ONLY, frame)[1]
+
+    minima = run(slice(None), starts)
+    if (again := np.flatnonzero(~minima.converged)).size:
+        safe = np.broadcast_to(fit.solution.theta if fallback is None else fallback, starts.shape)
+        other = run(again, np.where(held, starts, safe)[again])
+        better = other.reached < minima.reached[again]
+        minima.states[again[better]] = other.states[better]
+    return minima
+
+
+def _scales(fit: Fit) -> Array:
+    errors, theta = np.sqrt((fit.root**2).sum(axis=1)), fit.solution.theta
+    return np.where((errors > 0) & ~fit.solution.undetermined, errors, np.where(theta != 0, 0.5 * abs(theta), 1.0))
+
+
+def _following(fit: Fit, held: Array, moves: Array) -> Array:
+    """The moves of the held parameters, with those of the others that follow from their correlations."""
+    root, moves = fit.solution.root, moves.copy()
+    sizes = np.sqrt((root**2).sum(axis=1))
+    for move, mask in zip(moves, held, strict=True):
+        if (sizes[mask] > 0).all():
+            move[~mask] = root[~mask] @ np.linalg.lstsq(root[mask] / sizes[mask, None], move[mask] / sizes[mask])[0]
+    return moves
+
+
+def _refuse_better(fit: Fit, minima: Minima) -> None:
+    best = int(np.argmin(np.where(minima.converged, minima.reached, np.inf)))
+    gain = (fit.solution.fmin - minima.reached[best]) / fit.solution.unit
+    if minima.converged[best] and gain > 0.02:
+        raise BetterMinimum(fit.frame.flipped(minima.theta[best]), float(gain))
+
+
+def crossings(fit: Fit, held: Array, moves: Array, rises: Array) -> Array:
+    """(rays, p): where the profile reaches ``rises`` along each ray of held parameters. ``moves`` is the first guess of the
+    way there. A ray ends on a limit, or at infinity, if it does not."""
+    frame, centre, count = fit.frame, fit.solution.theta, len(held)
+    with np.errstate(all="ignore"):
+        room = np.where(
+            held & (moves != 0), np.where(moves > 0, frame.upper - centre, frame.lower - centre) / moves, np.inf
+        ).min(axis=1)
+    inner, outer, at = np.zeros(count), np.full(count, np.inf), np.minimum(1.0, room)
+    last, paths, open_ = np.tile(centre, (count, 1)), _following(fit, held, moves), np.flatnonzero(room > 0)
+    for _ in range(80):
+        if not open_.size:
+            break
+        starts = np.clip(last[open_] + (at - inner)[open_, None] * paths[open_], frame.lower, frame.upper)
+        starts = np.where(
+            held[open_], np.clip(centre + at[open_, None] * moves[open_], frame.lower, frame.upper), starts
+        )
+        minima = held_minima(fit, held[open_], starts, fallback=last[open_])
+        _refuse_better(fit, minima)
+        here = at[open_]
+        with np.errstate(all="ignore"):
+            # The root of the rise is nearly linear along the ray, and the held parameters' gradient is its exact slope.
+            height = np.sqrt(np.maximum(minima.reached - fit.solution.fmin, 0) / rises[open_])
+            slope = np.where(held[open_], minima.gradient * moves[open_], 0).sum(axis=1) / (2 * height * rises[open_])
+            newton = here + (1 - height) / slope
+            exact = (
+                ((1 - height) ** 2 * (abs(1 - slope * here / height) + 0.02) < 3e-6) & minima.converged & (slope > 0)
+            )
+        below = height < 1
+        taken = open_[below]
+        paths[taken] = (minima.theta[below] - last[taken]) / (here - inner[open_])[below, None]
+        last[taken], inner[taken], outer[open_[~below]] = minima.theta[below], here[below], here[~below]
+        low, high = inner[open_], outer[open_]
+        outward = np.minimum(np.where(newton > here, np.minimum(newton, 4 * here), 4 * here), room[open_])
+        between = np.where((newton > low) & (newton < high), newton, np.where(low > 0, (low + high) / 2, high / 4))
+        endless = np.isinf(high) & (low > _FARTHEST)
+        at[open_] = np.where(
+            exact,
+            np.minimum(newton, room[open_]),
+            np.where(endless, np.inf, np.where(np.isinf(high), outward, between)),
+        )
+        open_ = open_[~(exact | endless | (low >= room[open_]) | (high - low < 1e-7 * low))]
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.clip(centre + np.where(moves != 0, at[:, None] * moves, 0), frame.lower, frame.upper))
+
+
+def deviations(fit: Fit, cl: float | None) -> float:
+    """How many standard deviations a central interval reaches: Student's t where the errors come from the scatter."""
+    if cl is None and fit.spare is None:
+        return 1.0
+    from scipy.special import ndtri, stdtrit
+
+    tail = (1 - confidence(cl)) / 2
+    return float(-ndtri(tail) if fit.spare is None else -stdtrit(float(fit.spare), tail))
+
+
+def free_index(fit: Fit, name: str) -> int:
+    k = fit.estimate.index(name)
+    if not fit.frame.free[k]:
+        raise InputError(f"{name} is fixed, so it has no profile.")
+    return k
+
+
+def intervals(fit: Fit, which: Sequence[int], reach: float) -> list[tuple[float, float]]:
+    """The profile intervals of these parameters, at ``reach`` standard deviations."""
+    rays = np.repeat(which, 2)
+    held = np.eye(len(fit.values), dtype=bool)[rays]
+    moves = held * (np.tile([-reach, reach], len(which)) * _scales(fit)[rays])[:, None]
+    unlimited = not np.isfinite([fit.frame.lower[fit.frame.free], fit.frame.upper[fit.frame.free]]).any()
+    if unlimited and fit.valid and fit.cost.is_parabola(tuple(np.flatnonzero(fit.frame.free).tolist())):
+        ends = fit.solution.theta + moves
+    else:
+        ends = crossings(fit, held, moves, reach**2 * fit.units[rays])
+    pairs = ends[np.arange(len(rays)), rays].reshape(-1, 2).tolist()
+    return [_outer(fit, k, *pair) for k, pair in zip(which, pairs, strict=True)]
+
+
+def _outer(fit: Fit, k: int, low: float, high: float) -> tuple[float, float]:
+    if k not in fit.frame.inverted:
+        return low, high
+    if fit.solution.theta[k] >= 0 and high > 0:
+        return 1 / high, 1 / low if low > 0 else math.inf
+    return 1 / high if high < 0 else -math.inf, 1 / low
+
+
+def profile(fit: Fit, name: str, points: Array | int, reach: float) -> tuple[Scan, BetterMinimum | None]:
+    k, frame, better = free_index(fit, name), fit.frame, None
+    if isinstance(points, int):
+        value, error = fit.values[k], min(fit.estimate.errors[k], 1e3 * abs(fit.values[k]) or np.inf)
+        error = error if np.isfinite(error) else abs(value) or 1.0
+        try:
+            [ends] = intervals(fit, [k], reach)
+        except BetterMinimum as found:
+            ends, better = (-np.inf, np.inf), found
+        ends = np.clip(
+            np.where(np.isfinite(ends), ends, value + 2 * reach * error * np.array([-1, 1])),
+            *frame.outer_limits()[:, k],
+        )
+        points = np.union1d(np.linspace(*ends, points - 1), [value])
+    held = np.tile(np.arange(len(fit.values)) == k, (len(points), 1))
+    targets = np.tile(fit.values, (len(points), 1))
+    targets[:, k] = points
+    moves = frame.flipped(targets) - fit.solution.theta
+    starts = np.where(
+        held,
+        frame.flipped(targets),
+        np.clip(
+            fit.solution.theta + _following(fit, held, np.nan_to_num(moves * held, posinf=0, neginf=0)),
+            frame.lower,
+            frame.upper,
+        ),
+    )
+    minima = held_minima(fit, held, starts)
+    # A neighbour's answer may lead into a lower valley than the straight path did.
+    for shift in (1, -1) if len(points) > 2 else ():
+        other = held_minima(fit, held, np.where(held, starts, np.roll(minima.theta, shift, axis=0)))
+        lower = other.reached < minima.reached - 1e-4 * fit.solution.unit
+        minima.states[lower] = other.states[lower]
+    try:
+        _refuse_better(fit, minima)
+    except BetterMinimum as found:
+        better = found
+    return Scan(name, points, (minima.reached - fit.solution.fmin) / fit.units[k], frame.flipped(minima.theta)), better
+
+
+def contour(fit: Fit, a: str, b: str, cl: float | None, points: int) -> Array:
+    """(points + 1, 2), closed: the region that holds both true values with this probability."""
+    pair = [free_index(fit, a), free_index(fit, b)]
+    if a == b:
+        raise InputError("A contour needs two different parameters.")
+    outside = 1 - confidence(cl)
+    rise = -2 * math.log(outside) if fit.spare is None else float(fit.spare * (outside ** (-2 / fit.spare) - 1))
+    angles, scales = np.linspace(0, 2 * math.pi, points, endpoint=False), _scales(fit)[pair]
+    rows = fit.root[pair] / scales[:, None]
+    # The second row's part across the first keeps its precision however strong the correlation.
+    along = rows[0] @ rows[1]
+    across = np.linalg.norm(rows[1] - along * rows[0]) or 1.0
+    held, moves = np.zeros((points, len(fit.values)), dtype=bool), np.zeros((points, len(fit.values)))
+    held[:, pair] = True
+    moves[:, pair] = (
+        math.sqrt(rise) * scales * np.column_stack([np.cos(angles), along * np.cos(angles) + across * np.sin(angles)])
+    )
+    ends = crossings(fit, held, moves, np.full(points, rise * math.sqrt(fit.units[pair].prod())))
+    for k in set(pair) & set(fit.frame.inverted):  # beyond a reciprocal of 0 the region is open
+        ends[:, k] = np.where(
+            ends[:, k] * fit.solution.theta[k] > 0, ends[:, k], math.copysign(0, fit.solution.theta[k])
+        )
+    outline = fit.frame.flipped(ends)[:, pair]
+    return np.vstack([outline, outline[:1]])
+
+
+def asymmetry(fit: Fit) -> list[Finding]:
+    """A finding if a one-sigma interval differs from the symmetric error by more than a fifth."""
+    solution, frame = fit.solution, fit.frame
+    which = np.flatnonzero(frame.free & ~solution.limited & ~solution.unbounded)
+    if not which.size or fit.cost.is_parabola(tuple(np.flatnonzero(frame.free).tolist())):
+        return []
+    # Along the straight line that the correlations predict, one value on each side clears most parameters.
+    rays, errors = np.repeat(which, 2), fit.estimate.errors
+    held = np.eye(len(fit.values), dtype=bool)[rays]
+    ends = frame.flipped(
+        fit.values + held * np.nan_to_num(np.tile([-1, 1], len(which)) * errors[rays], posinf=0, neginf=0)[:, None]
+    )
+    points = np.clip(
+        solution.theta + _following(fit, held, np.nan_to_num(ends - solution.theta, posinf=0, neginf=0) * held),
+        frame.lower,
+        frame.upper,
+    )
+    rises = (fit.cost.objective(frame).values(points, np.zeros(len(rays), dtype=np.int64)) - solution.fmin) / fit.units[
+        rays
+    ]
+    doubtful = which[~((rises > 0.8) & (rises < 1.3)).reshape(-1, 2).all(axis=1) & (errors[which] > 0)][
+        : 30 if fit.cost.traced else 6
+    ].tolist()
+    try:
+        found = intervals(fit, doubtful, 1.0) if doubtful else []
+    except BetterMinimum as better:
+        where = listed(f"{name} = {value:.6g}" for name, value in zip(fit.cost.names, better.values, strict=True))
+        return [
+            Finding(
+                "better-minimum",
+                f"A profile met a minimum that is lower by {better.gain:.3g}, at {where}. Fit again from there, or with"
+                " search=True.",
+                fit.cost.names,
+            )
+        ]
+    skewed = {
+        fit.cost.names[
+            k
+        ]: f"{fit.cost.names[k]} is −{fit.values[k] - low:.2g}/+{high - fit.values[k]:.2g}, not ±{errors[k]:.2g}"
+        for k, (low, high) in zip(doubtful, found, strict=True)
+        if not (abs(np.array([fit.values[k] - low, high - fit.values[k]]) - errors[k]) <= 0.2 * errors[k]).all()
+        or math.isinf(errors[k])
+    }
+    message = f"The symmetric error misleads: by its profile, {'; '.join(skewed.values())}. Quote interval() instead."
+    return [Finding("asymmetric", message, tuple(skewed))] if skewed else []

@@ -1,0 +1,141 @@
+"""Predictions and derived quantities, with their errors from exact derivatives."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from keenfit.costs import arrays
+from keenfit.costs.arrays import Column, column_of
+from keenfit.costs.ranges import intervals_of
+from keenfit.engine import twin
+from keenfit.engine.derivatives import Derivatives
+from keenfit.engine.graph import Array, Node, parameter, substituted, symbol, walk
+from keenfit.engine.tracing import Expression, node_of
+from keenfit.errors import InputError, suggest
+from keenfit.inference.estimate import Curve, Estimate
+from keenfit.models.formula import parsed
+from keenfit.models.projection import projected
+
+
+def _like(curve: Curve, k: int) -> Column:
+    return Column(
+        "the fit's " + curve.prediction.model.variables[k], np.empty(0), unit=curve.units[k] if curve.units else None
+    )
+
+
+def points_of(curve: Curve, x: Any) -> tuple[dict[str, Array], tuple[int, ...]]:
+    """The flat columns at which to evaluate a model, and the shape in which to return the answer."""
+    variables, keys = curve.prediction.model.variables, arrays.column_names(x)
+    if keys is not None and len(variables) == len(keys) == 1:
+        x, keys = x[keys[0]], None
+    if missing := (
+        [name for name in variables if name not in (keys or ())] if keys is not None or len(variables) > 1 else []
+    ):
+        raise InputError(
+            f"The model needs a value of {missing[0]}: pass a mapping with the keys {', '.join(variables)}."
+        )
+    values = np.broadcast_arrays(
+        *[column_of(name, x if keys is None else x[name], _like(curve, k)).values for k, name in enumerate(variables)]
+    )
+    return {f"x{k}": array.ravel() for k, array in enumerate(values)}, values[0].shape
+
+
+def predicted(curve: Curve, estimate: Estimate, x: Any, node: Node | None = None) -> Array:
+    columns, shape = points_of(curve, x)
+    graph = curve.prediction.graph() if node is None else node
+    return np.asarray(curve.prediction.evaluate([graph], estimate.values[curve.places], columns)[0].reshape(shape))
+
+
+def banded(curve: Curve, estimate: Estimate, x: Any, node: Node | None = None) -> Array:
+    columns, shape = points_of(curve, x)
+    graph = curve.prediction.graph() if node is None else node
+    slopes = curve.prediction.with_gradient(graph, estimate.values[curve.places], columns)[1:]
+    return _part(estimate, curve.places).error_of(slopes).reshape(shape)
+
+
+def _part(estimate: Estimate, places: Array) -> Estimate:
+    return Estimate(
+        tuple(estimate.names[k] for k in places),
+        estimate.values[places],
+        estimate.root[places],
+        estimate.unknown[places],
+    )
+
+
+def derived(estimate: Estimate, quantity: Any) -> tuple[float, float]:
+    if callable(quantity):
+        names = [
+            name
+            for name, argument in inspect.signature(quantity).parameters.items()
+            if name in estimate.names or argument.default is argument.empty
+        ]
+        places = [estimate.index(name) for name in names]
+        try:
+            root = node_of(quantity(**{name: Expression(symbol(name)) for name in names}))
+        except Exception:
+            return _by_differences(
+                estimate, lambda values: float(quantity(**dict(zip(names, values[places], strict=True))))
+            )
+    elif isinstance(quantity, str | Expression):
+        root = parsed(quantity)[0] if isinstance(quantity, str) else quantity.node
+    else:
+        raise InputError(
+            f"derive takes a formula, an expression or a function of the parameters, not {type(quantity).__name__}."
+        )
+    if any(node.op in ("shape", "density") for node in walk([root])):
+        raise InputError(
+            "derive takes a function of the parameters alone. For the model's value or integral, use predict or"
+            " integral."
+        )
+    root = substituted(
+        root, {node: parameter(estimate.index(node.payload)) for node in walk([root]) if node.op == "symbol"}
+    )
+    value, *slopes = twin.evaluate(
+        [root, *Derivatives(careful=True).gradient(root, len(estimate.names))], estimate.values
+    )
+    return float(value), float(estimate.error_of(np.array(slopes)))
+
+
+def _by_differences(estimate: Estimate, function: Any) -> tuple[float, float]:
+    errors, slopes = estimate.errors, np.zeros(len(estimate.names))
+    for k in np.flatnonzero(errors != 0):
+        step = np.zeros_like(slopes)
+        step[k] = 1e-4 * (errors[k] if np.isfinite(errors[k]) else abs(estimate.values[k]) or 1.0)
+        above, below = estimate.values + step, estimate.values - step
+        slopes[k] = (function(above) - function(below)) / ((above - below)[k] or 1.0)
+    return function(estimate.values), float(estimate.error_of(slopes))
+
+
+def integrated(curve: Curve, estimate: Estimate, region: Any, component: str | None) -> tuple[float, float]:
+    """What a density expects in a region of one variable, which may lie outside the fit range."""
+    prediction, estimate = curve.prediction, _part(estimate, curve.places)
+    variables = prediction.model.variables
+    if prediction.kind != "density" or len(prediction.lowering.fitted) < len(variables):
+        raise InputError(
+            "integral needs a density with no given columns. For the area of a peak in least squares, use its"
+            " coefficient."
+        )
+    region = region if isinstance(region, Mapping) else {variables[0]: region} if len(variables) == 1 else {}
+    if len(region) != 1 or next(iter(region)) not in variables:
+        raise InputError(
+            f"Name one variable and its interval, such as {{{variables[0]!r}: (low, high)}}."
+            f" {suggest(next(iter(region), ''), variables)}"
+        )
+    [(name, ends)] = region.items()
+    k = variables.index(name)
+    lows, highs = np.array(intervals_of("the region", ends, _like(curve, k))).T
+    if not np.isfinite(highs - lows).all():
+        raise InputError("The region must have finite ends.")
+    terms = prediction.lowering.terms
+    chosen = [
+        j
+        for j, term in enumerate(terms)
+        if component is None or parameter(estimate.index(component)) in walk([term.coefficient])
+    ]
+    if not chosen:
+        raise InputError(f"{component} multiplies no term of the model. Name a yield or a fraction.")
+    return _by_differences(estimate, lambda values: float(projected(prediction, values, k, lows, highs)[chosen].sum()))

@@ -1,0 +1,315 @@
+"""The result of one fit: a thin front for the layers below."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+import numpy as np
+
+from keenfit.costs.arrays import column_of
+from keenfit.costs.base import Resample
+from keenfit.costs.sums import data_parts
+from keenfit.engine.graph import Array
+from keenfit.ensemble import Ensemble
+from keenfit.errors import Finding, FitError, FitWarning, InputError, listed
+from keenfit.inference import ensembles, hypotheses, profiles, propagation
+from keenfit.inference.batches import count_of
+from keenfit.inference.estimate import ByName, Curve, Estimate, Summary, read_only
+from keenfit.inference.fit import Fit
+from keenfit.inference.goodness import goodness
+from keenfit.inference.impacts import impacts
+from keenfit.inference.summary import findings_of, summary_of
+from keenfit.inference.sweights import sweights
+from keenfit.inference.verdict import failures
+from keenfit.scans import Contour, Impacts, Profile
+from keenfit.solve.descent import solved
+
+if TYPE_CHECKING:
+    from os import PathLike
+
+T = TypeVar("T")
+
+
+class Result:
+    """What a fit found. It never changes, and computes what needs further work on first use.
+
+    Print it for a summary. It is made by ``fit``, ``fit_line``, ``minimize`` and ``load``.
+    """
+
+    _fit: Fit | None
+    _errordef: float
+
+    def __init__(self, fit: Fit, errordef: float = 1.0) -> None:
+        self.__dict__.update(_fit=fit, _errordef=errordef)
+
+    @classmethod
+    def _loaded(cls, summary: Summary, curves: Sequence[Curve | None], pulls: Array | None) -> Result:
+        result = object.__new__(cls)
+        result.__dict__.update(
+            _fit=None, _summary=summary, _curves=list(curves), _estimate=summary.estimate, pulls=pulls
+        )
+        result.__dict__.update(_intervals=dict(summary.intervals), findings=summary.findings)
+        return result
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise AttributeError("A result cannot be changed.")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        raise AttributeError("A result cannot be changed.")
+
+    @cached_property
+    def _estimate(self) -> Estimate:
+        return self._live("errors", verify=False).estimate
+
+    @cached_property
+    def _curves(self) -> list[Curve | None]:
+        return self._live("predict", verify=False).curves
+
+    @cached_property
+    def _intervals(self) -> dict[str, tuple[float, float]]:
+        return {}
+
+    @cached_property
+    def _summary(self) -> Summary:
+        return summary_of(self._live("summary"), self.findings, self.fmin)
+
+    def _live(self, what: str, verify: bool = True) -> Fit:
+        if self._fit is None:
+            raise InputError(
+                f"{what} needs the data, which a saved result does not hold. Fit again, with start=result.values."
+            )
+        if verify:
+            self._fit.cost.verify()
+        return self._fit
+
+    def _trusted(self, what: str, job: Callable[[Fit], T]) -> T:
+        """Run what builds on the minimum, if it is one."""
+        fit = self._live(what)
+        if not (fit.solution.converged and fit.has_errors):
+            raise FitError(f"{what} needs a fit that has converged. {failures(fit)[0].message}", self)
+        try:
+            return job(fit)
+        except profiles.BetterMinimum as better:
+            improved = Result(Fit(solved(fit.cost, fit.frame, better.values), fit.values), self._errordef)
+            where = listed(f"{name} = {value:.6g}" for name, value in improved.values.items())
+            message = (
+                f"{what} met a better minimum, lower by {self.fmin - improved.fmin:.3g}, at {where}. This error's"
+                " .result is that fit: use it."
+            )
+            raise FitError(message, improved) from None
+
+    def _part(self, part: int | None) -> int:
+        count = len(self._curves)
+        if part is None and count > 1:
+            raise InputError(f"This fit has {count} parts. Say which with part=, from 0 to {count - 1}.")
+        if not count or (part or 0) not in range(count):
+            raise InputError(f"There is no part {part or 0} with data; this fit has {count}, numbered from 0.")
+        return part or 0
+
+    def _curve(self, part: int | None) -> Curve:
+        if (curve := self._curves[self._part(part)]) is None:
+            raise InputError(
+                "This fit has no model to evaluate. A template fit has expected() instead; minimize has none; "
+                "and a function that could not be traced is not kept in a saved result."
+            )
+        return curve
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The parameters, in the order of the rows of ``covariance``."""
+        return self._estimate.names
+
+    @cached_property
+    def values(self) -> Mapping[str, float]:
+        """The best value of each parameter."""
+        return ByName(zip(self.names, self._estimate.values.tolist(), strict=True))
+
+    @cached_property
+    def errors(self) -> Mapping[str, float]:
+        """Their standard errors: 0 if fixed, infinite if the data does not determine them."""
+        return ByName(zip(self.names, self._estimate.errors.tolist(), strict=True))
+
+    @cached_property
+    def fractions(self) -> Mapping[str, tuple[float, float]]:
+        """``(value, error)`` of each yield's share of the total."""
+        return ByName(self._summary.fractions if self._fit is None else self._fit.fractions)
+
+    @cached_property
+    def covariance(self) -> Array:
+        """The covariance matrix."""
+        return read_only(self._estimate.covariance)
+
+    @cached_property
+    def correlation(self) -> Array:
+        """The correlation matrix."""
+        return read_only(self._estimate.correlation)
+
+    @property
+    def valid(self) -> bool:
+        """Whether the values and errors can be trusted. It says nothing of how well the model fits."""
+        return (self._fit or self._summary).valid
+
+    @cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        """What there is to know about this fit, each with a ``code`` and a ``message``."""
+        return findings_of(self._live("findings"))
+
+    @property
+    def fmin(self) -> float:
+        """The minimum: χ², the binned deviance, or −2 ln L."""
+        return self._summary.fmin if self._fit is None else self._fit.fmin * self._errordef
+
+    @property
+    def chi2(self) -> float | None:
+        """χ² or the deviance; without ``yerr``, the residual sum of squares; None for unbinned data."""
+        return (self._fit or self._summary.quality).chi2
+
+    @property
+    def ndof(self) -> int | None:
+        """The degrees of freedom."""
+        return (self._fit or self._summary.quality).ndof
+
+    @property
+    def reduced_chi2(self) -> float | None:
+        """``chi2/ndof``. Judge a fit by ``pvalue``: half of all sound fits have this above 1."""
+        return self.chi2 / self.ndof if self.chi2 is not None and self.ndof and self.ndof > 0 else None
+
+    @property
+    def pvalue(self) -> float | None:
+        """The chance of a worse ``chi2`` if the model is right. For sparse bins it is calibrated."""
+        return (self._summary if self._fit is None else self._fit).quality.pvalue
+
+    @cached_property
+    def pulls(self) -> Array | None:
+        """Data minus model in standard deviations, for each point or bin in the fit; None for unbinned data."""
+        fit = self._live("pulls")
+        pulls = fit.cost.pulls(fit.values)
+        return None if pulls is None else read_only(pulls)
+
+    def predict(self, x: Any, *, part: int | None = None) -> Any:
+        """The fitted curve or density at ``x`` (a mapping, for several variables). An extended fit gives events per unit x."""
+        return propagation.predicted(self._curve(part), self._estimate, x)[()]
+
+    def band(self, x: Any, *, part: int | None = None) -> Any:
+        """The standard error of ``predict(x)``."""
+        return propagation.banded(self._curve(part), self._estimate, x)[()]
+
+    def expected(self, *, part: int | None = None) -> Array:
+        """The counts that a binned or template fit expects in each of its bins."""
+        fit = self._live("expected")
+        cost, places = data_parts(fit.cost)[self._part(part)]
+        if not hasattr(cost, "bin_means"):
+            raise InputError("expected() is for binned and template fits. Use predict(x).")
+        return np.array(cost.bin_means(fit.values[None, places])[0])
+
+    def integral(self, region: Any, *, of: str | None = None, part: int | None = None) -> tuple[float, float]:
+        """``(value, error)`` of a density's integral over ``(low, high)``, which may be the gap between sidebands.
+
+        ``of`` names the yield or fraction whose term alone is wanted.
+        """
+        return propagation.integrated(self._curve(part), self._estimate, region, of)
+
+    def derive(self, quantity: Any) -> tuple[float, float]:
+        """``(value, error)`` of a formula, expression or function of the parameters, such as ``"tau*log(2)"``."""
+        return propagation.derived(self._estimate, quantity)
+
+    def interval(
+        self, name: str, cl: float | None = None, *, toys: int | None = None, rng: Any = None, executor: Any = None
+    ) -> tuple[float, float]:
+        """The profile-likelihood interval ``(low, high)``; one standard deviation unless ``cl`` is given.
+
+        It ends on a limit, or is infinite, where the profile does not cross. With ``toys`` it is Feldman and Cousins's,
+        from that many toys at each trial value. If it meets a better minimum it raises a ``FitError`` that carries it.
+        """
+        if toys is not None:
+            return self._trusted("interval", lambda fit: hypotheses.feldman_cousins(fit, name, cl, toys, rng, executor))
+        return self.intervals(cl, [name])[name]
+
+    def intervals(
+        self, cl: float | None = None, names: Sequence[str] | None = None
+    ) -> Mapping[str, tuple[float, float]]:
+        """The intervals of all parameters, or of some, as one batch. A fixed parameter's is its value."""
+        wanted = self.names if names is None else [names] if isinstance(names, str) else names
+        known = self._intervals if cl is None else {}
+        if missing := [k for k in map(self._estimate.index, wanted) if self.names[k] not in known]:
+
+            def compute(fit: Fit) -> None:
+                free, reach = [k for k in missing if fit.frame.free[k]], profiles.deviations(fit, cl)
+                found = dict(zip(free, profiles.intervals(fit, free, reach) if free else [], strict=True))
+                known.update({self.names[k]: found.get(k, (float(fit.values[k]),) * 2) for k in missing})
+
+            self._trusted("interval", compute)
+        return ByName({name: known[name] for name in wanted})
+
+    def profile(self, name: str, points: Any = 41, *, sigmas: float = 3.0) -> Profile:
+        """The rise of the cost along one parameter, with the others refitted.
+
+        ``points`` is how many to take within ``sigmas`` standard deviations, or the values themselves.
+        """
+        at = column_of("points", points).values.ravel() if np.ndim(points) else count_of("points", points, 3)
+        scan, better = self._trusted("profile", lambda fit: profiles.profile(fit, name, at, sigmas))
+        if better:
+            where = listed(f"{key} = {value:.6g}" for key, value in zip(self.names, better.values, strict=True))
+            warnings.warn(
+                f"The profile met a better minimum, lower by {better.gain:.3g}, at {where}. Fit again from there.",
+                FitWarning,
+                stacklevel=2,
+            )
+        others = ByName(zip(self.names, scan.values.T, strict=True))
+        return Profile(name, scan.points, scan.rise, others, self.values[name], self.errors[name])
+
+    def contour(self, a: str, b: str, cl: float | None = None, *, points: int = 48) -> Contour:
+        """The outline of the region that holds both true values with probability ``cl`` (68.3% by default)."""
+        outline = self._trusted("contour", lambda fit: profiles.contour(fit, a, b, cl, count_of("points", points, 4)))
+        return Contour((a, b), outline, profiles.confidence(cl), (self.values[a], self.values[b]))
+
+    def impacts(self, name: str) -> Impacts:
+        """How far each systematic or constraint moves ``name``, the largest first. It prints as a table and plots."""
+        return Impacts(name, tuple(self._trusted("impacts", lambda fit: impacts(fit, name))))
+
+    def goodness(self, toys: int = 1000, *, rng: Any = None, executor: Any = None) -> float:
+        """A p-value calibrated by refitting toys, which holds for unbinned data and sparse bins too."""
+        return self._trusted("goodness", lambda fit: goodness(fit, toys, rng, executor))
+
+    def significance(self, name: str, *, toys: int | None = None, rng: Any = None, executor: Any = None) -> float:
+        """By how many standard deviations the data needs ``name`` to be above 0: √q₀, or from ``toys``.
+
+        If another free parameter means nothing without it, such as a peak's position, only toys give a true answer.
+        """
+        return self._trusted("significance", lambda fit: hypotheses.significance(fit, name, toys, rng, executor))
+
+    def upper_limit(
+        self, name: str, cl: float = 0.95, *, toys: int | None = None, rng: Any = None, executor: Any = None
+    ) -> hypotheses.Limit:
+        """The CLs limit on ``name``, with ``.observed`` and ``.expected`` (−2σ to +2σ); asymptotic, or from ``toys``."""
+        return self._trusted("upper_limit", lambda fit: hypotheses.upper_limit(fit, name, cl, toys, rng, executor))
+
+    def sweights(self, *, part: int | None = None) -> Mapping[str, Array]:
+        """For each yield, a weight for each event that projects that component out; 0 for events that were left out."""
+
+        def compute(fit: Fit) -> Mapping[str, Array]:
+            cost, places = data_parts(fit.cost)[self._part(part)]
+            return ByName(sweights(cost, fit.values[places]))
+
+        return self._trusted("sweights", compute)
+
+    def bootstrap(self, n: int, resample: Resample = "data", *, rng: Any = None, executor: Any = None) -> Ensemble:
+        """Refit ``n`` replicas of the ``"data"``, the ``"templates"`` or ``"both"``."""
+        return Ensemble(self._trusted("bootstrap", lambda fit: ensembles.bootstrap(fit, n, resample, rng, executor)))
+
+    def toys(self, n: int, *, rng: Any = None, executor: Any = None) -> Ensemble:
+        """Fit ``n`` experiments drawn from the fitted model, to see its pulls, bias and coverage."""
+        return Ensemble(self._trusted("toys", lambda fit: ensembles.toys(fit, n, rng, executor)))
+
+    def _shown(self, intervals: bool = False) -> Summary:
+        if not intervals:
+            return self._summary
+        found = {name: ends for name, ends in self.intervals().items() if self._summary.states.get(name) != "fixed"}
+        return replace(self._summary, intervals=found)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        raise NotImplementedError

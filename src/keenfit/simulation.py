@@ -1,0 +1,110 @@
+"""Simulated data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from keenfit.costs.arrays import column_of, number_of, refuse
+from keenfit.costs.least_squares import LeastSquares
+from keenfit.costs.modelled import model_and_columns
+from keenfit.costs.ranges import intervals_of
+from keenfit.engine.graph import Array
+from keenfit.errors import InputError, suggest
+from keenfit.inference.batches import count_of, generator_of
+from keenfit.models.model import Model, model_of
+from keenfit.models.prediction import Prediction
+from keenfit.models.sampling import Sampler
+
+
+def _theta(model: Model, values: Mapping[str, float]) -> Array:
+    if not isinstance(values, Mapping):
+        raise InputError(f"values maps each parameter to its value: {', '.join(model.names)}.")
+    if unknown := [name for name in values if name not in model.names]:
+        raise InputError(f"values names {unknown[0]!r}, which is not a parameter. {suggest(unknown[0], model.names)}")
+    known = {**model.hints, **values}
+    if missing := [name for name in model.names if name not in known]:
+        raise InputError(f"values has nothing for {', '.join(missing)}.")
+    return np.array([number_of(f"The value of {name}", known[name]) for name in model.names])
+
+
+def sample(
+    model: Any,
+    n: int,
+    values: Mapping[str, float],
+    *,
+    range: Any = None,
+    given: Mapping[str, Any] | None = None,
+    rng: Any = None,
+) -> Any:
+    """Draw ``n`` events from a density.
+
+    Parameters
+    ----------
+    model
+        As for ``Unbinned``; it is normalised on the range in the same way.
+    values
+        The value of each parameter.
+    range
+        The whole line by default. With several variables, a mapping; the events then are a mapping too.
+    given
+        ``n`` values of each column that is known for each event, such as its resolution.
+    rng
+        A seed or a NumPy generator.
+
+    Examples
+    --------
+    >>> sample("normal(mu, sigma)", 1000, {"mu": 0, "sigma": 1}, rng=1).shape
+    (1000,)
+    """
+    count, given = count_of("n", n, 0), {name: column_of(name, column).values for name, column in (given or {}).items()}
+    ranges = range if isinstance(range, Mapping) else {"x": (-math.inf, math.inf) if range is None else range}
+    parsed = model_of(model, [*ranges, *given] if isinstance(range, Mapping) or given else None)
+    if unused := [name for name in (*ranges, *given) if name not in parsed.variables]:
+        raise InputError(f"The model does not use {unused[0]}.")
+    if wrong := [name for name, column in given.items() if column.shape != (count,) or not np.isfinite(column).all()]:
+        raise InputError(f"{wrong[0]} must hold one finite value for each of the {count} events.")
+    intervals = tuple(() if name in given else intervals_of("range", ranges[name]) for name in parsed.variables)
+    theta = _theta(parsed, values)
+    # With no data to show where the density lies, the parameters' own values are the likeliest places.
+    anchors = tuple(
+        np.quantile(given[name], np.linspace(0, 1, 17))
+        if name in given
+        else np.clip(np.sort(np.append(theta[np.isfinite(theta)], 0)), ends[0][0], ends[-1][1])
+        for name, ends in zip(parsed.variables, intervals, strict=True)
+    )
+    columns = {f"x{k}": given[name] for k, name in enumerate(parsed.variables) if name in given}
+    events = Sampler(Prediction(parsed, "density", intervals, True, anchors), theta).draw(
+        count, generator_of(rng), columns
+    )
+    named = {name: events[f"x{k}"] for k, name in enumerate(parsed.variables)}
+    return named if isinstance(range, Mapping) or given else named["x"]
+
+
+def simulate(model: Any, x: Any, values: Mapping[str, float], yerr: Any, *, rng: Any = None) -> Array:
+    """The curve at ``x`` with Gaussian noise of standard deviation ``yerr``.
+
+    Examples
+    --------
+    >>> simulate("a*exp(-x/tau)", [0, 1, 2], {"a": 5, "tau": 2}, 0.1, rng=1).shape
+    (3,)
+    """
+    parsed, axes = model_and_columns(model, x, "x")
+    points = np.broadcast_arrays(*[axis.values for axis in axes])
+    flat = {name: array.ravel() for name, array in zip(parsed.variables, points, strict=True)}
+    cost = LeastSquares(model, flat, np.zeros(points[0].size))
+    noise = column_of("yerr", yerr)
+    refuse(noise, ~((noise.values >= 0) & (noise.values < math.inf)), "; it must be a finite number from 0 up.")
+    curve = cost.prediction.refined(theta := _theta(parsed, values))
+    y = curve.evaluate([curve.graph()], theta, cost.inputs.columns)[0].reshape(points[0].shape)
+    try:
+        return np.asarray(generator_of(rng).normal(y, noise.values))
+    except ValueError as error:
+        raise (
+            error
+            if isinstance(error, InputError)
+            else InputError(f"x has shape {y.shape} but yerr has {noise.values.shape}.")
+        ) from None
