@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from keenfit.engine.kernel import Inputs, Run, compiled
 from keenfit.errors import InputError
 
 LARGEST_COPIED = 1 << 18  # values; a larger array is used where it lies, under a checksum
-TINY = 5e-324
+LARGEST_MAPPED = 1 << 22  # values; a larger memory map is read in pieces
 
 
 class Column(NamedTuple):
@@ -52,11 +51,11 @@ def _split_unit(name: str, value: Any, like: Column | None, difference: bool) ->
 
 def column_of(name: str, value: Any, like: Column | None = None, *, difference: bool = False) -> Column:
     """Convert any array-like. A quantity is converted to the unit of ``like``."""
-    if type(value) is np.ndarray and value.dtype == np.float64:
+    if is_plain(value):
         return Column(name, _contiguous(value))
     label, unit = getattr(value, "name", None), None
     label = label if isinstance(label, str) else ""
-    if isinstance(value, list | tuple) and any(map(is_quantity, value[:1] + value[-1:])):
+    if isinstance(value, list | tuple) and any(map(is_quantity, (*value[:1], *value[-1:]))):
         first = like or column_of(name, next(item for item in value if is_quantity(item)))
         return Column(
             name,
@@ -69,7 +68,11 @@ def column_of(name: str, value: Any, like: Column | None = None, *, difference: 
         value, unit = _split_unit(name, value, like, difference)
         shown = f"{unit.units:~P}" if hasattr(unit, "magnitude") else str(unit.unit)
         label = f"{label or name} / {shown}" if shown else label
-    mask = np.array(value.mask) if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)) else None
+    mask = (
+        np.array(getattr(value, "mask", False))
+        if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False))
+        else None
+    )
     return Column(name, _contiguous(_floats(name, value)), mask, label, unit)
 
 
@@ -110,23 +113,39 @@ def column_names(data: Any) -> list[str] | None:
     """The keys of a mapping, data frame or record array; None for a plain array."""
     if type(data) is np.ndarray and data.dtype.names is None:
         return None
+    if getattr(data, "ndim", 2) == 1 and not isinstance(data, np.ndarray):
+        return None
     names = data if isinstance(data, Mapping) else getattr(data, "columns", None)
     names = getattr(getattr(data, "dtype", None), "names", None) if names is None else names
     return None if names is None else [name for name in names if isinstance(name, str)]
 
 
-def is_dask(value: Any) -> bool:
-    return "dask" in sys.modules and hasattr(value, "__dask_graph__")
+def is_plain(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype == np.float64
 
 
-def refuse(data: Column, bad: Array, advice: str, offset: int = 0) -> None:
+def is_streamed(value: Any) -> bool:
+    """Whether this is one column that must be read in pieces: a Dask collection, or a large memory map."""
+    if isinstance(value, np.ndarray):
+        return isinstance(value, np.memmap) and value.ndim == 1 and value.size > LARGEST_MAPPED
+    return type(value).__module__.startswith("dask") and getattr(value, "ndim", 0) == 1
+
+
+def column_or_stream(name: str, value: Any, like: Column | None = None, *, difference: bool = False) -> Column:
+    """As ``column_of``, but what is to be read in pieces is left as it is."""
+    if not is_streamed(value):
+        return column_of(name, value, like, difference=difference)
+    return Column(name, value, label=value.name if hasattr(value, "divisions") and isinstance(value.name, str) else "")
+
+
+def refuse(data: Column, bad: Array, advice: str) -> None:
     """Raise for the first true entry of ``bad``, if there is one."""
     if data.mask is not None:
         bad = bad & ~data.mask
     if count := np.count_nonzero(bad):
         index = np.unravel_index(np.argmax(bad), bad.shape)
         value = data.values[index]
-        place = f" at index {_shown((index[0] + offset, *index[1:]))}" if index else ""
+        place = f" at index {_shown(index)}" if index else ""
         others = f" (and {count - 1:,} more like it)" if count > 1 else ""
         error = InputError(f"{data.name} is {'NaN' if np.isnan(value) else f'{value:g}'}{place}{others}{advice}")
         error.argument, error.index = data.name, int(index[-1]) if index else None
@@ -207,6 +226,12 @@ def require_points(data: Column) -> None:
 
 def strided(values: Array, most: int) -> Array:
     return values[..., :: -(-values.shape[-1] // most)]
+
+
+def spread_indices(length: int, count: int) -> Array:
+    """One index from each of ``count`` equal stretches: as even as a stride, but blind to no frequency."""
+    starts = np.arange(count + 1) * length // max(count, 1)
+    return np.asarray(starts[:-1] + (np.random.default_rng(0).random(count) * np.diff(starts)).astype(np.int64))
 
 
 def quantiles(values: Array) -> Array:

@@ -166,7 +166,7 @@ class Cost(ABC):
     # The quality of a fit. ``values`` has one row for each row of the data, and ``fmin`` one entry.
 
     def agreement(self, values: Array, fmin: Array, free: Array | None = None) -> Agreement | None:
-        """With ``free``, the variance allows for the fit of those parameters, where that needs more than counting them."""
+        """With ``free``, the variance allows for fitting those parameters, where counting them is not enough."""
         return None
 
     def chi2(self, values: Array, fmin: Array) -> Array | None:

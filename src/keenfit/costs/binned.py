@@ -13,10 +13,11 @@ from keenfit.costs import poisson
 from keenfit.costs.arrays import Column, Guard
 from keenfit.costs.base import Agreement, Clues, Cost, Resample
 from keenfit.costs.compiled import Compiled
-from keenfit.costs.histograms import histogram_of
-from keenfit.costs.modelled import ModelCost, dropped, refuse_columns_as_parameters
+from keenfit.costs.histograms import Histogram, histogram_of
+from keenfit.costs.modelled import ModelCost
 from keenfit.costs.objective import Frame, Objective
 from keenfit.costs.ranges import described, intervals_of
+from keenfit.costs.selection import Selection, dropped
 from keenfit.engine.graph import Array, Node, scalar
 from keenfit.engine.kernel import Inputs
 from keenfit.errors import Finding, InputError, suggest
@@ -77,67 +78,30 @@ class Binned(ModelCost):
         extended: bool | None = None,
     ) -> None:
         histogram = histogram_of("counts", counts, edges, variances)
-        axes = histogram.edges
-        if not axes:
-            raise InputError("Binned needs the bin edges: pass edges, a UHI histogram, or the pair from np.histogram.")
+        axes = _axes_by_name(histogram)
         if len(axes) > 1 and cdf:
             raise InputError("cdf=True works in one dimension only.")
-        if len(axes) > 3 and not histogram.keys:
-            raise InputError("Name the variables: pass edges as a mapping from each name to its edges.")
-        keys = histogram.keys or list("xyz"[: len(axes)])
-        by_key = dict(zip(keys, axes, strict=True))
-        parsed = model_of(
-            model,
-            keys if histogram.keys or len(axes) > 1 else None,
-            lambda key: np.linspace(*by_key[key].values[[0, -1]], 5),
-        )
-        if missing := [key for key in keys if key not in parsed.variables]:
+        named = list(axes) if histogram.keys or len(axes) > 1 else None
+        parsed = model_of(model, named, lambda key: np.linspace(axes[key].values[0], axes[key].values[-1], 5))
+        if missing := [key for key in axes if key not in parsed.variables]:
             raise InputError(
-                f"The model does not use the histogram's variable {missing[0]}. Multiply by uniform(of={missing[0]}),"
-                " or sum over it."
+                f"The model does not use the histogram's variable {missing[0]}. "
+                f"Multiply by uniform(of={missing[0]}), or sum over it."
             )
-        refuse_columns_as_parameters(parsed, keys)
-        if len(axes) > 1 and range is not None and not isinstance(range, Mapping):
-            raise InputError(f"With several variables, range is a mapping: {{{keys[0]!r}: (low, high)}}.")
-        ranges = range if isinstance(range, Mapping) else {} if range is None else {keys[0]: range}
-        if unknown := [key for key in ranges if key not in keys]:
-            raise InputError(f"range names {unknown[0]!r}, which is no variable. {suggest(unknown[0], keys)}")
-        chosen = {key: _chosen_bins(by_key[key], ranges.get(key)) for key in keys}
-        if (mask := histogram.counts.mask) is not None:
-            if len(axes) > 1:
-                raise InputError("Masked bins work in one dimension only. Leave bins out with range=.")
-            chosen[keys[0]] &= ~mask
-        places = np.meshgrid(*[np.flatnonzero(chosen[key]) for key in keys], indexing="ij")
-        self.shape = tuple(len(axis.values) - 1 for axis in axes)
-        self.kept = np.ravel_multi_index(places, self.shape).ravel()
-        if not self.kept.size:
-            raise InputError("No bin lies wholly inside the range.")
-        columns, values = {}, histogram.counts.values
-        for k, key in enumerate(parsed.variables):
-            at = places[keys.index(key)].ravel()
-            columns[f"low{k}"], columns[f"high{k}"] = by_key[key].values[at], by_key[key].values[at + 1]
-        whole = len(self.kept) == values.shape[-1]
-        kept, squares = (
-            v if v is None or whole else np.ascontiguousarray(v[..., self.kept]) for v in (values, histogram.variances)
-        )
-        assert kept is not None
-        inputs = counts_inputs(columns, kept, squares)
-        self.batch, self.guard, self.weighted = len(values) if values.ndim == 2 else None, Guard(), squares is not None
-        self.notes += dropped(
-            values.shape[-1] - len(self.kept), values.shape[-1], "bins", "lie outside the range or are masked"
-        )
-        intervals = tuple(_joined(by_key[key].values, chosen[key]) for key in parsed.variables)
+        chosen = _chosen_bins(axes, range, histogram.counts.mask)
+        self.shape, self.weighted = tuple(map(len, chosen.values())), histogram.variances is not None
+        selection = _selection(histogram, axes, chosen, parsed.variables)
+        self.notes = dropped(selection.outside, selection.offered, "bins", "outside the range, or masked")
+        intervals = tuple(_joined(axes[key].values, chosen[key]) for key in parsed.variables)
         anchors = tuple(np.linspace(ranges[0][0], ranges[-1][1], 17) for ranges in intervals)
-        self._adopt(
-            Prediction(parsed, "cdf" if cdf else "density", intervals, anchors=anchors),
-            inputs,
-            [by_key[key] for key in parsed.variables],
-            extended,
-        )
-        unusable = ~(inputs.scalars["events"] > 0) & (self.weighted or not self.prediction.extended)
-        if self.batch is None and unusable:
-            raise InputError(f"The counts add up to {kept.sum():g}, so there is nothing to fit.")
-        self.bad_rows = None if histogram.bad_rows is None else histogram.bad_rows | unusable
+        prediction = Prediction(parsed, "cdf" if cdf else "density", intervals, anchors=anchors)
+        self._adopt(prediction, selection, [axes[key] for key in parsed.variables], extended)
+        events = self.inputs.scalars["events"]
+        unusable = ~(events > 0) & (self.weighted or not self.prediction.extended)
+        if self.bad_rows is not None:
+            self.bad_rows = self.bad_rows | unusable
+        elif unusable:
+            raise InputError(f"The counts add up to {events:g}, so there is nothing to fit.")
 
     def title(self) -> str:
         kind = f"{'Extended binned (Poisson)' if self.prediction.extended else 'Binned (multinomial)'} fit"
@@ -158,7 +122,7 @@ class Binned(ModelCost):
         """(rows, bins): the counts that the model expects."""
         return self.at_points(self._mean(), values)
 
-    def objective(self, frame: Frame, rough: bool = False) -> Objective:
+    def local_objective(self, frame: Frame, rough: bool) -> Objective:
         form, scores = poisson.poisson_forms(self._mean(), self.weighted)
         return Compiled(form, self.bound(), frame, self.model.callers((frame.lower, frame.upper), rough), scores)
 
@@ -175,7 +139,7 @@ class Binned(ModelCost):
 
         def shares(panels: int) -> Array:
             prediction = replace(cost.prediction, extended=False, bin_panels=panels)
-            return one.changed(prediction=prediction).at_points(prediction.in_bins(), values[None])[0]
+            return one.changed(prediction=prediction).at_points(prediction.in_bins(), values[None]).ravel()
 
         panels, present = cost.prediction.bin_panels, shares(cost.prediction.bin_panels)
         while (12 * panels) ** len(cost.prediction.panels) * self.size <= _MOST_NODES and panels < 4096:
@@ -270,7 +234,52 @@ def _mean(graph: Node, extended: bool) -> Node:
     return graph if extended else scalar("events") * graph
 
 
-def _chosen_bins(axis: Column, wanted: Any) -> Array:
+def _axes_by_name(histogram: Histogram) -> dict[str, Column]:
+    if not histogram.edges:
+        raise InputError("Binned needs the bin edges: pass edges, a UHI histogram, or the pair from np.histogram.")
+    if len(histogram.edges) > 3 and not histogram.keys:
+        raise InputError("Name the variables: pass edges as a mapping from each name to its edges.")
+    return dict(zip(histogram.keys or "xyz", histogram.edges, strict=False))
+
+
+def _chosen_bins(axes: dict[str, Column], ranges: Any, mask: Array | None) -> dict[str, Array]:
+    """Along each axis, which bins are in the fit."""
+    first = next(iter(axes))
+    if not isinstance(ranges, Mapping):
+        if len(axes) > 1 and ranges is not None:
+            raise InputError(f"With several variables, range is a mapping: {{{first!r}: (low, high)}}.")
+        ranges = {first: ranges}
+    if unknown := [key for key in ranges if key not in axes]:
+        raise InputError(f"range names {unknown[0]!r}, which is no variable. {suggest(unknown[0], axes)}")
+    chosen = {key: _bins_inside(axis, ranges.get(key)) for key, axis in axes.items()}
+    if mask is not None:
+        if len(axes) > 1:
+            raise InputError("Masked bins work in one dimension only. Leave bins out with range=.")
+        chosen[first] &= ~mask
+    if not all(inside.any() for inside in chosen.values()):
+        raise InputError("No bin lies wholly inside the range.")
+    return chosen
+
+
+def _selection(
+    histogram: Histogram, axes: dict[str, Column], chosen: dict[str, Array], variables: tuple[str, ...]
+) -> Selection:
+    """The chosen bins as a flat list, each with its low and high edge in every variable."""
+    places = dict(zip(axes, np.meshgrid(*map(np.flatnonzero, chosen.values()), indexing="ij"), strict=True))
+    kept = np.ravel_multi_index(list(places.values()), tuple(map(len, chosen.values()))).ravel()
+    edges = {}
+    for k, key in enumerate(variables):
+        at = places[key].ravel()
+        edges[f"low{k}"], edges[f"high{k}"] = axes[key].values[at], axes[key].values[at + 1]
+    counts, variances = histogram.counts.values, histogram.variances
+    offered, batch = counts.shape[-1], len(counts) if counts.ndim == 2 else None
+    if len(kept) < offered:
+        counts, variances = counts.take(kept, axis=-1), None if variances is None else variances.take(kept, axis=-1)
+    inputs = counts_inputs(edges, counts, variances)
+    return Selection(inputs, Guard(), offered, kept, 0, offered - len(kept), batch, histogram.bad_rows)
+
+
+def _bins_inside(axis: Column, wanted: Any) -> Array:
     edges = axis.values
     if wanted is None:
         return np.ones(len(edges) - 1, dtype=bool)

@@ -118,7 +118,7 @@ class Compiled(Objective):
         return answers
 
     def points(self, theta: Array, rows: Array, whole: bool = False) -> Iterator[tuple[slice, Array, Array, Array]]:
-        """In pieces of bounded size: which problems, the slope and curvature at each point, and the model's gradient."""
+        """In bounded pieces: which problems, the slope and curvature at each point, and the model's gradient."""
         inputs, length = self._inputs, self._inputs.length
         step = _CELLS_AT_ONCE // (self._count + 2)
         if inputs.offsets is None and (length <= step or whole or self._functions):
@@ -136,7 +136,7 @@ class Compiled(Objective):
                 out = Run(self._kernel("points", careful), piece, self._count, self._functions)(
                     theta[which], piece_rows
                 )[0]
-                sound = np.isfinite(out).all(axis=2)
+                sound = np.asarray(np.isfinite(out).all(axis=2))
                 if not (sound[:, 0] & ~sound.all(axis=1)).any():
                     break
             yield which, out[:, 0], out[:, 1], out[:, 2:]

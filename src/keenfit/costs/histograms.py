@@ -66,7 +66,7 @@ def _is_numpy_histogram(pair: Any) -> bool:
     if not isinstance(pair, tuple) or len(pair) < 2 or not isinstance(pair[0], np.ndarray):
         return False
     edges = pair[1] if len(pair) == 2 and isinstance(pair[1], list | tuple) and np.ndim(pair[1][0]) else pair[1:]
-    return tuple(np.size(axis) - 1 for axis in edges) == pair[0].shape
+    return bool(tuple(np.size(axis) - 1 for axis in edges) == pair[0].shape)
 
 
 def _label(axis: Any) -> str:

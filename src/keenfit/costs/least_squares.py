@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import math
 from functools import lru_cache
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
 from keenfit.costs import arrays
-from keenfit.costs.arrays import TINY, Column, Guard, column_of
+from keenfit.costs.arrays import Column, column_or_stream
 from keenfit.costs.base import Agreement, Clues, Cost, Resample
 from keenfit.costs.compiled import Compiled
 from keenfit.costs.error_models import LOSSES, Adjusted, Robust, Whitened, adjusted, cholesky_of, squares
-from keenfit.costs.modelled import ModelCost, dropped, model_and_columns, refuse_columns_as_parameters
+from keenfit.costs.modelled import ModelCost, model_and_columns, refuse_columns_as_parameters
 from keenfit.costs.objective import Frame, Objective
+from keenfit.costs.partitions import Partitioned, selected
+from keenfit.costs.points import checked_points, grid_of, reshaped
+from keenfit.costs.selection import Selection
 from keenfit.engine.graph import Array, Node, walk
 from keenfit.engine.kernel import Inputs
 from keenfit.errors import InputError, suggest
-from keenfit.models.model import variable
+from keenfit.models.model import Model, variable
 from keenfit.models.prediction import Prediction
 
-_INFINITE_WEIGHT = (
-    ", which is no uncertainty: it must be above 0. Supply one, or use a Poisson fit (Binned) if these are counts."
-)
 _MOST_CLUES = 1 << 17
 
 
@@ -37,7 +38,7 @@ class LeastSquares(ModelCost):
     x
         An array; or a mapping or data frame whose keys name several variables.
     y
-        The measurements. Masked points are left out.
+        The measurements. Masked points are left out. Dask columns and large memory maps are read in pieces.
     yerr
         Their standard deviations, a number or an array. They are absolute, and never rescaled. Without them the errors
         are estimated from the scatter, and there is no p-value.
@@ -55,7 +56,7 @@ class LeastSquares(ModelCost):
 
     root: Array | None = None  # of the covariance
     whitening: Array | None = None
-    image = False
+    _image: dict[str, Column] | None = None
     is_squares = True
 
     def __init__(
@@ -79,126 +80,54 @@ class LeastSquares(ModelCost):
             raise InputError("xerr needs yerr: only their ratio says how much of the scatter belongs to x.")
         parsed, axes = model_and_columns(model, x, "x")
         refuse_columns_as_parameters(parsed)
-        measured = column_of("y", y)
+        measured = column_or_stream("y", y)
         data = {f"x{k}": axis for k, axis in enumerate(axes)} | {"y": measured}
         if yerr is not None:
-            data["yerr"] = column_of("yerr", yerr, measured, difference=True)
+            data["yerr"] = column_or_stream("yerr", yerr, measured, difference=True)
         if xerr is not None:
             if len(axes) > 1:
                 raise InputError("xerr works with one variable only.")
-            data["xerr"] = column_of("xerr", xerr, axes[0], difference=True)
+            data["xerr"] = column_or_stream("xerr", xerr, axes[0], difference=True)
         self.loss, self.measured = loss, measured._replace(values=np.empty(0), mask=None)
         self.scatter, self.weighted = yerr is None and covariance is None, loss != "linear"
-        inputs = self._checked(self._flattened(data, len(axes)))
+        if grid := grid_of(data, len(axes)):
+            # One image could also be a batch of rows. fit and fit_many each read it their own way.
+            self._image = data if measured.values.ndim == 2 else None
+            data = reshaped(data, grid, grid if self._image else (-1,))
+        self._take(parsed, selected(data, checked_points), axes)
         if covariance is not None:
+            self.require_memory("A covariance matrix")
             self.root = cholesky_of("covariance", covariance, measured, self.kept)
             self.whitening = np.linalg.inv(self.root)
-        points = [inputs.columns[f"x{k}"] for k in range(len(axes))]
-        whole = ((-math.inf, math.inf),)
-        spans = tuple(
-            ((float(np.nanmin(p)), float(np.nanmax(p))),) if _has_shapes(parsed.root) else whole for p in points
+
+    def _take(self, model: Model, selection: Selection, axes: list[Column]) -> None:
+        if not selection.inputs.length:
+            raise InputError("Every point is masked or empty.")
+        keys, columns = [f"x{k}" for k in range(len(axes))], selection.inputs.columns
+        if not _has_shapes(model.root):
+            spans = [(-math.inf, math.inf)] * len(axes)
+        elif selection.partitions:
+            spans = [selection.partitions.extremes[key] for key in keys]
+        else:
+            spans = [(float(np.nanmin(columns[key])), float(np.nanmax(columns[key]))) for key in keys]
+        anchors = tuple([arrays.quantiles(columns[key]) for key in keys])
+        self.notes = selection.notes("points")
+        self._adopt(
+            Prediction(model, "curve", tuple([(span,) for span in spans]), anchors=anchors), selection, axes, False
         )
-        self._adopt(Prediction(parsed, "curve", spans, anchors=tuple(map(arrays.quantiles, points))), inputs, axes)
-        sample = abs(arrays.strided(inputs.columns["y"].reshape(-1), 256))
-        self.rounding = float(2e-13 * np.fmax.reduce(sample, initial=1e-130)) ** 2
+        sample = abs(arrays.strided(columns["y"].reshape(-1), 256))
+        self.rounding = float(2e-13 * np.max(sample, initial=1e-130, where=sample < math.inf)) ** 2
 
-    def _flattened(self, data: dict[str, Column], variables: int) -> dict[str, Column]:
-        """Variables on a grid, as from np.meshgrid, become flat lists of points."""
-        grid = (
-            np.broadcast_shapes(*(data[f"x{k}"].values.shape for k in range(variables)))
-            if variables > 1 and all(data[f"x{k}"].values.ndim > 1 for k in range(variables))
-            else ()
-        )
-        shape = data["y"].values.shape
-        if not grid or shape[-len(grid) :] != grid:
-            return data
-        self.image = len(shape) == 2  # this could also be a batch; fit and fit_many each read it their own way
-
-        def flat(values: Any) -> Any:
-            if values is None or values.ndim < len(grid):
-                return values
-            lead = values.shape[: -len(grid)]
-            full = np.ascontiguousarray(np.broadcast_to(values, lead + grid))
-            return full if self.image else full.reshape(*lead, -1)
-
-        return {key: c._replace(values=flat(c.values), mask=flat(c.mask)) for key, c in data.items()}
-
-    def _checked(self, data: dict[str, Column]) -> Inputs:
-        full = {key: c for key, c in data.items() if c.values.ndim or key not in ("yerr", "xerr")}
-        for c in full.values():
-            arrays.require_points(c)
-            arrays.same_length(data["x0"], c)
-        self.batch, self.guard = arrays.batch_of(list(full.values())), Guard()
-        masks = [c.mask for c in data.values() if c.mask is not None]
-        masked = np.logical_or.reduce(np.broadcast_arrays(*masks)) if masks else None
-        for key, c in data.items():
-            self._check(key, c._replace(mask=masked if np.shape(masked) == c.values.shape else c.mask))
-        columns = {key: c.values for key, c in full.items()}
-        length = len(data["y"].values.T)
-        scalars: dict[str, Any] = {"yerr": 1.0, "gain": 1.0, "count": length}
-        scalars |= {key: float(c.values) for key, c in data.items() if key not in full}
-        if masked is not None:
-            self.notes += dropped(
-                int(masked.sum()),
-                masked.size,
-                "points",
-                "are masked or empty" if masked.sum() > 1 else "is masked or empty",
-            )
-            if masked.ndim == 1:
-                self.kept = np.flatnonzero(~masked)
-                if not self.kept.size:
-                    raise InputError("Every point is masked.")
-                columns = {key: np.ascontiguousarray(values[..., self.kept]) for key, values in columns.items()}
-                scalars["count"], self.guard = len(self.kept), Guard()
-            else:  # rows keep one length: an infinite error takes a point's weight away
-                errors = columns.get("yerr", scalars["yerr"])
-                for key, c in full.items():
-                    if c.values.ndim == 2 or c.mask is not None:
-                        columns[key] = np.where(
-                            masked, np.broadcast_to(c.values, masked.shape).flat[np.argmin(masked)], c.values
-                        )
-                columns["yerr"], scalars["count"] = (
-                    np.where(masked, np.inf, errors),
-                    (~masked).sum(axis=1).astype(float),
-                )
-        return Inputs(columns, scalars)
-
-    def _check(self, key: str, data: Column) -> None:
-        least = {"yerr": TINY, "xerr": 0.0}.get(key, -math.inf)
-        if data.values.ndim == 2:  # a bad row fails alone
-            rows = [self._bad_rows(data, least, slice(k, k + 4096)) for k in range(0, len(data.values), 4096)]
-            self.bad_rows = np.concatenate(rows) | (False if self.bad_rows is None else self.bad_rows)
-        elif not self.guard.within(data, least):
-            arrays.refuse(data, data.values < least, _INFINITE_WEIGHT if key == "yerr" else ", and cannot be negative.")
-
-    @staticmethod
-    def _bad_rows(data: Column, least: float, rows: slice) -> Array:
-        sound = np.isfinite(data.values[rows])
-        if least > -math.inf:
-            sound &= data.values[rows] >= least
-        return np.asarray(~(sound if data.mask is None else sound | data.mask[rows]).all(axis=1))
+    @property
+    def image(self) -> bool:
+        return self._image is not None and self.batch is not None
 
     def single(self) -> Cost:
-        if not self.image:
+        if self._image is None or self.batch is None:
             return super().single()
-        columns = {
-            key: np.ascontiguousarray(np.broadcast_to(v, self.inputs.columns["y"].shape))
-            for key, v in self.inputs.columns.items()
-        }
-        kept = np.flatnonzero(columns["yerr"] != np.inf) if "yerr" in columns else None
-        if self.bad_rows is not None and self.bad_rows.any():
-            for key, values in columns.items():
-                name = self.model.variables[int(key[1:])] if key[1:].isdigit() else key
-                arrays.refuse(
-                    Column(name, values),
-                    ~np.isfinite(values) if key != "yerr" else ~(values > 0),
-                    _INFINITE_WEIGHT if key == "yerr" else arrays.NOT_FINITE,
-                )
-        flat = {
-            key: values.reshape(-1)[slice(None) if kept is None else kept].copy() for key, values in columns.items()
-        }
-        inputs = Inputs(flat, {**self.inputs.scalars, "count": len(flat["y"])})
-        return self.with_inputs(inputs, None).changed(kept=kept, image=False)
+        flat = self.changed(_image=None)
+        flat._take(self.model, checked_points(reshaped(self._image, self._image["y"].values.shape, (-1,))), self.axes)
+        return flat
 
     @property
     def count(self) -> Any:
@@ -213,13 +142,10 @@ class LeastSquares(ModelCost):
         return "xerr" in self.inputs.columns or "xerr" in self.inputs.scalars
 
     def errors(self) -> Any:
-        return (
-            np.linalg.norm(self.root, axis=1)
-            if self.root is not None
-            else self.inputs.named()["yerr"]
-            if "yerr" not in self.inputs.columns
-            else self.inputs.columns["yerr"]
-        )
+        """The standard deviation of y: a number, or an array."""
+        if self.root is not None:
+            return np.linalg.norm(self.root, axis=1)
+        return self.inputs.columns.get("yerr", self.inputs.scalars["yerr"])
 
     def title(self) -> str:
         kind = "Least squares" + f" with {self.loss} loss" * self.weighted
@@ -227,21 +153,35 @@ class LeastSquares(ModelCost):
         return f"{kind}: {self.model.text} on {self.size:,} points{extra}"
 
     def objective(self, frame: Frame, rough: bool = False) -> Objective:
-        graph, inputs = self.prediction.graph(), self.bound()
+        objective = super().objective(frame, rough)
+        return Robust(objective, self.sample(), frame) if self.weighted else objective
+
+    def local_objective(self, frame: Frame, rough: bool) -> Objective:
         functions = self.model.callers((frame.lower, frame.upper), rough)
-        form = squares(graph, self.loss, "yerr" in inputs.columns or self.has_xerr)
-        objective: Objective
+        form = squares(self.prediction.graph(), self.loss, "yerr" in self.inputs.columns or self.has_xerr)
         if self.has_xerr:
-            objective = Adjusted(self, frame, lambda moved: Compiled(form, self.bound(moved), frame, functions))
-        elif self.whitening is not None:
-            objective = Whitened(Compiled(form, inputs, frame, functions), self.whitening, frame)
-        else:
-            objective = Compiled(form, inputs, frame, functions)
-        return Robust(objective, self, frame) if self.weighted else objective
+            return Adjusted(self, frame, lambda moved: Compiled(form, self.bound(moved), frame, functions))
+        objective = Compiled(form, self.bound(), frame, functions)
+        return objective if self.whitening is None else Whitened(objective, self.whitening, frame)
 
     def objective_of(self, curve: Node, frame: Frame, **scalars: float) -> Objective:
         """The plain χ² of these points for another curve."""
-        return Compiled(squares(curve, "linear", "yerr" in self.inputs.columns), self.inputs.updated(**scalars), frame)
+        if self.partitions is not None:
+            return Partitioned(self, methodcaller("objective_of", curve, frame, **scalars))
+        form = squares(curve, "linear", "yerr" in self.inputs.columns)
+        return Compiled(form, self.inputs.updated(None, **scalars), frame)
+
+    def on_piece(self, inputs: Inputs) -> LeastSquares:
+        return self.with_inputs(inputs.updated(yerr=self.inputs.scalars["yerr"]), None)
+
+    def sample(self) -> LeastSquares:
+        """An estimate of this cost from the points that are in memory: all of them, unless it is read in pieces."""
+        return self if self.partitions is None else self._estimated(self.inputs)
+
+    def _estimated(self, part: Inputs) -> LeastSquares:
+        share = part.length / self.size
+        scalars = {"gain": self.inputs.scalars["gain"] / share, "count": self.count * share}
+        return self.with_inputs(part.updated(None, **scalars), self.batch)
 
     def is_parabola(self, free: tuple[int, ...]) -> bool:
         return not self.weighted and not self.has_xerr and self.linear(free) == free
@@ -251,17 +191,17 @@ class LeastSquares(ModelCost):
 
     def residuals(self, values: Array, rows: Array | None = None) -> Array:
         """(rows, points), each divided by its error, and uncorrelated."""
-        rows = np.arange(len(values)) if rows is None else rows
-        inputs = adjusted(self, values, rows) if self.has_xerr else self.inputs
-        rows = np.arange(len(values)) if self.has_xerr else rows
-        y, yerr = (v[rows] if np.ndim(v) == 2 else v for v in (inputs.columns["y"], inputs.columns.get("yerr")))
-        if yerr is None:
-            yerr = inputs.scalars["yerr"][rows, None] if np.ndim(inputs.scalars["yerr"]) else inputs.scalars["yerr"]
+        inputs, rows = self.inputs, np.arange(len(values)) if rows is None else rows
+        if self.has_xerr:
+            inputs, rows = adjusted(self.sample(), values, rows), np.arange(len(values))
+        y, yerr = (inputs.columns.get(key, inputs.scalars.get(key)) for key in ("y", "yerr"))
         with np.errstate(all="ignore"):
-            residuals = (y - self.curve(values, inputs, rows)) / yerr
+            residuals = (_of_rows(y, rows) - self.curve(values, inputs, rows)) / _of_rows(yerr, rows)
         return np.asarray(residuals if self.whitening is None else residuals @ self.whitening.T)
 
-    def pulls(self, values: Array) -> Array:
+    def pulls(self, values: Array) -> Array | None:
+        if self.partitions is not None:
+            return None
         residuals = self.residuals(values[None])[0]
         return residuals if self.root is None else np.asarray(self.root @ residuals / self.errors())
 
@@ -278,22 +218,22 @@ class LeastSquares(ModelCost):
             return cost
         return cost.changed(inputs=cost.inputs.updated(yerr=scale))
 
-    def thinned(self, size: int) -> Cost:
+    def thinned(self, size: int) -> LeastSquares:
         # A function that was not traced may look at the whole of x, as the solver of a differential equation does.
-        if self.size <= size or not self.traced or self.root is not None:
-            return self
-        # One point from each stretch: spread as evenly as a stride, but blind to no frequency.
-        starts = np.arange(size + 1) * self.size // size
-        chosen = starts[:-1] + (np.random.default_rng(0).random(size) * np.diff(starts)).astype(int)
-        gain = self.inputs.scalars["gain"] * self.size / size
-        return self.with_inputs(
-            self.inputs.points(chosen).updated(gain=gain, count=self.count * size / self.size), self.batch
-        )
+        if self.inputs.length <= size or self.root is not None or not (self.traced or self.partitions):
+            return self.sample()
+        return self._estimated(self.inputs.points(arrays.spread_indices(self.inputs.length, size)))
+
+    def _squares(self, values: Array) -> Array:
+        if self.partitions is not None:
+            return np.asarray(np.sum(self.partitions.map(self, methodcaller("_squares", values)), axis=0))
+        return np.asarray((self.residuals(values) ** 2).sum(axis=1))
 
     def agreement(self, values: Array, fmin: Array, free: Array | None = None) -> Agreement:
         if self.weighted:
-            scale = self.inputs.scalars["yerr"] if self.scatter else 1.0
-            return Agreement((self.residuals(values) ** 2).sum(axis=1) * scale**2, self.count)
+            return Agreement(
+                self._squares(values) * (self.inputs.scalars["yerr"] if self.scatter else 1) ** 2, self.count
+            )
         return Agreement(fmin, self.count) if self.scatter else Agreement(fmin, self.count, self.count, 2 * self.count)
 
     def fault(self, values: Array) -> str:
@@ -302,9 +242,8 @@ class LeastSquares(ModelCost):
     def misfit(self, values: Array, fmin: Array, fitted: int) -> Array:
         if not self.scatter and not self.weighted:
             return super().misfit(values, fmin, fitted)
-        # Without errors, a bad fit shows in residuals that follow each other, or that are as large as the data's spread.
+        # Without errors, a bad fit shows in residuals that follow each other, or are as large as the data's spread.
         cost = self.thinned(4096)
-        assert isinstance(cost, LeastSquares)
         residuals, columns = cost.residuals(values), cost.inputs.columns
         order = np.broadcast_to(np.argsort(columns["x0"], kind="stable"), residuals.shape)
         signs = np.sign(np.take_along_axis(residuals, order, axis=1))
@@ -314,14 +253,10 @@ class LeastSquares(ModelCost):
         return np.where(~(left < (0.03 if cost.size < 25 else 0.4)), 10.0, np.where(left > 1e-10, 1.5 * runs, 0))
 
     def clues(self, values: Array | None) -> Clues:
-        cost = self
-        if self.size > _MOST_CLUES:
-            cost = self.with_inputs(self.inputs.points(slice(None, None, -(-self.size // _MOST_CLUES))), None)
+        cost = self.thinned(_MOST_CLUES)
         columns = cost.inputs.columns
         y = columns["y"]
-        heights = y - (
-            np.median(y) if values is None or (cost is not self and not self.traced) else cost.curve(values[None])[0]
-        )
+        heights = y - (np.median(y) if values is None else cost.curve(values[None])[0])
         variables = {variable(k): columns[f"x{k}"] for k in range(len(self.axes))}
         size = float(y[np.argmax(abs(y))]) or 1.0
         return Clues(self.model.root, self.prediction.scalars, variables, np.nan_to_num(heights), size, False)
@@ -332,6 +267,7 @@ class LeastSquares(ModelCost):
         return math.sqrt((self.residuals(values[None]) ** 2).sum() / max(self.size - len(self.names), 1))
 
     def simulated(self, values: Array, count: int, rng: np.random.Generator) -> Cost:
+        self.require_memory("A toy")
         truth = adjusted(self, values[None], np.zeros(1, dtype=np.int64)).row(0) if self.has_xerr else self.inputs
         noise = rng.standard_normal((count, self.size))
         noise = noise * self._noise(values) if self.root is None else noise @ self.root.T
@@ -343,6 +279,7 @@ class LeastSquares(ModelCost):
     def resampled(self, values: Array, count: int, rng: np.random.Generator, what: Resample) -> Cost:
         if what == "templates":
             return self
+        self.require_memory("A bootstrap")
         chosen = rng.integers(self.size, size=(count, self.size))
         if self.root is not None:  # the points are not exchangeable, but their whitened residuals are
             residuals = self.residuals(values[None])[0] * math.sqrt(self.size / max(self.size - len(self.names), 1))
@@ -361,9 +298,14 @@ class LeastSquares(ModelCost):
             return self.with_inputs(self.inputs.updated({"yerr": self.errors() / np.sqrt(times)}), count)
 
     def expected(self, values: Array) -> Cost:
-        noise = np.broadcast_to(self._noise(values), self.size).copy()
-        columns = {"y": self.curve(values[None])[0].copy()} | ({"yerr": noise} if self.scatter else {})
-        return self.with_inputs(self.inputs.updated(columns), None).changed(scatter=False)
+        cost = self.sample()
+        noise = np.broadcast_to(cost._noise(values), cost.size).copy()
+        columns = {"y": cost.curve(values[None])[0].copy()} | ({"yerr": noise} if self.scatter else {})
+        return cost.with_inputs(cost.inputs.updated(columns), None).changed(scatter=False)
+
+
+def _of_rows(values: Any, rows: Array) -> Any:
+    return values[rows] if np.ndim(values) == 2 else values
 
 
 @lru_cache(maxsize=128)

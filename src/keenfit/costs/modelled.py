@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
+from operator import methodcaller
 from typing import Any, Self
 
 import numpy as np
 
-from keenfit.costs.arrays import Column, Guard, column_names, column_of
+from keenfit.costs.arrays import Column, Guard, column_names, column_or_stream, is_streamed
 from keenfit.costs.base import Cost
+from keenfit.costs.objective import Frame, Objective
+from keenfit.costs.partitions import Partitioned, Partitions
+from keenfit.costs.selection import Selection
+from keenfit.costs.selection import dropped as dropped
 from keenfit.engine.graph import Array, Node, parameter, summed, walk
 from keenfit.engine.kernel import Inputs, Run, compiled
 from keenfit.engine.structure import depending_on, linear_parameters
@@ -21,29 +27,28 @@ from keenfit.models.prediction import Prediction
 from keenfit.models.roles import Roles, roles_of
 
 
-def model_and_columns(
-    source: Any, data: Any, name: str, convert: Any = column_of, keys: list[str] | None = None
-) -> tuple[Model, list[Any]]:
+def model_and_columns(source: Any, data: Any, name: str, convert: Any = column_or_stream) -> tuple[Model, list[Any]]:
     """The model, and the data's column for each of its variables. Only the columns that it uses are read."""
     present = column_names(data)
     columns: dict[str, Any] = {}
 
     def read(key: str) -> Any:
         if key not in columns:
-            found = convert(name if present is None else key, data if present is None else data[key])
-            label = (
-                data.label(key) if present is not None and hasattr(data, "label") else found.label or (present and key)
-            )
-            columns[key] = found._replace(label=label or "")
+            if present is None:
+                columns[key] = convert(name, data)
+            else:
+                found = convert(key, data[key])
+                described = hasattr(type(data), "label")  # a table from a file knows its units
+                columns[key] = found._replace(label=data.label(key) if described else found.label or key)
         return columns[key]
 
     def points(key: str) -> Array:
-        values = read(key).values.reshape(-1)
+        values = np.empty(0) if is_streamed(read(key).values) else read(key).values.reshape(-1)
         return np.asarray(values[np.linspace(0, len(values) - 1, 5).astype(int)] if len(values) else np.ones(5))
 
     if present == []:
         raise InputError(f"{name} has no named columns.")
-    model = model_of(source, keys or present, points)
+    model = model_of(source, present, points)
     return model, [read(key) for key in model.variables]
 
 
@@ -66,17 +71,19 @@ def _is_smooth(root: Node, variables: int) -> bool:
 
 
 class ModelCost(Cost):
-    """``prediction`` is the model on its range, ``inputs`` the data; ``axes`` keep the label and unit of each variable."""
+    """``prediction`` is the model on its range, ``inputs`` the data; ``axes`` keep each variable's label and unit."""
 
     prediction: Prediction
     inputs: Inputs
     axes: list[Column]
     guard: Guard
     kept: Array | None = None  # the indices of the points as given that are in the fit
+    offered = 0  # how many points were given, with those that were left out
+    partitions: Partitions | None = None  # with them, ``inputs`` holds the totals but only a sample of the points
     has_model = True
     undecided = False  # whether the fit is extended will show only at parameters that suit the data
 
-    def _adopt(self, prediction: Prediction, inputs: Inputs, axes: list[Column], extended: bool | None = False) -> None:
+    def _adopt(self, prediction: Prediction, selection: Selection, axes: list[Column], extended: bool | None) -> None:
         model = prediction.model
         prediction = prediction.with_panels()
         if extended is None:
@@ -85,7 +92,8 @@ class ModelCost(Cost):
         elif not isinstance(extended, bool | np.bool_):
             raise InputError(f"extended must be True, False or None, not {extended!r}.")
         self.prediction = replace(prediction, extended=True) if extended else prediction
-        self.inputs, self.names, self.size = inputs, model.names, inputs.length
+        self.inputs, self.guard, self.offered, self.kept, _, _, self.batch, self.bad_rows, self.partitions = selection
+        self.names, self.size = model.names, self.partitions.size if self.partitions else self.inputs.length
         self.axes = [axis._replace(values=_NOTHING, mask=None) for axis in axes]
         self.traced, self.smooth = not model.functions, _is_smooth(model.root, len(model.variables))
         for function in model.functions:
@@ -111,6 +119,19 @@ class ModelCost(Cost):
         """(rows, points), by a compiled kernel."""
         run = Run(compiled((node,), per_point=True), self.bound(inputs), len(self.names), self.model.callers())
         return run(np.ascontiguousarray(values), np.arange(len(values)) if rows is None else rows)[0][:, 0]
+
+    def objective(self, frame: Frame, rough: bool = False) -> Objective:
+        if self.partitions is None:
+            return self.local_objective(frame, rough)
+        return Partitioned(self, methodcaller("local_objective", frame, rough))
+
+    @abstractmethod
+    def local_objective(self, frame: Frame, rough: bool) -> Objective:
+        """The objective of the points in ``inputs``."""
+
+    def require_memory(self, what: str) -> None:
+        if self.partitions is not None:
+            raise InputError(f"{what} needs the data in memory, and this data is read in pieces. Use a part of it.")
 
     def verify(self) -> None:
         self.guard.verify()
@@ -148,7 +169,7 @@ class ModelCost(Cost):
         )
 
     def with_inputs(self, inputs: Inputs, batch: int | None) -> Self:
-        return self.changed(inputs=inputs, batch=batch, size=inputs.length, bad_rows=None)
+        return self.changed(inputs=inputs, batch=batch, size=inputs.length, bad_rows=None, partitions=None)
 
     def rows(self, begin: int, end: int) -> Cost:
         if self.batch is None:
@@ -186,11 +207,3 @@ class ModelCost(Cost):
 
 
 _NOTHING = np.empty(0)
-
-
-def dropped(count: int, whole: int, what: str, why: str) -> tuple[Finding, ...]:
-    return (
-        (Finding("dropped", f"{count:,} of the {whole:,} {what} {why} and {'were' if count > 1 else 'was'} left out."),)
-        if count
-        else ()
-    )

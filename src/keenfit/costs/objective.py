@@ -13,7 +13,7 @@ ONLY_ROW = np.zeros(1, dtype=np.int64)
 
 
 class Frame(NamedTuple):
-    """The parameters as the solver sees them: those in ``inverted`` as reciprocals, and a fixed one with equal limits."""
+    """The parameters as the solver sees them: those in ``inverted`` as reciprocals, a fixed one with equal limits."""
 
     lower: Array
     upper: Array
@@ -56,7 +56,7 @@ class Frame(NamedTuple):
 class Objective(ABC):
     """Maps a batch of parameter vectors, each with the row of the data that it belongs to, to the cost around it.
 
-    ``theta`` is contiguous float64 of shape (problems, p), and ``rows`` contiguous int64. The cost is on the scale of χ².
+    ``theta`` is contiguous float64, (problems, p), and ``rows`` contiguous int64. The cost is on the scale of χ².
     """
 
     newton = True  # the Hessian is the exact one, so convergence is quadratic

@@ -25,7 +25,7 @@ def intervals_of(name: str, value: Any, like: Column | None = None) -> Intervals
         )
 
     try:
-        pairs = value if isinstance(value[0], list | tuple) or getattr(value[0], "ndim", 0) else [value]
+        pairs = value if isinstance(value[0], list | tuple) or getattr(value[0], "ndim", 0) > 0 else [value]
         intervals = sorted((end(low, -math.inf), end(high, math.inf)) for low, high in pairs)
     except InputError:
         raise

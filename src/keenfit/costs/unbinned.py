@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
 from keenfit.costs import arrays, poisson
-from keenfit.costs.arrays import Column, Guard, column_of
+from keenfit.costs.arrays import Column
 from keenfit.costs.base import Clues, Cost, Resample, excess
 from keenfit.costs.compiled import Compiled, Form, outer_products
+from keenfit.costs.events import checked_events, checked_samples, events_inputs, joined_rows, ranges_of
 from keenfit.costs.filling import even_bins, filled
-from keenfit.costs.modelled import ModelCost, dropped, model_and_columns, refuse_columns_as_parameters
+from keenfit.costs.modelled import ModelCost, model_and_columns
 from keenfit.costs.objective import Frame, Objective
-from keenfit.costs.ranges import described, inside, intervals_of
+from keenfit.costs.partitions import selected
+from keenfit.costs.ranges import described
 from keenfit.engine.graph import DATA, ONE, ZERO, Array, Node, column, scalar, total, total_log
 from keenfit.engine.kernel import Inputs
 from keenfit.engine.scaling import scaled
-from keenfit.errors import InputError, suggest
+from keenfit.errors import InputError
 from keenfit.models.lowering import Lowering
 from keenfit.models.model import variable
 from keenfit.models.prediction import Prediction
@@ -41,8 +44,9 @@ class Unbinned(ModelCost):
         A density, as a NumPy function, a formula or an expression. It is normalised on the range.
     events
         An array; or a mapping or data frame whose keys name several variables. For ``fit_many``, a list of arrays.
+        Dask columns and large memory maps are read in pieces.
     range
-        Where the sample was cut: ``(low, high)``, whose ends may be infinite, or a list of such intervals for sidebands.
+        Where the sample was cut: ``(low, high)``, whose ends may be infinite, or a list of intervals for sidebands.
         With several variables, a mapping from each to its range. Events outside are left out and counted.
     weights
         One for each event, of either sign. The errors are then sandwich errors.
@@ -56,7 +60,6 @@ class Unbinned(ModelCost):
     >>> cost = Unbinned("exponential(tau)", [0.2, 1.7, 0.6, 0.1, 2.9], range=(0, 5))
     """
 
-    offered = 0  # how many events were given, with those that were left out
     on_grid = False  # the events are the weighted nodes of a quadrature rule, not a sample
 
     def __init__(
@@ -72,106 +75,39 @@ class Unbinned(ModelCost):
         lengths: dict[str, Array] = {}
 
         def joined(name: str, value: Any) -> Column:
-            data, sizes = _joined_rows(name, value)
+            column, sizes = joined_rows(name, value)
             if sizes is not None:
                 lengths[name] = sizes
-            return data
+            return column
 
         parsed, axes = model_and_columns(model, events, "events", joined)
-        intervals = _intervals(
-            parsed.variables,
-            axes,
-            range,
-            [given] if isinstance(given, str) else list(given),
-            arrays.column_names(events),
-        )
-        refuse_columns_as_parameters(parsed, parsed.variables)
+        known = [given] if isinstance(given, str) else list(given)
+        intervals = ranges_of(parsed.variables, axes, range, known, arrays.column_names(events) or ())
         data = {f"x{k}": axis for k, axis in enumerate(axes)}
         if weights is not None:
             data["weights"] = joined("weights", weights)
-        self.weighted, self.guard = weights is not None, Guard()
         if lengths:
-            inputs = self._checked_rows(data, lengths, intervals)
+            selection = checked_samples(intervals, data, lengths)
         else:
-            inputs = self._checked(data, intervals)
-        anchors = tuple([arrays.quantiles(inputs.columns[f"x{k}"]) for k, _ in enumerate(axes)])
-        self._adopt(Prediction(parsed, "density", intervals, anchors=anchors), inputs, axes, extended)
-
-    def _checked(self, data: dict[str, Column], intervals: tuple[Intervals, ...]) -> Inputs:
-        keep = None
-        for (_, values), ranges in zip(data.items(), [*intervals, ()], strict=False):
-            arrays.require_points(values)
-            arrays.same_length(data["x0"], values)
-            ends = (ranges[0][0], ranges[-1][1]) if ranges else ()
-            if (not self.guard.within(values, *ends) or len(ranges) > 1) and ranges:
-                keep = inside(values.values, ranges) & (True if keep is None else keep)
-        whole, columns = len(data["x0"].values), {key: values.values for key, values in data.items()}
-        if masks := [values.mask for values in data.values() if values.mask is not None]:
-            masked = np.logical_or.reduce(masks)
-            self.notes += dropped(int(masked.sum()), whole, "events", "are masked or empty")
-            keep = ~masked & (True if keep is None else keep)
-        if keep is not None and not keep.all():
-            outside = int((~keep & ~masked).sum() if masks else (~keep).sum())
-            self.notes += dropped(outside, whole, "events", "lie outside the range")
-            if not keep.any():
-                x = data["x0"].values
-                raise InputError(
-                    f"No event lies in the range {described(intervals[0])}; they run from {np.nanmin(x):g} to"
-                    f" {np.nanmax(x):g}."
-                )
-            self.kept, self.offered, self.guard = np.flatnonzero(keep), whole, Guard()
-            columns = {key: values[keep] for key, values in columns.items()}
-        inputs = events_inputs(columns, None)
-        if not inputs.scalars["events"] > 0:
+            selection = selected(data, partial(checked_events, intervals))
+        inputs, self.weighted, self.notes = selection.inputs, weights is not None, selection.notes("events")
+        if not inputs.length:
+            raise InputError(_none_inside(axes[0], intervals))
+        if selection.batch is None and not inputs.scalars["events"] > 0:
             raise InputError(f"The weights add up to {inputs.scalars['events']:g}; their sum must be above 0.")
-        return inputs
-
-    def _checked_rows(
-        self, data: dict[str, Column], lengths: dict[str, Array], intervals: tuple[Intervals, ...]
-    ) -> Inputs:
-        first, sizes = next(iter(lengths.items()))
-        columns = {}
-        for key, values in data.items():
-            if values.name not in lengths and (sizes == len(values.values)).all():
-                values = values._replace(
-                    values=np.tile(values.values, len(sizes)),
-                    mask=None if values.mask is None else np.tile(values.mask, len(sizes)),
-                )
-            elif not np.array_equal(lengths.get(values.name, ()), sizes):
-                raise InputError(f"{values.name} and {first} differ in their numbers of rows or of events in a row.")
-            columns[key] = values
-        self.batch, offsets = len(sizes), np.append(0, np.cumsum(sizes))
-        self.bad_rows, keep = np.zeros(self.batch, dtype=bool), None
-        for values, ranges in zip(columns.values(), [*intervals, ()], strict=False):
-            checksum, outside = arrays.scanned(values.values, *((ranges[0][0], ranges[-1][1]) if ranges else ()))
-            if outside or len(ranges) > 1 or values.mask is not None or not math.isfinite(checksum):
-                used = True if values.mask is None else ~values.mask
-                finite = np.isfinite(values.values)
-                self.bad_rows[np.searchsorted(offsets, np.flatnonzero(~finite & used), "right") - 1] = True
-                keep = (
-                    finite
-                    & used
-                    & (inside(values.values, ranges) if ranges else True)
-                    & (True if keep is None else keep)
-                )
-        plain = {key: values.values for key, values in columns.items()}
-        if keep is not None:
-            plain, offsets = (
-                {key: values[keep] for key, values in plain.items()},
-                np.append(0, np.cumsum(keep))[offsets],
+        if selection.partitions:
+            selection = selection._replace(
+                inputs=inputs.updated(gain=inputs.scalars["events"] / inputs.scalars["squares"])
             )
-        if not offsets[-1]:
-            raise InputError("No row has an event in the range.")
-        inputs = events_inputs(plain, offsets)
-        self.bad_rows |= ~(inputs.scalars["events"] > 0) & self.weighted
-        return inputs
+        anchors = tuple([arrays.quantiles(inputs.columns[f"x{k}"]) for k, _ in enumerate(axes)])
+        self._adopt(Prediction(parsed, "density", intervals, anchors=anchors), selection, axes, extended)
 
     def title(self) -> str:
         kind = "Extended unbinned fit" if self.prediction.extended else "Unbinned fit"
         ranges = " × ".join(described(ranges) for ranges in self.prediction.intervals if ranges)
         return f"{kind}: {self.model.text} on {self.size:,} {'weighted ' * self.weighted}events in {ranges}"
 
-    def objective(self, frame: Frame, rough: bool = False) -> Objective:
+    def local_objective(self, frame: Frame, rough: bool) -> Objective:
         form, scores = _forms(
             self.prediction.lowering,
             self.prediction.extended,
@@ -181,17 +117,21 @@ class Unbinned(ModelCost):
         )
         return Compiled(form, self.bound(), frame, self.model.callers((frame.lower, frame.upper), rough), scores)
 
-    def thinned(self, size: int) -> Cost:
-        if self.size < 2 * size or self.batch is not None or self.on_grid:
+    def on_piece(self, inputs: Inputs) -> Unbinned:
+        share = inputs.scalars["events"] / self.inputs.scalars["events"]
+        return self.with_inputs(inputs.updated(gain=self.inputs.scalars["gain"], share=share), None)
+
+    def thinned(self, size: int) -> Unbinned:
+        if self.batch is not None or self.on_grid or (self.size < 2 * size and self.partitions is None):
             return self
-        part = self.inputs.points(slice(self.size // size // 2, None, self.size // size))
+        step = max(self.inputs.length // size, 1)
+        part = self.inputs.points(slice(step // 2, None, step))
         events = part.columns["weights"].sum() if self.weighted else part.length
         share, scalars = events / self.inputs.scalars["events"], self.inputs.scalars
         if not share > 0:
             return self
-        return self.with_inputs(
-            part.updated(events=events, share=scalars["share"] * share, gain=scalars["gain"] / share), None
-        )
+        estimate = part.updated(events=events, share=scalars["share"] * share, gain=scalars["gain"] / share)
+        return self.with_inputs(estimate, None)
 
     @property
     def given(self) -> list[str]:
@@ -219,6 +159,9 @@ class Unbinned(ModelCost):
 
     def histogram(self, k: int, lows: Array, highs: Array) -> tuple[Array, Array]:
         """(rows, bins) sums of weights and of their squares."""
+        if self.partitions is not None:
+            counts, squares = np.sum(self.partitions.map(self, methodcaller("histogram", k, lows, highs)), axis=0)
+            return counts, squares
         inputs = self.inputs
         return filled(inputs.columns[f"x{k}"], inputs.columns.get("weights"), inputs.offsets, lows, highs)
 
@@ -240,7 +183,6 @@ class Unbinned(ModelCost):
     def misfit(self, values: Array, fmin: Array, fitted: int) -> Array:
         """From coarse histograms of a sample of the events: enough to tell a wrong minimum from the right one."""
         cost, worst = self.thinned(_CHECK_EVENTS), np.full(len(values), -np.inf)
-        assert isinstance(cost, Unbinned)
         for k in self.prediction.lowering.fitted:
             lows, highs = self.bins(k, _CHECK_BINS)
             counts, squares = cost.histogram(k, lows, highs)
@@ -274,7 +216,6 @@ class Unbinned(ModelCost):
 
     def clues(self, values: Array | None) -> Clues:
         sample = self.thinned(2048)
-        assert isinstance(sample, Unbinned)
         columns, heights = sample.inputs.columns, np.ones(sample.size)
         for k in self.prediction.lowering.fitted:
             lows, highs = self.bins(k, 64)
@@ -307,6 +248,7 @@ class Unbinned(ModelCost):
                 "Weighted events cannot be simulated: the model does not say how the weights are distributed. Use"
                 " bootstrap."
             )
+        self.require_memory("A toy")
         offsets = self._sizes(self._mean_count(values), count, rng)
         chosen = rng.integers(self.size, size=offsets[-1]) if self.given else None
         given = {key: self.inputs.columns[key][chosen] for key in self.given}
@@ -326,6 +268,7 @@ class Unbinned(ModelCost):
     def resampled(self, values: Array, count: int, rng: np.random.Generator, what: Resample) -> Cost:
         if what == "templates":
             return self
+        self.require_memory("A bootstrap")
         offsets = self._sizes(self.size, count, rng)
         chosen = rng.integers(self.size, size=offsets[-1])
         return self.with_inputs(
@@ -354,17 +297,11 @@ class Unbinned(ModelCost):
         )
 
 
-def events_inputs(columns: Mapping[str, Array], offsets: Array | None) -> Inputs:
-    """With each row's sum of weights, and the factor that puts a weighted likelihood on the scale of χ²."""
-    if "weights" not in columns:
-        events = float(len(columns["x0"])) if offsets is None else np.diff(offsets).astype(np.float64)
-        return Inputs(columns, {"events": events, "gain": 1.0, "share": 1.0}, offsets=offsets)
-    weights = columns["weights"]
-    rows = [weights] if offsets is None else np.split(weights, offsets[1:-1])
-    events, squares = np.array([(row.sum(), row @ row) for row in rows]).T
-    with np.errstate(all="ignore"):
-        at = 0 if offsets is None else slice(None)
-        return Inputs(columns, {"events": events[at], "gain": (events / squares)[at], "share": 1.0}, offsets=offsets)
+def _none_inside(axis: Column, intervals: tuple[Intervals, ...]) -> str:
+    message = f"No event lies in the range {' × '.join(described(ranges) for ranges in intervals if ranges)}"
+    if arrays.is_streamed(axis.values) or not np.isfinite(axis.values).any():
+        return message + "."
+    return f"{message}; {axis.label or 'they'} run from {np.nanmin(axis.values):g} to {np.nanmax(axis.values):g}."
 
 
 @lru_cache(maxsize=128)
@@ -409,59 +346,4 @@ def _forms(lowering: Lowering, extended: bool, weighted: bool, smooth: bool, on_
             model, -2 * gain * logs, (-2 * gain) * (weight * inverse), (2 * gain) * (weight * inverse * inverse), extra
         ),
         scores,
-    )
-
-
-def _joined_rows(name: str, value: Any) -> tuple[Column, Array | None]:
-    """Rows of events as one flat column and the length of each row; a plain array has no lengths."""
-    if isinstance(value, list | tuple) and value and np.ndim(value[0]) == 1:
-        first = column_of(name, value[0])
-        rows = [
-            row if type(row) is np.ndarray and row.dtype == np.float64 else column_of(name, row, first) for row in value
-        ]
-        plain = [row.values if isinstance(row, Column) else row for row in rows]
-        if any(row.ndim != 1 for row in plain):
-            raise InputError(f"Each row of {name} must be a flat array.")
-        masks = [getattr(row, "mask", None) for row in rows]
-        mask = None
-        if any(one is not None for one in masks):
-            mask = np.concatenate(
-                [np.zeros(len(row), dtype=bool) if one is None else one for row, one in zip(plain, masks, strict=True)]
-            )
-        return first._replace(values=np.concatenate(plain), mask=mask), np.array([len(row) for row in plain])
-    data = column_of(name, value)
-    if data.values.ndim != 2:
-        return data, None
-    flat = data._replace(values=data.values.reshape(-1), mask=None if data.mask is None else data.mask.reshape(-1))
-    return flat, np.full(len(data.values), data.values.shape[1])
-
-
-def _intervals(
-    variables: Sequence[str], axes: list[Column], ranges: Any, given: list[str], columns: list[str] | None
-) -> tuple[Intervals, ...]:
-    for name in given:
-        if name not in variables:
-            known = "The model does not use it." if name in (columns or ()) else suggest(name, columns or ())
-            raise InputError(f"given names {name!r}. {known}")
-    fitted = [name for name in variables if name not in given]
-    if not fitted:
-        raise InputError("Every variable is given, so nothing is left to fit.")
-    if not isinstance(ranges, Mapping):
-        ranges = {"x" if "x" in fitted else fitted[0]: ranges}
-    for name in ranges:
-        if name not in fitted:
-            cause = "The model is not fitted in it." if name in (columns or ()) else suggest(name, fitted)
-            raise InputError(f"range names {name!r}. {cause}")
-    if missing := [name for name in fitted if name not in ranges]:
-        name = missing[-1]
-        raise InputError(
-            f"{name} is a column of the data, and the model uses it. If it is fitted, give range a mapping with an"
-            f" entry for each variable; if it is known for each event, pass given=[{name!r}]; if it is meant as a"
-            " parameter, rename it."
-        )
-    return tuple(
-        [
-            () if name in given else intervals_of("range", ranges[name], axis)
-            for name, axis in zip(variables, axes, strict=True)
-        ]
     )
