@@ -1,5 +1,7 @@
 """Fit models to measurements: right by default, and fast."""
 
+from typing import TYPE_CHECKING, Any
+
 from keenfit.binnings import Binnings, compare_binnings
 from keenfit.costs.binned import Binned
 from keenfit.costs.constraints import Constraint
@@ -11,34 +13,66 @@ from keenfit.engine.tracing import Expression
 from keenfit.ensemble import Ensemble
 from keenfit.errors import Finding, FitError, FitWarning, InputError
 from keenfit.fitting import fit, fit_line, fit_many, minimize
+from keenfit.inference.hypotheses import Limit
 from keenfit.models import shapes as _shapes
 from keenfit.models.model import parameters
 from keenfit.models.shapes import *  # noqa: F403
-from keenfit.result import Result
+from keenfit.result import Result, load
+from keenfit.scans import Contour, Impacts, Profile
 from keenfit.simulation import sample, simulate
+
+if TYPE_CHECKING:
+    from keenfit.files.reading import read
+    from keenfit.files.table import Table
+
+    __version__: str
 
 __all__ = [
     "Binned",
     "Binnings",
     "Constraint",
+    "Contour",
     "Ensemble",
     "Expression",
     "Finding",
     "FitError",
     "FitWarning",
+    "Impacts",
     "InputError",
     "LeastSquares",
+    "Limit",
+    "Profile",
     "Result",
+    "Table",
     "Templates",
     "Unbinned",
     "compare_binnings",
     "fit",
     "fit_line",
     "fit_many",
+    "load",
     "minimize",
     "parameters",
     "poisson_interval",
+    "read",
     "sample",
     "simulate",
 ]
 __all__ += _shapes.__all__
+
+_ON_FIRST_USE = {"read": "keenfit.files.reading", "Table": "keenfit.files.table"}
+
+if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these
+
+    def __getattr__(name: str) -> Any:
+        from importlib import import_module
+
+        if name == "__version__":
+            return import_module("importlib.metadata").version("keenfit")
+        if name in _ON_FIRST_USE:
+            return getattr(import_module(_ON_FIRST_USE[name]), name)
+        raise AttributeError(f"module 'keenfit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

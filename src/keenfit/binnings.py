@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,11 +14,16 @@ from keenfit.errors import InputError
 from keenfit.fitting import Limits, Values, fit
 from keenfit.inference.batches import count_of
 from keenfit.inference.estimate import ByName
+from keenfit.inference.panels.studies import Comparison, comparisons_of
+from keenfit.report.shown import Shown
 from keenfit.result import Result
 
+if TYPE_CHECKING:
+    from keenfit.report.document import Document
 
-@dataclass(frozen=True)
-class Binnings:
+
+@dataclass(frozen=True, repr=False)
+class Binnings(Shown):
     """``results["unbinned"]``, and ``results[20]`` for 20 bins. It prints as a table, and plots."""
 
     results: Mapping[Any, Result]
@@ -33,6 +38,23 @@ class Binnings:
             for key, result in self.results.items()
             if result is not base
         }
+
+    def _comparisons(self) -> list[Comparison]:
+        return comparisons_of(
+            {key if key == "unbinned" else f"{key} bins": result._summary for key, result in self.results.items()}
+        )
+
+    def _document(self) -> Document:
+        from keenfit.report.studies import binnings_document
+
+        return binnings_document(self.results["unbinned"]._summary.title, self._comparisons())
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw each parameter in each binning, over the unbinned fit's error band, and return the Axes."""
+        from keenfit.report.plots.canvas import Canvas
+        from keenfit.report.plots.studies import draw_binnings
+
+        return draw_binnings(Canvas(ax), self._comparisons())
 
 
 def compare_binnings(

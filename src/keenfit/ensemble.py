@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,9 +11,13 @@ from keenfit.engine.graph import Array
 from keenfit.errors import InputError, optional_module
 from keenfit.inference.ensembles import Study
 from keenfit.inference.estimate import ByName, read_only
+from keenfit.report.shown import Shown
+
+if TYPE_CHECKING:
+    from keenfit.report.document import Document
 
 
-class Ensemble:
+class Ensemble(Shown):
     """Many fits of one model, from ``fit_many``, ``Result.bootstrap`` or ``Result.toys``.
 
     Each array has one entry for each fit, and NaN where that fit failed. Print it for a summary.
@@ -25,6 +29,9 @@ class Ensemble:
         self._study = study
         for array in (*study.outcomes, study.errors):
             read_only(array)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Ensemble, (self._study,)
 
     def __len__(self) -> int:
         return len(self.valid)
@@ -100,6 +107,23 @@ class Ensemble:
         """Of toys: the share of valid fits that have the truth within one error. 68.3% is right."""
         self._pulls()
         return self._by_name(self._study.coverage)
+
+    def _document(self) -> Document:
+        from keenfit.report.studies import ensemble_document
+
+        return ensemble_document(self._study)
+
+    def plot(self, ax: Any = None, *, names: str | Sequence[str] | None = None) -> Any:
+        """Draw a histogram for each free parameter, or for those in ``names``, and return the Axes.
+
+        Toys show their pulls against a unit Gaussian, and a bootstrap its values against the fit's own error.
+        """
+        from keenfit.report.plots.canvas import Canvas
+        from keenfit.report.plots.studies import draw_ensemble
+
+        places = ByName({name: k for k, name in enumerate(self.names)})
+        chosen = None if names is None else [places[name] for name in ([names] if isinstance(names, str) else names)]
+        return draw_ensemble(Canvas(ax), self._study, chosen)
 
     def to_frame(self) -> Any:
         """A pandas data frame with a row for each fit: the values, their errors, ``chi2`` and ``valid``."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -25,16 +26,23 @@ from keenfit.inference.impacts import impacts
 from keenfit.inference.summary import findings_of, summary_of
 from keenfit.inference.sweights import sweights
 from keenfit.inference.verdict import failures
+from keenfit.report.shown import Shown
 from keenfit.scans import Contour, Impacts, Profile
 from keenfit.solve.descent import solved
 
 if TYPE_CHECKING:
     from os import PathLike
 
+    from keenfit.files.saved import Saved
+    from keenfit.report.document import Block, Document
+    from keenfit.report.plots.canvas import Canvas
+    from keenfit.report.plots.fits import Options
+
 T = TypeVar("T")
+_MOST_PROFILES = 12
 
 
-class Result:
+class Result(Shown):
     """What a fit found. It never changes, and computes what needs further work on first use.
 
     Print it for a summary. It is made by ``fit``, ``fit_line``, ``minimize`` and ``load``.
@@ -42,18 +50,32 @@ class Result:
 
     _fit: Fit | None
     _errordef: float
+    _saved: Saved  # of a loaded result
 
     def __init__(self, fit: Fit, errordef: float = 1.0) -> None:
         self.__dict__.update(_fit=fit, _errordef=errordef)
 
     @classmethod
-    def _loaded(cls, summary: Summary, curves: Sequence[Curve | None], pulls: Array | None) -> Result:
-        result = object.__new__(cls)
-        result.__dict__.update(
-            _fit=None, _summary=summary, _curves=list(curves), _estimate=summary.estimate, pulls=pulls
-        )
-        result.__dict__.update(_intervals=dict(summary.intervals), findings=summary.findings)
+    def _loaded(cls, saved: Saved) -> Result:
+        result, summary = object.__new__(cls), saved.summary
+        result.__dict__.update(_fit=None, _saved=saved, _summary=summary, _estimate=summary.estimate)
+        result.__dict__.update(_curves=list(saved.curves), _intervals=dict(saved.intervals), findings=summary.findings)
+        if not saved.pulls_left_out:
+            result.__dict__.update(pulls=None if saved.pulls is None else read_only(saved.pulls))
         return result
+
+    def _with_summary(self, **changes: Any) -> Result:
+        """The same fit, described otherwise."""
+        twin, summary = object.__new__(Result), replace(self._summary, **changes)
+        twin.__dict__.update(self.__dict__, _summary=summary, findings=summary.findings)
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy of an array is writeable again, so these are made anew.
+        return {key: value for key, value in self.__dict__.items() if key not in ("covariance", "correlation", "pulls")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update({} if state["_fit"] else Result._loaded(state["_saved"]).__dict__, **state)
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError("A result cannot be changed.")
@@ -191,7 +213,7 @@ class Result:
         return None if pulls is None else read_only(pulls)
 
     def predict(self, x: Any, *, part: int | None = None) -> Any:
-        """The fitted curve or density at ``x`` (a mapping, for several variables). An extended fit gives events per unit x."""
+        """The fitted curve or density at ``x`` (a mapping, for several variables); if extended, events per unit x."""
         return propagation.predicted(self._curve(part), self._estimate, x)[()]
 
     def band(self, x: Any, *, part: int | None = None) -> Any:
@@ -285,7 +307,7 @@ class Result:
     def upper_limit(
         self, name: str, cl: float = 0.95, *, toys: int | None = None, rng: Any = None, executor: Any = None
     ) -> hypotheses.Limit:
-        """The CLs limit on ``name``, with ``.observed`` and ``.expected`` (−2σ to +2σ); asymptotic, or from ``toys``."""
+        """The CLs limit, with ``.observed`` and ``.expected`` (−2σ to +2σ); asymptotic, or from ``toys``."""
         return self._trusted("upper_limit", lambda fit: hypotheses.upper_limit(fit, name, cl, toys, rng, executor))
 
     def sweights(self, *, part: int | None = None) -> Mapping[str, Array]:
@@ -305,11 +327,124 @@ class Result:
         """Fit ``n`` experiments drawn from the fitted model, to see its pulls, bias and coverage."""
         return Ensemble(self._trusted("toys", lambda fit: ensembles.toys(fit, n, rng, executor)))
 
-    def _shown(self, intervals: bool = False) -> Summary:
-        if not intervals:
-            return self._summary
-        found = {name: ends for name, ends in self.intervals().items() if self._summary.states.get(name) != "fixed"}
-        return replace(self._summary, intervals=found)
+    def with_intervals(self) -> Result:
+        """The same result, with every parameter's profile interval in its summary, tables, report and saved file."""
+        free = [name for name in self.names if self._summary.states.get(name) != "fixed"]
+        return self._with_summary(intervals=dict(self.intervals(names=free)))
+
+    def _document(self) -> Document:
+        from keenfit.report.results import result_document
+
+        return result_document(self._summary)
+
+    def plot(
+        self,
+        ax: Any = None,
+        *,
+        part: int | None = None,
+        bins: Any = None,
+        logx: bool = False,
+        logy: bool = False,
+        pulls: bool = True,
+        band: bool = True,
+        components: bool = True,
+        box: bool = True,
+        legend: bool = True,
+        xlabel: str | None = None,
+        ylabel: str | None = None,
+    ) -> Any:
+        """Draw the data, the model with its components and error band, and the pulls.
+
+        There is a panel for each part of a sum and each variable of a density; a curve in two variables has three
+        images. A fit with no data, such as that of ``minimize``, shows the profile of each parameter.
+
+        Parameters
+        ----------
+        ax
+            The Matplotlib Axes to draw in, or one for each panel. By default they are those of a new pyplot figure.
+        part
+            Draw only this part of a sum, from 0.
+        bins
+            For unbinned data: the number of bins to show it in, or their edges.
+        logx, logy
+            Logarithmic axes.
+        pulls, band, components, box, legend
+            False leaves that element out. The box has the values and the goodness of fit.
+        xlabel, ylabel
+            In place of the labels that came with the data. Unlike those, they may hold Matplotlib's ``$math$``.
+
+        Returns
+        -------
+        Axes, or an array of them if there are several panels
+        """
+        from keenfit.report.plots.canvas import Canvas
+        from keenfit.report.plots.fits import Options
+
+        options = Options(logx, logy, pulls, band, components, box, legend, xlabel, ylabel)
+        return self._draw(Canvas(ax), options, part, bins)
+
+    def _draw(self, canvas: Canvas, options: Options, part: int | None = None, bins: Any = None) -> Any:
+        from keenfit.inference.panels.parts import panels_of
+        from keenfit.report.plots.fits import draw_fit
+        from keenfit.report.plots.scans import draw_profiles
+
+        fit = self._live("plot")
+        if not any(part.has_model or hasattr(part, "bin_means") for part, _ in fit.cost.parts):
+            free = [name for name, varied in zip(self.names, fit.frame.free, strict=True) if varied]
+            return draw_profiles(canvas, [self.profile(name) for name in free[:_MOST_PROFILES]])
+        chosen = None if part is None else self._part(part)
+        return draw_fit(canvas, panels_of(fit, self.findings, chosen, bins, options.logx), self._summary, options)
+
+    def plot_correlation(self, ax: Any = None) -> Any:
+        """Draw the correlation matrix of the parameters that have errors, and return the Axes."""
+        from keenfit.report.plots.canvas import Canvas
+        from keenfit.report.plots.scans import draw_correlation
+
+        return draw_correlation(Canvas(ax), self._estimate)
+
+    def report(self, path: str | PathLike[str]) -> None:
+        """Write one HTML page, which needs no other file, with the figure, the tables and the findings."""
+        from keenfit.files.writing import write_atomically
+        from keenfit.report.plots.fits import Options
+
+        write_atomically(path, self._page(Options()).encode())
+
+    def _page(self, options: Options, more: Sequence[Block] = (), bins: Any = None) -> str:
+        from keenfit import __version__
+        from keenfit.report.pages import as_page
+        from keenfit.report.plots.canvas import picture_of
+        from keenfit.report.plots.scans import draw_correlation
+
+        pictures, footer = [], f"Made by keenfit {__version__}."
+        if self._fit is None:
+            footer += " There is no plot of the fit, since a saved result does not hold the data."
+        else:
+            with contextlib.suppress(FitError):  # a failed fit with no data has no profiles to show
+                pictures.append(picture_of("The fit", lambda canvas: self._draw(canvas, options, bins=bins)))
+        if sum(0 < error < np.inf for error in self.errors.values()) > 2:
+            pictures.append(picture_of("Correlations", lambda canvas: draw_correlation(canvas, self._estimate)))
+        return as_page([*self._document(), *more], pictures, footer)
 
     def save(self, path: str | PathLike[str]) -> None:
-        raise NotImplementedError
+        """Write the result as JSON, for ``load``. The data is not saved, and neither is a model that was not traced."""
+        from keenfit.files.saved import MOST_PULLS, Saved, write_saved
+
+        left_out = self._saved.pulls_left_out if self._fit is None else self._fit.cost.size > MOST_PULLS
+        write_saved(
+            path, Saved(self._summary, self._curves, self._intervals, None if left_out else self.pulls, left_out)
+        )
+
+
+def load(path: str | PathLike[str]) -> Result:
+    """Read a result that ``Result.save`` wrote.
+
+    It prints, derives, predicts and gives bands as before. Whatever needs the data raises an ``InputError`` that says so.
+
+    Raises
+    ------
+    InputError
+        If the file is damaged, is no saved result, or has a newer format.
+    """
+    from keenfit.files.saved import read_saved
+
+    return Result._loaded(read_saved(path))

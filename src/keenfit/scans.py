@@ -4,16 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from keenfit.engine.graph import Array
+from keenfit.inference.batches import count_of
+from keenfit.inference.estimate import ByName
 from keenfit.inference.impacts import Impact
+from keenfit.report.shown import Shown
+
+if TYPE_CHECKING:
+    from keenfit.report.document import Document
 
 
-@dataclass(frozen=True, eq=False)
-class Profile:
+@dataclass(frozen=True, eq=False, repr=False)
+class Profile(Shown):
     """The cost along one parameter. It unpacks as ``points, rise``.
 
     ``rise`` is above the minimum, in squared standard deviations; ``values`` has every parameter at each point.
@@ -29,8 +35,20 @@ class Profile:
     def __iter__(self) -> Iterator[Array]:
         return iter((self.points, self.rise))
 
+    def _document(self) -> Document:
+        from keenfit.report.studies import profile_document
 
-@dataclass(frozen=True, eq=False)
+        return profile_document(self.name, self.points, self.rise, self.best, self.error)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw it beside the parabola that the symmetric error implies, and return the Axes."""
+        from keenfit.report.plots.canvas import Canvas
+        from keenfit.report.plots.scans import draw_profiles
+
+        return draw_profiles(Canvas(ax), [self])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Contour:
     """A closed outline in two parameters. ``points`` is (n, 2), and so is ``np.asarray(contour)``."""
 
@@ -42,9 +60,19 @@ class Contour:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.points, dtype=dtype, copy=copy)
 
+    def __repr__(self) -> str:
+        return f"<{100 * self.cl:.3g}% contour of {self.names[0]!r} and {self.names[1]!r}: {len(self.points)} points>"
 
-@dataclass(frozen=True)
-class Impacts:
+    def plot(self, ax: Any = None) -> Any:
+        """Draw it, and return the Axes. Pass those to another contour's ``plot`` to show several levels."""
+        from keenfit.report.plots.canvas import Canvas
+        from keenfit.report.plots.scans import draw_contour
+
+        return draw_contour(Canvas(ax), self.names, self.points, self.cl, self.best)
+
+
+@dataclass(frozen=True, repr=False)
+class Impacts(Shown):
     """How far each systematic moves the parameter ``name``. ``impacts[source]`` is one row."""
 
     name: str
@@ -54,4 +82,20 @@ class Impacts:
         return iter(self.rows)
 
     def __getitem__(self, source: str) -> Impact:
-        return {row.source: row for row in self.rows}[source]
+        found: Impact = ByName({row.source: row for row in self.rows})[source]
+        return found
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def _document(self) -> Document:
+        from keenfit.report.studies import impacts_document
+
+        return impacts_document(self.name, self.rows)
+
+    def plot(self, ax: Any = None, *, most: int = 25) -> Any:
+        """Draw the ``most`` largest impacts as bars, with each source's pull on top, and return the Axes."""
+        from keenfit.report.plots.canvas import Canvas
+        from keenfit.report.plots.scans import draw_impacts
+
+        return draw_impacts(Canvas(ax), self.name, self.rows[: count_of("most", most)])

@@ -1,0 +1,1 @@
+"""Text, tables, pages and plots. Nothing here computes a result."""

@@ -1,0 +1,142 @@
+"""The summary of one fit."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+
+from keenfit.engine.graph import Array
+from keenfit.inference.estimate import Summary
+from keenfit.report.document import Block, Cell, Document, Findings, Grid, Paragraph, shortened
+from keenfit.report.rounding import Rounded, decimals, measured, number, to_error
+
+_LARGEST_MATRIX = 7  # parameters
+_STRONG = 0.5
+_MOST_PAIRS = 15
+_MOST_TITLES = 12
+_MOST_IN_A_BOX = 8
+
+
+def titles(title: str) -> list[Paragraph]:
+    lines = title.split("\n")
+    if len(lines) > _MOST_TITLES:
+        lines[_MOST_TITLES - 1 :] = [f"and {len(lines) - _MOST_TITLES + 1} more parts"]
+    if len(lines) > 1:
+        return [Paragraph("Simultaneous fit", "title"), *(Paragraph(shortened(line, 240)) for line in lines)]
+    return [Paragraph(shortened(title, 240), "title")]
+
+
+def result_document(summary: Summary) -> Document:
+    document: Document = [*titles(summary.title)]
+    if summary.data:
+        document += map(Paragraph, f"Data: {summary.data}".split("\n"))
+    if not summary.valid:
+        document.append(Paragraph("NOT VALID: these numbers cannot be trusted. See the findings.", "alarm"))
+    document += [_parameters(summary), Paragraph(", ".join(goodness_of(summary)))]
+    estimate = summary.estimate
+    varied = [k for k, error in enumerate(estimate.errors) if 0 < error < math.inf]
+    document += correlations(estimate.names, varied, {"correlation": estimate.correlation})
+    return [*document, Findings(summary.findings)] if summary.findings else document
+
+
+def _value(summary: Summary, k: int, error: float) -> Rounded:
+    value = float(summary.estimate.values[k])
+    return number(value, 12) if summary.states.get(summary.estimate.names[k]) == "fixed" else measured(value, error)
+
+
+def _parameters(summary: Summary) -> Grid:
+    names, errors = summary.estimate.names, summary.estimate.errors.tolist()
+    columns: dict[str, Sequence[Cell]] = {
+        "parameter": names,
+        "value ± error": [_value(summary, k, error) for k, error in enumerate(errors)],
+    }
+    if summary.intervals:
+        ends = [_ends(summary.intervals.get(name), error) for name, error in zip(names, errors, strict=True)]
+        columns["1σ from"], columns["to"] = [low for low, _ in ends], [high for _, high in ends]
+    if summary.fractions:
+        columns["fraction"] = [measured(*summary.fractions[n]) if n in summary.fractions else "" for n in names]
+    if summary.states:
+        columns["note"] = [summary.states.get(name, "") for name in names]
+    return Grid("", list(columns), list(zip(*columns.values(), strict=True)))
+
+
+def _ends(interval: tuple[float, float] | None, error: float) -> tuple[Cell, Cell]:
+    if interval is None:
+        return "", ""
+    low, high = interval
+    step = min(error, (high - low) / 2)
+    return to_error(low, step), to_error(high, step)
+
+
+def goodness_of(summary: Summary) -> list[str]:
+    """The statistic, then its ratio to the degrees of freedom and the p-value, where they have a meaning."""
+    chi2, ndof, pvalue = summary.quality.chi2, summary.quality.ndof, summary.quality.pvalue
+    if chi2 is None or ndof is None:
+        digits = decimals(summary.fmin) if summary.statistic == "−2 ln L" else number(summary.fmin, 8)
+        return [f"{summary.statistic} = {digits}"]
+    name, freedom = _name_of_chi2(summary), f"for {ndof:,} degree{'s' * (ndof != 1)} of freedom"
+    phrases = [f"{name} = {_chi2(chi2)} {freedom}"]
+    if ndof > 0 and name == "sum of squares":
+        phrases.append(f"scatter = {number(math.sqrt(chi2 / ndof), 3)}")
+    elif ndof > 0:
+        phrases.append(f"{name}/ndof = {number(chi2 / ndof, 3)}")
+    return phrases if pvalue is None else [*phrases, _pvalue(pvalue)]
+
+
+def _name_of_chi2(summary: Summary) -> str:
+    if any(finding.code == "errors-from-scatter" for finding in summary.findings):
+        return "sum of squares"
+    return "deviance" if summary.statistic == "deviance" else "χ²"
+
+
+def _chi2(chi2: float) -> Rounded:
+    return decimals(chi2, 1) if chi2 >= 100 else number(chi2)
+
+
+def _pvalue(pvalue: float) -> str:
+    return f"p = {pvalue:.2g}" if pvalue else "p < 1e-300"
+
+
+def box_lines(summary: Summary, wanted: Sequence[str]) -> list[str]:
+    """What a plot says in its box: the values of the parameters that its panel depends on, and the goodness of fit."""
+    estimate, quality, lines = summary.estimate, summary.quality, []
+    errors = estimate.errors
+    shown = wanted if len(wanted) <= _MOST_IN_A_BOX else wanted[: _MOST_IN_A_BOX - 1]
+    for name in shown:
+        k, state = estimate.index(name), summary.states.get(name)
+        lines.append(f"{shortened(name, 30)} = {_value(summary, k, errors[k])}" + (f" ({state})" if state else ""))
+    if len(shown) < len(wanted):
+        lines.append(f"and {len(wanted) - len(shown)} more")
+    if quality.chi2 is not None and quality.ndof is not None:
+        chance = "" if quality.pvalue is None else f", {_pvalue(quality.pvalue)}"
+        lines.append(f"{_name_of_chi2(summary)}/ndof = {_chi2(quality.chi2)}/{quality.ndof}{chance}")
+    return lines if summary.valid else [*lines, "NOT VALID"]
+
+
+def correlations(names: Sequence[str], varied: Sequence[int], matrices: Mapping[str, Array]) -> list[Block]:
+    """One small matrix as a triangle; otherwise a row for each pair, and only the strong pairs if there are many."""
+    if len(varied) < 2:
+        return []
+    if len(matrices) == 1 and len(varied) <= _LARGEST_MATRIX:
+        [matrix] = matrices.values()
+        rows: list[list[Cell]] = [
+            [names[i], *(_correlation(matrix[i, j]) if j < i else "" for j in varied[:-1])] for i in varied[1:]
+        ]
+        return [Grid("Correlations", ["", *(names[j] for j in varied[:-1])], rows)]
+    pairs, caption = list(itertools.combinations(varied, 2)), "Correlations"
+    if len(pairs) > _MOST_PAIRS:
+        sizes = {pair: max(abs(matrix[pair]) for matrix in matrices.values()) for pair in pairs}
+        strong = sorted((pair for pair in pairs if sizes[pair] >= _STRONG), key=lambda pair: -sizes[pair])
+        if not strong:
+            return [Paragraph(f"No correlation reaches ±{_STRONG}.")]
+        pairs, caption = strong[:_MOST_PAIRS], f"Correlations beyond ±{_STRONG}"
+        caption += f" (the strongest {len(pairs)} of {len(strong)})" * (len(pairs) < len(strong))
+    rows = [[names[i], names[j], *(_correlation(matrix[i, j]) for matrix in matrices.values())] for i, j in pairs]
+    return [Grid(caption, ["between", "and", *matrices], rows)]
+
+
+def _correlation(value: float) -> Rounded:
+    """With enough digits to tell it from ±1."""
+    places = next((places for places in range(2, 7) if round(abs(value), places) < 1), 2)
+    return decimals(value, places, signed=True)
