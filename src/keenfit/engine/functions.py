@@ -17,11 +17,12 @@ class Function(NamedTuple):
     """``libm`` is the C library's name, or None for a function of SciPy's.
 
     Each partial derivative takes the function's value and then its arguments. None means that there is no closed
-    form, so that argument must be constant.
+    form, so that argument must be constant. A ``carried`` function has its own value as its first argument.
     """
 
     libm: str | None
     partials: tuple[Callable[..., Node] | None, ...]
+    carried: bool = False
 
 
 def call(name: str, *args: Operand) -> Node:
@@ -121,6 +122,7 @@ FUNCTIONS: dict[str, Function] = {
     "erfc": Function("erfc", (lambda f, x: -2 / ROOT_PI * exp(-(x * x)),)),
     "erfcx": Function(None, (_erfcx_slope,)),
     "dawsn": Function(None, (lambda f, x: 1 - 2 * x * f,)),
+    "wrightomega": Function(None, (lambda f, x: f / (1 + f),)),
     "gamma": Function(None, (lambda f, x: f * call("psi", x),)),
     "gammaln": Function(None, (lambda f, x: call("psi", x),)),
     "psi": Function(None, (lambda f, x: _trigamma(x),)),
@@ -135,6 +137,8 @@ FUNCTIONS: dict[str, Function] = {
 
 def array_function(name: str) -> Any:
     """NumPy's function of this name, or else SciPy's."""
+    if name in FUNCTIONS and FUNCTIONS[name].carried:
+        return lambda value, *args: value
     if hasattr(np, name):
         return getattr(np, name)
     from scipy import special

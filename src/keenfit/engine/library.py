@@ -22,6 +22,8 @@ class Library:
         out = self._out
         if node.op in _INTRINSICS:
             return out.intrinsic(_INTRINSICS[node.op], kind, *args)
+        if node.op in FUNCTIONS and FUNCTIONS[node.op].carried:
+            return args[0]
         if kind == "double":
             return _called(out, self._scalar(node), kind, args)
         if self._inline and node.op in INLINE:

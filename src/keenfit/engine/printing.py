@@ -22,6 +22,7 @@ _INFIX = {
 }
 _LONGEST_REPEATED = 200
 _DEEPEST = 40
+UNNAMED_VARIABLE = "the variable"
 
 Spelling = Callable[[Node, list[str]], str]
 spellings: dict[str, Spelling] = {}  # for the operations that higher layers add
@@ -62,14 +63,14 @@ def _written(node: Node, args: list[tuple[str, int]]) -> tuple[str, int]:
         return args[k][0] if args[k][1] >= least else f"({args[k][0]})"
 
     payload: Any = node.payload
-    if node.op in _INFIX:
+    if node.op in _INFIX and (node.op, args[0][0]) != ("power", "e"):  # the parser takes e^x for a slip
         sign, rank = _INFIX[node.op]
         return operand(0, rank + (rank in (_COMPARISON, _POWER))) + sign + operand(1, rank + 1), rank
     match node.op:
         case "const":
             return number(payload), _SIGN if payload < 0 else _ATOM
         case "symbol":
-            return payload, _ATOM
+            return "x" if payload == UNNAMED_VARIABLE else payload, _ATOM
         case "neg":
             return "-" + operand(0, _POWER), _SIGN
         case "recip":

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from keenfit.engine import special as _more  # noqa: F401  (importing it completes FUNCTIONS)
 from keenfit.engine.functions import FUNCTIONS, call, exp, horner, log, log1p, maximum, minimum
 from keenfit.engine.graph import ONE, ZERO, Array, Node, const, equal, lookup, where
 
@@ -70,7 +71,7 @@ def _interp(x: Node, xp: Sequence[Node], fp: Sequence[Node]) -> Node:
 
 
 VOCABULARY: dict[str, Callable[..., Node]] = {
-    **{name: partial(_special, name) for name in FUNCTIONS},
+    **{name: partial(_special, name) for name, function in FUNCTIONS.items() if not function.carried},
     "add": lambda a, b: a + b,
     "subtract": lambda a, b: a - b,
     "multiply": lambda a, b: a * b,

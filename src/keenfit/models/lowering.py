@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
@@ -18,13 +18,17 @@ from keenfit.engine.graph import (
     substituted,
     summed,
     terms_of,
+    transformed,
     walk,
 )
 from keenfit.engine.scaling import integral
+from keenfit.engine.special import vectorised
 from keenfit.engine.structure import depending_on
 from keenfit.errors import InputError
+from keenfit.models.convolution import Profile, convolved, mixed, profile_of, profile_of_formula, with_unit_area
 from keenfit.models.model import variable
-from keenfit.models.shape import Span, shape_of
+from keenfit.models.shape import Span, is_convolution, shape_of
+from keenfit.models.shapes.convolved import mixture_of
 
 # For each variable, which ends of each of its intervals are finite. A variable that is only given has no intervals.
 Layout = tuple[tuple[tuple[bool, bool], ...], ...]
@@ -33,12 +37,13 @@ _MOST_TERMS = 512
 
 
 class Piece(NamedTuple):
-    """A factor in some variables. ``shape`` is its node if it is one shape with a closed integral."""
+    """A factor in some variables. ``mass(a, b)`` is its integral, if that is closed."""
 
     form: Node
     variables: frozenset[int]
     normalised: bool
-    shape: Node | None = None
+    mass: Callable[[Node | None, Node | None], Node] | None = None
+    unit_area: bool = False
 
 
 class Term(NamedTuple):
@@ -54,7 +59,13 @@ class Term(NamedTuple):
 
 
 def at_columns(node: Node, count: int) -> Node:
-    return substituted(node, {variable(k): column(f"x{k}") for k in range(count)})
+    return transformed([node], vectorised, {variable(k): column(f"x{k}") for k in range(count)})[0]
+
+
+def _needs_range(node: Node) -> bool:
+    if is_convolution(node):
+        return _needs_range(node.args[0])
+    return node.op == "density" or shape_of(node).needs_range
 
 
 @lru_cache(maxsize=128)
@@ -101,27 +112,58 @@ class Lowering:
         return self._without_shapes(node, normalise_all=False)
 
     def _without_shapes(self, node: Node, normalise_all: bool) -> Node:
+        def is_shape(part: Node) -> bool:
+            return part.op in ("shape", "density")
+
+        around = walk([node], keep=lambda part: part in self._shaped and not is_shape(part))
         new: dict[Node, Node] = {}
-        for part in walk([node], keep=self._shaped.__contains__):
-            if part.op in ("shape", "density"):
-                piece = self._piece(part, tuple(substituted(arg, new) for arg in part.args))
-                wanted = normalise_all or part.op == "density" or shape_of(part).needs_range
-                new[part] = (
-                    piece.form / self._mass(piece, dict.fromkeys(piece.variables, "range")) if wanted else piece.form
-                )
+        for part in filter(is_shape, dict.fromkeys([node, *(arg for outer in around for arg in outer.args)])):
+            piece = self._piece(part, normalise_all)
+            if normalise_all or _needs_range(part):
+                new[part] = piece.form / self._mass(piece, dict.fromkeys(piece.variables, "range"))
+            elif part.op == "shape" and not (shape := shape_of(part)).unit_area and shape.mass:
+                new[part] = piece.form / shape.mass(None, None, Span(None, None), *map(self.plain, part.args[1:]))
+            else:
+                new[part] = piece.form
         return substituted(node, new)
 
     def _variables(self, node: Node) -> frozenset[int]:
         return frozenset(k for k in self.fitted if node in self._moving[k])
 
-    def _piece(self, node: Node, args: tuple[Node, ...]) -> Piece:
+    def _piece(self, node: Node, normalise_all: bool = False) -> Piece:
+        if is_convolution(node):
+            x, profile = node.args[2], self._profile(node, node.args[2])
+            closed = self._variables(node) == self._variables(x)
+            return Piece(profile.at(x), self._variables(node), True, profile.mass if closed else None)
+        x, *args = (self._without_shapes(arg, normalise_all) for arg in node.args)
         if node.op == "density":
-            return Piece(args[0], self._variables(node) or self.fitted, True)
-        shape = shape_of(node)
-        closed = shape.mass and node.args[0].op == "symbol" and not any(map(self._variables, node.args[1:]))
-        return Piece(
-            shape.density(args[0], self.span(node), *args[1:]), self._variables(node), True, node if closed else None
-        )
+            return Piece(x, self._variables(node) or self.fitted, True)
+        shape, span = shape_of(node), self.span(node)
+        piece = Piece(shape.density(x, span, *args), self._variables(node), True)
+        if x.op != "symbol" or not piece.variables or any(map(self._variables, node.args[1:])):
+            return piece
+        if mass := shape.mass:
+            return piece._replace(mass=lambda a, b: mass(a, b, span, *args))
+        return piece._replace(unit_area=shape.unit_area)
+
+    def _profile(self, node: Node, x: Node) -> Profile:
+        """An argument of a convolution, or a whole one, as a function of its variable."""
+        if len(variables := self._variables(x)) != 1:
+            raise InputError("convolve must be of a variable of the fit.")
+        if is_convolution(node):
+            truth, parts = self._profile(node.args[0], x), []
+            for weight, part in mixture_of(node.args[1], x):
+                resolution = self._profile(part, x)
+                if part.op == "density" and not is_convolution(part):
+                    resolution = with_unit_area(resolution)
+                parts.append((weight, convolved(truth, resolution)))
+            return mixed(parts)
+        if node.op == "shape" and node.args[0] is x and not depending_on(node, [x]) & set(node.args[1:]):
+            return profile_of(shape_of(node), self.span(node), [self.plain(arg) for arg in node.args[1:]])
+        form = self.plain(node.args[0] if node.op == "density" else node)
+        ends = self.intervals(*variables)
+        low, high = ends[0][0], ends[-1][1]
+        return profile_of_formula(form, x, ONE if low is None or high is None else high - low)
 
     def _mass(self, piece: Piece, how: Mapping[int, Treatment]) -> Node:
         value = piece.form
@@ -129,10 +171,10 @@ class Lowering:
             if how[k] == "point":
                 continue
             ends = self.intervals(k) if how[k] == "range" else [(column(f"low{k}"), column(f"high{k}"))]
-            if piece.shape is not None:
-                mass = shape_of(piece.shape).mass
-                assert mass is not None
-                return summed(mass(a, b, self.span(piece.shape), *piece.shape.args[1:]) for a, b in ends)
+            if piece.mass:
+                return summed(piece.mass(a, b) for a, b in ends)
+            if piece.unit_area and ends == [(None, None)]:
+                return ONE
             if piece.form is ONE and all(end is not None for pair in ends for end in pair):
                 value = value * summed(b - a for a, b in ends if a is not None and b is not None)
                 continue
@@ -158,7 +200,7 @@ class Lowering:
     def _terms(self, node: Node) -> list[Term]:
         variables = self._variables(node)
         if node.op in ("shape", "density"):
-            return [Term(ONE, (self._piece(node, tuple(map(self.plain, node.args))),), node)]
+            return [Term(ONE, (self._piece(node),), node)]
         if not variables and node not in self._shaped:
             return [Term(node, (), ONE)]
         if node.op in ("add", "sub", "neg"):

@@ -14,7 +14,7 @@ from keenfit.engine.tracing import Expression
 from keenfit.errors import InputError
 from keenfit.models.formula import parsed
 from keenfit.models.functions import Called, arguments_of, name_of, traced
-from keenfit.models.shape import THE_VARIABLE, shape_of
+from keenfit.models.shape import THE_VARIABLE, is_convolution, shape_of
 
 _STRUCTURAL = {0.0, 0.5, 1.0, 2.0}
 
@@ -59,6 +59,8 @@ class Model:
         leaves |= {scalar(name): const(value) for name, value in self.constants.items()}
 
         def plain(part: Node) -> Node:
+            if not variables and is_convolution(part):
+                return make(part.op, (*part.args[:2], THE_VARIABLE), part.payload)
             implied = part.op == "shape" and not variables and part.args[0].op == "symbol"
             return make("shape", (THE_VARIABLE, *part.args[1:]), part.payload) if implied else part
 

@@ -113,10 +113,11 @@ def _without_far_ends(panels: Panels, parts: Array, broken: Array) -> Panels:
     return Panels(panels.lows[sound], panels.highs[sound])
 
 
-def landmarks(
-    roots: Sequence[Node], x: Node, around: tuple[float, float], theta: Array, inputs: Mapping[str, Any]
-) -> Array:
-    """Points that close in on each place where something linear in x, such as (x - mu)/sigma, passes through 0."""
+def straight_parts(roots: Sequence[Node], x: Node) -> tuple[list[Node], list[tuple[Node, Sequence[float]]]]:
+    """What is linear in x and enters something that is not, such as (x - mu)/sigma; and the same with a table's edges.
+
+    A formula's peaks, kinks and edges lie where these pass through 0.
+    """
     moving, affine = {x}, {x}
     found: dict[Node, None] = {}
     steps: list[tuple[Node, Sequence[float]]] = []
@@ -125,15 +126,23 @@ def landmarks(
         if not any(flags):
             continue
         moving.add(node)
-        linear = all(arg in affine for arg in node.args if arg in moving)
-        if linear and not node.axes and node.op != "where" and keeps_affine(node, flags):
+        linear = all(arg in affine for arg in node.args if arg in moving) and not node.axes
+        if linear and node.op != "where" and (node.op == "frozen" or keeps_affine(node, flags)):
             affine.add(node)
-        elif linear and node.op in ("lt", "le") and not node.axes:
+        elif linear and node.op in ("lt", "le"):
             found[node.args[0] - node.args[1]] = None
         elif linear and node.op == "lookup":
             steps.append((node.args[0], node.payload[0]))
         else:
             found |= dict.fromkeys(arg for arg in node.args if arg in affine)
+    return list(found), steps
+
+
+def landmarks(
+    roots: Sequence[Node], x: Node, around: tuple[float, float], theta: Array, inputs: Mapping[str, Any]
+) -> Array:
+    """Points that close in on each place where something linear in x passes through 0."""
+    found, steps = straight_parts(roots, x)
     lines = [*found, *(line for line, _ in steps)]
     lines = [line if all(part.op != "opaque" for part in walk([line])) else x for line in lines]
     points = [np.empty(0)]

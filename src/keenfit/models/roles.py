@@ -10,7 +10,8 @@ from keenfit.engine.graph import ONE, Array, Node, factors_of, terms_of, walk
 from keenfit.models.lowering import Lowering
 from keenfit.models.model import variable
 from keenfit.models.prediction import Prediction
-from keenfit.models.shape import shape_of
+from keenfit.models.shape import Span, is_convolution, shape_of
+from keenfit.models.shapes.convolved import mixture_of
 
 
 class Roles(NamedTuple):
@@ -32,12 +33,22 @@ def roles_of(lowering: Lowering, mixture: bool) -> Roles:
         before = limits.get(node.payload, (-math.inf, math.inf))
         limits[node.payload] = max(before[0], low), min(before[1], high)
 
+    convolved = _inside_convolutions(lowering.root)
     for node in walk([lowering.root]):
+        if is_convolution(node):
+            for weight, _ in mixture_of(node.args[1], node.args[2]):
+                for _, factor in factors_of(weight):
+                    if factor.op == "parameter":
+                        limit(factor, 0, math.inf)
+                    for share in _fractions_in(factor):
+                        limit(share, 0, 1)
         if node.op != "shape":
             direct |= {arg.payload for arg in node.args if arg.op == "parameter"}
             continue
         shape = shape_of(node)
-        ends = shape.limits(lowering.span(node)) if shape.limits else [role.limits for role in shape.roles]
+        # A line shape has its area on the whole line, wherever the data ends.
+        span = lowering.span(node) if shape.needs_range or (mixture and node not in convolved) else Span(None, None)
+        ends = shape.limits(span) if shape.limits else [role.limits for role in shape.roles]
         for role, arg, (low, high) in zip(shape.roles, node.args[1:], ends, strict=True):
             if arg.op == "parameter":
                 limit(arg, low, high)
@@ -50,22 +61,32 @@ def roles_of(lowering: Lowering, mixture: bool) -> Roles:
             if factor.op == "parameter" and power == 1:
                 limit(factor, 0, math.inf)
                 yields[factor.payload] = None
-            elif (1, ONE) in (parts := terms_of(factor)) and all(
-                p is ONE or (s, p.op) == (-1, "parameter") for s, p in parts
-            ):
-                for share in (part for _, part in parts if part is not ONE):
-                    limit(share, 0, 1)
-                    fractions.add(share.payload)
+            for share in _fractions_in(factor):
+                limit(share, 0, 1)
+                fractions.add(share.payload)
     return Roles(
         limits, frozenset(reciprocal - direct), frozenset(widths), tuple(k for k in yields if k not in fractions)
     )
+
+
+def _fractions_in(factor: Node) -> list[Node]:
+    """The parameters of a factor such as 1 - f1 - f2."""
+    parts = terms_of(factor)
+    shares = [part for sign, part in parts if (sign, part.op) == (-1, "parameter")]
+    return shares if (1, ONE) in parts and len(shares) == len(parts) - 1 else []
+
+
+def _inside_convolutions(root: Node) -> set[Node]:
+    return set(walk(arg for node in walk([root]) if is_convolution(node) for arg in node.args))
 
 
 def peaks(prediction: Prediction, theta: Array) -> list[tuple[str, int, float, float]]:
     """For each shape with a position and a fitted width: its largest width as written, its variable, and both values."""
     model, found = prediction.model, []
     variables = [variable(k) for k in range(len(model.variables))]
-    for node in (node for node in walk([model.root]) if node.op == "shape" and node.args[0] in variables):
+    # What is convolved may be as narrow as it likes.
+    shapes = walk([model.root], keep=lambda node: not is_convolution(node))
+    for node in (node for node in shapes if node.op == "shape" and node.args[0] in variables):
         plain = [
             (role.kind, arg)
             for role, arg in zip(shape_of(node).roles, node.args[1:], strict=True)

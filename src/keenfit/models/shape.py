@@ -8,12 +8,15 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from keenfit.engine import printing
-from keenfit.engine.graph import Node, make, symbol
+from keenfit.engine.graph import ZERO, Node, frozen, make, symbol
 from keenfit.engine.tracing import Expression, node_of
 from keenfit.engine.vocabulary import Untraceable
 from keenfit.errors import InputError
 
-THE_VARIABLE = symbol("the variable")  # stands in a shape without of=, until the data says what it is called
+# Stands in a shape without of=, until the data says what it is called.
+THE_VARIABLE = symbol(printing.UNNAMED_VARIABLE)
+CONVOLUTION = "convolution"  # the payload of a density node whose arguments are a shape, a resolution and the variable
+RESOLUTION = "resolution"  # stands first in the payload of a shape that serves as one
 
 
 class Role(NamedTuple):
@@ -46,14 +49,23 @@ class Span(NamedTuple):
     high: Node | None
 
 
+class Feature(NamedTuple):
+    """A peak, kink or edge, for a convolution to follow. The place of a smooth one is frozen, which saves work."""
+
+    place: Node
+    width: Node
+
+
 @dataclass(frozen=True)
 class Shape:
     """A density in one variable.
 
     ``density(x, span, *arguments)`` is its graph. Put ``exp`` outermost in each product where the value can underflow:
     likelihoods then work with the exponent. ``mass(a, b, span, *arguments)`` is its integral from a to b, where an
-    infinite end is None; without it the integral is numerical. A shape with ``needs_range`` has no scale of its own, and
-    is normalised on the span even in least squares. ``limits(span)`` gives limits that depend on the range.
+    infinite end is None; without it the integral is numerical. A shape with ``needs_range`` has no scale of its own,
+    and is normalised on the span even in least squares; one without ``unit_area`` is divided there by its whole mass.
+    ``limits(span)`` gives limits that depend on the range. ``features(*arguments)`` says where it changes fastest, if
+    that is not at its position and across its first width. ``steps`` are the edges and heights of a histogram.
     """
 
     name: str
@@ -62,6 +74,15 @@ class Shape:
     mass: Callable[..., Node] | None = None
     needs_range: bool = False
     limits: Callable[[Span], Sequence[tuple[float, float]]] | None = None
+    unit_area: bool = True
+    features: Callable[..., Sequence[Feature]] | None = None
+    steps: tuple[Sequence[float], Sequence[float]] | None = None
+
+    def features_of(self, *args: Node) -> Sequence[Feature]:
+        if self.features:
+            return self.features(*args)
+        first = {role.kind: arg for role, arg in reversed(list(zip(self.roles, args, strict=True)))}
+        return [Feature(frozen(first.get("position", ZERO)), first["width"])] if "width" in first else []
 
 
 # A node's payload is (name, *settings): plain numbers, text and tuples, from which the factory makes its Shape.
@@ -84,6 +105,10 @@ def shape_of(node: Node) -> Shape:
     return FACTORIES[name](*settings)
 
 
+def is_convolution(node: Node) -> bool:
+    return node.op == "density" and node.payload == CONVOLUTION
+
+
 def operand(value: Any, where: str) -> Node:
     try:
         return symbol(value) if isinstance(value, str) and value.isidentifier() else node_of(value)
@@ -100,8 +125,9 @@ def shape_node(name: str, arguments: Sequence[Any], of: Any, settings: tuple[Any
     return Expression(make("shape", args, (name, *settings)))
 
 
-def spelled_call(name: str, arguments: Sequence[str], variable: str) -> str:
-    return f"{name}({', '.join([*arguments, *[f'of={variable}'] * (variable != THE_VARIABLE.payload)])})"
+def spelled_call(node: Node, arguments: Sequence[str], variable: str) -> str:
+    named = [] if node.args[0] is THE_VARIABLE else [f"of={variable}"]
+    return f"{shape_of(node).name}({', '.join([*arguments, *named])})"
 
 
 # How a shape whose settings are not implied by its arguments is written in a formula: (node, texts of its args).
@@ -109,8 +135,8 @@ SPELLINGS: dict[str, printing.Spelling] = {}
 
 
 def _spelled(node: Node, texts: list[str]) -> str:
-    name = node.payload[0]
-    return SPELLINGS[name](node, texts) if name in SPELLINGS else spelled_call(name, texts[1:], texts[0])
+    name = shape_of(node).name
+    return SPELLINGS[name](node, texts) if name in SPELLINGS else spelled_call(node, texts[1:], texts[0])
 
 
 printing.spellings["shape"] = _spelled

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from keenfit.engine.functions import call, exp, maximum
+from keenfit.engine.functions import exp, maximum
 from keenfit.engine.graph import ONE, ZERO, Node, where
 from keenfit.engine.tracing import Expression
 from keenfit.errors import InputError
 from keenfit.models.shape import Role, Shape, Span, constructor, define, position, shape_node, width
-from keenfit.models.shapes.integrals import exponential_mass, normal_mass
+from keenfit.models.shapes.integrals import cauchy_angle, exponential_mass, normal_mass
 
 
 def standardised(x: Node | None, mu: Node, sigma: Node) -> Node | None:
@@ -103,20 +103,11 @@ def cauchy(mu: Any, gamma: Any, *, of: Any = None) -> Expression:
     return shape_node("cauchy", (mu, gamma), of)
 
 
-def _cauchy_mass(a: Node | None, b: Node | None, span: Span, mu: Node, gamma: Node) -> Node:
-    if a is None:
-        return ONE if b is None else call("arctan2", gamma, mu - b) / math.pi
-    if b is None:
-        return call("arctan2", gamma, a - mu) / math.pi
-    # One angle in place of the difference of two, which would cancel in the tails.
-    return call("arctan2", (b - a) / gamma, 1 + ((a - mu) / gamma) * ((b - mu) / gamma)) / math.pi
-
-
 define(
     Shape(
         "cauchy",
         (position("mu"), width("gamma")),
         lambda x, span, mu, gamma: 1 / (1 + ((x - mu) / gamma) ** 2) / (math.pi * gamma),
-        _cauchy_mass,
+        lambda a, b, span, mu, gamma: cauchy_angle(a, b, mu, gamma) / math.pi,
     )
 )

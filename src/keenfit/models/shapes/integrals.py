@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from keenfit.engine.functions import call, exp, horner
-from keenfit.engine.graph import ONE, ZERO, Node, where
+from keenfit.engine.graph import ONE, ZERO, Node, const, table, total, where
+from keenfit.models.quadrature import unit_rule
 
+ROOT_TWO_PI = math.sqrt(2 * math.pi)
 _FAR = 10.0  # from here on the asymptotic series of erfc is exact to the last bit
 
 
@@ -43,6 +46,23 @@ def exponential_mass(a: Node | None, b: Node | None, rate: Node) -> Node:
     series = horner([(-1) ** k / math.factorial(k + 1) for k in reversed(range(13))], t)
     rise = where(t <= -0.3, -t, ZERO)
     return (b - a) * where(flat, series, _one_minus_exp(abs(t)) / abs(t)) * exp(rise - rate * a)
+
+
+def cauchy_angle(a: Node | None, b: Node | None, mu: Node, gamma: Node) -> Node:
+    """arctan((x - mu)/gamma) from a to b. An infinite end is None."""
+    if a is None:
+        return const(math.pi) if b is None else call("arctan2", gamma, mu - b)
+    if b is None:
+        return call("arctan2", gamma, a - mu)
+    # One angle in place of the difference of two, which would cancel in the tails.
+    return call("arctan2", (b - a) / gamma, 1 + ((a - mu) / gamma) * ((b - mu) / gamma))
+
+
+def gauss_legendre(function: Callable[[Node], Node], a: Node, b: Node, count: int, suffix: str = "") -> Node:
+    """The integral from a to b by one rule of ``count`` nodes. Rules that are nested need different suffixes."""
+    axis = f"{count} points{suffix}"
+    nodes, weights = (table(values, axis) for values in unit_rule(1, count))
+    return (b - a) * total(weights * function(a + (b - a) * nodes), axis)
 
 
 def _one_minus_exp(t: Node) -> Node:
