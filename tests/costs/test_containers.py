@@ -61,10 +61,10 @@ def test_masked_points_are_left_out_whatever_lies_under_the_mask():
 
 
 def test_each_row_of_a_batch_has_its_own_mask_and_error():
-    rows = np.ma.masked_invalid([np.where(X == k, np.nan, Y) for k in range(3)])
+    rows = np.ma.masked_invalid([np.where(k == X, np.nan, Y) for k in range(3)])
     fits = kf.fit_many(kf.LeastSquares("a + b*x", X, rows, [[1], [2], [3]]))
     for k in range(3):
-        want = kf.fit_line(X[X != k], Y[X != k], k + 1)
+        want = kf.fit_line(X[k != X], Y[k != X], k + 1)
         assert (fits.values["b"][k], fits.errors["b"][k]) == pytest.approx((want.values["slope"], want.errors["slope"]))
 
 

@@ -34,16 +34,18 @@ def is_quantity(value: Any) -> bool:
 
 
 def _split_unit(name: str, value: Any, like: Column | None, difference: bool) -> tuple[Any, Any]:
+    """The plain numbers of a quantity, in the unit of ``like`` if that is given; and 1 of their unit."""
     pint = hasattr(value, "magnitude")
-    if not pint:
-        value = value if hasattr(value, "to_value") else value.quantity  # a table's column
+    if not pint and not hasattr(value, "to_value"):
+        value = value.quantity  # a column of an astropy table
     if like is not None:
-        if like.unit is None:
+        target = like.unit
+        if target is None:
             raise InputError(f"{name} has a unit but {like.name} has none. Give both a unit, or neither.")
         try:
-            # An error of 1 K is 1 °C wide, not -272 °C.
-            value, target = (value - 0 * value.magnitude * value.units if pint and difference else value), like.unit
-            value = value.to((target - target if difference else target).units if pint else target.unit)
+            if pint and difference:  # an error of 1 K is 1 °C wide, not -272 °C
+                value, target = value - type(value)(0, value.units), target - target
+            value = value.to(target.units if pint else target.unit)
         except (TypeError, ValueError, AttributeError) as error:
             raise InputError(f"{name} cannot be converted to the unit of {like.name}: {error}") from None
     return (value.magnitude, type(value)(1.0, value.units)) if pint else (value.value, 1.0 * value.unit)

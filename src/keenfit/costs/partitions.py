@@ -94,7 +94,8 @@ class Partitions:
             _Reader(names, numbers, check),
         )
         surveys = self._stream.map(partial(_surveyed, self._reader, max(4 * SAMPLE // self._stream.count, 8)))
-        self._checksums, self.size = [survey.checksum for survey in surveys], sum(survey.size for survey in surveys)
+        self._checksums, self.count = [survey.checksum for survey in surveys], len(surveys)
+        self.size = sum(survey.size for survey in surveys)
         filled = [survey.extremes for survey in surveys if survey.size]
         self.extremes = {
             key: (min(ends[key][0] for ends in filled), max(ends[key][1] for ends in filled)) for key in names if filled
