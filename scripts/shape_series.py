@@ -3,7 +3,7 @@
 import mpmath as mp
 
 mp.mp.dps = 22
-ERFCX_MIDDLE, LANDAU_MIDDLE = 3.75, 1.0
+ERFCX_MIDDLE, LANDAU_MIDDLE = 3.75, 1.8
 
 
 def series(function, middle, count):
@@ -48,7 +48,7 @@ print('"""Written by scripts/shape_series.py."""\n')
 print(f"ERFCX_MIDDLE, LANDAU_MIDDLE = {ERFCX_MIDDLE}, {LANDAU_MIDDLE}")
 for name, values in {
     "ERFCX": series(lambda x: (1 + 2 * x) * mp.erfc(x) * mp.exp(x * x), ERFCX_MIDDLE, 24),
-    "LANDAU_DENSITY": series(landau_density, LANDAU_MIDDLE, 48),
-    "LANDAU_DISTRIBUTION": series(landau_distribution, LANDAU_MIDDLE, 48),
+    "LANDAU_DENSITY": series(landau_density, LANDAU_MIDDLE, 56),
+    "LANDAU_DISTRIBUTION": series(landau_distribution, LANDAU_MIDDLE, 80),
 }.items():
     print(f"{name} = (\n" + "".join(f"    {value!r},\n" for value in values) + ")")

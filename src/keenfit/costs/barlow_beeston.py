@@ -29,15 +29,16 @@ NEARLY_EMPTY = 1e-3
 
 class BarlowBeeston(Objective):
     """``counts`` is (rows, bins); ``events`` and ``rates`` are (rows, bins, templates): a and c above, 0 in a bin that
-    no template covers. Any of them may have one row for all. ``gain`` scales weighted data to effective counts."""
+    no template covers. Any of them may have one row for all. ``gains`` (rows,) scale weighted data to effective counts."""
 
-    def __init__(self, counts: Array, events: Array, rates: Array, gain: float = 1.0) -> None:
-        self._arrays = np.ascontiguousarray(counts * gain), np.ascontiguousarray(events), np.ascontiguousarray(rates)
-        self._gain = gain
+    def __init__(self, counts: Array, events: Array, rates: Array, gains: Array) -> None:
+        self._arrays = tuple(map(np.ascontiguousarray, (counts * gains[:, None], events, rates)))
+        self._gains = gains
 
     def evaluate(self, theta: Array, rows: Array) -> Array:
         counts, events, rates = self._arrays
-        (_, bins, count), yields = events.shape, theta * self._gain
+        gains = self._gains[rows, None] if len(counts) > 1 else self._gains
+        (_, bins, count), yields = events.shape, theta * gains
         out = np.empty((len(theta), 1 + count + count * count))
         strides = bins * (len(counts) > 1), bins * count * (len(events) > 1)
 
@@ -48,7 +49,8 @@ class BarlowBeeston(Objective):
 
         step = 1 + 20_000 // (bins * count)
         in_parallel(run, range(0, len(theta), step))
-        out[:, 1:] *= np.repeat([self._gain, self._gain**2], [count, count * count])
+        out[:, 1:] *= gains
+        out[:, 1 + count :] *= gains
         return out
 
 

@@ -43,7 +43,7 @@ def squares(curve: Node, loss: str, errors_vary: bool) -> Form:
 
 
 class Robust(Objective):
-    """Gives a robust fit the variance that Huber derived for M-estimators (Robust Statistics, 1981, section 7.6)."""
+    """A robust loss. The solver sees the Hessian of reweighted least squares, which ``factors`` relates to the truth."""
 
     newton = False
 
@@ -59,20 +59,26 @@ class Robust(Objective):
     def triangle(self, theta: Array, rows: Array) -> Array | None:
         return self._inner.triangle(theta, rows)
 
-    def gradient_variance(self, theta: Array, rows: Array) -> Array:
-        cost, fitted = self._cost, int(self._frame.free.sum())
+    def factors(self, theta: Array, rows: Array, count: Array, fitted: Array) -> tuple[Array, Array]:
+        """The loss's true curvature and the variance of its gradient, as multiples of the solver's curvature.
+
+        They give Huber's variance of an M-estimator (Robust Statistics, 1981, section 7.6).
+        """
+        cost = self._cost
         residuals = cost.residuals(self._frame.flipped(theta), rows)
         weight, influence, slope = (part.reshape(residuals.shape) for part in _influence(cost.loss, residuals.ravel()))
-        count = residuals.shape[1]
-        with np.errstate(all="ignore"):
-            typical = np.maximum(slope.mean(axis=1), 0.1 * weight.mean(axis=1))
-            correction = 1 + fitted / count * slope.var(axis=1) / typical**2
-            factor = (
-                correction**2 * (influence**2).sum(axis=1) / max(count - fitted, 1) / typical**2 * weight.mean(axis=1)
-            )
-        # Given errors are absolute: residuals that happen to be small do not shrink them.
-        factor = factor if cost.scatter else np.maximum(factor, _gaussian_factor(cost.loss))
-        return np.asarray(self._inner.gradient_variance(theta, rows) * factor[:, None, None])
+        masked = residuals.shape[1] - count  # these have a residual of 0, and so a weight and a slope of 1
+
+        def mean(table: Array) -> Array:
+            return np.asarray((table.sum(axis=1) - masked) / count)
+
+        typical = np.maximum(mean(slope), 0.1 * mean(weight))
+        correction = 1 + fitted / count * (mean(slope**2) - mean(slope) ** 2) / typical**2
+        stiffness = typical / mean(weight)
+        spread = correction**2 * (influence**2).sum(axis=1) / np.maximum(count - fitted, 1) / mean(weight)
+        if not cost.scatter:  # given errors are absolute: residuals that happen to be small do not shrink them
+            spread = np.maximum(spread, _gaussian_factor(cost.loss) * stiffness**2)
+        return stiffness, spread
 
 
 def _influence(loss: str, residuals: Array) -> list[Array]:

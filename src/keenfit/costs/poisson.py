@@ -98,19 +98,21 @@ def _moments(means: Array) -> list[Array]:
     ]
 
 
-def counts_agreement(deviance: Array, means: Array, count: Any, spent: int, slopes: Array | None = None) -> Agreement:
-    """``spent`` is 1 if the total was taken from the data. ``slopes`` (parameters, bins) are those of log(means).
+def absorbed(slopes: Array, variances: Array, covariances: Array) -> float:
+    """By how much fitting narrows the variance of the deviance, whose ``covariances`` with the counts are not 0 in sparse
+    bins (McCullagh, Journal of the American Statistical Association 81, 1986, 104)."""
+    roots = np.sqrt(np.maximum(variances, 1e-300))
+    directions = np.nan_to_num(slopes * roots, posinf=0, neginf=0).T
+    directions /= np.linalg.norm(directions, axis=0) + 1e-300
+    return float(((directions @ np.linalg.lstsq(directions, covariances / roots)[0]) ** 2).sum())
 
-    A sparse bin's deviance is correlated with its count, so what the fit absorbs narrows its distribution (McCullagh,
-    Journal of the American Statistical Association 81, 1986, 104).
-    """
+
+def counts_agreement(deviance: Array, means: Array, count: Any, spent: int, slopes: Array | None = None) -> Agreement:
+    """``spent`` is 1 if the total was taken from the data. ``slopes`` (parameters, bins) are those of log(means)."""
     mean, variance, covariance = _moments(means)
     narrowing = 0.0
     if slopes is not None:
-        roots = np.sqrt(np.maximum(means[0], 1e-300))
-        directions = np.nan_to_num(np.vstack([slopes, *[np.ones_like(roots)] * spent]) * roots, posinf=0, neginf=0).T
-        directions /= np.linalg.norm(directions, axis=0) + 1e-300
-        narrowing = float(((directions @ np.linalg.lstsq(directions, covariance[0] / roots)[0]) ** 2).sum())
+        narrowing = absorbed(np.vstack([slopes, *[np.ones(means.shape[1])] * spent]), means[0], covariance[0])
     return Agreement(deviance, count - spent, mean.sum(axis=1) - spent, variance.sum(axis=1) - 2 * spent - narrowing)
 
 
@@ -123,18 +125,21 @@ def expected_variances(counts: Array, variances: Array, means: Array) -> tuple[A
         return np.maximum(variances + weight * (means - counts), weight * means), weight
 
 
-def weighted_pulls(counts: Array, variances: Array, means: Array) -> tuple[Array, Array]:
-    """Pulls of sums of weights, and the effective number of events expected in each bin."""
+def weighted_pulls(counts: Array, variances: Array, means: Array, extra: Any = 0.0) -> tuple[Array, Array]:
+    """Pulls of sums of weights, and the effective number of events expected in each bin. ``extra`` is the variance of
+    the means themselves."""
     expected, weight = expected_variances(counts, variances, means)
     with np.errstate(all="ignore"):
-        return np.nan_to_num((counts - means) / np.sqrt(expected)), expected / weight**2
+        return np.nan_to_num((counts - means) / np.sqrt(expected + extra)), expected / weight**2
 
 
-def weighted_agreement(counts: Array, variances: Array, means: Array, count: Any, spent: int) -> Agreement:
-    pulls, events = weighted_pulls(counts, variances, means)
-    used = events > 0
-    variance = np.where(used, 2 + 1 / np.maximum(events, 1e-2), 0).sum(axis=-1)
-    return Agreement((pulls**2).sum(axis=-1), count - spent, count - spent, variance - 2 * spent)
+def weighted_agreement(
+    counts: Array, variances: Array, means: Array, count: Any, spent: int, extra: Any = 0.0, tested: Any = True
+) -> Agreement:
+    """Pearson's χ² of the bins that are ``tested``."""
+    pulls, events = weighted_pulls(counts, variances, means, extra)
+    variance = np.where(tested & (events > 0), 2 + 1 / np.maximum(events, 1e-2), 0).sum(axis=-1)
+    return Agreement(np.where(tested, pulls**2, 0).sum(axis=-1), count - spent, count - spent, variance - 2 * spent)
 
 
 def signed_roots(counts: Array, means: Array) -> Array:

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from keenfit.costs.arrays import number_of
 from keenfit.costs.histograms import histogram_of
-from keenfit.engine.functions import exp, horner
-from keenfit.engine.graph import Array, Node, column, scalar, where
+from keenfit.costs.objective import Objective, packed, unpacked
+from keenfit.engine import twin
+from keenfit.engine.derivatives import Derivatives
+from keenfit.engine.functions import exp, horner, log
+from keenfit.engine.graph import Array, Node, column, parameter, scalar, where
 from keenfit.errors import InputError, suggest
 
 
@@ -46,7 +50,48 @@ class Systematics(NamedTuple):
     columns: Mapping[str, Array] = {}
 
 
-def systematics_of(given: Any, templates: Mapping[str, Array], edges: Any) -> Systematics:
+class Renormalised(Objective):
+    """An objective of the yields alone, with each yield multiplied by the systematics of its normalisation."""
+
+    def __init__(self, inner: Objective, systematics: Systematics) -> None:
+        self._inner, self._systematics = inner, systematics
+
+    def evaluate(self, theta: Array, rows: Array) -> Array:
+        (problems, size), effects = theta.shape, self._systematics.effects
+        count = size - len(self._systematics.names)
+        # The logarithm of each template's factor, with its first and second derivative by each parameter.
+        logs, slopes, bends = np.zeros((problems, count)), *np.zeros((2, problems, count, size))
+        with np.errstate(all="ignore"):
+            found = iter(twin.evaluate(_log_factors(effects), list(theta.T), self._systematics.scalars))
+            for effect in effects:
+                logs[:, effect.template] += next(found)
+                slopes[:, effect.template, effect.parameter] = next(found)
+                bends[:, effect.template, effect.parameter] = next(found)
+            factors = np.exp(logs)
+            yields = theta[:, :count] * factors
+            value, gradient, hessian = unpacked(self._inner.evaluate(yields, rows), count)
+            direct = factors[..., None] * np.eye(count, size)
+            jacobian = direct + yields[..., None] * slopes
+            pulled = (gradient[..., None] * slopes).swapaxes(1, 2)
+            hessian = (
+                jacobian.swapaxes(1, 2) @ hessian @ jacobian + pulled @ jacobian + (pulled @ direct).swapaxes(1, 2)
+            )
+            hessian += ((gradient * yields)[:, None] @ bends) * np.eye(size)
+            return packed(value, (gradient[:, None] @ jacobian)[:, 0], hessian)
+
+
+@lru_cache(maxsize=64)
+def _log_factors(effects: tuple[Effect, ...]) -> list[Node]:
+    derivatives, nodes = Derivatives(careful=True), []
+    for effect in effects:
+        nodes.append(log(effect.factor(parameter(effect.parameter))))
+        for _ in range(2):
+            nodes.append(derivatives.of(nodes[-1], effect.parameter))
+    return nodes
+
+
+def systematics_of(given: Any, templates: Mapping[str, Array], edges: Any, kept: Array) -> Systematics:
+    """``kept`` are the bins that are in the fit."""
     if not isinstance(given, Mapping) or not all(isinstance(effects, Mapping) for effects in given.values()):
         raise InputError(
             "systematics maps each source to its effects: {'lumi': {'signal': 0.025, 'background': 0.025}}."
@@ -69,6 +114,7 @@ def systematics_of(given: Any, templates: Mapping[str, Array], edges: Any) -> Sy
                 down, up = (histogram_of(what, side, edges, exact=True).counts.values for side in change)
                 if not down.shape == up.shape == nominal.shape or nominal.ndim > 1:
                     raise InputError(f"Both histograms of {what} must have the bins of that one template.")
+                down, up, nominal = down[kept], up[kept], nominal[kept]
                 columns[f"{effect.key} odd"] = (up - down) / 2 / nominal.sum()
                 columns[f"{effect.key} even"] = ((up + down) / 2 - nominal) / nominal.sum()
             else:

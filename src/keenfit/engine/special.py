@@ -120,7 +120,7 @@ def _continued_fraction(zeta: _Complex, sigma: Node, order: int) -> _Complex:
     ratio = inverse.times(inverse).by(sigma**2)
     terms = dict.fromkeys((_FRACTION_DEPTH, _FRACTION_DEPTH - 1), _Complex(ONE, ZERO))
     for k in reversed(range(_FRACTION_DEPTH)):
-        terms[k - 1] = terms[k].plus(ratio.times(terms[k + 1]).by(k + 1))
+        terms[k - 1] = terms[k].plus(ratio.times(terms[k + 1]).by(-k - 1))
     front = terms[-1].inverse()
     for _ in range(order + 1):
         front = front.times(inverse)

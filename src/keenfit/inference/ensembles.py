@@ -15,8 +15,17 @@ from keenfit.engine.graph import Array
 from keenfit.errors import InputError, suggest
 from keenfit.inference.batches import chunks, count_of, run_chunks, seeds_of
 from keenfit.inference.estimate import Estimate
-from keenfit.inference.fit import Fit, bootstrapped, scatter_factor, spare_points
-from keenfit.solve.covariance import sandwich
+from keenfit.inference.fit import Fit
+from keenfit.inference.variances import (
+    bootstrapped,
+    corrected,
+    needs_correction,
+    roots_of,
+    scatter_factor,
+    spare_points,
+    template_totals,
+    without_totals,
+)
 from keenfit.solve.rows import Rows, rescue, searched_starts, solved_rows
 from keenfit.solve.strategy import Searching, best_solution, guessed, is_convex
 
@@ -93,23 +102,25 @@ class Study:
 
 def _finished(cost: Cost, frame: Frame, given: Array, found: Rows, own_bootstrap: bool = True) -> Outcomes:
     """From the solver's minima to the user's values and covariances."""
-    rows, covariance, valid = np.arange(len(found.fmin)), found.covariance, found.valid
+    rows, covariance, valid = np.arange(len(found.fmin)), found.covariance, found.valid.copy()
     values = np.where(frame.free, frame.flipped(found.theta), given)
     with np.errstate(all="ignore"):
         resampled = cost.needs_bootstrap(values) & valid & own_bootstrap
-        if cost.weighted:
-            usable = np.flatnonzero(valid & ~resampled)
-            if cost.scatter:  # each row has its own scale
-                covariance[usable] = [_robust_covariance(cost, frame, values[k], k) for k in usable]
-            elif usable.size:
-                covariance[usable] = sandwich(
-                    cost.objective(frame), found.theta[usable], rows[usable], covariance[usable]
-                )
+        plain = np.flatnonzero(valid & ~resampled)
+        if any(part.scatter and part.weighted for part, _ in cost.parts):  # each row has a scale of its own
+            for k in plain:
+                fit = Fit(best_solution(cost.row(k), frame, values[k], False)[0], values[k])
+                covariance[k], valid[k] = fit.root @ fit.root.T, fit.valid
+        elif needs_correction(cost) and plain.size:
+            better = corrected(cost, frame, found.theta[plain], plain, roots_of(covariance[plain]))
+            covariance[plain], valid[plain] = better.root @ better.root.swapaxes(1, 2), better.sound
+        elif (spare := spare_points(cost, frame)) is not None:
+            covariance *= scatter_factor(spare, found.fmin, found.unit).reshape(-1, 1, 1)
+            valid &= spare > 0
+        if (excess := template_totals(cost, frame, values)) is not None:
+            covariance[valid] = without_totals(covariance[valid], excess[valid])
         for k in np.flatnonzero(resampled):
             covariance[k] = bootstrapped(cost.row(k), frame, found.theta[k], covariance[k])
-        if (spare := spare_points(cost, frame)) is not None:
-            covariance *= scatter_factor(cost, frame, spare, found.fmin, found.unit).reshape(-1, 1, 1)
-            valid = valid & (spare > 0)
         for k in frame.inverted:
             covariance[:, k] *= -(values[:, k, None] ** 2)
             covariance[:, :, k] *= -(values[:, k, None] ** 2)
@@ -126,11 +137,6 @@ def _finished(cost: Cost, frame: Frame, given: Array, found: Rows, own_bootstrap
     for array in outcomes[:4]:
         array[~valid] = np.nan
     return outcomes
-
-
-def _robust_covariance(cost: Cost, frame: Frame, values: Array, k: int) -> Array:
-    root = Fit(best_solution(cost.row(k), frame, values, False)[0], values).root
-    return np.asarray(root @ root.T)
 
 
 def _fit_chunk(cost: Cost, frame: Frame, given: Array, start: Array, search: Searching) -> Outcomes:

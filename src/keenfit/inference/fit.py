@@ -6,55 +6,24 @@ from functools import cached_property
 
 import numpy as np
 
-from keenfit.costs.base import Agreement, Cost
+from keenfit.costs.base import Agreement
 from keenfit.costs.modelled import ModelCost
-from keenfit.costs.objective import ONLY_ROW, Frame
-from keenfit.costs.sums import data_parts
+from keenfit.costs.objective import ONLY_ROW
+from keenfit.costs.sums import Sum, data_parts
 from keenfit.engine.graph import Array
 from keenfit.inference.estimate import Curve, Estimate, Quality
-from keenfit.solve.covariance import root_of, sandwich
+from keenfit.inference.variances import (
+    Corrected,
+    bootstrapped,
+    corrected,
+    needs_correction,
+    scatter_factor,
+    spare_points,
+    template_totals,
+    without_totals,
+)
+from keenfit.solve.covariance import root_of
 from keenfit.solve.descent import Solution
-from keenfit.solve.minimiser import Aim, minimise, unit_of
-
-_REPLICAS = 300
-_ROUGHLY = Aim(1e-3, 0.1, 50)
-
-
-def spare_points(cost: Cost, frame: Frame) -> Array | None:
-    """Where all errors come from the scatter: how many points are left to estimate it from, in each row."""
-    parts = [part for part, _ in data_parts(cost)]
-    if not parts or not all(part.scatter for part in parts):
-        return None
-    return np.asarray(sum(getattr(part, "count", part.size) for part, _ in cost.parts) - np.count_nonzero(frame.free))
-
-
-def scatter_factor(cost: Cost, frame: Frame, spare: Array, fmin: Array, unit: Array) -> Array:
-    """What turns the solver's covariance into the one with the unbiased estimate of the scatter."""
-    with np.errstate(all="ignore"):
-        if len(cost.parts) > 1:
-            factor = (spare + np.count_nonzero(frame.free)) / spare
-        else:
-            factor = np.ones_like(fmin) if cost.weighted else np.maximum(fmin, 0) / spare / unit
-    return np.where(spare > 0, factor, np.nan)
-
-
-def bootstrapped(cost: Cost, frame: Frame, theta: Array, covariance: Array) -> Array:
-    """From refits to resampled data and templates.
-
-    Resampling empties yet more bins of a sparse template, which gives the refits longer tails than real experiments have;
-    so each error is half their central 68%. It is never less than the curvature gives, as it would be at a limit.
-    """
-    replicas = cost.resampled(frame.flipped(theta), _REPLICAS, np.random.default_rng(0), "both")
-    starts = np.tile(theta, (_REPLICAS, 1))
-    minima = minimise(replicas.objective(frame), frame, starts, np.arange(_REPLICAS), unit_of(cost, frame), _ROUGHLY)
-    if minima.converged.sum() < _REPLICAS // 2:
-        return covariance
-    shifts = minima.theta[minima.converged] - theta
-    low, high = np.quantile(shifts, [0.15866, 0.84134], axis=0)
-    errors, spread = np.maximum((high - low) / 2, np.sqrt(covariance.diagonal())), np.atleast_2d(np.cov(shifts.T))
-    seen = spread.diagonal()
-    stretch = errors / np.sqrt(np.where(seen > 0, seen, np.inf))
-    return np.asarray(spread * np.outer(stretch, stretch) + np.diag(np.where(seen > 0, 0, errors**2)))
 
 
 class Fit:
@@ -68,7 +37,11 @@ class Fit:
             ends = frame.outer_limits()
             self.values = np.where(frame.free, np.minimum(np.maximum(self.values, ends[0]), ends[1]), given)
         self.spare = spare_points(cost, frame)
+        # Whether the scale of some part is profiled, which makes the cost the logarithm of a sum of squares.
+        self.profiled = isinstance(cost, Sum) and any(part.scatter and not part.weighted for part in cost.costs)
         self.has_errors = solution.started and (self.spare is None or bool(self.spare > 0))
+        if self.has_errors and self.profiled:
+            self.has_errors = bool(self._corrected.sound[0])
         self.valid = solution.sound and self.has_errors
 
     @property
@@ -81,27 +54,69 @@ class Fit:
         return max(self.solution.fmin, 0.0) if positive else self.solution.fmin
 
     @cached_property
+    def _corrected(self) -> Corrected:
+        return corrected(self.cost, self.frame, self.solution.theta[None], ONLY_ROW, self.solution.root[None])
+
+    @cached_property
     def root(self) -> Array:
         """Of the covariance, in the solver's frame."""
         solution, cost = self.solution, self.cost
-        root = solution.root if self.has_errors else np.zeros((len(cost.names), 0))
-        if self.has_errors and cost.needs_bootstrap(self.values[None])[0]:
-            root = root_of(bootstrapped(cost, self.frame, solution.theta, solution.covariance))
-        elif self.has_errors and cost.weighted:
-            variance = sandwich(cost.objective(self.frame), solution.theta[None], ONLY_ROW, root.T[None])[0]
-            root = root @ root_of(variance)
-        if self.has_errors and self.spare is not None:
-            root = root * np.sqrt(
-                scatter_factor(cost, self.frame, self.spare, np.array(solution.fmin), np.array(solution.unit))
-            )
-        return root
+        if not self.has_errors:
+            return np.zeros((len(cost.names), 0))
+        root, resampled = solution.root, cost.needs_bootstrap(self.values[None])[0]
+        if needs_correction(cost) and not resampled:
+            root = self._corrected.root[0]
+        elif self.spare is not None:
+            root = root * np.sqrt(scatter_factor(self.spare, np.array(solution.fmin), np.array(solution.unit)))
+        if (excess := template_totals(cost, self.frame, self.values[None])) is not None:
+            root = root_of(without_totals((root @ root.T)[None], excess)[0])
+        return root_of(bootstrapped(cost, self.frame, solution.theta, root @ root.T)) if resampled else root
+
+    @cached_property
+    def curvature_root(self) -> Array:
+        """Like ``root``, for the errors that a rise of the cost by its ``unit`` would give."""
+        return self._corrected.curvature_root[0] if needs_correction(self.cost) else self.solution.root
 
     @cached_property
     def units(self) -> Array:
         """For each parameter, the rise of the cost that is one standard deviation of it."""
-        plain, proper = self.solution.covariance.diagonal(), (self.root**2).sum(axis=1)
+        plain, proper = (self.curvature_root**2).sum(axis=1), (self.root**2).sum(axis=1)
         with np.errstate(all="ignore"):
             return np.asarray(self.solution.unit * np.where((plain > 0) & (proper > 0), proper / plain, 1))
+
+    @cached_property
+    def dofs(self) -> Array:
+        """For each parameter, the degrees of freedom of its error: infinite unless it comes from the scatter."""
+        if self.spare is None and any(part.scatter for part, _ in self.cost.parts):
+            return np.asarray(self._corrected.dofs[0])
+        return np.full(len(self.values), np.inf if self.spare is None else self.spare, dtype=np.float64)
+
+    def student(self, k: int, score: float) -> float:
+        """How many of parameter k's errors are as rare as ``score`` Gaussian standard deviations."""
+        if np.isinf(self.dofs[k]):
+            return score
+        from scipy.special import ndtr, stdtrit
+
+        return float(-stdtrit(self.dofs[k], ndtr(-score)))
+
+    def rise_at(self, k: int, errors: float) -> float:
+        """The rise of the profile at this many errors from the minimum, were the model linear."""
+        dof = self.dofs[k]
+        return float(self.units[k] * (dof * np.log1p(errors**2 / dof) if self.profiled and dof < np.inf else errors**2))
+
+    def score_of(self, k: int, rise: float) -> float:
+        """The Gaussian standard deviations that are as rare as this rise of parameter k's profile."""
+        squared, dof = max(rise, 0.0) / self.units[k], self.dofs[k]
+        if np.isinf(dof):
+            return float(np.sqrt(squared))
+        from scipy.special import ndtri, stdtr
+
+        with np.errstate(over="ignore"):
+            errors = np.sqrt(dof * np.expm1(squared / dof) if self.profiled else squared)
+        tail = stdtr(dof, -errors)
+        # Where the tail underflows, the leading term of its logarithm gives the score.
+        leading = squared if self.profiled else dof * np.log1p(squared / dof)
+        return float(abs(ndtri(tail)) if tail > 0 else np.sqrt(leading))
 
     @cached_property
     def estimate(self) -> Estimate:

@@ -152,15 +152,14 @@ def _toy_chunk(
 
 
 def significance(fit: Fit, name: str, toys: Any, rng: Any, executor: Any) -> float:
-    from scipy.special import ndtri, stdtr
+    from scipy.special import ndtri
 
     test = Test(fit, name)
     null, floating = test.without_signal()
     observed = float(test.rise(null)[0]) if test.best > 0 else 0.0
     if toys is None:
         test.refuse_floating(floating, "significance")
-        root = math.sqrt(observed)
-        return root if fit.spare is None else min(root, float(-ndtri(stdtr(float(fit.spare), -root)))) + 0.0
+        return fit.score_of(test.k, observed * test.unit)
     if not null.started[0]:
         return math.inf
     best, rises = test.toys(fit.frame.flipped(null.theta[0]), 0.0, toys, rng, executor, floating)

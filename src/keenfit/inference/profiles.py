@@ -127,13 +127,12 @@ def crossings(fit: Fit, held: Array, moves: Array, rises: Array) -> Array:
 
 
 def deviations(fit: Fit, cl: float | None) -> float:
-    """How many standard deviations a central interval reaches: Student's t where the errors come from the scatter."""
-    if cl is None and fit.spare is None:
+    """How many Gaussian standard deviations a central interval reaches."""
+    if cl is None:
         return 1.0
-    from scipy.special import ndtri, stdtrit
+    from scipy.special import ndtri
 
-    tail = (1 - confidence(cl)) / 2
-    return float(-ndtri(tail) if fit.spare is None else -stdtrit(float(fit.spare), tail))
+    return float(-ndtri((1 - confidence(cl)) / 2))
 
 
 def free_index(fit: Fit, name: str) -> int:
@@ -143,16 +142,20 @@ def free_index(fit: Fit, name: str) -> int:
     return k
 
 
-def intervals(fit: Fit, which: Sequence[int], reach: float) -> list[tuple[float, float]]:
-    """The profile intervals of these parameters, at ``reach`` standard deviations."""
+def intervals(fit: Fit, which: Sequence[int], reach: float, student: bool = True) -> list[tuple[float, float]]:
+    """The profile intervals of these parameters at ``reach`` standard deviations, which Student's t widens where the
+    errors come from the scatter."""
     rays = np.repeat(which, 2)
+    reaches = np.repeat([fit.student(k, reach) if student else reach for k in which], 2)
     held = np.eye(len(fit.values), dtype=bool)[rays]
-    moves = held * (np.tile([-reach, reach], len(which)) * _scales(fit)[rays])[:, None]
+    moves = held * (np.tile([-1, 1], len(which)) * reaches * _scales(fit)[rays])[:, None]
     unlimited = not np.isfinite([fit.frame.lower[fit.frame.free], fit.frame.upper[fit.frame.free]]).any()
     if unlimited and fit.valid and fit.cost.is_parabola(tuple(np.flatnonzero(fit.frame.free).tolist())):
         ends = fit.solution.theta + moves
     else:
-        ends = crossings(fit, held, moves, reach**2 * fit.units[rays])
+        ends = crossings(
+            fit, held, moves, np.array([fit.rise_at(k, far) for k, far in zip(rays, reaches, strict=True)])
+        )
     pairs = ends[np.arange(len(rays)), rays].reshape(-1, 2).tolist()
     return [_outer(fit, k, *pair) for k, pair in zip(which, pairs, strict=True)]
 
@@ -171,7 +174,7 @@ def profile(fit: Fit, name: str, points: Array | int, reach: float) -> tuple[Sca
         value, error = fit.values[k], min(fit.estimate.errors[k], 1e3 * abs(fit.values[k]) or np.inf)
         error = error if np.isfinite(error) else abs(value) or 1.0
         try:
-            [ends] = intervals(fit, [k], reach)
+            [ends] = intervals(fit, [k], reach, student=False)
         except BetterMinimum as found:
             ends, better = (-np.inf, np.inf), found
         ends = np.clip(
@@ -205,24 +208,34 @@ def profile(fit: Fit, name: str, points: Array | int, reach: float) -> tuple[Sca
     return Scan(name, points, (minima.reached - fit.solution.fmin) / fit.units[k], frame.flipped(minima.theta)), better
 
 
+def _ellipse(roots: Array, scales: Array) -> Array:
+    """The triangular matrix that takes the unit circle to the error ellipse of two parameters."""
+    first, second = roots / scales[:, None]
+    along = first @ second
+    across = np.linalg.norm(second - along * first) or 1.0  # precise however strong the correlation
+    return np.asarray(scales[:, None] * np.array([[1, 0], [along, across]]))
+
+
 def contour(fit: Fit, a: str, b: str, cl: float | None, points: int) -> Array:
     """(points + 1, 2), closed: the region that holds both true values with this probability."""
     pair = [free_index(fit, a), free_index(fit, b)]
     if a == b:
         raise InputError("A contour needs two different parameters.")
-    outside = 1 - confidence(cl)
-    rise = -2 * math.log(outside) if fit.spare is None else float(fit.spare * (outside ** (-2 / fit.spare) - 1))
-    angles, scales = np.linspace(0, 2 * math.pi, points, endpoint=False), _scales(fit)[pair]
-    rows = fit.root[pair] / scales[:, None]
-    # The second row's part across the first keeps its precision however strong the correlation.
-    along = rows[0] @ rows[1]
-    across = np.linalg.norm(rows[1] - along * rows[0]) or 1.0
+    # The squared radius follows χ², or F where the errors come from the scatter.
+    rarity, dof = -2 * math.log(1 - confidence(cl)), float(fit.dofs[pair].min())
+    squared = rarity if math.isinf(dof) else dof * math.expm1(rarity / dof)
+    angles = np.linspace(0, 2 * math.pi, points, endpoint=False)
     held, moves = np.zeros((points, len(fit.values)), dtype=bool), np.zeros((points, len(fit.values)))
     held[:, pair] = True
-    moves[:, pair] = (
-        math.sqrt(rise) * scales * np.column_stack([np.cos(angles), along * np.cos(angles) + across * np.sin(angles)])
-    )
-    ends = crossings(fit, held, moves, np.full(points, rise * math.sqrt(fit.units[pair].prod())))
+    ellipse = _ellipse(fit.root[pair], _scales(fit)[pair]) @ [np.cos(angles), np.sin(angles)]
+    moves[:, pair] = math.sqrt(squared) * ellipse.T
+    rises = np.full(points, fit.solution.unit * (rarity if fit.profiled else squared))
+    if (
+        fit.units[pair] != fit.solution.unit
+    ).any() and fit.valid:  # one standard deviation's rise then depends on the direction
+        own = _ellipse(fit.curvature_root[pair], np.linalg.norm(fit.curvature_root[pair], axis=1))
+        rises *= (np.linalg.solve(own, ellipse) ** 2).sum(axis=0)
+    ends = crossings(fit, held, moves, rises)
     for k in set(pair) & set(fit.frame.inverted):  # beyond a reciprocal of 0 the region is open
         ends[:, k] = np.where(
             ends[:, k] * fit.solution.theta[k] > 0, ends[:, k], math.copysign(0, fit.solution.theta[k])
@@ -255,7 +268,7 @@ def asymmetry(fit: Fit) -> list[Finding]:
         : 30 if fit.cost.traced else 6
     ].tolist()
     try:
-        found = intervals(fit, doubtful, 1.0) if doubtful else []
+        found = intervals(fit, doubtful, 1.0, student=False) if doubtful else []
     except BetterMinimum as better:
         where = listed(f"{name} = {value:.6g}" for name, value in zip(fit.cost.names, better.values, strict=True))
         return [

@@ -42,10 +42,13 @@ def failures(fit: Fit) -> list[Finding]:
             " Give other starts or limits, fix a parameter, or simplify the model."
         )
         found.append(Finding("not-converged", message, free))
-    if fit.spare is not None and fit.spare <= 0:
+    if not fit.has_errors:
+        points = (
+            f"{fit.spare + fit.fitted:g} points" if fit.spare is not None else "so few points in a part without yerr"
+        )
         message = (
-            f"With {fit.spare + fit.fitted:g} points and {fit.fitted} parameters ({listed(free)}) no scatter is left to"
-            " estimate the errors from. Give yerr, or more points."
+            f"With {points} and {fit.fitted} parameters ({listed(free)}) no scatter is left to estimate the errors"
+            " from. Give yerr, or more points."
         )
         found.append(Finding("no-dof", message, free))
     return found

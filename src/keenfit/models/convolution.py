@@ -9,7 +9,21 @@ from functools import partial
 from typing import NamedTuple
 
 from keenfit.engine.functions import exp, log, minimum, sqrt
-from keenfit.engine.graph import ONE, ZERO, Node, const, equal, frozen, largest, substituted, summed, table, total, walk, where
+from keenfit.engine.graph import (
+    ONE,
+    ZERO,
+    Node,
+    const,
+    equal,
+    frozen,
+    largest,
+    substituted,
+    summed,
+    table,
+    total,
+    walk,
+    where,
+)
 from keenfit.errors import InputError
 from keenfit.models.quadrature import straight_parts, unit_rule
 from keenfit.models.shape import FACTORIES, Feature, Shape, Span

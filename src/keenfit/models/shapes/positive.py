@@ -68,7 +68,7 @@ def _gamma_mass(a: Node | None, b: Node | None, span: Span, k: Node, theta: Node
         weights = table([(-1) ** j / math.factorial(j) for j in range(19)], "gamma series")
         return where(x > 0, total(weights / powers * exp(powers * log(x) - height), "gamma series"), 0)
 
-    head = where(low < 1, up_to(ONE if high is None else minimum(high, 1)) - up_to(low), 0)
+    head = up_to(ONE if high is None else minimum(high, 1)) - up_to(low)
     begin = sqrt(where(low < 1, 1, low))
     end = None if high is None else sqrt(where(high < 1, 1, high))
     peak = maximum(frozen(sqrt(k)), begin)
@@ -79,7 +79,8 @@ def _gamma_mass(a: Node | None, b: Node | None, span: Span, k: Node, theta: Node
     top = (2 * k - 1) * log(peak) - peak**2
     sides = (maximum(begin, peak - reach), peak), (peak, peak + reach if end is None else minimum(end, peak + reach))
     rest = summed(gauss_legendre(lambda s: exp((2 * k - 1) * log(s) - s * s - top), *side, 24) for side in sides)
-    return head + where(ONE if high is None else high >= 1, 2 * rest * exp(top - height), 0)
+    rest = where(ONE if high is None else high >= 1, 2 * rest * exp(top - height), 0)
+    return where(low < 1, head + rest, rest)
 
 
 define(

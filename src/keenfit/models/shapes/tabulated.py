@@ -33,7 +33,9 @@ def histogram(counts: Any, edges: Any = None, *, of: Any = None) -> Expression:
     if len(contents) > MOST_BINS:
         raise InputError(f"histogram takes at most {MOST_BINS:,} bins, not {len(contents):,}.")
     if len(ends) != len(contents) + 1:
-        raise InputError(f"histogram has {len(contents)} counts, so it needs {len(contents) + 1} edges, not {len(ends)}.")
+        raise InputError(
+            f"histogram has {len(contents)} counts, so it needs {len(contents) + 1} edges, not {len(ends)}."
+        )
     if (falling := np.flatnonzero(np.diff(ends) <= 0)).size:
         raise InputError(f"The edges of histogram must increase, and do not at index {falling[0] + 1}.")
     if (negative := np.flatnonzero(contents < 0)).size:

@@ -1,0 +1,131 @@
+"""A fit that the data does not determine says so, names the parameters, and keeps what is determined."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import keenfit as kf
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::keenfit.FitWarning")
+X = np.linspace(0.1, 2, 60)
+Y = np.random.default_rng(0).normal(3 * np.exp(-X / 0.5) + 1, 0.05)
+EVENTS = np.random.default_rng(1).normal(1, 0.2, 600)
+COSTS = {
+    "curve": lambda model: kf.LeastSquares(model, X, Y, 0.05),
+    "scatter": lambda model: kf.LeastSquares(model, X, Y),
+    "xerr": lambda model: kf.LeastSquares(model, X, Y, 0.05, xerr=0.005),
+    "unbinned": lambda model: kf.Unbinned(model, EVENTS, range=(0, 2)),
+    "binned": lambda model: kf.Binned(model, *np.histogram(EVENTS, 30, (0, 2))),
+}
+
+
+def named(result, code):
+    return {name for finding in result.findings if finding.code == code for name in finding.parameters}
+
+
+def hidden(x, a, b, tau, c):
+    return a * b * stats.expon.sf(x, 0, tau) + c
+
+
+@pytest.mark.parametrize(
+    ("kind", "model", "plain", "lost", "kept"),
+    [
+        *(
+            (kind, model, "a*exp(-x/tau) + c", lost, "tau")
+            for kind in ("curve", "scatter", "xerr")
+            for model, lost in [
+                ("a*b*exp(-x/tau) + c", "ab"),
+                ("a*exp(-(x - m)/tau) + c", "am"),
+                ("a*exp(-x/tau) + c + d", "cd"),
+                ("a*exp(-x/tau) + c + 0*d", "d"),
+            ]
+        ),
+        ("curve", hidden, "a*exp(-x/tau) + c", "ab", "tau"),
+        *(
+            (kind, model, "normal(m, s)", lost, kept)
+            for kind in ("unbinned", "binned")
+            for model, lost, kept in [
+                ("normal(m + d, s)", "md", "s"),
+                ("normal(m, s*t)", "st", "m"),
+                ("normal(m, sqrt(s**2 + t**2))", "st", "m"),
+                ("a*normal(m, s) + b*normal(m, s)", "ab", "m"),
+                ("f*normal(m, s) + (1 - f)*normal(m, s)", "f", "m"),
+            ]
+        ),
+    ],
+)
+@pytest.mark.parametrize("started", [False, True])
+def test_redundant_parameters(kind, model, plain, lost, kept, started):
+    cost = COSTS[kind](model)
+    result = kf.fit(cost, start=dict.fromkeys(cost.names, 0.6) if started else None, check=False)
+    expected = kf.fit(COSTS[kind](plain))
+    assert not result.valid
+    assert named(result, "degenerate") == set(lost)
+    assert result.values[kept] == pytest.approx(expected.values[kept], abs=0.01 * expected.errors[kept])
+    assert result.errors[kept] == pytest.approx(expected.errors[kept], rel=0.02)
+
+
+@pytest.mark.parametrize("model", ["a + b*x + c*x**2", "a*exp(-x/tau) + c"])
+@pytest.mark.parametrize("yerr", [0.1, None])
+@pytest.mark.parametrize("x", [[1.0], [1.0, 2.0], [1.0, 1.0, 2.0, 2.0]])
+def test_too_few_distinct_points(model, yerr, x):
+    assert not kf.fit(kf.LeastSquares(model, x, 5 - np.array(x), yerr), check=False).valid
+
+
+@pytest.mark.parametrize("level", [0.0, 2.0])
+def test_flat_data_has_no_lifetime(level):
+    result = kf.fit(kf.LeastSquares("a*exp(-x/tau) + c", X, np.full(60, level), 0.1), check=False)
+    assert not result.valid or result.errors["tau"] > abs(result.values["tau"])
+
+
+def test_a_line_is_no_saturation_curve():
+    y = 2 * X + 0.1 * X**2
+    limits = dict.fromkeys("ak", (0, None))
+    result = kf.fit(kf.LeastSquares("a*x/(k + x)", X, y, 0.3), limits=limits, check=False)
+    assert not result.valid or result.errors["k"] > result.values["k"]
+
+
+@pytest.mark.parametrize("start", [None, {"a": 1, "m": 1, "s": 0.3, "n": 5}])
+def test_an_exponent_that_runs_to_infinity(start):
+    y = 2 * np.exp(-0.5 * ((X - 1) / 0.3) ** 2) - 0.01
+    limits = {"n": (0.1, None)}
+    result = kf.fit(kf.LeastSquares("a*(1 + ((x - m)/s)**2/n)**(-n/2)", X, y, 0.05), start=start, limits=limits)
+    limit = kf.fit(kf.LeastSquares("a*exp(-0.5*((x - m)/s)**2)", X, y, 0.05))
+    assert named(result, "at-limit") == {"n"}
+    assert result.values["s"] == pytest.approx(limit.values["s"], abs=0.02 * limit.errors["s"])
+
+
+@pytest.mark.parametrize("kind", ["unbinned", "binned"])
+@pytest.mark.parametrize(
+    ("model", "absent"), [("n*normal(m, s) + b*uniform()", "b"), ("f*normal(m, s) + (1 - f)*uniform()", "f")]
+)
+def test_an_absent_background_ends_on_its_limit(kind, model, absent):
+    events = EVENTS[abs(EVENTS - 1) < 0.45]
+    data = {"unbinned": lambda model: kf.Unbinned(model, events, range=(0, 2))}.get(
+        kind, lambda model: kf.Binned(model, *np.histogram(events, 30, (0, 2)))
+    )
+    result, expected = kf.fit(data(model)), kf.fit(data("normal(m, s)"))
+    assert named(result, "at-limit") == {absent}
+    assert result.values["s"] == pytest.approx(expected.values["s"], rel=1e-5)
+
+
+def test_a_collapse_is_named_and_a_search_avoids_it():
+    events = np.append(np.random.default_rng(3).normal(np.repeat([0, 4], 60)), 12)
+    cost = kf.Unbinned("f*normal(m, s) + (1 - f)*normal(n, t)", events, range=(-np.inf, np.inf))
+    start = {"f": 0.95, "m": 2, "s": 2, "n": 12, "t": 0.3}
+    assert named(kf.fit(cost, start=start, search=False, check=False), "collapsed") == {"t"}
+    result = kf.fit(cost, start=start)
+    assert min(result.values["s"], result.values["t"]) > 0.3
+
+
+@pytest.mark.parametrize("start", [None, {"m": 0.5, "low": 1, "high": 1}])
+def test_a_sharp_step_is_placed_but_has_no_error(start):
+    y = np.random.default_rng(0).normal(np.where(X < 1.3, 1, 2), 0.05)
+    result = kf.fit(kf.LeastSquares("where(x < m, low, high)", X, y, 0.05), start=start, check=False)
+    assert named(result, "degenerate") == {"m"}
+    assert result.values["low"] == pytest.approx(y[X < 1.3].mean())
+
+
+def test_a_model_that_exists_nowhere():
+    result = kf.fit(kf.LeastSquares("a*sqrt(-x - b**2)", X, Y, 0.05), check=False)
+    assert named(result, "not-converged") == {"a", "b"}
