@@ -34,13 +34,19 @@ class FitWarning(UserWarning):
 class Finding(NamedTuple):
     """Something to know about a fit. The message gives the cause and a next step.
 
-    ``parameters`` and ``points`` (indices into the data as it was given) are those that it concerns.
+    ``parameters`` and ``points`` (indices into the data as it was given) are those that it concerns. In a
+    simultaneous fit, ``part`` is the cost that it concerns, from 0.
     """
 
     code: str
     message: str
     parameters: tuple[str, ...] = ()
     points: tuple[int, ...] = ()
+    part: int | None = None
+
+    def in_part(self, part: int) -> Finding:
+        """The same finding, about this part of a simultaneous fit."""
+        return self._replace(message=f"Part {part}: {self.message}", part=part)
 
 
 def listed(items: Iterable[object], most: int = 8) -> str:

@@ -26,6 +26,7 @@ from keenfit.solve.descent import solved
 from keenfit.solve.line import solved_line
 from keenfit.solve.strategy import Searching, best_solution, framed
 
+LINE = "intercept + slope*x"
 Values = Mapping[str, float] | None
 Limits = Mapping[str, tuple[float | None, float | None]] | None
 
@@ -108,11 +109,15 @@ def fit_line(x: Any, y: Any, yerr: Any = None, *, xerr: Any = None, check: bool 
     """
     if len(column_names(x) or ()) > 1 and "x" not in x:
         raise InputError("fit_line takes one column as x.")
-    cost = LeastSquares("intercept + slope*x", x, y, yerr, xerr=xerr).single()
+    cost = LeastSquares(LINE, x, y, yerr, xerr=xerr).single()
     assert isinstance(cost, LeastSquares)
+    return _judged(line_fit(cost), check)
+
+
+def line_fit(cost: LeastSquares) -> Fit:
     frame, given = framed(cost, None, None, None, False)
     solution = None if cost.has_xerr else solved_line(cost, frame)
-    return _judged(Fit(solution or best_solution(cost, frame, given, "auto")[0], given), check)
+    return Fit(solution or best_solution(cost, frame, given, "auto")[0], given)
 
 
 def fit_many(

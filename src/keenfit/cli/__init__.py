@@ -1,0 +1,1 @@
+"""The keenfit command: arguments in, exit status out."""

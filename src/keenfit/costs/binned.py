@@ -170,10 +170,8 @@ class Binned(ModelCost):
         return self._fault_among(np.where(means < 0, np.nan, deviances), "low0", "0, negative or NaN in the bin")
 
     def pulls(self, values: Array) -> Array:
-        columns, means = self.inputs.columns, self.bin_means(values[None])[0]
-        if self.weighted:
-            return poisson.weighted_pulls(columns["counts"], columns["variances"], means)[0]
-        return poisson.signed_roots(columns["counts"], means)
+        columns = self.inputs.columns
+        return poisson.pulls(columns["counts"], columns.get("variances"), self.bin_means(values[None])[0])
 
     def findings(self, values: Array) -> list[Finding]:
         findings, columns = list(self.notes), self.inputs.columns

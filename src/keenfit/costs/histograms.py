@@ -38,7 +38,7 @@ def histogram_of(name: str, counts: Any, edges: Any = None, variances: Any = Non
     if isinstance(edges, Mapping):
         keys, edges = list(edges), list(edges.values())
     several = isinstance(edges, list | tuple) and len(edges) and np.ndim(edges[0])
-    axes = [] if edges is None else [_checked_edges(one) for one in (edges if several else [edges])]
+    axes = [] if edges is None else [checked_edges(one) for one in (edges if several else [edges])]
     axes = [
         axis._replace(label=label or axis.label)
         for axis, label in zip(axes, labels or keys or [""] * len(axes), strict=True)
@@ -85,7 +85,7 @@ def _edges(axis: Any) -> Array:
     return np.array([bins[0][0], *(high for _, high in bins)])
 
 
-def _checked_edges(edges: Any) -> Column:
+def checked_edges(edges: Any) -> Column:
     data = column_of("edges", edges)
     if data.values.ndim != 1 or len(data.values) < 2:
         raise InputError("edges must list at least two bin edges; for several dimensions, give one such list for each.")

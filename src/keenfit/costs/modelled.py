@@ -16,7 +16,6 @@ from keenfit.costs.base import Cost
 from keenfit.costs.objective import Frame, Objective
 from keenfit.costs.partitions import Partitioned, Partitions
 from keenfit.costs.selection import Selection
-from keenfit.costs.selection import dropped as dropped
 from keenfit.engine.graph import Array, Node, parameter, summed, walk
 from keenfit.engine.kernel import Inputs, Run, compiled
 from keenfit.engine.structure import depending_on, linear_parameters

@@ -142,8 +142,13 @@ def weighted_agreement(
     return Agreement(np.where(tested, pulls**2, 0).sum(axis=-1), count - spent, count - spent, variance - 2 * spent)
 
 
-def signed_roots(counts: Array, means: Array) -> Array:
-    return np.asarray(np.sign(counts - means) * np.sqrt(np.maximum(deviances(counts, means), 0)))
+def pulls(counts: Array, variances: Array | None, means: Array, extra: Any = 0.0) -> Array:
+    """Of plain counts, the signed roots of their deviances. ``extra`` is the variance of the means themselves."""
+    if variances is not None:
+        return weighted_pulls(counts, variances, means, extra)[0]
+    with np.errstate(all="ignore"):
+        dilution = np.where(extra > 0, np.maximum(means, 0) / (abs(means) + extra), 1)
+        return np.asarray(np.sign(counts - means) * np.sqrt(np.maximum(deviances(counts, means), 0) * dilution))
 
 
 def fluctuated(

@@ -173,10 +173,10 @@ class Sum(Cost):
         )
 
     def findings(self, values: Array) -> list[Finding]:
-        several = len(data_parts(self)) > 1
+        parts = data_parts(self)
         return [
-            finding._replace(message=f"Part {k}: {finding.message}") if several else finding
-            for k, (cost, places) in enumerate(self.parts, 1)
+            finding.in_part(k) if len(parts) > 1 else finding
+            for k, (cost, places) in enumerate(parts)
             for finding in cost.findings(values[places])
         ]
 

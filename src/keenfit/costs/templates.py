@@ -194,10 +194,6 @@ class Templates(Cost):
             )
         )
 
-    def template_variances(self, values: Array) -> Array:
-        """(rows, bins): the variance of the expected counts that comes from the templates' statistics."""
-        return self.templates.bin_variances(self._scaled_yields(values))
-
     def _scaled_yields(self, values: Array) -> Array:
         """(rows, templates), with the systematics of their normalisation."""
         count = len(self.yields)
@@ -208,14 +204,17 @@ class Templates(Cost):
     def bin_means(self, values: Array) -> Array:
         return np.asarray(self.components(values).sum(axis=1))
 
-    def _carried_variances(self, values: Array) -> Array:
-        return np.zeros((1, self.size)) if self.method == "fixed" else self.template_variances(values)
+    def carried_variances(self, values: Array) -> Array:
+        """(rows, bins): the variance of the expected counts that the fit takes from the templates' statistics."""
+        if self.method == "fixed":
+            return np.zeros((1, self.size))
+        return self.templates.bin_variances(self._scaled_yields(values))
 
     def agreement(self, values: Array, fmin: Array, free: Array | None = None) -> Agreement:
         means, covered = self.bin_means(values), self.templates.covered
         count = covered.sum(axis=-1)
         if self.variances is not None:
-            carried = self._carried_variances(values)
+            carried = self.carried_variances(values)
             return poisson.weighted_agreement(self.counts, self.variances, means, count, 0, carried, covered)
         slopes = None
         if free is not None:
@@ -226,12 +225,8 @@ class Templates(Cost):
         return two_sided_agreement(fmin, self.counts, self.templates, self._scaled_yields(values), slopes)
 
     def pulls(self, values: Array) -> Array:
-        means, carried = self.bin_means(values[None])[0], self._carried_variances(values[None])[0]
-        if self.variances is not None:
-            return poisson.weighted_pulls(self.counts, self.variances, means, carried)[0]
-        with np.errstate(all="ignore"):
-            dilution = np.where(carried > 0, np.maximum(means, 0) / (abs(means) + carried), 1)
-        return np.asarray(poisson.signed_roots(self.counts, means) * np.sqrt(dilution))
+        means, carried = self.bin_means(values[None])[0], self.carried_variances(values[None])[0]
+        return poisson.pulls(self.counts, self.variances, means, carried)
 
     def needs_bootstrap(self, values: Array) -> Array:
         sparse = self.templates.sparseness(values[:, : len(self.yields)]).sum(axis=1) > _SPARSE

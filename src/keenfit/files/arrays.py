@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -16,25 +16,37 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
-def read_parquet(reopen: Callable[[], BinaryIO], source: str, *, decimal: str | None, dayfirst: bool | None) -> Table:
-    """A Parquet file, whose columns are each loaded on first use."""
+def from_parquet(reopen: Callable[[], BinaryIO], source: str, take: Callable[[Any], Any]) -> Any:
     import pyarrow as pa
     import pyarrow.parquet
 
-    def from_file(take: Callable[[Any], Any]) -> Any:
-        try:
-            with reopen() as file:
-                return take(pyarrow.parquet.ParquetFile(file))
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(f"{source} cannot be read as Parquet: {error}") from error
+    try:
+        with reopen() as file:
+            return take(pyarrow.parquet.ParquetFile(file))
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{source} cannot be read as Parquet: {error}") from error
+
+
+def read_parquet(
+    reopen: Callable[[], BinaryIO],
+    source: str,
+    *,
+    decimal: str | None = None,
+    dayfirst: bool | None = None,
+    part: tuple[Sequence[int], range] | None = None,
+) -> Table:
+    """A Parquet file, whose columns are each loaded on first use. ``part`` is some of its row groups, with their rows."""
 
     def parse(name: str) -> Column:
-        return _arrow_column(from_file(lambda file: file.read([name]).column(0)), decimal, dayfirst)
+        loaded = from_parquet(
+            reopen, source, lambda file: file.read_row_groups(part[0], [name]) if part else file.read([name])
+        )
+        return _arrow_column(loaded.column(0), decimal, dayfirst)
 
-    names, rows = from_file(lambda file: (file.schema_arrow.names, file.metadata.num_rows))
+    names, rows = from_parquet(reopen, source, lambda file: (file.schema_arrow.names, file.metadata.num_rows))
     if len(set(names)) < len(names):
         raise InputError(f"{source} has several columns with one name. Give each its own.")
-    return Table(source, [Field(name, partial(parse, name)) for name in names], range(1, rows + 1))
+    return Table(source, [Field(name, partial(parse, name)) for name in names], part[1] if part else range(1, rows + 1))
 
 
 def read_npy(file: BinaryIO, source: str) -> Table:

@@ -82,7 +82,7 @@ def read(
     """
     if decimal not in (None, ".", ","):
         raise InputError(f'decimal (--decimal) is {decimal!r}. Give "." or ",".')
-    source, name = _file_and_object(os.fspath(path))
+    source, name = file_and_object(os.fspath(path))
     try:
         reopen = _opener(source)
         source = "standard input" if source == "-" else source
@@ -117,7 +117,7 @@ def read(
         raise InputError(f"{source} cannot be read: {error.strerror or error}.") from error
 
 
-def _file_and_object(path: str) -> tuple[str, str | None]:
+def file_and_object(path: str) -> tuple[str, str | None]:
     match = re.fullmatch(r"(?i)(.*\.root):(.*)", path)
     return (match[1], match[2]) if match and not os.path.exists(path) else (path, None)
 

@@ -70,8 +70,7 @@ def read_saved(path: str | os.PathLike[str]) -> Saved:
         raise InputError(f"{source} is not a saved keenfit result. Those are written by save() and by --save.")
     if type(version := record.get("version")) is int and version > VERSION:
         raise InputError(
-            f"{source} has format version {version}, and this keenfit reads up to version {VERSION}. Upgrade it with:"
-            " pip install --upgrade keenfit"
+            f"{source} has format version {version}, and this keenfit reads up to version {VERSION}. Upgrade keenfit."
         )
     try:
         if typed(version, int) < 1:
@@ -146,4 +145,5 @@ def _estimate(record: dict[str, Any]) -> Estimate:
 
 def _finding(record: dict[str, Any]) -> Finding:
     code, message = typed(record["code"], str), typed(record["message"], str)
-    return Finding(code, message, each(record["parameters"], str), each(record["points"], int))
+    part = None if record["part"] is None else typed(record["part"], int)
+    return Finding(code, message, each(record["parameters"], str), each(record["points"], int), part)

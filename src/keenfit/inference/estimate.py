@@ -60,6 +60,11 @@ class Estimate:
             raise UnknownName(f"{name!r} is not a parameter. {suggest(name, self.names)}")
         return self.names.index(name)
 
+    def of(self, places: Array) -> Estimate:
+        """Of some of the parameters."""
+        names = tuple(self.names[k] for k in places)
+        return Estimate(names, self.values[places], self.root[places], self.unknown[places])
+
     @property
     def errors(self) -> Array:
         return np.asarray(np.hypot.reduce(self.root, axis=1, initial=0.0) + self.unknown)

@@ -13,7 +13,7 @@ from keenfit.costs.arrays import Column, column_of
 from keenfit.costs.ranges import intervals_of
 from keenfit.engine import twin
 from keenfit.engine.derivatives import Derivatives
-from keenfit.engine.graph import Array, Node, parameter, substituted, symbol, walk
+from keenfit.engine.graph import Array, parameter, substituted, symbol, walk
 from keenfit.engine.tracing import Expression, node_of
 from keenfit.errors import InputError, suggest
 from keenfit.inference.estimate import Curve, Estimate
@@ -44,26 +44,17 @@ def points_of(curve: Curve, x: Any) -> tuple[dict[str, Array], tuple[int, ...]]:
     return {f"x{k}": array.ravel() for k, array in enumerate(values)}, values[0].shape
 
 
-def predicted(curve: Curve, estimate: Estimate, x: Any, node: Node | None = None) -> Array:
+def predicted(curve: Curve, estimate: Estimate, x: Any) -> Array:
     columns, shape = points_of(curve, x)
-    graph = curve.prediction.graph() if node is None else node
+    graph = curve.prediction.graph()
     return np.asarray(curve.prediction.evaluate([graph], estimate.values[curve.places], columns)[0].reshape(shape))
 
 
-def banded(curve: Curve, estimate: Estimate, x: Any, node: Node | None = None) -> Array:
+def banded(curve: Curve, estimate: Estimate, x: Any) -> Array:
     columns, shape = points_of(curve, x)
-    graph = curve.prediction.graph() if node is None else node
+    graph = curve.prediction.graph()
     slopes = curve.prediction.with_gradient(graph, estimate.values[curve.places], columns)[1:]
-    return _part(estimate, curve.places).error_of(slopes).reshape(shape)
-
-
-def _part(estimate: Estimate, places: Array) -> Estimate:
-    return Estimate(
-        tuple(estimate.names[k] for k in places),
-        estimate.values[places],
-        estimate.root[places],
-        estimate.unknown[places],
-    )
+    return estimate.of(curve.places).error_of(slopes).reshape(shape)
 
 
 def derived(estimate: Estimate, quantity: Any) -> tuple[float, float]:
@@ -112,7 +103,7 @@ def _by_differences(estimate: Estimate, function: Any) -> tuple[float, float]:
 
 def integrated(curve: Curve, estimate: Estimate, region: Any, component: str | None) -> tuple[float, float]:
     """What a density expects in a region of one variable, which may lie outside the fit range."""
-    prediction, estimate = curve.prediction, _part(estimate, curve.places)
+    prediction, estimate = curve.prediction, estimate.of(curve.places)
     variables = prediction.model.variables
     if prediction.kind != "density" or len(prediction.lowering.fitted) < len(variables):
         raise InputError(

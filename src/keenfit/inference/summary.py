@@ -19,10 +19,10 @@ def findings_of(fit: Fit) -> tuple[Finding, ...]:
     """The gravest first."""
     found, parts = failures(fit) + remarks(fit), data_parts(fit.cost)
     if fit.valid:
-        for number, (part, places) in enumerate(parts, 1):
+        for number, (part, places) in enumerate(parts):
             if isinstance(part, LeastSquares):
-                own = diagnosed(part, fit.values[places], (fit.frame.free & ~fit.solution.unbounded)[places])
-                found += [f._replace(message=f"Part {number}: {f.message}") for f in own] if len(parts) > 1 else own
+                own = diagnosed(part.sample(), fit.values[places], (fit.frame.free & ~fit.solution.unbounded)[places])
+                found += [finding.in_part(number) for finding in own] if len(parts) > 1 else own
         found += asymmetry(fit)
     return tuple(found + (fit.cost.findings(fit.values) if fit.solution.started else list(fit.cost.notes)))
 

@@ -14,6 +14,7 @@ def sweights(cost: object, values: Array) -> dict[str, Array]:
         raise InputError(
             "sWeights need an extended unbinned fit, with a yield for each component: ns*signal + nb*background."
         )
+    cost.require_memory("sweights")
     yields = list(cost.roles.yields)
     density, *slopes = cost.prediction.with_gradient(cost.prediction.graph(), values, cost.inputs.columns)
     ratios, weights = np.array(slopes)[yields] / density, cost.inputs.columns.get("weights", 1.0)

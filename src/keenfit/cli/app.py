@@ -1,0 +1,205 @@
+"""The commands, with their help."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Option
+
+import keenfit
+from keenfit.cli import costs
+from keenfit.cli.options import Extended, File, Formula, Shared, column, pairs_of, with_shared
+from keenfit.cli.running import run
+from keenfit.cli.sources import Source
+from keenfit.costs.base import Cost
+from keenfit.costs.binned import Binned
+from keenfit.errors import FitError, InputError
+from keenfit.fitting import LINE
+from keenfit.report.text import for_terminal
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+X = Annotated[str | None, column("The variable.")]
+Y = Annotated[str | None, column("The measurements. A cell like 189+-13 gives its error too.")]
+YErr = Annotated[str | None, column("The errors of y. Without any, they are estimated from the scatter.")]
+XErr = Annotated[str | None, column("The errors of x.")]
+Weights = Annotated[str | None, column("A weight for each event.")]
+Low = Annotated[str | None, column("Each bin's low edge.")]
+High = Annotated[str | None, column("Each bin's high edge.")]
+Sigma = Annotated[float | None, Option(metavar="NUMBER", help="One error for every y.")]
+Loss = Annotated[Literal["linear", "soft_l1", "huber", "cauchy"], Option(help="All but the first resist outliers.")]
+Gap = Annotated[tuple[float, float] | None, Option(metavar="LOW HIGH", help="Leave this out, and fit the sidebands.")]
+_RANGE = Option("--range", metavar="LOW HIGH", help="Where the sample was cut. Events outside are left out.")
+
+
+def _examples(*lines: str) -> str:
+    return "\n\n".join(["Examples:", *(f"keenfit {line}" for line in lines)])
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"keenfit {keenfit.__version__}")
+        raise typer.Exit
+
+
+@app.callback(epilog=_examples("line ohm.csv --plot ohm.png", "curve decay.xlsx 'a*exp(-x/tau) + c' --x time --y volts"))
+def keenfit_command(
+    version: Annotated[bool, Option("--version", help="Show the version.", callback=_version, is_eager=True)] = False,
+) -> None:
+    """Fit models to measurements. The exit status is 0 for a valid fit, 1 for an invalid one and 2 for bad input."""
+
+
+@app.command(epilog=_examples("line ohm.csv", "line ohm.csv --x current --y 3 --sigma 0.05 --fix intercept=0"))
+@with_shared
+def line(
+    shared: Shared,
+    file: File,
+    x: X = None,
+    y: Y = None,
+    yerr: YErr = None,
+    xerr: XErr = None,
+    sigma: Sigma = None,
+    loss: Loss = "linear",
+) -> None:
+    """Fit the straight line intercept + slope*x."""
+    columns = {"x": x, "y": y, "yerr": yerr, "xerr": xerr}
+    run(file, shared, lambda source: costs.points_cost(source, LINE, columns, sigma, loss), line=True)
+
+
+@app.command(epilog=_examples("curve decay.csv 'a*exp(-x/tau) + c' --x time --y volts --yerr error --plot decay.png"))
+@with_shared
+def curve(
+    shared: Shared,
+    file: File,
+    formula: Formula,
+    x: X = None,
+    y: Y = None,
+    yerr: YErr = None,
+    xerr: XErr = None,
+    sigma: Sigma = None,
+    loss: Loss = "linear",
+) -> None:
+    """Fit a curve to points by least squares."""
+    columns = {"x": x, "y": y, "yerr": yerr, "xerr": xerr}
+    run(file, shared, lambda source: costs.points_cost(source, formula, columns, sigma, loss))
+
+
+def _ranges(ends: tuple[float, float], gap: tuple[float, float] | None) -> list[tuple[float, float]]:
+    if gap is not None and not ends[0] < gap[0] < gap[1] < ends[1]:
+        raise InputError("--gap must lie inside --range, with its low end first.")
+    return [ends] if gap is None else [(ends[0], gap[0]), (gap[1], ends[1])]
+
+
+@app.command(epilog=_examples("unbinned events.csv 'ns*normal(mu, sigma) + nb*exponential(tau)' --x mass --range 3.5 3.9"))
+@with_shared
+def unbinned(
+    shared: Shared,
+    file: File,
+    formula: Formula,
+    ends: Annotated[tuple[float, float], _RANGE],
+    gap: Gap = None,
+    x: X = None,
+    weights: Weights = None,
+    extended: Extended = None,
+) -> None:
+    """Fit a density to events, one in each row."""
+    run(file, shared, lambda source: costs.events_cost(source, formula, _ranges(ends, gap), x, weights, extended))
+
+
+@app.command(
+    epilog=_examples(
+        "binned events.csv 'n*normal(mu, sigma)' --x mass --bins 40 --range 80 100",
+        "binned spectrum.csv 'n*normal(mu, sigma) + b*uniform()' --low from --high to --counts counts",
+        "binned run.root:mass 'n*voigt(mu, sigma, gamma)'",
+    )
+)
+@with_shared
+def binned(
+    shared: Shared,
+    file: File,
+    formula: Formula,
+    ends: Annotated[tuple[float, float] | None, _RANGE] = None,
+    gap: Gap = None,
+    bins: Annotated[int | None, Option(metavar="N", min=1, max=10_000_000, help="Sort events into N bins.")] = None,
+    x: Annotated[str | None, column("The events; or, with --counts, the centres of equal bins.")] = None,
+    weights: Weights = None,
+    low: Low = None,
+    high: High = None,
+    counts: Annotated[str | None, column("Each bin's content.")] = None,
+    variances: Annotated[str | None, column("Each bin's sum of squared weights.")] = None,
+    extended: Extended = None,
+) -> None:
+    """Fit a density to a histogram: a table of bins, a ROOT histogram, or events that are sorted into bins."""
+    columns = {"x": x, "low": low, "high": high, "counts": counts, "variances": variances}
+    of_bins = any((low, high, counts, variances))
+
+    def build(source: Source) -> Cost:
+        if gap is not None and ends is None:
+            raise InputError("--gap needs --range.")
+        ranges = None if ends is None else _ranges(ends, gap)
+        if source.is_histogram:
+            if any((*columns.values(), bins, weights)):
+                raise InputError(f"{file} is a histogram already, so it takes no columns and no --bins.")
+            return Binned(formula, source.contents, range=ranges, extended=extended)
+        if of_bins and (bins or weights):
+            raise InputError("--bins and --weights are for events, and --low, --high and --counts for a table of bins.")
+        if of_bins or not (bins or x or weights or len(source.table) == 1):
+            return costs.bins_cost(source, formula, columns, ranges, extended)
+        if ranges is None or bins is None:
+            raise InputError("To sort events into bins, give --bins N and --range LOW HIGH.")
+        events = costs.events_cost(source, formula, ranges, x, weights, extended)
+        return costs.filled_cost(events, formula, bins, extended)
+
+    run(file, shared, build)
+
+
+@app.command(
+    epilog=_examples(
+        "templates bins.csv --counts data --template signal --template background --plot stack.png",
+        "templates run.root --counts data --template signal --template background",
+    )
+)
+@with_shared
+def templates(
+    shared: Shared,
+    file: File,
+    counts: Annotated[str, column("The data. In a ROOT file, the name of its histogram.")],
+    template: Annotated[list[str], column("A template. Repeat this for each.")],
+    variance: Annotated[
+        list[str] | None, Option(metavar="COL=COL", help="A weighted column, and its sums of squared weights.")
+    ] = None,
+    x: Annotated[str | None, column("The centres of equal bins, for the plot.")] = None,
+    low: Low = None,
+    high: High = None,
+    method: Annotated[
+        Literal["barlow-beeston", "fixed"], Option(help="The first carries the templates' own statistical error.")
+    ] = "barlow-beeston",
+    resample: Annotated[Literal["data", "templates", "both"] | None, Option(help="What --bootstrap redraws.")] = None,
+) -> None:
+    """Fit the yield of each template in a histogram."""
+    variances, edges = pairs_of("--variance", variance, "COL"), {"x": x, "low": low, "high": high}
+    run(
+        f"{file}:{counts}" if file.lower().endswith(".root") else file,
+        shared,
+        lambda source: costs.templates_cost(source, counts, template, variances, edges, method),
+        resample=resample,
+    )
+
+
+def _shielded(word: str) -> str:
+    """A formula or a number that begins with a minus sign would be taken for an option. A space hides it."""
+    return f" {word}" if word.startswith("-") and not word.startswith("--") and word not in ("-", "-h") else word
+
+
+def main(arguments: Sequence[str] | None = None) -> Any:
+    try:
+        return app([_shielded(word) for word in (sys.argv[1:] if arguments is None else arguments)], "keenfit")
+    except (InputError, FitError) as error:
+        print("keenfit:", "\n".join(map(for_terminal, str(error).split("\n"))), file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

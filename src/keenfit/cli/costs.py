@@ -1,0 +1,193 @@
+"""From a command's columns to its cost."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from keenfit.cli.sources import Source
+from keenfit.costs.binned import Binned
+from keenfit.costs.histograms import histogram_of
+from keenfit.costs.least_squares import LeastSquares
+from keenfit.costs.modelled import ModelCost
+from keenfit.costs.selection import dropped
+from keenfit.costs.templates import Templates
+from keenfit.costs.unbinned import Unbinned
+from keenfit.engine.graph import Array
+from keenfit.errors import InputError, suggest
+from keenfit.files.reading import read
+from keenfit.models.formula import parsed
+from keenfit.models.model import model_of
+
+Ranges = Sequence[tuple[float, float]]
+
+
+def _variable(source: Source, formula: str) -> str:
+    """x; or the column's own name, if the formula has that and no x."""
+    try:
+        model_of(formula, None)
+    except InputError:
+        if (name := source.used.get("x", "")) not in parsed(formula)[1]:
+            raise
+        return name
+    return "x"
+
+
+def _labelled(cost: ModelCost, label: str) -> Any:
+    return cost.changed(axes=[cost.axes[0]._replace(label=label)])
+
+
+def points_cost(
+    source: Source, formula: str, columns: Mapping[str, str | None], sigma: float | None, loss: str
+) -> LeastSquares:
+    """``columns`` has what the user gave for x, y, yerr and xerr."""
+    if sigma is not None and columns["yerr"] is not None:
+        raise InputError("Give --yerr or --sigma, not both.")
+    x, y = source.needed({role: columns[role] for role in "xy"}, [columns["yerr"], columns["xerr"]])
+    data = {"x": source.take("x", x), "y": source.take("y", y), "yerr": sigma}
+    for role in ("yerr", "xerr") if sigma is None else ("xerr",):
+        heading = source.heading(role) if source.guessed else None
+        column = columns[role] or (heading if heading not in source.used.values() else None)
+        data[role] = source.take(role, column) if column else source.errors(role, role[0])
+    cost = LeastSquares(formula, {_variable(source, formula): data.pop("x")}, **data, loss=loss)
+    labelled: LeastSquares = _labelled(cost, source.label("x"))
+    return labelled.changed(measured=cost.measured._replace(label=source.label("y")))
+
+
+def events_cost(
+    source: Source, formula: str, ranges: Ranges, x: str | None, weights: str | None, extended: bool | None
+) -> Unbinned:
+    [x] = source.needed({"x": x}, [weights])
+    values = source.take("x", x)
+    events = {_variable(source, formula): values}
+    cost = Unbinned(formula, events, range=ranges, weights=source.take("weights", weights), extended=extended)
+    labelled: Unbinned = _labelled(cost, source.label("x"))
+    return labelled
+
+
+def filled_cost(events: Unbinned, formula: str, bins: int, extended: bool | None) -> Binned:
+    """The events in equal bins across their range."""
+    ranges = events.prediction.intervals[0]
+    if not np.isfinite(ranges).all():
+        raise InputError("Equal bins need a --range with finite ends.")
+    lows, highs = events.bins(0, bins)
+    (counts,), (squares,) = events.histogram(0, lows, highs)
+    edges, spread = _joined(lows, highs)
+    variances = spread(squares) if events.weighted else None
+    cost = Binned(formula, spread(counts), {events.model.variables[0]: edges}, variances=variances, extended=extended)
+    return cost.changed(axes=events.axes, notes=events.notes + tuple(n for n in cost.notes if n.code != "dropped"))
+
+
+def _joined(lows: Array, highs: Array) -> tuple[Array, Any]:
+    """The edges of bins that do not overlap, and a function that lays their contents out, with the gaps masked."""
+    edges = np.union1d(lows, highs)
+
+    def spread(contents: Any) -> Any:
+        whole = np.ma.masked_array(np.zeros(len(edges) - 1), True)
+        whole[np.searchsorted(edges, lows)] = contents
+        return whole
+
+    return edges, spread
+
+
+def _rows_as_bins(source: Source, x: str | None, low: str | None, high: str | None) -> tuple[Array, Array, str]:
+    """Each row's low and high edge, and the label of the axis."""
+    table = source.table
+    if source.streamed:
+        raise InputError("A table of bins is read from one file, without --scheduler.")
+    given = {"x": x} if x else {"low": low or "", "high": high or ""}
+    ends = [source.take(role, column) for role, column in given.items()]
+    for role, values in zip(given, ends, strict=True):
+        if np.ma.is_masked(values):
+            raise InputError(f"{table.source}, {table.place(int(values.mask.argmax()))}: the bin has no --{role}.")
+    order = np.argsort(ends[0], kind="stable")
+    if x:
+        centres, lows, highs = ends[0][order], *np.empty((2, table.rows))
+        steps = np.diff(centres)
+        if not len(steps) or np.ptp(steps) > 0.05 * steps.mean() or not steps.min() > 0:
+            raise InputError(f"The bin centres in {source.used['x']!r} are not evenly spaced. Give --low and --high.")
+        edges = np.concatenate([[centres[0] - steps[0] / 2], centres[:-1] + steps / 2, [centres[-1] + steps[-1] / 2]])
+        lows[order], highs[order] = edges[:-1], edges[1:]
+        return lows, highs, source.label("x")
+    lows, highs = ends[0], np.array(ends[1])
+    # An edge that was computed twice may differ in its last digits.
+    touching = abs(lows[order[1:]] - highs[order[:-1]]) < 1e-6 * abs(highs - lows)[order[:-1]]
+    highs[order[:-1][touching]] = lows[order[1:][touching]]
+    for rows, fault in (
+        (np.flatnonzero(highs <= lows), "its high edge is not above its low edge"),
+        (order[1:][lows[order[1:]] < highs[order[:-1]]], "it overlaps another"),
+    ):
+        if len(rows):
+            raise InputError(f"{table.source}, {table.place(int(rows[0]))}: this bin cannot be used, since {fault}.")
+    return lows, highs, f"{source.label('low')} to {source.label('high')}"
+
+
+def _contents(source: Source, role: str, column: str, variances: str | None, exact: bool = False) -> tuple[Any, Any]:
+    """A column of counts and their variances, if it has any. They are checked here, where rows still have their lines."""
+    counts = source.take(role, column)
+    name = "variances" if role == "counts" else f"the variances of {role}"
+    if variances is not None:
+        squares = source.take(name, variances)
+    else:
+        squares = None if (errors := source.errors(name, role)) is None else errors**2
+    if squares is not None and np.ma.is_masked(squares):
+        counts = np.ma.masked_where(squares.mask, counts)
+    histogram_of(role, counts, None, squares, exact=exact)
+    return counts, squares
+
+
+def bins_cost(
+    source: Source, formula: str, columns: Mapping[str, str | None], ranges: Ranges | None, extended: bool | None
+) -> Binned:
+    """``columns`` has what the user gave for counts, variances, and either x or low and high."""
+    if columns["x"] and (columns["low"] or columns["high"]):
+        raise InputError("Give the bins' centres with --x, or their edges with --low and --high, not both.")
+    roles = ("x", "counts") if columns["x"] else ("low", "high", "counts")
+    named = dict(zip(roles, source.needed({role: columns[role] for role in roles}), strict=True))
+    lows, highs, label = _rows_as_bins(source, named.get("x"), named.get("low"), named.get("high"))
+    counts, squares = _contents(source, "counts", named["counts"], columns["variances"])
+    edges, spread = _joined(lows, highs)
+    variances = None if squares is None else spread(squares)
+    axis = {_variable(source, formula): edges}
+    cost = Binned(formula, spread(counts), axis, variances=variances, range=ranges, extended=extended)
+    left_out = dropped(len(lows) - cost.size, len(lows), "bins", "outside the range, or empty")
+    labelled: Binned = _labelled(cost, label)
+    return labelled.changed(notes=left_out)
+
+
+def templates_cost(
+    source: Source,
+    counts: str,
+    templates: Sequence[str],
+    variances: Mapping[str, str],
+    edges: Mapping[str, str | None],
+    method: str,
+) -> Templates:
+    """``edges`` has what the user gave for x, low and high."""
+    if source.is_histogram:
+        file = source.path.rpartition(":")[0]
+        return Templates(source.contents, {name: read(f"{file}:{name}") for name in templates}, method=method)
+    table = source.table
+    names = [table.resolve(column) for column in templates]
+    if len({table.resolve(counts), *names}) <= len(names):
+        raise InputError("A column is named twice among --counts and --template.")
+    variances = {table.resolve(column): squares for column, squares in variances.items()}
+    if unknown := set(variances) - {table.resolve(counts), *names}:
+        raise InputError(f"--variance names {min(unknown)!r}, which is not in the fit. {suggest(min(unknown), names)}")
+    if source.streamed or "counts" in names:
+        raise InputError("Templates are read from one file, and none of them may be called counts.")
+    read_in = {"counts": _contents(source, "counts", counts, variances.get(table.resolve(counts)))}
+    read_in |= {name: _contents(source, name, name, variances.get(name), method == "fixed") for name in names}
+    axis, spread = None, lambda contents: contents
+    if any(edges.values()):
+        if not edges["x"]:
+            source.needed({"low": edges["low"], "high": edges["high"]})
+        lows, highs, label = _rows_as_bins(source, **edges)
+        joined, spread = _joined(lows, highs)
+        axis = {label: joined}
+    squares = {name: spread(own) for name, (_, own) in read_in.items() if own is not None}
+    contents = {name: spread(values) for name, (values, _) in read_in.items()}
+    cost = Templates(contents.pop("counts"), contents, variances=squares, edges=axis, method=method)
+    return cost.changed(notes=dropped(table.rows - cost.size, table.rows, "bins", "empty cells"))

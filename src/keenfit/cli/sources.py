@@ -1,0 +1,110 @@
+"""A command's data: its file, and which column plays which role."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from keenfit.cli.options import Shared
+from keenfit.errors import InputError, listed, optional_module
+from keenfit.files.parquet_sets import ParquetSet, is_pattern
+from keenfit.files.reading import read
+from keenfit.files.table import Table, UnknownColumnError
+
+
+class Source:
+    """``used`` records each role's column, as it is taken."""
+
+    def __init__(self, path: str, shared: Shared) -> None:
+        self.path, self.used, self.guessed = path, dict[str, str](), False
+        self.streamed = is_pattern(path) or shared.scheduler is not None
+        options: Any = {key: getattr(shared, key) for key in ("sheet", "decimal", "separator", "dayfirst")}
+        self.contents: Any = ParquetSet(path) if self.streamed else read(path, **options)
+
+    @property
+    def is_histogram(self) -> bool:
+        return not isinstance(self.contents, Table)
+
+    @property
+    def table(self) -> Table:
+        if not isinstance(self.contents, Table):
+            raise InputError(f"{self.path} is a histogram. Fit it with: keenfit binned FILE FORMULA")
+        return self.contents
+
+    def take(self, role: str, column: str | None) -> Any:
+        if column is None:
+            return None
+        self.used[role] = self.table.resolve(column)
+        return self.table[self.used[role]]
+
+    def errors(self, role: str, of: str) -> Any:
+        """From cells like 189+-13, if the column of the role ``of`` has them."""
+        if (errors := self.table.errors(self.used[of])) is not None:
+            self.used[role] = self.used[of]
+        return errors
+
+    def label(self, role: str) -> str:
+        return self.table.label(self.used[role])
+
+    def heading(self, role: str) -> str | None:
+        """The column whose header says this role."""
+        try:
+            return self.table.resolve(role)
+        except UnknownColumnError:
+            return None
+
+    def needed(self, given: Mapping[str, str | None], others: Sequence[str | None] = ()) -> list[str]:
+        """The columns for these roles: those given; or else by their headers, or the only ones apart from ``others``."""
+        table, self.guessed = self.table, not any(given.values())
+        columns = [self.heading(role) for role in given] if self.guessed else list(given.values())
+        spare = [name for name in table.names if name not in {table.resolve(one) for one in others if one}]
+        if self.guessed and len(spare) == len(given):
+            unnamed = iter(name for name in spare if name not in columns)
+            columns = [column or next(unnamed) for column in columns]
+        if missing := [f"--{role}" for role, column in zip(given, columns, strict=True) if column is None]:
+            shown = ", ".join(f"{k} {name!r}" for k, name in enumerate(table.names[:60], 1))
+            raise InputError(
+                f"Say which column{'s' * (len(missing) > 1)} to use, with {listed(missing)}. "
+                f"{table.source} has: {shown}{', ...' * (len(table) > 60)}."
+            )
+        return [column for column in columns if column is not None]
+
+    @property
+    def notes(self) -> list[str]:
+        if self.is_histogram:
+            return []
+        unused = [repr(name) for name in self.table.names if name not in self.used.values()] if self.guessed else []
+        return [*self.table.notes, *[f"Not used: {listed(unused)}."] * bool(unused)]
+
+    def description(self) -> str:
+        if self.is_histogram:
+            return self.path
+        roles = ", ".join(f"{role} = {name}" if role != name else name for role, name in self.used.items())
+        return "\n".join([f"{self.table.source}, {self.table.rows:,} rows; {roles}", *self.notes])
+
+    @contextlib.contextmanager
+    def with_places(self) -> Iterator[None]:
+        """Words an error about an index in terms of the file."""
+        try:
+            yield
+        except InputError as error:
+            if error.index is None or error.argument not in self.used:
+                raise
+            place = f"{self.table.source}, {self.table.place(error.index)}, column {self.used[error.argument]!r}"
+            raise InputError(f"{place}: {str(error).replace(f' at index {error.index}', '', 1)}") from None
+
+
+@contextlib.contextmanager
+def connected(address: str | None) -> Iterator[Any]:
+    """A client of this scheduler, which Dask uses for as long as it is open."""
+    if address is None:
+        yield None
+        return
+    distributed = optional_module("distributed", "--scheduler", "keenfit[dask]")
+    try:
+        client = distributed.Client(address, timeout=10)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {address}: {error}") from None
+    with client:
+        yield client

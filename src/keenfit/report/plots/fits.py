@@ -1,0 +1,223 @@
+"""The plot of a fit: data, model, components, band and pulls."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import rcParams
+from matplotlib.offsetbox import AnchoredText
+
+from keenfit.engine.graph import Array
+from keenfit.inference.estimate import Summary
+from keenfit.inference.panels.records import Dots, Image, Panel, Trace
+from keenfit.report.plots.canvas import (
+    BLUE,
+    DIVERGING,
+    GREY,
+    PALETTE,
+    PURPLE,
+    VERMILION,
+    Canvas,
+    add_legend,
+    label_axes,
+    literal,
+    returned,
+)
+from keenfit.report.plots.placement import panel_below, place_in_corners
+from keenfit.report.results import box_lines
+
+_MOST_WITH_BARS = 500
+_CELLS = (700, 400)  # about one for each dot that a panel can tell apart
+_MOST_IN_LEGEND = 8
+_MARKS = {"outlier": ("o", VERMILION), "leverage": ("s", PURPLE)}
+_DASHES = ("--", ":", "-.")
+_HATCHES = ("", "//", "\\\\", "..")
+Entries = list[tuple[Any, str]]
+
+
+class Options(NamedTuple):
+    """As ``Result.plot`` describes them."""
+
+    logx: bool = False
+    logy: bool = False
+    pulls: bool = True
+    band: bool = True
+    components: bool = True
+    box: bool = True
+    legend: bool = True
+    xlabel: str | None = None
+    ylabel: str | None = None
+
+
+def draw_fit(canvas: Canvas, panels: Sequence[Panel | Image], summary: Summary, options: Options) -> Any:
+    panels = [panel for panel in panels if options.pulls or not (isinstance(panel, Image) and panel.signed)]
+    axes = canvas.axes(len(panels), (5.6, 4.6) if isinstance(panels[0], Image) else (6.8, 4.6 + 0.8 * options.pulls))
+    for ax, panel in zip(axes, panels, strict=True):
+        ax.set(**{scale: "log" for scale, log in (("xscale", options.logx), ("yscale", options.logy)) if log})
+        label_axes(ax, y=panel.ylabel, title=panel.title)
+        box = _box(ax, box_lines(summary, panel.names)) if options.box and panel.names else None
+        lowest = _draw_image(ax, panel) if isinstance(panel, Image) else _draw_panel(ax, panel, box, options)
+        label_axes(lowest, x=panel.xlabel)
+        for setter, own in ((lowest.set_xlabel, options.xlabel), (ax.set_ylabel, options.ylabel)):
+            if own is not None:
+                setter(own, usetex=rcParams["text.usetex"])
+    return returned(axes)
+
+
+def _box(ax: Any, lines: Sequence[str]) -> Any:
+    text = "\n".join(literal(line, 80) for line in lines)
+    box = AnchoredText(text, "upper left", prop={"fontsize": "small", "usetex": False}, pad=0.35)
+    box.patch.set(facecolor=ax.get_facecolor(), edgecolor=GREY, linewidth=0.5, alpha=0.85)
+    box.set_in_layout(False)
+    return ax.add_artist(box)
+
+
+def _draw_image(ax: Any, image: Image) -> Any:
+    style = {"cmap": DIVERGING if image.signed else "viridis", "vmin": image.limits[0], "vmax": image.limits[1]}
+    if image.values.ndim == 2:
+        drawn = ax.pcolormesh(image.x, image.y, image.values, shading="nearest", rasterized=True, **style)
+    else:
+        shown = _one_for_each_cell(ax, image.x, image.y, (200, 200))
+        size = float(np.clip(30_000 / len(shown), 2, 40))
+        drawn = ax.scatter(image.x[shown], image.y[shown], size, image.values[shown], lw=0, rasterized=True, **style)
+    ax.figure.colorbar(drawn, ax=ax).set_label(literal(image.label), usetex=False)
+    return ax
+
+
+def _draw_panel(ax: Any, panel: Panel, box: Any, options: Options) -> Any:
+    """Returns the Axes that carry the x axis. Axes that hold a fit already share their pulls with it."""
+    earlier, below = getattr(ax, "_keenfit", (0, None))
+    colour = PALETTE[earlier % len(PALETTE)]
+    ink = colour if earlier else rcParams["text.color"]
+    entries = [(_draw_dots(ax, panel.data, ink), panel.data_label), *_draw_model(ax, panel, colour, options)]
+    if options.pulls:
+        below = below or panel_below(ax)
+        entries += _draw_pulls(below, panel, ink)
+    ax._keenfit = earlier + 1, below
+    entries += _draw_marks(ax, panel, panel.data.y)
+    for low, high in panel.gaps:
+        shade = ax.axvspan(low, high, color=GREY, alpha=0.15, lw=0, zorder=0)
+        entries += [(shade, "not fitted")] * (low == panel.gaps[0][0])
+    x, y = _outline(panel)
+    if not earlier:
+        _set_limits(ax, panel, y, options)
+    boxes = [box] * (box is not None) + ([add_legend(ax, entries, loc="upper right")] if options.legend else [])
+    for one, corner in zip(boxes, place_in_corners(ax, boxes, x, y, panel.counts) if boxes else (), strict=True):
+        one.set_in_layout(False)
+        if one is box:
+            one.loc = AnchoredText.codes[corner]
+        else:
+            one.set_loc(corner)
+    return below or ax
+
+
+def _outline(panel: Panel) -> tuple[Array, Array]:
+    """The points that should stay in view."""
+    data, model = panel.data, panel.model
+    reach = data.ybars if data.ybars is not None and len(data.x) <= _MOST_WITH_BARS else (0, 0)
+    return np.concatenate([data.x, data.x, model.x]), np.concatenate([data.y - reach[0], data.y + reach[1], model.y])
+
+
+def _set_limits(ax: Any, panel: Panel, y: Array, options: Options) -> None:
+    """From the data, since a band, a pole or a tail of the model may reach anywhere."""
+    scale = ax.yaxis.get_transform()
+    usable = np.isfinite(y) & ((y > 0) | (not options.logy))
+    of_data = np.arange(len(y)) < 2 * len(panel.data.x)
+    if not (usable & of_data).any():
+        return
+    data, whole = scale.transform(y[usable & of_data]), scale.transform(y[usable])
+    span = np.ptp(data) or abs(data[0]) or 1.0
+    low, high = max(whole.min(), data.min() - 0.1 * span), min(whole.max(), data.max() + span)
+    low, high = scale.inverted().transform(np.array([low - 0.05 * span, high + 0.05 * span]))
+    ax.set_ylim(0 if panel.counts and not options.logy and data.min() >= 0 else low, high, auto=None)
+    if panel.counts and np.nanmin(panel.model.x) > (0 if options.logx else -np.inf):
+        ax.set_xlim(np.nanmin(panel.model.x), np.nanmax(panel.model.x), auto=None)
+
+
+def _one_for_each_cell(ax: Any, x: Array, y: Array, cells: tuple[int, int] = _CELLS) -> Array:
+    """Which points to draw: of those that would cover each other, one."""
+    with np.errstate(all="ignore"):
+        places = [axis.get_transform().transform(values) for axis, values in ((ax.xaxis, x), (ax.yaxis, y))]
+    visible = np.isfinite(places[0] + places[1])
+    for axis, values in ((ax.xaxis, x), (ax.yaxis, y)):
+        visible &= (values > 0) | (axis.get_scale() != "log")
+    chosen, cell = np.flatnonzero(visible), 0
+    if len(chosen) <= 5000:
+        return chosen
+    for values, count in zip((place[chosen] for place in places), cells, strict=True):
+        cell = cell * count + ((values - values.min()) * ((count - 1) / (np.ptp(values) or 1.0))).astype(np.int64)
+    owners = np.full(cells[0] * cells[1], -1)
+    owners[cell] = chosen
+    return np.asarray(owners[owners >= 0])
+
+
+def _draw_dots(ax: Any, data: Dots, ink: str) -> Any:
+    count = len(data.x)
+    if count <= _MOST_WITH_BARS:
+        size, width = (3.5, 1.0) if count <= 120 else (2.2, 0.6)
+        return ax.errorbar(data.x, data.y, data.ybars, data.xbars, "o", color=ink, ms=size, elinewidth=width, zorder=3)
+    shown = _one_for_each_cell(ax, data.x, data.y)
+    style = {"ms": 2.5 if count < 5000 else 1.5, "mew": 0, "alpha": 0.6, "rasterized": True, "zorder": 1.5}
+    return ax.plot(data.x[shown], data.y[shown], "o", color=GREY if ink not in PALETTE else ink, **style)[0]
+
+
+def _draw_model(ax: Any, panel: Panel, colour: str, options: Options) -> Entries:
+    model = panel.model
+    [line] = ax.plot(model.x, model.y, color=colour, lw=1.2 if panel.stacked else 1.7, zorder=2.5)
+    entries: Entries = [(line, "fit")]
+    if options.band and model.band is not None and (np.nan_to_num(model.band, posinf=0) > 0).any():
+        style = {"facecolor": GREY, "alpha": 0.4} if panel.stacked else {"facecolor": colour, "alpha": 0.25}
+        band = ax.fill_between(model.x, model.y - model.band, model.y + model.band, lw=0, zorder=2, **style)
+        entries = [((band, line), "fit ± 1σ")]
+    if panel.steps is not None:
+        entries.append((ax.plot(*panel.steps[:2], color=colour, lw=0.8, zorder=2.4)[0], "fit in bins"))
+    if options.components and model.components:
+        terms = _draw_stack(ax, model) if panel.stacked else _draw_terms(ax, model)
+        entries += terms if len(terms) <= _MOST_IN_LEGEND + 6 * panel.stacked else [(terms[0][0], "components")]
+    return entries
+
+
+def _draw_terms(ax: Any, model: Trace) -> Entries:
+    others = [colour for colour in PALETTE[:-1] if colour != BLUE]
+    many = len(model.components) > _MOST_IN_LEGEND
+    return [
+        (ax.plot(model.x, y, "--" if many else _DASHES[k % 3], color=others[0 if many else k % len(others)], lw=1.2, zorder=2.2)[0], name)
+        for k, (name, y) in enumerate(model.components.items())
+    ]
+
+
+def _draw_stack(ax: Any, model: Trace) -> Entries:
+    """The first template lies on top, as it does in the legend."""
+    entries: Entries = []
+    floor, colours = np.zeros_like(model.y), PALETTE[1:]
+    for k, (name, y) in reversed(list(enumerate(model.components.items()))):
+        style = {"facecolor": colours[k % len(colours)], "hatch": _HATCHES[k // len(colours) % len(_HATCHES)]}
+        entries.insert(0, (ax.fill_between(model.x, floor, floor + y, lw=0, edgecolor="white", zorder=1, **style), name))
+        floor = floor + y
+    return entries
+
+
+def _draw_pulls(ax: Any, panel: Panel, ink: str) -> Entries:
+    pulls, standard = np.nan_to_num(panel.pulls, nan=np.nan, posinf=99, neginf=-99), panel.pull_label == "pull"
+    ax.axhline(0, color=GREY, lw=0.8)
+    if standard:
+        ax.axhspan(-1, 1, color=GREY, alpha=0.15, lw=0)
+        ax.axhspan(-2, 2, color=GREY, alpha=0.1, lw=0)
+    _draw_dots(ax, Dots(panel.data.x, pulls), ink)
+    _draw_marks(ax, panel, pulls)
+    reach = max(1.2 * float(np.nan_to_num(abs(pulls)).max()), 3.4 * standard, getattr(ax, "_keenfit", 0.0)) or 1.0
+    ax._keenfit = reach
+    ax.set(ylim=(-reach, reach), ylabel=panel.pull_label)
+    if panel.trend is None:
+        return []
+    return [(ax.plot(*panel.trend[:2], color=VERMILION, lw=1.5, zorder=4)[0], "curvature")]
+
+
+def _draw_marks(ax: Any, panel: Panel, y: Array) -> Entries:
+    return [
+        (ax.plot(panel.data.x[which], y[which], marker, ms=10, mfc="none", mec=colour, mew=1.5, zorder=4)[0], code)
+        for code, (marker, colour) in _MARKS.items()
+        if len(which := panel.marks.get(code, ()))
+    ]
