@@ -117,12 +117,12 @@ def test_a_fixed_parameter_has_no_width_and_no_profile(mixture):
 def test_an_interval_is_open_where_the_profile_never_crosses():
     x = np.linspace(0.1, 1, 10)
     y = 3 * x / (2 + x)
-    result = kf.fit(kf.LeastSquares("a*x/(k + x)", x, y, 0.15), start={"a": 3, "k": 2})
-    line = ((y - x * (x @ y) / (x @ x)) ** 2).sum() / 0.15**2
+    result = kf.fit(kf.LeastSquares("a*x/(k + x)", x, y, 0.2), start={"a": 3, "k": 2})
+    line = ((y - x * (x @ y) / (x @ x)) ** 2).sum() / 0.2**2
     assert line < 1  # k → ∞ leaves a line through 0, which fits too
     low, high = result.interval("k")
     shape = x / (low + x)
-    assert ((y - shape * (shape @ y) / (shape @ shape)) ** 2).sum() / 0.15**2 == pytest.approx(1, abs=0.01)
+    assert ((y - shape * (shape @ y) / (shape @ shape)) ** 2).sum() / 0.2**2 == pytest.approx(1, abs=0.01)
     assert high == np.inf
     assert "asymmetric" in codes(result)
 

@@ -45,7 +45,7 @@ def test_scaling_the_weights_changes_no_shape(model, binned, factor):
     plain, scaled = (kf.fit(cost_of(model, binned, events, weights * k)) for k in (1, factor))
     assert scaled.derive("tau") == pytest.approx(plain.derive("tau"), rel=1e-5)
     assert scaled.interval("tau") == pytest.approx(plain.interval("tau"), rel=1e-4)
-    assert scaled.pvalue == pytest.approx(plain.pvalue, rel=1e-4)
+    assert scaled.pvalue == (pytest.approx(plain.pvalue, rel=1e-4) if binned else None)
 
 
 @pytest.mark.parametrize("binned", [False, True])

@@ -276,7 +276,8 @@ def test_voigt_as_a_width_vanishes(sigma, gamma):
                 assert gradient[i, at] == pytest.approx(slope, rel=1e-9, abs=1e-12 / unit)
                 for j, b in enumerate(steps[: i + 1]):
                     bend = float((f(a + b) - f(a - b) - f(b - a) + f(-a - b)) / (4 * step**2))
-                    assert hessian[i, j, at] == pytest.approx(bend, rel=1e-6, abs=1e-9 / unit**2)
+                    cancelled = 1e-9 * abs(gradient[i, at] * gradient[j, at])  # in the derivative of a logarithm
+                    assert hessian[i, j, at] == pytest.approx(bend, rel=1e-6, abs=1e-9 / unit**2 + cancelled)
 
 
 @pytest.mark.parametrize(

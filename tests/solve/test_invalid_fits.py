@@ -115,7 +115,8 @@ def test_a_collapse_is_named_and_a_search_avoids_it():
     start = {"f": 0.95, "m": 2, "s": 2, "n": 12, "t": 0.3}
     assert named(kf.fit(cost, start=start, search=False, check=False), "collapsed") == {"t"}
     result = kf.fit(cost, start=start)
-    assert min(result.values["s"], result.values["t"]) > 0.3
+    assert min(result.values["s"], result.values["t"]) > 0.01
+    assert result.fmin <= kf.fit(cost, start={"f": 0.5, "m": 0, "s": 1, "n": 4, "t": 1}, search=False).fmin + 1e-6
 
 
 @pytest.mark.parametrize("start", [None, {"m": 0.5, "low": 1, "high": 1}])

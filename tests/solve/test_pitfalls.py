@@ -136,8 +136,9 @@ def test_one_event_far_out(far):
     assert_agrees(result, [events.mean(), events.std()], errors)
 
 
-@pytest.mark.parametrize("low", [-2000, 900, 1e7])
-@pytest.mark.parametrize("model", ["exponential(tau)", "exp(-x/tau)"])
+@pytest.mark.filterwarnings("error::keenfit.FitWarning")
+@pytest.mark.parametrize("low", [-2000, 900, 1.7e9])
+@pytest.mark.parametrize("model", ["exponential(tau)", "exp(-x/tau)", "exp(-(x - 3)/tau)/tau"])
 def test_window_far_out_in_an_exponential(low, model):
     offsets = stats.truncexpon.rvs(4, size=800, random_state=1)
     at_origin = kf.fit(kf.Unbinned("exponential(tau)", offsets, range=(0, 4)))

@@ -48,7 +48,9 @@ def _version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(epilog=_examples("line ohm.csv --plot ohm.png", "curve decay.xlsx 'a*exp(-x/tau) + c' --x time --y volts"))
+@app.callback(
+    epilog=_examples("line ohm.csv --plot ohm.png", "curve decay.xlsx 'a*exp(-x/tau) + c' --x time --y volts")
+)
 def keenfit_command(
     version: Annotated[bool, Option("--version", help="Show the version.", callback=_version, is_eager=True)] = False,
 ) -> None:
@@ -96,7 +98,9 @@ def _ranges(ends: tuple[float, float], gap: tuple[float, float] | None) -> list[
     return [ends] if gap is None else [(ends[0], gap[0]), (gap[1], ends[1])]
 
 
-@app.command(epilog=_examples("unbinned events.csv 'ns*normal(mu, sigma) + nb*exponential(tau)' --x mass --range 3.5 3.9"))
+@app.command(
+    epilog=_examples("unbinned events.csv 'ns*normal(mu, sigma) + nb*exponential(tau)' --x mass --range 3.5 3.9")
+)
 @with_shared
 def unbinned(
     shared: Shared,

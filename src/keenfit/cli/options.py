@@ -24,8 +24,7 @@ Formula = Annotated[
     str,
     Argument(
         metavar="FORMULA",
-        help=f"The model, in quotes. Its variable is x. Up to {LONGEST:,} characters and {DEEPEST} levels of"
-        " nesting.",
+        help=f"The model, in quotes. Its variable is x. Up to {LONGEST:,} characters and {DEEPEST} levels of nesting.",
     ),
 ]
 Extended = Annotated[
@@ -55,7 +54,9 @@ class Shared:
     intervals: Annotated[bool, _fitting("", "Add profile-likelihood intervals.", "--intervals")] = False
     bootstrap: Annotated[int | None, _fitting("N", "Refit N replicas.", min=2, max=10_000_000)] = None
     seed: Annotated[int, _fitting("N", "Of the bootstrap.", min=0)] = 0
-    scheduler: Annotated[str | None, _fitting("ADDRESS", "A Dask scheduler whose workers read the Parquet files.")] = None
+    scheduler: Annotated[str | None, _fitting("ADDRESS", "A Dask scheduler whose workers read the Parquet files.")] = (
+        None
+    )
     plot: Annotated[str | None, _output("PATH", "Write the figure: png, pdf or svg.")] = None
     logx: Annotated[bool, _output("", "A logarithmic x axis.", "--logx")] = False
     logy: Annotated[bool, _output("", "A logarithmic y axis.", "--logy")] = False

@@ -90,4 +90,6 @@ def write_files(result: Result, replicas: Ensemble | None, shared: Shared) -> No
     if shared.plot is not None:
         write_atomically(shared.plot, rendered(lambda canvas: result._draw(canvas, options), _kind(shared.plot))[0])
     if shared.report is not None:
-        write_atomically(shared.report, result._page(options, () if replicas is None else replicas._document()).encode())
+        write_atomically(
+            shared.report, result._page(options, () if replicas is None else replicas._document()).encode()
+        )

@@ -63,4 +63,6 @@ def _resampled(cost: Cost) -> Resample:
 def _with_lines(finding: Finding, source: Source) -> Finding:
     if finding.code not in ("outlier", "leverage", "collapsed") or source.streamed or source.is_histogram:
         return finding
-    return finding._replace(message=f"{finding.message} In the file: {listed(map(source.table.place, finding.points))}.")
+    return finding._replace(
+        message=f"{finding.message} In the file: {listed(map(source.table.place, finding.points))}."
+    )

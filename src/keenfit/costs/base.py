@@ -17,12 +17,19 @@ Resample = Literal["data", "templates", "both"]
 
 class Agreement(NamedTuple):
     """How a fit's χ² or deviance compares with what chance gives. ``mean`` and ``variance`` are those expected at the
-    true parameters, from ``count`` independent measurements; they are None where no p-value has a meaning."""
+    true parameters, from ``count`` independent measurements; they are None where no p-value has a meaning. ``third`` is
+    the third cumulant, if it is not that of a scaled χ²."""
 
     chi2: Any
     count: Any
     mean: Any = None
     variance: Any = None
+    third: Any = None
+
+    def completed(self) -> Agreement:
+        if self.mean is None or self.third is not None:
+            return self
+        return self._replace(third=2 * self.variance**2 / np.maximum(self.mean, 1e-300))
 
 
 class Clues(NamedTuple):
@@ -90,6 +97,11 @@ class Cost(ABC):
     def effective_count(self) -> float:
         """How many points its value stands for: more than it visits, if it was thinned."""
         return self.size
+
+    @property
+    def robust_scale(self) -> bool:
+        """Whether some part has a robust loss but no errors, so that each fit finds a scale of its own."""
+        return any(part.scatter and part.weighted for part, _ in self.parts)
 
     def completed(self) -> Cost:
         """With the constraints that it implies, as it is to be fitted."""

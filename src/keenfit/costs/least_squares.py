@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from functools import lru_cache
 from operator import methodcaller
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -115,8 +115,15 @@ class LeastSquares(ModelCost):
         self._adopt(
             Prediction(model, "curve", tuple([(span,) for span in spans]), anchors=anchors), selection, axes, False
         )
-        sample = abs(arrays.strided(columns["y"].reshape(-1), 256))
-        self.rounding = float(2e-13 * np.max(sample, initial=1e-130, where=sample < math.inf)) ** 2
+        self.rounding = _rounding(columns["y"])
+
+    def rows(self, begin: int, end: int) -> Self:
+        part = super().rows(begin, end)
+        return part.changed(rounding=_rounding(part.inputs.columns["y"])) if self.scatter else part
+
+    def row(self, index: int) -> Self:
+        part = super().row(index)
+        return part.changed(rounding=_rounding(part.inputs.columns["y"])) if self.scatter else part
 
     @property
     def image(self) -> bool:
@@ -136,6 +143,10 @@ class LeastSquares(ModelCost):
     @property
     def effective_count(self) -> float:
         return float(np.max(self.count) * self.inputs.scalars["gain"])
+
+    @property
+    def has_shapes(self) -> bool:
+        return _has_shapes(self.model.root)
 
     @property
     def has_xerr(self) -> bool:
@@ -207,16 +218,18 @@ class LeastSquares(ModelCost):
 
     def adapted(self, values: Array) -> Cost:
         cost = super().adapted(values)
-        if not (self.scatter and self.weighted) or self.batch is not None:
+        if not self.robust_scale or self.batch is not None:
             return cost
         # A robust loss needs a scale. The median residual gives one that the outliers do not move.
         assert isinstance(cost, LeastSquares)
-        spare = max(self.size - len(self.names), 1) / self.size
-        change = 1.4826 * float(np.median(abs(cost.residuals(values[None])))) / math.sqrt(spare)
+        used = np.broadcast_to(np.isfinite(cost.errors()), cost.inputs.length)
+        spare = max(self.count - len(self.names), 1) / self.count
+        change = 1.4826 * float(np.median(abs(cost.residuals(values[None])[0, used]))) / math.sqrt(spare)
         scale = max(change * cost.inputs.scalars["yerr"], math.sqrt(self.rounding))
         if not math.isfinite(scale) or abs(scale / cost.inputs.scalars["yerr"] - 1) < 1e-3:
             return cost
-        return cost.changed(inputs=cost.inputs.updated(yerr=scale))
+        masking = {"yerr": np.where(used, scale, np.inf)} if "yerr" in cost.inputs.columns else None
+        return cost.changed(inputs=cost.inputs.updated(masking, yerr=scale))
 
     def thinned(self, size: int) -> LeastSquares:
         # A function that was not traced may look at the whole of x, as the solver of a differential equation does.
@@ -302,6 +315,12 @@ class LeastSquares(ModelCost):
         noise = np.broadcast_to(cost._noise(values), cost.size).copy()
         columns = {"y": cost.curve(values[None])[0].copy()} | ({"yerr": noise} if self.scatter else {})
         return cost.with_inputs(cost.inputs.updated(columns), None).changed(scatter=False)
+
+
+def _rounding(y: Array) -> float:
+    """Of a batch, that of the row with the smallest values among the first."""
+    sample = abs(arrays.strided(y[:2048] if y.ndim == 2 else y, 256))
+    return float(2e-13 * np.max(sample, axis=-1, initial=1e-130, where=sample < math.inf).min()) ** 2
 
 
 def _of_rows(values: Any, rows: Array) -> Any:

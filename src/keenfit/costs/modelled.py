@@ -23,6 +23,7 @@ from keenfit.errors import Finding, InputError
 from keenfit.models.extension import is_extended
 from keenfit.models.model import Model, columns_as_parameters, model_of, variable
 from keenfit.models.prediction import Prediction
+from keenfit.models.recentring import recentred
 from keenfit.models.roles import Roles, roles_of
 
 
@@ -90,7 +91,11 @@ class ModelCost(Cost):
             self.undecided = extended is None
         elif not isinstance(extended, bool | np.bool_):
             raise InputError(f"extended must be True, False or None, not {extended!r}.")
-        self.prediction = replace(prediction, extended=True) if extended else prediction
+        if extended:
+            prediction = replace(prediction, extended=True)
+        elif extended is not None and prediction.kind == "density" and prediction.panels:
+            prediction = replace(prediction, model=recentred(model, prediction.anchors))
+        self.prediction = prediction
         self.inputs, self.guard, self.offered, self.kept, _, _, self.batch, self.bad_rows, self.partitions = selection
         self.names, self.size = model.names, self.partitions.size if self.partitions else self.inputs.length
         self.axes = [axis._replace(values=_NOTHING, mask=None) for axis in axes]
@@ -116,6 +121,7 @@ class ModelCost(Cost):
 
     def at_points(self, node: Node, values: Array, inputs: Inputs | None = None, rows: Array | None = None) -> Array:
         """(rows, points), by a compiled kernel."""
+        node = self.prediction.stable(node)
         run = Run(compiled((node,), per_point=True), self.bound(inputs), len(self.names), self.model.callers())
         return run(np.ascontiguousarray(values), np.arange(len(values)) if rows is None else rows)[0][:, 0]
 
@@ -170,7 +176,7 @@ class ModelCost(Cost):
     def with_inputs(self, inputs: Inputs, batch: int | None) -> Self:
         return self.changed(inputs=inputs, batch=batch, size=inputs.length, bad_rows=None, partitions=None)
 
-    def rows(self, begin: int, end: int) -> Cost:
+    def rows(self, begin: int, end: int) -> Self:
         if self.batch is None:
             return self
         part = self.with_inputs(self.inputs.rows(begin, end), end - begin)

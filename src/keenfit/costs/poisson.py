@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -73,47 +73,69 @@ def deviances(counts: Array, means: Array) -> Array:
         return np.asarray(2 * np.where(counts > 0, counts * (relative - logarithm), means))
 
 
+class _Moments(NamedTuple):
+    """Of a bin's deviance. ``covariance`` is with the count, and ``third`` the cumulant of what the count does not explain.
+
+    ``spent`` is by how much a parameter that is fitted to this bin alone lowers the mean: 1 if it is dense, 0 if empty.
+    """
+
+    mean: Array
+    variance: Array
+    covariance: Array
+    third: Array
+    spent: Array
+
+
 @cache
 def _moment_table() -> tuple[Array, Array]:
     means, counts = np.geomspace(1e-8, 100, 400)[:, None], np.arange(200.0)
     chances = np.exp(counts * np.log(means) - means - np.append(0, np.cumsum(np.log(counts[1:]))))
+
+    def average(table: Array) -> Array:
+        return np.asarray((chances[:, : table.shape[1]] * table).sum(axis=1, keepdims=True))
+
     values = deviances(counts, means)
-    first = (chances * values).sum(axis=1, keepdims=True)
-    moments = (
-        first[:, 0],
-        (chances * (values - first) ** 2).sum(axis=1),
-        (chances * values * (counts - means)).sum(axis=1),
-    )
-    return np.log(means[:, 0]), np.array(moments)
+    centred = values - average(values)
+    covariance = average(centred * (counts - means))
+    unexplained = centred - covariance / means * (counts - means)
+    spent = means * average(np.diff(values, 2)) / 2
+    table = np.hstack([average(values), average(centred**2), covariance, average(unexplained**3), spent])
+    return np.log(means[:, 0]), (table * (1 + 1 / means)).T  # in this form they are nearly straight in the logarithm
 
 
-def _moments(means: Array) -> list[Array]:
-    """The mean and variance of a bin's deviance, and its covariance with the count."""
+def _moments(means: Array) -> _Moments:
     grid, table = _moment_table()
     with np.errstate(all="ignore"):
-        logs, large = np.log(means), (1 + 1 / (6 * means), 2 + 2 / (3 * means), -1 / (6 * means))
-    return [
-        np.where(means > 100, limit, np.interp(logs, grid, row, left=0))
-        for row, limit in zip(table, large, strict=True)
-    ]
+        logs, share = np.log(means), means / (1 + means)
+        large = 1 + 1 / (6 * means), 2 + 2 / (3 * means), -1 / (6 * means), 8 + 4 / means, 1.0
+    rows = zip(table, large, strict=True)
+    return _Moments(*(np.where(means > 100, limit, share * np.interp(logs, grid, row)) for row, limit in rows))
 
 
-def absorbed(slopes: Array, variances: Array, covariances: Array) -> float:
-    """By how much fitting narrows the variance of the deviance, whose ``covariances`` with the counts are not 0 in sparse
-    bins (McCullagh, Journal of the American Statistical Association 81, 1986, 104)."""
-    roots = np.sqrt(np.maximum(variances, 1e-300))
-    directions = np.nan_to_num(slopes * roots, posinf=0, neginf=0).T
-    directions /= np.linalg.norm(directions, axis=0) + 1e-300
-    return float(((directions @ np.linalg.lstsq(directions, covariances / roots)[0]) ** 2).sum())
+def fitted_directions(slopes: Array, variances: Array) -> Array:
+    """(bins, k): orthonormal columns for the changes of the counts that the fit follows, in standard deviations."""
+    directions = np.nan_to_num(slopes * np.sqrt(np.maximum(variances, 0)), posinf=0, neginf=0).T
+    left, singular, _ = np.linalg.svd(directions / (np.linalg.norm(directions, axis=0) + 1e-300), full_matrices=False)
+    return np.asarray(left[:, singular > 1e-8])
+
+
+def absorbed(directions: Array, variances: Array, covariances: Array) -> float:
+    """By how much fitting narrows the variance of the deviance, whose ``covariances`` with the counts are not 0 in
+    sparse bins (McCullagh, Journal of the American Statistical Association 81, 1986, 104)."""
+    return float(((covariances / np.sqrt(np.maximum(variances, 1e-300)) @ directions) ** 2).sum())
 
 
 def counts_agreement(deviance: Array, means: Array, count: Any, spent: int, slopes: Array | None = None) -> Agreement:
     """``spent`` is 1 if the total was taken from the data. ``slopes`` (parameters, bins) are those of log(means)."""
-    mean, variance, covariance = _moments(means)
-    narrowing = 0.0
+    moments = _moments(means)
+    mean, variance, third = (table.sum(axis=1) for table in (moments.mean, moments.variance, moments.third))
     if slopes is not None:
-        narrowing = absorbed(np.vstack([slopes, *[np.ones(means.shape[1])] * spent]), means[0], covariance[0])
-    return Agreement(deviance, count - spent, mean.sum(axis=1) - spent, variance.sum(axis=1) - 2 * spent - narrowing)
+        directions = fitted_directions(np.vstack([slopes, *[np.ones(means.shape[1])] * spent]), means[0])
+        # Each fitted parameter will be taken off as if its bins were dense, so what sparse ones spare is given back.
+        spared = (1 - moments.spent[0] ** np.arange(1, 4)[:, None]) @ (directions**2).sum(axis=1)
+        mean, third = mean + spared[0], third + 8 * spared[2]
+        variance = variance + 2 * spared[1] - absorbed(directions, means[0], moments.covariance[0])
+    return Agreement(deviance, count - spent, mean - spent, variance - 2 * spent, third - 8 * spent)
 
 
 def expected_variances(counts: Array, variances: Array, means: Array) -> tuple[Array, Array]:

@@ -151,14 +151,14 @@ class Sum(Cost):
             cost.agreement(values[:, places], own, None if free is None else free[places])
             for (cost, places), own in zip(self.parts, self.part_values(values, fmin), strict=True)
         ]
-        known: list[Any] = [part for part in parts if part is not None]
+        known: list[Any] = [part.completed() for part in parts if part is not None]
         if len(known) < len(parts):
             return None
-        chi2, count, mean, variance = (
+        chi2, *moments = (
             None if any(entry is None for entry in entries) else sum(entries) for entries in zip(*known, strict=True)
         )
         # Sums of squares in different, unknown units do not add.
-        return Agreement(None if any(cost.scatter for cost in self.costs) else chi2, count, mean, variance)
+        return Agreement(None if any(cost.scatter for cost in self.costs) else chi2, *moments)
 
     def misfit(self, values: Array, fmin: Array, fitted: int) -> Array:
         scores = [

@@ -35,7 +35,9 @@ def two_sided_agreement(
     totals, moments = np.rint(np.maximum(counts, 0) + simulated), np.zeros((4, *means.shape))
     moments[:, used] = _moments(totals[used], *((w / (1 + w))[used] for w in (weights, fitted)))
     mean, variance, covariance, spread = moments
-    narrowing = 0.0 if slopes is None else poisson.absorbed(slopes, spread[0], covariance[0])
+    narrowing = 0.0
+    if slopes is not None:
+        narrowing = poisson.absorbed(poisson.fitted_directions(slopes, spread[0]), spread[0], covariance[0])
     return Agreement(deviance, used.sum(axis=1), mean.sum(axis=1), variance.sum(axis=1) - narrowing)
 
 

@@ -207,14 +207,16 @@ class Unbinned(ModelCost):
         )
 
     def spike(self, values: Array) -> int | None:
-        logs = np.nan_to_num(self.at_points(_log_density(self.prediction.graph()), values[None])[0], nan=-np.inf)
         if not self.size:
             return None
+        logs = np.nan_to_num(self.at_points(_log_density(self.prediction.graph()), values[None])[0], nan=-np.inf)
         # Far above what all the events, spread evenly, would give.
         even = sum(math.log(np.ptp(self.extent(k)) or 1.0) for k in self.prediction.lowering.fitted)
         return int(np.argmax(logs)) if logs.max() + even - math.log(self.size) * self.prediction.extended > 9 else None
 
-    def clues(self, values: Array | None) -> Clues:
+    def clues(self, values: Array | None) -> Clues | None:
+        if not self.size:
+            return None
         sample = self.thinned(2048)
         columns, heights = sample.inputs.columns, np.ones(sample.size)
         for k in self.prediction.lowering.fitted:

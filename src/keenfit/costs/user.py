@@ -90,7 +90,7 @@ class _Differences(Objective):
         self, i: int, value: float, wanted: float, rise: Callable[[dict[int, float]], float]
     ) -> tuple[list[tuple[float, float]], tuple[float, float]]:
         step, ceiling = self._steps.get(i, 1e-4 * (abs(value) or 1.0)), math.inf
-        for attempt in range(14):
+        for attempt in range(24):
             a, b = stencil(value, step, self._frame.lower[i], self._frame.upper[i])
             probes = [(a, rise({i: a})), (b, rise({i: b}))]
             first, second = parabola(*probes[0], *probes[1])
@@ -98,7 +98,7 @@ class _Differences(Objective):
             if not math.isfinite(bend + slope):
                 better = ceiling = step / 100
             elif not bend + slope:
-                better = step * 1e3 if attempt < 4 else step
+                better = step * 1e4 if attempt < (3 if value else 10) else step
             else:
                 # Where the function is straight, its slope limits the step instead.
                 better = step * min(

@@ -6,6 +6,7 @@ import ctypes
 import os
 import struct
 import threading
+import weakref
 from functools import cache
 from typing import Any
 
@@ -74,18 +75,20 @@ class Compiled:
             machine = target.create_target_machine(
                 cpu=llvm.get_host_cpu_name(), features=_host_features(), opt=2, jit=True
             )
-            self._context = llvm.create_context()
-            module = llvm.parse_assembly(text, self._context)
+            context = llvm.create_context()
+            module = llvm.parse_assembly(text, context)
             if has_variables:
                 _promote_variables(llvm, module, machine)
-            self._engine = llvm.create_mcjit_compiler(module, machine)
-            self._engine.finalize_object()
-            self.call = ctypes.CFUNCTYPE(ctypes.c_int64, *argument_types)(self._engine.get_function_address(name))
+            engine = llvm.create_mcjit_compiler(module, machine)
+            # Not at exit: a thread or an exit handler may still be running the code.
+            weakref.finalize(self, _release, engine, context).atexit = False
+            engine.finalize_object()
+            self.call = ctypes.CFUNCTYPE(ctypes.c_int64, *argument_types)(engine.get_function_address(name))
 
-    def __del__(self) -> None:
-        # The engine owns the module, which must go before its context.
-        if hasattr(self, "_engine"):
-            self._engine.close()
+
+def _release(engine: Any, context: Any) -> None:
+    engine.close()  # it owns the module, which must go before its context
+    context.close()
 
 
 def _promote_variables(llvm: Any, module: Any, machine: Any) -> None:

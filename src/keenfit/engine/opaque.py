@@ -11,7 +11,8 @@ from keenfit.engine.graph import Array, Node, as_array, make
 
 _CHANGE = 1e-4  # the relative change of the function that one step aims at
 _BEND = 2e-3  # the most that the second difference may be of the first
-_ROUNDING = 1e-9  # below this relative change, differences drown in rounding
+_ROUNDING = 1e-9  # below this relative change, rounding shows in differences
+_EPSILON = 2e-16
 
 
 def opaque(function: Any, variables: Sequence[Node], arguments: Sequence[Node]) -> Node:
@@ -118,16 +119,16 @@ class Opaque:
             if not np.isfinite(change + bend):
                 better = ceiling = step / 100
             elif change == 0:
-                better = step * 1e4 if attempt < 3 else step
-            elif bend > _BEND and change > 100 * _ROUNDING:
-                better = ceiling = step * max(0.2 * _BEND / bend, 10 * _ROUNDING / change, 1e-3)
-            elif change < _ROUNDING:
-                better = step * 100 * _ROUNDING / change
-            elif change < _CHANGE / 30 and bend < _BEND / 100:
-                better = step * min(_CHANGE / change, 0.2 * _BEND / (bend or 1e-300))
+                better = step * 1e4 if attempt < (3 if value else 9) else step
+            elif change < 1e3 * _EPSILON:
+                better = step * 1e3
             else:
-                better = step * _CHANGE / change if change > 10 * _CHANGE and size else step
-            if 0.5 < min(better, ceiling) / step < 2:
+                # On a large offset rounding asks for a longer step than the bend would like; their errors then balance.
+                bend, noise = max(bend, 1e-100), _EPSILON / change * bool(size)
+                straight = max(0.2 * _BEND / bend, (noise / bend**2) ** (1 / 3), 1e-3)
+                better = step * min(straight, max(_CHANGE / change, not size))
+                ceiling = better if straight < 0.2 else ceiling
+            if 0.2 < min(better, ceiling) / step < (20 if change > _ROUNDING else 3):
                 break
             step = min(better, ceiling)
         if change:

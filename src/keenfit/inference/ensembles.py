@@ -26,7 +26,7 @@ from keenfit.inference.variances import (
     template_totals,
     without_totals,
 )
-from keenfit.solve.rows import Rows, rescue, searched_starts, solved_rows
+from keenfit.solve.rows import Rows, rescue, searched_starts, solved_rows, tidy_rows
 from keenfit.solve.strategy import Searching, best_solution, guessed, is_convex
 
 
@@ -107,7 +107,7 @@ def _finished(cost: Cost, frame: Frame, given: Array, found: Rows, own_bootstrap
     with np.errstate(all="ignore"):
         resampled = cost.needs_bootstrap(values) & valid & own_bootstrap
         plain = np.flatnonzero(valid & ~resampled)
-        if any(part.scatter and part.weighted for part, _ in cost.parts):  # each row has a scale of its own
+        if cost.robust_scale:
             for k in plain:
                 fit = Fit(best_solution(cost.row(k), frame, values[k], False)[0], values[k])
                 covariance[k], valid[k] = fit.root @ fit.root.T, fit.valid
@@ -142,13 +142,15 @@ def _finished(cost: Cost, frame: Frame, given: Array, found: Rows, own_bootstrap
 def _fit_chunk(cost: Cost, frame: Frame, given: Array, start: Array, search: Searching) -> Outcomes:
     count, searching = cost.batch or 1, search is not False and cost.has_model and not is_convex(cost, frame)
     starts = np.tile(start, (count, 1))
-    if searching and (search is True or np.isnan(given).any()):
+    if from_scratch := searching and (search is True or bool(np.isnan(given).any())):
         starts = searched_starts(
             cost, frame, given if np.isnan(given).any() else np.where(frame.free, np.nan, given), starts[:1]
         )
     found = solved_rows(cost, frame, starts)
     if searching:
+        before = found.theta.copy()
         rescue(cost, frame, given, found)
+        tidy_rows(cost, frame, given, found, from_scratch | (found.theta != before).any(axis=1))
     return _finished(cost, frame, given, found)
 
 

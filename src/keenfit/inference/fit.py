@@ -37,8 +37,13 @@ class Fit:
             ends = frame.outer_limits()
             self.values = np.where(frame.free, np.minimum(np.maximum(self.values, ends[0]), ends[1]), given)
         self.spare = spare_points(cost, frame)
-        # Whether the scale of some part is profiled, which makes the cost the logarithm of a sum of squares.
-        self.profiled = isinstance(cost, Sum) and any(part.scatter and not part.weighted for part in cost.costs)
+        # The parameters of parts whose scale is profiled, which makes their cost the logarithm of a sum of squares.
+        scaled = (
+            [places for part, places in cost.parts if part.scatter and not part.weighted]
+            if isinstance(cost, Sum)
+            else []
+        )
+        self.profiled = frozenset(k for places in scaled for k in places.tolist())
         self.has_errors = solution.started and (self.spare is None or bool(self.spare > 0))
         if self.has_errors and self.profiled:
             self.has_errors = bool(self._corrected.sound[0])
@@ -102,7 +107,9 @@ class Fit:
     def rise_at(self, k: int, errors: float) -> float:
         """The rise of the profile at this many errors from the minimum, were the model linear."""
         dof = self.dofs[k]
-        return float(self.units[k] * (dof * np.log1p(errors**2 / dof) if self.profiled and dof < np.inf else errors**2))
+        return float(
+            self.units[k] * (dof * np.log1p(errors**2 / dof) if k in self.profiled and dof < np.inf else errors**2)
+        )
 
     def score_of(self, k: int, rise: float) -> float:
         """The Gaussian standard deviations that are as rare as this rise of parameter k's profile."""
@@ -112,10 +119,10 @@ class Fit:
         from scipy.special import ndtri, stdtr
 
         with np.errstate(over="ignore"):
-            errors = np.sqrt(dof * np.expm1(squared / dof) if self.profiled else squared)
+            errors = np.sqrt(dof * np.expm1(squared / dof) if k in self.profiled else squared)
         tail = stdtr(dof, -errors)
         # Where the tail underflows, the leading term of its logarithm gives the score.
-        leading = squared if self.profiled else dof * np.log1p(squared / dof)
+        leading = squared if k in self.profiled else dof * np.log1p(squared / dof)
         return float(abs(ndtri(tail)) if tail > 0 else np.sqrt(leading))
 
     @cached_property
@@ -146,14 +153,20 @@ class Fit:
             return None
         from scipy.special import gammainc, gammaincc
 
-        chi2, _, mean, variance = (np.asarray(entry, dtype=np.float64).item() for entry in agreement)
-        # A scaled χ² distribution with the right mean and variance. For Gaussian errors it is the χ² distribution itself.
-        share = max(1 - self.fitted / mean, 0.1) if mean > 0 else 1.0
-        mean, variance = max(mean - self.fitted, 0.1 * mean), max(variance - 2 * self.fitted, 0.5 * share * variance)
+        chi2, _, mean, variance, third = (np.asarray(entry, dtype=np.float64).item() for entry in agreement.completed())
+        # Each fitted parameter takes away one χ² term, but sparse bins may hold less than that.
+        taken = self.fitted if variance == 2 * mean else min(self.fitted, 0.9 * mean)
+        variance = max(variance - 2 * taken, 0.5 * variance * (1 - taken / mean) if mean > 0 else 0)
+        mean, third = mean - taken, third - 8 * taken
         if not (mean > 0 and variance > 0):
             return None
-        shape, scaled = mean * mean / variance, max(chi2, 0) * mean / variance
-        return float(gammaincc(shape, scaled)), float(gammainc(shape, scaled))
+        # A shifted gamma distribution with these three cumulants. For Gaussian errors it is the χ² distribution itself.
+        scale = max(third / (2 * variance), variance / mean)
+        shape = variance / scale**2
+        scaled = (max(chi2, 0) - (mean - variance / scale)) / scale
+        # Sparse counts do reach below the start of that distribution, so the lower tail is that of one from 0.
+        lower = gammainc(mean * mean / variance, max(chi2, 0) * mean / variance)
+        return float(gammaincc(shape, max(scaled, 0))), float(lower)
 
     @property
     def ndof(self) -> int | None:

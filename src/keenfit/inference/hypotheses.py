@@ -79,7 +79,7 @@ class Test:
         if floating.any():
             names = listed(np.array(self.fit.cost.names)[floating])
             raise InputError(
-                f"Without {self.name}, {names} mean{'s' * (floating.sum() == 1)} nothing, so the fit finds a peak in"
+                f"Without {self.name}, {names} mean{'s' * bool(floating.sum() == 1)} nothing, so the fit finds a peak in"
                 f" any noise and the asymptotic formula is false. Calibrate it with {method}({self.name!r}, toys=1000),"
                 f" or fix {names}."
             )

@@ -153,11 +153,30 @@ def intervals(fit: Fit, which: Sequence[int], reach: float, student: bool = True
     if unlimited and fit.valid and fit.cost.is_parabola(tuple(np.flatnonzero(fit.frame.free).tolist())):
         ends = fit.solution.theta + moves
     else:
-        ends = crossings(
-            fit, held, moves, np.array([fit.rise_at(k, far) for k, far in zip(rays, reaches, strict=True)])
-        )
+        rises = np.array([fit.rise_at(k, far) for k, far in zip(rays, reaches, strict=True)])
+        ends, finite = np.zeros(held.shape), ~fit.solution.unbounded[rays]
+        ends[finite] = crossings(fit, held[finite], moves[finite], rises[finite])
+        for ray in np.flatnonzero(~finite):
+            outwards = (ray % 2 == 1) == (fit.solution.theta[rays[ray]] > 0)
+            share = math.inf if outwards else _share_from_infinity(fit, held[ray], rises[ray])
+            ends[ray, rays[ray]] = share * fit.solution.theta[rays[ray]]
+        ends = np.clip(ends, fit.frame.lower, fit.frame.upper)
     pairs = ends[np.arange(len(rays)), rays].reshape(-1, 2).tolist()
     return [_outer(fit, k, *pair) for k, pair in zip(which, pairs, strict=True)]
+
+
+def _share_from_infinity(fit: Fit, held: Array, rise: float) -> float:
+    """At what share of its value the profile of a parameter that has run to infinity crosses, decade by decade."""
+    inside, outside, theta = 0.0, -32.0, fit.solution.theta
+    for count in (32, 8, 8, 8, 8, 8, 8):
+        powers = np.linspace(inside, outside, count + 1)
+        starts = np.clip(np.where(held, theta * 10 ** powers[1:, None], theta), fit.frame.lower, fit.frame.upper)
+        minima = held_minima(fit, np.tile(held, (count, 1)), starts)
+        _refuse_better(fit, minima)
+        if not (crossed := minima.reached > fit.solution.fmin + rise).any():
+            return 0.0 if count == 32 else float(10**outside)
+        inside, outside = powers[crossed.argmax() :][:2]
+    return float(10 ** ((inside + outside) / 2))
 
 
 def _outer(fit: Fit, k: int, low: float, high: float) -> tuple[float, float]:
@@ -229,7 +248,7 @@ def contour(fit: Fit, a: str, b: str, cl: float | None, points: int) -> Array:
     held[:, pair] = True
     ellipse = _ellipse(fit.root[pair], _scales(fit)[pair]) @ [np.cos(angles), np.sin(angles)]
     moves[:, pair] = math.sqrt(squared) * ellipse.T
-    rises = np.full(points, fit.solution.unit * (rarity if fit.profiled else squared))
+    rises = np.full(points, fit.solution.unit * (rarity if fit.profiled & set(pair) else squared))
     if (
         fit.units[pair] != fit.solution.unit
     ).any() and fit.valid:  # one standard deviation's rise then depends on the direction

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from keenfit.costs import arrays
-from keenfit.costs.arrays import Column, column_of
+from keenfit.costs.arrays import Column, column_of, number_of
 from keenfit.costs.ranges import intervals_of
 from keenfit.engine import twin
 from keenfit.engine.derivatives import Derivatives
@@ -59,18 +59,17 @@ def banded(curve: Curve, estimate: Estimate, x: Any) -> Array:
 
 def derived(estimate: Estimate, quantity: Any) -> tuple[float, float]:
     if callable(quantity):
-        names = [
-            name
-            for name, argument in inspect.signature(quantity).parameters.items()
-            if name in estimate.names or argument.default is argument.empty
-        ]
+        names = _arguments(estimate, quantity)
         places = [estimate.index(name) for name in names]
         try:
             root = node_of(quantity(**{name: Expression(symbol(name)) for name in names}))
         except Exception:
-            return _by_differences(
-                estimate, lambda values: float(quantity(**dict(zip(names, values[places], strict=True))))
-            )
+
+            def value_at(values: Array) -> float:
+                answer = quantity(**dict(zip(names, values[places], strict=True)))
+                return number_of("What the function returns", answer)
+
+            return _by_differences(estimate, value_at)
     elif isinstance(quantity, str | Expression):
         root = parsed(quantity)[0] if isinstance(quantity, str) else quantity.node
     else:
@@ -89,6 +88,16 @@ def derived(estimate: Estimate, quantity: Any) -> tuple[float, float]:
         [root, *Derivatives(careful=True).gradient(root, len(estimate.names))], estimate.values
     )
     return float(value), float(estimate.error_of(np.array(slopes)))
+
+
+def _arguments(estimate: Estimate, function: Any) -> list[str]:
+    try:
+        arguments = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        raise InputError("The function's arguments must be named after parameters: lambda tau: f(tau).") from None
+    if any(one.kind is one.VAR_KEYWORD for one in arguments):
+        return list(estimate.names)
+    return [one.name for one in arguments if one.name in estimate.names or one.default is one.empty]
 
 
 def _by_differences(estimate: Estimate, function: Any) -> tuple[float, float]:

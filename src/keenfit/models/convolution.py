@@ -24,6 +24,7 @@ from keenfit.engine.graph import (
     walk,
     where,
 )
+from keenfit.engine.structure import depending_on, keeps_affine
 from keenfit.errors import InputError
 from keenfit.models.quadrature import straight_parts, unit_rule
 from keenfit.models.shape import FACTORIES, Feature, Shape, Span
@@ -83,6 +84,19 @@ def profile_of_formula(form: Node, x: Node, size: Node) -> Profile:
         depth=len({node.payload for node in walk([form]) if node.op == "sum"}),
         opaque=any(node.op == "opaque" for node in walk([form])),
     )
+
+
+def refuse_hidden_edges(form: Node, x: Node) -> None:
+    """The quadrature of a convolution is not refined, so it must know where each step lies."""
+    moving = depending_on(form, [x])
+    for edge in (node for node in moving if node.op in ("lt", "le", "floor", "ceil", "rint")):
+        parts = [part for arg in edge.args for part in depending_on(arg, [x])]
+        curved = [part for part in parts if part.args and not keeps_affine(part, (arg in moving for arg in part.args))]
+        if edge.op not in ("lt", "le") or len(curved) > 1 or any(part.op not in ("abs", "square") for part in curved):
+            raise InputError(
+                "convolve cannot find the edges of this density. Write each as a condition on x itself, such as x < a or"
+                " abs(x - m) < w."
+            )
 
 
 def with_unit_area(profile: Profile) -> Profile:

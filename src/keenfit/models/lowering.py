@@ -25,7 +25,15 @@ from keenfit.engine.scaling import integral
 from keenfit.engine.special import vectorised
 from keenfit.engine.structure import depending_on
 from keenfit.errors import InputError
-from keenfit.models.convolution import Profile, convolved, mixed, profile_of, profile_of_formula, with_unit_area
+from keenfit.models.convolution import (
+    Profile,
+    convolved,
+    mixed,
+    profile_of,
+    profile_of_formula,
+    refuse_hidden_edges,
+    with_unit_area,
+)
 from keenfit.models.model import variable
 from keenfit.models.shape import Span, is_convolution, shape_of
 from keenfit.models.shapes.convolved import mixture_of
@@ -160,6 +168,7 @@ class Lowering:
             return mixed(parts)
         if node.op == "shape" and node.args[0] is x and not depending_on(node, [x]) & set(node.args[1:]):
             return profile_of(shape_of(node), self.span(node), [self.plain(arg) for arg in node.args[1:]])
+        refuse_hidden_edges(node, x)
         form = self.plain(node.args[0] if node.op == "density" else node)
         ends = self.intervals(*variables)
         low, high = ends[0][0], ends[-1][1]

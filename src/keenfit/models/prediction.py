@@ -92,8 +92,16 @@ class Prediction:
             return {}
         return {model.written(source, variables=len(self.intervals) > 1): node for source, node in parts}
 
+    def stable(self, node: Node) -> Node:
+        """The same value, even where a density and its integral both underflow."""
+        return _stable(node) if self.kind == "density" else node
+
     def evaluate(self, nodes: Sequence[Node], theta: Array, columns: Mapping[str, Array] | None = None) -> Array:
-        """(nodes, points) by the NumPy twin, in pieces that keep its intermediate arrays small."""
+        """(nodes, points), by the NumPy twin."""
+        return self._evaluated([self.stable(node) for node in nodes], theta, columns)
+
+    def _evaluated(self, nodes: Sequence[Node], theta: Array, columns: Mapping[str, Array] | None) -> Array:
+        """In pieces that keep the intermediate arrays small."""
         columns, grids = columns or {}, self.grids
         length = max(map(len, columns.values()), default=1)
         inner = max((_cells(node, grids) for node in walk(nodes) if "data" in node.axes), default=1)
@@ -107,7 +115,7 @@ class Prediction:
 
     def with_gradient(self, node: Node, theta: Array, columns: Mapping[str, Array] | None = None) -> Array:
         """The value and then its derivative by each parameter."""
-        return self.evaluate(_with_gradient(node, len(theta)), theta, columns)
+        return self._evaluated(_with_gradient(self.stable(node), len(theta)), theta, columns)
 
     def with_panels(self, variables: Sequence[int] | None = None, count: int | None = None) -> Prediction:
         """With first panels for these variables: by default, for those that have numerical integrals."""
@@ -158,7 +166,7 @@ class Prediction:
 
         def integrands(points: Array) -> Array:
             rows = [
-                self.evaluate(
+                self._evaluated(
                     parts, theta, {name: np.full(len(points), v) for name, v in case.items()} | {f"x{k}": points}
                 )
                 for case in cases
@@ -184,6 +192,11 @@ class Prediction:
         )
         panels = reaching(panels, integrands, self.intervals[k])
         return refined(panels, integrands, marks, _TOLERANCE if len(self.panels) == 1 else 100 * _TOLERANCE)
+
+
+@lru_cache(maxsize=256)
+def _stable(node: Node) -> Node:
+    return scaled(node).plain()
 
 
 def _cells(node: Node, grids: Mapping[str, Array]) -> int:

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keenfit.engine import twin
-from keenfit.engine.graph import Array, Node, walk
+from keenfit.engine.functions import sqrt
+from keenfit.engine.graph import ONE, ZERO, Array, Node, substituted, walk
 from keenfit.engine.structure import keeps_affine
 
 Intervals = tuple[tuple[float, float], ...]
@@ -120,6 +121,9 @@ def straight_parts(roots: Sequence[Node], x: Node) -> tuple[list[Node], list[tup
     """
     moving, affine = {x}, {x}
     found: dict[Node, None] = {}
+    folded: dict[
+        Node, Node
+    ] = {}  # what is linear in the absolute value or the square of something linear, and that fold
     steps: list[tuple[Node, Sequence[float]]] = []
     for node in walk(roots):
         flags = [arg in moving for arg in node.args]
@@ -127,6 +131,14 @@ def straight_parts(roots: Sequence[Node], x: Node) -> tuple[list[Node], list[tup
             continue
         moving.add(node)
         linear = all(arg in affine for arg in node.args if arg in moving) and not node.axes
+        folds = {folded.get(arg) for arg in node.args if arg in moving}
+        if linear and node.op in ("abs", "square"):
+            folded[node] = node
+        elif len(folds) == 1 and (fold := folds.pop()) is not None:
+            if node.op != "where" and keeps_affine(node, flags):
+                folded[node] = fold
+            elif node.op in ("lt", "le", "sqrt"):
+                found |= dict.fromkeys(_unfolded(node, fold))
         if linear and node.op != "where" and (node.op == "frozen" or keeps_affine(node, flags)):
             affine.add(node)
         elif linear and node.op in ("lt", "le"):
@@ -136,6 +148,15 @@ def straight_parts(roots: Sequence[Node], x: Node) -> tuple[list[Node], list[tup
         else:
             found |= dict.fromkeys(arg for arg in node.args if arg in affine)
     return list(found), steps
+
+
+def _unfolded(edge: Node, fold: Node) -> list[Node]:
+    """The two lines that pass through 0 at the edges of abs(u) < c, or of sqrt(c - u²)."""
+    margin = edge.args[0] if edge.op == "sqrt" else edge.args[0] - edge.args[1]
+    at_zero, at_one = (substituted(margin, {fold: level}) for level in (ZERO, ONE))
+    level = abs(at_zero / (at_zero - at_one))
+    reach = level if fold.op == "abs" else sqrt(level)
+    return [fold.args[0] - reach, fold.args[0] + reach]
 
 
 def landmarks(

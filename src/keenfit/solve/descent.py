@@ -51,6 +51,7 @@ class Solution:
         return self.converged and not self.undetermined.any()
 
     @cached_property
+    @np.errstate(all="ignore")
     def limited(self) -> Array:
         """On a limit, or as near to one as the cost lets it come."""
         distance = np.minimum(self.theta - self.frame.lower, self.frame.upper - self.theta)
@@ -114,7 +115,7 @@ def solved(cost: Cost, frame: Frame, start: Array, bold: bool = False) -> Soluti
     if cost.size > 8 * _SMALLEST_SAMPLE and not bold:
         theta = _approached(cost, frame, theta)
     aim = (PRECISE_SQUARES if cost.is_squares and cost.size < 1 << 14 else PRECISE)._replace(bold=bold)
-    for remaining in range(12 if cost.scatter and cost.weighted else 4, -1, -1):
+    for remaining in range(40 if cost.robust_scale else 4, -1, -1):
         objective, minimum = settled(cost, frame, theta, ONLY_ROW, aim)
         if (
             not (remaining and minimum.status[0] != newton.NO_START)
@@ -122,8 +123,35 @@ def solved(cost: Cost, frame: Frame, start: Array, bold: bool = False) -> Soluti
         ):
             break
         # A run that failed may have fallen between the nodes of an integral; it then starts afresh.
-        cost, theta = finer, minimum.theta if minimum.converged[0] or finer.scatter else theta
+        cost, theta = finer, minimum.theta if minimum.converged[0] or finer.robust_scale else theta
+    if not minimum.conditioning[0] > 0 and (starts := _nudged(objective, frame, minimum)) is not None:
+        tries = settled(cost, frame, starts, np.zeros(len(starts), dtype=np.int64), aim)[1]
+        best = int(np.argmin(np.where(tries.converged, tries.reached, np.inf)))
+        if tries.converged[best] and not tries.reached[best] > minimum.reached[0] - 1e-3 * tries.unit[best]:
+            minimum = tries[[best]]
     return _examined(cost, frame, objective, minimum, aim)
+
+
+@np.errstate(all="ignore")
+def _nudged(objective: Objective, frame: Frame, minimum: Minima) -> Array | None:
+    """Starts beside a point that has no way down: a saddle, or one where the value exists but its slope does not."""
+    theta, free = minimum.theta[0], np.flatnonzero(frame.free)
+    if not free.size or not np.isfinite(minimum.value[0]):
+        return None
+    if not minimum.started[0]:
+        steps = np.diag(1e-6 * np.where(theta != 0, abs(theta), 1))[free]
+    elif minimum.converged[0] and objective.newton:
+        hessian = minimum.hessian[0][np.ix_(free, free)]
+        scale = np.sqrt(abs(hessian.diagonal()))
+        scale[scale == 0] = 1
+        values, vectors = np.linalg.eigh(np.nan_to_num(hessian / scale / scale[:, None], posinf=0, neginf=0))
+        if not values[0] < -1e-3:
+            return None
+        steps = np.zeros((1, len(theta)))
+        steps[0, free] = vectors[:, 0] / scale * np.sqrt(0.1 * minimum.unit[0] / -values[0])
+    else:
+        return None
+    return np.vstack([theta + steps, theta - steps])
 
 
 def _approached(cost: Cost, frame: Frame, theta: Array) -> Array:
@@ -157,6 +185,7 @@ def _amplitudes(cost: Cost, frame: Frame) -> Array:
     return chosen
 
 
+@np.errstate(all="ignore")
 def _examined(cost: Cost, frame: Frame, objective: Objective, minimum: Minima, aim: Aim) -> Solution:
     none = np.zeros(len(cost.names), dtype=bool)
     flat, unbounded, held = none, none, frame
@@ -165,10 +194,10 @@ def _examined(cost: Cost, frame: Frame, objective: Objective, minimum: Minima, a
     if started and not (converged and (theta * theta * minimum.hessian[0].diagonal() > 0.02 * minimum.unit[0]).all()):
         doubtful = suspects(cost, frame)
         flat = not_quadratic(objective, frame, minimum, ONLY_ROW, doubtful)[0]
-        if flat.any() and (far := _at_infinity(objective, frame, minimum, flat)) is not None:
+        if (far := _at_infinity(objective, frame, minimum, flat if converged else doubtful)) is not None:
             candidate = frame.holding(far != theta, far)
             other = settled(cost, candidate, far[None], ONLY_ROW, aim, frame)[1]
-            if other.converged[0] and other.value[0] < minimum.value[0] + 0.01 * minimum.unit[0]:
+            if other.converged[0] and other.value[0] < minimum.value[0] + _slack(minimum):
                 minimum, held, unbounded = other, candidate, far != theta
                 flat = not_quadratic(objective, held, minimum, ONLY_ROW, doubtful & ~unbounded)[0]
         if not minimum.converged[0] and not cost.smooth:
@@ -190,19 +219,25 @@ def _examined(cost: Cost, frame: Frame, objective: Objective, minimum: Minima, a
     )  # fmt: skip
 
 
-def _at_infinity(objective: Objective, frame: Frame, minimum: Minima, flat: Array) -> Array | None:
-    """The parameters, with those that the data bounds on one side only moved out to where nothing changes any more."""
-    far, factors = minimum.theta[0].copy(), 10.0 ** np.array([1, 2, 3, 4, 5, 6, *range(-1, -40, -1)])
-    for k in np.flatnonzero(flat):
+def _slack(minimum: Minima) -> float:
+    """How much of its value a run may owe to rounding. One that did not end may have run far enough to lose digits."""
+    return float(minimum.unit[0]) * (0.01 if minimum.status[0] == newton.CONVERGED else 0.5)
+
+
+def _at_infinity(objective: Objective, frame: Frame, minimum: Minima, candidates: Array) -> Array | None:
+    """The parameters, with those that the data bounds on one side only moved to where the cost has just ceased to change."""
+    far, factors = minimum.theta[0].copy(), 10.0 ** np.arange(-40, 9)
+    for k in np.flatnonzero(candidates):
         points = np.tile(far, (len(factors), 1))
-        points[:, k] *= factors
-        if not frame.lower[k] <= points[5, k] <= frame.upper[k]:
+        points[:, k] *= 3 * factors
+        if not frame.lower[k] <= points[-1, k] <= frame.upper[k]:
             continue
         values = objective.values(np.clip(points, frame.lower, frame.upper), np.zeros(len(factors), dtype=np.int64))
-        rises = (values - minimum.value[0]) / minimum.unit[0]
-        still = np.flatnonzero((abs(np.diff(rises[:6])) < 1e-3) & (rises[:5] < 1e-3))
-        if still.size and (rises[6:] > 1).any():
-            far = points[still[0]]
+        rises, steps = values - minimum.value[0], abs(np.diff(values)) < 1e-4 * minimum.unit[0]
+        bounded = np.logical_or.accumulate(rises > minimum.unit[0])
+        still = steps[:-1] & steps[1:] & (bounded & (rises < _slack(minimum)))[:-2]
+        if still.any() and not (rises[still.argmax() : still.argmax() + 5] > _slack(minimum)).any():
+            far = points[still.argmax()]
     return far if (far != minimum.theta[0]).any() else None
 
 

@@ -14,6 +14,7 @@ from keenfit.solve.descent import Solution, settled, solved, suspects
 from keenfit.solve.minimiser import Aim, minimise, unit_of
 from keenfit.solve.search import drawn, screened, searched
 from keenfit.solve.strategy import is_convex
+from keenfit.solve.symmetries import tidied
 
 _IN_BATCH = Aim(1e-10, 1e-5, 200)
 _BAD_FIT = 4.5  # standard deviations; among thousands of sound rows, fewer would be met by chance
@@ -42,7 +43,7 @@ def solved_rows(cost: Cost, frame: Frame, starts: Array) -> Rows:
     rows, usable = np.arange(len(starts)), np.ones(len(starts), dtype=bool) if cost.bad_rows is None else ~cost.bad_rows
     bold = cost.is_squares and is_convex(cost, frame)
     objective, minima = settled(cost, frame, starts, rows, _IN_BATCH._replace(bold=bold))
-    plain = minima.converged & (minima.conditioning > TRUSTED) & (not (cost.scatter and cost.weighted)) & usable
+    plain = minima.converged & (minima.conditioning > TRUSTED) & (not cost.robust_scale) & usable
     if (doubtful := suspects(cost, frame)).any():
         plain &= ~not_quadratic(objective, frame, minima, rows, doubtful).any(axis=1)
     if stricter := cost.stricter():
@@ -93,13 +94,20 @@ def best_of(cost: Cost, frame: Frame, rows: Array, bank: Array, keep: int = 3) -
 
 def searched_starts(cost: Cost, frame: Frame, given: Array, known: Array) -> Array:
     """A start for each row, from candidates drawn for a few of them, and from the ``known`` solutions (k, p)."""
-    count, rng = cost.batch or 1, np.random.default_rng(0)
+    count = cost.batch or 1
     usable = np.arange(count) if cost.bad_rows is None else np.flatnonzero(~cost.bad_rows)
     if not usable.size:
         return np.tile(known[0], (count, 1))
-    examples, each = usable[np.linspace(0, len(usable) - 1, 8).astype(int)], 24 if cost.traced else 2
-    bank = np.vstack([known, *(frame.flipped(drawn(cost.row(k), frame, each, given, rng)) for k in examples)])
-    return best_of(cost, frame, np.arange(count), bank)[0]
+    return best_of(cost, frame, np.arange(count), _bank(cost, frame, given, known, usable))[0]
+
+
+def _some(rows: Array, count: int) -> Array:
+    return np.asarray(rows[np.linspace(0, len(rows) - 1, count).astype(int)])
+
+
+def _bank(cost: Cost, frame: Frame, given: Array, known: Array, rows: Array) -> Array:
+    rng, each = np.random.default_rng(0), 24 if cost.traced else 2
+    return np.vstack([known, *(frame.flipped(drawn(cost.row(k), frame, each, given, rng)) for k in _some(rows, 8))])
 
 
 def rescue(cost: Cost, frame: Frame, given: Array, found: Rows) -> None:
@@ -123,20 +131,25 @@ def rescue(cost: Cost, frame: Frame, given: Array, found: Rows) -> None:
             return True
         return False
 
-    def try_on_others(rows: Array, bank: Array) -> None:
+    def try_on(rows: Array, bank: Array) -> bool:
         thetas, values = best_of(cost, frame, rows, bank)
-        for k, theta, value in zip(rows, thetas, values, strict=True):
-            if value < found.fmin[k] - 0.1 * found.unit[k] or (np.isfinite(value) and not found.valid[k]):
-                offer(k, solved(cost.row(k), frame, frame.flipped(theta)))
+        hopeful = (values < found.fmin[rows] - 0.1 * found.unit[rows]) | (np.isfinite(values) & ~found.valid[rows])
+        taken = [
+            offer(k, solved(cost.row(k), frame, frame.flipped(theta)))
+            for k, theta in zip(rows[hopeful], thetas[hopeful], strict=True)
+        ]
+        return any(taken)
 
     scores, tried, in_vain = badness(), np.zeros(count, dtype=bool), 0
     if (bad := np.flatnonzero(scores > _BAD_FIT)).size > _MOST_IN_VAIN:
         good = found.theta[(scores <= _BAD_FIT) & usable][:32]
-        start = searched_starts(
-            cost, frame, np.where(frame.free, np.nan, given), np.vstack([good, found.theta[bad[:1]]])
-        )
-        for k in bad:
-            offer(k, solved(cost.row(k), frame, frame.flipped(start[k])))
+        bank = _bank(cost, frame, np.where(frame.free, np.nan, given), np.vstack([good, found.theta[bad[:1]]]), bad)
+        # Where errors are understated every row fits badly, and nothing helps: a sample with the worst rows shows that.
+        sample = np.union1d(_some(bad, 12), bad[np.argsort(-scores[bad], kind="stable")[:12]])
+        if not try_on(sample, bank):
+            in_vain = _MOST_IN_VAIN - 1
+        elif (rest := np.setdiff1d(bad, sample)).size:
+            try_on(rest, bank)
         scores = badness()
     while in_vain < _MOST_IN_VAIN and (bad := np.flatnonzero((scores > _BAD_FIT) & ~tried)).size:
         k = bad[np.argmax(scores[bad])]
@@ -146,5 +159,17 @@ def rescue(cost: Cost, frame: Frame, given: Array, found: Rows) -> None:
             continue
         in_vain = 0
         if (others := bad[bad != k]).size:
-            try_on_others(others, found.theta[k : k + 1])
+            try_on(others, found.theta[k : k + 1])
         scores = badness()
+
+
+def tidy_rows(cost: Cost, frame: Frame, given: Array, found: Rows, searched_for: Array) -> None:
+    """Give the rows in the mask ``searched_for`` the signs and phases that a single fit would have."""
+    if not (rows := np.flatnonzero(searched_for & found.valid)).size:
+        return
+    starts = found.theta.copy()
+    starts[rows] = tidied(cost, frame, starts[rows], rows, found.unit[rows], given)
+    if (moved := (starts != found.theta).any(axis=1) & found.valid).any():
+        again = solved_rows(cost.changed(bad_rows=~moved), frame, starts)
+        for name, array in vars(found).items():
+            array[again.valid] = getattr(again, name)[again.valid]

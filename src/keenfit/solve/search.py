@@ -8,12 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from keenfit.costs.base import Clues, Cost
-from keenfit.costs.objective import Frame, Objective
+from keenfit.costs.objective import ONLY_ROW, Frame, Objective
 from keenfit.costs.sums import data_parts
 from keenfit.engine.graph import Array
 from keenfit.solve.descent import Solution, solved
 from keenfit.solve.minimiser import Aim, Minima, minimise, unit_of
 from keenfit.solve.starts import Drawer
+from keenfit.solve.symmetries import tidied
 
 BAD_FIT = 3.1  # standard deviations of misfit: one sound fit in a thousand
 _SAMPLES = (1 << 11, 1 << 16)
@@ -70,7 +71,7 @@ class Search:
         self.whole, self.frame, self.given = cost, frame, given
         thinned = cost.thinned(sample)
         self.cost, self.rng = thinned.stricter() or thinned, np.random.default_rng(0)
-        self.gain = cost.size / thinned.size
+        self.gain = cost.size / thinned.size if cost.size else 1.0
         self.objective, self.unit = self.cost.objective(frame, rough=not cost.traced), unit_of(self.cost, frame)
         free = tuple(np.flatnonzero(frame.free).tolist())
         work = _WORK / (self.cost.size + 50) / max(1, len(free) / 8) ** 2
@@ -91,16 +92,13 @@ class Search:
 
     def _quadratic_in(self, free: tuple[int, ...]) -> list[int]:
         """The linear parameters of a function that cannot be looked into: χ² has no third difference along them."""
-        points, chosen = self.frame.flipped(drawn(self.whole, self.frame, 12, self.fixed, self.rng)), []
+        points, chosen = self.frame.flipped(drawn(self.whole, self.frame, 40, self.fixed, self.rng)), list[int]()
         for k in free:
-            steps = np.zeros_like(points)
-            steps[:, [*chosen, k]] = points[:, [*chosen, k]] * self.rng.uniform(
-                0.1, 0.3, (len(points), len(chosen) + 1)
-            )
+            steps, tried = np.zeros_like(points), [*chosen, k]
+            steps[:, tried] = points[:, tried] * self.rng.uniform(0.1, 0.3, (len(points), len(tried)))
             line = np.clip(points[:, None] - np.arange(4)[:, None] * steps[:, None], self.frame.lower, self.frame.upper)
-            values = self.objective.values(
-                line.reshape(-1, len(self.fixed)), np.zeros(4 * len(points), dtype=np.int64)
-            ).reshape(-1, 4)
+            values = self.objective.values(line.reshape(4 * len(points), -1), np.zeros(4 * len(points), dtype=np.int64))
+            values = values.reshape(-1, 4)
             values = values[np.isfinite(values).all(axis=1) & (line[:, 3] == points - 3 * steps).all(axis=1)]
             if len(values) > 2 and (abs(np.diff(values, 3)[:, 0]) <= 1e-11 * values.max(axis=1)).all():
                 chosen.append(k)
@@ -112,10 +110,13 @@ class Search:
         with np.errstate(all="ignore"):
             events = theta[:, self.widths] ** 2 * hessian[:, self.widths, self.widths] / (4 * unit[:, None])
         span = min((drawer.span for drawer, _ in self.drawers), default=0)
-        suspect = (~(events > 3) & (theta[:, self.widths] < 0.01 * span)).any(axis=1) & (not self.whole.is_squares)
+        narrow = (theta[:, self.widths] < 0.01 * span) & (not self.whole.is_squares)
+        suspect = (narrow & ~(events > 3)).any(axis=1)
+        # A width on one event curves the wrong way, and what it gains has no bound.
+        collapsing = (narrow & ((events < -0.25) | (theta[:, self.widths] < 1e-13 * span))).any(axis=1)
         for drawer, places in self.drawers:
             suspect |= drawer.aliased(values[:, places])
-        return np.asarray(_SUSPECT * suspect)
+        return np.asarray(_SUSPECT * suspect + 1e6 * collapsing)
 
     def _ranked(self, minima: Minima, count: int) -> Minima:
         """The best that differ. Runs that have not ended get only some of the places: they may be collapsing."""
@@ -277,38 +278,11 @@ def _from_parts(cost: Cost, frame: Frame, given: Array) -> list[Array]:
 
 
 def _tidied(solution: Solution, given: Array) -> Solution:
-    """Among equivalent answers, the one with the signs of the user's start or else positive ones, and phases within ±π."""
     cost, frame = solution.cost, solution.frame
-    objective, theta = cost.thinned(_SAMPLES[0]).objective(frame), solution.theta
-    signs, free = np.where(given < 0, -1, 1), np.flatnonzero(frame.free).tolist()
-    nonlinear = [k for k in free if k not in cost.linear(tuple(free))]
-    for _ in range(len(free) if solution.started and len(free) <= 30 else 0):
-        wrong, options = [k for k in free if theta[k] * signs[k] < 0], []
-        for k in nonlinear:
-            if abs(theta[k]) > math.pi:
-                options.append({k: (theta[k] + math.pi) % (2 * math.pi) - math.pi})
-        for k in wrong:
-            options.append({k: -theta[k]})
-            for j in (j for j in free if j != k):
-                if j in wrong or (k in nonlinear and j not in nonlinear):
-                    options.append({k: -theta[k], j: -theta[j]})
-                if j in nonlinear and abs(theta[j]) <= math.pi:
-                    turned = theta[j] - math.copysign(math.pi, theta[j])
-                    options += [
-                        {k: -theta[k], j: phase}
-                        for phase in (turned, -turned, -theta[j])
-                        if k in nonlinear or phase == turned
-                    ]
-        points = np.tile(theta, (len(options) + 1, 1))
-        for point, option in zip(points[1:], options, strict=True):
-            point[list(option)] = list(option.values())
-        inside = ((points >= frame.lower) & (points <= frame.upper)).all(axis=1)
-        values = objective.values(points[inside], np.zeros(int(inside.sum()), dtype=np.int64))
-        same = np.flatnonzero(abs(values[1:] - values[0]) < 1e-7 * solution.unit + 1e-12 * abs(values[0]))
-        if not same.size:
-            break
-        theta = points[inside][same[0] + 1]
-    if theta is solution.theta:
+    if not solution.started:
+        return solution
+    [theta] = tidied(cost.thinned(_SAMPLES[0]), frame, solution.theta[None], ONLY_ROW, np.array([solution.unit]), given)
+    if (theta == solution.theta).all():
         return solution
     tidy = solved(cost, frame, frame.flipped(theta))
     return tidy if tidy.sound >= solution.sound and tidy.fmin < solution.fmin + 1e-3 * solution.unit else solution

@@ -53,6 +53,9 @@ class Drawer:
             else float(np.clip(self.span / np.quantile(gaps, 0.1) if gaps.size else 1, 10, 1e6))
         )
         self._nyquist = float(min(self._reach if gaps.size > 9 else max(gaps.size, 1), 4 * len(x))) / 2
+        self._relief = (
+            clues.size if clues.mixture else float(clues.heights[np.argmax(abs(clues.heights))]) or clues.size
+        )
         weights = (abs(clues.heights) / (abs(clues.heights).max() or 1.0)) ** 2
         self._by_rank, self._chances = (
             ordered,
@@ -306,7 +309,7 @@ class Drawer:
         """For a function whose inside is hidden: each of the kinds of quantity that parameters usually are."""
         length = self.span * self._spread(1 / min(self._reach, 100), 2)
         columns = list(self.clues.columns.values())
-        height = self.clues.size * self._uniform(0.1, 1.2)
+        height = self._either(0.6, self.clues.size, self._relief) * self._uniform(0.1, 1.2)
         kinds = [
             np.choose(self._rng.integers(len(columns), size=(self._count, 1)), [x[self._focus] for x in columns]),
             length,

@@ -78,7 +78,10 @@ class _Histogram:
 
 def _density_panel(cost: Unbinned | Binned, estimate: Estimate, k: int, shown: _Histogram, logx: bool) -> Panel:
     keys = cost.given if isinstance(cost, Unbinned) else ()
-    given = {key: strided(np.sort(cost.inputs.columns[key]) if len(keys) == 1 else cost.inputs.columns[key], 60) for key in keys}
+    given = {
+        key: strided(np.sort(cost.inputs.columns[key]) if len(keys) == 1 else cost.inputs.columns[key], 60)
+        for key in keys
+    }
     low = shown.highs[shown.highs > 0][0] / 2 if logx and shown.lows[0] <= 0 < shown.highs[-1] else shown.lows[0]
     x = grid_for(cost, estimate, k, np.union1d(spaced(low, shown.highs[-1], _GRID, logx), strided(shown.highs, _GRID)))
     events = 1.0 if cost.prediction.extended else float(cost.inputs.scalars["events"])
@@ -119,22 +122,37 @@ def _bins(cost: Unbinned, estimate: Estimate, k: int, bins: Any, logx: bool) -> 
         edges = checked_edges(bins).values
         extent = np.array(cost.prediction.intervals[k])
     else:
-        if bins is None:
-            widths = [size for _, variable, _, size in peaks(cost.prediction, estimate.values) if variable == k]
-            resolving = np.nan_to_num(1.5 * np.ptp(extent) / min(widths, default=np.inf))
-            plain = np.clip(3 * cost.size ** (1 / 3), 8, 100)
-            bins = 5 * round(max(plain, min(resolving, cost.size / 4, 200)) / 5)
+        bins = _bin_count(cost, estimate, k, extent) if bins is None else bins
         if count_of("bins", bins) > _MOST_BINS:
             raise InputError(f"bins is {bins}; a plot shows {_MOST_BINS:,} at most.")
         edges = spaced(extent[0, 0], extent[-1, 1], int(bins) + 1, logx)
         if len(extent) > 1:  # a sideband that is narrower than two bins is one bin of its own
             narrow = np.diff(np.searchsorted(edges, extent), axis=1)[:, 0] < 2
             edges = np.union1d(edges, extent[narrow])
-    lows, highs, slack = edges[:-1], edges[1:], 1e-6 * np.diff(edges)
-    inside = ((lows + slack >= extent[:, :1]) & (highs - slack <= extent[:, 1:])).any(axis=0)
-    if not inside.any():
+    if not (inside := _inside(edges, extent)).any():
         raise InputError("None of these bins lies wholly inside the range of the fit.")
-    return lows[inside], highs[inside]
+    return edges[:-1][inside], edges[1:][inside]
+
+
+def _inside(edges: Array, extent: Array) -> Array:
+    slack = 1e-6 * np.diff(edges)
+    return np.asarray(((edges[:-1] + slack >= extent[:, :1]) & (edges[1:] - slack <= extent[:, 1:])).any(axis=0))
+
+
+def _bin_count(cost: Unbinned, estimate: Estimate, k: int, extent: Array) -> int:
+    """Enough to show each peak; and of such numbers, one whose bins fill the sidebands and have a round width."""
+    widths = [size for _, variable, _, size in peaks(cost.prediction, estimate.values) if variable == k and size > 0]
+    resolving = 1.5 * np.ptp(extent) / min(widths, default=np.inf)
+    wanted = max(np.clip(3 * cost.size ** (1 / 3), 8, 100), min(resolving, cost.size / 4, 200))
+
+    def flaws(count: int) -> float:
+        width = np.ptp(extent) / count
+        lost = (
+            np.diff(extent).sum() / width - _inside(spaced(extent[0, 0], extent[-1, 1], count + 1, False), extent).sum()
+        )
+        return float(lost + 0.5 * (abs(float(f"{width:.1e}") / width - 1) > 1e-6) + abs(np.log(count / wanted)))
+
+    return min(range(int(0.7 * wanted), int(1.4 * wanted) + 1), key=flaws)
 
 
 def _projected(

@@ -20,7 +20,8 @@ _GRID = 1000
 def curve_panels(
     whole: LeastSquares, estimate: Estimate, findings: Sequence[Finding], logx: bool
 ) -> list[Panel] | list[Image]:
-    cost, ylabel = whole.sample(), whole.measured.label or "y"
+    cost = whole.sample()
+    ylabel = whole.measured.label or ("data" if "y" in cost.model.variables else "y")
     y = cost.inputs.columns["y"]
     pulls = y - cost.curve(estimate.values[None])[0] if cost.scatter else cost.pulls(estimate.values)
     assert pulls is not None
@@ -57,7 +58,12 @@ def _model(cost: LeastSquares, estimate: Estimate, logx: bool) -> Trace:
     # The data's own places show whatever the data resolves.
     even = np.union1d(spaced(shown.min(), shown.max(), _GRID, logx), strided(shown, 4 * _GRID))
     if cost.traced:
-        return trace_of(cost, estimate, 0, grid_for(cost, estimate, 0, even))
+        model, everything = (
+            trace_of(cost, estimate, 0, grid_for(cost, estimate, 0, even)),
+            tuple(range(len(cost.names))),
+        )
+        # The terms of a polynomial are no features of the data.
+        return model._replace(components={}) if cost.linear(everything) == everything and not cost.has_shapes else model
     # A function that was not traced may hold arrays as long as the data, or depend on the order of x.
     order = np.argsort(x, kind="stable")
     own = trace_of(cost, estimate, 0, x)

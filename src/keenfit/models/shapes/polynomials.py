@@ -30,6 +30,8 @@ def bernstein(*coefficients: Any, of: Any = None) -> Expression:
 
 
 def _polynomial(name: str, coefficients: Sequence[Any], of: Any) -> Expression:
+    if len(coefficients) == 1 and isinstance(coefficients[0], list | tuple):
+        coefficients = coefficients[0]
     if len(coefficients) > HIGHEST_DEGREE:
         raise InputError(f"{name} takes at most {HIGHEST_DEGREE} coefficients, not {len(coefficients)}.")
     return shape_node(name, coefficients, of, (len(coefficients),))

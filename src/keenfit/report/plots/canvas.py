@@ -75,7 +75,9 @@ def name_ticks(axis: Any, names: Sequence[str], **style: Any) -> None:
 
 def add_legend(ax: Any, entries: Sequence[tuple[Any, str]], **options: Any) -> Any:
     # Matplotlib would leave out a label that begins with an underscore.
-    legend = ax.legend([handle for handle, _ in entries], [" "] * len(entries), fontsize="small", frameon=False, **options)
+    legend = ax.legend(
+        [handle for handle, _ in entries], [" "] * len(entries), fontsize="small", frameon=False, **options
+    )
     for text, (_, label) in zip(legend.get_texts(), entries, strict=True):
         text.set(text=literal(label, 36), usetex=False)
     return legend

@@ -89,6 +89,7 @@ def _draw_image(ax: Any, image: Image) -> Any:
 def _draw_panel(ax: Any, panel: Panel, box: Any, options: Options) -> Any:
     """Returns the Axes that carry the x axis. Axes that hold a fit already share their pulls with it."""
     earlier, below = getattr(ax, "_keenfit", (0, None))
+    before = (ax.get_xlim(), ax.get_ylim()) if ax.has_data() else ((), ())
     colour = PALETTE[earlier % len(PALETTE)]
     ink = colour if earlier else rcParams["text.color"]
     entries = [(_draw_dots(ax, panel.data, ink), panel.data_label), *_draw_model(ax, panel, colour, options)]
@@ -101,8 +102,10 @@ def _draw_panel(ax: Any, panel: Panel, box: Any, options: Options) -> Any:
         shade = ax.axvspan(low, high, color=GREY, alpha=0.15, lw=0, zorder=0)
         entries += [(shade, "not fitted")] * (low == panel.gaps[0][0])
     x, y = _outline(panel)
-    if not earlier:
-        _set_limits(ax, panel, y, options)
+    _set_limits(ax, panel, y, options, before)
+    if options.components and not panel.stacked:
+        terms = list(panel.model.components.values())
+        x, y = np.concatenate([x, *[panel.model.x] * len(terms)]), np.concatenate([y, *terms])
     boxes = [box] * (box is not None) + ([add_legend(ax, entries, loc="upper right")] if options.legend else [])
     for one, corner in zip(boxes, place_in_corners(ax, boxes, x, y, panel.counts) if boxes else (), strict=True):
         one.set_in_layout(False)
@@ -120,8 +123,8 @@ def _outline(panel: Panel) -> tuple[Array, Array]:
     return np.concatenate([data.x, data.x, model.x]), np.concatenate([data.y - reach[0], data.y + reach[1], model.y])
 
 
-def _set_limits(ax: Any, panel: Panel, y: Array, options: Options) -> None:
-    """From the data, since a band, a pole or a tail of the model may reach anywhere."""
+def _set_limits(ax: Any, panel: Panel, y: Array, options: Options, before: Any) -> None:
+    """From the data, since a band, a pole or a tail of the model may reach anywhere; and from the limits ``before``."""
     scale = ax.yaxis.get_transform()
     usable = np.isfinite(y) & ((y > 0) | (not options.logy))
     of_data = np.arange(len(y)) < 2 * len(panel.data.x)
@@ -131,9 +134,10 @@ def _set_limits(ax: Any, panel: Panel, y: Array, options: Options) -> None:
     span = np.ptp(data) or abs(data[0]) or 1.0
     low, high = max(whole.min(), data.min() - 0.1 * span), min(whole.max(), data.max() + span)
     low, high = scale.inverted().transform(np.array([low - 0.05 * span, high + 0.05 * span]))
-    ax.set_ylim(0 if panel.counts and not options.logy and data.min() >= 0 else low, high, auto=None)
+    low = 0 if panel.counts and not options.logy and data.min() >= 0 else low
+    ax.set_ylim(min([low, *before[1]]), max([high, *before[1]]))
     if panel.counts and np.nanmin(panel.model.x) > (0 if options.logx else -np.inf):
-        ax.set_xlim(np.nanmin(panel.model.x), np.nanmax(panel.model.x), auto=None)
+        ax.set_xlim(np.nanmin([*panel.model.x, *before[0]]), np.nanmax([*panel.model.x, *before[0]]))
 
 
 def _one_for_each_cell(ax: Any, x: Array, y: Array, cells: tuple[int, int] = _CELLS) -> Array:
@@ -183,7 +187,17 @@ def _draw_terms(ax: Any, model: Trace) -> Entries:
     others = [colour for colour in PALETTE[:-1] if colour != BLUE]
     many = len(model.components) > _MOST_IN_LEGEND
     return [
-        (ax.plot(model.x, y, "--" if many else _DASHES[k % 3], color=others[0 if many else k % len(others)], lw=1.2, zorder=2.2)[0], name)
+        (
+            ax.plot(
+                model.x,
+                y,
+                "--" if many else _DASHES[k % 3],
+                color=others[0 if many else k % len(others)],
+                lw=1.2,
+                zorder=2.2,
+            )[0],
+            name,
+        )
         for k, (name, y) in enumerate(model.components.items())
     ]
 
@@ -194,7 +208,9 @@ def _draw_stack(ax: Any, model: Trace) -> Entries:
     floor, colours = np.zeros_like(model.y), PALETTE[1:]
     for k, (name, y) in reversed(list(enumerate(model.components.items()))):
         style = {"facecolor": colours[k % len(colours)], "hatch": _HATCHES[k // len(colours) % len(_HATCHES)]}
-        entries.insert(0, (ax.fill_between(model.x, floor, floor + y, lw=0, edgecolor="white", zorder=1, **style), name))
+        entries.insert(
+            0, (ax.fill_between(model.x, floor, floor + y, lw=0, edgecolor="white", zorder=1, **style), name)
+        )
         floor = floor + y
     return entries
 

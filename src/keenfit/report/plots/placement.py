@@ -66,5 +66,5 @@ def place_in_corners(ax: Any, boxes: Sequence[Any], x: Array, y: Array, grounded
         return float(np.ptp(limits(chosen))) + 10 * crowded
 
     best = min(itertools.permutations(corners, len(boxes)), key=cost)
-    ax.set_ylim(to_shares.inverted().transform([(0.5, end) for end in limits(best)])[:, 1], auto=None)
+    ax.set_ylim(to_shares.inverted().transform([(0.5, end) for end in limits(best)])[:, 1])
     return [" ".join(corner) for corner in best]

@@ -47,7 +47,9 @@ def draw_binnings(canvas: Canvas, comparisons: Sequence[Comparison]) -> Any:
         ax.axhspan(one.values[0] - errors[0], one.values[0] + errors[0], color=BLUE, alpha=0.2, lw=0)
         ax.axhline(one.values[0], color=BLUE, lw=1)
         ax.errorbar(range(len(errors)), one.values, errors, fmt="o", color=rcParams["text.color"], ms=4, capsize=2)
-        name_ticks(ax.xaxis, [label + "*" * (note == "not valid") for label, note in zip(one.labels, one.notes, strict=True)])
+        name_ticks(
+            ax.xaxis, [label + "*" * (note == "not valid") for label, note in zip(one.labels, one.notes, strict=True)]
+        )
         ax.set_xlim(-0.5, len(errors) - 0.5)
         label_axes(ax, "* not valid" * ("not valid" in one.notes), one.name)
     return returned(axes)

@@ -1,0 +1,95 @@
+"""Threads, caches and memory."""
+
+import gc
+import subprocess
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import keenfit as kf
+from keenfit.engine import kernel
+
+MIXTURE = "z*normal(mu, sigma) + (1-z)*exponential(tau)"
+TRUTH = {"z": 0.4, "mu": 1.0, "sigma": 0.1, "tau": 1.0}
+X = np.linspace(0, 1, 30)
+
+
+def test_the_number_of_threads_changes_no_bit(monkeypatch):
+    events, answers = kf.sample(MIXTURE, 400_000, TRUTH, range=(0, 2), rng=0), []
+    for threads in "125":
+        monkeypatch.setenv("KEENFIT_THREADS", threads)
+        large, small = (kf.fit(kf.Unbinned(MIXTURE, x, range=(0, 2)), start=TRUTH) for x in (events, events[:300]))
+        answers.append((dict(large.values), large.covariance.tolist(), small.toys(600, rng=1).values["mu"].tolist()))
+    assert answers[0] == answers[1] == answers[2]
+
+
+def test_a_bad_number_of_threads_is_named(monkeypatch):
+    monkeypatch.setenv("KEENFIT_THREADS", "many")
+    with pytest.raises(kf.InputError, match="KEENFIT_THREADS"):
+        kf.fit_many(kf.LeastSquares("a*x", X, np.ones((5000, 30)), 1))
+
+
+def test_fits_in_the_users_threads():
+    def slope(k):
+        return kf.fit(kf.LeastSquares("a*x" + " + sin(x)" * k, X, k * (X + np.sin(X)), 0.1)).values["a"]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(slope, range(1, 9))) == pytest.approx(range(1, 9))
+
+
+def test_fifty_costs_of_one_structure_share_their_kernels():
+    def fitted(count):
+        costs = [
+            kf.LeastSquares(f"a{k}*tanh(x/w) + {k + 3}", X, (k + 1) * np.tanh(X / 0.4) + k + 3, 0.1)
+            for k in range(count)
+        ]
+        return kf.fit(sum(costs), start={"w": 0.5} | {f"a{k}": 1 for k in range(count)})
+
+    fitted(2)
+    before = kernel.compiled.cache_info().misses
+    assert fitted(50).values["w"] == pytest.approx(0.4)
+    assert kernel.compiled.cache_info().misses == before
+
+
+def test_a_closure_that_changed_is_traced_again():
+    def model(x, a):
+        return a * x**power
+
+    for power in (1.5, 3.5):
+        assert kf.fit(kf.LeastSquares(model, X, 2 * X**power, 0.1)).values["a"] == pytest.approx(2)
+
+
+def test_memory_stays_flat_over_ever_new_constants():
+    def traced_after(numbers):
+        for k in numbers:
+            kf.fit(kf.LeastSquares(f"a*exp(-x/tau) + {k}.25", X, np.exp(-X) + k + 0.25, 0.1), start={"a": 1, "tau": 1})
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        filled = traced_after(range(300))
+        assert traced_after(range(300, 800)) - filled < 100_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_script_loads_little_and_ends_quietly():
+    script = (
+        "import sys, keenfit as kf; kf.fit(kf.LeastSquares('a*exp(-x/t)', [0, 1, 2], [4, 2, 1], 0.1), start=dict(a=3, t=1));"
+        "print(sorted({'scipy', 'matplotlib', 'pyarrow', 'rich', 'typer'} & set(sys.modules)))"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.stdout.strip(), done.stderr) == ("[]", "")
+
+
+def test_one_process_with_numba():
+    import numba
+
+    doubled = numba.njit(lambda x: 2 * x)
+    assert kf.fit_line(X, doubled(X), 0.1).values["slope"] == pytest.approx(2)
+    gc.collect()
+    assert kf.fit(kf.LeastSquares(lambda x, a: a * doubled(x), X, X, 0.1)).values["a"] == pytest.approx(0.5)
