@@ -62,8 +62,8 @@ def compare_binnings(
 ) -> Binnings:
     """Fit events unbinned and in each binning, to see what binning costs.
 
-    ``bins`` lists numbers of equal bins, or arrays of edges (whose key in the results is their number of bins). A binned
-    fit that fails is kept, with ``valid`` False. The other arguments are those of ``Unbinned`` and ``fit``.
+    ``bins`` lists numbers of equal bins, or arrays of edges (whose key in the results is their number of bins). A
+    binned fit that fails is kept, with ``valid`` False. The other arguments are those of ``Unbinned`` and ``fit``.
 
     Examples
     --------

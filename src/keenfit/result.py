@@ -13,6 +13,7 @@ import numpy as np
 
 from keenfit.costs.arrays import column_of
 from keenfit.costs.base import Resample
+from keenfit.costs.poisson import confidence
 from keenfit.costs.sums import data_parts
 from keenfit.engine.graph import Array
 from keenfit.ensemble import Ensemble
@@ -287,7 +288,7 @@ class Result(Shown):
     def contour(self, a: str, b: str, cl: float | None = None, *, points: int = 48) -> Contour:
         """The outline of the region that holds both true values with probability ``cl`` (68.3% by default)."""
         outline = self._trusted("contour", lambda fit: profiles.contour(fit, a, b, cl, count_of("points", points, 4)))
-        return Contour((a, b), outline, profiles.confidence(cl), (self.values[a], self.values[b]))
+        return Contour((a, b), outline, confidence(cl), (self.values[a], self.values[b]))
 
     def impacts(self, name: str) -> Impacts:
         """How far each systematic or constraint moves ``name``, the largest first. It prints as a table and plots."""
@@ -410,12 +411,13 @@ class Result(Shown):
         write_atomically(path, self._page(Options()).encode())
 
     def _page(self, options: Options, more: Sequence[Block] = (), bins: Any = None) -> str:
-        from keenfit import __version__
+        from importlib.metadata import version
+
         from keenfit.report.pages import as_page
         from keenfit.report.plots.canvas import picture_of
         from keenfit.report.plots.scans import draw_correlation
 
-        pictures, footer = [], f"Made by keenfit {__version__}."
+        pictures, footer = [], f"Made by keenfit {version('keenfit')}."
         if self._fit is None:
             footer += " There is no plot of the fit, since a saved result does not hold the data."
         else:
@@ -438,7 +440,8 @@ class Result(Shown):
 def load(path: str | PathLike[str]) -> Result:
     """Read a result that ``Result.save`` wrote.
 
-    It prints, derives, predicts and gives bands as before. Whatever needs the data raises an ``InputError`` that says so.
+    It prints, derives, predicts and gives bands as before. Whatever needs the data raises an ``InputError`` that says
+    so.
 
     Raises
     ------

@@ -1,4 +1,4 @@
-"""Compiled kernels against the NumPy twin, their derivatives against mpmath, and the inline functions to the last bits."""
+"""Compiled kernels against the NumPy twin, and their derivatives and inline functions against mpmath."""
 
 import math
 
@@ -27,7 +27,27 @@ EDGES = np.array(
     [0.0, -0.0, 5e-324, 1e-310, 2.3e-308, 1e-200, 0.5, 1, 2, 708, 709.7, 710, 745, 746, 1e22, 1.7e308, np.inf]
 )
 EDGES = np.concatenate([EDGES, -EDGES, [np.nan]])
-UNARY = "exp log sqrt sin cos tan tanh sinh cosh arctan abs erf erfc gammaln log1p expm1 sign floor square".split()
+UNARY = [
+    "exp",
+    "log",
+    "sqrt",
+    "sin",
+    "cos",
+    "tan",
+    "tanh",
+    "sinh",
+    "cosh",
+    "arctan",
+    "abs",
+    "erf",
+    "erfc",
+    "gammaln",
+    "log1p",
+    "expm1",
+    "sign",
+    "floor",
+    "square",
+]
 BINARY = ["({} + {})", "({} - {})", "({} * {})", "({} / {})", "minimum({}, {})", "maximum({}, {})", "({} ^ {})"]
 FORMULAS = st.recursive(
     st.sampled_from(["x", "x", "a", "b", "2", "0.3"]),
@@ -89,8 +109,9 @@ def test_inline_functions_are_within_two_ulp(name):
     with mp.workdps(60):
         exact = [getattr(mp, name.replace("arc", "a"))(mp.mpf(value)) for value in x]
         errors = [
-            abs(mp.mpf(got) - want) / math.ulp(float(want)) for got, want in zip(run([call(name, X)], x)[0], exact)
-        ]  # noqa: B905
+            abs(mp.mpf(got) - want) / math.ulp(float(want))
+            for got, want in zip(run([call(name, X)], x)[0], exact, strict=True)
+        ]
     assert max(errors) <= 2
 
 

@@ -79,7 +79,8 @@ def test_memory_stays_flat_over_ever_new_constants():
 
 def test_a_script_loads_little_and_ends_quietly():
     script = (
-        "import sys, keenfit as kf; kf.fit(kf.LeastSquares('a*exp(-x/t)', [0, 1, 2], [4, 2, 1], 0.1), start=dict(a=3, t=1));"
+        "import sys, keenfit as kf;"
+        "kf.fit(kf.LeastSquares('a*exp(-x/t)', [0, 1, 2], [4, 2, 1], 0.1), start=dict(a=3, t=1));"
         "print(sorted({'scipy', 'matplotlib', 'pyarrow', 'rich', 'typer'} & set(sys.modules)))"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -80,7 +80,7 @@ def filled_cost(events: Unbinned, formula: str, bins: int, extended: bool | None
     return cost.changed(axes=events.axes, notes=events.notes + tuple(n for n in cost.notes if n.code != "dropped"))
 
 
-def _joined(lows: Array, highs: Array) -> tuple[Array, Any]:
+def _joined(lows: Array, highs: Array) -> tuple[Array, Callable[[Any], Any]]:
     """The edges of bins that do not overlap, and a function that lays their contents out, with the gaps masked."""
     edges = np.union1d(lows, highs)
 
@@ -125,7 +125,10 @@ def _rows_as_bins(source: Source, x: str | None, low: str | None, high: str | No
 
 
 def _contents(source: Source, role: str, column: str, variances: str | None, exact: bool = False) -> tuple[Any, Any]:
-    """A column of counts and their variances, if it has any. They are checked here, where rows still have their lines."""
+    """A column of counts and their variances, if it has any.
+
+    They are checked here, where rows still have their lines.
+    """
     counts = source.take(role, column)
     name = "variances" if role == "counts" else f"the variances of {role}"
     if variances is not None:
@@ -180,7 +183,8 @@ def templates_cost(
         raise InputError("Templates are read from one file, and none of them may be called counts.")
     read_in = {"counts": _contents(source, "counts", counts, variances.get(table.resolve(counts)))}
     read_in |= {name: _contents(source, name, name, variances.get(name), method == "fixed") for name in names}
-    axis, spread = None, lambda contents: contents
+    axis = None
+    spread: Callable[[Any], Any] = np.asanyarray
     if any(edges.values()):
         if not edges["x"]:
             source.needed({"low": edges["low"], "high": edges["high"]})

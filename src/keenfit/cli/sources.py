@@ -55,7 +55,8 @@ class Source:
             return None
 
     def needed(self, given: Mapping[str, str | None], others: Sequence[str | None] = ()) -> list[str]:
-        """The columns for these roles: those given; or else by their headers, or the only ones apart from ``others``."""
+        """The columns for these roles: those given; or else by their headers, or the only ones apart from
+        ``others``."""
         table, self.guessed = self.table, not any(given.values())
         columns = [self.heading(role) for role in given] if self.guessed else list(given.values())
         spare = [name for name in table.names if name not in {table.resolve(one) for one in others if one}]

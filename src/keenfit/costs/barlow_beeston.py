@@ -28,8 +28,9 @@ NEARLY_EMPTY = 1e-3
 
 
 class BarlowBeeston(Objective):
-    """``counts`` is (rows, bins); ``events`` and ``rates`` are (rows, bins, templates): a and c above, 0 in a bin that
-    no template covers. Any of them may have one row for all. ``gains`` (rows,) scale weighted data to effective counts."""
+    """``counts`` is (rows, bins); ``events`` and ``rates`` are (rows, bins, templates): a and c above, 0 in a
+    bin that no template covers. Any of them may have one row for all. ``gains`` (rows,) scale weighted data to
+    effective counts."""
 
     def __init__(self, counts: Array, events: Array, rates: Array, gains: Array) -> None:
         self._arrays = tuple(map(np.ascontiguousarray, (counts * gains[:, None], events, rates)))
@@ -146,7 +147,10 @@ def _dual(
     bins: int,
     size: int,
 ) -> float:
-    """Half the cost at these multipliers. Its derivatives by them go to ``work``, and those by the yields to ``out``."""
+    """Half the cost at these multipliers.
+
+    Its derivatives by them go to ``work``, and those by the yields to ``out``.
+    """
     excess = work[3 * size :]
     poles = work[4 * size :]
     shares = work[5 * size :]

@@ -43,7 +43,10 @@ def squares(curve: Node, loss: str, errors_vary: bool) -> Form:
 
 
 class Robust(Objective):
-    """A robust loss. The solver sees the Hessian of reweighted least squares, which ``factors`` relates to the truth."""
+    """A robust loss.
+
+    The solver sees the Hessian of reweighted least squares, which ``factors`` relates to the truth.
+    """
 
     newton = False
 
@@ -148,12 +151,13 @@ class Whitened(Objective):
 
 
 def adjusted(cost: LeastSquares, values: Array, rows: Array) -> Inputs:
-    """For each problem, ordinary points that have the same χ², gradient and Gauss-Newton Hessian as the points with errors
-    in x: each sits at its most likely true x, and carries the error of x along the tangent there."""
+    """For each problem, ordinary points that have the same χ², gradient and Gauss-Newton Hessian as the points
+    with errors in x: each sits at its most likely true x, and carries the error of x along the tangent there."""
     named, problems = {**cost.inputs.scalars, **cost.inputs.columns}, np.arange(len(values))
     shape = len(values), cost.size
     x, y, xerr, yerr = (
-        np.broadcast_to(v[rows] if np.ndim(v) == 2 else v, shape) for v in map(named.get, ("x0", "y", "xerr", "yerr"))
+        np.broadcast_to(v[rows] if np.ndim(v) == 2 else v, shape)
+        for v in map(named.__getitem__, ("x0", "y", "xerr", "yerr"))
     )
 
     def curve(points: Array) -> Array:

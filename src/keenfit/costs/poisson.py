@@ -74,7 +74,8 @@ def deviances(counts: Array, means: Array) -> Array:
 
 
 class _Moments(NamedTuple):
-    """Of a bin's deviance. ``covariance`` is with the count, and ``third`` the cumulant of what the count does not explain.
+    """Of a bin's deviance. ``covariance`` is with the count, and ``third`` the cumulant of what the count does not
+    explain.
 
     ``spent`` is by how much a parameter that is fitted to this bin alone lowers the mean: 1 if it is dense, 0 if empty.
     """
@@ -107,7 +108,7 @@ def _moments(means: Array) -> _Moments:
     grid, table = _moment_table()
     with np.errstate(all="ignore"):
         logs, share = np.log(means), means / (1 + means)
-        large = 1 + 1 / (6 * means), 2 + 2 / (3 * means), -1 / (6 * means), 8 + 4 / means, 1.0
+        large: Any = 1 + 1 / (6 * means), 2 + 2 / (3 * means), -1 / (6 * means), 8 + 4 / means, 1.0
     rows = zip(table, large, strict=True)
     return _Moments(*(np.where(means > 100, limit, share * np.interp(logs, grid, row)) for row, limit in rows))
 

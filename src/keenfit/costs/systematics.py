@@ -96,7 +96,7 @@ def systematics_of(given: Any, templates: Mapping[str, Array], edges: Any, kept:
         raise InputError(
             "systematics maps each source to its effects: {'lumi': {'signal': 0.025, 'background': 0.025}}."
         )
-    effects, scalars, columns = [], {}, {}
+    effects, scalars, columns = [], dict[str, float](), {}
     for index, (source, changes) in enumerate(given.items(), len(templates)):
         if source in templates or not isinstance(source, str):
             raise InputError(f"The systematic {source!r} needs a name of its own.")

@@ -1,7 +1,7 @@
 """What chance gives for the deviance of a template fit in which the templates scatter as well as the data.
 
-The true content of a sparse bin is unknown, but it drops out once the bin's total of real and simulated events is given:
-the real ones are then a binomial number of them, as in a contingency table.
+The true content of a sparse bin is unknown, but it drops out once the bin's total of real and simulated events is
+given: the real ones are then a binomial number of them, as in a contingency table.
 """
 
 from __future__ import annotations
@@ -21,7 +21,10 @@ _AT_ONCE = 4096  # bins
 def two_sided_agreement(
     deviance: Array, counts: Array, templates: TemplateSet, yields: Array, slopes: Array | None
 ) -> Agreement:
-    """``yields`` are (rows, templates). ``slopes`` (parameters, bins) are those of the log of the means, for one row."""
+    """``yields`` are (rows, templates).
+
+    ``slopes`` (parameters, bins) are those of the log of the means, for one row.
+    """
     means, variances = templates.bin_means(yields), templates.bin_variances(yields)
     used, counts = np.broadcast_to(templates.covered, means.shape), np.broadcast_to(counts, means.shape)
     with np.errstate(all="ignore"):
@@ -42,7 +45,8 @@ def two_sided_agreement(
 
 
 def _moments(totals: Array, chances: Array, fitted: Array) -> Array:
-    """For each bin: the mean and variance of its deviance, their covariance with the count, and the count's variance."""
+    """For each bin: the mean and variance of its deviance, their covariance with the count, and the count's
+    variance."""
     spread = totals * chances * (1 - chances)
     excess = (1 - chances * (1 - chances)) / (6 * spread)
     moments = np.array([1 + excess, 2 + 4 * excess, np.zeros_like(spread), spread])

@@ -18,8 +18,8 @@ _AS_GOOD_AS_EXACT = 1e13  # effective events in a bin whose variance is 0
 
 @dataclass(frozen=True, eq=False)
 class TemplateSet:
-    """Each template's ``contents`` are (bins,) or (rows, bins), and so are its ``squares``: the sums of squared weights,
-    or None for plain counts. One that is not ``counted`` is an expectation, whose error is unknown."""
+    """Each template's ``contents`` are (bins,) or (rows, bins), and so are its ``squares``: the sums of squared
+    weights, or None for plain counts. One that is not ``counted`` is an expectation, whose error is unknown."""
 
     names: tuple[str, ...]
     contents: Sequence[Array]
@@ -81,7 +81,8 @@ class TemplateSet:
         return np.asarray(sum(parts))
 
     def events_and_rates(self) -> tuple[Array, Array]:
-        """(rows, bins, templates): each bin's effective events, and how many it would hold if it held the whole template."""
+        """(rows, bins, templates): each bin's effective events, and how many it would hold if it held the whole
+        template."""
         size, arrays = len(self.names), np.broadcast_arrays(*map(np.atleast_2d, (*self.contents, *self.variances)))
         contents, variances = np.stack(arrays[:size], axis=-1), np.stack(arrays[size:], axis=-1)
         with np.errstate(all="ignore"):

@@ -162,7 +162,8 @@ class Templates(Cost):
 
     @property
     def one_factor_a_bin(self) -> bool:
-        """Whether the templates' error is carried by one factor for each bin, since a shape moves or a bin is negative."""
+        """Whether the templates' error is carried by one factor for each bin, since a shape moves or a bin is
+        negative."""
         return self.method != "fixed" and (
             any(effect.on_shape for effect in self.systematics.effects)
             or bool((self.counts < 0).any())

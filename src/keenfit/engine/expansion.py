@@ -61,7 +61,7 @@ def _polynomials(roots: list[Node], closed: set[Node]) -> tuple[list[Node], list
         else:
             sign = ONE if node.op == "add" else MINUS_ONE
             terms = [*(() if node.op == "neg" else a.items()), *((n, sign * d) for n, d in b.items())]
-        known[node] = polynomial = {}
+        polynomial = known[node] = Polynomial()
         for monomial, coefficient in terms:
             polynomial[monomial] = polynomial.get(monomial, ZERO) + coefficient
         if len(polynomial) > MOST_MONOMIALS // 4:

@@ -10,8 +10,6 @@ import weakref
 from functools import cache
 from typing import Any
 
-from keenfit.engine.graph import Array
-
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
@@ -44,7 +42,7 @@ def literal(value: float) -> str:
     return "0x" + struct.pack(">d", value).hex().upper()
 
 
-def address(array: Array) -> int:
+def address(array: Any) -> int:
     if array.flags.writeable and array.flags.c_contiguous and array.size:
         return ctypes.addressof(ctypes.c_char.from_buffer(array))  # a third of the time of the general way
     return array.ctypes.data

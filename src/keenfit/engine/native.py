@@ -143,7 +143,7 @@ class _Translator:
         if isinstance(target, ast.Name):
             return self.variables[target.id]
         array, pointer = self.value(target.value)
-        index = self.value(target.slice.lower if isinstance(target.slice, ast.Slice) else target.slice)[1]
+        index = self.value(getattr(target.slice, "lower", target.slice))[1]
         return "float" if array == "Floats" else "int", self.out.value(f"getelementptr i64, ptr {pointer}, i64 {index}")
 
     def converted(self, value: Typed, kind: str) -> str:

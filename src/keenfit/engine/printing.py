@@ -44,7 +44,7 @@ def formula_of(root: Node) -> str:
     depths: dict[Node, int] = {}
     uses = Counter(arg for node in order for arg in node.args)
     written: dict[Node, tuple[str, int]] = {}
-    definitions = []
+    definitions: list[str] = []
     for node in order:
         text, _ = written[node] = _written(node, [written[arg] for arg in node.args])
         depths[node] = 1 + max([depths[arg] for arg in node.args], default=0)

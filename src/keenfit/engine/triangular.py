@@ -8,7 +8,10 @@ from keenfit.engine.native import Floats
 
 
 def cholesky(matrix: Floats, shift: float, factor: Floats, size: int) -> bool:
-    """Factor matrix + shift·I as L Lᵀ, keeping the reciprocals of L's diagonal. False unless it is positive definite."""
+    """Factor matrix + shift·I as L Lᵀ, keeping the reciprocals of L's diagonal.
+
+    False unless it is positive definite.
+    """
     for i in range(size):
         row = factor[i * size :]
         for j in range(i):

@@ -35,7 +35,10 @@ def read_parquet(
     dayfirst: bool | None = None,
     part: tuple[Sequence[int], range] | None = None,
 ) -> Table:
-    """A Parquet file, whose columns are each loaded on first use. ``part`` is some of its row groups, with their rows."""
+    """A Parquet file, whose columns are each loaded on first use.
+
+    ``part`` is some of its row groups, with their rows.
+    """
 
     def parse(name: str) -> Column:
         loaded = from_parquet(

@@ -49,7 +49,7 @@ def seeds_of(rng: Any, count: int) -> list[np.random.SeedSequence]:
 
 @contextmanager
 def _progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    began, lock, done, bars = time.monotonic(), threading.Lock(), 0, []
+    began, lock, done, bars = time.monotonic(), threading.Lock(), 0, list[_Bar]()
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
     def advance(count: int) -> None:

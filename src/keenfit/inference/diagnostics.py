@@ -58,9 +58,8 @@ def diagnosed(cost: LeastSquares, values: Array, free: Array) -> list[Finding]:
         )
     leverage = (own**2).sum(axis=1)
     linear = len(cost.linear(tuple(np.flatnonzero(free).tolist()))) == free.sum()
-    levers = (
-        np.flatnonzero(leverage > (0.9 if linear else 0.995)) if total >= 3 * own.shape[1] and cost.root is None else []
-    )
+    checkable = total >= 3 * own.shape[1] and cost.root is None
+    levers = np.flatnonzero((leverage > (0.9 if linear else 0.995)) & checkable)
     names = tuple(np.array(cost.names)[free].tolist())
 
     def described(which: Array) -> tuple[tuple[int, ...], str]:
@@ -94,7 +93,7 @@ def diagnosed(cost: LeastSquares, values: Array, free: Array) -> list[Finding]:
             )
         )
     if len(levers):
-        indices, text = described(np.asarray(levers))
+        indices, text = described(levers)
         message = (
             f"The fit rests on the {text}: the curve follows it whatever its value, and no other point checks it."
             " Measure more points near it."

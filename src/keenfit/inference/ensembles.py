@@ -108,7 +108,7 @@ def _finished(cost: Cost, frame: Frame, given: Array, found: Rows, own_bootstrap
         resampled = cost.needs_bootstrap(values) & valid & own_bootstrap
         plain = np.flatnonzero(valid & ~resampled)
         if cost.robust_scale:
-            for k in plain:
+            for k in plain.tolist():
                 fit = Fit(best_solution(cost.row(k), frame, values[k], False)[0], values[k])
                 covariance[k], valid[k] = fit.root @ fit.root.T, fit.valid
         elif needs_correction(cost) and plain.size:
@@ -119,7 +119,7 @@ def _finished(cost: Cost, frame: Frame, given: Array, found: Rows, own_bootstrap
             valid &= spare > 0
         if (excess := template_totals(cost, frame, values)) is not None:
             covariance[valid] = without_totals(covariance[valid], excess[valid])
-        for k in np.flatnonzero(resampled):
+        for k in np.flatnonzero(resampled).tolist():
             covariance[k] = bootstrapped(cost.row(k), frame, found.theta[k], covariance[k])
         for k in frame.inverted:
             covariance[:, k] *= -(values[:, k, None] ** 2)
@@ -165,7 +165,7 @@ def fitted_many(cost: Cost, frame: Frame, given: Array, search: Searching, execu
         solution = best_solution(first, frame, given, search)[0]
         start = solution.values if solution.sound and np.isnan(given).any() else start
         cost = cost.adapted(solution.values if solution.sound else start)
-    spans = chunks(cost, cost.batch)
+    spans = chunks(cost, cost.batch or 1)
     arrays = run_chunks(
         _fit_chunk,
         spans,

@@ -48,7 +48,8 @@ class Curve(NamedTuple):
 
 @dataclass(frozen=True)
 class Estimate:
-    """The covariance is ``root @ root.T``, except that ``unknown`` (else 0) holds the errors that are infinite or NaN."""
+    """The covariance is ``root @ root.T``, except that ``unknown`` (else 0) holds the errors that are infinite
+    or NaN."""
 
     names: tuple[str, ...]
     values: Array
@@ -111,9 +112,9 @@ class Quality(NamedTuple):
 class Summary:
     """All that is shown of a result.
 
-    ``title`` has a line for each part of the fit, and ``data`` names its columns. ``statistic`` is what ``fmin`` is called.
-    ``states`` marks the parameters that are "fixed", "at limit" or "undetermined"; ``intervals`` holds the one-sigma
-    profile intervals, if they were asked for.
+    ``title`` has a line for each part of the fit, and ``data`` names its columns. ``statistic`` is what ``fmin`` is
+    called. ``states`` marks the parameters that are "fixed", "at limit" or "undetermined"; ``intervals`` holds the
+    one-sigma profile intervals, if they were asked for.
     """
 
     title: str

@@ -72,7 +72,7 @@ def _chunk(cost: Cost, frame: Frame, values: Array, count: int, seed: Any, bins:
 
 def _statistics(cost: Cost, values: Array, fmin: Array, bins: Bins) -> Array:
     """(rows, statistics): the summed χ² of the parts that have one, and several distances for each set of events."""
-    columns, chi2 = [], []
+    columns, chi2 = [], list[Any]()
     for j, ((part, places), own) in enumerate(zip(cost.parts, cost.part_values(values, fmin), strict=True)):
         if isinstance(part, Unbinned):
             mine = {k: panels for (owner, k), panels in bins.items() if owner == j}

@@ -79,8 +79,8 @@ class Test:
         if floating.any():
             names = listed(np.array(self.fit.cost.names)[floating])
             raise InputError(
-                f"Without {self.name}, {names} mean{'s' * bool(floating.sum() == 1)} nothing, so the fit finds a peak in"
-                f" any noise and the asymptotic formula is false. Calibrate it with {method}({self.name!r}, toys=1000),"
+                f"Without {self.name}, {names} mean{'s' * bool(floating.sum() == 1)} nothing, so the fit finds a peak"
+                f" in any noise and the asymptotic formula is false. Calibrate it with {method}({self.name!r}, toys=1000),"
                 f" or fix {names}."
             )
 
@@ -100,16 +100,19 @@ class Test:
             bank = fit.frame.flipped(
                 drawn(fit.cost, fit.frame, 48 * int(floating.sum()), given, np.random.default_rng(0), blind=True)
             )
-        arguments = lambda j: (
-            fit.cost,
-            fit.frame,
-            truth,
-            spans[j][1] - spans[j][0],
-            seeds[j],
-            self.k,
-            np.atleast_1d(points),
-            bank,
-        )
+
+        def arguments(j: int) -> tuple[Any, ...]:
+            return (
+                fit.cost,
+                fit.frame,
+                truth,
+                spans[j][1] - spans[j][0],
+                seeds[j],
+                self.k,
+                np.atleast_1d(points),
+                bank,
+            )
+
         best, rises = run_chunks(_toy_chunk, spans, arguments, "Toys", executor, fit.cost.traced)
         usable = ~np.isnan(rises).any(axis=1)
         if usable.mean() < 0.9:

@@ -13,8 +13,11 @@ from keenfit.inference.profiles import free_index, held_minima
 
 
 class Impact(NamedTuple):
-    """``pull`` and ``constraint`` are the source's fitted shift and error, in units of its prior error. ``down`` and ``up``
-    are the changes of the result when the source is held one fitted error below and above its best value."""
+    """``pull`` and ``constraint`` are the source's fitted shift and error, in units of its prior error.
+
+    ``down`` and ``up`` are the changes of the result when the source is held one fitted error below and above its best
+    value.
+    """
 
     source: str
     pull: float
@@ -25,7 +28,7 @@ class Impact(NamedTuple):
 
 def impacts(fit: Fit, name: str) -> list[Impact]:
     """The largest first."""
-    k, priors = free_index(fit, name), {}
+    k, priors = free_index(fit, name), dict[int, tuple[float, float]]()
     for part, places in fit.cost.parts:
         if isinstance(part, Constraint):
             priors |= dict(

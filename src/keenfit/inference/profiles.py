@@ -81,8 +81,10 @@ def _refuse_better(fit: Fit, minima: Minima) -> None:
 
 
 def crossings(fit: Fit, held: Array, moves: Array, rises: Array) -> Array:
-    """(rays, p): where the profile reaches ``rises`` along each ray of held parameters. ``moves`` is the first guess of the
-    way there. A ray ends on a limit, or at infinity, if it does not."""
+    """(rays, p): where the profile reaches ``rises`` along each ray of held parameters.
+
+    ``moves`` is the first guess of the way there. A ray ends on a limit, or at infinity, if it does not.
+    """
     frame, centre, count = fit.frame, fit.solution.theta, len(held)
     with np.errstate(all="ignore"):
         room = np.where(
@@ -196,11 +198,11 @@ def profile(fit: Fit, name: str, points: Array | int, reach: float) -> tuple[Sca
             [ends] = intervals(fit, [k], reach, student=False)
         except BetterMinimum as found:
             ends, better = (-np.inf, np.inf), found
-        ends = np.clip(
+        low, high = np.clip(
             np.where(np.isfinite(ends), ends, value + 2 * reach * error * np.array([-1, 1])),
             *frame.outer_limits()[:, k],
         )
-        points = np.union1d(np.linspace(*ends, points - 1), [value])
+        points = np.union1d(np.linspace(low, high, points - 1), [value])
     held = np.tile(np.arange(len(fit.values)) == k, (len(points), 1))
     targets = np.tile(fit.values, (len(points), 1))
     targets[:, k] = points

@@ -53,7 +53,7 @@ def _columns(fit: Fit) -> str:
 
 
 def summary_of(fit: Fit, findings: tuple[Finding, ...], fmin: float) -> Summary:
-    solution, states = fit.solution, {}
+    solution, states = fit.solution, dict[str, str]()
     marks = {
         "at limit": solution.limited | solution.unbounded,
         "undetermined": solution.undetermined,

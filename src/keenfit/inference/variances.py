@@ -1,4 +1,4 @@
-"""Covariances where the cost's curvature is not the answer: weights, robust losses, unknown errors, sparse templates."""
+"""Covariances where the curvature is not the answer: weights, robust losses, unknown errors, sparse templates."""
 
 from __future__ import annotations
 
@@ -30,8 +30,8 @@ class Corrected(NamedTuple):
 
 
 class _Share(NamedTuple):
-    """One part's curvature beyond what the solver saw and the variance of its gradient, in coordinates where the solver's
-    covariance is the identity. ``spare`` is how many points that variance was estimated from."""
+    """One part's curvature beyond what the solver saw and the variance of its gradient, in coordinates where
+    the solver's covariance is the identity. ``spare`` is how many points that variance was estimated from."""
 
     bending: Array
     variance: Array
@@ -86,7 +86,7 @@ def corrected(cost: Cost, frame: Frame, theta: Array, rows: Array, roots: Array)
             response @ roots_of(np.sum([share.variance for share in shares], axis=0)),
             roots @ roots_of(bread),
             np.where(doubt > 1e-9, 1 / doubt, np.inf),
-            (spare > _LEAST_SPARE).all(axis=0),
+            np.asarray((spare > _LEAST_SPARE).all(axis=0)),
         )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from keenfit.costs.base import Cost
 from keenfit.costs.sums import data_parts
 from keenfit.costs.unbinned import Unbinned
 from keenfit.errors import Finding, listed
@@ -54,7 +55,8 @@ def failures(fit: Fit) -> list[Finding]:
     return found
 
 
-def _collapsed(fit: Fit, part: Unbinned, event: int) -> Finding:
+def _collapsed(fit: Fit, part: Cost, event: int) -> Finding:
+    assert isinstance(part, Unbinned)
     sizes = np.where(fit.frame.free, abs(fit.values), np.inf)
     widths = np.isin(fit.cost.names, list(part.widths()))
     name = fit.cost.names[int(np.argmin(np.where(widths, sizes, np.inf) if widths.any() else sizes))]
@@ -113,7 +115,7 @@ def poor_fit(fit: Fit) -> Finding | None:
 
 def remarks(fit: Fit) -> list[Finding]:
     """The findings that leave a fit valid, apart from those that need more passes over the data."""
-    solution, found = fit.solution, []
+    solution, found = fit.solution, list[Finding]()
     if not solution.started:
         return found
     for k in np.flatnonzero((solution.limited | solution.unbounded) & solution.converged):

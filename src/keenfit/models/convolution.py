@@ -94,8 +94,8 @@ def refuse_hidden_edges(form: Node, x: Node) -> None:
         curved = [part for part in parts if part.args and not keeps_affine(part, (arg in moving for arg in part.args))]
         if edge.op not in ("lt", "le") or len(curved) > 1 or any(part.op not in ("abs", "square") for part in curved):
             raise InputError(
-                "convolve cannot find the edges of this density. Write each as a condition on x itself, such as x < a or"
-                " abs(x - m) < w."
+                "convolve cannot find the edges of this density. Write each as a condition on x itself, such as x < a"
+                " or abs(x - m) < w."
             )
 
 

@@ -34,10 +34,7 @@ def is_extended(prediction: Prediction, theta: Array | None = None) -> bool | No
             )
         return answer
     count, rng = len(model.names), np.random.default_rng(0)
-    if prediction.kind == "cdf":
-        form = replace(prediction, extended=True).graph("bin")
-    else:
-        form = _with_free_shapes(lowering)
+    form = replace(prediction, extended=True).graph("bin") if prediction.kind == "cdf" else _with_free_shapes(lowering)
     if _is_homogeneous(form, count):
         return True
     if model.functions and theta is None:

@@ -27,7 +27,8 @@ class Roles(NamedTuple):
 def roles_of(lowering: Lowering, mixture: bool) -> Roles:
     """With ``mixture``, the coefficients of shapes are fractions and yields; without, they are free."""
     limits: dict[int, tuple[float, float]] = {}
-    reciprocal, direct, widths, yields, fractions = set(), set(), set(), {}, set()
+    reciprocal, direct, widths, fractions = (set[int]() for _ in range(4))
+    yields: dict[int, None] = {}
 
     def limit(node: Node, low: float, high: float) -> None:
         before = limits.get(node.payload, (-math.inf, math.inf))
@@ -81,7 +82,8 @@ def _inside_convolutions(root: Node) -> set[Node]:
 
 
 def peaks(prediction: Prediction, theta: Array) -> list[tuple[str, int, float, float]]:
-    """For each shape with a position and a fitted width: its largest width as written, its variable, and both values."""
+    """For each shape with a position and a fitted width: its largest width as written, its variable, and both
+    values."""
     model, found = prediction.model, []
     variables = [variable(k) for k in range(len(model.variables))]
     # What is convolved may be as narrow as it likes.

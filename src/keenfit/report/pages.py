@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import base64
 import html
+from base64 import b64encode
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -49,7 +49,7 @@ def as_page(document: Document, pictures: Sequence[Picture], footer: str) -> str
     opening = next((k for k, block in enumerate(document) if not isinstance(block, Paragraph)), len(document))
     title = next((block.text for block in document if isinstance(block, Paragraph)), "Fit report")
     images = [
-        f'<img alt="{_escaped(description)}" width="{width}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
+        f'<img alt="{_escaped(description)}" width="{width}" src="data:image/png;base64,{b64encode(png).decode()}">'
         for description, png, width in pictures
     ]
     body = "\n".join([_division(document[:opening]), *images[:1], _division(document[opening:]), *images[1:]])
@@ -98,4 +98,5 @@ def _table(grid: Grid) -> str:
 
     caption = f'<p class="title">{_escaped(grid.caption)}</p>' if grid.caption else ""
     body = "\n".join(row(cells, "td") for cells in grid.rows)
-    return f'<div class="scroll">{caption}<table><thead>{row(grid.header, "th")}</thead><tbody>\n{body}\n</tbody></table></div>'
+    table = f"<table><thead>{row(grid.header, 'th')}</thead><tbody>\n{body}\n</tbody></table>"
+    return f'<div class="scroll">{caption}{table}</div>'

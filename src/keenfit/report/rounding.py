@@ -58,7 +58,8 @@ def measured(value: float, error: float) -> Rounded:
     if leading - place >= _DIGITS_OF_A_FLOAT:
         return Rounded(repr(value), number(error, 2).value)
     exponent = 0 if leading >= -4 and place <= 3 and (leading < 7 or place <= 0) else leading
-    return Rounded(*(f"{part.scaleb(-exponent, _EXACT):zf}" for part in (short_value, short_error)), exponent)
+    shown, doubt = (f"{part.scaleb(-exponent, _EXACT):zf}" for part in (short_value, short_error))
+    return Rounded(shown, doubt, exponent)
 
 
 def to_error(value: float, error: float) -> Rounded:

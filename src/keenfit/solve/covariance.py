@@ -89,7 +89,8 @@ def _without(null: Array, singular: Array, vectors: Array, norms: Array, used: A
 def not_quadratic(objective: Objective, frame: Frame, minima: Minima, rows: Array, suspects: Array) -> Array:
     """(problems, p): the parameters whose curvature says nothing, because the model has ceased to depend on them.
 
-    Their error is far larger than their value. So is that of a value that happens to be near 0, which a probe tells apart.
+    Their error is far larger than their value. So is that of a value that happens to be near 0, which a probe tells
+    apart.
     """
     with np.errstate(all="ignore"):
         errors = np.sqrt(2 * minima.unit[:, None] / abs(np.diagonal(minima.hessian, axis1=1, axis2=2)))
@@ -108,13 +109,4 @@ def not_quadratic(objective: Objective, frame: Frame, minima: Minima, rows: Arra
             rises = objective.values(points, np.repeat(rows[problems], 2)).reshape(-1, 2) - minima.value[problems, None]
             rise = rises.mean(axis=1) / minima.unit[problems]
         found[problems, which] = ~((rise > 1e-3) & (rise < 0.1))
-    return found
-
-
-def sandwich(objective: Objective, theta: Array, rows: Array, covariance: Array) -> Array:
-    """The covariance of an estimate that is no true maximum of a likelihood, from the plain one (problems, p, p).
-
-    Given the transposed root of the plain one, it returns the covariance in the coordinates of that root.
-    """
-    variance = np.nan_to_num(objective.gradient_variance(np.ascontiguousarray(theta), rows), posinf=0, neginf=0)
-    return np.asarray(covariance @ variance @ covariance.swapaxes(1, 2) / 4)
+    return np.asarray(found)

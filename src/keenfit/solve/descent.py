@@ -103,7 +103,8 @@ def settled(
 
 
 def suspects(cost: Cost, frame: Frame) -> Array:
-    """The free parameters whose curvature could mislead: not the linear ones, nor those for which 0 stands for infinity."""
+    """The free parameters whose curvature could mislead: not the linear ones, nor those for which 0 stands for
+    infinity."""
     free = frame.free
     free[[*cost.linear(tuple(np.flatnonzero(free).tolist())), *frame.inverted]] = False
     return free
@@ -214,9 +215,18 @@ def _examined(cost: Cost, frame: Frame, objective: Objective, minimum: Minima, a
         covariance = errors.root @ errors.root.T
     errors = errors or Errors(covariance, none)
     return Solution(
-        cost, frame, minimum.theta[0].copy(), float(minimum.value[0]), unit, bool(converged and not errors.saddle), bool(started),
-        covariance, errors.undetermined | flat, unbounded, None if errors.root is covariance else errors.root,
-    )  # fmt: skip
+        cost,
+        frame,
+        minimum.theta[0].copy(),
+        float(minimum.value[0]),
+        unit,
+        bool(converged and not errors.saddle),
+        bool(started),
+        covariance,
+        errors.undetermined | flat,
+        unbounded,
+        None if errors.root is covariance else errors.root,
+    )
 
 
 def _slack(minimum: Minima) -> float:
@@ -225,7 +235,8 @@ def _slack(minimum: Minima) -> float:
 
 
 def _at_infinity(objective: Objective, frame: Frame, minimum: Minima, candidates: Array) -> Array | None:
-    """The parameters, with those that the data bounds on one side only moved to where the cost has just ceased to change."""
+    """The parameters, with those that the data bounds on one side only moved to where the cost has just ceased
+    to change."""
     far, factors = minimum.theta[0].copy(), 10.0 ** np.arange(-40, 9)
     for k in np.flatnonzero(candidates):
         points = np.tile(far, (len(factors), 1))
@@ -242,8 +253,10 @@ def _at_infinity(objective: Objective, frame: Frame, minimum: Minima, candidates
 
 
 def _at_kink(cost: Cost, frame: Frame, objective: Objective, minimum: Minima, aim: Aim) -> Minima:
-    """A minimum on a kink has no zero gradient. It counts if the others converge with one parameter held, and moving that
-    one either way makes the fit worse."""
+    """A minimum on a kink has no zero gradient.
+
+    It counts if the others converge with one parameter held, and moving that one either way makes the fit worse.
+    """
     free = np.flatnonzero(frame.free)
     with np.errstate(all="ignore"):
         nudges = np.nan_to_num(0.003 * np.sqrt(2 * minimum.unit[0] / abs(minimum.hessian[0].diagonal())), posinf=0)

@@ -24,7 +24,10 @@ def advance(
     problems: Ints, rows: Ints, trials: Floats, states: Floats, lower: Floats, upper: Floats, settings: Floats,
     work: Floats, index: Ints, stride: int, size: int, answers: Floats, count: int,
 ) -> int:  # fmt: skip
-    """Take in the answers at the trials and write the next ones. Returns how many problems go on; they move to the front."""
+    """Take in the answers at the trials and write the next ones.
+
+    Returns how many problems go on; they move to the front.
+    """
     width = 1 + size + size * size
     running = 0
     for k in range(count):
@@ -264,7 +267,8 @@ def _damped_solution(state: Floats, settings: Floats, work: Floats, size: int, c
 
 
 def _invert(state: Floats, lower: Floats, upper: Floats, work: Floats, index: Ints, size: int) -> None:
-    """The covariance for a unit of 1, and the least share of any parameter's variance that the others do not explain."""
+    """The covariance for a unit of 1, and the least share of any parameter's variance that the others do not
+    explain."""
     hessian = state[HEADER + 2 * size + 1 :]
     covariance = hessian[size * size :]
     matrix = work[5 * size :]

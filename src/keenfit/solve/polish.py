@@ -1,4 +1,4 @@
-"""The last steps of an ill-conditioned least-squares fit, by QR and SVD: normal equations square the condition number."""
+"""The last steps of ill-conditioned least squares, by QR and SVD: normal equations square the condition number."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def polish(objective: Objective, frame: Frame, minima: Minima, rows: Array, unit
     """Improves, in place, the minima that normal equations cannot be trusted with."""
     if objective.newton:
         return
-    for k in np.flatnonzero(minima.started & ~(minima.conditioning > WELL_CONDITIONED)):
+    for k in np.flatnonzero(minima.started & ~(minima.conditioning > WELL_CONDITIONED)).tolist():
         if not _levenberg_marquardt(objective, of_problems(frame, k), minima[k : k + 1], rows[k : k + 1], unit, most):
             return
 

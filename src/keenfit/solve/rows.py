@@ -58,7 +58,7 @@ def solved_rows(cost: Cost, frame: Frame, starts: Array) -> Rows:
         plain,
         np.zeros(starts.shape, dtype=bool),
     )
-    for k in np.flatnonzero(~plain & usable & minima.started):
+    for k in np.flatnonzero(~plain & usable & minima.started).tolist():
         found.take(k, solved(cost.row(k), frame, frame.flipped(minima.theta[k] if minima.converged[k] else starts[k])))
     return found
 

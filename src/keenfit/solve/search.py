@@ -32,8 +32,8 @@ def drawn(
     around: Array | None = None,
     blind: bool = False,
 ) -> Array:
-    """(count, p) values that keep the entries of ``given`` that are not NaN. They look where the data stands out from the
-    model at ``around``; or everywhere alike, if ``blind``."""
+    """(count, p) values that keep the entries of ``given`` that are not NaN. They look where the data stands
+    out from the model at ``around``; or everywhere alike, if ``blind``."""
     values = np.tile(given, (count, 1))
     ends = frame.outer_limits()
     for part, places in sorted(cost.parts, key=lambda pair: pair[0].has_model):
@@ -261,7 +261,8 @@ def searched(cost: Cost, frame: Frame, given: Array, first: Solution | None, mar
 
 
 def _from_parts(cost: Cost, frame: Frame, given: Array) -> list[Array]:
-    """Starts for a sum, from fitting each part alone: with each part's opinion of the shared parameters, and with the median."""
+    """Starts for a sum, from fitting each part alone: with each part's opinion of the shared parameters, and
+    with the median."""
     opinions = np.full((len(cost.parts), len(given)), np.nan)
     for k, (part, places) in enumerate(cost.parts):
         own, known = frame.of(places), given[places]

@@ -15,7 +15,7 @@ import numpy as np
 
 from keenfit.costs.base import Clues
 from keenfit.engine import twin
-from keenfit.engine.graph import Array, Node, factors_of, parameter, summed, terms_of, walk
+from keenfit.engine.graph import Array, Node, as_array, factors_of, parameter, summed, terms_of, walk
 from keenfit.engine.structure import depending_on
 from keenfit.models.shape import shape_of
 
@@ -120,7 +120,7 @@ class Drawer:
     def _value(self, node: Node) -> Array:
         if node not in self._known:
             self._known[node] = twin.evaluate([node], self._theta, self.clues.inputs, known=self._known)[0]
-        return np.atleast_2d(self._known[node])
+        return np.atleast_2d(as_array(self._known[node]))
 
     def _at_focus(self, node: Node) -> Array:
         value = twin.evaluate([node], self._theta, self.clues.inputs, known=self._at(self._focus))[0]

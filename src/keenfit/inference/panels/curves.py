@@ -33,7 +33,7 @@ def curve_panels(
         model = _model(cost, estimate, logx)
     else:  # no picture holds more variables, so the data stands against the model
         x, xlabel = cost.curve(estimate.values[None])[0], f"fitted {ylabel}"
-        model = Trace(*[np.array([x.min(), x.max()])] * 2)
+        model = Trace(ends := np.array([x.min(), x.max()]), ends)
     bars = [None if cost.scatter else cost.errors(), cost.inputs.named().get("xerr")]
     given = np.arange(len(y)) if cost.kept is None else cost.kept
     return [

@@ -30,10 +30,11 @@ class Trace(NamedTuple):
 
 @dataclass(frozen=True)
 class Panel:
-    """``names`` are the parameters that it depends on. ``marks`` holds the places in ``data`` that each finding concerns.
+    """``names`` are the parameters that it depends on. ``marks`` holds the places in ``data`` that each finding
+    concerns.
 
-    ``steps`` are the model's integrals over bins, where they differ from the curve; ``trend`` runs through curved pulls;
-    ``gaps`` lie between sidebands.
+    ``steps`` are the model's integrals over bins, where they differ from the curve; ``trend`` runs through curved
+    pulls; ``gaps`` lie between sidebands.
     """
 
     xlabel: str

@@ -153,8 +153,11 @@ def comparisons_of(summaries: Mapping[str, Summary]) -> list[Comparison]:
         Comparison(
             name,
             list(summaries),
-            *(table[:, k] for table in (values, errors, shifts, ratios)),
-            notes=[_note(summary, name) for summary in summaries.values()],
+            values[:, k],
+            errors[:, k],
+            shifts[:, k],
+            ratios[:, k],
+            [_note(summary, name) for summary in summaries.values()],
         )
         for k, name in enumerate(base.estimate.names)
         if base.states.get(name) != "fixed"
