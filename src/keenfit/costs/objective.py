@@ -35,7 +35,7 @@ class Frame(NamedTuple):
 
     def outer_limits(self) -> Array:
         """(2, p): the limits in the user's terms."""
-        ends = np.stack([self.lower, self.upper])
+        ends = np.array([self.lower, self.upper])
         for k in self.inverted:
             low, high = ends[:, k]
             if not low < 0 < high:

@@ -11,6 +11,7 @@ import numpy as np
 from keenfit.costs.arrays import NOT_FINITE, column_of, number_of, refuse
 from keenfit.costs.base import Agreement
 from keenfit.costs.compiled import Form, outer_products
+from keenfit.costs.counting import poisson_numbers
 from keenfit.engine.functions import call, exp, log, log1p
 from keenfit.engine.graph import Array, Node, column, scalar, total, where
 from keenfit.engine.scaling import scaled
@@ -182,9 +183,8 @@ def fluctuated(
     A sum of weights is drawn as a scaled Poisson number; one that is negative, or small for its variance, as the
     difference of two.
     """
-    shape = (count, *means.shape)
     if variances is None:
-        return _poisson(means, shape, rng), None
+        return poisson_numbers(means, count, rng), None
     with np.errstate(all="ignore"):
         typical = np.sqrt(variances)
         weight = np.where(means >= 0.5 * typical, variances / means, np.maximum(typical, abs(means)))
@@ -192,12 +192,6 @@ def fluctuated(
         up, down = (
             np.nan_to_num(np.maximum((variances / weight + sign * means) / (2 * weight), 0)) for sign in (1, -1)
         )
-    plus, minus = _poisson(up, shape, rng), _poisson(down, shape, rng) if down.max() > 1e-9 else 0
+    plus, minus = poisson_numbers(up, count, rng), poisson_numbers(down, count, rng) if down.max() > 1e-9 else 0
     weight = np.nan_to_num(weight)
     return np.where(variances > 0, weight * (plus - minus), means), weight**2 * (plus + minus)
-
-
-def _poisson(means: Array, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-    if means.max() < 1e15:
-        return rng.poisson(means, shape).astype(np.float64)
-    return np.where(means < 1e15, rng.poisson(np.minimum(means, 1e15), shape), rng.normal(means, np.sqrt(means), shape))

@@ -8,6 +8,7 @@ from functools import lru_cache
 from keenfit.costs import poisson
 from keenfit.costs.compiled import Form
 from keenfit.costs.systematics import Effect
+from keenfit.engine.derivatives import Derivatives
 from keenfit.engine.functions import log
 from keenfit.engine.graph import ONE, ZERO, Node, column, multiplied, parameter, scalar, summed, total, where
 
@@ -27,6 +28,12 @@ def _shape(k: int, effects: tuple[Effect, ...]) -> Node:
 def terms(count: int, effects: tuple[Effect, ...]) -> tuple[Node, ...]:
     """What each template contributes."""
     return tuple(scale(k, effects) * _shape(k, effects) for k in range(count))
+
+
+@lru_cache(maxsize=64)
+def with_gradient(count: int, effects: tuple[Effect, ...], parameters: int) -> tuple[Node, ...]:
+    mean = summed(terms(count, effects))
+    return mean, *Derivatives().gradient(mean, parameters)
 
 
 @lru_cache(maxsize=64)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -137,19 +138,22 @@ class Templates(Cost):
         return dict.fromkeys(self.yields, (0.0, math.inf))
 
     def hints(self) -> Mapping[str, float]:
-        events = np.atleast_2d(self.counts)[:100].sum(axis=1)
-        share = max(float(np.median(np.nan_to_num(events, posinf=0, neginf=0))), 1.0) / len(self.yields)
+        events = sorted(filter(math.isfinite, np.atleast_2d(self.counts)[:100].sum(axis=1).tolist())) or [1.0]
+        share = max(events[len(events) // 2], 1.0) / len(self.yields)
         return dict.fromkeys(self.yields, share) | dict.fromkeys(self.nuisances, 0.0)
 
     def linear(self, free: tuple[int, ...]) -> tuple[int, ...]:
         return free
 
+    @cached_property
     def _inputs(self) -> Inputs:
         """Each template's normalised shape. Data in a bin that none covers is shared in proportion to the yields."""
         inputs, columns = counts_inputs(self.systematics.columns, self.counts, self.variances), {}
         with np.errstate(all="ignore"):
-            lost = np.where(self.templates.covered, 0, np.maximum(self.counts, 0))
-            lost = np.nan_to_num(lost / self.counts.sum(axis=-1, keepdims=True)) if lost.any() else np.zeros(self.size)
+            lost = np.zeros(self.size)
+            if not self.templates.covered.all():
+                lost = np.where(self.templates.covered, 0, np.maximum(self.counts, 0))
+                lost = np.nan_to_num(lost / self.counts.sum(axis=-1, keepdims=True))
             for k, contents in enumerate(self.templates.contents):
                 scale = (1 - lost.sum(axis=-1, keepdims=True)) / contents.sum(axis=-1, keepdims=True)
                 columns[f"shape{k}"] = contents * scale + lost
@@ -175,7 +179,7 @@ class Templates(Cost):
             form, scores = poisson.poisson_forms(summed(self._terms()), self.weighted)
             if self.method != "fixed":
                 form = template_graphs.one_factor_a_bin(len(self.yields), self.systematics.effects)
-            return Compiled(form, self._inputs(), frame, scores=scores)
+            return Compiled(form, self._inputs, frame, scores=scores)
         counts = np.atleast_2d(self.counts)
         gains = np.broadcast_to(counts_inputs({}, self.counts, self.variances).scalars["gain"], len(counts))
         objective = BarlowBeeston(counts, *self.templates.events_and_rates(), gains)
@@ -183,17 +187,16 @@ class Templates(Cost):
 
     def components(self, values: Array) -> Array:
         """(rows, templates, bins): what each template contributes, with the shapes as they were given."""
-        run = Run(compiled(self._terms(), per_point=True), self._inputs(), len(self.names))
-        return run(np.ascontiguousarray(values), np.arange(len(values)))[0]
+        return self._in_bins(self._terms(), values)
 
     def with_gradient(self, values: Array) -> Array:
         """The expected counts, and then their derivative by each parameter."""
-        mean = summed(self._terms())
-        return np.array(
-            np.broadcast_arrays(
-                *twin.evaluate([mean, *Derivatives().gradient(mean, len(values))], values, self._inputs().named())
-            )
-        )
+        nodes = template_graphs.with_gradient(len(self.yields), self.systematics.effects, len(values))
+        return np.asarray(self._in_bins(nodes, values[None])[0])
+
+    def _in_bins(self, nodes: tuple[Node, ...], values: Array) -> Array:
+        run = Run(compiled(nodes, per_point=True), self._inputs, len(self.names))
+        return run(np.ascontiguousarray(values), np.arange(len(values)))[0]
 
     def _scaled_yields(self, values: Array) -> Array:
         """(rows, templates), with the systematics of their normalisation."""
@@ -230,8 +233,10 @@ class Templates(Cost):
         return poisson.pulls(self.counts, self.variances, means, carried)
 
     def needs_bootstrap(self, values: Array) -> Array:
+        if self.method == "fixed":
+            return super().needs_bootstrap(values)
         sparse = self.templates.sparseness(values[:, : len(self.yields)]).sum(axis=1) > _SPARSE
-        return np.asarray((self.method != "fixed") & (self.weighted | sparse))
+        return np.asarray(self.weighted | sparse)
 
     def findings(self, values: Array) -> list[Finding]:
         return [*self.notes, *self._empty_bins(), *self._sparse_templates(values[: len(self.yields)])]
@@ -268,14 +273,16 @@ class Templates(Cost):
         nodes = [
             [share, *Derivatives().gradient(share, len(values))] for share in (one / summed(totals) for one in totals)
         ]
-        inputs = self._inputs().named()
+        inputs = self._inputs.named()
         return {
             name: np.array(twin.evaluate(share, values, inputs)) for name, share in zip(self.yields, nodes, strict=True)
         }
 
     def _with(self, counts: Array, variances: Array | None, templates: TemplateSet) -> Cost:
         batch = max((len(array) for array in (counts, *templates.contents) if array.ndim == 2), default=None)
-        return self.changed(counts=counts, variances=variances, templates=templates, batch=batch, bad_rows=None)
+        other = self.changed(counts=counts, variances=variances, templates=templates, batch=batch, bad_rows=None)
+        other.__dict__.pop("_inputs", None)
+        return other
 
     def _taken(self, which: slice | int) -> Cost:
         variances = None if self.variances is None else rows_of(self.variances, which)

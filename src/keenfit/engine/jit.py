@@ -43,9 +43,10 @@ def literal(value: float) -> str:
 
 
 def address(array: Any) -> int:
-    if array.flags.writeable and array.flags.c_contiguous and array.size:
+    try:
         return ctypes.addressof(ctypes.c_char.from_buffer(array))  # a third of the time of the general way
-    return array.ctypes.data
+    except (TypeError, ValueError):  # it is read-only or empty
+        return int(array.ctypes.data)
 
 
 def scipy_address(name: str, arity: int) -> int:

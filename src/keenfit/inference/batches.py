@@ -21,7 +21,7 @@ _QUEUED = 256  # chunks that wait on an executor at one time
 
 def chunks(cost: Cost, count: int) -> list[tuple[int, int]]:
     """They depend on the cost alone, so a seed gives the same result however the work is spread."""
-    rows = max(1, min((1 << 16) // (cost.size + 32 + 4 * len(cost.names) ** 2), 2048 if cost.traced else 8))
+    rows = max(1, min((1 << 16) // (cost.size + 8 + 4 * len(cost.names) ** 2), 2048 if cost.traced else 8))
     return [(begin, min(begin + rows, count)) for begin in range(0, count, rows)]
 
 
@@ -44,7 +44,8 @@ def generator_of(rng: Any) -> np.random.Generator:
 
 
 def seeds_of(rng: Any, count: int) -> list[np.random.SeedSequence]:
-    return np.random.SeedSequence(generator_of(rng).integers(1 << 63, size=4).tolist()).spawn(count)
+    entropy = generator_of(rng).integers(1 << 32, size=4, dtype=np.uint32)
+    return [np.random.SeedSequence(entropy, spawn_key=(k,)) for k in range(count)]
 
 
 @contextmanager

@@ -65,8 +65,12 @@ class Study:
     @cached_property
     def spread(self) -> Array:
         values, size = self.outcomes.values[self.outcomes.valid], len(self.names)
+        if len(values) < 2:
+            return np.full((size, size), np.nan)
         with np.errstate(all="ignore"):
-            return np.atleast_2d(np.cov((values - values[0]).T)) if len(values) > 1 else np.full((size, size), np.nan)
+            shifts = (values - values[0]).T.copy()  # so that a fixed parameter's spread is exactly 0
+            shifts -= shifts.mean(axis=1, keepdims=True)
+            return np.asarray(shifts @ shifts.T / (len(values) - 1))
 
     @cached_property
     def total_covariance(self) -> Array | None:

@@ -80,8 +80,8 @@ class Test:
             names = listed(np.array(self.fit.cost.names)[floating])
             raise InputError(
                 f"Without {self.name}, {names} mean{'s' * bool(floating.sum() == 1)} nothing, so the fit finds a peak"
-                f" in any noise and the asymptotic formula is false. Calibrate it with {method}({self.name!r}, toys=1000),"
-                f" or fix {names}."
+                f" in any noise and the asymptotic formula is false. Calibrate it with"
+                f" {method}({self.name!r}, toys=1000), or fix {names}."
             )
 
     def toys(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import isfinite
 from typing import Any, Literal
 
@@ -38,7 +38,10 @@ class Prediction:
     panels: Mapping[int, Panels] = field(default_factory=dict)
     bin_panels: int = 1
 
-    @property
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "lowering"}
+
+    @cached_property
     def lowering(self) -> Lowering:
         layout = tuple([tuple([(isfinite(low), isfinite(high)) for low, high in ranges]) for ranges in self.intervals])
         return lowered(self.model.root, layout)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ class Errors(NamedTuple):
 
 def root_of(covariance: Array) -> Array:
     """Of a symmetric matrix that has no negative eigenvalue beyond rounding, in any units."""
+    with contextlib.suppress(np.linalg.LinAlgError):  # it is singular if a parameter is fixed
+        return np.asarray(np.linalg.cholesky(covariance))
     scale = np.sqrt(abs(np.diagonal(covariance)))
     safe = np.where(scale > 0, scale, 1)
     values, vectors = np.linalg.eigh(covariance / safe / safe[:, None])

@@ -15,7 +15,7 @@ import numpy as np
 
 from keenfit.costs.base import Clues
 from keenfit.engine import twin
-from keenfit.engine.graph import Array, Node, as_array, factors_of, parameter, summed, terms_of, walk
+from keenfit.engine.graph import Array, Node, factors_of, parameter, summed, terms_of, walk
 from keenfit.engine.structure import depending_on
 from keenfit.models.shape import shape_of
 
@@ -110,7 +110,7 @@ class Drawer:
         return np.asarray(np.exp(self._uniform(np.log(low), np.log(high))))
 
     def _either(self, chance: float, a: Any, b: Any) -> Array:
-        return np.where(self._uniform(0, 1) < chance, a, b)
+        return np.asarray(np.where(self._uniform(0, 1) < chance, a, b))
 
     def _refocus(self) -> None:
         self._focus = self._by_rank[
@@ -120,7 +120,7 @@ class Drawer:
     def _value(self, node: Node) -> Array:
         if node not in self._known:
             self._known[node] = twin.evaluate([node], self._theta, self.clues.inputs, known=self._known)[0]
-        return np.atleast_2d(as_array(self._known[node]))
+        return np.atleast_2d(self._known[node])
 
     def _at_focus(self, node: Node) -> Array:
         value = twin.evaluate([node], self._theta, self.clues.inputs, known=self._at(self._focus))[0]
@@ -269,7 +269,7 @@ class Drawer:
         gap = int(np.clip(self._degree(term) - known, -4, 4))
         reach = self._either(0.6, min(self._reach, 30), self._reach)
         ratio = self._spread(0.1 * reach ** min(gap, 0), 10 if gap <= 0 else reach**gap)
-        comparable = self._either(0.75, 1, -1) * ratio * self._measure(before, "magnitude")
+        comparable: Array = self._either(0.75, 1, -1) * ratio * self._measure(before, "magnitude")
         if term in self._moving or before not in self._moving:
             return comparable
         position = (want.level if want.level is not None else 0.0) - self._at_focus(before)
