@@ -160,7 +160,11 @@ class ModelCost(Cost):
         prediction = self.prediction
         if prediction.panels:
             prediction = prediction.refined(values)
-        if self.undecided and (extended := is_extended(prediction, values)) not in (None, prediction.extended):
+        extended = is_extended(prediction, values) if self.undecided else None
+        if extended is False and not prediction.extended:
+            # That is final, since a model that can be rescaled shows it at any parameters. The reverse may be chance.
+            return self.changed(prediction=prediction, undecided=False)
+        if extended not in (None, prediction.extended):
             prediction = replace(prediction, extended=bool(extended))
         return self if prediction is self.prediction else self.changed(prediction=prediction)
 

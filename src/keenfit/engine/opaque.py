@@ -105,13 +105,12 @@ class Opaque:
         size: float,
         rise: Callable[[Mapping[int, float]], Array],
     ) -> tuple[list[tuple[float, Array]], Array, Array]:
-        tuned = k in self._steps
         step, ceiling = self._steps.get(k, _CHANGE * (abs(value) or 1.0)), np.inf
         for attempt in range(12):
             a, b = stencil(value, step, *limits)
             rise_a = rise({k: a})
             change = _norm(rise_a) / (size or 1.0)
-            if self.rough and tuned and _ROUNDING < change < 30 * _CHANGE:
+            if self.rough and not attempt and _ROUNDING < change < 30 * _CHANGE:
                 return [], rise_a / a, np.zeros_like(rise_a)
             rise_b = rise({k: b})
             first, second = parabola(a, rise_a, b, rise_b)

@@ -14,6 +14,7 @@ from keenfit.solve import newton
 from keenfit.solve.covariance import TRUSTED, Errors, analysed, not_quadratic, root_of
 from keenfit.solve.minimiser import Aim, Minima, Unit, minimise, of_problems, unit_of
 from keenfit.solve.polish import polish
+from keenfit.solve.secant import Secant
 
 PRECISE = Aim(1e-13, most=1500)
 PRECISE_SQUARES = Aim(1e-17, most=1500)  # Gauss-Newton gains digits slowly, and certified results have many
@@ -79,9 +80,14 @@ def settled(
     """Minimise a batch by the cheapest safe route. ``base`` is the common frame, if each problem has its own limits."""
     unit, base = unit_of(cost, base or frame), base or frame
     if not cost.traced:
-        approach = minimise(cost.objective(base, rough=True), frame, starts, rows, unit, Aim(1e-7, 1e-3, 40, aim.bold))
+        nearly = Aim(1e-7, 1e-3, 40, aim.bold) if cost.is_squares else Aim(5e-7, 2e-4, 40, aim.bold)
+        rough = cost.objective(base, rough=True)
+        rough = Secant(rough) if len(starts) == 1 and not cost.is_squares else rough
+        approach = minimise(rough, frame, starts, rows, unit, nearly)
         starts = np.where(approach.started[:, None], approach.theta, starts)
         aim = aim._replace(goal=max(aim.goal, 1e-12), most=min(aim.most, 300))
+        if not cost.is_squares:  # a Hessian takes p² calls, and one from 0.002σ away is right to a thousandth
+            aim = aim._replace(goal=max(aim.goal, 1e-10), close=max(aim.close, 5e-6))
     objective = cost.objective(base)
     minima = minimise(objective, frame, starts, rows, unit, aim)
     if minima.conditioning.min() < 1e-3:
