@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 from pathlib import Path
 
@@ -234,7 +235,10 @@ def peaks():
     def ours():
         return pair(kf.fit(kf.LeastSquares(formula, x, y, 0.2), start=start), "a7")
 
-    race("30 peaks: 92 parameters, 5,000 points", "lmfit", ours, theirs)
+    began = time.perf_counter()
+    first, peer = (ours(), time.perf_counter() - began), fastest(theirs, least=1)
+    report("30 peaks: 92 parameters, 5,000 points", "lmfit", fastest(ours), peer)
+    report("the same, compiling included", "lmfit", first, peer)
 
 
 def limit():

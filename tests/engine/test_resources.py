@@ -94,3 +94,21 @@ def test_one_process_with_numba():
     assert kf.fit_line(X, doubled(X), 0.1).values["slope"] == pytest.approx(2)
     gc.collect()
     assert kf.fit(kf.LeastSquares(lambda x, a: a * doubled(x), X, X, 0.1)).values["a"] == pytest.approx(0.5)
+
+
+RACE = """
+import sys
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np, keenfit as kf
+sys.setswitchinterval(1e-5)
+x = np.linspace(0, 5, 30)
+rows = np.random.default_rng(0).poisson(300 * np.exp(-x / 2), (6000, 30))
+costs = [kf.LeastSquares("a*exp(-x/t)", x, rows, 10), kf.Binned("a*exp(-x/t)", rows, np.arange(31) * 5 / 29)]
+with ThreadPoolExecutor(4) as pool:
+    print(*(round(fits.values["t"].mean(), 1) for fits in pool.map(kf.fit_many, 2 * costs)))
+"""
+
+
+def test_threads_that_compile_the_same_code_at_once():
+    done = subprocess.run([sys.executable, "-c", RACE], capture_output=True, text=True)
+    assert (done.stdout.split(), done.stderr) == (["2.0"] * 4, "")

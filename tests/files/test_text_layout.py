@@ -3,6 +3,7 @@
 import pytest
 
 from keenfit.errors import InputError
+from keenfit.files.reading import read
 
 ROWS = "2,4.5\n3,6.5\n4,8.5\n"
 SPACED = ROWS.replace(",", " ")
@@ -167,3 +168,10 @@ def test_an_unusual_separator(load):
     with pytest.raises(InputError, match="--separator"):
         load("x&y\n1&2\n")
     assert load("x&y\n1&2\n", separator="&")["y"].tolist() == [2]
+
+
+@pytest.mark.parametrize("label", ["Subtotal", "Run A total", "mean:"])
+def test_a_subtotal_among_the_data_is_not_read_as_data(tmp_path, label):
+    (path := tmp_path / "runs.csv").write_text(f"run,x,y\na,1,2\nb,2,4\n{label},3,6\nc,3,5\nd,4,9\n")
+    with pytest.raises(InputError, match="line 4"):
+        read(path)["y"]

@@ -6,6 +6,8 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from keenfit.cli.options import Shared
 from keenfit.errors import InputError, listed, optional_module
 from keenfit.files.parquet_sets import ParquetSet, is_pattern
@@ -36,7 +38,10 @@ class Source:
         if column is None:
             return None
         self.used[role] = self.table.resolve(column)
-        return self.table[self.used[role]]
+        values = self.table[self.used[role]]
+        if np.ma.is_masked(values) and np.ma.getmaskarray(values).all():
+            raise InputError(f"{self.table.source}: the column {self.used[role]!r} is empty.")
+        return values
 
     def errors(self, role: str, of: str) -> Any:
         """From cells like 189+-13, if the column of the role ``of`` has them."""

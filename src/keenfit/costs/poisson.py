@@ -114,6 +114,7 @@ def _moments(means: Array) -> _Moments:
     return _Moments(*(np.where(means > 100, limit, share * np.interp(logs, grid, row)) for row, limit in rows))
 
 
+@np.errstate(all="ignore")
 def fitted_directions(slopes: Array, variances: Array) -> Array:
     """(bins, k): orthonormal columns for the changes of the counts that the fit follows, in standard deviations."""
     directions = np.nan_to_num(slopes * np.sqrt(np.maximum(variances, 0)), posinf=0, neginf=0).T

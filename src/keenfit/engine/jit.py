@@ -10,9 +10,9 @@ import weakref
 from functools import cache
 from typing import Any
 
-_lock = threading.RLock()
+compiling = threading.RLock()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+    os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release)
 
 
 @cache
@@ -65,10 +65,10 @@ def scipy_address(name: str, arity: int) -> int:
 
 
 class Compiled:
-    """One function of a module. It has its own LLVM context, so all its memory goes when it does."""
+    """One function of a module. It has its own LLVM context, so all its memory goes when ``call`` does."""
 
     def __init__(self, text: str, name: str, argument_types: list[Any], *, has_variables: bool = False) -> None:
-        with _lock:
+        with compiling:
             llvm = _llvm()
             target = llvm.Target.from_triple(llvm.get_process_triple())
             machine = target.create_target_machine(
@@ -79,10 +79,10 @@ class Compiled:
             if has_variables:
                 _promote_variables(llvm, module, machine)
             engine = llvm.create_mcjit_compiler(module, machine)
-            # Not at exit: a thread or an exit handler may still be running the code.
-            weakref.finalize(self, _release, engine, context).atexit = False
             engine.finalize_object()
             self.call = ctypes.CFUNCTYPE(ctypes.c_int64, *argument_types)(engine.get_function_address(name))
+            # The code lives as long as anyone holds ``call``; and past exit, since a thread may still be running it.
+            weakref.finalize(self.call, _release, engine, context).atexit = False
 
 
 def _release(engine: Any, context: Any) -> None:

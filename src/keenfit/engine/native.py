@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 
 from keenfit.engine.assembly import Writer
 from keenfit.engine.graph import Array
-from keenfit.engine.jit import Compiled, literal
+from keenfit.engine.jit import Compiled, compiling, literal
 
 Floats: TypeAlias = Array
 Ints: TypeAlias = Array
@@ -44,6 +44,12 @@ _COMPARISONS: dict[type, tuple[str, str]] = {
 @cache
 def native(function: Callable[..., int]) -> Compiled:
     """Machine code for ``function``, which takes each array as its address."""
+    with compiling:  # Python's own parser is not safe in threads either
+        return _translated(function)
+
+
+@cache
+def _translated(function: Callable[..., int]) -> Compiled:
     definitions: dict[str, str] = {}
     _define(function, definitions)
     types = [_C_TYPES[_TYPES[kind]] for name, kind in function.__annotations__.items() if name != "return"]

@@ -15,9 +15,11 @@ from keenfit.files.cells import is_clock, is_date, is_moment
 from keenfit.files.dates import parse_moments
 from keenfit.files.headings import Heading
 from keenfit.files.numerals import DecimalMark, parse_numbers, plain_numbers
-from keenfit.files.table import Column, Field, Floats
+from keenfit.files.table import BadCellError, Column, Field, Floats
 
 SAMPLE_CELLS = 50
+_SHEET_ROWS = 1 << 20  # subtotals come from spreadsheets, which hold no more
+_SUBTOTAL = r"^\s*((.* |sub-?)?total|sum|summe|zwischensumme|mean|average|mittelwert)\W*$"
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,25 @@ def fields_of(columns: Sequence[TextColumn], mark: DecimalMark, dayfirst: bool |
         dates, clocks = samples[index : index + 2]
         if dates and clocks and is_date(dates[0]) and is_clock(clocks[0]):
             parsers[index : index + 2] = [partial(_parse_pair, columns[index], columns[index + 1], dayfirst)] * 2
+    if columns and (subtotal := _subtotal(columns[0].cells)) is not None:
+        parsers = [partial(_refuse, *subtotal)] * len(columns)
     return [
         Field(column.heading.name, parser, column.heading.unit, column.heading.aliases)
         for column, parser in zip(columns, parsers, strict=True)
     ]
+
+
+def _subtotal(labels: pa.ChunkedArray) -> tuple[int, str] | None:
+    """The first row that calls itself a total or a mean, unless most do. Its numbers would pass for data."""
+    if len(labels) > _SHEET_ROWS:
+        return None
+    found = pc.fill_null(pc.match_substring_regex(labels, _SUBTOTAL, ignore_case=True), False)
+    rows = np.flatnonzero(found.to_numpy())
+    return (int(rows[0]), labels[rows[0]].as_py().strip()) if 0 < 2 * len(rows) < len(labels) else None
+
+
+def _refuse(row: int, label: str) -> Column:
+    raise BadCellError(row, f"this row is called {label!r}, so it may not be a measurement. Delete or rename it.")
 
 
 def parse_text(cells: pa.ChunkedArray, mark: DecimalMark, dayfirst: bool | None, heading: str = "") -> Column:

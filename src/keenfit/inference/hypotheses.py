@@ -136,7 +136,7 @@ def _toy_chunk(
     def lowest(limits: Frame, starts: Array) -> tuple[Array, Array]:
         minima = settled(toys, limits, starts, rows, VALUE_ONLY, frame)[1]
         theta, value = minima.theta, np.where(minima.converged | (bank is None), minima.reached, np.inf)
-        if bank is not None and limits.lower[k] + limits.upper[k] != 0:
+        if bank is not None and not limits.lower[k] == limits.upper[k] == 0:
             found, reached = best_of(toys, limits, rows, np.clip(bank, limits.lower, limits.upper))
             theta, value = np.where((reached < value)[:, None], found, theta), np.minimum(reached, value)
         return theta, value

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import numbers
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +17,8 @@ from keenfit.engine.opaque import opaque
 from keenfit.engine.tracing import Expression, node_of
 from keenfit.engine.vocabulary import Untraceable
 from keenfit.errors import InputError
+
+_silencing = threading.RLock()  # two threads in catch_warnings at once could leave all warnings off
 
 
 def name_of(function: Any) -> str:
@@ -116,7 +119,7 @@ def traced(function: Callable[..., Any], variables: Sequence[str], points: Seque
     called = Called(function, variables)
     leaves = [symbol(name) for name in (*variables, *called.parameters)]
     try:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        with _silencing, warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             root = node_of(called.direct(*map(Expression, leaves)))
             _check(root, called, variables, points)
     except InputError:

@@ -35,12 +35,12 @@ def draw_profiles(canvas: Canvas, profiles: Sequence[Profile]) -> Any:
     axes = canvas.axes(len(profiles), (5.6, 4.2))
     for ax, profile in zip(axes, profiles, strict=True):
         entries = [(ax.plot(profile.points, profile.rise, color=BLUE, lw=1.7)[0], "profile")]
+        finite = profile.rise[np.isfinite(profile.rise)]
+        top = 1.25 * finite.max(initial=1.0)
         if 0 < profile.error < np.inf:
             x = np.linspace(profile.points.min(), profile.points.max(), 200)
             parabola = ((x - profile.best) / profile.error) ** 2
-            entries.append((ax.plot(x, parabola, "--", color=ORANGE)[0], "symmetric error"))
-        finite = profile.rise[np.isfinite(profile.rise)]
-        top = 1.25 * finite.max(initial=1.0)
+            entries.append((ax.plot(x, np.where(parabola < 0.83 * top, parabola, np.nan), "--", color=ORANGE)[0], "symmetric error"))
         for sigmas in range(1, min(int(top**0.5), 5) + 1):
             ax.axhline(sigmas**2, color=GREY, lw=0.6, ls=":")
             ax.text(1.01, sigmas**2, f"{sigmas}σ", transform=ax.get_yaxis_transform(), va="center", usetex=False)
