@@ -29,7 +29,10 @@ def row(label, draw, name, truth, start=None):
     small = f"{np.mean(np.array(chances) < 0.05):.1%}" if chances else ""
     questioned = np.mean([bool(ALARMS & {finding.code for finding in result.findings}) for result in valid])
     failed = 1 - len(valid) / EXPERIMENTS
-    print(f"| {label} | {symmetric:.0%} | {np.mean(profiled):.0%} | {small} | {questioned:.1%} | {failed:.1%} |", flush=True)
+    print(
+        f"| {label} | {symmetric:.0%} | {np.mean(profiled):.0%} | {small} | {questioned:.1%} | {failed:.1%} |",
+        flush=True,
+    )
 
 
 def curve(x=X, noise=0.1):
@@ -43,7 +46,9 @@ def events(count):
 
 def weighted():
     x = stats.truncexpon.ppf(rng.random(600), 2, scale=2)
-    return kf.Unbinned("exponential(tau)", x, range=(0, 4), weights=np.exp(-x / 2) * rng.choice([-1, 1], 600, p=[0.15, 0.85]))
+    return kf.Unbinned(
+        "exponential(tau)", x, range=(0, 4), weights=np.exp(-x / 2) * rng.choice([-1, 1], 600, p=[0.15, 0.85])
+    )
 
 
 def templates(simulated, yields):
@@ -66,10 +71,28 @@ def main():
     for label, draw in curves.items():
         row(label, draw, "tau", 1, DECAY_TRUTH)
     for count in (100, 2000):
-        row(f"width of a peak, {count:,} events", lambda n=count: kf.Unbinned(MIXTURE, events(n), range=(0, 2)), "sigma", 0.1, TRUTH)
-    row("the same, 100 events in 500 bins", lambda: kf.Binned(MIXTURE, np.histogram(events(100), 500, (0, 2))), "sigma", 0.1, TRUTH)
+        row(
+            f"width of a peak, {count:,} events",
+            lambda n=count: kf.Unbinned(MIXTURE, events(n), range=(0, 2)),
+            "sigma",
+            0.1,
+            TRUTH,
+        )
+    row(
+        "the same, 100 events in 500 bins",
+        lambda: kf.Binned(MIXTURE, np.histogram(events(100), 500, (0, 2))),
+        "sigma",
+        0.1,
+        TRUTH,
+    )
     row("lifetime, 600 weights of either sign", weighted, "tau", 1, {"tau": 1})
-    for simulated, yields in ((500, (100, 100)), (200, (1000, 1000)), (50, (100, 100)), (50, (1000, 1000)), (100, (30, 300))):
+    for simulated, yields in (
+        (500, (100, 100)),
+        (200, (1000, 1000)),
+        (50, (100, 100)),
+        (50, (1000, 1000)),
+        (100, (30, 300)),
+    ):
         label = f"templates of {simulated} events, yields {yields[0]} + {yields[1]}"
         row(label, lambda n=simulated, y=yields: templates(n, np.array(y)), "s", yields[0])
 

@@ -259,10 +259,13 @@ def limit():
         observed = result.upper_limit("s", toys=toys, rng=1).observed
         return observed, 3.0
 
+    def cls(mu):
+        calculator = pyhf.infer.calculators.ToyCalculator(counts.tolist(), model, ntoys=toys, track_progress=False)
+        return float(calculator.pvalues(calculator.teststatistic(mu), *calculator.distributions(mu))[2])
+
     def theirs():
-        scan, options = np.linspace(0.25, 3, 12), {"calctype": "toybased", "ntoys": toys, "track_progress": False}
-        observed = pyhf.infer.intervals.upper_limits.upper_limit(counts.tolist(), model, scan, **options)[0]
-        return float(observed) * signal.sum(), 3.0
+        scan = np.linspace(2.2, 0.2, 12)
+        return np.interp(0.05, np.maximum.accumulate([cls(mu) for mu in scan]), scan) * signal.sum(), 3.0
 
     report(f"CLs limit, {toys} toys at 12 points", "pyhf", fastest(ours), fastest(theirs, 0, 0), within=1.5)
 

@@ -40,7 +40,12 @@ def draw_profiles(canvas: Canvas, profiles: Sequence[Profile]) -> Any:
         if 0 < profile.error < np.inf:
             x = np.linspace(profile.points.min(), profile.points.max(), 200)
             parabola = ((x - profile.best) / profile.error) ** 2
-            entries.append((ax.plot(x, np.where(parabola < 0.83 * top, parabola, np.nan), "--", color=ORANGE)[0], "symmetric error"))
+            entries.append(
+                (
+                    ax.plot(x, np.where(parabola < 0.83 * top, parabola, np.nan), "--", color=ORANGE)[0],
+                    "symmetric error",
+                )
+            )
         for sigmas in range(1, min(int(top**0.5), 5) + 1):
             ax.axhline(sigmas**2, color=GREY, lw=0.6, ls=":")
             ax.text(1.01, sigmas**2, f"{sigmas}σ", transform=ax.get_yaxis_transform(), va="center", usetex=False)

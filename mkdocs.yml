@@ -1,0 +1,60 @@
+site_name: keenfit
+site_description: Fit models to measurements, right by default and fast
+theme:
+  name: readthedocs
+  highlightjs: false
+exclude_docs: |
+  *.py
+  *.txt
+validation:
+  links:
+    anchors: warn
+  nav:
+    omitted_files: warn
+markdown_extensions:
+  - tables
+  - pymdownx.superfences
+  - pymdownx.highlight:
+      noclasses: true
+  - pymdownx.snippets:
+      base_path: docs
+      check_paths: true
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: numpy
+            docstring_options:
+              warn_missing_types: false
+            docstring_section_style: list
+            heading_level: 3
+            members_order: source
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            merge_init_into_class: true
+            filters: ["!^_"]
+nav:
+  - index.md
+  - Tutorials:
+      - tutorials/line.md
+      - tutorials/small_sample.md
+      - tutorials/templates.md
+      - tutorials/search.md
+  - Look up:
+      - choosing.md
+      - models.md
+      - results.md
+      - findings.md
+      - methods.md
+      - files.md
+      - command.md
+      - large.md
+      - performance.md
+      - migrating.md
+      - architecture.md
+      - reference.md
