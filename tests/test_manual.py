@@ -42,7 +42,12 @@ def test_page(page):
 
 def test_docstring_examples():
     modules = [info.name for info in pkgutil.walk_packages(kf.__path__, "keenfit.") if "__main__" not in info.name]
-    outcomes = [doctest.testmod(importlib.import_module(name), extraglobs={"kf": kf}) for name in modules]
+    outcomes = [
+        doctest.testmod(
+            importlib.import_module(name), extraglobs={name: getattr(kf, name) for name in kf.__all__} | {"kf": kf}
+        )
+        for name in modules
+    ]
     assert sum(outcome.attempted for outcome in outcomes) > 20
     assert not any(outcome.failed for outcome in outcomes)
 

@@ -2,28 +2,28 @@
 
 from typing import TYPE_CHECKING, Any
 
-from keenfit.binnings import Binnings, compare_binnings
-from keenfit.costs.binned import Binned
 from keenfit.costs.constraints import Constraint
 from keenfit.costs.least_squares import LeastSquares
-from keenfit.costs.poisson import poisson_interval
-from keenfit.costs.templates import Templates
-from keenfit.costs.unbinned import Unbinned
 from keenfit.engine.tracing import Expression
-from keenfit.ensemble import Ensemble
 from keenfit.errors import Finding, FitError, FitWarning, InputError
 from keenfit.fitting import fit, fit_line, fit_many, minimize
-from keenfit.inference.hypotheses import Limit
 from keenfit.models import shapes as _shapes
 from keenfit.models.model import parameters
 from keenfit.models.shapes import *  # noqa: F403
 from keenfit.result import Result, load
-from keenfit.scans import Contour, Impacts, Profile
-from keenfit.simulation import sample, simulate
 
 if TYPE_CHECKING:
+    from keenfit.binnings import Binnings, compare_binnings
+    from keenfit.costs.binned import Binned
+    from keenfit.costs.poisson import poisson_interval
+    from keenfit.costs.templates import Templates
+    from keenfit.costs.unbinned import Unbinned
+    from keenfit.ensemble import Ensemble
     from keenfit.files.reading import read
     from keenfit.files.table import Table
+    from keenfit.inference.hypotheses import Limit
+    from keenfit.scans import Contour, Impacts, Profile
+    from keenfit.simulation import sample, simulate
 
     __version__: str
 
@@ -60,7 +60,24 @@ __all__ = [
 ]
 __all__ += _shapes.__all__
 
-_ON_FIRST_USE = {"read": "keenfit.files.reading", "Table": "keenfit.files.table"}
+# A short script should not wait for what it does not use.
+_ON_FIRST_USE = {
+    "Binnings": "binnings",
+    "compare_binnings": "binnings",
+    "Binned": "costs.binned",
+    "poisson_interval": "costs.poisson",
+    "Templates": "costs.templates",
+    "Unbinned": "costs.unbinned",
+    "Ensemble": "ensemble",
+    "Limit": "inference.hypotheses",
+    "Contour": "scans",
+    "Impacts": "scans",
+    "Profile": "scans",
+    "sample": "simulation",
+    "simulate": "simulation",
+    "read": "files.reading",
+    "Table": "files.table",
+}
 
 if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these
 
@@ -70,7 +87,7 @@ if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of 
         if name == "__version__":
             return import_module("importlib.metadata").version("keenfit")
         if name in _ON_FIRST_USE:
-            return getattr(import_module(_ON_FIRST_USE[name]), name)
+            return globals().setdefault(name, getattr(import_module(f"keenfit.{_ON_FIRST_USE[name]}"), name))
         raise AttributeError(f"module 'keenfit' has no attribute {name!r}")
 
 

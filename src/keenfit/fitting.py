@@ -6,7 +6,7 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,10 +14,8 @@ from keenfit.costs.arrays import column_names, number_of
 from keenfit.costs.base import Cost
 from keenfit.costs.least_squares import LeastSquares
 from keenfit.costs.user import UserCost
-from keenfit.ensemble import Ensemble
 from keenfit.errors import FitError, FitWarning, InputError
 from keenfit.inference.batches import count_of
-from keenfit.inference.ensembles import fitted_many
 from keenfit.inference.fit import Fit
 from keenfit.inference.verdict import failures, poor_fit
 from keenfit.models.functions import name_of
@@ -25,6 +23,9 @@ from keenfit.result import Result
 from keenfit.solve.descent import solved
 from keenfit.solve.line import solved_line
 from keenfit.solve.strategy import Searching, best_solution, framed
+
+if TYPE_CHECKING:
+    from keenfit.ensemble import Ensemble
 
 LINE = "intercept + slope*x"
 Values = Mapping[str, float] | None
@@ -88,7 +89,7 @@ def fit(
     --------
     >>> result = fit(LeastSquares("a*exp(-x/tau)", [0, 1, 2, 3], [8.1, 3.9, 2.1, 1.0], 0.1))
     >>> round(result.values["tau"], 2)
-    1.42
+    1.43
     """
     cost = _cost(cost).single()
     frame, given = framed(cost, start, limits, fixed, search)
@@ -140,6 +141,9 @@ def fit_many(
     >>> fits.values["a"].round(6)
     array([1., 2.])
     """
+    from keenfit.ensemble import Ensemble
+    from keenfit.inference.ensembles import fitted_many
+
     cost = _cost(cost)
     frame, given = framed(cost, start, limits, fixed, search)
     return Ensemble(fitted_many(cost, frame, given, search, executor))

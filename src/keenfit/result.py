@@ -1,4 +1,4 @@
-"""The result of one fit: a thin front for the layers below."""
+"""The result of one fit: a thin front for the layers below, each of which loads on first use."""
 
 from __future__ import annotations
 
@@ -13,31 +13,26 @@ import numpy as np
 
 from keenfit.costs.arrays import column_of
 from keenfit.costs.base import Resample
-from keenfit.costs.poisson import confidence
 from keenfit.costs.sums import data_parts
 from keenfit.engine.graph import Array
-from keenfit.ensemble import Ensemble
 from keenfit.errors import Finding, FitError, FitWarning, InputError, listed
-from keenfit.inference import ensembles, hypotheses, profiles, propagation
 from keenfit.inference.batches import count_of
 from keenfit.inference.estimate import ByName, Curve, Estimate, Summary, read_only
 from keenfit.inference.fit import Fit
-from keenfit.inference.goodness import goodness
-from keenfit.inference.impacts import impacts
-from keenfit.inference.summary import findings_of, summary_of
-from keenfit.inference.sweights import sweights
 from keenfit.inference.verdict import failures
 from keenfit.report.shown import Shown
-from keenfit.scans import Contour, Impacts, Profile
 from keenfit.solve.descent import solved
 
 if TYPE_CHECKING:
     from os import PathLike
 
+    from keenfit.ensemble import Ensemble
     from keenfit.files.saved import Saved
+    from keenfit.inference.hypotheses import Limit
     from keenfit.report.document import Block, Document
     from keenfit.report.plots.canvas import Canvas
     from keenfit.report.plots.fits import Options
+    from keenfit.scans import Contour, Impacts, Profile
 
 T = TypeVar("T")
 _MOST_PROFILES = 12
@@ -98,6 +93,8 @@ class Result(Shown):
 
     @cached_property
     def _summary(self) -> Summary:
+        from keenfit.inference.summary import summary_of
+
         return summary_of(self._live("summary"), self.findings, self.fmin)
 
     def _live(self, what: str, verify: bool = True) -> Fit:
@@ -111,6 +108,8 @@ class Result(Shown):
 
     def _trusted(self, what: str, job: Callable[[Fit], T]) -> T:
         """Run what builds on the minimum, if it is one."""
+        from keenfit.inference import profiles
+
         fit = self._live(what)
         if not (fit.solution.converged and fit.has_errors):
             raise FitError(f"{what} needs a fit that has converged. {failures(fit)[0].message}", self)
@@ -179,6 +178,8 @@ class Result(Shown):
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
         """What there is to know about this fit, each with a ``code`` and a ``message``."""
+        from keenfit.inference.summary import findings_of
+
         return findings_of(self._live("findings"))
 
     @property
@@ -215,10 +216,14 @@ class Result(Shown):
 
     def predict(self, x: Any, *, part: int | None = None) -> Any:
         """The fitted curve or density at ``x`` (a mapping, for several variables); if extended, events per unit x."""
+        from keenfit.inference import propagation
+
         return propagation.predicted(self._curve(part), self._estimate, x)[()]
 
     def band(self, x: Any, *, part: int | None = None) -> Any:
         """The standard error of ``predict(x)``."""
+        from keenfit.inference import propagation
+
         return propagation.banded(self._curve(part), self._estimate, x)[()]
 
     def expected(self, *, part: int | None = None) -> Array:
@@ -234,10 +239,14 @@ class Result(Shown):
 
         ``of`` names the yield or fraction whose term alone is wanted.
         """
+        from keenfit.inference import propagation
+
         return propagation.integrated(self._curve(part), self._estimate, region, of)
 
     def derive(self, quantity: Any) -> tuple[float, float]:
         """``(value, error)`` of a formula, expression or function of the parameters, such as ``"tau*log(2)"``."""
+        from keenfit.inference import propagation
+
         return propagation.derived(self._estimate, quantity)
 
     def interval(
@@ -248,6 +257,8 @@ class Result(Shown):
         It ends on a limit, or is infinite, where the profile does not cross. With ``toys`` it is Feldman and Cousins's,
         from that many toys at each trial value. If it meets a better minimum it raises a ``FitError`` that carries it.
         """
+        from keenfit.inference import hypotheses
+
         if toys is not None:
             return self._trusted("interval", lambda fit: hypotheses.feldman_cousins(fit, name, cl, toys, rng, executor))
         return self.intervals(cl, [name])[name]
@@ -256,6 +267,8 @@ class Result(Shown):
         self, cl: float | None = None, names: Sequence[str] | None = None
     ) -> Mapping[str, tuple[float, float]]:
         """The intervals of all parameters, or of some, as one batch. A fixed parameter's is its value."""
+        from keenfit.inference import profiles
+
         wanted = self.names if names is None else [names] if isinstance(names, str) else names
         known = self._intervals if cl is None else {}
         if missing := [k for k in map(self._estimate.index, wanted) if self.names[k] not in known]:
@@ -273,6 +286,9 @@ class Result(Shown):
 
         ``points`` is how many to take within ``sigmas`` standard deviations, or the values themselves.
         """
+        from keenfit.inference import profiles
+        from keenfit.scans import Profile
+
         at = column_of("points", points).values.ravel() if np.ndim(points) else count_of("points", points, 3)
         scan, better = self._trusted("profile", lambda fit: profiles.profile(fit, name, at, sigmas))
         if better:
@@ -287,15 +303,24 @@ class Result(Shown):
 
     def contour(self, a: str, b: str, cl: float | None = None, *, points: int = 48) -> Contour:
         """The outline of the region that holds both true values with probability ``cl`` (68.3% by default)."""
+        from keenfit.costs.poisson import confidence
+        from keenfit.inference import profiles
+        from keenfit.scans import Contour
+
         outline = self._trusted("contour", lambda fit: profiles.contour(fit, a, b, cl, count_of("points", points, 4)))
         return Contour((a, b), outline, confidence(cl), (self.values[a], self.values[b]))
 
     def impacts(self, name: str) -> Impacts:
         """How far each systematic or constraint moves ``name``, the largest first. It prints as a table and plots."""
+        from keenfit.inference.impacts import impacts
+        from keenfit.scans import Impacts
+
         return Impacts(name, tuple(self._trusted("impacts", lambda fit: impacts(fit, name))))
 
     def goodness(self, toys: int = 1000, *, rng: Any = None, executor: Any = None) -> float:
         """A p-value calibrated by refitting toys, which holds for unbinned data and sparse bins too."""
+        from keenfit.inference.goodness import goodness
+
         return self._trusted("goodness", lambda fit: goodness(fit, toys, rng, executor))
 
     def significance(self, name: str, *, toys: int | None = None, rng: Any = None, executor: Any = None) -> float:
@@ -303,16 +328,21 @@ class Result(Shown):
 
         If another free parameter means nothing without it, such as a peak's position, only toys give a true answer.
         """
+        from keenfit.inference import hypotheses
+
         return self._trusted("significance", lambda fit: hypotheses.significance(fit, name, toys, rng, executor))
 
     def upper_limit(
         self, name: str, cl: float = 0.95, *, toys: int | None = None, rng: Any = None, executor: Any = None
-    ) -> hypotheses.Limit:
+    ) -> Limit:
         """The CLs limit, with ``.observed`` and ``.expected`` (−2σ to +2σ); asymptotic, or from ``toys``."""
+        from keenfit.inference import hypotheses
+
         return self._trusted("upper_limit", lambda fit: hypotheses.upper_limit(fit, name, cl, toys, rng, executor))
 
     def sweights(self, *, part: int | None = None) -> Mapping[str, Array]:
         """For each yield, a weight for each event that projects that component out; 0 for events that were left out."""
+        from keenfit.inference.sweights import sweights
 
         def compute(fit: Fit) -> Mapping[str, Array]:
             cost, places = data_parts(fit.cost)[self._part(part)]
@@ -322,10 +352,16 @@ class Result(Shown):
 
     def bootstrap(self, n: int, resample: Resample = "data", *, rng: Any = None, executor: Any = None) -> Ensemble:
         """Refit ``n`` replicas of the ``"data"``, the ``"templates"`` or ``"both"``."""
+        from keenfit.ensemble import Ensemble
+        from keenfit.inference import ensembles
+
         return Ensemble(self._trusted("bootstrap", lambda fit: ensembles.bootstrap(fit, n, resample, rng, executor)))
 
     def toys(self, n: int, *, rng: Any = None, executor: Any = None) -> Ensemble:
         """Fit ``n`` experiments drawn from the fitted model, to see its pulls, bias and coverage."""
+        from keenfit.ensemble import Ensemble
+        from keenfit.inference import ensembles
+
         return Ensemble(self._trusted("toys", lambda fit: ensembles.toys(fit, n, rng, executor)))
 
     def with_intervals(self) -> Result:

@@ -72,7 +72,8 @@ def test_a_convolution_is_its_integral_out_to_the_edges(model, truth, resolution
             for a, b in zip(cuts, cuts[1:], strict=False)  # noqa: RUF007
         )
 
-    assert curve_of(model, x, {"a": 0.5}) == pytest.approx([exact(point) for point in x], rel=1e-5, abs=1e-11)
+    floor = 1e-7 if "lognormal" in model else 1e-11  # its foot rises faster than any power
+    assert curve_of(model, x, {"a": 0.5}) == pytest.approx([exact(point) for point in x], rel=1e-5, abs=floor)
 
 
 def test_a_convolution_refuses_edges_that_it_cannot_find():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
 import keenfit as kf
 
@@ -97,3 +98,13 @@ def test_units_and_order_change_nothing_in_a_likelihood(unit, seed):
     other = kf.fit(kf.Unbinned(model, unit * np.sort(events), range=(0, 10 * unit)))
     for name, own in zip(plain.names, [1, unit, unit, 1, unit], strict=True):
         assert np.divide(other.derive(name), own) == pytest.approx(plain.derive(name), rel=1e-4)
+
+
+@pytest.mark.parametrize("place", [1.7, 3.1, 8.4])
+@pytest.mark.parametrize("level", [1, 1e5])
+def test_a_narrow_peak_in_a_function_that_cannot_be_traced(place, level):
+    def peak(x, a, m, s, c):
+        return a * stats.norm.pdf(x, m, s) + c
+
+    y = np.random.default_rng(5).normal(peak(X, 1, place, 0.15, level), 0.1)
+    assert kf.fit(kf.LeastSquares(peak, X, y, 0.1)).values["m"] == pytest.approx(place, abs=0.02)

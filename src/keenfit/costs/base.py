@@ -55,6 +55,7 @@ class Cost(ABC):
     size = 1  # how many points one evaluation visits
     scatter = False  # the errors are to be estimated from the residuals
     weighted = False  # it is no true likelihood, so its errors need the sandwich
+    of_events = False  # it is an unbinned likelihood
     is_squares = False  # it is a sum of squares
     has_model = False  # of the user's, for which starts can be searched
     traced = True
@@ -208,6 +209,10 @@ class Cost(ABC):
     def needs_bootstrap(self, values: Array) -> Array:
         """The rows whose curvature is known to understate their errors."""
         return np.zeros(len(values), dtype=bool)
+
+    def total_variances(self, values: Array) -> Array | None:
+        """(rows, yields): what the templates' totals add to the variance of each yield, if the cost counts them."""
+        return None
 
     def findings(self, values: Array) -> list[Finding]:
         return list(self.notes)

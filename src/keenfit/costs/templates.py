@@ -238,6 +238,11 @@ class Templates(Cost):
         sparse = self.templates.sparseness(values[:, : len(self.yields)]).sum(axis=1) > _SPARSE
         return np.asarray(self.weighted | sparse)
 
+    def total_variances(self, values: Array) -> Array | None:
+        if not self.one_factor_a_bin:
+            return None
+        return np.asarray(values[:, : len(self.yields)] ** 2 / self.templates.effective_events)
+
     def findings(self, values: Array) -> list[Finding]:
         return [*self.notes, *self._empty_bins(), *self._sparse_templates(values[: len(self.yields)])]
 

@@ -60,6 +60,7 @@ class Unbinned(ModelCost):
     >>> cost = Unbinned("exponential(tau)", [0.2, 1.7, 0.6, 0.1, 2.9], range=(0, 5))
     """
 
+    of_events = True
     on_grid = False  # the events are the weighted nodes of a quadrature rule, not a sample
 
     def __init__(

@@ -67,12 +67,14 @@ def scipy_address(name: str, arity: int) -> int:
 class Compiled:
     """One function of a module. It has its own LLVM context, so all its memory goes when ``call`` does."""
 
-    def __init__(self, text: str, name: str, argument_types: list[Any], *, has_variables: bool = False) -> None:
+    def __init__(
+        self, text: str, name: str, argument_types: list[Any], *, has_variables: bool = False, level: int = 2
+    ) -> None:
         with compiling:
             llvm = _llvm()
             target = llvm.Target.from_triple(llvm.get_process_triple())
             machine = target.create_target_machine(
-                cpu=llvm.get_host_cpu_name(), features=_host_features(), opt=2, jit=True
+                cpu=llvm.get_host_cpu_name(), features=_host_features(), opt=level, jit=True
             )
             context = llvm.create_context()
             module = llvm.parse_assembly(text, context)

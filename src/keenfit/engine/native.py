@@ -42,18 +42,23 @@ _COMPARISONS: dict[type, tuple[str, str]] = {
 
 
 @cache
-def native(function: Callable[..., int]) -> Compiled:
-    """Machine code for ``function``, which takes each array as its address."""
+def native(function: Callable[..., int], hasty: bool = False) -> Compiled:
+    """Machine code for ``function``, which takes each array as its address.
+
+    If ``hasty``, it compiles in an eighth of the time and runs more slowly, with the same results to the last bit.
+    """
     with compiling:  # Python's own parser is not safe in threads either
-        return _translated(function)
+        return _translated(function, hasty)
 
 
 @cache
-def _translated(function: Callable[..., int]) -> Compiled:
+def _translated(function: Callable[..., int], hasty: bool) -> Compiled:
     definitions: dict[str, str] = {}
     _define(function, definitions)
     types = [_C_TYPES[_TYPES[kind]] for name, kind in function.__annotations__.items() if name != "return"]
-    return Compiled("\n".join(definitions.values()), function.__name__, types, has_variables=True)
+    return Compiled(
+        "\n".join(definitions.values()), function.__name__, types, has_variables=True, level=0 if hasty else 2
+    )
 
 
 def _define(function: Any, definitions: dict[str, str]) -> None:

@@ -109,7 +109,7 @@ class Opaque:
         for attempt in range(12):
             a, b = stencil(value, step, *limits)
             rise_a = rise({k: a})
-            change = _norm(rise_a) / (size or 1.0)
+            change = _norm(rise_a) / size if size else _CHANGE * np.sign(_norm(rise_a))  # from 0, any change is exact
             if self.rough and not attempt and _ROUNDING < change < 30 * _CHANGE:
                 return [], rise_a / a, np.zeros_like(rise_a)
             rise_b = rise({k: b})
@@ -123,15 +123,15 @@ class Opaque:
                 better = step * 1e3
             else:
                 # On a large offset rounding asks for a longer step than the bend would like; their errors then balance.
-                bend, noise = max(bend, 1e-100), _EPSILON / change * bool(size)
+                bend, noise = max(bend, 1e-100), _EPSILON / change
                 straight = max(0.2 * _BEND / bend, (noise / bend**2) ** (1 / 3), 1e-3)
-                better = step * min(straight, max(_CHANGE / change, not size))
+                better = step * min(straight, _CHANGE / change)
                 ceiling = better if straight < 0.2 else ceiling
             if 0.2 < min(better, ceiling) / step < (20 if change > _ROUNDING else 3):
+                if change >= 1e3 * _EPSILON:  # a step that found nothing would only mislead the next point
+                    self._steps[k] = step
                 break
             step = min(better, ceiling)
-        if change:
-            self._steps[k] = abs(a)
         return [(a, rise_a), (b, rise_b)], first, np.zeros_like(second) if self.rough else second
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from keenfit.costs.least_squares import LeastSquares
 from keenfit.costs.modelled import ModelCost
 from keenfit.costs.sums import data_parts
-from keenfit.costs.unbinned import Unbinned
 from keenfit.costs.user import UserCost
 from keenfit.errors import Finding
 from keenfit.inference.diagnostics import diagnosed
@@ -31,7 +30,7 @@ def _statistic(fit: Fit) -> str:
     parts = [part for part, _ in fit.cost.parts]
     if isinstance(fit.cost, UserCost):
         return "minimum"
-    if any(isinstance(part, Unbinned) for part in parts) or (len(parts) > 1 and any(part.scatter for part in parts)):
+    if any(part.of_events for part in parts) or (len(parts) > 1 and any(part.scatter for part in parts)):
         return "−2 ln L"
     if fit.cost.is_squares:
         return "loss" if fit.cost.weighted else "sum of squares" if fit.cost.scatter else "χ²"

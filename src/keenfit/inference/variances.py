@@ -10,7 +10,6 @@ from keenfit.costs.base import Cost
 from keenfit.costs.error_models import Robust
 from keenfit.costs.objective import Frame, unpacked
 from keenfit.costs.sums import Sum
-from keenfit.costs.templates import Templates
 from keenfit.engine.graph import Array
 from keenfit.solve.minimiser import Aim, minimise, unit_of
 
@@ -128,11 +127,11 @@ def template_totals(cost: Cost, frame: Frame, values: Array) -> Array | None:
     """
     excess = None
     for part, places in cost.parts:
-        if isinstance(part, Templates) and part.one_factor_a_bin:
+        if (added := part.total_variances(values[:, places])) is not None:
             excess = np.zeros(values.shape) if excess is None else excess
-            own = places[: len(part.yields)]
+            own = places[: added.shape[1]]
             uses = np.bincount(np.concatenate([others for _, others in cost.parts]))
-            excess[:, own] = values[:, own] ** 2 / part.templates.effective_events * (frame.free & (uses == 1))[own]
+            excess[:, own] = added * (frame.free & (uses == 1))[own]
     return excess
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from keenfit.costs.base import Cost
+from keenfit.costs.modelled import ModelCost
 from keenfit.costs.sums import data_parts
-from keenfit.costs.unbinned import Unbinned
 from keenfit.errors import Finding, listed
 from keenfit.inference.fit import Fit
 
@@ -56,7 +56,7 @@ def failures(fit: Fit) -> list[Finding]:
 
 
 def _collapsed(fit: Fit, part: Cost, event: int) -> Finding:
-    assert isinstance(part, Unbinned)
+    assert isinstance(part, ModelCost)
     sizes = np.where(fit.frame.free, abs(fit.values), np.inf)
     widths = np.isin(fit.cost.names, list(part.widths()))
     name = fit.cost.names[int(np.argmin(np.where(widths, sizes, np.inf) if widths.any() else sizes))]
@@ -103,7 +103,7 @@ def poor_fit(fit: Fit) -> Finding | None:
     if fit.agreement is None:
         for part, places in data_parts(fit.cost):
             own = fit.solution.misfit if part is fit.cost else part.misfit(fit.values[None, places], np.zeros(1), 0)[0]
-            if isinstance(part, Unbinned) and own > _UNBINNED_ALARM:
+            if part.of_events and own > _UNBINNED_ALARM:
                 message = (
                     f"The model does not describe the events: their histogram lies {own:.1f} standard deviations from"
                     f" it, so the errors of {listed(part.names)} mean little. Look at plot(), and test it with"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,8 @@ class Aim(NamedTuple):
 
 
 VALUE_ONLY = Aim(1e-8, 1e-3, 200)
+_small_runs = itertools.count()
+_FEW = 5  # a script with so few small runs would spend longer on optimising the solver than on fitting
 
 
 class Unit(NamedTuple):
@@ -67,6 +70,10 @@ class Minima:
         return np.asarray((self.status == newton.CONVERGED) | stalled)
 
     @property
+    def last_gain(self) -> Array:
+        return self.states[:, newton.PREDICTED]
+
+    @property
     def started(self) -> Array:
         return np.asarray(self.status != newton.NO_START)
 
@@ -93,7 +100,8 @@ def minimise(objective: Objective, frame: Frame, starts: Array, rows: Array, uni
         size * (lower.ndim - 1),
         size,
     )
-    advance, evaluate = native(newton.advance).call, objective.evaluate
+    hasty = count * size < 20 and next(_small_runs) < _FEW
+    advance, evaluate = native(newton.advance, hasty).call, objective.evaluate
     while count:
         answers = evaluate(trials, rows)
         count = advance(*fixed, address(answers), count)

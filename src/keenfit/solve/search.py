@@ -12,7 +12,7 @@ from keenfit.costs.objective import ONLY_ROW, Frame, Objective
 from keenfit.costs.sums import data_parts
 from keenfit.engine.graph import Array
 from keenfit.solve.descent import Solution, solved
-from keenfit.solve.minimiser import Aim, Minima, minimise, unit_of
+from keenfit.solve.minimiser import Aim, Minima, minimise, of_problems, unit_of
 from keenfit.solve.starts import Drawer
 from keenfit.solve.symmetries import tidied
 
@@ -60,7 +60,13 @@ def screened(
         theta[:, linear] = 0  # a wild amplitude would drown the answer in rounding
     exactly_quadratic = cost.is_squares and not cost.weighted and len(cost.parts) == 1
     aim = Aim(math.inf, math.inf, 3, bold=True) if exactly_quadratic else Aim(1e-3, 0.1, 3, bold=cost.is_squares)
-    minima = minimise(objective, frame.holding(others, theta), theta, rows, unit_of(cost, frame), aim)
+    held, unit = frame.holding(others, theta), unit_of(cost, frame)
+    minima = minimise(objective, held, theta, rows, unit, aim)
+    # Above a huge offset, what is left after the step is lost in the rounding of what it gained.
+    if (again := np.flatnonzero(minima.value < 1e-10 * minima.last_gain)).size and cost.is_squares:
+        minima.states[again] = minimise(
+            objective, of_problems(held, again), minima.theta[again], rows[again], unit, aim
+        ).states
     return minima.theta, minima.reached
 
 
