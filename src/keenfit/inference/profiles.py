@@ -300,13 +300,11 @@ def asymmetry(fit: Fit) -> list[Finding]:
                 fit.cost.names,
             )
         ]
-    skewed = {
-        fit.cost.names[
-            k
-        ]: f"{fit.cost.names[k]} is −{fit.values[k] - low:.2g}/+{high - fit.values[k]:.2g}, not ±{errors[k]:.2g}"
-        for k, (low, high) in zip(doubtful, found, strict=True)
-        if not (abs(np.array([fit.values[k] - low, high - fit.values[k]]) - errors[k]) <= 0.2 * errors[k]).all()
-        or math.isinf(errors[k])
-    }
+    skewed = {}
+    for k, (low, high) in zip(doubtful, found, strict=True):
+        name, reaches = fit.cost.names[k], np.array([fit.values[k] - low, high - fit.values[k]])
+        if math.isinf(errors[k]) or not (abs(reaches - errors[k]) <= 0.2 * errors[k]).all():
+            down, up, error = (f"{float(f'{size:.2g}'):g}" for size in (*reaches, errors[k]))
+            skewed[name] = f"{name} is −{down}/+{up}, not ±{error}"
     message = f"The symmetric error misleads: by its profile, {'; '.join(skewed.values())}. Quote interval() instead."
     return [Finding("asymmetric", message, tuple(skewed))] if skewed else []

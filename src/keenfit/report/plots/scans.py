@@ -93,7 +93,7 @@ def draw_correlation(canvas: Canvas, estimate: Estimate) -> Any:
         raise InputError("No parameter has an error, so there are no correlations to draw.")
     matrix, side = estimate.correlation[np.ix_(varied, varied)], min(3.0 + 0.3 * len(varied), 9.0)
     [ax] = canvas.axes(1, (side + 1, side))
-    ax.figure.colorbar(ax.imshow(matrix, cmap=DIVERGING, vmin=-1, vmax=1), ax=ax, label="correlation", shrink=0.85)
+    ax.figure.colorbar(ax.imshow(matrix, cmap=DIVERGING, vmin=-1, vmax=1, aspect="auto"), ax=ax, label="correlation")
     step = -(-len(varied) // _MOST_WITH_NAMES)
     names = [estimate.names[k] * (not place % step) for place, k in enumerate(varied)]
     name_ticks(ax.xaxis, names, rotation=45 if step == 1 else 90, ha="right", va="center", rotation_mode="anchor")
