@@ -141,3 +141,23 @@ def test_a_memory_map_is_read_in_pieces(tmp_path, monkeypatch):
     assert peak < 0.4 * 8 * len(values)
     assert result.values["mu"] == pytest.approx(values.mean(dtype=float), rel=0, abs=1e-6 * result.errors["mu"])
     assert result.values["s"] == pytest.approx(values.astype(float).std(), rel=0, abs=1e-6 * result.errors["s"])
+
+
+def test_a_client_as_the_executor_changes_nothing(client, events):
+    result = kf.fit(kf.Unbinned(YIELDS, events[::1000], range=(0, 2)), fixed={"mu": 1, "sigma": 0.1})
+    rows = kf.Unbinned(MIXTURE, [events[k::500] for k in range(300)], range=(0, 2))
+
+    def everything(executor):
+        ensembles = [result.toys(500, rng=1, executor=executor), result.bootstrap(500, rng=1, executor=executor)]
+        ensembles.append(kf.fit_many(rows, start=START, executor=executor))
+        limit = result.upper_limit("ns", toys=50, rng=1, executor=executor)
+        return [one.values["tau"].tolist() for one in ensembles], limit
+
+    assert everything(client) == everything(None)
+
+
+def test_a_plot_counts_every_event_on_the_workers(client, events):
+    result = kf.fit(kf.Unbinned(MIXTURE, da.from_array(events, 50_000), range=(0, 2)), start=START)
+    assert list(result.plot(bins=20).lines[0].get_ydata()) == pytest.approx(
+        np.histogram(events, 20, (0, 2))[0], abs=1e-6
+    )

@@ -124,7 +124,7 @@ def test_npy_that_is_no_table(tmp_path, array, message):
 def root_file(tmp_path):
     branches = {"mass": np.array([1.5, 2.5], "f4"), "jets": ak.Array([[1.0], [2.0, 3.0]])}
     with uproot.recreate(tmp_path / "a.root") as file:
-        file.mktree("folder/tree", branches)
+        file.mktree("folder/tree", {"mass": "f4", "jets": "var * float64"}).extend(branches)
         file.mkrntuple("ntuple", branches)
         file["spectrum"] = np.histogram([0.5, 1.5, 1.6], bins=2, range=(0, 2))
     return tmp_path / "a.root"

@@ -66,6 +66,7 @@ def test_any_text_is_fitted_or_refused(tokens):
         ("x.real", "does not belong"),
         pytest.param("(" * (DEEPEST + 1) + "x" + ")" * (DEEPEST + 1), "nested", id="deep"),
         pytest.param("x+" * LONGEST, "characters", id="long"),
+        pytest.param("+".join(f"a{k}*x" for k in range(501)), "501 parameters", id="wide"),
     ],
 )
 def test_slips_are_refused_with_a_hint(text, hint):

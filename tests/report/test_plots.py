@@ -10,7 +10,7 @@ from scipy import stats
 
 import keenfit as kf
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning", "ignore::DeprecationWarning")
 MIXTURE = "ns*normal(mu, sigma) + nb*exponential(tau)"
 EVENTS = kf.sample(MIXTURE, 1500, {"ns": 1, "mu": 1, "sigma": 0.08, "nb": 2, "tau": 1}, range=(0, 2), rng=0)
 X = np.linspace(1, 10, 25)

@@ -103,10 +103,6 @@ class Quality(NamedTuple):
     ndof: int | None = None
     pvalue: float | None = None
 
-    @property
-    def reduced_chi2(self) -> float | None:
-        return self.chi2 / self.ndof if self.chi2 is not None and self.ndof else None
-
 
 @dataclass(frozen=True)
 class Summary:

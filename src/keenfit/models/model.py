@@ -17,6 +17,7 @@ from keenfit.models.functions import Called, arguments_of, name_of, traced
 from keenfit.models.shape import THE_VARIABLE, is_convolution, shape_of
 
 _STRUCTURAL = {0.0, 0.5, 1.0, 2.0}
+MOST_PARAMETERS = 500  # their second derivatives grow with the square
 
 
 def variable(index: int) -> Node:
@@ -140,6 +141,8 @@ def _numbered_structure(
 
 
 def _numbered(root: Node, names: tuple[str, ...], variables: tuple[str, ...], text: str) -> Model:
+    if len(names) > MOST_PARAMETERS:
+        raise InputError(f"The model has {len(names):,} parameters; the most is {MOST_PARAMETERS}.")
     functions = list(dict.fromkeys(node.payload[0] for node in walk([root]) if node.op == "opaque"))
     if functions:
 

@@ -16,9 +16,8 @@ from keenfit.report.document import printable, shortened
 from keenfit.report.pages import Picture
 
 # Okabe and Ito's colours, which stay apart under each kind of colour blindness.
-BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY, YELLOW = PALETTE = (
-    "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#f0e442",
-)  # fmt: skip
+BLUE, ORANGE, VERMILION, PURPLE = "#0072b2", "#e69f00", "#d55e00", "#cc79a7"
+PALETTE = (BLUE, ORANGE, "#009e73", VERMILION, PURPLE, "#56b4e9", "#f0e442")
 GREY = "#808080"
 DIVERGING = "RdBu_r"
 _DOTS_PER_INCH = 150
