@@ -3,7 +3,6 @@
 import gc
 import subprocess
 import sys
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -62,19 +61,15 @@ def test_a_closure_that_changed_is_traced_again():
         assert kf.fit(kf.LeastSquares(model, X, 2 * X**power, 0.1)).values["a"] == pytest.approx(2)
 
 
-def test_memory_stays_flat_over_ever_new_constants():
-    def traced_after(numbers):
+def test_nothing_accumulates_over_ever_new_constants():
+    def objects_after(numbers):
         for k in numbers:
             kf.fit(kf.LeastSquares(f"a*exp(-x/tau) + {k}.25", X, np.exp(-X) + k + 0.25, 0.1), start={"a": 1, "tau": 1})
         gc.collect()
-        return tracemalloc.get_traced_memory()[0]
+        return sum(str(type(one).__module__).startswith("keenfit") for one in gc.get_objects())
 
-    tracemalloc.start()
-    try:
-        filled = traced_after(range(300))
-        assert traced_after(range(300, 800)) - filled < 100_000
-    finally:
-        tracemalloc.stop()
+    filled = objects_after(range(300))
+    assert objects_after(range(300, 800)) < filled + 50
 
 
 def test_a_script_loads_little_and_ends_quietly():

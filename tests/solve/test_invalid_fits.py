@@ -130,3 +130,11 @@ def test_a_sharp_step_is_placed_but_has_no_error(start):
 def test_a_model_that_exists_nowhere():
     result = kf.fit(kf.LeastSquares("a*sqrt(-x - b**2)", X, Y, 0.05), check=False)
     assert named(result, "not-converged") == {"a", "b"}
+
+
+@pytest.mark.parametrize("model", ["1 + a*x", "n*chebyshev(a)"])
+def test_a_density_that_goes_negative_where_there_are_no_events(model):
+    events = 7 * (1 - np.sqrt(np.random.default_rng(0).random(200)))
+    with pytest.raises(kf.FitError, match="negative around x = 9"):
+        kf.fit(kf.Unbinned(model, events, range=(0, 10)))
+    assert kf.fit(kf.Unbinned(model, events, range=(0, 6.5))).valid

@@ -207,3 +207,13 @@ def test_the_cusp_of_a_density_lands_on_the_median(count):
     result = kf.fit(kf.Unbinned("exp(-abs(x - m)/b)", events, range=(-60, 60)))
     b = abs(events - np.median(events)).mean()
     assert_agrees(result, [np.median(events), b], np.full(2, b / count**0.5), 0.2, 0.25)
+
+
+def test_a_width_keeps_the_sign_of_its_start():
+    rng = np.random.default_rng(0)
+    events = np.append(rng.normal(3, 1e-4, 100), rng.uniform(0, 10, 300))
+    cost = kf.Unbinned("f*density(exp(-0.5*((x - m)/s)^2)) + (1 - f)*uniform()", events, range=(0, 10))
+    for width in (1.5e-4, 2e-4, 2.5e-4, 3e-4):
+        assert kf.fit(cost, start={"f": 0.3, "m": 3, "s": width}).values["s"] == pytest.approx(
+            events[:100].std(), rel=0.02
+        )

@@ -12,6 +12,7 @@ from keenfit.costs.objective import Frame, Objective
 from keenfit.engine.graph import Array, Node
 from keenfit.errors import Finding, InputError
 
+IMPOSSIBLE = 100.0  # the misfit of a model that cannot give the data
 Resample = Literal["data", "templates", "both"]
 
 
@@ -205,6 +206,10 @@ class Cost(ABC):
     def spike(self, values: Array) -> int | None:
         """The event on which the density has collapsed, if there is one."""
         return None
+
+    def negative_at(self, values: Array) -> str:
+        """Where the density is below 0 by enough to distort the fit; or nothing."""
+        return ""
 
     def needs_bootstrap(self, values: Array) -> Array:
         """The rows whose curvature is known to understate their errors."""

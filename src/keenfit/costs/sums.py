@@ -130,6 +130,9 @@ class Sum(Cost):
     def fault(self, values: Array) -> str:
         return next(filter(None, (cost.fault(values[places]) for cost, places in self.parts)), "")
 
+    def negative_at(self, values: Array) -> str:
+        return next(filter(None, (cost.negative_at(values[places]) for cost, places in self.parts)), "")
+
     def chi2(self, values: Array, fmin: Array) -> Array | None:
         parts = [
             cost.chi2(values[:, places], own)

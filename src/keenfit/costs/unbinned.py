@@ -12,7 +12,7 @@ import numpy as np
 
 from keenfit.costs import arrays, poisson
 from keenfit.costs.arrays import Column
-from keenfit.costs.base import Clues, Cost, Resample, excess
+from keenfit.costs.base import IMPOSSIBLE, Clues, Cost, Resample, excess
 from keenfit.costs.compiled import Compiled, Form, outer_products
 from keenfit.costs.events import checked_events, checked_samples, events_inputs, joined_rows, ranges_of
 from keenfit.costs.filling import even_bins, filled
@@ -33,6 +33,7 @@ from keenfit.models.sampling import Sampler
 
 _CHECK_BINS = 32
 _CHECK_EVENTS = 1 << 14
+_NEGATIVE = 0.25  # expected events below 0; each one lowers the cost by 2 for nothing
 
 
 class Unbinned(ModelCost):
@@ -195,7 +196,19 @@ class Unbinned(ModelCost):
                 # In sparse bins the deviance exceeds χ² by up to 16%.
                 score = excess(poisson.deviances(counts, means).sum(axis=1), 1.1 * len(lows), 2.2 * len(lows))
             worst = np.maximum(worst, score)
-        return np.where(worst < np.inf, worst, 100.0)
+            if means.min() < 0:
+                worst[cost._negative_events(means) > _NEGATIVE] = IMPOSSIBLE
+        return np.where(worst < np.inf, worst, IMPOSSIBLE)
+
+    def _negative_events(self, means: Array) -> Array:
+        return np.asarray(-np.minimum(means, 0).sum(axis=-1) * self.inputs.scalars["gain"])
+
+    def negative_at(self, values: Array) -> str:
+        for k in self.prediction.lowering.fitted:
+            lows, highs = self.bins(k, _CHECK_BINS)
+            if self._negative_events(means := self.means(values[None], k, lows, highs)[0]) > _NEGATIVE:
+                return f"{self.model.variables[k]} = {(lows + highs)[np.argmin(means)] / 2:.4g}"
+        return ""
 
     def chi2(self, values: Array, fmin: Array) -> None:
         return None

@@ -154,7 +154,8 @@ def _fit_chunk(cost: Cost, frame: Frame, given: Array, start: Array, search: Sea
     if searching:
         before = found.theta.copy()
         rescue(cost, frame, given, found)
-        tidy_rows(cost, frame, given, found, from_scratch | (found.theta != before).any(axis=1))
+        moved = (found.theta != before) | (np.sign(found.theta) * np.sign(given) < 0)
+        tidy_rows(cost, frame, given, found, from_scratch | moved.any(axis=1))
     return _finished(cost, frame, given, found)
 
 

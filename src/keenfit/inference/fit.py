@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from keenfit.costs.base import Agreement
+from keenfit.costs.base import IMPOSSIBLE, Agreement
 from keenfit.costs.modelled import ModelCost
 from keenfit.costs.objective import ONLY_ROW
 from keenfit.costs.sums import Sum, data_parts
@@ -48,6 +48,8 @@ class Fit:
         if self.has_errors and self.profiled:
             self.has_errors = bool(self._corrected.sound[0])
         self.valid = solution.sound and self.has_errors
+        self.negative_at = cost.negative_at(self.values) if self.valid and solution.misfit > IMPOSSIBLE / 2 else ""
+        self.valid = self.valid and not self.negative_at
 
     @property
     def fitted(self) -> int:

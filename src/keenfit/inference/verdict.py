@@ -43,6 +43,13 @@ def failures(fit: Fit) -> list[Finding]:
             " Give other starts or limits, fix a parameter, or simplify the model."
         )
         found.append(Finding("not-converged", message, free))
+    if fit.negative_at:
+        message = (
+            f"At {_stated(fit, fit.values)} the density is negative around {fit.negative_at}, where no event holds it"
+            " up, so this is no true likelihood. Give limits that keep it positive, narrow the range, or use a shape that"
+            " cannot be negative, such as bernstein."
+        )
+        found.append(Finding("not-converged", message, free))
     if not fit.has_errors:
         points = (
             f"{fit.spare + fit.fitted:g} points" if fit.spare is not None else "so few points in a part without yerr"
@@ -85,7 +92,7 @@ def _degenerate(fit: Fit) -> Finding:
             f"The fit does not change with {names[0]} near {fit.values[fit.cost.names.index(names[0])]:.6g}, so it has"
             " no error. Fix it; or, if it places a sharp step, give the step a width."
         )
-    return Finding("degenerate", f"{cause} The other parameters keep their errors.", names)
+    return Finding("degenerate", cause + " The other parameters keep their errors." * fit.solution.converged, names)
 
 
 def poor_fit(fit: Fit) -> Finding | None:

@@ -263,7 +263,7 @@ def searched(cost: Cost, frame: Frame, given: Array, first: Solution | None, mar
             break
         # A feature may be too narrow for the small sample.
         seeds = [] if best is None or not best.started else [best.values]
-    return best if best is None or best is first else _tidied(best, given)
+    return best if best is None or best is first else tidy_solution(best, given)
 
 
 def _from_parts(cost: Cost, frame: Frame, given: Array) -> list[Array]:
@@ -284,7 +284,7 @@ def _from_parts(cost: Cost, frame: Frame, given: Array) -> list[Array]:
     return [typical, *np.where(np.isnan(opinions) | ~frame.free, typical, opinions)[:8]]
 
 
-def _tidied(solution: Solution, given: Array) -> Solution:
+def tidy_solution(solution: Solution, given: Array) -> Solution:
     cost, frame = solution.cost, solution.frame
     if not solution.started:
         return solution

@@ -14,7 +14,7 @@ from keenfit.costs.objective import Frame
 from keenfit.engine.graph import Array
 from keenfit.errors import InputError, suggest
 from keenfit.solve.descent import Solution, solved
-from keenfit.solve.search import BAD_FIT, drawn, screened, searched
+from keenfit.solve.search import BAD_FIT, drawn, screened, searched, tidy_solution
 
 Searching = bool | Literal["auto"]
 _UNLIMITED = -math.inf, math.inf
@@ -128,7 +128,7 @@ def best_solution(cost: Cost, frame: Frame, given: Array, search: Searching) -> 
     first = solved(cost, frame, start) if complete or not np.isnan(start).any() else None
     inside = first is not None and first.sound and not (first.limited | first.unbounded).any()
     if first is not None and complete and search == "auto" and inside and first.misfit < BAD_FIT:
-        return first, None
+        return tidy_solution(first, given) if (np.sign(first.values) * given).min() < 0 else first, None
     # A sound fit from the user's own start gives way only to one that is clearly better.
     best = searched(cost, frame, given, first, 1.0 if complete and inside and search == "auto" else 0.01)
     return best or solved(cost, frame, guessed(cost, frame, given)), first if complete and best is not first else None
