@@ -60,7 +60,8 @@ def test_redundant_parameters(kind, model, plain, lost, kept, started):
     result = kf.fit(cost, start=dict.fromkeys(cost.names, 0.6) if started else None, check=False)
     expected = kf.fit(COSTS[kind](plain))
     assert not result.valid
-    assert named(result, "degenerate") == set(lost)
+    # A sum in quadrature may end where one term is 0, and there only that one is undetermined.
+    assert named(result, "degenerate") in (set(lost), *(map(set, lost) if "sqrt" in str(model) else ()))
     assert result.values[kept] == pytest.approx(expected.values[kept], abs=0.01 * expected.errors[kept])
     assert result.errors[kept] == pytest.approx(expected.errors[kept], rel=0.02)
 

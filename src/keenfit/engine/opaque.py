@@ -46,7 +46,7 @@ class Opaque:
 
     def __init__(self, function: Callable[..., Array], limits: tuple[Array, Array] | None = None, rough: bool = False):
         self._function, self._limits, self.rough = function, limits, rough
-        self._steps: dict[int, float] = {}
+        self._steps: dict[int, tuple[float, float]] = {}  # each with the value that it was tuned at
 
     def answer(self, node: Node, ready: Sequence[Node], values: Mapping[Node, Any]) -> dict[Node, Array]:
         """The values of ``node`` and of those in ``ready`` that call the function with the same numbers."""
@@ -97,6 +97,12 @@ class Opaque:
                 jets[i, j] = sum((rise({i: a, j: b}) - ra - rb) / (corners * a * b) for (a, ra), (b, rb) in pairs)  # type: ignore[assignment]
         return jets
 
+    def _tuned_step(self, k: int, value: float) -> float | None:
+        """None where a search has leapt to a value of quite another size."""
+        step, before = self._steps.get(k, (0.0, np.inf))
+        shrunk = 0 < 1e6 * abs(value) < abs(before) and abs(before) > 100 * step
+        return step if abs(value - before) < 1e7 * step and not shrunk else None
+
     def _along(
         self,
         k: int,
@@ -105,12 +111,13 @@ class Opaque:
         size: float,
         rise: Callable[[Mapping[int, float]], Array],
     ) -> tuple[list[tuple[float, Array]], Array, Array]:
-        step, ceiling = self._steps.get(k, _CHANGE * (abs(value) or 1.0)), np.inf
+        tuned = self._tuned_step(k, value)
+        step, ceiling = tuned or _CHANGE * (abs(value) or 1.0), np.inf
         for attempt in range(12):
             a, b = stencil(value, step, *limits)
             rise_a = rise({k: a})
             change = _norm(rise_a) / size if size else _CHANGE * np.sign(_norm(rise_a))  # from 0, any change is exact
-            if self.rough and not attempt and _ROUNDING < change < 30 * _CHANGE:
+            if self.rough and not attempt and (_ROUNDING if tuned else _CHANGE / 30) < change < 30 * _CHANGE:
                 return [], rise_a / a, np.zeros_like(rise_a)
             rise_b = rise({k: b})
             first, second = parabola(a, rise_a, b, rise_b)
@@ -129,7 +136,7 @@ class Opaque:
                 ceiling = better if straight < 0.2 else ceiling
             if 0.2 < min(better, ceiling) / step < (20 if change > _ROUNDING else 3):
                 if change >= 1e3 * _EPSILON:  # a step that found nothing would only mislead the next point
-                    self._steps[k] = step
+                    self._steps[k] = step, value
                 break
             step = min(better, ceiling)
         return [(a, rise_a), (b, rise_b)], first, np.zeros_like(second) if self.rough else second

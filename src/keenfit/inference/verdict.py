@@ -46,8 +46,8 @@ def failures(fit: Fit) -> list[Finding]:
     if fit.negative_at:
         message = (
             f"At {_stated(fit, fit.values)} the density is negative around {fit.negative_at}, where no event holds it"
-            " up, so this is no true likelihood. Give limits that keep it positive, narrow the range, or use a shape that"
-            " cannot be negative, such as bernstein."
+            " up, so this is no true likelihood. Give limits that keep it positive, narrow the range, or use a shape"
+            " that cannot be negative, such as bernstein."
         )
         found.append(Finding("not-converged", message, free))
     if not fit.has_errors:

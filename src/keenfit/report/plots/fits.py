@@ -89,12 +89,15 @@ def _draw_image(ax: Any, image: Image) -> Any:
 def _draw_panel(ax: Any, panel: Panel, box: Any, options: Options) -> Any:
     """Returns the Axes that carry the x axis. Axes that hold a fit already share their pulls with it."""
     earlier, below = getattr(ax, "_keenfit", (0, None))
+    earlier *= ax.has_data()  # they may have been cleared since
     before = (ax.get_xlim(), ax.get_ylim()) if ax.has_data() else ((), ())
     colour = PALETTE[earlier % len(PALETTE)]
     ink = colour if earlier else rcParams["text.color"]
     entries = [(_draw_dots(ax, panel.data, ink), panel.data_label), *_draw_model(ax, panel, colour, options)]
     if options.pulls:
         below = below or panel_below(ax)
+        for artist in () if earlier else (*below.lines, *below.patches):
+            artist.remove()
         entries += _draw_pulls(below, panel, ink)
     ax._keenfit = earlier + 1, below
     entries += _draw_marks(ax, panel, panel.data.y)
@@ -217,14 +220,14 @@ def _draw_stack(ax: Any, model: Trace) -> Entries:
 
 def _draw_pulls(ax: Any, panel: Panel, ink: str) -> Entries:
     pulls, standard = np.nan_to_num(panel.pulls, nan=np.nan, posinf=99, neginf=-99), panel.pull_label == "pull"
+    before = ax.get_ylim()[1] if ax.lines else 0.0
     ax.axhline(0, color=GREY, lw=0.8)
     if standard:
         ax.axhspan(-1, 1, color=GREY, alpha=0.15, lw=0)
         ax.axhspan(-2, 2, color=GREY, alpha=0.1, lw=0)
     _draw_dots(ax, Dots(panel.data.x, pulls), ink)
     _draw_marks(ax, panel, pulls)
-    reach = max(1.2 * float(np.nan_to_num(abs(pulls)).max()), 3.4 * standard, getattr(ax, "_keenfit", 0.0)) or 1.0
-    ax._keenfit = reach
+    reach = max(1.2 * float(np.nan_to_num(abs(pulls)).max()), 3.4 * standard, before) or 1.0
     ax.set(ylim=(-reach, reach), ylabel=panel.pull_label)
     if panel.trend is None:
         return []
