@@ -105,3 +105,15 @@ def test_a_weighted_significance_is_calibrated():
         cost = cost_of("s*normal(1, 0.2) + b*exponential(tau)", False, *weighted_events(rng, 2000))
         scores.append(kf.fit(cost, start={"s": 1, "b": 800, "tau": 1}, search=False).significance("s"))
     assert np.mean(np.array(scores) > 1) == pytest.approx(0.159, abs=0.055)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_toys_of_weighted_events_spread_as_real_experiments_do(model):
+    rng = np.random.default_rng(9)
+    events, weights = zip(*(weighted_events(rng, 2000) for _ in range(600)), strict=True)
+    real = kf.fit_many(cost_of(model, False, events, weights), start={"tau": 1})
+    toys = kf.fit(cost_of(model, False, events[0], weights[0])).toys(1000, rng=1)
+    for name in toys.names:
+        relative = [fits.values[name].std() / fits.values[name].mean() for fits in (toys, real)]
+        assert relative[0] == pytest.approx(relative[1], rel=0.12)
+        assert (toys.pulls[name].mean(), toys.pulls[name].std()) == pytest.approx((0, 1), abs=0.12)

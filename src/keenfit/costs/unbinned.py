@@ -28,11 +28,12 @@ from keenfit.models.lowering import Lowering
 from keenfit.models.model import variable
 from keenfit.models.prediction import Prediction
 from keenfit.models.projection import projected
-from keenfit.models.quadrature import Intervals
+from keenfit.models.quadrature import Intervals, Panels
 from keenfit.models.sampling import Sampler
 
 _CHECK_BINS = 32
 _CHECK_EVENTS = 1 << 14
+_WEIGHT_SPAN = 20.0  # how far a toy's weights may lie from the typical one; lighter ones add work but no variance
 _NEGATIVE = 0.25  # expected events below 0; each one lowers the cost by 2 for nothing
 
 
@@ -259,21 +260,34 @@ class Unbinned(ModelCost):
         )
 
     def simulated(self, values: Array, count: int, rng: np.random.Generator) -> Cost:
-        if self.weighted:
-            raise InputError(
-                "Weighted events cannot be simulated: the model does not say how the weights are distributed. Use"
-                " bootstrap."
-            )
         self.require_memory("A toy")
+        if self.weighted:
+            return self._simulated_weighted(values, count, rng)
         offsets = self._sizes(self._mean_count(values), count, rng)
-        chosen = rng.integers(self.size, size=offsets[-1]) if self.given else None
-        given = {key: self.inputs.columns[key][chosen] for key in self.given}
-        columns = (
-            self._sampler(values).draw(int(offsets[-1]), rng, given)
-            if offsets[-1]
-            else {f"x{k}": np.empty(0) for k in range(len(self.axes))}
-        )
-        return self.with_inputs(events_inputs(columns, offsets), count)
+        return self.with_inputs(events_inputs(self._drawn(values, int(offsets[-1]), rng), offsets), count)
+
+    def _drawn(self, values: Array, size: int, rng: np.random.Generator) -> dict[str, Array]:
+        if not size:
+            return {f"x{k}": np.empty(0) for k in range(len(self.axes))}
+        chosen = rng.integers(self.size, size=size) if self.given else None
+        return self._sampler(values).draw(size, rng, {key: self.inputs.columns[key][chosen] for key in self.given})
+
+    def _simulated_weighted(self, values: Array, count: int, rng: np.random.Generator) -> Cost:
+        """Each stretch of the first variable gets the one weight that gives it the model's mean and the data's
+        variance."""
+        k = min(self.prediction.lowering.fitted)
+        cuts = np.quantile(self.inputs.columns[f"x{k}"], np.linspace(0, 1, min(self.size // 40, 32) + 2)[1:-1])
+        lows, highs = Panels(*np.array(self.extent(k)).T).cut(cuts)[0]
+        squares, means = self.histogram(k, lows, highs)[1][0], self.projection(values, k, lows, highs).sum(axis=0)
+        typical = squares.sum() / means.sum()
+        weights = np.clip(squares / np.maximum(means, 1e-300), typical / _WEIGHT_SPAN, typical * _WEIGHT_SPAN)
+        # Drawn as often as the lightest weight needs, and thinned out where they are heavier.
+        offsets = self._sizes(self._mean_count(values) / weights.min(), count, rng)
+        columns = self._drawn(values, int(offsets[-1]), rng)
+        columns["weights"] = weights[np.searchsorted(lows[1:], columns[f"x{k}"], "right")]
+        kept = np.flatnonzero(rng.random(offsets[-1]) * columns["weights"] < weights.min())
+        thinned = {key: column[kept] for key, column in columns.items()}
+        return self.with_inputs(events_inputs(thinned, np.searchsorted(kept, offsets)), count)
 
     def _sampler(self, values: Array) -> Sampler:
         known = self.__dict__.get("_last_sampler")

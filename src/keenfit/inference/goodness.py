@@ -29,6 +29,8 @@ def goodness(fit: Fit, toys: Any, rng: Any, executor: Any) -> float:
     cost = fit.cost
     if any(part.scatter for part, _ in cost.parts):
         raise InputError("The errors were estimated from the scatter, so they cannot test it. Give yerr.")
+    if any(part.of_events and part.weighted for part, _ in cost.parts):
+        raise InputError("Weighted events have no calibrated test. Fit their histogram, and see its pvalue.")
     spans = chunks(cost, count_of("toys", toys, 10))
     seeds = seeds_of(rng, len(spans) + 1)
     bins = _bins(cost, cost.simulated(fit.values, 1 + min(20_000 // cost.size, 200), np.random.default_rng(seeds[-1])))
