@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from keenfit.models.formula import parsed
 from keenfit.models.model import model_of
 
 Ranges = Sequence[tuple[float, float]]
+Modelled = TypeVar("Modelled", bound=ModelCost)
 
 
 def _variable(source: Source, formula: str) -> str:
@@ -35,7 +36,7 @@ def _variable(source: Source, formula: str) -> str:
     return "x"
 
 
-def _labelled(cost: ModelCost, label: str) -> Any:
+def _labelled(cost: Modelled, label: str) -> Modelled:
     return cost.changed(axes=[cost.axes[0]._replace(label=label)])
 
 
@@ -52,8 +53,7 @@ def points_cost(
         column = columns[role] or (heading if heading not in source.used.values() else None)
         data[role] = source.take(role, column) if column else source.errors(role, role[0])
     cost = LeastSquares(formula, {_variable(source, formula): data.pop("x")}, **data, loss=loss)
-    labelled: LeastSquares = _labelled(cost, source.label("x"))
-    return labelled.changed(measured=cost.measured._replace(label=source.label("y")))
+    return _labelled(cost, source.label("x")).changed(measured=cost.measured._replace(label=source.label("y")))
 
 
 def events_cost(
@@ -63,8 +63,7 @@ def events_cost(
     values = source.take("x", x)
     events = {_variable(source, formula): values}
     cost = Unbinned(formula, events, range=ranges, weights=source.take("weights", weights), extended=extended)
-    labelled: Unbinned = _labelled(cost, source.label("x"))
-    return labelled
+    return _labelled(cost, source.label("x"))
 
 
 def filled_cost(events: Unbinned, formula: str, bins: int, extended: bool | None) -> Binned:
@@ -77,7 +76,7 @@ def filled_cost(events: Unbinned, formula: str, bins: int, extended: bool | None
     edges, spread = _joined(lows, highs)
     variances = spread(squares) if events.weighted else None
     cost = Binned(formula, spread(counts), {events.model.variables[0]: edges}, variances=variances, extended=extended)
-    return cost.changed(axes=events.axes, notes=events.notes + tuple(n for n in cost.notes if n.code != "dropped"))
+    return cost.changed(axes=events.axes, notes=events.notes)  # the masked gaps are no bins of the user's
 
 
 def _joined(lows: Array, highs: Array) -> tuple[Array, Callable[[Any], Any]]:
@@ -156,8 +155,7 @@ def bins_cost(
     axis = {_variable(source, formula): edges}
     cost = Binned(formula, spread(counts), axis, variances=variances, range=ranges, extended=extended)
     left_out = dropped(len(lows) - cost.size, len(lows), "bins", "outside the range, or empty")
-    labelled: Binned = _labelled(cost, label)
-    return labelled.changed(notes=left_out)
+    return _labelled(cost, label).changed(notes=left_out)
 
 
 def templates_cost(

@@ -101,6 +101,11 @@ class Cost(ABC):
         return self.size
 
     @property
+    def has_free_scale(self) -> bool:
+        """Whether it is plain least squares without errors, whose scale a sum of costs profiles."""
+        return self.scatter and not self.weighted
+
+    @property
     def robust_scale(self) -> bool:
         """Whether some part has a robust loss but no errors, so that each fit finds a scale of its own."""
         return any(part.scatter and part.weighted for part, _ in self.parts)

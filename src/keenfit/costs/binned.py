@@ -16,7 +16,7 @@ from keenfit.costs.compiled import Compiled
 from keenfit.costs.histograms import Histogram, histogram_of
 from keenfit.costs.modelled import ModelCost
 from keenfit.costs.objective import Frame, Objective
-from keenfit.costs.ranges import described, intervals_of
+from keenfit.costs.ranges import bins_inside, described, intervals_of
 from keenfit.costs.selection import Selection, dropped
 from keenfit.engine.graph import Array, Node, scalar
 from keenfit.engine.kernel import Inputs
@@ -249,7 +249,7 @@ def _chosen_bins(axes: dict[str, Column], ranges: Any, mask: Array | None) -> di
         ranges = {first: ranges}
     if unknown := [key for key in ranges if key not in axes]:
         raise InputError(f"range names {unknown[0]!r}, which is no variable. {suggest(unknown[0], axes)}")
-    chosen = {key: _bins_inside(axis, ranges.get(key)) for key, axis in axes.items()}
+    chosen = {key: _wanted_bins(axis, ranges.get(key)) for key, axis in axes.items()}
     if mask is not None:
         if len(axes) > 1:
             raise InputError("Masked bins work in one dimension only. Leave bins out with range=.")
@@ -277,15 +277,11 @@ def _selection(
     return Selection(inputs, Guard(), offered, kept, 0, offered - len(kept), batch, histogram.bad_rows)
 
 
-def _bins_inside(axis: Column, wanted: Any) -> Array:
+def _wanted_bins(axis: Column, wanted: Any) -> Array:
     edges = axis.values
     if wanted is None:
         return np.ones(len(edges) - 1, dtype=bool)
-    slack = 1e-6 * np.diff(edges)  # an edge from linspace may miss a round number by its last bit
-    inside = [
-        (edges[:-1] + slack >= low) & (edges[1:] - slack <= high) for low, high in intervals_of("range", wanted, axis)
-    ]
-    return np.asarray(np.logical_or.reduce(inside))
+    return bins_inside(edges, intervals_of("range", wanted, axis))
 
 
 def _joined(edges: Array, chosen: Array) -> Intervals:

@@ -44,5 +44,12 @@ def inside(values: Array, intervals: Intervals) -> Array:
     return np.asarray(np.logical_or.reduce([(values >= low) & (values <= high) for low, high in intervals]))
 
 
+def bins_inside(edges: Array, intervals: Intervals | Array) -> Array:
+    """Which bins lie wholly inside one of the intervals."""
+    slack = 1e-6 * np.diff(edges)  # an edge from linspace may miss a round number by its last bit
+    within = [(edges[:-1] + slack >= low) & (edges[1:] - slack <= high) for low, high in intervals]
+    return np.asarray(np.logical_or.reduce(within))
+
+
 def described(intervals: Intervals) -> str:
     return " and ".join(f"[{low:g}, {high:g}]" for low, high in intervals)

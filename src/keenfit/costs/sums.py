@@ -68,7 +68,7 @@ class Sum(Cost):
     def objective(self, frame: Frame, rough: bool = False) -> Objective:
         objectives = [cost.objective(frame.of(places), rough) for cost, places in self.parts]
         profiled = [
-            _ProfiledScale(o, cost) if cost.scatter and not cost.weighted else o
+            _ProfiledScale(o, cost) if cost.has_free_scale else o
             for o, cost in zip(objectives, self.costs, strict=True)
         ]
         return _Summed(profiled, self.places)

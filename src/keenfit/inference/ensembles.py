@@ -54,9 +54,7 @@ class Study:
     origin: Estimate | None = None
     resample: Resample = "data"
     counted: Resample = "data"
-    templates_exact: bool = (
-        False  # the fit took templates as exact, so their error is in neither its errors nor the data's
-    )
+    templates_exact: bool = False  # their error is then in neither the fit's errors nor the data's
 
     @cached_property
     def errors(self) -> Array:

@@ -38,11 +38,7 @@ class Fit:
             self.values = np.where(frame.free, np.minimum(np.maximum(self.values, ends[0]), ends[1]), given)
         self.spare = spare_points(cost, frame)
         # The parameters of parts whose scale is profiled, which makes their cost the logarithm of a sum of squares.
-        scaled = (
-            [places for part, places in cost.parts if part.scatter and not part.weighted]
-            if isinstance(cost, Sum)
-            else []
-        )
+        scaled = [places for part, places in cost.parts if part.has_free_scale and isinstance(cost, Sum)]
         self.profiled = frozenset(k for places in scaled for k in places.tolist())
         self.has_errors = solution.started and (self.spare is None or bool(self.spare > 0))
         if self.has_errors and self.profiled:

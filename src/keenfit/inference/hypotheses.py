@@ -223,7 +223,7 @@ def upper_limit(fit: Fit, name: str, cl: float, toys: Any, rng: Any, executor: A
     test.refuse_floating(floating, "upper_limit")
     asimov = fit.cost.expected(background)
     base = test.at(0.0, asimov, background).value[0]
-    unit = test.unit / (fit.solution.unit if fit.cost.scatter and not fit.cost.weighted else 1)
+    unit = test.unit / (fit.solution.unit if fit.cost.has_free_scale else 1)
     targets = ndtri(1 - alpha * ndtr(BANDS)) + BANDS
 
     def excess(points: Array) -> Array:

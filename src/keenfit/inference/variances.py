@@ -11,6 +11,7 @@ from keenfit.costs.error_models import Robust
 from keenfit.costs.objective import Frame, unpacked
 from keenfit.costs.sums import Sum
 from keenfit.engine.graph import Array
+from keenfit.solve.covariance import singular_roots
 from keenfit.solve.minimiser import Aim, minimise, unit_of
 
 REPLICAS = 300
@@ -58,12 +59,8 @@ def scatter_factor(spare: Array, fmin: Array, unit: Array) -> Array:
 
 
 def roots_of(covariances: Array) -> Array:
-    """Of a stack of symmetric matrices with no negative eigenvalue beyond rounding, in any units."""
-    covariances = np.nan_to_num(covariances, posinf=0, neginf=0)
-    scale = np.sqrt(abs(np.diagonal(covariances, axis1=1, axis2=2)))
-    safe = np.where(scale > 0, scale, 1)
-    values, vectors = np.linalg.eigh(covariances / safe[:, None] / safe[..., None])
-    return np.asarray(scale[..., None] * vectors * np.sqrt(np.maximum(values, 0))[:, None])
+    """A failed fit's entries count as 0, so that it cannot stop the others."""
+    return singular_roots(np.nan_to_num(covariances, posinf=0, neginf=0))
 
 
 def corrected(cost: Cost, frame: Frame, theta: Array, rows: Array, roots: Array) -> Corrected:
@@ -90,7 +87,7 @@ def corrected(cost: Cost, frame: Frame, theta: Array, rows: Array, roots: Array)
 
 
 def _share(part: Cost, frame: Frame, theta: Array, rows: Array, roots: Array, in_sum: bool) -> _Share:
-    profiled = in_sum and part.scatter and not part.weighted
+    profiled = in_sum and part.has_free_scale
     objective = (Sum([part]) if profiled else part).objective(frame)
     known = np.full(len(theta), np.inf)
     # The triangle keeps the precision that the Hessian loses where parameters are strongly correlated.

@@ -121,9 +121,8 @@ def straight_parts(roots: Sequence[Node], x: Node) -> tuple[list[Node], list[tup
     """
     moving, affine = {x}, {x}
     found: dict[Node, None] = {}
-    folded: dict[
-        Node, Node
-    ] = {}  # what is linear in the absolute value or the square of something linear, and that fold
+    # What is linear in the absolute value or the square of something linear, and that fold.
+    folded: dict[Node, Node] = {}
     steps: list[tuple[Node, Sequence[float]]] = []
     for node in walk(roots):
         flags = [arg in moving for arg in node.args]

@@ -26,10 +26,15 @@ def root_of(covariance: Array) -> Array:
     """Of a symmetric matrix that has no negative eigenvalue beyond rounding, in any units."""
     with contextlib.suppress(np.linalg.LinAlgError):  # it is singular if a parameter is fixed
         return np.asarray(np.linalg.cholesky(covariance))
-    scale = np.sqrt(abs(np.diagonal(covariance)))
+    return singular_roots(covariance)
+
+
+def singular_roots(covariances: Array) -> Array:
+    """The same for one matrix or a stack, which may be singular."""
+    scale = np.sqrt(abs(np.diagonal(covariances, axis1=-2, axis2=-1)))
     safe = np.where(scale > 0, scale, 1)
-    values, vectors = np.linalg.eigh(covariance / safe / safe[:, None])
-    return np.asarray(scale[:, None] * vectors * np.sqrt(np.maximum(values, 0)))
+    values, vectors = np.linalg.eigh(covariances / safe[..., None, :] / safe[..., None])
+    return np.asarray(scale[..., None] * vectors * np.sqrt(np.maximum(values, 0))[..., None, :])
 
 
 def analysed(objective: Objective, frame: Frame, minimum: Minima, row: Array, linear: bool) -> Errors:

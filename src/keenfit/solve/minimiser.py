@@ -43,7 +43,7 @@ class Unit(NamedTuple):
 
 
 def unit_of(cost: Cost, frame: Frame) -> Unit:
-    if not cost.scatter or cost.weighted:
+    if not cost.has_free_scale:
         return Unit()
     return Unit(max(cost.effective_count - float(frame.free.sum(axis=-1).max()), 1.0), cost.rounding)
 

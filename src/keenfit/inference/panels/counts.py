@@ -12,6 +12,7 @@ from keenfit.costs import poisson
 from keenfit.costs.arrays import strided
 from keenfit.costs.binned import Binned
 from keenfit.costs.histograms import checked_edges
+from keenfit.costs.ranges import bins_inside
 from keenfit.costs.templates import Templates
 from keenfit.costs.unbinned import Unbinned
 from keenfit.engine.graph import Array
@@ -129,14 +130,9 @@ def _bins(cost: Unbinned, estimate: Estimate, k: int, bins: Any, logx: bool) -> 
         if len(extent) > 1:  # a sideband that is narrower than two bins is one bin of its own
             narrow = np.diff(np.searchsorted(edges, extent), axis=1)[:, 0] < 2
             edges = np.union1d(edges, extent[narrow])
-    if not (inside := _inside(edges, extent)).any():
+    if not (inside := bins_inside(edges, extent)).any():
         raise InputError("None of these bins lies wholly inside the range of the fit.")
     return edges[:-1][inside], edges[1:][inside]
-
-
-def _inside(edges: Array, extent: Array) -> Array:
-    slack = 1e-6 * np.diff(edges)
-    return np.asarray(((edges[:-1] + slack >= extent[:, :1]) & (edges[1:] - slack <= extent[:, 1:])).any(axis=0))
 
 
 def _bin_count(cost: Unbinned, estimate: Estimate, k: int, extent: Array) -> int:
@@ -147,9 +143,8 @@ def _bin_count(cost: Unbinned, estimate: Estimate, k: int, extent: Array) -> int
 
     def flaws(count: int) -> float:
         width = np.ptp(extent) / count
-        lost = (
-            np.diff(extent).sum() / width - _inside(spaced(extent[0, 0], extent[-1, 1], count + 1, False), extent).sum()
-        )
+        edges = np.linspace(extent[0, 0], extent[-1, 1], count + 1)
+        lost = np.diff(extent).sum() / width - bins_inside(edges, extent).sum()
         return float(lost + 0.5 * (abs(float(f"{width:.1e}") / width - 1) > 1e-6) + abs(np.log(count / wanted)))
 
     return min(range(int(0.7 * wanted), int(1.4 * wanted) + 1), key=flaws)
