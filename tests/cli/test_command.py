@@ -219,3 +219,11 @@ def test_parquet_files_here_and_on_a_cluster(keenfit):
         )
     pd.DataFrame({"mass": [0.1, np.inf]}).to_parquet("part3.parquet")
     assert "part3.parquet, row 2" in keenfit("unbinned part*.parquet --x mass --range -1 1", PEAK, status=2)
+
+
+def test_a_sheet_by_name(keenfit):
+    with pd.ExcelWriter("runs.xlsx") as book:
+        for name, y in (("first", -Y), ("second", Y)):
+            pd.DataFrame({"x": X, "y": y}).to_excel(book, sheet_name=name, index=False)
+    assert "--sheet" in keenfit("line runs.xlsx", status=2)
+    assert_same(keenfit("line runs.xlsx --sheet second --json"), kf.fit_line(X, Y))

@@ -153,3 +153,12 @@ def test_sweights_project_out_a_component():
     assert weights["s"].sum() == pytest.approx(result.values["s"])
     assert weights["s"] + weights["b"] == pytest.approx(1.0 * ((mass > 0) & (mass < 10)), abs=1e-5)
     assert np.average(other, weights=weights["s"]) == pytest.approx(1, abs=0.15)
+
+
+def test_intervals_on_a_count_cover():
+    """Summed over every count that can occur. Discrete data overcovers."""
+    counts = np.arange(22)
+    unified = np.array([counting(seen, 3.0).interval("s", 0.9, toys=2000, rng=1) for seen in counts]).T
+    for (low, high), background in ((unified, 3.0), (kf.poisson_interval(counts, 0.9), 0.0)):
+        for truth in (0.5, 2.0, 4.5):
+            assert 0.885 < stats.poisson.pmf(counts, truth + background) @ ((low <= truth) & (truth <= high)) < 0.99

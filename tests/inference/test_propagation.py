@@ -78,3 +78,13 @@ def test_the_integral_of_one_component():
 def test_fractions_of_separate_templates_are_binomial():
     result = kf.fit(kf.Templates([30, 70], {"a": [1, 0], "b": [0, 1]}, method="fixed"))
     assert result.fractions["a"] == pytest.approx((0.3, np.sqrt(0.3 * 0.7 / 100)), rel=1e-5)
+
+
+def test_derived_quantities_and_bands_cover():
+    x, start = np.linspace(0, 4, 30), {"a": 5, "tau": 1.5}
+    rows = np.random.default_rng(4).normal(5 * np.exp(-x / 1.5), 0.1, (600, 30))
+    results = [kf.fit(kf.LeastSquares("a*exp(-x/tau)", x, y, 0.1), start=start, search=False) for y in rows]
+    areas, errors = np.array([result.derive("a*tau") for result in results]).T
+    assert np.mean(abs(areas - 7.5) < errors) == pytest.approx(0.683, abs=0.055)
+    inside = [abs(result.predict(3.0) - 5 * np.exp(-2)) < result.band(3.0) for result in results]
+    assert np.mean(inside) == pytest.approx(0.683, abs=0.055)
