@@ -1,30 +1,36 @@
-"""Users' data as float64 arrays: converted once, checked, and guarded against later change."""
+"""Users' data as float64 arrays: converted once, with their masks, units and labels, and checked."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from keenfit.costs.objective import ONLY_ROW
-from keenfit.engine.graph import Array, column, make, scalar, total, where
-from keenfit.engine.kernel import Inputs, Run, compiled
+from keenfit.costs.guard import LARGEST_COPIED
+from keenfit.costs.guard import Guard as Guard
+from keenfit.costs.labels import Labels, labels_of, labels_of_rows
+from keenfit.engine.graph import Array
 from keenfit.errors import InputError
 
-LARGEST_COPIED = 1 << 18  # values; a larger array is used where it lies, under a checksum
 LARGEST_MAPPED = 1 << 22  # values; a larger memory map is read in pieces
+_NUMBERS = frozenset([float, int, np.float64])
 
 
 class Column(NamedTuple):
-    """``mask`` is None if nothing is masked. ``unit`` is 1 of the data's unit, as a pint or astropy quantity."""
+    """``mask`` is None if nothing is masked. ``unit`` is 1 of the data's unit, as a pint or astropy quantity.
+
+    ``labels`` has an entry for each axis that the container had, or none.
+    """
 
     name: str
     values: Array
     mask: Array | None = None
     label: str = ""
     unit: Any = None
+    labels: tuple[Labels, ...] = ()
 
 
 def is_quantity(value: Any) -> bool:
@@ -51,31 +57,82 @@ def _split_unit(name: str, value: Any, like: Column | None, difference: bool) ->
     return (value.magnitude, type(value)(1.0, value.units)) if pint else (value.value, 1.0 * value.unit)
 
 
+def in_unit_of(data: Column, like: Column) -> Column:
+    """Converted, if both have a unit."""
+    if data.unit is None or like.unit is None:
+        return data
+    quantity = type(data.unit)(data.values, data.unit.units if hasattr(data.unit, "magnitude") else data.unit.unit)
+    return data._replace(values=np.asarray(_split_unit(data.name, quantity, like, False)[0]), unit=like.unit)
+
+
+def squared(data: Column) -> Column:
+    """Something to convert its variances to."""
+    return data if data.unit is None else data._replace(name=f"{data.name}²", unit=(data.unit - 0 * data.unit) ** 2)
+
+
 def column_of(name: str, value: Any, like: Column | None = None, *, difference: bool = False) -> Column:
     """Convert any array-like. A quantity is converted to the unit of ``like``."""
     if is_plain(value):
         return Column(name, _contiguous(value))
-    label, unit = getattr(value, "name", None), None
+    if type(value) in _NUMBERS:
+        return Column(name, _floats(name, value))
+    value = list(value) if hasattr(value, "__next__") else value
+    if isinstance(value, list | tuple):
+        if _holds_containers(value):
+            return _stacked(name, value, like, difference)
+        return Column(name, np.ascontiguousarray(_floats(name, value)))
+    label, unit, labels = getattr(value, "name", None), None, labels_of(value)
     label = label if isinstance(label, str) else ""
-    if isinstance(value, list | tuple) and any(map(is_quantity, (*value[:1], *value[-1:]))):
-        first = like or column_of(name, next(item for item in value if is_quantity(item)))
-        return Column(
-            name,
-            np.array([column_of(name, item, first, difference=difference).values for item in value]),
-            unit=first.unit,
-        )
-    if hasattr(value, "pint") and hasattr(value.dtype, "units"):
-        value = value.pint.quantity
+    value, mask = _split_mask(value, bool(labels))
     if is_quantity(value):
         value, unit = _split_unit(name, value, like, difference)
         shown = f"{unit.units:~P}" if hasattr(unit, "magnitude") else str(unit.unit)
         label = f"{label or name} / {shown}" if shown else label
-    mask = (
-        np.array(getattr(value, "mask", False))
-        if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False))
-        else None
-    )
-    return Column(name, _contiguous(_floats(name, value)), mask, label, unit)
+    return Column(name, _contiguous(_floats(name, value)), mask, label, unit, labels)
+
+
+def _split_mask(value: Any, labelled: bool) -> tuple[Any, Array | None]:
+    """The numbers or the quantity that a container holds, and a copy of its mask if that hides anything."""
+    if labelled:
+        if hasattr(getattr(value, "dtype", None), "units"):
+            value = value.pint.quantity
+        elif hasattr(type(value), "dims"):
+            value = value.data
+        else:
+            return value, None
+    mask = getattr(value, "mask", None)
+    mask = np.array(mask, dtype=bool) if getattr(mask, "dtype", None) == np.bool_ and np.any(mask) else None
+    unit = getattr(value, "unit", None)
+    if isinstance(value, np.ndarray):
+        if hasattr(value, "unmasked"):  # astropy's Masked
+            value = value.unmasked
+        elif unit is None and isinstance(value, np.ma.MaskedArray):  # it may wrap a quantity
+            value = value.data
+    elif hasattr(unit, "physical_type") and hasattr(value, "data"):  # astropy's NDData and CCDData
+        value = value.data << unit
+    return value, mask
+
+
+def _holds_containers(items: list[Any] | tuple[Any, ...]) -> bool:
+    """Whether any item, at any depth, may have a mask, a unit or labels, which NumPy would drop."""
+    kinds = set(map(type, items)) - _NUMBERS
+    if any(hasattr(kind, mark) for kind in kinds for mark in ("mask", "unit", "magnitude", "dims")):
+        return True
+    if not any(issubclass(kind, list | tuple) for kind in kinds):
+        return False
+    return _holds_containers(list(itertools.chain.from_iterable(i for i in items if isinstance(i, list | tuple))))
+
+
+def _stacked(name: str, items: list[Any] | tuple[Any, ...], like: Column | None, difference: bool) -> Column:
+    parts, unit = [], None
+    for item in items:
+        parts.append(column_of(name, item, like, difference=difference))
+        if unit is None and parts[-1].unit is not None:
+            unit, like = parts[-1].unit, like or parts[-1]
+    values, mask = _floats(name, [part.values for part in parts]), None
+    if any(part.mask is not None for part in parts):
+        mask = np.array([np.zeros(values.shape[1:], bool) if part.mask is None else part.mask for part in parts])
+    return Column(name, values, mask, "", unit, labels_of_rows([part.labels for part in parts]))
 
 
 def _contiguous(values: Array) -> Array:
@@ -86,7 +143,7 @@ def _floats(name: str, value: Any) -> Array:
     if value is None or isinstance(value, str | bytes | Mapping):
         raise InputError(f"{name} must be numbers, not {type(value).__name__}.")
     try:
-        raw = np.asarray(list(value) if hasattr(value, "__next__") else value)
+        raw = np.asarray(value)
     except ValueError:
         raise InputError(f"The rows of {name} differ in length.") from None
     if raw.dtype.kind in "Mm":
@@ -157,42 +214,19 @@ def refuse(data: Column, bad: Array, advice: str) -> None:
 NOT_FINITE = ". Correct it, or mask the points to leave out (np.ma.masked_invalid)."
 
 
-def scanned(values: Array, low: float = -math.inf, high: float = math.inf) -> tuple[float, int]:
-    """In one pass: a checksum that is finite if all values are, and how many lie outside [low, high]."""
-    x = column("x")
-    outputs = total(x * (make("index") + 1e6)), total(where(x < scalar("low"), 1, x > scalar("high")))
-    run = Run(compiled(outputs), Inputs({"x": values.reshape(-1)}, {"low": low, "high": high}), 0)
-    checksum, outside = run(np.empty((1, 0)), ONLY_ROW)[0][0]
-    return float(checksum), int(outside)
+def refuse_masked(data: Column, advice: str) -> None:
+    """For values that cannot be left out."""
+    if data.mask is not None and data.mask.any():
+        index = np.unravel_index(np.argmax(data.mask), data.mask.shape)
+        raise InputError(f"{data.name} is masked{f' at index {_shown(index)}' if index else ''}. {advice}")
 
 
-class Guard:
-    """Checks arrays, and remembers a checksum of each one that was too large to copy."""
-
-    def __init__(self) -> None:
-        self._checksums: list[tuple[str, Array, float]] = []
-
-    def within(self, data: Column, low: float = -math.inf, high: float = math.inf) -> bool:
-        """Refuses NaN and infinity. Returns whether all values are known to lie in [low, high]."""
-        values = data.values
-        if values.size > LARGEST_COPIED:
-            checksum, outside = scanned(values, low, high)
-            self._checksums.append((data.name, values, checksum))
-            finite, inside = math.isfinite(checksum), not outside
-        else:
-            least, most = float(values.min()), float(values.max())
-            finite, inside = math.isfinite(most - least), low <= least and most <= high
-        if not finite:
-            refuse(data, ~np.isfinite(values), NOT_FINITE)
-        return finite and inside
-
-    def verify(self) -> None:
-        for name, values, checksum in self._checksums:
-            if scanned(values)[0].hex() != checksum.hex():
-                raise InputError(
-                    f"{name} has been changed since the cost was made. An array this large is not copied: "
-                    "leave it alone, or pass a copy."
-                )
+def checked_within(data: Column, guard: Guard, low: float = -math.inf, high: float = math.inf) -> bool:
+    """Refuses NaN and infinity. Returns whether all values are known to lie in [low, high]."""
+    finite, inside = guard.inspect(data.name, data.values, low, high)
+    if not finite:
+        refuse(data, ~np.isfinite(data.values), NOT_FINITE)
+    return finite and inside
 
 
 def same_length(first: Column, other: Column) -> None:
@@ -249,6 +283,8 @@ _SIXTEENTHS = np.arange(17)
 def number_of(name: str, value: Any) -> float:
     if is_quantity(value):
         raise InputError(f"{name} has a unit. Give a plain number, in the units of the data.")
+    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+        raise InputError(f"{name} is masked. Give a number.")
     try:
         number = float(value)
     except (TypeError, ValueError):

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from keenfit.costs import poisson
-from keenfit.costs.arrays import Column, Guard
+from keenfit.costs.arrays import Column
+from keenfit.costs.axis_variables import model_and_axes
 from keenfit.costs.base import Agreement, Clues, Cost, Resample
 from keenfit.costs.compiled import Compiled
+from keenfit.costs.guard import Guard
 from keenfit.costs.histograms import Histogram, histogram_of
 from keenfit.costs.modelled import ModelCost
 from keenfit.costs.objective import Frame, Objective
@@ -21,7 +23,7 @@ from keenfit.costs.selection import Selection, dropped
 from keenfit.engine.graph import Array, Node, scalar
 from keenfit.engine.kernel import Inputs
 from keenfit.errors import Finding, InputError, suggest
-from keenfit.models.model import model_of, variable
+from keenfit.models.model import variable
 from keenfit.models.prediction import Prediction
 from keenfit.models.quadrature import Intervals
 from keenfit.models.roles import peaks
@@ -77,17 +79,12 @@ class Binned(ModelCost):
         range: Any = None,
         extended: bool | None = None,
     ) -> None:
-        histogram = histogram_of("counts", counts, edges, variances)
-        axes = _axes_by_name(histogram)
-        if len(axes) > 1 and cdf:
+        histogram, binning = histogram_of("counts", counts, edges, variances)
+        if not (bin_edges := binning.edges(numeric=True)):
+            raise InputError("Binned needs the bin edges: pass edges, a UHI histogram, or the pair from np.histogram.")
+        if len(bin_edges) > 1 and cdf:
             raise InputError("cdf=True works in one dimension only.")
-        named = list(axes) if histogram.keys or len(axes) > 1 else None
-        parsed = model_of(model, named, lambda key: np.linspace(axes[key].values[0], axes[key].values[-1], 5))
-        if missing := [key for key in axes if key not in parsed.variables]:
-            raise InputError(
-                f"The model does not use the histogram's variable {missing[0]}. "
-                f"Multiply by uniform(of={missing[0]}), or sum over it."
-            )
+        parsed, axes = model_and_axes(model, binning.axes, bin_edges, isinstance(edges, Mapping))
         chosen = _chosen_bins(axes, range, histogram.counts.mask)
         self.shape, self.weighted = tuple(map(len, chosen.values())), histogram.variances is not None
         selection = _selection(histogram, axes, chosen, parsed.variables)
@@ -232,14 +229,6 @@ def _mean(graph: Node, extended: bool) -> Node:
     return graph if extended else scalar("events") * graph
 
 
-def _axes_by_name(histogram: Histogram) -> dict[str, Column]:
-    if not histogram.edges:
-        raise InputError("Binned needs the bin edges: pass edges, a UHI histogram, or the pair from np.histogram.")
-    if len(histogram.edges) > 3 and not histogram.keys:
-        raise InputError("Name the variables: pass edges as a mapping from each name to its edges.")
-    return dict(zip(histogram.keys or "xyz", histogram.edges, strict=False))
-
-
 def _chosen_bins(axes: dict[str, Column], ranges: Any, mask: Array | None) -> dict[str, Array]:
     """Along each axis, which bins are in the fit."""
     first = next(iter(axes))
@@ -273,8 +262,11 @@ def _selection(
     offered, batch = counts.shape[-1], len(counts) if counts.ndim == 2 else None
     if len(kept) < offered:
         counts, variances = counts.take(kept, axis=-1), None if variances is None else variances.take(kept, axis=-1)
-    inputs = counts_inputs(edges, counts, variances)
-    return Selection(inputs, Guard(), offered, kept, 0, offered - len(kept), batch, histogram.bad_rows)
+    inputs, guard = counts_inputs(edges, counts, variances), Guard()
+    if batch is not None and len(kept) == offered:
+        guard.watch("counts", counts)
+        guard.watch("variances", variances)
+    return Selection(inputs, guard, offered, kept, 0, offered - len(kept), batch, histogram.bad_rows)
 
 
 def _wanted_bins(axis: Column, wanted: Any) -> Array:

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.costs.arrays import NOT_FINITE, column_of, refuse
+from keenfit.costs.arrays import NOT_FINITE, Column, column_of, refuse, refuse_masked
 from keenfit.costs.base import Agreement, Cost, Resample
 from keenfit.costs.error_models import cholesky_of
+from keenfit.costs.labels import Labels, misplaced, permutation
 from keenfit.costs.objective import Frame, Objective, packed, triangle_of
+from keenfit.costs.pairing import by_label, taken, with_common_labels
 from keenfit.engine.graph import Array
 from keenfit.errors import InputError, listed
 
@@ -45,13 +47,17 @@ class Constraint(Cost):
         measured = column_of(f"the value of {listed(self.names)}", value)
         if measured.unit is not None:
             raise InputError(f"{measured.name} has a unit. Give plain numbers, in the units of the data.")
-        measured = measured._replace(values=measured.values[..., None]) if isinstance(name, str) else measured
+        refuse_masked(measured, "Leave the constraint out instead.")
+        if isinstance(name, str):
+            measured = measured._replace(values=measured.values[..., None], labels=())
         if measured.values.shape[-1:] != (len(self.names),) or measured.values.ndim > 2:
             raise InputError(
                 f"The constraint has {len(self.names)} names, but its values have shape {measured.values.shape}."
             )
         refuse(measured, ~np.isfinite(measured.values), NOT_FINITE)
         errors = column_of(f"the error of {listed(self.names)}", error, measured)
+        refuse_masked(errors, "Leave the constraint out instead.")
+        measured, errors = _in_order(self.names, measured, errors)
         if errors.values.ndim < 2:
             refuse(
                 errors,
@@ -59,7 +65,8 @@ class Constraint(Cost):
                 "; it must be above 0. To hold a parameter, use fixed=.",
             )
             errors = errors._replace(values=np.diag(np.atleast_1d(errors.values) ** 2))
-        self.measured, self.root = measured.values, cholesky_of("the constraint's covariance", errors.values, measured)
+        self.root = cholesky_of("the constraint's covariance", errors.values, measured)
+        self.measured = measured.values.copy()  # whatever its size, since nothing guards it
         self.batch, self.size = len(self.measured) if self.measured.ndim == 2 else None, len(self.names)
 
     def title(self) -> str:
@@ -103,6 +110,33 @@ class Constraint(Cost):
 
     def pulls(self, values: Array) -> Array:
         return np.asarray((self.measured - values) / np.linalg.norm(self.root, axis=1))
+
+
+def _in_order(names: tuple[str, ...], measured: Column, errors: Column) -> tuple[Column, Column]:
+    """Labels that are the names put the values in their order. Other labels pair the errors with the values."""
+    measured = _by_name(names, with_common_labels(measured), -1)
+    if errors.values.shape in ((len(names),), (len(names), len(names))):
+        for axis in range(len(errors.labels)):
+            errors = _by_name(names, errors, axis)
+            if measured.labels:
+                errors = by_label(errors, axis, measured.labels[-1]._replace(kind="headings"), measured.name)
+        if len(errors.labels) == 2:
+            errors = by_label(errors, 1, errors.labels[0], "its own rows")
+    return measured, errors
+
+
+def _by_name(names: tuple[str, ...], data: Column, axis: int) -> Column:
+    own = data.labels[axis].texts if data.labels else []
+    if order := permutation(own, names):
+        labels = list(data.labels)
+        labels[axis] = Labels("", names, "headings")
+        return taken(data, axis, order)._replace(labels=tuple(labels))
+    if stray := misplaced(own, names):
+        raise InputError(
+            f"The index of {data.name} has {stray} in another place than the constraint's names. Select the names"
+            " with .loc; to pair them by position, pass .to_numpy()."
+        )
+    return data
 
 
 class _Quadratic(Objective):

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from keenfit.costs import arrays
-from keenfit.costs.arrays import Column, Guard, column_of
+from keenfit.costs.arrays import Column, column_of
+from keenfit.costs.guard import Guard
+from keenfit.costs.labels import labels_of_rows
+from keenfit.costs.pairing import require_paired
 from keenfit.costs.ranges import inside, intervals_of
 from keenfit.costs.selection import Selection
 from keenfit.engine.graph import Array
@@ -41,7 +43,7 @@ def checked_events(intervals: Sequence[Intervals], data: dict[str, Column]) -> S
     masked = np.logical_or.reduce(masks) if masks else None
     for column, ranges in zip(data.values(), [*intervals, ()], strict=False):
         ends = (ranges[0][0], ranges[-1][1]) if ranges else ()
-        within = guard.within(column if masked is None else column._replace(mask=masked), *ends)
+        within = arrays.checked_within(column if masked is None else column._replace(mask=masked), guard, *ends)
         if len(ranges) > 1 or (ranges and not within):
             conditions.append(inside(column.values, ranges))
     offered, columns = len(data["x0"].values), {key: column.values for key, column in data.items()}
@@ -56,7 +58,9 @@ def checked_events(intervals: Sequence[Intervals], data: dict[str, Column]) -> S
 
 def checked_samples(intervals: Sequence[Intervals], data: dict[str, Column], lengths: dict[str, Array]) -> Selection:
     """Many samples, laid end to end. ``lengths`` has the rows' lengths for each column that is not shared by all."""
+    require_paired(data.values())
     first, sizes = next(iter(lengths.items()))
+    guard, masked, faults = Guard(), None, []
     offsets, bad_rows, conditions, columns = np.append(0, np.cumsum(sizes)), np.zeros(len(sizes), dtype=bool), [], {}
     for k, (key, column) in enumerate(data.items()):
         values, mask, ranges = column.values, column.mask, intervals[k] if k < len(intervals) else ()
@@ -65,24 +69,31 @@ def checked_samples(intervals: Sequence[Intervals], data: dict[str, Column], len
         elif not np.array_equal(lengths.get(column.name, ()), sizes):
             raise InputError(f"{column.name} and {first} differ in their numbers of rows or of events in a row.")
         columns[key] = values
-        checksum, outside = arrays.scanned(values, *((ranges[0][0], ranges[-1][1]) if ranges else ()))
-        if outside or len(ranges) > 1 or mask is not None or not math.isfinite(checksum):
-            used, finite = np.ones(len(values), dtype=bool) if mask is None else ~mask, np.isfinite(values)
-            bad_rows[np.searchsorted(offsets, np.flatnonzero(used & ~finite), "right") - 1] = True
-            conditions += [used & finite, *([inside(values, ranges)] if ranges else [])]
-    offered = int(offsets[-1])
+        if mask is not None:
+            masked = mask if masked is None else masked | mask
+        ends = (ranges[0][0], ranges[-1][1]) if ranges else ()
+        if len(values) and (not all(guard.inspect(column.name, values, *ends)) or len(ranges) > 1):
+            faults.append(~np.isfinite(values))
+            conditions += [~faults[-1], *([inside(values, ranges)] if ranges else [])]
+    for faulty in faults:
+        places = np.flatnonzero(faulty if masked is None else faulty & ~masked)
+        bad_rows[np.searchsorted(offsets, places, "right") - 1] = True
+    offered, hidden = int(offsets[-1]), 0 if masked is None else int(masked.sum())
+    if masked is not None:
+        conditions.append(~masked)
     if conditions:
         kept = np.flatnonzero(np.logical_and.reduce(conditions))
         columns, offsets = {key: values[kept] for key, values in columns.items()}, np.searchsorted(kept, offsets)
+        guard = Guard()
     inputs = events_inputs(columns, offsets)
     if "weights" in columns:
         bad_rows |= ~(inputs.scalars["events"] > 0)
-    return Selection(inputs, Guard(), offered, outside=offered - int(offsets[-1]), batch=len(sizes), bad_rows=bad_rows)
+    return Selection(inputs, guard, offered, None, hidden, offered - hidden - int(offsets[-1]), len(sizes), bad_rows)
 
 
 def joined_rows(name: str, value: Any) -> tuple[Column, Array | None]:
     """Rows of events as one flat column, and the length of each row; a plain array has no rows."""
-    if not (isinstance(value, list | tuple) and value and np.ndim(value[0]) == 1):
+    if not (isinstance(value, list | tuple) and value and _is_row(value[0])):
         column = arrays.column_or_stream(name, value)
         if column.values.ndim != 2:
             return column, None
@@ -96,8 +107,13 @@ def joined_rows(name: str, value: Any) -> tuple[Column, Array | None]:
     mask = None
     if any(part.mask is not None for part in parts):
         mask = np.concatenate([np.zeros(len(p.values), dtype=bool) if p.mask is None else p.mask for p in parts])
-    joined = first._replace(values=np.concatenate([part.values for part in parts]), mask=mask)
-    return joined, np.array([len(part.values) for part in parts])
+    values, labels = np.concatenate([part.values for part in parts]), labels_of_rows([part.labels for part in parts])
+    return first._replace(values=values, mask=mask, labels=labels), np.array([len(part.values) for part in parts])
+
+
+def _is_row(item: Any) -> bool:
+    """NumPy is not asked about a list, since it cannot convert one that holds quantities."""
+    return isinstance(item, list | tuple) or np.ndim(item) == 1
 
 
 def ranges_of(

@@ -10,10 +10,13 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from keenfit.costs import arrays
-from keenfit.costs.arrays import Column, Guard, column_of
+from keenfit.costs.arrays import Column, column_of
+from keenfit.costs.guard import Guard
 from keenfit.costs.objective import Objective, triangle_of
+from keenfit.costs.pairing import require_paired
 from keenfit.costs.selection import Selection
 from keenfit.costs.streams import stream_of
+from keenfit.engine.checksum import scanned
 from keenfit.engine.graph import Array
 from keenfit.engine.kernel import Inputs
 from keenfit.errors import InputError
@@ -38,7 +41,7 @@ class _Reader(NamedTuple):
             if not any(column.values.size for column in data.values()):
                 return None, ""
             return self.check(data | dict(self.numbers)), " ".join(
-                arrays.scanned(c.values)[0].hex() for c in data.values()
+                str(scanned(c.values).checksum) for c in data.values()
             )
         except InputError as error:
             raise InputError(f"In partition {number}: {error}") from None
@@ -134,6 +137,7 @@ class Partitions:
 
 def selected(data: dict[str, Column], check: Check) -> Selection:
     """The checked data: in memory, or in partitions if any column is to be read in pieces."""
+    require_paired(data.values())
     if not any([arrays.is_streamed(column.values) for column in data.values()]):  # noqa: C419
         return check(data)
     partitions = Partitions(data, check)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from keenfit.costs import arrays
-from keenfit.costs.arrays import Column, Guard
+from keenfit.costs.arrays import Column
+from keenfit.costs.guard import Guard
 from keenfit.costs.selection import Selection
 from keenfit.engine.graph import Array
 from keenfit.engine.kernel import Inputs
@@ -50,6 +51,8 @@ def reshaped(data: dict[str, Column], grid: tuple[int, ...], shape: tuple[int, .
 def checked_points(data: dict[str, Column]) -> Selection:
     numbers = {key: c for key, c in data.items() if key in _LEAST and not c.values.ndim}
     full = {key: _for_each_point(key, c, data["y"]) for key, c in data.items() if key not in numbers}
+    for column in numbers.values():
+        arrays.refuse_masked(column, "Give a number, or an error for each point.")
     for column in full.values():
         arrays.require_points(column)
         arrays.same_length(data["x0"], column)
@@ -62,10 +65,11 @@ def checked_points(data: dict[str, Column]) -> Selection:
             column = column._replace(mask=np.broadcast_to(masked, column.values.shape))
         least = _LEAST.get(key, -math.inf)
         if bad_rows is not None and column.values.ndim == 2:  # a bad row fails alone
-            for begin in range(0, len(bad_rows), _ROWS_AT_ONCE):
-                rows = slice(begin, begin + _ROWS_AT_ONCE)
-                bad_rows[rows] |= _bad_rows(column, least, rows)
-        elif not guard.within(column, least) and key in _LEAST:
+            if not all(guard.inspect(column.name, column.values, least)):
+                for begin in range(0, len(bad_rows), _ROWS_AT_ONCE):
+                    rows = slice(begin, begin + _ROWS_AT_ONCE)
+                    bad_rows[rows] |= _bad_rows(column, least, rows)
+        elif not arrays.checked_within(column, guard, least) and key in _LEAST:
             arrays.refuse(column, column.values < least, _ADVICE[key])
     columns = {key: c.values for key, c in full.items()}
     scalars: dict[str, Any] = {"yerr": 1.0, "gain": 1.0, "count": length}
@@ -77,7 +81,9 @@ def checked_points(data: dict[str, Column]) -> Selection:
         inputs = Inputs(columns, scalars).points(kept).updated(count=len(kept))
         return Selection(inputs, Guard(), length, kept, length - len(kept), batch=batch, bad_rows=bad_rows)
     # The rows keep one length: a masked point takes the place of one that is not, with an infinite error.
-    stand_in = np.unravel_index(np.argmin(masked), masked.shape)
+    assert bad_rows is not None
+    bad_rows |= masked.all(axis=1)
+    stand_in = np.unravel_index(np.argmin(masked | bad_rows[:, None]), masked.shape)
     for key, column in full.items():
         if column.values.ndim == 2 or column.mask is not None:
             columns[key] = np.where(masked, np.broadcast_to(column.values, masked.shape)[stand_in], column.values)
@@ -89,7 +95,9 @@ def checked_points(data: dict[str, Column]) -> Selection:
 def _for_each_point(key: str, column: Column, y: Column) -> Column:
     """An error of shape (rows, 1) holds for the whole of each row."""
     if key in _LEAST and column.values.ndim == y.values.ndim == 2 and column.values.shape[1] == 1:
-        return column._replace(values=np.repeat(column.values, y.values.shape[1], axis=1), mask=None)
+        length = y.values.shape[1]
+        mask = None if column.mask is None else column.mask.repeat(length, axis=1)
+        return column._replace(values=column.values.repeat(length, axis=1), mask=mask)
     return column
 
 

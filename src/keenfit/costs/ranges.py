@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.costs.arrays import Column, column_of, is_quantity, number_of
+from keenfit.costs.arrays import Column, column_of, is_quantity, number_of, refuse_masked
 from keenfit.engine.graph import Array
 from keenfit.errors import InputError
 from keenfit.models.quadrature import Intervals
@@ -18,11 +18,13 @@ def intervals_of(name: str, value: Any, like: Column | None = None) -> Intervals
     def end(item: Any, missing: float) -> float:
         if type(item) in (int, float) and item == item:
             return float(item)
-        return (
-            missing
-            if item is None
-            else number_of(name, column_of(name, item, like).values if is_quantity(item) else item)
-        )
+        if item is None:
+            return missing
+        if is_quantity(item):
+            converted = column_of(name, item, like)
+            refuse_masked(converted, "Give a number, or None for an open end.")
+            item = converted.values
+        return number_of(name, item)
 
     try:
         pairs = value if isinstance(value[0], list | tuple) or getattr(value[0], "ndim", 0) > 0 else [value]

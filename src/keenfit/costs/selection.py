@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from keenfit.costs.arrays import Guard
+from keenfit.costs.guard import Guard
 from keenfit.engine.graph import Array
 from keenfit.engine.kernel import Inputs
 from keenfit.errors import Finding

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keenfit.costs.arrays import number_of
-from keenfit.costs.histograms import histogram_of
+from keenfit.costs.arrays import Column, in_unit_of, number_of, refuse_masked
+from keenfit.costs.bin_axes import Binning
+from keenfit.costs.histograms import histogram_in, source_of
 from keenfit.costs.objective import Objective, packed, unpacked
 from keenfit.engine import twin
 from keenfit.engine.derivatives import Derivatives
@@ -90,7 +91,7 @@ def _log_factors(effects: tuple[Effect, ...]) -> list[Node]:
     return nodes
 
 
-def systematics_of(given: Any, templates: Mapping[str, Array], edges: Any, kept: Array) -> Systematics:
+def systematics_of(given: Any, templates: Mapping[str, Column], binning: Binning, kept: Array) -> Systematics:
     """``kept`` are the bins that are in the fit."""
     if not isinstance(given, Mapping) or not all(isinstance(effects, Mapping) for effects in given.values()):
         raise InputError(
@@ -110,16 +111,24 @@ def systematics_of(given: Any, templates: Mapping[str, Array], edges: Any, kept:
             effect = Effect(index, list(templates).index(name), pair and not np.isscalar(change[0]))
             effects.append(effect)
             if effect.on_shape:
-                nominal = templates[name]
-                down, up = (histogram_of(what, side, edges, exact=True).counts.values for side in change)
-                if not down.shape == up.shape == nominal.shape or nominal.ndim > 1:
-                    raise InputError(f"Both histograms of {what} must have the bins of that one template.")
-                down, up, nominal = down[kept], up[kept], nominal[kept]
+                down, up = (_varied(what, side, templates[name], binning, kept) for side in change)
+                nominal = templates[name].values[kept]
                 columns[f"{effect.key} odd"] = (up - down) / 2 / nominal.sum()
                 columns[f"{effect.key} even"] = ((up + down) / 2 - nominal) / nominal.sum()
             else:
                 scalars |= _normalisation(effect.key, what, change if pair else None, None if pair else change)
     return Systematics(tuple(given), tuple(effects), scalars, columns)
+
+
+def _varied(what: str, given: Any, nominal: Column, binning: Binning, kept: Array) -> Array:
+    """The kept bins of a varied template, in the order and the unit of the nominal one."""
+    varied = histogram_in(binning, source_of(what, given, exact=True)).counts
+    if varied.values.shape != nominal.values.shape or varied.values.ndim > 1:
+        raise InputError(f"Both histograms of {what} must have the bins of that one template.")
+    if varied.mask is not None:
+        used = np.isin(np.arange(len(varied.mask)), kept)
+        refuse_masked(varied._replace(mask=varied.mask & used), "To leave that bin out of the fit, mask it in counts.")
+    return np.asarray(in_unit_of(varied, nominal).values[kept])
 
 
 def _normalisation(key: str, what: str, factors: Any, relative: Any) -> dict[str, float]:

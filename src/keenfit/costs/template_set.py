@@ -27,10 +27,14 @@ class TemplateSet:
     counted: Sequence[bool]
 
     @classmethod
-    def of(cls, names: Sequence[str], contents: Sequence[Array], squares: Sequence[Array | None]) -> TemplateSet:
+    def of(
+        cls, names: Sequence[str], contents: Sequence[Array], squares: Sequence[Array | None], lost: Sequence[bool]
+    ) -> TemplateSet:
+        """``lost`` tells which of them are known not to be plain counts, though they have no squares."""
         counted = [
-            own is not None or bool(((values >= 0) & (values == np.rint(values)) | np.isnan(values)).all())
-            for values, own in zip(contents, squares, strict=True)
+            own is not None
+            or (not unknown and bool(((values >= 0) & (values == np.rint(values)) | np.isnan(values)).all()))
+            for values, own, unknown in zip(contents, squares, lost, strict=True)
         ]
         return cls(tuple(names), contents, squares, counted)
 

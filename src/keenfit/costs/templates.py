@@ -14,7 +14,8 @@ from keenfit.costs.barlow_beeston import BarlowBeeston
 from keenfit.costs.base import Agreement, Cost, Resample
 from keenfit.costs.binned import counts_inputs
 from keenfit.costs.compiled import Compiled
-from keenfit.costs.histograms import Histogram, has_edges, histogram_of
+from keenfit.costs.guard import Guard
+from keenfit.costs.histograms import Histogram, histograms_of, source_of
 from keenfit.costs.objective import Frame, Objective
 from keenfit.costs.selection import dropped
 from keenfit.costs.sums import Sum
@@ -70,14 +71,11 @@ class Templates(Cost):
         if method not in METHODS:
             raise InputError(f"There is no method {method!r}. {suggest(method, METHODS)}")
         names, variances = _names_of(templates), _variances_of(variances, _names_of(templates))
-        sources = [counts, *(templates[name] for name in names)]
-        edges = edges if edges is not None else _own_edges(sources)
-        data = histogram_of("counts", counts, edges, None if "counts" in names else variances.get("counts"))
-        made = [
-            histogram_of(name, templates[name], edges, variances.get(name), exact=method == "fixed") for name in names
-        ]
-        self.method, self.edges, self.yields = method, data.edges, tuple(names)
-        self._check(data, made, sources)
+        sources = [source_of("counts", counts, None if "counts" in names else variances.get("counts"))]
+        sources += [source_of(name, templates[name], variances.get(name), exact=method == "fixed") for name in names]
+        (data, *made), binning = histograms_of(sources, edges)
+        self.method, self.edges, self.yields = method, binning.edges(numeric=False), tuple(names)
+        self._check(data, made)
         bins = data.counts.values.shape[-1]
         masks = [one.counts.mask for one in (data, *made) if one.counts.mask is not None]
         self.kept = np.flatnonzero(~np.logical_or.reduce(masks)) if masks else np.arange(bins)
@@ -92,11 +90,16 @@ class Templates(Cost):
             names,
             [kept(one.counts.values) for one in made],
             [None if one.variances is None else kept(one.variances) for one in made],
+            [one.variances_lost for one in made],
         )
+        self._guard = Guard()
+        for one in () if masks or self.batch is None else (data, *made):
+            self._guard.watch(one.counts.name, one.counts.values)
+            self._guard.watch(f"The array of variances of {one.counts.name}", one.variances)
         if self.batch is None:
             self._check_totals()
-        whole = {name: one.counts.values for name, one in zip(names, made, strict=True)}
-        self.systematics = systematics_of(systematics, whole, edges, self.kept) if systematics else Systematics()
+        whole = {name: one.counts for name, one in zip(names, made, strict=True)}
+        self.systematics = systematics_of(systematics, whole, binning, self.kept) if systematics else Systematics()
         self.nuisances, self.names = self.systematics.names, (*names, *self.systematics.names)
 
     def _check_totals(self) -> None:
@@ -108,20 +111,9 @@ class Templates(Cost):
         if self.counts.any() and not self.counts[self.templates.covered].any():
             raise InputError("All the data lies in bins where every template is empty.")
 
-    def _check(self, data: Histogram, made: list[Histogram], sources: list[Any]) -> None:
-        for one, source in zip((data, *made), sources, strict=True):
+    def _check(self, data: Histogram, made: list[Histogram]) -> None:
+        for one in made:
             arrays.same_length(data.counts, one.counts)
-            own = histogram_of(one.counts.name, source, exact=True).edges if has_edges(source) else ()
-            for a, b in zip(own, self.edges, strict=False):
-                if a.values.shape != b.values.shape or not np.allclose(
-                    a.values, b.values, 0, 1e-6 * np.diff(a.values).min()
-                ):
-                    raise InputError(f"{one.counts.name} has other bin edges than the rest.")
-            self.edges = (
-                [b._replace(label=b.label or a.label) for a, b in zip(own, self.edges, strict=True)]
-                if own
-                else self.edges
-            )
         self.batch = arrays.batch_of([one.counts for one in (data, *made)])
         if self.batch is not None:
             self.bad_rows = np.logical_or.reduce([one.bad_rows for one in (data, *made) if one.bad_rows is not None])
@@ -130,6 +122,9 @@ class Templates(Cost):
         how = "taken as exact" if self.method == "fixed" else "with their statistical errors"
         events = f" with {self.counts.sum():,.10g} events" if self.batch is None else ""
         return f"Template fit: {listed(self.yields)}, {how}, on {self.size:,} bins{events}"
+
+    def verify(self) -> None:
+        self._guard.verify()
 
     def completed(self) -> Cost:
         return Sum([self]).completed() if self.nuisances else self
@@ -294,7 +289,8 @@ class Templates(Cost):
         return self._with(rows_of(self.counts, which), variances, self.templates.taken(which))
 
     def rows(self, begin: int, end: int) -> Cost:
-        part = self._taken(slice(begin, end))
+        # Without the guard, or the whole batch would travel to a worker with each part.
+        part = self._taken(slice(begin, end)).changed(_guard=Guard())
         part.bad_rows = None if self.bad_rows is None else self.bad_rows[begin:end]
         return part
 
@@ -335,8 +331,3 @@ def _variances_of(variances: Any, names: list[str]) -> Mapping[str, Any]:
     if unknown := [name for name in variances or () if name not in (*names, "counts")]:
         raise InputError(f"variances names {unknown[0]!r}, which is no template. {suggest(unknown[0], names)}")
     return variances or {}
-
-
-def _own_edges(sources: list[Any]) -> list[Array] | None:
-    found = (histogram_of("counts", source, exact=True).edges for source in sources if has_edges(source))
-    return next(([axis.values for axis in edges] for edges in found if edges), None)

@@ -11,6 +11,7 @@ from keenfit.engine.graph import ONE, ZERO, Array, Node, lookup, where
 from keenfit.engine.printing import numbers
 from keenfit.engine.tracing import Expression
 from keenfit.errors import InputError
+from keenfit.models import uhi
 from keenfit.models.shape import FACTORIES, SPELLINGS, Shape, Span, constructor, shape_node, spelled_call
 
 MOST_BINS = 10_000
@@ -25,10 +26,16 @@ def histogram(counts: Any, edges: Any = None, *, of: Any = None) -> Expression:
     counts
         The contents of the bins; or, without ``edges``, the pair from ``np.histogram`` or a UHI histogram.
     edges
-        One more than there are counts, increasing.
+        One more than there are counts, increasing. They are plain numbers, in the unit of the data.
     """
-    if edges is None:
-        counts, edges = _unpacked(counts)
+    if uhi.is_uhi(counts):
+        counts, edges = _from_uhi(counts, edges)
+    elif edges is None:
+        if not (isinstance(counts, tuple | list) and len(counts) == 2 and np.ndim(counts[0])):
+            raise InputError("histogram needs counts and edges, the pair from np.histogram, or a UHI histogram.")
+        counts, edges = counts
+    if _has_unit(edges):
+        raise InputError("The edges of histogram have a unit. Give plain numbers, in the unit of the data.")
     contents, ends = _numbers("counts", counts), _numbers("edges", edges)
     if len(contents) > MOST_BINS:
         raise InputError(f"histogram takes at most {MOST_BINS:,} bins, not {len(contents):,}.")
@@ -38,6 +45,7 @@ def histogram(counts: Any, edges: Any = None, *, of: Any = None) -> Expression:
         )
     if (falling := np.flatnonzero(np.diff(ends) <= 0)).size:
         raise InputError(f"The edges of histogram must increase, and do not at index {falling[0] + 1}.")
+    refuse_shuffled("the counts of histogram", getattr(counts, "index", None), ends)
     if (negative := np.flatnonzero(contents < 0)).size:
         raise InputError(f"The counts of histogram are negative at index {negative[0]}. Merge bins until none is.")
     if not contents.any():
@@ -45,22 +53,49 @@ def histogram(counts: Any, edges: Any = None, *, of: Any = None) -> Expression:
     return shape_node("histogram", (), of, (tuple(contents.tolist()), tuple(ends.tolist())))
 
 
-def _unpacked(source: Any) -> tuple[Any, Any]:
-    if isinstance(source, tuple | list) and len(source) == 2 and np.ndim(source[0]):
-        return source[0], source[1]
-    if not (hasattr(source, "axes") and callable(getattr(source, "values", None))):
-        raise InputError("histogram needs counts and edges, the pair from np.histogram, or a UHI histogram.")
-    if len(source.axes) != 1:
-        raise InputError(f"histogram takes one axis, not {len(source.axes)}. Project it first.")
-    bins = list(source.axes[0])
-    if not all(np.shape(pair) == (2,) for pair in bins):
-        raise InputError("The axis of histogram must have numerical edges, not categories.")
-    return source.values(), [bins[0][0], *(pair[1] for pair in bins)]
+def _from_uhi(source: Any, edges: Any) -> tuple[Any, Any]:
+    axes, counts = uhi.axes_of("The argument of histogram", source), source.values()
+    if len(axes) != 1:
+        raise InputError(f"histogram takes one axis, not {len(axes)}. Project it first.")
+    own, categories = axes[0].edges, axes[0].categories
+    if categories is not None:
+        if uhi.are_whole_numbers(categories):
+            counts, categories = np.asarray(counts)[np.argsort(categories)], tuple(sorted(categories))
+        if edges is None and (edges := uhi.unit_edges(categories)) is None:
+            raise uhi.not_numeric("The argument of histogram", categories)
+    elif own is not None and edges is not None:
+        given = _numbers("edges", edges)
+        if given.shape != own.shape or not np.allclose(given, own, 0, 1e-6 * abs(np.diff(own)).min()):
+            raise InputError(
+                "The argument of histogram has other bin edges than those given. Leave them out, or pass its values()."
+            )
+    return counts, own if edges is None else edges
+
+
+def _has_unit(values: Any) -> bool:
+    if isinstance(values, list | tuple):
+        return any(map(_has_unit, values))
+    return hasattr(values, "magnitude") or getattr(values, "unit", None) is not None
+
+
+def refuse_shuffled(name: str, index: Any, edges: Array) -> None:
+    """value_counts orders a Series by frequency. But its index may also be the row numbers of a sorted table."""
+    if getattr(index, "is_monotonic_increasing", True) or len(index) != len(edges) - 1:
+        return
+    places = [getattr(label, "mid", label) for label in index]  # pd.cut labels by intervals
+    if not all(isinstance(place, int | float) for place in places):
+        return
+    ordered = np.sort(places)
+    if (ordered != places).any() and ((edges[:-1] <= ordered) & (ordered <= edges[1:])).all():
+        raise InputError(
+            f"The index of {name} has a value in each bin, but not in their order. Use .sort_index(); or, if the"
+            " counts are in the order of the bins, pass .to_numpy()."
+        )
 
 
 def _numbers(name: str, values: Any) -> Array:
     try:
-        array = np.ma.filled(np.ma.asarray(values, dtype=np.float64), np.nan)
+        array = np.ma.filled(np.ma.asarray(getattr(values, "magnitude", values), dtype=np.float64), np.nan)
     except (TypeError, ValueError):
         raise InputError(f"The {name} of histogram must be numbers.") from None
     if array.ndim != 1:

@@ -1,0 +1,82 @@
+"""Reading histogram objects: hist, boost-histogram, uproot, and whatever else follows UHI's protocol."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keenfit.engine.graph import Array
+from keenfit.errors import InputError
+
+
+class Axis(NamedTuple):
+    """It has either ``edges`` or ``categories``. The categories of an integer axis are its whole numbers."""
+
+    name: str
+    label: str
+    edges: Array | None
+    categories: tuple[Any, ...] | None
+
+
+def is_uhi(source: Any) -> bool:
+    return hasattr(source, "axes") and callable(getattr(source, "values", None))
+
+
+def axes_of(name: str, histogram: Any) -> list[Axis]:
+    if str(getattr(histogram, "kind", "COUNT")).upper().endswith("MEAN"):
+        raise InputError(f"{name} is a profile of means, not a histogram of counts. Fit it with LeastSquares.")
+    return [_axis(axis) for axis in histogram.axes]
+
+
+def _axis(axis: Any) -> Axis:
+    from_root = hasattr(axis, "member")
+    name, label = getattr(axis, "name", ""), axis.member("fTitle") if from_root else getattr(axis, "label", "")
+    name = name if isinstance(name, str) and name.isidentifier() and not is_default(name) else ""
+    label = label if isinstance(label, str) else ""
+    bins: list[Any] = (from_root and _root_labels(axis)) or [axis[k] for k in range(len(axis))]
+    if bins and all(np.ndim(one) == 1 for one in (bins[0], bins[-1])):
+        return Axis(name, label, np.array([bins[0][0], *(high for _, high in bins)], dtype=np.float64), None)
+    if type(axis).__name__ == "Boolean":  # it calls its bins 0 and 1
+        bins = [bool(one) for one in bins]
+    return Axis(name, label, None, tuple(bins))
+
+
+def is_default(name: str) -> bool:
+    """What ROOT and hist call an axis that the user did not name."""
+    return bool(re.fullmatch(r"[xyz]axis|Axis \d+", name))
+
+
+def _root_labels(axis: Any) -> list[str]:
+    """uproot shows labels only if every bin has one, and then in the order in which they were set."""
+    labels = list(axis.member("fLabels", none_if_missing=True) or ())
+    numbers = [label.member("@fUniqueID", none_if_missing=True) for label in labels]
+    by_bin = dict(zip(numbers if all(numbers) else range(1, len(labels) + 1), map(str, labels), strict=True))
+    return [by_bin.get(k, f"bin {k}") for k in range(1, len(axis) + 1)] if labels else []
+
+
+def are_whole_numbers(categories: tuple[Any, ...]) -> bool:
+    return all(isinstance(one, int | np.integer) and not isinstance(one, bool) for one in categories)
+
+
+def unit_edges(categories: tuple[Any, ...]) -> Array | None:
+    """A bin around each, if they are whole numbers that count up by 1."""
+    if not categories or not are_whole_numbers(categories) or (np.diff(categories) != 1).any():
+        return None
+    return np.asarray(np.arange(len(categories) + 1.0) + categories[0] - 0.5)
+
+
+def not_numeric(name: str, categories: tuple[Any, ...]) -> InputError:
+    shown = ", ".join(map(repr, categories[:3])) + ", ..." * (len(categories) > 3)
+    return InputError(
+        f"{name} has a category axis ({shown}), which does not say where its bins begin and end. Give the edges as"
+        " well, fill a numeric axis, or fit the categories with Templates."
+    )
+
+
+def keeps_squares(histogram: Any) -> bool:
+    """False if its variances are only its contents over again: in ROOT without Sumw2, or in a plain storage."""
+    if hasattr(histogram, "member"):
+        return bool(getattr(histogram, "weighted", True))
+    return not hasattr(histogram, "storage_type") or histogram.view().dtype.names is not None
