@@ -223,3 +223,17 @@ def test_the_name_of_a_single_axis():
         with pytest.raises(kf.InputError, match="axis is called t"):
             kf.Binned(model, decays)
         assert kf.Binned(model, decays, {"t": SQUARE}).names == ("a", "b")
+
+
+def test_a_list_of_histograms_is_a_batch_with_their_edges_and_variances():
+    rows = [filled(), filled(weight=SIGNS, storage="weight")]
+    want = kf.fit_many(kf.Binned(PEAK, [row.values() for row in rows], EDGES, variances=[filled().values()] * 2))
+    for cost in (
+        kf.Binned(PEAK, rows),
+        kf.Binned(PEAK, [filled(), LOST["signs"]], EDGES, variances=[filled().values()] * 2),
+    ):
+        assert kf.fit_many(cost).errors["n"] == pytest.approx(want.errors["n"])
+    with pytest.raises(kf.InputError, match="lost its variances"):
+        kf.Binned(PEAK, [filled(), LOST["signs"]], EDGES)
+    with pytest.raises(kf.InputError, match="other bin edges"):
+        kf.Binned(PEAK, [filled(), filled(edges=EDGES + 0.1)])

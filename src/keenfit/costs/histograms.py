@@ -42,6 +42,8 @@ class Source(NamedTuple):
 
 
 def source_of(name: str, counts: Any, variances: Any = None, *, exact: bool = False) -> Source:
+    if isinstance(counts, list | tuple) and any(map(uhi.is_uhi, (*counts[:1], *counts[-1:]))):
+        return _batch_of(name, counts, variances, exact)
     axes, lost = [], False
     if uhi.is_uhi(counts):
         axes = bin_axes.axes_from_uhi(name, counts)
@@ -59,6 +61,23 @@ def source_of(name: str, counts: Any, variances: Any = None, *, exact: bool = Fa
         )
     data = with_common_labels(column_of(name, counts))
     return Source(data, None if variances is None else _squares_of(data, variances), axes, exact, lost)
+
+
+def _batch_of(name: str, rows: Sequence[Any], variances: Any, exact: bool) -> Source:
+    """A list of histogram objects, one for each fit."""
+    variances = [None] * len(rows) if variances is None else variances
+    if not all(map(uhi.is_uhi, rows)) or not hasattr(variances, "__len__") or len(variances) != len(rows):
+        raise InputError(
+            f"{name} lists histogram objects. Every row must be one, and any variances need a row for each."
+        )
+    sources = [source_of(name, row, own, exact=exact) for row, own in zip(rows, variances, strict=True)]
+    binning, weighted = binning_of(sources, None), any(one.squares for one in sources)
+    pairs = [binning.arranged([one.counts, one.squares or one.counts], one.axes) for one in sources]
+    counts, squares = (
+        column_of(columns[0].name, [np.ma.array(column.values, mask=column.mask) for column in columns])
+        for columns in zip(*pairs, strict=True)
+    )
+    return Source(counts, squares if weighted else None, binning.axes, exact, any(s.variances_lost for s in sources))
 
 
 def binning_of(sources: Sequence[Source], edges: Any) -> Binning:
