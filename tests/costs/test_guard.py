@@ -63,6 +63,14 @@ def test_a_changed_image_is_refused(masked):
             result.interval("a")
 
 
+def test_x_stays_guarded_when_points_are_masked():
+    x = np.arange(300_000.0)
+    cost = kf.LeastSquares("a*x", x, np.ma.masked_equal(2 * x, 8), 1)
+    x[9] = 0
+    with pytest.raises(kf.InputError, match="x has been changed"):
+        kf.fit(cost)
+
+
 def test_a_large_constraint_keeps_its_own_values():
     values = np.arange(300_000.0)
     cost = kf.Constraint("a", values, 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Container
 
 from keenfit.engine.checksum import scanned
 from keenfit.engine.graph import Array
@@ -29,6 +30,11 @@ class Guard:
         scan = scanned(values, low, high)
         self._checksums.append((name, values, scan.checksum))
         return scan.finite, scan.inside
+
+    def only(self, names: Container[str]) -> Guard:
+        other = Guard()
+        other._checksums = [entry for entry in self._checksums if entry[0] in names]
+        return other
 
     def verify(self) -> None:
         for name, values, checksum in self._checksums:

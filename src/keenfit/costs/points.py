@@ -79,7 +79,9 @@ def checked_points(data: dict[str, Column]) -> Selection:
     if masked.ndim == 1:
         kept = np.flatnonzero(~masked)
         inputs = Inputs(columns, scalars).points(kept).updated(count=len(kept))
-        return Selection(inputs, Guard(), length, kept, length - len(kept), batch=batch, bad_rows=bad_rows)
+        # The kept points are copies, but a function that looks along its variable still reads the whole of that.
+        guard = guard.only([c.name for key, c in full.items() if key != "y" and key not in _LEAST])
+        return Selection(inputs, guard, length, kept, length - len(kept), batch=batch, bad_rows=bad_rows)
     # The rows keep one length: a masked point takes the place of one that is not, with an infinite error.
     assert bad_rows is not None
     bad_rows |= masked.all(axis=1)
