@@ -111,6 +111,7 @@ def test_npy(tmp_path, array, expected):
         (np.array([{}, {}]), "never unpickled"),
         (np.zeros((2, 2, 2)), "shape"),
         (np.zeros((2, 5000)), "transpose"),
+        (np.array([np.arange(8), np.ones(8)]), "transpose"),
         (np.array([1j]), "complex"),
     ],
 )

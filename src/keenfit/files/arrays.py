@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keenfit.errors import InputError
+from keenfit.files.sideways import is_wide_and_ordered
 from keenfit.files.table import BadCellError, Column, Field, Flags, Table
 
 if TYPE_CHECKING:
@@ -63,13 +64,19 @@ def read_npy(file: BinaryIO, source: str) -> Table:
     if array.dtype.names and array.ndim == 1:
         columns = [(name, array[name]) for name in array.dtype.names]
     elif array.ndim in (1, 2):
-        if array.ndim == 2 and array.shape[1] > max(1000, array.shape[0]):
+        if array.ndim == 2 and _lies_sideways(array):
             raise InputError(f"{source} has shape {array.shape}, but each row must be a point. Save its transpose.")
         columns = [("", column) for column in np.atleast_2d(array.T)]
     else:
         raise InputError(f"{source} holds an array of shape {array.shape}; a table has one or two dimensions.")
     fields = [Field(name, partial(_npy_column, column)) for name, column in columns]
     return Table(source, fields, range(1, len(array) + 1))
+
+
+def _lies_sideways(array: NDArray[Any]) -> bool:
+    if array.shape[1] > max(1000, len(array)):
+        return True
+    return len(array) > 0 and array.dtype.kind in "iuf" and is_wide_and_ordered(array[0], len(array))
 
 
 def numeric_column(array: NDArray[Any], empty: Flags | None = None) -> Column:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from keenfit.errors import InputError
+from keenfit.files.boundaries import is_heading, refuse_table_among, several_tables
 from keenfit.files.cells import is_meant_as_value, is_value, quoted
 from keenfit.files.layout import Layout
 from keenfit.files.rows import Row, skipped_note
@@ -16,13 +17,18 @@ _WORD = re.compile(r"\S+")
 
 @dataclass
 class Body:
-    """Picks out the data rows. Every other row is either refused or mentioned in `notes`."""
+    """Picks out the data rows. Every other row is either refused or mentioned in `notes`.
+
+    `between` gathers what else fills lines among the data, so that the empty ones can be counted.
+    """
 
     source: str
     layout: Layout
     line_word: str
     delimited: bool = True
     notes: list[str] = field(default_factory=list)
+    between: list[Row] = field(default_factory=list)
+    _width_changes: set[int] = field(default_factory=set)  # lines beside a gap across which the width changes
 
     def data_rows(self, rows: Iterable[Row]) -> Iterator[Row]:
         """The data among `rows`, which begin at the first data row and end with the file."""
@@ -34,21 +40,38 @@ class Body:
         comments: list[Row] = []
         last_line = None
         for row in rows:
+            if row.comment or not (shape.value_cells(row) or is_value(row.lead)):
+                self.between.append(row)
+            if row.height > 1:
+                self.between += [Row(row.line + further, []) for further in range(1, row.height)]
             if row.comment:
                 comments += [row] if any(map(is_value, row.cells[:1])) else []
             elif last_line is None or self._is_data(row, after_text=bool(held)):
-                yield from held
-                held.clear()
+                if held and last_line is not None:
+                    self._refuse_heading_among(held, spaced=row.line - last_line > len(held) + 1)
+                    yield from held
+                    held.clear()
                 yield row
                 last_line = row.line
             else:
                 held.append(row)
+        refuse_table_among(held, self.layout, self.source, self.line_word)
         if held and held[0].line - 1 == last_line and self._may_be_mistyped(held):
             word = quoted(shape.value_cells(held[0])[0])
             self.notes.append(f"{self._place(held[0]).capitalize()} was read as data, though it holds {word}.")
             yield held.pop(0)
         self.notes += skipped_note(comments, self.line_word, "commented out")
         self.notes += skipped_note(held, self.line_word, "below the table")
+
+    def _refuse_heading_among(self, rows: list[Row], spaced: bool) -> None:
+        """A bad cell is an error only in its column, but rows under another heading are wrong in all."""
+        for row in rows:
+            cells = self.layout.shape.value_cells(row)
+            titled = spaced and not row.is_summary and not all(map(is_meant_as_value, cells))
+            if titled or is_heading(row, self.layout):
+                sign = f"{self._place(row)}, {quoted(row.shown)}, stands between rows of data"
+                remedy = f"start that {self.line_word} with #" if row.text else f"delete that {self.line_word}"
+                raise several_tables(self.source, sign, remedy)
 
     def _may_be_mistyped(self, footer: list[Row]) -> bool:
         """Whether the label of one row, directly under the data and in its shape, may as well be a bad value."""
@@ -71,12 +94,16 @@ class Body:
         full = self.layout.example
         short: list[Row] = []
         surplus: list[int] = []
+        previous: Row | None = None
         for row in rows:
+            if previous and row.line > previous.line + previous.height and len(row.cells) != len(previous.cells):
+                self._width_changes.update((previous.line, row.line) if not short else (short[0].line,))
+            previous = row
             if len(row.cells) < needed and not self.delimited:
                 row = _placed_under(full, row)
             elif len(row.cells) == len(full.cells):
                 full = row
-            if short and (len(row.cells) > len(short[-1].cells) or not self.delimited):
+            if short and len(row.cells) > len(short[-1].cells):
                 raise self._ragged(short[0])
             if len(row.cells) < needed:
                 short.append(row)
@@ -86,6 +113,8 @@ class Body:
                     raise self._ragged(row)
                 surplus += [row.line] if any(row.cells[width:]) else []
             yield row
+        if len(short) > 1 and not self.delimited:
+            raise self._ragged(short[0])
         if short and re.search(r"\d[\s,;]+[-+]?\d", short[-1].lead) and not is_value(short[-1].lead):
             raise self._ragged(short[-1])  # the wrong separator, not a row cut short
         if len(short) == 1:
@@ -102,6 +131,8 @@ class Body:
             cause = "Look for a stray separator, or a decimal comma in a file separated by commas."
         else:
             cause = "Which is missing cannot be told: fill it in, or keep its place with a separator such as a comma."
+        if row.line in self._width_changes:
+            cause = f"The file may hold several tables; save the one to fit by itself. {cause}"
         return InputError(
             f"{self.source}, {self._place(row)}: {quoted(row.text.strip())} has {count} cell{'s' * (count != 1)} "
             f"where the other rows have {width}. {cause} If the line is not data, start it with #."

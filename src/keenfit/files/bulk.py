@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
+from keenfit.files.cells import is_meant_as_value
 from keenfit.files.columns import trimmed
 from keenfit.files.layout import Layout
 from keenfit.files.splitting import SPACES, TABS
@@ -66,6 +67,8 @@ def read_as_text(data: bytes, separator: str, layout: Layout) -> Block | None:
         return None
     if b'"' in data and len(table) != data.count(b"\n"):
         return None
+    if _may_hold_heading(table, layout):
+        return None
     blank = pc.is_null(trimmed(table.column(0)))
     for column in table.columns[1:]:
         if pc.any(blank).as_py():
@@ -74,6 +77,13 @@ def read_as_text(data: bytes, separator: str, layout: Layout) -> Block | None:
     table = table.take(filled) if len(filled) < len(table) else table
     absent = pa.chunked_array([pa.nulls(len(table), pa.string())]) if layout.width > len(names) else None
     return table.columns + [absent] * (layout.width - len(names)), filled
+
+
+def _may_hold_heading(table: pa.Table, layout: Layout) -> bool:
+    """Whether a word stands in the first column of values, other than one for a missing number or a month."""
+    cells = table.column(layout.shape.value_columns[0])
+    words = pc.unique(cells.filter(pc.match_substring_regex(cells, r"^\s*[^-+−.,\d\s]")))
+    return not all(is_meant_as_value(word.as_py().strip()) for word in words)
 
 
 def _with_single_separators(data: bytes, separator: bytes) -> bytes:

@@ -30,6 +30,7 @@ _MOMENT = rf"{DATE}(?:(?:T|_|,?\s+){CLOCK}(?:{ZONE})?)?|{CLOCK}"
 _SPREADSHEET_ERROR = r"#(?:N/[ABD]|NV|[A-Z][A-Z/0]+[!?])"
 
 is_value = re.compile(f"{_NUMBER}(?:{PLUS_MINUS}{_NUMBER})?|{_MOMENT}").fullmatch
+is_plain_number = re.compile(r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?").fullmatch
 is_moment = re.compile(_MOMENT).fullmatch
 is_date = re.compile(DATE).fullmatch
 is_clock = re.compile(CLOCK).fullmatch

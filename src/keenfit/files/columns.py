@@ -119,7 +119,7 @@ def _parse(column: TextColumn, mark: DecimalMark, dayfirst: bool | None) -> Colu
 def _parse_pair(dates: TextColumn, clocks: TextColumn, dayfirst: bool | None) -> Column:
     """A date alone would put a day's rows on one point, and a time alone would lose the days."""
     parsed = parse_moments(pc.binary_join_element_wise(trimmed(dates.cells), trimmed(clocks.cells), " "), dayfirst)
-    return replace(parsed, notes=("the date and the time beside it were read together.",))
+    return replace(parsed, notes=("the date and the time beside it were read together.", *parsed.notes))
 
 
 def _sample(cells: pa.ChunkedArray) -> list[str]:

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keenfit.files.cells import CLOCK, DATE, ZONE, is_clock, quoted
+from keenfit.files.clock_changes import checked_for_clock_change
 from keenfit.files.table import BadCellError, Column
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
@@ -31,7 +32,8 @@ def seconds_since_first(moments: pa.ChunkedArray) -> Column:
     per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[moments.type.unit]
     start = str(np.datetime64(present[0].value, moments.type.unit)).replace("T", " ")
     start = start.rstrip("0").rstrip(".") if "." in start else start
-    return Column(np.asarray(ticks) / per_second, unit=f"s since {start}" + (" UTC" if moments.type.tz else ""))
+    column = Column(np.asarray(ticks) / per_second, unit=f"s since {start}" + (" UTC" if moments.type.tz else ""))
+    return column if moments.type.tz else checked_for_clock_change(column, np.datetime64(start))
 
 
 def parse_moments(cells: pa.ChunkedArray, dayfirst: bool | None, heading: str = "") -> Column:
@@ -65,7 +67,8 @@ def _parse_dates(cells: Sequence[str | None], dayfirst: bool | None) -> Column:
     days = {date: _day_number(date, dayfirst, row) for date, row in first_rows.items()}
     ticks = [days[date] * _DAY + time for date, time in zip(dates, times, strict=True)]
     start = str(np.datetime64(ticks[0] // 1000, "us")).replace("T", " ").rstrip("0").rstrip(".")
-    return _elapsed(cells, ticks, start + (" UTC" if zoned else ""))
+    column = _elapsed(cells, ticks, start + (" UTC" if zoned else ""))
+    return column if zoned else checked_for_clock_change(column, np.datetime64(start))
 
 
 def _day_comes_first(first_rows: dict[str, int]) -> bool:

@@ -13,14 +13,31 @@ from keenfit.files.rows import HEAD_ROWS, Row, Shape, skipped_note
 
 @dataclass(frozen=True)
 class Layout:
-    """What the top of a file says about its table. `example` is a typical data row."""
+    """What the top of a file says about its table. `above` is every row before the data, and `header` those
+    of them that gave the headings, the lowest first."""
 
-    shape: Shape
+    reader: HeadingReader
     headings: list[Heading]
     first_line: int
-    example: Row
+    above: Sequence[Row]
+    header: list[Row]
     titles: list[Row]
     notes: list[str]
+
+    @property
+    def shape(self) -> Shape:
+        """What the data rows share."""
+        return self.reader.shape
+
+    @property
+    def example(self) -> Row:
+        """A typical data row."""
+        return self.reader.example
+
+    @property
+    def comments(self) -> list[Row]:
+        """The comments nearest above the data."""
+        return [row for row in self.above[-8:] if row.comment]
 
     @property
     def width(self) -> int:
@@ -62,7 +79,7 @@ def find_layout(head: Sequence[Row], line_word: str, delimited: bool = True) -> 
         notes.append(f"The header, down to {line_word} {header[0].line}, was read as names and units ({units}).")
     elif header and not header[0].comment and any(map(is_value, shape.value_cells(header[0]))):
         notes.append(f"{line_word.capitalize()} {header[0].line} holds numbers, but was read as the columns' names.")
-    return Layout(shape, headings, head[start].line, example, titles, notes)
+    return Layout(reader, headings, head[start].line, head[:start], header, titles, notes)
 
 
 def _anchor(head: Sequence[Row], typical: Sequence[int], reader: HeadingReader) -> int:

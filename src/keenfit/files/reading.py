@@ -14,6 +14,7 @@ from typing import BinaryIO
 
 from keenfit.errors import InputError
 from keenfit.files.arrays import read_npy, read_parquet
+from keenfit.files.foreign import SIGNATURE_BYTES, refuse_by_signature
 from keenfit.files.root import Histogram, read_root
 from keenfit.files.table import Table
 
@@ -21,17 +22,6 @@ MAX_TEXT_BYTES = 4 << 30
 MAX_WORKBOOK_BYTES = 200 << 20
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_NOT_READ = {
-    b"\x1f\x8b": "is compressed. Unpack it first",
-    b"\xfd7zXZ": "is compressed. Unpack it first",
-    b"BZh91AY": "is compressed. Unpack it first",
-    b"\x89HDF": "is an HDF5 file. Export the table as CSV or Parquet",
-    b"%PDF": "is a PDF file. Export the table as CSV",
-    b"\x89PNG": "is a picture, not a table",
-    b"\xff\xd8\xff": "is a picture, not a table",
-    b"\x80\x04\x95": "is a pickle, which is never loaded. Export the table as CSV or Parquet",
-    b"\x80\x05\x95": "is a pickle, which is never loaded. Export the table as CSV or Parquet",
-}
 
 
 def read(
@@ -68,7 +58,8 @@ def read(
     Raises
     ------
     InputError
-        If the file is unreadable or ambiguous. A bad cell is reported when its column is first used.
+        If the file is unreadable, ambiguous, or not one table.
+        A bad cell is reported when its column is first used.
 
     Examples
     --------
@@ -88,7 +79,7 @@ def read(
         source = "standard input" if source == "-" else source
         with reopen() as file:
             # The contents decide, since instruments give text files any extension, .xls included.
-            start, size = file.read(8), file.seek(0, os.SEEK_END)
+            start, size = file.read(SIGNATURE_BYTES), file.seek(0, os.SEEK_END)
             file.seek(0)
             if start.startswith(_WORKBOOKS):
                 from keenfit.files.sheets import read_workbook
@@ -103,9 +94,7 @@ def read(
                 return read_parquet(reopen, source, decimal=decimal, dayfirst=dayfirst)
             if start.startswith(b"\x93NUMPY"):
                 return read_npy(file, source)
-            for signature, problem in _NOT_READ.items():
-                if start.startswith(signature):
-                    raise InputError(f"{source} {problem}.")
+            refuse_by_signature(start, source)
 
             from keenfit.files.text import read_text
 

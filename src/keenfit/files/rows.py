@@ -27,11 +27,17 @@ class Row(NamedTuple):
     cells: list[str]
     text: str = ""
     comment: bool = False
+    height: int = 1  # in lines, which a quoted cell may span
 
     @property
     def lead(self) -> str:
         """The first cell that holds anything."""
         return next((cell for cell in self.cells if cell), "")
+
+    @property
+    def shown(self) -> str:
+        """The row for a message."""
+        return self.text.strip() or ", ".join(filter(None, self.cells))
 
     @property
     def is_summary(self) -> bool:
@@ -91,7 +97,7 @@ def skipped_note(rows: Sequence[Row], line_word: str, why: str) -> list[str]:
     """A note that these rows were not read as data, or no note if there are none."""
     if not rows:
         return []
-    first = quoted(rows[0].text.strip() or ", ".join(filter(None, rows[0].cells)))
+    first = quoted(rows[0].shown)
     if len(rows) == 1:
         return [f"{line_word.capitalize()} {rows[0].line}, {why}, was not read as data: {first}."]
     span = f"{len(rows)} {line_word}s from {rows[0].line} to {rows[-1].line}"

@@ -46,16 +46,18 @@ def rows_of(data: bytes, separator: str, offset: int = 0, first_line: int = 1) -
     ahead: deque[tuple[int, str]] = deque()
     while entry := (ahead.popleft() if ahead else next(lines, None)):
         number, text = entry
-        comment = bool(starts_comment(text))
+        comment, height = bool(starts_comment(text)), 1
         if comment:
             text = text.lstrip().lstrip("#%!/").lstrip(" ")
         elif text.count('"') % 2 and separator not in (SPACES, TABS):
             ahead.extend(islice(lines, _QUOTED_LINES - len(ahead)))
+            waiting = len(ahead)
             text = _with_rest_of_quote(text, ahead, separator)
+            height += waiting - len(ahead)
         elif "#" in text:
             text = _without_remark(text)
         if not _is_decoration(text):
-            yield Row(number, split_line(text, separator), text, comment)
+            yield Row(number, split_line(text, separator), text, comment, height)
 
 
 def _with_rest_of_quote(text: str, ahead: deque[tuple[int, str]], separator: str) -> str:

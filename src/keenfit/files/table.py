@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import operator
+import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from keenfit.errors import InputError, suggest
+from keenfit.errors import InputError, listed, suggest
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -64,6 +66,8 @@ class Table(Mapping[str, Floats]):
         The file, with its sheet or tree.
     rows : int
         The number of data rows.
+    lacks_times : bool
+        Whether the settings above the table give a step in time, but no column holds the times.
     """
 
     def __init__(
@@ -74,16 +78,18 @@ class Table(Mapping[str, Floats]):
         *,
         line_word: str = "row",
         notes: Sequence[str] = (),
+        lacks_times: bool = False,
     ) -> None:
         if not len(lines) or not fields:
             raise InputError(f"{source} has no rows of data.")
         self.source = source
         self.rows = len(lines)
+        self.lacks_times = lacks_times
         self.names = _distinct_names([each.name for each in fields])
         self._fields = dict(zip(self.names, fields, strict=True))
         self._lines = lines
         self._line_word = line_word
-        self._notes = tuple(notes)
+        self._notes = (*notes, *self._notes_on_names())
         self._parsed: dict[str, Column] = {}
 
     @property
@@ -98,7 +104,7 @@ class Table(Mapping[str, Floats]):
         Parameters
         ----------
         column : str or int
-            A name, or a position from 1, which may be given as digits.
+            A name, or a position from 1, which may be given as digits or as ``"column 3"``.
             Letter case and a unit in the heading may be left out where only one column then matches.
 
         Raises
@@ -117,7 +123,18 @@ class Table(Mapping[str, Floats]):
             matches = [name for name in self.names if spelling(wanted) in map(spelling, self._spellings(name))]
             if len(matches) == 1:
                 return matches[0]
+        if position := re.fullmatch(r"column (\d{1,9})", wanted):
+            return self._name_at(int(position[1]))
+        if len(headed := self.headed(column)) > 1:
+            raise UnknownColumnError(
+                f"{self.source} has several columns headed {column!r}, as tables side by side do. "
+                f"Give the full name of one: {', '.join(map(repr, headed[:20]))}."
+            )
         raise UnknownColumnError(f"{self.source} has no column {column!r}. {suggest(column, self.names)}")
+
+    def headed(self, heading: str) -> list[str]:
+        """The names of the columns that have this heading in the file."""
+        return [name for name, field in self._fields.items() if _tidy(field.name) == _tidy(heading)]
 
     def errors(self, column: str | int) -> Floats | None:
         """The errors of a column whose cells are like ``189+-13``, or None if it has none."""
@@ -165,6 +182,16 @@ class Table(Mapping[str, Floats]):
         shown = ", ".join(map(repr, self.names[:20])) + (", ..." if len(self) > 20 else "")
         return "\n".join([f"<Table {self.source}: {self.rows} rows of {shown}>", *self.notes])
 
+    def _notes_on_names(self) -> list[str]:
+        renamed = [
+            name
+            for position, (name, field) in enumerate(self._fields.items(), 1)
+            if name.endswith(f" (column {position})") and name != field.name
+        ]
+        if not renamed:
+            return []
+        return [f"Headings that repeat, or that are another column's position, became {listed(map(repr, renamed))}."]
+
     def _name_at(self, position: int) -> str:
         if not 1 <= position <= len(self):
             raise UnknownColumnError(
@@ -204,8 +231,13 @@ def _distinct_names(headings: Sequence[str]) -> tuple[str, ...]:
     """Names that clash neither with each other nor with another column's position."""
     names: dict[str, None] = {}
     positions = {str(position) for position in range(1, len(headings) + 1)}
+    headings = [_tidy("".join(char if char.isprintable() else " " for char in heading)) for heading in headings]
+    repeated = {heading for heading, count in Counter(headings).items() if heading and count > 1}
+    # Of tables side by side, the first has no better claim to the plain names than the others.
+    side_by_side = len(repeated) > 1 or "" in headings[1:-1]
     for position, heading in enumerate(headings, 1):
-        name = _tidy("".join(char if char.isprintable() else " " for char in heading)) or f"column {position}"
+        name = f"{heading} (column {position})" if side_by_side and heading in repeated else heading
+        name = name or f"column {position}"
         while name in names or (name in positions and name != str(position)):
             name = f"{name} (column {position})"
         names[name] = None

@@ -13,11 +13,13 @@ import numpy as np
 import pyarrow as pa
 
 from keenfit.errors import InputError
+from keenfit.files.assembly import Plan
 from keenfit.files.body import Body
 from keenfit.files.bulk import Block, read_as_numbers, read_as_text
 from keenfit.files.cells import quoted
 from keenfit.files.columns import SAMPLE_CELLS, TextColumn, decimal_mark, fields_of, trimmed
-from keenfit.files.layout import Layout, find_layout, head_of
+from keenfit.files.foreign import binary_error, is_binary, refuse_unless_table
+from keenfit.files.layout import Layout, head_of
 from keenfit.files.numerals import DecimalMark, plain_numbers
 from keenfit.files.rows import HEAD_ROWS, Row
 from keenfit.files.separators import find_separator, named_separator
@@ -41,33 +43,33 @@ def read_text(
     """The table in a text file's bytes."""
     if len(data) > 2 * HEAD_BYTES and (table := _read_clean(data, source, separator, decimal, dayfirst)):
         return table
-    data, separator, layout = _survey(data[:], source, separator, decimal)
-    body = Body(source, layout, "line", separator not in (SPACES, TABS))
+    data, separator, plan = _survey(data[:], source, separator, decimal)
+    body = plan.body(source, "line")
     blocks = list(_blocks(data, separator, body))
     if not blocks:
         raise _no_data(data, source)
     columns = [
         TextColumn(heading, pa.chunked_array([chunk for cells, _ in blocks for chunk in cells[i].chunks], pa.string()))
-        for i, heading in enumerate(layout.columns)
+        for i, heading in enumerate(plan.layout.columns)
     ]
     fields = fields_of(columns, decimal_mark(columns, decimal, separator), dayfirst)
-    lines = np.concatenate([lines for _, lines in blocks])
-    return Table(source, fields, lines, line_word="line", notes=layout.notes + body.notes)
+    return plan.table(body, fields, np.concatenate([lines for _, lines in blocks]))
 
 
-def _survey(raw: bytes, source: str, choice: str | None, decimal: str | None) -> tuple[bytes, str, Layout]:
+def _survey(raw: bytes, source: str, choice: str | None, decimal: str | None) -> tuple[bytes, str, Plan]:
     """The normalised text, its separator and its layout."""
     data = _normalised(raw)
+    refuse_unless_table(data, source)
     if declared := re.match(rb'"?sep=([\t,;|])"?(?=\n)', data):  # Excel's hint
         data = data[declared.end() :]
         choice = choice or declared[1].decode()
     separator = find_separator(data, source, decimal) if choice is None else named_separator(choice)
-    layout = find_layout(head_of(rows_of(data, separator)), "line", separator not in (SPACES, TABS))
-    if layout is None:
+    plan = Plan.of(head_of(rows_of(data, separator)), "line", separator not in (SPACES, TABS))
+    if plan is None:
         raise _no_data(data, source)
     if separator == "," and choice is None:
-        _refuse_split_decimals(layout, source)
-    return data, separator, layout
+        _refuse_split_decimals(plan.layout, source)
+    return data, separator, plan
 
 
 def _read_clean(
@@ -76,9 +78,11 @@ def _read_clean(
     """The same table sooner, without decoding the file, if nothing but plain rows follows its header."""
     raw_head = data[: data.rfind(b"\n", 0, HEAD_BYTES) + 1]
     try:
-        head, separator, layout = _survey(raw_head, source, choice, decimal)
+        head, separator, plan = _survey(raw_head, source, choice, decimal)
+        body = plan.body(source, "line")
     except InputError:
         return None
+    layout = plan.layout
     width = layout.shape.width
     # A run of blanks is one separator in aligned columns, but Arrow would see an empty cell in it.
     aligned = separator in (SPACES, TABS) and width > 1
@@ -108,8 +112,7 @@ def _read_clean(
             return None  # the message about a NaN quotes its text
         columns.append(TextColumn(heading, pa.chunked_array([], pa.string()), numbers))
     lines = range(layout.first_line, layout.first_line + len(bulk[0]))
-    fields = fields_of(columns, mark, dayfirst)
-    return Table(source, fields, lines, line_word="line", notes=layout.notes)
+    return plan.table(body, fields_of(columns, mark, dayfirst), lines)
 
 
 def _offset_of(data: bytes, line: int) -> int:
@@ -168,6 +171,8 @@ def _refuse_split_decimals(layout: Layout, source: str) -> None:
 
 
 def _no_data(data: bytes, source: str) -> InputError:
+    if is_binary(data):
+        return binary_error(data, source)
     first = data[:1000].decode(errors="ignore").strip().partition("\n")[0]
     if not first:
         return InputError(f"{source} is empty.")

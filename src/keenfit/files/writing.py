@@ -20,9 +20,14 @@ def write_atomically(path: str | os.PathLike[str], contents: bytes) -> None:
         else:
             _replace(Path(os.path.realpath(given)), contents)
     except (OSError, ValueError) as error:
-        raise InputError(
-            f"{os.fspath(path)} cannot be written: {getattr(error, 'strerror', None) or error}."
-        ) from error
+        raise unwritable(os.fspath(path), error) from error
+
+
+def unwritable(name: str, error: Exception) -> InputError:
+    """The one line that says why an output failed."""
+    full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+    step = " Free some space, or write it elsewhere." if full else ""
+    return InputError(f"{name} cannot be written: {getattr(error, 'strerror', None) or error}.{step}")
 
 
 def _replace(target: Path, contents: bytes) -> None:
