@@ -12,11 +12,11 @@ from keenfit.cli import costs
 from keenfit.cli.options import Extended, File, Formula, Shared, column, pairs_of, with_shared
 from keenfit.cli.running import run
 from keenfit.cli.sources import Source
+from keenfit.cli.streams import complain, discard, print_out
 from keenfit.costs.base import Cost
 from keenfit.costs.binned import Binned
 from keenfit.errors import FitError, InputError
 from keenfit.fitting import LINE
-from keenfit.report.text import for_terminal
 
 app = typer.Typer(
     add_completion=False,
@@ -44,7 +44,7 @@ def _examples(*lines: str) -> str:
 
 def _version(wanted: bool) -> None:
     if wanted:
-        print(f"keenfit {keenfit.__version__}")
+        print_out(f"keenfit {keenfit.__version__}\n")
         raise typer.Exit
 
 
@@ -54,7 +54,10 @@ def _version(wanted: bool) -> None:
 def keenfit_command(
     version: Annotated[bool, Option("--version", help="Show the version.", callback=_version, is_eager=True)] = False,
 ) -> None:
-    """Fit models to measurements. The exit status is 0 for a valid fit, 1 for an invalid one and 2 for bad input."""
+    """Fit models to measurements.
+
+    The exit status is 0 for a valid fit, 1 for an invalid one, and 2 for bad input or an output that cannot be written.
+    """
 
 
 @app.command(epilog=_examples("line ohm.csv", "line ohm.csv --x current --y 3 --sigma 0.05 --fix intercept=0"))
@@ -205,5 +208,11 @@ def main(arguments: Sequence[str] | None = None) -> Any:
     try:
         return app([_shielded(word) for word in (sys.argv[1:] if arguments is None else arguments)], "keenfit")
     except (InputError, FitError) as error:
-        print("keenfit:", "\n".join(map(for_terminal, str(error).split("\n"))), file=sys.stderr)
+        complain(str(error))
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:  # as when the help is printed to a full disk, or a library cannot write its cache
+        complain(
+            f"Reading or writing{f' {error.filename}' if error.filename else ''} failed: {error.strerror or error}."
+        )
+        discard(sys.stdout)
+        sys.exit(2)

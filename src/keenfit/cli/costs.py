@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from keenfit.cli.sources import Source
+from keenfit.cli.sources import Source, variances_role
 from keenfit.costs.binned import Binned
 from keenfit.costs.histograms import histogram_of
 from keenfit.costs.least_squares import LeastSquares
@@ -129,7 +129,7 @@ def _contents(source: Source, role: str, column: str, variances: str | None, exa
     They are checked here, where rows still have their lines.
     """
     counts = source.take(role, column)
-    name = "variances" if role == "counts" else f"the variances of {role}"
+    name = variances_role(role)
     if variances is not None:
         squares = source.take(name, variances)
     else:
@@ -168,19 +168,24 @@ def templates_cost(
 ) -> Templates:
     """``edges`` has what the user gave for x, low and high."""
     if source.is_histogram:
+        if len({name.strip("/").partition(";")[0] for name in (counts, *templates)}) <= len(templates):
+            raise InputError("A histogram is named twice among --counts and --template.")
         file = source.path.rpartition(":")[0]
         return Templates(source.contents, {name: read(f"{file}:{name}") for name in templates}, method=method)
     table = source.table
-    names = [table.resolve(column) for column in templates]
+    names = [source.resolve(column) for column in templates]
     if len({table.resolve(counts), *names}) <= len(names):
         raise InputError("A column is named twice among --counts and --template.")
-    variances = {table.resolve(column): squares for column, squares in variances.items()}
+    variances = {source.resolve(column): squares for column, squares in variances.items()}
     if unknown := set(variances) - {table.resolve(counts), *names}:
         raise InputError(f"--variance names {min(unknown)!r}, which is not in the fit. {suggest(min(unknown), names)}")
     if source.streamed or "counts" in names:
         raise InputError("Templates are read from one file, and none of them may be called counts.")
     read_in = {"counts": _contents(source, "counts", counts, variances.get(table.resolve(counts)))}
-    read_in |= {name: _contents(source, name, name, variances.get(name), method == "fixed") for name in names}
+    read_in |= {
+        name: _contents(source, name, column, variances.get(name), method == "fixed")
+        for name, column in zip(names, templates, strict=True)
+    }
     axis = None
     spread: Callable[[Any], Any] = np.asanyarray
     if any(edges.values()):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import numpy as np
 
 from keenfit.cli.options import Shared
 from keenfit.cli.sources import Source
+from keenfit.cli.streams import print_out
 from keenfit.ensemble import Ensemble
 from keenfit.errors import InputError
 from keenfit.files.parquet_sets import files_matching
@@ -56,9 +56,9 @@ def _kind(path: str) -> str:
 
 def show(result: Result, replicas: Ensemble | None, source: Source, as_json: bool) -> None:
     if as_json:
-        sys.stdout.write(encoded(_record(result, replicas, source), not_finite=lambda _: None))
+        print_out(encoded(_record(result, replicas, source), not_finite=lambda _: None))
     else:
-        print(*(one for one in (result, replicas) if one is not None), sep="\n\n")
+        print_out("\n\n".join(str(one) for one in (result, replicas) if one is not None) + "\n")
 
 
 def _record(result: Result, replicas: Ensemble | None, source: Source) -> dict[str, Any]:

@@ -27,6 +27,7 @@ def run(
     with connected(shared.scheduler), warnings.catch_warnings(action="ignore", category=FitWarning):
         with source.with_places():
             cost = build(source)
+        source.check_roles()
         if line and isinstance(cost, LeastSquares) and not cost.weighted and not any(choices.values()):
             result = Result(line_fit(cost))
         else:
@@ -38,8 +39,10 @@ def run(
             replicas = result.bootstrap(shared.bootstrap, resample or _resampled(cost), rng=shared.seed)
         findings = tuple(_with_lines(finding, source) for finding in result.findings)
         result = result._with_summary(data=source.description(), findings=findings)
-        show(result, replicas, source, shared.json)
-        write_files(result, replicas, shared)
+        try:
+            show(result, replicas, source, shared.json)
+        finally:  # a reader that stops early, such as head, must not cost the files
+            write_files(result, replicas, shared)
     raise typer.Exit(0 if result.valid else 1)
 
 

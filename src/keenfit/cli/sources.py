@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,18 @@ from keenfit.files.reading import read
 from keenfit.files.table import Table, UnknownColumnError
 
 
+def variances_role(role: str) -> str:
+    return "variances" if role == "counts" else f"the variances of {role}"
+
+
 class Source:
     """``used`` records each role's column, as it is taken."""
 
     def __init__(self, path: str, shared: Shared) -> None:
         self.path, self.used, self.guessed = path, dict[str, str](), False
+        self._taken: list[
+            tuple[str, str]
+        ] = []  # roles and columns, without the errors that come in the cells of their values
         self.streamed = is_pattern(path) or shared.scheduler is not None
         options: Any = {key: getattr(shared, key) for key in ("sheet", "decimal", "separator", "dayfirst")}
         self.contents: Any = ParquetSet(path) if self.streamed else read(path, **options)
@@ -34,10 +42,32 @@ class Source:
             raise InputError(f"{self.path} is a histogram. Fit it with: keenfit binned FILE FORMULA")
         return self.contents
 
+    def resolve(self, column: str) -> str:
+        """The full name of a column, unless the words could mean another as well."""
+        name = self.table.resolve(column)
+        if others := [each for each in self.table.headed(column) if each != name]:
+            positions = [self.table.names.index(each) + 1 for each in (name, *others)]
+            choices = [f"'column {k}' for {self.table.names[k - 1]!r}" for k in positions]
+            raise InputError(
+                f"{self.table.source}: {column.strip()!r} could mean more than one column, by heading or by position. "
+                f"Give {' or '.join(choices[:20])}."
+            )
+        return name
+
+    def check_roles(self) -> None:
+        """Refuse a column that has two roles, except where it can honestly have both."""
+        for (role, name), (other, other_name) in combinations(self._taken, 2):
+            if name == other_name and {role, other} != {"xerr", "yerr"} and other != variances_role(role):
+                raise InputError(
+                    f"{self.table.source}: the column {name!r} is used twice, as {role} and as {other}. "
+                    f"Give each its own column. The file has: {self._columns()}."
+                )
+
     def take(self, role: str, column: str | None) -> Any:
         if column is None:
             return None
-        self.used[role] = self.table.resolve(column)
+        self.used[role] = self.resolve(column)
+        self._taken.append((role, self.used[role]))
         values = self.table[self.used[role]]
         if np.ma.is_masked(values) and np.ma.getmaskarray(values).all():
             raise InputError(f"{self.table.source}: the column {self.used[role]!r} is empty.")
@@ -65,22 +95,31 @@ class Source:
         table, self.guessed = self.table, not any(given.values())
         columns = [self.heading(role) for role in given] if self.guessed else list(given.values())
         spare = [name for name in table.names if name not in {table.resolve(one) for one in others if one}]
-        if self.guessed and len(spare) == len(given):
-            unnamed = iter(name for name in spare if name not in columns)
+        if self.guessed and len(spare) == len(given) and not (table.lacks_times and len(given) > 1):
+            unnamed = iter(self._unmistakable(name) for name in spare if name not in columns)
             columns = [column or next(unnamed) for column in columns]
         if missing := [f"--{role}" for role, column in zip(given, columns, strict=True) if column is None]:
-            shown = ", ".join(f"{k} {name!r}" for k, name in enumerate(table.names[:60], 1))
+            timeless = " Its times are only given as a step above the table; add a column for them." * table.lacks_times
             raise InputError(
                 f"Say which column{'s' * (len(missing) > 1)} to use, with {listed(missing)}. "
-                f"{table.source} has: {shown}{', ...' * (len(table) > 60)}."
+                f"{table.source} has: {self._columns()}.{timeless}"
             )
         return [column for column in columns if column is not None]
+
+    def _unmistakable(self, name: str) -> str:
+        return f"column {self.table.names.index(name) + 1}" if len(self.table.headed(name)) > 1 else name
+
+    def _columns(self) -> str:
+        shown = ", ".join(f"{k} {name!r}" for k, name in enumerate(self.table.names[:60], 1))
+        return shown + ", ..." * (len(self.table) > 60)
 
     @property
     def notes(self) -> list[str]:
         if self.is_histogram:
             return []
-        unused = [repr(name) for name in self.table.names if name not in self.used.values()] if self.guessed else []
+        # Where the user chose, only errors are worth a word: without them the fit weighs all points alike.
+        offered = self.table.names if self.guessed else [self.heading("yerr"), self.heading("xerr")]
+        unused = [repr(name) for name in offered if name and name not in self.used.values()]
         return [*self.table.notes, *[f"Not used: {listed(unused)}."] * bool(unused)]
 
     def description(self) -> str:
