@@ -49,6 +49,12 @@ class Finding(NamedTuple):
         return self._replace(message=f"Part {part}: {self.message}", part=part)
 
 
+CHANGED = (
+    "The model's function has changed since the fit: it reads a global or outer variable that now has another value."
+    " Fit again, or bind that value to the function: lambda x, a, *, offset=offset: ..."
+)
+
+
 def listed(items: Iterable[object], most: int = 8) -> str:
     """'a', 'a and b', 'a, b and c', or the first few and a count of the rest."""
     words = [str(item) for item in items]

@@ -92,9 +92,11 @@ def fit(
     1.43
     """
     cost = _cost(cost).single()
-    frame, given = framed(cost, start, limits, fixed, search)
-    solution, abandoned = best_solution(cost, frame, given, search)
-    return _judged(Fit(solution, given, abandoned), check)
+    while True:
+        frame, given = framed(cost, start, limits, fixed, search)
+        solution, abandoned = best_solution(cost, frame, given, search)
+        if (cost := solution.cost.checked(solution.values, solution.errors)) is solution.cost:
+            return _judged(Fit(solution, given, abandoned), check)
 
 
 def fit_line(x: Any, y: Any, yerr: Any = None, *, xerr: Any = None, check: bool = True) -> Result:
@@ -142,11 +144,15 @@ def fit_many(
     array([1., 2.])
     """
     from keenfit.ensemble import Ensemble
-    from keenfit.inference.ensembles import fitted_many
+    from keenfit.inference.ensembles import checked_rows, fitted_many
 
     cost = _cost(cost)
-    frame, given = framed(cost, start, limits, fixed, search)
-    return Ensemble(fitted_many(cost, frame, given, search, executor))
+    while True:
+        frame, given = framed(cost, start, limits, fixed, search)
+        study = fitted_many(cost, frame, given, search, executor)
+        if (checked := checked_rows(cost, study)) is cost:
+            return Ensemble(study)
+        cost = checked
 
 
 def minimize(

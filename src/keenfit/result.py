@@ -15,7 +15,7 @@ from keenfit.costs.arrays import column_of
 from keenfit.costs.base import Resample
 from keenfit.costs.sums import data_parts
 from keenfit.engine.graph import Array
-from keenfit.errors import Finding, FitError, FitWarning, InputError, listed
+from keenfit.errors import CHANGED, Finding, FitError, FitWarning, InputError, listed
 from keenfit.inference.batches import count_of
 from keenfit.inference.estimate import ByName, Curve, Estimate, Summary, read_only
 from keenfit.inference.fit import Fit
@@ -81,11 +81,11 @@ class Result(Shown):
 
     @cached_property
     def _estimate(self) -> Estimate:
-        return self._live("errors", verify=False).estimate
+        return self._live("errors", verify=False, calls=False).estimate
 
     @cached_property
     def _curves(self) -> list[Curve | None]:
-        return self._live("predict", verify=False).curves
+        return self._live("predict", verify=False, calls=False).curves
 
     @cached_property
     def _intervals(self) -> dict[str, tuple[float, float]]:
@@ -95,15 +95,18 @@ class Result(Shown):
     def _summary(self) -> Summary:
         from keenfit.inference.summary import summary_of
 
-        return summary_of(self._live("summary"), self.findings, self.fmin)
+        return summary_of(self._live("summary", calls=False), self.findings, self.fmin)
 
-    def _live(self, what: str, verify: bool = True) -> Fit:
+    def _live(self, what: str, *, verify: bool = True, calls: bool = True) -> Fit:
+        """The fit, for work that reads its data (``verify``) and ``calls`` its functions."""
         if self._fit is None:
             raise InputError(
                 f"{what} needs the data, which a saved result does not hold. Fit again, with start=result.values."
             )
         if verify:
             self._fit.cost.verify()
+        if calls and self._fit.outdated:
+            raise InputError(f"{what} cannot be computed. {CHANGED}")
         return self._fit
 
     def _trusted(self, what: str, job: Callable[[Fit], T]) -> T:
@@ -138,6 +141,8 @@ class Result(Shown):
                 "This fit has no model to evaluate. A template fit has expected() instead; minimize has none; "
                 "and a function that could not be traced is not kept in a saved result."
             )
+        if self._fit is not None:
+            self._live("The model", verify=False)
         return curve
 
     @property
@@ -180,7 +185,7 @@ class Result(Shown):
         """What there is to know about this fit, each with a ``code`` and a ``message``."""
         from keenfit.inference.summary import findings_of
 
-        return findings_of(self._live("findings"))
+        return findings_of(self._live("findings", calls=False))
 
     @property
     def fmin(self) -> float:
@@ -467,7 +472,9 @@ class Result(Shown):
         """Write the result as JSON, for ``load``. The data is not saved, and neither is a model that was not traced."""
         from keenfit.files.saved import MOST_PULLS, Saved, write_saved
 
-        left_out = self._saved.pulls_left_out if self._fit is None else self._fit.cost.size > MOST_PULLS
+        left_out = (
+            self._saved.pulls_left_out if self._fit is None else self._fit.cost.size > MOST_PULLS or self._fit.outdated
+        )
         write_saved(
             path, Saved(self._summary, self._curves, self._intervals, None if left_out else self.pulls, left_out)
         )

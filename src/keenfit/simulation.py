@@ -15,6 +15,7 @@ from keenfit.costs.ranges import intervals_of
 from keenfit.engine.graph import Array
 from keenfit.errors import InputError, suggest
 from keenfit.inference.batches import count_of, generator_of
+from keenfit.models.calls import calls_at, faithful
 from keenfit.models.model import Model, model_of
 from keenfit.models.prediction import Prediction
 from keenfit.models.sampling import Sampler
@@ -76,12 +77,20 @@ def sample(
         else np.clip(np.sort(np.append(theta[np.isfinite(theta)], 0)), ends[0][0], ends[-1][1])
         for name, ends in zip(parsed.variables, intervals, strict=True)
     )
+    spread = [
+        np.resize(np.append(one, given.get(name, ())), 256) for name, one in zip(parsed.variables, anchors, strict=True)
+    ]
+    parsed = faithful(parsed, calls_at(parsed, theta, spread))
     columns = {f"x{k}": given[name] for k, name in enumerate(parsed.variables) if name in given}
     events = Sampler(Prediction(parsed, "density", intervals, True, anchors), theta).draw(
         count, generator_of(rng), columns
     )
     named = {name: events[f"x{k}"] for k, name in enumerate(parsed.variables)}
     return named if isinstance(range, Mapping) or given else named["x"]
+
+
+def _with_unit(values: Array, unit: Any) -> Any:
+    return type(unit)(values, unit.units) if hasattr(unit, "magnitude") else values * unit
 
 
 def simulate(model: Any, x: Any, values: Mapping[str, float], yerr: Any, *, rng: Any = None) -> Array:
@@ -94,12 +103,22 @@ def simulate(model: Any, x: Any, values: Mapping[str, float], yerr: Any, *, rng:
     """
     parsed, axes = model_and_columns(model, x, "x")
     points = np.broadcast_arrays(*[axis.values for axis in axes])
-    flat = {name: array.ravel() for name, array in zip(parsed.variables, points, strict=True)}
-    cost = LeastSquares(model, flat, np.zeros(points[0].size))
+    flat = {
+        name: array.ravel() if axis.unit is None else _with_unit(array.ravel(), axis.unit)
+        for name, axis, array in zip(parsed.variables, axes, points, strict=True)
+    }
+    theta = _theta(parsed, values)
+    cost = LeastSquares(model, flat, np.zeros(points[0].size)).adapted(theta).checked(theta, 0 * theta)
+    assert isinstance(cost, LeastSquares)
     noise = column_of("yerr", yerr)
     refuse(noise, ~((noise.values >= 0) & (noise.values < math.inf)), "; it must be a finite number from 0 up.")
-    curve = cost.prediction.refined(theta := _theta(parsed, values))
-    y = curve.evaluate([curve.graph()], theta, cost.inputs.columns)[0].reshape(points[0].shape)
+    if cost.model.grid:  # the function gets an image whole, or one row at a time, as it does in a fit
+        rows = np.reshape(points, (len(points), -1, *points[0].shape[-1:])).swapaxes(0, 1)
+        meshes = [[axis.values for axis in axes]] if len(axes) > 1 and points[0].ndim > 1 else rows
+        y = np.concatenate([cost.model.functions[0].on_mesh(mesh, theta.tolist()) for mesh in meshes])
+    else:
+        y = cost.prediction.evaluate([cost.prediction.graph()], theta, cost.inputs.columns)[0]
+    y = y.reshape(points[0].shape)
     try:
         return np.asarray(generator_of(rng).normal(y, noise.values))
     except ValueError as error:

@@ -78,7 +78,7 @@ def test_a_large_constraint_keeps_its_own_values():
     assert kf.fit(cost.row(299_999)).values["a"] == pytest.approx(299_999)
 
 
-@pytest.mark.parametrize("name", ["template"])
+@pytest.mark.parametrize("name", ["y", "events", "counts", "template"])
 def test_a_part_of_a_batch_travels_without_the_rest(name):
     assert len(pickle.dumps(BATCHES[name](2 * ONES).rows(0, 10))) < ONES.nbytes / 20
 

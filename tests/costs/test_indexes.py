@@ -133,3 +133,17 @@ def test_a_constraint_takes_labelled_values_by_name():
         assert np.asarray(result.covariance) == pytest.approx(covariance)
     result = kf.fit(kf.Constraint(names, [1, 2, 3], pd.Series({"c": 3, "a": 1, "b": 2})))
     assert list(result.errors.values()) == pytest.approx([1, 2, 3])
+
+
+COVARIANCE = np.outer(ERRORS, ERRORS) * 0.6 ** abs(X - X[:, None])
+
+
+def test_a_labelled_covariance_follows_the_points():
+    design = np.column_stack([X**0, X])
+    weighted = np.linalg.solve(COVARIANCE, design).T
+    want = np.linalg.solve(weighted @ design, weighted @ Y)
+    matrix = pd.DataFrame(COVARIANCE, DATES, DATES).iloc[RNG.permutation(12), RNG.permutation(12)]
+    for x, y in ((X, pd.Series(Y, DATES)), (pd.Series(X, DATES), Y)):
+        assert list(kf.fit(kf.LeastSquares(LINE, x, y, covariance=matrix)).values.values()) == pytest.approx(want)
+    with pytest.raises(kf.InputError, match="differ in their index"):
+        kf.LeastSquares(LINE, SORTED.x, SORTED.y, covariance=pd.DataFrame(COVARIANCE))

@@ -171,3 +171,11 @@ def test_units_of_histograms(units):
         shifted((COUNTS, EDGES * metre), down, up, (PEAK, EDGES * millimetre))
     with pytest.raises(kf.InputError, match="have a unit"):
         kf.histogram(COUNTS, EDGES * metre)
+
+
+def test_a_covariance_may_be_masked_only_where_the_points_are():
+    covariance = np.ma.array(np.diag(ERRORS**2), mask=GAPS | GAPS[:, None])
+    result = kf.fit(kf.LeastSquares("intercept + slope*x", X, np.ma.array(Y, mask=GAPS), covariance=covariance))
+    assert_line(result.values, result.errors, ~GAPS)
+    with pytest.raises(kf.InputError, match="covariance is masked"):
+        kf.LeastSquares("a + b*x", X, Y, covariance=covariance)

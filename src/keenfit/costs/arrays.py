@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keenfit.costs.guard import LARGEST_COPIED
-from keenfit.costs.guard import Guard as Guard
+from keenfit.costs.guard import LARGEST_COPIED, Guard
 from keenfit.costs.labels import Labels, labels_of, labels_of_rows
 from keenfit.engine.graph import Array
 from keenfit.errors import InputError

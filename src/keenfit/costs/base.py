@@ -125,6 +125,17 @@ class Cost(ABC):
     def verify(self) -> None:  # noqa: B027
         """Refuse to go on if data that was not copied has changed."""
 
+    def checked(self, values: Array, errors: Array, row: int = 0) -> Cost:
+        """Refuses a minimum at which the cost is not what the user asked for, or returns one that is, to be refitted.
+
+        It is this same object if all is well.
+        """
+        return self
+
+    def fingerprint(self, values: Array) -> Array:
+        """Values that change if a function that the cost calls does."""
+        return np.empty(0)
+
     # What the model's form says.
 
     def natural_limits(self) -> dict[str, tuple[float, float]]:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keenfit.costs.arrays import NOT_FINITE, Column, column_of, refuse
+from keenfit.costs.arrays import NOT_FINITE, Column, column_of, refuse, squared
 from keenfit.costs.compiled import Compiled, Form
 from keenfit.costs.objective import Frame, Objective, packed, triangle_of
+from keenfit.costs.pairing import paired_matrix
 from keenfit.engine import twin
 from keenfit.engine.derivatives import Derivatives
 from keenfit.engine.functions import log1p, sqrt
@@ -100,11 +101,10 @@ def _gaussian_factor(loss: str) -> float:
 
 def cholesky_of(name: str, matrix: Any, like: Column, kept: Array | None = None) -> Array:
     """The lower root of a covariance matrix of the values in ``like``."""
-    squared = None if like.unit is None else like._replace(name=f"{like.name}²", unit=(like.unit - 0 * like.unit) ** 2)
-    data, size = column_of(name, matrix, squared or like), like.values.shape[-1]
+    data, size = column_of(name, matrix, squared(like)), like.values.shape[-1]
     if data.values.shape != (size, size):
         raise InputError(f"{name} has shape {data.values.shape}, but {like.name} has {size} values.")
-    data = data if kept is None else data._replace(values=data.values[np.ix_(kept, kept)], mask=None)
+    data = paired_matrix(data, like, kept)
     refuse(data, ~np.isfinite(data.values), NOT_FINITE)
     refuse(data, np.diag(np.diag(data.values) <= 0), ", but a variance must be above 0.")
     scale = np.sqrt(np.diag(data.values))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 from operator import methodcaller
 from typing import Any, Self
@@ -22,6 +23,8 @@ from keenfit.costs.selection import Selection
 from keenfit.engine.graph import Array, Node, walk
 from keenfit.engine.kernel import Inputs
 from keenfit.errors import InputError, suggest
+from keenfit.models.calls import Call
+from keenfit.models.grids import PLACE, Grid, is_pointwise, moves_alone
 from keenfit.models.model import Model, variable
 from keenfit.models.prediction import Prediction
 
@@ -88,21 +91,23 @@ class LeastSquares(ModelCost):
             if len(axes) > 1:
                 raise InputError("xerr works with one variable only.")
             data["xerr"] = column_or_stream("xerr", xerr, axes[0], difference=True)
-        self.loss, self.measured = loss, measured._replace(values=np.empty(0), mask=None)
+        self.loss, self.measured = loss, measured._replace(values=np.empty(0), mask=None, labels=())
         self.scatter, self.weighted = yerr is None and covariance is None, loss != "linear"
         if grid := grid_of(data, len(axes)):
             # One image could also be a batch of rows. fit and fit_many each read it their own way.
             self._image = data if measured.values.ndim == 2 else None
             data = reshaped(data, grid, grid if self._image else (-1,))
-        self._take(parsed, selected(data, checked_points), axes)
+        self._take(parsed, selected(data, checked_points), axes, () if self._image else grid)
         if covariance is not None:
             self.require_memory("A covariance matrix")
-            self.root = cholesky_of("covariance", covariance, measured, self.kept)
+            labelled = measured._replace(labels=measured.labels or axes[0].labels)
+            self.root = cholesky_of("covariance", covariance, labelled, self.kept)
             self.whitening = np.linalg.inv(self.root)
 
-    def _take(self, model: Model, selection: Selection, axes: list[Column]) -> None:
+    def _take(self, model: Model, selection: Selection, axes: list[Column], mesh: tuple[int, ...]) -> None:
         if not selection.inputs.length:
             raise InputError("Every point is masked or empty.")
+        self._grid = None if model.source is None or selection.partitions else _whole_grid(axes, mesh, selection.kept)
         keys, columns = [f"x{k}" for k in range(len(axes))], selection.inputs.columns
         if not _has_shapes(model.root):
             spans = [(-math.inf, math.inf)] * len(axes)
@@ -116,6 +121,25 @@ class LeastSquares(ModelCost):
             Prediction(model, "curve", tuple([(span,) for span in spans]), anchors=anchors), selection, axes, False
         )
         self.rounding = _rounding(columns["y"])
+
+    def _take_model(self, model: Model) -> None:
+        if model.root.op == "opaque" and self._grid and not self.has_xerr:
+            model, places = replace(model, grid=self._grid), self._grid.places
+            kept = places if self.kept is None else np.ascontiguousarray(places[..., self.kept])
+            self.inputs = self.inputs.updated({PLACE: kept})
+        super()._take_model(model)
+
+    def _why_not_pointwise(self, call: Call, whole: Array) -> str:
+        if self.model.root.op != "opaque":
+            return super()._why_not_pointwise(call, whole)
+        if self.has_xerr and not moves_alone(call.function, call.points[0], call.numbers, whole):
+            return "With xerr each point moves by itself. Let the function return np.interp(x, its own grid, values)."
+        whole_data = self.partitions is None and self.kept is None
+        if whole_data or is_pointwise(call.function, call.points, call.numbers, whole=whole):
+            return ""
+        if self.partitions:
+            return "This data is read in pieces, so it would never see the whole grid. Load the data into memory."
+        return "It needs the whole grid, and some x are left out. Fill in x, and mask y alone; or leave out xerr."
 
     def rows(self, begin: int, end: int) -> Self:
         part = super().rows(begin, end)
@@ -133,7 +157,9 @@ class LeastSquares(ModelCost):
         if self._image is None or self.batch is None:
             return super().single()
         flat = self.changed(_image=None)
-        flat._take(self.model, checked_points(reshaped(self._image, self._image["y"].values.shape, (-1,))), self.axes)
+        mesh, axes = self._image["y"].values.shape, [self._image[f"x{k}"] for k in range(len(self.axes))]
+        axes = [axis._replace(label=known.label) for axis, known in zip(axes, self.axes, strict=True)]
+        flat._take(self._asked[0].model, checked_points(reshaped(self._image, mesh, (-1,))), axes, mesh)
         return flat
 
     @property
@@ -232,7 +258,7 @@ class LeastSquares(ModelCost):
         return cost.changed(inputs=cost.inputs.updated(masking, yerr=scale))
 
     def thinned(self, size: int) -> LeastSquares:
-        # A function that was not traced may look at the whole of x, as the solver of a differential equation does.
+        # A function that was not traced is called on the whole grid, so a sample would save nothing.
         if self.inputs.length <= size or self.root is not None or not (self.traced or self.partitions):
             return self.sample()
         return self._estimated(self.inputs.points(arrays.spread_indices(self.inputs.length, size)))
@@ -315,6 +341,19 @@ class LeastSquares(ModelCost):
         noise = np.broadcast_to(cost._noise(values), cost.size).copy()
         columns = {"y": cost.curve(values[None])[0].copy()} | ({"yerr": noise} if self.scatter else {})
         return cost.with_inputs(cost.inputs.updated(columns), None).changed(scatter=False)
+
+
+def _whole_grid(axes: list[Column], mesh: tuple[int, ...], kept: Array | None) -> Grid | None:
+    """The variables with the points that were left out; None if some of those have no place."""
+    for axis in axes:
+        if axis.mask is not None:
+            # What lies under a mask is believed if it is in order with the rest.
+            steps = np.diff(axis.values)
+            if not ((steps > 0).all() or (steps < 0).all()):
+                return None
+        elif kept is not None and axis.values.ndim == 1 and not np.isfinite(axis.values).all():
+            return None
+    return Grid(tuple([axis.values for axis in axes]), mesh or axes[0].values.shape[-1:])
 
 
 def _rounding(y: Array) -> float:

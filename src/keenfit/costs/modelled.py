@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from operator import methodcaller
@@ -11,20 +11,31 @@ from typing import Any, Self
 
 import numpy as np
 
-from keenfit.costs.arrays import Column, Guard, column_names, column_or_stream, is_streamed
+from keenfit.costs.angles import in_radians, refuse_periodic_in_radians, refuse_raw_angles
+from keenfit.costs.arrays import Column, column_names, column_or_stream, is_streamed, spread_indices
 from keenfit.costs.base import Cost
+from keenfit.costs.guard import Guard
 from keenfit.costs.objective import Frame, Objective
 from keenfit.costs.partitions import Partitioned, Partitions
 from keenfit.costs.selection import Selection
+from keenfit.engine.functions import STEPS
 from keenfit.engine.graph import Array, Node, parameter, summed, walk
 from keenfit.engine.kernel import Inputs, Run, compiled
 from keenfit.engine.structure import depending_on, linear_parameters
 from keenfit.errors import Finding, InputError
+from keenfit.models.calls import Call, calls_at, faithful
 from keenfit.models.extension import is_extended
+from keenfit.models.functions import name_of
+from keenfit.models.grids import is_pointwise
 from keenfit.models.model import Model, columns_as_parameters, model_of, variable
 from keenfit.models.prediction import Prediction
 from keenfit.models.recentring import recentred
 from keenfit.models.roles import Roles, roles_of
+
+# A trace is compared with its function on this many points at most, since one call on all can take longer than the fit.
+_MOST_CHECKED = 1 << 14
+_NODES_CHECKED = 256
+_KINKS = (STEPS - {"eq"}) | {"abs"}
 
 
 def model_and_columns(source: Any, data: Any, name: str, convert: Any = column_or_stream) -> tuple[Model, list[Any]]:
@@ -65,9 +76,7 @@ def refuse_columns_as_parameters(model: Model, allowed: Any = ()) -> None:
 def _is_smooth(root: Node, variables: int) -> bool:
     """False where a parameter moves a kink or a step across the data. Shapes see to their own smoothness."""
     moving = depending_on(root, map(variable, range(variables)))
-    return not any(
-        node.op in ("abs", "lt", "le", "lookup", "floor") and node.varies and node in moving for node in walk([root])
-    )
+    return not any(node.op in _KINKS and node.varies for node in moving)
 
 
 class ModelCost(Cost):
@@ -84,25 +93,31 @@ class ModelCost(Cost):
     undecided = False  # whether the fit is extended will show only at parameters that suit the data
 
     def _adopt(self, prediction: Prediction, selection: Selection, axes: list[Column], extended: bool | None) -> None:
-        model = prediction.model
-        prediction = prediction.with_panels()
+        if not isinstance(extended, bool | np.bool_ | None):
+            raise InputError(f"extended must be True, False or None, not {extended!r}.")
+        self.inputs, self.guard, self.offered, self.kept, _, _, self.batch, self.bad_rows, self.partitions = selection
+        self.names, self.size = prediction.model.names, self.partitions.size if self.partitions else self.inputs.length
+        self.axes = [axis._replace(values=_NOTHING, mask=None, labels=()) for axis in axes]
+        self._asked = prediction, extended
+        self._take_model(prediction.model)
+
+    def _take_model(self, model: Model) -> None:
+        prediction, extended = self._asked
+        model = in_radians(model, self.axes)
+        prediction = (prediction if model is prediction.model else replace(prediction, model=model)).with_panels()
         if extended is None:
             extended = is_extended(prediction)
             self.undecided = extended is None
-        elif not isinstance(extended, bool | np.bool_):
-            raise InputError(f"extended must be True, False or None, not {extended!r}.")
         if extended:
             prediction = replace(prediction, extended=True)
         elif extended is not None and prediction.kind == "density" and prediction.panels:
             prediction = replace(prediction, model=recentred(model, prediction.anchors))
         self.prediction = prediction
-        self.inputs, self.guard, self.offered, self.kept, _, _, self.batch, self.bad_rows, self.partitions = selection
-        self.names, self.size = model.names, self.partitions.size if self.partitions else self.inputs.length
-        self.axes = [axis._replace(values=_NOTHING, mask=None) for axis in axes]
         self.traced, self.smooth = not model.functions, _is_smooth(model.root, len(model.variables))
         for function in model.functions:
             message = f"The model runs in NumPy with numerical derivatives, which is slower, because {function.reason}."
-            self.notes += (Finding("not-compiled", message),)
+            if (note := Finding("not-compiled", message)) not in self.notes:
+                self.notes += (note,)
 
     @property
     def model(self) -> Model:
@@ -140,6 +155,73 @@ class ModelCost(Cost):
 
     def verify(self) -> None:
         self.guard.verify()
+
+    def checked(self, values: Array, errors: Array, row: int = 0, remembered: Container[Any] = ()) -> Cost:
+        """``remembered`` has the code of functions whose version at the time of tracing is the one that is meant."""
+        model = self.model
+        refuse_raw_angles(model, self.axes, values)
+        if model.source is None:
+            return self
+        one = self.row(row)
+        calls = one._calls_at(values)
+        if (other := faithful(model, calls, remembered)) is not model:
+            cost = self.changed()
+            cost._take_model(other)
+            return cost
+        for function in model.functions:
+            if isinstance(function.last_error, InputError) and np.isnan(one.fingerprint(values)).any():
+                raise function.last_error
+        self._refuse_misread(calls)
+        return self
+
+    def refuse_misread_functions(self, values: Array) -> None:
+        """As ``checked`` would at the minimum, but without the long search that such a function sends astray."""
+        self._refuse_misread(self._calls_at(values))
+
+    def _calls_at(self, values: Array) -> list[Call]:
+        columns = self._points_to_check(_MOST_CHECKED)
+        return calls_at(self.model, values, [columns[f"x{k}"] for k in range(len(self.axes))])
+
+    def _refuse_misread(self, calls: list[Call]) -> None:
+        for call in (call for call in calls if call.trace is None):
+            refuse_periodic_in_radians(call, self.axes)
+            whole = None if self.model.grid else call.function.attempt(*call.points, *call.numbers)
+            if whole is not None and (cause := self._why_not_pointwise(call, whole)):
+                raise InputError(
+                    f"{name_of(call.function.function)} looks along its variable: its value at a point depends on the"
+                    f" other points that it is given. {cause}"
+                )
+
+    def _why_not_pointwise(self, call: Call, whole: Array) -> str:
+        """If the function looks along its variable, why it cannot have the whole grid here."""
+        # Events and nodes go to the function in one call, so a factor that it draws from them all cancels.
+        normalised = call.node is not self.model.source or not self.prediction.extended
+        if is_pointwise(call.function, call.points, call.numbers, whole=whole, any_factor=normalised):
+            return ""
+        return (
+            "A density is called on events and on the nodes of its integrals, in no order. Let it work on a grid of its"
+            " own and return np.interp(x, grid, values), or use convolve."
+        )
+
+    def _points_to_check(self, most: int) -> dict[str, Array]:
+        """The data, or a sample of it; and for a density, places where it is integrated."""
+        inputs, prediction = self.inputs, self.prediction
+        if inputs.length > most:
+            inputs = inputs.points(spread_indices(inputs.length, most))
+        if prediction.kind == "curve":
+            return dict(inputs.columns)
+        rng, columns = np.random.default_rng(0), {}
+        for k, anchors in enumerate(prediction.anchors):
+            data = inputs.columns[f"x{k}" if f"x{k}" in inputs.columns else f"low{k}"]
+            nodes = prediction.panels[k].rule()[0] if k in prediction.panels else anchors
+            columns[f"x{k}"] = np.append(data, rng.choice(nodes, _NODES_CHECKED))
+        return columns
+
+    def fingerprint(self, values: Array) -> Array:
+        if self.traced:
+            return _NOTHING
+        most = _MOST_CHECKED if self.prediction.kind == "curve" else _NODES_CHECKED
+        return np.asarray(self.prediction.evaluate([self.prediction.graph()], values, self._points_to_check(most))[0])
 
     def natural_limits(self) -> dict[str, tuple[float, float]]:
         return {self.names[k]: ends for k, ends in self.roles.limits.items()}
@@ -184,6 +266,7 @@ class ModelCost(Cost):
         if self.batch is None:
             return self
         part = self.with_inputs(self.inputs.rows(begin, end), end - begin)
+        part.guard = Guard()  # or the whole batch would travel to a worker with each part
         part.bad_rows = None if self.bad_rows is None else self.bad_rows[begin:end]
         return part
 

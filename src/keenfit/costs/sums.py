@@ -9,9 +9,12 @@ import numpy as np
 
 from keenfit.costs.base import Agreement, Cost, Resample
 from keenfit.costs.constraints import Constraint
+from keenfit.costs.dimensions import refuse_mixed_units
+from keenfit.costs.modelled import ModelCost
 from keenfit.costs.objective import Frame, Objective, triangle_of, unpacked
-from keenfit.engine.graph import Array
+from keenfit.engine.graph import Array, Node
 from keenfit.errors import Finding, InputError, suggest
+from keenfit.models.calls import code_of, traces_in
 
 
 class Sum(Cost):
@@ -55,6 +58,7 @@ class Sum(Cost):
                     f"A constraint names {cost.names[0]!r}, which is in no model."
                     f" {suggest(cost.names[0], dict.fromkeys(modelled))}"
                 )
+        refuse_mixed_units([cost for cost in self.costs if not isinstance(cost, Constraint)])
         nuisances = dict.fromkeys(name for cost in self.costs for name in cost.nuisances)
         return Sum([*self.costs, *(Constraint(name, 0, 1) for name in nuisances)]) if nuisances else self
 
@@ -64,6 +68,21 @@ class Sum(Cost):
     def verify(self) -> None:
         for cost in self.costs:
             cost.verify()
+
+    def checked(self, values: Array, errors: Array, row: int = 0) -> Cost:
+        # One definition with several traces was changed between the costs, as in a loop. Each keeps its own.
+        roots: dict[Any, set[Node]] = {}
+        for trace in (t for cost in self.costs if isinstance(cost, ModelCost) for t in traces_in(cost.model)):
+            roots.setdefault(code_of(trace), set()).add(trace.root)
+        remembered = {code for code, found in roots.items() if len(found) > 1}
+        return self._each(
+            lambda cost, at: (
+                cost.checked(values[at], errors[at], row, remembered) if isinstance(cost, ModelCost) else cost
+            )
+        )
+
+    def fingerprint(self, values: Array) -> Array:
+        return np.concatenate([cost.fingerprint(values[places]) for cost, places in self.parts])
 
     def objective(self, frame: Frame, rough: bool = False) -> Objective:
         objectives = [cost.objective(frame.of(places), rough) for cost, places in self.parts]

@@ -44,6 +44,10 @@ class UserCost(Cost):
             raise InputError(f"{name_of(self.function)} must return one number, not {answer!r:.60}.")
         return float(np.asarray(answer).item()) / self.errordef
 
+    def fingerprint(self, values: Array) -> Array:
+        # Off the minimum too, where a change that only moves the minimum is of the first order.
+        return np.array([self._value(values), self._value(values * (1 + 1e-6))])
+
     def fault(self, values: Array) -> str:
         return f": it raised {type(self.last_error).__name__}: {self.last_error}" if self.last_error else ""
 

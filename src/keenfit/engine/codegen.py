@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from keenfit.engine.assembly import Writer
+from keenfit.engine.functions import STEPS
 from keenfit.engine.graph import DATA, SUMS, Node, make, walk
 from keenfit.engine.jit import literal
 from keenfit.engine.library import Library
@@ -22,7 +23,7 @@ BLOCK = 16384
 HEADER = ("parameters", "blocks", "length", "padded", "offsets", "scalars", "scalar_stride")
 _ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq"}
-_EDGED = {"sqrt", "power", "log", "floor", "ceil", "rint", "arcsin", "arccos", "arccosh", "lookup", *_COMPARISONS}
+_EDGED = {"sqrt", "power", "log", "arcsin", "arccos", "arccosh", *STEPS}
 _MOST_INLINED = 8
 
 

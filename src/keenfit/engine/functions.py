@@ -115,6 +115,7 @@ FUNCTIONS: dict[str, Function] = {
     "arcsinh": Function("asinh", (lambda f, x: 1 / sqrt(x * x + 1),)),
     "arccosh": Function("acosh", (lambda f, x: 1 / sqrt((x - 1) * (x + 1)),)),
     "arctanh": Function("atanh", (lambda f, x: 1 / ((1 - x) * (1 + x)),)),
+    "fmod": Function("fmod", (lambda f, a, b: ONE, lambda f, a, b: call("rint", (f - a) / b))),
     "floor": Function("floor", (_flat,)),
     "ceil": Function("ceil", (_flat,)),
     "rint": Function("rint", (_flat,)),
@@ -133,6 +134,10 @@ FUNCTIONS: dict[str, Function] = {
     "iv": Function(None, (None, _neighbours("iv", 1, 0.5))),
     "kv": Function(None, (None, _neighbours("kv", 1, -0.5))),
 }
+
+
+# The operations that jump, so that the last bit of an argument can change the value by a whole step.
+STEPS = frozenset(("lt", "le", "eq", "lookup", "floor", "ceil", "rint", "fmod"))
 
 
 def array_function(name: str) -> Any:

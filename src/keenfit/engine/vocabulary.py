@@ -35,6 +35,12 @@ def _clip(a: Node, a_min: Node | None = None, a_max: Node | None = None) -> Node
     return a if a_max is None else minimum(a, a_max)
 
 
+def _remainder(a: Node, b: Node) -> Node:
+    """With the sign of b, and exact: a - b*floor(a/b) is off by a whole b where the quotient rounds up."""
+    rest = call("fmod", a, b)
+    return where(where(b < 0, rest > 0, rest < 0), rest + b, rest)
+
+
 def _sinc(x: Node) -> Node:
     y = math.pi * x
     series = horner([(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(7))], y * y)
@@ -82,8 +88,8 @@ VOCABULARY: dict[str, Callable[..., Node]] = {
     "absolute": lambda a: abs(a),
     "square": lambda a: a * a,
     "reciprocal": lambda a: 1 / a,
-    "floor_divide": lambda a, b: call("floor", a / b),
-    "remainder": lambda a, b: a - b * call("floor", a / b),
+    "floor_divide": lambda a, b: call("rint", (a - _remainder(a, b)) / b),
+    "remainder": _remainder,
     "less": lambda a, b: a < b,
     "less_equal": lambda a, b: a <= b,
     "greater": lambda a, b: a > b,

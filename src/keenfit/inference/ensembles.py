@@ -29,6 +29,8 @@ from keenfit.inference.variances import (
 from keenfit.solve.rows import Rows, rescue, searched_starts, solved_rows, tidy_rows
 from keenfit.solve.strategy import Searching, best_solution, guessed, is_convex
 
+_MOST_CHECKED = 16
+
 
 class Outcomes(NamedTuple):
     """One entry for each fit, NaN where it failed."""
@@ -178,6 +180,18 @@ def fitted_many(cost: Cost, frame: Frame, given: Array, search: Searching, execu
         cost.traced,
     )
     return Study("fits", cost.title(), cost.names, Outcomes(*arrays))
+
+
+def checked_rows(cost: Cost, study: Study) -> Cost:
+    """``Cost.checked`` for the rows in which some parameter is least or greatest, where a fault would show first."""
+    values, valid = study.outcomes.values, np.flatnonzero(study.outcomes.valid)
+    if not valid.size:
+        return cost
+    extremes = np.unique(np.append(values[valid].argmin(axis=0), values[valid].argmax(axis=0)))
+    for k in valid[extremes[:_MOST_CHECKED]].tolist():
+        if (checked := cost.checked(values[k], study.errors[k], k)) is not cost:
+            return checked
+    return cost
 
 
 def _replica_chunk(

@@ -25,6 +25,8 @@ from keenfit.inference.variances import (
 from keenfit.solve.covariance import root_of
 from keenfit.solve.descent import Solution
 
+_REPEATABLE = 1e-11  # of a function's size; threads and caches may change its last digits from call to call
+
 
 class Fit:
     """``abandoned`` is the solution from the user's start, if the search found a better one."""
@@ -46,6 +48,18 @@ class Fit:
         self.valid = solution.sound and self.has_errors
         self.negative_at = cost.negative_at(self.values) if self.valid and solution.misfit > IMPOSSIBLE / 2 else ""
         self.valid = self.valid and not self.negative_at
+        self._fingerprint = cost.fingerprint(self.values)
+        if self._fingerprint.size:  # a function that is called may change later, so take now what a summary needs
+            _ = self.estimate, self.quality, self.fractions, solution.misfit, solution.collapse
+
+    @property
+    def outdated(self) -> bool:
+        """Whether a function of the user's gives other values than it did in the fit."""
+        before = self._fingerprint
+        if not before.size:
+            return False
+        size = np.max(abs(before), initial=0, where=np.isfinite(before))
+        return not np.allclose(self.cost.fingerprint(self.values), before, 0, _REPEATABLE * size, equal_nan=True)
 
     @property
     def fitted(self) -> int:

@@ -13,8 +13,8 @@ from keenfit.costs.arrays import Column, column_of, number_of
 from keenfit.costs.ranges import intervals_of
 from keenfit.engine import twin
 from keenfit.engine.derivatives import Derivatives
-from keenfit.engine.graph import Array, parameter, substituted, symbol, walk
-from keenfit.engine.tracing import Expression, node_of
+from keenfit.engine.graph import Array, Node, parameter, substituted, symbol, walk
+from keenfit.engine.tracing import Expression, traced_call
 from keenfit.errors import InputError, suggest
 from keenfit.inference.estimate import Curve, Estimate
 from keenfit.models.formula import parsed
@@ -45,37 +45,45 @@ def points_of(curve: Curve, x: Any) -> tuple[dict[str, Array], tuple[int, ...]]:
 
 
 def predicted(curve: Curve, estimate: Estimate, x: Any) -> Array:
-    columns, shape = points_of(curve, x)
-    graph = curve.prediction.graph()
-    return np.asarray(curve.prediction.evaluate([graph], estimate.values[curve.places], columns)[0].reshape(shape))
+    (points, shape), theta = points_of(curve, x), estimate.values[curve.places]
+    prediction, columns = curve.prediction.located(theta, points)
+    return np.asarray(prediction.evaluate([prediction.graph()], theta, columns)[0].reshape(shape))
 
 
 def banded(curve: Curve, estimate: Estimate, x: Any) -> Array:
-    columns, shape = points_of(curve, x)
-    graph = curve.prediction.graph()
-    slopes = curve.prediction.with_gradient(graph, estimate.values[curve.places], columns)[1:]
+    (points, shape), theta = points_of(curve, x), estimate.values[curve.places]
+    prediction, columns = curve.prediction.located(theta, points)
+    slopes = prediction.with_gradient(prediction.graph(), theta, columns)[1:]
     return estimate.of(curve.places).error_of(slopes).reshape(shape)
 
 
 def derived(estimate: Estimate, quantity: Any) -> tuple[float, float]:
-    if callable(quantity):
-        names = _arguments(estimate, quantity)
-        places = [estimate.index(name) for name in names]
-        try:
-            root = node_of(quantity(**{name: Expression(symbol(name)) for name in names}))
-        except Exception:
-
-            def value_at(values: Array) -> float:
-                answer = quantity(**dict(zip(names, values[places], strict=True)))
-                return number_of("What the function returns", answer)
-
-            return _by_differences(estimate, value_at)
-    elif isinstance(quantity, str | Expression):
-        root = parsed(quantity)[0] if isinstance(quantity, str) else quantity.node
-    else:
+    if isinstance(quantity, str | Expression):
+        return _propagated(estimate, parsed(quantity)[0] if isinstance(quantity, str) else quantity.node)
+    if not callable(quantity):
         raise InputError(
             f"derive takes a formula, an expression or a function of the parameters, not {type(quantity).__name__}."
         )
+    names = _arguments(estimate, quantity)
+    places = [estimate.index(name) for name in names]
+
+    def called(*values: Any) -> Any:
+        return quantity(**dict(zip(names, values, strict=True)))
+
+    def value_at(values: Array) -> float:
+        return number_of("What the function returns", called(*values[places]))
+
+    try:
+        root = traced_call(called, (), [*map(symbol, names)])
+    except Exception:
+        return _by_differences(estimate, value_at)
+    value, error = _propagated(estimate, root)
+    with np.errstate(all="ignore"):
+        differs = abs(value - called(*estimate.values[places])) > 1e-9 * abs(value) + 1e-6 * error
+    return _by_differences(estimate, value_at) if differs else (value, error)
+
+
+def _propagated(estimate: Estimate, root: Node) -> tuple[float, float]:
     if any(node.op in ("shape", "density") for node in walk([root])):
         raise InputError(
             "derive takes a function of the parameters alone. For the model's value or integral, use predict or"

@@ -6,7 +6,7 @@ from keenfit.costs.least_squares import LeastSquares
 from keenfit.costs.modelled import ModelCost
 from keenfit.costs.sums import data_parts
 from keenfit.costs.user import UserCost
-from keenfit.errors import Finding
+from keenfit.errors import CHANGED, Finding
 from keenfit.inference.diagnostics import diagnosed
 from keenfit.inference.estimate import Summary
 from keenfit.inference.fit import Fit
@@ -17,6 +17,9 @@ from keenfit.inference.verdict import failures, remarks
 def findings_of(fit: Fit) -> tuple[Finding, ...]:
     """The gravest first."""
     found, parts = failures(fit) + remarks(fit), data_parts(fit.cost)
+    if fit.outdated:
+        message = f"The residuals and profiles could not be checked. {CHANGED}"
+        return (*found, Finding("function-changed", message), *(note for part, _ in parts for note in part.notes))
     if fit.valid:
         for number, (part, places) in enumerate(parts):
             if isinstance(part, LeastSquares):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from keenfit.engine.functions import exp, log, minimum, sqrt
+from keenfit.engine.functions import STEPS, exp, log, minimum, sqrt
 from keenfit.engine.graph import (
     ONE,
     ZERO,
@@ -89,7 +89,7 @@ def profile_of_formula(form: Node, x: Node, size: Node) -> Profile:
 def refuse_hidden_edges(form: Node, x: Node) -> None:
     """The quadrature of a convolution is not refined, so it must know where each step lies."""
     moving = depending_on(form, [x])
-    for edge in (node for node in moving if node.op in ("lt", "le", "floor", "ceil", "rint")):
+    for edge in (node for node in moving if node.op in STEPS - {"eq", "lookup"}):
         parts = [part for arg in edge.args for part in depending_on(arg, [x])]
         curved = [part for part in parts if part.args and not keeps_affine(part, (arg in moving for arg in part.args))]
         if edge.op not in ("lt", "le") or len(curved) > 1 or any(part.op not in ("abs", "square") for part in curved):

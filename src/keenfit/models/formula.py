@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NoReturn
 
+import numpy as np
+
 from keenfit.engine.graph import Node, const, symbol
 from keenfit.engine.tracing import Expression
 from keenfit.engine.vocabulary import VOCABULARY
@@ -20,8 +22,8 @@ LONGEST = 100_000
 DEEPEST = 100
 _TOKEN = re.compile(
     r"\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
-    r"|(?:(?:np|numpy|math|kf|keenfit|special|scipy\.special)\.)?(?P<name>[^\W\d]\w*)"
-    r"|(?P<sign>\*\*|[<>=!]=|\S))"
+    r"|(?P<name>(?:(?:np|numpy|math|kf|keenfit|special|scipy\.special)\.)?[^\W\d]\w*)"
+    r"|(?P<sign>\*\*|//|[<>=!]=|\S))"
 )
 _TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "²": "^2", "³": "^3"})
 _COMPARISON, _PREFIX = 3, 6
@@ -38,9 +40,20 @@ _INFIX = {
     "-": (4, "subtract"),
     "*": (5, "multiply"),
     "/": (5, "divide"),
+    "//": (5, "floor_divide"),
     "%": (5, "remainder"),
     "^": (7, "power"),
     "**": (7, "power"),
+}
+_CONSTANTS = {
+    "pi": math.pi,
+    "π": math.pi,
+    **{f"math.{name}": getattr(math, name) for name in ("pi", "e", "tau", "inf", "nan")},
+    **{
+        f"{module}.{name}": getattr(np, name)
+        for module in ("np", "numpy")
+        for name in ("pi", "e", "euler_gamma", "inf", "nan")
+    },
 }
 _PREFIXES = {"-": "negative", "+": "positive", "~": "logical_not"}
 
@@ -138,10 +151,14 @@ class Parser:
         self._at += 1
         if kind == "number":
             return const(float(token))
+        if token == "math.remainder":
+            self._refuse("math.remainder differs from NumPy's. Write a % b, or a - b*rint(a/b).", self._at - 1)
         if self._take("("):
-            return self._call(token, self._at - 2)
-        if token in ("pi", "π"):
-            return const(math.pi)
+            return self._call(token.rpartition(".")[2], self._at - 2)
+        if token in _CONSTANTS:
+            return const(_CONSTANTS[token])
+        if "." in token:
+            self._refuse(f"{token} is no constant. A parameter's name has no module before it.", self._at - 1)
         if token in self._defined:
             return self._defined[token]
         self.names[token] = None

@@ -1,24 +1,17 @@
-"""Python functions as models: traced where that is faithful, called where it is not."""
+"""A user's function: its arguments, and calling it on arrays."""
 
 from __future__ import annotations
 
 import inspect
+import math
 import numbers
-import threading
-import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from keenfit.engine import twin
-from keenfit.engine.graph import Array, Node, symbol, walk
-from keenfit.engine.opaque import opaque
-from keenfit.engine.tracing import Expression, node_of
-from keenfit.engine.vocabulary import Untraceable
+from keenfit.engine.graph import Array
 from keenfit.errors import InputError
-
-_silencing = threading.RLock()  # two threads in catch_warnings at once could leave all warnings off
 
 
 def name_of(function: Any) -> str:
@@ -55,17 +48,19 @@ def arguments_of(function: Callable[..., Any]) -> tuple[list[str], dict[str, flo
 class Called:
     """A function called with its variables first, returning one float64 for each point.
 
-    Where it has no value (it raises an arithmetic error) the answer is NaN, so that the solver steps back.
+    Where it has no real value (it raises an arithmetic error, or masks the point) the answer is NaN, so that the solver
+    steps back.
     """
 
     def __init__(self, function: Callable[..., Any], variables: Sequence[str]) -> None:
-        self.function, self._count = function, len(variables)
+        self.function, self.variables = function, tuple(variables)
         self.names, self.hints, self._settings = arguments_of(function)
         self.parameters = [name for name in self.names if name not in variables]
         self._places = [[*variables, *self.parameters].index(name) for name in self.names]
         self.reason = ""  # why it was not traced
         self.last_error: Exception | None = None
         self._takes_arrays: bool | None = None
+        self._takes_meshes: bool | None = None
 
     def direct(self, *args: Any) -> Any:
         ordered = [args[place] for place in self._places]
@@ -74,18 +69,64 @@ class Called:
         return self.function(*ordered)
 
     def __call__(self, *args: Any) -> Array:
-        points, values = args[: self._count], [np.float64(value) for value in args[self._count :]]
+        count = len(self.variables)
+        points, values = args[:count], [np.float64(value) for value in args[count:]]
         try:
-            answer = np.array(self._answer(points, values))
+            answer = self._answer(points, values)
         except (ArithmeticError, ValueError) as error:
             self.last_error = error
             return np.full(len(points[0]), np.nan)
-        if answer.dtype.kind not in "fiub" or answer.shape not in ((), points[0].shape):
+        return self._real(answer, len(points[0]))
+
+    def attempt(self, *args: Any) -> Array | None:
+        """For points that the function may not have been written for: None if it fails there in any way."""
+        before, self.last_error = self.last_error, None
+        try:
+            answer = self(*args)
+            return None if self.last_error and np.isnan(answer).all() else answer
+        except Exception:
+            return None
+        finally:
+            self.last_error = before
+
+    def on_mesh(self, mesh: Sequence[Array], values: Sequence[float]) -> Array:
+        """The flat answer for variables in the shape of an image, or flattened if the function needs them so."""
+        shape = np.broadcast_shapes(*[axis.shape for axis in mesh])
+        size = math.prod(shape)
+        if len(shape) > 1 and self._takes_meshes is not False:
+            try:
+                answer = np.asanyarray(self.direct(*[axis.copy() for axis in mesh], *map(np.float64, values)))
+                flat = answer if answer.shape == (size,) else (answer + np.zeros(shape)).reshape(size)
+            except Exception as error:
+                if self._takes_meshes:
+                    if not isinstance(error, ArithmeticError | ValueError):
+                        raise
+                    self.last_error = error
+                    return np.full(size, np.nan)
+            else:
+                self._takes_meshes = True
+                return self._real(flat, size)
+        flat = self(*[np.broadcast_to(axis, shape).ravel() for axis in mesh], *values)
+        if np.isfinite(flat).any():
+            self._takes_meshes = False
+        return flat
+
+    def _real(self, returned: Any, count: int) -> Array:
+        answer = np.array(returned)
+        if answer.dtype.kind not in "fiubc" or answer.shape not in ((), (count,)):
             raise InputError(
-                f"{name_of(self.function)} must return one real number for each of the {len(points[0])} points, "
+                f"{name_of(self.function)} must return one real number for each of the {count} points, "
                 f"not {answer.dtype} of shape {answer.shape}."
             )
-        return np.asarray(answer, dtype=np.float64) if answer.ndim else np.full(len(points[0]), float(answer))
+        if answer.dtype.kind == "c":
+            if (lost := abs(answer.imag) > 0).any():
+                self.last_error = InputError(
+                    f"{name_of(self.function)} returns complex numbers. Take the real part or the absolute value."
+                )
+            answer = np.where(lost, np.nan, answer.real)
+        if np.ma.is_masked(returned):
+            answer = np.where(returned.mask, np.nan, answer)
+        return np.asarray(answer, dtype=np.float64) if answer.ndim else np.full(count, float(answer))
 
     def _answer(self, points: Sequence[Array], values: Sequence[float]) -> Any:
         if self._takes_arrays is not False:
@@ -106,43 +147,3 @@ class Called:
             raise refusal from None  # it was not written for single numbers either
         self._takes_arrays = False
         return answer
-
-
-class Trace(NamedTuple):
-    root: Node
-    parameters: list[str]
-    hints: dict[str, float]
-
-
-def traced(function: Callable[..., Any], variables: Sequence[str], points: Sequence[Array] = ()) -> Trace:
-    """The function's graph, in symbols named after its arguments. ``points`` are a few values of each variable."""
-    called = Called(function, variables)
-    leaves = [symbol(name) for name in (*variables, *called.parameters)]
-    try:
-        with _silencing, warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            root = node_of(called.direct(*map(Expression, leaves)))
-            _check(root, called, variables, points)
-    except InputError:
-        raise
-    except Exception as error:
-        called.reason = (
-            str(error) if isinstance(error, Untraceable) else f"tracing it raised {type(error).__name__}: {error}"
-        )
-        root = opaque(called, leaves[: len(variables)], leaves[len(variables) :])
-    return Trace(
-        root, called.parameters, {name: called.hints[name] for name in called.parameters if name in called.hints}
-    )
-
-
-def _check(root: Node, called: Called, variables: Sequence[str], points: Sequence[Array]) -> None:
-    if any(node.op in ("shape", "density") for node in walk([root])):
-        return  # it builds an expression, and has no values of its own
-    # The data alone could all lie where a peak at the trial parameters is 0.
-    ordinary = np.array([0.37, 0.83, 1.29, 2.11, -0.59])
-    xs = [np.append(ordinary + k / 7, points[k] if points else ()) for k in range(len(variables))]
-    values = [called.hints.get(name) or 0.6 + 0.1 * (k * 0.618 % 1) * 9 for k, name in enumerate(called.parameters)]
-    named = dict(zip((*variables, *called.parameters), (*xs, *values), strict=True))
-    direct, [recorded] = called(*xs, *values), twin.evaluate([root], (), named)
-    close = (direct == recorded) | (abs(direct - recorded) <= 1e-9 * abs(direct)) | ~np.isfinite(direct + recorded)
-    if called.last_error or not close.all():
-        raise Untraceable("it gives other values on arrays than when it is traced")

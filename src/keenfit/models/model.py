@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
-from keenfit.engine.graph import Array, Node, const, make, parameter, scalar, symbol, transformed, walk
+from keenfit.engine.graph import Array, Node, const, make, parameter, scalar, substituted, symbol, transformed, walk
 from keenfit.engine.opaque import Opaque
 from keenfit.engine.printing import formula_of
 from keenfit.engine.tracing import Expression
 from keenfit.errors import InputError
 from keenfit.models.formula import parsed
-from keenfit.models.functions import Called, arguments_of, name_of, traced
+from keenfit.models.functions import Called, arguments_of, name_of
+from keenfit.models.grids import Grid, OnGrid
 from keenfit.models.shape import THE_VARIABLE, is_convolution, shape_of
+from keenfit.models.traces import traced
 
 _STRUCTURAL = {0.0, 0.5, 1.0, 2.0}
 MOST_PARAMETERS = 500  # their second derivatives grow with the square
@@ -40,7 +42,11 @@ def parameters(names: str) -> Any:
 
 @dataclass(frozen=True)
 class Model:
-    """``root`` refers to parameters, variables, constants and opaque functions by number alone."""
+    """``root`` refers to parameters, variables, constants and opaque functions by number alone.
+
+    If the model has a user's functions in it, ``source`` is its graph with their calls, in the user's names; the
+    variables are ``symbols`` there. With a ``grid`` the model is one function that is called on all of it.
+    """
 
     root: Node
     names: tuple[str, ...]
@@ -49,9 +55,21 @@ class Model:
     functions: tuple[Called, ...]
     text: str
     hints: Mapping[str, float] = field(default_factory=dict)
+    source: Node | None = None
+    symbols: tuple[str, ...] = ()
+    grid: Grid | None = None
 
     def callers(self, limits: tuple[Array, Array] | None = None, rough: bool = False) -> list[Opaque]:
+        if self.grid:
+            return [Opaque(OnGrid(self.functions[0], self.grid), limits, rough)]
         return [Opaque(function, limits, rough) for function in self.functions]
+
+    def untraced(self, calls: Container[Node]) -> Model:
+        """With the functions themselves in place of these calls' traces."""
+        assert self.source is not None
+        given = {node: node.payload.abandoned(node.args[1:]) for node in walk([self.source]) if node in calls}
+        model = _numbered(substituted(self.source, given), self.names, self.symbols, self.text)
+        return replace(model, variables=self.variables, hints=self.hints)
 
     def written(self, node: Node | None = None, variables: bool = True) -> str:
         """A part of the model as a formula in the user's names. Without ``variables``, shapes leave out ``of=``."""
@@ -143,19 +161,20 @@ def _numbered_structure(
 def _numbered(root: Node, names: tuple[str, ...], variables: tuple[str, ...], text: str) -> Model:
     if len(names) > MOST_PARAMETERS:
         raise InputError(f"The model has {len(names):,} parameters; the most is {MOST_PARAMETERS}.")
-    functions = list(dict.fromkeys(node.payload[0] for node in walk([root]) if node.op == "opaque"))
-    if functions:
+    source, calls = root, [node for node in walk([root]) if node.op in ("opaque", "call")]
+    functions = list(dict.fromkeys(node.payload[0] for node in calls if node.op == "opaque"))
 
-        def by_slot(node: Node) -> Node:
-            return (
-                make("opaque", node.args, (functions.index(node.payload[0]), *node.payload[1:]))
-                if node.op == "opaque"
-                else node
-            )
+    def by_slot(node: Node) -> Node:
+        if node.op == "opaque":
+            return make("opaque", node.args, (functions.index(node.payload[0]), *node.payload[1:]))
+        return node.args[0] if node.op == "call" else node
 
-        [root] = transformed([root], by_slot)
+    if calls:
+        [root] = [by_slot(root)] if len(calls) == 1 and calls[0] is root else transformed([root], by_slot)
     numbered, constants = _numbered_structure(root, names, variables)
-    return Model(numbered, names, variables, constants, tuple(functions), text)
+    return Model(
+        numbered, names, variables, constants, tuple(functions), text, {}, source if calls else None, variables
+    )
 
 
 def columns_as_parameters(model: Model) -> list[tuple[str, str]]:

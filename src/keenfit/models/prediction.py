@@ -13,7 +13,9 @@ import numpy as np
 from keenfit.engine import twin
 from keenfit.engine.derivatives import Derivatives
 from keenfit.engine.graph import ONE, ZERO, Array, Node, column, substituted, terms_of, walk
+from keenfit.engine.opaque import opaque
 from keenfit.engine.scaling import scaled
+from keenfit.models.grids import PLACE, located
 from keenfit.models.lowering import Lowering, Treatment, at_columns, lowered
 from keenfit.models.model import Model, variable
 from keenfit.models.quadrature import Intervals, Panels, first_panels, landmarks, reaching, refined, unit_rule
@@ -74,7 +76,19 @@ class Prediction:
 
     def graph(self, *how: Treatment) -> Node:
         """What is expected: at points by default, or integrated in some variables."""
+        if self.model.grid:
+            return opaque(0, [column(PLACE)], self.model.root.args[len(self.intervals) :])
         return _graph(self.lowering, self.kind, self.extended, how or self.lowering.everywhere("point"))
+
+    def located(self, theta: Array, columns: Mapping[str, Array]) -> tuple[Prediction, Mapping[str, Array]]:
+        """The prediction and the columns that give the fitted model at points other than the data's."""
+        if not (grid := self.model.grid):
+            return self, columns
+        points = [columns[f"x{k}"] for k in range(len(self.intervals))]
+        found = located(self.model.functions[0], grid, points, theta.tolist()) if len(points[0]) else None
+        return replace(self, model=replace(self.model, grid=found and found[0])), {
+            PLACE: found[1]
+        } if found else columns
 
     def in_bins(self) -> Node:
         return self.graph(*self.lowering.everywhere("bin"))

@@ -47,6 +47,14 @@ class Solution:
     def root(self) -> Array:
         return root_of(self.covariance) if self.precise_root is None else self.precise_root
 
+    @property
+    def errors(self) -> Array:
+        """From the curvature alone, in the user's terms."""
+        errors = np.sqrt(abs(self.covariance.diagonal()))
+        for k in self.frame.inverted:
+            errors[k] *= min(abs(self.values[k]), 1e100) ** 2
+        return np.asarray(errors)
+
     @cached_property
     def sound(self) -> bool:
         return self.converged and not self.undetermined.any()

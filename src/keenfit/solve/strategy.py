@@ -10,6 +10,7 @@ import numpy as np
 
 from keenfit.costs.arrays import number_of
 from keenfit.costs.base import Cost
+from keenfit.costs.modelled import ModelCost
 from keenfit.costs.objective import Frame
 from keenfit.engine.graph import Array
 from keenfit.errors import InputError, suggest
@@ -117,6 +118,10 @@ def guessed(cost: Cost, frame: Frame, given: Array) -> Array:
 def best_solution(cost: Cost, frame: Frame, given: Array, search: Searching) -> tuple[Solution, Solution | None]:
     """The solution, and the one from the user's start if the search has replaced it."""
     complete = not np.isnan(given).any()
+    called = [(p, at) for p, at in cost.parts if isinstance(p, ModelCost) and not p.traced and not p.model.grid]
+    start = guessed(cost, frame, given) if called else given
+    for part, places in called:
+        part.refuse_misread_functions(start[places])
     if search is False or not cost.has_model or not frame.free.any():
         return solved(cost, frame, given if complete else guessed(cost, frame, given)), None
     if is_convex(cost, frame):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from keenfit.costs.arrays import strided
 from keenfit.costs.least_squares import LeastSquares
 from keenfit.engine.graph import Array
-from keenfit.errors import Finding
+from keenfit.errors import Finding, InputError
 from keenfit.inference.estimate import Estimate
 from keenfit.inference.panels.records import Dots, Image, Panel, Trace
 from keenfit.inference.panels.traces import grid_for, label_of, spaced, trace_of
@@ -64,17 +65,12 @@ def _model(cost: LeastSquares, estimate: Estimate, logx: bool) -> Trace:
         )
         # The terms of a polynomial are no features of the data.
         return model._replace(components={}) if cost.linear(everything) == everything and not cost.has_shapes else model
-    # A function that was not traced may hold arrays as long as the data, or depend on the order of x.
+    if len(x) <= _GRID:
+        with contextlib.suppress(InputError):  # it may look along x, and have values on its own grid only
+            return trace_of(cost, estimate, 0, even)
     order = np.argsort(x, kind="stable")
-    own = trace_of(cost, estimate, 0, x)
-    own = Trace(x[order], own.y[order], None if own.band is None else own.band[order])
-    if len(x) > _GRID:
-        return own
-    try:
-        fine = trace_of(cost, estimate, 0, even)
-    except Exception:
-        return own
-    return fine if np.allclose(np.interp(own.x, fine.x, fine.y), own.y, 0, 1e-3 * np.ptp(own.y)) else own
+    own = cost.prediction.with_gradient(cost.prediction.graph(), estimate.values, cost.inputs.columns)[:, order]
+    return Trace(x[order], own[0], estimate.error_of(own[1:]))
 
 
 def _trend(x: Array, pulls: Array) -> Trace:

@@ -40,7 +40,8 @@ def trace_of(
     """Integrated over the other variables, and averaged over the events in ``given``."""
     prediction, given = cost.prediction, given or {}
     how, events = prediction.lowering.along(k, "point"), max(map(len, given.values()), default=1)
-    columns = {f"x{k}": np.tile(x, events)} | {name: np.repeat(values, len(x)) for name, values in given.items()}
+    points = {f"x{k}": np.tile(x, events)} | {name: np.repeat(values, len(x)) for name, values in given.items()}
+    prediction, columns = prediction.located(estimate.values, points)
 
     def averaged(rows: Array) -> Array:
         return np.asarray(scale * rows.reshape(len(rows), events, len(x)).mean(axis=1))

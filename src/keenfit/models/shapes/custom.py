@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from keenfit.engine.graph import make, substituted, symbol
+from keenfit.engine.graph import ONE, make, substituted, symbol, walk
 from keenfit.engine.tracing import Expression
-from keenfit.models.functions import arguments_of, traced
+from keenfit.models.functions import arguments_of
 from keenfit.models.shape import THE_VARIABLE, constructor, operand, variable_of
+from keenfit.models.traces import traced
 
 
 @constructor
@@ -21,4 +22,6 @@ def density(form: Any, *, of: Any = None) -> Expression:
         return Expression(make("density", (substituted(operand(form, "density"), renamed),)))
     variable = arguments_of(form)[0][0]
     root = traced(form, [variable]).root
-    return Expression(make("density", (substituted(root, {symbol(variable): variable_of(of, "density")}),)))
+    # An argument that the trace does not use is no parameter.
+    unused = dict.fromkeys(set(root.args[1:]).difference(walk(root.args[:1])), ONE) if root.op == "call" else {}
+    return Expression(make("density", (substituted(root, unused | {symbol(variable): variable_of(of, "density")}),)))
