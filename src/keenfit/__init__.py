@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from keenfit.ensemble import Ensemble
     from keenfit.files.reading import read
     from keenfit.files.table import Table
-    from keenfit.inference.hypotheses import Limit
+    from keenfit.inference.limits import Limit
     from keenfit.scans import Contour, Impacts, Profile
     from keenfit.simulation import sample, simulate
 
@@ -69,7 +69,7 @@ _ON_FIRST_USE = {
     "Templates": "costs.templates",
     "Unbinned": "costs.unbinned",
     "Ensemble": "ensemble",
-    "Limit": "inference.hypotheses",
+    "Limit": "inference.limits",
     "Contour": "scans",
     "Impacts": "scans",
     "Profile": "scans",

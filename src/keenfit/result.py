@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
     from keenfit.ensemble import Ensemble
     from keenfit.files.saved import Saved
-    from keenfit.inference.hypotheses import Limit
+    from keenfit.inference.limits import Limit
     from keenfit.report.document import Block, Document
     from keenfit.report.plots.canvas import Canvas
     from keenfit.report.plots.fits import Options
@@ -340,10 +340,14 @@ class Result(Shown):
     def upper_limit(
         self, name: str, cl: float = 0.95, *, toys: int | None = None, rng: Any = None, executor: Any = None
     ) -> Limit:
-        """The CLs limit, with ``.observed`` and ``.expected`` (−2σ to +2σ); asymptotic, or from ``toys``."""
-        from keenfit.inference import hypotheses
+        """The CLs limit, with ``.observed`` and ``.expected`` (−2σ to +2σ).
 
-        return self._trusted("upper_limit", lambda fit: hypotheses.upper_limit(fit, name, cl, toys, rng, executor))
+        It is asymptotic where that is accurate, and by seeded toys where few events carry the signal. ``toys`` sets
+        their number, and 0 forces the asymptotic formulas.
+        """
+        from keenfit.inference import limits
+
+        return self._trusted("upper_limit", lambda fit: limits.upper_limit(fit, name, cl, toys, rng, executor))
 
     def sweights(self, *, part: int | None = None) -> Mapping[str, Array]:
         """For each yield, a weight for each event that projects that component out; 0 for events that were left out."""
@@ -351,7 +355,7 @@ class Result(Shown):
 
         def compute(fit: Fit) -> Mapping[str, Array]:
             cost, places = data_parts(fit.cost)[self._part(part)]
-            return ByName(sweights(cost, fit.values[places]))
+            return ByName(sweights(cost, fit.values[places], fit.frame.free[places]))
 
         return self._trusted("sweights", compute)
 

@@ -18,7 +18,10 @@ from keenfit.inference.batches import count_of, generator_of
 from keenfit.models.calls import calls_at, faithful
 from keenfit.models.model import Model, model_of
 from keenfit.models.prediction import Prediction
+from keenfit.models.refinement import with_other_nodes
 from keenfit.models.sampling import Sampler
+
+_ROUGHEST = 1e-4  # of its peak: the error that a simulated curve may have
 
 
 def _theta(model: Model, values: Mapping[str, float]) -> Array:
@@ -89,6 +92,18 @@ def sample(
     return named if isinstance(range, Mapping) or given else named["x"]
 
 
+def _curve(prediction: Prediction, theta: Array, columns: Mapping[str, Array]) -> Array:
+    y = prediction.evaluate([prediction.graph()], theta, columns)[0]
+    if (other := with_other_nodes(prediction)) is not None:
+        doubt = np.nanmax(abs(other.evaluate([other.graph()], theta, columns)[0] - y)) / np.nanmax(abs(y))
+        if doubt > _ROUGHEST:
+            raise InputError(
+                f"The model's numerical integrals are only good to {doubt:.0e} of its peak. A density in it has edges"
+                " or peaks that the quadrature cannot follow: write them as conditions on x, or use a built-in shape."
+            )
+    return np.asarray(y)
+
+
 def _with_unit(values: Array, unit: Any) -> Any:
     return type(unit)(values, unit.units) if hasattr(unit, "magnitude") else values * unit
 
@@ -108,7 +123,7 @@ def simulate(model: Any, x: Any, values: Mapping[str, float], yerr: Any, *, rng:
         for name, axis, array in zip(parsed.variables, axes, points, strict=True)
     }
     theta = _theta(parsed, values)
-    cost = LeastSquares(model, flat, np.zeros(points[0].size)).adapted(theta).checked(theta, 0 * theta)
+    cost = LeastSquares(model, flat, np.zeros(points[0].size)).checked(theta, 0 * theta).adapted(theta)
     assert isinstance(cost, LeastSquares)
     noise = column_of("yerr", yerr)
     refuse(noise, ~((noise.values >= 0) & (noise.values < math.inf)), "; it must be a finite number from 0 up.")
@@ -117,7 +132,7 @@ def simulate(model: Any, x: Any, values: Mapping[str, float], yerr: Any, *, rng:
         meshes = [[axis.values for axis in axes]] if len(axes) > 1 and points[0].ndim > 1 else rows
         y = np.concatenate([cost.model.functions[0].on_mesh(mesh, theta.tolist()) for mesh in meshes])
     else:
-        y = cost.prediction.evaluate([cost.prediction.graph()], theta, cost.inputs.columns)[0]
+        y = _curve(cost.prediction, theta, cost.inputs.columns)
     y = y.reshape(points[0].shape)
     try:
         return np.asarray(generator_of(rng).normal(y, noise.values))

@@ -120,3 +120,16 @@ def test_another_origin_is_another_unit():
     kelvin, celsius = (kf.LeastSquares("a*(x - x0)", PINT.Quantity(T + 300, "K").to(u), T, 0.1) for u in ("K", "degC"))
     with pytest.raises(kf.InputError, match="x0"):
         kf.fit(kelvin + celsius)
+
+
+@LIBRARIES
+def test_a_function_that_answers_in_another_unit(quantity):
+    result = kf.fit(part(quantity, lambda t, a: quantity(a * np.exp(-np.asarray(t) / 2), "mV"), "s", "V"))
+    assert result.values["a"] == pytest.approx(3000)
+
+
+def test_a_masked_point_has_no_prediction():
+    result = kf.fit_line(T, 2 * T, 0.1)
+    x = np.ma.array([1.0, 0.0, 3.0], mask=[False, True, False])
+    assert result.predict(x).tolist() == [pytest.approx(2), None, pytest.approx(6)]
+    assert result.band(x).mask.tolist() == [False, True, False]

@@ -13,12 +13,12 @@ import keenfit as kf
 from keenfit.costs.compiled import Compiled, Form
 from keenfit.costs.objective import ONLY_ROW, Frame, unpacked
 from keenfit.engine import twin
-from keenfit.engine.codegen import BLOCK, Generator
+from keenfit.engine.codegen import Generator
 from keenfit.engine.derivatives import Derivatives
 from keenfit.engine.functions import call
 from keenfit.engine.graph import ONE, ZERO, column, parameter, substituted, symbol, total, total_log
 from keenfit.engine.jit import register_width
-from keenfit.engine.kernel import Inputs, Run, compiled
+from keenfit.engine.kernel import BLOCK, Inputs, Run, compiled
 from keenfit.engine.vector_math import INLINE
 from keenfit.models.formula import parsed
 

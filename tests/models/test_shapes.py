@@ -19,6 +19,7 @@ from keenfit.models.formula import parsed
 from keenfit.models.model import model_of
 from keenfit.models.prediction import Prediction
 from keenfit.models.projection import projected
+from keenfit.models.refinement import refined
 
 EDGES, COUNTS = [0, 1, 2.5, 3, 6], [5, 30, 2, 13]
 
@@ -167,7 +168,7 @@ def test_density_with_its_tails(name):
 def test_derivatives_of_the_normalised_density(name):
     case = CASES[name]
     x, theta = np.linspace(*case.range, 14)[1:-1] + 1e-3, np.array(list(case.values.values()), float)
-    density = prediction_of(formula(name), "density", case.range).refined(theta)
+    density = refined(prediction_of(formula(name), "density", case.range), theta)
     value, gradient, hessian = log_jets(density, theta, x)
     assert value == pytest.approx(case.log(x, *theta) - math.log(reference_mass(case, *case.range)), abs=1e-8)
     for k, step in enumerate(1e-6 * np.eye(len(theta))):
@@ -181,7 +182,7 @@ def test_integral_over_bins_sidebands_and_tails(name):
     case = CASES[name]
     theta, edges = np.array(list(case.values.values()), float), np.linspace(*case.range, 8)
     masses = np.array([reference_mass(case, a, b) for a, b in pairwise(edges)])
-    sides = prediction_of(formula(name), "density", tuple(edges[[0, 2]]), tuple(edges[[5, 7]])).refined(theta)
+    sides = refined(prediction_of(formula(name), "density", tuple(edges[[0, 2]]), tuple(edges[[5, 7]])), theta)
     shares = projected(sides, theta, 0, edges[:-1], edges[1:])[0]
     assert shares == pytest.approx(masses / masses[[0, 1, 5, 6]].sum(), rel=1e-8)
     for tail in case.tails:
@@ -190,7 +191,7 @@ def test_integral_over_bins_sidebands_and_tails(name):
         ends = sorted([tail, tail * (1 - min(0.1, 1 / slope))])
         height = case.log(tail, *theta)
         mass = integrate.fixed_quad(lambda x: np.exp(case.log(x, *theta) - height), *ends, n=40)[0]  # noqa: B023
-        far = prediction_of(formula(name), "density", tuple(ends)).refined(theta)
+        far = refined(prediction_of(formula(name), "density", tuple(ends)), theta)
         assert log_jets(far, theta, [tail])[0] == pytest.approx(-math.log(mass), abs=1e-8), tail
 
 
@@ -200,7 +201,7 @@ def test_infinite_ranges(name):
     theta, middle = np.array(list(case.values.values()), float), sum(case.range) / 2
     shares = []
     for ends in ((-math.inf, math.inf), (-math.inf, middle), (middle, math.inf)):
-        density = prediction_of(formula(name), "density", ends).refined(theta)
+        density = refined(prediction_of(formula(name), "density", ends), theta)
         shares.append(math.exp(case.log(middle, *theta) - log_jets(density, theta, [middle])[0][0]))
     assert (shares[0], shares[1] + shares[2]) == pytest.approx((1, 1), rel=1e-8)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -150,6 +150,10 @@ class Cost(ABC):
     def widths(self) -> frozenset[str]:
         return frozenset()
 
+    def sided(self) -> frozenset[str]:
+        """The parameters whose natural limits hold as well with the other sign."""
+        return frozenset()
+
     def linear(self, free: tuple[int, ...]) -> tuple[int, ...]:
         """Those of the free parameters in which the cost has one minimum when the others are held."""
         return ()
@@ -169,6 +173,14 @@ class Cost(ABC):
 
     def stricter(self) -> Cost | None:
         """With finer numerical integrals, if it has any."""
+        return None
+
+    def for_search(self, example: Callable[[], Array]) -> Cost:
+        """With numerical integrals that serve for parameters like the example, and that a search can afford."""
+        return self
+
+    def with_other_nodes(self) -> Cost | None:
+        """If its numerical integrals could not be refined to the end: with others that are as good."""
         return None
 
     def thinned(self, size: int) -> Cost:
@@ -226,6 +238,10 @@ class Cost(ABC):
     def negative_at(self, values: Array) -> str:
         """Where the density is below 0 by enough to distort the fit; or nothing."""
         return ""
+
+    def objections(self, values: Array, free: Array) -> list[Finding]:
+        """What makes a fit invalid although it has reached a minimum."""
+        return []
 
     def needs_bootstrap(self, values: Array) -> Array:
         """The rows whose curvature is known to understate their errors."""

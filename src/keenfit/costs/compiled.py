@@ -75,6 +75,8 @@ def kernel_of(form: Form, count: int, inverted: tuple[int, ...], part: Part, car
 class Compiled(Objective):
     """``scores`` is the form that gives the variance of the gradient; without it the cost is a sum of squares."""
 
+    has_information = True
+
     def __init__(
         self, form: Form, inputs: Inputs, frame: Frame, functions: Sequence[Opaque] = (), scores: Form | None = None
     ) -> None:

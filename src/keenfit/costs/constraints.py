@@ -9,7 +9,7 @@ import numpy as np
 
 from keenfit.costs.arrays import NOT_FINITE, Column, column_of, refuse, refuse_masked
 from keenfit.costs.base import Agreement, Cost, Resample
-from keenfit.costs.error_models import cholesky_of
+from keenfit.costs.covariances import cholesky_of
 from keenfit.costs.labels import Labels, misplaced, permutation
 from keenfit.costs.objective import Frame, Objective, packed, triangle_of
 from keenfit.costs.pairing import by_label, taken, with_common_labels
@@ -140,6 +140,8 @@ def _by_name(names: tuple[str, ...], data: Column, axis: int) -> Column:
 
 
 class _Quadratic(Objective):
+    has_information = True
+
     def __init__(self, measured: Array, whitening: Array) -> None:
         self._measured, self._whitening = measured, whitening
 

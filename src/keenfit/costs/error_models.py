@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from keenfit.costs.arrays import NOT_FINITE, Column, column_of, refuse, squared
 from keenfit.costs.compiled import Compiled, Form
 from keenfit.costs.objective import Frame, Objective, packed, triangle_of
-from keenfit.costs.pairing import paired_matrix
 from keenfit.engine import twin
 from keenfit.engine.derivatives import Derivatives
 from keenfit.engine.functions import log1p, sqrt
 from keenfit.engine.graph import ONE, Array, Node, column, parameter, scalar, total, where
 from keenfit.engine.kernel import Inputs
-from keenfit.errors import InputError
 
 if TYPE_CHECKING:
     from keenfit.costs.least_squares import LeastSquares
@@ -97,33 +94,6 @@ def _gaussian_factor(loss: str) -> float:
     weight, influence, slope = _influence(loss, residuals)
     means = np.average([weight, influence**2, slope], axis=1, weights=np.exp(-0.5 * residuals**2))
     return float(means[0] * means[1] / means[2] ** 2)
-
-
-def cholesky_of(name: str, matrix: Any, like: Column, kept: Array | None = None) -> Array:
-    """The lower root of a covariance matrix of the values in ``like``."""
-    data, size = column_of(name, matrix, squared(like)), like.values.shape[-1]
-    if data.values.shape != (size, size):
-        raise InputError(f"{name} has shape {data.values.shape}, but {like.name} has {size} values.")
-    data = paired_matrix(data, like, kept)
-    refuse(data, ~np.isfinite(data.values), NOT_FINITE)
-    refuse(data, np.diag(np.diag(data.values) <= 0), ", but a variance must be above 0.")
-    scale = np.sqrt(np.diag(data.values))
-    correlation = data.values / scale / scale[:, None]
-    refuse(
-        data,
-        abs(correlation - correlation.T) > 1e-6,
-        ", which differs from its mirror image: the matrix must be symmetric.",
-    )
-    try:
-        root = np.linalg.cholesky(correlation)
-    except np.linalg.LinAlgError:
-        root = np.zeros_like(correlation)
-    if np.diag(root).min() < 1e-7:
-        raise InputError(
-            f"{name} is not positive definite: it gives some combination of the values no error, or a negative"
-            " variance."
-        )
-    return np.asarray(root * scale[:, None])
 
 
 class Whitened(Objective):

@@ -14,7 +14,8 @@ from keenfit.costs import arrays
 from keenfit.costs.arrays import Column, column_or_stream
 from keenfit.costs.base import Agreement, Clues, Cost, Resample
 from keenfit.costs.compiled import Compiled
-from keenfit.costs.error_models import LOSSES, Adjusted, Robust, Whitened, adjusted, cholesky_of, squares
+from keenfit.costs.covariances import cholesky_of
+from keenfit.costs.error_models import LOSSES, Adjusted, Robust, Whitened, adjusted, squares
 from keenfit.costs.modelled import ModelCost, model_and_columns, refuse_columns_as_parameters
 from keenfit.costs.objective import Frame, Objective
 from keenfit.costs.partitions import Partitioned, selected
@@ -123,6 +124,8 @@ class LeastSquares(ModelCost):
         self.rounding = _rounding(columns["y"])
 
     def _take_model(self, model: Model) -> None:
+        if model.root.op == "opaque":
+            model.functions[0].unit = self.measured.unit
         if model.root.op == "opaque" and self._grid and not self.has_xerr:
             model, places = replace(model, grid=self._grid), self._grid.places
             kept = places if self.kept is None else np.ascontiguousarray(places[..., self.kept])

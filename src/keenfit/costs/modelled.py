@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from operator import methodcaller
@@ -29,7 +29,8 @@ from keenfit.models.functions import name_of
 from keenfit.models.grids import is_pointwise
 from keenfit.models.model import Model, columns_as_parameters, model_of, variable
 from keenfit.models.prediction import Prediction
-from keenfit.models.recentring import recentred
+from keenfit.models.recentring import recentred, without_constant_factor
+from keenfit.models.refinement import for_search, refined, stricter, with_other_nodes
 from keenfit.models.roles import Roles, roles_of
 
 # A trace is compared with its function on this many points at most, since one call on all can take longer than the fit.
@@ -110,8 +111,10 @@ class ModelCost(Cost):
             self.undecided = extended is None
         if extended:
             prediction = replace(prediction, extended=True)
-        elif extended is not None and prediction.kind == "density" and prediction.panels:
-            prediction = replace(prediction, model=recentred(model, prediction.anchors))
+        elif extended is not None and prediction.kind == "density":
+            plain = without_constant_factor(model)
+            plain = recentred(plain, prediction.anchors) if prediction.panels else plain
+            prediction = prediction if plain is model else replace(prediction, model=plain).with_panels()
         self.prediction = prediction
         self.traced, self.smooth = not model.functions, _is_smooth(model.root, len(model.variables))
         for function in model.functions:
@@ -232,6 +235,9 @@ class ModelCost(Cost):
     def widths(self) -> frozenset[str]:
         return frozenset(self.names[k] for k in self.roles.widths)
 
+    def sided(self) -> frozenset[str]:
+        return frozenset(self.names[k] for k in self.roles.sided)
+
     def hints(self) -> Mapping[str, float]:
         return self.model.hints
 
@@ -240,8 +246,8 @@ class ModelCost(Cost):
 
     def adapted(self, values: Array) -> Cost:
         prediction = self.prediction
-        if prediction.panels:
-            prediction = prediction.refined(values)
+        if prediction.panels or prediction.lowering.convolutions:
+            prediction = refined(prediction, values)
         extended = is_extended(prediction, values) if self.undecided else None
         if extended is False and not prediction.extended:
             # That is final, since a model that can be rescaled shows it at any parameters. The reverse may be chance.
@@ -251,13 +257,16 @@ class ModelCost(Cost):
         return self if prediction is self.prediction else self.changed(prediction=prediction)
 
     def stricter(self) -> Cost | None:
-        prediction = self.prediction
-        panels = {k: panels.halved() for k, panels in prediction.panels.items()}
-        return (
-            self.changed(prediction=replace(prediction, panels=panels, bin_panels=2 * prediction.bin_panels))
-            if panels
-            else None
-        )
+        finer = stricter(self.prediction)
+        return None if finer is None else self.changed(prediction=finer)
+
+    def for_search(self, example: Callable[[], Array]) -> Cost:
+        prediction = for_search(self.prediction, example)
+        return self if prediction is self.prediction else self.changed(prediction=prediction)
+
+    def with_other_nodes(self) -> Cost | None:
+        other = with_other_nodes(self.prediction)
+        return None if other is None else self.changed(prediction=other)
 
     def with_inputs(self, inputs: Inputs, batch: int | None) -> Self:
         return self.changed(inputs=inputs, batch=batch, size=inputs.length, bad_rows=None, partitions=None)

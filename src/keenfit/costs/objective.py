@@ -13,11 +13,15 @@ ONLY_ROW = np.zeros(1, dtype=np.int64)
 
 
 class Frame(NamedTuple):
-    """The parameters as the solver sees them: those in ``inverted`` as reciprocals, a fixed one with equal limits."""
+    """The parameters as the solver sees them: those in ``inverted`` as reciprocals, a fixed one with equal limits.
+
+    The limits of those in ``inferred`` come from the model's form, not from the user.
+    """
 
     lower: Array
     upper: Array
     inverted: tuple[int, ...] = ()
+    inferred: tuple[int, ...] = ()
 
     @property
     def free(self) -> Array:
@@ -61,6 +65,11 @@ class Objective(ABC):
 
     newton = True  # the Hessian is the exact one, so convergence is quadratic
     precision = 1e-15  # of the derivatives
+
+    @property
+    def has_information(self) -> bool:
+        """Whether ``gradient_variance`` comes from first derivatives, and is not just the Hessian again."""
+        return not self.newton
 
     @abstractmethod
     def evaluate(self, theta: Array, rows: Array) -> Array:

@@ -151,6 +151,8 @@ def _asked(build: Callable[[Any], Objective], question: Callable[[Objective], T]
 class Partitioned(Objective):
     """``build`` makes the objective of one piece's cost."""
 
+    has_information = True
+
     def __init__(self, cost: Any, build: Callable[[Any], Objective]) -> None:
         self._cost, self._build = cost, build
         example = build(cost.with_inputs(cost.inputs, None))

@@ -105,6 +105,9 @@ class Sum(Cost):
     def widths(self) -> frozenset[str]:
         return frozenset().union(*(cost.widths() for cost in self.costs))
 
+    def sided(self) -> frozenset[str]:
+        return frozenset().union(*(cost.sided() for cost in self.costs))
+
     def hints(self) -> Mapping[str, float]:
         return {name: value for cost in self.costs for name, value in cost.hints().items()}
 
@@ -121,6 +124,16 @@ class Sum(Cost):
     def stricter(self) -> Cost | None:
         stricter = self._each(lambda cost, _: cost.stricter() or cost)
         return None if stricter is self else stricter
+
+    def for_search(self, example: Callable[[], Array]) -> Cost:
+        return self._each(lambda cost, places: cost.for_search(lambda: example()[places]))
+
+    def with_other_nodes(self) -> Cost | None:
+        other = self._each(lambda cost, _: cost.with_other_nodes() or cost)
+        return None if other is self else other
+
+    def objections(self, values: Array, free: Array) -> list[Finding]:
+        return [finding for cost, places in self.parts for finding in cost.objections(values[places], free[places])]
 
     def thinned(self, size: int) -> Cost:
         return self._each(lambda cost, _: cost.thinned(max(size * cost.size // self.size, size // 4)))
@@ -227,6 +240,10 @@ class _Summed(Objective):
         self._parts = list(zip(objectives, places, strict=True))
         self.newton = all(objective.newton for objective in objectives)
         self.precision = max(objective.precision for objective in objectives)
+
+    @property
+    def has_information(self) -> bool:
+        return all(objective.has_information for objective, _ in self._parts)
 
     def evaluate(self, theta: Array, rows: Array) -> Array:
         count = theta.shape[1]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import lru_cache, partial
 from operator import methodcaller
 from typing import Any
@@ -16,6 +16,7 @@ from keenfit.costs.base import IMPOSSIBLE, Clues, Cost, Resample, excess
 from keenfit.costs.compiled import Compiled, Form, outer_products
 from keenfit.costs.events import checked_events, checked_samples, events_inputs, joined_rows, ranges_of
 from keenfit.costs.filling import even_bins, filled
+from keenfit.costs.given import differing_terms, refuse_varying_yield
 from keenfit.costs.modelled import ModelCost, model_and_columns
 from keenfit.costs.objective import Frame, Objective
 from keenfit.costs.partitions import selected
@@ -23,15 +24,17 @@ from keenfit.costs.ranges import described
 from keenfit.engine.graph import DATA, ONE, ZERO, Array, Node, column, scalar, total, total_log
 from keenfit.engine.kernel import Inputs
 from keenfit.engine.scaling import scaled
-from keenfit.errors import InputError
+from keenfit.errors import Finding, InputError
 from keenfit.models.lowering import Lowering
 from keenfit.models.model import variable
 from keenfit.models.prediction import Prediction
 from keenfit.models.projection import projected
 from keenfit.models.quadrature import Intervals, Panels
+from keenfit.models.refinement import refined
 from keenfit.models.sampling import Sampler
 
 _CHECK_BINS = 32
+_MOST_EXPECTED = 1 << 21  # weighted points that stand for the data that a model expects
 _CHECK_EVENTS = 1 << 14
 _WEIGHT_SPAN = 20.0  # how far a toy's weights may lie from the typical one; lighter ones add work but no variance
 _NEGATIVE = 0.25  # expected events below 0; each one lowers the cost by 2 for nothing
@@ -211,6 +214,19 @@ class Unbinned(ModelCost):
                 return f"{self.model.variables[k]} = {(lows + highs)[np.argmin(means)] / 2:.4g}"
         return ""
 
+    def checked(self, values: Array, errors: Array, row: int = 0, remembered: Container[Any] = ()) -> Cost:
+        if self.given:
+            one = self.row(row)
+            sample = one.thinned(_CHECK_EVENTS).inputs.columns
+            refuse_varying_yield(self.prediction, sample, one.size, values, errors)
+        return super().checked(values, errors, row, remembered)
+
+    def objections(self, values: Array, free: Array) -> list[Finding]:
+        if not self.given:
+            return []
+        sample = self.thinned(4 * _CHECK_EVENTS)
+        return differing_terms(self.prediction, sample.inputs.columns, sample.size / self.size, values, free)
+
     def chi2(self, values: Array, fmin: Array) -> None:
         return None
 
@@ -248,7 +264,7 @@ class Unbinned(ModelCost):
         )
         return Clues(self.model.root, self.prediction.scalars, variables, heights, size, True)
 
-    def _mean_count(self, values: Array) -> float:
+    def mean_count(self, values: Array) -> float:
         if not self.prediction.extended:
             return float(self.inputs.scalars["events"])
         given = {key: arrays.strided(self.inputs.columns[key], 200) for key in self.given}
@@ -263,7 +279,7 @@ class Unbinned(ModelCost):
         self.require_memory("A toy")
         if self.weighted:
             return self._simulated_weighted(values, count, rng)
-        offsets = self._sizes(self._mean_count(values), count, rng)
+        offsets = self._sizes(self.mean_count(values), count, rng)
         return self.with_inputs(events_inputs(self._drawn(values, int(offsets[-1]), rng), offsets), count)
 
     def _drawn(self, values: Array, size: int, rng: np.random.Generator) -> dict[str, Array]:
@@ -282,7 +298,7 @@ class Unbinned(ModelCost):
         typical = squares.sum() / means.sum()
         weights = np.clip(squares / np.maximum(means, 1e-300), typical / _WEIGHT_SPAN, typical * _WEIGHT_SPAN)
         # Drawn as often as the lightest weight needs, and thinned out where they are heavier.
-        offsets = self._sizes(self._mean_count(values) / weights.min(), count, rng)
+        offsets = self._sizes(self.mean_count(values) / weights.min(), count, rng)
         columns = self._drawn(values, int(offsets[-1]), rng)
         columns["weights"] = weights[np.searchsorted(lows[1:], columns[f"x{k}"], "right")]
         kept = np.flatnonzero(rng.random(offsets[-1]) * columns["weights"] < weights.min())
@@ -311,16 +327,19 @@ class Unbinned(ModelCost):
                 "The data that a weighted fit expects is unknown: the model does not say how the weights are"
                 " distributed."
             )
-        prediction = self.prediction.refined(values, whole=True)
+        prediction, events = refined(self.prediction, values, whole=True), self.mean_count(values)
         rules = [
             prediction.panels[k].rule() if ranges else (anchors[1::2], np.full(8, 1 / 8))
             for k, (ranges, anchors) in enumerate(zip(prediction.intervals, prediction.anchors, strict=True))
         ]
-        nodes, weights = (np.meshgrid(*parts, indexing="ij") for parts in zip(*rules, strict=True))
-        columns = {f"x{k}": grid.ravel() for k, grid in enumerate(nodes)}
-        mass = prediction.evaluate([prediction.graph()], values, columns)[0] * np.prod(weights, axis=0).ravel()
+        if math.prod(len(nodes) for nodes, _ in rules) > _MOST_EXPECTED:  # in many variables a sample does better
+            mass = np.ones(_MOST_EXPECTED // 4)
+            columns = self._drawn(values, len(mass), np.random.default_rng(0))
+        else:
+            nodes, weights = (np.meshgrid(*parts, indexing="ij") for parts in zip(*rules, strict=True))
+            columns = {f"x{k}": grid.ravel() for k, grid in enumerate(nodes)}
+            mass = prediction.evaluate([prediction.graph()], values, columns)[0] * np.prod(weights, axis=0).ravel()
         used = mass > 1e-14 * mass.sum()
-        events = self._mean_count(values)
         columns = {key: v[used] for key, v in columns.items()} | {"weights": mass[used] * (events / mass.sum())}
         return self.with_inputs(Inputs(columns, {"events": events, "gain": 1.0, "share": 1.0}), None).changed(
             on_grid=True

@@ -17,10 +17,9 @@ from keenfit.engine.jit import literal
 from keenfit.engine.library import Library
 from keenfit.engine.vector_math import INLINE
 
-BLOCK = 16384
 # The table of whole numbers that a kernel reads: these, each other axis's length, and two for each column
 # (its address and its stride from row to row).
-HEADER = ("parameters", "blocks", "length", "padded", "offsets", "scalars", "scalar_stride")
+HEADER = ("parameters", "blocks", "length", "padded", "offsets", "scalars", "scalar_stride", "block")
 _ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq"}
 _EDGED = {"sqrt", "power", "log", "arcsin", "arccos", "arccosh", *STEPS}
@@ -97,7 +96,7 @@ class Generator:
         self._header = header = {name: self._load("i64", "%table", k) for k, name in enumerate(HEADER)}
         self._problem = problem = value(f"udiv i64 %task_number, {header['blocks']}")
         block = value(f"urem i64 %task_number, {header['blocks']}")
-        self._begin = value(f"mul i64 {block}, {BLOCK}")
+        self._begin = value(f"mul i64 {block}, {header['block']}")
         row = self._load("i64", "%rows", problem)
         # Without offsets, the first two entries of the table are read in their place and ignored.
         ragged = value(f"icmp ne i64 {header['offsets']}, 0")
@@ -108,7 +107,8 @@ class Generator:
         start = value(f"add i64 {value(f'select i1 {ragged}, i64 {low}, i64 0')}, {self._begin}")
         left = value(f"sub i64 {length}, {self._begin}")
         left = value(f"select i1 {value(f'icmp sgt i64 {left}, 0')}, i64 {left}, i64 0")
-        self._lengths[DATA] = value(f"select i1 {value(f'icmp slt i64 {left}, {BLOCK}')}, i64 {left}, i64 {BLOCK}")
+        most = header["block"]
+        self._lengths[DATA] = value(f"select i1 {value(f'icmp slt i64 {left}, {most}')}, i64 {left}, i64 {most}")
         for k, axis in enumerate(self.axes):
             self._lengths[axis] = self._load("i64", "%table", len(HEADER) + k)
         theta = self._at("%theta", value(f"mul i64 {problem}, {header['parameters']}"))

@@ -10,6 +10,7 @@ from keenfit.engine.graph import DATA, MINUS_ONE, ONE, ZERO, Node, summed, total
 Monomial = tuple[int, ...]
 Polynomial = dict[Monomial, Node]
 MOST_MONOMIALS = 160
+_HIGHEST_DEGREE = 24  # a longer product gains nothing by being multiplied out
 _SUM_COST = 2  # a sum that does not fit in a register costs a load and a store as well
 
 
@@ -64,7 +65,7 @@ def _polynomials(roots: list[Node], closed: set[Node]) -> tuple[list[Node], list
         polynomial = known[node] = Polynomial()
         for monomial, coefficient in terms:
             polynomial[monomial] = polynomial.get(monomial, ZERO) + coefficient
-        if len(polynomial) > MOST_MONOMIALS // 4:
+        if len(polynomial) > MOST_MONOMIALS // 4 or max(map(len, polynomial)) > _HIGHEST_DEGREE:
             raise _TooLarge
     return atoms, [of(root) for root in roots]
 

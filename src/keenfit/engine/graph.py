@@ -20,6 +20,11 @@ _living: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueD
 _lock = threading.RLock()
 
 
+def renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
 class Node:
     """One operation. ``axes`` are the axes it runs along; bit i of ``varies`` says that it depends on parameter i."""
 
@@ -99,7 +104,7 @@ def make(op: str, args: tuple[Node, ...] = (), payload: Any = None) -> Node:
     with _lock:
         node = _living.get(key)
         if node is None:
-            node = _living[key] = Node()
+            node = Node()
             axes, varies = _NO_AXES, 0
             for arg in args:
                 varies |= arg.varies
@@ -116,6 +121,7 @@ def make(op: str, args: tuple[Node, ...] = (), payload: Any = None) -> Node:
             elif op == "frozen":
                 varies = 0
             node.op, node.args, node.payload, node.axes, node.varies = op, args, payload, axes, varies
+            _living[key] = node  # only now, since a forked child may look at any moment
         return node
 
 
@@ -329,29 +335,33 @@ def substituted(root: Node, replacements: Mapping[Node, Node]) -> Node:
 
 def terms_of(root: Node) -> list[tuple[int, Node]]:
     """A sum taken apart, as (sign, term)."""
-    return _flattened(root, {"add": (1, 1), "sub": (1, -1), "neg": (-1,)})
+    weights = _flattened(root, _IN_SUMS)
+    return [(weight, node) for node, weight in weights.items() if weight and node.op not in _IN_SUMS]
 
 
 def factors_of(root: Node) -> list[tuple[int, Node]]:
     """A product taken apart, as (whole power, factor); a minus sign is the factor -1."""
-    found = []
-    for exponent, factor in _flattened(root, {"mul": (1, 1), "div": (1, -1), "recip": (-1,), "square": (2,)}):
-        if factor.op == "neg":
-            found += [(exponent, MINUS_ONE), *[(exponent * k, inner) for k, inner in factors_of(factor.args[0])]]
-        else:
-            found.append((exponent, factor))
-    return found
+    weights = _flattened(root, _IN_PRODUCTS)
+    return [
+        (weight, MINUS_ONE if node.op == "neg" else node)
+        for node, weight in weights.items()
+        if weight and (node.op == "neg" or node.op not in _IN_PRODUCTS)
+    ]
 
 
-def _flattened(root: Node, weights: Mapping[str, tuple[int, ...]]) -> list[tuple[int, Node]]:
+_IN_SUMS = {"add": (1, 1), "sub": (1, -1), "neg": (-1,)}
+_IN_PRODUCTS = {"mul": (1, 1), "div": (1, -1), "recip": (-1,), "square": (2,), "neg": (1,)}
+
+
+def _flattened(root: Node, shares: Mapping[str, tuple[int, ...]]) -> dict[Node, int]:
+    """How often each node counts, down to the first whose operation is not in ``shares``."""
     # Weights flow down through shared nodes once, so a = a + a repeated takes linear time.
-    inner = walk([root], keep=lambda node: node.op in weights)
-    weight = {root: 1}
+    inner = walk([root], keep=lambda node: node.op in shares)
+    weights = dict.fromkeys([arg for node in inner for arg in node.args], 0) | {root: 1}
     for node in reversed(inner):
-        for arg, share in zip(node.args, weights[node.op], strict=True):
-            weight[arg] = weight.get(arg, 0) + share * weight[node]
-    leaves = dict.fromkeys(arg for node in inner for arg in node.args if arg.op not in weights) if inner else [root]
-    return [(weight[leaf], leaf) for leaf in leaves if weight[leaf]]
+        for arg, share in zip(node.args, shares[node.op], strict=True):
+            weights[arg] += share * weights[node]
+    return weights
 
 
 def as_array(values: Any) -> Array:

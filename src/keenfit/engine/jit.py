@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import struct
 import threading
 import weakref
 from functools import cache
 from typing import Any
 
-compiling = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release)
+compiling = threading.RLock()  # held around every call into LLVM
 
 
 @cache
@@ -27,7 +24,8 @@ def _llvm() -> Any:
 @cache
 def _host_features() -> str:
     try:
-        return str(_llvm().get_host_cpu_features().flatten())
+        with compiling:
+            return str(_llvm().get_host_cpu_features().flatten())
     except RuntimeError:  # LLVM cannot list them on some systems; the processor's name then implies them
         return ""
 
@@ -88,8 +86,9 @@ class Compiled:
 
 
 def _release(engine: Any, context: Any) -> None:
-    engine.close()  # it owns the module, which must go before its context
-    context.close()
+    with compiling:
+        engine.close()  # it owns the module, which must go before its context
+        context.close()
 
 
 def _promote_variables(llvm: Any, module: Any, machine: Any) -> None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import sys
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -11,13 +13,17 @@ from typing import Any
 import numpy as np
 
 from keenfit.engine import twin
-from keenfit.engine.codegen import BLOCK, HEADER, Generator
+from keenfit.engine.codegen import HEADER, Generator
 from keenfit.engine.graph import DATA, Array, Node, column, total, transformed, walk
 from keenfit.engine.jit import Compiled, address, register_width
 from keenfit.engine.opaque import Opaque
+from keenfit.engine.structure import nested_extents
 from keenfit.engine.threads import in_parallel
 
 _SIGNATURE = [*[ctypes.c_void_p] * 4, ctypes.c_int64, ctypes.c_int64]
+BLOCK = 16384  # points of one task, whose sums are added in a fixed order
+_LONGEST_TASK = 200_000_000  # operations; Ctrl-C is seen between tasks
+_CELLS_AT_ONCE, _LONG_QUADRATURE = 1 << 17, 32
 _GRAIN = 6_000_000  # operations that are worth handing to another thread
 _MOST_NODES_TWO_REGISTERS_WIDE = 300
 
@@ -76,9 +82,16 @@ class Kernel:
     def __init__(self, outputs: tuple[Node, ...], per_point: bool) -> None:
         self.outputs, self.per_point = outputs, per_point
         self.external = _external_nodes(outputs)
+        inner = max([size for node, size in nested_extents(self.external, {}).items() if DATA in node.axes], default=1)
+        self.external_points = max(_CELLS_AT_ONCE // inner, 1) if inner > _LONG_QUADRATURE else sys.maxsize
         fed = {node: _fed(node, f"external {k}") for k, node in enumerate(self.external)}
         roots = transformed(outputs, lambda node: node, fed)
         self.size = sum(bool(node.axes) for node in walk(roots)) + 1
+        # For each set of axes, how many operations run along it, and how often in the tables among them.
+        extents = nested_extents(roots, {})
+        self.loops = [
+            (axes, count * size) for (axes, size), count in Counter((n.axes, s) for n, s in extents.items()).items()
+        ]
         self.width = register_width() * (2 if self.size <= _MOST_NODES_TWO_REGISTERS_WIDE else 1)
         generator = Generator(roots, self.width, per_point)
         self.scalars, self.columns, self.axes = generator.scalars, generator.columns, generator.axes
@@ -120,9 +133,19 @@ class Run:
     def __init__(self, kernel: Kernel, inputs: Inputs, parameters: int, functions: Sequence[Opaque] = ()) -> None:
         self._kernel, self._inputs, self._parameters, self._functions = kernel, inputs, parameters, functions
         self._length = length = inputs.length
-        self._blocks = max(1, -(-length // BLOCK))
+        each_point = each_task = 0
+        lengths = {axis: len(inputs.grids[name]) for axis, name in kernel.columns if name in inputs.grids}
+        for axes, count in kernel.loops:
+            for axis in axes & lengths.keys():
+                count *= lengths[axis]
+            each_point, each_task = (each_point + count, each_task) if DATA in axes else (each_point, each_task + count)
+        # Points with integrals of their own come in shorter blocks, unless what each block repeats would outweigh them.
+        self._block = BLOCK
+        while self._block > kernel.width and self._block * each_point > max(_LONGEST_TASK, 8 * each_task):
+            self._block //= 2
+        self._blocks = max(1, -(-length // self._block))
         self._padded = -(-length // kernel.width) * kernel.width
-        self._work = kernel.size * (min(length, BLOCK) + sum(map(len, inputs.grids.values())) + 30)
+        self._work = each_point * min(length, self._block) + each_task + 30 * kernel.size
         values = [inputs.scalars[name] for name in kernel.scalars]
         if any(isinstance(value, np.ndarray) for value in values):
             self._scalars = np.ascontiguousarray(np.stack(np.broadcast_arrays(*values), axis=-1), dtype=np.float64)
@@ -137,6 +160,7 @@ class Run:
         offsets = 0 if inputs.offsets is None else address(inputs.offsets)
         stride = scalars.shape[1] if scalars.ndim == 2 else 0
         table = [self._parameters, self._blocks, self._length, self._padded, offsets, address(scalars), stride]
+        table.append(self._block)
         table += [0] * len(kernel.axes)
         for axis, name in kernel.columns:
             values = external[name] if name in external else (inputs.columns if axis == DATA else inputs.grids)[name]
@@ -172,13 +196,28 @@ class Run:
                 out = out.reshape(count, self._blocks, len(kernel.outputs)).cumsum(axis=1)[:, -1].copy()
         return out, doubtful > 0
 
+    def _external_values(self, inputs: Inputs, theta: Array) -> list[Array]:
+        """In one call of the user's function; but in pieces if each point has a long quadrature of its own."""
+        nodes, step = self._kernel.external, self._kernel.external_points
+        if inputs.length <= step:
+            return twin.evaluate(nodes, theta, inputs.named(), self._functions)
+        along = [node for node in nodes if DATA in node.axes]
+        others = [node for node in nodes if DATA not in node.axes]
+        pieces = [
+            twin.evaluate(along, theta, inputs.points(slice(begin, begin + step)).named(), self._functions)
+            for begin in range(0, inputs.length, step)
+        ]
+        values = dict(zip(along, map(np.concatenate, zip(*pieces, strict=True)), strict=True))
+        values.update(zip(others, twin.evaluate(others, theta, inputs.named(), self._functions), strict=True))
+        return [values[node] for node in nodes]
+
     def _with_external(self, theta: Array, rows: Array) -> tuple[Array, bool]:
         kernel, ragged = self._kernel, self._inputs.offsets is not None
         answers = []
         for k, row in enumerate(rows):
             inputs = self._inputs.row(row)
             run = Run(kernel, inputs, self._parameters) if ragged else self
-            values = twin.evaluate(kernel.external, theta[k], inputs.named(), self._functions)
+            values = self._external_values(inputs, theta[k])
             external = {f"external {j}": np.ascontiguousarray(value).reshape(-1) for j, value in enumerate(values)}
             table = run._tabulated(external)
             answers.append(run._run(address(table), theta[k : k + 1], rows[k : k + 1]))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
-from keenfit.engine.graph import Node, walk
+from keenfit.engine.graph import DATA, Node, walk
 
 
 def depending_on(root: Node, leaves: Iterable[Node]) -> set[Node]:
@@ -40,3 +41,11 @@ def linear_parameters(root: Node, candidates: tuple[int, ...]) -> tuple[int, ...
         if is_affine(root, mask | 1 << index):
             mask |= 1 << index
     return tuple(index for index in candidates if mask >> index & 1)
+
+
+def nested_extents(roots: Iterable[Node], lengths: Mapping[str, int]) -> dict[Node, int]:
+    """How many values each node has for one point of the data. ``lengths`` are those of the axes that are no tables."""
+    nodes = walk(roots)
+    known = {**lengths, **{node.payload[0]: len(node.payload[1]) for node in nodes if node.op == "table"}, DATA: 1}
+    sizes = {axes: math.prod(known.get(axis, 1) for axis in axes) for axes in {node.axes for node in nodes}}
+    return {node: sizes[node.axes] for node in nodes}

@@ -17,14 +17,10 @@ _jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
 _workers: list[threading.Thread] = []
 
 
-def _forget_workers() -> None:
+def forget_workers() -> None:
     global _jobs
     _jobs = queue.SimpleQueue()
     _workers.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_workers)
 
 
 def thread_count() -> int:
@@ -52,11 +48,24 @@ def _serve() -> None:
         _jobs.get()()
 
 
+def _unless_stopped(item: T) -> T:
+    """Work inside an item ends too, once another item has failed or was interrupted."""
+    if getattr(_local, "errors", ()):
+        raise InterruptedError
+    return item
+
+
+def _wait_for(busy: Sequence[threading.Lock]) -> None:
+    for lock in busy:
+        with lock:  # a helper that has not begun by now will find nothing left to do
+            pass
+
+
 def in_parallel(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     """``map`` on all cores. The caller works too, and an error or Ctrl-C stops every thread after its current item."""
     helpers = min(thread_count(), len(items)) - 1 if len(items) > 1 else 0
     if not helpers:
-        return [function(item) for item in items]
+        return [function(_unless_stopped(item)) for item in items]
     results: list[Any] = [None] * len(items)
     errors: list[BaseException] = []
     waiting = iter(range(len(items)))
@@ -64,12 +73,15 @@ def in_parallel(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
 
     def work(lock: threading.Lock) -> None:
         with lock, single_threaded():
+            _local.errors = errors
             try:
                 for index in waiting:
                     if not errors:
                         results[index] = function(items[index])
             except BaseException as error:
                 errors.append(error)
+            finally:
+                _local.errors = ()
 
     while len(_workers) < helpers:
         _workers.append(threading.Thread(target=_serve, name="keenfit", daemon=True))
@@ -77,9 +89,11 @@ def in_parallel(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     for lock in busy[1:]:
         _jobs.put(lambda lock=lock: work(lock))  # type: ignore[misc]
     work(busy[0])
-    for lock in busy:
-        with lock:  # a helper that has not begun by now will find nothing left to do
-            pass
+    try:
+        _wait_for(busy)
+    except BaseException as error:
+        errors.insert(0, error)
+        _wait_for(busy)  # they write into arrays that go when this call does
     if errors:
         raise errors[0]
     return results

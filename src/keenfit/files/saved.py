@@ -129,7 +129,10 @@ def _saved(record: dict[str, Any]) -> Saved:
         fractions=by_name("fractions", pair),
         intervals={name: intervals[name] for name in each(record["intervals_shown"], str)},
     )
-    curves = [None if one is None else curve_from(one, estimate.names) for one in typed(record["models"], list)]
+    curves = [
+        None if one is None else curve_from(one, estimate.names, estimate.values)
+        for one in typed(record["models"], list)
+    ]
     pulls = None if record["pulls"] is None else reals(record["pulls"])
     return Saved(summary, curves, intervals, pulls, typed(record["pulls_left_out"], bool))
 

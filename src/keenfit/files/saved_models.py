@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.engine.graph import Node, const, parameter, scalar, substituted, symbol, walk
+from keenfit.engine.graph import Array, Node, const, parameter, scalar, substituted, symbol, walk
 from keenfit.errors import InputError
 from keenfit.files.strict_json import each, pair, real, reals, typed
 from keenfit.inference.estimate import Curve
@@ -18,6 +18,7 @@ from keenfit.models.formula import Parser
 from keenfit.models.model import Model, variable
 from keenfit.models.prediction import Prediction
 from keenfit.models.quadrature import Panels
+from keenfit.models.refinement import with_convolutions_refined
 
 _MOST_BIN_PANELS = 1 << 14
 # Names with plain powers. Pint would work out any arithmetic in a unit, however long that takes.
@@ -47,7 +48,7 @@ def curve_record(curve: Curve) -> dict[str, Any] | None:
     }
 
 
-def curve_from(record: Any, names: tuple[str, ...]) -> Curve:
+def curve_from(record: Any, names: tuple[str, ...], values: Array) -> Curve:
     """Raises ValueError or KeyError if the record is damaged."""
     places, variables = each(typed(record, dict)["parameters"], int), each(record["variables"], str)
     if not variables or not all(0 <= place < len(names) for place in places):
@@ -67,6 +68,7 @@ def curve_from(record: Any, names: tuple[str, ...]) -> Curve:
     prediction = Prediction(model, kind, ranges, typed(record["extended"], bool), anchors, panels, bin_panels)
     if not set(panels) >= frozenset().union(*prediction.integrands.values()):
         prediction = prediction.with_panels()  # it was saved by a version that had a closed form here
+    prediction = with_convolutions_refined(prediction, values[list(places)])  # their rule follows from the values
     return Curve(prediction, np.array(places, dtype=np.int64), units)
 
 

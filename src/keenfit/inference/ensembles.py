@@ -168,6 +168,7 @@ def fitted_many(cost: Cost, frame: Frame, given: Array, search: Searching, execu
     start = guessed(first, frame, given)
     if cost.has_model and (cost.stricter() or (np.isnan(given).any() and search is not False)):
         solution = best_solution(first, frame, given, search)[0]
+        frame = solution.frame  # the first row says which way a shape points
         start = solution.values if solution.sound and np.isnan(given).any() else start
         cost = cost.adapted(solution.values if solution.sound else start)
     spans = chunks(cost, cost.batch or 1)

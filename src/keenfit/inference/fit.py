@@ -8,9 +8,10 @@ import numpy as np
 
 from keenfit.costs.base import IMPOSSIBLE, Agreement
 from keenfit.costs.modelled import ModelCost
-from keenfit.costs.objective import ONLY_ROW
+from keenfit.costs.objective import ONLY_ROW, unpacked
 from keenfit.costs.sums import Sum, data_parts
 from keenfit.engine.graph import Array
+from keenfit.errors import Finding
 from keenfit.inference.estimate import Curve, Estimate, Quality
 from keenfit.inference.variances import (
     Corrected,
@@ -25,6 +26,8 @@ from keenfit.inference.variances import (
 from keenfit.solve.covariance import root_of
 from keenfit.solve.descent import Solution
 
+# How far other nodes of a numerical integral may move a result and its errors, in units of the errors.
+_MOST_SHIFT, _MOST_STRETCH = 0.1, 0.05
 _REPEATABLE = 1e-11  # of a function's size; threads and caches may change its last digits from call to call
 
 
@@ -47,10 +50,31 @@ class Fit:
             self.has_errors = bool(self._corrected.sound[0])
         self.valid = solution.sound and self.has_errors
         self.negative_at = cost.negative_at(self.values) if self.valid and solution.misfit > IMPOSSIBLE / 2 else ""
-        self.valid = self.valid and not self.negative_at
+        self.objections = [*cost.objections(self.values, frame.free), *self._inexact_integrals()] if self.valid else []
+        self.valid = self.valid and not self.negative_at and not self.objections
         self._fingerprint = cost.fingerprint(self.values)
         if self._fingerprint.size:  # a function that is called may change later, so take now what a summary needs
             _ = self.estimate, self.quality, self.fractions, solution.misfit, solution.collapse
+
+    def _inexact_integrals(self) -> list[Finding]:
+        if (other := self.cost.with_other_nodes()) is None:
+            return []
+        solution, count = self.solution, len(self.values)
+        own, rival = (
+            cost.objective(self.frame).evaluate(solution.theta[None], ONLY_ROW) for cost in (self.cost, other)
+        )
+        _, [gradient], [hessian] = unpacked(np.where(np.isfinite(own), rival - own, 0), count)
+        shift = np.linalg.norm(gradient @ solution.root) / (2 * solution.unit)
+        stretch = abs((solution.root.T @ hessian @ solution.root).diagonal()).max(initial=0) / (4 * solution.unit)
+        if shift < _MOST_SHIFT and stretch < _MOST_STRETCH:
+            return []
+        message = (
+            "The model's numerical integrals cannot be made accurate enough for this data: with other nodes the result"
+            f" moves by {shift:.2g} standard deviations, and its errors by {stretch:.0%}. The density has an edge or a"
+            " singularity that the quadrature cannot follow. Use variables in which its edges are ends of the range, or"
+            " a built-in shape."
+        )
+        return [Finding("inexact-integral", message)]
 
     @property
     def outdated(self) -> bool:

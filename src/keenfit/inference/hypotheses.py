@@ -1,4 +1,4 @@
-"""Tests of one parameter: significance, CLs limits and Feldman-Cousins intervals.
+"""Tests of one parameter: significance and Feldman-Cousins intervals.
 
 The statistics and their asymptotic forms are those of Cowan, Cranmer, Gross and Vitells, European Physical Journal C 71
 (2011) 1554.
@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,26 +25,15 @@ from keenfit.solve.minimiser import VALUE_ONLY, Minima, unit_of
 from keenfit.solve.rows import best_of
 from keenfit.solve.search import drawn
 
-BANDS = np.arange(-2.0, 3.0)
-_TIE = 1e-6  # toys of counts often repeat the data exactly, and must then count as being as extreme
+TIE = 1e-6  # toys of counts often repeat the data exactly, and must then count as being as extreme
 
 
-class Limit(NamedTuple):
-    """An upper limit, and those expected without a signal from −2σ to +2σ."""
+class Toys(NamedTuple):
+    """For each: the parameter's best value, its rises at the points, and each rival's likelihood over the truth's."""
 
-    observed: float
-    expected: tuple[float, ...]
-    cl: float
-
-    def __str__(self) -> str:
-        low2, low1, median, high1, high2 = self.expected
-        return (
-            f"< {self.observed:.4g} at {100 * self.cl:g}% CL (expected {median:.4g}; 1σ: {low1:.4g} to {high1:.4g}; 2σ:"
-            f" {low2:.4g} to {high2:.4g})"
-        )
-
-    def __float__(self) -> float:
-        return self.observed
+    best: Array
+    rises: Array
+    odds: Array
 
 
 class Test:
@@ -85,9 +73,16 @@ class Test:
             )
 
     def toys(
-        self, truth: Array, points: Any, count: Any, rng: Any, executor: Any, floating: Array
-    ) -> tuple[Array, Array]:
-        """For toys drawn at ``truth``: each one's best value of the parameter, and its rises at the points."""
+        self,
+        count: Any,
+        rng: Any,
+        executor: Any,
+        floating: Array,
+        truth: Array,
+        points: Any,
+        rivals: Array | None = None,
+    ) -> Toys:
+        """Toys drawn at ``truth``. ``rivals`` are other parameters, in the solver's frame."""
         fit, spans = self.fit, chunks(self.fit.cost, count_of("toys", count, 10))
         if fit.cost.weighted and not fit.cost.is_squares:
             raise InputError(
@@ -111,16 +106,18 @@ class Test:
                 self.k,
                 np.atleast_1d(points),
                 bank,
+                np.empty((0, len(truth))) if rivals is None else rivals,
             )
 
-        best, rises = run_chunks(_toy_chunk, spans, arguments, "Toys", executor, fit.cost.traced)
+        best, rises, odds = run_chunks(_toy_chunk, spans, arguments, "Toys", executor, fit.cost.traced)
         usable = ~np.isnan(rises).any(axis=1)
         if usable.mean() < 0.9:
             raise FitError(
                 f"{(~usable).sum()} of {len(usable)} toys could not be fitted. Give limits within which the model"
                 " exists."
             )
-        return best[usable], rises[usable] * (self.fit.solution.unit / self.unit if fit.cost.weighted else 1)
+        scale = self.fit.solution.unit / self.unit if fit.cost.weighted else 1
+        return Toys(best[usable], rises[usable] * scale, odds[usable])
 
     @property
     def error(self) -> float:
@@ -129,8 +126,16 @@ class Test:
 
 
 def _toy_chunk(
-    cost: Cost, frame: Frame, truth: Array, count: int, seed: Any, k: int, points: Array, bank: Array | None
-) -> tuple[Array, Array]:
+    cost: Cost,
+    frame: Frame,
+    truth: Array,
+    count: int,
+    seed: Any,
+    k: int,
+    points: Array,
+    bank: Array | None,
+    rivals: Array,
+) -> Toys:
     toys, rows = cost.simulated(truth, count, np.random.default_rng(seed)), np.arange(count)
 
     def lowest(limits: Frame, starts: Array) -> tuple[Array, Array]:
@@ -150,8 +155,12 @@ def _toy_chunk(
     theta, free = lowest(frame, np.where(np.isfinite(held[0][1])[:, None], held[0][0], starts))
     values = np.column_stack([value for _, value in held])
     free = np.minimum(free, values.min(axis=1))
-    with np.errstate(invalid="ignore"):
-        return frame.flipped(theta)[:, k], (values - free[:, None]) / unit_of(cost, frame).at(free)[:, None]
+    objective = toys.objective(frame)
+    costs = [objective.values(np.tile(one, (count, 1)), rows) for one in (*rivals, starts[0]) if len(rivals)]
+    with np.errstate(invalid="ignore", over="ignore"):
+        odds = np.nan_to_num(np.exp((costs[-1] - np.array(costs[:-1])).T / 2)) if costs else np.empty((count, 0))
+        rises = (values - free[:, None]) / unit_of(cost, frame).at(free)[:, None]
+    return Toys(frame.flipped(theta)[:, k], rises, np.minimum(odds, 1e100))
 
 
 def significance(fit: Fit, name: str, toys: Any, rng: Any, executor: Any) -> float:
@@ -160,13 +169,13 @@ def significance(fit: Fit, name: str, toys: Any, rng: Any, executor: Any) -> flo
     test = Test(fit, name)
     null, floating = test.without_signal()
     observed = float(test.rise(null)[0]) if test.best > 0 else 0.0
-    if toys is None:
+    if toys is None or toys == 0:
         test.refuse_floating(floating, "significance")
         return fit.score_of(test.k, observed * test.unit)
     if not null.started[0]:
         return math.inf
-    best, rises = test.toys(fit.frame.flipped(null.theta[0]), 0.0, toys, rng, executor, floating)
-    beyond = int((np.where(best > 0, rises[:, 0], 0) >= observed - _TIE).sum())
+    best, rises, _ = test.toys(toys, rng, executor, floating, fit.frame.flipped(null.theta[0]), 0.0)
+    beyond = int((np.where(best > 0, rises[:, 0], 0) >= observed - TIE).sum())
     score = max(float(-ndtri((beyond + 1) / (len(best) + 1))), 0.0)
     if not beyond:
         warnings.warn(
@@ -178,110 +187,7 @@ def significance(fit: Fit, name: str, toys: Any, rng: Any, executor: Any) -> flo
     return score
 
 
-def _falling_root(function: Callable[[Array], Array], guesses: Array) -> Array:
-    """Where each of several functions, positive just above 0, falls to 0; by false position, all in one batch."""
-    low, high = np.zeros_like(guesses), np.full_like(guesses, np.inf)
-    at_low, at_high, at, side = np.full_like(guesses, np.nan), np.zeros_like(guesses), guesses, np.zeros_like(guesses)
-    for _ in range(60):
-        value = np.clip(np.nan_to_num(function(at), nan=-50), -50, 50)
-        if ((abs(value) < 1e-5) | (high - low < 1e-6 * low)).all():
-            return at
-        above = value > 0
-        at_high, at_low = (
-            np.where(above & (side > 0), at_high / 2, at_high),
-            np.where(~above & (side < 0), at_low / 2, at_low),
-        )
-        low, at_low = np.where(above, at, low), np.where(above, value, at_low)
-        high, at_high, side = np.where(above, high, at), np.where(above, at_high, value), np.where(above, 1, -1)
-        with np.errstate(all="ignore"):
-            between = low + (high - low) * at_low / (at_low - at_high)
-        at = np.where(abs(value) < 1e-5, at, np.where(np.isinf(high), 2 * at, np.where(low > 0, between, at / 2)))
-    return np.where(np.isinf(high), np.inf, at)
-
-
-def upper_limit(fit: Fit, name: str, cl: float, toys: Any, rng: Any, executor: Any) -> Limit:
-    from scipy.special import log_ndtr, ndtr, ndtri
-
-    test, alpha = Test(fit, name), 1 - confidence(cl)
-    null, floating = test.without_signal()
-    if not null.started[0]:
-        raise InputError(
-            f"Without {name} the model cannot give this data, so CLs does not exist. Use interval({name!r})."
-        )
-    background, ceiling = fit.frame.flipped(null.theta[0]), float(fit.frame.outer_limits()[1, test.k])
-    # A negative best value counts as 0.
-    floor = float(test.rise(null)[0]) if test.best < 0 else 0.0
-    if toys is not None:
-        return _limit_by_toys(
-            test,
-            background,
-            floor,
-            ceiling,
-            alpha,
-            lambda truth, points: test.toys(truth, points, toys, rng, executor, floating),
-        )
-    test.refuse_floating(floating, "upper_limit")
-    asimov = fit.cost.expected(background)
-    base = test.at(0.0, asimov, background).value[0]
-    unit = test.unit / (fit.solution.unit if fit.cost.has_free_scale else 1)
-    targets = ndtri(1 - alpha * ndtr(BANDS)) + BANDS
-
-    def excess(points: Array) -> Array:
-        inside = np.minimum(points, ceiling)
-        expected = np.sqrt(np.maximum(test.at(inside, asimov, background).reached - base, 1e-300) / unit)
-        seen = max(float(test.rise(test.at(inside[0]))[0]) - floor, 0.0) if inside[0] > test.best else 0.0
-        reach = expected[0]
-        score = math.sqrt(seen) if seen <= reach**2 else (seen + reach**2) / (2 * reach)
-        return np.where(
-            points > ceiling,
-            -1,
-            np.append(log_ndtr(-score) - log_ndtr(reach - score) - math.log(alpha), targets - expected[1:]),
-        )
-
-    ends = np.minimum(
-        _falling_root(excess, np.append(max(test.best, 0) + 2 * test.error, targets * test.error)), ceiling
-    )
-    return Limit(float(ends[0]), tuple(ends[1:].tolist()), 1 - alpha)
-
-
-def _limit_by_toys(
-    test: Test,
-    background: Array,
-    floor: float,
-    ceiling: float,
-    alpha: float,
-    run: Callable[[Array, Any], tuple[Array, Array]],
-) -> Limit:
-    from scipy.special import ndtr
-
-    def statistics(truth: Array, points: Array) -> Array:
-        best, rises = run(truth, np.append(points, 0.0) if test.fit.frame.lower[test.k] < 0 else points)
-        rises = rises[:, : len(points)] - np.where(best < 0, rises[:, -1], 0)[:, None]
-        return np.where(best[:, None] < points, np.maximum(rises, 0), 0)
-
-    # The curvature at a limit of 0 may say little, so the profile sets the scale of the scan.
-    reach = intervals(test.fit, [test.k], 2.0)[0][1] - max(test.best, 0)
-    reach = reach if 0 < reach < math.inf else 2 * test.error
-    points, table = np.empty(0), np.empty((0, 6))
-    new = np.linspace(0, 1, 13)[1:] ** 1.4 * (max(test.best, 0) + 2 * reach)
-    for _ in range(8):
-        new = np.unique(np.minimum(new, ceiling))
-        minima, without = test.at(new), statistics(background, new)
-        observed = np.where(new > test.best, np.maximum(test.rise(minima) - floor, 0), 0)
-        for j, point in enumerate(new):
-            signal = statistics(test.fit.frame.flipped(minima.theta[j]), new[j : j + 1])[:, 0]
-            marks = np.append(observed[j], np.quantile(without[:, j], ndtr(-BANDS), method="nearest"))[:, None] - _TIE
-            ratio = (signal >= marks).mean(axis=1) / np.maximum((without[:, j] >= marks).mean(axis=1), 1 / len(without))
-            points, table = np.append(points, point), np.vstack([table, ratio])
-        if (table[-1] < alpha).all() or points[-1] >= ceiling:
-            break
-        new = points[-1] * np.array([1.2, 1.45, 1.75, 2.1])
-    points, logs = np.append(0, points), np.log(np.maximum(np.vstack([np.ones(6), table]), alpha / 20) / alpha)
-    ends = [_last_crossing(points, column, ceiling) for column in logs.T]
-    return Limit(ends[0], tuple(np.maximum.accumulate(ends[1:]).tolist()), 1 - alpha)
-
-
-def _last_crossing(points: Array, margins: Array, beyond: float) -> float:
+def last_crossing(points: Array, margins: Array, beyond: float) -> float:
     """Where the margins, which start above 0, fall below it for the last time."""
     last = int(np.flatnonzero(margins >= 0)[-1])
     if last == len(points) - 1:
@@ -306,8 +212,8 @@ def feldman_cousins(fit: Fit, name: str, cl: float | None, toys: Any, rng: Any, 
             return -1.0
         truth = fit.frame.flipped(minimum.theta[0])
         floating = (minimum.hessian[0].diagonal() == 0) & fit.frame.free & ~test.mask
-        rises = test.toys(truth, point, toys, seed, executor, floating)[1][:, 0]
-        return math.sqrt(np.quantile(rises, level, method="higher") + _TIE) - math.sqrt(test.rise(minimum)[0])
+        rises = test.toys(toys, seed, executor, floating, truth, point).rises[:, 0]
+        return math.sqrt(np.quantile(rises, level, method="higher") + TIE) - math.sqrt(test.rise(minimum)[0])
 
     ends = []
     for end, limit in zip(intervals(fit, [test.k], reach + 1)[0], limits, strict=True):
@@ -325,5 +231,5 @@ def feldman_cousins(fit: Fit, name: str, cl: float | None, toys: Any, rng: Any, 
             last = int(np.flatnonzero(np.array(margins) >= 0)[-1])
             points.insert(last + 1, (points[last] + points[last + 1]) / 2)
             margins.insert(last + 1, margin(points[last + 1]))
-        ends.append(_last_crossing(np.array(points), np.array(margins), float(limit)))
+        ends.append(last_crossing(np.array(points), np.array(margins), float(limit)))
     return ends[0], ends[1]

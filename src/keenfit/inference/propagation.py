@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from keenfit.engine.tracing import Expression, traced_call
 from keenfit.errors import InputError, suggest
 from keenfit.inference.estimate import Curve, Estimate
 from keenfit.models.formula import parsed
+from keenfit.models.prediction import Prediction
 from keenfit.models.projection import projected
 
 
@@ -27,8 +28,8 @@ def _like(curve: Curve, k: int) -> Column:
     )
 
 
-def points_of(curve: Curve, x: Any) -> tuple[dict[str, Array], tuple[int, ...]]:
-    """The flat columns at which to evaluate a model, and the shape in which to return the answer."""
+def _at_points(curve: Curve, x: Any, theta: Array, job: Callable[[Prediction, Mapping[str, Array]], Array]) -> Array:
+    """The job's answer for each point, in the shape of ``x`` and with its mask."""
     variables, keys = curve.prediction.model.variables, arrays.column_names(x)
     if keys is not None and len(variables) == len(keys) == 1:
         x, keys = x[keys[0]], None
@@ -38,23 +39,24 @@ def points_of(curve: Curve, x: Any) -> tuple[dict[str, Array], tuple[int, ...]]:
         raise InputError(
             f"The model needs a value of {missing[0]}: pass a mapping with the keys {', '.join(variables)}."
         )
-    values = np.broadcast_arrays(
-        *[column_of(name, x if keys is None else x[name], _like(curve, k)).values for k, name in enumerate(variables)]
-    )
-    return {f"x{k}": array.ravel() for k, array in enumerate(values)}, values[0].shape
+    given = [column_of(name, x if keys is None else x[name], _like(curve, k)) for k, name in enumerate(variables)]
+    values = np.broadcast_arrays(*[column.values for column in given])
+    points = {f"x{k}": array.ravel() for k, array in enumerate(values)}
+    answer = job(*curve.prediction.located(theta, points)).reshape(values[0].shape)
+    masks = [np.broadcast_to(column.mask, answer.shape) for column in given if column.mask is not None]
+    return np.ma.array(answer, mask=np.logical_or.reduce(masks)) if masks else answer
 
 
 def predicted(curve: Curve, estimate: Estimate, x: Any) -> Array:
-    (points, shape), theta = points_of(curve, x), estimate.values[curve.places]
-    prediction, columns = curve.prediction.located(theta, points)
-    return np.asarray(prediction.evaluate([prediction.graph()], theta, columns)[0].reshape(shape))
+    theta = estimate.values[curve.places]
+    return _at_points(curve, x, theta, lambda one, columns: one.evaluate([one.graph()], theta, columns)[0])
 
 
 def banded(curve: Curve, estimate: Estimate, x: Any) -> Array:
-    (points, shape), theta = points_of(curve, x), estimate.values[curve.places]
-    prediction, columns = curve.prediction.located(theta, points)
-    slopes = prediction.with_gradient(prediction.graph(), theta, columns)[1:]
-    return estimate.of(curve.places).error_of(slopes).reshape(shape)
+    own = estimate.of(curve.places)
+    return _at_points(
+        curve, x, own.values, lambda one, at: own.error_of(one.with_gradient(one.graph(), own.values, at)[1:])
+    )
 
 
 def derived(estimate: Estimate, quantity: Any) -> tuple[float, float]:

@@ -5,25 +5,66 @@ from __future__ import annotations
 import numpy as np
 
 from keenfit.costs.unbinned import Unbinned
-from keenfit.engine.graph import Array
+from keenfit.engine.graph import Array, Node, factors_of, parameter, summed
 from keenfit.errors import InputError
+from keenfit.models.lowering import Term
+
+_MOST_STEPS = 100
 
 
-def sweights(cost: object, values: Array) -> dict[str, Array]:
-    if not isinstance(cost, Unbinned) or not cost.prediction.extended:
+def sweights(cost: object, values: Array, free: Array) -> dict[str, Array]:
+    """The weights add to 1 only where each component's yield is free and at its best value. So the yields are fitted
+    once more, with the shapes held and nothing to tie them. A component that is absent from the fit has no weight."""
+    if not isinstance(cost, Unbinned) or not cost.prediction.extended or not cost.roles.yields:
         raise InputError(
             "sWeights need an extended unbinned fit, with a yield for each component: ns*signal + nb*background."
         )
     cost.require_memory("sweights")
-    yields = list(cost.roles.yields)
-    density, *slopes = cost.prediction.with_gradient(cost.prediction.graph(), values, cost.inputs.columns)
-    ratios, weights = np.array(slopes)[yields] / density, cost.inputs.columns.get("weights", 1.0)
-    if not yields or not np.allclose(values[yields] @ ratios, 1):
-        raise InputError(
-            "sWeights need each component to be multiplied by one yield of its own: ns*signal + nb*background."
+    prediction, columns, components = cost.prediction, cost.inputs.columns, _components(cost, free)
+    lowering = prediction.lowering
+    densities, totals = (
+        prediction.evaluate(
+            [summed(lowering.term(term, lowering.everywhere(how)) for term in terms) for terms in components.values()],
+            values,
+            columns,
         )
-    found = np.linalg.solve((ratios * weights) @ ratios.T, ratios) * weights
-    if cost.kept is not None:  # so that they line up with the events as they were given
-        whole = np.zeros((len(yields), cost.offered))
-        whole[:, cost.kept], found = found, whole
-    return {cost.names[k]: row for k, row in zip(yields, found, strict=True)}
+        for how in ("point", "range")
+    )
+    present, weights = totals.mean(axis=1) != 0, columns.get("weights", np.ones(cost.size))
+    yields = totals[present].mean(axis=1)
+    found = np.zeros((len(components), cost.offered))  # so that they line up with the events as they were given
+    kept = np.arange(cost.size) if cost.kept is None else cost.kept
+    found[np.ix_(present, kept)] = _projections(densities[present] / yields[:, None], yields, weights) * weights
+    return dict(zip(components, found, strict=True))
+
+
+def _components(cost: Unbinned, free: Array) -> dict[str, list[Term]]:
+    """The terms, each under the name of the yield that is most its own. One with none goes by its formula."""
+    terms = cost.prediction.lowering.terms
+    factors: list[set[Node]] = [{factor for _, factor in factors_of(term.coefficient)} for term in terms]
+    uses = {k: sum(parameter(k) in own for own in factors) for k in cost.roles.yields}
+    components: dict[str, list[Term]] = {}
+    for term, own in zip(terms, factors, strict=True):
+        yields = [k for k in cost.roles.yields if parameter(k) in own]
+        yields.sort(key=lambda k: (not free[k], uses[k]))
+        name = cost.names[yields[0]] if yields else cost.model.written(term.coefficient * term.source, variables=False)
+        components.setdefault(name, []).append(term)
+    return components
+
+
+def _projections(shapes: Array, yields: Array, weights: Array) -> Array:
+    """(components, events), by Newton's method on the extended likelihood of the yields."""
+    for _ in range(_MOST_STEPS):
+        ratios = shapes / (yields @ shapes)
+        curvature, slope = (ratios * weights) @ ratios.T, ratios @ weights - 1
+        scale = np.sqrt(abs(curvature.diagonal()))
+        if not (scale > 0).all() or not np.linalg.cond(curvature / scale / scale[:, None]) < 1e12:
+            break
+        step = np.linalg.solve(curvature, slope)
+        if (change := abs(step @ ratios).max()) < 1e-10:
+            return np.linalg.solve(curvature, ratios)
+        yields = yields + step / max(2 * change, 1)  # so that no event's density falls by more than half
+    raise InputError(
+        "These events cannot tell the components apart by their shapes alone, so there are no sWeights. Give components"
+        " of one shape a single yield, and leave out any that has no events near it."
+    )

@@ -59,7 +59,7 @@ def failures(fit: Fit) -> list[Finding]:
             " from. Give yerr, or more points."
         )
         found.append(Finding("no-dof", message, free))
-    return found
+    return found + fit.objections
 
 
 def _collapsed(fit: Fit, part: Cost, event: int) -> Finding:
@@ -134,6 +134,11 @@ def remarks(fit: Fit) -> list[Finding]:
             )
         else:
             message = f"{name} is on its limit, {value:.6g}, so its symmetric error is only the curvature there."
+            if k in fit.frame.inferred:
+                message += (
+                    " That limit was inferred from the model, as it is for a width, a yield or a fraction;"
+                    f" limits={{{name!r}: (None, None)}} lifts it."
+                )
         found.append(Finding("at-limit", f"{message} Quote interval({name!r}), or fix it.", (name,)))
     if fit.valid and (poor := poor_fit(fit)):
         found.append(poor)

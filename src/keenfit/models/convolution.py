@@ -30,7 +30,7 @@ from keenfit.models.quadrature import straight_parts, unit_rule
 from keenfit.models.shape import FACTORIES, Feature, Shape, Span
 from keenfit.models.shapes.integrals import gauss_legendre
 
-_NODES = 32  # on each side of each feature
+NODES = 32  # on each side of each feature, before any refinement
 _PROBES = 12  # that find where the integrand has died away
 _NEGLIGIBLE = 1e-15
 _MOST_FEATURES = 16
@@ -68,8 +68,11 @@ def profile_of(shape: Shape, span: Span, args: Sequence[Node]) -> Profile:
     )
 
 
-def profile_of_formula(form: Node, x: Node, size: Node) -> Profile:
-    """A formula in x, on a range of about this size. It shows where its features are, but not how narrow."""
+def profile_of_formula(form: Node, x: Node, size: Node, peaks: Sequence[Feature]) -> Profile:
+    """A formula in x, on a range of about this size. It shows where some of its features are, but not how narrow.
+
+    ``peaks`` are those that were found in its values.
+    """
     places = [ZERO]
     for line in straight_parts([form], x)[0]:
         at_zero, further = (substituted(line, {x: point}) for point in (ZERO, size))
@@ -80,14 +83,14 @@ def profile_of_formula(form: Node, x: Node, size: Node) -> Profile:
     return Profile(
         lambda t: substituted(form, {x: t}),
         None,
-        [Feature(place, 1e-4 * size) for place in places],
+        [*(Feature(place, 1e-4 * size) for place in places), *peaks],
         depth=len({node.payload for node in walk([form]) if node.op == "sum"}),
         opaque=any(node.op == "opaque" for node in walk([form])),
     )
 
 
 def refuse_hidden_edges(form: Node, x: Node) -> None:
-    """The quadrature of a convolution is not refined, so it must know where each step lies."""
+    """More nodes do little for a step between them, so the quadrature must know where each lies."""
     moving = depending_on(form, [x])
     for edge in (node for node in moving if node.op in STEPS - {"eq", "lookup"}):
         parts = [part for arg in edge.args for part in depending_on(arg, [x])]
@@ -99,8 +102,8 @@ def refuse_hidden_edges(form: Node, x: Node) -> None:
             )
 
 
-def with_unit_area(profile: Profile) -> Profile:
-    area = _line_integral(profile.at, profile.features, profile.depth + 1, 2 * _NODES, profile.opaque)
+def with_unit_area(profile: Profile, nodes: int) -> Profile:
+    area = _line_integral(profile.at, profile.features, profile.depth + 1, 2 * nodes, profile.opaque)
     return profile._replace(at=lambda x: profile.at(x) / area)
 
 
@@ -122,7 +125,7 @@ def mixed(parts: Sequence[tuple[Node, Profile]]) -> Profile:
     )
 
 
-def convolved(truth: Profile, resolution: Profile) -> Profile:
+def convolved(truth: Profile, resolution: Profile, nodes: int) -> Profile:
     if truth.shape and truth.shape.name in ("uniform", "exponential"):
         return truth  # they go on beyond the range, and a shift only rescales them
     if closed := _closed(truth, resolution) or _closed(resolution, truth):
@@ -133,11 +136,11 @@ def convolved(truth: Profile, resolution: Profile) -> Profile:
     ]
     for steps, other in ((truth, resolution), (resolution, truth)):
         if steps.shape and steps.shape.steps:
-            return Profile(partial(_over_bins, *steps.shape.steps, other, depth), None, features, depth=depth)
+            return Profile(partial(_over_bins, *steps.shape.steps, other, depth, nodes), None, features, depth=depth)
 
     def at(x: Node) -> Node:
         moved = [Feature(x - feature.place, feature.width) for feature in resolution.features]
-        count = _NODES if truth.shape and resolution.shape else 3 * _NODES // 2
+        count = nodes if truth.shape and resolution.shape else 3 * nodes // 2
         return _line_integral(
             lambda t: truth.at(t) * resolution.at(x - t), [*truth.features, *moved], depth, count, opaque
         )
@@ -168,15 +171,17 @@ def _in_quadrature(a: Node, b: Node) -> Node:
     return sqrt(a * a + b * b)
 
 
-def _over_bins(edges: Sequence[float], heights: Sequence[float], other: Profile, depth: int, x: Node) -> Node:
+def _over_bins(
+    edges: Sequence[float], heights: Sequence[float], other: Profile, depth: int, nodes: int, x: Node
+) -> Node:
     """A histogram convolved: each bin adds its height times the other factor's mass across it."""
     axis = f"{len(heights)} bins {depth}"
     a, b = x - table(edges[1:], axis), x - table(edges[:-1], axis)
     if other.mass:
         return total(table(heights, axis) * other.mass(a, b), axis)
     if not other.features:
-        return total(table(heights, axis) * gauss_legendre(other.at, a, b, _NODES, f" {depth}"), axis)
-    masses = _line_integral(other.at, other.features, depth, _NODES, other.opaque, (a, b))
+        return total(table(heights, axis) * gauss_legendre(other.at, a, b, nodes, f" {depth}"), axis)
+    masses = _line_integral(other.at, other.features, depth, nodes, other.opaque, (a, b))
     return total(table(heights, axis) * masses, axis)
 
 

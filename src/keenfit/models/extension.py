@@ -28,9 +28,9 @@ def is_extended(prediction: Prediction, theta: Array | None = None) -> bool | No
     ):
         if isinstance(answer, str):
             raise InputError(
-                f"The coefficients of the shapes in {model.text} do not add up to 1, and no parameter scales them all. "
-                "Write fractions (z and 1-z) or yields, or say what is meant: extended=True if the coefficients are "
-                "numbers of events, extended=False to divide by their sum."
+                f"The coefficients of the shapes in {model.text} do not add up to 1 or any other constant, and no"
+                " parameter scales them all. Write fractions (z and 1-z) or yields, or say what is meant: extended=True"
+                " if the coefficients are numbers of events, extended=False to divide by their sum."
             )
         return answer
     count, rng = len(model.names), np.random.default_rng(0)
@@ -72,7 +72,9 @@ def _of_shapes(lowering: Lowering, count: int, constants: tuple[tuple[str, float
         values = np.array(twin.evaluate(coefficients, theta, inputs))
         if np.isfinite(values).all():
             break
-    if abs(values.sum() - 1) < 1e-9 * abs(values).sum():
+    # Fractions keep their sum, which may be any constant.
+    others = np.array(twin.evaluate(coefficients, theta * rng.uniform(0.8, 1, count), inputs))
+    if abs(values.sum() - others.sum()) < 1e-9 * abs(values).sum():
         return False
     slopes = np.array([twin.evaluate(_log_gradient(coefficient, count), theta, inputs) for coefficient in coefficients])
     return _spans_one(slopes.reshape(len(coefficients), count), 1e-9) or "refused"

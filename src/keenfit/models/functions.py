@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import math
 import numbers
@@ -58,6 +59,7 @@ class Called:
         self.parameters = [name for name in self.names if name not in variables]
         self._places = [[*variables, *self.parameters].index(name) for name in self.names]
         self.reason = ""  # why it was not traced
+        self.unit: Any = None  # 1 of the unit that an answer with a unit is converted to
         self.last_error: Exception | None = None
         self._takes_arrays: bool | None = None
         self._takes_meshes: bool | None = None
@@ -112,7 +114,11 @@ class Called:
         return flat
 
     def _real(self, returned: Any, count: int) -> Array:
-        answer = np.array(returned)
+        if self.unit is not None and hasattr(returned, "to"):
+            # Its parameters are plain numbers, so the unit of its answer may be of another kind, and then says nothing.
+            with contextlib.suppress(TypeError, ValueError):
+                returned = returned.to(self.unit.units if hasattr(self.unit, "magnitude") else self.unit.unit)
+        answer = np.array(getattr(returned, "magnitude", returned))
         if answer.dtype.kind not in "fiubc" or answer.shape not in ((), (count,)):
             raise InputError(
                 f"{name_of(self.function)} must return one real number for each of the {count} points, "

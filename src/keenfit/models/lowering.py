@@ -34,6 +34,8 @@ from keenfit.models.convolution import (
     refuse_hidden_edges,
     with_unit_area,
 )
+from keenfit.models.convolution_rules import ConvolutionRule
+from keenfit.models.formula import DEEPEST
 from keenfit.models.model import variable
 from keenfit.models.shape import Span, is_convolution, shape_of
 from keenfit.models.shapes.convolved import mixture_of
@@ -42,6 +44,7 @@ from keenfit.models.shapes.convolved import mixture_of
 Layout = tuple[tuple[tuple[bool, bool], ...], ...]
 Treatment = Literal["point", "range", "bin"]
 _MOST_TERMS = 512
+MOST_JOINT = 3  # variables of one numerical integral; its nodes grow with that power
 
 
 class Piece(NamedTuple):
@@ -76,20 +79,36 @@ def _needs_range(node: Node) -> bool:
     return node.op == "density" or shape_of(node).needs_range
 
 
+def _refuse_deep_nesting(root: Node, shaped: set[Node]) -> None:
+    """A level is a shape inside a shape, or a sum inside a product."""
+    depths: dict[Node, int] = {}
+    for node in walk([root], keep=shaped.__contains__):
+        is_sum, is_shape = node.op in ("add", "sub", "neg"), node.op in ("shape", "density")
+        depths[node] = is_shape + max(
+            [depths[arg] + (not is_sum and arg.op in ("add", "sub", "neg")) for arg in node.args if arg in shaped],
+            default=0,
+        )
+        if depths[node] > DEEPEST:
+            raise InputError(f"The shapes of the model are nested more than {DEEPEST} deep.")
+
+
 @lru_cache(maxsize=128)
-def lowered(root: Node, layout: Layout) -> Lowering:
-    return Lowering(root, layout)
+def lowered(root: Node, layout: Layout, rule: ConvolutionRule) -> Lowering:
+    return Lowering(root, layout, rule)
 
 
 class Lowering:
     """One model on one kind of range. The numbers of the range arrive at run time, so this is made once."""
 
-    def __init__(self, root: Node, layout: Layout) -> None:
-        self.root, self.layout = root, layout
+    def __init__(self, root: Node, layout: Layout, rule: ConvolutionRule) -> None:
+        self.root, self.layout, self.rule = root, layout, rule
+        self.formulas: dict[Node, tuple[Node, Node]] = {}  # the hand-written factors of convolutions: graph, variable
         self.fitted = frozenset(k for k, intervals in enumerate(layout) if intervals)
         self.integrands: dict[Node, frozenset[int]] = {}  # what is integrated numerically, and in which variables
         self._moving = {k: depending_on(root, [variable(k)]) for k in range(len(layout))}
         self._shaped = depending_on(root, [node for node in walk([root]) if node.op in ("shape", "density")])
+        self._pieces: dict[tuple[Node, bool], Piece] = {}
+        _refuse_deep_nesting(root, self._shaped)
         self._integrated: dict[tuple[Treatment, ...], Node] = {}
 
     def span(self, shape: Node) -> Span:
@@ -139,6 +158,11 @@ class Lowering:
         return frozenset(k for k in self.fitted if node in self._moving[k])
 
     def _piece(self, node: Node, normalise_all: bool = False) -> Piece:
+        if (node, normalise_all) not in self._pieces:
+            self._pieces[node, normalise_all] = self._new_piece(node, normalise_all)
+        return self._pieces[node, normalise_all]
+
+    def _new_piece(self, node: Node, normalise_all: bool) -> Piece:
         if is_convolution(node):
             x, profile = node.args[2], self._profile(node, node.args[2])
             closed = self._variables(node) == self._variables(x)
@@ -163,8 +187,8 @@ class Lowering:
             for weight, part in mixture_of(node.args[1], x):
                 resolution = self._profile(part, x)
                 if part.op == "density" and not is_convolution(part):
-                    resolution = with_unit_area(resolution)
-                parts.append((weight, convolved(truth, resolution)))
+                    resolution = with_unit_area(resolution, self.rule.nodes)
+                parts.append((weight, convolved(truth, resolution, self.rule.nodes)))
             return mixed(parts)
         if node.op == "shape" and node.args[0] is x and not depending_on(node, [x]) & set(node.args[1:]):
             return profile_of(shape_of(node), self.span(node), [self.plain(arg) for arg in node.args[1:]])
@@ -172,7 +196,17 @@ class Lowering:
         form = self.plain(node.args[0] if node.op == "density" else node)
         ends = self.intervals(*variables)
         low, high = ends[0][0], ends[-1][1]
-        return profile_of_formula(form, x, ONE if low is None or high is None else high - low)
+        self.formulas[node] = form, x
+        size = ONE if low is None or high is None else high - low
+        return profile_of_formula(form, x, size, self.rule.features(node))
+
+    @cached_property
+    def convolutions(self) -> list[tuple[int, Profile]]:
+        """The outermost ones that need a quadrature, each with its variable."""
+        outside = walk([self.root], keep=lambda node: not is_convolution(node))
+        nodes = filter(is_convolution, dict.fromkeys([self.root, *(arg for node in outside for arg in node.args)]))
+        profiles = [(node.args[2], self._profile(node, node.args[2])) for node in nodes]
+        return [(min(self._variables(x)), profile) for x, profile in profiles if profile.depth]
 
     def _mass(self, piece: Piece, how: Mapping[int, Treatment]) -> Node:
         value = piece.form
@@ -187,6 +221,11 @@ class Lowering:
             if piece.form is ONE and all(end is not None for pair in ends for end in pair):
                 value = value * summed(b - a for a, b in ends if a is not None and b is not None)
                 continue
+            if len(piece.variables) > MOST_JOINT:
+                raise InputError(
+                    f"A factor of the model has {len(piece.variables)} variables together, and numerical integrals go"
+                    f" up to {MOST_JOINT}. Write it as a product of densities in fewer, or name some of them in given=."
+                )
             self.integrands[piece.form] = piece.variables
             axis = f"{how[k]}{k}"
             nodes, weights = column(f"{axis} nodes", axis), column(f"{axis} weights", axis)

@@ -12,16 +12,20 @@ import numpy as np
 
 from keenfit.engine import twin
 from keenfit.engine.derivatives import Derivatives
-from keenfit.engine.graph import ONE, ZERO, Array, Node, column, substituted, terms_of, walk
+from keenfit.engine.graph import DATA, ONE, ZERO, Array, Node, column, substituted, terms_of
+from keenfit.engine.kernel import Inputs, Run, compiled
 from keenfit.engine.opaque import opaque
 from keenfit.engine.scaling import scaled
+from keenfit.engine.structure import nested_extents
+from keenfit.models.convolution import NODES
+from keenfit.models.convolution_rules import ConvolutionRule, Peak, peak_scalars
 from keenfit.models.grids import PLACE, located
 from keenfit.models.lowering import Lowering, Treatment, at_columns, lowered
 from keenfit.models.model import Model, variable
-from keenfit.models.quadrature import Intervals, Panels, first_panels, landmarks, reaching, refined, unit_rule
+from keenfit.models.quadrature import ORDER, Intervals, Panels, first_panels, unit_rule
 
 _CELLS_AT_ONCE = 1 << 20
-_TOLERANCE = 1e-10
+_WORTH_COMPILING = 5e7  # operations; NumPy takes longer for them than LLVM does for a kernel
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Prediction:
     """``kind`` says how to read the model: as a curve, a density, or a cumulative distribution.
 
     A density or distribution that is not ``extended`` is divided by its total on the range. ``anchors`` are a few
-    typical values of each variable; ``panels`` and ``bin_panels`` are the present state of the numerical integrals.
+    typical values of each variable; the fields after them are the present state of the numerical integrals.
     """
 
     model: Model
@@ -39,6 +43,9 @@ class Prediction:
     anchors: tuple[Array, ...] = ()
     panels: Mapping[int, Panels] = field(default_factory=dict)
     bin_panels: int = 1
+    order: int = ORDER
+    convolution_nodes: int = NODES
+    peaks: Mapping[Node, Sequence[Peak]] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "lowering"}
@@ -46,7 +53,8 @@ class Prediction:
     @cached_property
     def lowering(self) -> Lowering:
         layout = tuple([tuple([(isfinite(low), isfinite(high)) for low, high in ranges]) for ranges in self.intervals])
-        return lowered(self.model.root, layout)
+        peaks = tuple([(factor, len(own)) for factor, own in self.peaks.items()])
+        return lowered(self.model.root, layout, ConvolutionRule(self.convolution_nodes, peaks))
 
     @property
     def scalars(self) -> dict[str, float]:
@@ -54,13 +62,13 @@ class Prediction:
         for k, ranges in enumerate(self.intervals):
             for j, (low, high) in enumerate(ranges):
                 scalars[f"low{k}.{j}"], scalars[f"high{k}.{j}"] = low, high
-        return scalars
+        return scalars | peak_scalars(self.peaks) if self.peaks else scalars
 
     @property
     def grids(self) -> dict[str, Array]:
         grids = {}
         for k, panels in self.panels.items():
-            grids[f"range{k} nodes"], grids[f"range{k} weights"] = panels.rule()
+            grids[f"range{k} nodes"], grids[f"range{k} weights"] = panels.rule(self.order)
             grids[f"bin{k} nodes"], grids[f"bin{k} weights"] = unit_rule(
                 self.bin_panels, 6 if len(self.panels) == 1 else 4
             )
@@ -115,14 +123,21 @@ class Prediction:
 
     def evaluate(self, nodes: Sequence[Node], theta: Array, columns: Mapping[str, Array] | None = None) -> Array:
         """(nodes, points), by the NumPy twin."""
-        return self._evaluated([self.stable(node) for node in nodes], theta, columns)
+        return self.as_they_are([self.stable(node) for node in nodes], theta, columns)
 
-    def _evaluated(self, nodes: Sequence[Node], theta: Array, columns: Mapping[str, Array] | None) -> Array:
-        """In pieces that keep the intermediate arrays small."""
+    def as_they_are(self, nodes: Sequence[Node], theta: Array, columns: Mapping[str, Array] | None) -> Array:
+        """Like ``evaluate``, but not rearranged against underflow. It works in pieces that keep its arrays small."""
         columns, grids = columns or {}, self.grids
         length = max(map(len, columns.values()), default=1)
-        inner = max((_cells(node, grids) for node in walk(nodes) if "data" in node.axes), default=1)
-        step = length if self.kind == "curve" and self.model.functions else max(1, _CELLS_AT_ONCE // 16 // inner)
+        extents = nested_extents(nodes, {name.partition(" ")[0]: len(values) for name, values in grids.items()})
+        inner = max([size for node, size in extents.items() if DATA in node.axes], default=1)
+        if inner > 1 and length * sum(extents.values()) > _WORTH_COMPILING and not self.model.functions:
+            data = Inputs({k: np.ascontiguousarray(v, np.float64) for k, v in columns.items()}, self.scalars, grids)
+            run = Run(compiled(tuple(nodes), per_point=True), data, len(theta))
+            return np.asarray(run(np.array([theta], np.float64), np.zeros(1, np.int64))[0][0])
+        step = (
+            length if self.kind == "curve" and self.model.root.op == "opaque" else max(1, _CELLS_AT_ONCE // 16 // inner)
+        )
         out, shared, callers = np.empty((len(nodes), length)), {**self.scalars, **grids}, self.model.callers()
         for begin in range(0, length, max(step, 1)):
             inputs = shared | {name: values[begin : begin + step] for name, values in columns.items()}
@@ -132,92 +147,30 @@ class Prediction:
 
     def with_gradient(self, node: Node, theta: Array, columns: Mapping[str, Array] | None = None) -> Array:
         """The value and then its derivative by each parameter."""
-        return self._evaluated(_with_gradient(self.stable(node), len(theta)), theta, columns)
+        return self.as_they_are(_with_gradient(self.stable(node), len(theta)), theta, columns)
+
+    def joint(self, k: int) -> int:
+        """The most variables that one numerical integral over this one has."""
+        return max([len(used) for used in self.integrands.values() if k in used], default=1)
 
     def with_panels(self, variables: Sequence[int] | None = None, count: int | None = None) -> Prediction:
         """With first panels for these variables: by default, for those that have numerical integrals."""
         wanted = sorted(frozenset().union(*self.integrands.values())) if variables is None else variables
         if all(k in self.panels for k in wanted):
             return self
-        joint = max(map(len, self.integrands.values()), default=1)
         per_event = len(self.lowering.fitted) < len(self.intervals)
-        count, stride = count or (32, 8, 4)[min(joint + per_event, 3) - 1], 4 ** (joint - 1)
-        anchors = self.anchors or [np.empty(0)] * len(self.intervals)
-        made = {
-            k: first_panels(self.intervals[k], np.append(anchors[k][::stride], anchors[k][-1:]), count) for k in wanted
-        }
+        anchors, made = self.anchors or [np.empty(0)] * len(self.intervals), {}
+        for k in wanted:
+            joint = self.joint(k)
+            even = count if count and joint == 1 else (32, 8, 4)[min(joint + per_event, 3) - 1]
+            cuts = np.append(anchors[k][:: 4 ** (joint - 1)], anchors[k][-1:])
+            made[k] = first_panels(self.intervals[k], cuts, even, joint)
         return replace(self, panels=made | dict(self.panels))
-
-    def refined(self, theta: Array, whole: bool = False) -> Prediction:
-        """With panels fine enough for the numerical integrals at ``theta``; with ``whole``, for the entire density too.
-
-        It is this same object if nothing had to change.
-        """
-        lowering = self.lowering
-        current = (
-            self.with_panels(sorted(lowering.fitted), 256 if len(lowering.fitted) == 1 else 16)
-            if whole
-            else self.with_panels()
-        )
-        for k in current.panels:
-            forms = [
-                at_columns(lowering.marginal(form, k), len(self.intervals))
-                for form, used in self.integrands.items()
-                if k in used
-            ]
-            if whole:
-                forms.append(self.graph(*lowering.along(k, "point")))
-            if forms and (panels := current._refined_along(k, forms, theta)) is not current.panels[k]:
-                current = replace(current, panels={**current.panels, k: panels})
-        return current
-
-    def _refined_along(self, k: int, forms: list[Node], theta: Array) -> Panels:
-        panels, lowering = self.panels[k], self.lowering
-        given = [j for j in range(len(self.intervals)) if j not in lowering.fitted]
-        cases = (
-            [{f"x{j}": self.anchors[j][at] for j in given} for at in (0, len(self.anchors[given[0]]) // 2, -1)]
-            if given
-            else [{}]
-        )
-        parts = [part for form in forms for part in scaled(form)]
-
-        def integrands(points: Array) -> Array:
-            rows = [
-                self._evaluated(
-                    parts, theta, {name: np.full(len(points), v) for name, v in case.items()} | {f"x{k}": points}
-                )
-                for case in cases
-            ]
-            factors, exponents = np.concatenate(rows)[::2], np.concatenate(rows)[1::2]
-            with np.errstate(all="ignore"):
-                return np.asarray(factors * np.exp(exponents - np.fmax.reduce(exponents, axis=1, keepdims=True)))
-
-        middles = {f"x{j}": np.median(self.panels[j].lows) for j in self.panels if j != k}
-        inner = panels.lows[len(panels.lows) // 4], panels.highs[-1 - len(panels.lows) // 4]
-        around = tuple(
-            end if isfinite(end) else other
-            for end, other in zip((self.intervals[k][0][0], self.intervals[k][-1][1]), inner, strict=True)
-        )
-        pieces = (
-            [piece.form for term in lowering.terms for piece in term.pieces]
-            if self.kind == "density"
-            else list(self.integrands)
-        )
-        inputs = {**self.scalars, **self.grids, **dict.fromkeys((f"x{j}" for j in lowering.fitted), 0.0), **middles}
-        marks = np.concatenate(
-            [landmarks(pieces, variable(k), (around[0], around[1]), theta, inputs | case) for case in cases]
-        )
-        panels = reaching(panels, integrands, self.intervals[k])
-        return refined(panels, integrands, marks, _TOLERANCE if len(self.panels) == 1 else 100 * _TOLERANCE)
 
 
 @lru_cache(maxsize=256)
 def _stable(node: Node) -> Node:
     return scaled(node).plain()
-
-
-def _cells(node: Node, grids: Mapping[str, Array]) -> int:
-    return int(np.prod([len(grids.get(f"{axis} nodes", range(64))) for axis in node.axes if axis != "data"]))
 
 
 @lru_cache(maxsize=128)
@@ -226,7 +179,7 @@ def _integrands(lowering: Lowering, kind: str) -> dict[Node, frozenset[int]]:
         lowering.integrated(*lowering.everywhere("point"))
         lowering.integrated(*lowering.everywhere("range"))
         return dict(lowering.integrands)
-    fresh = Lowering(lowering.root, lowering.layout)  # the shared one may have served as a density too
+    fresh = Lowering(lowering.root, lowering.layout, lowering.rule)  # the shared one may have served as a density too
     fresh.plain(fresh.root)
     lowering.integrands.update(fresh.integrands)
     return fresh.integrands

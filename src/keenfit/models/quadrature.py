@@ -15,8 +15,11 @@ from keenfit.engine.structure import keeps_affine
 
 Intervals = tuple[tuple[float, float], ...]
 ORDER = 8
-_MOST_PANELS = 20_000
-_DOUBLINGS = 40  # of the panels that reach out towards an infinite end
+_PLENTY = 1000  # panels
+# The growth and number of the panels that reach out towards an infinite end, and of those that a slow tail adds. An
+# integral in more variables can afford fewer.
+_REACH = {1: (2.0, 40), 2: (4.0, 14), 3: (8.0, 5)}
+_FURTHER = {1: (4.0, 100), 2: (8.0, 8), 3: (16.0, 3)}
 
 
 @cache
@@ -30,8 +33,8 @@ class Panels(NamedTuple):
     lows: Array
     highs: Array
 
-    def rule(self) -> tuple[Array, Array]:
-        nodes, weights = unit_rule()
+    def rule(self, order: int = ORDER) -> tuple[Array, Array]:
+        nodes, weights = unit_rule(1, order)
         size = (self.highs - self.lows)[:, None]
         return (self.lows[:, None] + size * nodes).ravel(), (size * weights).ravel()
 
@@ -46,17 +49,17 @@ class Panels(NamedTuple):
         return self.cut((self.lows + self.highs) / 2)[0]
 
 
-def first_panels(intervals: Intervals, anchors: Array, count: int) -> Panels:
+def first_panels(intervals: Intervals, anchors: Array, count: int, joint: int = 1) -> Panels:
     """``count`` even panels, cut at ``anchors`` (where the data lies), and ever wider ones towards an infinite end."""
     known = np.append(anchors, [end for pair in intervals for end in pair if np.isfinite(end)])
     low, high = (known.min(), known.max()) if known.size else (0.0, 0.0)
-    steps = ((high - low) or abs(high) or 1.0) / 8 * 2.0 ** np.arange(_DOUBLINGS)
+    steps = ((high - low) or abs(high) or 1.0) / 8 * _REACH[joint][0] ** np.arange(_REACH[joint][1])
     lows, highs = np.array(intervals).T
     whole = Panels(np.where(np.isinf(lows), low - steps[-1], lows), np.where(np.isinf(highs), high + steps[-1], highs))
     return whole.cut(np.concatenate([np.linspace(low, high, count + 1), anchors, low - steps, high + steps]))[0]
 
 
-def reaching(panels: Panels, integrands: Callable[[Array], Array], intervals: Intervals) -> Panels:
+def reaching(panels: Panels, integrands: Callable[[Array], Array], intervals: Intervals, joint: int) -> Panels:
     """With more panels towards an infinite end, if a tail as slow as a power law's still counts in the last one."""
     open_ends = np.isinf([intervals[0][0], intervals[-1][1]])
     ends = np.array([panels.lows[0], panels.highs[-1]])
@@ -68,15 +71,20 @@ def reaching(panels: Panels, integrands: Callable[[Array], Array], intervals: In
     wanted = open_ends & (outermost > 1e-10 * parts.sum(axis=1)).any(axis=1)
     if not wanted.any():
         return panels
-    further = np.outer(ends, 4.0 ** np.arange(100))
+    further = np.outer(ends, _FURTHER[joint][0] ** np.arange(_FURTHER[joint][1]))
     lows, highs = panels.lows.copy(), panels.highs.copy()
     lows[0], highs[-1] = np.where(wanted, further[:, -1], ends)
     return Panels(lows, highs).cut(further.ravel())[0]
 
 
-def refined(panels: Panels, integrands: Callable[[Array], Array], landmarks: Array, tolerance: float) -> Panels:
+def refined(
+    panels: Panels, integrands: Callable[[Array], Array], landmarks: Array, tolerance: float, most: int
+) -> Panels:
     """Split the panels on which any of the integrands (functions × points) is uncertain. Returns the same object if
-    none is, to a hundred times the tolerance, so that a fit which has hardly moved is not repeated."""
+    none is, to a hundred times the tolerance, so that a fit which has hardly moved is not repeated.
+
+    It stops at ``most`` panels.
+    """
     allowed = 100 * tolerance
     for _ in range(50):
         # Not quite the middle: a step there would be integrated equally wrongly by the whole and by its halves.
@@ -90,7 +98,7 @@ def refined(panels: Panels, integrands: Callable[[Array], Array], landmarks: Arr
             return _without_far_ends(panels, coarse, broken)
         better = np.add.reduceat(fine, np.searchsorted(parent, np.arange(len(panels.lows))), axis=1)
         doubt = np.nan_to_num(abs(better - coarse) / (abs(better).sum(axis=1, keepdims=True) + 1e-300)).max(axis=0)
-        if doubt.max() <= allowed or len(panels.lows) > _MOST_PANELS:
+        if doubt.max() <= allowed or len(panels.lows) >= most:
             break
         allowed = tolerance
         inner = (doubt[parent] > tolerance) & (finer.lows > panels.lows[parent])
@@ -98,7 +106,11 @@ def refined(panels: Panels, integrands: Callable[[Array], Array], landmarks: Arr
             break
         # Of a landmark's ladder keep only the rungs next to a share of the integral that matters.
         matters = (abs(fine) > 1e-3 * abs(better)[:, parent]).any(axis=0)
-        panels = panels.cut(finer.lows[inner & (matters | np.roll(matters, 1))])[0]
+        wanted = np.flatnonzero(inner & (matters | np.roll(matters, 1)))
+        worst = np.argsort(-doubt[parent[wanted]], kind="stable")
+        if most < _PLENTY:  # few panels must go where they count most, so the worst are split first
+            worst = worst[doubt[parent[wanted[worst]]] > 1e-3 * doubt.max()]
+        panels = panels.cut(finer.lows[wanted[worst[: most - len(panels.lows)]]])[0]
     return panels
 
 

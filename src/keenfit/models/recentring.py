@@ -1,10 +1,14 @@
-"""Exponentials that lie far from the origin, measured from the data instead."""
+"""Factors that cancel in a model that is divided by its integral, and that would cost it range or precision."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
+import numpy as np
+
+from keenfit.engine import twin
 from keenfit.engine.derivatives import Derivatives
 from keenfit.engine.functions import exp
 from keenfit.engine.graph import Array, Node, factors_of, multiplied, parameter, scalar, substituted, walk
@@ -18,6 +22,25 @@ def _is_arithmetic(node: Node) -> bool:
     """Whether it holds the variable in plain arithmetic only, with no step that a derivative would miss."""
     moving = depending_on(node, [variable(0)])
     return all(part.op in ("symbol", "add", "sub", "neg", "mul", "div") for part in moving)
+
+
+def without_constant_factor(model: Model) -> Model:
+    """Only its sign is kept."""
+    numbers, rest = _numbers_apart(model.root)
+    if not numbers:
+        return model
+    return replace(model, root=float(np.prod(np.sign(twin.evaluate(numbers, (), model.constants)))) * rest)
+
+
+@lru_cache(maxsize=128)
+def _numbers_apart(root: Node) -> tuple[list[Node], Node]:
+    numbers, others = [], []
+    for power, factor in factors_of(root):
+        if factor.varies or any(part.op in ("symbol", "shape", "density") for part in walk([factor])):
+            others.append(factor**power)
+        else:
+            numbers.append(factor if power % 2 else abs(factor))
+    return numbers, multiplied(others)
 
 
 def recentred(model: Model, anchors: Sequence[Array]) -> Model:

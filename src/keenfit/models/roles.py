@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -15,19 +16,23 @@ from keenfit.models.shapes.convolved import mixture_of
 
 
 class Roles(NamedTuple):
-    """All by the parameter's number. The fit works in the reciprocal of those in ``reciprocal``."""
+    """All by the parameter's number. The fit works in the reciprocal of those in ``reciprocal``.
+
+    The sign of those in ``sided`` says which way a shape points; their limits are for the positive side.
+    """
 
     limits: dict[int, tuple[float, float]]
     reciprocal: frozenset[int]
     widths: frozenset[int]
     yields: tuple[int, ...]
+    sided: frozenset[int]
 
 
 @lru_cache(maxsize=128)
 def roles_of(lowering: Lowering, mixture: bool) -> Roles:
     """With ``mixture``, the coefficients of shapes are fractions and yields; without, they are free."""
     limits: dict[int, tuple[float, float]] = {}
-    reciprocal, direct, widths, fractions = (set[int]() for _ in range(4))
+    reciprocal, direct, widths, sided = (set[int]() for _ in range(4))
     yields: dict[int, None] = {}
 
     def limit(node: Node, low: float, high: float) -> None:
@@ -37,12 +42,11 @@ def roles_of(lowering: Lowering, mixture: bool) -> Roles:
     convolved = _inside_convolutions(lowering.root)
     for node in walk([lowering.root]):
         if is_convolution(node):
-            for weight, _ in mixture_of(node.args[1], node.args[2]):
-                for _, factor in factors_of(weight):
-                    if factor.op == "parameter":
-                        limit(factor, 0, math.inf)
-                    for share in _fractions_in(factor):
-                        limit(share, 0, 1)
+            weights = [weight for weight, _ in mixture_of(node.args[1], node.args[2])]
+            for factor in (f for weight in weights for _, f in factors_of(weight) if f.op == "parameter"):
+                limit(factor, 0, math.inf)
+            for share in _fractions(weights, weights):
+                limit(share, 0, 1)
         if node.op != "shape":
             direct |= {arg.payload for arg in node.args if arg.op == "parameter"}
             continue
@@ -54,27 +58,36 @@ def roles_of(lowering: Lowering, mixture: bool) -> Roles:
             if arg.op == "parameter":
                 limit(arg, low, high)
                 (reciprocal if role.reciprocal else direct).add(arg.payload)
+                sided |= {arg.payload} if role.sided else set()
             if role.kind == "width" and (sole := _sole_factor(arg)) is not None:
                 limit(sole, low, high)
                 widths.add(sole.payload)
-    for term in lowering.terms if mixture else ():
-        for power, factor in factors_of(term.coefficient) if term.normalised else ():
-            if factor.op == "parameter" and power == 1:
-                limit(factor, 0, math.inf)
-                yields[factor.payload] = None
-            for share in _fractions_in(factor):
-                limit(share, 0, 1)
-                fractions.add(share.payload)
-    return Roles(
-        limits, frozenset(reciprocal - direct), frozenset(widths), tuple(k for k in yields if k not in fractions)
-    )
+    terms = lowering.terms if mixture else []
+    coefficients = [term.coefficient for term in terms if term.normalised]
+    fractions = _fractions(coefficients, [term.coefficient * term.source for term in terms])
+    for share in fractions:
+        limit(share, 0, 1)
+    for power, factor in (pair for coefficient in coefficients for pair in factors_of(coefficient)):
+        if factor.op == "parameter" and power == 1 and factor not in fractions:
+            limit(factor, 0, math.inf)
+            yields[factor.payload] = None
+    return Roles(limits, frozenset(reciprocal - direct), frozenset(widths), tuple(yields), frozenset(sided))
 
 
-def _fractions_in(factor: Node) -> list[Node]:
-    """The parameters of a factor such as 1 - f1 - f2."""
-    parts = terms_of(factor)
-    shares = [part for sign, part in parts if (sign, part.op) == (-1, "parameter")]
-    return shares if (1, ONE) in parts and len(shares) == len(parts) - 1 else []
+def _fractions(coefficients: Sequence[Node], terms: Sequence[Node]) -> set[Node]:
+    """The parameters of a factor such as 1 - f1 - f2, if each of them weighs one of the terms by itself.
+
+    Otherwise they are no shares of a whole: an asymmetry, or a correction, may well be negative.
+    """
+    weights = [{factor for power, factor in factors_of(term) if power > 0} for term in terms]
+    found: set[Node] = set()
+    for _, factor in (pair for coefficient in coefficients for pair in factors_of(coefficient)):
+        parts = terms_of(factor)
+        shares = {part for sign, part in parts if (sign, part.op) == (-1, "parameter")}
+        is_rest = (1, ONE) in parts and len(shares) == len(parts) - 1
+        if is_rest and shares <= set().union(*(own for own in weights if factor not in own)):
+            found |= shares
+    return found
 
 
 def _inside_convolutions(root: Node) -> set[Node]:

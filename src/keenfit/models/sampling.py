@@ -10,6 +10,7 @@ from keenfit.engine.graph import Array, Node
 from keenfit.errors import InputError
 from keenfit.models.prediction import Prediction
 from keenfit.models.quadrature import Panels
+from keenfit.models.refinement import refined
 
 _CELLS_IN_A_PANEL = 64
 _JOINT_CELLS = 1 << 18
@@ -22,7 +23,7 @@ class Sampler:
     """
 
     def __init__(self, prediction: Prediction, theta: Array) -> None:
-        self._prediction, self._theta = prediction.refined(theta, whole=True), theta
+        self._prediction, self._theta = refined(prediction, theta, whole=True), theta
         self._fitted = sorted(prediction.lowering.fitted)
         self._given = [k for k in range(len(prediction.intervals)) if k not in self._fitted]
         marginals = [self._marginal(k) for k in self._fitted]

@@ -24,7 +24,8 @@ class Role(NamedTuple):
 
     A ``position`` is drawn from the data, a ``width`` or ``slope`` in units of the data's spread, a ``scale`` in units
     of its distance from 0, an ``endpoint`` just above it, and a ``number`` from ``guess``. With ``reciprocal`` the fit
-    works in 1/value, for an argument whose infinity is an ordinary point.
+    works in 1/value, for an argument whose infinity is an ordinary point. A ``sided`` one mirrors the shape when it is
+    negative; a fit stays on one side of 0.
     """
 
     name: str
@@ -32,6 +33,7 @@ class Role(NamedTuple):
     limits: tuple[float, float] = (-math.inf, math.inf)
     guess: tuple[float, float] = (-1, 1)
     reciprocal: bool = False
+    sided: bool = False
 
 
 def position(name: str) -> Role:

@@ -12,6 +12,7 @@ from keenfit.engine.graph import Array
 from keenfit.solve.minimiser import Minima
 
 TRUSTED = 1e-6  # of the conditioning; above it the plain inverse of the Hessian is the covariance
+_LEAST_RESOLVED = 1e-12  # eigenvalue; sums of products round at a ten-thousandth of it
 
 
 class Errors(NamedTuple):
@@ -76,8 +77,15 @@ def _of_hessian(objective: Objective, frame: Frame, minimum: Minima, row: Array,
     scaled = np.nan_to_num(hessian[np.ix_(used, used)] / norms[used] / norms[used, None])
     values, vectors = np.linalg.eigh(scaled)
     null = values < 1e-14
-    for k in np.flatnonzero(~null & (values < 10 * TRUSTED)):
-        # An eigenvalue this small may be real or may be noise. One standard deviation along it must cost about 1.
+    doubtful = ~null & (values < 10 * TRUSTED)  # an eigenvalue this small may be real or may be noise
+    if doubtful.any() and objective.has_information:
+        # Fisher's information has a true degeneracy exactly, and is blind to how the valley curves.
+        information = objective.gradient_variance(minimum.theta.copy(), row)[0] / (4 * minimum.unit[0])
+        steps = vectors / norms[used, None]
+        along = (steps * (information[np.ix_(used, used)] @ steps)).sum(axis=0)
+        doubtful &= ~((values > _LEAST_RESOLVED) & (along > values / 3) & (along < 3 * values))
+    for k in np.flatnonzero(doubtful):
+        # One standard deviation along it must cost about 1.
         points = np.tile(minimum.theta, (2, 1))
         points[:, used] += np.outer([-1, 1], vectors[:, k] / norms[used] / np.sqrt(values[k]))
         points = np.clip(points, frame.lower, frame.upper)

@@ -12,6 +12,7 @@ from keenfit.costs.objective import ONLY_ROW, Frame, Objective
 from keenfit.engine.graph import Array
 from keenfit.solve import newton
 from keenfit.solve.covariance import TRUSTED, Errors, analysed, not_quadratic, root_of
+from keenfit.solve.logarithms import continue_in_logarithms
 from keenfit.solve.minimiser import Aim, Minima, Unit, minimise, of_problems, unit_of
 from keenfit.solve.polish import polish
 from keenfit.solve.secant import Secant
@@ -99,6 +100,7 @@ def settled(
     objective = cost.objective(base)
     minima = minimise(objective, frame, starts, rows, unit, aim)
     if minima.conditioning.min() < 1e-3:
+        continue_in_logarithms(cost, objective, frame, minima, rows, unit, aim)
         if objective.newton:
             # The Hessian belongs to the point before the last step. In a curved valley that hides a degeneracy.
             again = np.flatnonzero((minima.conditioning < 1e-3) & (minima.status == newton.CONVERGED))

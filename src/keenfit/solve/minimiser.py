@@ -28,6 +28,7 @@ class Aim(NamedTuple):
 
 
 VALUE_ONLY = Aim(1e-8, 1e-3, 200)
+_STEPS_AT_ONCE = 20_000_000  # problems times p³; Ctrl-C is seen between the calls
 _small_runs = itertools.count()
 _FEW = 5  # a script with so few small runs would spend longer on optimising the solver than on fitting
 
@@ -102,9 +103,11 @@ def minimise(objective: Objective, frame: Frame, starts: Array, rows: Array, uni
     )
     hasty = count * size < 20 and next(_small_runs) < _FEW
     advance, evaluate = native(newton.advance, hasty).call, objective.evaluate
+    step = max(_STEPS_AT_ONCE // size**3, 1)
     while count:
-        answers = evaluate(trials, rows)
-        count = advance(*fixed, address(answers), count)
+        answers, count = evaluate(trials, rows), 0
+        for first in range(0, len(trials), step):
+            count = advance(*fixed, address(answers), first, min(first + step, len(trials)), count)
         if count < len(trials):
             trials, rows = trials[:count], rows[:count]
     return Minima(states, size)

@@ -22,15 +22,14 @@ HUGE = 1e300
 
 def advance(
     problems: Ints, rows: Ints, trials: Floats, states: Floats, lower: Floats, upper: Floats, settings: Floats,
-    work: Floats, index: Ints, stride: int, size: int, answers: Floats, count: int,
+    work: Floats, index: Ints, stride: int, size: int, answers: Floats, first: int, last: int, running: int,
 ) -> int:  # fmt: skip
-    """Take in the answers at the trials and write the next ones.
+    """Take in the answers at the trials from ``first`` to ``last``, and write the next ones.
 
-    Returns how many problems go on; they move to the front.
+    Returns how many problems go on, with the ``running`` ones before these; they move to the front.
     """
     width = 1 + size + size * size
-    running = 0
-    for k in range(count):
+    for k in range(first, last):
         problem = problems[k]
         state = states[problem * (HEADER + 2 * size + width + size * size) :]
         low = lower[problem * stride :]

@@ -76,7 +76,8 @@ class Search:
     def __init__(self, cost: Cost, frame: Frame, given: Array, sample: int) -> None:
         self.whole, self.frame, self.given = cost, frame, given
         thinned = cost.thinned(sample)
-        self.cost, self.rng = thinned.stricter() or thinned, np.random.default_rng(0)
+        self.cost = thinned.for_search(lambda: drawn(cost, frame, 1, given, np.random.default_rng(0))[0])
+        self.rng = np.random.default_rng(0)
         self.gain = cost.size / thinned.size if cost.size else 1.0
         self.objective, self.unit = self.cost.objective(frame, rough=not cost.traced), unit_of(self.cost, frame)
         free = tuple(np.flatnonzero(frame.free).tolist())

@@ -15,13 +15,14 @@ import numpy as np
 
 from keenfit.costs.base import Clues
 from keenfit.engine import twin
-from keenfit.engine.graph import Array, Node, factors_of, parameter, summed, terms_of, walk
+from keenfit.engine.graph import Array, Node, factors_of, multiplied, parameter, summed, terms_of, walk
 from keenfit.engine.structure import depending_on
 from keenfit.models.shape import shape_of
 
 _PROBES = 25
 _PERIODIC = ("sin", "cos", "tan")
 _DEEPEST = 60
+_FAR_IN_SIZE = 1e3
 
 
 class Want(NamedTuple):
@@ -242,6 +243,8 @@ class Drawer:
                 pair[1] not in self._moving and pair[1] not in self._shaped,
             ),
         )
+        if want.kind == "amplitude" and self.clues.mixture:
+            want = self._beside_unscalable([term for _, term in terms], want)
         for k, (sign, term) in enumerate(terms):
             if not term.varies & self._open:
                 continue
@@ -262,6 +265,18 @@ class Drawer:
             else:
                 before = summed(s * t for s, t in terms[:k])
                 self._draw(term, Want(sign * self._beside(before, term, want)), depth)
+
+    def _beside_unscalable(self, terms: list[Node], want: Want) -> Want:
+        """A density has no size of its own. A term whose constant factor is far from the wanted size sets it."""
+        for term in terms:
+            factors = [factor for _, factor in factors_of(term)]
+            if any(f.varies & self._open and (f not in self._moving or f.op in ("add", "sub")) for f in factors):
+                continue
+            numbers = [factor**power for power, factor in factors_of(term) if factor not in self._moving]
+            size = abs(self._measure(multiplied(numbers), "magnitude"))
+            if self.clues.size == 1 and not 1 / _FAR_IN_SIZE < np.median(size / abs(want.size)) < _FAR_IN_SIZE:
+                return want._replace(size=size)
+        return want
 
     def _beside(self, before: Node, term: Node, want: Want) -> Array:
         """The size of a term that is added to those before it."""

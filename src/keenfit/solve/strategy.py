@@ -18,6 +18,7 @@ from keenfit.solve.descent import Solution, solved
 from keenfit.solve.search import BAD_FIT, drawn, screened, searched, tidy_solution
 
 Searching = bool | Literal["auto"]
+_DECISIVE = 16.0  # in χ²: four standard deviations
 _UNLIMITED = -math.inf, math.inf
 
 
@@ -75,6 +76,8 @@ def framed(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any) -> tupl
             value = number_of(f"The {what} of {name}", fixed[name] if name in fixed else start[name])
             if math.isinf(value) and name not in reciprocals:
                 raise InputError(f"The {what} of {name} is {value}; it must be finite.")
+            if value < 0 and name not in limits and name in cost.sided():
+                low, high = -high, -low
             if not low <= value <= high and (name in limits or name not in fixed):
                 raise InputError(
                     f"The {what} of {name}, {value:g}, is outside its limits ({low:g}, {high:g}). Change one of them."
@@ -87,7 +90,8 @@ def framed(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any) -> tupl
                 low, high = 1 / high if high else -math.inf, 1 / low if low else math.inf
         table.append((low, high, value))
     lower, upper, given = np.array(list(zip(*table, strict=True)))
-    return Frame(lower, upper, tuple(inverted)), given
+    inferred = tuple([k for k, name in enumerate(names) if name in natural and name not in limits])
+    return Frame(lower, upper, tuple(inverted), inferred), given
 
 
 def is_convex(cost: Cost, frame: Frame) -> bool:
@@ -116,7 +120,24 @@ def guessed(cost: Cost, frame: Frame, given: Array) -> Array:
 
 
 def best_solution(cost: Cost, frame: Frame, given: Array, search: Searching) -> tuple[Solution, Solution | None]:
-    """The solution, and the one from the user's start if the search has replaced it."""
+    """The solution, and the one from the user's start if the search has replaced it.
+
+    Where the user has not said which way a shape points, the other way is taken if it is decisively better.
+    """
+    best, abandoned = _best_in_frame(cost, frame, given, search)
+    sided = cost.sided() if search is not False else frozenset()
+    for k in [k for k in frame.inferred if cost.names[k] in sided and np.isnan(given[k])]:
+        lower, upper = best.frame.lower.copy(), best.frame.upper.copy()
+        lower[k], upper[k] = -upper[k], -lower[k]
+        # With its tail on the wrong side, a shape fits badly or does without one.
+        if not best.sound or best.misfit > BAD_FIT or 5 * best.errors[k] > best.values[k] or best.unbounded.any():
+            other = _best_in_frame(cost, frame._replace(lower=lower, upper=upper), given, search)[0]
+            if other.sound and (not best.started or other.fmin < best.fmin - _DECISIVE * other.unit):
+                best = other
+    return best, abandoned
+
+
+def _best_in_frame(cost: Cost, frame: Frame, given: Array, search: Searching) -> tuple[Solution, Solution | None]:
     complete = not np.isnan(given).any()
     called = [(p, at) for p, at in cost.parts if isinstance(p, ModelCost) and not p.traced and not p.model.grid]
     start = guessed(cost, frame, given) if called else given

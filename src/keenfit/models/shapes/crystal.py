@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from keenfit.engine.functions import exp
@@ -18,7 +19,10 @@ _ANY, _POSITIVE = (-math.inf, math.inf), (0, math.inf)
 
 @constructor
 def crystal_ball(mu: Any, sigma: Any, alpha: Any, n: Any, *, of: Any = None) -> Expression:
-    """A Gaussian that goes over into a power law of index ``n``, ``alpha`` standard deviations below ``mu``."""
+    """A Gaussian that goes over into a power law of index ``n``, ``alpha`` standard deviations below ``mu``.
+
+    With ``alpha`` below 0 the tail is on the high side, as in ROOT.
+    """
     return shape_node("crystal_ball", (mu, sigma, alpha, n), of)
 
 
@@ -26,7 +30,7 @@ def crystal_ball(mu: Any, sigma: Any, alpha: Any, n: Any, *, of: Any = None) -> 
 def double_crystal_ball(
     mu: Any, sigma: Any, alpha_low: Any, n_low: Any, alpha_high: Any, n_high: Any, *, of: Any = None
 ) -> Expression:
-    """A Gaussian with a tail like that of `crystal_ball` on each side."""
+    """A Gaussian with a tail like that of `crystal_ball` on each side. The signs of the alphas do not matter."""
     return shape_node("double_crystal_ball", (mu, sigma, alpha_low, n_low, alpha_high, n_high), of)
 
 
@@ -64,15 +68,41 @@ def _mass(a: Node | None, b: Node | None, span: Span, mu: Node, sigma: Node, *ta
     return sigma * (mass + where(has_core, ROOT_TWO_PI * normal_mass(begin, end), 0))
 
 
-def _features(mu: Node, sigma: Node, *tails: Node) -> list[Feature]:
-    joins = [Feature(mu + side * alpha * sigma, sigma) for side, alpha in zip((-1, 1), tails[::2], strict=False)]
-    return [*joins, *[Feature(mu, sigma)] * (len(joins) == 1)]
+def _side(alpha: Node) -> Node:
+    return where(alpha < 0, -1, 1)
 
 
-def _define(name: str, *suffixes: str) -> None:
+def _single_density(x: Node, span: Span, mu: Node, sigma: Node, alpha: Node, n: Node) -> Node:
+    return _density(x, span, mu, _side(alpha) * sigma, abs(alpha), n)
+
+
+def _single_mass(a: Node | None, b: Node | None, span: Span, mu: Node, sigma: Node, alpha: Node, n: Node) -> Node:
+    def between(low: Node | None, high: Node | None) -> Node:
+        return _mass(low, high, span, ZERO, sigma, abs(alpha), n)
+
+    low, high = (None if end is None else end - mu for end in (a, b))
+    if low is not None and high is not None:
+        return between(where(alpha < 0, -high, low), where(alpha < 0, -low, high))
+    return where(alpha < 0, between(*(None if end is None else -end for end in (high, low))), between(low, high))
+
+
+def _single_features(mu: Node, sigma: Node, alpha: Node, n: Node) -> list[Feature]:
+    return [Feature(mu - alpha * sigma, sigma), Feature(mu, sigma)]
+
+
+def _double_features(mu: Node, sigma: Node, *tails: Node) -> list[Feature]:
+    return [Feature(mu - abs(tails[0]) * sigma, sigma), Feature(mu + abs(tails[2]) * sigma, sigma)]
+
+
+def _unsigned(function: Callable[..., Node]) -> Callable[..., Node]:
+    """For the arguments that end in alpha_low, n_low, alpha_high and n_high."""
+    return lambda *args: function(*args[:-4], abs(args[-4]), args[-3], abs(args[-2]), args[-1])
+
+
+def _define(name: str, suffixes: tuple[str, ...], density: Any, mass: Any, features: Any) -> None:
     roles = [position("mu"), width("sigma")]
     for suffix in suffixes:
-        roles.append(Role(f"alpha{suffix}", limits=_POSITIVE, guess=(0.5, 2)))
+        roles.append(Role(f"alpha{suffix}", limits=_POSITIVE, guess=(0.5, 2), sided=len(suffixes) == 1))
         roles.append(Role(f"n{suffix}", limits=_POSITIVE, guess=(1.5, 10), reciprocal=True))
 
     def limits(span: Span) -> list[tuple[float, float]]:
@@ -80,8 +110,8 @@ def _define(name: str, *suffixes: str) -> None:
         tails = [ends for end in span[: len(suffixes)] for ends in (_POSITIVE, (1 if end is None else 0, math.inf))]
         return [_ANY, _POSITIVE, *tails]
 
-    define(Shape(name, tuple(roles), _density, _mass, unit_area=False, limits=limits, features=_features))
+    define(Shape(name, tuple(roles), density, mass, unit_area=False, limits=limits, features=features))
 
 
-_define("crystal_ball", "")
-_define("double_crystal_ball", "_low", "_high")
+_define("crystal_ball", ("",), _single_density, _single_mass, _single_features)
+_define("double_crystal_ball", ("_low", "_high"), _unsigned(_density), _unsigned(_mass), _double_features)

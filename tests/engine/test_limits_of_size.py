@@ -1,0 +1,118 @@
+"""Long and deep models, Ctrl-C and forks: each ends with an answer or a clear error."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import keenfit as kf
+from keenfit.engine import kernel
+
+X = np.linspace(0.9, 1, 50)
+
+
+def alternating(x, a):
+    for _ in range(1000):
+        a = -(a * x)
+    return a
+
+
+@pytest.mark.parametrize("model", ["a" + "*x" * 1000, "a" + "/(1/x)" * 1000, alternating], ids=["*", "/", "-"])
+def test_a_product_of_a_thousand_factors(model):
+    assert kf.fit(kf.LeastSquares(model, X, 3 * X**1000, 0.1)).values["a"] == pytest.approx(3)
+
+
+@pytest.mark.parametrize(
+    "level", ["normal(Q, p1, of=x0)", "density(Q)", "p0*Q + uniform(of=x0)", "normal(p0, p1, of=Q)"]
+)
+def test_deep_nesting_in_a_saved_model(level, tmp_path):
+    path = tmp_path / "deep.json"
+    kf.fit(kf.Unbinned("normal(m, s)", X, range=(0, 2))).save(path)
+    record = json.loads(path.read_text())
+    parts = (f"; q{k + 1} = {level.replace('Q', f'q{k}')}" for k in range(1500))
+    record["models"][0]["formula"] = "q1500; q0 = x0" + "".join(parts)
+    path.write_text(json.dumps(record))
+    with pytest.raises(kf.InputError, match="nested more than 100 deep"):
+        kf.load(path)
+
+
+def test_the_deepest_mixture_that_a_formula_can_hold():
+    model = "n*" + "(0.5*normal(m, 0.1) + 0.5*" * 32 + "uniform()" + ")" * 32
+    assert kf.fit(kf.Unbinned(model, X, range=(0, 2)), start={"n": 40, "m": 1}).values["m"] == pytest.approx(0.95)
+
+
+def test_shorter_blocks_give_the_same_sums(monkeypatch):
+    events = kf.sample("exponnorm(0, 0.3, 1)", 700, {}, range=(-1, 6), rng=0)
+    cost = kf.Unbinned("convolve(decay(tau), student_t(0, 0.3, 9))", events, range=(-1, 6))
+    whole = kf.fit(cost, start={"tau": 1})
+    monkeypatch.setattr(kernel, "_LONGEST_TASK", 1)
+    monkeypatch.setattr(kernel, "BLOCK", 64)
+    split = kf.fit(cost, start={"tau": 1})
+    assert (split.values["tau"], split.errors["tau"]) == pytest.approx(
+        (whole.values["tau"], whole.errors["tau"]), rel=1e-9
+    )
+
+
+def run(script):
+    """The timeout only tells a hang from an end."""
+    done = subprocess.run([sys.executable, "-W", "ignore", "-c", script], capture_output=True, text=True, timeout=60)
+    return done.stdout.split(), done.stderr
+
+
+INTERRUPTED = """
+import _thread, threading, numpy as np, keenfit as kf
+from keenfit.engine import kernel
+model = "convolve(convolve(cauchy(m, 0.1), student_t(0, 0.3, 5)), johnson_su(0, s*dt, 0, 1))"
+x = np.random.default_rng(0).normal(size=(%s))
+run = kernel.Run._run
+def watched(self, *args):
+    if self._length > 10_000 and not timer.ident:
+        timer.start()
+    return run(self, *args)
+kernel.Run._run, timer = watched, threading.Timer(0.5, _thread.interrupt_main)
+try:
+    cost = kf.Unbinned(model, {"x": x, "dt": 1 + x**2}, range={"x": (-np.inf, np.inf)}, given="dt")
+    objective = cost.objective(kf.solve.strategy.framed(cost, None, None, None, False)[0])
+    kf.engine.threads.in_parallel(lambda k: objective.evaluate(np.ones((1, 2)), np.zeros(1, int)), range(%d))
+except KeyboardInterrupt:
+    print("stopped")
+"""
+
+
+@pytest.mark.parametrize("jobs", [1, 4], ids=["one fit", "chunks of fits"])
+def test_ctrl_c_stops_a_kernel_that_would_run_for_an_hour(jobs):
+    assert run(INTERRUPTED % (16_000, jobs)) == (["stopped"], "")
+
+
+FORKED = """
+import os, signal, sys, threading, numpy as np, keenfit as kf
+sys.setswitchinterval(1e-5)
+x = np.linspace(0, 1, 30)
+def fitted(k):
+    def f(x, a, b):
+        return a * x + b + sum(np.sin(x) for _ in range(k % 40)) * 0.25
+    result = kf.fit(kf.LeastSquares(f, x, f(x, 2, 1) + 0.1 * np.cos(99 * x), 0.1))
+    return str(result) and round(result.values["a"])
+def work():
+    for k in range(10**9):
+        fitted(k)
+threading.Thread(target=work, daemon=True).start()
+codes = set()
+for k in range(25):
+    if not (child := os.fork()):
+        signal.alarm(15)
+        os._exit(fitted(k))
+    codes.add(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    if codes != {2}:
+        break
+print(*codes, flush=True)
+os._exit(0)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
+def test_a_fork_while_another_thread_fits():
+    assert run(FORKED) == (["2"], "")

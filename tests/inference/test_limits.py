@@ -1,0 +1,59 @@
+"""Upper limits from few events and from many."""
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+import keenfit as kf
+
+
+def exact_cls(seen, background, cl=0.95):
+    ratio = lambda s: stats.poisson.cdf(seen, s + background) / stats.poisson.cdf(seen, background)  # noqa: E731
+    return optimize.brentq(lambda s: ratio(s) - (1 - cl), 0, 1000)
+
+
+def counting(seen, background):
+    return kf.fit(kf.Templates([seen], {"s": [1], "b": [1]}, method="fixed"), fixed={"b": background})
+
+
+@pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
+@pytest.mark.parametrize(("seen", "background"), [(0, 0.0), (0, 4.0), (2, 1.3), (2, 9.0), (5, 0.4), (21, 24.0)])
+def test_few_events_are_right_by_default(seen, background):
+    limit = counting(seen, background).upper_limit("s")
+    assert limit.observed == pytest.approx(exact_cls(seen, background), rel=0.025)
+    assert limit.expected[2] == pytest.approx(
+        exact_cls(stats.poisson.median(background) if background else 0, background), rel=0.025
+    )
+    assert limit.method == "toys" and f"by {limit.toys:,} toys" in str(limit)
+
+
+def test_the_default_repeats_and_can_be_overruled():
+    result = counting(2, 1.3)
+    assert result.upper_limit("s") == result.upper_limit("s") != result.upper_limit("s", rng=5)
+    observed, _, cl = forced = result.upper_limit("s", 0.9, toys=0)
+    assert forced.method == "asymptotic" and cl == 0.9 and observed < 0.95 * exact_cls(2, 1.3, 0.9)
+
+
+def test_many_events_need_no_toys():
+    limit = counting(410, 400.0).upper_limit("s")
+    assert "asymptotic" in str(limit) and limit.observed == pytest.approx(exact_cls(410, 400), rel=0.015)
+
+
+def test_what_counts_is_the_events_under_the_signal():
+    """With none near so narrow a peak, the limit is that of an empty count."""
+    events = np.r_[0:0.45:40j, 0.55:1:40j]
+    for cost in (
+        kf.Unbinned("s*normal(0.5, 0.001) + b*uniform()", events, range=(0, 1)),
+        kf.Binned("s*normal(0.505, 0.001) + b*uniform()", *np.histogram(events, 100, (0, 1))),
+    ):
+        result = kf.fit(cost)
+        assert result.upper_limit("s").observed == pytest.approx(-np.log(0.05), rel=0.03)
+        assert 1.9 < result.upper_limit("s", toys=0).observed < 3
+
+
+def test_few_weighted_events_are_refused():
+    cost = kf.Binned("s*normal(0.5, 0.1) + b*uniform()", [1000, 900, 1100], [0, 0.4, 0.6, 1], variances=[3e5] * 3)
+    result = kf.fit(cost)
+    with pytest.raises(kf.InputError, match="toys=0"):
+        result.upper_limit("s")
+    assert result.upper_limit("s", toys=0).observed > result.values["s"]
