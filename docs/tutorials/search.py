@@ -22,6 +22,6 @@ print(f"at 125: {local:.2f}σ; anywhere in the range: {overall:.2f}σ")
 # --8<-- [start:limit]
 elsewhere = kf.fit(cost, fixed={"m": 145})
 limit = elsewhere.upper_limit("ns")
-print("asymptotic:", limit)
-print("by toys:   ", elsewhere.upper_limit("ns", toys=1000, rng=1))
+print(limit)
+print(elsewhere.upper_limit("ns", toys=0))
 # --8<-- [end:limit]
