@@ -252,7 +252,7 @@ class Result(Shown):
         """``(value, error)`` of a formula, expression or function of the parameters, such as ``"tau*log(2)"``."""
         from keenfit.inference import propagation
 
-        return propagation.derived(self._estimate, quantity)
+        return propagation.derived(self._estimate, self._curves, quantity)
 
     def interval(
         self, name: str, cl: float | None = None, *, toys: int | None = None, rng: Any = None, executor: Any = None

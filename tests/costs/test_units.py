@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pint
 import pytest
-from astropy import units
+from astropy import table, units
 from scipy import stats
 
 import keenfit as kf
@@ -35,14 +35,16 @@ def test_degrees_in_a_cosine(quantity, model, phi, tmp_path):
     result.save(tmp_path / "malus.json")
     for one in (result, kf.load(tmp_path / "malus.json")):
         assert one.predict(DEGREES) == pytest.approx(Y)
+        assert one.derive("a*cos(phi)^2 + 1")[0] == pytest.approx(Y[0])
+    assert result.derive(lambda phi: np.tan(phi))[0] == pytest.approx(math.tan(math.radians(25)))
     assert result.predict(x.to("rad")) == pytest.approx(Y)
     assert kf.simulate(model, x, truth, 0) == pytest.approx(Y)
 
 
-def test_a_free_frequency_and_a_peak_take_degrees_as_they_are():
+def test_a_period_and_a_peak_take_degrees_as_they_are():
     x = DEGREES * units.deg
-    wave = kf.fit(kf.LeastSquares("3*cos(k*(x - 25))^2 + 1", x, Y, 0.01), start={"k": 0.02})
-    assert wave.values["k"] == pytest.approx(math.pi / 180)
+    wave = kf.fit(kf.LeastSquares("3*cos(2*pi*(x - 25)/P)^2 + 1", x, Y, 0.01), start={"P": 300})
+    assert wave.values["P"] == pytest.approx(360)
     peak = kf.LeastSquares(lambda x, mu: stats.norm.pdf(x, mu, 20), x, stats.norm.pdf(DEGREES, 80, 20), 1e-4)
     assert kf.fit(peak, start={"mu": 70}).values["mu"] == pytest.approx(80)
 
@@ -60,7 +62,10 @@ def test_a_density_of_angles_in_degrees():
     [
         ("a*cos(x - 25)^2 + 1", {}),
         ("a*cos(x - deg2rad(phi))^2 + 1", {}),
-        ("a*cos(n*x)^2 + 1", {"n": 1}),
+        ("a*cos(n*x)^2 + 1", {}),
+        ("a*cos(abs(x - phi))^2 + 1", {}),
+        ("a*cos(where(x > 90, 180 - x, x))^2 + 1", {}),
+        ("a*cos((x - phi) % 360)^2 + 1", {}),
         (lambda x, a: a * math.cos(x) ** 2 + 1, {}),
     ],
 )
@@ -133,3 +138,30 @@ def test_a_masked_point_has_no_prediction():
     x = np.ma.array([1.0, 0.0, 3.0], mask=[False, True, False])
     assert result.predict(x).tolist() == [pytest.approx(2), None, pytest.approx(6)]
     assert result.band(x).mask.tolist() == [False, True, False]
+
+
+def test_parts_in_degrees_and_radians_share_an_amplitude_but_no_phase():
+    x = DEGREES * units.deg
+    first = kf.LeastSquares("a*cos(x - p)^2 + 1", x, Y, 0.01)
+    result = kf.fit(
+        first + kf.LeastSquares("a*cos(x - q)^2 + 1", x.to("rad"), Y, 0.01), start={"a": 2, "p": 20, "q": 0.4}
+    )
+    assert dict(result.values) == pytest.approx({"a": 3, "p": 25, "q": math.radians(25)})
+    with pytest.raises(kf.InputError, match="share p,"):
+        kf.fit(first + kf.LeastSquares("a*cos(x - p)^2 + 1", x.to("rad"), Y, 0.01))
+
+
+def test_parts_with_units_of_two_libraries():
+    with pytest.raises(kf.InputError, match="share tau"):
+        kf.fit(part(units.Quantity, "a*exp(-x/tau)", "s", "V") + part(PINT.Quantity, "a*exp(-x/tau)", "ms", "V"))
+
+
+@pytest.mark.parametrize("unit", ["dB", "dBm"])
+def test_errors_in_decibels(unit):
+    result = kf.fit_line(T, PINT.Quantity(VOLTS, "dBm"), PINT.Quantity(0.5, unit))
+    assert result.covariance == pytest.approx(np.polyfit(T, VOLTS, 1, w=np.full(20, 2), cov="unscaled")[1][::-1, ::-1])
+
+
+def test_a_unit_that_astropy_does_not_know():
+    with pytest.raises(kf.InputError, match="'degrees'"):
+        kf.fit_line(table.Column(T, unit="degrees"), VOLTS)

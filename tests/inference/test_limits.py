@@ -57,3 +57,8 @@ def test_few_weighted_events_are_refused():
     with pytest.raises(kf.InputError, match="toys=0"):
         result.upper_limit("s")
     assert result.upper_limit("s", toys=0).observed > result.values["s"]
+
+
+def test_empty_counts_on_and_off_the_source():
+    on, off = (kf.Binned(model, [0], [0, 1]) for model in ("s*uniform() + b*uniform()", "4*b*uniform()"))
+    assert kf.fit(on + off).upper_limit("s").observed == pytest.approx(-np.log(0.05), rel=0.03)

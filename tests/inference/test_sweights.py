@@ -61,3 +61,13 @@ def test_a_yield_of_zero():
 def test_components_of_one_shape_are_refused():
     with pytest.raises(kf.InputError, match="cannot tell the components apart"):
         kf.fit(cost(f"a*{A} + b*{B} + c*{FLAT} + d*{FLAT}"), fixed={"d": 100}).sweights()
+
+
+@pytest.mark.parametrize(
+    ("model", "names"),
+    [(f"n*(f*{A} + (1-f)*{FLAT})", ["n*f", "n*(1 - f)"]), (f"n*{A} + n*(1-p)/p*{FLAT}", ["n", "n*(1 - p)/p"])],
+)
+@pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
+def test_a_total_with_a_fraction_or_a_purity(model, names):
+    weights, plain = kf.fit(cost(model)).sweights(), kf.fit(cost(f"a*{A} + c*{FLAT}")).sweights()
+    assert np.array([weights[name] for name in names]) == pytest.approx(np.array([plain["a"], plain["c"]]), abs=1e-6)

@@ -38,6 +38,21 @@ def test_a_negative_asymmetry_between_two_peaks():
     assert (result.values["A"], result.errors["A"]) == pytest.approx((-0.4, np.sqrt(0.84 / 1000)), rel=1e-4)
 
 
+@pytest.mark.parametrize("binned", [False, True])
+def test_asymmetries_of_signal_and_background_need_no_start(binned):
+    costs = []
+    for sign, signal, background in (("+", 800, 1500), ("-", 1200, 1400)):
+        events = np.append(RNG(signal).normal(0, 0.05, signal), RNG(background).uniform(-1, 1, background))
+        model = f"n*(1{sign}A)/2*normal(m, s) + b*(1{sign}Ab)/2*uniform()"
+        costs.append(
+            kf.Binned(model, *np.histogram(events, 50, (-1, 1)))
+            if binned
+            else kf.Unbinned(model, events, range=(-1, 1))
+        )
+    result = kf.fit(sum(costs))
+    assert result.values["A"] == pytest.approx(-0.2, abs=result.errors["A"])
+
+
 def test_a_limit_says_when_it_was_inferred():
     cost = kf.Unbinned("z*normal(0, 0.1) + (1-z)*uniform()", np.r_[-1:-0.1:50j, 0.1:1:50j], range=(-1, 1))
     for limits, inferred in (({}, True), ({"z": (0, 1)}, False)):
@@ -66,6 +81,20 @@ def test_a_hand_written_resolution_that_leaves_the_yield_alone_is_not():
     data = {"m": RNG(1).normal(0, dt), "dt": dt}
     result = kf.fit(kf.Unbinned("n*exp(-(m/(s*dt))^2/2)/(s*dt*sqrt(2*pi))", data, range={"m": (-9, 9)}, given="dt"))
     assert dict(result.values) == pytest.approx({"n": 500, "s": np.sqrt(np.mean((data["m"] / dt) ** 2))}, rel=1e-5)
+
+
+def test_the_tails_of_a_given_column_raise_no_false_alarm():
+    for seed in range(15):
+        dt = RNG(seed).gamma(4, 0.1, 20_000)
+        cost = kf.Unbinned(
+            "normal(0, s*dt, of=t)", {"t": RNG(100 + seed).normal(0, dt), "dt": dt}, range={"t": (-1, 1)}, given="dt"
+        )
+        result = kf.fit(cost, start={"s": 1})
+        assert "poor-fit" not in codes(result)
+    [curve] = [line for line in result.plot(bins=40).lines if len(line.get_xdata()) > 500]
+    inside = cost.inputs.columns["x1"] * result.values["s"]
+    height = 0.05 * np.sum(stats.norm.pdf(0, 0, inside) / (1 - 2 * stats.norm.sf(1, 0, inside)))
+    assert curve.get_ydata().max() == pytest.approx(height, rel=0.01)
 
 
 def punzis_example(seed, other_range):
@@ -137,6 +166,7 @@ def test_a_falling_spectrum_with_strongly_correlated_parameters(terms, events):
     assert (list(result.values.values())[1:] - p[1:]) / errors == pytest.approx(0, abs=1e-3)
     assert list(result.errors.values())[1:] == pytest.approx(errors, rel=0.01)
     assert np.ptp(result.interval("d")) == pytest.approx(2 * errors[2], rel=0.02)
+    assert (np.log(result.interval("a")) - p[0]) / covariance[0, 0] ** 0.5 == pytest.approx([-1, 1], abs=0.06)
 
 
 def test_a_true_degeneracy_in_such_a_spectrum_is_still_found():

@@ -178,3 +178,40 @@ def test_so_does_that_of_minimize():
     centre = 1.5
     with pytest.raises(kf.InputError, match="changed since the fit"):
         result.interval("a")
+
+
+def test_called_functions_that_were_made_in_a_loop_are_refused():
+    calls, costs = 0, []
+
+    def scaled(t, a, tau):
+        nonlocal calls
+        calls += 1
+        return gain * relaxing(t, a, tau)
+
+    for gain in (1.0, 2.0):
+        costs.append(kf.LeastSquares(lambda t, a, tau: scaled(t, a, tau), T, gain * relaxing(T, 40, 2.5), 0.3))
+    for cost in (costs[0], sum(costs)):
+        with pytest.raises(kf.InputError, match="it reads gain"):
+            kf.fit(cost, start=TRUTH)
+    for _ in range(2):
+        assert kf.fit(costs[1], start=TRUTH).values["a"] == pytest.approx(40)
+
+
+def test_repeated_readings_of_a_differential_equation():
+    t = np.repeat(T[::4], 3)
+    result = kf.fit(kf.LeastSquares(relaxing, t, 40 * np.exp(-t / 2.5), 0.3), start=TRUTH)
+    assert result.predict([3.3, t[7]]) == pytest.approx(40 * np.exp(-np.array([3.3, t[7]]) / 2.5))
+
+
+@pytest.mark.parametrize("rounded", [np.float32, lambda y: y.round(6), lambda y: y.round(4)])
+@pytest.mark.parametrize("offset", [0, 10, 1000])
+def test_a_function_that_rounds_its_answer(rounded, offset):
+    def peak(x, a, mu, c):
+        return a * np.exp(-((x - mu) ** 2)) + c
+
+    y, start = peak(T, 5, 4, offset) + NOISE, {"a": 4, "mu": 4.2, "c": offset}
+    exact = kf.fit(kf.LeastSquares(peak, T, y, 0.3), start=start)
+    result = kf.fit(kf.LeastSquares(lambda x, a, mu, c: rounded(peak(x, a, mu, c)), T, y, 0.3), start=start)
+    for name, error in exact.errors.items():
+        assert result.values[name] == pytest.approx(exact.values[name], abs=0.05 * error)
+        assert result.errors[name] == pytest.approx(error, rel=0.02)

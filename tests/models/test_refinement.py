@@ -124,3 +124,14 @@ def test_four_are_refused_at_once_unless_they_factorise():
     result = kf.fit(kf.Unbinned(f"ns*normal(0.5, 0.1, of=x)*{flat} + nb*uniform(of=x)*{flat}", events, range=ranges))
     alone = kf.fit(kf.Unbinned("ns*normal(0.5, 0.1) + nb*uniform()", events["x"], range=(0, 1)))
     assert result.upper_limit("ns").observed == pytest.approx(alone.upper_limit("ns").observed, rel=0.01)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_threshold_with_a_free_position_in_bins(seed):
+    """Its bins are differences of the gamma distribution."""
+    edges = np.linspace(0, 6, 41)
+    counts = np.histogram(1.02 + np.random.default_rng(seed).gamma(1.5, 1, 5000), edges)[0]
+    exact = kf.fit(kf.Binned("gammainc(1.5, maximum(x - m, 0)/t)", counts, edges, cdf=True), start={"m": 1, "t": 1})
+    result = kf.fit(kf.Binned("sqrt(maximum(x - m, 0))*exp(-x/t)", counts, edges), start={"m": 1, "t": 1})
+    assert result.values["m"] == pytest.approx(exact.values["m"], abs=0.1 * exact.errors["m"])
+    assert result.errors["m"] == pytest.approx(np.ptp(exact.interval("m")) / 2, rel=0.05)

@@ -43,10 +43,18 @@ def _split_unit(name: str, value: Any, like: Column | None, difference: bool) ->
     pint = hasattr(value, "magnitude")
     if not pint and not hasattr(value, "to_value"):
         value = value.quantity  # a column of an astropy table
+    if type(getattr(value, "unit", None)).__name__ == "UnrecognizedUnit":
+        raise InputError(f"{name} has the unit '{value.unit}', which astropy does not know. Correct it, or pass .data.")
     if like is not None:
         target = like.unit
         if target is None:
             raise InputError(f"{name} has a unit but {like.name} has none. Give both a unit, or neither.")
+        if pint != hasattr(target, "magnitude"):
+            raise InputError(f"{name} and {like.name} have units of different libraries. Use astropy or pint for both.")
+        if pint and difference and any(levels := [str(one.units).startswith("decibel") for one in (value, target)]):
+            if not all(levels):
+                raise InputError(f"Only one of {name} and {like.name} is in decibels. Convert the other, too.")
+            return value.magnitude, target  # a difference of levels has no reference to convert
         try:
             if pint and difference:  # an error of 1 K is 1 °C wide, not -272 °C
                 value, target = value - type(value)(0, value.units), target - target

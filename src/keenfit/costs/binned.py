@@ -121,6 +121,8 @@ class Binned(ModelCost):
 
     def local_objective(self, frame: Frame, rough: bool) -> Objective:
         form, scores = poisson.poisson_forms(self._mean(), self.weighted)
+        # Nodes miss the curvature of a kink or an edge that moves. Fisher's information needs none of it.
+        form = form if self.smooth else form._replace(gauss_newton=True)
         return Compiled(form, self.bound(), frame, self.model.callers((frame.lower, frame.upper), rough), scores)
 
     def adapted(self, values: Array) -> Cost:

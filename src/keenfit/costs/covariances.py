@@ -50,7 +50,9 @@ def _last_digits(covariance: Array, correlation: Array) -> Array | float:
     Short numbers, or few different ones, were typed and are exact.
     """
     sample = covariance[:_ROWS_EXAMINED, :_ROWS_EXAMINED]
-    if len(np.unique(sample)) < _MANY_ENTRIES or _decimals(sample / _decade(sample), range(3)) is not None:
+    different = len(np.unique(sample))
+    fewest = 2 if different > 5 * _MANY_ENTRIES else 3  # decimals
+    if different < _MANY_ENTRIES or _decimals(sample / _decade(sample), range(fewest)) is not None:
         return 0.0
     scale = np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
     if (sample.astype(np.float32) == sample).all():
@@ -61,7 +63,9 @@ def _last_digits(covariance: Array, correlation: Array) -> Array | float:
         (sample / whole, whole / scale),
         (correlation[:_ROWS_EXAMINED, :_ROWS_EXAMINED], 1 - np.eye(len(scale))),
     )
-    steps = [step * 10.0**-k for values, step in ways if (k := _decimals(values, range(13))) is not None and k >= 3]
+    steps = [
+        step * 10.0**-k for values, step in ways if (k := _decimals(values, range(13))) is not None and k >= fewest
+    ]
     return np.max(steps, axis=0) if steps else 0.0
 
 

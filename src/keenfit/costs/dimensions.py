@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from keenfit.costs.angles import TRIGONOMETRIC, linear_terms, radians_in
 from keenfit.costs.arrays import Column
 from keenfit.costs.base import Cost
 from keenfit.costs.least_squares import LeastSquares
@@ -48,8 +49,8 @@ def _compare(first_number: int, first: ModelCost, number: int, part: ModelCost, 
         changes.append(change)
         if change:
             differing.append(
-                f"{other.name} is in {_unit(other)} in part {first_number}, but {column.name} is in {_unit(column)} in"
-                f" part {number}"
+                f"{other.name} is in {_name(other.unit)} in part {first_number}, but {column.name} is in"
+                f" {_name(column.unit)} in part {number}"
             )
     if differing and (touched := [name for name in _rescaled(part, changes) if name in shared]):
         raise InputError(
@@ -58,15 +59,17 @@ def _compare(first_number: int, first: ModelCost, number: int, part: ModelCost, 
         )
 
 
-def _unit(column: Column) -> str:
-    return str(column.unit.units if hasattr(column.unit, "magnitude") else column.unit.unit)
+def _name(unit: Any) -> str:
+    return f"{unit.units:D}" if hasattr(unit, "magnitude") else str(unit.unit)
 
 
 def _log_ratio(unit: Any, other: Any) -> float | None:
     """None if one cannot be converted to the other. Another origin, as of °C and K, counts as some other scale."""
+    if unit is None or other is None:
+        return None
     try:
-        if hasattr(unit, "magnitude"):
-            zero, one = (type(unit)(value, unit.units).to(other.units).magnitude for value in (0.0, 1.0))
+        if pint := [type(one) for one in (unit, other) if hasattr(one, "magnitude")]:  # it reads astropy's names too
+            zero, one = (pint[0](value, _name(unit)).to(_name(other)).magnitude for value in (0.0, 1.0))
         else:
             zero, one = unit.unit.to(other.unit, [0.0, 1.0], _temperatures())
     except (TypeError, ValueError, AttributeError):
@@ -87,6 +90,8 @@ def _rescaled(part: ModelCost, changes: Sequence[float]) -> list[str]:
     model, count = part.model, len(part.names)
     basis, equations = np.eye(count + 1), [np.zeros(count + 1)]
     none, scales = np.zeros(count + 1), {variable(k): changes[k] * basis[-1] for k in range(len(part.axes))}
+
+    angles = {variable(k) for k, axis in enumerate(part.axes) if radians_in(axis.unit)}
 
     def alike(nodes: Sequence[Node]) -> Array:
         known = [scales[node] for node in nodes if node in scales] or [none]
@@ -116,6 +121,10 @@ def _rescaled(part: ModelCost, changes: Sequence[float]) -> list[str]:
             equations += [scales.get(arg, none) for role, arg in roles if role.kind == "number"]
         elif node.op == "density":
             scales[node] = -args[2] if is_convolution(node) else -sum(changes[: len(part.axes)]) * basis[-1]
+        elif node.op in TRIGONOMETRIC and not angles.isdisjoint(
+            r for _, r in linear_terms(node.args[0], model.constants)
+        ):
+            scales[node] = none  # each part has converted its angle
         else:
             equations += args
             scales[node] = none

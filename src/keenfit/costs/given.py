@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from keenfit.costs.arrays import strided
 from keenfit.engine.graph import DATA, Array
 from keenfit.errors import Finding, InputError, listed
 from keenfit.models.prediction import Prediction
 
-_ALARM = 1e-4  # the share of sound fits that the test for different distributions may refuse
+_ALARM = 1e-3  # the share of sound fits that the test for different distributions may refuse
 _TOLERATED = 0.3  # standard deviations of bias
+_SORTED = 1 << 16
+_AVERAGED = 256, 2048  # for one given column, and for more, whose others are only sampled
+
+
+def typical_values(columns: Mapping[str, Array], keys: Sequence[str]) -> dict[str, Array]:
+    """Events to average over: the middles of equal shares of the first column, so that its tails count rightly."""
+    if not keys:
+        return {}
+    sample = {key: strided(columns[key], _SORTED) for key in keys}
+    length = len(sample[keys[0]])
+    count = min(_AVERAGED[len(keys) > 1], length)
+    chosen = np.argsort(sample[keys[0]])[(2 * np.arange(count) + 1) * length // (2 * count)]
+    return {key: values[chosen] for key, values in sample.items()}
 
 
 def _given(prediction: Prediction) -> dict[str, str]:

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from keenfit.costs.angles import in_radians, refuse_periodic_in_radians, refuse_raw_angles
+from keenfit.costs.angles import in_radians, refuse_periodic_in_radians
 from keenfit.costs.arrays import Column, column_names, column_or_stream, is_streamed, spread_indices
 from keenfit.costs.base import Cost
 from keenfit.costs.guard import Guard
@@ -23,7 +23,7 @@ from keenfit.engine.graph import Array, Node, parameter, summed, walk
 from keenfit.engine.kernel import Inputs, Run, compiled
 from keenfit.engine.structure import depending_on, linear_parameters
 from keenfit.errors import Finding, InputError
-from keenfit.models.calls import Call, calls_at, faithful
+from keenfit.models.calls import Call, calls_at, faithful, refuse_rebound
 from keenfit.models.extension import is_extended
 from keenfit.models.functions import name_of
 from keenfit.models.grids import is_pointwise
@@ -156,13 +156,17 @@ class ModelCost(Cost):
         if self.partitions is not None:
             raise InputError(f"{what} needs the data in memory, and this data is read in pieces. Use a part of it.")
 
+    def completed(self) -> Cost:
+        for function in self.model.functions:
+            refuse_rebound(function)
+        return self
+
     def verify(self) -> None:
         self.guard.verify()
 
     def checked(self, values: Array, errors: Array, row: int = 0, remembered: Container[Any] = ()) -> Cost:
         """``remembered`` has the code of functions whose version at the time of tracing is the one that is meant."""
         model = self.model
-        refuse_raw_angles(model, self.axes, values)
         if model.source is None:
             return self
         one = self.row(row)

@@ -58,6 +58,9 @@ class Sum(Cost):
                     f"A constraint names {cost.names[0]!r}, which is in no model."
                     f" {suggest(cost.names[0], dict.fromkeys(modelled))}"
                 )
+        for cost in self.costs:
+            if isinstance(cost, ModelCost):
+                cost.completed()
         refuse_mixed_units([cost for cost in self.costs if not isinstance(cost, Constraint)])
         nuisances = dict.fromkeys(name for cost in self.costs for name in cost.nuisances)
         return Sum([*self.costs, *(Constraint(name, 0, 1) for name in nuisances)]) if nuisances else self

@@ -16,7 +16,7 @@ from keenfit.costs.base import IMPOSSIBLE, Clues, Cost, Resample, excess
 from keenfit.costs.compiled import Compiled, Form, outer_products
 from keenfit.costs.events import checked_events, checked_samples, events_inputs, joined_rows, ranges_of
 from keenfit.costs.filling import even_bins, filled
-from keenfit.costs.given import differing_terms, refuse_varying_yield
+from keenfit.costs.given import differing_terms, refuse_varying_yield, typical_values
 from keenfit.costs.modelled import ModelCost, model_and_columns
 from keenfit.costs.objective import Frame, Objective
 from keenfit.costs.partitions import selected
@@ -173,7 +173,7 @@ class Unbinned(ModelCost):
 
     def projection(self, values: Array, k: int, lows: Array, highs: Array) -> Array:
         """(terms, bins): the sum of weights that each term of the model expects."""
-        given = {key: np.ascontiguousarray(arrays.strided(self.inputs.columns[key], 200)) for key in self.given}
+        given = typical_values(self.inputs.columns, self.given)
         shares = projected(self.prediction, values, k, lows, highs, given)
         return np.asarray(shares * self.inputs.scalars["share" if self.prediction.extended else "events"])
 
@@ -267,7 +267,7 @@ class Unbinned(ModelCost):
     def mean_count(self, values: Array) -> float:
         if not self.prediction.extended:
             return float(self.inputs.scalars["events"])
-        given = {key: arrays.strided(self.inputs.columns[key], 200) for key in self.given}
+        given = typical_values(self.inputs.columns, self.given)
         return float(self.prediction.evaluate([self.prediction.total()], values, given).mean())
 
     def _sizes(self, mean: float, count: int, rng: np.random.Generator) -> Array:

@@ -13,6 +13,7 @@ _CHANGE = 1e-4  # the relative change of the function that one step aims at
 _BEND = 2e-3  # the most that the second difference may be of the first
 _ROUNDING = 1e-9  # below this relative change, rounding shows in differences
 _EPSILON = 2e-16
+_EXAMINED = 1024  # values, for their rounding
 
 
 def opaque(function: Any, variables: Sequence[Node], arguments: Sequence[Node]) -> Node:
@@ -46,6 +47,7 @@ class Opaque:
 
     def __init__(self, function: Callable[..., Array], limits: tuple[Array, Array] | None = None, rough: bool = False):
         self._function, self._limits, self.rough = function, limits, rough
+        self._epsilon: float | None = None  # the relative rounding of its values, once a step has shown it
         self._steps: dict[int, tuple[float, float]] = {}  # each with the value that it was tuned at
 
     def answer(self, node: Node, ready: Sequence[Node], values: Mapping[Node, Any]) -> dict[Node, Array]:
@@ -88,7 +90,7 @@ class Opaque:
 
         probes = {}
         for k in sorted({k for taken in wanted for k in taken if limits[k][0] < limits[k][1]}):
-            probes[k], jets[k,], jets[k, k] = self._along(k, numbers[k], limits[k], size, rise)
+            probes[k], jets[k,], jets[k, k] = self._along(k, numbers[k], limits[k], centre, rise)
         for i, j in (taken for taken in wanted if len(taken) == 2 and not self.rough):
             if i != j and i in probes and j in probes:
                 # Both corners where both steps are centred: their first-order errors cancel.
@@ -108,16 +110,20 @@ class Opaque:
         k: int,
         value: float,
         limits: tuple[float, float],
-        size: float,
+        centre: Array,
         rise: Callable[[Mapping[int, float]], Array],
     ) -> tuple[list[tuple[float, Array]], Array, Array]:
-        tuned = self._tuned_step(k, value)
+        tuned, size = self._tuned_step(k, value), _norm(centre)
         step, ceiling = tuned or _CHANGE * (abs(value) or 1.0), np.inf
         for attempt in range(12):
             a, b = stencil(value, step, *limits)
             rise_a = rise({k: a})
             change = _norm(rise_a) / size if size else _CHANGE * np.sign(_norm(rise_a))  # from 0, any change is exact
-            if self.rough and not attempt and (_ROUNDING if tuned else _CHANGE / 30) < change < 30 * _CHANGE:
+            if self._epsilon is None and size and len(np.unique(rise_a[:_EXAMINED])) > 2:
+                self._epsilon = _rounding_of(centre, rise_a)
+            epsilon = self._epsilon or _EPSILON
+            wanted, rounding = max(_CHANGE, epsilon ** (1 / 3)), _ROUNDING * epsilon / _EPSILON
+            if self.rough and not attempt and (rounding if tuned else wanted / 30) < change < 30 * wanted:
                 return [], rise_a / a, np.zeros_like(rise_a)
             rise_b = rise({k: b})
             first, second = parabola(a, rise_a, b, rise_b)
@@ -126,20 +132,37 @@ class Opaque:
                 better = ceiling = step / 100
             elif change == 0:
                 better = step * 1e4 if attempt < (3 if value else 9) else step
-            elif change < 1e3 * _EPSILON:
-                better = step * 1e3
+            elif change < (enough := min(1e3 * epsilon, wanted / 30)):
+                better = step * min(1e3, 10 * enough / change if epsilon > _EPSILON else 1e3)
             else:
                 # On a large offset rounding asks for a longer step than the bend would like; their errors then balance.
-                bend, noise = max(bend, 1e-100), _EPSILON / change
+                bend, noise = max(bend, 1e-100), epsilon / change
                 straight = max(0.2 * _BEND / bend, (noise / bend**2) ** (1 / 3), 1e-3)
-                better = step * min(straight, _CHANGE / change)
+                better = step * min(straight, wanted / change)
                 ceiling = better if straight < 0.2 else ceiling
-            if 0.2 < min(better, ceiling) / step < (20 if change > _ROUNDING else 3):
-                if change >= 1e3 * _EPSILON:  # a step that found nothing would only mislead the next point
+            if 0.2 < min(better, ceiling) / step < (20 if change > rounding else 3):
+                if change >= min(
+                    1e3 * epsilon, wanted / 30
+                ):  # a step that found nothing would only mislead the next point
                     self._steps[k] = step, value
                 break
             step = min(better, ceiling)
         return [(a, rise_a), (b, rise_b)], first, np.zeros_like(second) if self.rough else second
+
+
+def _rounding_of(centre: Array, rise: Array) -> float:
+    """More than a double's, if the function answers in single precision or to so many decimals."""
+    values = np.append(centre[:_EXAMINED], (centre + rise)[:_EXAMINED])
+    with np.errstate(all="ignore"):
+        if np.allclose(values.astype(np.float32), values, 1e-15, 0):
+            return float(np.finfo(np.float32).eps) / 2
+        size = abs(values).mean()
+        steps = (
+            10.0**-k / 2
+            for k in range(16)
+            if 10.0**-k > 1e-11 * size and np.allclose(values.round(k), values, 1e-15, 0)
+        )
+        return next((float(min(step / size, 1e-3)) for step in steps), _EPSILON)
 
 
 def _norm(values: Array) -> float:

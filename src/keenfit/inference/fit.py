@@ -27,7 +27,7 @@ from keenfit.solve.covariance import root_of
 from keenfit.solve.descent import Solution
 
 # How far other nodes of a numerical integral may move a result and its errors, in units of the errors.
-_MOST_SHIFT, _MOST_STRETCH = 0.1, 0.05
+_MOST_SHIFT, _MOST_STRETCH = 0.1, 0.1
 _REPEATABLE = 1e-11  # of a function's size; threads and caches may change its last digits from call to call
 
 

@@ -61,7 +61,11 @@ class Test:
                 " amplitude."
             )
         null = self.at(0.0)
-        return null, (null.hessian[0].diagonal() == 0) & self.fit.frame.free & ~self.mask & null.started[0]
+        return null, self.floating(null)
+
+    def floating(self, minimum: Minima) -> Array:
+        flat = (minimum.hessian[0].diagonal() == 0) & (minimum.gradient[0] == 0)
+        return np.asarray(flat & self.fit.frame.free & ~self.mask & minimum.started[0])
 
     def refuse_floating(self, floating: Array, method: str) -> None:
         if floating.any():
@@ -211,8 +215,7 @@ def feldman_cousins(fit: Fit, name: str, cl: float | None, toys: Any, rng: Any, 
         if not minimum.started[0]:
             return -1.0
         truth = fit.frame.flipped(minimum.theta[0])
-        floating = (minimum.hessian[0].diagonal() == 0) & fit.frame.free & ~test.mask
-        rises = test.toys(toys, seed, executor, floating, truth, point).rises[:, 0]
+        rises = test.toys(toys, seed, executor, test.floating(minimum), truth, point).rises[:, 0]
         return math.sqrt(np.quantile(rises, level, method="higher") + TIE) - math.sqrt(test.rise(minimum)[0])
 
     ends = []

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keenfit.costs.base import Cost
-from keenfit.costs.objective import Frame
+from keenfit.costs.objective import ONLY_ROW, Frame, unpacked
 from keenfit.costs.poisson import confidence
 from keenfit.engine.graph import Array
 from keenfit.errors import Finding, InputError, listed
@@ -18,6 +18,8 @@ from keenfit.solve.descent import settled
 from keenfit.solve.minimiser import VALUE_ONLY, Minima
 
 _FARTHEST = 1e9  # standard deviations; a profile that has not crossed by then never does
+_MOST_FOLDS = 250.0  # factors of e; beyond them the square of a parameter overflows
+_SURELY_PRESENT = 200.0  # ten standard deviations from 0, if the other parameters are held
 
 
 class BetterMinimum(Exception):
@@ -80,32 +82,44 @@ def _refuse_better(fit: Fit, minima: Minima) -> None:
         raise BetterMinimum(fit.frame.flipped(minima.theta[best]), float(gain))
 
 
-def crossings(fit: Fit, held: Array, moves: Array, rises: Array) -> Array:
+def crossings(fit: Fit, held: Array, moves: Array, rises: Array, logarithmic: bool = False) -> Array:
     """(rays, p): where the profile reaches ``rises`` along each ray of held parameters.
 
-    ``moves`` is the first guess of the way there. A ray ends on a limit, or at infinity, if it does not.
+    ``moves`` is the first guess of the way there. A ray ends on a limit, or at infinity, if it does not. A
+    ``logarithmic`` one sets out in the same way but goes on by equal factors, and is NaN if it does not cross.
     """
     frame, centre, count = fit.frame, fit.solution.theta, len(held)
     with np.errstate(all="ignore"):
         room = np.where(
             held & (moves != 0), np.where(moves > 0, frame.upper - centre, frame.lower - centre) / moves, np.inf
         ).min(axis=1)
+        if logarithmic:
+            rates = np.where(held, moves / centre, 0)
+            reach = np.log(np.maximum(np.where(moves > 0, frame.upper, frame.lower) / centre, 0))
+            room = np.where(held, np.clip(reach, -_MOST_FOLDS, _MOST_FOLDS) / rates, np.inf).min(axis=1)
+
+    def along(rays: Array | slice, at: Array) -> tuple[Array, Array]:
+        """The held parameters this far along, and how fast they move there."""
+        if logarithmic:
+            points = centre * np.exp(at[:, None] * rates[rays])
+            return points, points * rates[rays]
+        return centre + np.where(moves[rays] != 0, at[:, None] * moves[rays], 0), moves[rays]
+
     inner, outer, at = np.zeros(count), np.full(count, np.inf), np.minimum(1.0, room)
     last, paths, open_ = np.tile(centre, (count, 1)), _following(fit, held, moves), np.flatnonzero(room > 0)
     for _ in range(80):
         if not open_.size:
             break
         starts = np.clip(last[open_] + (at - inner)[open_, None] * paths[open_], frame.lower, frame.upper)
-        starts = np.where(
-            held[open_], np.clip(centre + at[open_, None] * moves[open_], frame.lower, frame.upper), starts
-        )
+        points, speeds = along(open_, at[open_])
+        starts = np.where(held[open_], np.clip(points, frame.lower, frame.upper), starts)
         minima = held_minima(fit, held[open_], starts, fallback=last[open_])
         _refuse_better(fit, minima)
         here = at[open_]
         with np.errstate(all="ignore"):
             # The root of the rise is nearly linear along the ray, and the held parameters' gradient is its exact slope.
             height = np.sqrt(np.maximum(minima.reached - fit.solution.fmin, 0) / rises[open_])
-            slope = np.where(held[open_], minima.gradient * moves[open_], 0).sum(axis=1) / (2 * height * rises[open_])
+            slope = np.where(held[open_], minima.gradient * speeds, 0).sum(axis=1) / (2 * height * rises[open_])
             newton = here + (1 - height) / slope
             exact = (
                 ((1 - height) ** 2 * (abs(1 - slope * here / height) + 0.02) < 3e-6) & minima.converged & (slope > 0)
@@ -125,7 +139,8 @@ def crossings(fit: Fit, held: Array, moves: Array, rises: Array) -> Array:
         )
         open_ = open_[~(exact | endless | (low >= room[open_]) | (high - low < 1e-7 * low))]
     with np.errstate(invalid="ignore"):
-        return np.asarray(np.clip(centre + np.where(moves != 0, at[:, None] * moves, 0), frame.lower, frame.upper))
+        ends = np.clip(along(slice(None), at)[0], frame.lower, frame.upper)
+    return np.where(logarithmic & (at >= room)[:, None], np.nan, ends)
 
 
 def deviations(fit: Fit, cl: float | None) -> float:
@@ -157,7 +172,10 @@ def intervals(fit: Fit, which: Sequence[int], reach: float, student: bool = True
     else:
         rises = np.array([fit.rise_at(k, far) for k, far in zip(rays, reaches, strict=True)])
         ends, finite = np.zeros(held.shape), ~fit.solution.unbounded[rays]
-        ends[finite] = crossings(fit, held[finite], moves[finite], rises[finite])
+        if (wide := finite & _spans_decades(fit)[rays]).any():
+            ends[wide] = crossings(fit, held[wide], moves[wide], rises[wide], logarithmic=True)
+        straight = finite & (~wide | np.isnan(ends).any(axis=1))
+        ends[straight] = crossings(fit, held[straight], moves[straight], rises[straight])
         for ray in np.flatnonzero(~finite):
             outwards = (ray % 2 == 1) == (fit.solution.theta[rays[ray]] > 0)
             share = math.inf if outwards else _share_from_infinity(fit, held[ray], rises[ray])
@@ -165,6 +183,18 @@ def intervals(fit: Fit, which: Sequence[int], reach: float, student: bool = True
         ends = np.clip(ends, fit.frame.lower, fit.frame.upper)
     pairs = ends[np.arange(len(rays)), rays].reshape(-1, 2).tolist()
     return [_outer(fit, k, *pair) for k, pair in zip(which, pairs, strict=True)]
+
+
+def _spans_decades(fit: Fit) -> Array:
+    """The amplitudes whose error exceeds them only because others can make up for a change of their size."""
+    theta, wide = fit.solution.theta, np.zeros(len(fit.values), dtype=bool)
+    if large := [
+        k for k in np.flatnonzero((_scales(fit) > abs(theta)) & (theta != 0)).tolist() if fit.cost.linear((k,))
+    ]:
+        hessian = unpacked(fit.cost.objective(fit.frame).evaluate(theta[None], ONLY_ROW), len(theta))[2][0]
+        wide[large] = (theta**2 * hessian.diagonal() > _SURELY_PRESENT * fit.solution.unit)[large]
+    free = tuple(np.flatnonzero(fit.frame.free).tolist())
+    return wide & (len(fit.cost.linear(free)) < len(free))
 
 
 def _share_from_infinity(fit: Fit, held: Array, rise: float) -> float:

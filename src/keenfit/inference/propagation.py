@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from keenfit.costs import arrays
+from keenfit.costs.angles import angle_parameters, converted
 from keenfit.costs.arrays import Column, column_of, number_of
 from keenfit.costs.ranges import intervals_of
 from keenfit.engine import twin
@@ -59,9 +60,9 @@ def banded(curve: Curve, estimate: Estimate, x: Any) -> Array:
     )
 
 
-def derived(estimate: Estimate, quantity: Any) -> tuple[float, float]:
+def derived(estimate: Estimate, curves: Sequence[Curve | None], quantity: Any) -> tuple[float, float]:
     if isinstance(quantity, str | Expression):
-        return _propagated(estimate, parsed(quantity)[0] if isinstance(quantity, str) else quantity.node)
+        return _propagated(estimate, curves, parsed(quantity)[0] if isinstance(quantity, str) else quantity.node)
     if not callable(quantity):
         raise InputError(
             f"derive takes a formula, an expression or a function of the parameters, not {type(quantity).__name__}."
@@ -79,13 +80,13 @@ def derived(estimate: Estimate, quantity: Any) -> tuple[float, float]:
         root = traced_call(called, (), [*map(symbol, names)])
     except Exception:
         return _by_differences(estimate, value_at)
-    value, error = _propagated(estimate, root)
+    value, error = _propagated(estimate, (), root)
     with np.errstate(all="ignore"):
         differs = abs(value - called(*estimate.values[places])) > 1e-9 * abs(value) + 1e-6 * error
-    return _by_differences(estimate, value_at) if differs else (value, error)
+    return _by_differences(estimate, value_at) if differs else _propagated(estimate, curves, root)
 
 
-def _propagated(estimate: Estimate, root: Node) -> tuple[float, float]:
+def _propagated(estimate: Estimate, curves: Sequence[Curve | None], root: Node) -> tuple[float, float]:
     if any(node.op in ("shape", "density") for node in walk([root])):
         raise InputError(
             "derive takes a function of the parameters alone. For the model's value or integral, use predict or"
@@ -94,8 +95,13 @@ def _propagated(estimate: Estimate, root: Node) -> tuple[float, float]:
     root = substituted(
         root, {node: parameter(estimate.index(node.payload)) for node in walk([root]) if node.op == "symbol"}
     )
+    angles, constants = dict[Node, float](), dict[str, float]()
+    for curve in filter(None, curves):
+        own = angle_parameters(curve.prediction.model, curve.units)
+        angles |= {parameter(int(curve.places[node.payload])): size for node, size in own.items()}
+    root = converted(root, angles, constants, {node: estimate.names[node.payload] for node in angles})
     value, *slopes = twin.evaluate(
-        [root, *Derivatives(careful=True).gradient(root, len(estimate.names))], estimate.values
+        [root, *Derivatives(careful=True).gradient(root, len(estimate.names))], estimate.values, constants
     )
     return float(value), float(estimate.error_of(np.array(slopes)))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from keenfit.costs.unbinned import Unbinned
-from keenfit.engine.graph import Array, Node, factors_of, parameter, summed
+from keenfit.engine.graph import Array, Node, factors_of, multiplied, parameter, summed
 from keenfit.errors import InputError
 from keenfit.models.lowering import Term
 
@@ -49,7 +49,20 @@ def _components(cost: Unbinned, free: Array) -> dict[str, list[Term]]:
         yields.sort(key=lambda k: (not free[k], uses[k]))
         name = cost.names[yields[0]] if yields else cost.model.written(term.coefficient * term.source, variables=False)
         components.setdefault(name, []).append(term)
-    return components
+    apart: dict[str, list[Term]] = {}
+    moving = sum(1 << k for k in np.flatnonzero(free).tolist())
+    for name, group in components.items():
+        # In n*(f*A + (1-f)*B) + m*C, n counts both A and B. In n*A + n*(1-p)/p*B it counts A; and by itself, all.
+        alone = [(term.coefficient.varies & moving).bit_count() <= 1 for term in group]
+        for term, is_alone in zip(group, alone, strict=True):
+            own_name = not is_alone and (any(alone) or len(components) == 1)
+            apart.setdefault(cost.model.written(_as_quotient(term.coefficient)) if own_name else name, []).append(term)
+    return apart
+
+
+def _as_quotient(product: Node) -> Node:
+    above, below = (multiplied(f ** (sign * k) for k, f in factors_of(product) if sign * k > 0) for sign in (1, -1))
+    return above / below
 
 
 def _projections(shapes: Array, yields: Array, weights: Array) -> Array:

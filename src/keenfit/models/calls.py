@@ -71,9 +71,19 @@ def faithful(model: Model, calls: Sequence[Call], remembered: Container[Any] = (
         if not call.trace.is_stale():
             wrong.append(call.node)
         elif code_of(call.trace) not in remembered:
-            raise InputError(
-                f"{name_of(call.function.function)} has changed since the cost was made: it reads a global or outer"
-                " variable that now has another value. For the new value make the cost again; for the old one, bind it"
-                " to the function: lambda x, a, *, offset=offset: ..."
-            )
+            raise _changed(call.function, "a global or outer variable")
     return model.untraced(set(wrong)) if wrong else model
+
+
+def refuse_rebound(function: Called) -> None:
+    """A function that is called would use the new value; but costs that are made in a loop each mean their own."""
+    if name := function.bindings.rebound():
+        raise _changed(function, name)
+
+
+def _changed(function: Called, what: str) -> InputError:
+    return InputError(
+        f"{name_of(function.function)} has changed since the cost was made: it reads {what}, which now has another"
+        " value. For the new value make the cost again; for the old one, bind it to the function:"
+        " lambda x, a, *, offset=offset: ..."
+    )

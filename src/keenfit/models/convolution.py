@@ -98,7 +98,7 @@ def refuse_hidden_edges(form: Node, x: Node) -> None:
         if edge.op not in ("lt", "le") or len(curved) > 1 or any(part.op not in ("abs", "square") for part in curved):
             raise InputError(
                 "convolve cannot find the edges of this density. Write each as a condition on x itself, such as x < a"
-                " or abs(x - m) < w."
+                " or abs(x - m) < w. That holds inside maximum too: maximum(x^2 - a, 0)/x^2, not maximum(1 - a/x^2, 0)."
             )
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from keenfit.engine.graph import Array
 from keenfit.errors import InputError
+from keenfit.models.bindings import Bindings
 
 
 def name_of(function: Any) -> str:
@@ -59,6 +60,7 @@ class Called:
         self.parameters = [name for name in self.names if name not in variables]
         self._places = [[*variables, *self.parameters].index(name) for name in self.names]
         self.reason = ""  # why it was not traced
+        self.bindings = Bindings()  # of one that is not traced
         self.unit: Any = None  # 1 of the unit that an answer with a unit is converted to
         self.last_error: Exception | None = None
         self._takes_arrays: bool | None = None

@@ -123,11 +123,13 @@ def located(
     if np.isnan(whole).all() or is_pointwise(function, own, numbers, whole=whole, any_order=True):
         return None
     steps = np.diff(own[0])
-    if len(own) == 1 and ((steps > 0).all() or (steps < 0).all()):
-        [x], [wanted], sign = own, points, -1.0 if (steps < 0).any() else 1.0
-        wanted = _snapped(sign * wanted, sign * x)
-        joined = np.union1d(sign * x, wanted)
-        if _same_curve(function, sign * joined, np.searchsorted(joined, sign * x), whole, numbers):
+    if len(own) == 1 and ((steps >= 0).all() or (steps <= 0).all()):
+        sign = -1.0 if (steps < 0).any() else 1.0
+        x, wanted = sign * own[0], _snapped(sign * points[0], np.unique(sign * own[0]))
+        added = np.setdiff1d(wanted, x)
+        joined, old = np.sort(np.append(x, added)), np.arange(len(x)) + np.searchsorted(added, x)
+        # Readings that repeat a point must share its value, or there is no one curve.
+        if agree(whole[np.searchsorted(x, x)], whole) and _same_curve(function, sign * joined, old, whole, numbers):
             return Grid((sign * joined,), joined.shape), np.searchsorted(joined, wanted).astype(np.float64)
     elif (places := _looked_up(points, own)) is not None:
         return grid, places

@@ -13,6 +13,7 @@ from keenfit.engine.opaque import opaque
 from keenfit.engine.tracing import traced_call
 from keenfit.engine.vocabulary import Untraceable
 from keenfit.errors import InputError
+from keenfit.models.bindings import Bindings
 from keenfit.models.functions import Called
 
 DIFFERS = "it gives other values on arrays than when it is traced"
@@ -95,6 +96,7 @@ def traced(function: Callable[..., Any], variables: Sequence[str], points: Seque
         called.reason = (
             str(error) if isinstance(error, Untraceable) else f"tracing it raised {type(error).__name__}: {error}"
         )
+        called.bindings = Bindings(function)
         root = opaque(called, leaves[: len(variables)], leaves[len(variables) :])
     hints = {name: called.hints[name] for name in called.parameters if name in called.hints}
     return Function(root, called.parameters, hints)

@@ -15,7 +15,7 @@ import numpy as np
 
 from keenfit.costs.base import Clues
 from keenfit.engine import twin
-from keenfit.engine.graph import Array, Node, factors_of, multiplied, parameter, summed, terms_of, walk
+from keenfit.engine.graph import ONE, Array, Node, factors_of, multiplied, parameter, summed, terms_of, walk
 from keenfit.engine.structure import depending_on
 from keenfit.models.shape import shape_of
 
@@ -214,7 +214,15 @@ class Drawer:
             return factor not in self._moving or factor.op in ("add", "sub", "sqrt", "abs", "where")
 
         # What depends on x comes first, so that a plain factor is left to set the size.
-        factors = sorted(factors_of(node), key=lambda pair: (pair[1] not in self._moving, scales(pair[1]), -pair[0]))
+        factors = sorted(
+            factors_of(node),
+            key=lambda pair: (
+                pair[1] not in self._moving,
+                scales(pair[1]),
+                -pair[0],
+                self.clues.mixture and pair[1].op == "parameter",
+            ),
+        )
         for k, (power, factor) in enumerate(factors):
             if not factor.varies & self._open:
                 continue
@@ -280,6 +288,8 @@ class Drawer:
 
     def _beside(self, before: Node, term: Node, want: Want) -> Array:
         """The size of a term that is added to those before it."""
+        if self.clues.mixture and before is ONE and term not in self._moving and term not in self._shaped:
+            return self._uniform(-0.9, 0.9)  # an asymmetry or a correction, which must leave the density positive
         known = max((self._degree(part) for _, part in terms_of(before)), default=0)
         gap = int(np.clip(self._degree(term) - known, -4, 4))
         reach = self._either(0.6, min(self._reach, 30), self._reach)

@@ -11,6 +11,7 @@ import numpy as np
 from keenfit.costs import poisson
 from keenfit.costs.arrays import strided
 from keenfit.costs.binned import Binned
+from keenfit.costs.given import typical_values
 from keenfit.costs.histograms import checked_edges
 from keenfit.costs.ranges import bins_inside
 from keenfit.costs.templates import Templates
@@ -78,11 +79,7 @@ class _Histogram:
 
 
 def _density_panel(cost: Unbinned | Binned, estimate: Estimate, k: int, shown: _Histogram, logx: bool) -> Panel:
-    keys = cost.given if isinstance(cost, Unbinned) else ()
-    given = {
-        key: strided(np.sort(cost.inputs.columns[key]) if len(keys) == 1 else cost.inputs.columns[key], 60)
-        for key in keys
-    }
+    given = typical_values(cost.inputs.columns, cost.given if isinstance(cost, Unbinned) else ())
     low = shown.highs[shown.highs > 0][0] / 2 if logx and shown.lows[0] <= 0 < shown.highs[-1] else shown.lows[0]
     x = grid_for(cost, estimate, k, np.union1d(spaced(low, shown.highs[-1], _GRID, logx), strided(shown.highs, _GRID)))
     events = 1.0 if cost.prediction.extended else float(cost.inputs.scalars["events"])
