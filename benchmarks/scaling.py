@@ -10,8 +10,8 @@ import numpy as np
 from timing import MIXTURE, RANGE, START, fastest, hardware, mixture_events, seconds, tuned_minuit
 
 import keenfit as kf
-from keenfit.costs.objective import ONLY_ROW
-from keenfit.engine.threads import single_threaded
+from keenfit.engine.runtime.threads import single_threaded
+from keenfit.objective.base import ONLY_ROW
 from keenfit.solve.strategy import framed
 
 
@@ -58,8 +58,8 @@ def loop_operations(kernel):
     """The arithmetic instructions of the innermost loop in the machine code, for one event."""
     import llvmlite.binding as llvm
 
-    from keenfit.engine.codegen import Generator
-    from keenfit.engine.jit import register_width
+    from keenfit.engine.runtime.jit import register_width
+    from keenfit.engine.targets.codegen import Generator
 
     features = llvm.get_host_cpu_features().flatten()
     machine = llvm.Target.from_default_triple().create_target_machine(llvm.get_host_cpu_name(), features)

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from keenfit.costs.constraints import Constraint
-from keenfit.costs.least_squares import LeastSquares
-from keenfit.engine.tracing import Expression
+from keenfit.costs.least_squares.term import LeastSquares
+from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import Finding, FitError, FitWarning, InputError
 from keenfit.fitting import fit, fit_line, fit_many, minimize
 from keenfit.models import shapes as _shapes
@@ -14,14 +14,14 @@ from keenfit.result import Result, load
 
 if TYPE_CHECKING:
     from keenfit.binnings import Binnings, compare_binnings
-    from keenfit.costs.binned import Binned
-    from keenfit.costs.poisson import poisson_interval
-    from keenfit.costs.templates import Templates
-    from keenfit.costs.unbinned import Unbinned
+    from keenfit.costs.binned.poisson import poisson_interval
+    from keenfit.costs.binned.term import Binned
+    from keenfit.costs.templates.term import Templates
+    from keenfit.costs.unbinned.term import Unbinned
     from keenfit.ensemble import Ensemble
     from keenfit.files.reading import read
     from keenfit.files.table import Table
-    from keenfit.inference.limits import Limit
+    from keenfit.inference.hypotheses.limits import Limit
     from keenfit.scans import Contour, Impacts, Profile
     from keenfit.simulation import sample, simulate
 
@@ -64,12 +64,12 @@ __all__ += _shapes.__all__
 _ON_FIRST_USE = {
     "Binnings": "binnings",
     "compare_binnings": "binnings",
-    "Binned": "costs.binned",
-    "poisson_interval": "costs.poisson",
-    "Templates": "costs.templates",
-    "Unbinned": "costs.unbinned",
+    "Binned": "costs.binned.term",
+    "poisson_interval": "costs.binned.poisson",
+    "Templates": "costs.templates.term",
+    "Unbinned": "costs.unbinned.term",
     "Ensemble": "ensemble",
-    "Limit": "inference.limits",
+    "Limit": "inference.hypotheses.limits",
     "Contour": "scans",
     "Impacts": "scans",
     "Profile": "scans",

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keenfit.costs.binned import Binned
-from keenfit.costs.unbinned import Unbinned
+from keenfit.costs.binned.term import Binned
+from keenfit.costs.unbinned.term import Unbinned
+from keenfit.data.arrays import count_of
 from keenfit.errors import InputError
 from keenfit.fitting import Limits, Values, fit
-from keenfit.inference.batches import count_of
 from keenfit.inference.estimate import ByName
-from keenfit.inference.panels.studies import Comparison, comparisons_of
 from keenfit.report.shown import Shown
+from keenfit.report.statistics import Comparison, comparisons_of
 from keenfit.result import Result
 
 if TYPE_CHECKING:

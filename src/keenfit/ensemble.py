@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keenfit.engine.graph import Array
+from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, optional_module
-from keenfit.inference.ensembles import Study
+from keenfit.inference.ensembles.studies import Study
 from keenfit.inference.estimate import ByName, read_only
 from keenfit.report.shown import Shown
 

@@ -10,18 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keenfit.costs.arrays import column_names, number_of
 from keenfit.costs.base import Cost
-from keenfit.costs.least_squares import LeastSquares
+from keenfit.costs.least_squares.term import LeastSquares
 from keenfit.costs.user import UserCost
+from keenfit.data.arrays import column_names, count_of, number_of
 from keenfit.errors import FitError, FitWarning, InputError
-from keenfit.inference.batches import count_of
-from keenfit.inference.fit import Fit
-from keenfit.inference.verdict import failures, poor_fit
-from keenfit.models.functions import name_of
+from keenfit.inference.assessment.fit import Fit
+from keenfit.inference.assessment.verdict import failures, poor_fit
+from keenfit.models.functions.called import name_of
 from keenfit.result import Result
-from keenfit.solve.descent import solved
-from keenfit.solve.line import solved_line
+from keenfit.solve.newton.descent import solved
+from keenfit.solve.newton.line import solved_line
 from keenfit.solve.strategy import Searching, best_solution, framed
 
 if TYPE_CHECKING:
@@ -144,7 +143,7 @@ def fit_many(
     array([1., 2.])
     """
     from keenfit.ensemble import Ensemble
-    from keenfit.inference.ensembles import checked_rows, fitted_many
+    from keenfit.inference.ensembles.studies import checked_rows, fitted_many
 
     cost = _cost(cost)
     while True:

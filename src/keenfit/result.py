@@ -11,24 +11,24 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
 
-from keenfit.costs.arrays import column_of
 from keenfit.costs.base import Resample
 from keenfit.costs.sums import data_parts
-from keenfit.engine.graph import Array
+from keenfit.data.arrays import column_of, count_of
+from keenfit.engine.ir.graph import Array
 from keenfit.errors import CHANGED, Finding, FitError, FitWarning, InputError, listed
-from keenfit.inference.batches import count_of
-from keenfit.inference.estimate import ByName, Curve, Estimate, Summary, read_only
-from keenfit.inference.fit import Fit
-from keenfit.inference.verdict import failures
+from keenfit.inference.assessment.fit import Fit
+from keenfit.inference.assessment.verdict import failures
+from keenfit.inference.estimate import ByName, Curve, Summary, read_only
+from keenfit.objective.estimate import Estimate
 from keenfit.report.shown import Shown
-from keenfit.solve.descent import solved
+from keenfit.solve.newton.descent import solved
 
 if TYPE_CHECKING:
     from os import PathLike
 
     from keenfit.ensemble import Ensemble
-    from keenfit.files.saved import Saved
-    from keenfit.inference.limits import Limit
+    from keenfit.files.saved.results import Saved
+    from keenfit.inference.hypotheses.limits import Limit
     from keenfit.report.document import Block, Document
     from keenfit.report.plots.canvas import Canvas
     from keenfit.report.plots.fits import Options
@@ -93,7 +93,7 @@ class Result(Shown):
 
     @cached_property
     def _summary(self) -> Summary:
-        from keenfit.inference.summary import summary_of
+        from keenfit.inference.assessment.summary import summary_of
 
         return summary_of(self._live("summary", calls=False), self.findings, self.fmin)
 
@@ -111,7 +111,7 @@ class Result(Shown):
 
     def _trusted(self, what: str, job: Callable[[Fit], T]) -> T:
         """Run what builds on the minimum, if it is one."""
-        from keenfit.inference import profiles
+        from keenfit.inference.uncertainty import profiles
 
         fit = self._live(what)
         if not (fit.solution.converged and fit.has_errors):
@@ -183,7 +183,7 @@ class Result(Shown):
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
         """What there is to know about this fit, each with a ``code`` and a ``message``."""
-        from keenfit.inference.summary import findings_of
+        from keenfit.inference.assessment.summary import findings_of
 
         return findings_of(self._live("findings", calls=False))
 
@@ -221,13 +221,13 @@ class Result(Shown):
 
     def predict(self, x: Any, *, part: int | None = None) -> Any:
         """The fitted curve or density at ``x`` (a mapping, for several variables); if extended, events per unit x."""
-        from keenfit.inference import propagation
+        from keenfit.inference.uncertainty import propagation
 
         return propagation.predicted(self._curve(part), self._estimate, x)[()]
 
     def band(self, x: Any, *, part: int | None = None) -> Any:
         """The standard error of ``predict(x)``."""
-        from keenfit.inference import propagation
+        from keenfit.inference.uncertainty import propagation
 
         return propagation.banded(self._curve(part), self._estimate, x)[()]
 
@@ -244,13 +244,13 @@ class Result(Shown):
 
         ``of`` names the yield or fraction whose term alone is wanted.
         """
-        from keenfit.inference import propagation
+        from keenfit.inference.uncertainty import propagation
 
         return propagation.integrated(self._curve(part), self._estimate, region, of)
 
     def derive(self, quantity: Any) -> tuple[float, float]:
         """``(value, error)`` of a formula, expression or function of the parameters, such as ``"tau*log(2)"``."""
-        from keenfit.inference import propagation
+        from keenfit.inference.uncertainty import propagation
 
         return propagation.derived(self._estimate, self._curves, quantity)
 
@@ -262,7 +262,7 @@ class Result(Shown):
         It ends on a limit, or is infinite, where the profile does not cross. With ``toys`` it is Feldman and Cousins's,
         from that many toys at each trial value. If it meets a better minimum it raises a ``FitError`` that carries it.
         """
-        from keenfit.inference import hypotheses
+        from keenfit.inference.hypotheses import significance as hypotheses
 
         if toys is not None:
             return self._trusted("interval", lambda fit: hypotheses.feldman_cousins(fit, name, cl, toys, rng, executor))
@@ -272,7 +272,7 @@ class Result(Shown):
         self, cl: float | None = None, names: Sequence[str] | None = None
     ) -> Mapping[str, tuple[float, float]]:
         """The intervals of all parameters, or of some, as one batch. A fixed parameter's is its value."""
-        from keenfit.inference import profiles
+        from keenfit.inference.uncertainty import profiles
 
         wanted = self.names if names is None else [names] if isinstance(names, str) else names
         known = self._intervals if cl is None else {}
@@ -291,7 +291,7 @@ class Result(Shown):
 
         ``points`` is how many to take within ``sigmas`` standard deviations, or the values themselves.
         """
-        from keenfit.inference import profiles
+        from keenfit.inference.uncertainty import profiles
         from keenfit.scans import Profile
 
         at = column_of("points", points).values.ravel() if np.ndim(points) else count_of("points", points, 3)
@@ -308,8 +308,8 @@ class Result(Shown):
 
     def contour(self, a: str, b: str, cl: float | None = None, *, points: int = 48) -> Contour:
         """The outline of the region that holds both true values with probability ``cl`` (68.3% by default)."""
-        from keenfit.costs.poisson import confidence
-        from keenfit.inference import profiles
+        from keenfit.costs.binned.poisson import confidence
+        from keenfit.inference.uncertainty import profiles
         from keenfit.scans import Contour
 
         outline = self._trusted("contour", lambda fit: profiles.contour(fit, a, b, cl, count_of("points", points, 4)))
@@ -317,14 +317,14 @@ class Result(Shown):
 
     def impacts(self, name: str) -> Impacts:
         """How far each systematic or constraint moves ``name``, the largest first. It prints as a table and plots."""
-        from keenfit.inference.impacts import impacts
+        from keenfit.inference.uncertainty.impacts import impacts
         from keenfit.scans import Impacts
 
         return Impacts(name, tuple(self._trusted("impacts", lambda fit: impacts(fit, name))))
 
     def goodness(self, toys: int = 1000, *, rng: Any = None, executor: Any = None) -> float:
         """A p-value calibrated by refitting toys, which holds for unbinned data and sparse bins too."""
-        from keenfit.inference.goodness import goodness
+        from keenfit.inference.hypotheses.goodness import goodness
 
         return self._trusted("goodness", lambda fit: goodness(fit, toys, rng, executor))
 
@@ -333,7 +333,7 @@ class Result(Shown):
 
         If another free parameter means nothing without it, such as a peak's position, only toys give a true answer.
         """
-        from keenfit.inference import hypotheses
+        from keenfit.inference.hypotheses import significance as hypotheses
 
         return self._trusted("significance", lambda fit: hypotheses.significance(fit, name, toys, rng, executor))
 
@@ -345,13 +345,13 @@ class Result(Shown):
         It is asymptotic where that is accurate, and by seeded toys where few events carry the signal. ``toys`` sets
         their number, and 0 forces the asymptotic formulas.
         """
-        from keenfit.inference import limits
+        from keenfit.inference.hypotheses import limits
 
         return self._trusted("upper_limit", lambda fit: limits.upper_limit(fit, name, cl, toys, rng, executor))
 
     def sweights(self, *, part: int | None = None) -> Mapping[str, Array]:
         """For each yield, a weight for each event that projects that component out; 0 for events that were left out."""
-        from keenfit.inference.sweights import sweights
+        from keenfit.costs.unbinned.sweights import sweights
 
         def compute(fit: Fit) -> Mapping[str, Array]:
             cost, places = data_parts(fit.cost)[self._part(part)]
@@ -362,14 +362,14 @@ class Result(Shown):
     def bootstrap(self, n: int, resample: Resample = "data", *, rng: Any = None, executor: Any = None) -> Ensemble:
         """Refit ``n`` replicas of the ``"data"``, the ``"templates"`` or ``"both"``."""
         from keenfit.ensemble import Ensemble
-        from keenfit.inference import ensembles
+        from keenfit.inference.ensembles import studies as ensembles
 
         return Ensemble(self._trusted("bootstrap", lambda fit: ensembles.bootstrap(fit, n, resample, rng, executor)))
 
     def toys(self, n: int, *, rng: Any = None, executor: Any = None) -> Ensemble:
         """Fit ``n`` experiments drawn from the fitted model, to see its pulls, bias and coverage."""
         from keenfit.ensemble import Ensemble
-        from keenfit.inference import ensembles
+        from keenfit.inference.ensembles import studies as ensembles
 
         return Ensemble(self._trusted("toys", lambda fit: ensembles.toys(fit, n, rng, executor)))
 
@@ -430,7 +430,7 @@ class Result(Shown):
         return self._draw(Canvas(ax), options, part, bins)
 
     def _draw(self, canvas: Canvas, options: Options, part: int | None = None, bins: Any = None) -> Any:
-        from keenfit.inference.panels.parts import panels_of
+        from keenfit.report.panels import panels_of
         from keenfit.report.plots.fits import draw_fit
         from keenfit.report.plots.scans import draw_profiles
 
@@ -474,7 +474,7 @@ class Result(Shown):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the result as JSON, for ``load``. The data is not saved, and neither is a model that was not traced."""
-        from keenfit.files.saved import MOST_PULLS, Saved, write_saved
+        from keenfit.files.saved.results import MOST_PULLS, Saved, write_saved
 
         left_out = (
             self._saved.pulls_left_out if self._fit is None else self._fit.cost.size > MOST_PULLS or self._fit.outdated
@@ -495,6 +495,6 @@ def load(path: str | PathLike[str]) -> Result:
     InputError
         If the file is damaged, is no saved result, or has a newer format.
     """
-    from keenfit.files.saved import read_saved
+    from keenfit.files.saved.results import read_saved
 
     return Result._loaded(read_saved(path))

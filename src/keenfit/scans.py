@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keenfit.engine.graph import Array
-from keenfit.inference.batches import count_of
+from keenfit.data.arrays import count_of
+from keenfit.engine.ir.graph import Array
 from keenfit.inference.estimate import ByName
-from keenfit.inference.impacts import Impact
+from keenfit.inference.uncertainty.impacts import Impact
 from keenfit.report.shown import Shown
 
 if TYPE_CHECKING:

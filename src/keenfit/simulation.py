@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.costs.arrays import column_of, number_of, refuse
-from keenfit.costs.least_squares import LeastSquares
+from keenfit.costs.least_squares.term import LeastSquares
 from keenfit.costs.modelled import model_and_columns
-from keenfit.costs.ranges import intervals_of
-from keenfit.engine.graph import Array
+from keenfit.data.arrays import column_of, count_of, number_of, refuse
+from keenfit.data.ranges import intervals_of
+from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, suggest
-from keenfit.inference.batches import count_of, generator_of
-from keenfit.models.calls import calls_at, faithful
+from keenfit.inference.ensembles.batches import generator_of
+from keenfit.models.functions.calls import calls_at, faithful
 from keenfit.models.model import Model, model_of
+from keenfit.models.normalisation.refinement import with_other_nodes
 from keenfit.models.prediction import Prediction
-from keenfit.models.refinement import with_other_nodes
 from keenfit.models.sampling import Sampler
 
 _ROUGHEST = 1e-4  # of its peak: the error that a simulated curve may have

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import keenfit as kf
-from keenfit.engine.checksum import scanned
+from keenfit.engine.runtime.checksum import scanned
 
 RNG = np.random.default_rng(5)
 X, EDGES = np.linspace(0, 1, 100), np.linspace(0, 1, 101)

@@ -5,7 +5,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import keenfit as kf
-from keenfit.costs.objective import ONLY_ROW, Frame, unpacked
+from keenfit.objective.base import ONLY_ROW, Frame, unpacked
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::keenfit.FitWarning")
 EDGES = np.linspace(0, 6, 16)

@@ -10,17 +10,17 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import keenfit as kf
-from keenfit.costs.compiled import Compiled, Form
-from keenfit.costs.objective import ONLY_ROW, Frame, unpacked
-from keenfit.engine import twin
-from keenfit.engine.codegen import Generator
-from keenfit.engine.derivatives import Derivatives
-from keenfit.engine.functions import call
-from keenfit.engine.graph import ONE, ZERO, column, parameter, substituted, symbol, total, total_log
-from keenfit.engine.jit import register_width
-from keenfit.engine.kernel import BLOCK, Inputs, Run, compiled
-from keenfit.engine.vector_math import INLINE
+from keenfit.engine.derivatives.forward import Derivatives
+from keenfit.engine.ir.graph import ONE, ZERO, column, parameter, substituted, symbol, total, total_log
+from keenfit.engine.math.functions import call
+from keenfit.engine.runtime.jit import register_width
+from keenfit.engine.runtime.kernel import BLOCK, Inputs, Run, compiled
+from keenfit.engine.targets import twin
+from keenfit.engine.targets.codegen import Generator
+from keenfit.engine.targets.vector_math import INLINE
 from keenfit.models.formula import parsed
+from keenfit.objective.base import ONLY_ROW, Frame, unpacked
+from keenfit.objective.compiled import Compiled, Form
 
 X, A, B = column("x"), parameter(0), parameter(1)
 EDGES = np.array(

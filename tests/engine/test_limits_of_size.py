@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import keenfit as kf
-from keenfit.engine import kernel
+from keenfit.engine.runtime import kernel
 
 X = np.linspace(0.9, 1, 50)
 
@@ -64,7 +64,7 @@ def run(script):
 
 INTERRUPTED = """
 import _thread, threading, numpy as np, keenfit as kf
-from keenfit.engine import kernel
+from keenfit.engine.runtime import kernel
 model = "convolve(convolve(cauchy(m, 0.1), student_t(0, 0.3, 5)), johnson_su(0, s*dt, 0, 1))"
 x = np.random.default_rng(0).normal(size=(%s))
 run = kernel.Run._run
@@ -76,7 +76,7 @@ kernel.Run._run, timer = watched, threading.Timer(0.5, _thread.interrupt_main)
 try:
     cost = kf.Unbinned(model, {"x": x, "dt": 1 + x**2}, range={"x": (-np.inf, np.inf)}, given="dt")
     objective = cost.objective(kf.solve.strategy.framed(cost, None, None, None, False)[0])
-    kf.engine.threads.in_parallel(lambda k: objective.evaluate(np.ones((1, 2)), np.zeros(1, int)), range(%d))
+    kf.engine.runtime.threads.in_parallel(lambda k: objective.evaluate(np.ones((1, 2)), np.zeros(1, int)), range(%d))
 except KeyboardInterrupt:
     print("stopped")
 """

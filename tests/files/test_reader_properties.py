@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keenfit.errors import InputError
-from keenfit.files import text
-from keenfit.files.text import read_text
+from keenfit.files.formats import text
+from keenfit.files.formats.text import read_text
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 

@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 
 from keenfit.errors import InputError
-from keenfit.files import text
+from keenfit.files.formats import text
 
 
 def rows(xs, slope=2.5, separator=" ", width=2):

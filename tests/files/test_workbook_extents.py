@@ -7,7 +7,7 @@ import openpyxl
 import pytest
 
 from keenfit.errors import InputError
-from keenfit.files import extents, sheets
+from keenfit.files.formats import extents, sheets
 from keenfit.files.reading import read
 
 TABLE = {(row, column): row + 1.5 * column for row in range(4) for column in range(2)}

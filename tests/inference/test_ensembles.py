@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import keenfit as kf
-from keenfit.inference import batches
+from keenfit.inference.ensembles import batches
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 MIXTURE = "ns*normal(mu, sigma) + nb*exponential(tau)"

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 import keenfit as kf
-from keenfit.engine import twin
-from keenfit.engine.printing import formula_of
+from keenfit.engine.ir.printing import formula_of
+from keenfit.engine.targets import twin
 from keenfit.models.formula import DEEPEST, LONGEST, parsed
 
 NAMES = {"x": np.float64(0.83), "gamma": np.float64(1.9), "E": np.float64(0.4), "τ_1": np.float64(2.6)}

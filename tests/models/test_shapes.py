@@ -11,15 +11,15 @@ import pytest
 from scipy import integrate, special, stats
 
 import keenfit as kf
-from keenfit.engine.derivatives import Derivatives
-from keenfit.engine.kernel import Inputs, Run, compiled
-from keenfit.engine.scaling import scaled
+from keenfit.engine.derivatives.forward import Derivatives
+from keenfit.engine.ir.scaling import scaled
+from keenfit.engine.runtime.kernel import Inputs, Run, compiled
 from keenfit.models import shapes
 from keenfit.models.formula import parsed
 from keenfit.models.model import model_of
+from keenfit.models.normalisation.projection import projected
+from keenfit.models.normalisation.refinement import refined
 from keenfit.models.prediction import Prediction
-from keenfit.models.projection import projected
-from keenfit.models.refinement import refined
 
 EDGES, COUNTS = [0, 1, 2.5, 3, 6], [5, 30, 2, 13]
 

@@ -14,7 +14,7 @@ from keenfit.cli.running import run
 from keenfit.cli.sources import Source
 from keenfit.cli.streams import complain, discard, print_out
 from keenfit.costs.base import Cost
-from keenfit.costs.binned import Binned
+from keenfit.costs.binned.term import Binned
 from keenfit.errors import FitError, InputError
 from keenfit.fitting import LINE
 

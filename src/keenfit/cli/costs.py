@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from keenfit.cli.sources import Source, variances_role
-from keenfit.costs.binned import Binned
-from keenfit.costs.histograms import histogram_of
-from keenfit.costs.least_squares import LeastSquares
+from keenfit.costs.binned.term import Binned
+from keenfit.costs.least_squares.term import LeastSquares
 from keenfit.costs.modelled import ModelCost
-from keenfit.costs.selection import dropped
-from keenfit.costs.templates import Templates
-from keenfit.costs.unbinned import Unbinned
-from keenfit.engine.graph import Array
+from keenfit.costs.templates.term import Templates
+from keenfit.costs.unbinned.term import Unbinned
+from keenfit.data.histograms import histogram_of
+from keenfit.data.selection import dropped
+from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, suggest
 from keenfit.files.reading import read
 from keenfit.models.formula import parsed

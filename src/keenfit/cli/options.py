@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from keenfit.costs.arrays import number_of
+from keenfit.data.arrays import number_of
 from keenfit.errors import InputError
 from keenfit.models.formula import DEEPEST, LONGEST
 

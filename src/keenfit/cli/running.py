@@ -11,8 +11,8 @@ from keenfit.cli.options import Shared
 from keenfit.cli.output import check_paths, show, write_files
 from keenfit.cli.sources import Source, connected
 from keenfit.costs.base import Cost, Resample
-from keenfit.costs.least_squares import LeastSquares
-from keenfit.costs.templates import Templates
+from keenfit.costs.least_squares.term import LeastSquares
+from keenfit.costs.templates.term import Templates
 from keenfit.errors import Finding, FitError, FitWarning, listed
 from keenfit.fitting import fit, line_fit
 from keenfit.result import Result

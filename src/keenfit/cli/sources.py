@@ -11,7 +11,7 @@ import numpy as np
 
 from keenfit.cli.options import Shared
 from keenfit.errors import InputError, listed, optional_module
-from keenfit.files.parquet_sets import ParquetSet, is_pattern
+from keenfit.files.formats.parquet_sets import ParquetSet, is_pattern
 from keenfit.files.reading import read
 from keenfit.files.table import Table, UnknownColumnError
 

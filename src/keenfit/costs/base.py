@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from keenfit.costs.objective import Frame, Objective
-from keenfit.engine.graph import Array, Node
+from keenfit.engine.ir.graph import Array, Node
 from keenfit.errors import Finding, InputError
+from keenfit.objective.base import Frame, Objective
 
 IMPOSSIBLE = 100.0  # the misfit of a model that cannot give the data
 Resample = Literal["data", "templates", "both"]

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.costs.arrays import NOT_FINITE, Column, column_of, refuse, refuse_masked
 from keenfit.costs.base import Agreement, Cost, Resample
-from keenfit.costs.covariances import cholesky_of
-from keenfit.costs.labels import Labels, misplaced, permutation
-from keenfit.costs.objective import Frame, Objective, packed, triangle_of
-from keenfit.costs.pairing import by_label, taken, with_common_labels
-from keenfit.engine.graph import Array
+from keenfit.data.arrays import NOT_FINITE, Column, column_of, refuse, refuse_masked
+from keenfit.data.covariances import cholesky_of
+from keenfit.data.labels import Labels, misplaced, permutation
+from keenfit.data.pairing import by_label, taken, with_common_labels
+from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, listed
+from keenfit.objective.base import Frame, Objective, packed, triangle_of
 
 
 class Constraint(Cost):

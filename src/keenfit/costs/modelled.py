@@ -11,27 +11,27 @@ from typing import Any, Self
 
 import numpy as np
 
-from keenfit.costs.angles import in_radians, refuse_periodic_in_radians
-from keenfit.costs.arrays import Column, column_names, column_or_stream, is_streamed, spread_indices
 from keenfit.costs.base import Cost
-from keenfit.costs.guard import Guard
-from keenfit.costs.objective import Frame, Objective
-from keenfit.costs.partitions import Partitioned, Partitions
-from keenfit.costs.selection import Selection
-from keenfit.engine.functions import STEPS
-from keenfit.engine.graph import Array, Node, parameter, summed, walk
-from keenfit.engine.kernel import Inputs, Run, compiled
-from keenfit.engine.structure import depending_on, linear_parameters
+from keenfit.costs.units.angles import in_radians, refuse_periodic_in_radians
+from keenfit.data.arrays import Column, column_names, column_or_stream, is_streamed, spread_indices
+from keenfit.data.guard import Guard
+from keenfit.data.partitions import Partitioned, Partitions
+from keenfit.data.selection import Selection
+from keenfit.engine.ir.graph import Array, Node, parameter, summed, walk
+from keenfit.engine.ir.structure import depending_on, linear_parameters
+from keenfit.engine.math.functions import STEPS
+from keenfit.engine.runtime.kernel import Inputs, Run, compiled
 from keenfit.errors import Finding, InputError
-from keenfit.models.calls import Call, calls_at, faithful, refuse_rebound
-from keenfit.models.extension import is_extended
-from keenfit.models.functions import name_of
-from keenfit.models.grids import is_pointwise
+from keenfit.models.functions.called import name_of
+from keenfit.models.functions.calls import Call, calls_at, faithful, refuse_rebound
+from keenfit.models.functions.grids import is_pointwise
 from keenfit.models.model import Model, columns_as_parameters, model_of, variable
+from keenfit.models.normalisation.extension import is_extended
+from keenfit.models.normalisation.recentring import recentred, without_constant_factor
+from keenfit.models.normalisation.refinement import for_search, refined, stricter, with_other_nodes
 from keenfit.models.prediction import Prediction
-from keenfit.models.recentring import recentred, without_constant_factor
-from keenfit.models.refinement import for_search, refined, stricter, with_other_nodes
 from keenfit.models.roles import Roles, roles_of
+from keenfit.objective.base import Frame, Objective
 
 # A trace is compared with its function on this many points at most, since one call on all can take longer than the fit.
 _MOST_CHECKED = 1 << 14

@@ -9,12 +9,12 @@ import numpy as np
 
 from keenfit.costs.base import Agreement, Cost, Resample
 from keenfit.costs.constraints import Constraint
-from keenfit.costs.dimensions import refuse_mixed_units
 from keenfit.costs.modelled import ModelCost
-from keenfit.costs.objective import Frame, Objective, triangle_of, unpacked
-from keenfit.engine.graph import Array, Node
+from keenfit.costs.units.dimensions import refuse_mixed_units
+from keenfit.engine.ir.graph import Array, Node
 from keenfit.errors import Finding, InputError, suggest
-from keenfit.models.calls import code_of, traces_in
+from keenfit.models.functions.calls import code_of, traces_in
+from keenfit.objective.base import Frame, Objective, triangle_of, unpacked
 
 
 class Sum(Cost):

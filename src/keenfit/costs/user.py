@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from keenfit.costs.base import Agreement, Cost
-from keenfit.costs.objective import Frame, Objective
-from keenfit.engine.graph import Array
-from keenfit.engine.opaque import parabola, stencil
+from keenfit.engine.derivatives.differences import parabola, stencil
+from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
-from keenfit.models.functions import name_of
+from keenfit.models.functions.called import name_of
+from keenfit.objective.base import Frame, Objective
 
 
 class UserCost(Cost):

@@ -1,3 +1,3 @@
 """Graphs, their derivatives and their compilation. Nothing here knows any statistics."""
 
-from keenfit.engine import forking as _forking  # noqa: F401  (importing it makes a fork safe)
+from keenfit.engine.runtime import forking as _forking  # noqa: F401  (importing it makes a fork safe)

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from keenfit.errors import InputError
-from keenfit.files.arrays import read_npy, read_parquet
-from keenfit.files.foreign import SIGNATURE_BYTES, refuse_by_signature
-from keenfit.files.root import Histogram, read_root
+from keenfit.files.formats.arrays import read_npy, read_parquet
+from keenfit.files.formats.foreign import SIGNATURE_BYTES, refuse_by_signature
+from keenfit.files.formats.root import Histogram, read_root
 from keenfit.files.table import Table
 
 MAX_TEXT_BYTES = 4 << 30
@@ -82,7 +82,7 @@ def read(
             start, size = file.read(SIGNATURE_BYTES), file.seek(0, os.SEEK_END)
             file.seek(0)
             if start.startswith(_WORKBOOKS):
-                from keenfit.files.sheets import read_workbook
+                from keenfit.files.formats.sheets import read_workbook
 
                 _check_size(source, size, MAX_WORKBOOK_BYTES)
                 return read_workbook(file, source, sheet=sheet, decimal=decimal, dayfirst=dayfirst)
@@ -96,7 +96,7 @@ def read(
                 return read_npy(file, source)
             refuse_by_signature(start, source)
 
-            from keenfit.files.text import read_text
+            from keenfit.files.formats.text import read_text
 
             _check_size(source, size, MAX_TEXT_BYTES)
             in_memory = isinstance(file, io.BytesIO) or not size

@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from keenfit.engine.graph import Node, const, symbol
-from keenfit.engine.tracing import Expression
-from keenfit.engine.vocabulary import VOCABULARY
+from keenfit.engine.ir.graph import Node, const, symbol
+from keenfit.engine.trace.tracing import Expression
+from keenfit.engine.trace.vocabulary import VOCABULARY
 from keenfit.errors import InputError
 from keenfit.models import shapes as _shapes  # noqa: F401  (importing them fills CONSTRUCTORS)
 from keenfit.models.shape import CONSTRUCTORS

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
-from keenfit.engine.graph import Array, Node, const, make, parameter, scalar, substituted, symbol, transformed, walk
-from keenfit.engine.opaque import Opaque
-from keenfit.engine.printing import formula_of
-from keenfit.engine.tracing import Expression
+from keenfit.engine.derivatives.differences import Opaque
+from keenfit.engine.ir.graph import Array, Node, const, make, parameter, scalar, substituted, symbol, transformed, walk
+from keenfit.engine.ir.printing import formula_of
+from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
 from keenfit.models.formula import parsed
-from keenfit.models.functions import Called, arguments_of, name_of
-from keenfit.models.grids import Grid, OnGrid
+from keenfit.models.functions.called import Called, arguments_of, name_of
+from keenfit.models.functions.grids import Grid, OnGrid
+from keenfit.models.functions.traces import traced
 from keenfit.models.shape import THE_VARIABLE, is_convolution, shape_of
-from keenfit.models.traces import traced
 
 _STRUCTURAL = {0.0, 0.5, 1.0, 2.0}
 MOST_PARAMETERS = 500  # their second derivatives grow with the square

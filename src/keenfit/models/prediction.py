@@ -10,19 +10,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from keenfit.engine import twin
-from keenfit.engine.derivatives import Derivatives
-from keenfit.engine.graph import DATA, ONE, ZERO, Array, Node, column, substituted, terms_of
-from keenfit.engine.kernel import Inputs, Run, compiled
-from keenfit.engine.opaque import opaque
-from keenfit.engine.scaling import scaled
-from keenfit.engine.structure import nested_extents
-from keenfit.models.convolution import NODES
-from keenfit.models.convolution_rules import ConvolutionRule, Peak, peak_scalars
-from keenfit.models.grids import PLACE, located
-from keenfit.models.lowering import Lowering, Treatment, at_columns, lowered
+from keenfit.engine.derivatives.differences import opaque
+from keenfit.engine.derivatives.forward import Derivatives
+from keenfit.engine.ir.graph import DATA, ONE, ZERO, Array, Node, column, substituted, terms_of
+from keenfit.engine.ir.scaling import scaled
+from keenfit.engine.ir.structure import nested_extents
+from keenfit.engine.runtime.kernel import Inputs, Run, compiled
+from keenfit.engine.targets import twin
+from keenfit.models.convolution.profiles import NODES
+from keenfit.models.convolution.rules import ConvolutionRule, Peak, peak_scalars
+from keenfit.models.functions.grids import PLACE, located
 from keenfit.models.model import Model, variable
-from keenfit.models.quadrature import ORDER, Intervals, Panels, first_panels, unit_rule
+from keenfit.models.normalisation.lowering import Lowering, Treatment, at_columns, lowered
+from keenfit.models.normalisation.quadrature import ORDER, Intervals, Panels, first_panels, unit_rule
 
 _CELLS_AT_ONCE = 1 << 20
 _WORTH_COMPILING = 5e7  # operations; NumPy takes longer for them than LLVM does for a kernel

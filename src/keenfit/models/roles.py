@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from keenfit.engine.graph import ONE, Array, Node, factors_of, terms_of, walk
-from keenfit.models.lowering import Lowering
+from keenfit.engine.ir.graph import ONE, Array, Node, factors_of, terms_of, walk
 from keenfit.models.model import variable
+from keenfit.models.normalisation.lowering import Lowering
 from keenfit.models.prediction import Prediction
 from keenfit.models.shape import Span, is_convolution, shape_of
 from keenfit.models.shapes.convolved import mixture_of

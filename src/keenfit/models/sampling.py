@@ -6,11 +6,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from keenfit.engine.graph import Array, Node
+from keenfit.engine.ir.graph import Array, Node
 from keenfit.errors import InputError
+from keenfit.models.normalisation.quadrature import Panels
+from keenfit.models.normalisation.refinement import refined
 from keenfit.models.prediction import Prediction
-from keenfit.models.quadrature import Panels
-from keenfit.models.refinement import refined
 
 _CELLS_IN_A_PANEL = 64
 _JOINT_CELLS = 1 << 18

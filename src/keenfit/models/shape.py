@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from keenfit.engine import printing
-from keenfit.engine.graph import ZERO, Node, frozen, make, symbol
-from keenfit.engine.tracing import Expression, node_of
-from keenfit.engine.vocabulary import Untraceable
+from keenfit.engine.ir import printing
+from keenfit.engine.ir.graph import ZERO, Node, frozen, make, symbol
+from keenfit.engine.trace.tracing import Expression, node_of
+from keenfit.engine.trace.vocabulary import Untraceable
 from keenfit.errors import InputError
 
 # Stands in a shape without of=, until the data says what it is called.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keenfit.engine.graph import Array
+from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 
 

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 
-from keenfit.engine.graph import Array
+from keenfit.engine.ir.graph import Array
 from keenfit.inference.estimate import Summary
 from keenfit.report.document import Block, Cell, Document, Findings, Grid, Paragraph, shortened
 from keenfit.report.rounding import Rounded, decimals, measured, number, to_error

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from keenfit.engine.graph import Array
-from keenfit.inference.ensembles import Study
-from keenfit.inference.impacts import Impact
-from keenfit.inference.panels.studies import Comparison, error_sources, pull_statistics, value_statistics, varied_in
+from keenfit.engine.ir.graph import Array
+from keenfit.inference.ensembles.studies import Study
+from keenfit.inference.uncertainty.impacts import Impact
 from keenfit.report.document import Cell, Document, Grid, Paragraph
 from keenfit.report.results import correlations, titles
 from keenfit.report.rounding import decimals, error_alone, measured, number, percent, to_error
+from keenfit.report.statistics import Comparison, error_sources, pull_statistics, value_statistics, varied_in
 
 _RESAMPLED = {"data": "the data", "templates": "the templates", "both": "the data and the templates"}
 

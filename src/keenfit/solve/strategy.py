@@ -8,14 +8,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from keenfit.costs.arrays import number_of
 from keenfit.costs.base import Cost
 from keenfit.costs.modelled import ModelCost
-from keenfit.costs.objective import Frame
-from keenfit.engine.graph import Array
+from keenfit.data.arrays import number_of
+from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, suggest
-from keenfit.solve.descent import Solution, solved
-from keenfit.solve.search import BAD_FIT, drawn, screened, searched, tidy_solution
+from keenfit.objective.base import Frame
+from keenfit.solve.newton.descent import Solution, solved
+from keenfit.solve.search.exploration import BAD_FIT, drawn, screened, searched, tidy_solution
 
 Searching = bool | Literal["auto"]
 _DECISIVE = 16.0  # in χ²: four standard deviations

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from keenfit.engine.functions import exp, maximum
-from keenfit.engine.graph import ONE, ZERO, Node, where
-from keenfit.engine.tracing import Expression
+from keenfit.engine.ir.graph import ONE, ZERO, Node, where
+from keenfit.engine.math.functions import exp, maximum
+from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
 from keenfit.models.shape import Role, Shape, Span, constructor, define, position, shape_node, width
 from keenfit.models.shapes.integrals import cauchy_angle, exponential_mass, normal_mass

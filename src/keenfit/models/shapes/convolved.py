@@ -6,9 +6,9 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from keenfit.engine import printing
-from keenfit.engine.graph import Node, factors_of, make, multiplied, substituted, summed, symbol, terms_of, walk
-from keenfit.engine.tracing import Expression
+from keenfit.engine.ir import printing
+from keenfit.engine.ir.graph import Node, factors_of, make, multiplied, substituted, summed, symbol, terms_of, walk
+from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
 from keenfit.models.shape import (
     CONVOLUTION,

@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from keenfit.engine.functions import exp
-from keenfit.engine.graph import ONE, ZERO, Node, where
-from keenfit.engine.special import log1p_ratio
-from keenfit.engine.tracing import Expression
+from keenfit.engine.ir.graph import ONE, ZERO, Node, where
+from keenfit.engine.math.functions import exp
+from keenfit.engine.math.special import log1p_ratio
+from keenfit.engine.trace.tracing import Expression
 from keenfit.models.shape import Feature, Role, Shape, Span, constructor, define, position, shape_node, width
 from keenfit.models.shapes.basic import standardised
 from keenfit.models.shapes.integrals import ROOT_TWO_PI, exponential_mass, normal_mass

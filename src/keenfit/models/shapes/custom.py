@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from keenfit.engine.graph import ONE, make, substituted, symbol, walk
-from keenfit.engine.tracing import Expression
-from keenfit.models.functions import arguments_of
+from keenfit.engine.ir.graph import ONE, make, substituted, symbol, walk
+from keenfit.engine.trace.tracing import Expression
+from keenfit.models.functions.called import arguments_of
+from keenfit.models.functions.traces import traced
 from keenfit.models.shape import THE_VARIABLE, constructor, operand, variable_of
-from keenfit.models.traces import traced
 
 
 @constructor

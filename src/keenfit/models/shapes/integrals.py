@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from keenfit.engine.functions import call, exp, horner
-from keenfit.engine.graph import ONE, ZERO, Node, const, table, total, where
-from keenfit.models.quadrature import unit_rule
+from keenfit.engine.ir.graph import ONE, ZERO, Node, const, table, total, where
+from keenfit.engine.math.functions import call, exp, horner
+from keenfit.models.normalisation.quadrature import unit_rule
 
 ROOT_TWO_PI = math.sqrt(2 * math.pi)
 _FAR = 10.0  # from here on the asymptotic series of erfc is exact to the last bit

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from keenfit.engine import special
-from keenfit.engine.functions import call, exp, horner, log, maximum, minimum, sqrt
-from keenfit.engine.graph import ONE, ZERO, Node, frozen, where
-from keenfit.engine.tracing import Expression
+from keenfit.engine.ir.graph import ONE, ZERO, Node, frozen, where
+from keenfit.engine.math import special
+from keenfit.engine.math.functions import call, exp, horner, log, maximum, minimum, sqrt
+from keenfit.engine.trace.tracing import Expression
 from keenfit.models.shape import Feature, Role, Shape, Span, constructor, define, position, shape_node, width
 from keenfit.models.shapes import series
 from keenfit.models.shapes.basic import standardised

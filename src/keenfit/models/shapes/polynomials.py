@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from keenfit.engine.graph import ONE, Node, summed
-from keenfit.engine.tracing import Expression
+from keenfit.engine.ir.graph import ONE, Node, summed
+from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
 from keenfit.models.shape import FACTORIES, Role, Shape, Span, constructor, shape_node
 from keenfit.models.shapes.basic import finite_span

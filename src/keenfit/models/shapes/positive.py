@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from keenfit.engine.functions import call, exp, log, maximum, minimum, sqrt
-from keenfit.engine.graph import ONE, ZERO, Node, frozen, summed, table, total, where
-from keenfit.engine.tracing import Expression
+from keenfit.engine.ir.graph import ONE, ZERO, Node, frozen, summed, table, total, where
+from keenfit.engine.math.functions import call, exp, log, maximum, minimum, sqrt
+from keenfit.engine.trace.tracing import Expression
 from keenfit.models.shape import Feature, Role, Shape, Span, constructor, define, shape_node, width
 from keenfit.models.shapes.integrals import ROOT_TWO_PI, cauchy_angle, exponential_mass, gauss_legendre, normal_mass
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.engine.graph import ONE, ZERO, Array, Node, lookup, where
-from keenfit.engine.printing import numbers
-from keenfit.engine.tracing import Expression
+from keenfit.engine.ir.graph import ONE, ZERO, Array, Node, lookup, where
+from keenfit.engine.ir.printing import numbers
+from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
 from keenfit.models import uhi
 from keenfit.models.shape import FACTORIES, SPELLINGS, Shape, Span, constructor, shape_node, spelled_call

@@ -9,9 +9,9 @@ import numpy as np
 from matplotlib import rcParams
 from matplotlib.offsetbox import AnchoredText
 
-from keenfit.engine.graph import Array
+from keenfit.costs.panels.records import Dots, Image, Panel, Trace
+from keenfit.engine.ir.graph import Array
 from keenfit.inference.estimate import Summary
-from keenfit.inference.panels.records import Dots, Image, Panel, Trace
 from keenfit.report.plots.canvas import (
     BLUE,
     DIVERGING,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.engine.graph import Array
+from keenfit.engine.ir.graph import Array
 
 _PULL_SHARE = 0.22
 _MARGIN = 0.04  # of the Axes, around a box

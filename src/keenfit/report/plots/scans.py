@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keenfit.engine.graph import Array
+from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
-from keenfit.inference.estimate import Estimate
-from keenfit.inference.impacts import Impact
+from keenfit.inference.uncertainty.impacts import Impact
+from keenfit.objective.estimate import Estimate
 from keenfit.report.plots.canvas import (
     BLUE,
     DIVERGING,

@@ -9,10 +9,10 @@ import numpy as np
 from matplotlib import rcParams
 
 from keenfit.errors import InputError
-from keenfit.inference.ensembles import Study
-from keenfit.inference.panels.studies import Comparison, distribution_of, pull_statistics, varied_in
+from keenfit.inference.ensembles.studies import Study
 from keenfit.report.plots.canvas import BLUE, Canvas, add_legend, label_axes, name_ticks, returned
 from keenfit.report.rounding import measured
+from keenfit.report.statistics import Comparison, distribution_of, pull_statistics, varied_in
 
 _MOST_PANELS = 20
 

@@ -1,0 +1,1 @@
+"""Least squares: a curve through points."""

@@ -1,0 +1,180 @@
+"""Least squares beyond independent errors in y: robust losses, correlated errors, and errors in x."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from keenfit.engine.derivatives.forward import Derivatives
+from keenfit.engine.ir.graph import ONE, Array, Node, column, parameter, scalar, total, where
+from keenfit.engine.math.functions import log1p, sqrt
+from keenfit.engine.runtime.kernel import Inputs
+from keenfit.engine.targets import twin
+from keenfit.objective.base import Frame, Objective, packed, triangle_of
+from keenfit.objective.compiled import Compiled, Form
+
+if TYPE_CHECKING:
+    from keenfit.costs.least_squares.term import LeastSquares
+
+# Each loss of a residual r in standard deviations, with the weight that it leaves the point.
+LOSSES: dict[str, Callable[[Node], tuple[Node, Node]]] = {
+    "linear": lambda r: (r * r, ONE),
+    "soft_l1": lambda r: (2 * (r * r) / (sqrt(1 + r * r) + 1), 1 / sqrt(1 + r * r)),
+    "huber": lambda r: (where(abs(r) < 1, r * r, 2 * abs(r) - 1), where(abs(r) < 1, 1, 1 / abs(r))),
+    "cauchy": lambda r: (log1p(r * r), 1 / (1 + r * r)),
+}
+
+
+@lru_cache(maxsize=128)
+def squares(curve: Node, loss: str, errors_vary: bool) -> Form:
+    inverse = 1 / (column("yerr") if errors_vary else scalar("yerr"))
+    residual, gain = (column("y") - curve) * inverse, scalar("gain")
+    value, weight = LOSSES[loss](residual)
+    if errors_vary:
+        slope, curvature = (-2 * gain) * (weight * residual * inverse), (2 * gain) * (weight * (inverse * inverse))
+    else:
+        slope, curvature = (-2 * gain * inverse) * (weight * residual), (2 * gain * inverse * inverse) * weight
+    return Form(curve, gain * total(value), slope, curvature, gauss_newton=True)
+
+
+class Robust(Objective):
+    """A robust loss.
+
+    The solver sees the Hessian of reweighted least squares, which ``factors`` relates to the truth.
+    """
+
+    newton = False
+
+    def __init__(self, inner: Objective, cost: LeastSquares, frame: Frame) -> None:
+        self._inner, self._cost, self._frame, self.precision = inner, cost, frame, inner.precision
+
+    def evaluate(self, theta: Array, rows: Array) -> Array:
+        return self._inner.evaluate(theta, rows)
+
+    def values(self, theta: Array, rows: Array) -> Array:
+        return self._inner.values(theta, rows)
+
+    def triangle(self, theta: Array, rows: Array) -> Array | None:
+        return self._inner.triangle(theta, rows)
+
+    def factors(self, theta: Array, rows: Array, count: Array, fitted: Array) -> tuple[Array, Array]:
+        """The loss's true curvature and the variance of its gradient, as multiples of the solver's curvature.
+
+        They give Huber's variance of an M-estimator (Robust Statistics, 1981, section 7.6).
+        """
+        cost = self._cost
+        residuals = cost.residuals(self._frame.flipped(theta), rows)
+        weight, influence, slope = (part.reshape(residuals.shape) for part in _influence(cost.loss, residuals.ravel()))
+        masked = residuals.shape[1] - count  # these have a residual of 0, and so a weight and a slope of 1
+
+        def mean(table: Array) -> Array:
+            return np.asarray((table.sum(axis=1) - masked) / count)
+
+        typical = np.maximum(mean(slope), 0.1 * mean(weight))
+        correction = 1 + fitted / count * (mean(slope**2) - mean(slope) ** 2) / typical**2
+        stiffness = typical / mean(weight)
+        spread = correction**2 * (influence**2).sum(axis=1) / np.maximum(count - fitted, 1) / mean(weight)
+        if not cost.scatter:  # given errors are absolute: residuals that happen to be small do not shrink them
+            spread = np.maximum(spread, _gaussian_factor(cost.loss) * stiffness**2)
+        return stiffness, spread
+
+
+def _influence(loss: str, residuals: Array) -> list[Array]:
+    r = parameter(0)
+    weight = LOSSES[loss](r)[1]
+    return twin.evaluate([weight, weight * r, Derivatives(careful=True).of(weight * r, 0)], [residuals])
+
+
+@cache
+def _gaussian_factor(loss: str) -> float:
+    residuals = np.linspace(-8, 8, 16000)
+    weight, influence, slope = _influence(loss, residuals)
+    means = np.average([weight, influence**2, slope], axis=1, weights=np.exp(-0.5 * residuals**2))
+    return float(means[0] * means[1] / means[2] ** 2)
+
+
+class Whitened(Objective):
+    """Least squares in combinations of the points that are uncorrelated."""
+
+    newton = False
+
+    def __init__(self, inner: Compiled, whitening: Array, frame: Frame) -> None:
+        self._inner, self._whitening, self._free, self.precision = inner, whitening, frame.free, inner.precision
+
+    def _matrices(self, theta: Array, rows: Array) -> Iterator[Array]:
+        for _, slope, _, jacobian in self._inner.points(theta, rows, whole=True):
+            with np.errstate(all="ignore"):
+                yield (
+                    np.concatenate([np.where(self._free[:, None], jacobian, 0), slope[:, None] / 2], axis=1)
+                    @ self._whitening.T
+                )
+
+    def evaluate(self, theta: Array, rows: Array) -> Array:
+        products = np.concatenate([matrix @ matrix.swapaxes(1, 2) for matrix in self._matrices(theta, rows)])
+        return packed(products[:, -1, -1], 2 * products[:, -1, :-1], 2 * products[:, :-1, :-1])
+
+    def triangle(self, theta: Array, rows: Array) -> Array:
+        return np.concatenate([triangle_of(matrix.swapaxes(1, 2)) for matrix in self._matrices(theta, rows)])
+
+
+def adjusted(cost: LeastSquares, values: Array, rows: Array) -> Inputs:
+    """For each problem, ordinary points that have the same χ², gradient and Gauss-Newton Hessian as the points
+    with errors in x: each sits at its most likely true x, and carries the error of x along the tangent there."""
+    named, problems = {**cost.inputs.scalars, **cost.inputs.columns}, np.arange(len(values))
+    shape = len(values), cost.size
+    x, y, xerr, yerr = (
+        np.broadcast_to(v[rows] if np.ndim(v) == 2 else v, shape)
+        for v in map(named.__getitem__, ("x0", "y", "xerr", "yerr"))
+    )
+
+    def curve(points: Array) -> Array:
+        return cost.curve(values, Inputs({"x0": np.ascontiguousarray(points)}), problems)
+
+    with np.errstate(all="ignore"):
+        step = np.where(xerr > 0, np.maximum(1e-3 * xerr, 4 * np.spacing(abs(x))), 0)
+        shift, reach, here = np.zeros(shape), np.ones(shape), curve(x)  # the shift is in units of xerr
+        for attempt in range(60):
+            true = x + shift * xerr
+            above, below = curve(true + step), curve(true - step)
+            # At the edge of the model's domain, look to one side only.
+            ahead, behind = (np.where(np.isfinite(side), step, 0) for side in (above, below))
+            above, below = np.where(ahead > 0, above, here), np.where(behind > 0, below, here)
+            slope = np.nan_to_num((above - below) / ((true + ahead) - (true - behind))) * xerr / yerr
+            bend = np.nan_to_num((above - 2 * here + below) / (ahead * behind), posinf=0, neginf=0) * xerr**2 / yerr
+            miss = (y - here) / yerr
+            move = reach * (miss * slope - shift) / np.maximum(1 + slope**2 - miss * bend, 0.3 * (1 + slope**2))
+            if attempt == 59 or not (abs(move) * np.hypot(1, slope) > 1e-7 + 1e3 * np.spacing(abs(x)) / xerr).any():
+                break
+            there = curve(x + (shift + move) * xerr)
+            better = ((y - there) / yerr) ** 2 + (shift + move) ** 2 <= miss**2 + shift**2 + 1e-9
+            shift, here = np.where(better, shift + move, shift), np.where(better, there, here)
+            reach = np.where(better, np.minimum(2 * reach, 1), reach / 4)
+        columns = {"x0": true, "y": y + np.nan_to_num(slope * shift * yerr), "yerr": yerr * np.hypot(1, slope)}
+    return Inputs({key: np.ascontiguousarray(v) for key, v in columns.items()}, {"gain": named["gain"]})
+
+
+class Adjusted(Objective):
+    """Least squares with each point's true x profiled."""
+
+    newton = False
+
+    def __init__(self, cost: LeastSquares, frame: Frame, ordinary: Callable[[Inputs], Objective]) -> None:
+        self._cost, self._frame, self._ordinary = cost, frame, ordinary
+        self.precision = 1e-15 if cost.traced else 1e-8
+
+    def _in_pieces(self, method: str, theta: Array, rows: Array) -> Array:
+        step, answers = max(1, (1 << 18) // self._cost.size), []
+        for begin in range(0, len(theta), step):
+            piece = theta[begin : begin + step]
+            objective = self._ordinary(adjusted(self._cost, self._frame.flipped(piece), rows[begin : begin + step]))
+            answers.append(getattr(objective, method)(piece, np.arange(len(piece))))
+        return np.concatenate(answers)
+
+    def evaluate(self, theta: Array, rows: Array) -> Array:
+        return self._in_pieces("evaluate", theta, rows)
+
+    def triangle(self, theta: Array, rows: Array) -> Array:
+        return self._in_pieces("triangle", theta, rows)

@@ -1,0 +1,100 @@
+"""The panels of a least-squares fit."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from keenfit.costs.least_squares.term import LeastSquares
+from keenfit.costs.panels.records import Dots, Image, Panel, Trace
+from keenfit.costs.panels.traces import grid_for, label_of, spaced, trace_of
+from keenfit.data.arrays import strided
+from keenfit.engine.ir.graph import Array
+from keenfit.errors import Finding, InputError
+from keenfit.objective.estimate import Estimate
+
+_GRID = 1000
+
+
+def curve_panels(
+    whole: LeastSquares, estimate: Estimate, findings: Sequence[Finding], logx: bool
+) -> list[Panel] | list[Image]:
+    cost = whole.sample()
+    ylabel = whole.measured.label or ("data" if "y" in cost.model.variables else "y")
+    y = cost.inputs.columns["y"]
+    pulls = y - cost.curve(estimate.values[None])[0] if cost.scatter else cost.pulls(estimate.values)
+    assert pulls is not None
+    pull_label = "residual" if cost.scatter else "pull"
+    if len(cost.axes) == 2:
+        return _images(cost, estimate, ylabel, pulls, pull_label)
+    if len(cost.axes) == 1:
+        x, xlabel = cost.inputs.columns["x0"], label_of(cost, 0)
+        model = _model(cost, estimate, logx)
+    else:  # no picture holds more variables, so the data stands against the model
+        x, xlabel = cost.curve(estimate.values[None])[0], f"fitted {ylabel}"
+        model = Trace(ends := np.array([x.min(), x.max()]), ends)
+    bars = [None if cost.scatter else cost.errors(), cost.inputs.named().get("xerr")]
+    given = np.arange(len(y)) if cost.kept is None else cost.kept
+    return [
+        Panel(
+            xlabel,
+            ylabel,
+            cost.names,
+            Dots(x, y, *(None if bar is None else np.broadcast_to(bar, (2, len(y))) for bar in bars)),
+            model,
+            pulls,
+            pull_label,
+            data_label="data" if cost is whole else f"{len(y):,} of {whole.size:,} points",
+            trend=_trend(x, pulls) if any(finding.code == "curvature" for finding in findings) else None,
+            marks={f.code: np.flatnonzero(np.isin(given, f.points)) for f in findings if f.points},
+        )
+    ]
+
+
+def _model(cost: LeastSquares, estimate: Estimate, logx: bool) -> Trace:
+    x = cost.inputs.columns["x0"]
+    shown = x[x > 0] if logx and x.max() > 0 else x
+    # The data's own places show whatever the data resolves.
+    even = np.union1d(spaced(shown.min(), shown.max(), _GRID, logx), strided(shown, 4 * _GRID))
+    if cost.traced:
+        model, everything = (
+            trace_of(cost, estimate, 0, grid_for(cost, estimate, 0, even)),
+            tuple(range(len(cost.names))),
+        )
+        # The terms of a polynomial are no features of the data.
+        return model._replace(components={}) if cost.linear(everything) == everything and not cost.has_shapes else model
+    if len(x) <= _GRID:
+        with contextlib.suppress(InputError):  # it may look along x, and have values on its own grid only
+            return trace_of(cost, estimate, 0, even)
+    order = np.argsort(x, kind="stable")
+    own = cost.prediction.with_gradient(cost.prediction.graph(), estimate.values, cost.inputs.columns)[:, order]
+    return Trace(x[order], own[0], estimate.error_of(own[1:]))
+
+
+def _trend(x: Array, pulls: Array) -> Trace:
+    """A running mean with Gaussian weights."""
+    order = np.argsort(x, kind="stable")
+    groups = np.array_split(order, min(len(x), 200))
+    places, means = (np.array([values[group].mean() for group in groups]) for values in (x, pulls))
+    ranks = np.linspace(0, 1, len(groups))
+    weights = np.exp(-0.5 * ((ranks[:, None] - ranks) / 0.04) ** 2)
+    return Trace(places, weights @ means / weights.sum(axis=1))
+
+
+def _images(cost: LeastSquares, estimate: Estimate, label: str, pulls: Array, pull_label: str) -> list[Image]:
+    x, y, data = (cost.inputs.columns[key] for key in ("x0", "x1", "y"))
+    layers = [data, cost.curve(estimate.values[None])[0], pulls]
+    (xs, column), (ys, row) = (np.unique(values, return_inverse=True) for values in (x, y))
+    if min(len(xs), len(ys)) > 1 and len(data) <= len(xs) * len(ys) <= 2 * len(data):
+        grids = np.full((3, len(ys), len(xs)), np.nan)
+        grids[:, row, column] = layers
+        x, y, layers = xs, ys, list(grids)
+    ends, reach = (float(data.min()), float(data.max())), float(np.nan_to_num(abs(pulls)).max()) or 1.0
+    labels = label_of(cost, 0), label_of(cost, 1)
+    return [
+        Image(*labels, label, x, y, layers[0], ends),
+        Image(*labels, f"fitted {label}", x, y, layers[1], ends, names=cost.names),
+        Image(*labels, pull_label, x, y, layers[2], (-reach, reach), signed=True),
+    ]

@@ -1,0 +1,70 @@
+"""The contents of one panel of a fit's plot."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from keenfit.engine.ir.graph import Array
+from keenfit.models.normalisation.quadrature import Intervals
+
+
+class Dots(NamedTuple):
+    """The data. Its bars are (2, points): how far they reach down and up."""
+
+    x: Array
+    y: Array
+    ybars: Array | None = None
+    xbars: Array | None = None
+
+
+class Trace(NamedTuple):
+    """The model along x, with its standard error and its terms by name. NaN leaves a gap."""
+
+    x: Array
+    y: Array
+    band: Array | None = None
+    components: Mapping[str, Array] = {}
+
+
+@dataclass(frozen=True)
+class Panel:
+    """``names`` are the parameters that it depends on. ``marks`` holds the places in ``data`` that each finding
+    concerns.
+
+    ``steps`` are the model's integrals over bins, where they differ from the curve; ``trend`` runs through curved
+    pulls; ``gaps`` lie between sidebands.
+    """
+
+    xlabel: str
+    ylabel: str
+    names: tuple[str, ...]
+    data: Dots
+    model: Trace
+    pulls: Array
+    pull_label: str = "pull"
+    data_label: str = "data"
+    title: str = ""
+    counts: bool = False
+    stacked: bool = False
+    steps: Trace | None = None
+    trend: Trace | None = None
+    marks: Mapping[str, Array] = field(default_factory=dict)
+    gaps: Intervals = ()
+
+
+@dataclass(frozen=True)
+class Image:
+    """Values at points (x, y); or on a grid, if they have the shape (len(y), len(x))."""
+
+    xlabel: str
+    ylabel: str
+    label: str
+    x: Array
+    y: Array
+    values: Array
+    limits: tuple[float, float]
+    signed: bool = False
+    names: tuple[str, ...] = ()
+    title: str = ""

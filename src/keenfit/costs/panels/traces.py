@@ -1,0 +1,54 @@
+"""A model along one variable, finely enough to draw."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from keenfit.costs.modelled import ModelCost
+from keenfit.costs.panels.records import Trace
+from keenfit.engine.ir.graph import Array
+from keenfit.errors import InputError
+from keenfit.models.roles import peaks
+from keenfit.objective.estimate import Estimate
+
+_MOST_COMPONENTS = 40
+
+
+def label_of(cost: ModelCost, k: int) -> str:
+    return cost.axes[k].label or cost.model.variables[k]
+
+
+def spaced(low: float, high: float, count: int, logx: bool) -> Array:
+    if logx and not low > 0:
+        raise InputError(f"A logarithmic x axis needs values above 0, but these begin at {low:g}.")
+    return np.asarray((np.geomspace if logx else np.linspace)(low, high, count))
+
+
+def grid_for(cost: ModelCost, estimate: Estimate, k: int, even: Array) -> Array:
+    """An even grid, with more points across each peak that it could miss."""
+    found = peaks(cost.prediction, estimate.values)
+    across = [place + size * np.linspace(-6, 6, 73) for _, variable, place, size in found if variable == k]
+    points = np.unique(np.concatenate([even, *across]))
+    return np.asarray(points[(points >= even[0]) & (points <= even[-1])])
+
+
+def trace_of(
+    cost: ModelCost, estimate: Estimate, k: int, x: Array, scale: float = 1.0, given: Mapping[str, Array] | None = None
+) -> Trace:
+    """Integrated over the other variables, and averaged over the events in ``given``."""
+    prediction, given = cost.prediction, given or {}
+    how, events = prediction.lowering.along(k, "point"), max(map(len, given.values()), default=1)
+    points = {f"x{k}": np.tile(x, events)} | {name: np.repeat(values, len(x)) for name, values in given.items()}
+    prediction, columns = prediction.located(estimate.values, points)
+
+    def averaged(rows: Array) -> Array:
+        return np.asarray(scale * rows.reshape(len(rows), events, len(x)).mean(axis=1))
+
+    components = prediction.components(*how)
+    components = components if len(components) <= _MOST_COMPONENTS else {}
+    with np.errstate(all="ignore"):
+        whole = averaged(prediction.with_gradient(prediction.graph(*how), estimate.values, columns))
+        terms = averaged(prediction.evaluate(list(components.values()), estimate.values, columns))
+        return Trace(x, whole[0], estimate.error_of(whole[1:]), dict(zip(components, terms, strict=True)))

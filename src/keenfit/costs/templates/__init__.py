@@ -1,0 +1,1 @@
+"""Template fits: a histogram as a sum of other histograms."""

@@ -1,0 +1,1 @@
+"""The unbinned likelihood of events."""

@@ -1,0 +1,83 @@
+"""sWeights (Pivk and Le Diberder, Nuclear Instruments and Methods A 555, 2005, 356)."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from keenfit.costs.unbinned.term import Unbinned
+from keenfit.engine.ir.graph import Array, Node, factors_of, multiplied, parameter, summed
+from keenfit.errors import InputError
+from keenfit.models.normalisation.lowering import Term
+
+_MOST_STEPS = 100
+
+
+def sweights(cost: object, values: Array, free: Array) -> dict[str, Array]:
+    """The weights add to 1 only where each component's yield is free and at its best value. So the yields are fitted
+    once more, with the shapes held and nothing to tie them. A component that is absent from the fit has no weight."""
+    if not isinstance(cost, Unbinned) or not cost.prediction.extended or not cost.roles.yields:
+        raise InputError(
+            "sWeights need an extended unbinned fit, with a yield for each component: ns*signal + nb*background."
+        )
+    cost.require_memory("sweights")
+    prediction, columns, components = cost.prediction, cost.inputs.columns, _components(cost, free)
+    lowering = prediction.lowering
+    densities, totals = (
+        prediction.evaluate(
+            [summed(lowering.term(term, lowering.everywhere(how)) for term in terms) for terms in components.values()],
+            values,
+            columns,
+        )
+        for how in ("point", "range")
+    )
+    present, weights = totals.mean(axis=1) != 0, columns.get("weights", np.ones(cost.size))
+    yields = totals[present].mean(axis=1)
+    found = np.zeros((len(components), cost.offered))  # so that they line up with the events as they were given
+    kept = np.arange(cost.size) if cost.kept is None else cost.kept
+    found[np.ix_(present, kept)] = _projections(densities[present] / yields[:, None], yields, weights) * weights
+    return dict(zip(components, found, strict=True))
+
+
+def _components(cost: Unbinned, free: Array) -> dict[str, list[Term]]:
+    """The terms, each under the name of the yield that is most its own. One with none goes by its formula."""
+    terms = cost.prediction.lowering.terms
+    factors: list[set[Node]] = [{factor for _, factor in factors_of(term.coefficient)} for term in terms]
+    uses = {k: sum(parameter(k) in own for own in factors) for k in cost.roles.yields}
+    components: dict[str, list[Term]] = {}
+    for term, own in zip(terms, factors, strict=True):
+        yields = [k for k in cost.roles.yields if parameter(k) in own]
+        yields.sort(key=lambda k: (not free[k], uses[k]))
+        name = cost.names[yields[0]] if yields else cost.model.written(term.coefficient * term.source, variables=False)
+        components.setdefault(name, []).append(term)
+    apart: dict[str, list[Term]] = {}
+    moving = sum(1 << k for k in np.flatnonzero(free).tolist())
+    for name, group in components.items():
+        # In n*(f*A + (1-f)*B) + m*C, n counts both A and B. In n*A + n*(1-p)/p*B it counts A; and by itself, all.
+        alone = [(term.coefficient.varies & moving).bit_count() <= 1 for term in group]
+        for term, is_alone in zip(group, alone, strict=True):
+            own_name = not is_alone and (any(alone) or len(components) == 1)
+            apart.setdefault(cost.model.written(_as_quotient(term.coefficient)) if own_name else name, []).append(term)
+    return apart
+
+
+def _as_quotient(product: Node) -> Node:
+    above, below = (multiplied(f ** (sign * k) for k, f in factors_of(product) if sign * k > 0) for sign in (1, -1))
+    return above / below
+
+
+def _projections(shapes: Array, yields: Array, weights: Array) -> Array:
+    """(components, events), by Newton's method on the extended likelihood of the yields."""
+    for _ in range(_MOST_STEPS):
+        ratios = shapes / (yields @ shapes)
+        curvature, slope = (ratios * weights) @ ratios.T, ratios @ weights - 1
+        scale = np.sqrt(abs(curvature.diagonal()))
+        if not (scale > 0).all() or not np.linalg.cond(curvature / scale / scale[:, None]) < 1e12:
+            break
+        step = np.linalg.solve(curvature, slope)
+        if (change := abs(step @ ratios).max()) < 1e-10:
+            return np.linalg.solve(curvature, ratios)
+        yields = yields + step / max(2 * change, 1)  # so that no event's density falls by more than half
+    raise InputError(
+        "These events cannot tell the components apart by their shapes alone, so there are no sWeights. Give components"
+        " of one shape a single yield, and leave out any that has no events near it."
+    )

@@ -1,0 +1,1 @@
+"""What the data's units ask of a model."""

@@ -1,0 +1,1 @@
+"""Users' arrays, events and histograms: converted and checked once, on entry."""

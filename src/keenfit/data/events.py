@@ -1,0 +1,144 @@
+"""The checks on the events of an unbinned fit. The columns are x0, x1, ..., and optionally weights."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from keenfit.data import arrays
+from keenfit.data.arrays import Column, column_of
+from keenfit.data.guard import Guard
+from keenfit.data.labels import labels_of_rows
+from keenfit.data.pairing import require_paired
+from keenfit.data.ranges import inside, intervals_of
+from keenfit.data.selection import Selection
+from keenfit.engine.ir.graph import Array
+from keenfit.engine.runtime.kernel import Inputs
+from keenfit.errors import InputError, suggest
+from keenfit.models.normalisation.quadrature import Intervals
+
+
+def events_inputs(columns: Mapping[str, Array], offsets: Array | None) -> Inputs:
+    """With each row's sum of weights, and the factor that puts a weighted likelihood on the scale of χ²."""
+    if "weights" not in columns:
+        counts = float(len(columns["x0"])) if offsets is None else np.diff(offsets).astype(np.float64)
+        return Inputs(columns, {"events": counts, "squares": counts, "gain": 1.0, "share": 1.0}, offsets=offsets)
+    rows = [columns["weights"]] if offsets is None else np.split(columns["weights"], offsets[1:-1])
+    sums = np.array([(row.sum(), row @ row) for row in rows]).T
+    events, squares = sums[:, 0] if offsets is None else sums
+    with np.errstate(all="ignore"):
+        scalars = {"events": events, "squares": squares, "gain": events / squares, "share": 1.0}
+    return Inputs(columns, scalars, offsets=offsets)
+
+
+def checked_events(intervals: Sequence[Intervals], data: dict[str, Column]) -> Selection:
+    """One sample. Its arrays are used as they are unless some events must be left out."""
+    guard, conditions = Guard(), []
+    for column in data.values():
+        arrays.require_points(column)
+        arrays.same_length(data["x0"], column)
+    masks = [column.mask for column in data.values() if column.mask is not None]
+    masked = np.logical_or.reduce(masks) if masks else None
+    for column, ranges in zip(data.values(), [*intervals, ()], strict=False):
+        ends = (ranges[0][0], ranges[-1][1]) if ranges else ()
+        within = arrays.checked_within(column if masked is None else column._replace(mask=masked), guard, *ends)
+        if len(ranges) > 1 or (ranges and not within):
+            conditions.append(inside(column.values, ranges))
+    offered, columns = len(data["x0"].values), {key: column.values for key, column in data.items()}
+    if masked is not None:
+        conditions.append(~masked)
+    if not conditions or len(kept := np.flatnonzero(np.logical_and.reduce(conditions))) == offered:
+        return Selection(events_inputs(columns, None), guard, offered)
+    hidden = 0 if masked is None else int(masked.sum())
+    inputs = events_inputs({key: values[kept] for key, values in columns.items()}, None)
+    return Selection(inputs, Guard(), offered, kept, hidden, offered - len(kept) - hidden)
+
+
+def checked_samples(intervals: Sequence[Intervals], data: dict[str, Column], lengths: dict[str, Array]) -> Selection:
+    """Many samples, laid end to end. ``lengths`` has the rows' lengths for each column that is not shared by all."""
+    require_paired(data.values())
+    first, sizes = next(iter(lengths.items()))
+    guard, masked, faults = Guard(), None, []
+    offsets, bad_rows, conditions, columns = np.append(0, np.cumsum(sizes)), np.zeros(len(sizes), dtype=bool), [], {}
+    for k, (key, column) in enumerate(data.items()):
+        values, mask, ranges = column.values, column.mask, intervals[k] if k < len(intervals) else ()
+        if column.name not in lengths and (sizes == values.size).all():
+            values, mask = np.tile(values, len(sizes)), None if mask is None else np.tile(mask, len(sizes))
+        elif not np.array_equal(lengths.get(column.name, ()), sizes):
+            raise InputError(f"{column.name} and {first} differ in their numbers of rows or of events in a row.")
+        columns[key] = values
+        if mask is not None:
+            masked = mask if masked is None else masked | mask
+        ends = (ranges[0][0], ranges[-1][1]) if ranges else ()
+        if len(values) and (not all(guard.inspect(column.name, values, *ends)) or len(ranges) > 1):
+            faults.append(~np.isfinite(values))
+            conditions += [~faults[-1], *([inside(values, ranges)] if ranges else [])]
+    for faulty in faults:
+        places = np.flatnonzero(faulty if masked is None else faulty & ~masked)
+        bad_rows[np.searchsorted(offsets, places, "right") - 1] = True
+    offered, hidden = int(offsets[-1]), 0 if masked is None else int(masked.sum())
+    if masked is not None:
+        conditions.append(~masked)
+    if conditions:
+        kept = np.flatnonzero(np.logical_and.reduce(conditions))
+        columns, offsets = {key: values[kept] for key, values in columns.items()}, np.searchsorted(kept, offsets)
+        guard = Guard()
+    inputs = events_inputs(columns, offsets)
+    if "weights" in columns:
+        bad_rows |= ~(inputs.scalars["events"] > 0)
+    return Selection(inputs, guard, offered, None, hidden, offered - hidden - int(offsets[-1]), len(sizes), bad_rows)
+
+
+def joined_rows(name: str, value: Any) -> tuple[Column, Array | None]:
+    """Rows of events as one flat column, and the length of each row; a plain array has no rows."""
+    if not (isinstance(value, list | tuple) and value and _is_row(value[0])):
+        column = arrays.column_or_stream(name, value)
+        if column.values.ndim != 2:
+            return column, None
+        mask = None if column.mask is None else column.mask.reshape(-1)
+        rows, length = column.values.shape
+        return column._replace(values=column.values.reshape(-1), mask=mask), np.full(rows, length)
+    first = column_of(name, value[0])
+    parts = [Column(name, row) if arrays.is_plain(row) else column_of(name, row, first) for row in value]
+    if any(part.values.ndim != 1 for part in parts):
+        raise InputError(f"Each row of {name} must be a flat array.")
+    mask = None
+    if any(part.mask is not None for part in parts):
+        mask = np.concatenate([np.zeros(len(p.values), dtype=bool) if p.mask is None else p.mask for p in parts])
+    values, labels = np.concatenate([part.values for part in parts]), labels_of_rows([part.labels for part in parts])
+    return first._replace(values=values, mask=mask, labels=labels), np.array([len(part.values) for part in parts])
+
+
+def _is_row(item: Any) -> bool:
+    """NumPy is not asked about a list, since it cannot convert one that holds quantities."""
+    return isinstance(item, list | tuple) or np.ndim(item) == 1
+
+
+def ranges_of(
+    variables: Sequence[str], axes: list[Column], ranges: Any, given: Sequence[str], columns: Sequence[str]
+) -> tuple[Intervals, ...]:
+    """Each variable's intervals; a given one has none."""
+    for name in given:
+        if name not in variables:
+            cause = "The model does not use it." if name in columns else suggest(name, columns)
+            raise InputError(f"given names {name!r}. {cause}")
+    fitted = [name for name in variables if name not in given]
+    if not fitted:
+        raise InputError("Every variable is given, so nothing is left to fit.")
+    if not isinstance(ranges, Mapping):
+        ranges = {"x" if "x" in fitted else fitted[0]: ranges}
+    for name in ranges:
+        if name not in fitted:
+            cause = "The model is not fitted in it." if name in columns else suggest(name, fitted)
+            raise InputError(f"range names {name!r}. {cause}")
+    if missing := [name for name in fitted if name not in ranges]:
+        name = missing[-1]
+        raise InputError(
+            f"{name} is a column of the data, and the model uses it. If it is fitted, give range a mapping with an "
+            f"entry for each variable; if it is known for each event, pass given=[{name!r}]; if it is meant as a "
+            "parameter, rename it."
+        )
+    pairs = zip(variables, axes, strict=True)
+    return tuple([() if name in given else intervals_of("range", ranges[name], axis) for name, axis in pairs])

@@ -1,0 +1,202 @@
+"""Histograms in any of the forms that users have them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keenfit.data import bin_axes
+from keenfit.data.arrays import NOT_FINITE, Column, column_of, in_unit_of, refuse, squared
+from keenfit.data.bin_axes import BinAxis, Binning
+from keenfit.data.bin_axes import checked_edges as checked_edges
+from keenfit.data.labels import Labels, permutation
+from keenfit.data.pairing import by_label, require_paired, taken, transposed, with_common_labels
+from keenfit.engine.ir.graph import Array
+from keenfit.errors import InputError
+from keenfit.models import uhi
+from keenfit.models.shapes.tabulated import refuse_shuffled
+
+
+class Histogram(NamedTuple):
+    """``counts`` and ``variances`` are flat: (bins,) or (rows, bins). ``variances`` is None for plain counts.
+
+    One whose ``variances_lost`` is not plain counts, though its contents may be whole numbers.
+    """
+
+    counts: Column
+    variances: Array | None
+    bad_rows: Array | None
+    variances_lost: bool
+
+
+class Source(NamedTuple):
+    """A histogram as it came. ``axes`` is empty for a bare array. If ``exact`` its contents need no variances."""
+
+    counts: Column
+    squares: Column | None
+    axes: list[BinAxis]
+    exact: bool
+    variances_lost: bool
+
+
+def source_of(name: str, counts: Any, variances: Any = None, *, exact: bool = False) -> Source:
+    if isinstance(counts, list | tuple) and any(map(uhi.is_uhi, (*counts[:1], *counts[-1:]))):
+        return _batch_of(name, counts, variances, exact)
+    axes, lost = [], False
+    if uhi.is_uhi(counts):
+        axes = bin_axes.axes_from_uhi(name, counts)
+        if variances is None:
+            variances = counts.variances()
+            lost, variances = variances is None, variances if uhi.keeps_squares(counts) else None
+        counts = counts.values()
+    elif _is_numpy_histogram(counts):
+        counts, axes = counts[0], bin_axes.axes_from_edges(counts[1] if len(counts) == 2 else counts[1:])
+    if lost and not exact:
+        raise InputError(
+            f"{name} has lost its variances: it was filled with weights, scaled, added or subtracted in a storage that"
+            " keeps none. Fill it with Weight storage, or give the sums of squared weights as variances (for plain"
+            " counts, its values)."
+        )
+    data = with_common_labels(column_of(name, counts))
+    return Source(data, None if variances is None else _squares_of(data, variances), axes, exact, lost)
+
+
+def _batch_of(name: str, rows: Sequence[Any], variances: Any, exact: bool) -> Source:
+    """A list of histogram objects, one for each fit."""
+    variances = [None] * len(rows) if variances is None else variances
+    if not all(map(uhi.is_uhi, rows)) or not hasattr(variances, "__len__") or len(variances) != len(rows):
+        raise InputError(
+            f"{name} lists histogram objects. Every row must be one, and any variances need a row for each."
+        )
+    sources = [source_of(name, row, own, exact=exact) for row, own in zip(rows, variances, strict=True)]
+    binning, weighted = binning_of(sources, None), any(one.squares for one in sources)
+    pairs = [binning.arranged([one.counts, one.squares or one.counts], one.axes) for one in sources]
+    counts, squares = (
+        column_of(columns[0].name, [np.ma.array(column.values, mask=column.mask) for column in columns])
+        for columns in zip(*pairs, strict=True)
+    )
+    return Source(counts, squares if weighted else None, binning.axes, exact, any(s.variances_lost for s in sources))
+
+
+def binning_of(sources: Sequence[Source], edges: Any) -> Binning:
+    return Binning(bin_axes.axes_from_edges(edges), next((len(one.axes) for one in sources if one.axes), 1))
+
+
+def histogram_of(
+    name: str, counts: Any, edges: Any = None, variances: Any = None, *, exact: bool = False
+) -> tuple[Histogram, Binning]:
+    """One that stands alone, with its bins in rising order."""
+    source = source_of(name, counts, variances, exact=exact)
+    binning = binning_of([source], edges)
+    histogram = histogram_in(binning, source, numbers=True)
+    for axis in binning.axes:
+        if axis.edges:
+            refuse_shuffled(name, axis.labels.index, axis.edges.values)
+    return histogram, binning
+
+
+def histograms_of(sources: Sequence[Source], edges: Any) -> tuple[list[Histogram], Binning]:
+    """Several in the same bins, which are in the order of the first that has labels."""
+    binning = binning_of(sources, edges)
+    # Those that know their edges go first, so that the shapes of the others can be checked.
+    order = sorted(range(len(sources)), key=lambda k: not (sources[k].axes or sources[k].counts.labels))
+    made = {k: histogram_in(binning, sources[k]) for k in order}
+    require_paired(one.counts for one in made.values())
+    return [made[k] for k in range(len(sources))], binning
+
+
+def histogram_in(binning: Binning, source: Source, *, numbers: bool = False) -> Histogram:
+    """With ``numbers``, categories that are whole numbers are sorted."""
+    columns = [source.counts] if source.squares is None else [source.counts, source.squares]
+    count = len(source.axes) or len(binning.axes)
+    axes = list(source.axes) or bin_axes.axes_from_labels(source.counts, count)
+    for k, axis in enumerate(axes):
+        if order := bin_axes.rising_order(axis.labels, numbers=numbers):
+            columns, index = [taken(column, k - count, order) for column in columns], axis.labels.index
+            index = tuple(index[j] for j in order) if isinstance(index, tuple) else index[order]
+            axes[k] = axis._replace(labels=axis.labels._replace(index=index))
+    data, *squares = binning.arranged(columns, axes)
+    bins = tuple(len(edges.values) - 1 for edges in binning.edges(numeric=False))
+    return _checked(_flat(data, bins), _flat(squares[0], bins) if squares else None, source)
+
+
+def _is_numpy_histogram(pair: Any) -> bool:
+    if not isinstance(pair, tuple) or len(pair) < 2 or not getattr(pair[0], "shape", ()):
+        return False
+    edges = pair[1] if len(pair) == 2 and isinstance(pair[1], list | tuple) and np.ndim(pair[1][0]) else pair[1:]
+    return bool(tuple(np.size(axis) - 1 for axis in edges) == pair[0].shape)
+
+
+def _squares_of(data: Column, variances: Any) -> Column:
+    """In the unit and the order of ``data``."""
+    name = "variances" if data.name == "counts" else f"the variances of {data.name}"
+    squares = with_common_labels(column_of(name, variances))
+    # Counts are their own variances, so that these are often given in the unit of the counts.
+    if squares.unit is not None and str(squares.unit) != str(data.unit):
+        if data.unit is None:
+            raise InputError(f"{squares.name} has a unit but {data.name} has none. Give both a unit, or neither.")
+        squares = in_unit_of(squares, squared(data))
+    labelled = len(squares.labels) == len(data.labels) > 0
+    dimensions = ([one.dimension for one in column.labels] for column in (squares, data))
+    if labelled and (order := permutation(*dimensions)):
+        squares = transposed(squares, order)
+    if squares.values.shape != data.values.shape:
+        raise InputError(f"{data.name} has shape {data.values.shape}, but {squares.name} {squares.values.shape}.")
+    for axis, labels in enumerate(data.labels):
+        squares = by_label(squares, axis, labels, data.name)
+    return squares
+
+
+def _flat(data: Column, bins: tuple[int, ...]) -> Column:
+    shape = data.values.shape
+    if not data.values.size or not shape:
+        raise InputError(f"{data.name} is empty." if shape else f"{data.name} is a single number; it must be an array.")
+    if not bins and len(shape) > 2:
+        raise InputError(f"{data.name} has shape {shape}. For a histogram in several dimensions, give its edges.")
+    bins = bins or shape[-1:]
+    if shape[-len(bins) :] != bins or len(shape) > len(bins) + 1:
+        raise InputError(
+            f"{data.name} has shape {shape}, but the edges make {' × '.join(map(str, bins))} bins. There is one more"
+            " edge than bins."
+        )
+    flat = (*shape[: -len(bins)], -1)
+    values, mask = data.values.reshape(flat), None if data.mask is None else data.mask.reshape(flat)
+    # The bins are in order by now, but the rows of a batch have yet to be compared.
+    labels = (*data.labels[: -len(bins)], Labels(data.labels[-1].dimension)) if data.labels else ()
+    # One histogram is copied, whatever its size.
+    return Column(data.name, values.copy() if values.ndim == 1 else values, mask, data.label, data.unit, labels)
+
+
+def _checked(data: Column, squares: Column | None, source: Source) -> Histogram:
+    values, faults = data.values, [(data, ~np.isfinite(data.values), NOT_FINITE)]
+    if squares is not None:
+        if squares.mask is not None:
+            data = data._replace(mask=squares.mask if data.mask is None else squares.mask | data.mask)
+        faults += [
+            (squares, ~np.isfinite(squares.values), NOT_FINITE),
+            (squares, squares.values < 0, ", and cannot be negative."),
+        ]
+        plain = (squares.values == values) & (values == np.rint(values))
+        if (plain if data.mask is None else plain | data.mask).all():
+            squares = None
+    elif not source.exact:
+        advice = (
+            ", so it is not a plain count. If it is weighted, scaled or subtracted, give the sums of squared weights as"
+            " variances" + (", or fill a histogram object that has Weight storage." if source.axes else ".")
+        )
+        faults.append((data, (values < 0) | (values != np.rint(values)), advice))
+    variances = None if squares is None else squares.values
+    if values.ndim == 1:
+        for column, wrong, advice in faults:
+            refuse(column if data.mask is None else column._replace(mask=data.mask), wrong, advice)
+        return Histogram(data, variances, None, source.variances_lost)
+    if data.mask is not None:
+        raise InputError(
+            f"{data.name} has masked bins, which only a single histogram may have. Leave bins out with range=."
+        )
+    bad = np.logical_or.reduce([wrong.any(axis=1) for _, wrong, _ in faults])
+    if bad.all() and not np.isnan(values).any():
+        refuse(*next(fault for fault in faults if fault[1].any()))
+    return Histogram(data, variances, bad, source.variances_lost)

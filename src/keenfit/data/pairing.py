@@ -1,0 +1,101 @@
+"""Columns are paired by position. Where they carry labels, the labels must agree with that, or decide instead."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from keenfit.data.arrays import Column, refuse_masked
+from keenfit.data.labels import Labels, agree, conflict, misplaced, permutation
+from keenfit.engine.ir.graph import Array
+from keenfit.errors import InputError
+
+_BY_POSITION = "to pair them by position, pass .to_numpy()"
+
+
+def require_paired(columns: Iterable[Column]) -> None:
+    """Points are never aligned by label: sorted columns may be meant to pair as they stand, as in a Q-Q plot."""
+    labelled = [column for column in columns if column.labels]
+    for first, other in itertools.combinations(labelled, 2):
+        ours, theirs = first.labels[::-1], other.labels[::-1]
+        if name := misplaced([one.dimension for one in ours], [one.dimension for one in theirs]):
+            raise InputError(
+                f"{first.name} and {other.name} have the dimension {name!r} in different places. Broadcast and"
+                f" transpose them to one order, with the points last; {_BY_POSITION}."
+            )
+        if any(map(conflict, ours, theirs)):
+            raise _other_index(first.name, other.name)
+
+
+def _other_index(first: str, other: str) -> InputError:
+    return InputError(
+        f"{first} and {other} differ in their index, as happens when one is sorted or filtered. To pair them by"
+        f" label, take both from one table or use .reindex; {_BY_POSITION}."
+    )
+
+
+def with_common_labels(data: Column) -> Column:
+    """A list of rows that all stand for the same things, such as bins, has the labels that they share."""
+    if not data.labels or data.labels[-1].kind != "rows":
+        return data
+    first, *others = [row for row in data.labels[-1].index if row.index is not None] or [Labels()]
+    if any(conflict(first._replace(kind="headings"), row) for row in others):
+        raise _other_index(f"Some rows of {data.name}", "the first")
+    return data._replace(labels=(Labels(), first) if all(agree(first, row) for row in others) else ())
+
+
+def taken(data: Column, axis: int, order: Sequence[int] | Array) -> Column:
+    mask = None if data.mask is None else data.mask.take(order, axis)
+    return data._replace(values=data.values.take(order, axis), mask=mask)
+
+
+def transposed(data: Column, order: Sequence[int]) -> Column:
+    """With its last axes in this order."""
+    lead = data.values.ndim - len(order)
+    axes = [*range(lead), *(lead + k for k in order)]
+    return data._replace(
+        values=np.ascontiguousarray(data.values.transpose(axes)),
+        mask=None if data.mask is None else data.mask.transpose(axes),
+        labels=tuple(data.labels[k] for k in axes) if data.labels else (),
+    )
+
+
+def order_by_label(name: str, own: Labels, other: str, wanted: Labels) -> list[int] | None:
+    """The order that gives values the wanted labels; None if they may stay as they are."""
+    if not conflict(own, wanted):
+        return None
+    order = permutation(own.texts, wanted.texts)
+    if order is None and "categories" in (own.kind, wanted.kind):
+        odd = sorted(set(own.texts) ^ set(wanted.texts))
+        cause = f"only one of them has the category {odd[0]!r}" if odd else "a category comes twice"
+        raise InputError(
+            f"{name} has other bins than {other}: {cause}. Give both the same categories, index or bin edges."
+        )
+    # Row numbers may have been given after the values were sorted, or before.
+    if order is None or own.are_row_numbers or wanted.are_row_numbers:
+        raise _other_index(other, name)
+    return order
+
+
+def by_label(data: Column, axis: int, wanted: Labels, other: str) -> Column:
+    """With one axis in the order of the labels of ``other``."""
+    order = order_by_label(data.name, data.labels[axis], other, wanted) if data.labels else None
+    if order is None:
+        return data
+    labels = list(data.labels)
+    labels[axis] = wanted._replace(dimension=labels[axis].dimension)
+    return taken(data, axis, order)._replace(labels=tuple(labels))
+
+
+def paired_matrix(matrix: Column, like: Column, kept: Array | None = None) -> Column:
+    """A square matrix in the order of the values in ``like``, and cut down to those that are ``kept``."""
+    if matrix.labels:
+        matrix = by_label(matrix, 1, matrix.labels[0], "its own rows")
+        for axis in range(2 if like.labels else 0):
+            matrix = by_label(matrix, axis, like.labels[-1], like.name)
+    if kept is not None:
+        matrix = taken(taken(matrix, 0, kept), 1, kept)
+    refuse_masked(matrix, f"To leave a value out, mask it in {like.name}.")
+    return matrix._replace(mask=None, labels=())

@@ -1,0 +1,180 @@
+"""Costs on data that stays in pieces. Each piece is a small cost of its own, and only its sums come back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from operator import methodcaller
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from keenfit.data import arrays
+from keenfit.data.arrays import Column, column_of
+from keenfit.data.guard import Guard
+from keenfit.data.pairing import require_paired
+from keenfit.data.selection import Selection
+from keenfit.data.streams import stream_of
+from keenfit.engine.ir.graph import Array
+from keenfit.engine.runtime.checksum import scanned
+from keenfit.engine.runtime.kernel import Inputs
+from keenfit.errors import InputError
+from keenfit.objective.base import Objective, triangle_of
+
+T = TypeVar("T")
+Check = Callable[[dict[str, Column]], Selection]
+SAMPLE = 1 << 16  # points that are kept in memory, for starts, checks and plots
+_ADDITIVE = ("count", "events", "squares")
+
+
+class _Reader(NamedTuple):
+    """Converts and checks one piece. ``numbers`` are the columns that are a single number."""
+
+    names: Mapping[str, str]
+    numbers: Mapping[str, Column]
+    check: Check
+
+    def read(self, number: int, piece: Mapping[str, Any]) -> tuple[Selection | None, str]:
+        """The piece, or None if it is empty, and its checksum."""
+        try:
+            data = {key: column_of(self.names[key], values) for key, values in piece.items()}
+            if not any(column.values.size for column in data.values()):
+                return None, ""
+            return self.check(data | dict(self.numbers)), " ".join(
+                str(scanned(c.values).checksum) for c in data.values()
+            )
+        except InputError as error:
+            raise InputError(f"In partition {number}: {error}") from None
+
+
+class _Survey(NamedTuple):
+    """``selection`` holds a sample of the piece's ``size`` usable points, and ``ranks`` their places among those."""
+
+    selection: Selection | None
+    size: int
+    ranks: Array
+    extremes: Mapping[str, tuple[float, float]]
+    checksum: str
+
+
+def _surveyed(reader: _Reader, most: int, number: int, piece: Mapping[str, Any]) -> _Survey:
+    selection, checksum = reader.read(number, piece)
+    if selection is None:
+        return _Survey(None, 0, np.empty(0, dtype=np.int64), {}, checksum)
+    inputs, size = selection.inputs, selection.inputs.length
+    ranks = arrays.spread_indices(size, min(most, size))
+    kept = ranks if selection.kept is None else selection.kept[ranks]
+    extremes = {key: (float(values.min()), float(values.max())) for key, values in inputs.columns.items() if size}
+    return _Survey(
+        selection._replace(inputs=inputs.points(ranks), guard=Guard(), kept=kept), size, ranks, extremes, checksum
+    )
+
+
+def _worked(
+    reader: _Reader, checksums: list[str], cost: Any, job: Callable[[Any], T], number: int, piece: Mapping[str, Any]
+) -> T | None:
+    selection, checksum = reader.read(number, piece)
+    if checksum != checksums[number]:
+        raise InputError(
+            f"Partition {number} has changed since the cost was made. The data must be the same at each pass."
+        )
+    return job(cost.on_piece(selection.inputs)) if selection and selection.inputs.length else None
+
+
+class Partitions:
+    """Making it is the first pass: it checks all the data, counts it and draws the sample."""
+
+    def __init__(self, data: Mapping[str, Column], check: Check) -> None:
+        numbers = {key: column for key, column in data.items() if not column.values.ndim}
+        names = {key: column.name for key, column in data.items() if key not in numbers}
+        if wide := [names[key] for key in names if data[key].values.ndim > 1]:
+            raise InputError(f"{wide[0]} has a spare axis, which data that is read in pieces cannot have.")
+        values = {
+            key: np.ma.array(c.values, mask=c.mask) if c.mask is not None else c.values for key, c in data.items()
+        }
+        self._stream, self._reader = (
+            stream_of({key: values[key] for key in names}, names),
+            _Reader(names, numbers, check),
+        )
+        surveys = self._stream.map(partial(_surveyed, self._reader, max(4 * SAMPLE // self._stream.count, 8)))
+        self._checksums, self.count = [survey.checksum for survey in surveys], len(surveys)
+        self.size = sum(survey.size for survey in surveys)
+        filled = [survey.extremes for survey in surveys if survey.size]
+        self.extremes = {
+            key: (min(ends[key][0] for ends in filled), max(ends[key][1] for ends in filled)) for key in names if filled
+        }
+        self.selection = self._joined(surveys)
+
+    def _joined(self, surveys: list[_Survey]) -> Selection:
+        parts = [(survey, survey.selection) for survey in surveys if survey.selection]
+        if not parts:
+            raise InputError(f"{self._reader.names['x0']} is empty.")
+        # Each piece is thinned to the rate of the sparsest, so that the sample is a fair one.
+        rate = min([SAMPLE / max(self.size, 1), *(len(s.ranks) / s.size for s, _ in parts if s.size)])
+        ends = np.rint(rate * np.cumsum([0, *(survey.size for survey, _ in parts)])).astype(int)
+        samples, kept, offered = [], [], 0
+        for (survey, part), count in zip(parts, np.diff(ends), strict=True):
+            chosen = arrays.spread_indices(len(survey.ranks), min(count, len(survey.ranks)))
+            samples.append(part.inputs.points(chosen).columns)
+            kept.append(offered + np.asarray(part.kept)[chosen])
+            offered += part.offered
+        first = parts[0][1].inputs
+        sums = {
+            name: sum(part.inputs.scalars[name] for _, part in parts) for name in _ADDITIVE if name in first.scalars
+        }
+        columns = {key: np.concatenate([sample[key] for sample in samples]) for key in first.columns}
+        masked, outside = sum(part.masked for _, part in parts), sum(part.outside for _, part in parts)
+        return Selection(
+            Inputs(columns, {**first.scalars, **sums}), Guard(), offered, np.concatenate(kept), masked, outside
+        )
+
+    def map(self, cost: Any, job: Callable[[Any], T]) -> list[T]:
+        """``job`` on the cost of each piece that has points, in order."""
+        bare = cost.with_inputs(cost.inputs.points(slice(0)), None).changed(kept=None)
+        answers = self._stream.map(partial(_worked, self._reader, self._checksums, bare, job))
+        return [answer for answer in answers if answer is not None]
+
+
+def selected(data: dict[str, Column], check: Check) -> Selection:
+    """The checked data: in memory, or in partitions if any column is to be read in pieces."""
+    require_paired(data.values())
+    if not any([arrays.is_streamed(column.values) for column in data.values()]):  # noqa: C419
+        return check(data)
+    partitions = Partitions(data, check)
+    return partitions.selection._replace(partitions=partitions)
+
+
+def _asked(build: Callable[[Any], Objective], question: Callable[[Objective], T], cost: Any) -> T:
+    return question(build(cost))
+
+
+class Partitioned(Objective):
+    """``build`` makes the objective of one piece's cost."""
+
+    has_information = True
+
+    def __init__(self, cost: Any, build: Callable[[Any], Objective]) -> None:
+        self._cost, self._build = cost, build
+        example = build(cost.with_inputs(cost.inputs, None))
+        self.newton, self.precision = example.newton, example.precision
+
+    def _answers(self, method: str, theta: Array, rows: Array) -> list[Array]:
+        question = methodcaller(method, np.array(theta), np.array(rows))
+        return list(self._cost.partitions.map(self._cost, partial(_asked, self._build, question)))
+
+    def _summed(self, method: str, theta: Array, rows: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(np.sum(self._answers(method, theta, rows), axis=0))
+
+    def evaluate(self, theta: Array, rows: Array) -> Array:
+        return self._summed("evaluate", theta, rows)
+
+    def values(self, theta: Array, rows: Array) -> Array:
+        return self._summed("values", theta, rows)
+
+    def gradient_variance(self, theta: Array, rows: Array) -> Array:
+        return self._summed("gradient_variance", theta, rows)
+
+    def triangle(self, theta: Array, rows: Array) -> Array | None:
+        triangles = self._answers("triangle", theta, rows) if self._cost.is_squares else []
+        return triangle_of(np.concatenate(triangles, axis=1)) if triangles else None

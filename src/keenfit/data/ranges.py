@@ -1,0 +1,57 @@
+"""Fit ranges: one interval, or several for sidebands."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from keenfit.data.arrays import Column, column_of, is_quantity, number_of, refuse_masked
+from keenfit.engine.ir.graph import Array
+from keenfit.errors import InputError
+from keenfit.models.normalisation.quadrature import Intervals
+
+
+def intervals_of(name: str, value: Any, like: Column | None = None) -> Intervals:
+    def end(item: Any, missing: float) -> float:
+        if type(item) in (int, float) and item == item:
+            return float(item)
+        if item is None:
+            return missing
+        if is_quantity(item):
+            converted = column_of(name, item, like)
+            refuse_masked(converted, "Give a number, or None for an open end.")
+            item = converted.values
+        return number_of(name, item)
+
+    try:
+        pairs = value if isinstance(value[0], list | tuple) or getattr(value[0], "ndim", 0) > 0 else [value]
+        intervals = sorted((end(low, -math.inf), end(high, math.inf)) for low, high in pairs)
+    except InputError:
+        raise
+    except (TypeError, ValueError, LookupError):
+        raise InputError(f"{name} must be (low, high) or a list of such pairs, not {value!r}.") from None
+    for low, high in intervals:
+        if not low < high:
+            raise InputError(f"{name} runs from {low:g} to {high:g}; its low end must be below its high end.")
+    for (_, high), (low, _) in itertools.pairwise(intervals):
+        if low < high:
+            raise InputError(f"The intervals of {name} overlap between {low:g} and {high:g}.")
+    return tuple(intervals)
+
+
+def inside(values: Array, intervals: Intervals) -> Array:
+    return np.asarray(np.logical_or.reduce([(values >= low) & (values <= high) for low, high in intervals]))
+
+
+def bins_inside(edges: Array, intervals: Intervals | Array) -> Array:
+    """Which bins lie wholly inside one of the intervals."""
+    slack = 1e-6 * np.diff(edges)  # an edge from linspace may miss a round number by its last bit
+    within = [(edges[:-1] + slack >= low) & (edges[1:] - slack <= high) for low, high in intervals]
+    return np.asarray(np.logical_or.reduce(within))
+
+
+def described(intervals: Intervals) -> str:
+    return " and ".join(f"[{low:g}, {high:g}]" for low, high in intervals)

@@ -1,0 +1,1 @@
+"""Derivatives of graphs, and of functions that can only be called."""

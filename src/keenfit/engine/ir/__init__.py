@@ -1,0 +1,1 @@
+"""Expression graphs: their operations, their structure and their text."""

@@ -1,0 +1,1 @@
+"""Special functions, and small linear algebra for native code."""

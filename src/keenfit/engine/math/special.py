@@ -1,0 +1,163 @@
+"""Special functions as plain arithmetic, so that they run on whole vectors.
+
+Each node carries its value, worked out from frozen arguments, and names the node that is its derivative. That is far
+shorter than differentiating the approximation, and keeps the precision where a formula would cancel.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from keenfit.engine.ir.graph import ONE, ZERO, Node, Operand, const, frozen, make, where
+from keenfit.engine.math.functions import FUNCTIONS, ROOT_PI, Function, call, exp, horner, log1p
+
+_STEP = 0.5  # of the trapezoidal rule, whose error is exp(-(pi/step)^2)
+_NEAR = 6.5  # the rule serves for |z| below this, and the continued fraction beyond
+_GAUSSIAN_REACH = 6.0
+_FRACTION_DEPTH = 14
+
+
+def log1p_ratio(u: Node, order: int = 0) -> Node:
+    """log(1 + u)/u or one of its derivatives, smooth through u = 0."""
+    v = frozen(u)
+    inverse = 1 / v
+    direct = log1p(v) * inverse
+    for k in range(1, order + 1):
+        direct = ((-1) ** (k - 1) * math.factorial(k - 1) * (1 / (1 + v)) ** k - k * direct) * inverse
+    series = horner([(-1) ** j * math.perm(j, order) / (j + 1) for j in reversed(range(order, order + 10))], v)
+    return make("log1p ratio", (where(abs(v) < 0.025, series, direct), u), order)
+
+
+def chebyshev_series(coefficients: Sequence[float], x: Node) -> Node:
+    """The sum of coefficients[k] T_k(x), by Clenshaw's recurrence."""
+    v = frozen(x)
+    current, previous = ZERO, ZERO
+    for coefficient in coefficients[:0:-1]:
+        current, previous = (2 * v) * current + (coefficient - previous), current
+    return make("chebyshev series", (v * current + (coefficients[0] - previous), x), tuple(coefficients))
+
+
+class _Complex(NamedTuple):
+    real: Node
+    imag: Node
+
+    def plus(self, other: _Complex) -> _Complex:
+        return _Complex(self.real + other.real, self.imag + other.imag)
+
+    def times(self, other: _Complex) -> _Complex:
+        return _Complex(
+            self.real * other.real - self.imag * other.imag, self.real * other.imag + self.imag * other.real
+        )
+
+    def by(self, factor: Operand) -> _Complex:
+        return _Complex(factor * self.real, factor * self.imag)
+
+    def inverse(self) -> _Complex:
+        return _Complex(self.real, -self.imag).by(1 / (self.real**2 + self.imag**2))
+
+
+def voigt_profile(x: Node, sigma: Node, gamma: Node, order: int = 0, imaginary: bool = False) -> Node:
+    """The Voigt profile: the real part of F = w((x + iγ)/(σ√2))/(σ√(2π)), where w is Faddeeva's function.
+
+    With ``order``, the real or imaginary part of that derivative of F by x. It is NaN for a negative width.
+    """
+    value = _faddeeva(frozen(x), frozen(sigma), frozen(gamma), order)[imaginary]
+    return make("voigt part", (value, x, sigma, gamma), (order, imaginary))
+
+
+@lru_cache(maxsize=256)
+def _faddeeva(x: Node, sigma: Node, gamma: Node, order: int) -> _Complex:
+    gamma = where(sigma < 0, math.nan, where(gamma < 0, math.nan, gamma))
+    unit = math.sqrt(0.5) / sigma
+    across, up = x * unit, gamma * unit
+    near = across**2 < _NEAR**2 - up**2
+    gaussian = exp(-(across**2)) * (unit / ROOT_PI)
+    zeta, precision = _Complex(x, gamma), 1 / sigma**2
+
+    # sigma^2 F' = i/pi - zeta F. Upwards its recurrence loses few digits near the origin, and all of them far away.
+    inner, below = _trapezoidal(across, up, near).by(gaussian), _Complex(ZERO, const(-1 / math.pi))
+    wing, wing_below = gaussian, ZERO
+    for k in range(order):
+        inner, below = zeta.times(inner).plus(below.by(max(k, 1))).by(-precision), inner
+        wing, wing_below = -precision * (x * wing + k * wing_below), wing
+    outer = _continued_fraction(zeta, sigma, order)
+    # Close to the real axis the fraction misses the Gaussian, which is all that is left as gamma goes to 0.
+    return _Complex(where(near, inner.real, outer.real + where(up < 0.5, wing, 0)), where(near, inner.imag, outer.imag))
+
+
+def _trapezoidal(x: Node, y: Node, near: Node) -> _Complex:
+    """exp(x²) w(x + iy), by the trapezoidal rule on nodes that straddle x, with the residue of the pole.
+
+    The terms of the real part are all positive, so it keeps its relative precision however small y is.
+    """
+    rise = exp(_STEP * abs(x))
+
+    def sums(ratio: Node, reach: float) -> tuple[Node, Node]:
+        offsets = np.arange(_STEP / 2, reach, _STEP)[::-1].tolist()
+        weights = [_STEP / math.pi * math.exp(-s * s) / (y * y + s * s) for s in offsets]
+        moments = [s * weight for s, weight in zip(offsets, weights, strict=True)]
+        return ratio * horner(weights, ratio**2), ratio * horner(moments, ratio**2)
+
+    (inward, inward_moment), (outward, outward_moment) = (
+        sums(rise, _NEAR + _GAUSSIAN_REACH),
+        sums(1 / rise, _GAUSSIAN_REACH),
+    )
+    residue, phase = 2 * exp(y * y) / (1 + exp(2 * math.pi / _STEP * y)), where(near, x * (2 * y), 0)
+    odd = inward_moment - outward_moment
+    return _Complex(
+        y * (inward + outward) + residue * call("cos", phase), where(x < 0, -odd, odd) - residue * call("sin", phase)
+    )
+
+
+def _continued_fraction(zeta: _Complex, sigma: Node, order: int) -> _Complex:
+    """A derivative of F by the recurrence run downwards. At sigma = 0 it is exactly the Cauchy distribution's."""
+    inverse = zeta.inverse()
+    ratio = inverse.times(inverse).by(sigma**2)
+    terms = dict.fromkeys((_FRACTION_DEPTH, _FRACTION_DEPTH - 1), _Complex(ONE, ZERO))
+    for k in reversed(range(_FRACTION_DEPTH)):
+        terms[k - 1] = terms[k].plus(ratio.times(terms[k + 1]).by(-k - 1))
+    front = terms[-1].inverse()
+    for _ in range(order + 1):
+        front = front.times(inverse)
+    return front.times(terms[order]).times(_Complex(ZERO, const((-1) ** order * math.factorial(order) / math.pi)))
+
+
+def _voigt_by_x(f: Node, *args: Node) -> Node:
+    order, imaginary = f.payload or (0, False)
+    x, sigma, gamma = args[-3:]
+    return voigt_profile(x, sigma, gamma, order + 1, imaginary)
+
+
+def _voigt_by_sigma(f: Node, *args: Node) -> Node:
+    return args[-2] * _voigt_by_x(_voigt_by_x(f, *args), *args)  # the heat equation
+
+
+def _voigt_by_gamma(f: Node, *args: Node) -> Node:
+    order, imaginary = f.payload or (0, False)
+    x, sigma, gamma = args[-3:]
+    return (1 if imaginary else -1) * voigt_profile(x, sigma, gamma, order + 1, not imaginary)
+
+
+def _series_slope(f: Node, value: Node, x: Node) -> Node:
+    return chebyshev_series(np.polynomial.chebyshev.chebder(f.payload).tolist(), x)
+
+
+_VOIGT_PARTIALS = (_voigt_by_x, _voigt_by_sigma, _voigt_by_gamma)
+FUNCTIONS.update(
+    {
+        "voigt_profile": Function(None, _VOIGT_PARTIALS),
+        "voigt part": Function(None, (None, *_VOIGT_PARTIALS), carried=True),
+        "log1p ratio": Function(None, (None, lambda f, value, u: log1p_ratio(u, f.payload + 1)), carried=True),
+        "chebyshev series": Function(None, (None, _series_slope), carried=True),
+    }
+)
+
+
+def vectorised(node: Node) -> Node:
+    """The form of a node that runs on whole vectors, where SciPy's would run lane by lane."""
+    return voigt_profile(*node.args[:3]) if node.op == "voigt_profile" else node  # type: ignore[arg-type]

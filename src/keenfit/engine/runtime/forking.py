@@ -1,0 +1,43 @@
+"""A fork copies one thread, and every lock as it stands. None that a fit takes may be left held in the child."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import os
+import sys
+import threading
+
+from keenfit.engine.ir import graph
+from keenfit.engine.runtime import threads
+from keenfit.engine.runtime.jit import compiling
+
+_LOADED_IN_A_FIT = ("keenfit", "llvmlite", "numpy", "scipy")
+
+
+def _before() -> None:
+    """Waits for other threads to end what cannot be cut short: a compilation, or an import."""
+    compiling.acquire()
+    known: set[str] = set()
+    while new := {name for name in list(sys.modules) if name.partition(".")[0] in _LOADED_IN_A_FIT} - known:
+        known |= new
+        for name in new:
+            with contextlib.suppress(ImportError, ValueError):
+                importlib.import_module(name)
+
+
+def _in_child() -> None:
+    compiling.release()
+    graph.renew_lock()
+    threads.forget_workers()
+    # Before Python 3.12 a cached property has one lock for all the instances of its class.
+    for name, module in list(sys.modules.items()) if sys.version_info < (3, 12) else ():
+        for kind in vars(module).values() if name.startswith("keenfit.") else ():
+            for member in vars(kind).values() if isinstance(kind, type) else ():
+                if isinstance(member, functools.cached_property):
+                    vars(member)["lock"] = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before, after_in_parent=compiling.release, after_in_child=_in_child)

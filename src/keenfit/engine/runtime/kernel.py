@@ -1,0 +1,226 @@
+"""Compiled graphs, and running them on data."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from keenfit.engine.derivatives.differences import Opaque
+from keenfit.engine.ir.graph import DATA, Array, Node, column, total, transformed, walk
+from keenfit.engine.ir.structure import nested_extents
+from keenfit.engine.runtime.jit import Compiled, address, register_width
+from keenfit.engine.runtime.threads import in_parallel
+from keenfit.engine.targets import twin
+from keenfit.engine.targets.codegen import HEADER, Generator
+
+_SIGNATURE = [*[ctypes.c_void_p] * 4, ctypes.c_int64, ctypes.c_int64]
+BLOCK = 16384  # points of one task, whose sums are added in a fixed order
+_LONGEST_TASK = 200_000_000  # operations; Ctrl-C is seen between tasks
+_CELLS_AT_ONCE, _LONG_QUADRATURE = 1 << 17, 32
+_GRAIN = 6_000_000  # operations that are worth handing to another thread
+_MOST_NODES_TWO_REGISTERS_WIDE = 300
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The data of one problem or of many rows.
+
+    A column along the data has shape (length,), shared by all rows, or (rows, length); with ``offsets``, row i is
+    ``column[offsets[i]:offsets[i + 1]]``. ``grids`` are the columns along other axes. A scalar is a number or has one
+    value for each row. All arrays are contiguous float64.
+    """
+
+    columns: Mapping[str, Array]
+    scalars: Mapping[str, Any] = field(default_factory=dict)
+    grids: Mapping[str, Array] = field(default_factory=dict)
+    offsets: Array | None = None
+
+    @property
+    def length(self) -> int:
+        """The number of points, in the longest row."""
+        if self.offsets is not None:
+            return int(np.diff(self.offsets).max())
+        return next((int(values.shape[-1]) for values in self.columns.values()), 0)
+
+    def row(self, index: int) -> Inputs:
+        if self.offsets is not None:
+            columns = {
+                name: values[self.offsets[index] : self.offsets[index + 1]] for name, values in self.columns.items()
+            }
+        else:
+            columns = {name: values[index] if values.ndim == 2 else values for name, values in self.columns.items()}
+        return Inputs(columns, {name: v[index] if np.ndim(v) else v for name, v in self.scalars.items()}, self.grids)
+
+    def rows(self, begin: int, end: int) -> Inputs:
+        scalars = {name: v[begin:end] if np.ndim(v) else v for name, v in self.scalars.items()}
+        if self.offsets is None:
+            return Inputs({k: v[begin:end] if v.ndim == 2 else v for k, v in self.columns.items()}, scalars, self.grids)
+        offsets = self.offsets[begin : end + 1]
+        columns = {name: values[offsets[0] : offsets[-1]] for name, values in self.columns.items()}
+        return Inputs(columns, scalars, self.grids, offsets - offsets[0])
+
+    def points(self, chosen: slice | Array) -> Inputs:
+        return replace(self, columns={k: np.ascontiguousarray(v[..., chosen]) for k, v in self.columns.items()})
+
+    def updated(self, columns: Mapping[str, Array] | None = None, **scalars: Any) -> Inputs:
+        return Inputs({**self.columns, **(columns or {})}, {**self.scalars, **scalars}, self.grids, self.offsets)
+
+    def named(self) -> dict[str, Any]:
+        return {**self.columns, **self.scalars, **self.grids}
+
+
+class Kernel:
+    """Machine code for a tuple of outputs. Sums over the data must enter the outputs linearly: blocks are added up."""
+
+    def __init__(self, outputs: tuple[Node, ...], per_point: bool) -> None:
+        self.outputs, self.per_point = outputs, per_point
+        self.external = _external_nodes(outputs)
+        inner = max([size for node, size in nested_extents(self.external, {}).items() if DATA in node.axes], default=1)
+        self.external_points = max(_CELLS_AT_ONCE // inner, 1) if inner > _LONG_QUADRATURE else sys.maxsize
+        fed = {node: _fed(node, f"external {k}") for k, node in enumerate(self.external)}
+        roots = transformed(outputs, lambda node: node, fed)
+        self.size = sum(bool(node.axes) for node in walk(roots)) + 1
+        # For each set of axes, how many operations run along it, and how often in the tables among them.
+        extents = nested_extents(roots, {})
+        self.loops = [
+            (axes, count * size) for (axes, size), count in Counter((n.axes, s) for n, s in extents.items()).items()
+        ]
+        self.width = register_width() * (2 if self.size <= _MOST_NODES_TWO_REGISTERS_WIDE else 1)
+        generator = Generator(roots, self.width, per_point)
+        self.scalars, self.columns, self.axes = generator.scalars, generator.columns, generator.axes
+        self.code = Compiled(generator.text(), "kernel", _SIGNATURE)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return compiled, (self.outputs, self.per_point)
+
+
+def _fed(node: Node, name: str) -> Node:
+    return column(name, *node.axes) if node.axes else total(column(name, "single"), "single")
+
+
+@lru_cache(maxsize=128)
+def compiled(outputs: tuple[Node, ...], per_point: bool = False) -> Kernel:
+    return Kernel(outputs, per_point)
+
+
+def _external_nodes(outputs: Sequence[Node]) -> list[Node]:
+    """What NumPy must compute for the kernel: opaque calls, or the nearest node above them with at most one axis."""
+    external: list[Node] = []
+    pending: set[Node] = set()
+    for node in walk(outputs):
+        if node.op == "opaque" or any(arg in pending for arg in node.args):
+            if len(node.axes) > 1:
+                pending.add(node)
+            else:
+                external.append(node)
+    return external
+
+
+class Run:
+    """A kernel with its inputs: call it with parameters (problems, p) and the row of the data for each problem.
+
+    It returns (problems, outputs) or (problems, outputs, points), and whether any problem's first output was finite
+    while another was not.
+    """
+
+    def __init__(self, kernel: Kernel, inputs: Inputs, parameters: int, functions: Sequence[Opaque] = ()) -> None:
+        self._kernel, self._inputs, self._parameters, self._functions = kernel, inputs, parameters, functions
+        self._length = length = inputs.length
+        each_point = each_task = 0
+        lengths = {axis: len(inputs.grids[name]) for axis, name in kernel.columns if name in inputs.grids}
+        for axes, count in kernel.loops:
+            for axis in axes & lengths.keys():
+                count *= lengths[axis]
+            each_point, each_task = (each_point + count, each_task) if DATA in axes else (each_point, each_task + count)
+        # Points with integrals of their own come in shorter blocks, unless what each block repeats would outweigh them.
+        self._block = BLOCK
+        while self._block > kernel.width and self._block * each_point > max(_LONGEST_TASK, 8 * each_task):
+            self._block //= 2
+        self._blocks = max(1, -(-length // self._block))
+        self._padded = -(-length // kernel.width) * kernel.width
+        self._work = each_point * min(length, self._block) + each_task + 30 * kernel.size
+        values = [inputs.scalars[name] for name in kernel.scalars]
+        if any(isinstance(value, np.ndarray) for value in values):
+            self._scalars = np.ascontiguousarray(np.stack(np.broadcast_arrays(*values), axis=-1), dtype=np.float64)
+        else:
+            self._scalars = np.array(values, dtype=np.float64)
+        if not kernel.external:
+            self._table = self._tabulated({})
+            self._table_address = address(self._table)
+
+    def _tabulated(self, external: Mapping[str, Array]) -> Array:
+        inputs, kernel, scalars = self._inputs, self._kernel, self._scalars
+        offsets = 0 if inputs.offsets is None else address(inputs.offsets)
+        stride = scalars.shape[1] if scalars.ndim == 2 else 0
+        table = [self._parameters, self._blocks, self._length, self._padded, offsets, address(scalars), stride]
+        table.append(self._block)
+        table += [0] * len(kernel.axes)
+        for axis, name in kernel.columns:
+            values = external[name] if name in external else (inputs.columns if axis == DATA else inputs.grids)[name]
+            if values.dtype != np.float64 or not values.flags.c_contiguous:
+                raise TypeError(f"The column {name} is not contiguous float64.")
+            table += [address(values), values.shape[1] if values.ndim == 2 else 0]
+            if axis != DATA:
+                table[len(HEADER) + kernel.axes.index(axis)] = values.shape[-1]
+        return np.array(table, dtype=np.int64)
+
+    def __call__(self, theta: Array, rows: Array) -> tuple[Array, bool]:
+        """``theta`` is contiguous float64 and ``rows`` contiguous int64."""
+        if self._kernel.external:
+            return self._with_external(theta, rows)
+        return self._run(self._table_address, theta, rows)
+
+    def _run(self, table: int, theta: Array, rows: Array) -> tuple[Array, bool]:
+        kernel, count = self._kernel, len(theta)
+        tasks = count * self._blocks
+        out = np.empty((count, len(kernel.outputs), self._padded) if kernel.per_point else (tasks, len(kernel.outputs)))
+        call, pointers = kernel.code.call, (table, address(theta), address(rows), address(out))
+        if tasks * self._work < 2 * _GRAIN:
+            doubtful = tasks and call(*pointers, 0, tasks)
+        else:
+            step = -(-_GRAIN // self._work)
+            doubtful = sum(
+                in_parallel(lambda first: call(*pointers, first, min(first + step, tasks)), range(0, tasks, step))
+            )
+        if kernel.per_point:
+            return out[..., : self._length], False
+        if self._blocks > 1:
+            with np.errstate(all="ignore"):
+                out = out.reshape(count, self._blocks, len(kernel.outputs)).cumsum(axis=1)[:, -1].copy()
+        return out, doubtful > 0
+
+    def _external_values(self, inputs: Inputs, theta: Array) -> list[Array]:
+        """In one call of the user's function; but in pieces if each point has a long quadrature of its own."""
+        nodes, step = self._kernel.external, self._kernel.external_points
+        if inputs.length <= step:
+            return twin.evaluate(nodes, theta, inputs.named(), self._functions)
+        along = [node for node in nodes if DATA in node.axes]
+        others = [node for node in nodes if DATA not in node.axes]
+        pieces = [
+            twin.evaluate(along, theta, inputs.points(slice(begin, begin + step)).named(), self._functions)
+            for begin in range(0, inputs.length, step)
+        ]
+        values = dict(zip(along, map(np.concatenate, zip(*pieces, strict=True)), strict=True))
+        values.update(zip(others, twin.evaluate(others, theta, inputs.named(), self._functions), strict=True))
+        return [values[node] for node in nodes]
+
+    def _with_external(self, theta: Array, rows: Array) -> tuple[Array, bool]:
+        kernel, ragged = self._kernel, self._inputs.offsets is not None
+        answers = []
+        for k, row in enumerate(rows):
+            inputs = self._inputs.row(row)
+            run = Run(kernel, inputs, self._parameters) if ragged else self
+            values = self._external_values(inputs, theta[k])
+            external = {f"external {j}": np.ascontiguousarray(value).reshape(-1) for j, value in enumerate(values)}
+            table = run._tabulated(external)
+            answers.append(run._run(address(table), theta[k : k + 1], rows[k : k + 1]))
+        if len(answers) == 1:
+            return answers[0]
+        return np.concatenate([out for out, _ in answers]), any(doubtful for _, doubtful in answers)

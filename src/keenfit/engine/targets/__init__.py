@@ -1,0 +1,1 @@
+"""From graphs to something that runs: LLVM text or NumPy calls."""

@@ -1,0 +1,73 @@
+"""A small writer of LLVM text."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+from keenfit.engine.runtime.jit import literal
+
+
+class Writer:
+    """Collects the lines of one function. A line may be a list, which keeps a place for code that is written later."""
+
+    def __init__(self, width: int, definitions: dict[str, str]) -> None:
+        self.width, self.definitions = width, definitions
+        self.vector, self.integers, self.mask = (f"<{width} x {kind}>" for kind in ("double", "i64", "i1"))
+        self.lines: list[Any] = ["entry:"]
+        self.block = "entry"
+        self._numbers = itertools.count()
+
+    def name(self) -> str:
+        return f"%v{next(self._numbers)}"
+
+    def label(self) -> str:
+        return f"b{next(self._numbers)}"
+
+    def value(self, instruction: str, place: list[Any] | None = None) -> str:
+        name = self.name()
+        (self.lines if place is None else place).append(f"{name} = {instruction}")
+        return name
+
+    def line(self, instruction: str) -> None:
+        self.lines.append(instruction)
+
+    def place(self) -> list[Any]:
+        self.lines.append([])
+        return self.lines[-1]  # type: ignore[no-any-return]
+
+    def start(self, label: str) -> None:
+        self.lines.append(f"{label}:")
+        self.block = label
+
+    def jump(self, label: str) -> None:
+        self.line(f"br label %{label}")
+        self.start(label)
+
+    def splat(self, value: float) -> str:
+        return f"splat (double {literal(value)})"
+
+    def spread(self, name: str, kind: str = "double", place: list[Any] | None = None) -> str:
+        vector = f"<{self.width} x {kind}>"
+        first = self.value(f"insertelement {vector} poison, {kind} {name}, i32 0", place)
+        return self.value(
+            f"shufflevector {vector} {first}, {vector} poison, <{self.width} x i32> zeroinitializer", place
+        )
+
+    def intrinsic(self, name: str, kind: str, *args: str) -> str:
+        full = f"@llvm.{name}.{'f64' if kind == 'double' else f'v{self.width}f64'}"
+        self.definitions[full] = f"declare {kind} {full}({', '.join([kind] * len(args))})"
+        return self.value(f"call {kind} {full}({', '.join(f'{kind} {arg}' for arg in args)})")
+
+    def across(self, name: str, result: str, value: str, initial: str = "") -> str:
+        """Reduce the lanes of a vector to one value of the type ``result``."""
+        vector = f"<{self.width} x {result}>"
+        full = f"@llvm.vector.reduce.{name}.v{self.width}{result.replace('double', 'f64')}"
+        self.definitions[full] = f"declare {result} {full}({'double, ' * bool(initial)}{vector})"
+        return self.value(
+            f"call {'reassoc ' * bool(initial)}{result} {full}({f'double {initial}, ' * bool(initial)}{vector} {value})"
+        )
+
+    def function(self, header: str) -> str:
+        body = "\n".join(line if isinstance(line, str) else "\n".join(line) for line in self.lines)
+        return f"define {header} nounwind {{\n{body}\n}}"

@@ -1,0 +1,196 @@
+"""Expressions: values that record what NumPy does to them."""
+
+from __future__ import annotations
+
+import numbers
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from keenfit.engine.ir.graph import Node, const, where
+from keenfit.engine.ir.printing import formula_of
+from keenfit.engine.trace.vocabulary import VOCABULARY, Untraceable
+
+_LISTS = {"polyval": (0,), "interp": (1, 2), "select": (0, 1)}
+# On whole numbers these work on bits, or drop the fraction.
+_NOT_FOR_INTEGERS = ("invert", "bitwise_and", "bitwise_or", "reciprocal", "full_like")
+
+
+def node_of(value: Any) -> Node:
+    if isinstance(value, Expression):
+        return value.node
+    if isinstance(value, numbers.Real | np.bool_) or (
+        type(value) is np.ndarray and not value.ndim and value.dtype.kind in "fiub"
+    ):
+        return const(float(value))
+    raise Untraceable(
+        f"it computes with {'an array' if isinstance(value, np.ndarray) else f'a {type(value).__name__}'}"
+    )
+
+
+def _known_name(function: Any) -> str:
+    """The name alone is not enough: np.emath has another sqrt, and numba makes ufuncs under any name."""
+    name: str = function.__name__
+    if name in VOCABULARY and (
+        getattr(np, name, None) is function or getattr(sys.modules.get("scipy.special"), name, None) is function
+    ):
+        return name
+    module = getattr(function, "__module__", None)
+    raise Untraceable(f"it calls {f'{module}.{name}' if module and name in VOCABULARY else name}")
+
+
+def _applied(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Expression:
+    name = _known_name(function)
+    lists = _LISTS.get(name, ())
+    nodes = [
+        [node_of(item) for item in arg] if k in lists else None if arg is None else node_of(arg)
+        for k, arg in enumerate(args)
+    ]
+    named = {
+        key: node_of(value) for key, value in options.items() if not (key == "dtype" and np.dtype(value) == np.float64)
+    }
+    node = VOCABULARY[name](*nodes, **named)
+    operands = [item for k, arg in enumerate(args) for item in (arg if k in lists else [arg])] + [*options.values()]
+    if any(type(operand) is Expression for operand in operands):
+        return Expression(node)
+    sample = function(
+        *[[_sample(item) for item in arg] if k in lists else _sample(arg) for k, arg in enumerate(args)],
+        **{key: _sample(value) for key, value in options.items()},
+    )
+    if sample is _sample(args[0]) and isinstance(args[0], Tracer):  # as np.real hands back the array itself
+        return args[0]
+    return Tracer(_in_type(node, name, sample.dtype), sample)
+
+
+def _sample(value: Any) -> Any:
+    return value.sample if isinstance(value, Tracer) else value
+
+
+def _in_type(node: Node, name: str, dtype: np.dtype[Any]) -> Node:
+    """A graph computes in doubles. This is what NumPy gets from the same operation in the type that it chose."""
+    if dtype == np.float64:
+        return node
+    if dtype.kind == "b":
+        return where(node, 1, 0) if name in ("add", "full_like") else node
+    if dtype.kind not in "iu" or name in _NOT_FOR_INTEGERS:
+        raise Untraceable(f"it calls {name} on numbers of the type {dtype}")
+    return node
+
+
+def _operator(function: Any, reflected: bool = False) -> Callable[..., Expression]:
+    return lambda *args: _applied(function, args[::-1] if reflected else args, {})
+
+
+def _refusal(reason: str) -> Callable[..., NoReturn]:
+    def refuse(*args: Any, **options: Any) -> NoReturn:
+        raise Untraceable(reason)
+
+    return refuse
+
+
+class Expression:
+    """A model under construction. Combine expressions with arithmetic and with NumPy's and SciPy's functions."""
+
+    __slots__ = ("node",)
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+    def __repr__(self) -> str:
+        return formula_of(self.node)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Expression:
+        [target] = options.pop("out", [None])[:1]
+        if method != "__call__" or not isinstance(target, Tracer | None):
+            raise Untraceable(f"it calls {ufunc.__name__} on a whole array")
+        result = _applied(ufunc, args, options)
+        return result if target is None else target.overwrite(result)
+
+    def __array_function__(
+        self, function: Any, types: Any, args: Sequence[Any], options: Mapping[str, Any]
+    ) -> Expression:
+        return _applied(function, args, options)
+
+    def __setitem__(self, mask: Expression, value: Any) -> None:
+        if not isinstance(mask, Expression):
+            raise Untraceable("it sets an element of an array")
+        self.node = where(mask.node, node_of(value), self.node)
+
+    def copy(self) -> Expression:
+        return Expression(self.node)
+
+    clip = _operator(np.clip)
+    __add__, __radd__ = _operator(np.add), _operator(np.add, True)
+    __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, True)
+    __mul__, __rmul__ = _operator(np.multiply), _operator(np.multiply, True)
+    __truediv__, __rtruediv__ = _operator(np.divide), _operator(np.divide, True)
+    __floordiv__, __rfloordiv__ = _operator(np.floor_divide), _operator(np.floor_divide, True)
+    __mod__, __rmod__ = _operator(np.remainder), _operator(np.remainder, True)
+    __pow__, __rpow__ = _operator(np.power), _operator(np.power, True)
+    __neg__, __pos__, __abs__ = _operator(np.negative), _operator(np.positive), _operator(np.absolute)
+    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
+    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
+    __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)  # type: ignore[assignment]
+    __and__ = __rand__ = _operator(np.bitwise_and)
+    __or__ = __ror__ = _operator(np.bitwise_or)
+    __invert__ = _operator(np.invert)
+
+    __bool__ = _refusal("it branches on a variable or parameter with `if` (np.where can be compiled)")
+    __float__ = __int__ = __index__ = __complex__ = _refusal(
+        "it needs plain numbers (NumPy's functions can be compiled)"
+    )
+    __array__ = _refusal("it hands its arguments to code that needs real arrays")
+    __len__ = __iter__ = __getitem__ = _refusal("it looks at the elements of an array")
+
+
+def _in_place(function: np.ufunc) -> Callable[[Tracer, Any], Expression]:
+    def operate(self: Tracer, other: Any) -> Expression:
+        result = _applied(function, (self, other), {})
+        # A number is never changed in place, and a shape makes an expression of the whole.
+        return self.overwrite(result) if isinstance(self.sample, np.ndarray) and type(result) is Tracer else result
+
+    return operate
+
+
+class Tracer(Expression):
+    """Stands for an array or a number while a function is traced.
+
+    NumPy does each operation on ``sample`` as well. So NumPy itself decides the type of the result, whether it can be
+    changed in place, and whether the operation is allowed at all.
+    """
+
+    __slots__ = ("sample",)
+
+    def __init__(self, node: Node, sample: Any) -> None:
+        self.node, self.sample = node, sample
+
+    def overwrite(self, result: Expression) -> Tracer:
+        """Every name for this array sees the change."""
+        if not isinstance(result, Tracer):
+            raise Untraceable("it writes a shape into an array")
+        np.copyto(self.sample, result.sample)
+        self.node = result.node
+        return self
+
+    def __setitem__(self, mask: Expression, value: Any) -> None:
+        if not isinstance(mask, Tracer) or mask.sample.dtype != bool or np.ndim(_sample(value)):
+            raise Untraceable("it sets elements of an array")
+        np.copyto(self.sample, _sample(value))  # it refuses what would lose its fraction
+        super().__setitem__(mask, value)
+
+    def copy(self) -> Tracer:
+        return Tracer(self.node, self.sample.copy())
+
+    __iadd__, __isub__, __imul__ = _in_place(np.add), _in_place(np.subtract), _in_place(np.multiply)
+    __itruediv__, __ifloordiv__ = _in_place(np.divide), _in_place(np.floor_divide)
+    __imod__, __ipow__ = _in_place(np.remainder), _in_place(np.power)
+    __iand__, __ior__ = _in_place(np.bitwise_and), _in_place(np.bitwise_or)
+
+
+def traced_call(function: Callable[..., Any], arrays: Sequence[Node], scalars: Sequence[Node]) -> Node:
+    """The graph of ``function(*arrays, *scalars)``."""
+    tracers = [*(Tracer(node, np.ones(1)) for node in arrays), *(Tracer(node, np.float64(1)) for node in scalars)]
+    with np.errstate(all="ignore"):
+        return node_of(function(*tracers))

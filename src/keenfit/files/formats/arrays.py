@@ -1,0 +1,124 @@
+"""Files whose columns have types: Parquet and npy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keenfit.errors import InputError
+from keenfit.files.layout.sideways import is_wide_and_ordered
+from keenfit.files.table import BadCellError, Column, Field, Flags, Table
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+def from_parquet(reopen: Callable[[], BinaryIO], source: str, take: Callable[[Any], Any]) -> Any:
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    try:
+        with reopen() as file:
+            return take(pyarrow.parquet.ParquetFile(file))
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{source} cannot be read as Parquet: {error}") from error
+
+
+def read_parquet(
+    reopen: Callable[[], BinaryIO],
+    source: str,
+    *,
+    decimal: str | None = None,
+    dayfirst: bool | None = None,
+    part: tuple[Sequence[int], range] | None = None,
+) -> Table:
+    """A Parquet file, whose columns are each loaded on first use.
+
+    ``part`` is some of its row groups, with their rows.
+    """
+
+    def parse(name: str) -> Column:
+        loaded = from_parquet(
+            reopen, source, lambda file: file.read_row_groups(part[0], [name]) if part else file.read([name])
+        )
+        return _arrow_column(loaded.column(0), decimal, dayfirst)
+
+    names, rows = from_parquet(reopen, source, lambda file: (file.schema_arrow.names, file.metadata.num_rows))
+    if len(set(names)) < len(names):
+        raise InputError(f"{source} has several columns with one name. Give each its own.")
+    return Table(source, [Field(name, partial(parse, name)) for name in names], part[1] if part else range(1, rows + 1))
+
+
+def read_npy(file: BinaryIO, source: str) -> Table:
+    """An array with one row a point, or with named fields."""
+    try:
+        array = np.load(file, allow_pickle=False)
+    except (ValueError, EOFError, MemoryError) as error:
+        if "allow_pickle" in str(error):
+            raise InputError(f"{source} holds Python objects, which are never unpickled. Save plain numbers.") from None
+        raise InputError(f"{source} cannot be read as npy: {error}") from error
+    if array.dtype.names and array.ndim == 1:
+        columns = [(name, array[name]) for name in array.dtype.names]
+    elif array.ndim in (1, 2):
+        if array.ndim == 2 and _lies_sideways(array):
+            raise InputError(f"{source} has shape {array.shape}, but each row must be a point. Save its transpose.")
+        columns = [("", column) for column in np.atleast_2d(array.T)]
+    else:
+        raise InputError(f"{source} holds an array of shape {array.shape}; a table has one or two dimensions.")
+    fields = [Field(name, partial(_npy_column, column)) for name, column in columns]
+    return Table(source, fields, range(1, len(array) + 1))
+
+
+def _lies_sideways(array: NDArray[Any]) -> bool:
+    if array.shape[1] > max(1000, len(array)):
+        return True
+    return len(array) > 0 and array.dtype.kind in "iuf" and is_wide_and_ordered(array[0], len(array))
+
+
+def numeric_column(array: NDArray[Any], empty: Flags | None = None) -> Column:
+    """A column from one real number a row. Those not marked as empty must be finite."""
+    if array.ndim != 1 or array.dtype.kind not in "biuf":
+        held = "several values" if array.ndim != 1 or array.dtype.kind == "O" else f"{array.dtype} values"
+        raise BadCellError(0, f"it holds {held}, not one real number a row.")
+    values = np.ascontiguousarray(array, dtype=np.float64)
+    bad = ~np.isfinite(values) if empty is None else ~np.isfinite(values) & ~empty
+    if bad.any():
+        raise BadCellError(int(bad.argmax()), f"{values[bad.argmax()]} is not a finite number.")
+    return Column(values)
+
+
+def _npy_column(array: NDArray[Any]) -> Column:
+    if array.ndim != 1 or array.dtype.kind not in "mM":
+        return numeric_column(array)
+    import pyarrow as pa
+
+    unit = "ns" if np.datetime_data(array.dtype)[0] == "ns" else "us"
+    return _arrow_column(pa.chunked_array([array.astype(f"{array.dtype.kind}8[{unit}]")]), None, None)
+
+
+def _arrow_column(cells: pa.ChunkedArray, decimal: str | None, dayfirst: bool | None) -> Column:
+    import pyarrow as pa
+    from pyarrow import types
+
+    from keenfit.files.layout.columns import parse_text
+    from keenfit.files.layout.dates import seconds_since_first
+    from keenfit.files.layout.numerals import DecimalMark
+
+    if types.is_dictionary(cells.type):
+        cells = cells.cast(cells.type.value_type)
+    kind = cells.type
+    if types.is_timestamp(kind) or types.is_date(kind):
+        return seconds_since_first(cells if types.is_timestamp(kind) else cells.cast(pa.timestamp("ms")))
+    if types.is_duration(kind):
+        return Column(np.asarray(cells) / np.timedelta64(1, "s"), unit="s")
+    if types.is_decimal(kind):
+        return parse_text(cells.cast(pa.string()), DecimalMark("."), None)
+    if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind) or types.is_time(kind):
+        return parse_text(cells.cast(pa.string()), DecimalMark(decimal), dayfirst)
+    if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind) or types.is_null(kind):
+        return numeric_column(np.asarray(cells.cast(pa.float64(), safe=False)), np.asarray(cells.is_null()))
+    raise BadCellError(0, f"it holds {kind} values, not one real number a row.")

@@ -1,0 +1,245 @@
+"""How far a workbook's cells reach, found without loading it.
+
+The library that loads a sheet fills the whole rectangle around its cells, so one stray cell can cost gigabytes.
+"""
+
+from __future__ import annotations
+
+import io
+import posixpath
+import struct
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import IO, BinaryIO
+from xml.etree import ElementTree
+from xml.parsers import expat
+
+from keenfit.errors import InputError
+from keenfit.files.formats.compound import stream_of
+
+MAX_CELLS = 20_000_000
+MAX_SPARSE_CELLS = 2_000_000
+"""The most cells that sheets may span if fewer than one in `SPARSENESS` holds anything."""
+SPARSENESS = 20
+
+_XLS_BEGIN, _XLS_SHEET, _XLS_NUMBERS = 0x809, 0x85, 0xBD
+_XLS_CELLS = {0x6, 0xD6, 0xFD, 0x203, 0x204, 0x205, 0x27E, _XLS_NUMBERS}
+_XLSB_ROW, _XLSB_CELLS = 0, range(2, 12)
+
+
+@dataclass
+class Extent:
+    """The cells of one sheet that hold anything. Rows and columns count from 0.
+
+    `formulas` has those with a formula, if the file says that they have yet to be calculated.
+    """
+
+    sheet: str
+    filled: int = 0
+    highest: int = 1 << 62
+    leftmost: int = 1 << 62
+    lowest_cell: tuple[int, int] = (-1, -1)
+    rightmost_cell: tuple[int, int] = (-1, -1)
+    formulas: list[tuple[int, int]] = field(default_factory=list)
+
+    def add(self, row: int, column: int, height: int = 1, width: int = 1) -> None:
+        """Count a block of filled cells."""
+        self.filled += height * width
+        self.highest, self.leftmost = min(self.highest, row), min(self.leftmost, column)
+        corner = row + height - 1, column + width - 1
+        if corner[0] >= self.lowest_cell[0]:
+            self.lowest_cell = corner
+        if corner[1] >= self.rightmost_cell[1]:
+            self.rightmost_cell = corner
+        if self.filled > MAX_CELLS:
+            raise _TooManyCellsError(self)
+
+    @property
+    def spanned(self) -> int:
+        """The number of cells in the rectangle around the filled ones."""
+        height, width = self.lowest_cell[0] - self.highest + 1, self.rightmost_cell[1] - self.leftmost + 1
+        return height * width if self.filled else 0
+
+
+class _TooManyCellsError(Exception):
+    """Ends the scan of a sheet whose extent, its argument, is over the limit already."""
+
+
+def checked_extents(scan: Iterable[Extent], source: str) -> list[Extent]:
+    """The extents of sheets that are to be loaded together, unless that would cost too much."""
+    try:
+        extents = list(scan)
+    except _TooManyCellsError as error:
+        extents = list(error.args)
+    if not extents:
+        return []
+    largest = max(extents, key=lambda each: each.spanned)
+    spanned, filled = sum(each.spanned for each in extents), sum(each.filled for each in extents)
+    if spanned > max(MAX_SPARSE_CELLS, SPARSENESS * filled):
+        emptiest = max(extents, key=lambda each: each.spanned - SPARSENESS * each.filled)
+        corners = " and ".join(dict.fromkeys(map(_cell_name, (emptiest.lowest_cell, emptiest.rightmost_cell))))
+        raise InputError(
+            f"Sheet {emptiest.sheet!r} of {source} has only {emptiest.filled:,} filled cells but reaches {corners}. "
+            f"The limit for sheets that are mostly empty is {MAX_SPARSE_CELLS:,} cells. "
+            "Delete the stray cells far from the table."
+        )
+    if largest.spanned > MAX_CELLS:
+        raise InputError(
+            f"Sheet {largest.sheet!r} of {source} spans over {MAX_CELLS:,} cells, which is the limit. Save it as CSV."
+        )
+    return extents
+
+
+def scan_at_opening(file: BinaryIO) -> Iterator[Extent]:
+    """Every sheet, except in an xlsx file, whose sheets are loaded and scanned one by one."""
+    file.seek(0)
+    if file.read(2) != b"PK":
+        file.seek(0)
+        yield from _xls_extents(stream_of(file.read(), ("Workbook", "Book")))
+        return
+    with zipfile.ZipFile(file) as archive:
+        for name in archive.namelist():
+            if name == "content.xml":
+                with archive.open(name) as part:
+                    yield from _ods_extents(part)
+            elif posixpath.dirname(name) == "xl/worksheets" and name.endswith(".bin"):
+                with archive.open(name) as part:
+                    yield _xlsb_extent(part, posixpath.basename(name).removesuffix(".bin"))
+
+
+def scan_xlsx_sheet(file: BinaryIO, sheet: str) -> Iterator[Extent]:
+    """One sheet of an xlsx file, and nothing of any other kind."""
+    file.seek(0)
+    if file.read(2) != b"PK":
+        return
+    with zipfile.ZipFile(file) as archive:
+        parts = {name.lower().replace("\\", "/"): name for name in archive.namelist()}
+        if (main := next((name for name in parts if posixpath.basename(name) == "workbook.xml"), None)) is None:
+            return
+        folder = posixpath.dirname(main)
+        book = ElementTree.fromstring(archive.read(parts[main]))
+        links = ElementTree.fromstring(archive.read(parts[posixpath.join(folder, "_rels/workbook.xml.rels")]))
+        entry = {each.get("name"): each for each in book.iterfind(".//{*}sheet")}[sheet]
+        link = {_local(key): value for key, value in entry.items()}["id"]
+        target = {each.get("Id"): each.get("Target", "") for each in links}[link].lower()
+        path = posixpath.normpath(posixpath.join(folder, target)).lstrip("/")
+        with archive.open(parts.get(path) or parts[target]) as part:
+            extent, formulas = _xlsx_extent(part, sheet)
+        if any(each.get("fullCalcOnLoad") in ("1", "true") for each in book.iterfind("{*}calcPr")):
+            extent.formulas = formulas
+        yield extent
+
+
+def _xlsx_extent(part: IO[bytes], sheet: str) -> tuple[Extent, list[tuple[int, int]]]:
+    """Also the cells with formulas."""
+    extent, formulas, row, column = Extent(sheet), [], -1, -1
+    columns: dict[str, int] = {}
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        nonlocal row, column
+        tag = _local(tag)
+        if tag == "c" and (name := attributes.get("r")):
+            letters = name.rstrip("0123456789")
+            if letters not in columns:
+                columns[letters] = _column_index(letters)
+            row, column = int(name[len(letters) :]) - 1, columns[letters]
+        elif tag == "c":
+            column += 1
+        elif tag in ("v", "is"):
+            extent.add(row, column)
+        elif tag == "row":
+            row, column = int(attributes.get("r", row + 2)) - 1, -1
+        elif tag == "f":
+            formulas.append((row, column))
+
+    _scan_xml(part, start)
+    return extent, formulas
+
+
+def _ods_extents(part: IO[bytes]) -> list[Extent]:
+    extents: list[Extent] = []
+    row = column = height = 0
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        nonlocal row, column, height
+        if tag == "table:table":
+            # The empty cells to the left of a row are stored too.
+            extents.append(Extent(attributes.get("table:name", ""), leftmost=0))
+            row = height = 0
+        elif tag == "table:table-row":
+            row, column, height = row + height, 0, int(attributes.get("table:number-rows-repeated", 1))
+        elif tag in ("table:table-cell", "table:covered-table-cell"):
+            width = int(attributes.get("table:number-columns-repeated", 1))
+            if any(key.endswith(("value", "value-type", "formula")) for key in attributes):
+                extents[-1].add(row, column, height, width)
+            column += width
+
+    _scan_xml(part, start)
+    return extents
+
+
+def _scan_xml(part: IO[bytes], start: Callable[[str, dict[str, str]], None]) -> None:
+    parser = expat.ParserCreate()
+    parser.StartElementHandler = start
+    while chunk := part.read(1 << 20):
+        parser.Parse(chunk)
+
+
+def _xls_extents(stream: bytes) -> list[Extent]:
+    """From the records of [MS-XLS]: each has a kind and a size, and a cell's begins with its row and column."""
+    sheets: dict[int, Extent] = {}
+    extent, offset, unicode = Extent(""), 0, True
+    while offset + 8 <= len(stream):
+        kind, size, row, column = struct.unpack_from("<4H", stream, offset)
+        record = stream[offset + 4 : offset + 4 + size]
+        if kind == _XLS_BEGIN:
+            unicode = row >= 0x600 if offset == 0 else unicode
+            extent = sheets.get(offset, extent)
+        elif kind == _XLS_SHEET:
+            name = record[7 + unicode :].decode("utf-16-le" if unicode and record[7] else "latin-1", "replace")
+            sheets[int.from_bytes(record[:4], "little")] = Extent(name)
+        elif kind in _XLS_CELLS:
+            extent.add(row, column, width=(size - 6) // 6 if kind == _XLS_NUMBERS else 1)
+        offset += 4 + size
+    return list(sheets.values())
+
+
+def _xlsb_extent(part: IO[bytes], sheet: str) -> Extent:
+    """From the records of [MS-XLSB]: a row's begins with its index, and a cell's with its column."""
+    stream = io.BufferedReader(part)  # type: ignore[type-var]
+    extent, row = Extent(sheet), 0
+    while stream.peek(1):
+        kind, size = _varying_integer(stream), _varying_integer(stream)
+        index = int.from_bytes(stream.read(size)[:4], "little")
+        if kind == _XLSB_ROW:
+            row = index
+        elif kind in _XLSB_CELLS:
+            extent.add(row, index)
+    return extent
+
+
+def _varying_integer(stream: IO[bytes]) -> int:
+    value = 0
+    for shift in (0, 7, 14, 21):
+        [byte] = stream.read(1)
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            break
+    return value
+
+
+def _local(name: str) -> str:
+    return name.rpartition(":")[2].rpartition("}")[2]
+
+
+def _column_index(letters: str) -> int:
+    return sum((ord(letter) - 64) * 26**place for place, letter in enumerate(reversed(letters[:8].upper()))) - 1
+
+
+def _cell_name(cell: tuple[int, int]) -> str:
+    letters, column = "", cell[1] + 1
+    while column > 0:
+        column, letter = divmod(column - 1, 26)
+        letters = chr(65 + letter) + letters
+    return f"{letters}{cell[0] + 1}"

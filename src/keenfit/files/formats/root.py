@@ -1,0 +1,72 @@
+"""ROOT files: trees as tables, and histograms."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, BinaryIO, Protocol
+
+from keenfit.errors import InputError, optional_module, suggest
+from keenfit.files.formats.arrays import numeric_column
+from keenfit.files.table import BadCellError, Column, Field, Table
+
+_TREES = ("TTree", "TNtuple", "ROOT::RNTuple")
+_HISTOGRAMS = ("TH1", "TH2", "TH3", "TProfile")
+
+
+class Histogram(Protocol):
+    """A histogram that follows UHI's ``PlottableHistogram`` protocol."""
+
+    @property
+    def axes(self) -> Any: ...
+    @property
+    def kind(self) -> Any: ...
+    def values(self) -> Any: ...
+    def variances(self) -> Any: ...
+    def counts(self) -> Any: ...
+
+
+def read_root(reopen: Callable[[], BinaryIO], source: str, name: str | None) -> Table | Histogram:
+    """The named tree or histogram, or the only one in the file."""
+    with _opened(reopen, source) as file:
+        kinds = {
+            key: kind for key, kind in file.classnames(cycle=False).items() if kind.startswith(_TREES + _HISTOGRAMS)
+        }
+        if not kinds:
+            raise InputError(f"{source} holds no tree and no histogram.")
+        if not name and len(kinds) > 1:
+            raise InputError(f"{source} holds several objects. Name one as {source}:NAME. {suggest('', kinds)}")
+        name = name.strip("/") if name else next(iter(kinds))
+        kind = kinds.get(name.partition(";")[0])
+        if kind is None:
+            raise InputError(f"{source} has no tree or histogram {name!r}. {suggest(name, kinds)}")
+        item = file[name]
+        if kind.startswith(_HISTOGRAMS):
+            histogram: Histogram = item
+            return histogram
+        fields = [Field(key, partial(_branch, reopen, source, name, key)) for key in item.keys()]  # noqa: SIM118
+        return Table(f"{source}:{name}", fields, range(1, item.num_entries + 1))
+
+
+def _branch(reopen: Callable[[], BinaryIO], source: str, tree: str, key: str) -> Column:
+    with _opened(reopen, source) as file:
+        # Indexed by name, since uproot's `arrays` would evaluate the name as an expression.
+        array = file[tree][key].array()
+        flat = array.ndim == 1 and not array.fields
+        values = array.to_numpy() if flat else None
+    if values is None:
+        raise BadCellError(0, "it holds several values an entry. Select or flatten them with uproot first.")
+    return numeric_column(values)
+
+
+@contextlib.contextmanager
+def _opened(reopen: Callable[[], BinaryIO], source: str) -> Iterator[Any]:
+    uproot = optional_module("uproot", "Reading a ROOT file", "keenfit[root]")
+    try:
+        with reopen() as stream, uproot.open(stream, array_cache=None) as file:
+            yield file
+    except InputError:
+        raise
+    except Exception as error:  # uproot and its decompressors share no base class for a damaged file
+        raise InputError(f"{source} cannot be read as a ROOT file: {error}") from error

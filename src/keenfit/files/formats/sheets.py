@@ -1,0 +1,165 @@
+"""Spreadsheets: xlsx, xls and ods."""
+
+from __future__ import annotations
+
+import datetime as dt
+import math
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import BinaryIO
+from xml.etree.ElementTree import ParseError
+from xml.parsers.expat import ExpatError
+
+import numpy as np
+import pyarrow as pa
+from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
+
+from keenfit.errors import InputError, suggest
+from keenfit.files.formats.extents import checked_extents, scan_at_opening, scan_xlsx_sheet
+from keenfit.files.layout.assembly import Plan
+from keenfit.files.layout.columns import TextColumn, decimal_mark, fields_of
+from keenfit.files.layout.rows import Row
+from keenfit.files.layout.start import head_of
+from keenfit.files.table import Table
+
+_WIDEST_GAP = 50  # empty columns in a run that count in positions; a stray cell may lie thousands away
+_UNCALCULATED = "#UNCALCULATED!"
+_DAMAGE = (
+    *(CalamineError, zipfile.BadZipFile, zlib.error, ParseError, ExpatError, struct.error),
+    *(LookupError, ValueError, EOFError, RuntimeError),
+)
+
+
+@dataclass(frozen=True)
+class _Sheet:
+    """`cells` has the rows that hold anything, by their numbers."""
+
+    name: str
+    cells: dict[int, list[object]]
+
+    def rows(self) -> Iterator[Row]:
+        for line, row in self.cells.items():
+            texts = [_text(cell) for cell in row]
+            if any(texts):
+                yield Row(line, texts)
+
+
+def read_workbook(
+    file: BinaryIO, source: str, *, sheet: str | int | None, decimal: str | None, dayfirst: bool | None
+) -> Table:
+    """The table on the chosen sheet, or on the only one that has data."""
+    try:
+        _refuse_other_archives(file, source)
+        checked_extents(scan_at_opening(file), source)
+        file.seek(0)
+        with CalamineWorkbook.from_filelike(file) as book:
+            names = _visible_sheets(book) if sheet is None else [_sheet_name(book.sheet_names, sheet, source)]
+            sheets = [_loaded(book, file, name, source) for name in names]
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        raise InputError(f"{source} cannot be read as a spreadsheet: {error}") from error
+
+    with_data = [(each, plan) for each in sheets if (plan := Plan.of(head_of(each.rows()), "row"))]
+    # A date or a number on a sheet of notes does not make it a table.
+    tables = [(each, plan) for each, plan in with_data if _is_table(plan)] or with_data
+    if not tables:
+        raise InputError(f"{source} has no rows of numbers" + ("." if sheet is None else f" on sheet {names[0]!r}."))
+    if len(tables) > 1:
+        raise InputError(
+            f"{source} has data on several sheets: {', '.join(repr(each.name) for each, _ in tables)}. "
+            "Choose one with sheet= (--sheet)."
+        )
+    chosen, plan = tables[0]
+    return _table(chosen, plan, f"{source} [{chosen.name}]", decimal, dayfirst)
+
+
+def _refuse_other_archives(file: BinaryIO, source: str) -> None:
+    if file.read(2) != b"PK":
+        return
+    with zipfile.ZipFile(file) as archive:
+        names = [name.lower() for name in archive.namelist()]
+    if names and all(name.endswith(".npy") for name in names):
+        raise InputError(f"{source} is a binary npz archive of arrays. Save the table with numpy.save, or as CSV.")
+    if not any(name.endswith(("workbook.xml", "workbook.bin", "content.xml")) for name in names):
+        raise InputError(f"{source} is a zip archive, not a spreadsheet. Unpack it, or export the table as CSV.")
+
+
+def _visible_sheets(book: CalamineWorkbook) -> list[str]:
+    return [
+        each.name
+        for each in book.sheets_metadata
+        if each.typ == SheetTypeEnum.WorkSheet and each.visible == SheetVisibleEnum.Visible
+    ]
+
+
+def _sheet_name(names: list[str], sheet: str | int, source: str) -> str:
+    by_position = {str(position): name for position, name in enumerate(names, 1)}
+    name = sheet if isinstance(sheet, str) and sheet in names else by_position.get(str(sheet))
+    if name is None:
+        raise InputError(f"{source} has no sheet {sheet!r}. {suggest(sheet, names)}")
+    return name
+
+
+def _loaded(book: CalamineWorkbook, file: BinaryIO, name: str, source: str) -> _Sheet:
+    extents = checked_extents(scan_xlsx_sheet(file, name), source)
+    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+    if sheet.start is None:
+        return _Sheet(name, {})
+    rows: Iterator[Sequence[object]] = sheet.iter_rows(preserve_errors=True, empty_as_none=False)
+    cells = {line: list(row) for line, row in enumerate(rows, 1) if row.count("") < len(row)}
+    formulas = [(cells.get(row + 1, []), column - sheet.start[1]) for each in extents for row, column in each.formulas]
+    _mark_placeholders([(row, index) for row, index in formulas if 0 <= index < len(row)])
+    return _Sheet(name, _without_wide_gaps(cells) if sheet.width > _WIDEST_GAP else cells)
+
+
+def _mark_placeholders(formulas: Sequence[tuple[list[object], int]]) -> None:
+    """Programs that cannot calculate save 0, or nothing, for every formula."""
+    if all(row[index] in (0, "") for row, index in formulas):
+        for row, index in formulas:
+            row[index] = _UNCALCULATED
+
+
+def _without_wide_gaps(cells: dict[int, list[object]]) -> dict[int, list[object]]:
+    kept, run = [], 0
+    for column in zip(*cells.values(), strict=True):
+        run = run + 1 if column.count("") == len(column) else 0
+        kept.append(run <= _WIDEST_GAP)
+    return {line: list(compress(row, kept)) for line, row in cells.items()}
+
+
+def _is_table(plan: Plan) -> bool:
+    layout = plan.layout
+    typical = [row for row in plan.head if layout.shape.is_typical(row)]
+    labelled = len(layout.shape.value_columns) == 1 and sum(map(bool, layout.example.cells)) > 1
+    return len(typical) > (4 if labelled else 1)
+
+
+def _table(sheet: _Sheet, plan: Plan, source: str, decimal: str | None, dayfirst: bool | None) -> Table:
+    body = plan.body(source, "row")
+    lines = [row.line for row in body.data_rows(row for row in sheet.rows() if row.line >= plan.layout.first_line)]
+    data = [sheet.cells[line] for line in lines]
+    columns = []
+    for index, heading in enumerate(plan.layout.columns):
+        column = [row[index] for row in data]
+        numbers = np.array([cell if _is_number(cell) else math.nan for cell in column], dtype=np.float64)
+        texts = pa.chunked_array([[None if _is_number(cell) else _text(cell) for cell in column]], pa.string())
+        columns.append(TextColumn(heading, texts, numbers))
+    return plan.table(body, fields_of(columns, decimal_mark(columns, decimal), dayfirst), np.array(lines))
+
+
+def _is_number(cell: object) -> bool:
+    return isinstance(cell, int | float) and not isinstance(cell, bool) and math.isfinite(cell)
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, CellError):
+        return cell.value
+    if isinstance(cell, dt.timedelta):
+        minutes, seconds = divmod(cell.total_seconds(), 60)
+        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}".rstrip("0").rstrip(".")
+    return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell).strip()

@@ -1,0 +1,183 @@
+"""Delimited and whitespace text."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+import charset_normalizer
+import numpy as np
+import pyarrow as pa
+
+from keenfit.errors import InputError
+from keenfit.files.formats.bulk import Block, read_as_numbers, read_as_text
+from keenfit.files.formats.foreign import binary_error, is_binary, refuse_unless_table
+from keenfit.files.layout.assembly import Plan
+from keenfit.files.layout.body import Body
+from keenfit.files.layout.cells import quoted
+from keenfit.files.layout.columns import SAMPLE_CELLS, TextColumn, decimal_mark, fields_of, trimmed
+from keenfit.files.layout.numerals import DecimalMark, plain_numbers
+from keenfit.files.layout.rows import HEAD_ROWS, Row
+from keenfit.files.layout.separators import find_separator, named_separator
+from keenfit.files.layout.splitting import SPACES, TABS, rows_of
+from keenfit.files.layout.start import Layout, head_of
+from keenfit.files.table import Table
+
+HEAD_BYTES = 1 << 20
+"""The layout of a file over twice this size is first sought in this much of it."""
+
+TAIL_BYTES = 1 << 16
+"""This much of a file's end is always read row by row, because it may hold a footer."""
+
+_BATCH_ROWS = 1 << 16
+# In order of preference: a few letters in a header are too little to guess from, and a wrong guess garbles ± and µ.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+
+
+def read_text(
+    data: bytes | mmap.mmap, source: str, *, separator: str | None, decimal: str | None, dayfirst: bool | None
+) -> Table:
+    """The table in a text file's bytes."""
+    if len(data) > 2 * HEAD_BYTES and (table := _read_clean(data, source, separator, decimal, dayfirst)):
+        return table
+    data, separator, plan = _survey(data[:], source, separator, decimal)
+    body = plan.body(source, "line")
+    blocks = list(_blocks(data, separator, body))
+    if not blocks:
+        raise _no_data(data, source)
+    columns = [
+        TextColumn(heading, pa.chunked_array([chunk for cells, _ in blocks for chunk in cells[i].chunks], pa.string()))
+        for i, heading in enumerate(plan.layout.columns)
+    ]
+    fields = fields_of(columns, decimal_mark(columns, decimal, separator), dayfirst)
+    return plan.table(body, fields, np.concatenate([lines for _, lines in blocks]))
+
+
+def _survey(raw: bytes, source: str, choice: str | None, decimal: str | None) -> tuple[bytes, str, Plan]:
+    """The normalised text, its separator and its layout."""
+    data = _normalised(raw)
+    refuse_unless_table(data, source)
+    if declared := re.match(rb'"?sep=([\t,;|])"?(?=\n)', data):  # Excel's hint
+        data = data[declared.end() :]
+        choice = choice or declared[1].decode()
+    separator = find_separator(data, source, decimal) if choice is None else named_separator(choice)
+    plan = Plan.of(head_of(rows_of(data, separator)), "line", separator not in (SPACES, TABS))
+    if plan is None:
+        raise _no_data(data, source)
+    if separator == "," and choice is None:
+        _refuse_split_decimals(plan.layout, source)
+    return data, separator, plan
+
+
+def _read_clean(
+    data: bytes | mmap.mmap, source: str, choice: str | None, decimal: str | None, dayfirst: bool | None
+) -> Table | None:
+    """The same table sooner, without decoding the file, if nothing but plain rows follows its header."""
+    raw_head = data[: data.rfind(b"\n", 0, HEAD_BYTES) + 1]
+    try:
+        head, separator, plan = _survey(raw_head, source, choice, decimal)
+        body = plan.body(source, "line")
+    except InputError:
+        return None
+    layout = plan.layout
+    width = layout.shape.width
+    # A run of blanks is one separator in aligned columns, but Arrow would see an empty cell in it.
+    aligned = separator in (SPACES, TABS) and width > 1
+    if aligned or layout.width != width or head.count(b"\n") != raw_head.count(b"\n"):
+        return None
+    sample = list(islice(rows_of(head, separator, _offset_of(head, layout.first_line)), SAMPLE_CELLS))
+    mark = DecimalMark.among((cell for row in sample for cell in row.cells), decimal, separator)
+    cells, _ = _as_block(sample, width)
+    numeric = [i for i in layout.shape.value_columns if plain_numbers(trimmed(cells[i]), mark) is not None]
+    tail = data[-TAIL_BYTES:]
+    end = len(data) - len(tail) + len(tail.rstrip(b"\r\n"))
+    last_rows = list(rows_of(_normalised(data[data.rfind(b"\n", 0, end) + 1 : end]), separator))
+    if not numeric or not last_rows or last_rows[-1].is_summary or not layout.shape.is_typical(last_rows[-1]):
+        return None
+
+    start = _offset_of(raw_head, layout.first_line)
+    bulk = read_as_numbers(data, (start, end), separator[0], mark.likeliest, width, numeric)
+    if bulk is None:
+        return None
+    columns = []
+    for index, (heading, column) in enumerate(zip(layout.columns, bulk, strict=True)):
+        if index not in numeric:
+            columns.append(TextColumn(heading, column))
+            continue
+        numbers = np.asarray(column)
+        if len(numbers) - np.count_nonzero(np.isfinite(numbers)) != column.null_count:
+            return None  # the message about a NaN quotes its text
+        columns.append(TextColumn(heading, pa.chunked_array([], pa.string()), numbers))
+    lines = range(layout.first_line, layout.first_line + len(bulk[0]))
+    return plan.table(body, fields_of(columns, mark, dayfirst), lines)
+
+
+def _offset_of(data: bytes, line: int) -> int:
+    offset = 0
+    for _ in range(line - 1):
+        offset = data.index(b"\n", offset) + 1
+    return offset
+
+
+def _normalised(data: bytes) -> bytes:
+    """UTF-8 with one kind of line end. A Ctrl-Z is how DOS programs end a file."""
+    valid = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    data = str(min(valid, key=lambda text: _ENCODINGS.index(text.encoding))).encode()
+    for stray in (b"\0", b"\x1a", "\ufeff".encode()):
+        data = data.replace(stray, b"") if stray[:1] in data else data
+    if b"\r" in data:
+        data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return data
+
+
+def _blocks(data: bytes, separator: str, body: Body) -> Iterator[Block]:
+    line = body.layout.first_line
+    start = _offset_of(data, line)
+    end = data.rfind(b"\n", 0, max(0, _end_of_content(data) - TAIL_BYTES)) + 1
+    if end > start and (bulk := read_as_text(data[start:end], separator, body.layout)):
+        columns, filled = bulk
+        yield columns, line + filled
+        line, start = line + data.count(b"\n", start, end), end
+    rows = body.data_rows(rows_of(data, separator, start, line))
+    while batch := list(islice(rows, _BATCH_ROWS)):
+        yield _as_block(batch, body.layout.width)
+
+
+def _end_of_content(data: bytes) -> int:
+    end = len(data)
+    while end and not data[max(0, end - 4096) : end].strip(b' \t\n,;|"'):
+        end = max(0, end - 4096)
+    return end
+
+
+def _as_block(rows: list[Row], width: int) -> Block:
+    columns = ([row.cells[i] if i < len(row.cells) else "" for row in rows] for i in range(width))
+    return [pa.chunked_array([cells], pa.string()) for cells in columns], np.array([row.line for row in rows])
+
+
+def _refuse_split_decimals(layout: Layout, source: str) -> None:
+    """Under "x,y", the line "1,5,2,5" is not four columns."""
+    row = layout.example
+    names = layout.titles[-1].cells if layout.titles and not layout.headings else []
+    if 1 < len(names) < len(row.cells) and all(cell.lstrip("+-").isdigit() for cell in row.cells):
+        raise InputError(
+            f"{source}, line {row.line}: {quoted(row.text)} has {len(row.cells)} cells under {len(names)} names. "
+            'If its commas are also decimal marks, save the file with semicolons; if not, give separator="," '
+            "(--separator ,)."
+        )
+
+
+def _no_data(data: bytes, source: str) -> InputError:
+    if is_binary(data):
+        return binary_error(data, source)
+    first = data[:1000].decode(errors="ignore").strip().partition("\n")[0]
+    if not first:
+        return InputError(f"{source} is empty.")
+    where = f" in its first {HEAD_ROWS} lines" if data.count(b"\n") > HEAD_ROWS else ""
+    return InputError(
+        f"{source} has no rows of numbers{where}. It begins with {quoted(first)}. "
+        "If its cells are separated by something unusual, give separator= (--separator)."
+    )

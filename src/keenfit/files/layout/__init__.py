@@ -1,0 +1,1 @@
+"""Finding the table in rows of cells, and parsing its columns."""

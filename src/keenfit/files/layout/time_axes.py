@@ -1,0 +1,89 @@
+"""Recordings whose times are not written out, but given as a start and a step above the data."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from keenfit.files.layout.cells import is_plain_number
+from keenfit.files.layout.rows import Row
+from keenfit.files.table import BadCellError, Column, Field, Floats
+
+_STEP = re.compile(
+    r"(?i)\W*(?:(?:sampl(?:e|ing)|time|x|horizontal)[ _]?(?:interval|period|rate|frequency|step|incr(?:ement)?)"
+    r"|delta[ _]?[xt]|dt|increment|interval)\b.*\d"
+)
+
+
+@dataclass(frozen=True)
+class TimeAxis:
+    """What a header says of the times. Without `start` and `step`, it only speaks of a step."""
+
+    line: int
+    start: float | None = None
+    step: float | None = None
+
+    def completed(self, fields: Sequence[Field], rows: int, line_word: str) -> tuple[list[Field], list[str], bool]:
+        """The fields with the times among them, notes, and whether the times are still lacking."""
+        if self.start is None or self.step is None:
+            if any(map(_may_be_times, fields)):
+                return list(fields), [], False
+            return list(fields), [f"{line_word.capitalize()} {self.line} gives a step, but no column has times."], True
+        times = Column(self.start + self.step * np.arange(rows))
+        first, *rest = fields
+        if first.name == "X_Value":
+            if not np.isnan(_values(first)).all():
+                return list(fields), [], False
+            name, fields = first.name, [replace(first, parse=lambda: times, aliases=("x",)), *rest]
+        else:
+            name, fields = "time", [*fields, Field("time", lambda: times, "s", ("x",))]
+        return fields, [f"Column {name!r} was computed from the start and the step on {line_word} {self.line}."], False
+
+
+def without_time_axis(head: Sequence[Row]) -> tuple[Sequence[Row], TimeAxis | None]:
+    """Take a start and a step out of the header, where a Rigol scope writes them as two columns without data."""
+    for index, (names, units) in enumerate(pairwise(head[:20])):
+        filled = [cell.lower() for cell in names.cells if cell]
+        if filled[-2:] != ["start", "increment"] or len(filled) < 3 or is_plain_number(units.lead):
+            continue
+        width = [cell.lower() for cell in names.cells].index("start")
+        numbers = [_number([cell]) for cell in units.cells[width : width + 2]]
+        if len(numbers) == 2 and None not in numbers:
+            names, units = (row._replace(cells=row.cells[:width]) for row in (names, units))
+            if units.cells[0] == "Sequence":  # its "X" only counts the rows
+                names.cells[0], units.cells[0] = "Sequence", "-"
+            return [*head[:index], names, units, *head[index + 2 :]], TimeAxis(units.line, *numbers)
+    return head, None
+
+
+def time_axis_in(above: Sequence[Row]) -> TimeAxis | None:
+    """What the settings above a table say: LabVIEW's X0 and Delta_X, or just that there is a step."""
+    by_name = {row.lead: row for row in above}
+    if {"X0", "Delta_X", "X_Value"} <= by_name.keys():
+        return TimeAxis(by_name["Delta_X"].line, *(_number(by_name[name].cells[1:]) for name in ("X0", "Delta_X")))
+    return next((TimeAxis(row.line) for row in above if _STEP.match(" ".join(row.cells))), None)
+
+
+def _number(cells: Sequence[str]) -> float | None:
+    """The one number that all channels share."""
+    numbers = {float(cell.replace(",", ".")) if is_plain_number(cell) else None for cell in cells if cell}
+    return numbers.pop() if len(numbers) == 1 else None
+
+
+def _values(field: Field) -> Floats:
+    try:
+        return field.parse().values
+    except BadCellError:
+        return np.zeros(1)
+
+
+def _may_be_times(field: Field) -> bool:
+    """Times rise in steps that are much alike; a signal that only rises seldom does."""
+    if re.match(r"(?i)(?:t|x|time\w*|zeit)\b", field.name) and not np.isnan(_values(field)).all():
+        return True
+    steps = np.diff(_values(field))
+    return bool(len(steps) and steps[0] and np.all(abs(steps - np.median(steps)) <= 0.5 * abs(np.median(steps))))

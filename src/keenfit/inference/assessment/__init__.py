@@ -1,0 +1,1 @@
+"""Whether a minimum can be trusted, and how well it fits."""

@@ -1,0 +1,173 @@
+"""The findings that follow from the minimum itself: whether it can be trusted, and how well it fits."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from keenfit.costs.base import Cost
+from keenfit.costs.modelled import ModelCost
+from keenfit.costs.sums import data_parts
+from keenfit.errors import Finding, listed
+from keenfit.inference.assessment.fit import Fit
+
+ALARM = 0.002  # the share of sound fits that each tail of the goodness questions
+_UNBINNED_ALARM = 3.5  # standard deviations
+
+
+def _named(fit: Fit, mask: np.ndarray) -> tuple[str, ...]:
+    return tuple(name for name, flag in zip(fit.cost.names, mask, strict=True) if flag)
+
+
+def _stated(fit: Fit, values: np.ndarray) -> str:
+    return listed(f"{name} = {value:.6g}" for name, value in zip(fit.cost.names, values, strict=True))
+
+
+def failures(fit: Fit) -> list[Finding]:
+    """The findings that make a fit invalid."""
+    solution, found = fit.solution, []
+    free = _named(fit, fit.frame.free)
+    if not solution.started:
+        message = (
+            f"The cost has no finite value at {_stated(fit, fit.values)}{fit.cost.fault(fit.values)}. Give a start, or"
+            " limits, where the model exists."
+        )
+        return [Finding("not-converged", message, free)]
+    if solution.collapse:
+        found.append(_collapsed(fit, *solution.collapse))
+    elif solution.undetermined.any():
+        found.append(_degenerate(fit))
+    if not solution.converged and not solution.collapse:
+        message = (
+            f"The fit did not reach a minimum; it stopped at {_stated(fit, fit.values)}. A parameter may be running"
+            " away, or the model may cease to exist there (a density that reaches 0, a root of a negative number)."
+            " Give other starts or limits, fix a parameter, or simplify the model."
+        )
+        found.append(Finding("not-converged", message, free))
+    if fit.negative_at:
+        message = (
+            f"At {_stated(fit, fit.values)} the density is negative around {fit.negative_at}, where no event holds it"
+            " up, so this is no true likelihood. Give limits that keep it positive, narrow the range, or use a shape"
+            " that cannot be negative, such as bernstein."
+        )
+        found.append(Finding("not-converged", message, free))
+    if not fit.has_errors:
+        points = (
+            f"{fit.spare + fit.fitted:g} points" if fit.spare is not None else "so few points in a part without yerr"
+        )
+        message = (
+            f"With {points} and {fit.fitted} parameters ({listed(free)}) no scatter is left to estimate the errors"
+            " from. Give yerr, or more points."
+        )
+        found.append(Finding("no-dof", message, free))
+    return found + fit.objections
+
+
+def _collapsed(fit: Fit, part: Cost, event: int) -> Finding:
+    assert isinstance(part, ModelCost)
+    sizes = np.where(fit.frame.free, abs(fit.values), np.inf)
+    widths = np.isin(fit.cost.names, list(part.widths()))
+    name = fit.cost.names[int(np.argmin(np.where(widths, sizes, np.inf) if widths.any() else sizes))]
+    index = event if part.kept is None else int(part.kept[event])
+    message = (
+        f"{name} collapses to 0 on the event at {part.inputs.columns['x0'][event]:.6g} (index {index}), where the"
+        f" likelihood has no bound. Give {name} a lower limit, such as the resolution, or use fewer components."
+    )
+    return Finding("collapsed", message, (name,), (index,))
+
+
+def _degenerate(fit: Fit) -> Finding:
+    names, gone = _named(fit, fit.solution.undetermined), _named(fit, fit.solution.limited & (fit.values == 0))
+    if gone:
+        cause = (
+            f"With {listed(gone)} at 0, the data does not determine {listed(names)}. Fix"
+            f" {'them' if names[1:] else 'it'}, or drop that part of the model."
+        )
+    elif len(names) > 1:
+        cause = (
+            f"The data cannot tell {listed(names)} apart: some change of them leaves the fit as it is. "
+            "Fix one of them, merge them into one parameter, or add data that separates them."
+        )
+    else:
+        cause = (
+            f"The fit does not change with {names[0]} near {fit.values[fit.cost.names.index(names[0])]:.6g}, so it has"
+            " no error. Fix it; or, if it places a sharp step, give the step a width."
+        )
+    return Finding("degenerate", cause + " The other parameters keep their errors." * fit.solution.converged, names)
+
+
+def poor_fit(fit: Fit) -> Finding | None:
+    """It is quick for a sound fit, so that every fit can warn."""
+    if not fit.solution.misfit > 2:
+        return None
+    names = _named(fit, fit.frame.free)
+    if fit.tails and fit.tails[0] < ALARM:
+        message = (
+            f"The model does not describe the data: χ² = {fit.chi2:.4g} for {fit.ndof} degrees of freedom (p ="
+            f" {fit.tails[0]:.2g}), so the errors of {listed(names)} mean little. Look at the pulls in plot(): the"
+            " model may be wrong, or the errors too small."
+        )
+        return Finding("poor-fit", message, names)
+    if fit.agreement is None:
+        for part, places in data_parts(fit.cost):
+            own = fit.solution.misfit if part is fit.cost else part.misfit(fit.values[None, places], np.zeros(1), 0)[0]
+            if part.of_events and own > _UNBINNED_ALARM:
+                message = (
+                    f"The model does not describe the events: their histogram lies {own:.1f} standard deviations from"
+                    f" it, so the errors of {listed(part.names)} mean little. Look at plot(), and test it with"
+                    " goodness()."
+                )
+                return Finding("poor-fit", message, part.names)
+    return None
+
+
+def remarks(fit: Fit) -> list[Finding]:
+    """The findings that leave a fit valid, apart from those that need more passes over the data."""
+    solution, found = fit.solution, list[Finding]()
+    if not solution.started:
+        return found
+    for k in np.flatnonzero((solution.limited | solution.unbounded) & solution.converged):
+        name, value = fit.cost.names[k], fit.values[k]
+        if solution.unbounded[k] or np.isinf(value):
+            message = (
+                f"{name} runs to infinity, where the model has a proper limit: the data bounds it on one side only. The"
+                " rest of the fit stands."
+            )
+        else:
+            message = f"{name} is on its limit, {value:.6g}, so its symmetric error is only the curvature there."
+            if k in fit.frame.inferred:
+                message += (
+                    " That limit was inferred from the model, as it is for a width, a yield or a fraction;"
+                    f" limits={{{name!r}: (None, None)}} lifts it."
+                )
+        found.append(Finding("at-limit", f"{message} Quote interval({name!r}), or fix it.", (name,)))
+    if fit.valid and (poor := poor_fit(fit)):
+        found.append(poor)
+    if fit.valid and fit.tails and fit.tails[1] < ALARM:
+        message = (
+            f"The fit is better than chance allows: χ² = {fit.chi2:.4g} for {fit.ndof} degrees of freedom (p ="
+            f" {fit.tails[1]:.2g} for one this low). The errors of the data are probably too large, or correlated."
+            " Check them, or give their covariance."
+        )
+        found.append(Finding("too-good", message, _named(fit, fit.frame.free)))
+    if fit.abandoned is not None and (
+        not fit.abandoned.sound or fit.abandoned.fmin > solution.fmin + 0.005 * solution.unit
+    ):
+        before = fit.abandoned
+        outcome = (
+            f"ended at {_stated(fit, before.values)}, worse by {(before.fmin - solution.fmin) / solution.unit:.3g}"
+            " in χ²"
+            if before.sound
+            else "failed"
+        )
+        message = (
+            f"The fit from the given start {outcome}. A search found this minimum instead. To stay near the start, pass"
+            " search=False."
+        )
+        found.append(Finding("restarted", message, _named(fit, fit.frame.free)))
+    if any(part.scatter for part, _ in fit.cost.parts):
+        message = (
+            "No yerr was given, so the errors are estimated from the scatter about the fit, and there is no p-value."
+            " Give yerr to test the model."
+        )
+        found.append(Finding("errors-from-scatter", message))
+    return found

@@ -1,0 +1,1 @@
+"""Many fits at once: of data sets, replicas and toys."""

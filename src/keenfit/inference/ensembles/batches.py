@@ -1,0 +1,143 @@
+"""Long jobs in chunks: on this machine's threads or on an executor, with a progress bar once they drag on."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from keenfit.costs.base import Cost
+from keenfit.engine.runtime.threads import in_parallel, single_threaded
+from keenfit.errors import InputError
+
+_PATIENCE = 1.5  # seconds
+_QUEUED = 256  # chunks that wait on an executor at one time
+
+
+def chunks(cost: Cost, count: int) -> list[tuple[int, int]]:
+    """They depend on the cost alone, so a seed gives the same result however the work is spread."""
+    rows = max(1, min((1 << 16) // (cost.size + 8 + 4 * len(cost.names) ** 2), 2048 if cost.traced else 8))
+    return [(begin, min(begin + rows, count)) for begin in range(0, count, rows)]
+
+
+def generator_of(rng: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise InputError(f"rng must be a seed (a whole number from 0 up) or a NumPy Generator, not {rng!r}.") from None
+
+
+def seeds_of(rng: Any, count: int) -> list[np.random.SeedSequence]:
+    entropy = generator_of(rng).integers(1 << 32, size=4, dtype=np.uint32)
+    return [np.random.SeedSequence(entropy, spawn_key=(k,)) for k in range(count)]
+
+
+@contextmanager
+def _progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    began, lock, done, bars = time.monotonic(), threading.Lock(), 0, list[_Bar]()
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+    def advance(count: int) -> None:
+        nonlocal done
+        with lock:
+            done += count
+            if watched and not bars and done < total and time.monotonic() - began > _PATIENCE:
+                bars.append(_Bar(label, total))
+            for bar in bars:
+                bar.show(done)
+
+    try:
+        yield advance
+    finally:
+        for bar in bars:
+            bar.close()
+
+
+class _Bar:
+    """Rich draws it, and a carriage return redraws it: that works in a notebook too, with no widgets."""
+
+    def __init__(self, label: str, total: int) -> None:
+        from rich.console import Console
+
+        self._label, self._total, self._shown = label, total, 0.0
+        self._console = Console(file=sys.stderr, force_jupyter=False, force_terminal=True, width=100)
+
+    def show(self, done: int) -> None:
+        from rich.progress_bar import ProgressBar
+
+        if time.monotonic() - self._shown > 0.1:
+            self._shown = time.monotonic()
+            with self._console.capture() as captured:
+                self._console.print(ProgressBar(self._total, done, width=30), end="")
+            print(f"\r{self._label} {captured.get()} {done:,} of {self._total:,}", end="", file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        print("\r" + " " * (len(self._label) + 62), end="\r", file=sys.stderr, flush=True)
+
+
+def _alone(function: Callable[..., Any], *args: Any) -> Any:
+    with single_threaded():
+        return function(*args)
+
+
+def run_chunks(
+    function: Callable[..., tuple[Any, ...]],
+    spans: Sequence[tuple[int, int]],
+    arguments: Callable[[int], tuple[Any, ...]],
+    label: str,
+    executor: Any,
+    threaded: bool,
+) -> list[Any]:
+    """Call ``function(*arguments(k))`` for each chunk, and join the arrays that it returns along their first axis.
+
+    A function of the user's may not be safe in threads, and would hold the GIL anyway; so ``threaded`` is optional.
+    """
+    joined: list[Any] = []
+    lock, total = threading.Lock(), spans[-1][1]
+
+    with _progress(label, total) as advance:
+
+        def store(k: int, arrays: tuple[Any, ...]) -> None:
+            with lock:
+                joined[:] = joined or [np.empty((total, *array.shape[1:]), array.dtype) for array in arrays]
+            for whole, array in zip(joined, arrays, strict=True):
+                whole[spans[k][0] : spans[k][1]] = array
+            advance(spans[k][1] - spans[k][0])
+
+        if executor is not None:
+            _on_executor(executor, function, arguments, len(spans), store)
+        elif threaded:
+            in_parallel(lambda k: store(k, function(*arguments(k))), range(len(spans)))
+        else:
+            for k in range(len(spans)):
+                store(k, function(*arguments(k)))
+    return joined
+
+
+def _on_executor(
+    executor: Any,
+    function: Callable[..., Any],
+    arguments: Callable[[int], tuple[Any, ...]],
+    count: int,
+    store: Callable[[int, Any], None],
+) -> None:
+    if not hasattr(executor, "submit"):
+        raise InputError(
+            f"executor must be a concurrent.futures executor or a Dask client, not {type(executor).__name__}."
+        )
+    options = {"pure": False} if hasattr(executor, "scheduler") else {}
+    pending: dict[int, Any] = {}
+    try:
+        for k in range(count + _QUEUED):
+            if k < count:
+                pending[k] = executor.submit(_alone, function, *arguments(k), **options)
+            if k - _QUEUED in pending:
+                store(k - _QUEUED, pending.pop(k - _QUEUED).result())
+    finally:
+        for future in pending.values():
+            future.cancel()

@@ -1,0 +1,1 @@
+"""Significances, limits and goodness of fit."""

@@ -1,0 +1,227 @@
+"""CLs upper limits: by the asymptotic formulas where those are accurate, and by toys where they are not."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keenfit.costs.base import Cost
+from keenfit.costs.binned.poisson import confidence
+from keenfit.costs.binned.term import Binned
+from keenfit.costs.least_squares.term import LeastSquares
+from keenfit.costs.sums import data_parts
+from keenfit.costs.templates.term import Templates
+from keenfit.costs.unbinned.term import Unbinned
+from keenfit.data.arrays import count_of
+from keenfit.engine.ir.graph import Array
+from keenfit.errors import InputError
+from keenfit.inference.assessment.fit import Fit
+from keenfit.inference.hypotheses.significance import TIE, Test, Toys, last_crossing
+from keenfit.inference.uncertainty.profiles import intervals
+
+BANDS = np.arange(-2.0, 3.0)
+_DEFICIT = 0.7  # the share of toys without signal that lie as low as the data, below which they are weighted
+# For a single count, the asymptotic limit is 17% too low at 4 events, and 4% at this many.
+_ENOUGH_EVENTS = 50.0
+# Toys at each trial value. The most give a limit to 1.5% and the fewest to 4%; between them, time decides.
+_FEWEST_TOYS, _MOST_TOYS, _POINTS_IN_TOYS = 1500, 10_000, 2e6
+
+
+class _Ends(NamedTuple):
+    observed: float
+    expected: tuple[float, ...]
+    cl: float
+
+
+class Limit(_Ends):
+    """An upper limit: ``observed``, and the five ``expected`` without a signal from −2σ to +2σ, at the level ``cl``.
+
+    ``toys`` is the number of toys at each trial value, or 0 if the limit is asymptotic.
+    """
+
+    toys = 0
+
+    @property
+    def method(self) -> str:
+        """``"asymptotic"`` or ``"toys"``."""
+        return "toys" if self.toys else "asymptotic"
+
+    def __str__(self) -> str:
+        low2, low1, median, high1, high2 = self.expected
+        return (
+            f"< {self.observed:.4g} at {100 * self.cl:g}% CL, {f'by {self.toys:,} toys' if self.toys else 'asymptotic'}"
+            f" (expected {median:.4g}; 1σ: {low1:.4g} to {high1:.4g}; 2σ: {low2:.4g} to {high2:.4g})"
+        )
+
+    def __repr__(self) -> str:
+        return f"Limit(observed={self.observed}, expected={self.expected}, cl={self.cl}, toys={self.toys})"
+
+    def __float__(self) -> float:
+        return self.observed
+
+
+def _reach(test: Test) -> float:
+    """Two standard deviations upwards. The curvature at a limit of 0 may say nothing, so the profile is asked."""
+    reach = intervals(test.fit, [test.k], 2.0)[0][1] - max(test.best, 0)
+    return reach if 0 < reach < math.inf else 2 * test.error
+
+
+def _draws_from_its_likelihood(part: Cost) -> bool:
+    """Whether the cost is −2 ln of the chance of its own toys, with nothing profiled inside it."""
+    if isinstance(part, LeastSquares):
+        return not (part.scatter or part.weighted or part.has_xerr)
+    return not isinstance(part, Templates) or part.method == "fixed"
+
+
+def _falling_root(function: Callable[[Array], Array], guesses: Array) -> Array:
+    """Where each of several functions, positive just above 0, falls to 0; by false position, all in one batch."""
+    low, high = np.zeros_like(guesses), np.full_like(guesses, np.inf)
+    at_low, at_high, at, side = np.full_like(guesses, np.nan), np.zeros_like(guesses), guesses, np.zeros_like(guesses)
+    for _ in range(60):
+        value = np.clip(np.nan_to_num(function(at), nan=-50), -50, 50)
+        if ((abs(value) < 1e-5) | (high - low < 1e-6 * low)).all():
+            return at
+        above = value > 0
+        at_high, at_low = (
+            np.where(above & (side > 0), at_high / 2, at_high),
+            np.where(~above & (side < 0), at_low / 2, at_low),
+        )
+        low, at_low = np.where(above, at, low), np.where(above, value, at_low)
+        high, at_high, side = np.where(above, high, at), np.where(above, at_high, value), np.where(above, 1, -1)
+        with np.errstate(all="ignore"):
+            between = low + (high - low) * at_low / (at_low - at_high)
+        at = np.where(abs(value) < 1e-5, at, np.where(np.isinf(high), 2 * at, np.where(low > 0, between, at / 2)))
+    return np.where(np.isinf(high), np.inf, at)
+
+
+def upper_limit(fit: Fit, name: str, cl: float, toys: Any, rng: Any, executor: Any) -> Limit:
+    test, alpha = Test(fit, name), 1 - confidence(cl)
+    null, floating = test.without_signal()
+    if not null.started[0]:
+        raise InputError(
+            f"Without {name} the model cannot give this data, so CLs does not exist. Use interval({name!r})."
+        )
+    background, ceiling = fit.frame.flipped(null.theta[0]), float(fit.frame.outer_limits()[1, test.k])
+    # A negative best value counts as 0.
+    floor = float(test.rise(null)[0]) if test.best < 0 else 0.0
+    if toys is None or not (toys := count_of("toys", toys, 0)):
+        test.refuse_floating(floating, "upper_limit")
+        asimov = fit.cost.expected(background)
+        limit = _asymptotic_limit(test, asimov, background, floor, ceiling, alpha)
+        if toys == 0 or (events := _deciding_events(test, asimov, background, limit.expected[2])) >= _ENOUGH_EVENTS:
+            return limit
+        if any(
+            (part.weighted and not part.is_squares) or getattr(part, "partitions", None) for part, _ in fit.cost.parts
+        ):
+            raise InputError(
+                f"The limit rests on about {events:.0f} events, too few for the asymptotic formulas, and data that is"
+                " weighted or read in pieces has no toys. Pass toys=0 for the asymptotic limit, which may be too low."
+            )
+        affordable = round(_POINTS_IN_TOYS / (fit.cost.size + 100), -2) if fit.cost.traced else 0
+        toys, rng = int(np.clip(affordable, _FEWEST_TOYS, _MOST_TOYS)), 0 if rng is None else rng
+    limit = _limit_by_toys(test, background, floor, ceiling, alpha, partial(test.toys, toys, rng, executor, floating))
+    limit.toys = toys
+    return limit
+
+
+@np.errstate(all="ignore")
+def _deciding_events(test: Test, asimov: Cost, background: Array, signal: float) -> float:
+    """The mean of the one Poisson count that is as skewed as the logarithm of the likelihood ratio for this signal."""
+    values, variance, skew = np.where(test.mask, signal, background), 0.0, 0.0
+    if not math.isfinite(signal):
+        return math.inf
+    for part, places in data_parts(asimov):
+        pair = np.array([background[places], values[places]])
+        if isinstance(part, LeastSquares):
+            variance += float((part.residuals(pair[1:]) ** 2).sum() * part.inputs.scalars["gain"])
+            continue
+        if isinstance(part, Unbinned):
+            without = part.inputs.columns["weights"]
+            densities = [part.at_points(part.prediction.graph(), one[None])[0] for one in pair]
+            present = without * densities[1] / densities[0]
+            # The part of the signal that lies where no background is expected has no points of its own.
+            beyond = part.mean_count(pair[1]) - present.sum()
+            if beyond > 0.01 * abs(present - without).sum():
+                without, present = np.append(without, 0), np.append(present, beyond)
+        elif isinstance(part, Binned | Templates):
+            without, present = (part.bin_means(one[None])[0] for one in pair)
+            squares = part.variances if isinstance(part, Templates) else part.inputs.columns.get("variances")
+            if squares is not None:
+                without, present = np.array([without, present]) * without.sum() / squares.sum()
+        else:
+            continue
+        logs = np.nan_to_num(np.log(np.maximum(present, 0) / np.maximum(without, 1e-9 * present)), neginf=-20)
+        variance, skew = variance + float(present @ logs**2), skew + float(present @ abs(logs) ** 3)
+    return variance**3 / skew**2 if skew > 0 else math.inf
+
+
+def _asymptotic_limit(test: Test, asimov: Cost, background: Array, floor: float, ceiling: float, alpha: float) -> Limit:
+    from scipy.special import log_ndtr, ndtr, ndtri
+
+    fit = test.fit
+    base = test.at(0.0, asimov, background).value[0]
+    unit = test.unit / (fit.solution.unit if fit.cost.has_free_scale else 1)
+    targets = ndtri(1 - alpha * ndtr(BANDS)) + BANDS
+
+    def excess(points: Array) -> Array:
+        inside = np.minimum(points, ceiling)
+        expected = np.sqrt(np.maximum(test.at(inside, asimov, background).reached - base, 1e-300) / unit)
+        seen = max(float(test.rise(test.at(inside[0]))[0]) - floor, 0.0) if inside[0] > test.best else 0.0
+        reach = expected[0]
+        score = math.sqrt(seen) if seen <= reach**2 else (seen + reach**2) / (2 * reach)
+        return np.where(
+            points > ceiling,
+            -1,
+            np.append(log_ndtr(-score) - log_ndtr(reach - score) - math.log(alpha), targets - expected[1:]),
+        )
+
+    reach = _reach(test)
+    ends = np.minimum(_falling_root(excess, np.append(max(test.best, 0) + reach, targets * reach / 2)), ceiling)
+    return Limit(float(ends[0]), tuple(ends[1:].tolist()), 1 - alpha)
+
+
+def _limit_by_toys(
+    test: Test,
+    background: Array,
+    floor: float,
+    ceiling: float,
+    alpha: float,
+    run: Callable[..., Toys],
+) -> Limit:
+    from scipy.special import ndtr
+
+    def statistics(truth: Array, points: Array, rivals: Array | None = None) -> tuple[Array, Array]:
+        best, rises, odds = run(truth, np.append(points, 0.0) if test.fit.frame.lower[test.k] < 0 else points, rivals)
+        rises = rises[:, : len(points)] - np.where(best < 0, rises[:, -1], 0)[:, None]
+        return np.where(best[:, None] < points, np.maximum(rises, 0), 0), odds
+
+    reach, is_exact = _reach(test), all(map(_draws_from_its_likelihood, (part for part, _ in test.fit.cost.parts)))
+    points, table = np.empty(0), np.empty((0, 6))
+    new = np.linspace(0, 1, 13)[1:] ** 1.4 * (max(test.best, 0) + 2 * reach)
+    for _ in range(8):
+        new = np.unique(np.minimum(new, ceiling))
+        minima = test.at(new)
+        without, odds = statistics(background, new, minima.theta.copy() if is_exact else None)
+        observed = np.where(new > test.best, np.maximum(test.rise(minima) - floor, 0), 0)
+        for j, point in enumerate(new):
+            signal = statistics(test.fit.frame.flipped(minima.theta[j]), new[j : j + 1])[0][:, 0]
+            marks = np.append(observed[j], np.quantile(without[:, j], ndtr(-BANDS), method="nearest"))[:, None] - TIE
+            beyond = without[:, j] >= marks
+            counts = np.maximum(beyond.sum(axis=1), 1)
+            ratio = (signal >= marks).mean(axis=1) * len(without) / counts
+            if is_exact:
+                # Hardly a toy with signal is as low as a deficit. Those without one are, and can be weighted to it.
+                sums, squares = beyond @ odds[:, j], beyond @ odds[:, j] ** 2
+                effective = np.where(counts < _DEFICIT * len(without), sums**2 / np.maximum(squares, 1e-300), 0)
+                ratio = np.where(effective > (signal >= marks).sum(axis=1), sums / counts, ratio)
+            points, table = np.append(points, point), np.vstack([table, ratio])
+        if (table[-1] < alpha).all() or points[-1] >= ceiling:
+            break
+        new = points[-1] * np.array([1.2, 1.45, 1.75, 2.1])
+    points, logs = np.append(0, points), np.log(np.maximum(np.vstack([np.ones(6), table]), alpha / 20) / alpha)
+    ends = [last_crossing(points, column, ceiling) for column in logs.T]
+    return Limit(ends[0], tuple(np.maximum.accumulate(ends[1:]).tolist()), 1 - alpha)

@@ -1,0 +1,1 @@
+"""Errors, profile intervals and their propagation."""

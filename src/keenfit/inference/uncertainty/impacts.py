@@ -1,0 +1,58 @@
+"""How much each constrained parameter moves a result."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from keenfit.costs.constraints import Constraint
+from keenfit.errors import InputError
+from keenfit.inference.assessment.fit import Fit
+from keenfit.inference.uncertainty.profiles import free_index, held_minima
+
+
+class Impact(NamedTuple):
+    """``pull`` and ``constraint`` are the source's fitted shift and error, in units of its prior error.
+
+    ``down`` and ``up`` are the changes of the result when the source is held one fitted error below and above its best
+    value.
+    """
+
+    source: str
+    pull: float
+    constraint: float
+    down: float
+    up: float
+
+
+def impacts(fit: Fit, name: str) -> list[Impact]:
+    """The largest first."""
+    k, priors = free_index(fit, name), dict[int, tuple[float, float]]()
+    for part, places in fit.cost.parts:
+        if isinstance(part, Constraint):
+            priors |= dict(
+                zip(places.tolist(), zip(part.measured, np.linalg.norm(part.root, axis=1), strict=True), strict=True)
+            )
+    sources = [j for j in priors if j != k and fit.frame.free[j]]
+    if not sources:
+        raise InputError("The fit has no systematics or constraints, so there are no impacts.")
+    errors, held = fit.estimate.errors, np.eye(len(fit.values), dtype=bool)[np.repeat(sources, 2)]
+    starts = fit.solution.theta + held * np.tile([-1, 1], len(sources))[:, None] * np.where(held, errors, 0)
+    minima = held_minima(fit, held, np.clip(starts, fit.frame.lower, fit.frame.upper))
+    shifts = (
+        np.where(minima.converged, fit.frame.flipped(minima.theta)[:, k] - fit.values[k], np.nan)
+        .reshape(-1, 2)
+        .tolist()
+    )
+    found = [
+        Impact(
+            fit.cost.names[j],
+            float((fit.values[j] - priors[j][0]) / priors[j][1]),
+            float(errors[j] / priors[j][1]),
+            down,
+            up,
+        )
+        for j, (down, up) in zip(sources, shifts, strict=True)
+    ]
+    return sorted(found, key=lambda impact: -max(abs(impact.down), abs(impact.up)))

@@ -1,0 +1,340 @@
+"""Profile likelihoods: intervals, scans and contours, each as one batch of fits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from keenfit.costs.base import Cost
+from keenfit.costs.binned.poisson import confidence
+from keenfit.engine.ir.graph import Array
+from keenfit.errors import Finding, InputError, listed
+from keenfit.inference.assessment.fit import Fit
+from keenfit.objective.base import ONLY_ROW, Frame, unpacked
+from keenfit.solve.newton.descent import settled
+from keenfit.solve.newton.minimiser import VALUE_ONLY, Minima
+
+_FARTHEST = 1e9  # standard deviations; a profile that has not crossed by then never does
+_MOST_FOLDS = 250.0  # factors of e; beyond them the square of a parameter overflows
+_SURELY_PRESENT = 200.0  # ten standard deviations from 0, if the other parameters are held
+
+
+class BetterMinimum(Exception):
+    def __init__(self, values: Array, gain: float) -> None:
+        self.values, self.gain = values, gain
+
+
+class Scan(NamedTuple):
+    """``rise`` is in squared standard deviations; ``values`` holds all the parameters at each point."""
+
+    name: str
+    points: Array
+    rise: Array
+    values: Array
+
+
+def held_minima(
+    fit: Fit, held: Array, starts: Array, cost: Cost | None = None, fallback: Array | None = None
+) -> Minima:
+    """Minimise with the parameters in the mask ``held`` (problems, p) kept as in ``starts``. Where the cost does not
+    exist at a start, the free parameters begin at ``fallback`` (by default, the fit's) instead."""
+    frame, cost = fit.frame, cost or fit.cost
+    pinned = held | fit.solution.unbounded
+    rows = np.arange(len(starts)) if cost.batch else np.zeros(len(starts), dtype=np.int64)
+
+    def run(which: Array | slice, theta: Array) -> Minima:
+        limits = Frame(
+            np.where(pinned[which], theta, frame.lower), np.where(pinned[which], theta, frame.upper), frame.inverted
+        )
+        return settled(cost, limits, theta, rows[which], VALUE_ONLY, frame)[1]
+
+    minima = run(slice(None), starts)
+    if (again := np.flatnonzero(~minima.converged)).size:
+        safe = np.broadcast_to(fit.solution.theta if fallback is None else fallback, starts.shape)
+        other = run(again, np.where(held, starts, safe)[again])
+        better = other.reached < minima.reached[again]
+        minima.states[again[better]] = other.states[better]
+    return minima
+
+
+def _scales(fit: Fit) -> Array:
+    errors, theta = np.sqrt((fit.root**2).sum(axis=1)), fit.solution.theta
+    return np.where((errors > 0) & ~fit.solution.undetermined, errors, np.where(theta != 0, 0.5 * abs(theta), 1.0))
+
+
+def _following(fit: Fit, held: Array, moves: Array) -> Array:
+    """The moves of the held parameters, with those of the others that follow from their correlations."""
+    root, moves = fit.solution.root, moves.copy()
+    sizes = np.sqrt((root**2).sum(axis=1))
+    for move, mask in zip(moves, held, strict=True):
+        if (sizes[mask] > 0).all():
+            move[~mask] = root[~mask] @ np.linalg.lstsq(root[mask] / sizes[mask, None], move[mask] / sizes[mask])[0]
+    return moves
+
+
+def _refuse_better(fit: Fit, minima: Minima) -> None:
+    best = int(np.argmin(np.where(minima.converged, minima.reached, np.inf)))
+    gain = (fit.solution.fmin - minima.reached[best]) / fit.solution.unit
+    if minima.converged[best] and gain > 0.02:
+        raise BetterMinimum(fit.frame.flipped(minima.theta[best]), float(gain))
+
+
+def crossings(fit: Fit, held: Array, moves: Array, rises: Array, logarithmic: bool = False) -> Array:
+    """(rays, p): where the profile reaches ``rises`` along each ray of held parameters.
+
+    ``moves`` is the first guess of the way there. A ray ends on a limit, or at infinity, if it does not. A
+    ``logarithmic`` one sets out in the same way but goes on by equal factors, and is NaN if it does not cross.
+    """
+    frame, centre, count = fit.frame, fit.solution.theta, len(held)
+    with np.errstate(all="ignore"):
+        room = np.where(
+            held & (moves != 0), np.where(moves > 0, frame.upper - centre, frame.lower - centre) / moves, np.inf
+        ).min(axis=1)
+        if logarithmic:
+            rates = np.where(held, moves / centre, 0)
+            reach = np.log(np.maximum(np.where(moves > 0, frame.upper, frame.lower) / centre, 0))
+            room = np.where(held, np.clip(reach, -_MOST_FOLDS, _MOST_FOLDS) / rates, np.inf).min(axis=1)
+
+    def along(rays: Array | slice, at: Array) -> tuple[Array, Array]:
+        """The held parameters this far along, and how fast they move there."""
+        if logarithmic:
+            points = centre * np.exp(at[:, None] * rates[rays])
+            return points, points * rates[rays]
+        return centre + np.where(moves[rays] != 0, at[:, None] * moves[rays], 0), moves[rays]
+
+    inner, outer, at = np.zeros(count), np.full(count, np.inf), np.minimum(1.0, room)
+    last, paths, open_ = np.tile(centre, (count, 1)), _following(fit, held, moves), np.flatnonzero(room > 0)
+    for _ in range(80):
+        if not open_.size:
+            break
+        starts = np.clip(last[open_] + (at - inner)[open_, None] * paths[open_], frame.lower, frame.upper)
+        points, speeds = along(open_, at[open_])
+        starts = np.where(held[open_], np.clip(points, frame.lower, frame.upper), starts)
+        minima = held_minima(fit, held[open_], starts, fallback=last[open_])
+        _refuse_better(fit, minima)
+        here = at[open_]
+        with np.errstate(all="ignore"):
+            # The root of the rise is nearly linear along the ray, and the held parameters' gradient is its exact slope.
+            height = np.sqrt(np.maximum(minima.reached - fit.solution.fmin, 0) / rises[open_])
+            slope = np.where(held[open_], minima.gradient * speeds, 0).sum(axis=1) / (2 * height * rises[open_])
+            newton = here + (1 - height) / slope
+            exact = (
+                ((1 - height) ** 2 * (abs(1 - slope * here / height) + 0.02) < 3e-6) & minima.converged & (slope > 0)
+            )
+        below = height < 1
+        taken = open_[below]
+        paths[taken] = (minima.theta[below] - last[taken]) / (here - inner[open_])[below, None]
+        last[taken], inner[taken], outer[open_[~below]] = minima.theta[below], here[below], here[~below]
+        low, high = inner[open_], outer[open_]
+        outward = np.minimum(np.where(newton > here, np.minimum(newton, 4 * here), 4 * here), room[open_])
+        between = np.where((newton > low) & (newton < high), newton, np.where(low > 0, (low + high) / 2, high / 4))
+        endless = np.isinf(high) & (low > _FARTHEST)
+        at[open_] = np.where(
+            exact,
+            np.minimum(newton, room[open_]),
+            np.where(endless, np.inf, np.where(np.isinf(high), outward, between)),
+        )
+        open_ = open_[~(exact | endless | (low >= room[open_]) | (high - low < 1e-7 * low))]
+    with np.errstate(invalid="ignore"):
+        ends = np.clip(along(slice(None), at)[0], frame.lower, frame.upper)
+    return np.where(logarithmic & (at >= room)[:, None], np.nan, ends)
+
+
+def deviations(fit: Fit, cl: float | None) -> float:
+    """How many Gaussian standard deviations a central interval reaches."""
+    if cl is None:
+        return 1.0
+    from scipy.special import ndtri
+
+    return float(-ndtri((1 - confidence(cl)) / 2))
+
+
+def free_index(fit: Fit, name: str) -> int:
+    k = fit.estimate.index(name)
+    if not fit.frame.free[k]:
+        raise InputError(f"{name} is fixed, so it has no profile.")
+    return k
+
+
+def intervals(fit: Fit, which: Sequence[int], reach: float, student: bool = True) -> list[tuple[float, float]]:
+    """The profile intervals of these parameters at ``reach`` standard deviations, which Student's t widens where the
+    errors come from the scatter."""
+    rays = np.repeat(which, 2)
+    reaches = np.repeat([fit.student(k, reach) if student else reach for k in which], 2)
+    held = np.eye(len(fit.values), dtype=bool)[rays]
+    moves = held * (np.tile([-1, 1], len(which)) * reaches * _scales(fit)[rays])[:, None]
+    unlimited = not np.isfinite([fit.frame.lower[fit.frame.free], fit.frame.upper[fit.frame.free]]).any()
+    if unlimited and fit.valid and fit.cost.is_parabola(tuple(np.flatnonzero(fit.frame.free).tolist())):
+        ends = fit.solution.theta + moves
+    else:
+        rises = np.array([fit.rise_at(k, far) for k, far in zip(rays, reaches, strict=True)])
+        ends, finite = np.zeros(held.shape), ~fit.solution.unbounded[rays]
+        if (wide := finite & _spans_decades(fit)[rays]).any():
+            ends[wide] = crossings(fit, held[wide], moves[wide], rises[wide], logarithmic=True)
+        straight = finite & (~wide | np.isnan(ends).any(axis=1))
+        ends[straight] = crossings(fit, held[straight], moves[straight], rises[straight])
+        for ray in np.flatnonzero(~finite):
+            outwards = (ray % 2 == 1) == (fit.solution.theta[rays[ray]] > 0)
+            share = math.inf if outwards else _share_from_infinity(fit, held[ray], rises[ray])
+            ends[ray, rays[ray]] = share * fit.solution.theta[rays[ray]]
+        ends = np.clip(ends, fit.frame.lower, fit.frame.upper)
+    pairs = ends[np.arange(len(rays)), rays].reshape(-1, 2).tolist()
+    return [_outer(fit, k, *pair) for k, pair in zip(which, pairs, strict=True)]
+
+
+def _spans_decades(fit: Fit) -> Array:
+    """The amplitudes whose error exceeds them only because others can make up for a change of their size."""
+    theta, wide = fit.solution.theta, np.zeros(len(fit.values), dtype=bool)
+    if large := [
+        k for k in np.flatnonzero((_scales(fit) > abs(theta)) & (theta != 0)).tolist() if fit.cost.linear((k,))
+    ]:
+        hessian = unpacked(fit.cost.objective(fit.frame).evaluate(theta[None], ONLY_ROW), len(theta))[2][0]
+        wide[large] = (theta**2 * hessian.diagonal() > _SURELY_PRESENT * fit.solution.unit)[large]
+    free = tuple(np.flatnonzero(fit.frame.free).tolist())
+    return wide & (len(fit.cost.linear(free)) < len(free))
+
+
+def _share_from_infinity(fit: Fit, held: Array, rise: float) -> float:
+    """At what share of its value the profile of a parameter that has run to infinity crosses, decade by decade."""
+    inside, outside, theta = 0.0, -32.0, fit.solution.theta
+    for count in (32, 8, 8, 8, 8, 8, 8):
+        powers = np.linspace(inside, outside, count + 1)
+        starts = np.clip(np.where(held, theta * 10 ** powers[1:, None], theta), fit.frame.lower, fit.frame.upper)
+        minima = held_minima(fit, np.tile(held, (count, 1)), starts)
+        _refuse_better(fit, minima)
+        if not (crossed := minima.reached > fit.solution.fmin + rise).any():
+            return 0.0 if count == 32 else float(10**outside)
+        inside, outside = powers[crossed.argmax() :][:2]
+    return float(10 ** ((inside + outside) / 2))
+
+
+def _outer(fit: Fit, k: int, low: float, high: float) -> tuple[float, float]:
+    if k not in fit.frame.inverted:
+        return low, high
+    if fit.solution.theta[k] >= 0 and high > 0:
+        return 1 / high, 1 / low if low > 0 else math.inf
+    return 1 / high if high < 0 else -math.inf, 1 / low
+
+
+def profile(fit: Fit, name: str, points: Array | int, reach: float) -> tuple[Scan, BetterMinimum | None]:
+    k, frame, better = free_index(fit, name), fit.frame, None
+    if isinstance(points, int):
+        value, error = fit.values[k], min(fit.estimate.errors[k], 1e3 * abs(fit.values[k]) or np.inf)
+        error = error if np.isfinite(error) else abs(value) or 1.0
+        try:
+            [ends] = intervals(fit, [k], reach, student=False)
+        except BetterMinimum as found:
+            ends, better = (-np.inf, np.inf), found
+        low, high = np.clip(
+            np.where(np.isfinite(ends), ends, value + 2 * reach * error * np.array([-1, 1])),
+            *frame.outer_limits()[:, k],
+        )
+        points = np.union1d(np.linspace(low, high, points - 1), [value])
+    held = np.tile(np.arange(len(fit.values)) == k, (len(points), 1))
+    targets = np.tile(fit.values, (len(points), 1))
+    targets[:, k] = points
+    moves = frame.flipped(targets) - fit.solution.theta
+    starts = np.where(
+        held,
+        frame.flipped(targets),
+        np.clip(
+            fit.solution.theta + _following(fit, held, np.nan_to_num(moves * held, posinf=0, neginf=0)),
+            frame.lower,
+            frame.upper,
+        ),
+    )
+    minima = held_minima(fit, held, starts)
+    # A neighbour's answer may lead into a lower valley than the straight path did.
+    for shift in (1, -1) if len(points) > 2 else ():
+        other = held_minima(fit, held, np.where(held, starts, np.roll(minima.theta, shift, axis=0)))
+        lower = other.reached < minima.reached - 1e-4 * fit.solution.unit
+        minima.states[lower] = other.states[lower]
+    try:
+        _refuse_better(fit, minima)
+    except BetterMinimum as found:
+        better = found
+    return Scan(name, points, (minima.reached - fit.solution.fmin) / fit.units[k], frame.flipped(minima.theta)), better
+
+
+def _ellipse(roots: Array, scales: Array) -> Array:
+    """The triangular matrix that takes the unit circle to the error ellipse of two parameters."""
+    first, second = roots / scales[:, None]
+    along = first @ second
+    across = np.linalg.norm(second - along * first) or 1.0  # precise however strong the correlation
+    return np.asarray(scales[:, None] * np.array([[1, 0], [along, across]]))
+
+
+def contour(fit: Fit, a: str, b: str, cl: float | None, points: int) -> Array:
+    """(points + 1, 2), closed: the region that holds both true values with this probability."""
+    pair = [free_index(fit, a), free_index(fit, b)]
+    if a == b:
+        raise InputError("A contour needs two different parameters.")
+    # The squared radius follows χ², or F where the errors come from the scatter.
+    rarity, dof = -2 * math.log(1 - confidence(cl)), float(fit.dofs[pair].min())
+    squared = rarity if math.isinf(dof) else dof * math.expm1(rarity / dof)
+    angles = np.linspace(0, 2 * math.pi, points, endpoint=False)
+    held, moves = np.zeros((points, len(fit.values)), dtype=bool), np.zeros((points, len(fit.values)))
+    held[:, pair] = True
+    ellipse = _ellipse(fit.root[pair], _scales(fit)[pair]) @ [np.cos(angles), np.sin(angles)]
+    moves[:, pair] = math.sqrt(squared) * ellipse.T
+    rises = np.full(points, fit.solution.unit * (rarity if fit.profiled & set(pair) else squared))
+    if (
+        fit.units[pair] != fit.solution.unit
+    ).any() and fit.valid:  # one standard deviation's rise then depends on the direction
+        own = _ellipse(fit.curvature_root[pair], np.linalg.norm(fit.curvature_root[pair], axis=1))
+        rises *= (np.linalg.solve(own, ellipse) ** 2).sum(axis=0)
+    ends = crossings(fit, held, moves, rises)
+    for k in set(pair) & set(fit.frame.inverted):  # beyond a reciprocal of 0 the region is open
+        ends[:, k] = np.where(
+            ends[:, k] * fit.solution.theta[k] > 0, ends[:, k], math.copysign(0, fit.solution.theta[k])
+        )
+    outline = fit.frame.flipped(ends)[:, pair]
+    return np.vstack([outline, outline[:1]])
+
+
+def asymmetry(fit: Fit) -> list[Finding]:
+    """A finding if a one-sigma interval differs from the symmetric error by more than a fifth."""
+    solution, frame = fit.solution, fit.frame
+    which = np.flatnonzero(frame.free & ~solution.limited & ~solution.unbounded)
+    if not which.size or fit.cost.is_parabola(tuple(np.flatnonzero(frame.free).tolist())):
+        return []
+    # Along the straight line that the correlations predict, one value on each side clears most parameters.
+    rays, errors = np.repeat(which, 2), fit.estimate.errors
+    held = np.eye(len(fit.values), dtype=bool)[rays]
+    ends = frame.flipped(
+        fit.values + held * np.nan_to_num(np.tile([-1, 1], len(which)) * errors[rays], posinf=0, neginf=0)[:, None]
+    )
+    points = np.clip(
+        solution.theta + _following(fit, held, np.nan_to_num(ends - solution.theta, posinf=0, neginf=0) * held),
+        frame.lower,
+        frame.upper,
+    )
+    rises = (fit.cost.objective(frame).values(points, np.zeros(len(rays), dtype=np.int64)) - solution.fmin) / fit.units[
+        rays
+    ]
+    doubtful = which[~((rises > 0.8) & (rises < 1.3)).reshape(-1, 2).all(axis=1) & (errors[which] > 0)][
+        : 30 if fit.cost.traced else 6
+    ].tolist()
+    try:
+        found = intervals(fit, doubtful, 1.0, student=False) if doubtful else []
+    except BetterMinimum as better:
+        where = listed(f"{name} = {value:.6g}" for name, value in zip(fit.cost.names, better.values, strict=True))
+        return [
+            Finding(
+                "better-minimum",
+                f"A profile met a minimum that is lower by {better.gain:.3g}, at {where}. Fit again from there, or with"
+                " search=True.",
+                fit.cost.names,
+            )
+        ]
+    skewed = {}
+    for k, (low, high) in zip(doubtful, found, strict=True):
+        name, reaches = fit.cost.names[k], np.array([fit.values[k] - low, high - fit.values[k]])
+        if math.isinf(errors[k]) or not (abs(reaches - errors[k]) <= 0.2 * errors[k]).all():
+            down, up, error = (f"{float(f'{size:.2g}'):g}" for size in (*reaches, errors[k]))
+            skewed[name] = f"{name} is −{down}/+{up}, not ±{error}"
+    message = f"The symmetric error misleads: by its profile, {'; '.join(skewed.values())}. Quote interval() instead."
+    return [Finding("asymmetric", message, tuple(skewed))] if skewed else []

@@ -1,0 +1,158 @@
+"""Predictions and derived quantities, with their errors from exact derivatives."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from keenfit.costs.units.angles import angle_parameters, converted
+from keenfit.data import arrays
+from keenfit.data.arrays import Column, column_of, number_of
+from keenfit.data.ranges import intervals_of
+from keenfit.engine.derivatives.forward import Derivatives
+from keenfit.engine.ir.graph import Array, Node, parameter, substituted, symbol, walk
+from keenfit.engine.targets import twin
+from keenfit.engine.trace.tracing import Expression, traced_call
+from keenfit.errors import InputError, suggest
+from keenfit.inference.estimate import Curve
+from keenfit.models.formula import parsed
+from keenfit.models.normalisation.projection import projected
+from keenfit.models.prediction import Prediction
+from keenfit.objective.estimate import Estimate
+
+
+def _like(curve: Curve, k: int) -> Column:
+    return Column(
+        "the fit's " + curve.prediction.model.variables[k], np.empty(0), unit=curve.units[k] if curve.units else None
+    )
+
+
+def _at_points(curve: Curve, x: Any, theta: Array, job: Callable[[Prediction, Mapping[str, Array]], Array]) -> Array:
+    """The job's answer for each point, in the shape of ``x`` and with its mask."""
+    variables, keys = curve.prediction.model.variables, arrays.column_names(x)
+    if keys is not None and len(variables) == len(keys) == 1:
+        x, keys = x[keys[0]], None
+    if missing := (
+        [name for name in variables if name not in (keys or ())] if keys is not None or len(variables) > 1 else []
+    ):
+        raise InputError(
+            f"The model needs a value of {missing[0]}: pass a mapping with the keys {', '.join(variables)}."
+        )
+    given = [column_of(name, x if keys is None else x[name], _like(curve, k)) for k, name in enumerate(variables)]
+    values = np.broadcast_arrays(*[column.values for column in given])
+    points = {f"x{k}": array.ravel() for k, array in enumerate(values)}
+    answer = job(*curve.prediction.located(theta, points)).reshape(values[0].shape)
+    masks = [np.broadcast_to(column.mask, answer.shape) for column in given if column.mask is not None]
+    return np.ma.array(answer, mask=np.logical_or.reduce(masks)) if masks else answer
+
+
+def predicted(curve: Curve, estimate: Estimate, x: Any) -> Array:
+    theta = estimate.values[curve.places]
+    return _at_points(curve, x, theta, lambda one, columns: one.evaluate([one.graph()], theta, columns)[0])
+
+
+def banded(curve: Curve, estimate: Estimate, x: Any) -> Array:
+    own = estimate.of(curve.places)
+    return _at_points(
+        curve, x, own.values, lambda one, at: own.error_of(one.with_gradient(one.graph(), own.values, at)[1:])
+    )
+
+
+def derived(estimate: Estimate, curves: Sequence[Curve | None], quantity: Any) -> tuple[float, float]:
+    if isinstance(quantity, str | Expression):
+        return _propagated(estimate, curves, parsed(quantity)[0] if isinstance(quantity, str) else quantity.node)
+    if not callable(quantity):
+        raise InputError(
+            f"derive takes a formula, an expression or a function of the parameters, not {type(quantity).__name__}."
+        )
+    names = _arguments(estimate, quantity)
+    places = [estimate.index(name) for name in names]
+
+    def called(*values: Any) -> Any:
+        return quantity(**dict(zip(names, values, strict=True)))
+
+    def value_at(values: Array) -> float:
+        return number_of("What the function returns", called(*values[places]))
+
+    try:
+        root = traced_call(called, (), [*map(symbol, names)])
+    except Exception:
+        return _by_differences(estimate, value_at)
+    value, error = _propagated(estimate, (), root)
+    with np.errstate(all="ignore"):
+        differs = abs(value - called(*estimate.values[places])) > 1e-9 * abs(value) + 1e-6 * error
+    return _by_differences(estimate, value_at) if differs else _propagated(estimate, curves, root)
+
+
+def _propagated(estimate: Estimate, curves: Sequence[Curve | None], root: Node) -> tuple[float, float]:
+    if any(node.op in ("shape", "density") for node in walk([root])):
+        raise InputError(
+            "derive takes a function of the parameters alone. For the model's value or integral, use predict or"
+            " integral."
+        )
+    root = substituted(
+        root, {node: parameter(estimate.index(node.payload)) for node in walk([root]) if node.op == "symbol"}
+    )
+    angles, constants = dict[Node, float](), dict[str, float]()
+    for curve in filter(None, curves):
+        own = angle_parameters(curve.prediction.model, curve.units)
+        angles |= {parameter(int(curve.places[node.payload])): size for node, size in own.items()}
+    root = converted(root, angles, constants, {node: estimate.names[node.payload] for node in angles})
+    value, *slopes = twin.evaluate(
+        [root, *Derivatives(careful=True).gradient(root, len(estimate.names))], estimate.values, constants
+    )
+    return float(value), float(estimate.error_of(np.array(slopes)))
+
+
+def _arguments(estimate: Estimate, function: Any) -> list[str]:
+    try:
+        arguments = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        raise InputError("The function's arguments must be named after parameters: lambda tau: f(tau).") from None
+    if any(one.kind is one.VAR_KEYWORD for one in arguments):
+        return list(estimate.names)
+    return [one.name for one in arguments if one.name in estimate.names or one.default is one.empty]
+
+
+def _by_differences(estimate: Estimate, function: Any) -> tuple[float, float]:
+    errors, slopes = estimate.errors, np.zeros(len(estimate.names))
+    for k in np.flatnonzero(errors != 0):
+        step = np.zeros_like(slopes)
+        step[k] = 1e-4 * (errors[k] if np.isfinite(errors[k]) else abs(estimate.values[k]) or 1.0)
+        above, below = estimate.values + step, estimate.values - step
+        slopes[k] = (function(above) - function(below)) / ((above - below)[k] or 1.0)
+    return function(estimate.values), float(estimate.error_of(slopes))
+
+
+def integrated(curve: Curve, estimate: Estimate, region: Any, component: str | None) -> tuple[float, float]:
+    """What a density expects in a region of one variable, which may lie outside the fit range."""
+    prediction, estimate = curve.prediction, estimate.of(curve.places)
+    variables = prediction.model.variables
+    if prediction.kind != "density" or len(prediction.lowering.fitted) < len(variables):
+        raise InputError(
+            "integral needs a density with no given columns. For the area of a peak in least squares, use its"
+            " coefficient."
+        )
+    region = region if isinstance(region, Mapping) else {variables[0]: region} if len(variables) == 1 else {}
+    if len(region) != 1 or next(iter(region)) not in variables:
+        raise InputError(
+            f"Name one variable and its interval, such as {{{variables[0]!r}: (low, high)}}."
+            f" {suggest(next(iter(region), ''), variables)}"
+        )
+    [(name, ends)] = region.items()
+    k = variables.index(name)
+    lows, highs = np.array(intervals_of("the region", ends, _like(curve, k))).T
+    if not np.isfinite(highs - lows).all():
+        raise InputError("The region must have finite ends.")
+    terms = prediction.lowering.terms
+    chosen = [
+        j
+        for j, term in enumerate(terms)
+        if component is None or parameter(estimate.index(component)) in walk([term.coefficient])
+    ]
+    if not chosen:
+        raise InputError(f"{component} multiplies no term of the model. Name a yield or a fraction.")
+    return _by_differences(estimate, lambda values: float(projected(prediction, values, k, lows, highs)[chosen].sum()))

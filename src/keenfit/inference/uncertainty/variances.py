@@ -1,0 +1,162 @@
+"""Covariances where the curvature is not the answer: weights, robust losses, unknown errors, sparse templates."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from keenfit.costs.base import Cost
+from keenfit.costs.least_squares.error_models import Robust
+from keenfit.costs.sums import Sum
+from keenfit.engine.ir.graph import Array
+from keenfit.objective.base import Frame, unpacked
+from keenfit.solve.newton.covariance import singular_roots
+from keenfit.solve.newton.minimiser import Aim, minimise, unit_of
+
+REPLICAS = 300
+_ROUGHLY = Aim(1e-3, 0.1, 50)
+_LEAST_SPARE = 0.5  # points; with fewer, a part's scatter is only what the fit has left of it
+
+
+class Corrected(NamedTuple):
+    """For each problem: roots of the covariance and of the inverse of the cost's true curvature, the degrees of freedom
+    of each parameter's error, and whether every part without errors has points to spare."""
+
+    root: Array
+    curvature_root: Array
+    dofs: Array
+    sound: Array
+
+
+class _Share(NamedTuple):
+    """One part's curvature beyond what the solver saw and the variance of its gradient, in coordinates where
+    the solver's covariance is the identity. ``spare`` is how many points that variance was estimated from."""
+
+    bending: Array
+    variance: Array
+    spare: Array
+
+
+def needs_correction(cost: Cost) -> bool:
+    return cost.weighted or (isinstance(cost, Sum) and any(part.scatter for part in cost.costs))
+
+
+def spare_points(cost: Cost, frame: Frame) -> Array | None:
+    """Of a lone cost without errors: how many points are left to estimate them from, in each row."""
+    return np.asarray(_count(cost) - np.count_nonzero(frame.free)) if cost.scatter else None
+
+
+def _count(cost: Cost) -> Array:
+    """The points that are not masked, in each row."""
+    return np.asarray(getattr(cost, "count", cost.size), dtype=np.float64)
+
+
+def scatter_factor(spare: Array, fmin: Array, unit: Array) -> Array:
+    """What turns the solver's covariance into the one with the unbiased estimate of the scatter."""
+    with np.errstate(all="ignore"):
+        return np.where(spare > 0, np.maximum(fmin, 0) / spare / unit, np.nan)
+
+
+def roots_of(covariances: Array) -> Array:
+    """A failed fit's entries count as 0, so that it cannot stop the others."""
+    return singular_roots(np.nan_to_num(covariances, posinf=0, neginf=0))
+
+
+def corrected(cost: Cost, frame: Frame, theta: Array, rows: Array, roots: Array) -> Corrected:
+    """The sandwich, from the roots (problems, p, q) of the solver's covariances.
+
+    The degrees of freedom are Satterthwaite's: those of each part, weighted by its share in that parameter's variance.
+    """
+    with np.errstate(all="ignore"):
+        shares = [
+            _share(part, frame.of(places), theta.take(places, axis=1), rows, roots[:, places], part is not cost)
+            for part, places in cost.parts
+        ]
+        bread = np.linalg.pinv(np.eye(roots.shape[2]) + np.nan_to_num(sum(share.bending for share in shares)))
+        response = roots @ bread
+        parts = np.array([((response @ share.variance) * response).sum(axis=2) for share in shares])
+        spare = np.array([share.spare for share in shares])
+        doubt = ((parts / parts.sum(axis=0)) ** 2 / spare[..., None]).sum(axis=0)
+        return Corrected(
+            response @ roots_of(np.sum([share.variance for share in shares], axis=0)),
+            roots @ roots_of(bread),
+            np.where(doubt > 1e-9, 1 / doubt, np.inf),
+            np.asarray((spare > _LEAST_SPARE).all(axis=0)),
+        )
+
+
+def _share(part: Cost, frame: Frame, theta: Array, rows: Array, roots: Array, in_sum: bool) -> _Share:
+    profiled = in_sum and part.has_free_scale
+    objective = (Sum([part]) if profiled else part).objective(frame)
+    known = np.full(len(theta), np.inf)
+    # The triangle keeps the precision that the Hessian loses where parameters are strongly correlated.
+    if (triangle := objective.triangle(theta, rows) if part.is_squares else None) is None:
+        if part.weighted:
+            scatter = objective.gradient_variance(theta, rows) / 4
+        else:
+            scatter = unpacked(objective.evaluate(theta, rows), theta.shape[1])[2] / 2
+        variance = roots.swapaxes(1, 2) @ np.nan_to_num(scatter, posinf=0, neginf=0) @ roots
+        return _Share(np.zeros_like(variance), variance, known)
+    factor = np.nan_to_num(triangle[:, :, :-1], posinf=0, neginf=0) @ roots
+    curvature = factor.swapaxes(1, 2) @ factor
+    if not (profiled or part.weighted):
+        return _Share(np.zeros_like(curvature), curvature, known)
+    count = _count(part)[rows] if _count(part).ndim else np.full(len(theta), _count(part))
+    fitted = np.trace(curvature, axis1=1, axis2=2)
+    spare = np.maximum(count - fitted, 1e-9)
+    if isinstance(objective, Robust):
+        stiffness, spread = (array[:, None, None] for array in objective.factors(theta, rows, count, fitted))
+        bending, variance = (stiffness - 1) * curvature, spread * curvature
+    else:
+        bending, variance = np.zeros_like(curvature), curvature * (count / spare)[:, None, None]
+    if not part.scatter:
+        return _Share(bending, variance, known)
+    # Estimated errors also weigh the parts against each other wrongly (Meier, Biometrics 9, 1953, 59).
+    return _Share(bending, variance + 4 * (curvature - curvature @ curvature) / spare[:, None, None], spare)
+
+
+def template_totals(cost: Cost, frame: Frame, values: Array) -> Array | None:
+    """(rows, p): the variance that one factor for each bin adds to a free yield through its template's total.
+
+    A yield counts events in the data, so that total cancels and its error does not belong there. A yield that other
+    parts share keeps it, because it then says how well the parts' normalisations agree.
+    """
+    excess = None
+    for part, places in cost.parts:
+        if (added := part.total_variances(values[:, places])) is not None:
+            excess = np.zeros(values.shape) if excess is None else excess
+            own = places[: added.shape[1]]
+            uses = np.bincount(np.concatenate([others for _, others in cost.parts]))
+            excess[:, own] = added * (frame.free & (uses == 1))[own]
+    return excess
+
+
+def without_totals(covariances: Array, excess: Array) -> Array:
+    """Takes ``template_totals`` off the covariances, but never more than nine tenths along any direction."""
+    roots = roots_of(covariances)
+    errors = np.linalg.norm(roots, axis=2)
+    errors[errors == 0] = 1
+    taken = np.linalg.pinv(roots / errors[..., None], 1e-7) * np.nan_to_num(np.sqrt(excess) / errors)[:, None]
+    sizes, directions = np.linalg.eigh(taken @ taken.swapaxes(1, 2))
+    left = roots @ directions * np.sqrt(np.maximum(1 - sizes, 0.1))[:, None]
+    return np.asarray(left @ left.swapaxes(1, 2))
+
+
+def bootstrapped(cost: Cost, frame: Frame, theta: Array, covariance: Array) -> Array:
+    """From refits to resampled data and templates.
+
+    Resampling empties yet more bins of a sparse template, which gives the refits longer tails than real experiments
+    have; so each error is half their central 68%. It is never less than the curvature gives, as it would be at a limit.
+    """
+    replicas = cost.resampled(frame.flipped(theta), REPLICAS, np.random.default_rng(0), "both")
+    starts = np.tile(theta, (REPLICAS, 1))
+    minima = minimise(replicas.objective(frame), frame, starts, np.arange(REPLICAS), unit_of(cost, frame), _ROUGHLY)
+    if minima.converged.sum() < REPLICAS // 2:
+        return covariance
+    shifts = minima.theta[minima.converged] - theta
+    low, high = np.quantile(shifts, [0.15866, 0.84134], axis=0)
+    errors, spread = np.maximum((high - low) / 2, np.sqrt(covariance.diagonal())), np.atleast_2d(np.cov(shifts.T))
+    seen = spread.diagonal()
+    stretch = errors / np.sqrt(np.where(seen > 0, seen, np.inf))
+    return np.asarray(spread * np.outer(stretch, stretch) + np.diag(np.where(seen > 0, 0, errors**2)))

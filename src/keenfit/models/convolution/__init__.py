@@ -1,0 +1,1 @@
+"""Convolutions as graphs, and the rules that integrate them."""

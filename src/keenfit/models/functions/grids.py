@@ -1,0 +1,170 @@
+"""Functions that may look along x, as a convolution or the solver of a differential equation does.
+
+Such a function is always called on the whole grid. Points are left out of its answer, never out of its input.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from keenfit.engine.ir.graph import Array
+from keenfit.errors import InputError
+from keenfit.models.functions.called import Called, name_of
+
+PLACE = "place"  # the column that says where in the flattened grid each point lies
+_TOLERANCE = 1e-6  # of the function's spread; adaptive solvers do not repeat their last digits on other points
+
+
+class Grid(NamedTuple):
+    """The variables as they were given. One data set has ``shape``; a variable may have an axis of rows before it."""
+
+    variables: tuple[Array, ...]
+    shape: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def places(self) -> Array:
+        """(points,), or (rows, points) if the rows have variables of their own."""
+        rows = np.broadcast_shapes(*[values.shape[: -len(self.shape)] for values in self.variables])
+        return np.arange(float(math.prod(rows) * self.size)).reshape(*rows, self.size)
+
+    def row(self, index: int) -> list[Array]:
+        return [values[index] if values.ndim > len(self.shape) else values for values in self.variables]
+
+    def flat(self, index: int = 0) -> list[Array]:
+        return [np.broadcast_to(values, self.shape).ravel() for values in self.row(index)]
+
+
+@dataclass(frozen=True)
+class OnGrid:
+    """The function, taking places in the grid for its variables."""
+
+    function: Called
+    grid: Grid
+
+    def __call__(self, places: Array, *numbers: float) -> Array:
+        rows, indices = np.divmod(places.astype(np.int64), self.grid.size)
+        whole = self.function.on_mesh(self.grid.row(rows[0]), numbers)
+        if len(indices) < len(whole) and np.isnan(whole).all():
+            # Points may have been masked for the very reason that the function raises there.
+            points = [values[indices] for values in self.grid.flat(rows[0])]
+            if is_pointwise(self.function, points, numbers):
+                return self.function(*points, *numbers)
+        return whole[indices]
+
+
+def agree(values: Array | None, wanted: Array) -> bool:
+    if values is None:
+        return False
+    known = wanted[np.isfinite(wanted)]
+    allowed = _TOLERANCE * np.ptp(known) + 1e-13 * abs(known).max() if known.size else 0.0
+    return bool(np.allclose(values, wanted, 0, allowed, equal_nan=True))
+
+
+def _some(points: Sequence[Array]) -> Array:
+    """A mask with another first point, step, last point, least and greatest value: what functions look at."""
+    count = len(points[0])
+    wanted = (np.random.default_rng(0).random(count) < 0.5) | (np.arange(count) < 4)
+    wanted[[0, min(2, count - 1), -1, *(int(pick(x)) for x in points for pick in (np.argmin, np.argmax))]] = False
+    return wanted if wanted.any() else np.arange(count) == count // 2
+
+
+@np.errstate(all="ignore")
+def moves_alone(function: Called, x: Array, numbers: Sequence[float], whole: Array) -> bool:
+    """Whether its value at a point stays the same when other points move."""
+    still, shift = _some([x]), 0.3 * np.diff(np.unique(x)).min(initial=np.ptp(x))
+    values = function.attempt(np.where(still, x, x + shift * np.where(x < x.mean(), 1, -0.5)), *numbers)
+    return values is None or agree(np.where(still, values, whole), whole)
+
+
+@np.errstate(all="ignore")
+def is_pointwise(
+    function: Called,
+    points: Sequence[Array],
+    numbers: Sequence[float],
+    *,
+    whole: Array | None = None,
+    any_order: bool = False,
+    any_factor: bool = False,
+) -> bool:
+    """Whether its value at a point stays the same, or does so but for a common factor, among fewer neighbours."""
+    if whole is None and (whole := function.attempt(*points, *numbers)) is None:
+        return False
+    chosen = np.flatnonzero(_some(points))
+    chosen = np.random.default_rng(0).permutation(chosen) if any_order else chosen
+    if (part := function.attempt(*[x[chosen] for x in points], *numbers)) is None:
+        return False
+    if any_factor and part[top := np.argmax(np.nan_to_num(abs(part)))]:
+        part = part * (whole[chosen][top] / part[top])
+    mended = whole.copy()
+    mended[chosen] = part
+    return agree(mended, whole)
+
+
+@np.errstate(all="ignore")
+def located(
+    function: Called, grid: Grid, points: Sequence[Array], numbers: Sequence[float]
+) -> tuple[Grid, Array] | None:
+    """A grid that holds these points and on which the function is the fitted one, and their places in it.
+
+    None if the function needs no grid. It is refused if its values there would be those of another curve.
+    """
+    own, whole = grid.flat(), function.on_mesh(grid.row(0), numbers)
+    if all(map(np.array_equal, points, own)):
+        return grid, grid.places
+    if np.isnan(whole).all() or is_pointwise(function, own, numbers, whole=whole, any_order=True):
+        return None
+    steps = np.diff(own[0])
+    if len(own) == 1 and ((steps >= 0).all() or (steps <= 0).all()):
+        sign = -1.0 if (steps < 0).any() else 1.0
+        x, wanted = sign * own[0], _snapped(sign * points[0], np.unique(sign * own[0]))
+        added = np.setdiff1d(wanted, x)
+        joined, old = np.sort(np.append(x, added)), np.arange(len(x)) + np.searchsorted(added, x)
+        # Readings that repeat a point must share its value, or there is no one curve.
+        if agree(whole[np.searchsorted(x, x)], whole) and _same_curve(function, sign * joined, old, whole, numbers):
+            return Grid((sign * joined,), joined.shape), np.searchsorted(joined, wanted).astype(np.float64)
+    elif (places := _looked_up(points, own)) is not None:
+        return grid, places
+    raise InputError(
+        f"{name_of(function.function)} looks along its variable, so its values depend on the grid that it is given, and"
+        " on these points it would not be the fitted curve. Ask for points of the fit's own grid, or call the function"
+        " yourself with result.values."
+    )
+
+
+def _snapped(wanted: Array, x: Array) -> Array:
+    """Points that miss one of the increasing x by rounding alone are moved onto it."""
+    nearest = x[np.searchsorted((x[1:] + x[:-1]) / 2, wanted)]
+    return np.where(abs(wanted - nearest) <= 1e-9 * np.diff(x).min(initial=np.ptp(x)), nearest, wanted)
+
+
+def _same_curve(function: Called, joined: Array, old: Array, whole: Array, numbers: Sequence[float]) -> bool:
+    if len(joined) == len(whole):
+        return True
+    values = function.attempt(joined, *numbers)
+    if values is None or not agree(values[old], whole):
+        return False
+    if np.allclose(np.diff(joined), joined[1] - joined[0], 1e-9, 0):
+        return True
+    # A running sum keeps its old values when points are added at the end, however far away. So halve every step.
+    finer = function.attempt(np.interp(np.arange(2 * len(joined) - 1) / 2, np.arange(len(joined)), joined), *numbers)
+    return finer is not None and agree(finer[::2], values)
+
+
+def _looked_up(points: Sequence[Array], own: Sequence[Array]) -> Array | None:
+    """The places of points that each occur once in the grid."""
+    size = len(own[0])
+    both = np.column_stack([np.append(*pair) for pair in zip(own, points, strict=True)])
+    _, first, kinds = np.unique(both, axis=0, return_index=True, return_inverse=True)
+    kinds = kinds.ravel()
+    if (np.bincount(kinds[:size], minlength=len(first))[kinds[size:]] != 1).any():
+        return None
+    return np.asarray(first[kinds[size:]], dtype=np.float64)

@@ -1,0 +1,1 @@
+"""Densities on a range: their integrals, closed or numerical."""

@@ -1,0 +1,106 @@
+"""Whether a model counts events: whether some change of its parameters rescales it and leaves its form alone."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from keenfit.engine.derivatives.forward import Derivatives
+from keenfit.engine.ir.graph import ZERO, Array, Node, column, multiplied, parameter, substituted, summed, walk
+from keenfit.engine.ir.scaling import scaled
+from keenfit.engine.ir.structure import linear_parameters
+from keenfit.engine.targets import twin
+from keenfit.errors import InputError
+from keenfit.models.normalisation.lowering import Lowering, at_columns
+from keenfit.models.prediction import Prediction
+
+_POINTS = 96
+
+
+def is_extended(prediction: Prediction, theta: Array | None = None) -> bool | None:
+    """None where only parameters that suit the data (``theta``) can tell, as with a function that cannot be traced."""
+    model, lowering = prediction.model, prediction.lowering
+    if (
+        prediction.kind == "density"
+        and (answer := _of_shapes(lowering, len(model.names), tuple(model.constants.items()))) is not None
+    ):
+        if isinstance(answer, str):
+            raise InputError(
+                f"The coefficients of the shapes in {model.text} do not add up to 1 or any other constant, and no"
+                " parameter scales them all. Write fractions (z and 1-z) or yields, or say what is meant: extended=True"
+                " if the coefficients are numbers of events, extended=False to divide by their sum."
+            )
+        return answer
+    count, rng = len(model.names), np.random.default_rng(0)
+    form = replace(prediction, extended=True).graph("bin") if prediction.kind == "cdf" else _with_free_shapes(lowering)
+    if _is_homogeneous(form, count):
+        return True
+    if model.functions and theta is None:
+        return None
+    columns = {
+        node.payload[1]: rng.uniform(0.5, 2, 2 * _POINTS)
+        for node in walk([form])
+        if node.op == "column" and "data" in node.axes
+    }
+    for k, anchors in enumerate(prediction.anchors):
+        # Far from 0 a narrow range makes all smooth functions look alike, so ordinary points join those of the data.
+        real = np.interp(rng.uniform(size=2 * _POINTS), np.linspace(0, 1, len(anchors)), anchors)
+        columns[f"x{k}"] = real if model.functions else np.append(real[:_POINTS], rng.uniform(0.2, 2, _POINTS))
+    if prediction.kind == "cdf":
+        edges = np.sort(columns["x0"])
+        columns = {"low0": edges[:-8], "high0": edges[8:]}
+    for trial in [theta] if theta is not None else rng.uniform(0.3, 0.9, (4, count)) * [[1], [10], [0.1], [1000]]:
+        slopes = prediction.with_panels().evaluate(_log_gradient(form, count), trial, columns).T
+        slopes = slopes[np.isfinite(slopes).all(axis=1)]
+        if len(slopes) > 2 * count + 2:
+            return _spans_one(slopes, 1e-5 if model.functions else 1e-9)
+    return None
+
+
+@lru_cache(maxsize=128)
+def _of_shapes(lowering: Lowering, count: int, constants: tuple[tuple[str, float], ...]) -> bool | str | None:
+    """For a sum of normalised shapes the coefficients alone decide."""
+    coefficients = [term.coefficient for term in lowering.terms]
+    if not all(term.normalised for term in lowering.terms):
+        return None
+    rng = np.random.default_rng(0)
+    inputs = {f"x{k}": 0.7 for k in range(len(lowering.layout))} | dict(constants)
+    for scale in (1, 10, 1000):
+        theta = scale * rng.uniform(0.3, 0.9, count)
+        values = np.array(twin.evaluate(coefficients, theta, inputs))
+        if np.isfinite(values).all():
+            break
+    # Fractions keep their sum, which may be any constant.
+    others = np.array(twin.evaluate(coefficients, theta * rng.uniform(0.8, 1, count), inputs))
+    if abs(values.sum() - others.sum()) < 1e-9 * abs(values).sum():
+        return False
+    slopes = np.array([twin.evaluate(_log_gradient(coefficient, count), theta, inputs) for coefficient in coefficients])
+    return _spans_one(slopes.reshape(len(coefficients), count), 1e-9) or "refused"
+
+
+def _with_free_shapes(lowering: Lowering) -> Node:
+    """The model with an arbitrary function in place of each normalised term: none of its parameters can rescale it."""
+    forms = [
+        term.coefficient * (column(f"shape{k}") if term.normalised else multiplied(piece.form for piece in term.pieces))
+        for k, term in enumerate(lowering.terms)
+    ]
+    return at_columns(summed(forms), len(lowering.layout))
+
+
+@lru_cache(maxsize=128)
+def _is_homogeneous(form: Node, count: int) -> bool:
+    return substituted(form, {parameter(k): ZERO for k in linear_parameters(form, tuple(range(count)))}) is ZERO
+
+
+@lru_cache(maxsize=32)
+def _log_gradient(form: Node, count: int) -> list[Node]:
+    return Derivatives(careful=True).gradient(scaled(form).log() if form.axes else scaled(abs(form)).log(), count)
+
+
+def _spans_one(slopes: Array, tolerance: float) -> bool:
+    """Whether some combination of the columns is 1 in every row."""
+    columns = slopes / (abs(slopes).max(axis=0) + 1e-300)
+    miss = columns @ np.linalg.lstsq(columns, np.ones(len(slopes)), rcond=tolerance)[0] - 1
+    return bool(abs(miss).max() < tolerance)

@@ -1,0 +1,1 @@
+"""The seam between costs and the solver."""

@@ -1,0 +1,165 @@
+"""The objective of any cost that is a sum over points of some loss of one model value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from keenfit.engine.derivatives.differences import Opaque
+from keenfit.engine.derivatives.expansion import expanded
+from keenfit.engine.derivatives.forward import Derivatives
+from keenfit.engine.ir.graph import DATA, ZERO, Array, Node, frozen, once, parameter, transformed
+from keenfit.engine.runtime.kernel import Inputs, Kernel, Run, compiled
+from keenfit.objective.base import ONLY_ROW, Frame, Objective, triangle_of, unpacked
+
+WIDEST_FUSED = 14  # with more parameters the p² products of first derivatives go to BLAS
+_CELLS_AT_ONCE = 1 << 21
+
+
+class Form(NamedTuple):
+    """A cost of ``data + extra``. ``data`` sums a loss over the points, which depends on the parameters through
+    ``model`` alone; ``slope`` and ``curvature`` are its derivatives by the model. ``extra`` belongs to no point.
+
+    With ``gauss_newton`` the model's own second derivatives are left out of the Hessian.
+    """
+
+    model: Node
+    data: Node
+    slope: Node
+    curvature: Node
+    extra: Node = ZERO
+    gauss_newton: bool = False
+
+
+def outer_products(score: Node, weight: Node) -> Form:
+    """The form whose Hessian is the weighted sum of ∇score ∇scoreᵀ."""
+    return Form(score, ZERO, ZERO, weight, gauss_newton=True)
+
+
+Part = Literal["value", "all", "without products", "points"]
+
+
+@lru_cache(maxsize=128)
+def kernel_of(form: Form, count: int, inverted: tuple[int, ...], part: Part, careful: bool) -> Kernel:
+    flips = {parameter(k): 1 / parameter(k) for k in inverted}
+    model, data, slope, curvature, extra = transformed(form[:5], lambda node: node, flips)
+    value = data + once(extra)
+    if part == "value":
+        return compiled((value,))
+    d = Derivatives(careful)
+    first, extra_first = d.gradient(model, count), d.gradient(extra, count)
+    if part == "points":
+        return compiled((slope, curvature, *first), per_point=True)
+    slope, curvature = (
+        frozen(node) if node.op != "mul" else frozen(node.args[0]) * frozen(node.args[1]) for node in (slope, curvature)
+    )
+    fused = part == "all"
+    gradient = [
+        (d.total(d.times(slope, first[i]), DATA) if fused else ZERO) + once(extra_first[i]) for i in range(count)
+    ]
+    hessian = {}
+    for i in range(count):
+        weighted = d.times(curvature, first[i]) if fused else ZERO
+        for j in range(i + 1):
+            second = ZERO if form.gauss_newton else d.times(slope, d.of(first[i], j))
+            hessian[i, j] = hessian[j, i] = d.total(d.times(weighted, first[j]) + second, DATA) + once(
+                d.of(extra_first[i], j)
+            )
+    outputs = [value, *gradient, *(hessian[i, j] for i in range(count) for j in range(count))]
+    return compiled(tuple(outputs if careful else expanded(outputs, [value, model, slope, curvature])))
+
+
+class Compiled(Objective):
+    """``scores`` is the form that gives the variance of the gradient; without it the cost is a sum of squares."""
+
+    has_information = True
+
+    def __init__(
+        self, form: Form, inputs: Inputs, frame: Frame, functions: Sequence[Opaque] = (), scores: Form | None = None
+    ) -> None:
+        self._form, self._inputs, self._frame, self._functions, self._scores = form, inputs, frame, functions, scores
+        self._count = frame.lower.shape[-1]
+        self._runs: dict[tuple[Part, bool], Run] = {}
+        self.newton = not form.gauss_newton and not any(function.rough for function in functions)
+        self.precision = 1e-8 if functions else 1e-15
+
+    def _kernel(self, part: Part, careful: bool) -> Kernel:
+        return kernel_of(self._form, self._count, self._frame.inverted, part, careful)
+
+    def _run(self, part: Part, theta: Array, rows: Array, careful: bool = False) -> Array:
+        if (run := self._runs.get((part, careful))) is None:
+            run = self._runs[part, careful] = Run(
+                self._kernel(part, careful), self._inputs, self._count, self._functions
+            )
+        answers, doubtful = run(theta, rows)
+        if doubtful and not careful:
+            again = np.isfinite(answers[:, 0]) & ~np.isfinite(answers).all(axis=1)
+            answers[again] = self._run(part, theta[again], rows[again], careful=True)
+        return answers
+
+    def values(self, theta: Array, rows: Array) -> Array:
+        return self._run("value", theta, rows)[:, 0]
+
+    def evaluate(self, theta: Array, rows: Array) -> Array:
+        count = self._count
+        if count <= WIDEST_FUSED:
+            return self._run("all", theta, rows)
+        if self._form.gauss_newton and self._form.extra is ZERO:
+            answers = np.zeros((len(theta), 1 + count + count * count))
+            answers[:, 0] = self.values(theta, rows)
+        else:
+            answers = self._run("without products", theta, rows)
+        _, gradient, hessian = unpacked(answers, count)
+        with np.errstate(all="ignore"):
+            for which, slope, curvature, jacobian in self.points(theta, rows):
+                gradient[which] += (jacobian @ slope[..., None])[..., 0]
+                hessian[which] += (jacobian * curvature[:, None]) @ jacobian.swapaxes(1, 2)
+        return answers
+
+    def points(self, theta: Array, rows: Array, whole: bool = False) -> Iterator[tuple[slice, Array, Array, Array]]:
+        """In bounded pieces: which problems, the slope and curvature at each point, and the model's gradient."""
+        inputs, length = self._inputs, self._inputs.length
+        step = _CELLS_AT_ONCE // (self._count + 2)
+        if inputs.offsets is None and (length <= step or whole or self._functions):
+            many = max(1, step // length)
+            pieces = ((slice(k, k + many), inputs, rows[k : k + many]) for k in range(0, len(theta), many))
+        else:
+            singles = ((k, inputs.row(row)) for k, row in enumerate(rows))
+            pieces = (
+                (slice(k, k + 1), single.points(slice(begin, begin + step)), ONLY_ROW)
+                for k, single in singles
+                for begin in range(0, single.length, step)
+            )
+        for which, piece, piece_rows in pieces:
+            for careful in (False, True):
+                out = Run(self._kernel("points", careful), piece, self._count, self._functions)(
+                    theta[which], piece_rows
+                )[0]
+                sound = np.asarray(np.isfinite(out).all(axis=2))
+                if not (sound[:, 0] & ~sound.all(axis=1)).any():
+                    break
+            yield which, out[:, 0], out[:, 1], out[:, 2:]
+
+    def gradient_variance(self, theta: Array, rows: Array) -> Array:
+        if self._scores is None:
+            return super().gradient_variance(theta, rows)
+        return unpacked(
+            Compiled(self._scores, self._inputs, self._frame, self._functions).evaluate(theta, rows), self._count
+        )[2]
+
+    def triangle(self, theta: Array, rows: Array) -> Array | None:
+        if self._scores is not None:
+            return None
+        triangles, free = np.zeros((len(theta), self._count + 1, self._count + 1)), self._frame.free
+        for which, slope, curvature, jacobian in self.points(theta, rows):
+            with np.errstate(all="ignore"):
+                weight = np.sqrt(curvature / 2)[:, None]
+                residuals = np.where(weight == 0, 0, slope[:, None] / (2 * weight))
+                matrices = np.concatenate([np.where(free[:, None], jacobian * weight, 0), residuals], axis=1).swapaxes(
+                    1, 2
+                )
+            triangles[which] = triangle_of(np.concatenate([matrices, triangles[which]], axis=1))
+        return triangles

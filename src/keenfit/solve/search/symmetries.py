@@ -1,0 +1,62 @@
+"""Among equivalent answers, the one with the signs of the user's start or else positive ones, and phases within ±π."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from keenfit.costs.base import Cost
+from keenfit.engine.ir.graph import Array
+from keenfit.objective.base import Frame
+
+_MOST_PARAMETERS = 30
+_PROBED = 3  # problems; a change that is no symmetry of these is not tried on the rest
+
+
+def tidied(cost: Cost, frame: Frame, theta: Array, rows: Array, unit: Array, given: Array) -> Array:
+    """``theta`` (problems, p), with each change that leaves a problem's cost as it is."""
+    free, theta = np.flatnonzero(frame.free).tolist(), theta.copy()
+    if len(free) > _MOST_PARAMETERS:
+        return theta
+    objective, signs = cost.objective(frame), np.where(given < 0, -1, 1)
+    nonlinear = [k for k in free if k not in cost.linear(tuple(free))]
+    before = objective.values(theta, rows)
+
+    def unchanged(which: Array, points: Array) -> Array:
+        change = abs(objective.values(points[which], rows[which]) - before[which])
+        return np.asarray(which[change < 1e-7 * unit[which] + 1e-12 * abs(before[which])])
+
+    for _ in range(len(free)):
+        moved = False
+        for wanted, changes in _changes(theta, signs, free, nonlinear):
+            points = theta.copy()
+            for k, values in changes.items():
+                points[:, k] = values
+            which = np.flatnonzero(wanted & ((points >= frame.lower) & (points <= frame.upper)).all(axis=1))
+            if which.size and (same := unchanged(which[:_PROBED], points)).size:
+                same = unchanged(which, points) if which.size > _PROBED else same
+                theta[same], moved = points[same], True
+        if not moved:
+            break
+    return theta
+
+
+def _changes(
+    theta: Array, signs: Array, free: list[int], nonlinear: list[int]
+) -> Iterator[tuple[Array, dict[int, Array]]]:
+    """Which problems want each change, and its new values. They are read from ``theta`` as it stands at that moment."""
+
+    def wrong(k: int) -> Array:
+        return np.asarray(theta[:, k] * signs[k] < 0)
+
+    for k in nonlinear:
+        yield abs(theta[:, k]) > math.pi, {k: (theta[:, k] + math.pi) % (2 * math.pi) - math.pi}
+    for k in (k for k in free if wrong(k).any()):
+        yield wrong(k), {k: -theta[:, k]}
+        for j in (j for j in free if j != k):
+            yield wrong(k) & (wrong(j) | (k in nonlinear and j not in nonlinear)), {k: -theta[:, k], j: -theta[:, j]}
+            for turn, sign in ((1, 1), (1, -1), (0, -1))[: (1 + 2 * (k in nonlinear)) * (j in nonlinear)]:
+                phase = sign * (theta[:, j] - turn * np.copysign(math.pi, theta[:, j]))
+                yield wrong(k) & (abs(theta[:, j]) <= math.pi), {k: -theta[:, k], j: phase}
