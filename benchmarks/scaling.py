@@ -12,7 +12,7 @@ from timing import MIXTURE, RANGE, START, fastest, hardware, mixture_events, sec
 import keenfit as kf
 from keenfit.engine.runtime.threads import single_threaded
 from keenfit.objective.base import ONLY_ROW
-from keenfit.solve.strategy import framed
+from keenfit.solve.strategy import parameter_space
 
 
 def sizes():
@@ -44,7 +44,7 @@ def sizes():
 def kernel():
     """One pass on one core, and the vector instructions in its loop."""
     cost = kf.Unbinned(MIXTURE, mixture_events(250_000), range=RANGE)
-    frame, start = framed(cost, START, None, None, False)
+    frame, start = parameter_space(cost, START, None, None, False)
     objective = cost.objective(frame)
     with single_threaded():
         duration = fastest(lambda: objective.evaluate(start[None], ONLY_ROW))[1]

@@ -19,9 +19,9 @@ from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.assessment.verdict import failures, poor_fit
 from keenfit.models.functions.called import name_of
 from keenfit.result import Result
-from keenfit.solve.newton.descent import solved
-from keenfit.solve.newton.line import solved_line
-from keenfit.solve.strategy import Searching, best_solution, framed
+from keenfit.solve.newton.descent import descend
+from keenfit.solve.newton.line import solve_line
+from keenfit.solve.strategy import Searching, best_solution, parameter_space
 
 if TYPE_CHECKING:
     from keenfit.ensemble import Ensemble
@@ -92,8 +92,8 @@ def fit(
     """
     cost = _cost(cost).single()
     while True:
-        frame, given = framed(cost, start, limits, fixed, search)
-        solution, abandoned = best_solution(cost, frame, given, search)
+        space, given = parameter_space(cost, start, limits, fixed, search)
+        solution, abandoned = best_solution(cost, space, given, search)
         if (cost := solution.cost.checked(solution.values, solution.errors)) is solution.cost:
             return _judged(Fit(solution, given, abandoned), check)
 
@@ -117,9 +117,9 @@ def fit_line(x: Any, y: Any, yerr: Any = None, *, xerr: Any = None, check: bool 
 
 
 def line_fit(cost: LeastSquares) -> Fit:
-    frame, given = framed(cost, None, None, None, False)
-    solution = None if cost.has_xerr else solved_line(cost, frame)
-    return Fit(solution or best_solution(cost, frame, given, "auto")[0], given)
+    space, given = parameter_space(cost, None, None, None, False)
+    solution = None if cost.has_xerr else solve_line(cost, space)
+    return Fit(solution or best_solution(cost, space, given, "auto")[0], given)
 
 
 def fit_many(
@@ -147,8 +147,8 @@ def fit_many(
 
     cost = _cost(cost)
     while True:
-        frame, given = framed(cost, start, limits, fixed, search)
-        study = fitted_many(cost, frame, given, search, executor)
+        space, given = parameter_space(cost, start, limits, fixed, search)
+        study = fitted_many(cost, space, given, search, executor)
         if (checked := checked_rows(cost, study)) is cost:
             return Ensemble(study)
         cost = checked
@@ -197,8 +197,8 @@ def minimize(
         float(errordef),
         None if ndata is None else count_of("ndata", ndata),
     )
-    frame, given = framed(cost, values, limits, fixed, False)
-    return _judged(Fit(solved(cost, frame, given), given), check, float(errordef))
+    space, given = parameter_space(cost, values, limits, fixed, False)
+    return _judged(Fit(descend(cost, space, given), given), check, float(errordef))
 
 
 def _arguments(function: Callable[..., float], given: list[str]) -> tuple[str, ...]:

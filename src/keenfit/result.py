@@ -21,7 +21,7 @@ from keenfit.inference.assessment.verdict import failures
 from keenfit.inference.estimate import ByName, Curve, Summary, read_only
 from keenfit.objective.estimate import Estimate
 from keenfit.report.shown import Shown
-from keenfit.solve.newton.descent import solved
+from keenfit.solve.newton.descent import descend
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -119,7 +119,7 @@ class Result(Shown):
         try:
             return job(fit)
         except profiles.BetterMinimum as better:
-            improved = Result(Fit(solved(fit.cost, fit.frame, better.values), fit.values), self._errordef)
+            improved = Result(Fit(descend(fit.cost, fit.space, better.values), fit.values), self._errordef)
             where = listed(f"{name} = {value:.6g}" for name, value in improved.values.items())
             message = (
                 f"{what} met a better minimum, lower by {self.fmin - improved.fmin:.3g}, at {where}. This error's"
@@ -223,13 +223,13 @@ class Result(Shown):
         """The fitted curve or density at ``x`` (a mapping, for several variables); if extended, events per unit x."""
         from keenfit.inference.uncertainty import propagation
 
-        return propagation.predicted(self._curve(part), self._estimate, x)[()]
+        return propagation.predict(self._curve(part), self._estimate, x)[()]
 
     def band(self, x: Any, *, part: int | None = None) -> Any:
         """The standard error of ``predict(x)``."""
         from keenfit.inference.uncertainty import propagation
 
-        return propagation.banded(self._curve(part), self._estimate, x)[()]
+        return propagation.band(self._curve(part), self._estimate, x)[()]
 
     def expected(self, *, part: int | None = None) -> Array:
         """The counts that a binned or template fit expects in each of its bins."""
@@ -246,13 +246,13 @@ class Result(Shown):
         """
         from keenfit.inference.uncertainty import propagation
 
-        return propagation.integrated(self._curve(part), self._estimate, region, of)
+        return propagation.integrate(self._curve(part), self._estimate, region, of)
 
     def derive(self, quantity: Any) -> tuple[float, float]:
         """``(value, error)`` of a formula, expression or function of the parameters, such as ``"tau*log(2)"``."""
         from keenfit.inference.uncertainty import propagation
 
-        return propagation.derived(self._estimate, self._curves, quantity)
+        return propagation.derive(self._estimate, self._curves, quantity)
 
     def interval(
         self, name: str, cl: float | None = None, *, toys: int | None = None, rng: Any = None, executor: Any = None
@@ -279,7 +279,7 @@ class Result(Shown):
         if missing := [k for k in map(self._estimate.index, wanted) if self.names[k] not in known]:
 
             def compute(fit: Fit) -> None:
-                free, reach = [k for k in missing if fit.frame.free[k]], profiles.deviations(fit, cl)
+                free, reach = [k for k in missing if fit.space.free[k]], profiles.deviations(fit, cl)
                 found = dict(zip(free, profiles.intervals(fit, free, reach) if free else [], strict=True))
                 known.update({self.names[k]: found.get(k, (float(fit.values[k]),) * 2) for k in missing})
 
@@ -355,7 +355,7 @@ class Result(Shown):
 
         def compute(fit: Fit) -> Mapping[str, Array]:
             cost, places = data_parts(fit.cost)[self._part(part)]
-            return ByName(sweights(cost, fit.values[places], fit.frame.free[places]))
+            return ByName(sweights(cost, fit.values[places], fit.space.free[places]))
 
         return self._trusted("sweights", compute)
 
@@ -436,7 +436,7 @@ class Result(Shown):
 
         fit = self._live("plot")
         if not any(part.has_model or hasattr(part, "bin_means") for part, _ in fit.cost.parts):
-            free = [name for name, varied in zip(self.names, fit.frame.free, strict=True) if varied]
+            free = [name for name, varied in zip(self.names, fit.space.free, strict=True) if varied]
             return draw_profiles(canvas, [self.profile(name) for name in free[:_MOST_PROFILES]])
         chosen = None if part is None else self._part(part)
         return draw_fit(canvas, panels_of(fit, self.findings, chosen, bins, options.logx), self._summary, options)

@@ -44,9 +44,9 @@ def test_columns(convert):
     assert_same(kf.fit_line(convert(X), convert(Y), 2), kf.fit_line(X, Y, 2))
 
 
-@pytest.mark.parametrize("frame", [dict, pd.DataFrame, pl.DataFrame, lambda c: pd.DataFrame(c).to_records()])
-def test_frames_name_the_variables_and_other_columns_are_not_read(frame):
-    data = frame({"label": list("abcdefghijkl"), "t": X, "q": X**2})
+@pytest.mark.parametrize("space", [dict, pd.DataFrame, pl.DataFrame, lambda c: pd.DataFrame(c).to_records()])
+def test_frames_name_the_variables_and_other_columns_are_not_read(space):
+    data = space({"label": list("abcdefghijkl"), "t": X, "q": X**2})
     want = np.linalg.lstsq(np.column_stack([X, X**2]), Y)[0]
     for model in ("a*t + b*q", lambda q, t, a, b: a * t + b * q):
         assert list(kf.fit(kf.LeastSquares(model, data, Y, 2)).values.values()) == pytest.approx(want)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import keenfit as kf
-from keenfit.engine.runtime.checksum import scanned
+from keenfit.engine.runtime.checksum import scan
 
 RNG = np.random.default_rng(5)
 X, EDGES = np.linspace(0, 1, 100), np.linspace(0, 1, 101)
@@ -86,11 +86,11 @@ def test_a_part_of_a_batch_travels_without_the_rest(name):
 @pytest.mark.parametrize("size", [0, 5, 8, 1003, (1 << 20) + 3])
 def test_the_scan_agrees_with_numpy(size):
     values = RNG.uniform(0, 1, size)
-    assert scanned(values, 0, 1)[1:] == (True, True)
+    assert scan(values, 0, 1)[1:] == (True, True)
     for place in {0, size // 2, size - 1} if size else ():
         for odd in (np.nan, np.inf, -np.inf, 1.5, -0.5, 1.0, 0.0, 1e308):
             values[place] = odd
-            assert scanned(values, 0, 1)[1:] == (np.isfinite(odd), 0 <= odd <= 1)
+            assert scan(values, 0, 1)[1:] == (np.isfinite(odd), 0 <= odd <= 1)
         values[place] = 0.5
 
 
@@ -103,4 +103,4 @@ def test_every_small_change_gives_another_checksum():
         for other in range(k):
             versions.append(values.copy())
             versions[-1][[k, other]] = values[[other, k]]
-    assert len({scanned(one).checksum for one in versions}) == len({one.tobytes() for one in versions})
+    assert len({scan(one).checksum for one in versions}) == len({one.tobytes() for one in versions})

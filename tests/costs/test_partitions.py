@@ -49,11 +49,11 @@ def test_unbinned_array_with_partitions_outside_the_range(client, events):
 
 
 def test_weighted_extended_fit_of_parquet_with_no_start(client, events, tmp_path):
-    frame = pd.DataFrame({"mass": events, "w": np.random.default_rng(2).normal(1, 0.7, len(events))})
-    dd.from_pandas(frame, npartitions=5).to_parquet(tmp_path)
+    space = pd.DataFrame({"mass": events, "w": np.random.default_rng(2).normal(1, 0.7, len(events))})
+    dd.from_pandas(space, npartitions=5).to_parquet(tmp_path)
     lazy = dd.read_parquet(tmp_path)
-    lazy, frame = lazy[lazy["w"] < 2.5], frame[frame["w"] < 2.5]
-    want = kf.fit(kf.Unbinned(YIELDS, frame["mass"], range=(0, 2), weights=frame["w"]))
+    lazy, space = lazy[lazy["w"] < 2.5], space[space["w"] < 2.5]
+    want = kf.fit(kf.Unbinned(YIELDS, space["mass"], range=(0, 2), weights=space["w"]))
     assert_same(kf.fit(kf.Unbinned(YIELDS, lazy["mass"], range=(0, 2), weights=lazy["w"])), want)
 
 

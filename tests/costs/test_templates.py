@@ -5,7 +5,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import keenfit as kf
-from keenfit.objective.base import ONLY_ROW, Frame, unpacked
+from keenfit.objective.base import ONLY_ROW, ParameterSpace, unpack
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::keenfit.FitWarning")
 EDGES = np.linspace(0, 6, 16)
@@ -43,9 +43,9 @@ def test_the_default_is_the_joint_likelihood_with_free_shapes():
 def test_derivatives_follow_the_values(simulated, systematics):
     cost = kf.Templates(*experiment(1, simulated=simulated), systematics=systematics)
     size = len(cost.names)
-    objective = cost.objective(Frame(np.full(size, -np.inf), np.full(size, np.inf)))
+    objective = cost.objective(ParameterSpace(np.full(size, -np.inf), np.full(size, np.inf)))
     theta, steps = np.array([280, 530, 0.4][:size], dtype=float), np.diag([0.01, 0.01, 1e-4][:size])
-    _, [gradient], [hessian] = unpacked(objective.evaluate(theta[None], ONLY_ROW), size)
+    _, [gradient], [hessian] = unpack(objective.evaluate(theta[None], ONLY_ROW), size)
     above, below = (objective.evaluate(theta + sign * steps, np.zeros(size, dtype=np.int64)) for sign in (1, -1))
     slopes = (above - below) / (2 * steps.diagonal()[:, None])
     assert slopes[:, 0] == pytest.approx(gradient, rel=1e-4)

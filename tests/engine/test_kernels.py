@@ -11,16 +11,16 @@ from hypothesis import strategies as st
 
 import keenfit as kf
 from keenfit.engine.derivatives.forward import Derivatives
-from keenfit.engine.ir.graph import ONE, ZERO, column, parameter, substituted, symbol, total, total_log
+from keenfit.engine.ir.graph import ONE, ZERO, column, parameter, substitute, symbol, total, total_log
 from keenfit.engine.math.functions import call
 from keenfit.engine.runtime.jit import register_width
-from keenfit.engine.runtime.kernel import BLOCK, Inputs, Run, compiled
+from keenfit.engine.runtime.kernel import BLOCK, Inputs, Run, compile_kernel
 from keenfit.engine.targets import twin
 from keenfit.engine.targets.codegen import Generator
 from keenfit.engine.targets.vector_math import INLINE
-from keenfit.models.formula import parsed
-from keenfit.objective.base import ONLY_ROW, Frame, unpacked
-from keenfit.objective.compiled import Compiled, Form
+from keenfit.models.formula import parse
+from keenfit.objective.base import ONLY_ROW, ParameterSpace, unpack
+from keenfit.objective.compiled import CompiledObjective, Form
 
 X, A, B = column("x"), parameter(0), parameter(1)
 EDGES = np.array(
@@ -61,11 +61,11 @@ FORMULAS = st.recursive(
 
 
 def graph(formula):
-    return substituted(parsed(formula)[0], {symbol("x"): X, symbol("a"): A, symbol("b"): B})
+    return substitute(parse(formula)[0], {symbol("x"): X, symbol("a"): A, symbol("b"): B})
 
 
 def run(nodes, x, theta=(0.7, 1.3), per_point=True):
-    kernel = Run(compiled(tuple(nodes), per_point), Inputs({"x": np.array(x, dtype=np.float64)}), 2)
+    kernel = Run(compile_kernel(tuple(nodes), per_point), Inputs({"x": np.array(x, dtype=np.float64)}), 2)
     return kernel(np.array([theta], dtype=np.float64), ONLY_ROW)[0][0]
 
 
@@ -149,10 +149,10 @@ SMOOTH_FORMULAS = st.recursive(
 @given(SMOOTH_FORMULAS, st.integers(1, 9))
 def test_gradient_and_hessian_against_mpmath(formula, length):
     x, node = np.linspace(-1.1, 1.7, length), graph(f"{formula} + x")
-    objective = Compiled(
-        Form(node, total(node), ONE, ZERO), Inputs({"x": x}), Frame(np.full(2, -np.inf), np.full(2, np.inf))
+    objective = CompiledObjective(
+        Form(node, total(node), ONE, ZERO), Inputs({"x": x}), ParameterSpace(np.full(2, -np.inf), np.full(2, np.inf))
     )
-    [value], [gradient], [hessian] = unpacked(objective.evaluate(np.array([[0.7, 1.3]]), ONLY_ROW), 2)
+    [value], [gradient], [hessian] = unpack(objective.evaluate(np.array([[0.7, 1.3]]), ONLY_ROW), 2)
 
     def exact(a, b):
         return sum(eval(f"{formula} + x", SMOOTH | POSITIVE, {"x": mp.mpf(point), "a": a, "b": b}) for point in x)

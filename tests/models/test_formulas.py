@@ -11,7 +11,7 @@ from scipy import integrate, special, stats
 import keenfit as kf
 from keenfit.engine.ir.printing import formula_of
 from keenfit.engine.targets import twin
-from keenfit.models.formula import DEEPEST, LONGEST, parsed
+from keenfit.models.formula import DEEPEST, LONGEST, parse
 
 NAMES = {"x": np.float64(0.83), "gamma": np.float64(1.9), "E": np.float64(0.4), "τ_1": np.float64(2.6)}
 FORMULAS = st.recursive(
@@ -34,8 +34,8 @@ def test_a_formula_means_what_python_means(text):
             expected = float(eval(text.replace("^", "**"), {"np": np, "exp": np.exp, "pi": np.pi}, NAMES))
     except (ArithmeticError, TypeError, np.exceptions.ComplexWarning):
         return
-    root = parsed(text)[0]
-    for node in (root, parsed(formula_of(root))[0]):
+    root = parse(text)[0]
+    for node in (root, parse(formula_of(root))[0]):
         assert twin.evaluate([node], (), NAMES)[0] == pytest.approx(expected, rel=1e-7, abs=1e-9)
 
 

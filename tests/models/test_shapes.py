@@ -12,13 +12,13 @@ from scipy import integrate, special, stats
 
 import keenfit as kf
 from keenfit.engine.derivatives.forward import Derivatives
-from keenfit.engine.ir.scaling import scaled
-from keenfit.engine.runtime.kernel import Inputs, Run, compiled
+from keenfit.engine.ir.scaling import split_exponent
+from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.models import shapes
-from keenfit.models.formula import parsed
+from keenfit.models.formula import parse
 from keenfit.models.model import model_of
-from keenfit.models.normalisation.projection import projected
-from keenfit.models.normalisation.refinement import refined
+from keenfit.models.normalisation.projection import project
+from keenfit.models.normalisation.refinement import refine
 from keenfit.models.prediction import Prediction
 
 EDGES, COUNTS = [0, 1, 2.5, 3, 6], [5, 30, 2, 13]
@@ -136,11 +136,11 @@ def prediction_of(text, kind, *intervals):
 
 def log_jets(prediction, theta, x):
     """The logarithm with its gradient and Hessian, by the compiled kernel."""
-    d, count, log = Derivatives(), len(theta), scaled(prediction.graph()).log()
+    d, count, log = Derivatives(), len(theta), split_exponent(prediction.graph()).log()
     first = d.gradient(log, count)
     outputs = (log, *first, *(second for slope in first for second in d.gradient(slope, count)))
     inputs = Inputs({"x0": np.array(x, float)}, prediction.scalars, prediction.grids)
-    out = Run(compiled(outputs, per_point=True), inputs, count)(np.array([theta], float), np.zeros(1, int))[0][0]
+    out = Run(compile_kernel(outputs, per_point=True), inputs, count)(np.array([theta], float), np.zeros(1, int))[0][0]
     return out[0], out[1 : 1 + count], out[1 + count :].reshape(count, count, len(x))
 
 
@@ -168,7 +168,7 @@ def test_density_with_its_tails(name):
 def test_derivatives_of_the_normalised_density(name):
     case = CASES[name]
     x, theta = np.linspace(*case.range, 14)[1:-1] + 1e-3, np.array(list(case.values.values()), float)
-    density = refined(prediction_of(formula(name), "density", case.range), theta)
+    density = refine(prediction_of(formula(name), "density", case.range), theta)
     value, gradient, hessian = log_jets(density, theta, x)
     assert value == pytest.approx(case.log(x, *theta) - math.log(reference_mass(case, *case.range)), abs=1e-8)
     for k, step in enumerate(1e-6 * np.eye(len(theta))):
@@ -182,8 +182,8 @@ def test_integral_over_bins_sidebands_and_tails(name):
     case = CASES[name]
     theta, edges = np.array(list(case.values.values()), float), np.linspace(*case.range, 8)
     masses = np.array([reference_mass(case, a, b) for a, b in pairwise(edges)])
-    sides = refined(prediction_of(formula(name), "density", tuple(edges[[0, 2]]), tuple(edges[[5, 7]])), theta)
-    shares = projected(sides, theta, 0, edges[:-1], edges[1:])[0]
+    sides = refine(prediction_of(formula(name), "density", tuple(edges[[0, 2]]), tuple(edges[[5, 7]])), theta)
+    shares = project(sides, theta, 0, edges[:-1], edges[1:])[0]
     assert shares == pytest.approx(masses / masses[[0, 1, 5, 6]].sum(), rel=1e-8)
     for tail in case.tails:
         # A range far out, across which the density changes by a modest factor.
@@ -191,7 +191,7 @@ def test_integral_over_bins_sidebands_and_tails(name):
         ends = sorted([tail, tail * (1 - min(0.1, 1 / slope))])
         height = case.log(tail, *theta)
         mass = integrate.fixed_quad(lambda x: np.exp(case.log(x, *theta) - height), *ends, n=40)[0]  # noqa: B023
-        far = refined(prediction_of(formula(name), "density", tuple(ends)), theta)
+        far = refine(prediction_of(formula(name), "density", tuple(ends)), theta)
         assert log_jets(far, theta, [tail])[0] == pytest.approx(-math.log(mass), abs=1e-8), tail
 
 
@@ -201,7 +201,7 @@ def test_infinite_ranges(name):
     theta, middle = np.array(list(case.values.values()), float), sum(case.range) / 2
     shares = []
     for ends in ((-math.inf, math.inf), (-math.inf, middle), (middle, math.inf)):
-        density = refined(prediction_of(formula(name), "density", ends), theta)
+        density = refine(prediction_of(formula(name), "density", ends), theta)
         shares.append(math.exp(case.log(middle, *theta) - log_jets(density, theta, [middle])[0][0]))
     assert (shares[0], shares[1] + shares[2]) == pytest.approx((1, 1), rel=1e-8)
 
@@ -241,12 +241,12 @@ def test_line_shape_has_its_area_as_coefficient(name):
 
 @every_shape
 def test_prints_and_pickles(name):
-    node = parsed(formula(name))[0]
+    node = parse(formula(name))[0]
     assert repr(kf.Expression(node)) == formula(name)
     assert pickle.loads(pickle.dumps(node)) is node
     assert (
-        parsed(model_of(formula(name), ["m"]).written())[0]
-        is parsed(formula(name)[:-1].replace("()", "(") + (", " if name != "uniform" else "") + "of=m)")[0]
+        parse(model_of(formula(name), ["m"]).written())[0]
+        is parse(formula(name)[:-1].replace("()", "(") + (", " if name != "uniform" else "") + "of=m)")[0]
     )
 
 

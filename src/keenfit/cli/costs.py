@@ -14,11 +14,11 @@ from keenfit.costs.modelled import ModelCost
 from keenfit.costs.templates.term import Templates
 from keenfit.costs.unbinned.term import Unbinned
 from keenfit.data.histograms import histogram_of
-from keenfit.data.selection import dropped
+from keenfit.data.selection import note_dropped
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, suggest
 from keenfit.files.reading import read
-from keenfit.models.formula import parsed
+from keenfit.models.formula import parse
 from keenfit.models.model import model_of
 
 Ranges = Sequence[tuple[float, float]]
@@ -30,7 +30,7 @@ def _variable(source: Source, formula: str) -> str:
     try:
         model_of(formula, None)
     except InputError:
-        if (name := source.used.get("x", "")) not in parsed(formula)[1]:
+        if (name := source.used.get("x", "")) not in parse(formula)[1]:
             raise
         return name
     return "x"
@@ -154,7 +154,7 @@ def bins_cost(
     variances = None if squares is None else spread(squares)
     axis = {_variable(source, formula): edges}
     cost = Binned(formula, spread(counts), axis, variances=variances, range=ranges, extended=extended)
-    left_out = dropped(len(lows) - cost.size, len(lows), "bins", "outside the range, or empty")
+    left_out = note_dropped(len(lows) - cost.size, len(lows), "bins", "outside the range, or empty")
     return _labelled(cost, label).changed(notes=left_out)
 
 
@@ -197,4 +197,4 @@ def templates_cost(
     squares = {name: spread(own) for name, (_, own) in read_in.items() if own is not None}
     contents = {name: spread(values) for name, (values, _) in read_in.items()}
     cost = Templates(contents.pop("counts"), contents, variances=squares, edges=axis, method=method)
-    return cost.changed(notes=dropped(table.rows - cost.size, table.rows, "bins", "empty cells"))
+    return cost.changed(notes=note_dropped(table.rows - cost.size, table.rows, "bins", "empty cells"))

@@ -8,9 +8,10 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from keenfit.engine.ir.graph import Array, Node
+from keenfit.costs.search_data import SearchData as SearchData
+from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding, InputError
-from keenfit.objective.base import Frame, Objective
+from keenfit.objective.base import Objective, ParameterSpace
 
 IMPOSSIBLE = 100.0  # the misfit of a model that cannot give the data
 Resample = Literal["data", "templates", "both"]
@@ -31,21 +32,6 @@ class Agreement(NamedTuple):
         if self.mean is None or self.third is not None:
             return self
         return self._replace(third=2 * self.variance**2 / np.maximum(self.mean, 1e-300))
-
-
-class Clues(NamedTuple):
-    """What the search for starts reads: the model's graph and a sample of the data.
-
-    ``heights`` says how far the data stands out from the present model (or from flat) at each point of the sample, and
-    ``size`` how large the model's value is.
-    """
-
-    root: Node
-    inputs: Mapping[str, Any]
-    columns: Mapping[Node, Array]
-    heights: Array
-    size: float
-    mixture: bool
 
 
 class Cost(ABC):
@@ -87,7 +73,7 @@ class Cost(ABC):
         """One line on what is fitted to what, and how."""
 
     @abstractmethod
-    def objective(self, frame: Frame, rough: bool = False) -> Objective:
+    def objective(self, space: ParameterSpace, rough: bool = False) -> Objective:
         """With ``rough``, one that is cheaper and leads to nearly the same minimum."""
 
     @property
@@ -162,7 +148,7 @@ class Cost(ABC):
         """Whether it is exactly quadratic in these parameters."""
         return False
 
-    def clues(self, values: Array | None) -> Clues | None:
+    def search_data(self, values: Array | None) -> SearchData | None:
         return None
 
     # Other versions of the same cost.

@@ -14,7 +14,7 @@ from keenfit.data.labels import Labels, misplaced, permutation
 from keenfit.data.pairing import by_label, taken, with_common_labels
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, listed
-from keenfit.objective.base import Frame, Objective, packed, triangle_of
+from keenfit.objective.base import Objective, ParameterSpace, pack, triangle_of
 
 
 class Constraint(Cost):
@@ -75,7 +75,7 @@ class Constraint(Cost):
         pairs = zip(self.names, self.measured, np.linalg.norm(self.root, axis=1), strict=True)
         return "Constraint: " + ", ".join(f"{name} = {value:.10g} ± {error:.3g}" for name, value, error in pairs)
 
-    def objective(self, frame: Frame, rough: bool = False) -> Objective:
+    def objective(self, space: ParameterSpace, rough: bool = False) -> Objective:
         return _Quadratic(self.measured, np.linalg.inv(self.root))
 
     def hints(self) -> Mapping[str, float]:
@@ -153,7 +153,7 @@ class _Quadratic(Objective):
     def evaluate(self, theta: Array, rows: Array) -> Array:
         with np.errstate(all="ignore"):
             residuals, hessian = self._residuals(theta, rows), 2 * self._whitening.T @ self._whitening
-            return packed(
+            return pack(
                 (residuals**2).sum(axis=1), 2 * residuals @ self._whitening, np.tile(hessian, (len(theta), 1, 1))
             )
 

@@ -17,21 +17,21 @@ from keenfit.data.arrays import Column, column_names, column_or_stream, is_strea
 from keenfit.data.guard import Guard
 from keenfit.data.partitions import Partitioned, Partitions
 from keenfit.data.selection import Selection
-from keenfit.engine.ir.graph import Array, Node, parameter, summed, walk
+from keenfit.engine.ir.graph import Array, Node, parameter, sum_of, walk
 from keenfit.engine.ir.structure import depending_on, linear_parameters
 from keenfit.engine.math.functions import STEPS
-from keenfit.engine.runtime.kernel import Inputs, Run, compiled
+from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.errors import Finding, InputError
 from keenfit.models.functions.called import name_of
 from keenfit.models.functions.calls import Call, calls_at, faithful, refuse_rebound
 from keenfit.models.functions.grids import is_pointwise
 from keenfit.models.model import Model, columns_as_parameters, model_of, variable
 from keenfit.models.normalisation.extension import is_extended
-from keenfit.models.normalisation.recentring import recentred, without_constant_factor
-from keenfit.models.normalisation.refinement import for_search, refined, stricter, with_other_nodes
+from keenfit.models.normalisation.recentring import recentre, without_constant_factor
+from keenfit.models.normalisation.refinement import for_search, refine, stricter, with_other_nodes
 from keenfit.models.prediction import Prediction
 from keenfit.models.roles import Roles, roles_of
-from keenfit.objective.base import Frame, Objective
+from keenfit.objective.base import Objective, ParameterSpace
 
 # A trace is compared with its function on this many points at most, since one call on all can take longer than the fit.
 _MOST_CHECKED = 1 << 14
@@ -113,7 +113,7 @@ class ModelCost(Cost):
             prediction = replace(prediction, extended=True)
         elif extended is not None and prediction.kind == "density":
             plain = without_constant_factor(model)
-            plain = recentred(plain, prediction.anchors) if prediction.panels else plain
+            plain = recentre(plain, prediction.anchors) if prediction.panels else plain
             prediction = prediction if plain is model else replace(prediction, model=plain).with_panels()
         self.prediction = prediction
         self.traced, self.smooth = not model.functions, _is_smooth(model.root, len(model.variables))
@@ -140,16 +140,16 @@ class ModelCost(Cost):
     def at_points(self, node: Node, values: Array, inputs: Inputs | None = None, rows: Array | None = None) -> Array:
         """(rows, points), by a compiled kernel."""
         node = self.prediction.stable(node)
-        run = Run(compiled((node,), per_point=True), self.bound(inputs), len(self.names), self.model.callers())
+        run = Run(compile_kernel((node,), per_point=True), self.bound(inputs), len(self.names), self.model.callers())
         return run(np.ascontiguousarray(values), np.arange(len(values)) if rows is None else rows)[0][:, 0]
 
-    def objective(self, frame: Frame, rough: bool = False) -> Objective:
+    def objective(self, space: ParameterSpace, rough: bool = False) -> Objective:
         if self.partitions is None:
-            return self.local_objective(frame, rough)
-        return Partitioned(self, methodcaller("local_objective", frame, rough))
+            return self.local_objective(space, rough)
+        return Partitioned(self, methodcaller("local_objective", space, rough))
 
     @abstractmethod
-    def local_objective(self, frame: Frame, rough: bool) -> Objective:
+    def local_objective(self, space: ParameterSpace, rough: bool) -> Objective:
         """The objective of the points in ``inputs``."""
 
     def require_memory(self, what: str) -> None:
@@ -251,7 +251,7 @@ class ModelCost(Cost):
     def adapted(self, values: Array) -> Cost:
         prediction = self.prediction
         if prediction.panels or prediction.lowering.convolutions:
-            prediction = refined(prediction, values)
+            prediction = refine(prediction, values)
         extended = is_extended(prediction, values) if self.undecided else None
         if extended is False and not prediction.extended:
             # That is final, since a model that can be rescaled shows it at any parameters. The reverse may be chance.
@@ -306,7 +306,7 @@ class ModelCost(Cost):
         typical = {f"x{k}": anchors[8:9] for k, anchors in enumerate(prediction.anchors)}
         for k in self.roles.yields:
             terms = [term for term in lowering.terms if parameter(k) in walk([term.coefficient])]
-            share = summed(lowering.term(term, lowering.everywhere("range")) for term in terms) / prediction.total()
+            share = sum_of(lowering.term(term, lowering.everywhere("range")) for term in terms) / prediction.total()
             shares[self.names[k]] = prediction.with_gradient(share, values, typical)[:, 0]
         return shares
 

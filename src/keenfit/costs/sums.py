@@ -14,7 +14,7 @@ from keenfit.costs.units.dimensions import refuse_mixed_units
 from keenfit.engine.ir.graph import Array, Node
 from keenfit.errors import Finding, InputError, suggest
 from keenfit.models.functions.calls import code_of, traces_in
-from keenfit.objective.base import Frame, Objective, triangle_of, unpacked
+from keenfit.objective.base import Objective, ParameterSpace, triangle_of, unpack
 
 
 class Sum(Cost):
@@ -87,8 +87,8 @@ class Sum(Cost):
     def fingerprint(self, values: Array) -> Array:
         return np.concatenate([cost.fingerprint(values[places]) for cost, places in self.parts])
 
-    def objective(self, frame: Frame, rough: bool = False) -> Objective:
-        objectives = [cost.objective(frame.of(places), rough) for cost, places in self.parts]
+    def objective(self, space: ParameterSpace, rough: bool = False) -> Objective:
+        objectives = [cost.objective(space.of(places), rough) for cost, places in self.parts]
         profiled = [
             _ProfiledScale(o, cost) if cost.has_free_scale else o
             for o, cost in zip(objectives, self.costs, strict=True)
@@ -178,10 +178,10 @@ class Sum(Cost):
 
     def part_values(self, values: Array, fmin: Array) -> list[Array]:
         rows = np.arange(len(values))
-        frames = [Frame(np.full(len(places), -np.inf), np.full(len(places), np.inf)) for places in self.places]
+        spaces = [ParameterSpace(np.full(len(places), -np.inf), np.full(len(places), np.inf)) for places in self.places]
         return [
-            cost.objective(frame).values(np.ascontiguousarray(values[:, places]), rows)
-            for (cost, places), frame in zip(self.parts, frames, strict=True)
+            cost.objective(space).values(np.ascontiguousarray(values[:, places]), rows)
+            for (cost, places), space in zip(self.parts, spaces, strict=True)
         ]
 
     def agreement(self, values: Array, fmin: Array, free: Array | None = None) -> Agreement | None:
@@ -298,7 +298,7 @@ class _ProfiledScale(Objective):
         answers = self._inner.evaluate(theta, rows)
         variance, count = self._variance(answers[:, 0], rows)
         answers /= variance[:, None]
-        unpacked(answers, theta.shape[1])[0][:] = count * np.log(variance)
+        unpack(answers, theta.shape[1])[0][:] = count * np.log(variance)
         return answers
 
     def triangle(self, theta: Array, rows: Array) -> Array | None:

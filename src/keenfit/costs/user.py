@@ -13,7 +13,7 @@ from keenfit.engine.derivatives.differences import parabola, stencil
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 from keenfit.models.functions.called import name_of
-from keenfit.objective.base import Frame, Objective
+from keenfit.objective.base import Objective, ParameterSpace
 
 
 class UserCost(Cost):
@@ -26,8 +26,8 @@ class UserCost(Cost):
     def title(self) -> str:
         return f"Minimum of {name_of(self.function)}"
 
-    def objective(self, frame: Frame, rough: bool = False) -> Objective:
-        return _Differences(self._value, frame)
+    def objective(self, space: ParameterSpace, rough: bool = False) -> Objective:
+        return _Differences(self._value, space)
 
     def _value(self, theta: Array) -> float:
         try:
@@ -60,8 +60,8 @@ class _Differences(Objective):
 
     precision = 1e-6
 
-    def __init__(self, function: Callable[[Array], float], frame: Frame) -> None:
-        self._function, self._frame = function, frame
+    def __init__(self, function: Callable[[Array], float], space: ParameterSpace) -> None:
+        self._function, self._frame = function, space
         self._steps: dict[int, float] = {}
 
     def values(self, theta: Array, rows: Array) -> Array:

@@ -20,7 +20,7 @@ def even_bins(extent: Intervals, count: int) -> tuple[Array, Array]:
     return np.concatenate([one[:-1] for one in edges]), np.concatenate([one[1:] for one in edges])
 
 
-def filled(x: Array, weights: Array | None, offsets: Array | None, lows: Array, highs: Array) -> tuple[Array, Array]:
+def fill(x: Array, weights: Array | None, offsets: Array | None, lows: Array, highs: Array) -> tuple[Array, Array]:
     """(rows, bins) sums of weights and of their squares. The bins are sorted, and may have gaps between them."""
     offsets = np.array([0, len(x)]) if offsets is None else offsets
     sums = np.zeros((2, len(offsets) - 1, len(lows)))

@@ -6,7 +6,7 @@ import math
 from collections.abc import Container
 
 from keenfit.engine.ir.graph import Array
-from keenfit.engine.runtime.checksum import scanned
+from keenfit.engine.runtime.checksum import scan
 from keenfit.errors import InputError
 
 LARGEST_COPIED = 1 << 18  # values
@@ -27,9 +27,9 @@ class Guard:
         if values.size <= LARGEST_COPIED:
             least, most = float(values.min()), float(values.max())
             return math.isfinite(least) and math.isfinite(most), low <= least and most <= high
-        scan = scanned(values, low, high)
-        self._checksums.append((name, values, scan.checksum))
-        return scan.finite, scan.inside
+        found = scan(values, low, high)
+        self._checksums.append((name, values, found.checksum))
+        return found.finite, found.inside
 
     def only(self, names: Container[str]) -> Guard:
         other = Guard()
@@ -38,7 +38,7 @@ class Guard:
 
     def verify(self) -> None:
         for name, values, checksum in self._checksums:
-            if scanned(values).checksum != checksum:
+            if scan(values).checksum != checksum:
                 raise InputError(
                     f"{name} has been changed since the cost was made. An array this large is not copied: "
                     "leave it alone, or pass a copy."

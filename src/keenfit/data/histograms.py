@@ -31,7 +31,7 @@ class Histogram(NamedTuple):
     variances_lost: bool
 
 
-class Source(NamedTuple):
+class HistogramSource(NamedTuple):
     """A histogram as it came. ``axes`` is empty for a bare array. If ``exact`` its contents need no variances."""
 
     counts: Column
@@ -41,7 +41,7 @@ class Source(NamedTuple):
     variances_lost: bool
 
 
-def source_of(name: str, counts: Any, variances: Any = None, *, exact: bool = False) -> Source:
+def source_of(name: str, counts: Any, variances: Any = None, *, exact: bool = False) -> HistogramSource:
     if isinstance(counts, list | tuple) and any(map(uhi.is_uhi, (*counts[:1], *counts[-1:]))):
         return _batch_of(name, counts, variances, exact)
     axes, lost = [], False
@@ -60,10 +60,10 @@ def source_of(name: str, counts: Any, variances: Any = None, *, exact: bool = Fa
             " counts, its values)."
         )
     data = with_common_labels(column_of(name, counts))
-    return Source(data, None if variances is None else _squares_of(data, variances), axes, exact, lost)
+    return HistogramSource(data, None if variances is None else _squares_of(data, variances), axes, exact, lost)
 
 
-def _batch_of(name: str, rows: Sequence[Any], variances: Any, exact: bool) -> Source:
+def _batch_of(name: str, rows: Sequence[Any], variances: Any, exact: bool) -> HistogramSource:
     """A list of histogram objects, one for each fit."""
     variances = [None] * len(rows) if variances is None else variances
     if not all(map(uhi.is_uhi, rows)) or not hasattr(variances, "__len__") or len(variances) != len(rows):
@@ -77,10 +77,12 @@ def _batch_of(name: str, rows: Sequence[Any], variances: Any, exact: bool) -> So
         column_of(columns[0].name, [np.ma.array(column.values, mask=column.mask) for column in columns])
         for columns in zip(*pairs, strict=True)
     )
-    return Source(counts, squares if weighted else None, binning.axes, exact, any(s.variances_lost for s in sources))
+    return HistogramSource(
+        counts, squares if weighted else None, binning.axes, exact, any(s.variances_lost for s in sources)
+    )
 
 
-def binning_of(sources: Sequence[Source], edges: Any) -> Binning:
+def binning_of(sources: Sequence[HistogramSource], edges: Any) -> Binning:
     return Binning(bin_axes.axes_from_edges(edges), next((len(one.axes) for one in sources if one.axes), 1))
 
 
@@ -97,7 +99,7 @@ def histogram_of(
     return histogram, binning
 
 
-def histograms_of(sources: Sequence[Source], edges: Any) -> tuple[list[Histogram], Binning]:
+def histograms_of(sources: Sequence[HistogramSource], edges: Any) -> tuple[list[Histogram], Binning]:
     """Several in the same bins, which are in the order of the first that has labels."""
     binning = binning_of(sources, edges)
     # Those that know their edges go first, so that the shapes of the others can be checked.
@@ -107,7 +109,7 @@ def histograms_of(sources: Sequence[Source], edges: Any) -> tuple[list[Histogram
     return [made[k] for k in range(len(sources))], binning
 
 
-def histogram_in(binning: Binning, source: Source, *, numbers: bool = False) -> Histogram:
+def histogram_in(binning: Binning, source: HistogramSource, *, numbers: bool = False) -> Histogram:
     """With ``numbers``, categories that are whole numbers are sorted."""
     columns = [source.counts] if source.squares is None else [source.counts, source.squares]
     count = len(source.axes) or len(binning.axes)
@@ -169,7 +171,7 @@ def _flat(data: Column, bins: tuple[int, ...]) -> Column:
     return Column(data.name, values.copy() if values.ndim == 1 else values, mask, data.label, data.unit, labels)
 
 
-def _checked(data: Column, squares: Column | None, source: Source) -> Histogram:
+def _checked(data: Column, squares: Column | None, source: HistogramSource) -> Histogram:
     values, faults = data.values, [(data, ~np.isfinite(data.values), NOT_FINITE)]
     if squares is not None:
         if squares.mask is not None:

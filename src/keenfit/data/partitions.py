@@ -16,7 +16,7 @@ from keenfit.data.pairing import require_paired
 from keenfit.data.selection import Selection
 from keenfit.data.streams import stream_of
 from keenfit.engine.ir.graph import Array
-from keenfit.engine.runtime.checksum import scanned
+from keenfit.engine.runtime.checksum import scan
 from keenfit.engine.runtime.kernel import Inputs
 from keenfit.errors import InputError
 from keenfit.objective.base import Objective, triangle_of
@@ -40,9 +40,7 @@ class _Reader(NamedTuple):
             data = {key: column_of(self.names[key], values) for key, values in piece.items()}
             if not any(column.values.size for column in data.values()):
                 return None, ""
-            return self.check(data | dict(self.numbers)), " ".join(
-                str(scanned(c.values).checksum) for c in data.values()
-            )
+            return self.check(data | dict(self.numbers)), " ".join(str(scan(c.values).checksum) for c in data.values())
         except InputError as error:
             raise InputError(f"In partition {number}: {error}") from None
 
@@ -135,7 +133,7 @@ class Partitions:
         return [answer for answer in answers if answer is not None]
 
 
-def selected(data: dict[str, Column], check: Check) -> Selection:
+def select(data: dict[str, Column], check: Check) -> Selection:
     """The checked data: in memory, or in partitions if any column is to be read in pieces."""
     require_paired(data.values())
     if not any([arrays.is_streamed(column.values) for column in data.values()]):  # noqa: C419

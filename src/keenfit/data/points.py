@@ -33,7 +33,7 @@ def grid_of(data: dict[str, Column], variables: int) -> tuple[int, ...]:
     return grid if fits and data["y"].values.shape[-len(grid) :] == grid else ()
 
 
-def reshaped(data: dict[str, Column], grid: tuple[int, ...], shape: tuple[int, ...]) -> dict[str, Column]:
+def reshape(data: dict[str, Column], grid: tuple[int, ...], shape: tuple[int, ...]) -> dict[str, Column]:
     """With the axes of the grid filled out and given this shape."""
 
     def changed(name: str, values: Any) -> Any:

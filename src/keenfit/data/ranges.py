@@ -53,5 +53,5 @@ def bins_inside(edges: Array, intervals: Intervals | Array) -> Array:
     return np.asarray(np.logical_or.reduce(within))
 
 
-def described(intervals: Intervals) -> str:
+def describe(intervals: Intervals) -> str:
     return " and ".join(f"[{low:g}, {high:g}]" for low, high in intervals)

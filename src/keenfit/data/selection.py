@@ -30,11 +30,11 @@ class Selection(NamedTuple):
     partitions: Partitions | None = None
 
     def notes(self, what: str) -> tuple[Finding, ...]:
-        masked = dropped(self.masked, self.offered, what, "masked or empty")
-        return masked + dropped(self.outside, self.offered, what, "outside the range")
+        masked = note_dropped(self.masked, self.offered, what, "masked or empty")
+        return masked + note_dropped(self.outside, self.offered, what, "outside the range")
 
 
-def dropped(count: int, whole: int, what: str, why: str) -> tuple[Finding, ...]:
+def note_dropped(count: int, whole: int, what: str, why: str) -> tuple[Finding, ...]:
     if not count:
         return ()
     verb = "were" if count > 1 else "was"

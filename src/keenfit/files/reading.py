@@ -15,7 +15,7 @@ from typing import BinaryIO
 from keenfit.errors import InputError
 from keenfit.files.formats.arrays import read_npy, read_parquet
 from keenfit.files.formats.foreign import SIGNATURE_BYTES, refuse_by_signature
-from keenfit.files.formats.root import Histogram, read_root
+from keenfit.files.formats.root import RootHistogram, read_root
 from keenfit.files.table import Table
 
 MAX_TEXT_BYTES = 4 << 30
@@ -31,7 +31,7 @@ def read(
     decimal: str | None = None,
     separator: str | None = None,
     dayfirst: bool | None = None,
-) -> Table | Histogram:
+) -> Table | RootHistogram:
     """Read a data file as it was saved: text, a spreadsheet, Parquet, npy or ROOT.
 
     The format, the separator, the decimal mark and the header are found from the contents.

@@ -19,7 +19,7 @@ Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
-class Column:
+class ParsedColumn:
     """A parsed column. An empty cell is NaN, which nothing in a file may otherwise become."""
 
     values: Floats
@@ -33,7 +33,7 @@ class Field:
     """A column as the file describes it, with the means to parse it on first use."""
 
     name: str
-    parse: Callable[[], Column]
+    parse: Callable[[], ParsedColumn]
     unit: str = ""
     aliases: Sequence[str] = ()
 
@@ -90,7 +90,7 @@ class Table(Mapping[str, Floats]):
         self._lines = lines
         self._line_word = line_word
         self._notes = (*notes, *self._notes_on_names())
-        self._parsed: dict[str, Column] = {}
+        self._parsed: dict[str, ParsedColumn] = {}
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -204,7 +204,7 @@ class Table(Mapping[str, Floats]):
         without_unit = name.replace("[", "(").replace(" /", "(").partition("(")[0]
         return [_tidy(each) for each in (name, without_unit, *self._fields[name].aliases) if each]
 
-    def _column(self, name: str) -> Column:
+    def _column(self, name: str) -> ParsedColumn:
         if name not in self._parsed:
             try:
                 self._parsed[name] = self._fields[name].parse()

@@ -59,7 +59,7 @@ _PREFIXES = {"-": "negative", "+": "positive", "~": "logical_not"}
 
 
 @lru_cache(maxsize=128)
-def parsed(text: str) -> tuple[Node, tuple[str, ...]]:
+def parse(text: str) -> tuple[Node, tuple[str, ...]]:
     """The formula's graph, and its names in order of appearance."""
     if len(text) > LONGEST:
         raise InputError(f"The formula has {len(text):,} characters; the most is {LONGEST:,}.")

@@ -8,14 +8,14 @@ from functools import lru_cache
 from typing import Any
 
 from keenfit.engine.derivatives.differences import Opaque
-from keenfit.engine.ir.graph import Array, Node, const, make, parameter, scalar, substituted, symbol, transformed, walk
+from keenfit.engine.ir.graph import Array, Node, const, make, parameter, scalar, substitute, symbol, transform, walk
 from keenfit.engine.ir.printing import formula_of
 from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
-from keenfit.models.formula import parsed
+from keenfit.models.formula import parse
 from keenfit.models.functions.called import Called, arguments_of, name_of
-from keenfit.models.functions.grids import Grid, OnGrid
-from keenfit.models.functions.traces import traced
+from keenfit.models.functions.grids import DataGrid, OnGrid
+from keenfit.models.functions.traces import trace_function
 from keenfit.models.shape import THE_VARIABLE, is_convolution, shape_of
 
 _STRUCTURAL = {0.0, 0.5, 1.0, 2.0}
@@ -57,7 +57,7 @@ class Model:
     hints: Mapping[str, float] = field(default_factory=dict)
     source: Node | None = None
     symbols: tuple[str, ...] = ()
-    grid: Grid | None = None
+    grid: DataGrid | None = None
 
     def callers(self, limits: tuple[Array, Array] | None = None, rough: bool = False) -> list[Opaque]:
         if self.grid:
@@ -68,7 +68,7 @@ class Model:
         """With the functions themselves in place of these calls' traces."""
         assert self.source is not None
         given = {node: node.payload.abandoned(node.args[1:]) for node in walk([self.source]) if node in calls}
-        model = _numbered(substituted(self.source, given), self.names, self.symbols, self.text)
+        model = _numbered(substitute(self.source, given), self.names, self.symbols, self.text)
         return replace(model, variables=self.variables, hints=self.hints)
 
     def written(self, node: Node | None = None, variables: bool = True) -> str:
@@ -83,7 +83,7 @@ class Model:
             implied = part.op == "shape" and not variables and part.args[0].op == "symbol"
             return make("shape", (THE_VARIABLE, *part.args[1:]), part.payload) if implied else part
 
-        return formula_of(transformed([self.root if node is None else node], plain, leaves)[0])
+        return formula_of(transform([self.root if node is None else node], plain, leaves)[0])
 
 
 def model_of(source: Any, columns: Sequence[str] | None, points: Callable[[str], Array] | None = None) -> Model:
@@ -103,7 +103,7 @@ def model_of(source: Any, columns: Sequence[str] | None, points: Callable[[str],
             f"No argument of {name_of(source)} is named after a column. The columns are: {', '.join(keys)}."
         )
     used = tuple(own or keys or ("x",))
-    trace = traced(source, own or arguments[:1], [points(name) for name in used] if points else ())
+    trace = trace_function(source, own or arguments[:1], [points(name) for name in used] if points else ())
     symbols = own or arguments[:1]
     extra = [
         n.payload
@@ -117,7 +117,7 @@ def model_of(source: Any, columns: Sequence[str] | None, points: Callable[[str],
 
 @lru_cache(maxsize=128)
 def _from_formula(text: str, columns: tuple[str, ...] | None) -> Model:
-    root, names = parsed(text)
+    root, names = parse(text)
     return _from_symbols(root, names, columns, " ".join(text.split()))
 
 
@@ -137,7 +137,7 @@ def _from_symbols(root: Node, names: Sequence[str], columns: tuple[str, ...] | N
             f"The data's variable{'s are' if len(keys) > 1 else ' is'} called {', '.join(keys)}."
         )
     if has_default and len(keys) == 1 and "x" in names and keys != ("x",):
-        root = transformed([root], lambda node: node, {symbol("x"): symbol(keys[0])})[0]
+        root = transform([root], lambda node: node, {symbol("x"): symbol(keys[0])})[0]
         names = [name for name in names if name != "x"]
     return _numbered(root, tuple(name for name in names if name not in variables), tuple(variables or keys[:1]), text)
 
@@ -155,7 +155,7 @@ def _numbered_structure(
         if node.op == "const" and abs(node.payload) not in _STRUCTURAL:
             leaves[node] = scalar(f"constant{len(constants)}")
             constants[leaves[node].payload] = node.payload
-    return transformed([root], lambda node: node, leaves)[0], constants
+    return transform([root], lambda node: node, leaves)[0], constants
 
 
 def _numbered(root: Node, names: tuple[str, ...], variables: tuple[str, ...], text: str) -> Model:
@@ -170,7 +170,7 @@ def _numbered(root: Node, names: tuple[str, ...], variables: tuple[str, ...], te
         return node.args[0] if node.op == "call" else node
 
     if calls:
-        [root] = [by_slot(root)] if len(calls) == 1 and calls[0] is root else transformed([root], by_slot)
+        [root] = [by_slot(root)] if len(calls) == 1 and calls[0] is root else transform([root], by_slot)
     numbered, constants = _numbered_structure(root, names, variables)
     return Model(
         numbered, names, variables, constants, tuple(functions), text, {}, source if calls else None, variables

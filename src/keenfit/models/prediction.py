@@ -12,16 +12,16 @@ import numpy as np
 
 from keenfit.engine.derivatives.differences import opaque
 from keenfit.engine.derivatives.forward import Derivatives
-from keenfit.engine.ir.graph import DATA, ONE, ZERO, Array, Node, column, substituted, terms_of
-from keenfit.engine.ir.scaling import scaled
+from keenfit.engine.ir.graph import DATA, ONE, ZERO, Array, Node, column, substitute, terms_of
+from keenfit.engine.ir.scaling import split_exponent
 from keenfit.engine.ir.structure import nested_extents
-from keenfit.engine.runtime.kernel import Inputs, Run, compiled
+from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.engine.targets import twin
 from keenfit.models.convolution.profiles import NODES
 from keenfit.models.convolution.rules import ConvolutionRule, Peak, peak_scalars
-from keenfit.models.functions.grids import PLACE, located
+from keenfit.models.functions.grids import PLACE, locate
 from keenfit.models.model import Model, variable
-from keenfit.models.normalisation.lowering import Lowering, Treatment, at_columns, lowered
+from keenfit.models.normalisation.lowering import Lowering, Treatment, at_columns, lower
 from keenfit.models.normalisation.quadrature import ORDER, Intervals, Panels, first_panels, unit_rule
 
 _CELLS_AT_ONCE = 1 << 20
@@ -54,7 +54,7 @@ class Prediction:
     def lowering(self) -> Lowering:
         layout = tuple([tuple([(isfinite(low), isfinite(high)) for low, high in ranges]) for ranges in self.intervals])
         peaks = tuple([(factor, len(own)) for factor, own in self.peaks.items()])
-        return lowered(self.model.root, layout, ConvolutionRule(self.convolution_nodes, peaks))
+        return lower(self.model.root, layout, ConvolutionRule(self.convolution_nodes, peaks))
 
     @property
     def scalars(self) -> dict[str, float]:
@@ -88,12 +88,12 @@ class Prediction:
             return opaque(0, [column(PLACE)], self.model.root.args[len(self.intervals) :])
         return _graph(self.lowering, self.kind, self.extended, how or self.lowering.everywhere("point"))
 
-    def located(self, theta: Array, columns: Mapping[str, Array]) -> tuple[Prediction, Mapping[str, Array]]:
+    def locate(self, theta: Array, columns: Mapping[str, Array]) -> tuple[Prediction, Mapping[str, Array]]:
         """The prediction and the columns that give the fitted model at points other than the data's."""
         if not (grid := self.model.grid):
             return self, columns
         points = [columns[f"x{k}"] for k in range(len(self.intervals))]
-        found = located(self.model.functions[0], grid, points, theta.tolist()) if len(points[0]) else None
+        found = locate(self.model.functions[0], grid, points, theta.tolist()) if len(points[0]) else None
         return replace(self, model=replace(self.model, grid=found and found[0])), {
             PLACE: found[1]
         } if found else columns
@@ -133,7 +133,7 @@ class Prediction:
         inner = max([size for node, size in extents.items() if DATA in node.axes], default=1)
         if inner > 1 and length * sum(extents.values()) > _WORTH_COMPILING and not self.model.functions:
             data = Inputs({k: np.ascontiguousarray(v, np.float64) for k, v in columns.items()}, self.scalars, grids)
-            run = Run(compiled(tuple(nodes), per_point=True), data, len(theta))
+            run = Run(compile_kernel(tuple(nodes), per_point=True), data, len(theta))
             return np.asarray(run(np.array([theta], np.float64), np.zeros(1, np.int64))[0][0])
         step = (
             length if self.kind == "curve" and self.model.root.op == "opaque" else max(1, _CELLS_AT_ONCE // 16 // inner)
@@ -170,7 +170,7 @@ class Prediction:
 
 @lru_cache(maxsize=256)
 def _stable(node: Node) -> Node:
-    return scaled(node).plain()
+    return split_exponent(node).plain()
 
 
 @lru_cache(maxsize=128)
@@ -187,7 +187,7 @@ def _integrands(lowering: Lowering, kind: str) -> dict[Node, frozenset[int]]:
 
 def _cumulative(lowering: Lowering, low: Node, high: Node) -> Node:
     plain = lowering.plain(lowering.root)
-    return substituted(plain, {variable(0): high}) - substituted(plain, {variable(0): low})
+    return substitute(plain, {variable(0): high}) - substitute(plain, {variable(0): low})
 
 
 @lru_cache(maxsize=128)

@@ -9,7 +9,7 @@ import numpy as np
 from keenfit.engine.ir.graph import Array, Node
 from keenfit.errors import InputError
 from keenfit.models.normalisation.quadrature import Panels
-from keenfit.models.normalisation.refinement import refined
+from keenfit.models.normalisation.refinement import refine
 from keenfit.models.prediction import Prediction
 
 _CELLS_IN_A_PANEL = 64
@@ -23,7 +23,7 @@ class Sampler:
     """
 
     def __init__(self, prediction: Prediction, theta: Array) -> None:
-        self._prediction, self._theta = refined(prediction, theta, whole=True), theta
+        self._prediction, self._theta = refine(prediction, theta, whole=True), theta
         self._fitted = sorted(prediction.lowering.fitted)
         self._given = [k for k in range(len(prediction.intervals)) if k not in self._fitted]
         marginals = [self._marginal(k) for k in self._fitted]

@@ -12,7 +12,7 @@ from keenfit.engine.ir.graph import Array
 ONLY_ROW = np.zeros(1, dtype=np.int64)
 
 
-class Frame(NamedTuple):
+class ParameterSpace(NamedTuple):
     """The parameters as the solver sees them: those in ``inverted`` as reciprocals, a fixed one with equal limits.
 
     The limits of those in ``inferred`` come from the model's form, not from the user.
@@ -46,15 +46,15 @@ class Frame(NamedTuple):
                 ends[:, k] = 1 / high if high else -np.inf, 1 / low if low else np.inf
         return ends
 
-    def of(self, places: Array) -> Frame:
+    def of(self, places: Array) -> ParameterSpace:
         inverted = tuple(k for k, place in enumerate(places) if place in self.inverted)
-        return Frame(self.lower[places], self.upper[places], inverted)
+        return ParameterSpace(self.lower[places], self.upper[places], inverted)
 
-    def holding(self, which: Array | int | list[int], theta: Array) -> Frame:
+    def holding(self, which: Array | int | list[int], theta: Array) -> ParameterSpace:
         """With these parameters fixed where ``theta`` has them. A batch of vectors gives limits for each problem."""
         lower, upper = (np.array(np.broadcast_to(ends, theta.shape)) for ends in (self.lower, self.upper))
         lower[..., which] = upper[..., which] = theta[..., which]
-        return Frame(lower, upper, self.inverted)
+        return ParameterSpace(lower, upper, self.inverted)
 
 
 class Objective(ABC):
@@ -80,18 +80,18 @@ class Objective(ABC):
 
     def gradient_variance(self, theta: Array, rows: Array) -> Array:
         """(problems, p, p): how the gradient scatters between experiments, from first derivatives alone."""
-        return 2 * unpacked(self.evaluate(theta, rows), theta.shape[1])[2]
+        return 2 * unpack(self.evaluate(theta, rows), theta.shape[1])[2]
 
     def triangle(self, theta: Array, rows: Array) -> Array | None:
         """For a sum of squares, (problems, p + 1, p + 1): R of the QR decomposition of [Jacobian, residuals]."""
         return None
 
 
-def unpacked(answers: Array, count: int) -> tuple[Array, Array, Array]:
+def unpack(answers: Array, count: int) -> tuple[Array, Array, Array]:
     return answers[:, 0], answers[:, 1 : 1 + count], answers[:, 1 + count :].reshape(len(answers), count, count)
 
 
-def packed(value: Array, gradient: Array, hessian: Array) -> Array:
+def pack(value: Array, gradient: Array, hessian: Array) -> Array:
     return np.concatenate([value[:, None], gradient, hessian.reshape(len(value), -1)], axis=1)
 
 

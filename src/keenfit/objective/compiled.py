@@ -9,11 +9,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from keenfit.engine.derivatives.differences import Opaque
-from keenfit.engine.derivatives.expansion import expanded
+from keenfit.engine.derivatives.expansion import expand_sums
 from keenfit.engine.derivatives.forward import Derivatives
-from keenfit.engine.ir.graph import DATA, ZERO, Array, Node, frozen, once, parameter, transformed
-from keenfit.engine.runtime.kernel import Inputs, Kernel, Run, compiled
-from keenfit.objective.base import ONLY_ROW, Frame, Objective, triangle_of, unpacked
+from keenfit.engine.ir.graph import DATA, ZERO, Array, Node, frozen, once, parameter, transform
+from keenfit.engine.runtime.kernel import Inputs, Kernel, Run, compile_kernel
+from keenfit.objective.base import ONLY_ROW, Objective, ParameterSpace, triangle_of, unpack
 
 WIDEST_FUSED = 14  # with more parameters the p² products of first derivatives go to BLAS
 _CELLS_AT_ONCE = 1 << 21
@@ -45,14 +45,14 @@ Part = Literal["value", "all", "without products", "points"]
 @lru_cache(maxsize=128)
 def kernel_of(form: Form, count: int, inverted: tuple[int, ...], part: Part, careful: bool) -> Kernel:
     flips = {parameter(k): 1 / parameter(k) for k in inverted}
-    model, data, slope, curvature, extra = transformed(form[:5], lambda node: node, flips)
+    model, data, slope, curvature, extra = transform(form[:5], lambda node: node, flips)
     value = data + once(extra)
     if part == "value":
-        return compiled((value,))
+        return compile_kernel((value,))
     d = Derivatives(careful)
     first, extra_first = d.gradient(model, count), d.gradient(extra, count)
     if part == "points":
-        return compiled((slope, curvature, *first), per_point=True)
+        return compile_kernel((slope, curvature, *first), per_point=True)
     slope, curvature = (
         frozen(node) if node.op != "mul" else frozen(node.args[0]) * frozen(node.args[1]) for node in (slope, curvature)
     )
@@ -69,19 +69,24 @@ def kernel_of(form: Form, count: int, inverted: tuple[int, ...], part: Part, car
                 d.of(extra_first[i], j)
             )
     outputs = [value, *gradient, *(hessian[i, j] for i in range(count) for j in range(count))]
-    return compiled(tuple(outputs if careful else expanded(outputs, [value, model, slope, curvature])))
+    return compile_kernel(tuple(outputs if careful else expand_sums(outputs, [value, model, slope, curvature])))
 
 
-class Compiled(Objective):
+class CompiledObjective(Objective):
     """``scores`` is the form that gives the variance of the gradient; without it the cost is a sum of squares."""
 
     has_information = True
 
     def __init__(
-        self, form: Form, inputs: Inputs, frame: Frame, functions: Sequence[Opaque] = (), scores: Form | None = None
+        self,
+        form: Form,
+        inputs: Inputs,
+        space: ParameterSpace,
+        functions: Sequence[Opaque] = (),
+        scores: Form | None = None,
     ) -> None:
-        self._form, self._inputs, self._frame, self._functions, self._scores = form, inputs, frame, functions, scores
-        self._count = frame.lower.shape[-1]
+        self._form, self._inputs, self._frame, self._functions, self._scores = form, inputs, space, functions, scores
+        self._count = space.lower.shape[-1]
         self._runs: dict[tuple[Part, bool], Run] = {}
         self.newton = not form.gauss_newton and not any(function.rough for function in functions)
         self.precision = 1e-8 if functions else 1e-15
@@ -112,7 +117,7 @@ class Compiled(Objective):
             answers[:, 0] = self.values(theta, rows)
         else:
             answers = self._run("without products", theta, rows)
-        _, gradient, hessian = unpacked(answers, count)
+        _, gradient, hessian = unpack(answers, count)
         with np.errstate(all="ignore"):
             for which, slope, curvature, jacobian in self.points(theta, rows):
                 gradient[which] += (jacobian @ slope[..., None])[..., 0]
@@ -146,8 +151,9 @@ class Compiled(Objective):
     def gradient_variance(self, theta: Array, rows: Array) -> Array:
         if self._scores is None:
             return super().gradient_variance(theta, rows)
-        return unpacked(
-            Compiled(self._scores, self._inputs, self._frame, self._functions).evaluate(theta, rows), self._count
+        return unpack(
+            CompiledObjective(self._scores, self._inputs, self._frame, self._functions).evaluate(theta, rows),
+            self._count,
         )[2]
 
     def triangle(self, theta: Array, rows: Array) -> Array | None:

@@ -36,7 +36,7 @@ class Pulls(NamedTuple):
     coverage: float
 
 
-class Source(NamedTuple):
+class ErrorSource(NamedTuple):
     errors: Array
     correlation: Array
 
@@ -105,19 +105,19 @@ def pull_statistics(study: Study) -> dict[str, Pulls]:
         }
 
 
-def error_sources(study: Study) -> dict[str, Source]:
+def error_sources(study: Study) -> dict[str, ErrorSource]:
     """Of a bootstrap: the fit's errors and the replicas', and for templates their total."""
     assert study.origin is not None and study.total_covariance is not None
-    sources = {"fit": Source(study.origin.errors, study.origin.correlation), "bootstrap": _source(study.spread)}
+    sources = {"fit": ErrorSource(study.origin.errors, study.origin.correlation), "bootstrap": _source(study.spread)}
     if study.templates_exact or study.counted == "both":
         sources["total"] = _source(study.total_covariance)
     return sources
 
 
-def _source(covariance: Array) -> Source:
+def _source(covariance: Array) -> ErrorSource:
     with np.errstate(all="ignore"):
         errors = np.sqrt(covariance.diagonal())
-        return Source(errors, covariance / errors / errors[:, None])
+        return ErrorSource(errors, covariance / errors / errors[:, None])
 
 
 def distribution_of(study: Study, k: int) -> Distribution:

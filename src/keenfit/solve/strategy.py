@@ -1,4 +1,4 @@
-"""What the user asked for, as a frame and a start; and when to search."""
+"""What the user asked for, as a space and a start; and when to search."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from keenfit.costs.modelled import ModelCost
 from keenfit.data.arrays import number_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, suggest
-from keenfit.objective.base import Frame
-from keenfit.solve.newton.descent import Solution, solved
-from keenfit.solve.search.exploration import BAD_FIT, drawn, screened, searched, tidy_solution
+from keenfit.objective.base import ParameterSpace
+from keenfit.solve.newton.descent import Solution, descend
+from keenfit.solve.search.exploration import BAD_FIT, draw_starts, search_minimum, solve_linear, tidy_solution
 
 Searching = bool | Literal["auto"]
 _DECISIVE = 16.0  # in χ²: four standard deviations
@@ -54,8 +54,8 @@ def _limits(name: str, ends: Any) -> tuple[float, float]:
     return low, high
 
 
-def framed(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any) -> tuple[Frame, Array]:
-    """The frame, and the user's values with NaN for those that were left out."""
+def parameter_space(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any) -> tuple[ParameterSpace, Array]:
+    """The space, and the user's values with NaN for those that were left out."""
     names = cost.names
     if not names:
         raise InputError("The model has no parameters.")
@@ -91,70 +91,76 @@ def framed(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any) -> tupl
         table.append((low, high, value))
     lower, upper, given = np.array(list(zip(*table, strict=True)))
     inferred = tuple([k for k, name in enumerate(names) if name in natural and name not in limits])
-    return Frame(lower, upper, tuple(inverted), inferred), given
+    return ParameterSpace(lower, upper, tuple(inverted), inferred), given
 
 
-def is_convex(cost: Cost, frame: Frame) -> bool:
-    free = tuple(np.flatnonzero(frame.free).tolist())
+def is_convex(cost: Cost, space: ParameterSpace) -> bool:
+    free = tuple(np.flatnonzero(space.free).tolist())
     return len(cost.linear(free)) == len(free)
 
 
-def hinted(cost: Cost, frame: Frame, given: Array) -> Array:
+def with_hints(cost: Cost, space: ParameterSpace, given: Array) -> Array:
     hints = cost.hints()
     return np.where(np.isnan(given), [hints.get(name, math.nan) for name in cost.names], given)
 
 
-def guessed(cost: Cost, frame: Frame, given: Array) -> Array:
+def guess_start(cost: Cost, space: ParameterSpace, given: Array) -> Array:
     """A whole start, without a search: the best of a few draws."""
-    given = hinted(cost, frame, given)
+    given = with_hints(cost, space, given)
     if not np.isnan(given).any():
         return given
-    if cost.is_squares and is_convex(cost, frame):
+    if cost.is_squares and is_convex(cost, space):
         return np.nan_to_num(given)
     sample, linear = cost.thinned(2048), cost.linear(tuple(np.flatnonzero(np.isnan(given)).tolist()))
-    theta = frame.flipped(drawn(cost, frame, 64, given, np.random.default_rng(0)))
-    theta, values = screened(
-        sample, frame, sample.objective(frame), theta, np.zeros(len(theta), dtype=np.int64), linear
+    theta = space.flipped(draw_starts(cost, space, 64, given, np.random.default_rng(0)))
+    theta, values = solve_linear(
+        sample, space, sample.objective(space), theta, np.zeros(len(theta), dtype=np.int64), linear
     )
-    return frame.flipped(theta[np.argmin(values)])
+    return space.flipped(theta[np.argmin(values)])
 
 
-def best_solution(cost: Cost, frame: Frame, given: Array, search: Searching) -> tuple[Solution, Solution | None]:
+def best_solution(
+    cost: Cost, space: ParameterSpace, given: Array, search: Searching
+) -> tuple[Solution, Solution | None]:
     """The solution, and the one from the user's start if the search has replaced it.
 
     Where the user has not said which way a shape points, the other way is taken if it is decisively better.
     """
-    best, abandoned = _best_in_frame(cost, frame, given, search)
+    best, abandoned = _best_in_frame(cost, space, given, search)
     sided = cost.sided() if search is not False else frozenset()
-    for k in [k for k in frame.inferred if cost.names[k] in sided and np.isnan(given[k])]:
-        lower, upper = best.frame.lower.copy(), best.frame.upper.copy()
+    for k in [k for k in space.inferred if cost.names[k] in sided and np.isnan(given[k])]:
+        lower, upper = best.space.lower.copy(), best.space.upper.copy()
         lower[k], upper[k] = -upper[k], -lower[k]
         # With its tail on the wrong side, a shape fits badly or does without one.
         if not best.sound or best.misfit > BAD_FIT or 5 * best.errors[k] > best.values[k] or best.unbounded.any():
-            other = _best_in_frame(cost, frame._replace(lower=lower, upper=upper), given, search)[0]
+            other = _best_in_frame(cost, space._replace(lower=lower, upper=upper), given, search)[0]
             if other.sound and (not best.started or other.fmin < best.fmin - _DECISIVE * other.unit):
                 best = other
     return best, abandoned
 
 
-def _best_in_frame(cost: Cost, frame: Frame, given: Array, search: Searching) -> tuple[Solution, Solution | None]:
+def _best_in_frame(
+    cost: Cost, space: ParameterSpace, given: Array, search: Searching
+) -> tuple[Solution, Solution | None]:
     complete = not np.isnan(given).any()
     called = [(p, at) for p, at in cost.parts if isinstance(p, ModelCost) and not p.traced and not p.model.grid]
-    start = guessed(cost, frame, given) if called else given
+    start = guess_start(cost, space, given) if called else given
     for part, places in called:
         part.refuse_misread_functions(start[places])
-    if search is False or not cost.has_model or not frame.free.any():
-        return solved(cost, frame, given if complete else guessed(cost, frame, given)), None
-    if is_convex(cost, frame):
-        solution = solved(cost, frame, guessed(cost, frame, given), bold=cost.is_squares)
+    if search is False or not cost.has_model or not space.free.any():
+        return descend(cost, space, given if complete else guess_start(cost, space, given)), None
+    if is_convex(cost, space):
+        solution = descend(cost, space, guess_start(cost, space, given), full_steps=cost.is_squares)
         if not solution.started:
-            solution = solved(cost, frame, guessed(cost, frame, np.where(frame.free, math.nan, given)))
+            solution = descend(cost, space, guess_start(cost, space, np.where(space.free, math.nan, given)))
         return solution, None
-    start = given if complete else hinted(cost, frame, given)
-    first = solved(cost, frame, start) if complete or not np.isnan(start).any() else None
+    start = given if complete else with_hints(cost, space, given)
+    first = descend(cost, space, start) if complete or not np.isnan(start).any() else None
     inside = first is not None and first.sound and not (first.limited | first.unbounded).any()
     if first is not None and complete and search == "auto" and inside and first.misfit < BAD_FIT:
         return tidy_solution(first, given) if (np.sign(first.values) * given).min() < 0 else first, None
     # A sound fit from the user's own start gives way only to one that is clearly better.
-    best = searched(cost, frame, given, first, 1.0 if complete and inside and search == "auto" else 0.01)
-    return best or solved(cost, frame, guessed(cost, frame, given)), first if complete and best is not first else None
+    best = search_minimum(cost, space, given, first, 1.0 if complete and inside and search == "auto" else 0.01)
+    return best or descend(
+        cost, space, guess_start(cost, space, given)
+    ), first if complete and best is not first else None

@@ -12,7 +12,7 @@ from keenfit.costs.base import Agreement
 from keenfit.costs.binned.random_counts import poisson_numbers
 from keenfit.data.arrays import NOT_FINITE, column_of, number_of, refuse
 from keenfit.engine.ir.graph import Array, Node, column, scalar, total, where
-from keenfit.engine.ir.scaling import scaled
+from keenfit.engine.ir.scaling import split_exponent
 from keenfit.engine.math.functions import call, exp, log, log1p
 from keenfit.errors import InputError
 from keenfit.objective.compiled import Form, outer_products
@@ -59,7 +59,7 @@ def deviance_graph(counts: Node, mean: Node, log_mean: Node) -> Node:
 @lru_cache(maxsize=128)
 def poisson_forms(mean: Node, weighted: bool) -> tuple[Form, Form]:
     """The deviance of the column "counts" from this expectation, and the variance of its gradient."""
-    counts, gain, whole = column("counts"), scalar("gain"), scaled(mean)
+    counts, gain, whole = column("counts"), scalar("gain"), split_exponent(mean)
     model, exponent = whole.steady()
     ratio = call("absorb", counts, 1 / model)
     data = gain * total(deviance_graph(counts, model * exp(exponent), exponent + log(model)))
@@ -122,7 +122,7 @@ def fitted_directions(slopes: Array, variances: Array) -> Array:
     return np.asarray(left[:, singular > 1e-8])
 
 
-def absorbed(directions: Array, variances: Array, covariances: Array) -> float:
+def absorbed_variance(directions: Array, variances: Array, covariances: Array) -> float:
     """By how much fitting narrows the variance of the deviance, whose ``covariances`` with the counts are not 0 in
     sparse bins (McCullagh, Journal of the American Statistical Association 81, 1986, 104)."""
     return float(((covariances / np.sqrt(np.maximum(variances, 1e-300)) @ directions) ** 2).sum())
@@ -137,7 +137,7 @@ def counts_agreement(deviance: Array, means: Array, count: Any, spent: int, slop
         # Each fitted parameter will be taken off as if its bins were dense, so what sparse ones spare is given back.
         spared = (1 - moments.spent[0] ** np.arange(1, 4)[:, None]) @ (directions**2).sum(axis=1)
         mean, third = mean + spared[0], third + 8 * spared[2]
-        variance = variance + 2 * spared[1] - absorbed(directions, means[0], moments.covariance[0])
+        variance = variance + 2 * spared[1] - absorbed_variance(directions, means[0], moments.covariance[0])
     return Agreement(deviance, count - spent, mean - spent, variance - 2 * spent, third - 8 * spent)
 
 
@@ -176,7 +176,7 @@ def pulls(counts: Array, variances: Array | None, means: Array, extra: Any = 0.0
         return np.asarray(np.sign(counts - means) * np.sqrt(np.maximum(deviances(counts, means), 0) * dilution))
 
 
-def fluctuated(
+def fluctuate(
     means: Array, variances: Array | None, count: int, rng: np.random.Generator
 ) -> tuple[Array, Array | None]:
     """Replicas of counts, and of their variances if they are weighted.

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.costs.base import Agreement, Clues, Cost, Resample
+from keenfit.costs.base import Agreement, Cost, Resample, SearchData
 from keenfit.costs.binned import poisson
 from keenfit.costs.modelled import ModelCost
 from keenfit.data.arrays import Column
 from keenfit.data.axis_variables import model_and_axes
 from keenfit.data.guard import Guard
 from keenfit.data.histograms import Histogram, histogram_of
-from keenfit.data.ranges import bins_inside, described, intervals_of
-from keenfit.data.selection import Selection, dropped
+from keenfit.data.ranges import bins_inside, describe, intervals_of
+from keenfit.data.selection import Selection, note_dropped
 from keenfit.engine.ir.graph import Array, Node, scalar
 from keenfit.engine.runtime.kernel import Inputs
 from keenfit.errors import Finding, InputError, suggest
@@ -25,8 +25,8 @@ from keenfit.models.model import variable
 from keenfit.models.normalisation.quadrature import Intervals
 from keenfit.models.prediction import Prediction
 from keenfit.models.roles import peaks
-from keenfit.objective.base import Frame, Objective
-from keenfit.objective.compiled import Compiled
+from keenfit.objective.base import Objective, ParameterSpace
+from keenfit.objective.compiled import CompiledObjective
 
 _MOST_NODES = 1 << 22  # in all bins together
 
@@ -88,7 +88,7 @@ class Binned(ModelCost):
         chosen = _chosen_bins(axes, range, histogram.counts.mask)
         self.shape, self.weighted = tuple(map(len, chosen.values())), histogram.variances is not None
         selection = _selection(histogram, axes, chosen, parsed.variables)
-        self.notes = dropped(selection.outside, selection.offered, "bins", "outside the range, or masked")
+        self.notes = note_dropped(selection.outside, selection.offered, "bins", "outside the range, or masked")
         intervals = tuple(_joined(axes[key].values, chosen[key]) for key in parsed.variables)
         anchors = tuple(np.linspace(ranges[0][0], ranges[-1][1], 17) for ranges in intervals)
         prediction = Prediction(parsed, "cdf" if cdf else "density", intervals, anchors=anchors)
@@ -109,7 +109,7 @@ class Binned(ModelCost):
         )
         return (
             f"{kind}: {self.model.text} on {self.size:,} bins{events} in"
-            f" {' × '.join(map(described, self.prediction.intervals))}"
+            f" {' × '.join(map(describe, self.prediction.intervals))}"
         )
 
     def _mean(self) -> Node:
@@ -119,11 +119,13 @@ class Binned(ModelCost):
         """(rows, bins): the counts that the model expects."""
         return self.at_points(self._mean(), values)
 
-    def local_objective(self, frame: Frame, rough: bool) -> Objective:
+    def local_objective(self, space: ParameterSpace, rough: bool) -> Objective:
         form, scores = poisson.poisson_forms(self._mean(), self.weighted)
         # Nodes miss the curvature of a kink or an edge that moves. Fisher's information needs none of it.
         form = form if self.smooth else form._replace(gauss_newton=True)
-        return Compiled(form, self.bound(), frame, self.model.callers((frame.lower, frame.upper), rough), scores)
+        return CompiledObjective(
+            form, self.bound(), space, self.model.callers((space.lower, space.upper), rough), scores
+        )
 
     def adapted(self, values: Array) -> Cost:
         cost = super().adapted(values)
@@ -186,7 +188,7 @@ class Binned(ModelCost):
                 )
         return findings
 
-    def clues(self, values: Array | None) -> Clues:
+    def search_data(self, values: Array | None) -> SearchData:
         columns = self.inputs.columns
         sizes = np.prod([columns[f"high{k}"] - columns[f"low{k}"] for k in range(len(self.axes))], axis=0)
         counts, events = columns["counts"], float(self.inputs.scalars["events"])
@@ -194,7 +196,7 @@ class Binned(ModelCost):
         middles = {variable(k): (columns[f"low{k}"] + columns[f"high{k}"]) / 2 for k in range(len(self.axes))}
         heights = np.nan_to_num(np.maximum(counts - means, 0) / np.sqrt(abs(means) + 1))
         size = max(events, 1.0) if self.prediction.extended or self.undecided else 1.0
-        return Clues(self.model.root, self.prediction.scalars, middles, heights, size, True)
+        return SearchData(self.model.root, self.prediction.scalars, middles, heights, size, True)
 
     def _with_counts(self, counts: Array, variances: Array | None) -> Cost:
         edges = {key: values for key, values in self.inputs.columns.items() if key not in ("counts", "variances")}
@@ -202,7 +204,7 @@ class Binned(ModelCost):
 
     def _drawn(self, means: Array, variances: Array | None, count: int, rng: np.random.Generator) -> Cost:
         if self.weighted or self.prediction.extended:
-            return self._with_counts(*poisson.fluctuated(means, variances, count, rng))
+            return self._with_counts(*poisson.fluctuate(means, variances, count, rng))
         return self._with_counts(
             rng.multinomial(round(means.sum()), means / means.sum(), count).astype(np.float64), None
         )

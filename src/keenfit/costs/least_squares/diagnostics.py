@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keenfit.costs.least_squares.error_models import adjusted
+from keenfit.costs.least_squares.error_models import project_onto_curve
 from keenfit.costs.least_squares.term import LeastSquares
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding, listed
@@ -24,7 +24,7 @@ class Points(NamedTuple):
     known: bool
 
 
-def diagnosed(cost: LeastSquares, values: Array, free: Array) -> list[Finding]:
+def diagnose(cost: LeastSquares, values: Array, free: Array) -> list[Finding]:
     residuals = cost.residuals(values[None])[0]
     total = len(residuals)
     if cost.scatter and residuals @ residuals <= total * cost.rounding:
@@ -35,7 +35,7 @@ def diagnosed(cost: LeastSquares, values: Array, free: Array) -> list[Finding]:
         worst = np.flatnonzero(abs(residuals) > 5.5 * np.std(residuals))[:100]
         chosen = np.union1d(np.random.default_rng(0).choice(total, _LARGEST, replace=False), [*extremes, *worst])
     part = cost.with_inputs(cost.inputs.points(chosen), None)
-    columns = (adjusted(part, values[None], ONLY_ROW).row(0) if cost.has_xerr else part.inputs).columns
+    columns = (project_onto_curve(part, values[None], ONLY_ROW).row(0) if cost.has_xerr else part.inputs).columns
     curve, *slopes = cost.prediction.with_gradient(cost.prediction.graph(), values, columns)
     xs = [columns[f"x{k}"] for k in range(len(cost.axes))]
 

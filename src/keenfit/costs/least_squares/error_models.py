@@ -13,8 +13,8 @@ from keenfit.engine.ir.graph import ONE, Array, Node, column, parameter, scalar,
 from keenfit.engine.math.functions import log1p, sqrt
 from keenfit.engine.runtime.kernel import Inputs
 from keenfit.engine.targets import twin
-from keenfit.objective.base import Frame, Objective, packed, triangle_of
-from keenfit.objective.compiled import Compiled, Form
+from keenfit.objective.base import Objective, ParameterSpace, pack, triangle_of
+from keenfit.objective.compiled import CompiledObjective, Form
 
 if TYPE_CHECKING:
     from keenfit.costs.least_squares.term import LeastSquares
@@ -48,8 +48,8 @@ class Robust(Objective):
 
     newton = False
 
-    def __init__(self, inner: Objective, cost: LeastSquares, frame: Frame) -> None:
-        self._inner, self._cost, self._frame, self.precision = inner, cost, frame, inner.precision
+    def __init__(self, inner: Objective, cost: LeastSquares, space: ParameterSpace) -> None:
+        self._inner, self._cost, self._frame, self.precision = inner, cost, space, inner.precision
 
     def evaluate(self, theta: Array, rows: Array) -> Array:
         return self._inner.evaluate(theta, rows)
@@ -101,8 +101,8 @@ class Whitened(Objective):
 
     newton = False
 
-    def __init__(self, inner: Compiled, whitening: Array, frame: Frame) -> None:
-        self._inner, self._whitening, self._free, self.precision = inner, whitening, frame.free, inner.precision
+    def __init__(self, inner: CompiledObjective, whitening: Array, space: ParameterSpace) -> None:
+        self._inner, self._whitening, self._free, self.precision = inner, whitening, space.free, inner.precision
 
     def _matrices(self, theta: Array, rows: Array) -> Iterator[Array]:
         for _, slope, _, jacobian in self._inner.points(theta, rows, whole=True):
@@ -114,13 +114,13 @@ class Whitened(Objective):
 
     def evaluate(self, theta: Array, rows: Array) -> Array:
         products = np.concatenate([matrix @ matrix.swapaxes(1, 2) for matrix in self._matrices(theta, rows)])
-        return packed(products[:, -1, -1], 2 * products[:, -1, :-1], 2 * products[:, :-1, :-1])
+        return pack(products[:, -1, -1], 2 * products[:, -1, :-1], 2 * products[:, :-1, :-1])
 
     def triangle(self, theta: Array, rows: Array) -> Array:
         return np.concatenate([triangle_of(matrix.swapaxes(1, 2)) for matrix in self._matrices(theta, rows)])
 
 
-def adjusted(cost: LeastSquares, values: Array, rows: Array) -> Inputs:
+def project_onto_curve(cost: LeastSquares, values: Array, rows: Array) -> Inputs:
     """For each problem, ordinary points that have the same χ², gradient and Gauss-Newton Hessian as the points
     with errors in x: each sits at its most likely true x, and carries the error of x along the tangent there."""
     named, problems = {**cost.inputs.scalars, **cost.inputs.columns}, np.arange(len(values))
@@ -156,20 +156,22 @@ def adjusted(cost: LeastSquares, values: Array, rows: Array) -> Inputs:
     return Inputs({key: np.ascontiguousarray(v) for key, v in columns.items()}, {"gain": named["gain"]})
 
 
-class Adjusted(Objective):
+class ErrorsInX(Objective):
     """Least squares with each point's true x profiled."""
 
     newton = False
 
-    def __init__(self, cost: LeastSquares, frame: Frame, ordinary: Callable[[Inputs], Objective]) -> None:
-        self._cost, self._frame, self._ordinary = cost, frame, ordinary
+    def __init__(self, cost: LeastSquares, space: ParameterSpace, ordinary: Callable[[Inputs], Objective]) -> None:
+        self._cost, self._frame, self._ordinary = cost, space, ordinary
         self.precision = 1e-15 if cost.traced else 1e-8
 
     def _in_pieces(self, method: str, theta: Array, rows: Array) -> Array:
         step, answers = max(1, (1 << 18) // self._cost.size), []
         for begin in range(0, len(theta), step):
             piece = theta[begin : begin + step]
-            objective = self._ordinary(adjusted(self._cost, self._frame.flipped(piece), rows[begin : begin + step]))
+            objective = self._ordinary(
+                project_onto_curve(self._cost, self._frame.flipped(piece), rows[begin : begin + step])
+            )
             answers.append(getattr(objective, method)(piece, np.arange(len(piece))))
         return np.concatenate(answers)
 

@@ -10,26 +10,26 @@ from typing import Any, Self
 
 import numpy as np
 
-from keenfit.costs.base import Agreement, Clues, Cost, Resample
-from keenfit.costs.least_squares.error_models import LOSSES, Adjusted, Robust, Whitened, adjusted, squares
+from keenfit.costs.base import Agreement, Cost, Resample, SearchData
+from keenfit.costs.least_squares.error_models import LOSSES, ErrorsInX, Robust, Whitened, project_onto_curve, squares
 from keenfit.costs.modelled import ModelCost, model_and_columns, refuse_columns_as_parameters
 from keenfit.data import arrays
 from keenfit.data.arrays import Column, column_or_stream
 from keenfit.data.covariances import cholesky_of
-from keenfit.data.partitions import Partitioned, selected
-from keenfit.data.points import checked_points, grid_of, reshaped
+from keenfit.data.partitions import Partitioned, select
+from keenfit.data.points import checked_points, grid_of, reshape
 from keenfit.data.selection import Selection
 from keenfit.engine.ir.graph import Array, Node, walk
 from keenfit.engine.runtime.kernel import Inputs
 from keenfit.errors import InputError, suggest
 from keenfit.models.functions.calls import Call
-from keenfit.models.functions.grids import PLACE, Grid, is_pointwise, moves_alone
+from keenfit.models.functions.grids import PLACE, DataGrid, is_pointwise, moves_alone
 from keenfit.models.model import Model, variable
 from keenfit.models.prediction import Prediction
-from keenfit.objective.base import Frame, Objective
-from keenfit.objective.compiled import Compiled
+from keenfit.objective.base import Objective, ParameterSpace
+from keenfit.objective.compiled import CompiledObjective
 
-_MOST_CLUES = 1 << 17
+_MOST_SEARCHED = 1 << 17
 
 
 class LeastSquares(ModelCost):
@@ -97,8 +97,8 @@ class LeastSquares(ModelCost):
         if grid := grid_of(data, len(axes)):
             # One image could also be a batch of rows. fit and fit_many each read it their own way.
             self._image = data if measured.values.ndim == 2 else None
-            data = reshaped(data, grid, grid if self._image else (-1,))
-        self._take(parsed, selected(data, checked_points), axes, () if self._image else grid)
+            data = reshape(data, grid, grid if self._image else (-1,))
+        self._take(parsed, select(data, checked_points), axes, () if self._image else grid)
         if covariance is not None:
             self.require_memory("A covariance matrix")
             labelled = measured._replace(labels=measured.labels or axes[0].labels)
@@ -162,7 +162,7 @@ class LeastSquares(ModelCost):
         flat = self.changed(_image=None)
         mesh, axes = self._image["y"].values.shape, [self._image[f"x{k}"] for k in range(len(self.axes))]
         axes = [axis._replace(label=known.label) for axis, known in zip(axes, self.axes, strict=True)]
-        flat._take(self._asked[0].model, checked_points(reshaped(self._image, mesh, (-1,))), axes, mesh)
+        flat._take(self._asked[0].model, checked_points(reshape(self._image, mesh, (-1,))), axes, mesh)
         return flat
 
     @property
@@ -192,24 +192,24 @@ class LeastSquares(ModelCost):
         extra = " with errors in x and y" * self.has_xerr + " with correlated errors" * (self.root is not None)
         return f"{kind}: {self.model.text} on {self.size:,} points{extra}"
 
-    def objective(self, frame: Frame, rough: bool = False) -> Objective:
-        objective = super().objective(frame, rough)
-        return Robust(objective, self.sample(), frame) if self.weighted else objective
+    def objective(self, space: ParameterSpace, rough: bool = False) -> Objective:
+        objective = super().objective(space, rough)
+        return Robust(objective, self.sample(), space) if self.weighted else objective
 
-    def local_objective(self, frame: Frame, rough: bool) -> Objective:
-        functions = self.model.callers((frame.lower, frame.upper), rough)
+    def local_objective(self, space: ParameterSpace, rough: bool) -> Objective:
+        functions = self.model.callers((space.lower, space.upper), rough)
         form = squares(self.prediction.graph(), self.loss, "yerr" in self.inputs.columns or self.has_xerr)
         if self.has_xerr:
-            return Adjusted(self, frame, lambda moved: Compiled(form, self.bound(moved), frame, functions))
-        objective = Compiled(form, self.bound(), frame, functions)
-        return objective if self.whitening is None else Whitened(objective, self.whitening, frame)
+            return ErrorsInX(self, space, lambda moved: CompiledObjective(form, self.bound(moved), space, functions))
+        objective = CompiledObjective(form, self.bound(), space, functions)
+        return objective if self.whitening is None else Whitened(objective, self.whitening, space)
 
-    def objective_of(self, curve: Node, frame: Frame, **scalars: float) -> Objective:
+    def objective_of(self, curve: Node, space: ParameterSpace, **scalars: float) -> Objective:
         """The plain χ² of these points for another curve."""
         if self.partitions is not None:
-            return Partitioned(self, methodcaller("objective_of", curve, frame, **scalars))
+            return Partitioned(self, methodcaller("objective_of", curve, space, **scalars))
         form = squares(curve, "linear", "yerr" in self.inputs.columns)
-        return Compiled(form, self.inputs.updated(None, **scalars), frame)
+        return CompiledObjective(form, self.inputs.updated(None, **scalars), space)
 
     def on_piece(self, inputs: Inputs) -> LeastSquares:
         return self.with_inputs(inputs.updated(yerr=self.inputs.scalars["yerr"]), None)
@@ -233,7 +233,7 @@ class LeastSquares(ModelCost):
         """(rows, points), each divided by its error, and uncorrelated."""
         inputs, rows = self.inputs, np.arange(len(values)) if rows is None else rows
         if self.has_xerr:
-            inputs, rows = adjusted(self.sample(), values, rows), np.arange(len(values))
+            inputs, rows = project_onto_curve(self.sample(), values, rows), np.arange(len(values))
         y, yerr = (inputs.columns.get(key, inputs.scalars.get(key)) for key in ("y", "yerr"))
         with np.errstate(all="ignore"):
             residuals = (_of_rows(y, rows) - self.curve(values, inputs, rows)) / _of_rows(yerr, rows)
@@ -294,14 +294,14 @@ class LeastSquares(ModelCost):
             left = np.median(abs(residuals * cost.errors()), axis=1) / np.std(columns["y"], axis=-1)
         return np.where(~(left < (0.03 if cost.size < 25 else 0.4)), 10.0, np.where(left > 1e-10, 1.5 * runs, 0))
 
-    def clues(self, values: Array | None) -> Clues:
-        cost = self.thinned(_MOST_CLUES)
+    def search_data(self, values: Array | None) -> SearchData:
+        cost = self.thinned(_MOST_SEARCHED)
         columns = cost.inputs.columns
         y = columns["y"]
         heights = y - (np.median(y) if values is None else cost.curve(values[None])[0])
         variables = {variable(k): columns[f"x{k}"] for k in range(len(self.axes))}
         size = float(y[np.argmax(abs(y))]) or 1.0
-        return Clues(self.model.root, self.prediction.scalars, variables, np.nan_to_num(heights), size, False)
+        return SearchData(self.model.root, self.prediction.scalars, variables, np.nan_to_num(heights), size, False)
 
     def _noise(self, values: Array) -> Any:
         if not self.scatter or self.weighted:
@@ -310,7 +310,9 @@ class LeastSquares(ModelCost):
 
     def simulated(self, values: Array, count: int, rng: np.random.Generator) -> Cost:
         self.require_memory("A toy")
-        truth = adjusted(self, values[None], np.zeros(1, dtype=np.int64)).row(0) if self.has_xerr else self.inputs
+        truth = (
+            project_onto_curve(self, values[None], np.zeros(1, dtype=np.int64)).row(0) if self.has_xerr else self.inputs
+        )
         noise = rng.standard_normal((count, self.size))
         noise = noise * self._noise(values) if self.root is None else noise @ self.root.T
         columns = {"y": self.curve(values[None], truth) + noise}
@@ -346,7 +348,7 @@ class LeastSquares(ModelCost):
         return cost.with_inputs(cost.inputs.updated(columns), None).changed(scatter=False)
 
 
-def _whole_grid(axes: list[Column], mesh: tuple[int, ...], kept: Array | None) -> Grid | None:
+def _whole_grid(axes: list[Column], mesh: tuple[int, ...], kept: Array | None) -> DataGrid | None:
     """The variables with the points that were left out; None if some of those have no place."""
     for axis in axes:
         if axis.mask is not None:
@@ -356,7 +358,7 @@ def _whole_grid(axes: list[Column], mesh: tuple[int, ...], kept: Array | None) -
                 return None
         elif kept is not None and axis.values.ndim == 1 and not np.isfinite(axis.values).all():
             return None
-    return Grid(tuple([axis.values for axis in axes]), mesh or axes[0].values.shape[-1:])
+    return DataGrid(tuple([axis.values for axis in axes]), mesh or axes[0].values.shape[-1:])
 
 
 def _rounding(y: Array) -> float:

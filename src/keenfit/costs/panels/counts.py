@@ -10,7 +10,7 @@ import numpy as np
 
 from keenfit.costs.binned import poisson
 from keenfit.costs.binned.term import Binned
-from keenfit.costs.panels.records import Dots, Panel, Trace
+from keenfit.costs.panels.records import Dots, Line, Panel
 from keenfit.costs.panels.traces import grid_for, label_of, spaced, trace_of
 from keenfit.costs.templates.term import Templates
 from keenfit.costs.unbinned.given import typical_values
@@ -28,7 +28,7 @@ _GRID = 600
 
 
 @dataclass(frozen=True)
-class _Histogram:
+class _ShownBins:
     """``variances`` is None for plain counts; ``means`` are the counts that the model expects."""
 
     lows: Array
@@ -77,7 +77,7 @@ class _Histogram:
         return np.insert(np.column_stack([left, right]).ravel(), breaks, np.nan)
 
 
-def _density_panel(cost: Unbinned | Binned, estimate: Estimate, k: int, shown: _Histogram, logx: bool) -> Panel:
+def _density_panel(cost: Unbinned | Binned, estimate: Estimate, k: int, shown: _ShownBins, logx: bool) -> Panel:
     given = typical_values(cost.inputs.columns, cost.given if isinstance(cost, Unbinned) else ())
     low = shown.highs[shown.highs > 0][0] / 2 if logx and shown.lows[0] <= 0 < shown.highs[-1] else shown.lows[0]
     x = grid_for(cost, estimate, k, np.union1d(spaced(low, shown.highs[-1], _GRID, logx), strided(shown.highs, _GRID)))
@@ -93,7 +93,7 @@ def _density_panel(cost: Unbinned | Binned, estimate: Estimate, k: int, shown: _
         model,
         shown.pulls(),
         counts=True,
-        steps=Trace(shown.outline(), shown.stairs(shown.means)) if coarse else None,
+        steps=Line(shown.outline(), shown.stairs(shown.means)) if coarse else None,
         gaps=tuple((high, low) for (_, high), (low, _) in itertools.pairwise(cost.prediction.intervals[k])),
     )
 
@@ -104,7 +104,7 @@ def unbinned_panels(cost: Unbinned, estimate: Estimate, bins: Any, logx: bool) -
         lows, highs = _bins(cost, estimate, k, bins, logx)
         (counts,), (squares,) = cost.histogram(k, lows, highs)
         means = cost.projection(estimate.values, k, lows, highs).sum(axis=0)
-        shown = _Histogram(lows, highs, counts, squares if cost.weighted else None, means)
+        shown = _ShownBins(lows, highs, counts, squares if cost.weighted else None, means)
         panels.append(_density_panel(cost, estimate, k, shown, logx))
     return panels
 
@@ -148,11 +148,11 @@ def _bin_count(cost: Unbinned, estimate: Estimate, k: int, extent: Array) -> int
 
 def _projected(
     lows: Array, highs: Array, counts: Array, variances: Array | None, means: Array
-) -> tuple[_Histogram, Array]:
+) -> tuple[_ShownBins, Array]:
     """The sum of the bins that share their edges in one variable, and where each of them went."""
     _, first, owner = np.unique(lows, return_index=True, return_inverse=True)
     squares = None if variances is None else np.bincount(owner, variances)
-    return _Histogram(lows[first], highs[first], np.bincount(owner, counts), squares, np.bincount(owner, means)), owner
+    return _ShownBins(lows[first], highs[first], np.bincount(owner, counts), squares, np.bincount(owner, means)), owner
 
 
 def binned_panels(cost: Binned, estimate: Estimate, logx: bool) -> list[Panel]:
@@ -181,7 +181,7 @@ def template_panels(cost: Templates, estimate: Estimate) -> list[Panel]:
                 shown.ylabel if cost.edges else "Events",
                 cost.names,
                 shown.dots(),
-                Trace(shown.outline(), shown.stairs(shown.means), shown.stairs(band), stack),
+                Line(shown.outline(), shown.stairs(shown.means), shown.stairs(band), stack),
                 shown.pulls(carried),
                 counts=True,
                 stacked=True,

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from keenfit.costs.least_squares.term import LeastSquares
-from keenfit.costs.panels.records import Dots, Image, Panel, Trace
+from keenfit.costs.panels.records import Dots, Image, Line, Panel
 from keenfit.costs.panels.traces import grid_for, label_of, spaced, trace_of
 from keenfit.data.arrays import strided
 from keenfit.engine.ir.graph import Array
@@ -34,7 +34,7 @@ def curve_panels(
         model = _model(cost, estimate, logx)
     else:  # no picture holds more variables, so the data stands against the model
         x, xlabel = cost.curve(estimate.values[None])[0], f"fitted {ylabel}"
-        model = Trace(ends := np.array([x.min(), x.max()]), ends)
+        model = Line(ends := np.array([x.min(), x.max()]), ends)
     bars = [None if cost.scatter else cost.errors(), cost.inputs.named().get("xerr")]
     given = np.arange(len(y)) if cost.kept is None else cost.kept
     return [
@@ -53,7 +53,7 @@ def curve_panels(
     ]
 
 
-def _model(cost: LeastSquares, estimate: Estimate, logx: bool) -> Trace:
+def _model(cost: LeastSquares, estimate: Estimate, logx: bool) -> Line:
     x = cost.inputs.columns["x0"]
     shown = x[x > 0] if logx and x.max() > 0 else x
     # The data's own places show whatever the data resolves.
@@ -70,17 +70,17 @@ def _model(cost: LeastSquares, estimate: Estimate, logx: bool) -> Trace:
             return trace_of(cost, estimate, 0, even)
     order = np.argsort(x, kind="stable")
     own = cost.prediction.with_gradient(cost.prediction.graph(), estimate.values, cost.inputs.columns)[:, order]
-    return Trace(x[order], own[0], estimate.error_of(own[1:]))
+    return Line(x[order], own[0], estimate.error_of(own[1:]))
 
 
-def _trend(x: Array, pulls: Array) -> Trace:
+def _trend(x: Array, pulls: Array) -> Line:
     """A running mean with Gaussian weights."""
     order = np.argsort(x, kind="stable")
     groups = np.array_split(order, min(len(x), 200))
     places, means = (np.array([values[group].mean() for group in groups]) for values in (x, pulls))
     ranks = np.linspace(0, 1, len(groups))
     weights = np.exp(-0.5 * ((ranks[:, None] - ranks) / 0.04) ** 2)
-    return Trace(places, weights @ means / weights.sum(axis=1))
+    return Line(places, weights @ means / weights.sum(axis=1))
 
 
 def _images(cost: LeastSquares, estimate: Estimate, label: str, pulls: Array, pull_label: str) -> list[Image]:

@@ -19,7 +19,7 @@ class Dots(NamedTuple):
     xbars: Array | None = None
 
 
-class Trace(NamedTuple):
+class Line(NamedTuple):
     """The model along x, with its standard error and its terms by name. NaN leaves a gap."""
 
     x: Array
@@ -41,15 +41,15 @@ class Panel:
     ylabel: str
     names: tuple[str, ...]
     data: Dots
-    model: Trace
+    model: Line
     pulls: Array
     pull_label: str = "pull"
     data_label: str = "data"
     title: str = ""
     counts: bool = False
     stacked: bool = False
-    steps: Trace | None = None
-    trend: Trace | None = None
+    steps: Line | None = None
+    trend: Line | None = None
     marks: Mapping[str, Array] = field(default_factory=dict)
     gaps: Intervals = ()
 

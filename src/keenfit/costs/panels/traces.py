@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from keenfit.costs.modelled import ModelCost
-from keenfit.costs.panels.records import Trace
+from keenfit.costs.panels.records import Line
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 from keenfit.models.roles import peaks
@@ -36,12 +36,12 @@ def grid_for(cost: ModelCost, estimate: Estimate, k: int, even: Array) -> Array:
 
 def trace_of(
     cost: ModelCost, estimate: Estimate, k: int, x: Array, scale: float = 1.0, given: Mapping[str, Array] | None = None
-) -> Trace:
+) -> Line:
     """Integrated over the other variables, and averaged over the events in ``given``."""
     prediction, given = cost.prediction, given or {}
     how, events = prediction.lowering.along(k, "point"), max(map(len, given.values()), default=1)
     points = {f"x{k}": np.tile(x, events)} | {name: np.repeat(values, len(x)) for name, values in given.items()}
-    prediction, columns = prediction.located(estimate.values, points)
+    prediction, columns = prediction.locate(estimate.values, points)
 
     def averaged(rows: Array) -> Array:
         return np.asarray(scale * rows.reshape(len(rows), events, len(x)).mean(axis=1))
@@ -51,4 +51,4 @@ def trace_of(
     with np.errstate(all="ignore"):
         whole = averaged(prediction.with_gradient(prediction.graph(*how), estimate.values, columns))
         terms = averaged(prediction.evaluate(list(components.values()), estimate.values, columns))
-        return Trace(x, whole[0], estimate.error_of(whole[1:]), dict(zip(components, terms, strict=True)))
+        return Line(x, whole[0], estimate.error_of(whole[1:]), dict(zip(components, terms, strict=True)))

@@ -40,7 +40,7 @@ def two_sided_agreement(
     mean, variance, covariance, spread = moments
     narrowing = 0.0
     if slopes is not None:
-        narrowing = poisson.absorbed(poisson.fitted_directions(slopes, spread[0]), spread[0], covariance[0])
+        narrowing = poisson.absorbed_variance(poisson.fitted_directions(slopes, spread[0]), spread[0], covariance[0])
     return Agreement(deviance, used.sum(axis=1), mean.sum(axis=1), variance.sum(axis=1) - narrowing)
 
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 from keenfit.costs.binned import poisson
 from keenfit.costs.templates.systematics import Effect
 from keenfit.engine.derivatives.forward import Derivatives
-from keenfit.engine.ir.graph import ONE, ZERO, Node, column, multiplied, parameter, scalar, summed, total, where
+from keenfit.engine.ir.graph import ONE, ZERO, Node, column, parameter, product_of, scalar, sum_of, total, where
 from keenfit.engine.math.functions import log
 from keenfit.objective.compiled import Form
 
@@ -16,12 +16,12 @@ from keenfit.objective.compiled import Form
 def scale(k: int, effects: tuple[Effect, ...]) -> Node:
     """Template k's yield, with the systematics of its normalisation."""
     factors = [e.factor(parameter(e.parameter)) for e in effects if e.template == k and not e.on_shape]
-    return multiplied([parameter(k), *factors])
+    return product_of([parameter(k), *factors])
 
 
 def _shape(k: int, effects: tuple[Effect, ...]) -> Node:
     shifts = [e.shift(parameter(e.parameter)) for e in effects if e.template == k and e.on_shape]
-    return column(f"shape{k}") + summed(shifts)
+    return column(f"shape{k}") + sum_of(shifts)
 
 
 @lru_cache(maxsize=64)
@@ -32,7 +32,7 @@ def terms(count: int, effects: tuple[Effect, ...]) -> tuple[Node, ...]:
 
 @lru_cache(maxsize=64)
 def with_gradient(count: int, effects: tuple[Effect, ...], parameters: int) -> tuple[Node, ...]:
-    mean = summed(terms(count, effects))
+    mean = sum_of(terms(count, effects))
     return mean, *Derivatives().gradient(mean, parameters)
 
 
@@ -42,8 +42,8 @@ def one_factor_a_bin(count: int, effects: tuple[Effect, ...]) -> Form:
     its effective number of simulated events (Dembinski and Abdelmotteleb, European Physical Journal C 82, 2022, 1043).
     """
     gain = scalar("gain")
-    counts, mean = gain * column("counts"), gain * summed(terms(count, effects))
-    relative = summed((gain * scale(k, effects)) ** 2 * column(f"squares{k}") for k in range(count)) / (mean * mean)
+    counts, mean = gain * column("counts"), gain * sum_of(terms(count, effects))
+    relative = sum_of((gain * scale(k, effects)) ** 2 * column(f"squares{k}") for k in range(count)) / (mean * mean)
     factor = (1 + counts * relative) / (1 + mean * relative)
     pulled = where(relative > 1e-12, 2 * (factor - 1 - log(factor)) / relative, 0)
     loss = where(

@@ -17,7 +17,7 @@ from keenfit.engine.ir.graph import Array, Node, column, parameter, scalar, wher
 from keenfit.engine.math.functions import exp, horner, log
 from keenfit.engine.targets import twin
 from keenfit.errors import InputError, suggest
-from keenfit.objective.base import Objective, packed, unpacked
+from keenfit.objective.base import Objective, pack, unpack
 
 
 class Effect(NamedTuple):
@@ -70,7 +70,7 @@ class Renormalised(Objective):
                 bends[:, effect.template, effect.parameter] = next(found)
             factors = np.exp(logs)
             yields = theta[:, :count] * factors
-            value, gradient, hessian = unpacked(self._inner.evaluate(yields, rows), count)
+            value, gradient, hessian = unpack(self._inner.evaluate(yields, rows), count)
             direct = factors[..., None] * np.eye(count, size)
             jacobian = direct + yields[..., None] * slopes
             pulled = (gradient[..., None] * slopes).swapaxes(1, 2)
@@ -78,7 +78,7 @@ class Renormalised(Objective):
                 jacobian.swapaxes(1, 2) @ hessian @ jacobian + pulled @ jacobian + (pulled @ direct).swapaxes(1, 2)
             )
             hessian += ((gradient * yields)[:, None] @ bends) * np.eye(size)
-            return packed(value, (gradient[:, None] @ jacobian)[:, 0], hessian)
+            return pack(value, (gradient[:, None] @ jacobian)[:, 0], hessian)
 
 
 @lru_cache(maxsize=64)

@@ -109,7 +109,7 @@ class TemplateSet:
             raise InputError(
                 f"{listed(unknown)} cannot be resampled: the contents are not plain counts, and there are no variances."
             )
-        drawn = [poisson.fluctuated(*pair, count, rng) for pair in zip(self.contents, self.squares, strict=True)]
+        drawn = [poisson.fluctuate(*pair, count, rng) for pair in zip(self.contents, self.squares, strict=True)]
         return replace(self, contents=[values for values, _ in drawn], squares=[own for _, own in drawn])
 
 

@@ -21,14 +21,14 @@ from keenfit.costs.templates.template_set import TemplateSet, rows_of
 from keenfit.data import arrays
 from keenfit.data.guard import Guard
 from keenfit.data.histograms import Histogram, histograms_of, source_of
-from keenfit.data.selection import dropped
+from keenfit.data.selection import note_dropped
 from keenfit.engine.derivatives.forward import Derivatives
-from keenfit.engine.ir.graph import Array, Node, summed, total
-from keenfit.engine.runtime.kernel import Inputs, Run, compiled
+from keenfit.engine.ir.graph import Array, Node, sum_of, total
+from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.engine.targets import twin
 from keenfit.errors import Finding, InputError, listed, suggest
-from keenfit.objective.base import Frame, Objective
-from keenfit.objective.compiled import Compiled
+from keenfit.objective.base import Objective, ParameterSpace
+from keenfit.objective.compiled import CompiledObjective
 
 METHODS = ("barlow-beeston", "fixed")
 _SPARSE = 0.03  # of the templates' summed sparseness; above it the curvature understates the errors
@@ -81,7 +81,7 @@ class Templates(Cost):
         bins = data.counts.values.shape[-1]
         masks = [one.counts.mask for one in (data, *made) if one.counts.mask is not None]
         self.kept = np.flatnonzero(~np.logical_or.reduce(masks)) if masks else np.arange(bins)
-        self.notes += dropped(bins - len(self.kept), bins, "bins", "are masked")
+        self.notes += note_dropped(bins - len(self.kept), bins, "bins", "are masked")
 
         def kept(values: Array) -> Array:
             return np.ascontiguousarray(values[..., self.kept] if masks else values)
@@ -171,12 +171,12 @@ class Templates(Cost):
             or self.templates.has_negative_bins
         )
 
-    def objective(self, frame: Frame, rough: bool = False) -> Objective:
+    def objective(self, space: ParameterSpace, rough: bool = False) -> Objective:
         if self.method == "fixed" or self.one_factor_a_bin:
-            form, scores = poisson.poisson_forms(summed(self._terms()), self.weighted)
+            form, scores = poisson.poisson_forms(sum_of(self._terms()), self.weighted)
             if self.method != "fixed":
                 form = template_graphs.one_factor_a_bin(len(self.yields), self.systematics.effects)
-            return Compiled(form, self._inputs, frame, scores=scores)
+            return CompiledObjective(form, self._inputs, space, scores=scores)
         counts = np.atleast_2d(self.counts)
         gains = np.broadcast_to(counts_inputs({}, self.counts, self.variances).scalars["gain"], len(counts))
         objective = BarlowBeeston(counts, *self.templates.events_and_rates(), gains)
@@ -192,7 +192,7 @@ class Templates(Cost):
         return np.asarray(self._in_bins(nodes, values[None])[0])
 
     def _in_bins(self, nodes: tuple[Node, ...], values: Array) -> Array:
-        run = Run(compiled(nodes, per_point=True), self._inputs, len(self.names))
+        run = Run(compile_kernel(nodes, per_point=True), self._inputs, len(self.names))
         return run(np.ascontiguousarray(values), np.arange(len(values)))[0]
 
     def _scaled_yields(self, values: Array) -> Array:
@@ -273,7 +273,7 @@ class Templates(Cost):
     def shares(self, values: Array) -> dict[str, Array]:
         totals = [total(term) for term in self._terms()]
         nodes = [
-            [share, *Derivatives().gradient(share, len(values))] for share in (one / summed(totals) for one in totals)
+            [share, *Derivatives().gradient(share, len(values))] for share in (one / sum_of(totals) for one in totals)
         ]
         inputs = self._inputs.named()
         return {
@@ -304,13 +304,13 @@ class Templates(Cost):
 
     def simulated(self, values: Array, count: int, rng: np.random.Generator) -> Cost:
         means = self.bin_means(values[None])[0]
-        data = poisson.fluctuated(np.maximum(means, 0), self._expected_variances(means), count, rng)
+        data = poisson.fluctuate(np.maximum(means, 0), self._expected_variances(means), count, rng)
         return self._with(*data, self.templates if self.method == "fixed" else self.templates.redrawn(count, rng))
 
     def resampled(self, values: Array, count: int, rng: np.random.Generator, what: Resample) -> Cost:
         data = self.counts, self.variances
         if what != "templates":
-            data = poisson.fluctuated(*data, count, rng)
+            data = poisson.fluctuate(*data, count, rng)
         return self._with(*data, self.templates if what == "data" else self.templates.redrawn(count, rng))
 
     def expected(self, values: Array) -> Cost:

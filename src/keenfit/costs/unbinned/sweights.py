@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from keenfit.costs.unbinned.term import Unbinned
-from keenfit.engine.ir.graph import Array, Node, factors_of, multiplied, parameter, summed
+from keenfit.engine.ir.graph import Array, Node, factors_of, parameter, product_of, sum_of
 from keenfit.errors import InputError
 from keenfit.models.normalisation.lowering import Term
 
@@ -24,7 +24,7 @@ def sweights(cost: object, values: Array, free: Array) -> dict[str, Array]:
     lowering = prediction.lowering
     densities, totals = (
         prediction.evaluate(
-            [summed(lowering.term(term, lowering.everywhere(how)) for term in terms) for terms in components.values()],
+            [sum_of(lowering.term(term, lowering.everywhere(how)) for term in terms) for terms in components.values()],
             values,
             columns,
         )
@@ -61,7 +61,7 @@ def _components(cost: Unbinned, free: Array) -> dict[str, list[Term]]:
 
 
 def _as_quotient(product: Node) -> Node:
-    above, below = (multiplied(f ** (sign * k) for k, f in factors_of(product) if sign * k > 0) for sign in (1, -1))
+    above, below = (product_of(f ** (sign * k) for k, f in factors_of(product) if sign * k > 0) for sign in (1, -1))
     return above / below
 
 

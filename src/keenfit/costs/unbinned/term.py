@@ -10,29 +10,29 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.costs.base import IMPOSSIBLE, Clues, Cost, Resample, excess
+from keenfit.costs.base import IMPOSSIBLE, Cost, Resample, SearchData, excess
 from keenfit.costs.binned import poisson
 from keenfit.costs.modelled import ModelCost, model_and_columns
 from keenfit.costs.unbinned.given import differing_terms, refuse_varying_yield, typical_values
 from keenfit.data import arrays
 from keenfit.data.arrays import Column
 from keenfit.data.events import checked_events, checked_samples, events_inputs, joined_rows, ranges_of
-from keenfit.data.filling import even_bins, filled
-from keenfit.data.partitions import selected
-from keenfit.data.ranges import described
+from keenfit.data.filling import even_bins, fill
+from keenfit.data.partitions import select
+from keenfit.data.ranges import describe
 from keenfit.engine.ir.graph import DATA, ONE, ZERO, Array, Node, column, scalar, total, total_log
-from keenfit.engine.ir.scaling import scaled
+from keenfit.engine.ir.scaling import split_exponent
 from keenfit.engine.runtime.kernel import Inputs
 from keenfit.errors import Finding, InputError
 from keenfit.models.model import variable
 from keenfit.models.normalisation.lowering import Lowering
-from keenfit.models.normalisation.projection import projected
+from keenfit.models.normalisation.projection import project
 from keenfit.models.normalisation.quadrature import Intervals, Panels
-from keenfit.models.normalisation.refinement import refined
+from keenfit.models.normalisation.refinement import refine
 from keenfit.models.prediction import Prediction
 from keenfit.models.sampling import Sampler
-from keenfit.objective.base import Frame, Objective
-from keenfit.objective.compiled import Compiled, Form, outer_products
+from keenfit.objective.base import Objective, ParameterSpace
+from keenfit.objective.compiled import CompiledObjective, Form, outer_products
 
 _CHECK_BINS = 32
 _MOST_EXPECTED = 1 << 21  # weighted points that stand for the data that a model expects
@@ -96,7 +96,7 @@ class Unbinned(ModelCost):
         if lengths:
             selection = checked_samples(intervals, data, lengths)
         else:
-            selection = selected(data, partial(checked_events, intervals))
+            selection = select(data, partial(checked_events, intervals))
         inputs, self.weighted, self.notes = selection.inputs, weights is not None, selection.notes("events")
         if not inputs.length:
             raise InputError(_none_inside(axes[0], intervals))
@@ -111,10 +111,10 @@ class Unbinned(ModelCost):
 
     def title(self) -> str:
         kind = "Extended unbinned fit" if self.prediction.extended else "Unbinned fit"
-        ranges = " × ".join(described(ranges) for ranges in self.prediction.intervals if ranges)
+        ranges = " × ".join(describe(ranges) for ranges in self.prediction.intervals if ranges)
         return f"{kind}: {self.model.text} on {self.size:,} {'weighted ' * self.weighted}events in {ranges}"
 
-    def local_objective(self, frame: Frame, rough: bool) -> Objective:
+    def local_objective(self, space: ParameterSpace, rough: bool) -> Objective:
         form, scores = _forms(
             self.prediction.lowering,
             self.prediction.extended,
@@ -122,7 +122,9 @@ class Unbinned(ModelCost):
             self.smooth,
             self.on_grid,
         )
-        return Compiled(form, self.bound(), frame, self.model.callers((frame.lower, frame.upper), rough), scores)
+        return CompiledObjective(
+            form, self.bound(), space, self.model.callers((space.lower, space.upper), rough), scores
+        )
 
     def on_piece(self, inputs: Inputs) -> Unbinned:
         share = inputs.scalars["events"] / self.inputs.scalars["events"]
@@ -170,12 +172,12 @@ class Unbinned(ModelCost):
             counts, squares = np.sum(self.partitions.map(self, methodcaller("histogram", k, lows, highs)), axis=0)
             return counts, squares
         inputs = self.inputs
-        return filled(inputs.columns[f"x{k}"], inputs.columns.get("weights"), inputs.offsets, lows, highs)
+        return fill(inputs.columns[f"x{k}"], inputs.columns.get("weights"), inputs.offsets, lows, highs)
 
     def projection(self, values: Array, k: int, lows: Array, highs: Array) -> Array:
         """(terms, bins): the sum of weights that each term of the model expects."""
         given = typical_values(self.inputs.columns, self.given)
-        shares = projected(self.prediction, values, k, lows, highs, given)
+        shares = project(self.prediction, values, k, lows, highs, given)
         return np.asarray(shares * self.inputs.scalars["share" if self.prediction.extended else "events"])
 
     def means(self, values: Array, k: int, lows: Array, highs: Array) -> Array:
@@ -246,7 +248,7 @@ class Unbinned(ModelCost):
         even = sum(math.log(np.ptp(self.extent(k)) or 1.0) for k in self.prediction.lowering.fitted)
         return int(np.argmax(logs)) if logs.max() + even - math.log(self.size) * self.prediction.extended > 9 else None
 
-    def clues(self, values: Array | None) -> Clues | None:
+    def search_data(self, values: Array | None) -> SearchData | None:
         if not self.size:
             return None
         sample = self.thinned(2048)
@@ -263,7 +265,7 @@ class Unbinned(ModelCost):
             if self.prediction.extended or self.undecided
             else 1.0
         )
-        return Clues(self.model.root, self.prediction.scalars, variables, heights, size, True)
+        return SearchData(self.model.root, self.prediction.scalars, variables, heights, size, True)
 
     def mean_count(self, values: Array) -> float:
         if not self.prediction.extended:
@@ -328,7 +330,7 @@ class Unbinned(ModelCost):
                 "The data that a weighted fit expects is unknown: the model does not say how the weights are"
                 " distributed."
             )
-        prediction, events = refined(self.prediction, values, whole=True), self.mean_count(values)
+        prediction, events = refine(self.prediction, values, whole=True), self.mean_count(values)
         rules = [
             prediction.panels[k].rule() if ranges else (anchors[1::2], np.full(8, 1 / 8))
             for k, (ranges, anchors) in enumerate(zip(prediction.intervals, prediction.anchors, strict=True))
@@ -348,7 +350,7 @@ class Unbinned(ModelCost):
 
 
 def _none_inside(axis: Column, intervals: tuple[Intervals, ...]) -> str:
-    message = f"No event lies in the range {' × '.join(described(ranges) for ranges in intervals if ranges)}"
+    message = f"No event lies in the range {' × '.join(describe(ranges) for ranges in intervals if ranges)}"
     if arrays.is_streamed(axis.values) or not np.isfinite(axis.values).any():
         return message + "."
     return f"{message}; {axis.label or 'they'} run from {np.nanmin(axis.values):g} to {np.nanmax(axis.values):g}."
@@ -356,7 +358,7 @@ def _none_inside(axis: Column, intervals: tuple[Intervals, ...]) -> str:
 
 @lru_cache(maxsize=128)
 def _log_density(graph: Node) -> Node:
-    return scaled(graph).log()
+    return split_exponent(graph).log()
 
 
 @lru_cache(maxsize=128)
@@ -384,11 +386,11 @@ def _forms(lowering: Lowering, extended: bool, weighted: bool, smooth: bool, on_
             scores,
         )
     extra = 2 * gain * (scalar("share") * whole if extended else scalar("events") * _log_density(whole))
-    factor, exponent = scaled(density)
+    factor, exponent = split_exponent(density)
     if not factor.axes:
         model = _log_density(density)
         return Form(model, -2 * gain * total(weight * model), (-2 * gain) * weight, ZERO, extra), scores
-    model, exponent = scaled(density).steady()
+    model, exponent = split_exponent(density).steady()
     logs = total(weight * _log_density(density)) if weighted else total_log(model) + total(exponent)
     inverse = 1 / model
     return (

@@ -14,11 +14,11 @@ from keenfit.engine.ir.graph import (
     Node,
     factors_of,
     make,
-    multiplied,
     parameter,
+    product_of,
     scalar,
     terms_of,
-    transformed,
+    transform,
     walk,
 )
 from keenfit.engine.math.functions import STEPS
@@ -67,7 +67,7 @@ def linear_terms(phase: Node, constants: Mapping[str, float]) -> Terms:
             if len(rest) == 1 and rest[0].op in ("add", "sub"):
                 pending.append((number, rest[0]))
             else:
-                found.append((number, multiplied(rest)))
+                found.append((number, product_of(rest)))
     return found
 
 
@@ -104,7 +104,9 @@ def angle_parameters(model: Model, units: Sequence[Any]) -> dict[Node, float]:
     return found
 
 
-def converted(root: Node, angles: Mapping[Node, float], constants: dict[str, float], names: Mapping[Node, str]) -> Node:
+def convert_phases(
+    root: Node, angles: Mapping[Node, float], constants: dict[str, float], names: Mapping[Node, str]
+) -> Node:
     """With each phase that is a sum of angles in radians. The factors are added to ``constants``."""
 
     def in_phase(node: Node) -> Node:
@@ -118,7 +120,7 @@ def converted(root: Node, angles: Mapping[Node, float], constants: dict[str, flo
         constants[name] = size
         return make(node.op, (node.args[0] * scalar(name),))
 
-    return transformed([root], in_phase)[0]
+    return transform([root], in_phase)[0]
 
 
 def in_radians(model: Model, axes: Sequence[Column]) -> Model:
@@ -127,7 +129,7 @@ def in_radians(model: Model, axes: Sequence[Column]) -> Model:
     names = {variable(k): axis.name for k, axis in enumerate(axes)}
     names |= {parameter(k): name for k, name in enumerate(model.names)}
     constants = dict(model.constants)
-    root = converted(model.root, angles | angle_parameters(model, units), constants, names)
+    root = convert_phases(model.root, angles | angle_parameters(model, units), constants, names)
     return replace(model, root=root, constants=constants)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from keenfit.engine.ir.graph import DATA, MINUS_ONE, ONE, ZERO, Node, summed, total, transformed, walk
+from keenfit.engine.ir.graph import DATA, MINUS_ONE, ONE, ZERO, Node, sum_of, total, transform, walk
 
 Monomial = tuple[int, ...]
 Polynomial = dict[Monomial, Node]
@@ -18,7 +18,7 @@ class _TooLarge(Exception):
     pass
 
 
-def expanded(outputs: Sequence[Node], values: Sequence[Node]) -> list[Node]:
+def expand_sums(outputs: Sequence[Node], values: Sequence[Node]) -> list[Node]:
     """The same outputs, expanded if that makes the loop shorter.
 
     Nothing below ``values`` is opened: multiplying out a difference such as x - mu would lose its precision.
@@ -30,10 +30,10 @@ def expanded(outputs: Sequence[Node], values: Sequence[Node]) -> list[Node]:
     except _TooLarge:
         return list(outputs)
     rewritten = {
-        node: summed(coefficient * total(products[monomial]) for monomial, coefficient in polynomial.items())
+        node: sum_of(coefficient * total(products[monomial]) for monomial, coefficient in polynomial.items())
         for node, polynomial in zip(sums, polynomials, strict=True)
     }
-    return min(list(outputs), transformed(outputs, lambda node: node, rewritten), key=_loop_length)
+    return min(list(outputs), transform(outputs, lambda node: node, rewritten), key=_loop_length)
 
 
 def _loop_length(outputs: Sequence[Node]) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from keenfit.engine.ir.graph import MINUS_ONE, ONE, ZERO, Node, make, summed, total, walk, where
+from keenfit.engine.ir.graph import MINUS_ONE, ONE, ZERO, Node, make, sum_of, total, walk, where
 from keenfit.engine.math.functions import FUNCTIONS
 
 
@@ -54,7 +54,7 @@ class Derivatives:
                 return times(d[0], args[1]) + times(args[0], d[1])
             case "absorb":
                 pairs = ((d[0], args[1]), (args[0], d[1]))
-                return summed(make("absorb", pair) for pair in pairs if ZERO not in pair)
+                return sum_of(make("absorb", pair) for pair in pairs if ZERO not in pair)
             case "square":
                 return times(2 * d[0], args[0])
             case "div":
@@ -74,9 +74,9 @@ class Derivatives:
             case "sum_log":
                 return self.total(times(d[0], 1 / args[0]), node.payload)
             case "opaque":
-                return summed(times(_opaque_partial(node, k), d[k]) for k in range(len(args)) if d[k] is not ZERO)
+                return sum_of(times(_opaque_partial(node, k), d[k]) for k in range(len(args)) if d[k] is not ZERO)
         partials = zip(FUNCTIONS[node.op].partials, d, strict=True)
-        return summed(
+        return sum_of(
             times(partial(node, *args), slope) for partial, slope in partials if partial and slope is not ZERO
         )
 

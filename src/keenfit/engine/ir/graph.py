@@ -266,11 +266,11 @@ def once(a: Node) -> Node:
     return where(make("first"), a, ZERO)
 
 
-def summed(terms: Iterable[Node]) -> Node:
+def sum_of(terms: Iterable[Node]) -> Node:
     return sum(terms, ZERO)
 
 
-def multiplied(factors: Iterable[Node]) -> Node:
+def product_of(factors: Iterable[Node]) -> Node:
     """A product, with the factors that are the same at every point gathered in front."""
     fixed = running = ONE
     for factor in factors:
@@ -295,7 +295,7 @@ _SIMPLIFYING: dict[str, Callable[..., Node]] = {
 }
 
 
-def rebuilt(node: Node, args: tuple[Node, ...]) -> Node:
+def rebuild(node: Node, args: tuple[Node, ...]) -> Node:
     """The same operation on other arguments."""
     if args == node.args:
         return node
@@ -319,18 +319,18 @@ def walk(roots: Iterable[Node], skip: Container[Node] = (), keep: Callable[[Node
     return order
 
 
-def transformed(
+def transform(
     roots: Sequence[Node], rule: Callable[[Node], Node], given: Mapping[Node, Node] | None = None
 ) -> list[Node]:
     """Rebuild from the leaves up, passing each node, with its new arguments, through ``rule``."""
     new = dict(given or {})
     for node in walk(roots, skip=new):
-        new[node] = rule(rebuilt(node, tuple([new[arg] for arg in node.args])))
+        new[node] = rule(rebuild(node, tuple([new[arg] for arg in node.args])))
     return [new[root] for root in roots]
 
 
-def substituted(root: Node, replacements: Mapping[Node, Node]) -> Node:
-    return transformed([root], lambda node: node, replacements)[0] if replacements else root
+def substitute(root: Node, replacements: Mapping[Node, Node]) -> Node:
+    return transform([root], lambda node: node, replacements)[0] if replacements else root
 
 
 def terms_of(root: Node) -> list[tuple[int, Node]]:

@@ -13,8 +13,8 @@ from keenfit.engine.ir.graph import (
     factors_of,
     frozen,
     largest,
-    multiplied,
-    summed,
+    product_of,
+    sum_of,
     terms_of,
     total,
     where,
@@ -37,10 +37,10 @@ class Scaled(NamedTuple):
 
     def steady(self) -> Scaled:
         """The same, with all the derivative in the factor."""
-        return Scaled(multiplied([self.factor, exp_like(ONE, self.exponent)]), frozen(self.exponent))
+        return Scaled(product_of([self.factor, exp_like(ONE, self.exponent)]), frozen(self.exponent))
 
 
-def scaled(root: Node) -> Scaled:
+def split_exponent(root: Node) -> Scaled:
     known: dict[Node, Scaled] = {}
 
     def of(node: Node, depth: int) -> Scaled:
@@ -55,7 +55,7 @@ def scaled(root: Node) -> Scaled:
         if node.op in ("mul", "div", "recip", "square", "neg"):
             parts = [(power, of(factor, depth)) for power, factor in factors_of(node)]
             factors = [inner**k for power, part in parts for k, inner in factors_of(part.factor**power)]
-            return Scaled(multiplied(factors), summed(power * part.exponent for power, part in parts))
+            return Scaled(product_of(factors), sum_of(power * part.exponent for power, part in parts))
         if node.op in ("add", "sub"):
             return _sum([(sign, of(term, depth)) for sign, term in terms_of(node)])
         if node.op == "where":
@@ -87,12 +87,12 @@ def _sum(terms: list[tuple[int, Scaled]]) -> Scaled:
         for exponent in exponents[1:]:
             top = where(top < frozen(exponent), frozen(exponent), top)
         values = [exp(frozen(exponent) - top) for exponent in exponents]
-    return Scaled(summed(groups[e] * exp_like(value, e) for e, value in zip(exponents, values, strict=True)), top)
+    return Scaled(sum_of(groups[e] * exp_like(value, e) for e, value in zip(exponents, values, strict=True)), top)
 
 
 def integral(integrand: Node, weights: Node, axis: str) -> Node:
     """The weighted sum along an axis, with the integrand's largest exponent taken out in front."""
-    factor, exponent = scaled(integrand)
+    factor, exponent = split_exponent(integrand)
     if exponent is ZERO:
         return total(weights * factor, axis)
     top = largest(exponent, axis)

@@ -158,6 +158,6 @@ FUNCTIONS.update(
 )
 
 
-def vectorised(node: Node) -> Node:
+def vectorise(node: Node) -> Node:
     """The form of a node that runs on whole vectors, where SciPy's would run lane by lane."""
     return voigt_profile(*node.args[:3]) if node.op == "voigt_profile" else node  # type: ignore[arg-type]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keenfit.engine.ir.graph import Array
-from keenfit.engine.runtime.jit import Compiled, address, literal, register_width
+from keenfit.engine.runtime.jit import MachineCode, address, literal, register_width
 from keenfit.engine.runtime.threads import in_parallel
 
 _SHARE = 1 << 19  # values that are worth handing to another thread
@@ -18,7 +18,7 @@ _WIDEST = 8  # values in a register; the rest is cut off here, so that all proce
 _ODD = 0x1E3779B97F4A7C15, 0x3F58476D1CE4E5B9  # any large odd numbers with mixed bits
 
 
-class Scan(NamedTuple):
+class Checksum(NamedTuple):
     """``inside`` is False if any value is NaN."""
 
     checksum: int
@@ -26,7 +26,7 @@ class Scan(NamedTuple):
     inside: bool
 
 
-def scanned(values: Array, low: float = -math.inf, high: float = math.inf) -> Scan:
+def scan(values: Array, low: float = -math.inf, high: float = math.inf) -> Checksum:
     """``values`` is contiguous float64.
 
     Each value's bits are mixed with its place, one to one, and the results are added as whole numbers. So a change of
@@ -35,12 +35,12 @@ def scanned(values: Array, low: float = -math.inf, high: float = math.inf) -> Sc
     flat, call = values.reshape(-1), _kernel().call
     start, whole = address(flat), flat.size - flat.size % _WIDEST
 
-    def scan(begin: int) -> Scan:
+    def scan(begin: int) -> Checksum:
         flags = (ctypes.c_bool * 2)()
-        return Scan(call(start, begin, min(begin + _SHARE, whole), low, high, flags), *flags)
+        return Checksum(call(start, begin, min(begin + _SHARE, whole), low, high, flags), *flags)
 
     parts, rest = in_parallel(scan, range(0, whole, _SHARE)), flat[whole:].tolist()
-    return Scan(
+    return Checksum(
         sum(part.checksum for part in parts) % 2**64 + (int.from_bytes(flat[whole:].tobytes()) << 64),
         all(part.finite for part in parts) and all(map(math.isfinite, rest)),
         all(part.inside for part in parts) and all(low <= value <= high for value in rest),
@@ -48,7 +48,7 @@ def scanned(values: Array, low: float = -math.inf, high: float = math.inf) -> Sc
 
 
 @cache
-def _kernel() -> Compiled:
+def _kernel() -> MachineCode:
     width = register_width()
     reals, integers, truths = (f"<{width} x {kind}>" for kind in ("double", "i64", "i1"))
     lanes = ", ".join(f"i64 {key}" for key in np.arange(width) * _ODD[0])
@@ -110,4 +110,4 @@ def _kernel() -> Compiled:
           ret i64 %checksum
         }}"""
     pointer, integer, real = ctypes.c_void_p, ctypes.c_int64, ctypes.c_double
-    return Compiled(text, "scan", [pointer, integer, integer, real, real, pointer])
+    return MachineCode(text, "scan", [pointer, integer, integer, real, real, pointer])

@@ -62,7 +62,7 @@ def scipy_address(name: str, arity: int) -> int:
     raise LookupError(f"SciPy has no real function {name}.")
 
 
-class Compiled:
+class MachineCode:
     """One function of a module. It has its own LLVM context, so all its memory goes when ``call`` does."""
 
     def __init__(
@@ -80,7 +80,8 @@ class Compiled:
                 _promote_variables(llvm, module, machine)
             engine = llvm.create_mcjit_compiler(module, machine)
             engine.finalize_object()
-            self.call = ctypes.CFUNCTYPE(ctypes.c_int64, *argument_types)(engine.get_function_address(name))
+            self.address: int = engine.get_function_address(name)
+            self.call = ctypes.CFUNCTYPE(ctypes.c_int64, *argument_types)(self.address)
             # The code lives as long as anyone holds ``call``; and past exit, since a thread may still be running it.
             weakref.finalize(self.call, _release, engine, context).atexit = False
 

@@ -8,14 +8,14 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from keenfit.engine.derivatives.differences import Opaque
-from keenfit.engine.ir.graph import DATA, Array, Node, column, total, transformed, walk
+from keenfit.engine.ir.graph import DATA, Array, Node, column, total, transform, walk
 from keenfit.engine.ir.structure import nested_extents
-from keenfit.engine.runtime.jit import Compiled, address, register_width
+from keenfit.engine.runtime.jit import MachineCode, address, register_width
 from keenfit.engine.runtime.threads import in_parallel
 from keenfit.engine.targets import twin
 from keenfit.engine.targets.codegen import HEADER, Generator
@@ -85,7 +85,7 @@ class Kernel:
         inner = max([size for node, size in nested_extents(self.external, {}).items() if DATA in node.axes], default=1)
         self.external_points = max(_CELLS_AT_ONCE // inner, 1) if inner > _LONG_QUADRATURE else sys.maxsize
         fed = {node: _fed(node, f"external {k}") for k, node in enumerate(self.external)}
-        roots = transformed(outputs, lambda node: node, fed)
+        roots = transform(outputs, lambda node: node, fed)
         self.size = sum(bool(node.axes) for node in walk(roots)) + 1
         # For each set of axes, how many operations run along it, and how often in the tables among them.
         extents = nested_extents(roots, {})
@@ -95,10 +95,10 @@ class Kernel:
         self.width = register_width() * (2 if self.size <= _MOST_NODES_TWO_REGISTERS_WIDE else 1)
         generator = Generator(roots, self.width, per_point)
         self.scalars, self.columns, self.axes = generator.scalars, generator.columns, generator.axes
-        self.code = Compiled(generator.text(), "kernel", _SIGNATURE)
+        self.code = MachineCode(generator.text(), "kernel", _SIGNATURE)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return compiled, (self.outputs, self.per_point)
+        return compile_kernel, (self.outputs, self.per_point)
 
 
 def _fed(node: Node, name: str) -> Node:
@@ -106,7 +106,7 @@ def _fed(node: Node, name: str) -> Node:
 
 
 @lru_cache(maxsize=128)
-def compiled(outputs: tuple[Node, ...], per_point: bool = False) -> Kernel:
+def compile_kernel(outputs: tuple[Node, ...], per_point: bool = False) -> Kernel:
     return Kernel(outputs, per_point)
 
 
@@ -121,6 +121,17 @@ def _external_nodes(outputs: Sequence[Node]) -> list[Node]:
             else:
                 external.append(node)
     return external
+
+
+class NativeCall(NamedTuple):
+    """What native code needs to call a kernel: ``function(table, theta, rows, out, first, last)``.
+
+    The addresses hold as long as their run lives. ``work`` counts the operations of one problem.
+    """
+
+    function: int
+    table: int
+    work: int
 
 
 class Run:
@@ -170,6 +181,12 @@ class Run:
             if axis != DATA:
                 table[len(HEADER) + kernel.axes.index(axis)] = values.shape[-1]
         return np.array(table, dtype=np.int64)
+
+    def for_native_loop(self) -> NativeCall | None:
+        """None if NumPy has a part in it, or the data has several blocks."""
+        if self._kernel.external or self._blocks > 1:
+            return None
+        return NativeCall(self._kernel.code.address, self._table_address, self._work)
 
     def __call__(self, theta: Array, rows: Array) -> tuple[Array, bool]:
         """``theta`` is contiguous float64 and ``rows`` contiguous int64."""

@@ -16,7 +16,7 @@ from functools import cache
 from typing import Any, TypeAlias
 
 from keenfit.engine.ir.graph import Array
-from keenfit.engine.runtime.jit import Compiled, compiling, literal
+from keenfit.engine.runtime.jit import MachineCode, compiling, literal
 from keenfit.engine.targets.assembly import Writer
 
 Floats: TypeAlias = Array
@@ -42,7 +42,7 @@ _COMPARISONS: dict[type, tuple[str, str]] = {
 
 
 @cache
-def native(function: Callable[..., int], hasty: bool = False) -> Compiled:
+def native(function: Callable[..., int], hasty: bool = False) -> MachineCode:
     """Machine code for ``function``, which takes each array as its address.
 
     If ``hasty``, it compiles in an eighth of the time and runs more slowly, with the same results to the last bit.
@@ -52,11 +52,11 @@ def native(function: Callable[..., int], hasty: bool = False) -> Compiled:
 
 
 @cache
-def _translated(function: Callable[..., int], hasty: bool) -> Compiled:
+def _translated(function: Callable[..., int], hasty: bool) -> MachineCode:
     definitions: dict[str, str] = {}
     _define(function, definitions)
     types = [_C_TYPES[_TYPES[kind]] for name, kind in function.__annotations__.items() if name != "return"]
-    return Compiled(
+    return MachineCode(
         "\n".join(definitions.values()), function.__name__, types, has_variables=True, level=0 if hasty else 2
     )
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from keenfit.errors import InputError
 from keenfit.files.layout.sideways import is_wide_and_ordered
-from keenfit.files.table import BadCellError, Column, Field, Flags, Table
+from keenfit.files.table import BadCellError, Field, Flags, ParsedColumn, Table
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -41,7 +41,7 @@ def read_parquet(
     ``part`` is some of its row groups, with their rows.
     """
 
-    def parse(name: str) -> Column:
+    def parse(name: str) -> ParsedColumn:
         loaded = from_parquet(
             reopen, source, lambda file: file.read_row_groups(part[0], [name]) if part else file.read([name])
         )
@@ -79,7 +79,7 @@ def _lies_sideways(array: NDArray[Any]) -> bool:
     return len(array) > 0 and array.dtype.kind in "iuf" and is_wide_and_ordered(array[0], len(array))
 
 
-def numeric_column(array: NDArray[Any], empty: Flags | None = None) -> Column:
+def numeric_column(array: NDArray[Any], empty: Flags | None = None) -> ParsedColumn:
     """A column from one real number a row. Those not marked as empty must be finite."""
     if array.ndim != 1 or array.dtype.kind not in "biuf":
         held = "several values" if array.ndim != 1 or array.dtype.kind == "O" else f"{array.dtype} values"
@@ -88,10 +88,10 @@ def numeric_column(array: NDArray[Any], empty: Flags | None = None) -> Column:
     bad = ~np.isfinite(values) if empty is None else ~np.isfinite(values) & ~empty
     if bad.any():
         raise BadCellError(int(bad.argmax()), f"{values[bad.argmax()]} is not a finite number.")
-    return Column(values)
+    return ParsedColumn(values)
 
 
-def _npy_column(array: NDArray[Any]) -> Column:
+def _npy_column(array: NDArray[Any]) -> ParsedColumn:
     if array.ndim != 1 or array.dtype.kind not in "mM":
         return numeric_column(array)
     import pyarrow as pa
@@ -100,7 +100,7 @@ def _npy_column(array: NDArray[Any]) -> Column:
     return _arrow_column(pa.chunked_array([array.astype(f"{array.dtype.kind}8[{unit}]")]), None, None)
 
 
-def _arrow_column(cells: pa.ChunkedArray, decimal: str | None, dayfirst: bool | None) -> Column:
+def _arrow_column(cells: pa.ChunkedArray, decimal: str | None, dayfirst: bool | None) -> ParsedColumn:
     import pyarrow as pa
     from pyarrow import types
 
@@ -114,7 +114,7 @@ def _arrow_column(cells: pa.ChunkedArray, decimal: str | None, dayfirst: bool | 
     if types.is_timestamp(kind) or types.is_date(kind):
         return seconds_since_first(cells if types.is_timestamp(kind) else cells.cast(pa.timestamp("ms")))
     if types.is_duration(kind):
-        return Column(np.asarray(cells) / np.timedelta64(1, "s"), unit="s")
+        return ParsedColumn(np.asarray(cells) / np.timedelta64(1, "s"), unit="s")
     if types.is_decimal(kind):
         return parse_text(cells.cast(pa.string()), DecimalMark("."), None)
     if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind) or types.is_time(kind):

@@ -15,7 +15,7 @@ from keenfit.files.table import Field, Table
 _PIECE = 1 << 22  # rows, unless one row group holds more
 
 
-class _Piece(NamedTuple):
+class _RowGroups(NamedTuple):
     path: str
     groups: tuple[int, ...]
     rows: range  # in its file, from 1
@@ -70,15 +70,15 @@ def _never() -> NoReturn:
     raise AssertionError("The workers parse the columns.")
 
 
-def _pieces_of(path: str) -> list[_Piece]:
+def _pieces_of(path: str) -> list[_RowGroups]:
     metadata = from_parquet(_opener(path), path, lambda file: file.metadata)
-    pieces: list[_Piece] = []
+    pieces: list[_RowGroups] = []
     for group in range(metadata.num_row_groups):
         size, begin = metadata.row_group(group).num_rows, pieces[-1].rows.stop if pieces else 1
         if pieces and len(pieces[-1].rows) + size <= _PIECE:
-            pieces[-1] = _Piece(path, (*pieces[-1].groups, group), range(pieces[-1].rows.start, begin + size))
+            pieces[-1] = _RowGroups(path, (*pieces[-1].groups, group), range(pieces[-1].rows.start, begin + size))
         elif size:
-            pieces.append(_Piece(path, (group,), range(begin, begin + size)))
+            pieces.append(_RowGroups(path, (group,), range(begin, begin + size)))
     return pieces
 
 

@@ -9,13 +9,13 @@ from typing import Any, BinaryIO, Protocol
 
 from keenfit.errors import InputError, optional_module, suggest
 from keenfit.files.formats.arrays import numeric_column
-from keenfit.files.table import BadCellError, Column, Field, Table
+from keenfit.files.table import BadCellError, Field, ParsedColumn, Table
 
 _TREES = ("TTree", "TNtuple", "ROOT::RNTuple")
 _HISTOGRAMS = ("TH1", "TH2", "TH3", "TProfile")
 
 
-class Histogram(Protocol):
+class RootHistogram(Protocol):
     """A histogram that follows UHI's ``PlottableHistogram`` protocol."""
 
     @property
@@ -27,7 +27,7 @@ class Histogram(Protocol):
     def counts(self) -> Any: ...
 
 
-def read_root(reopen: Callable[[], BinaryIO], source: str, name: str | None) -> Table | Histogram:
+def read_root(reopen: Callable[[], BinaryIO], source: str, name: str | None) -> Table | RootHistogram:
     """The named tree or histogram, or the only one in the file."""
     with _opened(reopen, source) as file:
         kinds = {
@@ -43,13 +43,13 @@ def read_root(reopen: Callable[[], BinaryIO], source: str, name: str | None) -> 
             raise InputError(f"{source} has no tree or histogram {name!r}. {suggest(name, kinds)}")
         item = file[name]
         if kind.startswith(_HISTOGRAMS):
-            histogram: Histogram = item
+            histogram: RootHistogram = item
             return histogram
         fields = [Field(key, partial(_branch, reopen, source, name, key)) for key in item.keys()]  # noqa: SIM118
         return Table(f"{source}:{name}", fields, range(1, item.num_entries + 1))
 
 
-def _branch(reopen: Callable[[], BinaryIO], source: str, tree: str, key: str) -> Column:
+def _branch(reopen: Callable[[], BinaryIO], source: str, tree: str, key: str) -> ParsedColumn:
     with _opened(reopen, source) as file:
         # Indexed by name, since uproot's `arrays` would evaluate the name as an expression.
         array = file[tree][key].array()

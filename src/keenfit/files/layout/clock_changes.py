@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from keenfit.files.table import BadCellError, Column
+from keenfit.files.table import BadCellError, ParsedColumn
 
 _HOUR, _DAY = 3600, 86400
 _LONGEST = 400 * _DAY  # over a longer span, an hour is below a ten-thousandth
@@ -15,7 +15,7 @@ _SUNDAYS = ((3, 1), (3, -1), (4, 0), (9, -1), (10, 0), (10, -1), (11, 0))
 _ADD_ZONES = "Write each time with its zone, like 2024-03-31 03:00+02:00, or with Z if the clock never changes."
 
 
-def checked_for_clock_change(column: Column, start: np.datetime64) -> Column:
+def checked_for_clock_change(column: ParsedColumn, start: np.datetime64) -> ParsedColumn:
     """Refuse seconds since `start` that show a change of the clocks, and add a note if one could hide in them."""
     origin = float(start.astype("M8[s]").astype(np.int64))
     first, last = origin + np.nanmin(column.values), origin + np.nanmax(column.values)

@@ -15,7 +15,7 @@ from keenfit.files.layout.cells import is_clock, is_date, is_moment
 from keenfit.files.layout.dates import parse_moments
 from keenfit.files.layout.headings import Heading
 from keenfit.files.layout.numerals import DecimalMark, parse_numbers, plain_numbers
-from keenfit.files.table import BadCellError, Column, Field, Floats
+from keenfit.files.table import BadCellError, Field, Floats, ParsedColumn
 
 SAMPLE_CELLS = 50
 _SHEET_ROWS = 1 << 20  # subtotals come from spreadsheets, which hold no more
@@ -69,25 +69,25 @@ def _subtotal(labels: pa.ChunkedArray) -> tuple[int, str] | None:
     return (int(rows[0]), labels[rows[0]].as_py().strip()) if 0 < 2 * len(rows) < len(labels) else None
 
 
-def _refuse(row: int, label: str) -> Column:
+def _refuse(row: int, label: str) -> ParsedColumn:
     raise BadCellError(row, f"this row is called {label!r}, so it may not be a measurement. Delete or rename it.")
 
 
-def parse_text(cells: pa.ChunkedArray, mark: DecimalMark, dayfirst: bool | None, heading: str = "") -> Column:
+def parse_text(cells: pa.ChunkedArray, mark: DecimalMark, dayfirst: bool | None, heading: str = "") -> ParsedColumn:
     """Parse a column of text as whatever most of its first cells are."""
     values = plain_numbers(cells, mark)
     if values is None:
         cells = trimmed(cells)
         values = plain_numbers(cells, mark)
     if values is not None:
-        return Column(values)
+        return ParsedColumn(values)
     sample = _sample(cells.drop_null())
     if 2 * sum(bool(is_moment(cell)) for cell in sample) > len(sample):
         return parse_moments(cells, dayfirst, heading)
     return parse_numbers(cells, mark)
 
 
-def _with_doubts(column: Column, heading: str) -> Column:
+def _with_doubts(column: ParsedColumn, heading: str) -> ParsedColumn:
     """Add notes on numbers that are valid but may not be what the user takes them for."""
     values, notes = column.values, column.notes
     if column.unit:
@@ -102,11 +102,11 @@ def _with_doubts(column: Column, heading: str) -> Column:
     return replace(column, notes=notes)
 
 
-def _parse(column: TextColumn, mark: DecimalMark, dayfirst: bool | None) -> Column:
+def _parse(column: TextColumn, mark: DecimalMark, dayfirst: bool | None) -> ParsedColumn:
     heading = f"{column.heading.name} {column.heading.unit}"
     stored = column.numbers
     if stored is not None and column.cells.null_count == len(column.cells):
-        parsed = Column(stored)
+        parsed = ParsedColumn(stored)
     elif stored is None or np.isnan(stored).all():
         parsed = parse_text(column.cells, mark, dayfirst, heading)
     else:
@@ -116,7 +116,7 @@ def _parse(column: TextColumn, mark: DecimalMark, dayfirst: bool | None) -> Colu
     return _with_doubts(parsed, heading)
 
 
-def _parse_pair(dates: TextColumn, clocks: TextColumn, dayfirst: bool | None) -> Column:
+def _parse_pair(dates: TextColumn, clocks: TextColumn, dayfirst: bool | None) -> ParsedColumn:
     """A date alone would put a day's rows on one point, and a time alone would lose the days."""
     parsed = parse_moments(pc.binary_join_element_wise(trimmed(dates.cells), trimmed(clocks.cells), " "), dayfirst)
     return replace(parsed, notes=("the date and the time beside it were read together.", *parsed.notes))

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from keenfit.files.layout.cells import CLOCK, DATE, ZONE, is_clock, quoted
 from keenfit.files.layout.clock_changes import checked_for_clock_change
-from keenfit.files.table import BadCellError, Column
+from keenfit.files.table import BadCellError, ParsedColumn
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _SECOND = 10**9
@@ -23,20 +23,20 @@ _year_last = re.compile(r"(\d\d?)([-/.])(\d\d?)[-/.](\d+)").fullmatch
 _CHOOSE = "Give dayfirst=True or dayfirst=False (--dayfirst or --monthfirst)."
 
 
-def seconds_since_first(moments: pa.ChunkedArray) -> Column:
+def seconds_since_first(moments: pa.ChunkedArray) -> ParsedColumn:
     """Convert Arrow timestamps. Whole ticks are subtracted first, so no digit is lost to the epoch."""
     present = moments.drop_null()
     if not len(present):
-        return Column(np.full(len(moments), np.nan))
+        return ParsedColumn(np.full(len(moments), np.nan))
     ticks = pc.subtract(moments.cast(pa.int64()), present[0].value).cast(pa.float64(), safe=False)
     per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[moments.type.unit]
     start = str(np.datetime64(present[0].value, moments.type.unit)).replace("T", " ")
     start = start.rstrip("0").rstrip(".") if "." in start else start
-    column = Column(np.asarray(ticks) / per_second, unit=f"s since {start}" + (" UTC" if moments.type.tz else ""))
+    column = ParsedColumn(np.asarray(ticks) / per_second, unit=f"s since {start}" + (" UTC" if moments.type.tz else ""))
     return column if moments.type.tz else checked_for_clock_change(column, np.datetime64(start))
 
 
-def parse_moments(cells: pa.ChunkedArray, dayfirst: bool | None, heading: str = "") -> Column:
+def parse_moments(cells: pa.ChunkedArray, dayfirst: bool | None, heading: str = "") -> ParsedColumn:
     """Parse trimmed cells, of which the empty ones are null. The heading may say ``mm:ss`` or ``hh:mm``."""
     if is_clock(cells.drop_null()[0].as_py()):
         return _parse_clocks(cells.to_pylist(), heading)
@@ -46,7 +46,7 @@ def parse_moments(cells: pa.ChunkedArray, dayfirst: bool | None, heading: str = 
     return _parse_dates(cells.to_pylist(), dayfirst)
 
 
-def _parse_dates(cells: Sequence[str | None], dayfirst: bool | None) -> Column:
+def _parse_dates(cells: Sequence[str | None], dayfirst: bool | None) -> ParsedColumn:
     first_rows: dict[str, int] = {}
     dates, times, zoned = [], [], None
     for row, cell in enumerate(cells):
@@ -103,7 +103,7 @@ def _day_number(date: str, dayfirst: bool, row: int) -> int:
         raise BadCellError(row, f"{quoted(date)} is no date: it was read as day {day} of month {month}.") from None
 
 
-def _parse_clocks(cells: Sequence[str | None], heading: str) -> Column:
+def _parse_clocks(cells: Sequence[str | None], heading: str) -> ParsedColumn:
     in_minutes = bool(re.search(r"(?i)(?<![:a-z])(m+|min):s", heading))
     in_hours = bool(re.search(r"(?i)h:m", heading))
     present = [(row, cell) for row, cell in enumerate(cells) if cell is not None]
@@ -144,7 +144,9 @@ def _offset(zone: str | None) -> int:
     return (-1 if "-" in (zone or "") else 1) * (int(digits[:2]) * 60 + int(digits[2:])) * 60 * _SECOND
 
 
-def _elapsed(cells: Sequence[str | None], ticks: Sequence[int], start: str, notes: tuple[str, ...] = ()) -> Column:
+def _elapsed(
+    cells: Sequence[str | None], ticks: Sequence[int], start: str, notes: tuple[str, ...] = ()
+) -> ParsedColumn:
     values = np.full(len(cells), np.nan)
     values[[cell is not None for cell in cells]] = [(tick - ticks[0]) / _SECOND for tick in ticks]
-    return Column(values, unit=f"s since {start}", notes=notes)
+    return ParsedColumn(values, unit=f"s since {start}", notes=notes)

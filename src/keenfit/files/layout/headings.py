@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from keenfit.files.layout.cells import is_clock, is_date, is_value
-from keenfit.files.layout.rows import Row, Shape
+from keenfit.files.layout.rows import Row, RowShape
 
 _UNIT = (
     r"(?:[fpnuµμmckMGT]?(?:s|m|g|A|V|W|J|N|K|T|F|H|C|Hz|Pa|eV|Ω|Ω|[Oo]hms?|bar|mol|rad|[lL]|Bq|Gy|Sv|S)"
@@ -34,7 +34,7 @@ class Heading:
 class HeadingReader:
     """Matches rows of text to the columns of a table. `example` is a data row."""
 
-    shape: Shape
+    shape: RowShape
     example: Row
     widest: int
     delimited: bool

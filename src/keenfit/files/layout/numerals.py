@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keenfit.files.layout.cells import PLUS_MINUS, number_pattern, quoted
-from keenfit.files.table import BadCellError, Column, Flags, Floats
+from keenfit.files.table import BadCellError, Flags, Floats, ParsedColumn
 
 _OTHER = {".": ",", ",": "."}
 _WORD = {".": "point", ",": "comma"}
@@ -53,7 +53,7 @@ def plain_numbers(cells: pa.ChunkedArray, decimal: DecimalMark) -> Floats | None
     return values if np.count_nonzero(~np.isfinite(values)) == cells.null_count else None
 
 
-def parse_numbers(cells: pa.ChunkedArray, decimal: DecimalMark) -> Column:
+def parse_numbers(cells: pa.ChunkedArray, decimal: DecimalMark) -> ParsedColumn:
     """Parse trimmed cells, of which the empty ones are null."""
     has_error = _matches(cells, f".+{PLUS_MINUS}.+")
     parts = [cells]
@@ -72,7 +72,7 @@ def parse_numbers(cells: pa.ChunkedArray, decimal: DecimalMark) -> Column:
         _refuse(np.isinf(part), cells, "is too large a number.")
     if has_error.any():
         _refuse(numbers[1] < 0, cells, "has a negative error.")
-    return Column(numbers[0], numbers[1] if has_error.any() else None, notes=notes)
+    return ParsedColumn(numbers[0], numbers[1] if has_error.any() else None, notes=notes)
 
 
 def _choose_mark(

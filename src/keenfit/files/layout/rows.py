@@ -46,16 +46,16 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Shape:
+class RowShape:
     """How many cells the data rows have, and which of those hold values."""
 
     width: int
     value_columns: tuple[int, ...]
 
     @classmethod
-    def of(cls, rows: Sequence[Row]) -> Shape | None:
+    def of(cls, rows: Sequence[Row]) -> RowShape | None:
         """The shape that accounts for most values, or None if there are none."""
-        weights: dict[Shape, float] = defaultdict(float)
+        weights: dict[RowShape, float] = defaultdict(float)
         for row in rows:
             columns = tuple(index for index, cell in enumerate(row.cells) if is_value(cell))
             if columns and not row.comment:

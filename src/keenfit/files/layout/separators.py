@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from keenfit.errors import InputError
 from keenfit.files.layout.cells import is_value, quoted
-from keenfit.files.layout.rows import Row, Shape
+from keenfit.files.layout.rows import Row, RowShape
 from keenfit.files.layout.splitting import SPACES, TABS, rows_of, split_line
 from keenfit.files.layout.start import head_of
 
@@ -72,7 +72,7 @@ def _spaces_stand_for_tabs(head: Sequence[Row]) -> bool:
 def _tabs_only_align(head: Sequence[Row]) -> bool:
     """Whether a run of tabs is one separator, rather than the mark of empty cells."""
     rows = [row for row in head if not row.comment]
-    shape = Shape.of([row._replace(cells=[cell for cell in row.cells if cell]) for row in rows])
+    shape = RowShape.of([row._replace(cells=[cell for cell in row.cells if cell]) for row in rows])
     start = next((i for i, row in enumerate(rows) if is_value(row.lead) and sum(map(bool, row.cells)) > 1), None)
     if shape is None or start is None:
         return False

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from keenfit.files.layout.cells import is_meant_as_value, is_moment, is_value
 from keenfit.files.layout.headings import Heading, HeadingReader
-from keenfit.files.layout.rows import HEAD_ROWS, Row, Shape, skipped_note
+from keenfit.files.layout.rows import HEAD_ROWS, Row, RowShape, skipped_note
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Layout:
     notes: list[str]
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> RowShape:
         """What the data rows share."""
         return self.reader.shape
 
@@ -63,7 +63,7 @@ def head_of(rows: Iterable[Row]) -> list[Row]:
 
 def find_layout(head: Sequence[Row], line_word: str, delimited: bool = True) -> Layout | None:
     """The layout of the table in these rows, or None if they hold no values."""
-    shape = Shape.of(head)
+    shape = RowShape.of(head)
     if shape is None:
         return None
     typical = [index for index, row in enumerate(head) if shape.is_typical(row)]
@@ -130,7 +130,7 @@ def _first_data_row(head: Sequence[Row], anchor: int, reader: HeadingReader) -> 
     return start
 
 
-def _holds_values(row: Row, shape: Shape) -> bool:
+def _holds_values(row: Row, shape: RowShape) -> bool:
     return shape.looks_like_data(row) or any(map(is_value, shape.value_cells(row)))
 
 
@@ -138,7 +138,7 @@ def _is_under_header(head: Sequence[Row], index: int, reader: HeadingReader) -> 
     return bool(reader.headings(head[max(0, index - 5) : index])[0])
 
 
-def _is_lone_value(row: Row, shape: Shape) -> bool:
+def _is_lone_value(row: Row, shape: RowShape) -> bool:
     """A count of the rows, or the date of the measurement."""
     alone = sum(map(bool, row.cells)) == 1 < len(shape.value_columns)
     return alone and bool(is_moment(row.lead) or (is_value(row.lead) and len(row.cells) != shape.width))
@@ -148,7 +148,7 @@ def _is_setting(row: Row) -> bool:
     return any(not is_value(cell) and (":" in cell or "=" in cell) for cell in row.cells[:3])
 
 
-def _is_units_row(row: Row, shape: Shape) -> bool:
+def _is_units_row(row: Row, shape: RowShape) -> bool:
     """A row like "s, 1, V", where 1 stands for no unit."""
     cells = shape.value_cells(row)
     return not is_meant_as_value(row.lead) and len(cells) > 2 and all(c == "1" or not is_value(c) for c in cells)

@@ -11,7 +11,7 @@ import numpy as np
 
 from keenfit.files.layout.cells import is_plain_number
 from keenfit.files.layout.rows import Row
-from keenfit.files.table import BadCellError, Column, Field, Floats
+from keenfit.files.table import BadCellError, Field, Floats, ParsedColumn
 
 _STEP = re.compile(
     r"(?i)\W*(?:(?:sampl(?:e|ing)|time|x|horizontal)[ _]?(?:interval|period|rate|frequency|step|incr(?:ement)?)"
@@ -33,7 +33,7 @@ class TimeAxis:
             if any(map(_may_be_times, fields)):
                 return list(fields), [], False
             return list(fields), [f"{line_word.capitalize()} {self.line} gives a step, but no column has times."], True
-        times = Column(self.start + self.step * np.arange(rows))
+        times = ParsedColumn(self.start + self.step * np.arange(rows))
         first, *rest = fields
         if first.name == "X_Value":
             if not np.isnan(_values(first)).all():

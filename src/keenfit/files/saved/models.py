@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.engine.ir.graph import Array, Node, const, parameter, scalar, substituted, symbol, walk
+from keenfit.engine.ir.graph import Array, Node, const, parameter, scalar, substitute, symbol, walk
 from keenfit.errors import InputError
 from keenfit.files.saved.strict_json import each, pair, real, reals, typed
 from keenfit.inference.estimate import Curve
 from keenfit.models.formula import Parser
 from keenfit.models.model import Model, variable
 from keenfit.models.normalisation.quadrature import Panels
-from keenfit.models.normalisation.refinement import with_convolutions_refined
+from keenfit.models.normalisation.refinement import refine_convolutions
 from keenfit.models.prediction import Prediction
 
 _MOST_BIN_PANELS = 1 << 14
@@ -68,7 +68,7 @@ def curve_from(record: Any, names: tuple[str, ...], values: Array) -> Curve:
     prediction = Prediction(model, kind, ranges, typed(record["extended"], bool), anchors, panels, bin_panels)
     if not set(panels) >= frozenset().union(*prediction.integrands.values()):
         prediction = prediction.with_panels()  # it was saved by a version that had a closed form here
-    prediction = with_convolutions_refined(prediction, values[list(places)])  # their rule follows from the values
+    prediction = refine_convolutions(prediction, values[list(places)])  # their rule follows from the values
     return Curve(prediction, np.array(places, dtype=np.int64), units)
 
 
@@ -89,7 +89,7 @@ def _graph(formula: str, parameters: int, variables: int, constants: dict[str, f
     if unknown := [node.payload for node in walk([root]) if node.op == "symbol" and node not in leaves]:
         raise InputError(f"a model uses {unknown[0]!r}, which is neither a parameter nor a variable")
     # Constants are inputs again, as they were in the fit, so that nothing is folded and rounded differently.
-    return substituted(root, leaves | {const(value): scalar(name) for name, value in constants.items()})
+    return substitute(root, leaves | {const(value): scalar(name) for name, value in constants.items()})
 
 
 def _panels(ends: Any) -> Panels:

@@ -13,16 +13,16 @@ from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding
 from keenfit.inference.estimate import Curve, Quality
 from keenfit.inference.uncertainty.variances import (
-    Corrected,
-    bootstrapped,
-    corrected,
+    Sandwich,
+    bootstrap_covariance,
     needs_correction,
+    sandwich,
     scatter_factor,
     spare_points,
     template_totals,
     without_totals,
 )
-from keenfit.objective.base import ONLY_ROW, unpacked
+from keenfit.objective.base import ONLY_ROW, unpack
 from keenfit.objective.estimate import Estimate
 from keenfit.solve.newton.covariance import root_of
 from keenfit.solve.newton.descent import Solution
@@ -37,12 +37,12 @@ class Fit:
 
     def __init__(self, solution: Solution, given: Array, abandoned: Solution | None = None) -> None:
         self.solution, self.abandoned = solution, abandoned
-        self.cost, self.frame = cost, frame = solution.cost, solution.frame
+        self.cost, self.space = cost, space = solution.cost, solution.space
         self.values = solution.values
-        if frame.inverted:  # a reciprocal of a reciprocal may differ in its last bit
-            ends = frame.outer_limits()
-            self.values = np.where(frame.free, np.minimum(np.maximum(self.values, ends[0]), ends[1]), given)
-        self.spare = spare_points(cost, frame)
+        if space.inverted:  # a reciprocal of a reciprocal may differ in its last bit
+            ends = space.outer_limits()
+            self.values = np.where(space.free, np.minimum(np.maximum(self.values, ends[0]), ends[1]), given)
+        self.spare = spare_points(cost, space)
         # The parameters of parts whose scale is profiled, which makes their cost the logarithm of a sum of squares.
         scaled = [places for part, places in cost.parts if part.has_free_scale and isinstance(cost, Sum)]
         self.profiled = frozenset(k for places in scaled for k in places.tolist())
@@ -51,7 +51,7 @@ class Fit:
             self.has_errors = bool(self._corrected.sound[0])
         self.valid = solution.sound and self.has_errors
         self.negative_at = cost.negative_at(self.values) if self.valid and solution.misfit > IMPOSSIBLE / 2 else ""
-        self.objections = [*cost.objections(self.values, frame.free), *self._inexact_integrals()] if self.valid else []
+        self.objections = [*cost.objections(self.values, space.free), *self._inexact_integrals()] if self.valid else []
         self.valid = self.valid and not self.negative_at and not self.objections
         self._fingerprint = cost.fingerprint(self.values)
         if self._fingerprint.size:  # a function that is called may change later, so take now what a summary needs
@@ -62,9 +62,9 @@ class Fit:
             return []
         solution, count = self.solution, len(self.values)
         own, rival = (
-            cost.objective(self.frame).evaluate(solution.theta[None], ONLY_ROW) for cost in (self.cost, other)
+            cost.objective(self.space).evaluate(solution.theta[None], ONLY_ROW) for cost in (self.cost, other)
         )
-        _, [gradient], [hessian] = unpacked(np.where(np.isfinite(own), rival - own, 0), count)
+        _, [gradient], [hessian] = unpack(np.where(np.isfinite(own), rival - own, 0), count)
         shift = np.linalg.norm(gradient @ solution.root) / (2 * solution.unit)
         stretch = abs((solution.root.T @ hessian @ solution.root).diagonal()).max(initial=0) / (4 * solution.unit)
         if shift < _MOST_SHIFT and stretch < _MOST_STRETCH:
@@ -88,7 +88,7 @@ class Fit:
 
     @property
     def fitted(self) -> int:
-        return int(np.count_nonzero(self.frame.free))
+        return int(np.count_nonzero(self.space.free))
 
     @cached_property
     def fmin(self) -> float:
@@ -96,12 +96,12 @@ class Fit:
         return max(self.solution.fmin, 0.0) if positive else self.solution.fmin
 
     @cached_property
-    def _corrected(self) -> Corrected:
-        return corrected(self.cost, self.frame, self.solution.theta[None], ONLY_ROW, self.solution.root[None])
+    def _corrected(self) -> Sandwich:
+        return sandwich(self.cost, self.space, self.solution.theta[None], ONLY_ROW, self.solution.root[None])
 
     @cached_property
     def root(self) -> Array:
-        """Of the covariance, in the solver's frame."""
+        """Of the covariance, in the solver's space."""
         solution, cost = self.solution, self.cost
         if not self.has_errors:
             return np.zeros((len(cost.names), 0))
@@ -110,9 +110,9 @@ class Fit:
             root = self._corrected.root[0]
         elif self.spare is not None:
             root = root * np.sqrt(scatter_factor(self.spare, np.array(solution.fmin), np.array(solution.unit)))
-        if (excess := template_totals(cost, self.frame, self.values[None])) is not None:
+        if (excess := template_totals(cost, self.space, self.values[None])) is not None:
             root = root_of(without_totals((root @ root.T)[None], excess)[0])
-        return root_of(bootstrapped(cost, self.frame, solution.theta, root @ root.T)) if resampled else root
+        return root_of(bootstrap_covariance(cost, self.space, solution.theta, root @ root.T)) if resampled else root
 
     @cached_property
     def curvature_root(self) -> Array:
@@ -167,12 +167,12 @@ class Fit:
         solution, root = self.solution, self.root
         unknown = np.where(solution.undetermined | solution.unbounded, np.inf, 0.0)
         if not self.has_errors or not solution.converged:
-            unknown[self.frame.free] = np.nan
-        for k in self.frame.inverted:
+            unknown[self.space.free] = np.nan
+        for k in self.space.inverted:
             root = root.copy()
             if abs(self.values[k]) < 1e150:
                 root[k] *= -(self.values[k] ** 2)
-            elif self.frame.free[k]:
+            elif self.space.free[k]:
                 unknown[k] += np.inf
         return Estimate(self.cost.names, self.values, root, unknown)
 
@@ -180,7 +180,7 @@ class Fit:
     def agreement(self) -> Agreement | None:
         if not self.solution.started:
             return None
-        return self.cost.agreement(self.values[None], np.array([self.fmin]), self.frame.free)
+        return self.cost.agreement(self.values[None], np.array([self.fmin]), self.space.free)
 
     @cached_property
     def tails(self) -> tuple[float, float] | None:

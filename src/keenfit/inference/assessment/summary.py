@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from keenfit.costs.least_squares.diagnostics import diagnosed
+from keenfit.costs.least_squares.diagnostics import diagnose
 from keenfit.costs.least_squares.term import LeastSquares
 from keenfit.costs.modelled import ModelCost
 from keenfit.costs.sums import data_parts
@@ -23,7 +23,7 @@ def findings_of(fit: Fit) -> tuple[Finding, ...]:
     if fit.valid:
         for number, (part, places) in enumerate(parts):
             if isinstance(part, LeastSquares):
-                own = diagnosed(part.sample(), fit.values[places], (fit.frame.free & ~fit.solution.unbounded)[places])
+                own = diagnose(part.sample(), fit.values[places], (fit.space.free & ~fit.solution.unbounded)[places])
                 found += [finding.in_part(number) for finding in own] if len(parts) > 1 else own
         found += asymmetry(fit)
     return tuple(found + (fit.cost.findings(fit.values) if fit.solution.started else list(fit.cost.notes)))
@@ -59,7 +59,7 @@ def summary_of(fit: Fit, findings: tuple[Finding, ...], fmin: float) -> Summary:
     marks = {
         "at limit": solution.limited | solution.unbounded,
         "undetermined": solution.undetermined,
-        "fixed": ~fit.frame.free,
+        "fixed": ~fit.space.free,
     }
     for state, mask in marks.items():
         states |= {name: state for name, flag in zip(fit.cost.names, mask, strict=True) if flag}

@@ -25,7 +25,7 @@ def _stated(fit: Fit, values: np.ndarray) -> str:
 def failures(fit: Fit) -> list[Finding]:
     """The findings that make a fit invalid."""
     solution, found = fit.solution, []
-    free = _named(fit, fit.frame.free)
+    free = _named(fit, fit.space.free)
     if not solution.started:
         message = (
             f"The cost has no finite value at {_stated(fit, fit.values)}{fit.cost.fault(fit.values)}. Give a start, or"
@@ -64,7 +64,7 @@ def failures(fit: Fit) -> list[Finding]:
 
 def _collapsed(fit: Fit, part: Cost, event: int) -> Finding:
     assert isinstance(part, ModelCost)
-    sizes = np.where(fit.frame.free, abs(fit.values), np.inf)
+    sizes = np.where(fit.space.free, abs(fit.values), np.inf)
     widths = np.isin(fit.cost.names, list(part.widths()))
     name = fit.cost.names[int(np.argmin(np.where(widths, sizes, np.inf) if widths.any() else sizes))]
     index = event if part.kept is None else int(part.kept[event])
@@ -99,7 +99,7 @@ def poor_fit(fit: Fit) -> Finding | None:
     """It is quick for a sound fit, so that every fit can warn."""
     if not fit.solution.misfit > 2:
         return None
-    names = _named(fit, fit.frame.free)
+    names = _named(fit, fit.space.free)
     if fit.tails and fit.tails[0] < ALARM:
         message = (
             f"The model does not describe the data: χ² = {fit.chi2:.4g} for {fit.ndof} degrees of freedom (p ="
@@ -134,7 +134,7 @@ def remarks(fit: Fit) -> list[Finding]:
             )
         else:
             message = f"{name} is on its limit, {value:.6g}, so its symmetric error is only the curvature there."
-            if k in fit.frame.inferred:
+            if k in fit.space.inferred:
                 message += (
                     " That limit was inferred from the model, as it is for a width, a yield or a fraction;"
                     f" limits={{{name!r}: (None, None)}} lifts it."
@@ -148,7 +148,7 @@ def remarks(fit: Fit) -> list[Finding]:
             f" {fit.tails[1]:.2g} for one this low). The errors of the data are probably too large, or correlated."
             " Check them, or give their covariance."
         )
-        found.append(Finding("too-good", message, _named(fit, fit.frame.free)))
+        found.append(Finding("too-good", message, _named(fit, fit.space.free)))
     if fit.abandoned is not None and (
         not fit.abandoned.sound or fit.abandoned.fmin > solution.fmin + 0.005 * solution.unit
     ):
@@ -163,7 +163,7 @@ def remarks(fit: Fit) -> list[Finding]:
             f"The fit from the given start {outcome}. A search found this minimum instead. To stay near the start, pass"
             " search=False."
         )
-        found.append(Finding("restarted", message, _named(fit, fit.frame.free)))
+        found.append(Finding("restarted", message, _named(fit, fit.space.free)))
     if any(part.scatter for part, _ in fit.cost.parts):
         message = (
             "No yerr was given, so the errors are estimated from the scatter about the fit, and there is no p-value."

@@ -16,19 +16,19 @@ from keenfit.errors import InputError, suggest
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.ensembles.batches import chunks, run_chunks, seeds_of
 from keenfit.inference.uncertainty.variances import (
-    bootstrapped,
-    corrected,
+    bootstrap_covariance,
     needs_correction,
     roots_of,
+    sandwich,
     scatter_factor,
     spare_points,
     template_totals,
     without_totals,
 )
-from keenfit.objective.base import Frame
+from keenfit.objective.base import ParameterSpace
 from keenfit.objective.estimate import Estimate
 from keenfit.solve.search.rows import Rows, rescue, searched_starts, solved_rows, tidy_rows
-from keenfit.solve.strategy import Searching, best_solution, guessed, is_convex
+from keenfit.solve.strategy import Searching, best_solution, guess_start, is_convex
 
 _MOST_CHECKED = 16
 
@@ -105,28 +105,28 @@ class Study:
         )
 
 
-def _finished(cost: Cost, frame: Frame, given: Array, found: Rows, own_bootstrap: bool = True) -> Outcomes:
+def _finished(cost: Cost, space: ParameterSpace, given: Array, found: Rows, own_bootstrap: bool = True) -> Outcomes:
     """From the solver's minima to the user's values and covariances."""
     rows, covariance, valid = np.arange(len(found.fmin)), found.covariance, found.valid.copy()
-    values = np.where(frame.free, frame.flipped(found.theta), given)
+    values = np.where(space.free, space.flipped(found.theta), given)
     with np.errstate(all="ignore"):
         resampled = cost.needs_bootstrap(values) & valid & own_bootstrap
         plain = np.flatnonzero(valid & ~resampled)
         if cost.robust_scale:
             for k in plain.tolist():
-                fit = Fit(best_solution(cost.row(k), frame, values[k], False)[0], values[k])
+                fit = Fit(best_solution(cost.row(k), space, values[k], False)[0], values[k])
                 covariance[k], valid[k] = fit.root @ fit.root.T, fit.valid
         elif needs_correction(cost) and plain.size:
-            better = corrected(cost, frame, found.theta[plain], plain, roots_of(covariance[plain]))
+            better = sandwich(cost, space, found.theta[plain], plain, roots_of(covariance[plain]))
             covariance[plain], valid[plain] = better.root @ better.root.swapaxes(1, 2), better.sound
-        elif (spare := spare_points(cost, frame)) is not None:
+        elif (spare := spare_points(cost, space)) is not None:
             covariance *= scatter_factor(spare, found.fmin, found.unit).reshape(-1, 1, 1)
             valid &= spare > 0
-        if (excess := template_totals(cost, frame, values)) is not None:
+        if (excess := template_totals(cost, space, values)) is not None:
             covariance[valid] = without_totals(covariance[valid], excess[valid])
         for k in np.flatnonzero(resampled).tolist():
-            covariance[k] = bootstrapped(cost.row(k), frame, found.theta[k], covariance[k])
-        for k in frame.inverted:
+            covariance[k] = bootstrap_covariance(cost.row(k), space, found.theta[k], covariance[k])
+        for k in space.inverted:
             covariance[:, k] *= -(values[:, k, None] ** 2)
             covariance[:, :, k] *= -(values[:, k, None] ** 2)
         where, which = np.nonzero(found.unknown)
@@ -144,39 +144,39 @@ def _finished(cost: Cost, frame: Frame, given: Array, found: Rows, own_bootstrap
     return outcomes
 
 
-def _fit_chunk(cost: Cost, frame: Frame, given: Array, start: Array, search: Searching) -> Outcomes:
-    count, searching = cost.batch or 1, search is not False and cost.has_model and not is_convex(cost, frame)
+def _fit_chunk(cost: Cost, space: ParameterSpace, given: Array, start: Array, search: Searching) -> Outcomes:
+    count, searching = cost.batch or 1, search is not False and cost.has_model and not is_convex(cost, space)
     starts = np.tile(start, (count, 1))
     if from_scratch := searching and (search is True or bool(np.isnan(given).any())):
         starts = searched_starts(
-            cost, frame, given if np.isnan(given).any() else np.where(frame.free, np.nan, given), starts[:1]
+            cost, space, given if np.isnan(given).any() else np.where(space.free, np.nan, given), starts[:1]
         )
-    found = solved_rows(cost, frame, starts)
+    found = solved_rows(cost, space, starts)
     if searching:
         before = found.theta.copy()
-        rescue(cost, frame, given, found)
+        rescue(cost, space, given, found)
         moved = (found.theta != before) | (np.sign(found.theta) * np.sign(given) < 0)
-        tidy_rows(cost, frame, given, found, from_scratch | moved.any(axis=1))
-    return _finished(cost, frame, given, found)
+        tidy_rows(cost, space, given, found, from_scratch | moved.any(axis=1))
+    return _finished(cost, space, given, found)
 
 
-def fitted_many(cost: Cost, frame: Frame, given: Array, search: Searching, executor: Any) -> Study:
+def fitted_many(cost: Cost, space: ParameterSpace, given: Array, search: Searching, executor: Any) -> Study:
     if cost.batch is None:
         raise InputError(
             "The data has no leading axis of rows. For one data set use fit; for many, stack them (rows × points)."
         )
     first = cost.row(0 if cost.bad_rows is None else int(np.argmin(cost.bad_rows)))
-    start = guessed(first, frame, given)
+    start = guess_start(first, space, given)
     if cost.has_model and (cost.stricter() or (np.isnan(given).any() and search is not False)):
-        solution = best_solution(first, frame, given, search)[0]
-        frame = solution.frame  # the first row says which way a shape points
+        solution = best_solution(first, space, given, search)[0]
+        space = solution.space  # the first row says which way a shape points
         start = solution.values if solution.sound and np.isnan(given).any() else start
         cost = cost.adapted(solution.values if solution.sound else start)
     spans = chunks(cost, cost.batch or 1)
     arrays = run_chunks(
         _fit_chunk,
         spans,
-        lambda k: (cost.rows(*spans[k]), frame, given, frame.flipped(start), search),
+        lambda k: (cost.rows(*spans[k]), space, given, space.flipped(start), search),
         "Fits",
         executor,
         cost.traced,
@@ -197,18 +197,23 @@ def checked_rows(cost: Cost, study: Study) -> Cost:
 
 
 def _replica_chunk(
-    cost: Cost, frame: Frame, values: Array, count: int, seed: np.random.SeedSequence, resample: Resample | None
+    cost: Cost,
+    space: ParameterSpace,
+    values: Array,
+    count: int,
+    seed: np.random.SeedSequence,
+    resample: Resample | None,
 ) -> Outcomes:
     rng = np.random.default_rng(seed)
     replicas = cost.simulated(values, count, rng) if resample is None else cost.resampled(values, count, rng, resample)
-    found = solved_rows(replicas, frame, np.tile(frame.flipped(values), (count, 1)))
-    return _finished(replicas, frame, values, found, own_bootstrap=resample is None)
+    found = solved_rows(replicas, space, np.tile(space.flipped(values), (count, 1)))
+    return _finished(replicas, space, values, found, own_bootstrap=resample is None)
 
 
 def _replicas(fit: Fit, count: Any, rng: Any, resample: Resample | None, executor: Any) -> Outcomes:
     spans = chunks(fit.cost, count_of("The number of fits", count))
     seeds, label = seeds_of(rng, len(spans)), "Toys" if resample is None else "Replicas"
-    arguments = lambda k: (fit.cost, fit.frame, fit.values, spans[k][1] - spans[k][0], seeds[k], resample)  # noqa: E731
+    arguments = lambda k: (fit.cost, fit.space, fit.values, spans[k][1] - spans[k][0], seeds[k], resample)  # noqa: E731
     return Outcomes(*run_chunks(_replica_chunk, spans, arguments, label, executor, fit.cost.traced))
 
 

@@ -16,8 +16,8 @@ from keenfit.errors import FitError, InputError
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.ensembles.batches import chunks, run_chunks, seeds_of
 from keenfit.models.normalisation.quadrature import Panels
-from keenfit.objective.base import Frame
-from keenfit.solve.newton.descent import settled
+from keenfit.objective.base import ParameterSpace
+from keenfit.solve.newton.descent import minimise_batch
 from keenfit.solve.newton.minimiser import VALUE_ONLY
 
 Bins = dict[tuple[int, int], Panels]  # for each unbinned part and variable
@@ -35,7 +35,7 @@ def goodness(fit: Fit, toys: Any, rng: Any, executor: Any) -> float:
     spans = chunks(cost, count_of("toys", toys, 10))
     seeds = seeds_of(rng, len(spans) + 1)
     bins = _bins(cost, cost.simulated(fit.values, 1 + min(20_000 // cost.size, 200), np.random.default_rng(seeds[-1])))
-    arguments = lambda k: (cost, fit.frame, fit.values, spans[k][1] - spans[k][0], seeds[k], bins)  # noqa: E731
+    arguments = lambda k: (cost, fit.space, fit.values, spans[k][1] - spans[k][0], seeds[k], bins)  # noqa: E731
     [table] = run_chunks(_chunk, spans, arguments, "Toys", executor, cost.traced)
     usable = ~np.isnan(table).any(axis=1)
     if usable.mean() < 0.9:
@@ -63,12 +63,12 @@ def _bins(cost: Cost, toys: Cost) -> Bins:
     return bins
 
 
-def _chunk(cost: Cost, frame: Frame, values: Array, count: int, seed: Any, bins: Bins) -> tuple[Array]:
+def _chunk(cost: Cost, space: ParameterSpace, values: Array, count: int, seed: Any, bins: Bins) -> tuple[Array]:
     toys = cost.simulated(values, count, np.random.default_rng(seed))
-    minima = settled(toys, frame, np.tile(frame.flipped(values), (count, 1)), np.arange(count), VALUE_ONLY)[1]
+    minima = minimise_batch(toys, space, np.tile(space.flipped(values), (count, 1)), np.arange(count), VALUE_ONLY)[1]
     return (
         np.where(
-            minima.started[:, None], _statistics(toys, frame.flipped(minima.theta.copy()), minima.value, bins), np.nan
+            minima.started[:, None], _statistics(toys, space.flipped(minima.theta.copy()), minima.value, bins), np.nan
         ),
     )
 

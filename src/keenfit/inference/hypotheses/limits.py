@@ -105,7 +105,7 @@ def upper_limit(fit: Fit, name: str, cl: float, toys: Any, rng: Any, executor: A
         raise InputError(
             f"Without {name} the model cannot give this data, so CLs does not exist. Use interval({name!r})."
         )
-    background, ceiling = fit.frame.flipped(null.theta[0]), float(fit.frame.outer_limits()[1, test.k])
+    background, ceiling = fit.space.flipped(null.theta[0]), float(fit.space.outer_limits()[1, test.k])
     # A negative best value counts as 0.
     floor = float(test.rise(null)[0]) if test.best < 0 else 0.0
     if toys is None or not (toys := count_of("toys", toys, 0)):
@@ -195,7 +195,7 @@ def _limit_by_toys(
     from scipy.special import ndtr
 
     def statistics(truth: Array, points: Array, rivals: Array | None = None) -> tuple[Array, Array]:
-        best, rises, odds = run(truth, np.append(points, 0.0) if test.fit.frame.lower[test.k] < 0 else points, rivals)
+        best, rises, odds = run(truth, np.append(points, 0.0) if test.fit.space.lower[test.k] < 0 else points, rivals)
         rises = rises[:, : len(points)] - np.where(best < 0, rises[:, -1], 0)[:, None]
         return np.where(best[:, None] < points, np.maximum(rises, 0), 0), odds
 
@@ -208,7 +208,7 @@ def _limit_by_toys(
         without, odds = statistics(background, new, minima.theta.copy() if is_exact else None)
         observed = np.where(new > test.best, np.maximum(test.rise(minima) - floor, 0), 0)
         for j, point in enumerate(new):
-            signal = statistics(test.fit.frame.flipped(minima.theta[j]), new[j : j + 1])[0][:, 0]
+            signal = statistics(test.fit.space.flipped(minima.theta[j]), new[j : j + 1])[0][:, 0]
             marks = np.append(observed[j], np.quantile(without[:, j], ndtr(-BANDS), method="nearest"))[:, None] - TIE
             beyond = without[:, j] >= marks
             counts = np.maximum(beyond.sum(axis=1), 1)

@@ -20,10 +20,10 @@ from keenfit.errors import FitError, FitWarning, InputError, listed
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.ensembles.batches import chunks, run_chunks, seeds_of
 from keenfit.inference.uncertainty.profiles import free_index, held_minima, intervals
-from keenfit.objective.base import Frame
-from keenfit.solve.newton.descent import settled
+from keenfit.objective.base import ParameterSpace
+from keenfit.solve.newton.descent import minimise_batch
 from keenfit.solve.newton.minimiser import VALUE_ONLY, Minima, unit_of
-from keenfit.solve.search.exploration import drawn
+from keenfit.solve.search.exploration import draw_starts
 from keenfit.solve.search.rows import best_of
 
 TIE = 1e-6  # toys of counts often repeat the data exactly, and must then count as being as extreme
@@ -48,15 +48,15 @@ class Test:
     def at(self, points: Any, cost: Cost | None = None, around: Array | None = None) -> Minima:
         fit = self.fit
         values = np.where(self.mask, np.atleast_1d(points)[:, None], fit.values if around is None else around)
-        return held_minima(fit, np.tile(self.mask, (len(values), 1)), fit.frame.flipped(values), cost)
+        return held_minima(fit, np.tile(self.mask, (len(values), 1)), fit.space.flipped(values), cost)
 
     def rise(self, minima: Minima) -> Array:
         return np.asarray(np.maximum(minima.reached - self.fit.solution.fmin, 0) / self.unit)
 
     def without_signal(self) -> tuple[Minima, Array]:
         """The fit with the parameter at 0, and which free parameters have no meaning there."""
-        low, high = self.fit.frame.outer_limits()[:, self.k]
-        if not low <= 0 <= high or self.k in self.fit.frame.inverted:
+        low, high = self.fit.space.outer_limits()[:, self.k]
+        if not low <= 0 <= high or self.k in self.fit.space.inverted:
             raise InputError(
                 f"{self.name} cannot be 0, so there is no hypothesis without it. Test a yield, a fraction or an"
                 " amplitude."
@@ -66,7 +66,7 @@ class Test:
 
     def floating(self, minimum: Minima) -> Array:
         flat = (minimum.hessian[0].diagonal() == 0) & (minimum.gradient[0] == 0)
-        return np.asarray(flat & self.fit.frame.free & ~self.mask & minimum.started[0])
+        return np.asarray(flat & self.fit.space.free & ~self.mask & minimum.started[0])
 
     def refuse_floating(self, floating: Array, method: str) -> None:
         if floating.any():
@@ -87,7 +87,7 @@ class Test:
         points: Any,
         rivals: Array | None = None,
     ) -> Toys:
-        """Toys drawn at ``truth``. ``rivals`` are other parameters, in the solver's frame."""
+        """Toys drawn at ``truth``. ``rivals`` are other parameters, in the solver's space."""
         fit, spans = self.fit, chunks(self.fit.cost, count_of("toys", count, 10))
         if fit.cost.weighted and not fit.cost.is_squares:
             raise InputError(
@@ -97,14 +97,14 @@ class Test:
         bank, seeds = None, seeds_of(rng, len(spans))
         if floating.any():
             given = np.where(floating, np.nan, np.where(self.mask, max(self.best, self.error), truth))
-            bank = fit.frame.flipped(
-                drawn(fit.cost, fit.frame, 48 * int(floating.sum()), given, np.random.default_rng(0), blind=True)
+            bank = fit.space.flipped(
+                draw_starts(fit.cost, fit.space, 48 * int(floating.sum()), given, np.random.default_rng(0), blind=True)
             )
 
         def arguments(j: int) -> tuple[Any, ...]:
             return (
                 fit.cost,
-                fit.frame,
+                fit.space,
                 truth,
                 spans[j][1] - spans[j][0],
                 seeds[j],
@@ -132,7 +132,7 @@ class Test:
 
 def _toy_chunk(
     cost: Cost,
-    frame: Frame,
+    space: ParameterSpace,
     truth: Array,
     count: int,
     seed: Any,
@@ -143,29 +143,29 @@ def _toy_chunk(
 ) -> Toys:
     toys, rows = cost.simulated(truth, count, np.random.default_rng(seed)), np.arange(count)
 
-    def lowest(limits: Frame, starts: Array) -> tuple[Array, Array]:
-        minima = settled(toys, limits, starts, rows, VALUE_ONLY, frame)[1]
+    def lowest(limits: ParameterSpace, starts: Array) -> tuple[Array, Array]:
+        minima = minimise_batch(toys, limits, starts, rows, VALUE_ONLY, space)[1]
         theta, value = minima.theta, np.where(minima.converged | (bank is None), minima.reached, np.inf)
         if bank is not None and not limits.lower[k] == limits.upper[k] == 0:
             found, reached = best_of(toys, limits, rows, np.clip(bank, limits.lower, limits.upper))
             theta, value = np.where((reached < value)[:, None], found, theta), np.minimum(reached, value)
         return theta, value
 
-    starts = np.tile(frame.flipped(truth), (count, 1))
+    starts = np.tile(space.flipped(truth), (count, 1))
     held = [
-        lowest(frame.holding(k, frame.flipped(np.where(np.arange(len(truth)) == k, point, truth))), starts)
+        lowest(space.holding(k, space.flipped(np.where(np.arange(len(truth)) == k, point, truth))), starts)
         for point in points
     ]
     # From a point where the cost exists, which it may not with no signal.
-    theta, free = lowest(frame, np.where(np.isfinite(held[0][1])[:, None], held[0][0], starts))
+    theta, free = lowest(space, np.where(np.isfinite(held[0][1])[:, None], held[0][0], starts))
     values = np.column_stack([value for _, value in held])
     free = np.minimum(free, values.min(axis=1))
-    objective = toys.objective(frame)
+    objective = toys.objective(space)
     costs = [objective.values(np.tile(one, (count, 1)), rows) for one in (*rivals, starts[0]) if len(rivals)]
     with np.errstate(invalid="ignore", over="ignore"):
         odds = np.nan_to_num(np.exp((costs[-1] - np.array(costs[:-1])).T / 2)) if costs else np.empty((count, 0))
-        rises = (values - free[:, None]) / unit_of(cost, frame).at(free)[:, None]
-    return Toys(frame.flipped(theta)[:, k], rises, np.minimum(odds, 1e100))
+        rises = (values - free[:, None]) / unit_of(cost, space).at(free)[:, None]
+    return Toys(space.flipped(theta)[:, k], rises, np.minimum(odds, 1e100))
 
 
 def significance(fit: Fit, name: str, toys: Any, rng: Any, executor: Any) -> float:
@@ -179,7 +179,7 @@ def significance(fit: Fit, name: str, toys: Any, rng: Any, executor: Any) -> flo
         return fit.score_of(test.k, observed * test.unit)
     if not null.started[0]:
         return math.inf
-    best, rises, _ = test.toys(toys, rng, executor, floating, fit.frame.flipped(null.theta[0]), 0.0)
+    best, rises, _ = test.toys(toys, rng, executor, floating, fit.space.flipped(null.theta[0]), 0.0)
     beyond = int((np.where(best > 0, rises[:, 0], 0) >= observed - TIE).sum())
     score = max(float(-ndtri((beyond + 1) / (len(best) + 1))), 0.0)
     if not beyond:
@@ -208,14 +208,14 @@ def feldman_cousins(fit: Fit, name: str, cl: float | None, toys: Any, rng: Any, 
     from scipy.special import ndtri
 
     test, level = Test(fit, name), confidence(cl)
-    limits, seed = fit.frame.outer_limits()[:, test.k], seeds_of(rng, 1)[0].generate_state(4).tolist()
+    limits, seed = fit.space.outer_limits()[:, test.k], seeds_of(rng, 1)[0].generate_state(4).tolist()
     reach = float(ndtri((1 + level) / 2))
 
     def margin(point: float) -> float:
         minimum = test.at(point)
         if not minimum.started[0]:
             return -1.0
-        truth = fit.frame.flipped(minimum.theta[0])
+        truth = fit.space.flipped(minimum.theta[0])
         rises = test.toys(toys, seed, executor, test.floating(minimum), truth, point).rises[:, 0]
         return math.sqrt(np.quantile(rises, level, method="higher") + TIE) - math.sqrt(test.rise(minimum)[0])
 

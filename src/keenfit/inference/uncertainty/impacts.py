@@ -34,14 +34,14 @@ def impacts(fit: Fit, name: str) -> list[Impact]:
             priors |= dict(
                 zip(places.tolist(), zip(part.measured, np.linalg.norm(part.root, axis=1), strict=True), strict=True)
             )
-    sources = [j for j in priors if j != k and fit.frame.free[j]]
+    sources = [j for j in priors if j != k and fit.space.free[j]]
     if not sources:
         raise InputError("The fit has no systematics or constraints, so there are no impacts.")
     errors, held = fit.estimate.errors, np.eye(len(fit.values), dtype=bool)[np.repeat(sources, 2)]
     starts = fit.solution.theta + held * np.tile([-1, 1], len(sources))[:, None] * np.where(held, errors, 0)
-    minima = held_minima(fit, held, np.clip(starts, fit.frame.lower, fit.frame.upper))
+    minima = held_minima(fit, held, np.clip(starts, fit.space.lower, fit.space.upper))
     shifts = (
-        np.where(minima.converged, fit.frame.flipped(minima.theta)[:, k] - fit.values[k], np.nan)
+        np.where(minima.converged, fit.space.flipped(minima.theta)[:, k] - fit.values[k], np.nan)
         .reshape(-1, 2)
         .tolist()
     )

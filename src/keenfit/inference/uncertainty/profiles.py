@@ -13,8 +13,8 @@ from keenfit.costs.binned.poisson import confidence
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding, InputError, listed
 from keenfit.inference.assessment.fit import Fit
-from keenfit.objective.base import ONLY_ROW, Frame, unpacked
-from keenfit.solve.newton.descent import settled
+from keenfit.objective.base import ONLY_ROW, ParameterSpace, unpack
+from keenfit.solve.newton.descent import minimise_batch
 from keenfit.solve.newton.minimiser import VALUE_ONLY, Minima
 
 _FARTHEST = 1e9  # standard deviations; a profile that has not crossed by then never does
@@ -27,7 +27,7 @@ class BetterMinimum(Exception):
         self.values, self.gain = values, gain
 
 
-class Scan(NamedTuple):
+class ProfilePoints(NamedTuple):
     """``rise`` is in squared standard deviations; ``values`` holds all the parameters at each point."""
 
     name: str
@@ -41,15 +41,15 @@ def held_minima(
 ) -> Minima:
     """Minimise with the parameters in the mask ``held`` (problems, p) kept as in ``starts``. Where the cost does not
     exist at a start, the free parameters begin at ``fallback`` (by default, the fit's) instead."""
-    frame, cost = fit.frame, cost or fit.cost
+    space, cost = fit.space, cost or fit.cost
     pinned = held | fit.solution.unbounded
     rows = np.arange(len(starts)) if cost.batch else np.zeros(len(starts), dtype=np.int64)
 
     def run(which: Array | slice, theta: Array) -> Minima:
-        limits = Frame(
-            np.where(pinned[which], theta, frame.lower), np.where(pinned[which], theta, frame.upper), frame.inverted
+        limits = ParameterSpace(
+            np.where(pinned[which], theta, space.lower), np.where(pinned[which], theta, space.upper), space.inverted
         )
-        return settled(cost, limits, theta, rows[which], VALUE_ONLY, frame)[1]
+        return minimise_batch(cost, limits, theta, rows[which], VALUE_ONLY, space)[1]
 
     minima = run(slice(None), starts)
     if (again := np.flatnonzero(~minima.converged)).size:
@@ -79,7 +79,7 @@ def _refuse_better(fit: Fit, minima: Minima) -> None:
     best = int(np.argmin(np.where(minima.converged, minima.reached, np.inf)))
     gain = (fit.solution.fmin - minima.reached[best]) / fit.solution.unit
     if minima.converged[best] and gain > 0.02:
-        raise BetterMinimum(fit.frame.flipped(minima.theta[best]), float(gain))
+        raise BetterMinimum(fit.space.flipped(minima.theta[best]), float(gain))
 
 
 def crossings(fit: Fit, held: Array, moves: Array, rises: Array, logarithmic: bool = False) -> Array:
@@ -88,14 +88,14 @@ def crossings(fit: Fit, held: Array, moves: Array, rises: Array, logarithmic: bo
     ``moves`` is the first guess of the way there. A ray ends on a limit, or at infinity, if it does not. A
     ``logarithmic`` one sets out in the same way but goes on by equal factors, and is NaN if it does not cross.
     """
-    frame, centre, count = fit.frame, fit.solution.theta, len(held)
+    space, centre, count = fit.space, fit.solution.theta, len(held)
     with np.errstate(all="ignore"):
         room = np.where(
-            held & (moves != 0), np.where(moves > 0, frame.upper - centre, frame.lower - centre) / moves, np.inf
+            held & (moves != 0), np.where(moves > 0, space.upper - centre, space.lower - centre) / moves, np.inf
         ).min(axis=1)
         if logarithmic:
             rates = np.where(held, moves / centre, 0)
-            reach = np.log(np.maximum(np.where(moves > 0, frame.upper, frame.lower) / centre, 0))
+            reach = np.log(np.maximum(np.where(moves > 0, space.upper, space.lower) / centre, 0))
             room = np.where(held, np.clip(reach, -_MOST_FOLDS, _MOST_FOLDS) / rates, np.inf).min(axis=1)
 
     def along(rays: Array | slice, at: Array) -> tuple[Array, Array]:
@@ -110,9 +110,9 @@ def crossings(fit: Fit, held: Array, moves: Array, rises: Array, logarithmic: bo
     for _ in range(80):
         if not open_.size:
             break
-        starts = np.clip(last[open_] + (at - inner)[open_, None] * paths[open_], frame.lower, frame.upper)
+        starts = np.clip(last[open_] + (at - inner)[open_, None] * paths[open_], space.lower, space.upper)
         points, speeds = along(open_, at[open_])
-        starts = np.where(held[open_], np.clip(points, frame.lower, frame.upper), starts)
+        starts = np.where(held[open_], np.clip(points, space.lower, space.upper), starts)
         minima = held_minima(fit, held[open_], starts, fallback=last[open_])
         _refuse_better(fit, minima)
         here = at[open_]
@@ -139,7 +139,7 @@ def crossings(fit: Fit, held: Array, moves: Array, rises: Array, logarithmic: bo
         )
         open_ = open_[~(exact | endless | (low >= room[open_]) | (high - low < 1e-7 * low))]
     with np.errstate(invalid="ignore"):
-        ends = np.clip(along(slice(None), at)[0], frame.lower, frame.upper)
+        ends = np.clip(along(slice(None), at)[0], space.lower, space.upper)
     return np.where(logarithmic & (at >= room)[:, None], np.nan, ends)
 
 
@@ -154,7 +154,7 @@ def deviations(fit: Fit, cl: float | None) -> float:
 
 def free_index(fit: Fit, name: str) -> int:
     k = fit.estimate.index(name)
-    if not fit.frame.free[k]:
+    if not fit.space.free[k]:
         raise InputError(f"{name} is fixed, so it has no profile.")
     return k
 
@@ -166,8 +166,8 @@ def intervals(fit: Fit, which: Sequence[int], reach: float, student: bool = True
     reaches = np.repeat([fit.student(k, reach) if student else reach for k in which], 2)
     held = np.eye(len(fit.values), dtype=bool)[rays]
     moves = held * (np.tile([-1, 1], len(which)) * reaches * _scales(fit)[rays])[:, None]
-    unlimited = not np.isfinite([fit.frame.lower[fit.frame.free], fit.frame.upper[fit.frame.free]]).any()
-    if unlimited and fit.valid and fit.cost.is_parabola(tuple(np.flatnonzero(fit.frame.free).tolist())):
+    unlimited = not np.isfinite([fit.space.lower[fit.space.free], fit.space.upper[fit.space.free]]).any()
+    if unlimited and fit.valid and fit.cost.is_parabola(tuple(np.flatnonzero(fit.space.free).tolist())):
         ends = fit.solution.theta + moves
     else:
         rises = np.array([fit.rise_at(k, far) for k, far in zip(rays, reaches, strict=True)])
@@ -180,7 +180,7 @@ def intervals(fit: Fit, which: Sequence[int], reach: float, student: bool = True
             outwards = (ray % 2 == 1) == (fit.solution.theta[rays[ray]] > 0)
             share = math.inf if outwards else _share_from_infinity(fit, held[ray], rises[ray])
             ends[ray, rays[ray]] = share * fit.solution.theta[rays[ray]]
-        ends = np.clip(ends, fit.frame.lower, fit.frame.upper)
+        ends = np.clip(ends, fit.space.lower, fit.space.upper)
     pairs = ends[np.arange(len(rays)), rays].reshape(-1, 2).tolist()
     return [_outer(fit, k, *pair) for k, pair in zip(which, pairs, strict=True)]
 
@@ -191,9 +191,9 @@ def _spans_decades(fit: Fit) -> Array:
     if large := [
         k for k in np.flatnonzero((_scales(fit) > abs(theta)) & (theta != 0)).tolist() if fit.cost.linear((k,))
     ]:
-        hessian = unpacked(fit.cost.objective(fit.frame).evaluate(theta[None], ONLY_ROW), len(theta))[2][0]
+        hessian = unpack(fit.cost.objective(fit.space).evaluate(theta[None], ONLY_ROW), len(theta))[2][0]
         wide[large] = (theta**2 * hessian.diagonal() > _SURELY_PRESENT * fit.solution.unit)[large]
-    free = tuple(np.flatnonzero(fit.frame.free).tolist())
+    free = tuple(np.flatnonzero(fit.space.free).tolist())
     return wide & (len(fit.cost.linear(free)) < len(free))
 
 
@@ -202,7 +202,7 @@ def _share_from_infinity(fit: Fit, held: Array, rise: float) -> float:
     inside, outside, theta = 0.0, -32.0, fit.solution.theta
     for count in (32, 8, 8, 8, 8, 8, 8):
         powers = np.linspace(inside, outside, count + 1)
-        starts = np.clip(np.where(held, theta * 10 ** powers[1:, None], theta), fit.frame.lower, fit.frame.upper)
+        starts = np.clip(np.where(held, theta * 10 ** powers[1:, None], theta), fit.space.lower, fit.space.upper)
         minima = held_minima(fit, np.tile(held, (count, 1)), starts)
         _refuse_better(fit, minima)
         if not (crossed := minima.reached > fit.solution.fmin + rise).any():
@@ -212,15 +212,15 @@ def _share_from_infinity(fit: Fit, held: Array, rise: float) -> float:
 
 
 def _outer(fit: Fit, k: int, low: float, high: float) -> tuple[float, float]:
-    if k not in fit.frame.inverted:
+    if k not in fit.space.inverted:
         return low, high
     if fit.solution.theta[k] >= 0 and high > 0:
         return 1 / high, 1 / low if low > 0 else math.inf
     return 1 / high if high < 0 else -math.inf, 1 / low
 
 
-def profile(fit: Fit, name: str, points: Array | int, reach: float) -> tuple[Scan, BetterMinimum | None]:
-    k, frame, better = free_index(fit, name), fit.frame, None
+def profile(fit: Fit, name: str, points: Array | int, reach: float) -> tuple[ProfilePoints, BetterMinimum | None]:
+    k, space, better = free_index(fit, name), fit.space, None
     if isinstance(points, int):
         value, error = fit.values[k], min(fit.estimate.errors[k], 1e3 * abs(fit.values[k]) or np.inf)
         error = error if np.isfinite(error) else abs(value) or 1.0
@@ -230,20 +230,20 @@ def profile(fit: Fit, name: str, points: Array | int, reach: float) -> tuple[Sca
             ends, better = (-np.inf, np.inf), found
         low, high = np.clip(
             np.where(np.isfinite(ends), ends, value + 2 * reach * error * np.array([-1, 1])),
-            *frame.outer_limits()[:, k],
+            *space.outer_limits()[:, k],
         )
         points = np.union1d(np.linspace(low, high, points - 1), [value])
     held = np.tile(np.arange(len(fit.values)) == k, (len(points), 1))
     targets = np.tile(fit.values, (len(points), 1))
     targets[:, k] = points
-    moves = frame.flipped(targets) - fit.solution.theta
+    moves = space.flipped(targets) - fit.solution.theta
     starts = np.where(
         held,
-        frame.flipped(targets),
+        space.flipped(targets),
         np.clip(
             fit.solution.theta + _following(fit, held, np.nan_to_num(moves * held, posinf=0, neginf=0)),
-            frame.lower,
-            frame.upper,
+            space.lower,
+            space.upper,
         ),
     )
     minima = held_minima(fit, held, starts)
@@ -256,7 +256,9 @@ def profile(fit: Fit, name: str, points: Array | int, reach: float) -> tuple[Sca
         _refuse_better(fit, minima)
     except BetterMinimum as found:
         better = found
-    return Scan(name, points, (minima.reached - fit.solution.fmin) / fit.units[k], frame.flipped(minima.theta)), better
+    return ProfilePoints(
+        name, points, (minima.reached - fit.solution.fmin) / fit.units[k], space.flipped(minima.theta)
+    ), better
 
 
 def _ellipse(roots: Array, scales: Array) -> Array:
@@ -287,32 +289,32 @@ def contour(fit: Fit, a: str, b: str, cl: float | None, points: int) -> Array:
         own = _ellipse(fit.curvature_root[pair], np.linalg.norm(fit.curvature_root[pair], axis=1))
         rises *= (np.linalg.solve(own, ellipse) ** 2).sum(axis=0)
     ends = crossings(fit, held, moves, rises)
-    for k in set(pair) & set(fit.frame.inverted):  # beyond a reciprocal of 0 the region is open
+    for k in set(pair) & set(fit.space.inverted):  # beyond a reciprocal of 0 the region is open
         ends[:, k] = np.where(
             ends[:, k] * fit.solution.theta[k] > 0, ends[:, k], math.copysign(0, fit.solution.theta[k])
         )
-    outline = fit.frame.flipped(ends)[:, pair]
+    outline = fit.space.flipped(ends)[:, pair]
     return np.vstack([outline, outline[:1]])
 
 
 def asymmetry(fit: Fit) -> list[Finding]:
     """A finding if a one-sigma interval differs from the symmetric error by more than a fifth."""
-    solution, frame = fit.solution, fit.frame
-    which = np.flatnonzero(frame.free & ~solution.limited & ~solution.unbounded)
-    if not which.size or fit.cost.is_parabola(tuple(np.flatnonzero(frame.free).tolist())):
+    solution, space = fit.solution, fit.space
+    which = np.flatnonzero(space.free & ~solution.limited & ~solution.unbounded)
+    if not which.size or fit.cost.is_parabola(tuple(np.flatnonzero(space.free).tolist())):
         return []
     # Along the straight line that the correlations predict, one value on each side clears most parameters.
     rays, errors = np.repeat(which, 2), fit.estimate.errors
     held = np.eye(len(fit.values), dtype=bool)[rays]
-    ends = frame.flipped(
+    ends = space.flipped(
         fit.values + held * np.nan_to_num(np.tile([-1, 1], len(which)) * errors[rays], posinf=0, neginf=0)[:, None]
     )
     points = np.clip(
         solution.theta + _following(fit, held, np.nan_to_num(ends - solution.theta, posinf=0, neginf=0) * held),
-        frame.lower,
-        frame.upper,
+        space.lower,
+        space.upper,
     )
-    rises = (fit.cost.objective(frame).values(points, np.zeros(len(rays), dtype=np.int64)) - solution.fmin) / fit.units[
+    rises = (fit.cost.objective(space).values(points, np.zeros(len(rays), dtype=np.int64)) - solution.fmin) / fit.units[
         rays
     ]
     doubtful = which[~((rises > 0.8) & (rises < 1.3)).reshape(-1, 2).all(axis=1) & (errors[which] > 0)][

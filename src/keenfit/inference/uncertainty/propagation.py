@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.costs.units.angles import angle_parameters, converted
+from keenfit.costs.units.angles import angle_parameters, convert_phases
 from keenfit.data import arrays
 from keenfit.data.arrays import Column, column_of, number_of
 from keenfit.data.ranges import intervals_of
 from keenfit.engine.derivatives.forward import Derivatives
-from keenfit.engine.ir.graph import Array, Node, parameter, substituted, symbol, walk
+from keenfit.engine.ir.graph import Array, Node, parameter, substitute, symbol, walk
 from keenfit.engine.targets import twin
 from keenfit.engine.trace.tracing import Expression, traced_call
 from keenfit.errors import InputError, suggest
 from keenfit.inference.estimate import Curve
-from keenfit.models.formula import parsed
-from keenfit.models.normalisation.projection import projected
+from keenfit.models.formula import parse
+from keenfit.models.normalisation.projection import project
 from keenfit.models.prediction import Prediction
 from keenfit.objective.estimate import Estimate
 
@@ -44,26 +44,26 @@ def _at_points(curve: Curve, x: Any, theta: Array, job: Callable[[Prediction, Ma
     given = [column_of(name, x if keys is None else x[name], _like(curve, k)) for k, name in enumerate(variables)]
     values = np.broadcast_arrays(*[column.values for column in given])
     points = {f"x{k}": array.ravel() for k, array in enumerate(values)}
-    answer = job(*curve.prediction.located(theta, points)).reshape(values[0].shape)
+    answer = job(*curve.prediction.locate(theta, points)).reshape(values[0].shape)
     masks = [np.broadcast_to(column.mask, answer.shape) for column in given if column.mask is not None]
     return np.ma.array(answer, mask=np.logical_or.reduce(masks)) if masks else answer
 
 
-def predicted(curve: Curve, estimate: Estimate, x: Any) -> Array:
+def predict(curve: Curve, estimate: Estimate, x: Any) -> Array:
     theta = estimate.values[curve.places]
     return _at_points(curve, x, theta, lambda one, columns: one.evaluate([one.graph()], theta, columns)[0])
 
 
-def banded(curve: Curve, estimate: Estimate, x: Any) -> Array:
+def band(curve: Curve, estimate: Estimate, x: Any) -> Array:
     own = estimate.of(curve.places)
     return _at_points(
         curve, x, own.values, lambda one, at: own.error_of(one.with_gradient(one.graph(), own.values, at)[1:])
     )
 
 
-def derived(estimate: Estimate, curves: Sequence[Curve | None], quantity: Any) -> tuple[float, float]:
+def derive(estimate: Estimate, curves: Sequence[Curve | None], quantity: Any) -> tuple[float, float]:
     if isinstance(quantity, str | Expression):
-        return _propagated(estimate, curves, parsed(quantity)[0] if isinstance(quantity, str) else quantity.node)
+        return _propagated(estimate, curves, parse(quantity)[0] if isinstance(quantity, str) else quantity.node)
     if not callable(quantity):
         raise InputError(
             f"derive takes a formula, an expression or a function of the parameters, not {type(quantity).__name__}."
@@ -93,14 +93,14 @@ def _propagated(estimate: Estimate, curves: Sequence[Curve | None], root: Node) 
             "derive takes a function of the parameters alone. For the model's value or integral, use predict or"
             " integral."
         )
-    root = substituted(
+    root = substitute(
         root, {node: parameter(estimate.index(node.payload)) for node in walk([root]) if node.op == "symbol"}
     )
     angles, constants = dict[Node, float](), dict[str, float]()
     for curve in filter(None, curves):
         own = angle_parameters(curve.prediction.model, curve.units)
         angles |= {parameter(int(curve.places[node.payload])): size for node, size in own.items()}
-    root = converted(root, angles, constants, {node: estimate.names[node.payload] for node in angles})
+    root = convert_phases(root, angles, constants, {node: estimate.names[node.payload] for node in angles})
     value, *slopes = twin.evaluate(
         [root, *Derivatives(careful=True).gradient(root, len(estimate.names))], estimate.values, constants
     )
@@ -127,7 +127,7 @@ def _by_differences(estimate: Estimate, function: Any) -> tuple[float, float]:
     return function(estimate.values), float(estimate.error_of(slopes))
 
 
-def integrated(curve: Curve, estimate: Estimate, region: Any, component: str | None) -> tuple[float, float]:
+def integrate(curve: Curve, estimate: Estimate, region: Any, component: str | None) -> tuple[float, float]:
     """What a density expects in a region of one variable, which may lie outside the fit range."""
     prediction, estimate = curve.prediction, estimate.of(curve.places)
     variables = prediction.model.variables
@@ -155,4 +155,4 @@ def integrated(curve: Curve, estimate: Estimate, region: Any, component: str | N
     ]
     if not chosen:
         raise InputError(f"{component} multiplies no term of the model. Name a yield or a fraction.")
-    return _by_differences(estimate, lambda values: float(projected(prediction, values, k, lows, highs)[chosen].sum()))
+    return _by_differences(estimate, lambda values: float(project(prediction, values, k, lows, highs)[chosen].sum()))

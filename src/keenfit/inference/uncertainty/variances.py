@@ -10,16 +10,16 @@ from keenfit.costs.base import Cost
 from keenfit.costs.least_squares.error_models import Robust
 from keenfit.costs.sums import Sum
 from keenfit.engine.ir.graph import Array
-from keenfit.objective.base import Frame, unpacked
+from keenfit.objective.base import ParameterSpace, unpack
 from keenfit.solve.newton.covariance import singular_roots
-from keenfit.solve.newton.minimiser import Aim, minimise, unit_of
+from keenfit.solve.newton.minimiser import Tolerance, minimise, unit_of
 
 REPLICAS = 300
-_ROUGHLY = Aim(1e-3, 0.1, 50)
+_ROUGHLY = Tolerance(1e-3, 0.1, 50)
 _LEAST_SPARE = 0.5  # points; with fewer, a part's scatter is only what the fit has left of it
 
 
-class Corrected(NamedTuple):
+class Sandwich(NamedTuple):
     """For each problem: roots of the covariance and of the inverse of the cost's true curvature, the degrees of freedom
     of each parameter's error, and whether every part without errors has points to spare."""
 
@@ -42,9 +42,9 @@ def needs_correction(cost: Cost) -> bool:
     return cost.weighted or (isinstance(cost, Sum) and any(part.scatter for part in cost.costs))
 
 
-def spare_points(cost: Cost, frame: Frame) -> Array | None:
+def spare_points(cost: Cost, space: ParameterSpace) -> Array | None:
     """Of a lone cost without errors: how many points are left to estimate them from, in each row."""
-    return np.asarray(_count(cost) - np.count_nonzero(frame.free)) if cost.scatter else None
+    return np.asarray(_count(cost) - np.count_nonzero(space.free)) if cost.scatter else None
 
 
 def _count(cost: Cost) -> Array:
@@ -63,14 +63,14 @@ def roots_of(covariances: Array) -> Array:
     return singular_roots(np.nan_to_num(covariances, posinf=0, neginf=0))
 
 
-def corrected(cost: Cost, frame: Frame, theta: Array, rows: Array, roots: Array) -> Corrected:
+def sandwich(cost: Cost, space: ParameterSpace, theta: Array, rows: Array, roots: Array) -> Sandwich:
     """The sandwich, from the roots (problems, p, q) of the solver's covariances.
 
     The degrees of freedom are Satterthwaite's: those of each part, weighted by its share in that parameter's variance.
     """
     with np.errstate(all="ignore"):
         shares = [
-            _share(part, frame.of(places), theta.take(places, axis=1), rows, roots[:, places], part is not cost)
+            _share(part, space.of(places), theta.take(places, axis=1), rows, roots[:, places], part is not cost)
             for part, places in cost.parts
         ]
         bread = np.linalg.pinv(np.eye(roots.shape[2]) + np.nan_to_num(sum(share.bending for share in shares)))
@@ -78,7 +78,7 @@ def corrected(cost: Cost, frame: Frame, theta: Array, rows: Array, roots: Array)
         parts = np.array([((response @ share.variance) * response).sum(axis=2) for share in shares])
         spare = np.array([share.spare for share in shares])
         doubt = ((parts / parts.sum(axis=0)) ** 2 / spare[..., None]).sum(axis=0)
-        return Corrected(
+        return Sandwich(
             response @ roots_of(np.sum([share.variance for share in shares], axis=0)),
             roots @ roots_of(bread),
             np.where(doubt > 1e-9, 1 / doubt, np.inf),
@@ -86,16 +86,16 @@ def corrected(cost: Cost, frame: Frame, theta: Array, rows: Array, roots: Array)
         )
 
 
-def _share(part: Cost, frame: Frame, theta: Array, rows: Array, roots: Array, in_sum: bool) -> _Share:
+def _share(part: Cost, space: ParameterSpace, theta: Array, rows: Array, roots: Array, in_sum: bool) -> _Share:
     profiled = in_sum and part.has_free_scale
-    objective = (Sum([part]) if profiled else part).objective(frame)
+    objective = (Sum([part]) if profiled else part).objective(space)
     known = np.full(len(theta), np.inf)
     # The triangle keeps the precision that the Hessian loses where parameters are strongly correlated.
     if (triangle := objective.triangle(theta, rows) if part.is_squares else None) is None:
         if part.weighted:
             scatter = objective.gradient_variance(theta, rows) / 4
         else:
-            scatter = unpacked(objective.evaluate(theta, rows), theta.shape[1])[2] / 2
+            scatter = unpack(objective.evaluate(theta, rows), theta.shape[1])[2] / 2
         variance = roots.swapaxes(1, 2) @ np.nan_to_num(scatter, posinf=0, neginf=0) @ roots
         return _Share(np.zeros_like(variance), variance, known)
     factor = np.nan_to_num(triangle[:, :, :-1], posinf=0, neginf=0) @ roots
@@ -116,7 +116,7 @@ def _share(part: Cost, frame: Frame, theta: Array, rows: Array, roots: Array, in
     return _Share(bending, variance + 4 * (curvature - curvature @ curvature) / spare[:, None, None], spare)
 
 
-def template_totals(cost: Cost, frame: Frame, values: Array) -> Array | None:
+def template_totals(cost: Cost, space: ParameterSpace, values: Array) -> Array | None:
     """(rows, p): the variance that one factor for each bin adds to a free yield through its template's total.
 
     A yield counts events in the data, so that total cancels and its error does not belong there. A yield that other
@@ -128,7 +128,7 @@ def template_totals(cost: Cost, frame: Frame, values: Array) -> Array | None:
             excess = np.zeros(values.shape) if excess is None else excess
             own = places[: added.shape[1]]
             uses = np.bincount(np.concatenate([others for _, others in cost.parts]))
-            excess[:, own] = added * (frame.free & (uses == 1))[own]
+            excess[:, own] = added * (space.free & (uses == 1))[own]
     return excess
 
 
@@ -143,15 +143,15 @@ def without_totals(covariances: Array, excess: Array) -> Array:
     return np.asarray(left @ left.swapaxes(1, 2))
 
 
-def bootstrapped(cost: Cost, frame: Frame, theta: Array, covariance: Array) -> Array:
+def bootstrap_covariance(cost: Cost, space: ParameterSpace, theta: Array, covariance: Array) -> Array:
     """From refits to resampled data and templates.
 
     Resampling empties yet more bins of a sparse template, which gives the refits longer tails than real experiments
     have; so each error is half their central 68%. It is never less than the curvature gives, as it would be at a limit.
     """
-    replicas = cost.resampled(frame.flipped(theta), REPLICAS, np.random.default_rng(0), "both")
+    replicas = cost.resampled(space.flipped(theta), REPLICAS, np.random.default_rng(0), "both")
     starts = np.tile(theta, (REPLICAS, 1))
-    minima = minimise(replicas.objective(frame), frame, starts, np.arange(REPLICAS), unit_of(cost, frame), _ROUGHLY)
+    minima = minimise(replicas.objective(space), space, starts, np.arange(REPLICAS), unit_of(cost, space), _ROUGHLY)
     if minima.converged.sum() < REPLICAS // 2:
         return covariance
     shifts = minima.theta[minima.converged] - theta

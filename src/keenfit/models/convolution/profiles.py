@@ -16,8 +16,8 @@ from keenfit.engine.ir.graph import (
     equal,
     frozen,
     largest,
-    substituted,
-    summed,
+    substitute,
+    sum_of,
     table,
     total,
     walk,
@@ -37,7 +37,7 @@ _MOST_FEATURES = 16
 _FARTHEST = 1e6  # in units of the features' widths and distances
 
 
-class Profile(NamedTuple):
+class Factor(NamedTuple):
     """A density with its arguments filled in. ``mass(a, b)`` is its closed integral, if it has one.
 
     ``shape`` and ``args`` are kept for the closed convolutions. ``depth`` counts the quadratures inside it. One that
@@ -53,13 +53,13 @@ class Profile(NamedTuple):
     opaque: bool = False
 
 
-def profile_of(shape: Shape, span: Span, args: Sequence[Node]) -> Profile:
+def factor_of(shape: Shape, span: Span, args: Sequence[Node]) -> Factor:
     """The shape with an area of 1 on the whole line, unless it needs a range."""
     closed = shape.mass
     area = ONE if shape.unit_area or closed is None else closed(None, None, span, *args)
     # A tail too heavy for the whole line still has a form, which is all that a likelihood on a range needs.
     area = area if area is ONE else where(area < math.inf, area, 1)
-    return Profile(
+    return Factor(
         lambda x: shape.density(x, span, *args) / area,
         (lambda a, b: closed(a, b, span, *args) / area) if closed else None,
         shape.features_of(*args),
@@ -68,20 +68,20 @@ def profile_of(shape: Shape, span: Span, args: Sequence[Node]) -> Profile:
     )
 
 
-def profile_of_formula(form: Node, x: Node, size: Node, peaks: Sequence[Feature]) -> Profile:
+def factor_of_formula(form: Node, x: Node, size: Node, peaks: Sequence[Feature]) -> Factor:
     """A formula in x, on a range of about this size. It shows where some of its features are, but not how narrow.
 
     ``peaks`` are those that were found in its values.
     """
     places = [ZERO]
     for line in straight_parts([form], x)[0]:
-        at_zero, further = (substituted(line, {x: point}) for point in (ZERO, size))
+        at_zero, further = (substitute(line, {x: point}) for point in (ZERO, size))
         places.append(where(equal(at_zero, further), 0, size * at_zero / (at_zero - further)))
     places = list(dict.fromkeys(places[1:] or places))
     if len(places) > _MOST_FEATURES:
         raise InputError(f"A density in convolve has more than {_MOST_FEATURES} peaks or edges. Write it as a sum.")
-    return Profile(
-        lambda t: substituted(form, {x: t}),
+    return Factor(
+        lambda t: substitute(form, {x: t}),
         None,
         [*(Feature(place, 1e-4 * size) for place in places), *peaks],
         depth=len({node.payload for node in walk([form]) if node.op == "sum"}),
@@ -102,22 +102,22 @@ def refuse_hidden_edges(form: Node, x: Node) -> None:
             )
 
 
-def with_unit_area(profile: Profile, nodes: int) -> Profile:
+def with_unit_area(profile: Factor, nodes: int) -> Factor:
     area = _line_integral(profile.at, profile.features, profile.depth + 1, 2 * nodes, profile.opaque)
     return profile._replace(at=lambda x: profile.at(x) / area)
 
 
-def mixed(parts: Sequence[tuple[Node, Profile]]) -> Profile:
+def mix(parts: Sequence[tuple[Node, Factor]]) -> Factor:
     """The weighted mean."""
     if len(parts) == 1:
         return parts[0][1]
-    whole = summed(weight for weight, _ in parts)
+    whole = sum_of(weight for weight, _ in parts)
 
     def mass(a: Node | None, b: Node | None) -> Node:
-        return summed(weight / whole * part.mass(a, b) for weight, part in parts if part.mass)
+        return sum_of(weight / whole * part.mass(a, b) for weight, part in parts if part.mass)
 
-    return Profile(
-        lambda x: summed(weight / whole * part.at(x) for weight, part in parts),
+    return Factor(
+        lambda x: sum_of(weight / whole * part.at(x) for weight, part in parts),
         mass if all(part.mass for _, part in parts) else None,
         [feature for _, part in parts for feature in part.features],
         depth=max(part.depth for _, part in parts),
@@ -125,7 +125,7 @@ def mixed(parts: Sequence[tuple[Node, Profile]]) -> Profile:
     )
 
 
-def convolved(truth: Profile, resolution: Profile, nodes: int) -> Profile:
+def convolve_factors(truth: Factor, resolution: Factor, nodes: int) -> Factor:
     if truth.shape and truth.shape.name in ("uniform", "exponential"):
         return truth  # they go on beyond the range, and a shift only rescales them
     if closed := _closed(truth, resolution) or _closed(resolution, truth):
@@ -136,7 +136,7 @@ def convolved(truth: Profile, resolution: Profile, nodes: int) -> Profile:
     ]
     for steps, other in ((truth, resolution), (resolution, truth)):
         if steps.shape and steps.shape.steps:
-            return Profile(partial(_over_bins, *steps.shape.steps, other, depth, nodes), None, features, depth=depth)
+            return Factor(partial(_over_bins, *steps.shape.steps, other, depth, nodes), None, features, depth=depth)
 
     def at(x: Node) -> Node:
         moved = [Feature(x - feature.place, feature.width) for feature in resolution.features]
@@ -145,10 +145,10 @@ def convolved(truth: Profile, resolution: Profile, nodes: int) -> Profile:
             lambda t: truth.at(t) * resolution.at(x - t), [*truth.features, *moved], depth, count, opaque
         )
 
-    return Profile(at, None, features, depth=depth, opaque=opaque)
+    return Factor(at, None, features, depth=depth, opaque=opaque)
 
 
-def _closed(first: Profile, second: Profile) -> Profile | None:
+def _closed(first: Factor, second: Factor) -> Factor | None:
     if first.shape is None or second.shape is None:
         return None
     match first.shape.name, first.args, second.shape.name, second.args:
@@ -164,7 +164,7 @@ def _closed(first: Profile, second: Profile) -> Profile | None:
             name, args = "exponnorm", [offset, blur, tau]
         case _:
             return None
-    return profile_of(FACTORIES[name](), Span(None, None), args)
+    return factor_of(FACTORIES[name](), Span(None, None), args)
 
 
 def _in_quadrature(a: Node, b: Node) -> Node:
@@ -172,7 +172,7 @@ def _in_quadrature(a: Node, b: Node) -> Node:
 
 
 def _over_bins(
-    edges: Sequence[float], heights: Sequence[float], other: Profile, depth: int, nodes: int, x: Node
+    edges: Sequence[float], heights: Sequence[float], other: Factor, depth: int, nodes: int, x: Node
 ) -> Node:
     """A histogram convolved: each bin adds its height times the other factor's mass across it."""
     axis = f"{len(heights)} bins {depth}"
@@ -202,7 +202,7 @@ def _line_integral(
     places = _in_order(list(dict.fromkeys(frozen(place) if opaque else place for place, _ in features)))
     gaps = [(high - low) / 2 for low, high in itertools.pairwise(places)]
     if ends is None:
-        far = frozen(_FARTHEST * (places[-1] - places[0] + summed(width for _, width in features)))
+        far = frozen(_FARTHEST * (places[-1] - places[0] + sum_of(width for _, width in features)))
         lengths = [far, *(gap for gap in gaps for _ in range(2)), far]
     else:
         places = [where(place < ends[0], ends[0], minimum(place, ends[1])) for place in places]

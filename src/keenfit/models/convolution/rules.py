@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keenfit.engine.ir.graph import Array, Node, frozen, parameter, scalar, summed, walk
+from keenfit.engine.ir.graph import Array, Node, frozen, parameter, scalar, sum_of, walk
 from keenfit.engine.ir.structure import depending_on
 from keenfit.models.convolution.profiles import NODES
 from keenfit.models.shape import Feature
@@ -38,7 +38,7 @@ class ConvolutionRule(NamedTuple):
         moving = [k for k in range(factor.varies.bit_length()) if factor.varies >> k & 1]
         return [
             Feature(
-                scalar(f"peak {j} {i}") + summed(scalar(f"peak {j} {i} by {k}") * parameter(k) for k in moving),
+                scalar(f"peak {j} {i}") + sum_of(scalar(f"peak {j} {i} by {k}") * parameter(k) for k in moving),
                 frozen(scalar(f"peak {j} {i} width")),
             )
             for i in range(count)

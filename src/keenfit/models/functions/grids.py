@@ -20,7 +20,7 @@ PLACE = "place"  # the column that says where in the flattened grid each point l
 _TOLERANCE = 1e-6  # of the function's spread; adaptive solvers do not repeat their last digits on other points
 
 
-class Grid(NamedTuple):
+class DataGrid(NamedTuple):
     """The variables as they were given. One data set has ``shape``; a variable may have an axis of rows before it."""
 
     variables: tuple[Array, ...]
@@ -48,7 +48,7 @@ class OnGrid:
     """The function, taking places in the grid for its variables."""
 
     function: Called
-    grid: Grid
+    grid: DataGrid
 
     def __call__(self, places: Array, *numbers: float) -> Array:
         rows, indices = np.divmod(places.astype(np.int64), self.grid.size)
@@ -110,9 +110,9 @@ def is_pointwise(
 
 
 @np.errstate(all="ignore")
-def located(
-    function: Called, grid: Grid, points: Sequence[Array], numbers: Sequence[float]
-) -> tuple[Grid, Array] | None:
+def locate(
+    function: Called, grid: DataGrid, points: Sequence[Array], numbers: Sequence[float]
+) -> tuple[DataGrid, Array] | None:
     """A grid that holds these points and on which the function is the fitted one, and their places in it.
 
     None if the function needs no grid. It is refused if its values there would be those of another curve.
@@ -130,7 +130,7 @@ def located(
         joined, old = np.sort(np.append(x, added)), np.arange(len(x)) + np.searchsorted(added, x)
         # Readings that repeat a point must share its value, or there is no one curve.
         if agree(whole[np.searchsorted(x, x)], whole) and _same_curve(function, sign * joined, old, whole, numbers):
-            return Grid((sign * joined,), joined.shape), np.searchsorted(joined, wanted).astype(np.float64)
+            return DataGrid((sign * joined,), joined.shape), np.searchsorted(joined, wanted).astype(np.float64)
     elif (places := _looked_up(points, own)) is not None:
         return grid, places
     raise InputError(

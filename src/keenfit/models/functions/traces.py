@@ -69,13 +69,15 @@ class Trace:
 printing.spellings["call"] = lambda node, texts: texts[0]
 
 
-class Function(NamedTuple):
+class FunctionGraph(NamedTuple):
     root: Node
     parameters: list[str]
     hints: dict[str, float]
 
 
-def traced(function: Callable[..., Any], variables: Sequence[str], points: Sequence[Array] = ()) -> Function:
+def trace_function(
+    function: Callable[..., Any], variables: Sequence[str], points: Sequence[Array] = ()
+) -> FunctionGraph:
     """``points`` are a few values of each variable, for a first check of the trace."""
     called = Called(function, variables)
     leaves = [symbol(name) for name in (*variables, *called.parameters)]
@@ -100,7 +102,7 @@ def traced(function: Callable[..., Any], variables: Sequence[str], points: Seque
         called.bindings = Bindings(function)
         root = opaque(called, leaves[: len(variables)], leaves[len(variables) :])
     hints = {name: called.hints[name] for name in called.parameters if name in called.hints}
-    return Function(root, called.parameters, hints)
+    return FunctionGraph(root, called.parameters, hints)
 
 
 def _graph_of(function: Called) -> Node:

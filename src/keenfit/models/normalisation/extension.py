@@ -8,8 +8,8 @@ from functools import lru_cache
 import numpy as np
 
 from keenfit.engine.derivatives.forward import Derivatives
-from keenfit.engine.ir.graph import ZERO, Array, Node, column, multiplied, parameter, substituted, summed, walk
-from keenfit.engine.ir.scaling import scaled
+from keenfit.engine.ir.graph import ZERO, Array, Node, column, parameter, product_of, substitute, sum_of, walk
+from keenfit.engine.ir.scaling import split_exponent
 from keenfit.engine.ir.structure import linear_parameters
 from keenfit.engine.targets import twin
 from keenfit.errors import InputError
@@ -83,20 +83,22 @@ def _of_shapes(lowering: Lowering, count: int, constants: tuple[tuple[str, float
 def _with_free_shapes(lowering: Lowering) -> Node:
     """The model with an arbitrary function in place of each normalised term: none of its parameters can rescale it."""
     forms = [
-        term.coefficient * (column(f"shape{k}") if term.normalised else multiplied(piece.form for piece in term.pieces))
+        term.coefficient * (column(f"shape{k}") if term.normalised else product_of(piece.form for piece in term.pieces))
         for k, term in enumerate(lowering.terms)
     ]
-    return at_columns(summed(forms), len(lowering.layout))
+    return at_columns(sum_of(forms), len(lowering.layout))
 
 
 @lru_cache(maxsize=128)
 def _is_homogeneous(form: Node, count: int) -> bool:
-    return substituted(form, {parameter(k): ZERO for k in linear_parameters(form, tuple(range(count)))}) is ZERO
+    return substitute(form, {parameter(k): ZERO for k in linear_parameters(form, tuple(range(count)))}) is ZERO
 
 
 @lru_cache(maxsize=32)
 def _log_gradient(form: Node, count: int) -> list[Node]:
-    return Derivatives(careful=True).gradient(scaled(form).log() if form.axes else scaled(abs(form)).log(), count)
+    return Derivatives(careful=True).gradient(
+        split_exponent(form).log() if form.axes else split_exponent(abs(form)).log(), count
+    )
 
 
 def _spans_one(slopes: Array, tolerance: float) -> bool:

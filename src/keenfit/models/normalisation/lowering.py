@@ -13,24 +13,24 @@ from keenfit.engine.ir.graph import (
     Node,
     column,
     factors_of,
-    multiplied,
+    product_of,
     scalar,
-    substituted,
-    summed,
+    substitute,
+    sum_of,
     terms_of,
-    transformed,
+    transform,
     walk,
 )
 from keenfit.engine.ir.scaling import integral
 from keenfit.engine.ir.structure import depending_on
-from keenfit.engine.math.special import vectorised
+from keenfit.engine.math.special import vectorise
 from keenfit.errors import InputError
 from keenfit.models.convolution.profiles import (
-    Profile,
-    convolved,
-    mixed,
-    profile_of,
-    profile_of_formula,
+    Factor,
+    convolve_factors,
+    factor_of,
+    factor_of_formula,
+    mix,
     refuse_hidden_edges,
     with_unit_area,
 )
@@ -70,7 +70,7 @@ class Term(NamedTuple):
 
 
 def at_columns(node: Node, count: int) -> Node:
-    return transformed([node], vectorised, {variable(k): column(f"x{k}") for k in range(count)})[0]
+    return transform([node], vectorise, {variable(k): column(f"x{k}") for k in range(count)})[0]
 
 
 def _needs_range(node: Node) -> bool:
@@ -93,7 +93,7 @@ def _refuse_deep_nesting(root: Node, shaped: set[Node]) -> None:
 
 
 @lru_cache(maxsize=128)
-def lowered(root: Node, layout: Layout, rule: ConvolutionRule) -> Lowering:
+def lower(root: Node, layout: Layout, rule: ConvolutionRule) -> Lowering:
     return Lowering(root, layout, rule)
 
 
@@ -123,7 +123,7 @@ class Lowering:
         ends = self.intervals(variables[0])
         return Span(
             *(
-                None if end is None else substituted(shape.args[0], {variable(variables[0]): end})
+                None if end is None else substitute(shape.args[0], {variable(variables[0]): end})
                 for end in (ends[0][0], ends[-1][1])
             )
         )
@@ -152,7 +152,7 @@ class Lowering:
                 new[part] = piece.form / shape.mass(None, None, Span(None, None), *map(self.plain, part.args[1:]))
             else:
                 new[part] = piece.form
-        return substituted(node, new)
+        return substitute(node, new)
 
     def _variables(self, node: Node) -> frozenset[int]:
         return frozenset(k for k in self.fitted if node in self._moving[k])
@@ -178,7 +178,7 @@ class Lowering:
             return piece._replace(mass=lambda a, b: mass(a, b, span, *args))
         return piece._replace(unit_area=shape.unit_area)
 
-    def _profile(self, node: Node, x: Node) -> Profile:
+    def _profile(self, node: Node, x: Node) -> Factor:
         """An argument of a convolution, or a whole one, as a function of its variable."""
         if len(variables := self._variables(x)) != 1:
             raise InputError("convolve must be of a variable of the fit.")
@@ -188,20 +188,20 @@ class Lowering:
                 resolution = self._profile(part, x)
                 if part.op == "density" and not is_convolution(part):
                     resolution = with_unit_area(resolution, self.rule.nodes)
-                parts.append((weight, convolved(truth, resolution, self.rule.nodes)))
-            return mixed(parts)
+                parts.append((weight, convolve_factors(truth, resolution, self.rule.nodes)))
+            return mix(parts)
         if node.op == "shape" and node.args[0] is x and not depending_on(node, [x]) & set(node.args[1:]):
-            return profile_of(shape_of(node), self.span(node), [self.plain(arg) for arg in node.args[1:]])
+            return factor_of(shape_of(node), self.span(node), [self.plain(arg) for arg in node.args[1:]])
         refuse_hidden_edges(node, x)
         form = self.plain(node.args[0] if node.op == "density" else node)
         ends = self.intervals(*variables)
         low, high = ends[0][0], ends[-1][1]
         self.formulas[node] = form, x
         size = ONE if low is None or high is None else high - low
-        return profile_of_formula(form, x, size, self.rule.features(node))
+        return factor_of_formula(form, x, size, self.rule.features(node))
 
     @cached_property
-    def convolutions(self) -> list[tuple[int, Profile]]:
+    def convolutions(self) -> list[tuple[int, Factor]]:
         """The outermost ones that need a quadrature, each with its variable."""
         outside = walk([self.root], keep=lambda node: not is_convolution(node))
         nodes = filter(is_convolution, dict.fromkeys([self.root, *(arg for node in outside for arg in node.args)]))
@@ -215,11 +215,11 @@ class Lowering:
                 continue
             ends = self.intervals(k) if how[k] == "range" else [(column(f"low{k}"), column(f"high{k}"))]
             if piece.mass:
-                return summed(piece.mass(a, b) for a, b in ends)
+                return sum_of(piece.mass(a, b) for a, b in ends)
             if piece.unit_area and ends == [(None, None)]:
                 return ONE
             if piece.form is ONE and all(end is not None for pair in ends for end in pair):
-                value = value * summed(b - a for a, b in ends if a is not None and b is not None)
+                value = value * sum_of(b - a for a, b in ends if a is not None and b is not None)
                 continue
             if len(piece.variables) > MOST_JOINT:
                 raise InputError(
@@ -232,7 +232,7 @@ class Lowering:
             if how[k] == "bin":
                 size = column(f"high{k}") - column(f"low{k}")
                 nodes, weights = column(f"low{k}") + size * nodes, size * weights
-            value = integral(substituted(value, {variable(k): nodes}), weights, axis)
+            value = integral(substitute(value, {variable(k): nodes}), weights, axis)
         return value
 
     @cached_property
@@ -269,7 +269,7 @@ class Lowering:
             if any(piece.normalised for piece in pieces):
                 pieces = tuple(piece._replace(normalised=True) for piece in pieces)
             products.append(
-                Term(multiplied(t.coefficient for t in chosen), pieces, multiplied(t.source for t in chosen))
+                Term(product_of(t.coefficient for t in chosen), pieces, product_of(t.source for t in chosen))
             )
         return products
 
@@ -299,11 +299,11 @@ class Lowering:
                 factors.append(self._mass(piece, chosen))
             elif any(how[k] != "range" for k in piece.variables):
                 factors.append(self._mass(piece, chosen) / self._mass(piece, whole))  # type: ignore[arg-type]
-        return at_columns(multiplied(factors), len(self.layout))
+        return at_columns(product_of(factors), len(self.layout))
 
     def integrated(self, *how: Treatment) -> Node:
         if how not in self._integrated:
-            self._integrated[how] = summed(self.term(term, how) for term in self.terms)
+            self._integrated[how] = sum_of(self.term(term, how) for term in self.terms)
         return self._integrated[how]
 
     def everywhere(self, treatment: Treatment) -> tuple[Treatment, ...]:

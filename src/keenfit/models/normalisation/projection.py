@@ -11,7 +11,7 @@ from keenfit.models.normalisation.quadrature import ORDER, Panels
 from keenfit.models.prediction import Prediction
 
 
-def projected(
+def project(
     prediction: Prediction, theta: Array, k: int, lows: Array, highs: Array, given: Mapping[str, Array] | None = None
 ) -> Array:
     """(terms, bins): each term's integral over bins that do not overlap, and over the range in the other variables.

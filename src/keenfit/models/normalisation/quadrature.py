@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keenfit.engine.ir.graph import ONE, ZERO, Array, Node, substituted, walk
+from keenfit.engine.ir.graph import ONE, ZERO, Array, Node, substitute, walk
 from keenfit.engine.ir.structure import keeps_affine
 from keenfit.engine.math.functions import sqrt
 from keenfit.engine.targets import twin
@@ -59,7 +59,7 @@ def first_panels(intervals: Intervals, anchors: Array, count: int, joint: int = 
     return whole.cut(np.concatenate([np.linspace(low, high, count + 1), anchors, low - steps, high + steps]))[0]
 
 
-def reaching(panels: Panels, integrands: Callable[[Array], Array], intervals: Intervals, joint: int) -> Panels:
+def reach_out(panels: Panels, integrands: Callable[[Array], Array], intervals: Intervals, joint: int) -> Panels:
     """With more panels towards an infinite end, if a tail as slow as a power law's still counts in the last one."""
     open_ends = np.isinf([intervals[0][0], intervals[-1][1]])
     ends = np.array([panels.lows[0], panels.highs[-1]])
@@ -77,7 +77,7 @@ def reaching(panels: Panels, integrands: Callable[[Array], Array], intervals: In
     return Panels(lows, highs).cut(further.ravel())[0]
 
 
-def refined(
+def refine_panels(
     panels: Panels, integrands: Callable[[Array], Array], landmarks: Array, tolerance: float, most: int
 ) -> Panels:
     """Split the panels on which any of the integrands (functions × points) is uncertain. Returns the same object if
@@ -164,7 +164,7 @@ def straight_parts(roots: Sequence[Node], x: Node) -> tuple[list[Node], list[tup
 def _unfolded(edge: Node, fold: Node) -> list[Node]:
     """The two lines that pass through 0 at the edges of abs(u) < c, or of sqrt(c - u²)."""
     margin = edge.args[0] if edge.op == "sqrt" else edge.args[0] - edge.args[1]
-    at_zero, at_one = (substituted(margin, {fold: level}) for level in (ZERO, ONE))
+    at_zero, at_one = (substitute(margin, {fold: level}) for level in (ZERO, ONE))
     level = abs(at_zero / (at_zero - at_one))
     reach = level if fold.op == "abs" else sqrt(level)
     return [fold.args[0] - reach, fold.args[0] + reach]

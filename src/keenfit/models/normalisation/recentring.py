@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from keenfit.engine.derivatives.forward import Derivatives
-from keenfit.engine.ir.graph import Array, Node, factors_of, multiplied, parameter, scalar, substituted, walk
+from keenfit.engine.ir.graph import Array, Node, factors_of, parameter, product_of, scalar, substitute, walk
 from keenfit.engine.ir.structure import depending_on
 from keenfit.engine.math.functions import exp
 from keenfit.engine.targets import twin
@@ -40,10 +40,10 @@ def _numbers_apart(root: Node) -> tuple[list[Node], Node]:
             others.append(factor**power)
         else:
             numbers.append(factor if power % 2 else abs(factor))
-    return numbers, multiplied(others)
+    return numbers, product_of(others)
 
 
-def recentred(model: Model, anchors: Sequence[Array]) -> Model:
+def recentre(model: Model, anchors: Sequence[Array]) -> Model:
     """For a model that is divided by its integral, where a constant factor cancels.
 
     The curvature of exp(-x/tau) is the variance of x, which the sums of x and x² would lose to rounding.
@@ -57,10 +57,10 @@ def recentred(model: Model, anchors: Sequence[Array]) -> Model:
         if factor.op != "exp" or not _is_arithmetic(factor.args[0]):
             return factor
         # A spare parameter stands in for the variable, since only those can be differentiated by.
-        slope = Derivatives().of(substituted(factor.args[0], {variable(0): parameter(spare)}), spare)
+        slope = Derivatives().of(substitute(factor.args[0], {variable(0): parameter(spare)}), spare)
         return exp(slope * (variable(0) - scalar(name))) if not slope.varies >> spare else factor
 
-    root = multiplied(moved(factor) ** power for power, factor in factors_of(model.root))
+    root = product_of(moved(factor) ** power for power, factor in factors_of(model.root))
     return (
         replace(model, root=root, constants={**model.constants, name: centre})
         if scalar(name) in walk([root])

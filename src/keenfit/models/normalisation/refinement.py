@@ -9,7 +9,7 @@ from math import isfinite, prod
 import numpy as np
 
 from keenfit.engine.ir.graph import Array, Node
-from keenfit.engine.ir.scaling import scaled
+from keenfit.engine.ir.scaling import split_exponent
 from keenfit.models.convolution.profiles import NODES
 from keenfit.models.convolution.rules import Peak, narrow_peaks
 from keenfit.models.model import variable
@@ -28,14 +28,14 @@ _MOST_CONVOLVED_PANELS = 384
 _NODES_IN_A_SEARCH = 1 << 17  # it takes thousands of passes
 
 
-def refined(prediction: Prediction, theta: Array, whole: bool = False) -> Prediction:
+def refine(prediction: Prediction, theta: Array, whole: bool = False) -> Prediction:
     """With rules fine enough for the numerical integrals at ``theta``; with ``whole``, for the entire density too.
 
     It is this same object if nothing had to change.
     """
     fitted = sorted(prediction.lowering.fitted)
     current = prediction.with_panels(fitted, 256 if len(fitted) == 1 else 16) if whole else prediction.with_panels()
-    current = with_convolutions_refined(current, theta)
+    current = refine_convolutions(current, theta)
     lowering = current.lowering
     for k in current.panels:
         forms = [
@@ -125,7 +125,7 @@ def _refined_along(prediction: Prediction, k: int, forms: list[Node], theta: Arr
     )
     if len(panels.lows) >= (most := _most_panels(prediction, k)):
         return panels
-    parts = [part for form in forms for part in scaled(form)]
+    parts = [part for form in forms for part in split_exponent(form)]
 
     def integrands(points: Array) -> Array:
         rows = np.concatenate([prediction.as_they_are(parts, theta, _along(k, points, case)) for case in cases])
@@ -144,12 +144,12 @@ def _refined_along(prediction: Prediction, k: int, forms: list[Node], theta: Arr
     )
     inputs = {**prediction.scalars, **prediction.grids, **{f"x{j}": 0.0 for j in lowering.fitted}, **middles}
     marks = np.concatenate([quadrature.landmarks(pieces, variable(k), around, theta, inputs | case) for case in cases])
-    panels = quadrature.reaching(panels, integrands, ranges, prediction.joint(k))
+    panels = quadrature.reach_out(panels, integrands, ranges, prediction.joint(k))
     tolerance = _TOLERANCE if len(prediction.panels) == 1 and not lowering.convolutions else 100 * _TOLERANCE
-    return quadrature.refined(panels, integrands, marks, tolerance, most)
+    return quadrature.refine_panels(panels, integrands, marks, tolerance, most)
 
 
-def with_convolutions_refined(prediction: Prediction, theta: Array) -> Prediction:
+def refine_convolutions(prediction: Prediction, theta: Array) -> Prediction:
     """The rule is held to one with twice the nodes, which also follows every narrow peak that can be found."""
     if not prediction.lowering.convolutions:
         return prediction

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from keenfit.engine.ir import printing
-from keenfit.engine.ir.graph import Node, factors_of, make, multiplied, substituted, summed, symbol, terms_of, walk
+from keenfit.engine.ir.graph import Node, factors_of, make, product_of, substitute, sum_of, symbol, terms_of, walk
 from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
 from keenfit.models.shape import (
@@ -53,12 +53,12 @@ def convolve(shape: Any, resolution: Any, *, of: Any = None) -> Expression:
     x = _variable(truth, error) if of is None else variable_of(of, "convolve")
     if x.op != "symbol":
         raise InputError("convolve needs a plain variable, not an expression of one.")
-    truth, error = (substituted(node, {THE_VARIABLE: x}) for node in (truth, error))
-    blur = summed(weight * _as_resolution(part) for weight, part in mixture_of(error, x))
+    truth, error = (substitute(node, {THE_VARIABLE: x}) for node in (truth, error))
+    blur = sum_of(weight * _as_resolution(part) for weight, part in mixture_of(error, x))
     terms = [weight * make("density", (part, blur, x), CONVOLUTION) for weight, part in mixture_of(truth, x)]
     if _depth(terms) > DEEPEST:
         raise InputError(f"convolve can be nested {DEEPEST} deep. Join Gaussian resolutions by adding their variances.")
-    return Expression(summed(terms))
+    return Expression(sum_of(terms))
 
 
 def _variable(truth: Node, error: Node) -> Node:
@@ -87,8 +87,8 @@ def mixture_of(root: Node, x: Node) -> list[tuple[Node, Node]]:
             raise InputError(f"convolve takes shapes. Write density({printing.formula_of(term)}) to make it one.")
         else:
             if len(moving) > 1 or power != 1 or part.op not in ("shape", "density"):
-                part = make("density", (multiplied(factor**power for power, factor in moving),))
-            found.append((sign * multiplied(weights), part))
+                part = make("density", (product_of(factor**power for power, factor in moving),))
+            found.append((sign * product_of(weights), part))
         if len(found) + len(pending) > MOST_TERMS:
             raise InputError(f"An argument of convolve has more than {MOST_TERMS} terms.")
     return found

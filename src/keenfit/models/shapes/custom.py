@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from keenfit.engine.ir.graph import ONE, make, substituted, symbol, walk
+from keenfit.engine.ir.graph import ONE, make, substitute, symbol, walk
 from keenfit.engine.trace.tracing import Expression
 from keenfit.models.functions.called import arguments_of
-from keenfit.models.functions.traces import traced
+from keenfit.models.functions.traces import trace_function
 from keenfit.models.shape import THE_VARIABLE, constructor, operand, variable_of
 
 
@@ -19,9 +19,9 @@ def density(form: Any, *, of: Any = None) -> Expression:
     """
     if not callable(form):
         renamed = {} if of is None else dict.fromkeys((symbol("x"), THE_VARIABLE), variable_of(of, "density"))
-        return Expression(make("density", (substituted(operand(form, "density"), renamed),)))
+        return Expression(make("density", (substitute(operand(form, "density"), renamed),)))
     variable = arguments_of(form)[0][0]
-    root = traced(form, [variable]).root
+    root = trace_function(form, [variable]).root
     # An argument that the trace does not use is no parameter.
     unused = dict.fromkeys(set(root.args[1:]).difference(walk(root.args[:1])), ONE) if root.op == "call" else {}
-    return Expression(make("density", (substituted(root, unused | {symbol(variable): variable_of(of, "density")}),)))
+    return Expression(make("density", (substitute(root, unused | {symbol(variable): variable_of(of, "density")}),)))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from keenfit.engine.ir.graph import ONE, Node, summed
+from keenfit.engine.ir.graph import ONE, Node, sum_of
 from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
 from keenfit.models.shape import FACTORIES, Role, Shape, Span, constructor, shape_node
@@ -52,7 +52,7 @@ def _shape(name: str, basis: Callable[[Node, int], list[Node]], role: Callable[[
     def density(x: Node, span: Span, *coefficients: Node) -> Node:
         low, high = finite_span(span, name)
         terms = basis((x - low) / (high - low), degree)
-        return summed(c * term for c, term in zip((ONE, *coefficients), terms, strict=True))
+        return sum_of(c * term for c, term in zip((ONE, *coefficients), terms, strict=True))
 
     def mass(a: Node | None, b: Node | None, span: Span, *coefficients: Node) -> Node:
         a, b = finite_span(Span(a, b), name)

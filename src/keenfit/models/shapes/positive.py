@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from keenfit.engine.ir.graph import ONE, ZERO, Node, frozen, summed, table, total, where
+from keenfit.engine.ir.graph import ONE, ZERO, Node, frozen, sum_of, table, total, where
 from keenfit.engine.math.functions import call, exp, log, maximum, minimum, sqrt
 from keenfit.engine.trace.tracing import Expression
 from keenfit.models.shape import Feature, Role, Shape, Span, constructor, define, shape_node, width
@@ -78,7 +78,7 @@ def _gamma_mass(a: Node | None, b: Node | None, span: Span, k: Node, theta: Node
     reach = frozen(2 * _NEGLIGIBLE / (slope + sqrt(slope**2 + 4 * _NEGLIGIBLE)))
     top = (2 * k - 1) * log(peak) - peak**2
     sides = (maximum(begin, peak - reach), peak), (peak, peak + reach if end is None else minimum(end, peak + reach))
-    rest = summed(gauss_legendre(lambda s: exp((2 * k - 1) * log(s) - s * s - top), *side, 24) for side in sides)
+    rest = sum_of(gauss_legendre(lambda s: exp((2 * k - 1) * log(s) - s * s - top), *side, 24) for side in sides)
     rest = where(ONE if high is None else high >= 1, 2 * rest * exp(top - height), 0)
     return where(low < 1, head + rest, rest)
 
@@ -216,7 +216,7 @@ def _resonance_mass(a: Node | None, b: Node | None, span: Span, mass: Node, full
         terms = [ONE, 2 / x**2]
         while len(terms) < 9:
             terms.append((2 * terms[-1] - (modulus / x) ** 2 * terms[-2]) / x**2)
-        return summed(term / (2 * j + 3) for j, term in enumerate(terms)) / x**3
+        return sum_of(term / (2 * j + 3) for j, term in enumerate(terms)) / x**3
 
     angles = cauchy_angle(low, high, centre, half) + cauchy_angle(low, high, -centre, half)
     closed = ((logarithm(high) - logarithm(low)) / (2 * centre) + angles / half) / (4 * modulus)

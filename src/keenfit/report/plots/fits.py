@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib import rcParams
 from matplotlib.offsetbox import AnchoredText
 
-from keenfit.costs.panels.records import Dots, Image, Panel, Trace
+from keenfit.costs.panels.records import Dots, Image, Line, Panel
 from keenfit.engine.ir.graph import Array
 from keenfit.inference.estimate import Summary
 from keenfit.report.plots.canvas import (
@@ -186,7 +186,7 @@ def _draw_model(ax: Any, panel: Panel, colour: str, options: Options) -> Entries
     return entries
 
 
-def _draw_terms(ax: Any, model: Trace) -> Entries:
+def _draw_terms(ax: Any, model: Line) -> Entries:
     others = [colour for colour in PALETTE[:-1] if colour != BLUE]
     many = len(model.components) > _MOST_IN_LEGEND
     return [
@@ -205,7 +205,7 @@ def _draw_terms(ax: Any, model: Trace) -> Entries:
     ]
 
 
-def _draw_stack(ax: Any, model: Trace) -> Entries:
+def _draw_stack(ax: Any, model: Line) -> Entries:
     """The first template lies on top, as it does in the legend."""
     entries: Entries = []
     floor, colours = np.zeros_like(model.y), PALETTE[1:]

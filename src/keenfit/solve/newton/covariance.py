@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keenfit.engine.ir.graph import Array
-from keenfit.objective.base import Frame, Objective
+from keenfit.objective.base import Objective, ParameterSpace
 from keenfit.solve.newton.minimiser import Minima
 
 TRUSTED = 1e-6  # of the conditioning; above it the plain inverse of the Hessian is the covariance
@@ -38,19 +38,19 @@ def singular_roots(covariances: Array) -> Array:
     return np.asarray(scale[..., None] * vectors * np.sqrt(np.maximum(values, 0))[..., None, :])
 
 
-def analysed(objective: Objective, frame: Frame, minimum: Minima, row: Array, linear: bool) -> Errors:
+def analyse_singular(objective: Objective, space: ParameterSpace, minimum: Minima, row: Array, linear: bool) -> Errors:
     """For one minimum whose Hessian is singular, or nearly so."""
-    theta, free, unit = minimum.theta[0], frame.free, float(minimum.unit[0])
+    theta, free, unit = minimum.theta[0], space.free, float(minimum.unit[0])
     triangle = None if objective.newton else objective.triangle(theta[None].copy(), row)
     if triangle is not None and np.isfinite(triangle).all():
         return _of_squares(triangle[0, :-1, :-1] / np.sqrt(unit), theta, free, objective.precision, linear)
     hessian, gradient = minimum.hessian[0] / (2 * unit), minimum.gradient[0] / unit
-    errors = _of_hessian(objective, frame, minimum, row, hessian, free)
-    limited = free & ((theta <= frame.lower) | (theta >= frame.upper))
+    errors = _of_hessian(objective, space, minimum, row, hessian, free)
+    limited = free & ((theta <= space.lower) | (theta >= space.upper))
     if not limited.any() or not (errors.saddle or errors.undetermined.any()):
         return errors
     # Against a limit the cost need not curve upwards. The others are then taken with that parameter held.
-    errors = _of_hessian(objective, frame, minimum, row, hessian, free & ~limited)
+    errors = _of_hessian(objective, space, minimum, row, hessian, free & ~limited)
     with np.errstate(all="ignore"):
         curvature = np.diagonal(hessian)
         own = np.where(limited, np.where(curvature > 0, 1 / np.sqrt(curvature), 1 / abs(gradient)), 0)
@@ -71,7 +71,9 @@ def _of_squares(factor: Array, theta: Array, free: Array, precision: float, line
     return _without(null, singular, vectors, norms, used, free)
 
 
-def _of_hessian(objective: Objective, frame: Frame, minimum: Minima, row: Array, hessian: Array, free: Array) -> Errors:
+def _of_hessian(
+    objective: Objective, space: ParameterSpace, minimum: Minima, row: Array, hessian: Array, free: Array
+) -> Errors:
     norms = np.sqrt(abs(np.diagonal(hessian)))
     used = free & (norms > 0) & np.isfinite(norms)
     scaled = np.nan_to_num(hessian[np.ix_(used, used)] / norms[used] / norms[used, None])
@@ -88,7 +90,7 @@ def _of_hessian(objective: Objective, frame: Frame, minimum: Minima, row: Array,
         # One standard deviation along it must cost about 1.
         points = np.tile(minimum.theta, (2, 1))
         points[:, used] += np.outer([-1, 1], vectors[:, k] / norms[used] / np.sqrt(values[k]))
-        points = np.clip(points, frame.lower, frame.upper)
+        points = np.clip(points, space.lower, space.upper)
         rise = (objective.values(points, np.repeat(row, 2)) - minimum.value[0]).mean() / minimum.unit[0]
         null[k] = not 0.1 < rise < 100
     errors = _without(null, np.sqrt(abs(values)), vectors.T, norms, used, free)
@@ -102,7 +104,7 @@ def _without(null: Array, singular: Array, vectors: Array, norms: Array, used: A
     return Errors(root, undetermined)
 
 
-def not_quadratic(objective: Objective, frame: Frame, minima: Minima, rows: Array, suspects: Array) -> Array:
+def not_quadratic(objective: Objective, space: ParameterSpace, minima: Minima, rows: Array, suspects: Array) -> Array:
     """(problems, p): the parameters whose curvature says nothing, because the model has ceased to depend on them.
 
     Their error is far larger than their value. So is that of a value that happens to be near 0, which a probe tells
@@ -115,13 +117,13 @@ def not_quadratic(objective: Objective, frame: Frame, minima: Minima, rows: Arra
             & (errors > np.where(minima.converged, 10, 1)[:, None] * abs(minima.theta))
             & minima.started[:, None]
         )
-    problems, which = np.nonzero(large & (minima.theta > frame.lower) & (minima.theta < frame.upper))
+    problems, which = np.nonzero(large & (minima.theta > space.lower) & (minima.theta < space.upper))
     found = np.zeros_like(large)
     if len(problems):
         points, steps = np.repeat(minima.theta[problems], 2, axis=0), np.outer(errors[problems, which], [-0.1, 0.1])
         with np.errstate(all="ignore"):
             points[np.arange(len(points)), np.repeat(which, 2)] += steps.ravel()
-            points = np.clip(points, frame.lower, frame.upper)
+            points = np.clip(points, space.lower, space.upper)
             rises = objective.values(points, np.repeat(rows[problems], 2)).reshape(-1, 2) - minima.value[problems, None]
             rise = rises.mean(axis=1) / minima.unit[problems]
         found[problems, which] = ~((rise > 1e-3) & (rise < 0.1))

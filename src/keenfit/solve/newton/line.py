@@ -7,12 +7,12 @@ import numpy as np
 from keenfit.costs.least_squares.term import LeastSquares
 from keenfit.data.arrays import strided
 from keenfit.engine.ir.graph import column, parameter, scalar
-from keenfit.objective.base import ONLY_ROW, Frame, unpacked
+from keenfit.objective.base import ONLY_ROW, ParameterSpace, unpack
 from keenfit.solve.newton.descent import Solution
 from keenfit.solve.newton.minimiser import unit_of
 
 
-def solved_line(cost: LeastSquares, frame: Frame) -> Solution | None:
+def solve_line(cost: LeastSquares, space: ParameterSpace) -> Solution | None:
     """None if all x are equal.
 
     The sums are taken about a provisional centre and line, from a sample, so that neither a far origin of x nor a large
@@ -25,9 +25,9 @@ def solved_line(cost: LeastSquares, frame: Frame) -> Solution | None:
         theta = np.array([[level, np.nan_to_num((x - centre) @ (y - level) / ((x - centre) @ (x - centre)))]])
     for _ in range(5):
         objective = cost.objective_of(
-            parameter(0) + parameter(1) * (column("x0") - scalar("centre")), frame, centre=centre
+            parameter(0) + parameter(1) * (column("x0") - scalar("centre")), space, centre=centre
         )
-        [value], [gradient], [hessian] = unpacked(objective.evaluate(theta, ONLY_ROW), 2)
+        [value], [gradient], [hessian] = unpack(objective.evaluate(theta, ONLY_ROW), 2)
         weight, offset = hessian[0, 0] / 2, hessian[0, 1] / hessian[0, 0]
         moment = hessian[1, 1] / 2 - weight * offset**2
         if not (moment > 1e-14 * hessian[1, 1] and np.isfinite(value + moment)):
@@ -40,10 +40,10 @@ def solved_line(cost: LeastSquares, frame: Frame) -> Solution | None:
         height = theta[0, 0] + theta[0, 1] * offset + rise  # at the true centre, centre + offset
         if gain <= 100 * (value - gain) + weight * cost.rounding and weight * offset**2 <= 100 * moment:
             fmin = max(float(value - gain), 0.0)
-            unit = float(unit_of(cost, frame).at(np.array(fmin)))
+            unit = float(unit_of(cost, space).at(np.array(fmin)))
             root = np.array([[1, -(centre + offset)], [0, 1]]) * np.sqrt(unit / np.array([weight, moment]))
             values, none = np.array([height - slope * offset - slope * centre, slope]), np.zeros(2, dtype=bool)
-            return Solution(cost, frame, values, fmin, unit, True, True, root @ root.T, none, none, root)
+            return Solution(cost, space, values, fmin, unit, True, True, root @ root.T, none, none, root)
         moved = centre + offset
         theta, centre = np.array([[height + slope * ((moved - centre) - offset), slope]]), moved
     return None

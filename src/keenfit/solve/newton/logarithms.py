@@ -10,9 +10,9 @@ import numpy as np
 
 from keenfit.costs.base import Cost
 from keenfit.engine.ir.graph import Array
-from keenfit.objective.base import Frame, Objective, unpacked
+from keenfit.objective.base import Objective, ParameterSpace, unpack
 from keenfit.solve.newton import step as newton
-from keenfit.solve.newton.minimiser import Aim, Minima, Unit, minimise, of_problems
+from keenfit.solve.newton.minimiser import Minima, Tolerance, Unit, minimise, of_problems
 
 _NARROW = 1e-5  # of the conditioning; below it the curvature a thousandth of an error from the minimum may be another
 
@@ -32,7 +32,7 @@ class _Logarithmic(Objective):
     def evaluate(self, theta: Array, rows: Array) -> Array:
         outer = self.outer(theta)
         answers, stretch = self._inner.evaluate(outer, rows), np.where(self._signs, outer, 1)
-        _, gradient, hessian = unpacked(answers, theta.shape[1])
+        _, gradient, hessian = unpack(answers, theta.shape[1])
         gradient *= stretch
         hessian *= stretch[:, None] * stretch[..., None]
         if self.newton:
@@ -42,22 +42,30 @@ class _Logarithmic(Objective):
 
 @np.errstate(all="ignore")
 def continue_in_logarithms(
-    cost: Cost, objective: Objective, frame: Frame, minima: Minima, rows: Array, unit: Unit, aim: Aim
+    cost: Cost,
+    objective: Objective,
+    space: ParameterSpace,
+    minima: Minima,
+    rows: Array,
+    unit: Unit,
+    tolerance: Tolerance,
 ) -> None:
     """Improves, in place, the runs that ran out of steps or ended in a narrow valley."""
     narrow = (minima.conditioning > 0) & (minima.conditioning < _NARROW) & objective.newton
     if not (again := np.flatnonzero((minima.status == newton.EXHAUSTED) | narrow)).size:
         return
     amplitudes = [k for k in range(len(cost.names)) if cost.linear((k,))]
-    theta, limits, signs = minima.theta[again], of_problems(frame, again), np.zeros(minima.theta.shape[1])
+    theta, limits, signs = minima.theta[again], of_problems(space, again), np.zeros(minima.theta.shape[1])
     for k in (k for k in amplitudes if limits.free[..., k].all()):
         signs[k] = np.sign(theta[0, k]) * (np.sign(theta[:, k]) == np.sign(theta[0, k])).all()
     if not signs.any():
         return
     logarithmic = _Logarithmic(objective, signs)
-    tight = aim._replace(goal=1e-20, close=1e-12) if objective.newton else aim
+    tight = tolerance._replace(goal=1e-20, close=1e-12) if objective.newton else tolerance
     ends = np.sort([logarithmic.inner(limits.lower), logarithmic.inner(limits.upper)], axis=0)
-    reached = minimise(logarithmic, Frame(*ends), logarithmic.inner(theta), rows[again], unit, tight)
-    final = minimise(objective, limits, logarithmic.outer(reached.theta), rows[again], unit, aim._replace(most=20))
+    reached = minimise(logarithmic, ParameterSpace(*ends), logarithmic.inner(theta), rows[again], unit, tight)
+    final = minimise(
+        objective, limits, logarithmic.outer(reached.theta), rows[again], unit, tolerance._replace(most=20)
+    )
     better = reached.converged & final.converged & (final.reached < minima.reached[again] + 1e-6 * final.unit)
     minima.states[again[better]] = final.states[better]

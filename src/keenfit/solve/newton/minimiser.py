@@ -11,23 +11,23 @@ from keenfit.costs.base import Cost
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.jit import address
 from keenfit.engine.targets.native import native
-from keenfit.objective.base import Frame, Objective, unpacked
+from keenfit.objective.base import Objective, ParameterSpace, unpack
 from keenfit.solve.newton import step as newton
 
 
-class Aim(NamedTuple):
+class Tolerance(NamedTuple):
     """A run ends when less than ``goal`` of χ² will be left to gain after a step that gains less than ``close``.
 
-    ``bold`` trusts the quadratic model from the first step, as it can be trusted for linear parameters.
+    ``full_steps`` trusts the quadratic model from the first step, as it can be trusted for linear parameters.
     """
 
     goal: float = 1e-13
     close: float = 1e-6
     most: int = 400
-    bold: bool = False
+    full_steps: bool = False
 
 
-VALUE_ONLY = Aim(1e-8, 1e-3, 200)
+VALUE_ONLY = Tolerance(1e-8, 1e-3, 200)
 _STEPS_AT_ONCE = 20_000_000  # problems times p³; Ctrl-C is seen between the calls
 _small_runs = itertools.count()
 _FEW = 5  # a script with so few small runs would spend longer on optimising the solver than on fitting
@@ -43,10 +43,10 @@ class Unit(NamedTuple):
         return np.maximum(value / self.dof, self.floor) if self.dof else np.full(np.shape(value), self.floor)
 
 
-def unit_of(cost: Cost, frame: Frame) -> Unit:
+def unit_of(cost: Cost, space: ParameterSpace) -> Unit:
     if not cost.has_free_scale:
         return Unit()
-    return Unit(max(cost.effective_count - float(frame.free.sum(axis=-1).max()), 1.0), cost.rounding)
+    return Unit(max(cost.effective_count - float(space.free.sum(axis=-1).max()), 1.0), cost.rounding)
 
 
 class Minima:
@@ -56,7 +56,7 @@ class Minima:
         self.states, begin = states, newton.HEADER + size
         end = begin + 1 + size + size * size
         self.theta = states[:, newton.HEADER : begin]
-        self.value, self.gradient, self.hessian = unpacked(states[:, begin:end], size)
+        self.value, self.gradient, self.hessian = unpack(states[:, begin:end], size)
         self.covariance = states[:, end : end + size * size].reshape(len(states), size, size)
         self.status, self.conditioning, self.unit = (
             states[:, newton.STATUS],
@@ -87,15 +87,31 @@ class Minima:
         return Minima(self.states[which], self.theta.shape[1])
 
 
-def minimise(objective: Objective, frame: Frame, starts: Array, rows: Array, unit: Unit, aim: Aim = Aim()) -> Minima:  # noqa: B008
+def minimise(
+    objective: Objective,
+    space: ParameterSpace,
+    starts: Array,
+    rows: Array,
+    unit: Unit,
+    tolerance: Tolerance,
+) -> Minima:
     """``starts`` is (problems, p), and ``rows`` says which row of the data each problem fits."""
     count, size = starts.shape
-    trials = np.ascontiguousarray(np.minimum(np.maximum(starts, frame.lower), frame.upper))
+    trials = np.ascontiguousarray(np.minimum(np.maximum(starts, space.lower), space.upper))
     states = np.zeros((count, newton.HEADER + 3 * size + 1 + 2 * size * size))
     problems, rows = np.arange(count), np.array(rows, dtype=np.int64)
-    settings = np.array([aim.goal, aim.close, *unit, aim.most, objective.newton, newton.HUGE if aim.bold else 2.0])
+    settings = np.array(
+        [
+            tolerance.goal,
+            tolerance.close,
+            *unit,
+            tolerance.most,
+            objective.newton,
+            newton.HUGE if tolerance.full_steps else 2.0,
+        ]
+    )
     work, index = np.empty(5 * size + 2 * size * size), np.empty(size, dtype=np.int64)
-    lower, upper = np.ascontiguousarray(frame.lower), np.ascontiguousarray(frame.upper)
+    lower, upper = np.ascontiguousarray(space.lower), np.ascontiguousarray(space.upper)
     fixed = (
         *map(address, (problems, rows, trials, states, lower, upper, settings, work, index)),
         size * (lower.ndim - 1),
@@ -113,6 +129,6 @@ def minimise(objective: Objective, frame: Frame, starts: Array, rows: Array, uni
     return Minima(states, size)
 
 
-def of_problems(frame: Frame, which: Array | slice | list[int] | int) -> Frame:
-    """The frame of some of the problems, if each has its own limits."""
-    return frame if frame.lower.ndim == 1 else Frame(frame.lower[which], frame.upper[which], frame.inverted)
+def of_problems(space: ParameterSpace, which: Array | slice | list[int] | int) -> ParameterSpace:
+    """The space of some of the problems, if each has its own limits."""
+    return space if space.lower.ndim == 1 else ParameterSpace(space.lower[which], space.upper[which], space.inverted)

@@ -5,24 +5,26 @@ from __future__ import annotations
 import numpy as np
 
 from keenfit.engine.ir.graph import Array
-from keenfit.objective.base import Frame, Objective
+from keenfit.objective.base import Objective, ParameterSpace
 from keenfit.solve.newton import step as newton
 from keenfit.solve.newton.minimiser import Minima, Unit, of_problems
 
 WELL_CONDITIONED = 1e-7
 
 
-def polish(objective: Objective, frame: Frame, minima: Minima, rows: Array, unit: Unit, most: int = 100) -> None:
+def polish(
+    objective: Objective, space: ParameterSpace, minima: Minima, rows: Array, unit: Unit, most: int = 100
+) -> None:
     """Improves, in place, the minima that normal equations cannot be trusted with."""
     if objective.newton:
         return
     for k in np.flatnonzero(minima.started & ~(minima.conditioning > WELL_CONDITIONED)).tolist():
-        if not _levenberg_marquardt(objective, of_problems(frame, k), minima[k : k + 1], rows[k : k + 1], unit, most):
+        if not _levenberg_marquardt(objective, of_problems(space, k), minima[k : k + 1], rows[k : k + 1], unit, most):
             return
 
 
 def _levenberg_marquardt(
-    objective: Objective, frame: Frame, minimum: Minima, row: Array, unit: Unit, most: int
+    objective: Objective, space: ParameterSpace, minimum: Minima, row: Array, unit: Unit, most: int
 ) -> bool:
     """Returns False if the cost is not a sum of squares."""
     theta, damping, last = minimum.theta.copy(), 0.0, np.inf
@@ -34,8 +36,8 @@ def _levenberg_marquardt(
             return True
         factor, residuals = triangle[0, :-1, :-1], triangle[0, :-1, -1]
         gradient, norms, one = 2 * residuals @ factor, np.linalg.norm(factor, axis=0), float(unit.at(value)[0])
-        held = ((theta[0] <= frame.lower) & (gradient > 0)) | ((theta[0] >= frame.upper) & (gradient < 0))
-        movable = frame.free & ~held & (norms > 0) & np.isfinite(norms)
+        held = ((theta[0] <= space.lower) & (gradient > 0)) | ((theta[0] >= space.upper) & (gradient < 0))
+        movable = space.free & ~held & (norms > 0) & np.isfinite(norms)
         left, singular, right = np.linalg.svd(factor[:, movable] / norms[movable], full_matrices=False)
         along = np.where(singular > 100 * objective.precision, residuals @ left, 0)
         edm = float(along @ along)
@@ -47,7 +49,7 @@ def _levenberg_marquardt(
             trial = theta.copy()
             with np.errstate(all="ignore"):
                 trial[0, movable] -= (along * singular / (singular**2 + damping + 1e-300)) @ right / norms[movable]
-            trial = np.clip(trial, frame.lower, frame.upper)
+            trial = np.clip(trial, space.lower, space.upper)
             if (reached := objective.values(trial, row))[0] < value[0] + 1e-5 * one * blind:
                 break
             damping = max(8 * damping, singular[along != 0][-1] ** 2)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from keenfit.engine.ir.graph import Array
-from keenfit.objective.base import Objective, unpacked
+from keenfit.objective.base import Objective, unpack
 
 _NEAR = 6.0  # in χ²; over a longer step the curvature changes too much to be learnt
 
@@ -21,7 +21,7 @@ class Secant(Objective):
 
     def evaluate(self, theta: Array, rows: Array) -> Array:
         answers = self._inner.evaluate(theta, rows)
-        _, [gradient], [hessian] = unpacked(answers, theta.shape[1])
+        _, [gradient], [hessian] = unpack(answers, theta.shape[1])
         if not np.isfinite(answers).all():
             return answers
         if self._last is not None:

@@ -15,7 +15,7 @@ from keenfit.engine.targets.native import Floats, Ints
 STATUS, EVALUATIONS, RADIUS, PREDICTED, LENGTH, EDM, LAST_EDM, TIMID, DAMPING, CONDITIONING, UNIT, HEADER = range(12)
 RUNNING, CONVERGED, STALLED, EXHAUSTED, NO_START = range(5)
 # The settings. With DOF above 0 the unit of χ² is the value divided by it, but at least FLOOR; otherwise it is FLOOR.
-GOAL, CLOSE, DOF, FLOOR, MOST, QUADRATIC, BOLDNESS = range(7)
+GOAL, CLOSE, DOF, FLOOR, MOST, QUADRATIC, FIRST_RADIUS = range(7)
 NEGLIGIBLE = 1e-10  # damping that only makes a singular matrix solvable
 HUGE = 1e300
 
@@ -202,7 +202,7 @@ def _step_within_limits(
         i = index[first]
         room = upper[i] - theta[i] if solution[first] > 0 else lower[i] - theta[i]
         # Land on a limit only from nearby: the cost may not exist there, or other parameters may lose their meaning.
-        nearby = room * room * abs(hessian[i * size + i]) < 0.1 * state[UNIT] or settings[BOLDNESS] >= HUGE
+        nearby = room * room * abs(hessian[i * size + i]) < 0.1 * state[UNIT] or settings[FIRST_RADIUS] >= HUGE
         step[i] = room if nearby and state[TIMID] == 0 else 0.8 * room
         blocked += 1 if room != 0 else 0
         count -= 1
@@ -222,7 +222,7 @@ def _damped_solution(state: Floats, settings: Floats, work: Floats, size: int, c
         steepness += right[a] * right[a]
         solution[a] = 0.0
     if state[RADIUS] == 0:
-        state[RADIUS] = max(min(settings[BOLDNESS] * sqrt(steepness), HUGE), 3 * sqrt(state[UNIT]))
+        state[RADIUS] = max(min(settings[FIRST_RADIUS] * sqrt(steepness), HUGE), 3 * sqrt(state[UNIT]))
     radius = state[RADIUS]
     state[EDM] = steepness / 2
     damping = low = 0.0

@@ -13,8 +13,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from keenfit.costs.base import Clues
-from keenfit.engine.ir.graph import ONE, Array, Node, factors_of, multiplied, parameter, summed, terms_of, walk
+from keenfit.costs.search_data import SearchData
+from keenfit.engine.ir.graph import ONE, Array, Node, factors_of, parameter, product_of, sum_of, terms_of, walk
 from keenfit.engine.ir.structure import depending_on
 from keenfit.engine.targets import twin
 from keenfit.models.shape import shape_of
@@ -25,7 +25,7 @@ _DEEPEST = 60
 _FAR_IN_SIZE = 1e3
 
 
-class Want(NamedTuple):
+class Target(NamedTuple):
     """What a node should come to. ``size`` is its signed value where that is largest (``amplitude``, ``magnitude``) or
     its change across the data (``change``). A sum with a free constant term takes the value ``level`` at some point."""
 
@@ -34,15 +34,15 @@ class Want(NamedTuple):
     level: Any = None
 
 
-class Drawer:
-    def __init__(self, clues: Clues, lower: Array, upper: Array, rng: np.random.Generator) -> None:
-        self.clues, self._lower, self._upper, self._rng = clues, lower, upper, rng
-        self._order = walk([clues.root])
-        self._moving = depending_on(clues.root, clues.columns)
+class StartSampler:
+    def __init__(self, search_data: SearchData, lower: Array, upper: Array, rng: np.random.Generator) -> None:
+        self.search_data, self._lower, self._upper, self._rng = search_data, lower, upper, rng
+        self._order = walk([search_data.root])
+        self._moving = depending_on(search_data.root, search_data.columns)
         self._shaped = depending_on(
-            clues.root, [node for node in self._order if node.op in ("shape", "density", "opaque")]
+            search_data.root, [node for node in self._order if node.op in ("shape", "density", "opaque")]
         )
-        self._x = x = next(iter(clues.columns.values()))
+        self._x = x = next(iter(search_data.columns.values()))
         ordered = np.argsort(x, kind="stable")
         self._probes = ordered[np.linspace(0, len(x) - 1, _PROBES).astype(int)]
         gaps = np.diff(np.unique(x))
@@ -50,14 +50,16 @@ class Drawer:
         # How many of the finest features that the data could show fit across it.
         self._reach = (
             300.0
-            if clues.mixture and len(x) > 300
+            if search_data.mixture and len(x) > 300
             else float(np.clip(self.span / np.quantile(gaps, 0.1) if gaps.size else 1, 10, 1e6))
         )
         self._nyquist = float(min(self._reach if gaps.size > 9 else max(gaps.size, 1), 4 * len(x))) / 2
         self._relief = (
-            clues.size if clues.mixture else float(clues.heights[np.argmax(abs(clues.heights))]) or clues.size
+            search_data.size
+            if search_data.mixture
+            else float(search_data.heights[np.argmax(abs(search_data.heights))]) or search_data.size
         )
-        weights = (abs(clues.heights) / (abs(clues.heights).max() or 1.0)) ** 2
+        weights = (abs(search_data.heights) / (abs(search_data.heights).max() or 1.0)) ** 2
         self._by_rank, self._chances = (
             ordered,
             np.cumsum(0.7 * weights[ordered] / (weights.sum() or 1.0) + 0.3 / len(x)),
@@ -73,11 +75,11 @@ class Drawer:
         with np.errstate(all="ignore"):
             for k in np.flatnonzero((self._lower >= 0) & (self._upper <= 1)).tolist():
                 self._draw(
-                    parameter(k), Want(self._uniform(0.02, 0.98) * (self._upper[k] - self._lower[k]) + self._lower[k])
+                    parameter(k), Target(self._uniform(0.02, 0.98) * (self._upper[k] - self._lower[k]) + self._lower[k])
                 )
-            self._draw(self.clues.root, Want(np.full((count, 1), self.clues.size), "amplitude"))
+            self._draw(self.search_data.root, Target(np.full((count, 1), self.search_data.size), "amplitude"))
             for k in range(len(self._theta)):
-                self._draw(parameter(k), Want())
+                self._draw(parameter(k), Target())
         return np.ascontiguousarray(self._theta[..., 0].T)
 
     def aliased(self, values: Array) -> Array:
@@ -88,20 +90,22 @@ class Drawer:
             for node in self._order
             if node.op in _PERIODIC and node.varies and node in self._moving and node not in self._shaped
         ]
-        for phase in twin.evaluate(phases, values.T[..., None], self.clues.inputs, known=self._at(self._probes[None])):
+        for phase in twin.evaluate(
+            phases, values.T[..., None], self.search_data.inputs, known=self._at(self._probes[None])
+        ):
             found |= np.ptp(phase, axis=-1) > 2 * math.pi * self._nyquist * 1.001
         return found
 
     def groups(self) -> list[list[int]]:
         """The parameters of each term and factor: what it makes sense to draw afresh together."""
-        parts = [term for _, factor in factors_of(self.clues.root) for _, term in terms_of(factor)]
+        parts = [term for _, factor in factors_of(self.search_data.root) for _, term in terms_of(factor)]
         parts += [factor for part in parts for _, factor in factors_of(part)]
         masks = dict.fromkeys(part.varies for part in parts)
         return [[k for k in range(mask.bit_length()) if mask >> k & 1] for mask in masks]
 
     def _at(self, points: Array) -> dict[Node, Any]:
-        known: dict[Node, Any] = {node: values[points] for node, values in self.clues.columns.items()}
-        height = np.float64(1.0 if self.clues.mixture else 1 / self.span)
+        known: dict[Node, Any] = {node: values[points] for node, values in self.search_data.columns.items()}
+        height = np.float64(1.0 if self.search_data.mixture else 1 / self.span)
         return known | {node: height for node in self._order if node.op in ("shape", "density", "opaque")}
 
     def _uniform(self, low: Any, high: Any) -> Array:
@@ -120,11 +124,11 @@ class Drawer:
 
     def _value(self, node: Node) -> Array:
         if node not in self._known:
-            self._known[node] = twin.evaluate([node], self._theta, self.clues.inputs, known=self._known)[0]
+            self._known[node] = twin.evaluate([node], self._theta, self.search_data.inputs, known=self._known)[0]
         return np.atleast_2d(self._known[node])
 
     def _at_focus(self, node: Node) -> Array:
-        value = twin.evaluate([node], self._theta, self.clues.inputs, known=self._at(self._focus))[0]
+        value = twin.evaluate([node], self._theta, self.search_data.inputs, known=self._at(self._focus))[0]
         # Off the sampled points, so that nothing is divided by exactly 0.
         return np.asarray(
             value
@@ -150,49 +154,49 @@ class Drawer:
             return sum(power * self._degree(factor, depth + 1) for power, factor in factors_of(node))
         return 1
 
-    def _draw(self, node: Node, want: Want, depth: int = 0) -> None:
+    def _draw(self, node: Node, target: Target, depth: int = 0) -> None:
         """Choose the parameters below ``node`` that are still open."""
         if not node.varies & self._open or depth > _DEEPEST:
             return
-        size, op, args = want.size, node.op, node.args
+        size, op, args = target.size, node.op, node.args
         if op == "parameter":
             self._assign(node.payload, self._either(0.8, 1, -1) * self._spread(0.1, 10) if size is None else size)
         elif op in ("add", "sub"):
-            self._draw_sum(node, want, depth + 1)
+            self._draw_sum(node, target, depth + 1)
         elif op in ("mul", "div", "recip", "square", "neg"):
-            self._draw_product(node, want, depth + 1)
+            self._draw_product(node, target, depth + 1)
         elif op in ("lt", "le", "eq"):
-            self._draw(args[0] - args[1], Want(level=0.0), depth + 1)
+            self._draw(args[0] - args[1], Target(level=0.0), depth + 1)
         elif op in ("where", "abs", "density", "lookup"):
             for k, arg in enumerate(args):
-                self._draw(arg, Want() if op == "density" or (op == "where" and not k) else want, depth + 1)
+                self._draw(arg, Target() if op == "density" or (op == "where" and not k) else target, depth + 1)
         elif op == "sqrt":
-            self._draw(args[0], Want(None if size is None else size * size), depth + 1)
+            self._draw(args[0], Target(None if size is None else size * size), depth + 1)
         elif op == "shape":
             self._draw_shape(node, depth + 1)
         elif op == "opaque":
             for arg in args:
-                self._draw(arg, Want(self._anything()), depth + 1)
+                self._draw(arg, Target(self._anything()), depth + 1)
         elif op == "power" and args[0] in self._moving:
-            self._draw(args[1], Want(self._either(0.6, 1, -1) * self._spread(0.2, 6)), depth + 1)
-            self._draw(args[0], Want(self._spread(0.5, min(self._reach, 100))), depth + 1)
+            self._draw(args[1], Target(self._either(0.6, 1, -1) * self._spread(0.2, 6)), depth + 1)
+            self._draw(args[0], Target(self._spread(0.5, min(self._reach, 100))), depth + 1)
         else:
             for arg in reversed(args):
-                self._draw(arg, self._argument(node, arg, want), depth + 1)
+                self._draw(arg, self._argument(node, arg, target), depth + 1)
 
-    def _argument(self, node: Node, arg: Node, want: Want) -> Want:
+    def _argument(self, node: Node, arg: Node, target: Target) -> Target:
         if arg not in self._moving:
-            if node.op == "exp" and want.size is not None:
-                return Want(np.log(abs(want.size)))
-            return Want(self._uniform(0, 2 * math.pi) if node.op in _PERIODIC else self._spread(0.1, 5))
+            if node.op == "exp" and target.size is not None:
+                return Target(np.log(abs(target.size)))
+            return Target(self._uniform(0, 2 * math.pi) if node.op in _PERIODIC else self._spread(0.1, 5))
         if node.op in _PERIODIC:
-            return Want(2 * math.pi * self._cycles(), "change", self._uniform(0, 2 * math.pi))
+            return Target(2 * math.pi * self._cycles(), "change", self._uniform(0, 2 * math.pi))
         degree = min(max(abs(self._degree(arg)), 1), 4)
         change = self._either(0.6, self._spread(0.3, min(self._reach, 30)), self._spread(0.3, self._reach)) ** degree
         if node.op == "exp":
-            level = np.log(abs(want.size)) if want.size is not None and want.kind == "amplitude" else 0.0
-            return Want(change * self._either(0.7 if degree % 2 else 0.95, -1, 1), "change", level)
-        return Want(
+            level = np.log(abs(target.size)) if target.size is not None and target.kind == "amplitude" else 0.0
+            return Target(change * self._either(0.7 if degree % 2 else 0.95, -1, 1), "change", level)
+        return Target(
             change * self._either(1.0 if node.op.startswith("log") else 0.7, 1, -1),
             "change",
             None if node.op.startswith("log") else 0.0,
@@ -209,7 +213,7 @@ class Drawer:
         self._theta[k] = np.where((values < low) | (values > high), inside, values)
         self._open &= ~(1 << k)
 
-    def _draw_product(self, node: Node, want: Want, depth: int) -> None:
+    def _draw_product(self, node: Node, target: Target, depth: int) -> None:
         def scales(factor: Node) -> bool:
             return factor not in self._moving or factor.op in ("add", "sub", "sqrt", "abs", "where")
 
@@ -220,30 +224,35 @@ class Drawer:
                 pair[1] not in self._moving,
                 scales(pair[1]),
                 -pair[0],
-                self.clues.mixture and pair[1].op == "parameter",
+                self.search_data.mixture and pair[1].op == "parameter",
             ),
         )
         for k, (power, factor) in enumerate(factors):
             if not factor.varies & self._open:
                 continue
             others = [pair for j, pair in enumerate(factors) if j != k]
-            if want.size is None or any(other.varies & self._open for _, other in others):
-                level = 0.0 if want.kind == "change" and power > 0 else None
-                self._draw(factor, Want(level=level), depth)
+            if target.size is None or any(other.varies & self._open for _, other in others):
+                level = 0.0 if target.kind == "change" and power > 0 else None
+                self._draw(factor, Target(level=level), depth)
                 continue
-            rest = self._measure(math.prod((other**exponent for exponent, other in others), start=node**0), want.kind)
-            size = want.size / rest
-            if want.kind == "amplitude" and self.clues.mixture and node not in self._shaped and node in self._moving:
+            rest = self._measure(math.prod((other**exponent for exponent, other in others), start=node**0), target.kind)
+            size = target.size / rest
+            if (
+                target.kind == "amplitude"
+                and self.search_data.mixture
+                and node not in self._shaped
+                and node in self._moving
+            ):
                 size = size / self.span
             size = abs(size) ** (1 / power) * (np.sign(size) if power % 2 else 1)
-            kind = want.kind if power > 0 else "magnitude"
+            kind = target.kind if power > 0 else "magnitude"
             self._draw(
                 factor,
-                Want(size * (self._spread(1, 30) if power < 0 and factor in self._moving else 1), kind, want.level),
+                Target(size * (self._spread(1, 30) if power < 0 and factor in self._moving else 1), kind, target.level),
                 depth,
             )
 
-    def _draw_sum(self, node: Node, want: Want, depth: int) -> None:
+    def _draw_sum(self, node: Node, target: Target, depth: int) -> None:
         terms = sorted(
             terms_of(node),
             key=lambda pair: (
@@ -251,44 +260,44 @@ class Drawer:
                 pair[1] not in self._moving and pair[1] not in self._shaped,
             ),
         )
-        if want.kind == "amplitude" and self.clues.mixture:
-            want = self._beside_unscalable([term for _, term in terms], want)
+        if target.kind == "amplitude" and self.search_data.mixture:
+            target = self._beside_unscalable([term for _, term in terms], target)
         for k, (sign, term) in enumerate(terms):
             if not term.varies & self._open:
                 continue
-            if want.kind == "amplitude":
+            if target.kind == "amplitude":
                 self._refocus()
-                flat = self.clues.mixture and term not in self._shaped and term.op == "parameter"
+                flat = self.search_data.mixture and term not in self._shaped and term.op == "parameter"
                 self._draw(
                     term,
-                    want._replace(
-                        size=sign * want.size * self._uniform(0.1, 1) / len(terms) ** 0.5 / (self.span if flat else 1)
+                    target._replace(
+                        size=sign * target.size * self._uniform(0.1, 1) / len(terms) ** 0.5 / (self.span if flat else 1)
                     ),
                     depth,
                 )
             elif not k or (
-                want.kind == "change" and term in self._moving and not any(t in self._moving for _, t in terms[:k])
+                target.kind == "change" and term in self._moving and not any(t in self._moving for _, t in terms[:k])
             ):
-                self._draw(term, want._replace(size=None if want.size is None else sign * want.size), depth)
+                self._draw(term, target._replace(size=None if target.size is None else sign * target.size), depth)
             else:
-                before = summed(s * t for s, t in terms[:k])
-                self._draw(term, Want(sign * self._beside(before, term, want)), depth)
+                before = sum_of(s * t for s, t in terms[:k])
+                self._draw(term, Target(sign * self._beside(before, term, target)), depth)
 
-    def _beside_unscalable(self, terms: list[Node], want: Want) -> Want:
+    def _beside_unscalable(self, terms: list[Node], target: Target) -> Target:
         """A density has no size of its own. A term whose constant factor is far from the wanted size sets it."""
         for term in terms:
             factors = [factor for _, factor in factors_of(term)]
             if any(f.varies & self._open and (f not in self._moving or f.op in ("add", "sub")) for f in factors):
                 continue
             numbers = [factor**power for power, factor in factors_of(term) if factor not in self._moving]
-            size = abs(self._measure(multiplied(numbers), "magnitude"))
-            if self.clues.size == 1 and not 1 / _FAR_IN_SIZE < np.median(size / abs(want.size)) < _FAR_IN_SIZE:
-                return want._replace(size=size)
-        return want
+            size = abs(self._measure(product_of(numbers), "magnitude"))
+            if self.search_data.size == 1 and not 1 / _FAR_IN_SIZE < np.median(size / abs(target.size)) < _FAR_IN_SIZE:
+                return target._replace(size=size)
+        return target
 
-    def _beside(self, before: Node, term: Node, want: Want) -> Array:
+    def _beside(self, before: Node, term: Node, target: Target) -> Array:
         """The size of a term that is added to those before it."""
-        if self.clues.mixture and before is ONE and term not in self._moving and term not in self._shaped:
+        if self.search_data.mixture and before is ONE and term not in self._moving and term not in self._shaped:
             return self._uniform(-0.9, 0.9)  # an asymmetry or a correction, which must leave the density positive
         known = max((self._degree(part) for _, part in terms_of(before)), default=0)
         gap = int(np.clip(self._degree(term) - known, -4, 4))
@@ -297,20 +306,20 @@ class Drawer:
         comparable: Array = self._either(0.75, 1, -1) * ratio * self._measure(before, "magnitude")
         if term in self._moving or before not in self._moving:
             return comparable
-        position = (want.level if want.level is not None else 0.0) - self._at_focus(before)
+        position = (target.level if target.level is not None else 0.0) - self._at_focus(before)
         # A width added to a square is not a position, and a position may lie just outside the data.
         outside = self._either(
             0.5, -self._value(before).min(axis=1, keepdims=True), -self._value(before).max(axis=1, keepdims=True)
         )
         outside = outside + self._either(0.5, 1, -1) * abs(self._measure(before, "change")) * self._spread(0.01, 10)
         return self._either(
-            0.9 if want.level is not None else 0.45 if known == 1 or term.op == "square" else 0.1,
+            0.9 if target.level is not None else 0.45 if known == 1 or term.op == "square" else 0.1,
             position,
             self._either(0.4, outside, comparable),
         )
 
     def _draw_shape(self, node: Node, depth: int) -> None:
-        self._draw(node.args[0], Want(), depth)
+        self._draw(node.args[0], Target(), depth)
         values = self._value(node.args[0])
         span, reach = abs(self._measure(node.args[0], "change")), min(self._reach, 300)
         for role, arg in zip(shape_of(node).roles, node.args[1:], strict=True):
@@ -328,13 +337,13 @@ class Drawer:
                 size = values.max(axis=1, keepdims=True) + span * self._spread(1e-3, 0.3)
             else:
                 size = self._spread(*role.guess) if role.guess[0] > 0 else self._uniform(*role.guess)
-            self._draw(arg, Want(size), depth)
+            self._draw(arg, Target(size), depth)
 
     def _anything(self) -> Array:
         """For a function whose inside is hidden: each of the kinds of quantity that parameters usually are."""
         length = self.span * self._spread(1 / min(self._reach, 100), 2)
-        columns = list(self.clues.columns.values())
-        height = self._either(0.6, self.clues.size, self._relief) * self._uniform(0.1, 1.2)
+        columns = list(self.search_data.columns.values())
+        height = self._either(0.6, self.search_data.size, self._relief) * self._uniform(0.1, 1.2)
         kinds = [
             np.choose(self._rng.integers(len(columns), size=(self._count, 1)), [x[self._focus] for x in columns]),
             length,
@@ -349,7 +358,10 @@ class Drawer:
     @cached_property
     def _spectrum(self) -> tuple[Array, Array]:
         """Numbers of cycles across the data, and the cumulative chance to draw each: the periodogram, sharpened."""
-        x, heights = (self._x - self._x.min()) / self.span, self.clues.heights / (abs(self.clues.heights).max() or 1.0)
+        x, heights = (
+            (self._x - self._x.min()) / self.span,
+            self.search_data.heights / (abs(self.search_data.heights).max() or 1.0),
+        )
         heights = heights - np.polyval(np.polyfit(x, heights, 1), x) if np.ptp(x) else heights
         cells = int(min(8 * self._nyquist, 1 << 19)) + 1
         power = abs(np.fft.rfft(np.bincount(np.rint(x * cells).astype(int), heights), 6 * cells))[

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keenfit.costs.base import Clues, Cost
+from keenfit.costs.base import Cost, SearchData
 from keenfit.costs.sums import data_parts
 from keenfit.engine.ir.graph import Array
-from keenfit.objective.base import ONLY_ROW, Frame, Objective
-from keenfit.solve.newton.descent import Solution, solved
-from keenfit.solve.newton.minimiser import Aim, Minima, minimise, of_problems, unit_of
-from keenfit.solve.search.draws import Drawer
-from keenfit.solve.search.symmetries import tidied
+from keenfit.objective.base import ONLY_ROW, Objective, ParameterSpace
+from keenfit.solve.newton.descent import Solution, descend
+from keenfit.solve.newton.minimiser import Minima, Tolerance, minimise, of_problems, unit_of
+from keenfit.solve.search.draws import StartSampler
+from keenfit.solve.search.symmetries import canonicalise
 
 BAD_FIT = 3.1  # standard deviations of misfit: one sound fit in a thousand
 _SAMPLES = (1 << 11, 1 << 16)
@@ -23,9 +23,9 @@ _SUSPECT = 25.0  # how much better in χ² a spike or an alias must fit to be pr
 _UNSOUND = 4.0
 
 
-def drawn(
+def draw_starts(
     cost: Cost,
-    frame: Frame,
+    space: ParameterSpace,
     count: int,
     given: Array,
     rng: np.random.Generator,
@@ -35,37 +35,43 @@ def drawn(
     """(count, p) values that keep the entries of ``given`` that are not NaN. They look where the data stands
     out from the model at ``around``; or everywhere alike, if ``blind``."""
     values = np.tile(given, (count, 1))
-    ends = frame.outer_limits()
+    ends = space.outer_limits()
     for part, places in sorted(cost.parts, key=lambda pair: pair[0].has_model):
         if not np.isnan(values[0, places]).any():
             continue
-        if (clues := part.clues(None if around is None else around[places])) is None:
+        if (search_data := part.search_data(None if around is None else around[places])) is None:
             hints = np.array([part.hints().get(name, 1.0) for name in part.names])
             values[:, places] = np.where(np.isnan(values[:, places]), hints, values[:, places])
         else:
-            clues = clues._replace(heights=np.ones_like(clues.heights)) if blind else clues
-            values[:, places] = Drawer(clues, ends[0, places], ends[1, places], rng).draw(count, values[:, places])
+            search_data = search_data._replace(heights=np.ones_like(search_data.heights)) if blind else search_data
+            values[:, places] = StartSampler(search_data, ends[0, places], ends[1, places], rng).draw(
+                count, values[:, places]
+            )
     return values
 
 
-def screened(
-    cost: Cost, frame: Frame, objective: Objective, theta: Array, rows: Array, linear: Sequence[int]
+def solve_linear(
+    cost: Cost, space: ParameterSpace, objective: Objective, theta: Array, rows: Array, linear: Sequence[int]
 ) -> tuple[Array, Array]:
     """The candidates with their linear parameters solved for, and their values."""
-    theta = np.ascontiguousarray(np.clip(theta, frame.lower, frame.upper))
+    theta = np.ascontiguousarray(np.clip(theta, space.lower, space.upper))
     if not linear:
         return theta, np.nan_to_num(objective.values(theta, rows), nan=np.inf, posinf=np.inf, neginf=np.inf)
     others = [k for k in range(theta.shape[1]) if k not in linear]
     if cost.is_squares:
         theta[:, linear] = 0  # a wild amplitude would drown the answer in rounding
     exactly_quadratic = cost.is_squares and not cost.weighted and len(cost.parts) == 1
-    aim = Aim(math.inf, math.inf, 3, bold=True) if exactly_quadratic else Aim(1e-3, 0.1, 3, bold=cost.is_squares)
-    held, unit = frame.holding(others, theta), unit_of(cost, frame)
-    minima = minimise(objective, held, theta, rows, unit, aim)
+    tolerance = (
+        Tolerance(math.inf, math.inf, 3, full_steps=True)
+        if exactly_quadratic
+        else Tolerance(1e-3, 0.1, 3, full_steps=cost.is_squares)
+    )
+    held, unit = space.holding(others, theta), unit_of(cost, space)
+    minima = minimise(objective, held, theta, rows, unit, tolerance)
     # Above a huge offset, what is left after the step is lost in the rounding of what it gained.
     if (again := np.flatnonzero(minima.value < 1e-10 * minima.last_gain)).size and cost.is_squares:
         minima.states[again] = minimise(
-            objective, of_problems(held, again), minima.theta[again], rows[again], unit, aim
+            objective, of_problems(held, again), minima.theta[again], rows[again], unit, tolerance
         ).states
     return minima.theta, minima.reached
 
@@ -73,37 +79,41 @@ def screened(
 class Search:
     """On one sample of the data."""
 
-    def __init__(self, cost: Cost, frame: Frame, given: Array, sample: int) -> None:
-        self.whole, self.frame, self.given = cost, frame, given
+    def __init__(self, cost: Cost, space: ParameterSpace, given: Array, sample: int) -> None:
+        self.whole, self.space, self.given = cost, space, given
         thinned = cost.thinned(sample)
-        self.cost = thinned.for_search(lambda: drawn(cost, frame, 1, given, np.random.default_rng(0))[0])
+        self.cost = thinned.for_search(lambda: draw_starts(cost, space, 1, given, np.random.default_rng(0))[0])
         self.rng = np.random.default_rng(0)
         self.gain = cost.size / thinned.size if cost.size else 1.0
-        self.objective, self.unit = self.cost.objective(frame, rough=not cost.traced), unit_of(self.cost, frame)
-        free = tuple(np.flatnonzero(frame.free).tolist())
+        self.objective, self.unit = self.cost.objective(space, rough=not cost.traced), unit_of(self.cost, space)
+        free = tuple(np.flatnonzero(space.free).tolist())
         work = _WORK / (self.cost.size + 50) / max(1, len(free) / 8) ** 2
         self.count = int(
             np.clip(work, 100, 2000 if cost.is_squares else 300) if cost.traced else np.clip(work / 4, 60, 400)
         )
-        self.fixed = np.where(frame.free, np.nan, frame.flipped(frame.lower))
+        self.fixed = np.where(space.free, np.nan, space.flipped(space.lower))
         self.linear = list(cost.linear(free)) if cost.traced or not cost.is_squares else self._quadratic_in(free)
-        self.drawers = [
-            (Drawer(clues, frame.lower[places], frame.upper[places], self.rng), places)
-            for clues, places in self._clues()
+        self.samplers = [
+            (StartSampler(search_data, space.lower[places], space.upper[places], self.rng), places)
+            for search_data, places in self._search_data()
         ]
-        self.widths = [k for k, name in enumerate(cost.names) if name in cost.widths() and frame.free[k]]
+        self.widths = [k for k, name in enumerate(cost.names) if name in cost.widths() and space.free[k]]
         self.found: Minima | None = None
 
-    def _clues(self) -> list[tuple[Clues, Array]]:
-        return [(clues, places) for part, places in self.whole.parts if (clues := part.clues(None)) is not None]
+    def _search_data(self) -> list[tuple[SearchData, Array]]:
+        return [
+            (search_data, places)
+            for part, places in self.whole.parts
+            if (search_data := part.search_data(None)) is not None
+        ]
 
     def _quadratic_in(self, free: tuple[int, ...]) -> list[int]:
         """The linear parameters of a function that cannot be looked into: χ² has no third difference along them."""
-        points, chosen = self.frame.flipped(drawn(self.whole, self.frame, 40, self.fixed, self.rng)), list[int]()
+        points, chosen = self.space.flipped(draw_starts(self.whole, self.space, 40, self.fixed, self.rng)), list[int]()
         for k in free:
             steps, tried = np.zeros_like(points), [*chosen, k]
             steps[:, tried] = points[:, tried] * self.rng.uniform(0.1, 0.3, (len(points), len(tried)))
-            line = np.clip(points[:, None] - np.arange(4)[:, None] * steps[:, None], self.frame.lower, self.frame.upper)
+            line = np.clip(points[:, None] - np.arange(4)[:, None] * steps[:, None], self.space.lower, self.space.upper)
             values = self.objective.values(line.reshape(4 * len(points), -1), np.zeros(4 * len(points), dtype=np.int64))
             values = values.reshape(-1, 4)
             values = values[np.isfinite(values).all(axis=1) & (line[:, 3] == points - 3 * steps).all(axis=1)]
@@ -113,16 +123,16 @@ class Search:
 
     def penalties(self, theta: Array, hessian: Array, unit: Array) -> Array:
         """In units of χ², for widths that rest on two or three points and for frequencies beyond the sampling rate."""
-        values = self.frame.flipped(theta)
+        values = self.space.flipped(theta)
         with np.errstate(all="ignore"):
             events = theta[:, self.widths] ** 2 * hessian[:, self.widths, self.widths] / (4 * unit[:, None])
-        span = min((drawer.span for drawer, _ in self.drawers), default=0)
+        span = min((sampler.span for sampler, _ in self.samplers), default=0)
         narrow = (theta[:, self.widths] < 0.01 * span) & (not self.whole.is_squares)
         suspect = (narrow & ~(events > 3)).any(axis=1)
         # A width on one event curves the wrong way, and what it gains has no bound.
         collapsing = (narrow & ((events < -0.25) | (theta[:, self.widths] < 1e-13 * span))).any(axis=1)
-        for drawer, places in self.drawers:
-            suspect |= drawer.aliased(values[:, places])
+        for sampler, places in self.samplers:
+            suspect |= sampler.aliased(values[:, places])
         return np.asarray(_SUSPECT * suspect + 1e6 * collapsing)
 
     def _ranked(self, minima: Minima, count: int) -> Minima:
@@ -145,14 +155,14 @@ class Search:
     def explore(self, values: Array, seeds: Sequence[Array] = ()) -> None:
         """Descend from the most promising of these candidates, and from all the seeds."""
         rows = np.zeros(len(values) + len(seeds), dtype=np.int64)
-        theta, reached = screened(
-            self.cost, self.frame, self.objective, self.frame.flipped(values), rows[: len(values)], self.linear
+        theta, reached = solve_linear(
+            self.cost, self.space, self.objective, self.space.flipped(values), rows[: len(values)], self.linear
         )
         order = _sorted_where(reached, np.isfinite(reached))
         share = max(self.count // (40 if self.whole.is_squares else 12), 6)
         # The best candidates crowd into the same valley, so some from further down go along.
         order = np.concatenate([order[:share], order[share : len(order) // 2][:: max(1, len(order) // share)]])
-        starts = np.vstack([*(self.frame.flipped(seed) for seed in seeds), theta[order]])
+        starts = np.vstack([*(self.space.flipped(seed) for seed in seeds), theta[order]])
         for most, keep in (
             (30 if self.whole.traced else 15, 6 if self.whole.traced else 2),
             (300 if self.whole.traced else 40, 4),
@@ -161,11 +171,11 @@ class Search:
                 return
             minima = minimise(
                 self.objective,
-                self.frame,
+                self.space,
                 starts,
                 rows[: len(starts)],
                 self.unit,
-                Aim(1e-6, 1e-3, most if self.whole.is_squares else min(most, 60)),
+                Tolerance(1e-6, 1e-3, most if self.whole.is_squares else min(most, 60)),
             )
             if not minima.started.any():
                 return
@@ -175,13 +185,13 @@ class Search:
         self.found = self._ranked(Minima(states, len(self.fixed)), 4)
 
     def fresh(self, given: Array) -> Array:
-        return drawn(self.whole, self.frame, self.count, given, self.rng)
+        return draw_starts(self.whole, self.space, self.count, given, self.rng)
 
     def mutations(self, given: Array) -> Array:
         assert self.found is not None
-        best, open_ = self.frame.flipped(self.found.theta[0]), np.isnan(given)
+        best, open_ = self.space.flipped(self.found.theta[0]), np.isnan(given)
         nonlinear = set(np.flatnonzero(open_).tolist()) - set(self.linear)
-        groups = [frozenset(places[group].tolist()) for drawer, places in self.drawers for group in drawer.groups()]
+        groups = [frozenset(places[group].tolist()) for sampler, places in self.samplers for group in sampler.groups()]
         groups += [frozenset([k]) for k in sorted(nonlinear)] if not self.whole.traced or len(nonlinear) < 5 else []
         # Groups that differ only in linear parameters are the same draw, and the widest of them is kept.
         widest = {frozenset(group & nonlinear): group for group in sorted(groups, key=len) if group & nonlinear}
@@ -193,7 +203,7 @@ class Search:
             kept = best.copy()
             kept[[k for k in group if open_[k]]] = np.nan
             batches.append(
-                drawn(self.whole, self.frame, max(self.count // (2 * len(chosen)), 12), kept, self.rng, best)
+                draw_starts(self.whole, self.space, max(self.count // (2 * len(chosen)), 12), kept, self.rng, best)
             )
         return np.vstack(batches)
 
@@ -205,7 +215,7 @@ class Search:
             return False
         return bool(
             self.cost.misfit(
-                self.frame.flipped(self.found.theta[:1]), self.found.value[:1] / self.gain, int(self.frame.free.sum())
+                self.space.flipped(self.found.theta[:1]), self.found.value[:1] / self.gain, int(self.space.free.sum())
             )[0]
             < BAD_FIT
         )
@@ -228,10 +238,10 @@ class Search:
         if self.found is None:
             return []
         near = self.found.value < self.found.value[0] + 2 * _SUSPECT * self.gain * self.found.unit[0]
-        solutions = [solved(self.whole, self.frame, self.frame.flipped(self.found.theta[0]))]
+        solutions = [descend(self.whole, self.space, self.space.flipped(self.found.theta[0]))]
         if self.gain > 1 or not solutions[0].sound or self.whole.stricter() or not self.found.converged.all():
             solutions += [
-                solved(self.whole, self.frame, self.frame.flipped(theta)) for theta in self.found.theta[near][1:4]
+                descend(self.whole, self.space, self.space.flipped(theta)) for theta in self.found.theta[near][1:4]
             ]
         return solutions
 
@@ -249,13 +259,15 @@ def _sorted_where(scores: Array, wanted: Array) -> Array:
     return np.asarray(order[(wanted & np.isfinite(scores))[order]])
 
 
-def searched(cost: Cost, frame: Frame, given: Array, first: Solution | None, margin: float = 0.01) -> Solution | None:
+def search_minimum(
+    cost: Cost, space: ParameterSpace, given: Array, first: Solution | None, margin: float = 0.01
+) -> Solution | None:
     """The best solution found. ``first`` stands unless another is better by ``margin`` in χ²."""
     best, seeds = first, [] if first is None or not first.started else [first.values]
     if len(data_parts(cost)) > 1:
-        seeds += _from_parts(cost, frame, given)
+        seeds += _from_parts(cost, space, given)
     for sample in _SAMPLES:
-        search = Search(cost, frame, given, sample)
+        search = Search(cost, space, given, sample)
         solutions = ([] if best is None else [best]) + search.run(seeds)
         if solutions:
             unit = min((s.unit for s in solutions if s.started), default=1.0)
@@ -267,30 +279,32 @@ def searched(cost: Cost, frame: Frame, given: Array, first: Solution | None, mar
     return best if best is None or best is first else tidy_solution(best, given)
 
 
-def _from_parts(cost: Cost, frame: Frame, given: Array) -> list[Array]:
+def _from_parts(cost: Cost, space: ParameterSpace, given: Array) -> list[Array]:
     """Starts for a sum, from fitting each part alone: with each part's opinion of the shared parameters, and
     with the median."""
     opinions = np.full((len(cost.parts), len(given)), np.nan)
     for k, (part, places) in enumerate(cost.parts):
-        own, known = frame.of(places), given[places]
+        own, known = space.of(places), given[places]
         if not part.has_model:
             opinions[k, places] = [part.hints().get(name, np.nan) for name in part.names]
         elif (
-            solution := searched(part, own, known, None) if own.free.any() else None
+            solution := search_minimum(part, own, known, None) if own.free.any() else None
         ) is not None and solution.started:
             opinions[k, places] = solution.values
     if np.isnan(opinions).all(axis=0).any():
         return []
-    typical = np.where(frame.free, np.nanmedian(opinions, axis=0), frame.flipped(frame.lower))
-    return [typical, *np.where(np.isnan(opinions) | ~frame.free, typical, opinions)[:8]]
+    typical = np.where(space.free, np.nanmedian(opinions, axis=0), space.flipped(space.lower))
+    return [typical, *np.where(np.isnan(opinions) | ~space.free, typical, opinions)[:8]]
 
 
 def tidy_solution(solution: Solution, given: Array) -> Solution:
-    cost, frame = solution.cost, solution.frame
+    cost, space = solution.cost, solution.space
     if not solution.started:
         return solution
-    [theta] = tidied(cost.thinned(_SAMPLES[0]), frame, solution.theta[None], ONLY_ROW, np.array([solution.unit]), given)
+    [theta] = canonicalise(
+        cost.thinned(_SAMPLES[0]), space, solution.theta[None], ONLY_ROW, np.array([solution.unit]), given
+    )
     if (theta == solution.theta).all():
         return solution
-    tidy = solved(cost, frame, frame.flipped(theta))
+    tidy = descend(cost, space, space.flipped(theta))
     return tidy if tidy.sound >= solution.sound and tidy.fmin < solution.fmin + 1e-3 * solution.unit else solution

@@ -9,18 +9,18 @@ import numpy as np
 
 from keenfit.costs.base import Cost
 from keenfit.engine.ir.graph import Array
-from keenfit.objective.base import Frame
+from keenfit.objective.base import ParameterSpace
 
 _MOST_PARAMETERS = 30
 _PROBED = 3  # problems; a change that is no symmetry of these is not tried on the rest
 
 
-def tidied(cost: Cost, frame: Frame, theta: Array, rows: Array, unit: Array, given: Array) -> Array:
+def canonicalise(cost: Cost, space: ParameterSpace, theta: Array, rows: Array, unit: Array, given: Array) -> Array:
     """``theta`` (problems, p), with each change that leaves a problem's cost as it is."""
-    free, theta = np.flatnonzero(frame.free).tolist(), theta.copy()
+    free, theta = np.flatnonzero(space.free).tolist(), theta.copy()
     if len(free) > _MOST_PARAMETERS:
         return theta
-    objective, signs = cost.objective(frame), np.where(given < 0, -1, 1)
+    objective, signs = cost.objective(space), np.where(given < 0, -1, 1)
     nonlinear = [k for k in free if k not in cost.linear(tuple(free))]
     before = objective.values(theta, rows)
 
@@ -34,7 +34,7 @@ def tidied(cost: Cost, frame: Frame, theta: Array, rows: Array, unit: Array, giv
             points = theta.copy()
             for k, values in changes.items():
                 points[:, k] = values
-            which = np.flatnonzero(wanted & ((points >= frame.lower) & (points <= frame.upper)).all(axis=1))
+            which = np.flatnonzero(wanted & ((points >= space.lower) & (points <= space.upper)).all(axis=1))
             if which.size and (same := unchanged(which[:_PROBED], points)).size:
                 same = unchanged(which, points) if which.size > _PROBED else same
                 theta[same], moved = points[same], True
