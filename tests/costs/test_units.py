@@ -164,4 +164,4 @@ def test_errors_in_decibels(unit):
 
 def test_a_unit_that_astropy_does_not_know():
     with pytest.raises(kf.InputError, match="'degrees'"):
-        kf.fit_line(table.ParsedColumn(T, unit="degrees"), VOLTS)
+        kf.fit_line(table.Column(T, unit="degrees"), VOLTS)

@@ -49,9 +49,9 @@ def test_fifty_costs_of_one_structure_share_their_kernels():
         return kf.fit(sum(costs), start={"w": 0.5} | {f"a{k}": 1 for k in range(count)})
 
     fitted(2)
-    before = kernel.compiled.cache_info().misses
+    before = kernel.compile_kernel.cache_info().misses
     assert fitted(50).values["w"] == pytest.approx(0.4)
-    assert kernel.compiled.cache_info().misses == before
+    assert kernel.compile_kernel.cache_info().misses == before
 
 
 def test_a_closure_that_changed_is_traced_again():
