@@ -6,12 +6,12 @@ import difflib
 import math
 import re
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any, NoReturn
 
 import numpy as np
 
 from keenfit.engine.ir.graph import Node, const, symbol
+from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.trace.tracing import Expression
 from keenfit.engine.trace.vocabulary import VOCABULARY
 from keenfit.errors import InputError
@@ -58,7 +58,7 @@ _CONSTANTS = {
 _PREFIXES = {"-": "negative", "+": "positive", "~": "logical_not"}
 
 
-@lru_cache(maxsize=128)
+@cached(MODELS)
 def parse(text: str) -> tuple[Node, tuple[str, ...]]:
     """The formula's graph, and its names in order of appearance."""
     if len(text) > LONGEST:

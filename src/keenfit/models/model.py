@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from typing import Any
 
 from keenfit.engine.derivatives.differences import Opaque
 from keenfit.engine.ir.graph import Array, Node, const, make, parameter, scalar, substitute, symbol, transform, walk
 from keenfit.engine.ir.printing import formula_of
+from keenfit.engine.runtime.caches import MODELS, FrozenDict, cached
 from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
 from keenfit.models.formula import parse
@@ -115,7 +115,7 @@ def model_of(source: Any, columns: Sequence[str] | None, points: Callable[[str],
     return replace(model, variables=used, hints=trace.hints)
 
 
-@lru_cache(maxsize=128)
+@cached(MODELS)
 def _from_formula(text: str, columns: tuple[str, ...] | None) -> Model:
     root, names = parse(text)
     return _from_symbols(root, names, columns, " ".join(text.split()))
@@ -142,10 +142,10 @@ def _from_symbols(root: Node, names: Sequence[str], columns: tuple[str, ...] | N
     return _numbered(root, tuple(name for name in names if name not in variables), tuple(variables or keys[:1]), text)
 
 
-@lru_cache(maxsize=128)
+@cached(MODELS)
 def _numbered_structure(
     root: Node, names: tuple[str, ...], variables: tuple[str, ...]
-) -> tuple[Node, dict[str, float]]:
+) -> tuple[Node, Mapping[str, float]]:
     leaves = {symbol(name): parameter(k) for k, name in enumerate(names)}
     leaves |= {symbol(name): variable(k) for k, name in enumerate(variables)}
     leaves[THE_VARIABLE] = variable(variables.index("x") if "x" in variables else 0)
@@ -155,7 +155,7 @@ def _numbered_structure(
         if node.op == "const" and abs(node.payload) not in _STRUCTURAL:
             leaves[node] = scalar(f"constant{len(constants)}")
             constants[leaves[node].payload] = node.payload
-    return transform([root], lambda node: node, leaves)[0], constants
+    return transform([root], lambda node: node, leaves)[0], FrozenDict(constants)
 
 
 def _numbered(root: Node, names: tuple[str, ...], variables: tuple[str, ...], text: str) -> Model:
@@ -173,7 +173,15 @@ def _numbered(root: Node, names: tuple[str, ...], variables: tuple[str, ...], te
         [root] = [by_slot(root)] if len(calls) == 1 and calls[0] is root else transform([root], by_slot)
     numbered, constants = _numbered_structure(root, names, variables)
     return Model(
-        numbered, names, variables, constants, tuple(functions), text, {}, source if calls else None, variables
+        numbered,
+        names,
+        variables,
+        constants,
+        tuple(functions),
+        text,
+        FrozenDict(),
+        source if calls else None,
+        variables,
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from math import isfinite
 from typing import Any, Literal
 
@@ -15,6 +15,7 @@ from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import DATA, ONE, ZERO, Array, Node, column, substitute, terms_of
 from keenfit.engine.ir.scaling import split_exponent
 from keenfit.engine.ir.structure import nested_extents
+from keenfit.engine.runtime.caches import LARGE, MODELS, PARTS, cached
 from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.engine.targets import twin
 from keenfit.models.convolution.profiles import NODES
@@ -168,12 +169,12 @@ class Prediction:
         return replace(self, panels=made | dict(self.panels))
 
 
-@lru_cache(maxsize=256)
+@cached(PARTS)
 def _stable(node: Node) -> Node:
     return split_exponent(node).plain()
 
 
-@lru_cache(maxsize=128)
+@cached(MODELS)
 def _integrands(lowering: Lowering, kind: str) -> dict[Node, frozenset[int]]:
     if kind == "density":
         lowering.integrated(*lowering.everywhere("point"))
@@ -190,14 +191,14 @@ def _cumulative(lowering: Lowering, low: Node, high: Node) -> Node:
     return substitute(plain, {variable(0): high}) - substitute(plain, {variable(0): low})
 
 
-@lru_cache(maxsize=128)
+@cached(MODELS)
 def _total(lowering: Lowering, kind: str) -> Node:
     if kind == "density":
         return lowering.integrated(*lowering.everywhere("range"))
     return sum((_cumulative(lowering, a, b) for a, b in lowering.intervals(0) if a is not None and b is not None), ZERO)
 
 
-@lru_cache(maxsize=128)
+@cached(MODELS)
 def _graph(lowering: Lowering, kind: str, extended: bool, how: tuple[Treatment, ...]) -> Node:
     if kind == "density":
         value = lowering.integrated(*how)
@@ -216,6 +217,6 @@ def _span(lowering: Lowering) -> Any:
     return ends[-1][1] - ends[0][0]
 
 
-@lru_cache(maxsize=32)
-def _with_gradient(node: Node, count: int) -> list[Node]:
-    return [node, *Derivatives(careful=True).gradient(node, count)]
+@cached(LARGE)
+def _with_gradient(node: Node, count: int) -> tuple[Node, ...]:
+    return node, *Derivatives(careful=True).gradient(node, count)

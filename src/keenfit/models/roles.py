@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from keenfit.engine.ir.graph import ONE, Array, Node, factors_of, terms_of, walk
+from keenfit.engine.runtime.caches import MODELS, FrozenDict, cached
 from keenfit.models.model import variable
 from keenfit.models.normalisation.lowering import Lowering
 from keenfit.models.prediction import Prediction
@@ -21,14 +21,14 @@ class Roles(NamedTuple):
     The sign of those in ``sided`` says which way a shape points; their limits are for the positive side.
     """
 
-    limits: dict[int, tuple[float, float]]
+    limits: Mapping[int, tuple[float, float]]
     reciprocal: frozenset[int]
     widths: frozenset[int]
     yields: tuple[int, ...]
     sided: frozenset[int]
 
 
-@lru_cache(maxsize=128)
+@cached(MODELS)
 def roles_of(lowering: Lowering, mixture: bool) -> Roles:
     """With ``mixture``, the coefficients of shapes are fractions and yields; without, they are free."""
     limits: dict[int, tuple[float, float]] = {}
@@ -71,7 +71,7 @@ def roles_of(lowering: Lowering, mixture: bool) -> Roles:
         if factor.op == "parameter" and power == 1 and factor not in fractions:
             limit(factor, 0, math.inf)
             yields[factor.payload] = None
-    return Roles(limits, frozenset(reciprocal - direct), frozenset(widths), tuple(yields), frozenset(sided))
+    return Roles(FrozenDict(limits), frozenset(reciprocal - direct), frozenset(widths), tuple(yields), frozenset(sided))
 
 
 def _fractions(coefficients: Sequence[Node], terms: Sequence[Node]) -> set[Node]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from keenfit.engine.runtime import caches
 
 Array: TypeAlias = NDArray[Any]
 Operand: TypeAlias = "Node | float"
@@ -17,12 +18,6 @@ DATA = "data"  # the axis that is split into blocks, threads and partitions
 SUMS = ("sum", "sum_log", "largest")
 _NO_AXES: frozenset[str] = frozenset()
 _living: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()
-_lock = threading.RLock()
-
-
-def renew_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
 
 
 class Node:
@@ -101,7 +96,7 @@ def _restore(steps: list[tuple[str, list[int], Any]]) -> Node:
 def make(op: str, args: tuple[Node, ...] = (), payload: Any = None) -> Node:
     """The one node with this operation, these arguments and this payload."""
     key = (op, payload.hex() if op == "const" else payload, args)
-    with _lock:
+    with caches.interning:
         node = _living.get(key)
         if node is None:
             node = Node()

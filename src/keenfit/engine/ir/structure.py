@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 
 from keenfit.engine.ir.graph import DATA, Node, walk
+from keenfit.engine.runtime.caches import MODELS, cached
 
 
 def depending_on(root: Node, leaves: Iterable[Node]) -> set[Node]:
@@ -33,7 +33,7 @@ def is_affine(root: Node, mask: int) -> bool:
     return all(keeps_affine(node, (bool(arg.varies & mask) for arg in node.args)) for node in nodes)
 
 
-@lru_cache(maxsize=128)
+@cached(MODELS)
 def linear_parameters(root: Node, candidates: tuple[int, ...]) -> tuple[int, ...]:
     """As many of the candidates as can be solved for exactly, once the other parameters are held."""
     mask = 0

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from keenfit.engine.ir.graph import ONE, ZERO, Node, Operand, const, frozen, make, where
 from keenfit.engine.math.functions import FUNCTIONS, ROOT_PI, Function, call, exp, horner, log1p
+from keenfit.engine.runtime.caches import PARTS, cached
 
 _STEP = 0.5  # of the trapezoidal rule, whose error is exp(-(pi/step)^2)
 _NEAR = 6.5  # the rule serves for |z| below this, and the continued fraction beyond
@@ -70,7 +70,7 @@ def voigt_profile(x: Node, sigma: Node, gamma: Node, order: int = 0, imaginary: 
     return make("voigt part", (value, x, sigma, gamma), (order, imaginary))
 
 
-@lru_cache(maxsize=256)
+@cached(PARTS)
 def _faddeeva(x: Node, sigma: Node, gamma: Node, order: int) -> _Complex:
     gamma = where(sigma < 0, math.nan, where(gamma < 0, math.nan, gamma))
     unit = math.sqrt(0.5) / sigma

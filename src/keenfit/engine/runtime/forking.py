@@ -9,9 +9,8 @@ import os
 import sys
 import threading
 
-from keenfit.engine.ir import graph
-from keenfit.engine.runtime import threads
-from keenfit.engine.runtime.jit import compiling
+from keenfit.engine.runtime import caches, threads
+from keenfit.engine.runtime.caches import compiling
 
 _LOADED_IN_A_FIT = ("keenfit", "llvmlite", "numpy", "scipy")
 
@@ -29,7 +28,7 @@ def _before() -> None:
 
 def _in_child() -> None:
     compiling.release()
-    graph.renew_lock()
+    caches.interning = threading.RLock()
     threads.forget_workers()
     # Before Python 3.12 a cached property has one lock for all the instances of its class.
     for name, module in list(sys.modules.items()) if sys.version_info < (3, 12) else ():

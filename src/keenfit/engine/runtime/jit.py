@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import struct
-import threading
 import weakref
 from functools import cache
 from typing import Any
 
-compiling = threading.RLock()  # held around every call into LLVM
+from keenfit.engine.runtime.caches import compiling as compiling
 
 
 @cache

@@ -7,7 +7,6 @@ import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ import numpy as np
 from keenfit.engine.derivatives.differences import Opaque
 from keenfit.engine.ir.graph import DATA, Array, Node, column, total, transform, walk
 from keenfit.engine.ir.structure import nested_extents
+from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.runtime.jit import MachineCode, address, register_width
 from keenfit.engine.runtime.threads import in_parallel
 from keenfit.engine.targets import twin
@@ -105,7 +105,7 @@ def _fed(node: Node, name: str) -> Node:
     return column(name, *node.axes) if node.axes else total(column(name, "single"), "single")
 
 
-@lru_cache(maxsize=128)
+@cached(MODELS)
 def compile_kernel(outputs: tuple[Node, ...], per_point: bool = False) -> Kernel:
     return Kernel(outputs, per_point)
 

@@ -6,11 +6,12 @@ import contextlib
 import dis
 import numbers
 from collections.abc import Iterator
-from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
+
+from keenfit.engine.runtime.caches import PARTS, cached
 
 _MOST_FUNCTIONS = 32
 
@@ -52,12 +53,12 @@ def _read_by(function: FunctionType) -> Iterator[tuple[str, Any]]:
             yield name, cell.cell_contents
 
 
-@lru_cache(maxsize=256)
-def _names(code: CodeType) -> tuple[set[str], set[str]]:
+@cached(PARTS)
+def _names(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     """The globals that it and the functions inside it read, and the globals and outer variables that they write."""
     steps = list(dis.get_instructions(code))
     read = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
     written = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
     for inner in (constant for constant in code.co_consts if isinstance(constant, CodeType)):
         read, written = read | _names(inner)[0], written | _names(inner)[1]
-    return read, written
+    return frozenset(read), frozenset(written)

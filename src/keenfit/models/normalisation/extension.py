@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import ZERO, Array, Node, column, parameter, product_of, substitute, sum_of, walk
 from keenfit.engine.ir.scaling import split_exponent
 from keenfit.engine.ir.structure import linear_parameters
+from keenfit.engine.runtime.caches import LARGE, MODELS, cached
 from keenfit.engine.targets import twin
 from keenfit.errors import InputError
 from keenfit.models.normalisation.lowering import Lowering, at_columns
@@ -59,7 +59,7 @@ def is_extended(prediction: Prediction, theta: Array | None = None) -> bool | No
     return None
 
 
-@lru_cache(maxsize=128)
+@cached(MODELS)
 def _of_shapes(lowering: Lowering, count: int, constants: tuple[tuple[str, float], ...]) -> bool | str | None:
     """For a sum of normalised shapes the coefficients alone decide."""
     coefficients = [term.coefficient for term in lowering.terms]
@@ -89,16 +89,14 @@ def _with_free_shapes(lowering: Lowering) -> Node:
     return at_columns(sum_of(forms), len(lowering.layout))
 
 
-@lru_cache(maxsize=128)
+@cached(MODELS)
 def _is_homogeneous(form: Node, count: int) -> bool:
     return substitute(form, {parameter(k): ZERO for k in linear_parameters(form, tuple(range(count)))}) is ZERO
 
 
-@lru_cache(maxsize=32)
-def _log_gradient(form: Node, count: int) -> list[Node]:
-    return Derivatives(careful=True).gradient(
-        split_exponent(form).log() if form.axes else split_exponent(abs(form)).log(), count
-    )
+@cached(LARGE)
+def _log_gradient(form: Node, count: int) -> tuple[Node, ...]:
+    return tuple(Derivatives(careful=True).gradient(split_exponent(form if form.axes else abs(form)).log(), count))
 
 
 def _spans_one(slopes: Array, tolerance: float) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from keenfit.engine.ir.graph import (
@@ -24,6 +24,7 @@ from keenfit.engine.ir.graph import (
 from keenfit.engine.ir.scaling import integral
 from keenfit.engine.ir.structure import depending_on
 from keenfit.engine.math.special import vectorise
+from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.errors import InputError
 from keenfit.models.convolution.profiles import (
     Factor,
@@ -92,7 +93,7 @@ def _refuse_deep_nesting(root: Node, shaped: set[Node]) -> None:
             raise InputError(f"The shapes of the model are nested more than {DEEPEST} deep.")
 
 
-@lru_cache(maxsize=128)
+@cached(MODELS)
 def lower(root: Node, layout: Layout, rule: ConvolutionRule) -> Lowering:
     return Lowering(root, layout, rule)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from keenfit.engine.ir.graph import ONE, ZERO, Array, Node, substitute, walk
 from keenfit.engine.ir.structure import keeps_affine
 from keenfit.engine.math.functions import sqrt
+from keenfit.engine.runtime.caches import LARGE, cached
 from keenfit.engine.targets import twin
 
 Intervals = tuple[tuple[float, float], ...]
@@ -22,11 +22,14 @@ _REACH = {1: (2.0, 40), 2: (4.0, 14), 3: (8.0, 5)}
 _FURTHER = {1: (4.0, 100), 2: (8.0, 8), 3: (16.0, 3)}
 
 
-@cache
+@cached(LARGE)
 def unit_rule(panels: int = 1, order: int = ORDER) -> tuple[Array, Array]:
     """Nodes and weights on [0, 1]."""
     nodes, weights = np.polynomial.legendre.leggauss(order)
-    return ((np.arange(panels)[:, None] + (nodes + 1) / 2) / panels).ravel(), np.tile(weights / (2 * panels), panels)
+    nodes = ((np.arange(panels)[:, None] + (nodes + 1) / 2) / panels).ravel()
+    weights = np.tile(weights / (2 * panels), panels)
+    nodes.flags.writeable = weights.flags.writeable = False
+    return nodes, weights
 
 
 class Panels(NamedTuple):

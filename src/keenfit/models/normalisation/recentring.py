@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import Array, Node, factors_of, parameter, product_of, scalar, substitute, walk
 from keenfit.engine.ir.structure import depending_on
 from keenfit.engine.math.functions import exp
+from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.targets import twin
 from keenfit.models.model import Model, variable
 
@@ -32,15 +32,15 @@ def without_constant_factor(model: Model) -> Model:
     return replace(model, root=float(np.prod(np.sign(twin.evaluate(numbers, (), model.constants)))) * rest)
 
 
-@lru_cache(maxsize=128)
-def _numbers_apart(root: Node) -> tuple[list[Node], Node]:
+@cached(MODELS)
+def _numbers_apart(root: Node) -> tuple[tuple[Node, ...], Node]:
     numbers, others = [], []
     for power, factor in factors_of(root):
         if factor.varies or any(part.op in ("symbol", "shape", "density") for part in walk([factor])):
             others.append(factor**power)
         else:
             numbers.append(factor if power % 2 else abs(factor))
-    return numbers, product_of(others)
+    return tuple(numbers), product_of(others)
 
 
 def recentre(model: Model, anchors: Sequence[Array]) -> Model:

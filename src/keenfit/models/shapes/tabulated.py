@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from keenfit.engine.ir.graph import ONE, ZERO, Array, Node, lookup, where
 from keenfit.engine.ir.printing import numbers
+from keenfit.engine.runtime.caches import LARGE, cached
 from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
 from keenfit.models import uhi
@@ -105,7 +105,7 @@ def _numbers(name: str, values: Any) -> Array:
     return np.asarray(array)
 
 
-@lru_cache(maxsize=32)
+@cached(LARGE)
 def _shape(counts: tuple[float, ...], edges: tuple[float, ...]) -> Shape:
     shares = np.array(counts) / np.sum(counts)
     heights = shares / np.diff(edges)

@@ -1,0 +1,60 @@
+"""What the whole process shares: the caches, and the locks that a fork must not leave held.
+
+A cache is keyed by structure (graphs, names, counts), never by a user's function or arrays, which it would keep alive.
+What it hands out is shared, so it must be immutable: a tuple, a ``FrozenDict`` or a read-only array.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, NoReturn, TypeVar
+
+K, V = TypeVar("K"), TypeVar("V")
+
+LARGE = 32  # entries that hold tables, or a graph for each parameter
+MODELS = 128  # entries of which a model has about one: more models than a session works with at a time
+PARTS = 256  # small entries, of which a model has several
+
+compiling = threading.RLock()  # held around every call into LLVM; a fork waits for it
+interning = threading.RLock()  # held while a node is made; a forked child gets a new one
+
+
+def cached(size: int) -> Callable[[Callable[..., V]], functools._lru_cache_wrapper[V]]:
+    """Remembers a pure function's answers for the ``size`` arguments that were used last."""
+    return functools.lru_cache(maxsize=size)
+
+
+class BoundedSet(set[Hashable]):
+    """Keys for which some work need not be repeated. It starts afresh when it is full."""
+
+    def add(self, key: Hashable) -> None:
+        if len(self) >= PARTS:
+            self.clear()
+        super().add(key)
+
+
+class FrozenDict(dict[K, V]):
+    """Unlike a ``MappingProxyType`` it can be pickled, and is copied and unpacked at a dict's speed."""
+
+    def _refuse(self, *args: Any, **options: Any) -> NoReturn:
+        raise TypeError("This mapping is shared, so it cannot be changed. Change a copy.")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrozenDict, (dict(self),)
+
+
+class lazy(Generic[V]):
+    """A ``cached_property`` without the lock that it has before Python 3.12, which costs a microsecond."""
+
+    def __init__(self, compute: Callable[[Any], V]) -> None:
+        self._compute, self._name = compute, compute.__name__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> V:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = instance.__dict__[self._name] = self._compute(instance)
+        return value
