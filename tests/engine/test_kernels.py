@@ -12,17 +12,18 @@ from hypothesis import strategies as st
 import keenfit as kf
 from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import ONE, ZERO, column, parameter, substitute, symbol, total, total_log
+from keenfit.engine.ir.operation import OPERATIONS
 from keenfit.engine.math.functions import call
 from keenfit.engine.runtime.jit import register_width
 from keenfit.engine.runtime.kernel import BLOCK, Inputs, Run, compile_kernel
 from keenfit.engine.targets import twin
 from keenfit.engine.targets.codegen import Generator
-from keenfit.engine.targets.vector_math import INLINE
 from keenfit.models.formula import parse
 from keenfit.objective.base import ONLY_ROW, ParameterSpace, unpack
 from keenfit.objective.compiled import CompiledObjective, Form
 
 X, A, B = column("x"), parameter(0), parameter(1)
+INLINE = [op for op, operation in OPERATIONS.items() if getattr(operation.code, "can_inline", False)]
 EDGES = np.array(
     [0.0, -0.0, 5e-324, 1e-310, 2.3e-308, 1e-200, 0.5, 1, 2, 708, 709.7, 710, 745, 746, 1e22, 1.7e308, np.inf]
 )

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from keenfit.engine.ir.graph import Node, const, symbol
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.trace.tracing import Expression
 from keenfit.engine.trace.vocabulary import VOCABULARY
@@ -129,8 +130,8 @@ class Parser:
         while (sign := self._peek()) in _INFIX and _INFIX[sign][0] > floor:
             (rank, name), at = _INFIX[sign], self._at
             self._at += 1
-            right = self._expression(rank - (name == "power"))
-            if name == "power" and left is symbol("e") and right.op != "const":
+            right = self._expression(rank - (name == Op.POWER))
+            if name == Op.POWER and left is symbol("e") and right.op is not Op.CONST:
                 self._refuse("e is a parameter here, not 2.718. Write exp(...).", at - 1)
             if rank == _COMPARISON and compared is not None:  # a < x < b
                 left = VOCABULARY["logical_and"](left, VOCABULARY[name](compared, right))
@@ -220,5 +221,5 @@ _OTHER_NAMES = {
 
 def _expressions(argument: Any) -> Any:
     if isinstance(argument, list):
-        return [item.payload if item.op == "const" else Expression(item) for item in argument]
+        return [item.payload if item.op is Op.CONST else Expression(item) for item in argument]
     return Expression(argument)

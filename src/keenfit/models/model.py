@@ -8,6 +8,7 @@ from typing import Any
 
 from keenfit.engine.derivatives.differences import Opaque
 from keenfit.engine.ir.graph import Array, Node, const, make, parameter, scalar, substitute, symbol, transform, walk
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.printing import formula_of
 from keenfit.engine.runtime.caches import MODELS, FrozenDict, cached
 from keenfit.engine.trace.tracing import Expression
@@ -80,8 +81,8 @@ class Model:
         def plain(part: Node) -> Node:
             if not variables and is_convolution(part):
                 return make(part.op, (*part.args[:2], THE_VARIABLE), part.payload)
-            implied = part.op == "shape" and not variables and part.args[0].op == "symbol"
-            return make("shape", (THE_VARIABLE, *part.args[1:]), part.payload) if implied else part
+            implied = part.op is Op.SHAPE and not variables and part.args[0].op is Op.SYMBOL
+            return make(Op.SHAPE, (THE_VARIABLE, *part.args[1:]), part.payload) if implied else part
 
         return formula_of(transform([self.root if node is None else node], plain, leaves)[0])
 
@@ -92,7 +93,7 @@ def model_of(source: Any, columns: Sequence[str] | None, points: Callable[[str],
     if isinstance(source, str):
         return _from_formula(source, keys)
     if isinstance(source, Expression):
-        names = [node.payload for node in walk([source.node]) if node.op == "symbol" and node is not THE_VARIABLE]
+        names = [node.payload for node in walk([source.node]) if node.op is Op.SYMBOL and node is not THE_VARIABLE]
         return _from_symbols(source.node, names, keys, repr(source))
     if not callable(source):
         raise InputError(f"The model must be a function, a formula or an expression, not {type(source).__name__}.")
@@ -108,7 +109,7 @@ def model_of(source: Any, columns: Sequence[str] | None, points: Callable[[str],
     extra = [
         n.payload
         for n in walk([trace.root])
-        if n.op == "symbol" and n is not THE_VARIABLE and n.payload not in arguments
+        if n.op is Op.SYMBOL and n is not THE_VARIABLE and n.payload not in arguments
     ]
     text = f"{name_of(source)}({', '.join(arguments)})"
     model = _numbered(trace.root, (*trace.parameters, *extra), tuple(symbols), text)
@@ -131,7 +132,7 @@ def _from_symbols(root: Node, names: Sequence[str], columns: tuple[str, ...] | N
     variables = [key for key in keys if key in names or (has_default and key == ("x" if "x" in keys else keys[0]))]
     if not variables and len(keys) == 1 and "x" in names:  # one named column serves as x
         return replace(_from_symbols(root, names, None, text), variables=keys)
-    if not variables and root.op != "symbol":
+    if not variables and root.op is not Op.SYMBOL:
         raise InputError(
             f"The model {text} has no variable in it, so all of its names would be parameters. "
             f"The data's variable{'s are' if len(keys) > 1 else ' is'} called {', '.join(keys)}."
@@ -152,7 +153,7 @@ def _numbered_structure(
     constants: dict[str, float] = {}
     for node in walk([root]):
         # Other numbers are given at run time, so that models that differ only in them share a kernel.
-        if node.op == "const" and abs(node.payload) not in _STRUCTURAL:
+        if node.op is Op.CONST and abs(node.payload) not in _STRUCTURAL:
             leaves[node] = scalar(f"constant{len(constants)}")
             constants[leaves[node].payload] = node.payload
     return transform([root], lambda node: node, leaves)[0], FrozenDict(constants)
@@ -161,13 +162,13 @@ def _numbered_structure(
 def _numbered(root: Node, names: tuple[str, ...], variables: tuple[str, ...], text: str) -> Model:
     if len(names) > MOST_PARAMETERS:
         raise InputError(f"The model has {len(names):,} parameters; the most is {MOST_PARAMETERS}.")
-    source, calls = root, [node for node in walk([root]) if node.op in ("opaque", "call")]
-    functions = list(dict.fromkeys(node.payload[0] for node in calls if node.op == "opaque"))
+    source, calls = root, [node for node in walk([root]) if node.op in (Op.OPAQUE, Op.CALL)]
+    functions = list(dict.fromkeys(node.payload.function for node in calls if node.op is Op.OPAQUE))
 
     def by_slot(node: Node) -> Node:
-        if node.op == "opaque":
-            return make("opaque", node.args, (functions.index(node.payload[0]), *node.payload[1:]))
-        return node.args[0] if node.op == "call" else node
+        if node.op is Op.OPAQUE:
+            return make(Op.OPAQUE, node.args, node.payload._replace(function=functions.index(node.payload.function)))
+        return node.args[0] if node.op is Op.CALL else node
 
     if calls:
         [root] = [by_slot(root)] if len(calls) == 1 and calls[0] is root else transform([root], by_slot)
@@ -188,7 +189,7 @@ def _numbered(root: Node, names: tuple[str, ...], variables: tuple[str, ...], te
 def columns_as_parameters(model: Model) -> list[tuple[str, str]]:
     """Each (column, shape) where a column of the data stands for an argument of a shape in another variable."""
     variables = {variable(k): name for k, name in enumerate(model.variables)}
-    shapes = [node for node in walk([model.root]) if node.op == "shape"] if len(variables) > 1 else []
+    shapes = [node for node in walk([model.root]) if node.op is Op.SHAPE] if len(variables) > 1 else []
     return [
         (variables[arg], shape_of(node).name)
         for node in shapes

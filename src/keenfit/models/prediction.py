@@ -13,6 +13,7 @@ import numpy as np
 from keenfit.engine.derivatives.differences import opaque
 from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import DATA, ONE, ZERO, Array, Node, column, substitute, terms_of
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.scaling import split_exponent
 from keenfit.engine.ir.structure import nested_extents
 from keenfit.engine.runtime.caches import LARGE, MODELS, PARTS, cached
@@ -137,7 +138,9 @@ class Prediction:
             run = Run(compile_kernel(tuple(nodes), per_point=True), data, len(theta))
             return np.asarray(run(np.array([theta], np.float64), np.zeros(1, np.int64))[0][0])
         step = (
-            length if self.kind == "curve" and self.model.root.op == "opaque" else max(1, _CELLS_AT_ONCE // 16 // inner)
+            length
+            if self.kind == "curve" and self.model.root.op is Op.OPAQUE
+            else max(1, _CELLS_AT_ONCE // 16 // inner)
         )
         out, shared, callers = np.empty((len(nodes), length)), {**self.scalars, **grids}, self.model.callers()
         for begin in range(0, length, max(step, 1)):

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from keenfit.engine.ir.graph import ONE, Array, Node, factors_of, terms_of, walk
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.runtime.caches import MODELS, FrozenDict, cached
 from keenfit.models.model import variable
 from keenfit.models.normalisation.lowering import Lowering
@@ -43,19 +44,19 @@ def roles_of(lowering: Lowering, mixture: bool) -> Roles:
     for node in walk([lowering.root]):
         if is_convolution(node):
             weights = [weight for weight, _ in mixture_of(node.args[1], node.args[2])]
-            for factor in (f for weight in weights for _, f in factors_of(weight) if f.op == "parameter"):
+            for factor in (f for weight in weights for _, f in factors_of(weight) if f.op is Op.PARAMETER):
                 limit(factor, 0, math.inf)
             for share in _fractions(weights, weights):
                 limit(share, 0, 1)
-        if node.op != "shape":
-            direct |= {arg.payload for arg in node.args if arg.op == "parameter"}
+        if node.op is not Op.SHAPE:
+            direct |= {arg.payload for arg in node.args if arg.op is Op.PARAMETER}
             continue
         shape = shape_of(node)
         # A line shape has its area on the whole line, wherever the data ends.
         span = lowering.span(node) if shape.needs_range or (mixture and node not in convolved) else Span(None, None)
         ends = shape.limits(span) if shape.limits else [role.limits for role in shape.roles]
         for role, arg, (low, high) in zip(shape.roles, node.args[1:], ends, strict=True):
-            if arg.op == "parameter":
+            if arg.op is Op.PARAMETER:
                 limit(arg, low, high)
                 (reciprocal if role.reciprocal else direct).add(arg.payload)
                 sided |= {arg.payload} if role.sided else set()
@@ -68,7 +69,7 @@ def roles_of(lowering: Lowering, mixture: bool) -> Roles:
     for share in fractions:
         limit(share, 0, 1)
     for power, factor in (pair for coefficient in coefficients for pair in factors_of(coefficient)):
-        if factor.op == "parameter" and power == 1 and factor not in fractions:
+        if factor.op is Op.PARAMETER and power == 1 and factor not in fractions:
             limit(factor, 0, math.inf)
             yields[factor.payload] = None
     return Roles(FrozenDict(limits), frozenset(reciprocal - direct), frozenset(widths), tuple(yields), frozenset(sided))
@@ -83,7 +84,7 @@ def _fractions(coefficients: Sequence[Node], terms: Sequence[Node]) -> set[Node]
     found: set[Node] = set()
     for _, factor in (pair for coefficient in coefficients for pair in factors_of(coefficient)):
         parts = terms_of(factor)
-        shares = {part for sign, part in parts if (sign, part.op) == (-1, "parameter")}
+        shares = {part for sign, part in parts if (sign, part.op) == (-1, Op.PARAMETER)}
         is_rest = (1, ONE) in parts and len(shares) == len(parts) - 1
         if is_rest and shares <= set().union(*(own for own in weights if factor not in own)):
             found |= shares
@@ -101,7 +102,7 @@ def peaks(prediction: Prediction, theta: Array) -> list[tuple[str, int, float, f
     variables = [variable(k) for k in range(len(model.variables))]
     # What is convolved may be as narrow as it likes.
     shapes = walk([model.root], keep=lambda node: not is_convolution(node))
-    for node in (node for node in shapes if node.op == "shape" and node.args[0] in variables):
+    for node in (node for node in shapes if node.op is Op.SHAPE and node.args[0] in variables):
         plain = [
             (role.kind, arg)
             for role, arg in zip(shape_of(node).roles, node.args[1:], strict=True)
@@ -120,5 +121,5 @@ def _sole_factor(node: Node) -> Node | None:
     """The parameter in a width such as fwhm/2.355 or scale*resolution, where nothing else can change its sign."""
     factors = factors_of(node)
     moving = [factor for _, factor in factors if factor.varies]
-    plain = all(factor.op != "const" or factor.payload > 0 for _, factor in factors)
-    return moving[0] if plain and len(moving) == 1 and moving[0].op == "parameter" else None
+    plain = all(factor.op is not Op.CONST or factor.payload > 0 for _, factor in factors)
+    return moving[0] if plain and len(moving) == 1 and moving[0].op is Op.PARAMETER else None

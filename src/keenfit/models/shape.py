@@ -7,16 +7,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from keenfit.engine.ir import printing
+from keenfit.engine.ir import operation
 from keenfit.engine.ir.graph import ZERO, Node, frozen, make, symbol
+from keenfit.engine.ir.operation import Op
+from keenfit.engine.ir.printing import UNNAMED_VARIABLE, Text
 from keenfit.engine.trace.tracing import Expression, node_of
 from keenfit.engine.trace.vocabulary import Untraceable
 from keenfit.errors import InputError
 
 # Stands in a shape without of=, until the data says what it is called.
-THE_VARIABLE = symbol(printing.UNNAMED_VARIABLE)
+THE_VARIABLE = symbol(UNNAMED_VARIABLE)
 CONVOLUTION = "convolution"  # the payload of a density node whose arguments are a shape, a resolution and the variable
-RESOLUTION = "resolution"  # stands first in the payload of a shape that serves as one
+RESOLUTION = "resolution"  # the name of a shape that serves as one; its own name is then its first setting
+SHAPES = frozenset([Op.SHAPE, Op.DENSITY])  # what lowering replaces
 
 
 class Role(NamedTuple):
@@ -87,7 +90,13 @@ class Shape:
         return [Feature(frozen(first.get("position", ZERO)), first["width"])] if "width" in first else []
 
 
-# A node's payload is (name, *settings): plain numbers, text and tuples, from which the factory makes its Shape.
+class ShapeName(NamedTuple):
+    """A node's payload. From the settings (plain numbers, text and tuples) the factory of that name makes its Shape."""
+
+    name: str
+    settings: tuple[Any, ...] = ()
+
+
 FACTORIES: dict[str, Callable[..., Shape]] = {}
 # The public functions that make shapes, under the names that formulas know them by.
 CONSTRUCTORS: dict[str, Callable[..., Expression]] = {}
@@ -103,12 +112,11 @@ def constructor(function: Any) -> Any:
 
 
 def shape_of(node: Node) -> Shape:
-    name, *settings = node.payload
-    return FACTORIES[name](*settings)
+    return FACTORIES[node.payload.name](*node.payload.settings)
 
 
 def is_convolution(node: Node) -> bool:
-    return node.op == "density" and node.payload == CONVOLUTION
+    return node.op is Op.DENSITY and node.payload == CONVOLUTION
 
 
 def operand(value: Any, where: str) -> Node:
@@ -124,21 +132,29 @@ def variable_of(of: Any, where: str) -> Node:
 
 def shape_node(name: str, arguments: Sequence[Any], of: Any, settings: tuple[Any, ...] = ()) -> Expression:
     args = (variable_of(of, name), *(operand(argument, name) for argument in arguments))
-    return Expression(make("shape", args, (name, *settings)))
+    return Expression(make(Op.SHAPE, args, ShapeName(name, settings)))
 
 
-def spelled_call(node: Node, arguments: Sequence[str], variable: str) -> str:
+def spell_shape(node: Node, arguments: Sequence[str], variable: str) -> str:
     named = [] if node.args[0] is THE_VARIABLE else [f"of={variable}"]
     return f"{shape_of(node).name}({', '.join([*arguments, *named])})"
 
 
 # How a shape whose settings are not implied by its arguments is written in a formula: (node, texts of its args).
-SPELLINGS: dict[str, printing.Spelling] = {}
+SPELLINGS: dict[str, Callable[[Node, list[str]], str]] = {}
 
 
-def _spelled(node: Node, texts: list[str]) -> str:
-    name = shape_of(node).name
-    return SPELLINGS[name](node, texts) if name in SPELLINGS else spelled_call(node, texts[1:], texts[0])
+def _spell(node: Node, args: Sequence[Text]) -> Text:
+    name, texts = shape_of(node).name, [arg.words for arg in args]
+    return Text(SPELLINGS[name](node, texts) if name in SPELLINGS else spell_shape(node, texts[1:], texts[0]))
 
 
-printing.spellings["shape"] = _spelled
+def _spell_density(node: Node, args: Sequence[Text]) -> Text:
+    if not is_convolution(node):
+        return Text(f"density({args[0].words})")
+    named = f", of={args[2].words}" * (node.args[2] is not THE_VARIABLE)
+    return Text(f"convolve({args[0].words}, {args[1].words}{named})")
+
+
+operation.define(Op.SHAPE, arity=None, payload=ShapeName, text=_spell)
+operation.define(Op.DENSITY, arity=None, payload=object, text=_spell_density)

@@ -21,6 +21,7 @@ from keenfit.engine.ir.graph import (
     transform,
     walk,
 )
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.math.functions import STEPS
 from keenfit.engine.targets import twin
 from keenfit.errors import InputError
@@ -28,7 +29,7 @@ from keenfit.models.functions.calls import Call
 from keenfit.models.functions.grids import agree
 from keenfit.models.model import Model, variable
 
-TRIGONOMETRIC = ("sin", "cos", "tan")
+TRIGONOMETRIC = (Op.SIN, Op.COS, Op.TAN)
 _HIGHEST_HARMONIC = 1000
 Terms = list[tuple[float, Node]]
 
@@ -60,11 +61,11 @@ def linear_terms(phase: Node, constants: Mapping[str, float]) -> Terms:
         for sign, term in terms_of(node):
             number, rest = outer * sign, []
             for power, factor in factors_of(term):
-                if any(part.op in ("symbol", "parameter") for part in walk([factor])):
+                if any(part.op in (Op.SYMBOL, Op.PARAMETER) for part in walk([factor])):
                     rest.append(factor**power)
                 else:
                     number *= float(twin.evaluate([factor**power], (), constants)[0])
-            if len(rest) == 1 and rest[0].op in ("add", "sub"):
+            if len(rest) == 1 and rest[0].op in (Op.ADD, Op.SUB):
                 pending.append((number, rest[0]))
             else:
                 found.append((number, product_of(rest)))
@@ -80,7 +81,7 @@ def _unconverted(phase: Node, angles: Mapping[Node, float], constants: Mapping[s
             if factor in angles:
                 return factor
             seen.add(factor)
-            if factor.op not in (*TRIGONOMETRIC, "shape", *STEPS - {"fmod"}):
+            if factor.op not in (*TRIGONOMETRIC, Op.SHAPE, *STEPS - {Op.FMOD}):
                 pending += factor.args
     return None
 
@@ -99,7 +100,7 @@ def angle_parameters(model: Model, units: Sequence[Any]) -> dict[Node, float]:
     for node in walk([model.root]) if angles else ():
         terms = linear_terms(node.args[0], model.constants) if node.op in TRIGONOMETRIC else []
         for (own, angle), (number, rest) in itertools.product(terms, terms):
-            if angle in angles and rest.op == "parameter" and own and _is_harmonic(number / own):
+            if angle in angles and rest.op is Op.PARAMETER and own and _is_harmonic(number / own):
                 found[rest] = angles[angle]
     return found
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from keenfit.engine.ir.graph import Array, Node, as_array, make
+from keenfit.engine.derivatives.forward import Derivatives
+from keenfit.engine.ir.graph import ZERO, Array, Node, as_array, make, sum_of
+from keenfit.engine.ir.operation import Op, define
 
 _CHANGE = 1e-4  # the relative change of the function that one step aims at
 _BEND = 2e-3  # the most that the second difference may be of the first
@@ -16,9 +18,39 @@ _EPSILON = 2e-16
 _EXAMINED = 1024  # values, for their rounding
 
 
+class OpaqueCall(NamedTuple):
+    """The first ``variables`` arguments are arrays. ``taken`` lists the numbers by which it is differentiated."""
+
+    function: Any  # or its slot, in a numbered model
+    variables: int
+    taken: tuple[int, ...] = ()
+
+
 def opaque(function: Any, variables: Sequence[Node], arguments: Sequence[Node]) -> Node:
     """A call of ``function`` (or of the function in that slot) on arrays and then on numbers."""
-    return make("opaque", (*variables, *arguments), (function, len(variables), ()))
+    return make(Op.OPAQUE, (*variables, *arguments), OpaqueCall(function, len(variables)))
+
+
+def share_call(a: Node, b: Node) -> bool:
+    """Whether they call one function with the same numbers, so that one call can serve both."""
+    count = a.payload.variables
+    return bool(a.payload.function == b.payload.function and a.args[count:] == b.args[count:])
+
+
+def _differentiate(d: Derivatives, node: Node, *slopes: Node) -> Node:
+    def by(k: int) -> Node:
+        taken = tuple(sorted((*node.payload.taken, k - node.payload.variables)))
+        return make(Op.OPAQUE, node.args, node.payload._replace(taken=taken))
+
+    return sum_of(d.times(by(k), slope) for k, slope in enumerate(slopes) if slope is not ZERO)
+
+
+def _answer(calls: Sequence[Node], args: Sequence[Node], frame: Any, *values: Any) -> Any:
+    return frame.functions[calls[0].payload.function].answer(calls, dict(zip(args, values, strict=True)))
+
+
+# Its value is that of several nodes at once. It has no code: a kernel is fed its values as a column.
+define(Op.OPAQUE, arity=None, payload=OpaqueCall, value=_answer, derivative=_differentiate)
 
 
 def stencil(value: float, step: float, low: float, high: float) -> tuple[float, float]:
@@ -50,25 +82,24 @@ class Opaque:
         self._epsilon: float | None = None  # the relative rounding of its values, once a step has shown it
         self._steps: dict[int, tuple[float, float]] = {}  # each with the value that it was tuned at
 
-    def answer(self, node: Node, ready: Sequence[Node], values: Mapping[Node, Any]) -> dict[Node, Array]:
-        """The values of ``node`` and of those in ``ready`` that call the function with the same numbers."""
-        slot, count, _ = node.payload
-        calls = [call for call in ready if call.payload[0] == slot and call.args[count:] == node.args[count:]]
+    def answer(self, calls: Sequence[Node], values: Mapping[Node, Any]) -> dict[Node, Array]:
+        """The values of nodes that share one call."""
+        node, count = calls[0], calls[0].payload.variables
         places = {call.args[:count]: np.broadcast_arrays(*[values[arg] for arg in call.args[:count]]) for call in calls}
         variables = [np.concatenate([place[k].ravel() for place in places.values()]) for k in range(count)]
         numbers = [as_array(values[arg]).item() for arg in node.args[count:]]
         limits = [self._limits_of(arg) for arg in node.args[count:]]
-        jets = self._jets(variables, numbers, limits, {call.payload[2] for call in calls})
+        jets = self._jets(variables, numbers, limits, {call.payload.taken for call in calls})
         cuts, begin = {}, 0
         for key, place in places.items():
             cuts[key] = slice(begin, begin := begin + place[0].size), place[0].shape
         return {
-            call: jets[call.payload[2]][cuts[call.args[:count]][0]].reshape(cuts[call.args[:count]][1])
+            call: jets[call.payload.taken][cuts[call.args[:count]][0]].reshape(cuts[call.args[:count]][1])
             for call in calls
         }
 
     def _limits_of(self, argument: Node) -> tuple[float, float]:
-        if self._limits is None or argument.op != "parameter":
+        if self._limits is None or argument.op is not Op.PARAMETER:
             return -np.inf, np.inf
         return float(self._limits[0][argument.payload]), float(self._limits[1][argument.payload])
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from keenfit.engine.ir.graph import DATA, MINUS_ONE, ONE, ZERO, Node, sum_of, total, transform, walk
+from keenfit.engine.ir.operation import Op
 
 Monomial = tuple[int, ...]
 Polynomial = dict[Monomial, Node]
@@ -23,7 +24,7 @@ def expand_sums(outputs: Sequence[Node], values: Sequence[Node]) -> list[Node]:
 
     Nothing below ``values`` is opened: multiplying out a difference such as x - mu would lose its precision.
     """
-    sums = [node for node in walk(outputs) if node.op == "sum" and node.payload == DATA]
+    sums = [node for node in walk(outputs) if node.op is Op.SUM and node.payload == DATA]
     try:
         atoms, polynomials = _polynomials([node.args[0] for node in sums], set(walk(values)))
         products = _products({monomial for polynomial in polynomials for monomial in polynomial}, atoms)
@@ -37,7 +38,7 @@ def expand_sums(outputs: Sequence[Node], values: Sequence[Node]) -> list[Node]:
 
 
 def _loop_length(outputs: Sequence[Node]) -> int:
-    return sum(_SUM_COST if node.op == "sum" else DATA in node.axes for node in walk(outputs))
+    return sum(_SUM_COST if node.op is Op.SUM else DATA in node.axes for node in walk(outputs))
 
 
 def _polynomials(roots: list[Node], closed: set[Node]) -> tuple[list[Node], list[Polynomial]]:
@@ -46,7 +47,7 @@ def _polynomials(roots: list[Node], closed: set[Node]) -> tuple[list[Node], list
 
     def opens(node: Node) -> bool:
         return bool(node.axes) and (
-            node.op == "neg" or (node.op in ("add", "sub", "mul", "square") and node not in closed)
+            node.op is Op.NEG or (node.op in (Op.ADD, Op.SUB, Op.MUL, Op.SQUARE) and node not in closed)
         )
 
     def of(node: Node) -> Polynomial:
@@ -57,11 +58,11 @@ def _polynomials(roots: list[Node], closed: set[Node]) -> tuple[list[Node], list
 
     for node in walk(roots, keep=opens):
         a, b = of(node.args[0]), of(node.args[-1])
-        if node.op in ("mul", "square"):
+        if node.op in (Op.MUL, Op.SQUARE):
             terms = [(tuple(sorted(m + n)), c * d) for m, c in a.items() for n, d in b.items()]
         else:
-            sign = ONE if node.op == "add" else MINUS_ONE
-            terms = [*(() if node.op == "neg" else a.items()), *((n, sign * d) for n, d in b.items())]
+            sign = ONE if node.op is Op.ADD else MINUS_ONE
+            terms = [*(() if node.op is Op.NEG else a.items()), *((n, sign * d) for n, d in b.items())]
         polynomial = known[node] = Polynomial()
         for monomial, coefficient in terms:
             polynomial[monomial] = polynomial.get(monomial, ZERO) + coefficient

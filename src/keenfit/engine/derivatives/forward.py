@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from keenfit.engine.ir.graph import MINUS_ONE, ONE, ZERO, Node, make, sum_of, total, walk, where
-from keenfit.engine.math.functions import FUNCTIONS
+from collections.abc import Callable
+
+from keenfit.engine.ir.graph import MINUS_ONE, ONE, ZERO, Node, make, sum_of, total, walk
+from keenfit.engine.ir.operation import OPERATIONS, Op
 
 
 class Derivatives:
@@ -20,7 +22,8 @@ class Derivatives:
     def of(self, root: Node, index: int) -> Node:
         known = self._known.setdefault(index, {})
         for node in walk([root], skip=known, keep=lambda node: node.varies >> index & 1):
-            known[node] = self._rule(node, [known.get(arg, ZERO) for arg in node.args])
+            rule = OPERATIONS[node.op].derivative
+            known[node] = rule(self, node, *[known.get(arg, ZERO) for arg in node.args]) if rule else ZERO
         return known.get(root, ZERO)
 
     def gradient(self, root: Node, count: int) -> list[Node]:
@@ -30,8 +33,8 @@ class Derivatives:
         """A product, with what is the same at every point moved to the front, where it leaves the loop."""
         if a is ZERO or b is ZERO:
             return ZERO
-        if self._careful and "const" not in (a.op, b.op):
-            return make("absorb", (a, b))
+        if self._careful and Op.CONST not in (a.op, b.op):
+            return make(Op.ABSORB, (a, b))
         (fixed_a, running_a), (fixed_b, running_b) = _split(a), _split(b)
         return (fixed_a * fixed_b) * (running_a * running_b)
 
@@ -39,59 +42,23 @@ class Derivatives:
         fixed, running = _split(a)
         return total(a, axis) if self._careful else fixed * total(running, axis)
 
-    def _rule(self, node: Node, d: list[Node]) -> Node:
-        times, args = self.times, node.args
-        match node.op:
-            case "parameter":
-                return ONE
-            case "add":
-                return d[0] + d[1]
-            case "sub":
-                return d[0] - d[1]
-            case "neg":
-                return -d[0]
-            case "mul":
-                return times(d[0], args[1]) + times(args[0], d[1])
-            case "absorb":
-                pairs = ((d[0], args[1]), (args[0], d[1]))
-                return sum_of(make("absorb", pair) for pair in pairs if ZERO not in pair)
-            case "square":
-                return times(2 * d[0], args[0])
-            case "div":
-                return times(d[0] - times(node, d[1]), 1 / args[1])
-            case "recip":
-                return -times(times(node, d[0]), node)
-            case "abs":
-                return times(where(args[0] < 0, -1, 1), d[0])
-            case "where":
-                return where(args[0], d[1], d[2])
-            case "lt" | "le" | "eq" | "lookup":
-                return ZERO
-            case "exp_like":
-                return times(node, d[1])
-            case "sum":
-                return self.total(d[0], node.payload)
-            case "sum_log":
-                return self.total(times(d[0], 1 / args[0]), node.payload)
-            case "opaque":
-                return sum_of(times(_opaque_partial(node, k), d[k]) for k in range(len(args)) if d[k] is not ZERO)
-        partials = zip(FUNCTIONS[node.op].partials, d, strict=True)
-        return sum_of(
-            times(partial(node, *args), slope) for partial, slope in partials if partial and slope is not ZERO
-        )
 
+def chain_rule(*partials: Callable[..., Node] | None) -> Callable[..., Node]:
+    """The rule of a function. Each partial derivative takes its node and then its arguments; None stands for 0."""
 
-def _opaque_partial(node: Node, argument: int) -> Node:
-    slot, variables, taken = node.payload
-    return make("opaque", node.args, (slot, variables, tuple(sorted((*taken, argument - variables)))))
+    def rule(d: Derivatives, node: Node, *slopes: Node) -> Node:
+        pairs = zip(partials, slopes, strict=True)
+        return sum_of(d.times(by(node, *node.args), slope) for by, slope in pairs if by and slope is not ZERO)
+
+    return rule
 
 
 def _split(node: Node) -> tuple[Node, Node]:
     if not node.axes:
         return node, ONE
-    if node.op == "neg":
+    if node.op is Op.NEG:
         fixed, running = _split(node.args[0])
         return MINUS_ONE * fixed, running
-    if node.op == "mul" and not node.args[0].axes:
+    if node.op is Op.MUL and not node.args[0].axes:
         return node.args[0], node.args[1]
     return ONE, node

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from keenfit.engine.ir.operation import OPERATIONS, Op
 from keenfit.engine.runtime import caches
 
 Array: TypeAlias = NDArray[Any]
 Operand: TypeAlias = "Node | float"
 
 DATA = "data"  # the axis that is split into blocks, threads and partitions
-SUMS = ("sum", "sum_log", "largest")
+ARRAYS = frozenset([Op.COLUMN, Op.TABLE])
+_CONST = Op.CONST  # looking up a member of an enum is slow, and the builders do it for every node
 _NO_AXES: frozenset[str] = frozenset()
 _living: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()
 
@@ -25,9 +27,9 @@ class Node:
 
     __slots__ = ("__weakref__", "args", "axes", "op", "payload", "varies")
     __array_ufunc__ = None
-    op: str
+    op: Op
     args: tuple[Node, ...]
-    payload: Any
+    payload: Any  # of the type that the operation's definition names
     axes: frozenset[str]
     varies: int
 
@@ -62,19 +64,19 @@ class Node:
         return neg(self)
 
     def __abs__(self) -> Node:
-        return make("abs", (self,))
+        return make(Op.ABS, (self,))
 
     def __lt__(self, other: Operand) -> Node:
-        return make("lt", (self, wrap(other)))
+        return make(Op.LT, (self, wrap(other)))
 
     def __le__(self, other: Operand) -> Node:
-        return make("le", (self, wrap(other)))
+        return make(Op.LE, (self, wrap(other)))
 
     def __gt__(self, other: Operand) -> Node:
-        return make("lt", (wrap(other), self))
+        return make(Op.LT, (wrap(other), self))
 
     def __ge__(self, other: Operand) -> Node:
-        return make("le", (wrap(other), self))
+        return make(Op.LE, (wrap(other), self))
 
     def __bool__(self) -> bool:
         raise TypeError("A node has no truth value.")
@@ -86,42 +88,49 @@ class Node:
         return _restore, ([(node.op, [place[arg] for arg in node.args], node.payload) for node in order],)
 
 
-def _restore(steps: list[tuple[str, list[int], Any]]) -> Node:
+def _restore(steps: list[tuple[Op, list[int], Any]]) -> Node:
     nodes: list[Node] = []
     for op, args, payload in steps:
         nodes.append(make(op, tuple(nodes[i] for i in args), payload))
     return nodes[-1]
 
 
-def make(op: str, args: tuple[Node, ...] = (), payload: Any = None) -> Node:
+class ColumnName(NamedTuple):
+    axis: str
+    name: str
+
+
+class TableValues(NamedTuple):
+    axis: str
+    values: tuple[float, ...]
+
+
+class StepFunction(NamedTuple):
+    edges: tuple[float, ...]
+    values: tuple[float, ...]
+
+
+def make(op: Op, args: tuple[Node, ...] = (), payload: Any = None) -> Node:
     """The one node with this operation, these arguments and this payload."""
-    key = (op, payload.hex() if op == "const" else payload, args)
-    with caches.interning:
-        node = _living.get(key)
-        if node is None:
-            node = Node()
-            axes, varies = _NO_AXES, 0
-            for arg in args:
-                varies |= arg.varies
-                if not arg.axes <= axes:
-                    axes = axes | arg.axes
-            if op in ("column", "table"):
-                axes = frozenset([payload[0]])
-            elif op == "index":
-                axes = frozenset([DATA])
-            elif op in SUMS:
-                axes = axes - {payload}
-            elif op == "parameter":
-                varies = 1 << payload
-            elif op == "frozen":
-                varies = 0
-            node.op, node.args, node.payload, node.axes, node.varies = op, args, payload, axes, varies
-            _living[key] = node  # only now, since a forked child may look at any moment
+    key = (op, payload.hex() if op is _CONST else payload, args)
+    if (node := _living.get(key)) is not None:
         return node
+    node, axes, varies = Node(), _NO_AXES, 0
+    for arg in args:
+        varies |= arg.varies
+        if not arg.axes <= axes:
+            axes = axes | arg.axes
+    if op is not _CONST:  # the first constants are made before any operation is defined
+        operation = OPERATIONS[op]
+        axes = operation.axes(payload, axes) if operation.axes else axes
+        varies = operation.varies(payload) if operation.varies else varies
+    node.op, node.args, node.payload, node.axes, node.varies = op, args, payload, axes, varies
+    with caches.interning:
+        return _living.setdefault(key, node)  # only now, since another thread or a forked child may look at any moment
 
 
 def const(value: float) -> Node:
-    return make("const", (), float(value))
+    return make(_CONST, (), float(value))
 
 
 def wrap(value: Operand) -> Node:
@@ -133,57 +142,57 @@ ZERO, ONE, MINUS_ONE = const(0), const(1), const(-1)
 
 def symbol(name: str) -> Node:
     """A name whose role, variable or parameter, is not yet known."""
-    return make("symbol", (), name)
+    return make(Op.SYMBOL, (), name)
 
 
 def parameter(index: int) -> Node:
-    return make("parameter", (), index)
+    return make(Op.PARAMETER, (), index)
 
 
 def scalar(name: str) -> Node:
     """A number given at run time, one for all problems or one for each row."""
-    return make("scalar", (), name)
+    return make(Op.SCALAR, (), name)
 
 
 def column(name: str, axis: str = DATA) -> Node:
     """An array given at run time."""
-    return make("column", (), (axis, name))
+    return make(Op.COLUMN, (), ColumnName(axis, name))
 
 
 def table(values: Iterable[float], axis: str) -> Node:
     """A constant array, such as the nodes of a quadrature rule."""
-    return make("table", (), (axis, tuple(map(float, values))))
+    return make(Op.TABLE, (), TableValues(axis, tuple(map(float, values))))
 
 
 def lookup(x: Node, edges: Iterable[float], values: Iterable[float]) -> Node:
     """``values[searchsorted(edges, x, "right")]``: there is one more value than there are edges."""
-    return make("lookup", (x,), (tuple(map(float, edges)), tuple(map(float, values))))
+    return make(Op.LOOKUP, (x,), StepFunction(tuple(map(float, edges)), tuple(map(float, values))))
 
 
 def add(a: Node, b: Node) -> Node:
-    if a.op == b.op == "const":
+    if a.op is b.op is _CONST:
         return const(a.payload + b.payload)
     if a is ZERO or b is ZERO:
         return b if a is ZERO else a
-    return make("add", (a, b))
+    return make(Op.ADD, (a, b))
 
 
 def sub(a: Node, b: Node) -> Node:
-    if a.op == b.op == "const":
+    if a.op is b.op is _CONST:
         return const(a.payload - b.payload)
     if a is ZERO or b is ZERO:
         return neg(b) if a is ZERO else a
-    return make("sub", (a, b))
+    return make(Op.SUB, (a, b))
 
 
 def neg(a: Node) -> Node:
-    if a.op == "const":
+    if a.op is _CONST:
         return const(0.0 - a.payload)
-    return a.args[0] if a.op == "neg" else make("neg", (a,))
+    return a.args[0] if a.op is Op.NEG else make(Op.NEG, (a,))
 
 
 def mul(a: Node, b: Node) -> Node:
-    if a.op == b.op == "const":
+    if a.op is b.op is _CONST:
         return const(a.payload * b.payload + 0.0)
     for factor, other in ((a, b), (b, a)):
         if factor is ZERO:
@@ -192,24 +201,24 @@ def mul(a: Node, b: Node) -> Node:
             return other
         if factor is MINUS_ONE:
             return neg(other)
-    return make("square", (a,)) if a is b else make("mul", (a, b))
+    return make(Op.SQUARE, (a,)) if a is b else make(Op.MUL, (a, b))
 
 
 def div(a: Node, b: Node) -> Node:
-    if a.op == b.op == "const" and b.payload:
+    if a.op is b.op is _CONST and b.payload:
         return const(a.payload / b.payload + 0.0)
     if b is ONE or (a is ZERO and b is not ZERO):
         return a
-    if b.op == "recip":
+    if b.op is Op.RECIP:
         return mul(a, b.args[0])
-    return make("recip", (b,)) if a is ONE else make("div", (a, b))
+    return make(Op.RECIP, (b,)) if a is ONE else make(Op.DIV, (a, b))
 
 
 def power(base: Node, exponent: Node) -> Node:
-    if exponent.op == "const":
+    if exponent.op is _CONST:
         value = exponent.payload
         if value == 0.5:
-            return make("sqrt", (base,))
+            return make(Op.SQRT, (base,))
         if -16 <= value < 0 and (2 * value).is_integer():
             return div(ONE, power(base, const(-value)))
         if value.is_integer() and 0 <= value <= 16:
@@ -217,48 +226,48 @@ def power(base: Node, exponent: Node) -> Node:
                 return base if value else ONE
             half = power(base, const(value // 2))
             return half * half * base if value % 2 else half * half
-    return make("power", (base, exponent))
+    return make(Op.POWER, (base, exponent))
 
 
 def where(condition: Node, a: Operand, b: Operand) -> Node:
     """``a`` where the condition is not 0, else ``b``. The unused side may be NaN."""
     a, b = wrap(a), wrap(b)
-    if condition.op == "const":
+    if condition.op is _CONST:
         return a if condition.payload else b
-    return a if a is b else make("where", (condition, a, b))
+    return a if a is b else make(Op.WHERE, (condition, a, b))
 
 
 def equal(a: Operand, b: Operand) -> Node:
-    return make("eq", (wrap(a), wrap(b)))
+    return make(Op.EQ, (wrap(a), wrap(b)))
 
 
 def frozen(a: Node) -> Node:
     """The value of ``a``, with no derivative."""
-    return make("frozen", (a,)) if a.varies else a
+    return make(Op.FROZEN, (a,)) if a.varies else a
 
 
 def exp_like(value: Node, exponent: Node) -> Node:
     """A multiple of exp(exponent) whose value is already known."""
-    return make("exp_like", (frozen(value), exponent)) if exponent.varies else frozen(value)
+    return make(Op.EXP_LIKE, (frozen(value), exponent)) if exponent.varies else frozen(value)
 
 
 def total(a: Node, axis: str = DATA) -> Node:
-    return ZERO if a is ZERO else make("sum", (a,), axis)
+    return ZERO if a is ZERO else make(Op.SUM, (a,), axis)
 
 
 def total_log(a: Node) -> Node:
     """The sum of logarithms over the data, by one logarithm of a product. NaN unless all terms are normal and > 0."""
-    return make("sum_log", (a,), DATA)
+    return make(Op.SUM_LOG, (a,), DATA)
 
 
 def largest(a: Node, axis: str) -> Node:
     """The greatest value along an axis other than the data's, with no derivative. NaN is passed over."""
-    return make("largest", (frozen(a),), axis) if axis in a.axes else frozen(a)
+    return make(Op.LARGEST, (frozen(a),), axis) if axis in a.axes else frozen(a)
 
 
 def once(a: Node) -> Node:
     """A term that belongs to the whole data: it counts in the first block only."""
-    return where(make("first"), a, ZERO)
+    return where(make(Op.FIRST), a, ZERO)
 
 
 def sum_of(terms: Iterable[Node]) -> Node:
@@ -276,25 +285,11 @@ def product_of(factors: Iterable[Node]) -> Node:
     return fixed * running
 
 
-_SIMPLIFYING: dict[str, Callable[..., Node]] = {
-    "add": add,
-    "sub": sub,
-    "neg": neg,
-    "mul": mul,
-    "div": div,
-    "power": power,
-    "where": where,
-    "frozen": frozen,
-    "recip": lambda a: div(ONE, a),
-    "square": lambda a: mul(a, a),
-}
-
-
 def rebuild(node: Node, args: tuple[Node, ...]) -> Node:
     """The same operation on other arguments."""
     if args == node.args:
         return node
-    simplify = _SIMPLIFYING.get(node.op)
+    simplify = OPERATIONS[node.op].simplify
     return simplify(*args) if simplify else make(node.op, args, node.payload)
 
 
@@ -330,25 +325,26 @@ def substitute(root: Node, replacements: Mapping[Node, Node]) -> Node:
 
 def terms_of(root: Node) -> list[tuple[int, Node]]:
     """A sum taken apart, as (sign, term)."""
-    weights = _flattened(root, _IN_SUMS)
-    return [(weight, node) for node, weight in weights.items() if weight and node.op not in _IN_SUMS]
+    weights = _count_parts(root, IN_SUMS)
+    return [(weight, node) for node, weight in weights.items() if weight and node.op not in IN_SUMS]
 
 
 def factors_of(root: Node) -> list[tuple[int, Node]]:
     """A product taken apart, as (whole power, factor); a minus sign is the factor -1."""
-    weights = _flattened(root, _IN_PRODUCTS)
+    weights = _count_parts(root, IN_PRODUCTS)
     return [
-        (weight, MINUS_ONE if node.op == "neg" else node)
+        (weight, MINUS_ONE if node.op is Op.NEG else node)
         for node, weight in weights.items()
-        if weight and (node.op == "neg" or node.op not in _IN_PRODUCTS)
+        if weight and (node.op is Op.NEG or node.op not in IN_PRODUCTS)
     ]
 
 
-_IN_SUMS = {"add": (1, 1), "sub": (1, -1), "neg": (-1,)}
-_IN_PRODUCTS = {"mul": (1, 1), "div": (1, -1), "recip": (-1,), "square": (2,), "neg": (1,)}
+# The operations of sums and of products, with the sign or the power that each gives its arguments.
+IN_SUMS = {Op.ADD: (1, 1), Op.SUB: (1, -1), Op.NEG: (-1,)}
+IN_PRODUCTS = {Op.MUL: (1, 1), Op.DIV: (1, -1), Op.RECIP: (-1,), Op.SQUARE: (2,), Op.NEG: (1,)}
 
 
-def _flattened(root: Node, shares: Mapping[str, tuple[int, ...]]) -> dict[Node, int]:
+def _count_parts(root: Node, shares: Mapping[Op, tuple[int, ...]]) -> dict[Node, int]:
     """How often each node counts, down to the first whose operation is not in ``shares``."""
     # Weights flow down through shared nodes once, so a = a + a repeated takes linear time.
     inner = walk([root], keep=lambda node: node.op in shares)

@@ -4,28 +4,39 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from enum import IntEnum
+from typing import NamedTuple
 
 from keenfit.engine.ir.graph import Node, walk
+from keenfit.engine.ir.operation import OPERATIONS
 
-_COMPARISON, _SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(6)
-_INFIX = {
-    "lt": (" < ", _COMPARISON),
-    "le": (" <= ", _COMPARISON),
-    "eq": (" == ", _COMPARISON),
-    "add": (" + ", _SUM),
-    "sub": (" - ", _SUM),
-    "mul": ("*", _PRODUCT),
-    "div": ("/", _PRODUCT),
-    "power": ("^", _POWER),
-}
-_LONGEST_REPEATED = 200
-_DEEPEST = 40
+_LONGEST_REPEATED = 200  # characters; repeating longer parts would make the text grow exponentially
+_DEEPEST = 40  # well within what the parser takes
 UNNAMED_VARIABLE = "the variable"
 
-Spelling = Callable[[Node, list[str]], str]
-spellings: dict[str, Spelling] = {}  # for the operations that higher layers add
+
+class Rank(IntEnum):
+    """How tightly a piece of text binds."""
+
+    COMPARISON, SUM, PRODUCT, SIGN, POWER, ATOM = range(6)
+
+
+class Text(NamedTuple):
+    words: str
+    rank: Rank = Rank.ATOM
+
+    def within(self, least: int) -> str:
+        return self.words if self.rank >= least else f"({self.words})"
+
+
+def infix(sign: str, rank: Rank) -> Callable[[Node, Sequence[Text]], Text]:
+    left = rank + (rank in (Rank.COMPARISON, Rank.POWER))  # these do not group from the left
+    return lambda node, args: Text(args[0].within(left) + sign + args[1].within(rank + 1), rank)
+
+
+def spell_call(node: Node, args: Sequence[Text]) -> Text:
+    return Text(f"{node.op}({', '.join(arg.words for arg in args)})")
 
 
 def number(value: float) -> str:
@@ -43,41 +54,16 @@ def formula_of(root: Node) -> str:
     order = walk([root])
     depths: dict[Node, int] = {}
     uses = Counter(arg for node in order for arg in node.args)
-    written: dict[Node, tuple[str, int]] = {}
+    written: dict[Node, Text] = {}
     definitions: list[str] = []
     for node in order:
-        text, _ = written[node] = _written(node, [written[arg] for arg in node.args])
+        text, _ = written[node] = (OPERATIONS[node.op].text or spell_call)(node, [written[arg] for arg in node.args])
         depths[node] = 1 + max([depths[arg] for arg in node.args], default=0)
         if node is not root and (depths[node] > _DEEPEST or (uses[node] > 1 and len(text) > _LONGEST_REPEATED)):
-            written[node], depths[node] = (f"part_{len(definitions) + 1}_", _ATOM), 0
-            definitions.append(f"; {written[node][0]} = {text}")
+            written[node], depths[node] = Text(f"part_{len(definitions) + 1}_"), 0
+            definitions.append(f"; {written[node].words} = {text}")
         for arg in node.args:
             uses[arg] -= 1
             if not uses[arg]:
                 del written[arg]
-    return written[root][0] + "".join(definitions)
-
-
-def _written(node: Node, args: list[tuple[str, int]]) -> tuple[str, int]:
-    def operand(k: int, least: int) -> str:
-        return args[k][0] if args[k][1] >= least else f"({args[k][0]})"
-
-    payload: Any = node.payload
-    if node.op in _INFIX and (node.op, args[0][0]) != ("power", "e"):  # the parser takes e^x for a slip
-        sign, rank = _INFIX[node.op]
-        return operand(0, rank + (rank in (_COMPARISON, _POWER))) + sign + operand(1, rank + 1), rank
-    match node.op:
-        case "const":
-            return number(payload), _SIGN if payload < 0 else _ATOM
-        case "symbol":
-            return "x" if payload == UNNAMED_VARIABLE else payload, _ATOM
-        case "neg":
-            return "-" + operand(0, _POWER), _SIGN
-        case "recip":
-            return "1/" + operand(0, _SIGN), _PRODUCT
-        case "square":
-            return operand(0, _ATOM) + "^2", _POWER
-        case "lookup":
-            return f"lookup({args[0][0]}, {numbers(payload[0])}, {numbers(payload[1])})", _ATOM
-    texts = [text for text, _ in args]
-    return spellings[node.op](node, texts) if node.op in spellings else f"{node.op}({', '.join(texts)})", _ATOM
+    return written[root].words + "".join(definitions)

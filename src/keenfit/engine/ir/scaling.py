@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from keenfit.engine.ir.graph import (
+    IN_PRODUCTS,
     ONE,
     ZERO,
     Node,
@@ -19,6 +20,7 @@ from keenfit.engine.ir.graph import (
     total,
     where,
 )
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.math.functions import call, exp, log
 
 _DEEPEST = 40  # below this a graph is taken as it stands
@@ -50,15 +52,15 @@ def split_exponent(root: Node) -> Scaled:
         return known[node]
 
     def split(node: Node, depth: int) -> Scaled | None:
-        if node.op == "exp":
+        if node.op is Op.EXP:
             return Scaled(ONE, node.args[0])
-        if node.op in ("mul", "div", "recip", "square", "neg"):
+        if node.op in IN_PRODUCTS:
             parts = [(power, of(factor, depth)) for power, factor in factors_of(node)]
             factors = [inner**k for power, part in parts for k, inner in factors_of(part.factor**power)]
             return Scaled(product_of(factors), sum_of(power * part.exponent for power, part in parts))
-        if node.op in ("add", "sub"):
+        if node.op in (Op.ADD, Op.SUB):
             return _sum([(sign, of(term, depth)) for sign, term in terms_of(node)])
-        if node.op == "where":
+        if node.op is Op.WHERE:
             a, b = (of(side, depth) for side in node.args[1:])
             if a.exponent is ZERO and b.exponent is ZERO:
                 return None
@@ -97,4 +99,4 @@ def integral(integrand: Node, weights: Node, axis: str) -> Node:
         return total(weights * factor, axis)
     top = largest(exponent, axis)
     # Far out on an infinite range the factor may overflow where the exponential has long been 0.
-    return total(call("absorb", weights * factor, exp(exponent - top)), axis) * exp(top)
+    return total(call(Op.ABSORB, weights * factor, exp(exponent - top)), axis) * exp(top)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Mapping
 
 from keenfit.engine.ir.graph import DATA, Node, walk
+from keenfit.engine.ir.operation import OPERATIONS, Op
 from keenfit.engine.runtime.caches import MODELS, cached
 
 
@@ -19,12 +20,7 @@ def depending_on(root: Node, leaves: Iterable[Node]) -> set[Node]:
 
 def keeps_affine(node: Node, moving: Iterable[bool]) -> bool:
     """Whether the node is affine in something, given that its ``moving`` arguments are and the others are constant."""
-    flags = list(moving)
-    if node.op == "mul":
-        return not all(flags)
-    if node.op in ("div", "where"):
-        return not flags[node.op == "div"]
-    return node.op in ("add", "sub", "neg", "sum", "parameter")
+    return OPERATIONS[node.op].is_affine(list(moving))
 
 
 def is_affine(root: Node, mask: int) -> bool:
@@ -46,6 +42,10 @@ def linear_parameters(root: Node, candidates: tuple[int, ...]) -> tuple[int, ...
 def nested_extents(roots: Iterable[Node], lengths: Mapping[str, int]) -> dict[Node, int]:
     """How many values each node has for one point of the data. ``lengths`` are those of the axes that are no tables."""
     nodes = walk(roots)
-    known = {**lengths, **{node.payload[0]: len(node.payload[1]) for node in nodes if node.op == "table"}, DATA: 1}
+    known = {
+        **lengths,
+        **{node.payload.axis: len(node.payload.values) for node in nodes if node.op is Op.TABLE},
+        DATA: 1,
+    }
     sizes = {axes: math.prod(known.get(axis, 1) for axis in axes) for axes in {node.axes for node in nodes}}
     return {node: sizes[node.axes] for node in nodes}

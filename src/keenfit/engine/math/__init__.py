@@ -1,1 +1,1 @@
-"""Special functions, and small linear algebra for native code."""
+"""The definitions of the operations, and small linear algebra for native code."""

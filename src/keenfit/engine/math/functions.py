@@ -1,48 +1,43 @@
-"""The special functions that a graph can hold: where each is computed, and its derivatives."""
+"""The functions of the C library and of SciPy that a graph can hold."""
 
 from __future__ import annotations
 
+import importlib
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from keenfit.engine.ir.graph import ONE, ZERO, Node, Operand, const, equal, make, where, wrap
+from keenfit.engine.derivatives.forward import chain_rule
+from keenfit.engine.ir.graph import ONE, ZERO, Node, Operand, equal, make, power, where, wrap
+from keenfit.engine.ir.operation import OPERATIONS, Op, define
+from keenfit.engine.ir.printing import Rank, Text, infix, spell_call
+from keenfit.engine.math import arithmetic as _arithmetic  # noqa: F401  (it defines some of the STEPS)
+from keenfit.engine.targets.library import SCIPY, libm
+from keenfit.engine.targets.vector_math import TRIGONOMETRIC_REACH, VectorMath
 
 ROOT_PI = math.sqrt(math.pi)
 
 
-class Function(NamedTuple):
-    """``libm`` is the C library's name, or None for a function of SciPy's.
-
-    Each partial derivative takes the function's value and then its arguments. None means that there is no closed
-    form, so that argument must be constant. A ``carried`` function has its own value as its first argument.
-    """
-
-    libm: str | None
-    partials: tuple[Callable[..., Node] | None, ...]
-    carried: bool = False
-
-
-def call(name: str, *args: Operand) -> Node:
-    return make(name, tuple(map(wrap, args)))
+def call(op: Op | str, *args: Operand) -> Node:
+    return make(Op(op), tuple(map(wrap, args)))
 
 
 def exp(x: Operand) -> Node:
-    return ONE if wrap(x) is ZERO else call("exp", x)
+    return ONE if wrap(x) is ZERO else call(Op.EXP, x)
 
 
 def log(x: Operand) -> Node:
-    return ZERO if wrap(x) is ONE else call("log", x)
+    return ZERO if wrap(x) is ONE else call(Op.LOG, x)
 
 
 def log1p(x: Operand) -> Node:
-    return call("log1p", x)
+    return call(Op.LOG1P, x)
 
 
 def sqrt(x: Operand) -> Node:
-    return call("sqrt", x)
+    return call(Op.SQRT, x)
 
 
 def minimum(a: Operand, b: Operand) -> Node:
@@ -69,7 +64,7 @@ def _trigamma(x: Node) -> Node:
     r = 1 / (y + 10)
     series = r + r * r * (0.5 + r * horner([7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6], r * r))
     value = sum(((1 / (y + k)) ** 2 for k in range(10)), series)
-    return where(x < 0, (math.pi / call("sin", math.pi * x)) ** 2 - value, value)
+    return where(x < 0, (math.pi / call(Op.SIN, math.pi * x)) ** 2 - value, value)
 
 
 def _erfcx_slope(f: Node, x: Node) -> Node:
@@ -79,73 +74,82 @@ def _erfcx_slope(f: Node, x: Node) -> Node:
     return where(x > 25, 2 / ROOT_PI * series, 2 * x * f - 2 / ROOT_PI)
 
 
-def _neighbours(name: str, sign: float, factor: float) -> Callable[..., Node]:
-    return lambda f, order, x: factor * (call(name, order - 1, x) + sign * call(name, order + 1, x))
+def _bessel_slope(sign: float, factor: float) -> Callable[..., Node]:
+    return lambda f, order, x: factor * (call(f.op, order - 1, x) + sign * call(f.op, order + 1, x))
 
 
 def _gamma_density(a: Node, x: Node) -> Node:
-    return x ** (a - 1) * exp(-x - call("gammaln", a))
+    return x ** (a - 1) * exp(-x - call(Op.GAMMALN, a))
 
 
-def _flat(f: Node, *args: Node) -> Node:
-    return const(0)
+def define_function(op: Op, code: Any, *partials: Callable[..., Node] | None, **properties: Any) -> None:
+    """A function with the name that NumPy, or else SciPy, has for it.
+
+    ``code`` may be the C library's name, or None for SciPy's C function. Each partial derivative takes the function's
+    value and then its arguments. None means that there is no closed form, so that argument must be constant.
+    """
+    define(
+        op,
+        arity=len(partials),
+        value=vars(np).get(op) or (lambda *args: getattr(importlib.import_module("scipy.special"), op)(*args)),
+        derivative=chain_rule(*partials),
+        code=SCIPY if code is None else libm(code) if isinstance(code, str) else code,
+        is_named=True,
+        constant_arguments=partials.count(None),
+        **properties,
+    )
 
 
-FUNCTIONS: dict[str, Function] = {
-    "exp": Function("exp", (lambda f, x: f,)),
-    "expm1": Function("expm1", (lambda f, x: exp(x),)),
-    "log": Function("log", (lambda f, x: 1 / x,)),
-    "log1p": Function("log1p", (lambda f, x: 1 / (1 + x),)),
-    "sqrt": Function("sqrt", (lambda f, x: 0.5 * (1 / f),)),
-    "cbrt": Function("cbrt", (lambda f, x: 1 / (3 * f * f),)),
-    "power": Function(
-        "pow", (lambda f, a, b: call("absorb", b, a ** (b - 1)), lambda f, a, b: call("absorb", f, log(a)))
-    ),
-    "sin": Function("sin", (lambda f, x: call("cos", x),)),
-    "cos": Function("cos", (lambda f, x: -call("sin", x),)),
-    "tan": Function("tan", (lambda f, x: 1 + f * f,)),
-    "arcsin": Function("asin", (lambda f, x: 1 / sqrt((1 - x) * (1 + x)),)),
-    "arccos": Function("acos", (lambda f, x: -1 / sqrt((1 - x) * (1 + x)),)),
-    "arctan": Function("atan", (lambda f, x: 1 / (1 + x * x),)),
-    "arctan2": Function("atan2", (lambda f, y, x: x / (x * x + y * y), lambda f, y, x: -y / (x * x + y * y))),
-    "hypot": Function("hypot", (lambda f, a, b: a / f, lambda f, a, b: b / f)),
-    "sinh": Function("sinh", (lambda f, x: call("cosh", x),)),
-    "cosh": Function("cosh", (lambda f, x: call("sinh", x),)),
-    "tanh": Function("tanh", (lambda f, x: (1 / call("cosh", x)) ** 2,)),
-    "arcsinh": Function("asinh", (lambda f, x: 1 / sqrt(x * x + 1),)),
-    "arccosh": Function("acosh", (lambda f, x: 1 / sqrt((x - 1) * (x + 1)),)),
-    "arctanh": Function("atanh", (lambda f, x: 1 / ((1 - x) * (1 + x)),)),
-    "fmod": Function("fmod", (lambda f, a, b: ONE, lambda f, a, b: call("rint", (f - a) / b))),
-    "floor": Function("floor", (_flat,)),
-    "ceil": Function("ceil", (_flat,)),
-    "rint": Function("rint", (_flat,)),
-    "erf": Function("erf", (lambda f, x: 2 / ROOT_PI * exp(-(x * x)),)),
-    "erfc": Function("erfc", (lambda f, x: -2 / ROOT_PI * exp(-(x * x)),)),
-    "erfcx": Function(None, (_erfcx_slope,)),
-    "dawsn": Function(None, (lambda f, x: 1 - 2 * x * f,)),
-    "wrightomega": Function(None, (lambda f, x: f / (1 + f),)),
-    "gamma": Function(None, (lambda f, x: f * call("psi", x),)),
-    "gammaln": Function(None, (lambda f, x: call("psi", x),)),
-    "psi": Function(None, (lambda f, x: _trigamma(x),)),
-    "gammainc": Function(None, (None, lambda f, a, x: _gamma_density(a, x))),
-    "gammaincc": Function(None, (None, lambda f, a, x: -_gamma_density(a, x))),
-    "jv": Function(None, (None, _neighbours("jv", -1, 0.5))),
-    "yv": Function(None, (None, _neighbours("yv", -1, 0.5))),
-    "iv": Function(None, (None, _neighbours("iv", 1, 0.5))),
-    "kv": Function(None, (None, _neighbours("kv", 1, -0.5))),
-}
+def _spell_power(node: Node, args: Sequence[Text]) -> Text:
+    return (spell_call if args[0].words == "e" else infix("^", Rank.POWER))(node, args)  # e^x is taken for a slip
 
 
-# The operations that jump, so that the last bit of an argument can change the value by a whole step.
-STEPS = frozenset(("lt", "le", "eq", "lookup", "floor", "ceil", "rint", "fmod"))
+define_function(Op.EXP, libm("exp", VectorMath.exp), lambda f, x: f)
+define_function(Op.EXPM1, "expm1", lambda f, x: exp(x))
+define_function(Op.LOG, libm("log", VectorMath.log), lambda f, x: 1 / x, has_edge=True)
+define_function(Op.LOG1P, libm("log1p", VectorMath.log1p), lambda f, x: 1 / (1 + x))
+define_function(Op.SQRT, lambda at: at.intrinsic("sqrt"), lambda f, x: 0.5 * (1 / f), has_edge=True)
+define_function(Op.CBRT, "cbrt", lambda f, x: 1 / (3 * f * f))
+define_function(
+    Op.POWER,
+    "pow",
+    lambda f, a, b: call(Op.ABSORB, b, a ** (b - 1)),
+    lambda f, a, b: call(Op.ABSORB, f, log(a)),
+    text=_spell_power,
+    simplify=power,
+    has_edge=True,
+)
+define_function(Op.SIN, libm("sin", VectorMath.sin, TRIGONOMETRIC_REACH), lambda f, x: call(Op.COS, x))
+define_function(Op.COS, libm("cos", VectorMath.cos, TRIGONOMETRIC_REACH), lambda f, x: -call(Op.SIN, x))
+define_function(Op.TAN, "tan", lambda f, x: 1 + f * f)
+define_function(Op.ARCSIN, "asin", lambda f, x: 1 / sqrt((1 - x) * (1 + x)), has_edge=True)
+define_function(Op.ARCCOS, "acos", lambda f, x: -1 / sqrt((1 - x) * (1 + x)), has_edge=True)
+define_function(Op.ARCTAN, "atan", lambda f, x: 1 / (1 + x * x))
+define_function(Op.ARCTAN2, "atan2", lambda f, y, x: x / (x * x + y * y), lambda f, y, x: -y / (x * x + y * y))
+define_function(Op.HYPOT, "hypot", lambda f, a, b: a / f, lambda f, a, b: b / f)
+define_function(Op.SINH, "sinh", lambda f, x: call(Op.COSH, x))
+define_function(Op.COSH, "cosh", lambda f, x: call(Op.SINH, x))
+define_function(Op.TANH, "tanh", lambda f, x: (1 / call(Op.COSH, x)) ** 2)
+define_function(Op.ARCSINH, "asinh", lambda f, x: 1 / sqrt(x * x + 1))
+define_function(Op.ARCCOSH, "acosh", lambda f, x: 1 / sqrt((x - 1) * (x + 1)), has_edge=True)
+define_function(Op.ARCTANH, "atanh", lambda f, x: 1 / ((1 - x) * (1 + x)))
+define_function(Op.FMOD, "fmod", lambda f, a, b: ONE, lambda f, a, b: call(Op.RINT, (f - a) / b), is_step=True)
+define_function(Op.FLOOR, lambda at: at.intrinsic("floor"), lambda f, x: ZERO, is_step=True)
+define_function(Op.CEIL, lambda at: at.intrinsic("ceil"), lambda f, x: ZERO, is_step=True)
+define_function(Op.RINT, lambda at: at.intrinsic("rint"), lambda f, x: ZERO, is_step=True)
+define_function(Op.ERF, "erf", lambda f, x: 2 / ROOT_PI * exp(-(x * x)))
+define_function(Op.ERFC, "erfc", lambda f, x: -2 / ROOT_PI * exp(-(x * x)))
+define_function(Op.ERFCX, None, _erfcx_slope)
+define_function(Op.DAWSN, None, lambda f, x: 1 - 2 * x * f)
+define_function(Op.WRIGHTOMEGA, None, lambda f, x: f / (1 + f))
+define_function(Op.GAMMA, None, lambda f, x: f * call(Op.PSI, x))
+define_function(Op.GAMMALN, None, lambda f, x: call(Op.PSI, x))
+define_function(Op.PSI, None, lambda f, x: _trigamma(x))
+define_function(Op.GAMMAINC, None, None, lambda f, a, x: _gamma_density(a, x))
+define_function(Op.GAMMAINCC, None, None, lambda f, a, x: -_gamma_density(a, x))
+define_function(Op.JV, None, None, _bessel_slope(-1, 0.5))
+define_function(Op.YV, None, None, _bessel_slope(-1, 0.5))
+define_function(Op.IV, None, None, _bessel_slope(1, 0.5))
+define_function(Op.KV, None, None, _bessel_slope(1, -0.5))
 
-
-def array_function(name: str) -> Any:
-    """NumPy's function of this name, or else SciPy's."""
-    if name in FUNCTIONS and FUNCTIONS[name].carried:
-        return lambda value, *args: value
-    if hasattr(np, name):
-        return getattr(np, name)
-    from scipy import special
-
-    return getattr(special, name)
+STEPS = frozenset(op for op, operation in OPERATIONS.items() if operation.is_step)

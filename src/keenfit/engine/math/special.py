@@ -12,14 +12,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from keenfit.engine.derivatives.forward import chain_rule
 from keenfit.engine.ir.graph import ONE, ZERO, Node, Operand, const, frozen, make, where
-from keenfit.engine.math.functions import FUNCTIONS, ROOT_PI, Function, call, exp, horner, log1p
+from keenfit.engine.ir.operation import Op
+from keenfit.engine.math.arithmetic import define_carrier
+from keenfit.engine.math.functions import ROOT_PI, call, define_function, exp, horner, log1p
 from keenfit.engine.runtime.caches import PARTS, cached
 
 _STEP = 0.5  # of the trapezoidal rule, whose error is exp(-(pi/step)^2)
 _NEAR = 6.5  # the rule serves for |z| below this, and the continued fraction beyond
-_GAUSSIAN_REACH = 6.0
-_FRACTION_DEPTH = 14
+_GAUSSIAN_REACH = 6.0  # exp(-36) is below a double's precision
+_FRACTION_DEPTH = 14  # enough for a double beyond _NEAR
 
 
 def log1p_ratio(u: Node, order: int = 0) -> Node:
@@ -30,7 +33,7 @@ def log1p_ratio(u: Node, order: int = 0) -> Node:
     for k in range(1, order + 1):
         direct = ((-1) ** (k - 1) * math.factorial(k - 1) * (1 / (1 + v)) ** k - k * direct) * inverse
     series = horner([(-1) ** j * math.perm(j, order) / (j + 1) for j in reversed(range(order, order + 10))], v)
-    return make("log1p ratio", (where(abs(v) < 0.025, series, direct), u), order)
+    return make(Op.LOG1P_RATIO, (where(abs(v) < 0.025, series, direct), u), order)
 
 
 def chebyshev_series(coefficients: Sequence[float], x: Node) -> Node:
@@ -39,7 +42,7 @@ def chebyshev_series(coefficients: Sequence[float], x: Node) -> Node:
     current, previous = ZERO, ZERO
     for coefficient in coefficients[:0:-1]:
         current, previous = (2 * v) * current + (coefficient - previous), current
-    return make("chebyshev series", (v * current + (coefficients[0] - previous), x), tuple(coefficients))
+    return make(Op.CHEBYSHEV_SERIES, (v * current + (coefficients[0] - previous), x), tuple(coefficients))
 
 
 class _Complex(NamedTuple):
@@ -61,13 +64,18 @@ class _Complex(NamedTuple):
         return _Complex(self.real, -self.imag).by(1 / (self.real**2 + self.imag**2))
 
 
+class VoigtPart(NamedTuple):
+    order: int = 0
+    imaginary: bool = False
+
+
 def voigt_profile(x: Node, sigma: Node, gamma: Node, order: int = 0, imaginary: bool = False) -> Node:
     """The Voigt profile: the real part of F = w((x + iγ)/(σ√2))/(σ√(2π)), where w is Faddeeva's function.
 
     With ``order``, the real or imaginary part of that derivative of F by x. It is NaN for a negative width.
     """
     value = _faddeeva(frozen(x), frozen(sigma), frozen(gamma), order)[imaginary]
-    return make("voigt part", (value, x, sigma, gamma), (order, imaginary))
+    return make(Op.VOIGT_PART, (value, x, sigma, gamma), VoigtPart(order, imaginary))
 
 
 @cached(PARTS)
@@ -110,7 +118,7 @@ def _trapezoidal(x: Node, y: Node, near: Node) -> _Complex:
     residue, phase = 2 * exp(y * y) / (1 + exp(2 * math.pi / _STEP * y)), where(near, x * (2 * y), 0)
     odd = inward_moment - outward_moment
     return _Complex(
-        y * (inward + outward) + residue * call("cos", phase), where(x < 0, -odd, odd) - residue * call("sin", phase)
+        y * (inward + outward) + residue * call(Op.COS, phase), where(x < 0, -odd, odd) - residue * call(Op.SIN, phase)
     )
 
 
@@ -128,7 +136,7 @@ def _continued_fraction(zeta: _Complex, sigma: Node, order: int) -> _Complex:
 
 
 def _voigt_by_x(f: Node, *args: Node) -> Node:
-    order, imaginary = f.payload or (0, False)
+    order, imaginary = f.payload or VoigtPart()
     x, sigma, gamma = args[-3:]
     return voigt_profile(x, sigma, gamma, order + 1, imaginary)
 
@@ -138,9 +146,13 @@ def _voigt_by_sigma(f: Node, *args: Node) -> Node:
 
 
 def _voigt_by_gamma(f: Node, *args: Node) -> Node:
-    order, imaginary = f.payload or (0, False)
+    order, imaginary = f.payload or VoigtPart()
     x, sigma, gamma = args[-3:]
     return (1 if imaginary else -1) * voigt_profile(x, sigma, gamma, order + 1, not imaginary)
+
+
+def _ratio_slope(f: Node, value: Node, u: Node) -> Node:
+    return log1p_ratio(u, f.payload + 1)
 
 
 def _series_slope(f: Node, value: Node, x: Node) -> Node:
@@ -148,16 +160,12 @@ def _series_slope(f: Node, value: Node, x: Node) -> Node:
 
 
 _VOIGT_PARTIALS = (_voigt_by_x, _voigt_by_sigma, _voigt_by_gamma)
-FUNCTIONS.update(
-    {
-        "voigt_profile": Function(None, _VOIGT_PARTIALS),
-        "voigt part": Function(None, (None, *_VOIGT_PARTIALS), carried=True),
-        "log1p ratio": Function(None, (None, lambda f, value, u: log1p_ratio(u, f.payload + 1)), carried=True),
-        "chebyshev series": Function(None, (None, _series_slope), carried=True),
-    }
-)
+define_function(Op.VOIGT_PROFILE, None, *_VOIGT_PARTIALS)
+define_carrier(Op.VOIGT_PART, arity=4, payload=VoigtPart, derivative=chain_rule(None, *_VOIGT_PARTIALS))
+define_carrier(Op.LOG1P_RATIO, arity=2, payload=int, derivative=chain_rule(None, _ratio_slope))
+define_carrier(Op.CHEBYSHEV_SERIES, arity=2, payload=tuple, derivative=chain_rule(None, _series_slope))
 
 
 def vectorise(node: Node) -> Node:
     """The form of a node that runs on whole vectors, where SciPy's would run lane by lane."""
-    return voigt_profile(*node.args[:3]) if node.op == "voigt_profile" else node  # type: ignore[arg-type]
+    return voigt_profile(*node.args[:3]) if node.op is Op.VOIGT_PROFILE else node  # type: ignore[arg-type]

@@ -11,7 +11,8 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, NoReturn, TypeVar
 
-K, V = TypeVar("K"), TypeVar("V")
+K = TypeVar("K")
+V = TypeVar("V")
 
 LARGE = 32  # entries that hold tables, or a graph for each parameter
 MODELS = 128  # entries of which a model has about one: more models than a session works with at a time

@@ -13,12 +13,14 @@ import numpy as np
 
 from keenfit.engine.derivatives.differences import Opaque
 from keenfit.engine.ir.graph import DATA, Array, Node, column, total, transform, walk
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.structure import nested_extents
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.runtime.jit import MachineCode, address, register_width
 from keenfit.engine.runtime.threads import in_parallel
 from keenfit.engine.targets import twin
-from keenfit.engine.targets.codegen import HEADER, Generator
+from keenfit.engine.targets.codegen import Generator
+from keenfit.engine.targets.task import HEADER
 
 _SIGNATURE = [*[ctypes.c_void_p] * 4, ctypes.c_int64, ctypes.c_int64]
 BLOCK = 16384  # points of one task, whose sums are added in a fixed order
@@ -94,7 +96,8 @@ class Kernel:
         ]
         self.width = register_width() * (2 if self.size <= _MOST_NODES_TWO_REGISTERS_WIDE else 1)
         generator = Generator(roots, self.width, per_point)
-        self.scalars, self.columns, self.axes = generator.scalars, generator.columns, generator.axes
+        schedule = generator.schedule
+        self.scalars, self.columns, self.axes = schedule.scalars, schedule.columns, schedule.axes
         self.code = MachineCode(generator.text(), "kernel", _SIGNATURE)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -115,7 +118,7 @@ def _external_nodes(outputs: Sequence[Node]) -> list[Node]:
     external: list[Node] = []
     pending: set[Node] = set()
     for node in walk(outputs):
-        if node.op == "opaque" or any(arg in pending for arg in node.args):
+        if node.op is Op.OPAQUE or any(arg in pending for arg in node.args):
             if len(node.axes) > 1:
                 pending.add(node)
             else:

@@ -44,6 +44,12 @@ class Writer:
         self.line(f"br label %{label}")
         self.start(label)
 
+    def offset(self, pointer: str, index: str | int) -> str:
+        return self.value(f"getelementptr double, ptr {pointer}, i64 {index}")
+
+    def load(self, kind: str, pointer: str, index: str | int) -> str:
+        return self.value(f"load {kind}, ptr {self.offset(pointer, index)}, align 8")
+
     def splat(self, value: float) -> str:
         return f"splat (double {literal(value)})"
 

@@ -1,80 +1,121 @@
-"""Turn graphs into one function of LLVM text.
+"""The LLVM target: a schedule as one function, which works through tasks.
 
-The function works through tasks: one block of the data for one problem. Each node is computed in the outermost loop
-that binds its axes. The outermost loop runs on vectors, and loops inside it run one value at a time.
+The outermost loop runs on vectors, and loops inside it run one value at a time.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
-from keenfit.engine.ir.graph import DATA, SUMS, Node, make, walk
-from keenfit.engine.math.functions import STEPS
+from keenfit.engine.ir.graph import Node, make, walk
+from keenfit.engine.ir.operation import OPERATIONS, Op, Reduction
+from keenfit.engine.ir.schedule import Loop, schedule_of
 from keenfit.engine.runtime.jit import literal
 from keenfit.engine.targets.assembly import Writer
 from keenfit.engine.targets.library import Library
-from keenfit.engine.targets.vector_math import INLINE
-
-# The table of whole numbers that a kernel reads: these, each other axis's length, and two for each column
-# (its address and its stride from row to row).
-HEADER = ("parameters", "blocks", "length", "padded", "offsets", "scalars", "scalar_stride", "block")
-_ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
-_COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq"}
-_EDGED = {"sqrt", "power", "log", "arcsin", "arccos", "arccosh", *STEPS}
-_MOST_INLINED = 8
+from keenfit.engine.targets.task import Task
 
 
 class _Scope:
     """The values that one loop computes. ``before`` is the place just ahead of the loop now open inside it."""
 
-    def __init__(self, parent: _Scope | None, axis: str | None) -> None:
-        self.parent = parent
-        self.axes: frozenset[str] = parent.axes | {axis} if parent and axis else frozenset()
+    def __init__(self, out: Writer, parent: _Scope | None = None, axis: str | None = None) -> None:
+        self.out, self.parent = out, parent
         self.vector_axis: str | None = (parent and parent.vector_axis) or axis
         self.values: dict[Node, str] = {}
         self.spread: dict[Node, str] = {}
         self.truths: dict[Node, str] = {}
         self.before: list[Any] | None = None
 
-    def owner(self, node: Node) -> _Scope | None:
-        return self if node in self.values else self.parent and self.parent.owner(node)
+    def owner(self, node: Node) -> _Scope:
+        return self if node in self.values or self.parent is None else self.parent.owner(node)
 
-    def __contains__(self, node: object) -> bool:
-        return node in self.values or (self.parent is not None and node in self.parent)
+    def kind(self, node: Node) -> str:
+        return self.out.vector if self.vector_axis in node.axes else "double"
+
+    def use(self, node: Node, kind: str) -> str:
+        """The node's value in this type. One number is spread over a vector outside the loops that use it."""
+        owner = self.owner(node)
+        if kind == self.kind(node):
+            return owner.values[node]
+        if node not in owner.spread:
+            value, is_literal = owner.values[node], node.op is Op.CONST
+            owner.spread[node] = (
+                self.out.splat(node.payload) if is_literal else self.out.spread(value, place=owner.before)
+            )
+        return owner.spread[node]
+
+
+class Site:
+    """The place where one node's code is written: what an operation's definition works with."""
+
+    def __init__(self, node: Node, scope: _Scope, task: Task, library: Library, exact: bool) -> None:
+        self.node, self.out, self.task, self.library, self.kind = node, scope.out, task, library, scope.kind(node)
+        self.mask, self._scope, self._exact = "i1" if self.kind == "double" else scope.out.mask, scope, exact
+
+    def arg(self, k: int) -> str:
+        return self._scope.use(self.node.args[k], self.kind)
+
+    def args(self) -> list[str]:
+        return [self._scope.use(arg, self.kind) for arg in self.node.args]
+
+    def literal(self, value: float) -> str:
+        return literal(value) if self.kind == "double" else self.out.splat(value)
+
+    def instruction(self, name: str, *operands: str) -> str:
+        return self.out.value(f"{name} {self.kind} {', '.join(operands)}")
+
+    def arithmetic(self, name: str, a: str, b: str) -> str:
+        """An instruction that may be fused with another, unless it must round exactly."""
+        return self.instruction(name if self._exact else f"{name} contract", a, b)
+
+    def intrinsic(self, name: str) -> str:
+        return self.out.intrinsic(name, self.kind, *self.args())
+
+    def select(self, truth: str, a: str, b: str) -> str:
+        return self.out.value(f"select {self.mask} {truth}, {self.kind} {a}, {self.kind} {b}")
+
+    def compare(self, predicate: str) -> str:
+        """1 or 0. The mask is kept for ``truth``."""
+        truth = self._scope.truths[self.node] = self.instruction(f"fcmp {predicate}", *self.args())
+        return self.select(truth, self.literal(1), self.literal(0))
+
+    def truth(self, k: int) -> str:
+        """Where this argument is not 0, as a mask."""
+        condition, scope = self.node.args[k], self._scope
+        known = scope.truths.get(condition) if scope.kind(condition) == self.kind else None
+        return known or self.instruction("fcmp une", self.arg(k), self.literal(0))
+
+    def times_reciprocal(self) -> str | None:
+        """A quotient as a product, if it is in a loop and one division ahead of all loops can serve it."""
+        divisor = self.node.args[1]
+        if self._exact or (owner := self._scope.owner(divisor)) is self._scope or owner.parent:
+            return None
+        if (inverse := make(Op.RECIP, (divisor,))) not in owner.values:
+            owner.values[inverse] = self.out.value(f"fdiv double 1.0, {owner.values[divisor]}", owner.before)
+        return self.arithmetic("fmul", self.arg(0), self._scope.use(inverse, self.kind))
 
 
 class Generator:
-    """With ``per_point`` the outputs are stored for each point; otherwise one value of each is stored for each task."""
+    """Writes the kernel of these outputs, once."""
 
     def __init__(self, outputs: Sequence[Node], width: int, per_point: bool) -> None:
-        self.outputs, self.order, self.per_point = outputs, walk(outputs), per_point
-        self.scalars = [node.payload for node in self.order if node.op == "scalar"]
-        self.columns = [node.payload for node in self.order if node.op == "column"]
-        self.axes = list(dict.fromkeys(axis for axis, _ in self.columns if axis != DATA))
-        self.out = Writer(width, {})
-        self._library = Library(self.out, sum(node.op in INLINE for node in self.order if node.axes) <= _MOST_INLINED)
-        self._pointers: dict[Node, str] = {}
-        self._lengths: dict[str, str] = {}
-        # Where a last bit decides between a number and NaN, or between two branches, round exactly as NumPy does.
-        edged = [arg for node in self.order if node.op in _EDGED for arg in node.args]
-        self._exact = set(walk(edged, keep=lambda node: node.op in (*_ARITHMETIC, "neg", "abs", "square", "where")))
+        self.schedule, self.out = schedule_of(outputs, per_point), Writer(width, {})
+        self._library, self._pointers = Library(self.out, walk(outputs)), dict[Node, str]()
 
     def text(self) -> str:
-        out = self.out
+        out, schedule = self.out, self.schedule
         self._stack = out.place()
         out.jump("task")
         out.line("%task_number = phi i64 [%first, %entry], [%next_task, %finish]")
         out.line("%doubtful = phi i64 [0, %entry], [%now_doubtful, %finish]")
-        scope = _Scope(None, None)
-        self._locate(scope)
-        self._compute(self.outputs, scope)
-        if self.per_point:
-            self._vector_loop(DATA, [], scope, self.outputs)
-            flagged = "0"
-        else:
-            flagged = self._store_totals(scope)
+        self._task, scope = Task(out, schedule), _Scope(out)
+        for leaf in schedule.leaves:
+            (self._pointers if leaf.axes else scope.values)[leaf] = self._write_node(leaf, scope)
+        self._write_steps(schedule.body, scope)
+        totals = [scope.values[node] for node in schedule.totals]
+        flagged = self._task.store_totals(totals) if totals else "0"
         out.jump("finish")
         out.line(f"%now_doubtful = add i64 %doubtful, {flagged}")
         out.line("%next_task = add i64 %task_number, 1")
@@ -84,176 +125,56 @@ class Generator:
         kernel = out.function("i64 @kernel(ptr %table, ptr %theta, ptr %rows, ptr noalias %out, i64 %first, i64 %last)")
         return "\n".join([*out.definitions.values(), kernel])
 
-    def _at(self, pointer: str, index: str | int) -> str:
-        return self.out.value(f"getelementptr double, ptr {pointer}, i64 {index}")
+    def _write_node(self, node: Node, scope: _Scope) -> str:
+        if not callable(code := OPERATIONS[node.op].code):
+            raise TypeError(f"A {node.op} has no code until it is lowered.")
+        return code(Site(node, scope, self._task, self._library, node in self.schedule.exact))
 
-    def _load(self, kind: str, pointer: str, index: str | int) -> str:
-        return self.out.value(f"load {kind}, ptr {self._at(pointer, index)}, align 8")
+    def _write_steps(self, steps: Sequence[Node | Loop], scope: _Scope) -> None:
+        for step in steps:
+            if not isinstance(step, Loop):
+                scope.values[step] = self._write_node(step, scope)
+            elif scope.vector_axis:
+                self._write_serial_loop(step, scope)
+            else:
+                self._write_vector_loop(step, scope)
 
-    def _locate(self, scope: _Scope) -> None:
-        """Find this task's parameters, scalars and stretch of each column."""
-        value = self.out.value
-        self._header = header = {name: self._load("i64", "%table", k) for k, name in enumerate(HEADER)}
-        self._problem = problem = value(f"udiv i64 %task_number, {header['blocks']}")
-        block = value(f"urem i64 %task_number, {header['blocks']}")
-        self._begin = value(f"mul i64 {block}, {header['block']}")
-        row = self._load("i64", "%rows", problem)
-        # Without offsets, the first two entries of the table are read in their place and ignored.
-        ragged = value(f"icmp ne i64 {header['offsets']}, 0")
-        offsets = self._at(value(f"inttoptr i64 {header['offsets']} to ptr"), row)
-        ends = value(f"select i1 {ragged}, ptr {offsets}, ptr %table")
-        low, high = self._load("i64", ends, 0), self._load("i64", ends, 1)
-        length = value(f"select i1 {ragged}, i64 {value(f'sub i64 {high}, {low}')}, i64 {header['length']}")
-        start = value(f"add i64 {value(f'select i1 {ragged}, i64 {low}, i64 0')}, {self._begin}")
-        left = value(f"sub i64 {length}, {self._begin}")
-        left = value(f"select i1 {value(f'icmp sgt i64 {left}, 0')}, i64 {left}, i64 0")
-        most = header["block"]
-        self._lengths[DATA] = value(f"select i1 {value(f'icmp slt i64 {left}, {most}')}, i64 {left}, i64 {most}")
-        for k, axis in enumerate(self.axes):
-            self._lengths[axis] = self._load("i64", "%table", len(HEADER) + k)
-        theta = self._at("%theta", value(f"mul i64 {problem}, {header['parameters']}"))
-        scalars = self._at(
-            value(f"inttoptr i64 {header['scalars']} to ptr"), value(f"mul i64 {row}, {header['scalar_stride']}")
-        )
-        for node in self.order:
-            if node.op == "const":
-                scope.values[node], scope.spread[node] = literal(node.payload), self.out.splat(node.payload)
-            elif node.op == "parameter":
-                scope.values[node] = self._load("double", theta, node.payload)
-            elif node.op == "scalar":
-                scope.values[node] = self._load("double", scalars, self.scalars.index(node.payload))
-            elif node.op == "first":
-                scope.values[node] = value(f"uitofp i1 {value(f'icmp eq i64 {block}, 0')} to double")
-            elif node.op == "table":
-                self._pointers[node] = self._library.array(node.payload[1])
-                self._lengths[node.payload[0]] = str(len(node.payload[1]))
-            elif node.op == "column":
-                at = len(HEADER) + len(self.axes) + 2 * self.columns.index(node.payload)
-                stride = self._load("i64", "%table", at + 1)
-                pointer = self._at(self._load("ptr", "%table", at), value(f"mul i64 {row}, {stride}"))
-                self._pointers[node] = self._at(pointer, start) if node.payload[0] == DATA else pointer
-
-    def _store_totals(self, scope: _Scope) -> str:
-        """Returns 1 if the first output is finite and another is not."""
-        out, value = self.out, self.out.value
-        target = self._at("%out", value(f"mul i64 %task_number, {len(self.outputs)}"))
-        for k, node in enumerate(self.outputs):
-            out.line(f"store double {scope.values[node]}, ptr {self._at(target, k)}")
-        first = others = scope.values[self.outputs[0]]
-        for node in dict.fromkeys(self.outputs[1:]):
-            others = value(f"fadd double {others}, {scope.values[node]}")
-        finite = [value(f"fcmp oeq double {value(f'fsub double {v}, {v}')}, 0.0") for v in (first, others)]
-        return value(f"zext i1 {value(f'xor i1 {finite[0]}, {finite[1]}')} to i64")
-
-    def _compute(self, targets: Sequence[Node], scope: _Scope) -> None:
-        """Compute all below ``targets`` that needs no further axis. Sums that can share a loop do."""
-        stage: dict[Node, int] = {}
-        stages: dict[int, list[Node]] = {}
-        for node in walk(targets, skip=scope):
-            stage[node] = max([stage.get(arg, 0) for arg in node.args], default=0)
-            if node.axes <= scope.axes:
-                if node.op in SUMS:
-                    stage[node] = len(self.order) if node.payload == DATA else stage[node] + 1
-                stages.setdefault(stage[node], []).append(node)
-        for _, nodes in sorted(stages.items()):
-            sums = [node for node in nodes if node.op in SUMS]
-            for axis in dict.fromkeys(node.payload for node in sums):
-                loop = self._serial_loop if scope.vector_axis else self._vector_loop
-                loop(axis, [node for node in sums if node.payload == axis], scope)
-            for node in nodes:
-                if node.op not in SUMS:
-                    scope.values[node] = self._operation(node, scope)
-
-    def _kind(self, node: Node, scope: _Scope) -> str:
-        return self.out.vector if scope.vector_axis in node.axes else "double"
-
-    def _use(self, node: Node, kind: str, scope: _Scope) -> str:
-        owner = scope.owner(node)
-        assert owner is not None
-        if kind == self._kind(node, scope):
-            return owner.values[node]
-        if node not in owner.spread:
-            owner.spread[node] = self.out.spread(owner.values[node], place=owner.before)
-        return owner.spread[node]
-
-    def _operation(self, node: Node, scope: _Scope) -> str:
-        out, op, kind = self.out, node.op, self._kind(node, scope)
-        exact = node in self._exact
-        flags = "" if exact else "contract "
-        mask = "i1" if kind == "double" else out.mask
-        zero, one = (literal(v) if kind == "double" else out.splat(v) for v in (0.0, 1.0))
-        if op in ("frozen", "exp_like"):
-            return self._use(node.args[0], kind, scope)
-        if op == "where":
-            condition = node.args[0]
-            truth = scope.truths.get(condition) if self._kind(condition, scope) == kind else None
-            truth = truth or out.value(f"fcmp une {kind} {self._use(condition, kind, scope)}, {zero}")
-            a, b = (self._use(arg, kind, scope) for arg in node.args[1:])
-            return out.value(f"select {mask} {truth}, {kind} {a}, {kind} {b}")
-        if op == "div" and not exact and (owner := scope.owner(node.args[1])) not in (scope, None) and not owner.axes:
-            inverse = make("recip", node.args[1:])
-            if inverse not in owner.values:
-                owner.values[inverse] = out.value(f"fdiv double 1.0, {owner.values[node.args[1]]}", owner.before)
-            return out.value(
-                f"fmul contract {kind} {self._use(node.args[0], kind, scope)}, {self._use(inverse, kind, scope)}"
-            )
-        args = [self._use(arg, kind, scope) for arg in node.args]
-        if op in _ARITHMETIC:
-            return out.value(f"{_ARITHMETIC[op]} {flags}{kind} {args[0]}, {args[1]}")
-        if op in _COMPARISONS:
-            scope.truths[node] = out.value(f"fcmp {_COMPARISONS[op]} {kind} {args[0]}, {args[1]}")
-            return out.value(f"select {mask} {scope.truths[node]}, {kind} {one}, {kind} {zero}")
-        if op == "neg":
-            return out.value(f"fneg {kind} {args[0]}")
-        if op == "square":
-            return out.value(f"fmul {flags}{kind} {args[0]}, {args[0]}")
-        if op == "recip":
-            return out.value(f"fdiv {kind} {one}, {args[0]}")
-        if op == "absorb":
-            a, b = (out.value(f"fcmp oeq {kind} {arg}, {zero}") for arg in args)
-            product = out.value(f"fmul {kind} {args[0]}, {args[1]}")
-            return out.value(f"select {mask} {out.value(f'or {mask} {a}, {b}')}, {kind} {zero}, {kind} {product}")
-        return self._library.call(node, kind, args)
-
-    def _arrays(self, axis: str, targets: Sequence[Node], scope: _Scope) -> list[Node]:
-        return [node for node in walk(targets, skip=scope) if node in self._pointers and node.payload[0] == axis]
-
-    def _serial_loop(self, axis: str, sums: Sequence[Node], scope: _Scope) -> None:
-        out, inner = self.out, _Scope(scope, axis)
+    def _write_serial_loop(self, loop: Loop, scope: _Scope) -> None:
+        out, inner, length = self.out, _Scope(self.out, scope, loop.axis), self._task.lengths[loop.axis]
         scope.before, entry, body, done = out.place(), out.block, out.label(), out.label()
         out.jump(body)
-        phis, index, terms = out.place(), out.name(), [node.args[0] for node in sums]
-        for node in self._arrays(axis, terms, scope):
-            inner.values[node] = self._load("double", self._pointers[node], index)
-        self._compute(terms, inner)
-        for node, term in zip(sums, terms, strict=True):
-            kind = self._kind(node, scope)
-            [(_, initial, old, scope.values[node])] = self._accumulate(node, kind, self._use(term, kind, inner))
-            phis.append(f"{old} = phi {kind} [{initial}, %{entry}], [{scope.values[node]}, %{out.block}]")
+        phis, index = out.place(), out.name()
+        for node in loop.arrays:
+            inner.values[node] = out.load("double", self._pointers[node], index)
+        self._write_steps(loop.body, inner)
+        for node in loop.reductions:
+            kind = scope.kind(node)
+            [(_, initial, old, new)] = _reduction_of(node).accumulate(out, kind, inner.use(node.args[0], kind))
+            phis.append(f"{old} = phi {kind} [{initial}, %{entry}], [{new}, %{out.block}]")
+            scope.values[node] = new
         following = out.value(f"add i64 {index}, 1")
         phis.append(f"{index} = phi i64 [0, %{entry}], [{following}, %{out.block}]")
-        out.line(f"br i1 {out.value(f'icmp slt i64 {following}, {self._lengths[axis]}')}, label %{body}, label %{done}")
+        out.line(f"br i1 {out.value(f'icmp slt i64 {following}, {length}')}, label %{body}, label %{done}")
         out.start(done)
         scope.before = None
 
-    def _vector_loop(self, axis: str, sums: Sequence[Node], scope: _Scope, stored: Sequence[Node] = ()) -> None:
+    def _write_vector_loop(self, loop: Loop, scope: _Scope) -> None:
         """The body runs over the whole vectors, then once more on a padded copy of the rest, whose spare lanes are
         put back as they were. So it is written once, and no iteration pays for a mask."""
-        out, value, inner = self.out, self.out.value, _Scope(scope, axis)
-        targets, length = [*(node.args[0] for node in sums), *stored], self._lengths[axis]
+        out, value, inner = self.out, self.out.value, _Scope(self.out, scope, loop.axis)
+        length = self._task.lengths[loop.axis]
         rest = value(f"and i64 {length}, {out.width - 1}")
         whole = value(f"sub i64 {length}, {rest}")
-        copies = {node: value(f"alloca {out.vector}", self._stack) for node in self._arrays(axis, targets, scope)}
+        copies = {node: value(f"alloca {out.vector}", self._stack) for node in loop.arrays}
         for node, copy in copies.items():
-            out.line(
-                f"call void {self._library.pad()}(ptr {copy}, ptr {self._at(self._pointers[node], whole)}, i64 {rest})"
-            )
+            tail = out.offset(self._pointers[node], whole)
+            out.line(f"call void {self._library.pad()}(ptr {copy}, ptr {tail}, i64 {rest})")
         scope.before, entry = out.place(), out.block
         phase, body, after, done = (out.label() for _ in range(4))
         out.jump(phase)
         is_rest, phase_phis = value(f"phi i1 [false, %{entry}], [true, %{after}]"), out.place()
         count = value(f"select i1 {is_rest}, i64 {rest}, i64 {whole}")
-        skipped = value(f"add i64 {self._begin}, {value(f'select i1 {is_rest}, i64 {whole}, i64 0')}")
+        skipped = value(f"add i64 {self._task.begin}, {value(f'select i1 {is_rest}, i64 {whole}, i64 0')}")
         sources = {
             node: value(f"select i1 {is_rest}, ptr {copy}, ptr {self._pointers[node]}") for node, copy in copies.items()
         }
@@ -261,16 +182,14 @@ class Generator:
         out.start(body)
         body_phis, index = out.place(), out.name()
         for node, source in sources.items():
-            inner.values[node] = self._load(out.vector, source, index)
-        lanes = "<" + ", ".join(f"double {literal(lane)}" for lane in range(out.width)) + ">"
-        position = value(f"add i64 {skipped}, {index}")
-        inner.values[make("index")] = value(
-            f"fadd {out.vector} {out.spread(value(f'sitofp i64 {position} to double'))}, {lanes}"
-        )
-        self._compute(targets, inner)
-        self._store_points(stored, position, inner)
+            inner.values[node] = out.load(out.vector, source, index)
+        self._write_steps(loop.body, inner)
+        if loop.stored:
+            vectors = [inner.use(node, out.vector) for node in loop.stored]
+            self._task.store_points(vectors, value(f"add i64 {skipped}, {index}"))
         running = {
-            node: self._accumulate(node, out.vector, self._use(node.args[0], out.vector, inner)) for node in sums
+            node: _reduction_of(node).accumulate(out, out.vector, inner.use(node.args[0], out.vector))
+            for node in loop.reductions
         }
         following, latch = value(f"add i64 {index}, {out.width}"), out.block
         body_phis.append(f"{index} = phi i64 [0, %{phase}], [{following}, %{latch}]")
@@ -280,6 +199,7 @@ class Generator:
         out.line(f"br i1 {is_rest}, label %{done}, label %{phase}")
         out.start(done)
         scope.before = None
+        lanes = "<" + ", ".join(f"double {literal(lane)}" for lane in range(out.width)) + ">"
         used = value(f"fcmp olt {out.vector} {lanes}, {out.spread(value(f'sitofp i64 {rest} to double'))}")
         for node, accumulators in running.items():
             finals = []
@@ -289,59 +209,8 @@ class Generator:
                 body_phis.append(f"{old} = phi {kind} [{kept}, %{phase}], [{new}, %{latch}]")
                 after_phis.append(f"{ended} = phi {kind} [{kept}, %{phase}], [{new}, %{latch}]")
                 finals.append(value(f"select {out.mask} {used}, {kind} {ended}, {kind} {kept}"))
-            scope.values[node] = self._across_lanes(node, finals, length)
+            scope.values[node] = _reduction_of(node).finish(out, finals, length)
 
-    def _store_points(self, stored: Sequence[Node], position: str, scope: _Scope) -> None:
-        if stored:
-            value, padded = self.out.value, self._header["padded"]
-            line = value(f"mul i64 {value(f'mul i64 {self._problem}, {len(stored)}')}, {padded}")
-            target = self._at("%out", value(f"add i64 {line}, {position}"))
-            for node in stored:
-                self.out.line(
-                    f"store {self.out.vector} {self._use(node, self.out.vector, scope)}, ptr {target}, align 8"
-                )
-                target = self._at(target, padded)
 
-    def _accumulate(self, node: Node, kind: str, term: str) -> list[tuple[str, str, str, str]]:
-        """Each accumulator's type, first value, and names before and after this term."""
-        out, value, vector, integers = self.out, self.out.value, self.out.vector, self.out.integers
-        if node.op == "sum":
-            old = out.name()
-            return [(kind, "zeroinitializer", old, value(f"fadd contract {kind} {old}, {term}"))]
-        if node.op == "largest":
-            old, lowest = out.name(), out.splat(-math.inf) if kind == vector else literal(-math.inf)
-            greater = f"{out.mask if kind == vector else 'i1'} {value(f'fcmp ogt {kind} {term}, {old}')}"
-            return [(kind, lowest, old, value(f"select {greater}, {kind} {term}, {kind} {old}"))]
-        # A running product whose exponent is moved to a whole number. An exponent field of 0, or of 2047 and more
-        # (infinite, NaN or negative), sets a high bit in the third accumulator.
-        product, exponents, strays = out.name(), out.name(), out.name()
-        bits = value(f"bitcast {vector} {value(f'fmul {vector} {product}, {term}')} to {integers}")
-        exponent = value(f"lshr {integers} {bits}, splat (i64 52)")
-        mantissa = value(
-            f"or {integers} {value(f'and {integers} {bits}, splat (i64 {2**52 - 1})')}, splat (i64 {1023 << 52})"
-        )
-        below, above = (value(f"add {integers} {exponent}, splat (i64 {step})") for step in (-1, 1))
-        return [
-            (vector, out.splat(1.0), product, value(f"bitcast {integers} {mantissa} to {vector}")),
-            (integers, "zeroinitializer", exponents, value(f"add {integers} {exponents}, {exponent}")),
-            (
-                integers,
-                "zeroinitializer",
-                strays,
-                value(f"or {integers} {strays}, {value(f'or {integers} {below}, {above}')}"),
-            ),
-        ]
-
-    def _across_lanes(self, node: Node, finals: Sequence[str], length: str) -> str:
-        out, value = self.out, self.out.value
-        if node.op == "sum":
-            return out.across("fadd", "double", finals[0], "-0.0")
-        if node.op == "largest":
-            return out.across("fmax", "double", finals[0])
-        exponent = value(f"sub i64 {out.across('add', 'i64', finals[1])}, {value(f'mul i64 {length}, 1023')}")
-        scaled = value(f"fmul double {value(f'sitofp i64 {exponent} to double')}, {literal(math.log(2))}")
-        logarithm = value(
-            f"fadd double {scaled}, {out.intrinsic('log', 'double', out.across('fmul', 'double', finals[0], '1.0'))}"
-        )
-        sound = value(f"icmp ult i64 {out.across('or', 'i64', finals[2])}, 2048")
-        return value(f"select i1 {sound}, double {logarithm}, double {literal(math.nan)}")
+def _reduction_of(node: Node) -> Reduction:
+    return cast(Reduction, OPERATIONS[node.op].code)

@@ -2,33 +2,59 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from keenfit.engine.ir.graph import Node
-from keenfit.engine.math.functions import FUNCTIONS
+from keenfit.engine.ir.operation import OPERATIONS
 from keenfit.engine.runtime.jit import literal, scipy_address
 from keenfit.engine.targets.assembly import Writer
-from keenfit.engine.targets.vector_math import INLINE, TRIGONOMETRIC_REACH, VectorMath
+from keenfit.engine.targets.vector_math import VectorMath
 
-_INTRINSICS = {"sqrt": "sqrt", "abs": "fabs", "floor": "floor", "ceil": "ceil", "rint": "rint"}
+if TYPE_CHECKING:
+    from keenfit.engine.targets.codegen import Site
+
+_MOST_INLINED = 8  # more copies of exp and log take longer to compile than their calls take to run
+
+
+class LibraryCall(NamedTuple):
+    """The code of an operation that calls a function: ``declare`` gives its name.
+
+    It runs lane by lane, unless there is a ``vector`` form and every lane is within the ``reach`` of that.
+    """
+
+    declare: Callable[[Library, Node], str]
+    vector: Callable[[VectorMath, str], str] | None = None
+    reach: float = math.inf
+
+    def __call__(self, at: Site) -> str:
+        return at.library.call(self, at.node, at.kind, at.args())
+
+    @property
+    def can_inline(self) -> bool:
+        return self.vector is not None and self.reach == math.inf
+
+
+def libm(name: str, vector: Callable[[VectorMath, str], str] | None = None, reach: float = math.inf) -> LibraryCall:
+    return LibraryCall(lambda library, node: library.libm(name, len(node.args)), vector, reach)
+
+
+SCIPY = LibraryCall(lambda library, node: library.scipy(node.op, len(node.args)))
 
 
 class Library:
-    def __init__(self, out: Writer, inline: bool) -> None:
-        self._out, self._inline = out, inline
-        self._numbered: dict[object, int] = {}
+    def __init__(self, out: Writer, nodes: Sequence[Node]) -> None:
+        codes = [OPERATIONS[node.op].code for node in nodes if node.axes]
+        self._inline = sum(isinstance(code, LibraryCall) and code.can_inline for code in codes) <= _MOST_INLINED
+        self._out, self._numbered = out, dict[object, int]()
 
-    def call(self, node: Node, kind: str, args: Sequence[str]) -> str:
-        out = self._out
-        if node.op in _INTRINSICS:
-            return out.intrinsic(_INTRINSICS[node.op], kind, *args)
-        if node.op in FUNCTIONS and FUNCTIONS[node.op].carried:
-            return args[0]
+    def call(self, code: LibraryCall, node: Node, kind: str, args: Sequence[str]) -> str:
         if kind == "double":
-            return _called(out, self._scalar(node), kind, args)
-        if self._inline and node.op in INLINE:
-            return INLINE[node.op](VectorMath(out), *args)
-        return _called(out, self._vector(node), kind, args)
+            return _write_call(self._out, code.declare(self, node), kind, args)
+        if self._inline and code.vector and code.can_inline:
+            return code.vector(VectorMath(self._out), *args)
+        return _write_call(self._out, self._define_vector(code, node), kind, args)
 
     def array(self, values: Sequence[float]) -> str:
         name = f"@array{self._number(values)}"
@@ -62,22 +88,21 @@ ret void
     def _number(self, key: object) -> int:
         return self._numbered.setdefault(key, len(self._numbered))
 
-    def _scalar(self, node: Node) -> str:
-        definitions, arity = self._out.definitions, len(node.args)
-        if node.op == "lookup":
-            return self._lookup(*node.payload)
-        if libm := FUNCTIONS[node.op].libm:
-            definitions[f"@{libm}"] = f"declare double @{libm}({', '.join(['double'] * arity)}) nounwind"
-            return f"@{libm}"
-        name, args = f"@scipy.{node.op}", ", ".join(f"double %a{k}" for k in range(arity))
+    def libm(self, name: str, arity: int) -> str:
+        self._out.definitions[f"@{name}"] = f"declare double @{name}({', '.join(['double'] * arity)}) nounwind"
+        return f"@{name}"
+
+    def scipy(self, function: str, arity: int) -> str:
+        definitions = self._out.definitions
+        name, args = f"@scipy.{function}", ", ".join(f"double %a{k}" for k in range(arity))
         if name not in definitions:
             out = Writer(1, definitions)
-            pointer = out.value(f"inttoptr i64 {scipy_address(node.op, arity)} to ptr")
+            pointer = out.value(f"inttoptr i64 {scipy_address(function, arity)} to ptr")
             out.line(f"ret double {out.value(f'call double {pointer}({args}, i32 0)')}")
             definitions[name] = out.function(f"internal double {name}({args})")
         return name
 
-    def _lookup(self, edges: tuple[float, ...], values: tuple[float, ...]) -> str:
+    def lookup(self, edges: tuple[float, ...], values: tuple[float, ...]) -> str:
         name = f"@lookup{self._number((edges, values))}"
         self._out.definitions[name] = f"""define internal double {name}(double %x) nounwind {{
 entry:
@@ -102,27 +127,25 @@ ret double %value
 }}"""
         return name
 
-    def _vector(self, node: Node) -> str:
+    def _define_vector(self, code: LibraryCall, node: Node) -> str:
         name = f"@vector{self._number((node.op, node.payload))}"
         if name in self._out.definitions:
             return name
         out, args = Writer(self._out.width, self._out.definitions), [f"%a{k}" for k in range(len(node.args))]
-        if node.op in INLINE:
-            value = INLINE[node.op](VectorMath(out), *args)
+        if code.vector and code.can_inline:
+            value = code.vector(VectorMath(out), *args)
         else:
-            if node.op in ("sin", "cos"):
+            if code.vector:
                 size = out.intrinsic("fabs", out.vector, args[0])
-                near = out.across(
-                    "and", "i1", out.value(f"fcmp olt {out.vector} {size}, {out.splat(TRIGONOMETRIC_REACH)}")
-                )
+                near = out.across("and", "i1", out.value(f"fcmp olt {out.vector} {size}, {out.splat(code.reach)}"))
                 out.line(f"br i1 {near}, label %near, label %far")
                 out.start("near")
-                out.line(f"ret {out.vector} {VectorMath(out).sine(args[0], int(node.op == 'cos'))}")
+                out.line(f"ret {out.vector} {code.vector(VectorMath(out), *args)}")
                 out.start("far")
             value = "poison"
             for lane in range(out.width):
                 scalars = [out.value(f"extractelement {out.vector} {arg}, i32 {lane}") for arg in args]
-                result = _called(out, self._scalar(node), "double", scalars)
+                result = _write_call(out, code.declare(self, node), "double", scalars)
                 value = out.value(f"insertelement {out.vector} {value}, double {result}, i32 {lane}")
         out.line(f"ret {out.vector} {value}")
         listed = ", ".join(f"{out.vector} {arg}" for arg in args)
@@ -130,5 +153,5 @@ ret double %value
         return name
 
 
-def _called(out: Writer, function: str, kind: str, args: Sequence[str]) -> str:
+def _write_call(out: Writer, function: str, kind: str, args: Sequence[str]) -> str:
     return out.value(f"call {kind} {function}({', '.join(f'{kind} {arg}' for arg in args)})")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from keenfit.engine.math import coefficients
 from keenfit.engine.targets.assembly import Writer
@@ -95,7 +95,10 @@ class VectorMath:
         value = self._float("fadd", self.log(u), self._select(self._float("fcmp ord", lost, lost), lost, 0.0))
         return self._select(self._float("fcmp oeq", x, 0.0), x, value)
 
-    def sine(self, x: str, quarter_turns: int) -> str:
+    def cos(self, x: str) -> str:
+        return self.sin(x, 1)
+
+    def sin(self, x: str, quarter_turns: int = 0) -> str:
         """sin(x + quarter_turns pi/2), for |x| within TRIGONOMETRIC_REACH."""
         rounded = self._fma(x, 2 / math.pi, _ROUNDER)
         k, r = self._float("fsub", rounded, _ROUNDER), x
@@ -109,10 +112,3 @@ class VectorMath:
         quadrant = self._int("add", self._bits(rounded), quarter_turns)
         value = self._select(self._int("icmp eq", self._int("and", quadrant, 1), 0), sine, cosine)
         return self._from_bits(self._int("xor", self._bits(value), self._int("shl", self._int("and", quadrant, 2), 62)))
-
-
-INLINE: dict[str, Callable[[VectorMath, str], str]] = {
-    "exp": VectorMath.exp,
-    "log": VectorMath.log,
-    "log1p": VectorMath.log1p,
-}

@@ -8,26 +8,36 @@ from functools import partial
 
 import numpy as np
 
-from keenfit.engine.ir.graph import ONE, ZERO, Array, Node, const, equal, lookup, where
-from keenfit.engine.math import special as _more  # noqa: F401  (importing it completes FUNCTIONS)
-from keenfit.engine.math.functions import FUNCTIONS, call, exp, horner, log, log1p, maximum, minimum
+from keenfit.engine.ir.graph import (
+    ONE,
+    ZERO,
+    Array,
+    Node,
+    const,
+    equal,
+    lookup,
+    make,
+    where,
+)
+from keenfit.engine.ir.operation import OPERATIONS, Op
+from keenfit.engine.math.functions import call, exp, horner, log, log1p, maximum, minimum
 
 
 class Untraceable(TypeError):
     """The model does something that a graph cannot hold."""
 
 
-def _special(name: str, *args: Node) -> Node:
-    partials = FUNCTIONS[name].partials
-    if len(args) != len(partials):
-        raise Untraceable(f"{name} takes {len(partials)} argument{'s' * (len(partials) > 1)}, not {len(args)}")
-    if any(rule is None and arg.op != "const" for rule, arg in zip(partials, args, strict=True)):
-        raise Untraceable(f"the first argument of {name} must be a number")
-    return call(name, *args)
+def _call_checked(op: Op, *args: Node) -> Node:
+    arity = OPERATIONS[op].arity
+    if len(args) != arity:
+        raise Untraceable(f"{op} takes {arity} argument{'s' * (arity != 1)}, not {len(args)}")
+    if any(arg.op is not Op.CONST for arg in args[: OPERATIONS[op].constant_arguments]):
+        raise Untraceable(f"the first argument of {op} must be a number")
+    return make(op, args)
 
 
 def _truth(a: Node) -> Node:
-    return a if a.op in ("lt", "le", "eq") else where(a, 1, 0)
+    return a if a.op in (Op.LT, Op.LE, Op.EQ) else where(a, 1, 0)
 
 
 def _clip(a: Node, a_min: Node | None = None, a_max: Node | None = None) -> Node:
@@ -37,14 +47,14 @@ def _clip(a: Node, a_min: Node | None = None, a_max: Node | None = None) -> Node
 
 def _remainder(a: Node, b: Node) -> Node:
     """With the sign of b, and exact: a - b*floor(a/b) is off by a whole b where the quotient rounds up."""
-    rest = call("fmod", a, b)
+    rest = call(Op.FMOD, a, b)
     return where(where(b < 0, rest > 0, rest < 0), rest + b, rest)
 
 
 def _sinc(x: Node) -> Node:
     y = math.pi * x
     series = horner([(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(7))], y * y)
-    return where(abs(y) < 0.2, series, call("sin", y) / y)
+    return where(abs(y) < 0.2, series, call(Op.SIN, y) / y)
 
 
 def _logaddexp(a: Node, b: Node) -> Node:
@@ -58,7 +68,7 @@ def _select(condlist: Sequence[Node], choicelist: Sequence[Node], default: Node 
 
 
 def _table(points: Sequence[Node], values: Sequence[Node], extra: int) -> tuple[Array, Array]:
-    if any(node.op != "const" for node in (*points, *values)):
+    if any(node.op is not Op.CONST for node in (*points, *values)):
         raise Untraceable("a table must hold numbers")
     knots, heights = (np.array([node.payload for node in nodes]) for nodes in (points, values))
     if not len(knots) or len(knots) + extra != len(heights) or not (np.diff(knots) > 0).all():
@@ -77,7 +87,7 @@ def _interp(x: Node, xp: Sequence[Node], fp: Sequence[Node]) -> Node:
 
 
 VOCABULARY: dict[str, Callable[..., Node]] = {
-    **{name: partial(_special, name) for name, function in FUNCTIONS.items() if not function.carried},
+    **{op.value: partial(_call_checked, op) for op, operation in OPERATIONS.items() if operation.is_named},
     "add": lambda a, b: a + b,
     "subtract": lambda a, b: a - b,
     "multiply": lambda a, b: a * b,
@@ -88,7 +98,7 @@ VOCABULARY: dict[str, Callable[..., Node]] = {
     "absolute": lambda a: abs(a),
     "square": lambda a: a * a,
     "reciprocal": lambda a: 1 / a,
-    "floor_divide": lambda a, b: call("rint", (a - _remainder(a, b)) / b),
+    "floor_divide": lambda a, b: call(Op.RINT, (a - _remainder(a, b)) / b),
     "remainder": _remainder,
     "less": lambda a, b: a < b,
     "less_equal": lambda a, b: a <= b,
@@ -109,7 +119,6 @@ VOCABULARY: dict[str, Callable[..., Node]] = {
     "polyval": lambda p, x: horner(p, x),
     "interp": _interp,
     "lookup": _lookup,
-    "absorb": lambda a, b: call("absorb", a, b),
     "sinc": _sinc,
     "exp2": lambda a: const(2) ** a,
     "exp10": lambda a: const(10) ** a,
@@ -120,12 +129,12 @@ VOCABULARY: dict[str, Callable[..., Node]] = {
     "rad2deg": lambda a: a * (180 / math.pi),
     "expit": lambda a: 1 / (1 + exp(-a)),
     "logit": lambda a: log(a / (1 - a)),
-    "ndtr": lambda a: 0.5 * call("erfc", a * -math.sqrt(0.5)),
-    "xlogy": lambda a, b: call("absorb", a, log(b)),
+    "ndtr": lambda a: 0.5 * call(Op.ERFC, a * -math.sqrt(0.5)),
+    "xlogy": lambda a, b: call(Op.ABSORB, a, log(b)),
     "ones_like": lambda a: ONE,
     "zeros_like": lambda a: ZERO,
     "full_like": lambda a, fill_value: fill_value,
-    **{f"{kind}{order}": partial(call, f"{kind}v", order) for kind in "jyik" for order in (0, 1)},
+    **{f"{op[0]}{order}": partial(call, op, order) for op in (Op.JV, Op.YV, Op.IV, Op.KV) for order in (0, 1)},
 }
 _SYNONYMS = {
     "absolute": "abs fabs",

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from keenfit.engine.ir.graph import Array, Node, const, parameter, scalar, substitute, symbol, walk
+from keenfit.engine.ir.operation import Op
 from keenfit.errors import InputError
 from keenfit.files.saved.strict_json import each, pair, real, reals, typed
 from keenfit.inference.estimate import Curve
@@ -86,7 +87,7 @@ def _graph(formula: str, parameters: int, variables: int, constants: dict[str, f
     root = Parser(body, defined).whole()
     leaves = {symbol(name): parameter(k) for k, name in enumerate(_numbered("p", parameters))}
     leaves |= {symbol(name): variable(k) for k, name in enumerate(_numbered("x", variables))}
-    if unknown := [node.payload for node in walk([root]) if node.op == "symbol" and node not in leaves]:
+    if unknown := [node.payload for node in walk([root]) if node.op is Op.SYMBOL and node not in leaves]:
         raise InputError(f"a model uses {unknown[0]!r}, which is neither a parameter nor a variable")
     # Constants are inputs again, as they were in the fit, so that nothing is folded and rounded differently.
     return substitute(root, leaves | {const(value): scalar(name) for name, value in constants.items()})

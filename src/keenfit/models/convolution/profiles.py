@@ -23,6 +23,7 @@ from keenfit.engine.ir.graph import (
     walk,
     where,
 )
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.structure import depending_on, keeps_affine
 from keenfit.engine.math.functions import STEPS, exp, log, minimum, sqrt
 from keenfit.errors import InputError
@@ -84,18 +85,22 @@ def factor_of_formula(form: Node, x: Node, size: Node, peaks: Sequence[Feature])
         lambda t: substitute(form, {x: t}),
         None,
         [*(Feature(place, 1e-4 * size) for place in places), *peaks],
-        depth=len({node.payload for node in walk([form]) if node.op == "sum"}),
-        opaque=any(node.op == "opaque" for node in walk([form])),
+        depth=len({node.payload for node in walk([form]) if node.op is Op.SUM}),
+        opaque=any(node.op is Op.OPAQUE for node in walk([form])),
     )
 
 
 def refuse_hidden_edges(form: Node, x: Node) -> None:
     """More nodes do little for a step between them, so the quadrature must know where each lies."""
     moving = depending_on(form, [x])
-    for edge in (node for node in moving if node.op in STEPS - {"eq", "lookup"}):
+    for edge in (node for node in moving if node.op in STEPS - {Op.EQ, Op.LOOKUP}):
         parts = [part for arg in edge.args for part in depending_on(arg, [x])]
         curved = [part for part in parts if part.args and not keeps_affine(part, (arg in moving for arg in part.args))]
-        if edge.op not in ("lt", "le") or len(curved) > 1 or any(part.op not in ("abs", "square") for part in curved):
+        if (
+            edge.op not in (Op.LT, Op.LE)
+            or len(curved) > 1
+            or any(part.op not in (Op.ABS, Op.SQUARE) for part in curved)
+        ):
             raise InputError(
                 "convolve cannot find the edges of this density. Write each as a condition on x itself, such as x < a"
                 " or abs(x - m) < w. That holds inside maximum too: maximum(x^2 - a, 0)/x^2, not maximum(1 - a/x^2, 0)."

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keenfit.engine.ir.graph import Array, Node, frozen, parameter, scalar, sum_of, walk
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.structure import depending_on
 from keenfit.models.convolution.profiles import NODES
 from keenfit.models.shape import Feature
@@ -89,7 +90,7 @@ def narrow_peaks(
 def _zeros(form: Node, x: Node, grid: Array, evaluate: Evaluate) -> Array:
     """Where a part of the formula passes through 0. A peak too narrow for any grid lies at such a place."""
     moving = depending_on(form, [x])
-    parts = [node for node in walk([form]) if node in moving and node.op in ("add", "sub", "log") and not node.axes]
+    parts = [node for node in walk([form]) if node in moving and node.op in (Op.ADD, Op.SUB, Op.LOG) and not node.axes]
     if not (parts := parts[:_MOST_CANDIDATES]):
         return np.empty(0)
     signs = np.sign(evaluate(parts, grid))

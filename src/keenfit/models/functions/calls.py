@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keenfit.engine.ir.graph import Array, Node, walk
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.targets import twin
 from keenfit.errors import InputError
 from keenfit.models.functions.called import Called, name_of
@@ -29,13 +30,13 @@ class Call(NamedTuple):
 def _call_nodes(model: Model) -> list[Node]:
     if model.source is None:
         return []
-    whole = model.source.op in ("opaque", "call")
-    nodes = [model.source] if whole else [node for node in walk([model.source]) if node.op in ("opaque", "call")]
+    whole = model.source.op in (Op.OPAQUE, Op.CALL)
+    nodes = [model.source] if whole else [node for node in walk([model.source]) if node.op in (Op.OPAQUE, Op.CALL)]
     return [node for node in nodes if node.payload]  # a trace that has been pickled has lost its function
 
 
 def traces_in(model: Model) -> list[Trace]:
-    return [node.payload for node in _call_nodes(model) if node.op == "call"]
+    return [node.payload for node in _call_nodes(model) if node.op is Op.CALL]
 
 
 def calls_at(model: Model, theta: Array, points: Sequence[Array]) -> list[Call]:
@@ -44,9 +45,11 @@ def calls_at(model: Model, theta: Array, points: Sequence[Array]) -> list[Call]:
     named[THE_VARIABLE.payload] = named["x"] if "x" in model.symbols else points[0]
     calls = []
     for node in _call_nodes(model):
-        trace = node.payload if node.op == "call" else None
-        function, arguments = (trace.function, node.args[1:]) if trace else (node.payload[0], node.args)
-        values = [named[arg.payload] if arg.op == "symbol" else twin.evaluate([arg], (), named)[0] for arg in arguments]
+        trace = node.payload if node.op is Op.CALL else None
+        function, arguments = (trace.function, node.args[1:]) if trace else (node.payload.function, node.args)
+        values = [
+            named[arg.payload] if arg.op is Op.SYMBOL else twin.evaluate([arg], (), named)[0] for arg in arguments
+        ]
         count = len(function.variables)
         calls.append(Call(node, function, trace, [*map(np.atleast_1d, values[:count])], [*map(float, values[count:])]))
     return calls

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keenfit.engine.derivatives.differences import opaque
-from keenfit.engine.ir import printing
 from keenfit.engine.ir.graph import Array, Node, make, symbol, walk
+from keenfit.engine.ir.operation import Op, define
+from keenfit.engine.ir.printing import Text
 from keenfit.engine.targets import twin
 from keenfit.engine.trace.tracing import traced_call
 from keenfit.engine.trace.vocabulary import Untraceable
@@ -66,7 +67,7 @@ class Trace:
         return opaque(self.function, arguments[:count], arguments[count:])
 
 
-printing.spellings["call"] = lambda node, texts: texts[0]
+define(Op.CALL, arity=None, payload=Trace, text=lambda node, args: Text(args[0].words))
 
 
 class FunctionGraph(NamedTuple):
@@ -84,7 +85,7 @@ def trace_function(
     try:
         root = _graph_of(called)
         # One that builds an expression of shapes has no values of its own.
-        if not any(node.op in ("shape", "density") for node in walk([root])):
+        if not any(node.op in (Op.SHAPE, Op.DENSITY) for node in walk([root])):
             trace = Trace(called, root)
             xs = [np.append(_ORDINARY + k / 7, points[k] if points else ()) for k in range(len(variables))]
             numbers = [
@@ -92,7 +93,7 @@ def trace_function(
             ]
             if not trace.agrees(xs, numbers):
                 raise Untraceable(DIFFERS)
-            root = make("call", (root, *leaves), trace)
+            root = make(Op.CALL, (root, *leaves), trace)
     except InputError:
         raise
     except Exception as error:

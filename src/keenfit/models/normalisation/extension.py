@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from keenfit.engine.derivatives.forward import Derivatives
-from keenfit.engine.ir.graph import ZERO, Array, Node, column, parameter, product_of, substitute, sum_of, walk
+from keenfit.engine.ir.graph import DATA, ZERO, Array, Node, column, parameter, product_of, substitute, sum_of, walk
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.scaling import split_exponent
 from keenfit.engine.ir.structure import linear_parameters
 from keenfit.engine.runtime.caches import LARGE, MODELS, cached
@@ -40,9 +41,9 @@ def is_extended(prediction: Prediction, theta: Array | None = None) -> bool | No
     if model.functions and theta is None:
         return None
     columns = {
-        node.payload[1]: rng.uniform(0.5, 2, 2 * _POINTS)
+        node.payload.name: rng.uniform(0.5, 2, 2 * _POINTS)
         for node in walk([form])
-        if node.op == "column" and "data" in node.axes
+        if node.op is Op.COLUMN and DATA in node.axes
     }
     for k, anchors in enumerate(prediction.anchors):
         # Far from 0 a narrow range makes all smooth functions look alike, so ordinary points join those of the data.

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from keenfit.engine.ir.graph import (
+    IN_SUMS,
     ONE,
     Node,
     column,
@@ -21,6 +22,7 @@ from keenfit.engine.ir.graph import (
     transform,
     walk,
 )
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.scaling import integral
 from keenfit.engine.ir.structure import depending_on
 from keenfit.engine.math.special import vectorise
@@ -38,7 +40,7 @@ from keenfit.models.convolution.profiles import (
 from keenfit.models.convolution.rules import ConvolutionRule
 from keenfit.models.formula import DEEPEST
 from keenfit.models.model import variable
-from keenfit.models.shape import Span, is_convolution, shape_of
+from keenfit.models.shape import SHAPES, Span, is_convolution, shape_of
 from keenfit.models.shapes.convolved import mixture_of
 
 # For each variable, which ends of each of its intervals are finite. A variable that is only given has no intervals.
@@ -77,16 +79,16 @@ def at_columns(node: Node, count: int) -> Node:
 def _needs_range(node: Node) -> bool:
     if is_convolution(node):
         return _needs_range(node.args[0])
-    return node.op == "density" or shape_of(node).needs_range
+    return node.op is Op.DENSITY or shape_of(node).needs_range
 
 
 def _refuse_deep_nesting(root: Node, shaped: set[Node]) -> None:
     """A level is a shape inside a shape, or a sum inside a product."""
     depths: dict[Node, int] = {}
     for node in walk([root], keep=shaped.__contains__):
-        is_sum, is_shape = node.op in ("add", "sub", "neg"), node.op in ("shape", "density")
+        is_sum, is_shape = node.op in IN_SUMS, node.op in SHAPES
         depths[node] = is_shape + max(
-            [depths[arg] + (not is_sum and arg.op in ("add", "sub", "neg")) for arg in node.args if arg in shaped],
+            [depths[arg] + (not is_sum and arg.op in IN_SUMS) for arg in node.args if arg in shaped],
             default=0,
         )
         if depths[node] > DEEPEST:
@@ -107,7 +109,7 @@ class Lowering:
         self.fitted = frozenset(k for k, intervals in enumerate(layout) if intervals)
         self.integrands: dict[Node, frozenset[int]] = {}  # what is integrated numerically, and in which variables
         self._moving = {k: depending_on(root, [variable(k)]) for k in range(len(layout))}
-        self._shaped = depending_on(root, [node for node in walk([root]) if node.op in ("shape", "density")])
+        self._shaped = depending_on(root, [node for node in walk([root]) if node.op in SHAPES])
         self._pieces: dict[tuple[Node, bool], Piece] = {}
         _refuse_deep_nesting(root, self._shaped)
         self._integrated: dict[tuple[Treatment, ...], Node] = {}
@@ -141,7 +143,7 @@ class Lowering:
 
     def _without_shapes(self, node: Node, normalise_all: bool) -> Node:
         def is_shape(part: Node) -> bool:
-            return part.op in ("shape", "density")
+            return part.op in SHAPES
 
         around = walk([node], keep=lambda part: part in self._shaped and not is_shape(part))
         new: dict[Node, Node] = {}
@@ -149,7 +151,7 @@ class Lowering:
             piece = self._piece(part, normalise_all)
             if normalise_all or _needs_range(part):
                 new[part] = piece.form / self._mass(piece, dict.fromkeys(piece.variables, "range"))
-            elif part.op == "shape" and not (shape := shape_of(part)).unit_area and shape.mass:
+            elif part.op is Op.SHAPE and not (shape := shape_of(part)).unit_area and shape.mass:
                 new[part] = piece.form / shape.mass(None, None, Span(None, None), *map(self.plain, part.args[1:]))
             else:
                 new[part] = piece.form
@@ -169,11 +171,11 @@ class Lowering:
             closed = self._variables(node) == self._variables(x)
             return Piece(profile.at(x), self._variables(node), True, profile.mass if closed else None)
         x, *args = (self._without_shapes(arg, normalise_all) for arg in node.args)
-        if node.op == "density":
+        if node.op is Op.DENSITY:
             return Piece(x, self._variables(node) or self.fitted, True)
         shape, span = shape_of(node), self.span(node)
         piece = Piece(shape.density(x, span, *args), self._variables(node), True)
-        if x.op != "symbol" or not piece.variables or any(map(self._variables, node.args[1:])):
+        if x.op is not Op.SYMBOL or not piece.variables or any(map(self._variables, node.args[1:])):
             return piece
         if mass := shape.mass:
             return piece._replace(mass=lambda a, b: mass(a, b, span, *args))
@@ -187,14 +189,14 @@ class Lowering:
             truth, parts = self._profile(node.args[0], x), []
             for weight, part in mixture_of(node.args[1], x):
                 resolution = self._profile(part, x)
-                if part.op == "density" and not is_convolution(part):
+                if part.op is Op.DENSITY and not is_convolution(part):
                     resolution = with_unit_area(resolution, self.rule.nodes)
                 parts.append((weight, convolve_factors(truth, resolution, self.rule.nodes)))
             return mix(parts)
-        if node.op == "shape" and node.args[0] is x and not depending_on(node, [x]) & set(node.args[1:]):
+        if node.op is Op.SHAPE and node.args[0] is x and not depending_on(node, [x]) & set(node.args[1:]):
             return factor_of(shape_of(node), self.span(node), [self.plain(arg) for arg in node.args[1:]])
         refuse_hidden_edges(node, x)
-        form = self.plain(node.args[0] if node.op == "density" else node)
+        form = self.plain(node.args[0] if node.op is Op.DENSITY else node)
         ends = self.intervals(*variables)
         low, high = ends[0][0], ends[-1][1]
         self.formulas[node] = form, x
@@ -248,11 +250,11 @@ class Lowering:
 
     def _terms(self, node: Node) -> list[Term]:
         variables = self._variables(node)
-        if node.op in ("shape", "density"):
+        if node.op in SHAPES:
             return [Term(ONE, (self._piece(node),), node)]
         if not variables and node not in self._shaped:
             return [Term(node, (), ONE)]
-        if node.op in ("add", "sub", "neg"):
+        if node.op in IN_SUMS:
             return [
                 t._replace(coefficient=sign * t.coefficient) for sign, part in terms_of(node) for t in self._terms(part)
             ]
@@ -287,9 +289,7 @@ class Lowering:
             for variables, product in groups:  # these nodes are new, so what they depend on is not yet known
                 for k in variables:
                     self._moving[k] |= depending_on(product, [variable(k)])
-                self._shaped |= depending_on(
-                    product, [part for part in walk([product]) if part.op in ("shape", "density")]
-                )
+                self._shaped |= depending_on(product, [part for part in walk([product]) if part.op in SHAPES])
         return [product for _, product in groups]
 
     def term(self, term: Term, how: Sequence[Treatment]) -> Node:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keenfit.engine.ir.graph import ONE, ZERO, Array, Node, substitute, walk
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.structure import keeps_affine
 from keenfit.engine.math.functions import sqrt
 from keenfit.engine.runtime.caches import LARGE, cached
@@ -146,19 +147,19 @@ def straight_parts(roots: Sequence[Node], x: Node) -> tuple[list[Node], list[tup
         moving.add(node)
         linear = all(arg in affine for arg in node.args if arg in moving) and not node.axes
         folds = {folded.get(arg) for arg in node.args if arg in moving}
-        if linear and node.op in ("abs", "square"):
+        if linear and node.op in (Op.ABS, Op.SQUARE):
             folded[node] = node
         elif len(folds) == 1 and (fold := folds.pop()) is not None:
-            if node.op != "where" and keeps_affine(node, flags):
+            if node.op is not Op.WHERE and keeps_affine(node, flags):
                 folded[node] = fold
-            elif node.op in ("lt", "le", "sqrt"):
+            elif node.op in (Op.LT, Op.LE, Op.SQRT):
                 found |= dict.fromkeys(_unfolded(node, fold))
-        if linear and node.op != "where" and (node.op == "frozen" or keeps_affine(node, flags)):
+        if linear and node.op is not Op.WHERE and (node.op is Op.FROZEN or keeps_affine(node, flags)):
             affine.add(node)
-        elif linear and node.op in ("lt", "le"):
+        elif linear and node.op in (Op.LT, Op.LE):
             found[node.args[0] - node.args[1]] = None
-        elif linear and node.op == "lookup":
-            steps.append((node.args[0], node.payload[0]))
+        elif linear and node.op is Op.LOOKUP:
+            steps.append((node.args[0], node.payload.edges))
         else:
             found |= dict.fromkeys(arg for arg in node.args if arg in affine)
     return list(found), steps
@@ -166,10 +167,10 @@ def straight_parts(roots: Sequence[Node], x: Node) -> tuple[list[Node], list[tup
 
 def _unfolded(edge: Node, fold: Node) -> list[Node]:
     """The two lines that pass through 0 at the edges of abs(u) < c, or of sqrt(c - u²)."""
-    margin = edge.args[0] if edge.op == "sqrt" else edge.args[0] - edge.args[1]
+    margin = edge.args[0] if edge.op is Op.SQRT else edge.args[0] - edge.args[1]
     at_zero, at_one = (substitute(margin, {fold: level}) for level in (ZERO, ONE))
     level = abs(at_zero / (at_zero - at_one))
-    reach = level if fold.op == "abs" else sqrt(level)
+    reach = level if fold.op is Op.ABS else sqrt(level)
     return [fold.args[0] - reach, fold.args[0] + reach]
 
 
@@ -179,7 +180,7 @@ def landmarks(
     """Points that close in on each place where something linear in x passes through 0."""
     found, steps = straight_parts(roots, x)
     lines = [*found, *(line for line, _ in steps)]
-    lines = [line if all(part.op != "opaque" for part in walk([line])) else x for line in lines]
+    lines = [line if all(part.op is not Op.OPAQUE for part in walk([line])) else x for line in lines]
     points = [np.empty(0)]
     ladder = (around[1] - around[0]) * np.outer([-1, 1], 3.0 ** -np.arange(1, 26)).ravel()
     values = twin.evaluate(lines, theta, inputs, known={x: np.array(around)})

@@ -9,6 +9,7 @@ import numpy as np
 
 from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import Array, Node, factors_of, parameter, product_of, scalar, substitute, walk
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.structure import depending_on
 from keenfit.engine.math.functions import exp
 from keenfit.engine.runtime.caches import MODELS, cached
@@ -21,7 +22,7 @@ _FAR = 1e3  # of the data's spread
 def _is_arithmetic(node: Node) -> bool:
     """Whether it holds the variable in plain arithmetic only, with no step that a derivative would miss."""
     moving = depending_on(node, [variable(0)])
-    return all(part.op in ("symbol", "add", "sub", "neg", "mul", "div") for part in moving)
+    return all(part.op in (Op.SYMBOL, Op.ADD, Op.SUB, Op.NEG, Op.MUL, Op.DIV) for part in moving)
 
 
 def without_constant_factor(model: Model) -> Model:
@@ -36,7 +37,7 @@ def without_constant_factor(model: Model) -> Model:
 def _numbers_apart(root: Node) -> tuple[tuple[Node, ...], Node]:
     numbers, others = [], []
     for power, factor in factors_of(root):
-        if factor.varies or any(part.op in ("symbol", "shape", "density") for part in walk([factor])):
+        if factor.varies or any(part.op in (Op.SYMBOL, Op.SHAPE, Op.DENSITY) for part in walk([factor])):
             others.append(factor**power)
         else:
             numbers.append(factor if power % 2 else abs(factor))
@@ -54,7 +55,7 @@ def recentre(model: Model, anchors: Sequence[Array]) -> Model:
     name = f"constant{len(model.constants)}"
 
     def moved(factor: Node) -> Node:
-        if factor.op != "exp" or not _is_arithmetic(factor.args[0]):
+        if factor.op is not Op.EXP or not _is_arithmetic(factor.args[0]):
             return factor
         # A spare parameter stands in for the variable, since only those can be differentiated by.
         slope = Derivatives().of(substitute(factor.args[0], {variable(0): parameter(spare)}), spare)

@@ -8,15 +8,18 @@ from typing import Any
 
 from keenfit.engine.ir import printing
 from keenfit.engine.ir.graph import Node, factors_of, make, product_of, substitute, sum_of, symbol, terms_of, walk
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
 from keenfit.models.shape import (
     CONVOLUTION,
     FACTORIES,
     RESOLUTION,
+    SHAPES,
     THE_VARIABLE,
     Role,
     Shape,
+    ShapeName,
     constructor,
     is_convolution,
     operand,
@@ -51,18 +54,18 @@ def convolve(shape: Any, resolution: Any, *, of: Any = None) -> Expression:
     """
     truth, error = (density(arg).node if callable(arg) else operand(arg, "convolve") for arg in (shape, resolution))
     x = _variable(truth, error) if of is None else variable_of(of, "convolve")
-    if x.op != "symbol":
+    if x.op is not Op.SYMBOL:
         raise InputError("convolve needs a plain variable, not an expression of one.")
     truth, error = (substitute(node, {THE_VARIABLE: x}) for node in (truth, error))
     blur = sum_of(weight * _as_resolution(part) for weight, part in mixture_of(error, x))
-    terms = [weight * make("density", (part, blur, x), CONVOLUTION) for weight, part in mixture_of(truth, x)]
+    terms = [weight * make(Op.DENSITY, (part, blur, x), CONVOLUTION) for weight, part in mixture_of(truth, x)]
     if _depth(terms) > DEEPEST:
         raise InputError(f"convolve can be nested {DEEPEST} deep. Join Gaussian resolutions by adding their variances.")
     return Expression(sum_of(terms))
 
 
 def _variable(truth: Node, error: Node) -> Node:
-    named = ({node.args[0] for node in walk([root]) if node.op == "shape"} - {THE_VARIABLE} for root in (truth, error))
+    named = ({node.args[0] for node in walk([root]) if node.op is Op.SHAPE} - {THE_VARIABLE} for root in (truth, error))
     variables = next(filter(None, named), {THE_VARIABLE})
     if len(variables) > 1:
         raise InputError("The first argument of convolve has several variables. Convolve each factor alone.")
@@ -80,14 +83,14 @@ def mixture_of(root: Node, x: Node) -> list[tuple[Node, Node]]:
         weights = [*outer, *(factor**power for power, factor in factors if (power, factor) not in moving)]
         if not moving:
             raise InputError(f"convolve takes shapes and densities, and {printing.formula_of(term)} has no variable.")
-        (power, part), has_shapes = moving[0], any(node.op in ("shape", "density") for node in walk([term]))
-        if len(moving) == 1 and power == 1 and part.op in ("add", "sub") and has_shapes:
+        (power, part), has_shapes = moving[0], any(node.op in SHAPES for node in walk([term]))
+        if len(moving) == 1 and power == 1 and part.op in (Op.ADD, Op.SUB) and has_shapes:
             pending += [(sign * inner, weights, piece) for inner, piece in reversed(terms_of(part))]
         elif not has_shapes:
             raise InputError(f"convolve takes shapes. Write density({printing.formula_of(term)}) to make it one.")
         else:
-            if len(moving) > 1 or power != 1 or part.op not in ("shape", "density"):
-                part = make("density", (product_of(factor**power for power, factor in moving),))
+            if len(moving) > 1 or power != 1 or part.op not in SHAPES:
+                part = make(Op.DENSITY, (product_of(factor**power for power, factor in moving),))
             found.append((sign * product_of(weights), part))
         if len(found) + len(pending) > MOST_TERMS:
             raise InputError(f"An argument of convolve has more than {MOST_TERMS} terms.")
@@ -102,14 +105,14 @@ def _depth(roots: list[Node]) -> int:
 
 
 def _as_resolution(node: Node) -> Node:
-    if node.op != "shape" or node.payload[0] == RESOLUTION:
+    if node.op is not Op.SHAPE or node.payload.name == RESOLUTION:
         return node
     if shape_of(node).needs_range:
         raise InputError(
             f"{shape_of(node).name} fills the range, so it cannot be a resolution. The resolution comes second;"
             " for a flat one, write density(abs(x) < half_width)."
         )
-    return make("shape", node.args, (RESOLUTION, *node.payload))
+    return make(Op.SHAPE, node.args, ShapeName(RESOLUTION, (node.payload.name, *node.payload.settings)))
 
 
 def _resolution(name: str, *settings: Any) -> Shape:
@@ -120,11 +123,4 @@ def _resolution(name: str, *settings: Any) -> Shape:
     return replace(shape, roles=roles, features=shape.features_of)
 
 
-def _spelled(node: Node, texts: list[str]) -> str:
-    if node.payload != CONVOLUTION:
-        return f"density({texts[0]})"
-    return f"convolve({texts[0]}, {texts[1]}{f', of={texts[2]}' * (node.args[2] is not THE_VARIABLE)})"
-
-
 FACTORIES[RESOLUTION] = _resolution
-printing.spellings["density"] = _spelled

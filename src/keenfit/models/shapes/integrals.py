@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 
 from keenfit.engine.ir.graph import ONE, ZERO, Node, const, table, total, where
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.math.functions import call, exp, horner
 from keenfit.models.normalisation.quadrature import unit_rule
 
@@ -28,9 +29,9 @@ def normal_mass(a: Node | None, b: Node | None) -> Node:
         # Subtract upper tails, mirrored if need be: far above the mean, both CDFs round to 1.
         mirrored = a + b < 0
         near, distant = where(mirrored, -b, a) * math.sqrt(0.5), where(mirrored, -a, b) * math.sqrt(0.5)
-    direct, series = call("erfc", near), _scaled_tail(near)
+    direct, series = call(Op.ERFC, near), _scaled_tail(near)
     if distant is not None:
-        direct -= call("erfc", distant)
+        direct -= call(Op.ERFC, distant)
         series -= _scaled_tail(distant) * exp((near - distant) * (near + distant))
     return 0.5 * where(near > _FAR, series * exp(-(near * near)), direct)
 
@@ -51,11 +52,11 @@ def exponential_mass(a: Node | None, b: Node | None, rate: Node) -> Node:
 def cauchy_angle(a: Node | None, b: Node | None, mu: Node, gamma: Node) -> Node:
     """arctan((x - mu)/gamma) from a to b. An infinite end is None."""
     if a is None:
-        return const(math.pi) if b is None else call("arctan2", gamma, mu - b)
+        return const(math.pi) if b is None else call(Op.ARCTAN2, gamma, mu - b)
     if b is None:
-        return call("arctan2", gamma, a - mu)
+        return call(Op.ARCTAN2, gamma, a - mu)
     # One angle in place of the difference of two, which would cancel in the tails.
-    return call("arctan2", (b - a) / gamma, 1 + ((a - mu) / gamma) * ((b - mu) / gamma))
+    return call(Op.ARCTAN2, (b - a) / gamma, 1 + ((a - mu) / gamma) * ((b - mu) / gamma))
 
 
 def gauss_legendre(function: Callable[[Node], Node], a: Node, b: Node, count: int, suffix: str = "") -> Node:
@@ -66,4 +67,4 @@ def gauss_legendre(function: Callable[[Node], Node], a: Node, b: Node, count: in
 
 
 def _one_minus_exp(t: Node) -> Node:
-    return -call("expm1", -t)
+    return -call(Op.EXPM1, -t)

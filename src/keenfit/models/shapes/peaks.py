@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from keenfit.engine.ir.graph import ONE, ZERO, Node, frozen, where
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.math import special
 from keenfit.engine.math.functions import call, exp, horner, log, maximum, minimum, sqrt
 from keenfit.engine.trace.tracing import Expression
@@ -101,7 +102,7 @@ def student_t(mu: Any, sigma: Any, nu: Any, *, of: Any = None) -> Expression:
 def _student_t(x: Node, span: Span, mu: Node, sigma: Node, nu: Node) -> Node:
     r, square = 1 / nu, ((x - mu) / sigma) ** 2
     stirling = r * horner([691 / 88, -31 / 36, 17 / 112, -1 / 20, 1 / 24, -1 / 4], r * r)
-    height = where(r < 0.04, stirling, call("gammaln", (nu + 1) / 2) - call("gammaln", nu / 2) - 0.5 * log(nu / 2))
+    height = where(r < 0.04, stirling, call(Op.GAMMALN, (nu + 1) / 2) - call(Op.GAMMALN, nu / 2) - 0.5 * log(nu / 2))
     return exp(-0.5 * (1 + r) * (square * special.log1p_ratio(r * square))) * (exp(height) / (sigma * ROOT_TWO_PI))
 
 
@@ -121,7 +122,7 @@ def johnson_su(mu: Any, sigma: Any, gamma: Any, delta: Any, *, of: Any = None) -
 
 
 def _johnson_score(x: Node, mu: Node, sigma: Node, gamma: Node, delta: Node) -> Node:
-    return gamma + delta * call("arcsinh", (x - mu) / sigma)
+    return gamma + delta * call(Op.ARCSINH, (x - mu) / sigma)
 
 
 def _johnson(x: Node, span: Span, mu: Node, sigma: Node, gamma: Node, delta: Node) -> Node:
@@ -136,7 +137,7 @@ define(
         _johnson,
         lambda a, b, span, *args: normal_mass(*(None if end is None else _johnson_score(end, *args) for end in (a, b))),
         features=lambda mu, sigma, gamma, delta: [
-            Feature(frozen(mu - sigma * call("sinh", gamma / delta)), sigma / maximum(delta, 1))
+            Feature(frozen(mu - sigma * call(Op.SINH, gamma / delta)), sigma / maximum(delta, 1))
         ],
     )
 )
@@ -150,7 +151,7 @@ def landau(mu: Any, sigma: Any, *, of: Any = None) -> Expression:
 
 def _landau_parts(z: Node, coefficients: tuple[float, ...]) -> tuple[Node, Node, Node]:
     """Wright's omega, in which the tails have no logarithms; the exponent of the low side; and the smooth rest."""
-    omega = call("wrightomega", maximum(z, -100))
+    omega = call(Op.WRIGHTOMEGA, maximum(z, -100))
     rest = special.chebyshev_series(coefficients, 1 - 2 * series.LANDAU_MIDDLE / (omega + series.LANDAU_MIDDLE))
     return omega, -exp(-1 - maximum(z, -100)), rest
 
@@ -162,12 +163,12 @@ def _landau(x: Node, span: Span, mu: Node, sigma: Node) -> Node:
 
 def _landau_log_distribution(z: Node) -> Node:
     omega, fall, rest = _landau_parts(z, series.LANDAU_DISTRIBUTION)
-    return fall + rest / (1 + omega) - 0.5 * call("log1p", 1 / omega)
+    return fall + rest / (1 + omega) - 0.5 * call(Op.LOG1P, 1 / omega)
 
 
 def _landau_mass(a: Node | None, b: Node | None, span: Span, mu: Node, sigma: Node) -> Node:
     top = ZERO if b is None else _landau_log_distribution((b - mu) / sigma)
-    return exp(top) * (ONE if a is None else -call("expm1", _landau_log_distribution((a - mu) / sigma) - top))
+    return exp(top) * (ONE if a is None else -call(Op.EXPM1, _landau_log_distribution((a - mu) / sigma) - top))
 
 
 define(Shape("landau", (position("mu"), width("sigma")), _landau, _landau_mass))

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from keenfit.engine.ir.graph import ONE, ZERO, Node, frozen, sum_of, table, total, where
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.math.functions import call, exp, log, maximum, minimum, sqrt
 from keenfit.engine.trace.tracing import Expression
 from keenfit.models.shape import Feature, Role, Shape, Span, constructor, define, shape_node, width
@@ -55,13 +56,13 @@ def gamma_dist(k: Any, theta: Any, *, of: Any = None) -> Expression:
 
 
 def _gamma(x: Node, span: Span, k: Node, theta: Node) -> Node:
-    return where(x > 0, exp((k - 1) * log(x / theta) - x / theta - call("gammaln", k)), 0) / theta
+    return where(x > 0, exp((k - 1) * log(x / theta) - x / theta - call(Op.GAMMALN, k)), 0) / theta
 
 
 def _gamma_mass(a: Node | None, b: Node | None, span: Span, k: Node, theta: Node) -> Node:
     """The incomplete gamma function has no closed derivative by k: a series up to 1, and quadrature in √x beyond."""
     a, b = _from_zero(a, b)
-    low, high, height = a / theta, None if b is None else b / theta, call("gammaln", k)
+    low, high, height = a / theta, None if b is None else b / theta, call(Op.GAMMALN, k)
 
     def up_to(x: Node) -> Node:
         powers = table(range(19), "gamma series") + k
@@ -110,7 +111,7 @@ def _weibull_mass(a: Node | None, b: Node | None, span: Span, k: Node, scale: No
         return where(x > 0, exp(minimum(k * log(x / scale), 200)), 0)
 
     low = ZERO if a is None else hazard(a)
-    return exp(-low) * (ONE if b is None else -call("expm1", low - hazard(b)))
+    return exp(-low) * (ONE if b is None else -call(Op.EXPM1, low - hazard(b)))
 
 
 define(
@@ -207,7 +208,7 @@ def _resonance_mass(a: Node | None, b: Node | None, span: Span, mass: Node, full
     half = ratio / (2 * centre)
 
     def logarithm(x: Node | None) -> Node:
-        return ZERO if x is None else call("log1p", 4 * centre * x / ((x - centre) ** 2 + half**2))
+        return ZERO if x is None else call(Op.LOG1P, 4 * centre * x / ((x - centre) ** 2 + half**2))
 
     def beyond(x: Node | None) -> Node:
         """Far above the peak the closed form's terms cancel, so the integral to infinity has its own series."""

@@ -12,7 +12,7 @@ from keenfit.engine.runtime.caches import LARGE, cached
 from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
 from keenfit.models import uhi
-from keenfit.models.shape import FACTORIES, SPELLINGS, Shape, Span, constructor, shape_node, spelled_call
+from keenfit.models.shape import FACTORIES, SPELLINGS, Shape, Span, constructor, shape_node, spell_shape
 
 MOST_BINS = 10_000
 
@@ -138,4 +138,4 @@ def _shape(counts: tuple[float, ...], edges: tuple[float, ...]) -> Shape:
 
 
 FACTORIES["histogram"] = _shape
-SPELLINGS["histogram"] = lambda node, texts: spelled_call(node, [*map(numbers, node.payload[-2:])], texts[0])
+SPELLINGS["histogram"] = lambda node, texts: spell_shape(node, [*map(numbers, node.payload.settings[-2:])], texts[0])

@@ -14,13 +14,26 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from keenfit.costs.search_data import SearchData
-from keenfit.engine.ir.graph import ONE, Array, Node, factors_of, parameter, product_of, sum_of, terms_of, walk
+from keenfit.engine.ir.graph import (
+    IN_PRODUCTS,
+    ONE,
+    Array,
+    Node,
+    factors_of,
+    parameter,
+    product_of,
+    sum_of,
+    terms_of,
+    walk,
+)
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.structure import depending_on
 from keenfit.engine.targets import twin
 from keenfit.models.shape import shape_of
 
 _PROBES = 25
-_PERIODIC = ("sin", "cos", "tan")
+_PERIODIC = (Op.SIN, Op.COS, Op.TAN)
+_LOGARITHMS = (Op.LOG, Op.LOG1P)
 _DEEPEST = 60
 _FAR_IN_SIZE = 1e3
 
@@ -40,7 +53,7 @@ class StartSampler:
         self._order = walk([search_data.root])
         self._moving = depending_on(search_data.root, search_data.columns)
         self._shaped = depending_on(
-            search_data.root, [node for node in self._order if node.op in ("shape", "density", "opaque")]
+            search_data.root, [node for node in self._order if node.op in (Op.SHAPE, Op.DENSITY, Op.OPAQUE)]
         )
         self._x = x = next(iter(search_data.columns.values()))
         ordered = np.argsort(x, kind="stable")
@@ -106,7 +119,7 @@ class StartSampler:
     def _at(self, points: Array) -> dict[Node, Any]:
         known: dict[Node, Any] = {node: values[points] for node, values in self.search_data.columns.items()}
         height = np.float64(1.0 if self.search_data.mixture else 1 / self.span)
-        return known | {node: height for node in self._order if node.op in ("shape", "density", "opaque")}
+        return known | {node: height for node in self._order if node.op in (Op.SHAPE, Op.DENSITY, Op.OPAQUE)}
 
     def _uniform(self, low: Any, high: Any) -> Array:
         return np.asarray(low + (high - low) * self._rng.random((self._count, 1)))
@@ -148,9 +161,9 @@ class StartSampler:
     def _degree(self, node: Node, depth: int = 0) -> int:
         if node not in self._moving or depth > 4:
             return int(node in self._moving)
-        if node.op in ("add", "sub"):
+        if node.op in (Op.ADD, Op.SUB):
             return max(self._degree(term, depth + 1) for _, term in terms_of(node))
-        if node.op in ("mul", "div", "square", "recip", "neg"):
+        if node.op in IN_PRODUCTS:
             return sum(power * self._degree(factor, depth + 1) for power, factor in factors_of(node))
         return 1
 
@@ -159,25 +172,25 @@ class StartSampler:
         if not node.varies & self._open or depth > _DEEPEST:
             return
         size, op, args = target.size, node.op, node.args
-        if op == "parameter":
+        if op is Op.PARAMETER:
             self._assign(node.payload, self._either(0.8, 1, -1) * self._spread(0.1, 10) if size is None else size)
-        elif op in ("add", "sub"):
+        elif op in (Op.ADD, Op.SUB):
             self._draw_sum(node, target, depth + 1)
-        elif op in ("mul", "div", "recip", "square", "neg"):
+        elif op in IN_PRODUCTS:
             self._draw_product(node, target, depth + 1)
-        elif op in ("lt", "le", "eq"):
+        elif op in (Op.LT, Op.LE, Op.EQ):
             self._draw(args[0] - args[1], Target(level=0.0), depth + 1)
-        elif op in ("where", "abs", "density", "lookup"):
+        elif op in (Op.WHERE, Op.ABS, Op.DENSITY, Op.LOOKUP):
             for k, arg in enumerate(args):
-                self._draw(arg, Target() if op == "density" or (op == "where" and not k) else target, depth + 1)
-        elif op == "sqrt":
+                self._draw(arg, Target() if op is Op.DENSITY or (op is Op.WHERE and not k) else target, depth + 1)
+        elif op is Op.SQRT:
             self._draw(args[0], Target(None if size is None else size * size), depth + 1)
-        elif op == "shape":
+        elif op is Op.SHAPE:
             self._draw_shape(node, depth + 1)
-        elif op == "opaque":
+        elif op is Op.OPAQUE:
             for arg in args:
                 self._draw(arg, Target(self._anything()), depth + 1)
-        elif op == "power" and args[0] in self._moving:
+        elif op is Op.POWER and args[0] in self._moving:
             self._draw(args[1], Target(self._either(0.6, 1, -1) * self._spread(0.2, 6)), depth + 1)
             self._draw(args[0], Target(self._spread(0.5, min(self._reach, 100))), depth + 1)
         else:
@@ -186,20 +199,20 @@ class StartSampler:
 
     def _argument(self, node: Node, arg: Node, target: Target) -> Target:
         if arg not in self._moving:
-            if node.op == "exp" and target.size is not None:
+            if node.op is Op.EXP and target.size is not None:
                 return Target(np.log(abs(target.size)))
             return Target(self._uniform(0, 2 * math.pi) if node.op in _PERIODIC else self._spread(0.1, 5))
         if node.op in _PERIODIC:
             return Target(2 * math.pi * self._cycles(), "change", self._uniform(0, 2 * math.pi))
         degree = min(max(abs(self._degree(arg)), 1), 4)
         change = self._either(0.6, self._spread(0.3, min(self._reach, 30)), self._spread(0.3, self._reach)) ** degree
-        if node.op == "exp":
+        if node.op is Op.EXP:
             level = np.log(abs(target.size)) if target.size is not None and target.kind == "amplitude" else 0.0
             return Target(change * self._either(0.7 if degree % 2 else 0.95, -1, 1), "change", level)
         return Target(
-            change * self._either(1.0 if node.op.startswith("log") else 0.7, 1, -1),
+            change * self._either(1.0 if node.op in _LOGARITHMS else 0.7, 1, -1),
             "change",
-            None if node.op.startswith("log") else 0.0,
+            None if node.op in _LOGARITHMS else 0.0,
         )
 
     def _assign(self, k: int, values: Any) -> None:
@@ -215,7 +228,7 @@ class StartSampler:
 
     def _draw_product(self, node: Node, target: Target, depth: int) -> None:
         def scales(factor: Node) -> bool:
-            return factor not in self._moving or factor.op in ("add", "sub", "sqrt", "abs", "where")
+            return factor not in self._moving or factor.op in (Op.ADD, Op.SUB, Op.SQRT, Op.ABS, Op.WHERE)
 
         # What depends on x comes first, so that a plain factor is left to set the size.
         factors = sorted(
@@ -224,7 +237,7 @@ class StartSampler:
                 pair[1] not in self._moving,
                 scales(pair[1]),
                 -pair[0],
-                self.search_data.mixture and pair[1].op == "parameter",
+                self.search_data.mixture and pair[1].op is Op.PARAMETER,
             ),
         )
         for k, (power, factor) in enumerate(factors):
@@ -267,7 +280,7 @@ class StartSampler:
                 continue
             if target.kind == "amplitude":
                 self._refocus()
-                flat = self.search_data.mixture and term not in self._shaped and term.op == "parameter"
+                flat = self.search_data.mixture and term not in self._shaped and term.op is Op.PARAMETER
                 self._draw(
                     term,
                     target._replace(
@@ -287,7 +300,7 @@ class StartSampler:
         """A density has no size of its own. A term whose constant factor is far from the wanted size sets it."""
         for term in terms:
             factors = [factor for _, factor in factors_of(term)]
-            if any(f.varies & self._open and (f not in self._moving or f.op in ("add", "sub")) for f in factors):
+            if any(f.varies & self._open and (f not in self._moving or f.op in (Op.ADD, Op.SUB)) for f in factors):
                 continue
             numbers = [factor**power for power, factor in factors_of(term) if factor not in self._moving]
             size = abs(self._measure(product_of(numbers), "magnitude"))
@@ -313,7 +326,7 @@ class StartSampler:
         )
         outside = outside + self._either(0.5, 1, -1) * abs(self._measure(before, "change")) * self._spread(0.01, 10)
         return self._either(
-            0.9 if target.level is not None else 0.45 if known == 1 or term.op == "square" else 0.1,
+            0.9 if target.level is not None else 0.45 if known == 1 or term.op is Op.SQUARE else 0.1,
             position,
             self._either(0.4, outside, comparable),
         )

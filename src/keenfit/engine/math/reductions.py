@@ -1,0 +1,96 @@
+"""The operations that run along an axis, which is their payload, and give one value."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from keenfit.engine.ir.graph import Array, Node
+from keenfit.engine.ir.operation import Accumulator, Op, Reduction, define
+from keenfit.engine.runtime.jit import literal
+from keenfit.engine.targets.assembly import Writer
+
+if TYPE_CHECKING:
+    from keenfit.engine.targets.twin import Frame
+
+_define = partial(define, arity=1, payload=str, reads_frame=True, axes=lambda axis, axes: axes - {axis})
+
+
+def _sum(node: Node, frame: Frame, terms: Array) -> Any:
+    if node.payload not in node.args[0].axes:
+        return terms * frame.lengths[node.payload]
+    return terms.sum(axis=frame.dimension(node.payload), keepdims=True)
+
+
+def _add_term(out: Writer, kind: str, term: str) -> list[Accumulator]:
+    old = out.name()
+    return [Accumulator(kind, "zeroinitializer", old, out.value(f"fadd contract {kind} {old}, {term}"))]
+
+
+_define(
+    Op.SUM,
+    value=_sum,
+    derivative=lambda d, node, slope: d.total(slope, node.payload),
+    code=Reduction(_add_term, lambda out, finals, length: out.across("fadd", "double", finals[0], "-0.0")),
+    is_affine=lambda moving: True,
+)
+
+
+def _keep_larger(out: Writer, kind: str, term: str) -> list[Accumulator]:
+    old, (mask, lowest) = out.name(), ("i1", literal) if kind == "double" else (out.mask, out.splat)
+    greater = out.value(f"fcmp ogt {kind} {term}, {old}")
+    new = out.value(f"select {mask} {greater}, {kind} {term}, {kind} {old}")
+    return [Accumulator(kind, lowest(-math.inf), old, new)]
+
+
+_define(
+    Op.LARGEST,
+    value=lambda node, frame, a: np.fmax.reduce(a, frame.dimension(node.payload), keepdims=True, initial=-np.inf),
+    code=Reduction(_keep_larger, lambda out, finals, length: out.across("fmax", "double", finals[0])),
+)
+
+
+def _sum_logarithms(node: Node, frame: Frame, terms: Array) -> Any:
+    return _sum(node, frame, np.log(np.where((terms >= np.finfo(float).tiny) & (terms < np.inf), terms, np.nan)))
+
+
+def _multiply_term(out: Writer, vector: str, term: str) -> list[Accumulator]:
+    """A running product whose exponent is moved to a whole number. An exponent field of 0, or of 2047 and more
+    (infinite, NaN or negative), sets a high bit in the third accumulator."""
+    value, integers = out.value, out.integers
+    product, exponents, strays = out.name(), out.name(), out.name()
+    bits = value(f"bitcast {vector} {value(f'fmul {vector} {product}, {term}')} to {integers}")
+    exponent = value(f"lshr {integers} {bits}, splat (i64 52)")
+    fraction = value(f"and {integers} {bits}, splat (i64 {2**52 - 1})")
+    mantissa = value(f"or {integers} {fraction}, splat (i64 {1023 << 52})")
+    below, above = (value(f"add {integers} {exponent}, splat (i64 {step})") for step in (-1, 1))
+    new_product = value(f"bitcast {integers} {mantissa} to {vector}")
+    new_exponents = value(f"add {integers} {exponents}, {exponent}")
+    new_strays = value(f"or {integers} {strays}, {value(f'or {integers} {below}, {above}')}")
+    return [
+        Accumulator(vector, out.splat(1.0), product, new_product),
+        Accumulator(integers, "zeroinitializer", exponents, new_exponents),
+        Accumulator(integers, "zeroinitializer", strays, new_strays),
+    ]
+
+
+def _take_logarithm(out: Writer, finals: Sequence[str], length: str) -> str:
+    value, (products, exponents, strays) = out.value, finals
+    exponent = value(f"sub i64 {out.across('add', 'i64', exponents)}, {value(f'mul i64 {length}, 1023')}")
+    scaled = value(f"fmul double {value(f'sitofp i64 {exponent} to double')}, {literal(math.log(2))}")
+    rest = out.intrinsic("log", "double", out.across("fmul", "double", products, "1.0"))
+    logarithm = value(f"fadd double {scaled}, {rest}")
+    sound = value(f"icmp ult i64 {out.across('or', 'i64', strays)}, 2048")
+    return value(f"select i1 {sound}, double {logarithm}, double {literal(math.nan)}")
+
+
+_define(
+    Op.SUM_LOG,
+    value=_sum_logarithms,
+    derivative=lambda d, node, slope: d.total(d.times(slope, 1 / node.args[0]), node.payload),
+    code=Reduction(_multiply_term, _take_logarithm),
+)
