@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from math import isfinite
 from typing import Any, Literal
 
@@ -16,7 +15,7 @@ from keenfit.engine.ir.graph import DATA, ONE, ZERO, Array, Node, column, substi
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.scaling import split_exponent
 from keenfit.engine.ir.structure import nested_extents
-from keenfit.engine.runtime.caches import LARGE, MODELS, PARTS, cached
+from keenfit.engine.runtime.caches import LARGE, MODELS, PARTS, cached, lazy
 from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.engine.targets import twin
 from keenfit.models.convolution.profiles import NODES
@@ -26,7 +25,8 @@ from keenfit.models.model import Model, variable
 from keenfit.models.normalisation.lowering import Lowering, Treatment, at_columns, lower
 from keenfit.models.normalisation.quadrature import ORDER, Intervals, Panels, first_panels, unit_rule
 
-_CELLS_AT_ONCE = 1 << 20
+_CELLS_AT_ONCE = 1 << 16  # in one array of the twin, so that it stays in the processor's cache
+_SLOPE_STEP = 1e-6  # of the range, for a density from a distribution; rounding and curvature then both cost 1e-10
 _WORTH_COMPILING = 5e7  # operations; NumPy takes longer for them than LLVM does for a kernel
 
 
@@ -52,10 +52,10 @@ class Prediction:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "lowering"}
 
-    @cached_property
+    @lazy
     def lowering(self) -> Lowering:
         layout = tuple([tuple([(isfinite(low), isfinite(high)) for low, high in ranges]) for ranges in self.intervals])
-        peaks = tuple([(factor, len(own)) for factor, own in self.peaks.items()])
+        peaks = tuple([(factor, len(own)) for factor, own in self.peaks.items()]) if self.peaks else ()
         return lower(self.model.root, layout, ConvolutionRule(self.convolution_nodes, peaks))
 
     @property
@@ -77,8 +77,8 @@ class Prediction:
         return grids
 
     @property
-    def integrands(self) -> dict[Node, frozenset[int]]:
-        return _integrands(self.lowering, self.kind)
+    def integrands(self) -> Mapping[Node, frozenset[int]]:
+        return self.lowering.integrands(self.kind == "density")
 
     def total(self) -> Node:
         """The model's own integral over the range."""
@@ -137,11 +137,7 @@ class Prediction:
             data = Inputs({k: np.ascontiguousarray(v, np.float64) for k, v in columns.items()}, self.scalars, grids)
             run = Run(compile_kernel(tuple(nodes), per_point=True), data, len(theta))
             return np.asarray(run(np.array([theta], np.float64), np.zeros(1, np.int64))[0][0])
-        step = (
-            length
-            if self.kind == "curve" and self.model.root.op is Op.OPAQUE
-            else max(1, _CELLS_AT_ONCE // 16 // inner)
-        )
+        step = length if self.kind == "curve" and self.model.root.op is Op.OPAQUE else max(1, _CELLS_AT_ONCE // inner)
         out, shared, callers = np.empty((len(nodes), length)), {**self.scalars, **grids}, self.model.callers()
         for begin in range(0, length, max(step, 1)):
             inputs = shared | {name: values[begin : begin + step] for name, values in columns.items()}
@@ -159,6 +155,8 @@ class Prediction:
 
     def with_panels(self, variables: Sequence[int] | None = None, count: int | None = None) -> Prediction:
         """With first panels for these variables: by default, for those that have numerical integrals."""
+        if variables is None and not self.integrands:
+            return self
         wanted = sorted(frozenset().union(*self.integrands.values())) if variables is None else variables
         if all(k in self.panels for k in wanted):
             return self
@@ -175,18 +173,6 @@ class Prediction:
 @cached(PARTS)
 def _stable(node: Node) -> Node:
     return split_exponent(node).plain()
-
-
-@cached(MODELS)
-def _integrands(lowering: Lowering, kind: str) -> dict[Node, frozenset[int]]:
-    if kind == "density":
-        lowering.integrated(*lowering.everywhere("point"))
-        lowering.integrated(*lowering.everywhere("range"))
-        return dict(lowering.integrands)
-    fresh = Lowering(lowering.root, lowering.layout, lowering.rule)  # the shared one may have served as a density too
-    fresh.plain(fresh.root)
-    lowering.integrands.update(fresh.integrands)
-    return fresh.integrands
 
 
 def _cumulative(lowering: Lowering, low: Node, high: Node) -> Node:
@@ -208,7 +194,7 @@ def _graph(lowering: Lowering, kind: str, extended: bool, how: tuple[Treatment, 
     elif kind == "cdf" and how != ("point",):
         value = _cumulative(lowering, column("low0"), column("high0")) if how == ("bin",) else _total(lowering, kind)
     elif kind == "cdf":
-        step = 1e-6 * _span(lowering)
+        step = _SLOPE_STEP * _span(lowering)
         value = _cumulative(lowering, column("x0") - step, column("x0") + step) / (2 * step)
     else:
         return at_columns(lowering.plain(lowering.root), len(how))

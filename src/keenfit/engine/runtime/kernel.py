@@ -83,7 +83,7 @@ class Kernel:
 
     def __init__(self, outputs: tuple[Node, ...], per_point: bool) -> None:
         self.outputs, self.per_point = outputs, per_point
-        self.external = _external_nodes(outputs)
+        self.external = tuple(_external_nodes(outputs))
         inner = max([size for node, size in nested_extents(self.external, {}).items() if DATA in node.axes], default=1)
         self.external_points = max(_CELLS_AT_ONCE // inner, 1) if inner > _LONG_QUADRATURE else sys.maxsize
         fed = {node: _fed(node, f"external {k}") for k, node in enumerate(self.external)}
@@ -91,9 +91,8 @@ class Kernel:
         self.size = sum(bool(node.axes) for node in walk(roots)) + 1
         # For each set of axes, how many operations run along it, and how often in the tables among them.
         extents = nested_extents(roots, {})
-        self.loops = [
-            (axes, count * size) for (axes, size), count in Counter((n.axes, s) for n, s in extents.items()).items()
-        ]
+        counts = Counter((node.axes, size) for node, size in extents.items())
+        self.loops = tuple((axes, count * size) for (axes, size), count in counts.items())
         self.width = register_width() * (2 if self.size <= _MOST_NODES_TWO_REGISTERS_WIDE else 1)
         generator = Generator(roots, self.width, per_point)
         schedule = generator.schedule

@@ -33,8 +33,9 @@ from keenfit.models.shapes.integrals import gauss_legendre
 
 NODES = 32  # on each side of each feature, before any refinement
 _PROBES = 12  # that find where the integrand has died away
-_NEGLIGIBLE = 1e-15
-_MOST_FEATURES = 16
+_NEGLIGIBLE = 1e-15  # of the largest value: lost in its rounding
+_MOST_FEATURES = 16  # sorting them takes a graph that grows with the square
+_NARROWEST = 1e-4  # of the range: the width that a feature of a formula is taken to have
 _FARTHEST = 1e6  # in units of the features' widths and distances
 
 
@@ -47,7 +48,7 @@ class Factor(NamedTuple):
 
     at: Callable[[Node], Node]
     mass: Callable[[Node | None, Node | None], Node] | None
-    features: Sequence[Feature]
+    features: tuple[Feature, ...]
     shape: Shape | None = None
     args: tuple[Node, ...] = ()
     depth: int = 0
@@ -63,7 +64,7 @@ def factor_of(shape: Shape, span: Span, args: Sequence[Node]) -> Factor:
     return Factor(
         lambda x: shape.density(x, span, *args) / area,
         (lambda a, b: closed(a, b, span, *args) / area) if closed else None,
-        shape.features_of(*args),
+        tuple(shape.features_of(*args)),
         shape,
         tuple(args),
     )
@@ -84,7 +85,7 @@ def factor_of_formula(form: Node, x: Node, size: Node, peaks: Sequence[Feature])
     return Factor(
         lambda t: substitute(form, {x: t}),
         None,
-        [*(Feature(place, 1e-4 * size) for place in places), *peaks],
+        (*(Feature(place, _NARROWEST * size) for place in places), *peaks),
         depth=len({node.payload for node in walk([form]) if node.op is Op.SUM}),
         opaque=any(node.op is Op.OPAQUE for node in walk([form])),
     )
@@ -124,7 +125,7 @@ def mix(parts: Sequence[tuple[Node, Factor]]) -> Factor:
     return Factor(
         lambda x: sum_of(weight / whole * part.at(x) for weight, part in parts),
         mass if all(part.mass for _, part in parts) else None,
-        [feature for _, part in parts for feature in part.features],
+        tuple(feature for _, part in parts for feature in part.features),
         depth=max(part.depth for _, part in parts),
         opaque=any(part.opaque for _, part in parts),
     )
@@ -136,9 +137,9 @@ def convolve_factors(truth: Factor, resolution: Factor, nodes: int) -> Factor:
     if closed := _closed(truth, resolution) or _closed(resolution, truth):
         return closed
     depth, opaque = max(truth.depth, resolution.depth) + 1, truth.opaque or resolution.opaque
-    features = [
+    features = tuple(
         Feature(frozen(a.place + b.place), a.width + b.width) for a in truth.features for b in resolution.features
-    ]
+    )
     for steps, other in ((truth, resolution), (resolution, truth)):
         if steps.shape and steps.shape.steps:
             return Factor(partial(_over_bins, *steps.shape.steps, other, depth, nodes), None, features, depth=depth)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from keenfit.engine.ir.graph import (
@@ -26,7 +26,7 @@ from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.scaling import integral
 from keenfit.engine.ir.structure import depending_on
 from keenfit.engine.math.special import vectorise
-from keenfit.engine.runtime.caches import MODELS, cached
+from keenfit.engine.runtime.caches import MODELS, PARTS, FrozenDict, cached
 from keenfit.errors import InputError
 from keenfit.models.convolution.profiles import (
     Factor,
@@ -46,7 +46,7 @@ from keenfit.models.shapes.convolved import mixture_of
 # For each variable, which ends of each of its intervals are finite. A variable that is only given has no intervals.
 Layout = tuple[tuple[tuple[bool, bool], ...], ...]
 Treatment = Literal["point", "range", "bin"]
-_MOST_TERMS = 512
+_MOST_TERMS = 512  # a product of sums multiplies out to exponentially many
 MOST_JOINT = 3  # variables of one numerical integral; its nodes grow with that power
 
 
@@ -97,28 +97,33 @@ def _refuse_deep_nesting(root: Node, shaped: set[Node]) -> None:
 
 @cached(MODELS)
 def lower(root: Node, layout: Layout, rule: ConvolutionRule) -> Lowering:
-    return Lowering(root, layout, rule)
+    shaped = depending_on(root, [node for node in walk([root]) if node.op in SHAPES])
+    _refuse_deep_nesting(root, shaped)
+    moving = tuple(frozenset(depending_on(root, [variable(k)])) for k in range(len(layout)))
+    fitted = frozenset(k for k, intervals in enumerate(layout) if intervals)
+    return Lowering(root, layout, rule, fitted, moving, frozenset(shaped))
 
 
+@dataclass(frozen=True, eq=False)
 class Lowering:
-    """One model on one kind of range. The numbers of the range arrive at run time, so this is made once."""
+    """One model on one kind of range. The numbers of the range arrive at run time, so this is made once.
 
-    def __init__(self, root: Node, layout: Layout, rule: ConvolutionRule) -> None:
-        self.root, self.layout, self.rule = root, layout, rule
-        self.formulas: dict[Node, tuple[Node, Node]] = {}  # the hand-written factors of convolutions: graph, variable
-        self.fitted = frozenset(k for k, intervals in enumerate(layout) if intervals)
-        self.integrands: dict[Node, frozenset[int]] = {}  # what is integrated numerically, and in which variables
-        self._moving = {k: depending_on(root, [variable(k)]) for k in range(len(layout))}
-        self._shaped = depending_on(root, [node for node in walk([root]) if node.op in SHAPES])
-        self._pieces: dict[tuple[Node, bool], Piece] = {}
-        _refuse_deep_nesting(root, self._shaped)
-        self._integrated: dict[tuple[Treatment, ...], Node] = {}
+    ``moving`` has the nodes that depend on each variable, and ``shaped`` those with a shape in them. Each question is
+    answered by a pass of its own, so no answer depends on what was asked before.
+    """
+
+    root: Node
+    layout: Layout
+    rule: ConvolutionRule
+    fitted: frozenset[int]
+    moving: tuple[frozenset[Node], ...]
+    shaped: frozenset[Node]
 
     def span(self, shape: Node) -> Span:
         """The span of a shape's variable. Of an expression, such as log(x), it is the image of the variable's span."""
-        variables = [k for k, moving in self._moving.items() if shape.args[0] in moving and k in self.fitted]
+        variables = [k for k, moving in enumerate(self.moving) if shape.args[0] in moving and k in self.fitted]
         if len(variables) != 1:
-            if shape_of(shape).needs_range or not any(shape.args[0] in moving for moving in self._moving.values()):
+            if shape_of(shape).needs_range or not any(shape.args[0] in moving for moving in self.moving):
                 raise InputError(
                     f"of= in {shape_of(shape).name} must be a variable of the fit, or an expression of one."
                 )
@@ -137,20 +142,83 @@ class Lowering:
             for j, (low, high) in enumerate(self.layout[k])
         ]
 
+    @cached(PARTS)
+    def everywhere(self, treatment: Treatment) -> tuple[Treatment, ...]:
+        return tuple(treatment if k in self.fitted else "point" for k in range(len(self.layout)))
+
+    def along(self, k: int, treatment: Treatment) -> tuple[Treatment, ...]:
+        """This treatment of one variable, and the whole range of the others."""
+        return tuple(treatment if j == k else other for j, other in enumerate(self.everywhere("range")))
+
+    @cached(PARTS)
     def plain(self, node: Node) -> Node:
         """The graph as least squares reads it: a shape is its ordinary density."""
+        return _Pass(self).plain(node)
+
+    @property
+    @cached(MODELS)
+    def terms(self) -> tuple[Term, ...]:
+        """The model as a sum. Each outermost shape or product with a shape in it is normalised on the range."""
+        return _Pass(self).terms()
+
+    def term(self, term: Term, how: Sequence[Treatment]) -> Node:
+        """One term, integrated over the range or over bins in some variables, and at the points in the others."""
+        return _Pass(self).term(term, how)
+
+    @cached(PARTS)
+    def integrated(self, *how: Treatment) -> Node:
+        return sum_of(self.term(term, how) for term in self.terms)
+
+    @cached(MODELS)
+    def integrands(self, as_density: bool) -> Mapping[Node, frozenset[int]]:
+        """What is integrated numerically, and in which variables."""
+        work = _Pass(self)
+        if not as_density:
+            work.plain(self.root)
+            return FrozenDict(work.integrands)
+        for treatment, term in itertools.product(("point", "range"), work.terms()):
+            work.term(term, self.everywhere(treatment))
+        return FrozenDict(work.integrands)
+
+    def marginal(self, form: Node, variables: frozenset[int], k: int) -> Node:
+        """An integrand, integrated over the range in all its variables but one."""
+        return _Pass(self).mass(Piece(form, variables, False), dict(enumerate(self.along(k, "point"))))
+
+    @property
+    @cached(MODELS)
+    def convolutions(self) -> tuple[tuple[int, Factor], ...]:
+        """The outermost ones that need a quadrature, each with its variable."""
+        return _Pass(self).convolutions()
+
+    @property
+    @cached(MODELS)
+    def formulas(self) -> Mapping[Node, tuple[Node, Node]]:
+        """The hand-written factors of convolutions, each with its graph and its variable."""
+        work = _Pass(self)
+        work.convolutions()
+        return FrozenDict(work.formulas)
+
+
+class _Pass:
+    """Lowers what one question needs, and notes the integrands and hand-written factors that it meets on the way."""
+
+    def __init__(self, lowering: Lowering) -> None:
+        self._lowering, self._moving, self._shaped = lowering, list(lowering.moving), lowering.shaped
+        self._pieces: dict[tuple[Node, bool], Piece] = {}
+        self.integrands: dict[Node, frozenset[int]] = {}
+        self.formulas: dict[Node, tuple[Node, Node]] = {}
+
+    def plain(self, node: Node) -> Node:
         return self._without_shapes(node, normalise_all=False)
 
     def _without_shapes(self, node: Node, normalise_all: bool) -> Node:
-        def is_shape(part: Node) -> bool:
-            return part.op in SHAPES
-
-        around = walk([node], keep=lambda part: part in self._shaped and not is_shape(part))
+        around = walk([node], keep=lambda part: part in self._shaped and part.op not in SHAPES)
         new: dict[Node, Node] = {}
-        for part in filter(is_shape, dict.fromkeys([node, *(arg for outer in around for arg in outer.args)])):
+        parts = [node, *(arg for outer in around for arg in outer.args)]
+        for part in dict.fromkeys(part for part in parts if part.op in SHAPES):
             piece = self._piece(part, normalise_all)
             if normalise_all or _needs_range(part):
-                new[part] = piece.form / self._mass(piece, dict.fromkeys(piece.variables, "range"))
+                new[part] = piece.form / self.mass(piece, dict.fromkeys(piece.variables, "range"))
             elif part.op is Op.SHAPE and not (shape := shape_of(part)).unit_area and shape.mass:
                 new[part] = piece.form / shape.mass(None, None, Span(None, None), *map(self.plain, part.args[1:]))
             else:
@@ -158,7 +226,7 @@ class Lowering:
         return substitute(node, new)
 
     def _variables(self, node: Node) -> frozenset[int]:
-        return frozenset(k for k in self.fitted if node in self._moving[k])
+        return frozenset(k for k in self._lowering.fitted if node in self._moving[k])
 
     def _piece(self, node: Node, normalise_all: bool = False) -> Piece:
         if (node, normalise_all) not in self._pieces:
@@ -172,8 +240,8 @@ class Lowering:
             return Piece(profile.at(x), self._variables(node), True, profile.mass if closed else None)
         x, *args = (self._without_shapes(arg, normalise_all) for arg in node.args)
         if node.op is Op.DENSITY:
-            return Piece(x, self._variables(node) or self.fitted, True)
-        shape, span = shape_of(node), self.span(node)
+            return Piece(x, self._variables(node) or self._lowering.fitted, True)
+        shape, span = shape_of(node), self._lowering.span(node)
         piece = Piece(shape.density(x, span, *args), self._variables(node), True)
         if x.op is not Op.SYMBOL or not piece.variables or any(map(self._variables, node.args[1:])):
             return piece
@@ -190,33 +258,33 @@ class Lowering:
             for weight, part in mixture_of(node.args[1], x):
                 resolution = self._profile(part, x)
                 if part.op is Op.DENSITY and not is_convolution(part):
-                    resolution = with_unit_area(resolution, self.rule.nodes)
-                parts.append((weight, convolve_factors(truth, resolution, self.rule.nodes)))
+                    resolution = with_unit_area(resolution, self._lowering.rule.nodes)
+                parts.append((weight, convolve_factors(truth, resolution, self._lowering.rule.nodes)))
             return mix(parts)
         if node.op is Op.SHAPE and node.args[0] is x and not depending_on(node, [x]) & set(node.args[1:]):
-            return factor_of(shape_of(node), self.span(node), [self.plain(arg) for arg in node.args[1:]])
+            return factor_of(shape_of(node), self._lowering.span(node), [self.plain(arg) for arg in node.args[1:]])
         refuse_hidden_edges(node, x)
         form = self.plain(node.args[0] if node.op is Op.DENSITY else node)
-        ends = self.intervals(*variables)
+        ends = self._lowering.intervals(*variables)
         low, high = ends[0][0], ends[-1][1]
         self.formulas[node] = form, x
         size = ONE if low is None or high is None else high - low
-        return factor_of_formula(form, x, size, self.rule.features(node))
+        return factor_of_formula(form, x, size, self._lowering.rule.features(node))
 
-    @cached_property
-    def convolutions(self) -> list[tuple[int, Factor]]:
-        """The outermost ones that need a quadrature, each with its variable."""
-        outside = walk([self.root], keep=lambda node: not is_convolution(node))
-        nodes = filter(is_convolution, dict.fromkeys([self.root, *(arg for node in outside for arg in node.args)]))
+    def convolutions(self) -> tuple[tuple[int, Factor], ...]:
+        outside = walk([self._lowering.root], keep=lambda node: not is_convolution(node))
+        nodes = filter(
+            is_convolution, dict.fromkeys([self._lowering.root, *(arg for node in outside for arg in node.args)])
+        )
         profiles = [(node.args[2], self._profile(node, node.args[2])) for node in nodes]
-        return [(min(self._variables(x)), profile) for x, profile in profiles if profile.depth]
+        return tuple((min(self._variables(x)), profile) for x, profile in profiles if profile.depth)
 
-    def _mass(self, piece: Piece, how: Mapping[int, Treatment]) -> Node:
+    def mass(self, piece: Piece, how: Mapping[int, Treatment]) -> Node:
         value = piece.form
         for k in sorted(piece.variables, reverse=True):
             if how[k] == "point":
                 continue
-            ends = self.intervals(k) if how[k] == "range" else [(column(f"low{k}"), column(f"high{k}"))]
+            ends = self._lowering.intervals(k) if how[k] == "range" else [(column(f"low{k}"), column(f"high{k}"))]
             if piece.mass:
                 return sum_of(piece.mass(a, b) for a, b in ends)
             if piece.unit_area and ends == [(None, None)]:
@@ -238,15 +306,13 @@ class Lowering:
             value = integral(substitute(value, {variable(k): nodes}), weights, axis)
         return value
 
-    @cached_property
-    def terms(self) -> list[Term]:
-        """The model as a sum. Each outermost shape or product with a shape in it is normalised on the range."""
+    def terms(self) -> tuple[Term, ...]:
         terms = []
-        for term in self._terms(self.root):
-            missing = self.fitted.difference(*(piece.variables for piece in term.pieces))
+        for term in self._terms(self._lowering.root):
+            missing = self._lowering.fitted.difference(*(piece.variables for piece in term.pieces))
             flat = tuple(Piece(ONE, frozenset([k]), term.normalised) for k in sorted(missing))
             terms.append(term._replace(pieces=term.pieces + flat))
-        return terms
+        return tuple(terms)
 
     def _terms(self, node: Node) -> list[Term]:
         variables = self._variables(node)
@@ -293,28 +359,10 @@ class Lowering:
         return [product for _, product in groups]
 
     def term(self, term: Term, how: Sequence[Treatment]) -> Node:
-        """One term, integrated over the range or over bins in some variables, and at the points in the others."""
-        factors, chosen, whole = [term.coefficient], dict(enumerate(how)), dict.fromkeys(self.fitted, "range")
+        factors, chosen, whole = [term.coefficient], dict(enumerate(how)), dict.fromkeys(self._lowering.fitted, "range")
         for piece in term.pieces:
             if not piece.normalised:
-                factors.append(self._mass(piece, chosen))
+                factors.append(self.mass(piece, chosen))
             elif any(how[k] != "range" for k in piece.variables):
-                factors.append(self._mass(piece, chosen) / self._mass(piece, whole))  # type: ignore[arg-type]
-        return at_columns(product_of(factors), len(self.layout))
-
-    def integrated(self, *how: Treatment) -> Node:
-        if how not in self._integrated:
-            self._integrated[how] = sum_of(self.term(term, how) for term in self.terms)
-        return self._integrated[how]
-
-    def everywhere(self, treatment: Treatment) -> tuple[Treatment, ...]:
-        return tuple(treatment if k in self.fitted else "point" for k in range(len(self.layout)))
-
-    def along(self, k: int, treatment: Treatment) -> tuple[Treatment, ...]:
-        """This treatment of one variable, and the whole range of the others."""
-        return tuple(treatment if j == k else other for j, other in enumerate(self.everywhere("range")))
-
-    def marginal(self, form: Node, k: int) -> Node:
-        """An integrand, integrated over the range in all its variables but one."""
-        how: dict[int, Treatment] = {j: "point" if j == k else "range" for j in self.fitted}
-        return self._mass(Piece(form, self.integrands[form], False), how)
+                factors.append(self.mass(piece, chosen) / self.mass(piece, whole))  # type: ignore[arg-type]
+        return at_columns(product_of(factors), len(self._lowering.layout))

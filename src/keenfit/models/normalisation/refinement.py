@@ -39,7 +39,7 @@ def refine(prediction: Prediction, theta: Array, whole: bool = False) -> Predict
     lowering = current.lowering
     for k in current.panels:
         forms = [
-            at_columns(lowering.marginal(form, k), len(current.intervals))
+            at_columns(lowering.marginal(form, used, k), len(current.intervals))
             for form, used in current.integrands.items()
             if k in used
         ]
