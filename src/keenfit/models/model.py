@@ -19,7 +19,8 @@ from keenfit.models.functions.grids import DataGrid, OnGrid
 from keenfit.models.functions.traces import trace_function
 from keenfit.models.shape import THE_VARIABLE, is_convolution, shape_of
 
-_STRUCTURAL = {0.0, 0.5, 1.0, 2.0}
+_STRUCTURAL = {0.0, 0.5, 1.0, 2.0}  # numbers that stay in the graph, since the builders simplify with them
+_NO_HINTS: Mapping[str, float] = FrozenDict()
 MOST_PARAMETERS = 500  # their second derivatives grow with the square
 
 
@@ -69,8 +70,7 @@ class Model:
         """With the functions themselves in place of these calls' traces."""
         assert self.source is not None
         given = {node: node.payload.abandoned(node.args[1:]) for node in walk([self.source]) if node in calls}
-        model = _numbered(substitute(self.source, given), self.names, self.symbols, self.text)
-        return replace(model, variables=self.variables, hints=self.hints)
+        return _number(substitute(self.source, given), self.names, self.symbols, self.text, self.variables, self.hints)
 
     def written(self, node: Node | None = None, variables: bool = True) -> str:
         """A part of the model as a formula in the user's names. Without ``variables``, shapes leave out ``of=``."""
@@ -93,27 +93,25 @@ def model_of(source: Any, columns: Sequence[str] | None, points: Callable[[str],
     if isinstance(source, str):
         return _from_formula(source, keys)
     if isinstance(source, Expression):
-        names = [node.payload for node in walk([source.node]) if node.op is Op.SYMBOL and node is not THE_VARIABLE]
-        return _from_symbols(source.node, names, keys, repr(source))
+        return _from_symbols(source.node, _names_in(source.node), keys, repr(source))
     if not callable(source):
         raise InputError(f"The model must be a function, a formula or an expression, not {type(source).__name__}.")
-    arguments = arguments_of(source)[0]
-    own = [name for name in arguments if name in (keys or ())]
+    arguments = arguments_of(source)
+    own = tuple([name for name in arguments.names if name in keys]) if keys else ()
     if not own and keys is not None and len(keys) > 1:
         raise InputError(
             f"No argument of {name_of(source)} is named after a column. The columns are: {', '.join(keys)}."
         )
-    used = tuple(own or keys or ("x",))
-    trace = trace_function(source, own or arguments[:1], [points(name) for name in used] if points else ())
-    symbols = own or arguments[:1]
-    extra = [
-        n.payload
-        for n in walk([trace.root])
-        if n.op is Op.SYMBOL and n is not THE_VARIABLE and n.payload not in arguments
-    ]
-    text = f"{name_of(source)}({', '.join(arguments)})"
-    model = _numbered(trace.root, (*trace.parameters, *extra), tuple(symbols), text)
-    return replace(model, variables=used, hints=trace.hints)
+    called, used = Called(source, arguments, own or arguments.names[:1]), own or keys or ("x",)
+    root, names = trace_function(called, points, used), called.parameters
+    if root.op is not Op.CALL:  # an expression of shapes may bring names of its own
+        names += tuple(name for name in _names_in(root) if name not in arguments.names)
+    text = f"{name_of(source)}({', '.join(arguments.names)})"
+    return _number(root, names, called.variables, text, used, called.hints)
+
+
+def _names_in(root: Node) -> list[str]:
+    return [node.payload for node in walk([root]) if node.op is Op.SYMBOL and node is not THE_VARIABLE]
 
 
 @cached(MODELS)
@@ -140,13 +138,11 @@ def _from_symbols(root: Node, names: Sequence[str], columns: tuple[str, ...] | N
     if has_default and len(keys) == 1 and "x" in names and keys != ("x",):
         root = transform([root], lambda node: node, {symbol("x"): symbol(keys[0])})[0]
         names = [name for name in names if name != "x"]
-    return _numbered(root, tuple(name for name in names if name not in variables), tuple(variables or keys[:1]), text)
+    return _number(root, tuple(name for name in names if name not in variables), tuple(variables or keys[:1]), text)
 
 
 @cached(MODELS)
-def _numbered_structure(
-    root: Node, names: tuple[str, ...], variables: tuple[str, ...]
-) -> tuple[Node, Mapping[str, float]]:
+def _number_leaves(root: Node, names: tuple[str, ...], variables: tuple[str, ...]) -> tuple[Node, Mapping[str, float]]:
     leaves = {symbol(name): parameter(k) for k, name in enumerate(names)}
     leaves |= {symbol(name): variable(k) for k, name in enumerate(variables)}
     leaves[THE_VARIABLE] = variable(variables.index("x") if "x" in variables else 0)
@@ -159,31 +155,34 @@ def _numbered_structure(
     return transform([root], lambda node: node, leaves)[0], FrozenDict(constants)
 
 
-def _numbered(root: Node, names: tuple[str, ...], variables: tuple[str, ...], text: str) -> Model:
+def _number(
+    root: Node,
+    names: tuple[str, ...],
+    symbols: tuple[str, ...],
+    text: str,
+    variables: tuple[str, ...] = (),
+    hints: Mapping[str, float] = _NO_HINTS,
+) -> Model:
+    """``variables`` are the data's names for the ``symbols``, if they differ."""
     if len(names) > MOST_PARAMETERS:
         raise InputError(f"The model has {len(names):,} parameters; the most is {MOST_PARAMETERS}.")
-    source, calls = root, [node for node in walk([root]) if node.op in (Op.OPAQUE, Op.CALL)]
-    functions = list(dict.fromkeys(node.payload.function for node in calls if node.op is Op.OPAQUE))
+    plain, functions = (root.args[0], ()) if root.op is Op.CALL else _strip_calls(root)
+    numbered, constants = _number_leaves(plain, names, symbols)
+    source = None if plain is root else root
+    return Model(numbered, names, variables or symbols, constants, functions, text, hints, source, symbols)
+
+
+def _strip_calls(root: Node) -> tuple[Node, tuple[Called, ...]]:
+    """A graph that holds nothing of the user's, so that it can be cached; and the function for each slot in it."""
+    calls = [node for node in walk([root]) if node.op in (Op.OPAQUE, Op.CALL)]
+    functions = tuple(dict.fromkeys(node.payload.function for node in calls if node.op is Op.OPAQUE))
 
     def by_slot(node: Node) -> Node:
         if node.op is Op.OPAQUE:
             return make(Op.OPAQUE, node.args, node.payload._replace(function=functions.index(node.payload.function)))
         return node.args[0] if node.op is Op.CALL else node
 
-    if calls:
-        [root] = [by_slot(root)] if len(calls) == 1 and calls[0] is root else transform([root], by_slot)
-    numbered, constants = _numbered_structure(root, names, variables)
-    return Model(
-        numbered,
-        names,
-        variables,
-        constants,
-        tuple(functions),
-        text,
-        FrozenDict(),
-        source if calls else None,
-        variables,
-    )
+    return transform([root], by_slot)[0] if calls else root, functions
 
 
 def columns_as_parameters(model: Model) -> list[tuple[str, str]]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import sys
+from array import array
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,9 +27,13 @@ from keenfit.engine.targets.task import HEADER
 _SIGNATURE = [*[ctypes.c_void_p] * 4, ctypes.c_int64, ctypes.c_int64]
 BLOCK = 16384  # points of one task, whose sums are added in a fixed order
 _LONGEST_TASK = 200_000_000  # operations; Ctrl-C is seen between tasks
-_CELLS_AT_ONCE, _LONG_QUADRATURE = 1 << 17, 32
+_LEAST_USEFUL = 8  # times what a block repeats: the least work that is left to its points
+_TASK_OVERHEAD = 30  # points' worth of operations, to enter and leave a loop
 _GRAIN = 6_000_000  # operations that are worth handing to another thread
-_MOST_NODES_TWO_REGISTERS_WIDE = 300
+_CELLS_AT_ONCE = 1 << 17  # of one call of a user's function, so that its arrays stay in the processor's cache
+_LONG_QUADRATURE = 32  # nodes for each point; with no more than these, the function gets all points in one call
+_MOST_NODES_TWO_REGISTERS_WIDE = 300  # two at a time hide latency, until the values no longer fit in registers
+_FLOAT64, _NO_SCALARS = np.dtype(np.float64), np.zeros(1)
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,9 @@ class Inputs:
         """The number of points, in the longest row."""
         if self.offsets is not None:
             return int(np.diff(self.offsets).max())
-        return next((int(values.shape[-1]) for values in self.columns.values()), 0)
+        for values in self.columns.values():
+            return int(values.shape[-1])
+        return 0
 
     def row(self, index: int) -> Inputs:
         if self.offsets is not None:
@@ -83,10 +91,10 @@ class Kernel:
 
     def __init__(self, outputs: tuple[Node, ...], per_point: bool) -> None:
         self.outputs, self.per_point = outputs, per_point
-        self.external = tuple(_external_nodes(outputs))
+        self.external = tuple(_find_external(outputs))
         inner = max([size for node, size in nested_extents(self.external, {}).items() if DATA in node.axes], default=1)
         self.external_points = max(_CELLS_AT_ONCE // inner, 1) if inner > _LONG_QUADRATURE else sys.maxsize
-        fed = {node: _fed(node, f"external {k}") for k, node in enumerate(self.external)}
+        fed = {node: _feed(node, f"external {k}") for k, node in enumerate(self.external)}
         roots = transform(outputs, lambda node: node, fed)
         self.size = sum(bool(node.axes) for node in walk(roots)) + 1
         # For each set of axes, how many operations run along it, and how often in the tables among them.
@@ -98,12 +106,20 @@ class Kernel:
         schedule = generator.schedule
         self.scalars, self.columns, self.axes = schedule.scalars, schedule.columns, schedule.axes
         self.code = MachineCode(generator.text(), "kernel", _SIGNATURE)
+        self.grids, self.work = tuple(one for one in self.columns if one.axis != DATA), self.count_work({})
+
+    def count_work(self, lengths: Mapping[str, int]) -> tuple[int, int]:
+        """The operations for each point and for each task, given the lengths of the grids."""
+        work = [0, 0]
+        for axes, count in self.loops:
+            work[DATA not in axes] += count * math.prod([lengths.get(axis, 1) for axis in axes])
+        return work[0], work[1]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return compile_kernel, (self.outputs, self.per_point)
 
 
-def _fed(node: Node, name: str) -> Node:
+def _feed(node: Node, name: str) -> Node:
     return column(name, *node.axes) if node.axes else total(column(name, "single"), "single")
 
 
@@ -112,7 +128,7 @@ def compile_kernel(outputs: tuple[Node, ...], per_point: bool = False) -> Kernel
     return Kernel(outputs, per_point)
 
 
-def _external_nodes(outputs: Sequence[Node]) -> list[Node]:
+def _find_external(outputs: Sequence[Node]) -> list[Node]:
     """What NumPy must compute for the kernel: opaque calls, or the nearest node above them with at most one axis."""
     external: list[Node] = []
     pending: set[Node] = set()
@@ -146,43 +162,38 @@ class Run:
     def __init__(self, kernel: Kernel, inputs: Inputs, parameters: int, functions: Sequence[Opaque] = ()) -> None:
         self._kernel, self._inputs, self._parameters, self._functions = kernel, inputs, parameters, functions
         self._length = length = inputs.length
-        each_point = each_task = 0
-        lengths = {axis: len(inputs.grids[name]) for axis, name in kernel.columns if name in inputs.grids}
-        for axes, count in kernel.loops:
-            for axis in axes & lengths.keys():
-                count *= lengths[axis]
-            each_point, each_task = (each_point + count, each_task) if DATA in axes else (each_point, each_task + count)
+        lengths = [(axis, len(inputs.grids[name])) for axis, name in kernel.grids if name in inputs.grids]
+        each_point, each_task = kernel.count_work(dict(lengths)) if lengths else kernel.work
         # Points with integrals of their own come in shorter blocks, unless what each block repeats would outweigh them.
-        self._block = BLOCK
-        while self._block > kernel.width and self._block * each_point > max(_LONGEST_TASK, 8 * each_task):
-            self._block //= 2
-        self._blocks = max(1, -(-length // self._block))
+        block = BLOCK
+        while block * each_point > max(_LONGEST_TASK, _LEAST_USEFUL * each_task) and block > kernel.width:
+            block //= 2
+        self._block, self._blocks = block, -(-length // block) or 1
         self._padded = -(-length // kernel.width) * kernel.width
-        self._work = each_point * min(length, self._block) + each_task + 30 * kernel.size
+        self._work = each_point * min(length, block) + each_task + _TASK_OVERHEAD * kernel.size
         values = [inputs.scalars[name] for name in kernel.scalars]
         if any(isinstance(value, np.ndarray) for value in values):
             self._scalars = np.ascontiguousarray(np.stack(np.broadcast_arrays(*values), axis=-1), dtype=np.float64)
         else:
-            self._scalars = np.array(values, dtype=np.float64)
+            self._scalars = np.array(values, np.float64) if values else _NO_SCALARS
         if not kernel.external:
-            self._table = self._tabulated({})
-            self._table_address = address(self._table)
+            self._table = self._tabulate({})
+            self._table_address = self._table.buffer_info()[0]
 
-    def _tabulated(self, external: Mapping[str, Array]) -> Array:
+    def _tabulate(self, external: Mapping[str, Array]) -> array[int]:
         inputs, kernel, scalars = self._inputs, self._kernel, self._scalars
         offsets = 0 if inputs.offsets is None else address(inputs.offsets)
-        stride = scalars.shape[1] if scalars.ndim == 2 else 0
-        table = [self._parameters, self._blocks, self._length, self._padded, offsets, address(scalars), stride]
-        table.append(self._block)
+        start, stride = address(scalars), scalars.shape[1] if scalars.ndim == 2 else 0
+        table = [self._parameters, self._blocks, self._length, self._padded, offsets, start, stride, self._block]
         table += [0] * len(kernel.axes)
         for axis, name in kernel.columns:
             values = external[name] if name in external else (inputs.columns if axis == DATA else inputs.grids)[name]
-            if values.dtype != np.float64 or not values.flags.c_contiguous:
+            if values.dtype != _FLOAT64 or not values.flags.c_contiguous:
                 raise TypeError(f"The column {name} is not contiguous float64.")
-            table += [address(values), values.shape[1] if values.ndim == 2 else 0]
+            table += address(values), values.shape[1] if values.ndim == 2 else 0
             if axis != DATA:
                 table[len(HEADER) + kernel.axes.index(axis)] = values.shape[-1]
-        return np.array(table, dtype=np.int64)
+        return array("q", table)
 
     def for_native_loop(self) -> NativeCall | None:
         """None if NumPy has a part in it, or the data has several blocks."""
@@ -238,8 +249,8 @@ class Run:
             run = Run(kernel, inputs, self._parameters) if ragged else self
             values = self._external_values(inputs, theta[k])
             external = {f"external {j}": np.ascontiguousarray(value).reshape(-1) for j, value in enumerate(values)}
-            table = run._tabulated(external)
-            answers.append(run._run(address(table), theta[k : k + 1], rows[k : k + 1]))
+            table = run._tabulate(external)
+            answers.append(run._run(table.buffer_info()[0], theta[k : k + 1], rows[k : k + 1]))
         if len(answers) == 1:
             return answers[0]
         return np.concatenate([out for out, _ in answers]), any(doubtful for _, doubtful in answers)

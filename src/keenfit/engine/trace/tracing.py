@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
@@ -16,6 +16,15 @@ from keenfit.engine.trace.vocabulary import VOCABULARY, Untraceable
 _LISTS = {"polyval": (0,), "interp": (1, 2), "select": (0, 1)}
 # On whole numbers these work on bits, or drop the fraction.
 _NOT_FOR_INTEGERS = ("invert", "bitwise_and", "bitwise_or", "reciprocal", "full_like")
+
+# Only the type of a sample counts, and none is ever changed, so all doubles share these two.
+_DOUBLE, _DOUBLES = np.float64(1), np.broadcast_to(1.0, 1)
+# The ufuncs that turn doubles into doubles, so that NumPy need not be asked for the type of their result.
+_ON_DOUBLES = {
+    function: VOCABULARY[name]
+    for name in VOCABULARY.keys() & vars(np).keys()
+    if isinstance(function := vars(np)[name], np.ufunc) and not {"d->d", "dd->d"}.isdisjoint(function.types)
+}
 
 
 def node_of(value: Any) -> Node:
@@ -41,7 +50,21 @@ def _known_name(function: Any) -> str:
     raise Untraceable(f"it calls {f'{module}.{name}' if module and name in VOCABULARY else name}")
 
 
-def _applied(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Expression:
+def _apply(function: Any, args: Sequence[Any]) -> Expression:
+    """The short way for arithmetic on doubles, which is nearly all that a model does."""
+    nodes, sample = [], cast(Any, _DOUBLE)
+    for arg in args:
+        if type(arg) is Tracer and (arg.sample is _DOUBLE or (sample := arg.sample) is _DOUBLES):
+            nodes.append(arg.node)
+        elif type(arg) in (float, int, np.float64):
+            nodes.append(const(arg))
+        else:
+            return _apply_any(function, args, {})
+    build = _ON_DOUBLES.get(function)
+    return Tracer(build(*nodes), sample) if build else _apply_any(function, args, {})
+
+
+def _apply_any(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Expression:
     name = _known_name(function)
     lists = _LISTS.get(name, ())
     nodes = [
@@ -61,6 +84,8 @@ def _applied(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> 
     )
     if sample is _sample(args[0]) and isinstance(args[0], Tracer):  # as np.real hands back the array itself
         return args[0]
+    if sample.dtype == np.float64:
+        return Tracer(node, _DOUBLES if sample.shape == (1,) else _DOUBLE if type(sample) is np.float64 else sample)
     return Tracer(_in_type(node, name, sample.dtype), sample)
 
 
@@ -70,8 +95,6 @@ def _sample(value: Any) -> Any:
 
 def _in_type(node: Node, name: str, dtype: np.dtype[Any]) -> Node:
     """A graph computes in doubles. This is what NumPy gets from the same operation in the type that it chose."""
-    if dtype == np.float64:
-        return node
     if dtype.kind == "b":
         return where(node, 1, 0) if name in ("add", "full_like") else node
     if dtype.kind not in "iu" or name in _NOT_FOR_INTEGERS:
@@ -80,7 +103,7 @@ def _in_type(node: Node, name: str, dtype: np.dtype[Any]) -> Node:
 
 
 def _operator(function: Any, reflected: bool = False) -> Callable[..., Expression]:
-    return lambda *args: _applied(function, args[::-1] if reflected else args, {})
+    return lambda *args: _apply(function, args[::-1] if reflected else args)
 
 
 def _refusal(reason: str) -> Callable[..., NoReturn]:
@@ -102,16 +125,18 @@ class Expression:
         return formula_of(self.node)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Expression:
+        if method == "__call__" and not options:
+            return _apply(ufunc, args)
         [target] = options.pop("out", [None])[:1]
         if method != "__call__" or not isinstance(target, Tracer | None):
             raise Untraceable(f"it calls {ufunc.__name__} on a whole array")
-        result = _applied(ufunc, args, options)
+        result = _apply_any(ufunc, args, options)
         return result if target is None else target.overwrite(result)
 
     def __array_function__(
         self, function: Any, types: Any, args: Sequence[Any], options: Mapping[str, Any]
     ) -> Expression:
-        return _applied(function, args, options)
+        return _apply_any(function, args, options)
 
     def __setitem__(self, mask: Expression, value: Any) -> None:
         if not isinstance(mask, Expression):
@@ -147,7 +172,7 @@ class Expression:
 
 def _in_place(function: np.ufunc) -> Callable[[Tracer, Any], Expression]:
     def operate(self: Tracer, other: Any) -> Expression:
-        result = _applied(function, (self, other), {})
+        result = _apply(function, (self, other))
         # A number is never changed in place, and a shape makes an expression of the whole.
         return self.overwrite(result) if isinstance(self.sample, np.ndarray) and type(result) is Tracer else result
 
@@ -157,8 +182,8 @@ def _in_place(function: np.ufunc) -> Callable[[Tracer, Any], Expression]:
 class Tracer(Expression):
     """Stands for an array or a number while a function is traced.
 
-    NumPy does each operation on ``sample`` as well. So NumPy itself decides the type of the result, whether it can be
-    changed in place, and whether the operation is allowed at all.
+    NumPy does each operation on ``sample`` as well, unless all are doubles. So NumPy itself decides the type of
+    the result, whether it can be changed in place, and whether the operation is allowed at all.
     """
 
     __slots__ = ("sample",)
@@ -170,18 +195,18 @@ class Tracer(Expression):
         """Every name for this array sees the change."""
         if not isinstance(result, Tracer):
             raise Untraceable("it writes a shape into an array")
-        np.copyto(self.sample, result.sample)
+        np.copyto(self.sample.copy(), result.sample)  # it refuses another type
         self.node = result.node
         return self
 
     def __setitem__(self, mask: Expression, value: Any) -> None:
         if not isinstance(mask, Tracer) or mask.sample.dtype != bool or np.ndim(_sample(value)):
             raise Untraceable("it sets elements of an array")
-        np.copyto(self.sample, _sample(value))  # it refuses what would lose its fraction
+        np.copyto(self.sample.copy(), _sample(value))  # it refuses what would lose its fraction
         super().__setitem__(mask, value)
 
     def copy(self) -> Tracer:
-        return Tracer(self.node, self.sample.copy())
+        return Tracer(self.node, self.sample)
 
     __iadd__, __isub__, __imul__ = _in_place(np.add), _in_place(np.subtract), _in_place(np.multiply)
     __itruediv__, __ifloordiv__ = _in_place(np.divide), _in_place(np.floor_divide)
@@ -189,8 +214,7 @@ class Tracer(Expression):
     __iand__, __ior__ = _in_place(np.bitwise_and), _in_place(np.bitwise_or)
 
 
+@np.errstate(all="ignore")
 def traced_call(function: Callable[..., Any], arrays: Sequence[Node], scalars: Sequence[Node]) -> Node:
     """The graph of ``function(*arrays, *scalars)``."""
-    tracers = [*(Tracer(node, np.ones(1)) for node in arrays), *(Tracer(node, np.float64(1)) for node in scalars)]
-    with np.errstate(all="ignore"):
-        return node_of(function(*tracers))
+    return node_of(function(*[Tracer(x, _DOUBLES) for x in arrays], *[Tracer(x, _DOUBLE) for x in scalars]))

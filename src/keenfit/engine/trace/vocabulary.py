@@ -13,10 +13,16 @@ from keenfit.engine.ir.graph import (
     ZERO,
     Array,
     Node,
+    add,
     const,
+    div,
     equal,
     lookup,
     make,
+    mul,
+    neg,
+    power,
+    sub,
     where,
 )
 from keenfit.engine.ir.operation import OPERATIONS, Op
@@ -28,10 +34,10 @@ class Untraceable(TypeError):
 
 
 def _call_checked(op: Op, *args: Node) -> Node:
-    arity = OPERATIONS[op].arity
+    arity, constants = OPERATIONS[op].arity, OPERATIONS[op].constant_arguments
     if len(args) != arity:
         raise Untraceable(f"{op} takes {arity} argument{'s' * (arity != 1)}, not {len(args)}")
-    if any(arg.op is not Op.CONST for arg in args[: OPERATIONS[op].constant_arguments]):
+    if constants and any(arg.op is not Op.CONST for arg in args[:constants]):
         raise Untraceable(f"the first argument of {op} must be a number")
     return make(op, args)
 
@@ -88,12 +94,12 @@ def _interp(x: Node, xp: Sequence[Node], fp: Sequence[Node]) -> Node:
 
 VOCABULARY: dict[str, Callable[..., Node]] = {
     **{op.value: partial(_call_checked, op) for op, operation in OPERATIONS.items() if operation.is_named},
-    "add": lambda a, b: a + b,
-    "subtract": lambda a, b: a - b,
-    "multiply": lambda a, b: a * b,
-    "divide": lambda a, b: a / b,
-    "power": lambda a, b: a**b,
-    "negative": lambda a: -a,
+    "add": add,
+    "subtract": sub,
+    "multiply": mul,
+    "divide": div,
+    "power": power,
+    "negative": neg,
     "positive": lambda a: a,
     "absolute": lambda a: abs(a),
     "square": lambda a: a * a,

@@ -6,12 +6,14 @@ import contextlib
 import inspect
 import math
 import numbers
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from keenfit.engine.ir.graph import Array
+from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.errors import InputError
 from keenfit.models.functions.bindings import Bindings
 
@@ -20,31 +22,59 @@ def name_of(function: Any) -> str:
     return str(getattr(function, "__name__", None) or getattr(getattr(function, "func", 0), "__name__", "the function"))
 
 
-def arguments_of(function: Callable[..., Any]) -> tuple[list[str], dict[str, float], dict[int, Any]]:
-    """The arguments that take numbers, their numeric defaults, and by position the defaults of those that do not."""
+class Arguments(NamedTuple):
+    """Those that take numbers, their numeric defaults, and by position the defaults of those that do not."""
+
+    names: tuple[str, ...]
+    hints: Mapping[str, float]
+    settings: Mapping[int, Any]
+
+
+def plain_code(function: Any) -> CodeType | None:
+    """The code of a function that is nothing else. The attributes of a wrapper may say that it stands for another."""
+    return function.__code__ if type(function) is FunctionType and not function.__dict__ else None
+
+
+def arguments_of(function: Callable[..., Any]) -> Arguments:
+    code = plain_code(function)
+    if code and not code.co_kwonlyargcount and not code.co_flags & inspect.CO_VARARGS:
+        # Read from the code, since inspect.signature takes longer than tracing does.
+        names, defaults = code.co_varnames[: code.co_argcount], function.__defaults__ or ()
+    else:
+        names, defaults = _inspect_arguments(function)
+    hints, settings = {}, {}
+    for k, default in enumerate(defaults, len(names) - len(defaults)):
+        if type(default) is float or (isinstance(default, numbers.Real) and not isinstance(default, bool)):
+            hints[names[k]] = float(default)
+        else:
+            settings[k] = default
+    if not (names := tuple(name for k, name in enumerate(names) if k not in settings) if settings else names):
+        raise InputError(f"{name_of(function)} takes no arguments.")
+    return Arguments(names, hints, settings)
+
+
+def _inspect_arguments(function: Callable[..., Any]) -> tuple[tuple[str, ...], tuple[Any, ...]]:
+    """The names of the positional arguments, and the defaults of the last ones."""
     try:
         listed = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
         raise InputError(
             f"The arguments of {name_of(function)} have no names. Wrap it: lambda x, a, b: f(x, a, b)."
         ) from None
-    names, hints, settings = [], {}, {}
-    for k, argument in enumerate(listed):
+    for argument in listed:
         if argument.kind is argument.VAR_POSITIONAL:
             raise InputError(f"{name_of(function)} takes *{argument.name}. Name each parameter: f(x, a, b).")
         if argument.kind is argument.KEYWORD_ONLY and argument.default is argument.empty:
             raise InputError(f"{argument.name} is keyword-only, so it is a constant, and it needs a default.")
-        if argument.kind in (argument.KEYWORD_ONLY, argument.VAR_KEYWORD):
-            continue
-        if isinstance(argument.default, numbers.Real) and not isinstance(argument.default, bool):
-            hints[argument.name] = float(argument.default)
-        elif argument.default is not argument.empty:
-            settings[k] = argument.default
-            continue
-        names.append(argument.name)
-    if not names:
-        raise InputError(f"{name_of(function)} takes no arguments.")
-    return names, hints, settings
+    listed = [one for one in listed if one.kind not in (one.KEYWORD_ONLY, one.VAR_KEYWORD)]
+    return tuple(one.name for one in listed), tuple(one.default for one in listed if one.default is not one.empty)
+
+
+@cached(MODELS)
+def _arrange(names: tuple[str, ...], variables: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[int, ...]]:
+    """The parameters; and unless the variables come first anyway, where each argument stands when they do."""
+    parameters = tuple(name for name in names if name not in variables)
+    return parameters, () if variables + parameters == names else tuple(map((variables + parameters).index, names))
 
 
 class Called:
@@ -54,27 +84,31 @@ class Called:
     steps back.
     """
 
-    def __init__(self, function: Callable[..., Any], variables: Sequence[str]) -> None:
-        self.function, self.variables = function, tuple(variables)
-        self.names, self.hints, self._settings = arguments_of(function)
-        self.parameters = [name for name in self.names if name not in variables]
-        self._places = [[*variables, *self.parameters].index(name) for name in self.names]
-        self.reason = ""  # why it was not traced
-        self.bindings = Bindings()  # of one that is not traced
-        self.unit: Any = None  # 1 of the unit that an answer with a unit is converted to
-        self.last_error: Exception | None = None
-        self._takes_arrays: bool | None = None
-        self._takes_meshes: bool | None = None
+    reason = ""  # why it was not traced
+    bindings = Bindings()  # of one that is not traced
+    unit: Any = None  # 1 of the unit that an answer with a unit is converted to
+    last_error: Exception | None = None
+    _takes_arrays: bool | None = None
+    _takes_meshes: bool | None = None
+
+    def __init__(self, function: Callable[..., Any], arguments: Arguments, variables: tuple[str, ...]) -> None:
+        self.function, self.variables, self._settings = function, variables, arguments.settings
+        self.parameters, self._places = _arrange(arguments.names, variables)
+        self.hints = (
+            {name: v for name, v in arguments.hints.items() if name not in variables} if arguments.hints else {}
+        )
 
     def direct(self, *args: Any) -> Any:
-        ordered = [args[place] for place in self._places]
+        if not (self._places or self._settings):
+            return self.function(*args)
+        ordered = [args[place] for place in self._places or range(len(args))]
         for k, setting in self._settings.items():
             ordered.insert(k, setting)
         return self.function(*ordered)
 
     def __call__(self, *args: Any) -> Array:
         count = len(self.variables)
-        points, values = args[:count], [np.float64(value) for value in args[count:]]
+        points, values = args[:count], [*map(np.float64, args[count:])]
         try:
             answer = self._answer(points, values)
         except (ArithmeticError, ValueError) as error:
@@ -116,6 +150,8 @@ class Called:
         return flat
 
     def _real(self, returned: Any, count: int) -> Array:
+        if type(returned) is np.ndarray and returned.dtype == np.float64 and returned.shape == (count,):
+            return returned.copy()  # the function may use its array again
         if self.unit is not None and hasattr(returned, "to"):
             # Its parameters are plain numbers, so the unit of its answer may be of another kind, and then says nothing.
             with contextlib.suppress(TypeError, ValueError):
