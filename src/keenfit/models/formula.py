@@ -114,13 +114,13 @@ class Parser:
             self._refuse("a comma stands outside a call. Write decimals with a point.")
         self._refuse(f"{sign!r} is missing." if kind == "end" else f"{token!r} does not belong here.")
 
-    def _nested(self, step: int) -> None:
+    def _nest(self, step: int) -> None:
         self._depth += step
         if self._depth > DEEPEST:
             self._refuse(f"it is nested more than {DEEPEST} deep.")
 
     def _expression(self, floor: int) -> Node:
-        self._nested(1)
+        self._nest(1)
         if (sign := self._peek()) in _PREFIXES:
             self._at += 1
             left = VOCABULARY[_PREFIXES[sign]](self._expression(_PREFIX))
@@ -138,7 +138,7 @@ class Parser:
             else:
                 left = VOCABULARY[name](left, right)
             compared = right if rank == _COMPARISON else None
-        self._nested(-1)
+        self._nest(-1)
         return left
 
     def _atom(self) -> Node:

@@ -69,7 +69,7 @@ class Model:
     def untraced(self, calls: Container[Node]) -> Model:
         """With the functions themselves in place of these calls' traces."""
         assert self.source is not None
-        given = {node: node.payload.abandoned(node.args[1:]) for node in walk([self.source]) if node in calls}
+        given = {node: node.payload.abandon(node.args[1:]) for node in walk([self.source]) if node in calls}
         return _number(substitute(self.source, given), self.names, self.symbols, self.text, self.variables, self.hints)
 
     def written(self, node: Node | None = None, variables: bool = True) -> str:

@@ -32,10 +32,10 @@ class Sampler:
         else:
             count = round(_JOINT_CELLS ** (1 / len(marginals)))
             self._cells = [
-                self._coarsened(k, *marginal, count) for k, marginal in zip(self._fitted, marginals, strict=True)
+                self._coarsen(k, *marginal, count) for k, marginal in zip(self._fitted, marginals, strict=True)
             ]
             middles = np.meshgrid(*[(cells.lows + cells.highs) / 2 for cells in self._cells], indexing="ij")
-            masses = self._averaged(
+            masses = self._average(
                 prediction.graph(), {f"x{k}": m.ravel() for k, m in zip(self._fitted, middles, strict=True)}
             )
             masses = masses * self._volumes() + 0.02 * (masses * self._volumes()).mean()
@@ -47,7 +47,7 @@ class Sampler:
             np.prod(np.meshgrid(*[cells.highs - cells.lows for cells in self._cells], indexing="ij"), axis=0)
         ).ravel()
 
-    def _averaged(self, graph: Node, columns: Mapping[str, Array]) -> Array:
+    def _average(self, graph: Node, columns: Mapping[str, Array]) -> Array:
         """The density, averaged over typical values of the given columns."""
         prediction, length = self._prediction, len(next(iter(columns.values())))
         cases = zip(*[prediction.anchors[k] for k in self._given], strict=True) if self._given else [()]
@@ -70,10 +70,10 @@ class Sampler:
         cells = panels.cut((panels.lows[:, None] + (panels.highs - panels.lows)[:, None] * steps).ravel())[0]
         graph = prediction.graph(*prediction.lowering.along(k, "point"))
         size, middle = cells.highs - cells.lows, (cells.lows + cells.highs) / 2
-        heights = self._averaged(graph, {f"x{k}": np.append(middle - size / 12**0.5, middle + size / 12**0.5)})
+        heights = self._average(graph, {f"x{k}": np.append(middle - size / 12**0.5, middle + size / 12**0.5)})
         return cells, heights.reshape(2, -1).mean(axis=0) * size
 
-    def _coarsened(self, k: int, cells: Panels, masses: Array, count: int) -> Panels:
+    def _coarsen(self, k: int, cells: Panels, masses: Array, count: int) -> Panels:
         """About ``count`` cells with equal shares of the root of the mass, which leaves enough for the tails."""
         shares = np.cumsum(np.sqrt(masses))
         cuts = cells.lows[np.searchsorted(shares, np.linspace(0, shares[-1], count, endpoint=False))]
@@ -83,7 +83,7 @@ class Sampler:
         first = np.searchsorted(shares, shares[-1] * 1e-9)
         return whole.cut(np.append(cuts, [cells.lows[first], cells.highs[last]]))[0]
 
-    def _proposed(self, count: int, rng: np.random.Generator) -> tuple[dict[str, Array], Array]:
+    def _propose(self, count: int, rng: np.random.Generator) -> tuple[dict[str, Array], Array]:
         chosen = np.searchsorted(self._cumulative[1:-1], rng.random(count), "right")
         places = np.unravel_index(chosen, [len(cells.lows) for cells in self._cells])
         columns = {}
@@ -94,7 +94,7 @@ class Sampler:
 
     def draw(self, count: int, rng: np.random.Generator, given: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """Columns x0, x1, ... of ``count`` events, with the given ones passed through."""
-        columns, chosen = self._proposed(count, rng)
+        columns, chosen = self._propose(count, rng)
         prediction, given = self._prediction, dict(given or {})
         if len(prediction.intervals) == 1 or not count:
             return columns | given
@@ -106,7 +106,7 @@ class Sampler:
 
         present, moves = weight(columns, chosen), np.zeros(count)
         for _ in range(5000):
-            others, chosen = self._proposed(count, rng)
+            others, chosen = self._propose(count, rng)
             offered = weight(others, chosen)
             taken = rng.random(count) * present < offered
             present, moves = np.where(taken, offered, present), moves + taken

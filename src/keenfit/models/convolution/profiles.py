@@ -134,7 +134,7 @@ def mix(parts: Sequence[tuple[Node, Factor]]) -> Factor:
 def convolve_factors(truth: Factor, resolution: Factor, nodes: int) -> Factor:
     if truth.shape and truth.shape.name in ("uniform", "exponential"):
         return truth  # they go on beyond the range, and a shift only rescales them
-    if closed := _closed(truth, resolution) or _closed(resolution, truth):
+    if closed := _closed_form(truth, resolution) or _closed_form(resolution, truth):
         return closed
     depth, opaque = max(truth.depth, resolution.depth) + 1, truth.opaque or resolution.opaque
     features = tuple(
@@ -154,7 +154,7 @@ def convolve_factors(truth: Factor, resolution: Factor, nodes: int) -> Factor:
     return Factor(at, None, features, depth=depth, opaque=opaque)
 
 
-def _closed(first: Factor, second: Factor) -> Factor | None:
+def _closed_form(first: Factor, second: Factor) -> Factor | None:
     if first.shape is None or second.shape is None:
         return None
     match first.shape.name, first.args, second.shape.name, second.args:
@@ -205,7 +205,7 @@ def _line_integral(
     as the hyperbolic sine does: evenly across the feature's width, and ever more thinly beyond.
     """
     features = list(dict.fromkeys(features))
-    places = _in_order(list(dict.fromkeys(frozen(place) if opaque else place for place, _ in features)))
+    places = _sort(list(dict.fromkeys(frozen(place) if opaque else place for place, _ in features)))
     gaps = [(high - low) / 2 for low, high in itertools.pairwise(places)]
     if ends is None:
         far = frozen(_FARTHEST * (places[-1] - places[0] + sum_of(width for _, width in features)))
@@ -215,8 +215,8 @@ def _line_integral(
         gaps = [(high - low) / 2 for low, high in itertools.pairwise(places)]
         lengths = [places[0] - ends[0], *(gap for gap in gaps for _ in range(2)), ends[1] - places[-1]]
     stretches, nodes, probes = (f"{name} {depth}" for name in (f"{len(lengths)} stretches", f"{count} nodes", "probes"))
-    origin = _listed([place for place in places for _ in range(2)], stretches)
-    length, direction = _listed(lengths, stretches), table([-1, 1] * len(places), stretches)
+    origin = _stack([place for place in places for _ in range(2)], stretches)
+    length, direction = _stack(lengths, stretches), table([-1, 1] * len(places), stretches)
     scale = const(math.inf)
     for place, width in features:
         scale = minimum(frozen(width + abs(origin - place)), scale)
@@ -237,7 +237,7 @@ def _line_integral(
     return total(scale * extent / 2 * total(weights * integrand(extent * places_in_rule), nodes), stretches)
 
 
-def _in_order(values: list[Node]) -> list[Node]:
+def _sort(values: list[Node]) -> list[Node]:
     ordered: list[Node] = []
     for value in values:
         for k, other in enumerate(ordered):
@@ -246,7 +246,7 @@ def _in_order(values: list[Node]) -> list[Node]:
     return ordered
 
 
-def _listed(values: Sequence[Node], axis: str) -> Node:
+def _stack(values: Sequence[Node], axis: str) -> Node:
     """These values, along an axis."""
     index, listed = table(range(len(values)), axis), ZERO
     for k, value in enumerate(values):

@@ -76,7 +76,7 @@ def narrow_peaks(
     if not turns.size:
         return []
     lows, highs, signs = grid[moving[turns]], grid[moving[turns + 1] + 1], np.sign(rises[moving[turns]])
-    places = _zoomed(lows, highs, lambda points: signs[:, None] * heights(points))
+    places = _zoom_in(lows, highs, lambda points: signs[:, None] * heights(points))
     # A peak is as wide as the distance at which it ceases to fall like a parabola.
     reach, tops = span * _LADDER, heights(places)[:, None]
     falls = abs(tops - (heights(places[:, None] + reach) + heights(places[:, None] - reach)) / 2)
@@ -84,7 +84,7 @@ def narrow_peaks(
     at = ended.argmax(axis=1)
     widths, areas = reach[at], (falls * reach)[np.arange(len(at)), at]
     chosen = [k for k in np.argsort(-areas, kind="stable") if ended[k].any() and widths[k] < _NARROW * span]
-    return [_followed(places[k], widths[k], theta, jet) for k in chosen[:_MOST_PEAKS] if areas[k] > 1e-9 * areas.max()]
+    return [_follow(places[k], widths[k], theta, jet) for k in chosen[:_MOST_PEAKS] if areas[k] > 1e-9 * areas.max()]
 
 
 def _zeros(form: Node, x: Node, grid: Array, evaluate: Evaluate) -> Array:
@@ -100,10 +100,10 @@ def _zeros(form: Node, x: Node, grid: Array, evaluate: Evaluate) -> Array:
         values = evaluate(parts, points.ravel()).reshape(len(parts), *points.shape)
         return np.asarray(-np.nan_to_num(abs(values[which, np.arange(len(which))]), nan=np.inf))
 
-    return _zoomed(grid[at], grid[at + 1], nearness) if at.size else np.empty(0)
+    return _zoom_in(grid[at], grid[at + 1], nearness) if at.size else np.empty(0)
 
 
-def _zoomed(lows: Array, highs: Array, score: Callable[[Array], Array]) -> Array:
+def _zoom_in(lows: Array, highs: Array, score: Callable[[Array], Array]) -> Array:
     """In each interval, where the score is greatest."""
     rows = np.arange(len(lows))
     for _ in range(9):
@@ -113,7 +113,7 @@ def _zoomed(lows: Array, highs: Array, score: Callable[[Array], Array]) -> Array
     return np.asarray((lows + highs) / 2)
 
 
-def _followed(place: float, width: float, theta: Array, jet: Callable[[Array], Array]) -> Peak:
+def _follow(place: float, width: float, theta: Array, jet: Callable[[Array], Array]) -> Peak:
     """The peak moves so that its two sides stay level."""
     step = width / 64
     below, middle, above = jet(place + np.array([-step, 0, step])).T

@@ -78,17 +78,17 @@ def faithful(model: Model, calls: Sequence[Call], remembered: Container[Any] = (
         if not call.trace.is_stale():
             wrong.append(call.node)
         elif code_of(call.trace) not in remembered:
-            raise _changed(call.function, "a global or outer variable")
+            raise _stale_error(call.function, "a global or outer variable")
     return model.untraced(set(wrong)) if wrong else model
 
 
 def refuse_rebound(function: Called) -> None:
     """A function that is called would use the new value; but costs that are made in a loop each mean their own."""
     if name := function.bindings.rebound():
-        raise _changed(function, name)
+        raise _stale_error(function, name)
 
 
-def _changed(function: Called, what: str) -> InputError:
+def _stale_error(function: Called, what: str) -> InputError:
     return InputError(
         f"{name_of(function.function)} has changed since the cost was made: it reads {what}, which now has another"
         " value. For the new value make the cost again; for the old one, bind it to the function:"

@@ -125,13 +125,13 @@ def locate(
     steps = np.diff(own[0])
     if len(own) == 1 and ((steps >= 0).all() or (steps <= 0).all()):
         sign = -1.0 if (steps < 0).any() else 1.0
-        x, wanted = sign * own[0], _snapped(sign * points[0], np.unique(sign * own[0]))
+        x, wanted = sign * own[0], _snap(sign * points[0], np.unique(sign * own[0]))
         added = np.setdiff1d(wanted, x)
         joined, old = np.sort(np.append(x, added)), np.arange(len(x)) + np.searchsorted(added, x)
         # Readings that repeat a point must share its value, or there is no one curve.
         if agree(whole[np.searchsorted(x, x)], whole) and _same_curve(function, sign * joined, old, whole, numbers):
             return DataGrid((sign * joined,), joined.shape), np.searchsorted(joined, wanted).astype(np.float64)
-    elif (places := _looked_up(points, own)) is not None:
+    elif (places := _look_up(points, own)) is not None:
         return grid, places
     raise InputError(
         f"{name_of(function.function)} looks along its variable, so its values depend on the grid that it is given, and"
@@ -140,7 +140,7 @@ def locate(
     )
 
 
-def _snapped(wanted: Array, x: Array) -> Array:
+def _snap(wanted: Array, x: Array) -> Array:
     """Points that miss one of the increasing x by rounding alone are moved onto it."""
     nearest = x[np.searchsorted((x[1:] + x[:-1]) / 2, wanted)]
     return np.where(abs(wanted - nearest) <= 1e-9 * np.diff(x).min(initial=np.ptp(x)), nearest, wanted)
@@ -159,7 +159,7 @@ def _same_curve(function: Called, joined: Array, old: Array, whole: Array, numbe
     return finer is not None and agree(finer[::2], values)
 
 
-def _looked_up(points: Sequence[Array], own: Sequence[Array]) -> Array | None:
+def _look_up(points: Sequence[Array], own: Sequence[Array]) -> Array | None:
     """The places of points that each occur once in the grid."""
     size = len(own[0])
     both = np.column_stack([np.append(*pair) for pair in zip(own, points, strict=True)])

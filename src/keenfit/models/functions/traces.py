@@ -66,7 +66,7 @@ class Trace:
         except Exception:
             return True
 
-    def abandoned(self, arguments: Sequence[Node]) -> Node:
+    def abandon(self, arguments: Sequence[Node]) -> Node:
         """A call of the function itself, in place of the graph."""
         self.function.reason, count = DIFFERS, len(self.function.variables)
         return opaque(self.function, arguments[:count], arguments[count:])

@@ -22,7 +22,7 @@ def project(
     scale = ONE if prediction.extended else prediction.total()
     events = max(map(len, given.values()), default=1)
 
-    def averaged(graph: Node, columns: dict[str, Array]) -> Array:
+    def average(graph: Node, columns: dict[str, Array]) -> Array:
         length = len(next(iter(columns.values())))
         tiled = {name: np.tile(values, events) for name, values in columns.items()}
         tiled |= {name: np.repeat(values, length) for name, values in given.items()}
@@ -33,11 +33,11 @@ def project(
         closed = not any(piece.form in prediction.integrands for piece in term.pieces if k in piece.variables)
         graph = lowering.term(term, lowering.along(k, "bin" if closed else "point")) / scale
         if closed:
-            rows.append(averaged(graph, {f"low{k}": lows, f"high{k}": highs}))
+            rows.append(average(graph, {f"low{k}": lows, f"high{k}": highs}))
             continue
         # The bins may lie in a gap of the range, where there are no panels yet.
         cuts = np.concatenate([*prediction.panels[k], np.linspace(lows[0], highs[-1], 65)])
         panels, owner = Panels(lows, highs).cut(cuts)
         nodes, weights = panels.rule()
-        rows.append(np.bincount(np.repeat(owner, ORDER), averaged(graph, {f"x{k}": nodes}) * weights, len(lows)))
+        rows.append(np.bincount(np.repeat(owner, ORDER), average(graph, {f"x{k}": nodes}) * weights, len(lows)))
     return np.array(rows)

@@ -49,7 +49,7 @@ class Panels(NamedTuple):
         parent = np.searchsorted(self.lows, lows, "right") - 1
         return Panels(lows, np.minimum(np.append(lows[1:], np.inf), self.highs[parent])), parent
 
-    def halved(self) -> Panels:
+    def halve(self) -> Panels:
         return self.cut((self.lows + self.highs) / 2)[0]
 
 
@@ -99,7 +99,7 @@ def refine_panels(
         coarse, fine = parts[:, : len(panels.lows)], parts[:, len(panels.lows) :]
         broken = ~np.isfinite(coarse).all(axis=0)
         if broken.any():
-            return _without_far_ends(panels, coarse, broken)
+            return _drop_far_ends(panels, coarse, broken)
         better = np.add.reduceat(fine, np.searchsorted(parent, np.arange(len(panels.lows))), axis=1)
         doubt = np.nan_to_num(abs(better - coarse) / (abs(better).sum(axis=1, keepdims=True) + 1e-300)).max(axis=0)
         if doubt.max() <= allowed or len(panels.lows) >= most:
@@ -118,7 +118,7 @@ def refine_panels(
     return panels
 
 
-def _without_far_ends(panels: Panels, parts: Array, broken: Array) -> Panels:
+def _drop_far_ends(panels: Panels, parts: Array, broken: Array) -> Panels:
     """Drop outer panels where a formula overflows (x^30 exp(-x) at 1e12), if it had died away before them."""
     sound = np.flatnonzero(~broken)
     if not sound.size or broken[sound[0] : sound[-1]].any():
@@ -153,7 +153,7 @@ def straight_parts(roots: Sequence[Node], x: Node) -> tuple[list[Node], list[tup
             if node.op is not Op.WHERE and keeps_affine(node, flags):
                 folded[node] = fold
             elif node.op in (Op.LT, Op.LE, Op.SQRT):
-                found |= dict.fromkeys(_unfolded(node, fold))
+                found |= dict.fromkeys(_unfold(node, fold))
         if linear and node.op is not Op.WHERE and (node.op is Op.FROZEN or keeps_affine(node, flags)):
             affine.add(node)
         elif linear and node.op in (Op.LT, Op.LE):
@@ -165,7 +165,7 @@ def straight_parts(roots: Sequence[Node], x: Node) -> tuple[list[Node], list[tup
     return list(found), steps
 
 
-def _unfolded(edge: Node, fold: Node) -> list[Node]:
+def _unfold(edge: Node, fold: Node) -> list[Node]:
     """The two lines that pass through 0 at the edges of abs(u) < c, or of sqrt(c - u²)."""
     margin = edge.args[0] if edge.op is Op.SQRT else edge.args[0] - edge.args[1]
     at_zero, at_one = (substitute(margin, {fold: level}) for level in (ZERO, ONE))

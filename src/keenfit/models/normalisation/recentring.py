@@ -27,14 +27,14 @@ def _is_arithmetic(node: Node) -> bool:
 
 def without_constant_factor(model: Model) -> Model:
     """Only its sign is kept."""
-    numbers, rest = _numbers_apart(model.root)
+    numbers, rest = _split_numbers(model.root)
     if not numbers:
         return model
     return replace(model, root=float(np.prod(np.sign(twin.evaluate(numbers, (), model.constants)))) * rest)
 
 
 @cached(MODELS)
-def _numbers_apart(root: Node) -> tuple[tuple[Node, ...], Node]:
+def _split_numbers(root: Node) -> tuple[tuple[Node, ...], Node]:
     numbers, others = [], []
     for power, factor in factors_of(root):
         if factor.varies or any(part.op in (Op.SYMBOL, Op.SHAPE, Op.DENSITY) for part in walk([factor])):
@@ -54,14 +54,14 @@ def recentre(model: Model, anchors: Sequence[Array]) -> Model:
         return model
     name = f"constant{len(model.constants)}"
 
-    def moved(factor: Node) -> Node:
+    def move(factor: Node) -> Node:
         if factor.op is not Op.EXP or not _is_arithmetic(factor.args[0]):
             return factor
         # A spare parameter stands in for the variable, since only those can be differentiated by.
         slope = Derivatives().of(substitute(factor.args[0], {variable(0): parameter(spare)}), spare)
         return exp(slope * (variable(0) - scalar(name))) if not slope.varies >> spare else factor
 
-    root = product_of(moved(factor) ** power for power, factor in factors_of(model.root))
+    root = product_of(move(factor) ** power for power, factor in factors_of(model.root))
     return (
         replace(model, root=root, constants={**model.constants, name: centre})
         if scalar(name) in walk([root])

@@ -45,13 +45,13 @@ def refine(prediction: Prediction, theta: Array, whole: bool = False) -> Predict
         ]
         if whole:
             forms.append(current.graph(*lowering.along(k, "point")))
-        if forms and (panels := _refined_along(current, k, forms, theta)) is not current.panels[k]:
+        if forms and (panels := _refine_along(current, k, forms, theta)) is not current.panels[k]:
             current = replace(current, panels={**current.panels, k: panels})
     return current
 
 
-def _halved(prediction: Prediction) -> Prediction:
-    panels = {k: panels.halved() for k, panels in prediction.panels.items()}
+def _halve(prediction: Prediction) -> Prediction:
+    panels = {k: panels.halve() for k, panels in prediction.panels.items()}
     return replace(prediction, panels=panels, bin_panels=2 * prediction.bin_panels)
 
 
@@ -59,7 +59,7 @@ def stricter(prediction: Prediction) -> Prediction | None:
     """With twice the nodes in each numerical integral, if it has any."""
     if not (prediction.panels or prediction.lowering.convolutions):
         return None
-    return replace(_halved(prediction), convolution_nodes=2 * prediction.convolution_nodes)
+    return replace(_halve(prediction), convolution_nodes=2 * prediction.convolution_nodes)
 
 
 def for_search(prediction: Prediction, example: Callable[[], Array]) -> Prediction:
@@ -68,7 +68,7 @@ def for_search(prediction: Prediction, example: Callable[[], Array]) -> Predicti
         prediction = replace(prediction, peaks=dict(_peaks(prediction, example())))
     if not prediction.panels:
         return prediction
-    for choice in (_halved(prediction), *(replace(prediction, order=order) for order in (8, 6, 4, 3))):
+    for choice in (_halve(prediction), *(replace(prediction, order=order) for order in (8, 6, 4, 3))):
         sizes = {k: len(panels.lows) * choice.order for k, panels in choice.panels.items()}
         if all(prod(sizes[k] for k in used) <= _NODES_IN_A_SEARCH for used in choice.integrands.values()):
             break
@@ -116,7 +116,7 @@ def _along(k: int, points: Array, case: dict[str, float]) -> dict[str, Array]:
     return {name: np.full(len(points), value) for name, value in case.items()} | {f"x{k}": points}
 
 
-def _refined_along(prediction: Prediction, k: int, forms: list[Node], theta: Array) -> Panels:
+def _refine_along(prediction: Prediction, k: int, forms: list[Node], theta: Array) -> Panels:
     panels, lowering, cases, ranges = (
         prediction.panels[k],
         prediction.lowering,
