@@ -19,8 +19,8 @@ from keenfit.errors import InputError
 from keenfit.models import shapes as _shapes  # noqa: F401  (importing them fills CONSTRUCTORS)
 from keenfit.models.shape import CONSTRUCTORS
 
-LONGEST = 100_000
-DEEPEST = 100
+LONGEST = 100_000  # characters; it bounds the work that a saved file can ask for
+DEEPEST = 100  # levels; the parser recurses, and must stay within Python's stack
 _TOKEN = re.compile(
     r"\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
     r"|(?P<name>(?:(?:np|numpy|math|kf|keenfit|special|scipy\.special)\.)?[^\W\d]\w*)"

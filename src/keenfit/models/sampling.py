@@ -12,8 +12,11 @@ from keenfit.models.normalisation.quadrature import Panels
 from keenfit.models.normalisation.refinement import refine
 from keenfit.models.prediction import Prediction
 
-_CELLS_IN_A_PANEL = 64
-_JOINT_CELLS = 1 << 18
+_CELLS_IN_A_PANEL = 64  # the density is smooth across a panel, so it is nearly flat across a cell
+_JOINT_CELLS = 1 << 18  # in several variables together: a few megabytes
+_NEGLIGIBLE = 1e-9  # of the peak or of the mass: no sample is large enough to show it
+_LEAST_MOVES, _STRAGGLERS = 4, 0.005  # Metropolis steps end once all but this share of events have moved so often
+_MOST_STEPS = 5000  # a proposal that needs more does not resemble the density
 
 
 class Sampler:
@@ -55,7 +58,7 @@ class Sampler:
             {f"x{k}": np.full(length, value) for k, value in zip(self._given, case, strict=True)} for case in cases
         ]
         values = np.mean([prediction.evaluate([graph], self._theta, {**columns, **case})[0] for case in given], axis=0)
-        if not np.isfinite(values).all() or values.min() < -1e-9 * values.max() or values.max() <= 0:
+        if not np.isfinite(values).all() or values.min() < -_NEGLIGIBLE * values.max() or values.max() <= 0:
             at = int(np.argmin(np.nan_to_num(values, nan=-np.inf, posinf=-np.inf)))
             place = ", ".join(
                 f"{prediction.model.variables[int(name[1:])]} = {x[at]:.6g}" for name, x in columns.items()
@@ -78,9 +81,9 @@ class Sampler:
         shares = np.cumsum(np.sqrt(masses))
         cuts = cells.lows[np.searchsorted(shares, np.linspace(0, shares[-1], count, endpoint=False))]
         gaps = np.flatnonzero(cells.lows[1:] > cells.highs[:-1])
-        last = np.searchsorted(shares, shares[-1] * (1 - 1e-9))
+        last = np.searchsorted(shares, shares[-1] * (1 - _NEGLIGIBLE))
         whole = Panels(np.append(cells.lows[0], cells.lows[gaps + 1]), np.append(cells.highs[gaps], cells.highs[-1]))
-        first = np.searchsorted(shares, shares[-1] * 1e-9)
+        first = np.searchsorted(shares, shares[-1] * _NEGLIGIBLE)
         return whole.cut(np.append(cuts, [cells.lows[first], cells.highs[last]]))[0]
 
     def _propose(self, count: int, rng: np.random.Generator) -> tuple[dict[str, Array], Array]:
@@ -105,12 +108,12 @@ class Sampler:
             )
 
         present, moves = weight(columns, chosen), np.zeros(count)
-        for _ in range(5000):
+        for _ in range(_MOST_STEPS):
             others, chosen = self._propose(count, rng)
             offered = weight(others, chosen)
             taken = rng.random(count) * present < offered
             present, moves = np.where(taken, offered, present), moves + taken
             columns = {name: np.where(taken, others[name], values) for name, values in columns.items()}
-            if np.mean(moves < 4) < 0.005:
+            if np.mean(moves < _LEAST_MOVES) < _STRAGGLERS:
                 return columns | given
         raise InputError("The model cannot be sampled: for some events it is far narrower than the sample as a whole.")

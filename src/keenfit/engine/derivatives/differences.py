@@ -14,7 +14,11 @@ from keenfit.engine.ir.operation import Op, define
 _CHANGE = 1e-4  # the relative change of the function that one step aims at
 _BEND = 2e-3  # the most that the second difference may be of the first
 _ROUNDING = 1e-9  # below this relative change, rounding shows in differences
-_EPSILON = 2e-16
+_EPSILON = 2e-16  # the rounding of a double
+_COARSEST = 1e-3  # the most rounding that a function is taken to have
+_ABOVE_NOISE = 1e3  # roundings: the least change whose size can be trusted
+_ATTEMPTS = 12  # to tune a step; each may change it by three or four orders of magnitude
+_LEAP, _SHRINKAGE = 1e7, 1e6  # a step is tuned anew after a move of so many steps, or to a value so much smaller
 _EXAMINED = 1024  # values, for their rounding
 
 
@@ -133,8 +137,8 @@ class Opaque:
     def _tuned_step(self, k: int, value: float) -> float | None:
         """None where a search has leapt to a value of quite another size."""
         step, before = self._steps.get(k, (0.0, np.inf))
-        shrunk = 0 < 1e6 * abs(value) < abs(before) and abs(before) > 100 * step
-        return step if abs(value - before) < 1e7 * step and not shrunk else None
+        shrunk = 0 < _SHRINKAGE * abs(value) < abs(before) and abs(before) > 100 * step
+        return step if abs(value - before) < _LEAP * step and not shrunk else None
 
     def _along(
         self,
@@ -146,7 +150,7 @@ class Opaque:
     ) -> tuple[list[tuple[float, Array]], Array, Array]:
         tuned, size = self._tuned_step(k, value), _norm(centre)
         step, ceiling = tuned or _CHANGE * (abs(value) or 1.0), np.inf
-        for attempt in range(12):
+        for attempt in range(_ATTEMPTS):
             a, b = stencil(value, step, *limits)
             rise_a = rise({k: a})
             change = _norm(rise_a) / size if size else _CHANGE * np.sign(_norm(rise_a))  # from 0, any change is exact
@@ -159,11 +163,12 @@ class Opaque:
             rise_b = rise({k: b})
             first, second = parabola(a, rise_a, b, rise_b)
             step, bend = abs(a), abs(a) * _norm(second) / (_norm(first) or np.inf)
+            enough = min(_ABOVE_NOISE * epsilon, wanted / 30)
             if not np.isfinite(change + bend):
                 better = ceiling = step / 100
             elif change == 0:
                 better = step * 1e4 if attempt < (3 if value else 9) else step
-            elif change < (enough := min(1e3 * epsilon, wanted / 30)):
+            elif change < enough:
                 better = step * min(1e3, 10 * enough / change if epsilon > _EPSILON else 1e3)
             else:
                 # On a large offset rounding asks for a longer step than the bend would like; their errors then balance.
@@ -172,9 +177,7 @@ class Opaque:
                 better = step * min(straight, wanted / change)
                 ceiling = better if straight < 0.2 else ceiling
             if 0.2 < min(better, ceiling) / step < (20 if change > rounding else 3):
-                if change >= min(
-                    1e3 * epsilon, wanted / 30
-                ):  # a step that found nothing would only mislead the next point
+                if change >= enough:  # a step that found nothing would only mislead the next point
                     self._steps[k] = step, value
                 break
             step = min(better, ceiling)
@@ -193,7 +196,7 @@ def _rounding_of(centre: Array, rise: Array) -> float:
             for k in range(16)
             if 10.0**-k > 1e-11 * size and np.allclose(values.round(k), values, 1e-15, 0)
         )
-        return next((float(min(step / size, 1e-3)) for step in steps), _EPSILON)
+        return next((float(min(step / size, _COARSEST)) for step in steps), _EPSILON)
 
 
 def _norm(values: Array) -> float:

@@ -10,7 +10,7 @@ from keenfit.engine.ir.operation import Op
 
 Monomial = tuple[int, ...]
 Polynomial = dict[Monomial, Node]
-MOST_MONOMIALS = 160
+MOST_MONOMIALS = 160  # each is a running sum; with more, expanding them takes longer than it saves
 _HIGHEST_DEGREE = 24  # a longer product gains nothing by being multiplied out
 _SUM_COST = 2  # a sum that does not fit in a register costs a load and a store as well
 

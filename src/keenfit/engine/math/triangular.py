@@ -6,6 +6,8 @@ from math import sqrt
 
 from keenfit.engine.targets.native import Floats
 
+_LEAST_PIVOT = 1e-14  # of its diagonal entry; less is what rounding leaves of a singular matrix
+
 
 def cholesky(matrix: Floats, shift: float, factor: Floats, size: int) -> bool:
     """Factor matrix + shift·I as L Lᵀ, keeping the reciprocals of L's diagonal.
@@ -22,7 +24,7 @@ def cholesky(matrix: Floats, shift: float, factor: Floats, size: int) -> bool:
         diagonal = pivot = matrix[i * size + i] + shift
         for k in range(i):
             pivot -= row[k] * row[k]
-        if not (pivot > 1e-14 * diagonal and pivot > 0):
+        if not (pivot > _LEAST_PIVOT * diagonal and pivot > 0):
             return False
         row[i] = 1 / sqrt(pivot)
     return True

@@ -15,7 +15,8 @@ from keenfit.models.shape import Feature
 
 Evaluate = Callable[[Sequence[Node], Array], Array]  # (nodes, points) at the present parameters
 _MOST_PEAKS = 6  # of one factor; more are an oscillation, which needs more nodes everywhere
-_MOST_CANDIDATES = 64
+_MOST_CANDIDATES = 64  # turning points or zeros that are looked into, which bounds the search
+_FLAT = 1e-9  # a relative rise, or share of the area, that may be rounding
 _NARROW = 0.05  # of the range
 _LADDER = 2.0 ** np.arange(-40, 1)
 
@@ -70,7 +71,7 @@ def narrow_peaks(
 
     values = heights(grid)
     rises = np.diff(values)
-    moving = np.flatnonzero(abs(rises) > 1e-9 * abs(values[1:]))
+    moving = np.flatnonzero(abs(rises) > _FLAT * abs(values[1:]))
     turns = np.flatnonzero(rises[moving[:-1]] * np.sign(rises[moving[1:]]) < 0)
     turns = turns[np.argsort(-abs(values[moving[turns] + 1]), kind="stable")[:_MOST_CANDIDATES]]
     if not turns.size:
@@ -84,7 +85,7 @@ def narrow_peaks(
     at = ended.argmax(axis=1)
     widths, areas = reach[at], (falls * reach)[np.arange(len(at)), at]
     chosen = [k for k in np.argsort(-areas, kind="stable") if ended[k].any() and widths[k] < _NARROW * span]
-    return [_follow(places[k], widths[k], theta, jet) for k in chosen[:_MOST_PEAKS] if areas[k] > 1e-9 * areas.max()]
+    return [_follow(places[k], widths[k], theta, jet) for k in chosen[:_MOST_PEAKS] if areas[k] > _FLAT * areas.max()]
 
 
 def _zeros(form: Node, x: Node, grid: Array, evaluate: Evaluate) -> Array:

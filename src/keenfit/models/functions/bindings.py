@@ -13,7 +13,7 @@ import numpy as np
 
 from keenfit.engine.runtime.caches import PARTS, cached
 
-_MOST_FUNCTIONS = 32
+_MOST_FUNCTIONS = 32  # helpers that are followed; a model has a few, and a library thousands
 
 
 class Bindings:

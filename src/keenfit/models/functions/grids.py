@@ -18,6 +18,8 @@ from keenfit.models.functions.called import Called, name_of
 
 PLACE = "place"  # the column that says where in the flattened grid each point lies
 _TOLERANCE = 1e-6  # of the function's spread; adaptive solvers do not repeat their last digits on other points
+_ROUNDING = 1e-13  # of its size, for a function that has no spread
+_SAME_PLACE = 1e-9  # of a step: points that differ by less were meant to be equal
 
 
 class DataGrid(NamedTuple):
@@ -65,7 +67,7 @@ def agree(values: Array | None, wanted: Array) -> bool:
     if values is None:
         return False
     known = wanted[np.isfinite(wanted)]
-    allowed = _TOLERANCE * np.ptp(known) + 1e-13 * abs(known).max() if known.size else 0.0
+    allowed = _TOLERANCE * np.ptp(known) + _ROUNDING * abs(known).max() if known.size else 0.0
     return bool(np.allclose(values, wanted, 0, allowed, equal_nan=True))
 
 
@@ -143,7 +145,7 @@ def locate(
 def _snap(wanted: Array, x: Array) -> Array:
     """Points that miss one of the increasing x by rounding alone are moved onto it."""
     nearest = x[np.searchsorted((x[1:] + x[:-1]) / 2, wanted)]
-    return np.where(abs(wanted - nearest) <= 1e-9 * np.diff(x).min(initial=np.ptp(x)), nearest, wanted)
+    return np.where(abs(wanted - nearest) <= _SAME_PLACE * np.diff(x).min(initial=np.ptp(x)), nearest, wanted)
 
 
 def _same_curve(function: Called, joined: Array, old: Array, whole: Array, numbers: Sequence[float]) -> bool:
@@ -152,7 +154,7 @@ def _same_curve(function: Called, joined: Array, old: Array, whole: Array, numbe
     values = function.attempt(joined, *numbers)
     if values is None or not agree(values[old], whole):
         return False
-    if np.allclose(np.diff(joined), joined[1] - joined[0], 1e-9, 0):
+    if np.allclose(np.diff(joined), joined[1] - joined[0], _SAME_PLACE, 0):
         return True
     # A running sum keeps its old values when points are added at the end, however far away. So halve every step.
     finer = function.attempt(np.interp(np.arange(2 * len(joined) - 1) / 2, np.arange(len(joined)), joined), *numbers)

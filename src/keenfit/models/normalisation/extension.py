@@ -17,7 +17,8 @@ from keenfit.errors import InputError
 from keenfit.models.normalisation.lowering import Lowering, at_columns
 from keenfit.models.prediction import Prediction
 
-_POINTS = 96
+_POINTS = 96  # of each kind; well over the parameters of a density, so that no combination fits by chance
+_EXACT, _DIFFERENCED = 1e-9, 1e-5  # the error that rounding leaves in exact derivatives, and in differences
 
 
 def is_extended(prediction: Prediction, theta: Array | None = None) -> bool | None:
@@ -56,7 +57,7 @@ def is_extended(prediction: Prediction, theta: Array | None = None) -> bool | No
         slopes = prediction.with_panels().evaluate(_log_gradient(form, count), trial, columns).T
         slopes = slopes[np.isfinite(slopes).all(axis=1)]
         if len(slopes) > 2 * count + 2:
-            return _spans_one(slopes, 1e-5 if model.functions else 1e-9)
+            return _spans_one(slopes, _DIFFERENCED if model.functions else _EXACT)
     return None
 
 
@@ -75,10 +76,10 @@ def _of_shapes(lowering: Lowering, count: int, constants: tuple[tuple[str, float
             break
     # Fractions keep their sum, which may be any constant.
     others = np.array(twin.evaluate(coefficients, theta * rng.uniform(0.8, 1, count), inputs))
-    if abs(values.sum() - others.sum()) < 1e-9 * abs(values).sum():
+    if abs(values.sum() - others.sum()) < _EXACT * abs(values).sum():
         return False
     slopes = np.array([twin.evaluate(_log_gradient(coefficient, count), theta, inputs) for coefficient in coefficients])
-    return _spans_one(slopes.reshape(len(coefficients), count), 1e-9) or "refused"
+    return _spans_one(slopes.reshape(len(coefficients), count), _EXACT) or "refused"
 
 
 def _with_free_shapes(lowering: Lowering) -> Node:

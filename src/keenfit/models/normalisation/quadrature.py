@@ -15,8 +15,13 @@ from keenfit.engine.runtime.caches import LARGE, cached
 from keenfit.engine.targets import twin
 
 Intervals = tuple[tuple[float, float], ...]
-ORDER = 8
-_PLENTY = 1000  # panels
+ORDER = 8  # nodes in a panel, which is then exact up to degree 15
+_PLENTY = 1000  # panels; with fewer allowed, they are rationed
+_SLIGHT = 1e-3  # a share of an integral, or of the greatest doubt, that earns no panel of its own
+_TAIL = 1e-10  # of an integral, in its outermost panel: the tolerance of refinement
+_FADED = 1e-30  # of an integral: a formula that overflows beyond such a panel had died away
+_FARTHEST = 1e90  # reaching out from further would overflow the square of x
+_MOST_SPLITS = 50  # a panel halved so often is as narrow as rounding
 # The growth and number of the panels that reach out towards an infinite end, and of those that a slow tail adds. An
 # integral in more variables can afford fewer.
 _REACH = {1: (2.0, 40), 2: (4.0, 14), 3: (8.0, 5)}
@@ -67,12 +72,12 @@ def reach_out(panels: Panels, integrands: Callable[[Array], Array], intervals: I
     """With more panels towards an infinite end, if a tail as slow as a power law's still counts in the last one."""
     open_ends = np.isinf([intervals[0][0], intervals[-1][1]])
     ends = np.array([panels.lows[0], panels.highs[-1]])
-    if not open_ends.any() or abs(ends).max() > 1e90:
+    if not open_ends.any() or abs(ends).max() > _FARTHEST:
         return panels
     nodes, weights = panels.rule()
     parts = abs(integrands(nodes) * weights)
     outermost = np.stack([parts[:, :ORDER].sum(axis=1), parts[:, -ORDER:].sum(axis=1)])
-    wanted = open_ends & (outermost > 1e-10 * parts.sum(axis=1)).any(axis=1)
+    wanted = open_ends & (outermost > _TAIL * parts.sum(axis=1)).any(axis=1)
     if not wanted.any():
         return panels
     further = np.outer(ends, _FURTHER[joint][0] ** np.arange(_FURTHER[joint][1]))
@@ -90,7 +95,7 @@ def refine_panels(
     It stops at ``most`` panels.
     """
     allowed = 100 * tolerance
-    for _ in range(50):
+    for _ in range(_MOST_SPLITS):
         # Not quite the middle: a step there would be integrated equally wrongly by the whole and by its halves.
         cuts = np.append(panels.lows + 0.47 * (panels.highs - panels.lows), landmarks)
         finer, parent = panels.cut(cuts)
@@ -109,11 +114,11 @@ def refine_panels(
         if not inner.any():
             break
         # Of a landmark's ladder keep only the rungs next to a share of the integral that matters.
-        matters = (abs(fine) > 1e-3 * abs(better)[:, parent]).any(axis=0)
+        matters = (abs(fine) > _SLIGHT * abs(better)[:, parent]).any(axis=0)
         wanted = np.flatnonzero(inner & (matters | np.roll(matters, 1)))
         worst = np.argsort(-doubt[parent[wanted]], kind="stable")
         if most < _PLENTY:  # few panels must go where they count most, so the worst are split first
-            worst = worst[doubt[parent[wanted[worst]]] > 1e-3 * doubt.max()]
+            worst = worst[doubt[parent[wanted[worst]]] > _SLIGHT * doubt.max()]
         panels = panels.cut(finer.lows[wanted[worst[: most - len(panels.lows)]]])[0]
     return panels
 
@@ -124,7 +129,7 @@ def _drop_far_ends(panels: Panels, parts: Array, broken: Array) -> Panels:
     if not sound.size or broken[sound[0] : sound[-1]].any():
         return panels
     sizes = abs(parts[:, sound])
-    faded = (sizes <= 1e-30 * sizes.sum(axis=1, keepdims=True)).all(axis=0)
+    faded = (sizes <= _FADED * sizes.sum(axis=1, keepdims=True)).all(axis=0)
     if (broken[0] and not faded[0]) or (broken[-1] and not faded[-1]):
         return panels
     return Panels(panels.lows[sound], panels.highs[sound])

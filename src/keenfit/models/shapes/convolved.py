@@ -28,8 +28,8 @@ from keenfit.models.shape import (
 )
 from keenfit.models.shapes.custom import density
 
-DEEPEST = 2
-MOST_TERMS = 64
+DEEPEST = 2  # each level multiplies the work for a point by hundreds of nodes
+MOST_TERMS = 64  # each is convolved alone
 
 
 @constructor

@@ -14,7 +14,7 @@ from keenfit.errors import InputError
 from keenfit.models import uhi
 from keenfit.models.shape import FACTORIES, SPELLINGS, Shape, Span, constructor, shape_node, spell_shape
 
-MOST_BINS = 10_000
+MOST_BINS = 10_000  # each is written into the kernel's text
 
 
 @constructor
