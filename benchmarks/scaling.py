@@ -11,8 +11,8 @@ from timing import MIXTURE, RANGE, START, fastest, hardware, mixture_events, sec
 
 import keenfit as kf
 from keenfit.engine.runtime.threads import single_threaded
-from keenfit.objective.base import ONLY_ROW
-from keenfit.solve.strategy import parameter_space
+from keenfit.objective.objective import ONLY_ROW
+from keenfit.solve.request import parameter_space
 
 
 def sizes():
@@ -44,14 +44,16 @@ def sizes():
 def kernel():
     """One pass on one core, and the vector instructions in its loop."""
     cost = kf.Unbinned(MIXTURE, mixture_events(250_000), range=RANGE)
-    frame, start = parameter_space(cost, START, None, None, False)
-    objective = cost.objective(frame)
+    space, start = parameter_space(cost, START, None, None, False)
+    objective = cost.objective(space)
     with single_threaded():
-        duration = fastest(lambda: objective.evaluate(start[None], ONLY_ROW))[1]
-    print(f"\nOne pass with gradient and Hessian, one core: {1e9 * duration / cost.size:.3g} ns an event")
+        duration = fastest(lambda: objective.quadratics(start[None], ONLY_ROW))[1]
+    print(f"\nOne pass with gradient and Hessian, one core: {1e9 * duration / cost.extent.size:.3g} ns an event")
     counts = loop_operations(objective._kernel("all", False))
     print(f"Operations an event: {sum(counts.values())} ({dict(counts)})")
-    print(f"That is {sum(counts.values()) * cost.size / duration / 1e9:.3g} thousand million operations a second")
+    print(
+        f"That is {sum(counts.values()) * cost.extent.size / duration / 1e9:.3g} thousand million operations a second"
+    )
 
 
 def loop_operations(kernel):

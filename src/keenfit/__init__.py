@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from keenfit.costs.constraints import Constraint
-from keenfit.costs.least_squares.term import LeastSquares
+from keenfit.costs.least_squares.cost import LeastSquares
 from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import Finding, FitError, FitWarning, InputError
 from keenfit.fitting import fit, fit_line, fit_many, minimize
@@ -14,10 +14,10 @@ from keenfit.result import Result, load
 
 if TYPE_CHECKING:
     from keenfit.binnings import Binnings, compare_binnings
+    from keenfit.costs.binned.cost import Binned
     from keenfit.costs.binned.poisson import poisson_interval
-    from keenfit.costs.binned.term import Binned
-    from keenfit.costs.templates.term import Templates
-    from keenfit.costs.unbinned.term import Unbinned
+    from keenfit.costs.templates.cost import Templates
+    from keenfit.costs.unbinned.cost import Unbinned
     from keenfit.ensemble import Ensemble
     from keenfit.files.reading import read
     from keenfit.files.table import Table
@@ -64,10 +64,10 @@ __all__ += _shapes.__all__
 _ON_FIRST_USE = {
     "Binnings": "binnings",
     "compare_binnings": "binnings",
-    "Binned": "costs.binned.term",
+    "Binned": "costs.binned.cost",
     "poisson_interval": "costs.binned.poisson",
-    "Templates": "costs.templates.term",
-    "Unbinned": "costs.unbinned.term",
+    "Templates": "costs.templates.cost",
+    "Unbinned": "costs.unbinned.cost",
     "Ensemble": "ensemble",
     "Limit": "inference.hypotheses.limits",
     "Contour": "scans",

@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keenfit.costs.binned.term import Binned
-from keenfit.costs.unbinned.term import Unbinned
+from keenfit.costs.binned.cost import Binned
+from keenfit.costs.unbinned.cost import Unbinned
+from keenfit.costs.unbinned.term import EventsTerm
 from keenfit.data.arrays import count_of
 from keenfit.errors import InputError
 from keenfit.fitting import Limits, Values, fit
 from keenfit.inference.estimate import ByName
 from keenfit.report.shown import Shown
 from keenfit.report.statistics import Comparison, comparisons_of
-from keenfit.result import Result
+from keenfit.result import Result, record_of
 
 if TYPE_CHECKING:
     from keenfit.report.document import Document
@@ -41,13 +42,16 @@ class Binnings(Shown):
 
     def _comparisons(self) -> list[Comparison]:
         return comparisons_of(
-            {key if key == "unbinned" else f"{key} bins": result._summary for key, result in self.results.items()}
+            {
+                key if key == "unbinned" else f"{key} bins": record_of(result).summary
+                for key, result in self.results.items()
+            }
         )
 
     def _document(self) -> Document:
         from keenfit.report.studies import binnings_document
 
-        return binnings_document(self.results["unbinned"]._summary.title, self._comparisons())
+        return binnings_document(record_of(self.results["unbinned"]).summary.title, self._comparisons())
 
     def plot(self, ax: Any = None) -> Any:
         """Draw each parameter in each binning, over the unbinned fit's error band, and return the Axes."""
@@ -72,7 +76,8 @@ def compare_binnings(
     ['unbinned', 20, 5]
     """
     cost = Unbinned(model, events, range=range)
-    if len(cost.axes) > 1 or len(intervals := cost.prediction.intervals[0]) > 1:
+    [(unbinned, _)] = cost.having(EventsTerm)
+    if len(unbinned.axes) > 1 or len(intervals := unbinned.prediction.intervals[0]) > 1:
         raise InputError("compare_binnings works on one interval of one variable.")
     results: dict[Any, Result] = {"unbinned": fit(cost, start=start, limits=limits, fixed=fixed)}
     for binning in bins if np.iterable(bins) else [bins]:
@@ -92,7 +97,7 @@ def compare_binnings(
             raise InputError("The edges of a binning must be sorted and run from one end of the range to the other.")
         if len(edges) - 1 in results:
             raise InputError(f"Two of the binnings have {len(edges) - 1} bins.")
-        binned = Binned(model, np.histogram(cost.inputs.columns["x0"], edges)).changed(axes=cost.axes)
+        binned = Binned(model, np.histogram(unbinned.inputs.columns["x0"], edges)).changed(axes=unbinned.axes)
         begin = {**results["unbinned"].values, **(start or {})}
         results[len(edges) - 1] = fit(binned, start=begin, limits=limits, fixed=fixed, check=False)
     return Binnings(results)

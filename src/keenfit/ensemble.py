@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,16 +13,19 @@ from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, optional_module
 from keenfit.inference.ensembles.studies import Study
 from keenfit.inference.estimate import ByName, read_only
+from keenfit.inference.records import FitRecord
 from keenfit.report.shown import Shown
 
 if TYPE_CHECKING:
     from keenfit.report.document import Document
+    from keenfit.result import Result
 
 
 class Ensemble(Shown):
     """Many fits of one model, from ``fit_many``, ``Result.bootstrap`` or ``Result.toys``.
 
-    Each array has one entry for each fit, and NaN where that fit failed. Print it for a summary.
+    Each array has one entry for each fit, and NaN where that fit failed. Print it for a summary, which counts the
+    findings. ``fits[k]`` is the ``Result`` of row k.
     """
 
     __slots__ = ("_study",)
@@ -31,10 +36,29 @@ class Ensemble(Shown):
             read_only(array)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Ensemble, (self._study,)
+        return Ensemble, (replace(self._study, rows=None),)
+
+    def __deepcopy__(self, memo: Any) -> Ensemble:
+        return self
+
+    def __copy__(self) -> Ensemble:
+        return self
 
     def __len__(self) -> int:
         return len(self.valid)
+
+    def __getitem__(self, row: int) -> Result:
+        from keenfit.result import Result
+
+        if not hasattr(row, "__index__") or np.ndim(row):
+            raise InputError(
+                f"Fits are indexed by the number of one row, not {row!r}. For a parameter, use .values[name]."
+            )
+        if not -len(self) <= (k := operator.index(row)) < len(self):
+            raise IndexError(f"There is no row {k}; there are {len(self):,}, numbered from 0.")
+        if self._study.rows is None:
+            raise InputError("A row's result needs the data, which fits that were pickled do not hold.")
+        return Result(FitRecord(self._study.rows.fit(k % len(self))))
 
     def _by_name(self, table: Array) -> Mapping[str, Any]:
         return ByName(zip(self.names, table.T if table.ndim > 1 else table.tolist(), strict=True))

@@ -44,9 +44,9 @@ class Finding(NamedTuple):
     points: tuple[int, ...] = ()
     part: int | None = None
 
-    def in_part(self, part: int) -> Finding:
+    def in_part(self, part: int, name: str = "") -> Finding:
         """The same finding, about this part of a simultaneous fit."""
-        return self._replace(message=f"Part {part}: {self.message}", part=part)
+        return self._replace(message=f"{name or f'Part {part}'}: {self.message}", part=part)
 
 
 CHANGED = (
@@ -61,6 +61,10 @@ def listed(items: Iterable[object], most: int = 8) -> str:
     if len(words) > most:
         words[most:] = [f"{len(words) - most} more"]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def stated(names: Iterable[str], values: Iterable[float]) -> str:
+    return listed(f"{name} = {value:.6g}" for name, value in zip(names, values, strict=True))
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

@@ -6,43 +6,40 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from keenfit.costs.base import Cost
-from keenfit.costs.least_squares.term import LeastSquares
-from keenfit.costs.user import UserCost
+from keenfit.costs.cost import Cost
+from keenfit.costs.fidelity import check_at
+from keenfit.costs.function import FunctionTerm
+from keenfit.costs.least_squares.cost import LeastSquares
+from keenfit.costs.preparation import prepare
 from keenfit.data.arrays import column_names, count_of, number_of
-from keenfit.errors import FitError, FitWarning, InputError
+from keenfit.engine.ir.graph import Array
+from keenfit.ensemble import Ensemble
+from keenfit.errors import FitError, FitWarning, InputError, listed
+from keenfit.inference.assessment.batch import assess
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.assessment.verdict import failures, poor_fit
+from keenfit.inference.ensembles.findings import poor_rows
+from keenfit.inference.ensembles.studies import check_rows, fit_rows
+from keenfit.inference.records import FitRecord
 from keenfit.models.functions.called import name_of
 from keenfit.result import Result
-from keenfit.solve.newton.descent import descend
 from keenfit.solve.newton.line import solve_line
-from keenfit.solve.strategy import Searching, best_solution, parameter_space
-
-if TYPE_CHECKING:
-    from keenfit.ensemble import Ensemble
+from keenfit.solve.request import Searching, parameter_space
+from keenfit.solve.solution import Solutions
+from keenfit.solve.strategy import solve_rows
 
 LINE = "intercept + slope*x"
 Values = Mapping[str, float] | None
 Limits = Mapping[str, tuple[float | None, float | None]] | None
 
 
-def _cost(cost: Any) -> Cost:
-    if not isinstance(cost, Cost):
-        raise InputError(
-            f"The first argument must be a cost, such as LeastSquares(model, x, y, yerr), not {type(cost).__name__}. "
-            "To minimise a function of your own, use minimize."
-        )
-    cost.verify()
-    return cost.completed()
-
-
-def _judged(fit: Fit, check: bool, errordef: float = 1.0) -> Result:
-    result = Result(fit, errordef)
+def _result(found: Solutions, given: Array, check: bool, errordef: float = 1.0) -> Result:
+    fit = Fit(found, assess(found, given))
+    result = Result(FitRecord(fit, errordef))
     if not fit.valid and check:
         raise FitError("\n".join(finding.message for finding in failures(fit)), result)
     if fit.valid and (poor := poor_fit(fit)):
@@ -90,12 +87,12 @@ def fit(
     >>> round(result.values["tau"], 2)
     1.43
     """
-    cost = _cost(cost).single()
+    cost = prepare(cost, batch=False)
     while True:
         space, given = parameter_space(cost, start, limits, fixed, search)
-        solution, abandoned = best_solution(cost, space, given, search)
-        if (cost := solution.cost.checked(solution.values, solution.errors)) is solution.cost:
-            return _judged(Fit(solution, given, abandoned), check)
+        found = solve_rows(cost, space, given, search)
+        if (cost := check_at(found.cost, found[0].values, found[0].errors)) is found.cost:
+            return _result(found, given, check)
 
 
 def fit_line(x: Any, y: Any, yerr: Any = None, *, xerr: Any = None, check: bool = True) -> Result:
@@ -111,15 +108,14 @@ def fit_line(x: Any, y: Any, yerr: Any = None, *, xerr: Any = None, check: bool 
     """
     if len(column_names(x) or ()) > 1 and "x" not in x:
         raise InputError("fit_line takes one column as x.")
-    cost = LeastSquares(LINE, x, y, yerr, xerr=xerr).single()
-    assert isinstance(cost, LeastSquares)
-    return _judged(line_fit(cost), check)
+    return _result(*solve_straight_line(LeastSquares(LINE, x, y, yerr, xerr=xerr)), check)
 
 
-def line_fit(cost: LeastSquares) -> Fit:
+def solve_straight_line(cost: Cost) -> tuple[Solutions, Array]:
+    cost = prepare(cost, batch=False)
     space, given = parameter_space(cost, None, None, None, False)
-    solution = None if cost.has_xerr else solve_line(cost, space)
-    return Fit(solution or best_solution(cost, space, given, "auto")[0], given)
+    exact = solve_line(cost, space)
+    return solve_rows(cost, space, given, "auto") if exact is None else Solutions.of(exact), given
 
 
 def fit_many(
@@ -142,16 +138,19 @@ def fit_many(
     >>> fits.values["a"].round(6)
     array([1., 2.])
     """
-    from keenfit.ensemble import Ensemble
-    from keenfit.inference.ensembles.studies import checked_rows, fitted_many
-
-    cost = _cost(cost)
+    cost = prepare(cost, batch=True)
     while True:
-        space, given = parameter_space(cost, start, limits, fixed, search)
-        study = fitted_many(cost, space, given, search, executor)
-        if (checked := checked_rows(cost, study)) is cost:
-            return Ensemble(study)
+        study = fit_rows(cost, *parameter_space(cost, start, limits, fixed, search), search, executor)
+        if (checked := check_rows(cost, study)) is cost:
+            break
         cost = checked
+    if rows := poor_rows(study):
+        message = (
+            f"The model does not describe the data in {len(rows):,} of {cost.extent.batch:,} rows ({listed(rows, 5)}),"
+            f" so their errors mean little. Print or plot the result of one: fits[{rows[0]}]."
+        )
+        warnings.warn(message, FitWarning, stacklevel=2)
+    return Ensemble(study)
 
 
 def minimize(
@@ -190,15 +189,10 @@ def minimize(
     else:
         values = {f"x{k}": value for k, value in enumerate(np.atleast_1d(start))}
         names = tuple(values)
-    cost = UserCost(
-        function,
-        names,
-        isinstance(start, Mapping),
-        float(errordef),
-        None if ndata is None else count_of("ndata", ndata),
-    )
+    count, by_name = None if ndata is None else count_of("ndata", ndata), isinstance(start, Mapping)
+    cost = Cost(FunctionTerm(function=function, names=names, by_name=by_name, errordef=float(errordef), ndata=count))
     space, given = parameter_space(cost, values, limits, fixed, False)
-    return _judged(Fit(descend(cost, space, given), given), check, float(errordef))
+    return _result(solve_rows(cost, space, given, False), given, check, float(errordef))
 
 
 def _arguments(function: Callable[..., float], given: list[str]) -> tuple[str, ...]:

@@ -1,77 +1,55 @@
-"""The result of one fit: a thin front for the layers below, each of which loads on first use."""
+"""The result of one fit: a thin front for the layers below. Those that draw and write load on first use."""
 
 from __future__ import annotations
 
-import contextlib
-import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
 
-from keenfit.costs.base import Resample
-from keenfit.costs.sums import data_parts
+from keenfit.costs.binned.poisson import confidence
+from keenfit.costs.reports import HasBins
+from keenfit.costs.simulation import Resample
+from keenfit.costs.unbinned.sweights import sweights
 from keenfit.data.arrays import column_of, count_of
 from keenfit.engine.ir.graph import Array
-from keenfit.errors import CHANGED, Finding, FitError, FitWarning, InputError, listed
+from keenfit.engine.runtime.caches import lazy
+from keenfit.ensemble import Ensemble
+from keenfit.errors import Finding, FitError, InputError
 from keenfit.inference.assessment.fit import Fit
-from keenfit.inference.assessment.verdict import failures
-from keenfit.inference.estimate import ByName, Curve, Summary, read_only
-from keenfit.objective.estimate import Estimate
+from keenfit.inference.ensembles import studies
+from keenfit.inference.estimate import ByName, read_only
+from keenfit.inference.hypotheses.goodness import goodness
+from keenfit.inference.hypotheses.limits import Limit, upper_limit
+from keenfit.inference.hypotheses.significance import feldman_cousins, significance
+from keenfit.inference.records import Part, Record, Untrusted
+from keenfit.inference.uncertainty import profiles, propagation
+from keenfit.inference.uncertainty.impacts import impacts
 from keenfit.report.shown import Shown
-from keenfit.solve.newton.descent import descend
+from keenfit.scans import Contour, Impacts, Profile
 
 if TYPE_CHECKING:
     from os import PathLike
 
-    from keenfit.ensemble import Ensemble
-    from keenfit.files.saved.results import Saved
-    from keenfit.inference.hypotheses.limits import Limit
-    from keenfit.report.document import Block, Document
-    from keenfit.report.plots.canvas import Canvas
-    from keenfit.report.plots.fits import Options
-    from keenfit.scans import Contour, Impacts, Profile
+    from keenfit.report.document import Document
 
 T = TypeVar("T")
-_MOST_PROFILES = 12
 
 
 class Result(Shown):
     """What a fit found. It never changes, and computes what needs further work on first use.
 
-    Print it for a summary. It is made by ``fit``, ``fit_line``, ``minimize`` and ``load``.
+    Print it for a summary. It is made by ``fit``, ``fit_line``, ``minimize`` and ``load``, and is a row of an
+    ``Ensemble``.
     """
 
-    _fit: Fit | None
-    _errordef: float
-    _saved: Saved  # of a loaded result
+    _record: Record
 
-    def __init__(self, fit: Fit, errordef: float = 1.0) -> None:
-        self.__dict__.update(_fit=fit, _errordef=errordef)
+    def __init__(self, record: Record) -> None:
+        self.__dict__["_record"] = record
 
-    @classmethod
-    def _loaded(cls, saved: Saved) -> Result:
-        result, summary = object.__new__(cls), saved.summary
-        result.__dict__.update(_fit=None, _saved=saved, _summary=summary, _estimate=summary.estimate)
-        result.__dict__.update(_curves=list(saved.curves), _intervals=dict(saved.intervals), findings=summary.findings)
-        if not saved.pulls_left_out:
-            result.__dict__.update(pulls=None if saved.pulls is None else read_only(saved.pulls))
-        return result
-
-    def _with_summary(self, **changes: Any) -> Result:
-        """The same fit, described otherwise."""
-        twin, summary = object.__new__(Result), replace(self._summary, **changes)
-        twin.__dict__.update(self.__dict__, _summary=summary, findings=summary.findings)
-        return twin
-
-    def __getstate__(self) -> dict[str, Any]:
-        # A copy of an array is writeable again, so these are made anew.
-        return {key: value for key, value in self.__dict__.items() if key not in ("covariance", "correlation", "pulls")}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update({} if state["_fit"] else Result._loaded(state["_saved"]).__dict__, **state)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Result, (self._record,)
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError("A result cannot be changed.")
@@ -79,128 +57,63 @@ class Result(Shown):
     def __delattr__(self, name: str) -> NoReturn:
         raise AttributeError("A result cannot be changed.")
 
-    @cached_property
-    def _estimate(self) -> Estimate:
-        return self._live("errors", verify=False, calls=False).estimate
-
-    @cached_property
-    def _curves(self) -> list[Curve | None]:
-        return self._live("predict", verify=False, calls=False).curves
-
-    @cached_property
-    def _intervals(self) -> dict[str, tuple[float, float]]:
-        return {}
-
-    @cached_property
-    def _summary(self) -> Summary:
-        from keenfit.inference.assessment.summary import summary_of
-
-        return summary_of(self._live("summary", calls=False), self.findings, self.fmin)
-
-    def _live(self, what: str, *, verify: bool = True, calls: bool = True) -> Fit:
-        """The fit, for work that reads its data (``verify``) and ``calls`` its functions."""
-        if self._fit is None:
-            raise InputError(
-                f"{what} needs the data, which a saved result does not hold. Fit again, with start=result.values."
-            )
-        if verify:
-            self._fit.cost.verify()
-        if calls and self._fit.outdated:
-            raise InputError(f"{what} cannot be computed. {CHANGED}")
-        return self._fit
-
-    def _trusted(self, what: str, job: Callable[[Fit], T]) -> T:
-        """Run what builds on the minimum, if it is one."""
-        from keenfit.inference.uncertainty import profiles
-
-        fit = self._live(what)
-        if not (fit.solution.converged and fit.has_errors):
-            raise FitError(f"{what} needs a fit that has converged. {failures(fit)[0].message}", self)
-        try:
-            return job(fit)
-        except profiles.BetterMinimum as better:
-            improved = Result(Fit(descend(fit.cost, fit.space, better.values), fit.values), self._errordef)
-            where = listed(f"{name} = {value:.6g}" for name, value in improved.values.items())
-            message = (
-                f"{what} met a better minimum, lower by {self.fmin - improved.fmin:.3g}, at {where}. This error's"
-                " .result is that fit: use it."
-            )
-            raise FitError(message, improved) from None
-
-    def _part(self, part: int | None) -> int:
-        count = len(self._curves)
-        if part is None and count > 1:
-            raise InputError(f"This fit has {count} parts. Say which with part=, from 0 to {count - 1}.")
-        if not count or (part or 0) not in range(count):
-            raise InputError(f"There is no part {part or 0} with data; this fit has {count}, numbered from 0.")
-        return part or 0
-
-    def _curve(self, part: int | None) -> Curve:
-        if (curve := self._curves[self._part(part)]) is None:
-            raise InputError(
-                "This fit has no model to evaluate. A template fit has expected() instead; minimize has none; "
-                "and a function that could not be traced is not kept in a saved result."
-            )
-        if self._fit is not None:
-            self._live("The model", verify=False)
-        return curve
+    def _build_on(self, what: str, job: Callable[[Fit], T]) -> T:
+        return _trusting(lambda: self._record.build_on(what, job))
 
     @property
     def names(self) -> tuple[str, ...]:
         """The parameters, in the order of the rows of ``covariance``."""
-        return self._estimate.names
+        return self._record.estimate.names
 
-    @cached_property
+    @lazy
     def values(self) -> Mapping[str, float]:
         """The best value of each parameter."""
-        return ByName(zip(self.names, self._estimate.values.tolist(), strict=True))
+        return ByName(zip(self.names, self._record.estimate.values.tolist(), strict=True))
 
-    @cached_property
+    @lazy
     def errors(self) -> Mapping[str, float]:
         """Their standard errors: 0 if fixed, infinite if the data does not determine them."""
-        return ByName(zip(self.names, self._estimate.errors.tolist(), strict=True))
+        return ByName(zip(self.names, self._record.estimate.errors.tolist(), strict=True))
 
-    @cached_property
+    @lazy
     def fractions(self) -> Mapping[str, tuple[float, float]]:
         """``(value, error)`` of each yield's share of the total."""
-        return ByName(self._summary.fractions if self._fit is None else self._fit.fractions)
+        return ByName(self._record.fractions)
 
-    @cached_property
+    @lazy
     def covariance(self) -> Array:
         """The covariance matrix."""
-        return read_only(self._estimate.covariance)
+        return read_only(self._record.estimate.covariance)
 
-    @cached_property
+    @lazy
     def correlation(self) -> Array:
         """The correlation matrix."""
-        return read_only(self._estimate.correlation)
+        return read_only(self._record.estimate.correlation)
 
     @property
     def valid(self) -> bool:
         """Whether the values and errors can be trusted. It says nothing of how well the model fits."""
-        return (self._fit or self._summary).valid
+        return self._record.valid
 
-    @cached_property
+    @property
     def findings(self) -> tuple[Finding, ...]:
         """What there is to know about this fit, each with a ``code`` and a ``message``."""
-        from keenfit.inference.assessment.summary import findings_of
-
-        return findings_of(self._live("findings", calls=False))
+        return self._record.summary.findings
 
     @property
     def fmin(self) -> float:
         """The minimum: χ², the binned deviance, or −2 ln L."""
-        return self._summary.fmin if self._fit is None else self._fit.fmin * self._errordef
+        return self._record.fmin
 
     @property
     def chi2(self) -> float | None:
         """χ² or the deviance; without ``yerr``, the residual sum of squares; None for unbinned data."""
-        return (self._fit or self._summary.quality).chi2
+        return self._record.goodness.chi2
 
     @property
     def ndof(self) -> int | None:
         """The degrees of freedom."""
-        return (self._fit or self._summary.quality).ndof
+        return self._record.goodness.ndof
 
     @property
     def reduced_chi2(self) -> float | None:
@@ -210,49 +123,39 @@ class Result(Shown):
     @property
     def pvalue(self) -> float | None:
         """The chance of a worse ``chi2`` if the model is right. For sparse bins it is calibrated."""
-        return (self._summary if self._fit is None else self._fit).quality.pvalue
+        return self._record.pvalue
 
-    @cached_property
+    @lazy
     def pulls(self) -> Array | None:
         """Data minus model in standard deviations, for each point or bin in the fit; None for unbinned data."""
-        fit = self._live("pulls")
-        pulls = fit.cost.pulls(fit.values)
-        return None if pulls is None else read_only(pulls)
+        return None if (pulls := self._record.pulls()) is None else read_only(pulls)
 
-    def predict(self, x: Any, *, part: int | None = None) -> Any:
+    def predict(self, x: Any, *, part: Part = None) -> Any:
         """The fitted curve or density at ``x`` (a mapping, for several variables); if extended, events per unit x."""
-        from keenfit.inference.uncertainty import propagation
+        return propagation.predict(self._record.curve(part), self._record.estimate, x)[()]
 
-        return propagation.predict(self._curve(part), self._estimate, x)[()]
-
-    def band(self, x: Any, *, part: int | None = None) -> Any:
+    def band(self, x: Any, *, part: Part = None) -> Any:
         """The standard error of ``predict(x)``."""
-        from keenfit.inference.uncertainty import propagation
+        return propagation.band(self._record.curve(part), self._record.estimate, x)[()]
 
-        return propagation.band(self._curve(part), self._estimate, x)[()]
-
-    def expected(self, *, part: int | None = None) -> Array:
+    def expected(self, *, part: Part = None) -> Array:
         """The counts that a binned or template fit expects in each of its bins."""
-        fit = self._live("expected")
-        cost, places = data_parts(fit.cost)[self._part(part)]
-        if not hasattr(cost, "bin_means"):
+        fit = self._record.fit("expected")
+        term, places = fit.cost.data_terms[self._record.number_of(part)]
+        if not isinstance(term, HasBins):
             raise InputError("expected() is for binned and template fits. Use predict(x).")
-        return np.array(cost.bin_means(fit.values[None, places])[0])
+        return np.array(term.bin_means(fit.values[None, places])[0])
 
-    def integral(self, region: Any, *, of: str | None = None, part: int | None = None) -> tuple[float, float]:
+    def integral(self, region: Any, *, of: str | None = None, part: Part = None) -> tuple[float, float]:
         """``(value, error)`` of a density's integral over ``(low, high)``, which may be the gap between sidebands.
 
         ``of`` names the yield or fraction whose term alone is wanted.
         """
-        from keenfit.inference.uncertainty import propagation
-
-        return propagation.integrate(self._curve(part), self._estimate, region, of)
+        return propagation.integrate(self._record.curve(part), self._record.estimate, region, of)
 
     def derive(self, quantity: Any) -> tuple[float, float]:
         """``(value, error)`` of a formula, expression or function of the parameters, such as ``"tau*log(2)"``."""
-        from keenfit.inference.uncertainty import propagation
-
-        return propagation.derive(self._estimate, self._curves, quantity)
+        return propagation.derive(self._record.estimate, self._record.curves, quantity)
 
     def interval(
         self, name: str, cl: float | None = None, *, toys: int | None = None, rng: Any = None, executor: Any = None
@@ -262,80 +165,45 @@ class Result(Shown):
         It ends on a limit, or is infinite, where the profile does not cross. With ``toys`` it is Feldman and Cousins's,
         from that many toys at each trial value. If it meets a better minimum it raises a ``FitError`` that carries it.
         """
-        from keenfit.inference.hypotheses import significance as hypotheses
-
         if toys is not None:
-            return self._trusted("interval", lambda fit: hypotheses.feldman_cousins(fit, name, cl, toys, rng, executor))
+            return self._build_on("interval", lambda fit: feldman_cousins(fit, name, cl, toys, rng, executor))
         return self.intervals(cl, [name])[name]
 
     def intervals(
         self, cl: float | None = None, names: Sequence[str] | None = None
     ) -> Mapping[str, tuple[float, float]]:
         """The intervals of all parameters, or of some, as one batch. A fixed parameter's is its value."""
-        from keenfit.inference.uncertainty import profiles
-
         wanted = self.names if names is None else [names] if isinstance(names, str) else names
-        known = self._intervals if cl is None else {}
-        if missing := [k for k in map(self._estimate.index, wanted) if self.names[k] not in known]:
-
-            def compute(fit: Fit) -> None:
-                free, reach = [k for k in missing if fit.space.free[k]], profiles.deviations(fit, cl)
-                found = dict(zip(free, profiles.intervals(fit, free, reach) if free else [], strict=True))
-                known.update({self.names[k]: found.get(k, (float(fit.values[k]),) * 2) for k in missing})
-
-            self._trusted("interval", compute)
-        return ByName({name: known[name] for name in wanted})
+        return ByName(_trusting(self._record.intervals_of, wanted, cl))
 
     def profile(self, name: str, points: Any = 41, *, sigmas: float = 3.0) -> Profile:
         """The rise of the cost along one parameter, with the others refitted.
 
         ``points`` is how many to take within ``sigmas`` standard deviations, or the values themselves.
         """
-        from keenfit.inference.uncertainty import profiles
-        from keenfit.scans import Profile
-
         at = column_of("points", points).values.ravel() if np.ndim(points) else count_of("points", points, 3)
-        scan, better = self._trusted("profile", lambda fit: profiles.profile(fit, name, at, sigmas))
-        if better:
-            where = listed(f"{key} = {value:.6g}" for key, value in zip(self.names, better.values, strict=True))
-            warnings.warn(
-                f"The profile met a better minimum, lower by {better.gain:.3g}, at {where}. Fit again from there.",
-                FitWarning,
-                stacklevel=2,
-            )
-        others = ByName(zip(self.names, scan.values.T, strict=True))
-        return Profile(name, scan.points, scan.rise, others, self.values[name], self.errors[name])
+        scan = _trusting(self._record.profile, name, at, sigmas)
+        return Profile(*scan[:3], ByName(zip(self.names, scan.values.T, strict=True)), scan.best, scan.error)
 
     def contour(self, a: str, b: str, cl: float | None = None, *, points: int = 48) -> Contour:
         """The outline of the region that holds both true values with probability ``cl`` (68.3% by default)."""
-        from keenfit.costs.binned.poisson import confidence
-        from keenfit.inference.uncertainty import profiles
-        from keenfit.scans import Contour
-
-        outline = self._trusted("contour", lambda fit: profiles.contour(fit, a, b, cl, count_of("points", points, 4)))
+        outline = self._build_on("contour", lambda fit: profiles.contour(fit, a, b, cl, count_of("points", points, 4)))
         return Contour((a, b), outline, confidence(cl), (self.values[a], self.values[b]))
 
     def impacts(self, name: str) -> Impacts:
         """How far each systematic or constraint moves ``name``, the largest first. It prints as a table and plots."""
-        from keenfit.inference.uncertainty.impacts import impacts
-        from keenfit.scans import Impacts
-
-        return Impacts(name, tuple(self._trusted("impacts", lambda fit: impacts(fit, name))))
+        return Impacts(name, tuple(self._build_on("impacts", lambda fit: impacts(fit, name))))
 
     def goodness(self, toys: int = 1000, *, rng: Any = None, executor: Any = None) -> float:
         """A p-value calibrated by refitting toys, which holds for unbinned data and sparse bins too."""
-        from keenfit.inference.hypotheses.goodness import goodness
-
-        return self._trusted("goodness", lambda fit: goodness(fit, toys, rng, executor))
+        return self._build_on("goodness", lambda fit: goodness(fit, toys, rng, executor))
 
     def significance(self, name: str, *, toys: int | None = None, rng: Any = None, executor: Any = None) -> float:
         """By how many standard deviations the data needs ``name`` to be above 0: √q₀, or from ``toys``.
 
         If another free parameter means nothing without it, such as a peak's position, only toys give a true answer.
         """
-        from keenfit.inference.hypotheses import significance as hypotheses
-
-        return self._trusted("significance", lambda fit: hypotheses.significance(fit, name, toys, rng, executor))
+        return self._build_on("significance", lambda fit: significance(fit, name, toys, rng, executor))
 
     def upper_limit(
         self, name: str, cl: float = 0.95, *, toys: int | None = None, rng: Any = None, executor: Any = None
@@ -345,49 +213,40 @@ class Result(Shown):
         It is asymptotic where that is accurate, and by seeded toys where few events carry the signal. ``toys`` sets
         their number, and 0 forces the asymptotic formulas.
         """
-        from keenfit.inference.hypotheses import limits
+        return self._build_on("upper_limit", lambda fit: upper_limit(fit, name, cl, toys, rng, executor))
 
-        return self._trusted("upper_limit", lambda fit: limits.upper_limit(fit, name, cl, toys, rng, executor))
-
-    def sweights(self, *, part: int | None = None) -> Mapping[str, Array]:
+    def sweights(self, *, part: Part = None) -> Mapping[str, Array]:
         """For each yield, a weight for each event that projects that component out; 0 for events that were left out."""
-        from keenfit.costs.unbinned.sweights import sweights
 
         def compute(fit: Fit) -> Mapping[str, Array]:
-            cost, places = data_parts(fit.cost)[self._part(part)]
-            return ByName(sweights(cost, fit.values[places], fit.space.free[places]))
+            term, places = fit.cost.data_terms[self._record.number_of(part)]
+            return ByName(sweights(term, fit.values[places], fit.space.free[places]))
 
-        return self._trusted("sweights", compute)
+        return self._build_on("sweights", compute)
 
     def bootstrap(self, n: int, resample: Resample = "data", *, rng: Any = None, executor: Any = None) -> Ensemble:
         """Refit ``n`` replicas of the ``"data"``, the ``"templates"`` or ``"both"``."""
-        from keenfit.ensemble import Ensemble
-        from keenfit.inference.ensembles import studies as ensembles
-
-        return Ensemble(self._trusted("bootstrap", lambda fit: ensembles.bootstrap(fit, n, resample, rng, executor)))
+        return Ensemble(self._build_on("bootstrap", lambda fit: studies.bootstrap(fit, n, resample, rng, executor)))
 
     def toys(self, n: int, *, rng: Any = None, executor: Any = None) -> Ensemble:
         """Fit ``n`` experiments drawn from the fitted model, to see its pulls, bias and coverage."""
-        from keenfit.ensemble import Ensemble
-        from keenfit.inference.ensembles import studies as ensembles
-
-        return Ensemble(self._trusted("toys", lambda fit: ensembles.toys(fit, n, rng, executor)))
+        return Ensemble(self._build_on("toys", lambda fit: studies.toys(fit, n, rng, executor)))
 
     def with_intervals(self) -> Result:
         """The same result, with every parameter's profile interval in its summary, tables, report and saved file."""
-        free = [name for name in self.names if self._summary.states.get(name) != "fixed"]
-        return self._with_summary(intervals=dict(self.intervals(names=free)))
+        free = [name for name in self.names if self._record.summary.states.get(name) != "fixed"]
+        return Result(self._record.described(intervals=dict(self.intervals(names=free))))
 
     def _document(self) -> Document:
         from keenfit.report.results import result_document
 
-        return result_document(self._summary)
+        return result_document(self._record.summary)
 
     def plot(
         self,
         ax: Any = None,
         *,
-        part: int | None = None,
+        part: Part = None,
         bins: Any = None,
         logx: bool = False,
         logy: bool = False,
@@ -409,7 +268,7 @@ class Result(Shown):
         ax
             The Matplotlib Axes to draw in, or one for each panel. By default they are those of a new pyplot figure.
         part
-            Draw only this part of a sum, from 0.
+            Draw only this part of a sum: its name, or its number from 0.
         bins
             For unbinned data: the number of bins to show it in, or their edges.
         logx, logy
@@ -425,63 +284,43 @@ class Result(Shown):
         """
         from keenfit.report.plots.canvas import Canvas
         from keenfit.report.plots.fits import Options
+        from keenfit.report.sheets import draw
 
         options = Options(logx, logy, pulls, band, components, box, legend, xlabel, ylabel)
-        return self._draw(Canvas(ax), options, part, bins)
-
-    def _draw(self, canvas: Canvas, options: Options, part: int | None = None, bins: Any = None) -> Any:
-        from keenfit.report.panels import panels_of
-        from keenfit.report.plots.fits import draw_fit
-        from keenfit.report.plots.scans import draw_profiles
-
-        fit = self._live("plot")
-        if not any(part.has_model or hasattr(part, "bin_means") for part, _ in fit.cost.parts):
-            free = [name for name, varied in zip(self.names, fit.space.free, strict=True) if varied]
-            return draw_profiles(canvas, [self.profile(name) for name in free[:_MOST_PROFILES]])
-        chosen = None if part is None else self._part(part)
-        return draw_fit(canvas, panels_of(fit, self.findings, chosen, bins, options.logx), self._summary, options)
+        return _trusting(draw, self._record, Canvas(ax), options, part, bins)
 
     def plot_correlation(self, ax: Any = None) -> Any:
         """Draw the correlation matrix of the parameters that have errors, and return the Axes."""
         from keenfit.report.plots.canvas import Canvas
         from keenfit.report.plots.scans import draw_correlation
 
-        return draw_correlation(Canvas(ax), self._estimate)
+        return draw_correlation(Canvas(ax), self._record.estimate)
 
     def report(self, path: str | PathLike[str]) -> None:
         """Write one HTML page, which needs no other file, with the figure, the tables and the findings."""
         from keenfit.files.writing import write_atomically
         from keenfit.report.plots.fits import Options
+        from keenfit.report.sheets import page
 
-        write_atomically(path, self._page(Options()).encode())
-
-    def _page(self, options: Options, more: Sequence[Block] = (), bins: Any = None) -> str:
-        from importlib.metadata import version
-
-        from keenfit.report.pages import as_page
-        from keenfit.report.plots.canvas import picture_of
-        from keenfit.report.plots.scans import draw_correlation
-
-        pictures, footer = [], f"Made by keenfit {version('keenfit')}."
-        if self._fit is None:
-            footer += " There is no plot of the fit, since a saved result does not hold the data."
-        else:
-            with contextlib.suppress(FitError):  # a failed fit with no data has no profiles to show
-                pictures.append(picture_of("The fit", lambda canvas: self._draw(canvas, options, bins=bins)))
-        if sum(0 < error < np.inf for error in self.errors.values()) > 2:
-            pictures.append(picture_of("Correlations", lambda canvas: draw_correlation(canvas, self._estimate)))
-        return as_page([*self._document(), *more], pictures, footer)
+        write_atomically(path, page(self._record, Options()).encode())
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the result as JSON, for ``load``. The data is not saved, and neither is a model that was not traced."""
-        from keenfit.files.saved.results import MOST_PULLS, Saved, write_saved
+        from keenfit.files.saved.results import write_saved
 
-        left_out = (
-            self._saved.pulls_left_out if self._fit is None else self._fit.cost.size > MOST_PULLS or self._fit.outdated
-        )
-        write_saved(
-            path, Saved(self._summary, self._curves, self._intervals, None if left_out else self.pulls, left_out)
-        )
+        write_saved(path, self._record.saved())
+
+
+def _trusting(job: Callable[..., T], *arguments: Any) -> T:
+    try:
+        return job(*arguments)
+    except Untrusted as failure:
+        raise FitError(failure.message, Result(failure.record)) from None
+
+
+def record_of(result: Result) -> Record:
+    """For the package's own fronts, which show results in other ways."""
+    return result._record
 
 
 def load(path: str | PathLike[str]) -> Result:
@@ -497,4 +336,4 @@ def load(path: str | PathLike[str]) -> Result:
     """
     from keenfit.files.saved.results import read_saved
 
-    return Result._loaded(read_saved(path))
+    return Result(Record(read_saved(path)))

@@ -8,7 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.costs.least_squares.term import LeastSquares
+from keenfit.costs.fidelity import check_at
+from keenfit.costs.integrals import refine
+from keenfit.costs.least_squares.cost import LeastSquares
+from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.modelled import model_and_columns
 from keenfit.data.arrays import column_of, count_of, number_of, refuse
 from keenfit.data.ranges import intervals_of
@@ -123,16 +126,16 @@ def simulate(model: Any, x: Any, values: Mapping[str, float], yerr: Any, *, rng:
         for name, axis, array in zip(parsed.variables, axes, points, strict=True)
     }
     theta = _theta(parsed, values)
-    cost = LeastSquares(model, flat, np.zeros(points[0].size)).checked(theta, 0 * theta).adapted(theta)
-    assert isinstance(cost, LeastSquares)
+    [term] = refine(check_at(LeastSquares(model, flat, np.zeros(points[0].size)), theta, 0 * theta), theta).terms
+    assert isinstance(term, SquaresTerm)
     noise = column_of("yerr", yerr)
     refuse(noise, ~((noise.values >= 0) & (noise.values < math.inf)), "; it must be a finite number from 0 up.")
-    if cost.model.grid:  # the function gets an image whole, or one row at a time, as it does in a fit
+    if term.model.grid:  # the function gets an image whole, or one row at a time, as it does in a fit
         rows = np.reshape(points, (len(points), -1, *points[0].shape[-1:])).swapaxes(0, 1)
         meshes = [[axis.values for axis in axes]] if len(axes) > 1 and points[0].ndim > 1 else rows
-        y = np.concatenate([cost.model.functions[0].on_mesh(mesh, theta.tolist()) for mesh in meshes])
+        y = np.concatenate([term.model.functions[0].on_mesh(mesh, theta.tolist()) for mesh in meshes])
     else:
-        y = _curve(cost.prediction, theta, cost.inputs.columns)
+        y = _curve(term.prediction, theta, term.inputs.columns)
     y = y.reshape(points[0].shape)
     try:
         return np.asarray(generator_of(rng).normal(y, noise.values))

@@ -26,7 +26,7 @@ def test_as_many_samples_as_values_are_one_too_few(stored, size):
         samples = rng.normal(30, np.geomspace(1, 0.2, size), (5 * size, size))
         with pytest.raises(kf.InputError, match="covariance is singular"):
             kf.LeastSquares("a", x, x, covariance=stored(np.cov(samples[:size].T)))
-        assert kf.LeastSquares("a", x, x, covariance=stored(np.cov(samples.T))).size == size
+        assert kf.LeastSquares("a", x, x, covariance=stored(np.cov(samples.T))).extent.size == size
 
 
 def test_fractions_with_a_fixed_sum():

@@ -75,12 +75,12 @@ def test_a_large_constraint_keeps_its_own_values():
     values = np.arange(300_000.0)
     cost = kf.Constraint("a", values, 1)
     values[:] = 0
-    assert kf.fit(cost.row(299_999)).values["a"] == pytest.approx(299_999)
+    assert kf.fit(cost.rows(299_999)).values["a"] == pytest.approx(299_999)
 
 
 @pytest.mark.parametrize("name", ["y", "events", "counts", "template"])
 def test_a_part_of_a_batch_travels_without_the_rest(name):
-    assert len(pickle.dumps(BATCHES[name](2 * ONES).rows(0, 10))) < ONES.nbytes / 20
+    assert len(pickle.dumps(BATCHES[name](2 * ONES).rows(slice(0, 10)))) < ONES.nbytes / 20
 
 
 @pytest.mark.parametrize("size", [0, 5, 8, 1003, (1 << 20) + 3])

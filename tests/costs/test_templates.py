@@ -5,7 +5,8 @@ import pytest
 from scipy import optimize, special, stats
 
 import keenfit as kf
-from keenfit.objective.base import ONLY_ROW, ParameterSpace, unpack
+from keenfit.objective.objective import ONLY_ROW
+from keenfit.objective.space import ParameterSpace
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::keenfit.FitWarning")
 EDGES = np.linspace(0, 6, 16)
@@ -45,8 +46,11 @@ def test_derivatives_follow_the_values(simulated, systematics):
     size = len(cost.names)
     objective = cost.objective(ParameterSpace(np.full(size, -np.inf), np.full(size, np.inf)))
     theta, steps = np.array([280, 530, 0.4][:size], dtype=float), np.diag([0.01, 0.01, 1e-4][:size])
-    _, [gradient], [hessian] = unpack(objective.evaluate(theta[None], ONLY_ROW), size)
-    above, below = (objective.evaluate(theta + sign * steps, np.zeros(size, dtype=np.int64)) for sign in (1, -1))
+    whole = objective.quadratics(theta[None], ONLY_ROW)
+    [gradient], [hessian] = whole.gradient, whole.hessian
+    above, below = (
+        objective.quadratics(theta + sign * steps, np.zeros(size, dtype=np.int64)).packed for sign in (1, -1)
+    )
     slopes = (above - below) / (2 * steps.diagonal()[:, None])
     assert slopes[:, 0] == pytest.approx(gradient, rel=1e-4)
     assert slopes[:, 1 : 1 + size] == pytest.approx(hessian, rel=1e-3)

@@ -19,8 +19,9 @@ from keenfit.engine.runtime.kernel import BLOCK, Inputs, Run, compile_kernel
 from keenfit.engine.targets import twin
 from keenfit.engine.targets.codegen import Generator
 from keenfit.models.formula import parse
-from keenfit.objective.base import ONLY_ROW, ParameterSpace, unpack
 from keenfit.objective.compiled import CompiledObjective, Form
+from keenfit.objective.objective import ONLY_ROW
+from keenfit.objective.space import ParameterSpace
 
 X, A, B = column("x"), parameter(0), parameter(1)
 INLINE = [op for op, operation in OPERATIONS.items() if getattr(operation.code, "can_inline", False)]
@@ -153,7 +154,8 @@ def test_gradient_and_hessian_against_mpmath(formula, length):
     objective = CompiledObjective(
         Form(node, total(node), ONE, ZERO), Inputs({"x": x}), ParameterSpace(np.full(2, -np.inf), np.full(2, np.inf))
     )
-    [value], [gradient], [hessian] = unpack(objective.evaluate(np.array([[0.7, 1.3]]), ONLY_ROW), 2)
+    whole = objective.quadratics(np.array([[0.7, 1.3]]), ONLY_ROW)
+    [value], [gradient], [hessian] = whole.value, whole.gradient, whole.hessian
 
     def exact(a, b):
         return sum(eval(f"{formula} + x", SMOOTH | POSITIVE, {"x": mp.mpf(point), "a": a, "b": b}) for point in x)

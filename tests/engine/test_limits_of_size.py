@@ -75,8 +75,8 @@ def watched(self, *args):
 kernel.Run._run, timer = watched, threading.Timer(0.5, _thread.interrupt_main)
 try:
     cost = kf.Unbinned(model, {"x": x, "dt": 1 + x**2}, range={"x": (-np.inf, np.inf)}, given="dt")
-    objective = cost.objective(kf.solve.strategy.parameter_space(cost, None, None, None, False)[0])
-    kf.engine.runtime.threads.in_parallel(lambda k: objective.evaluate(np.ones((1, 2)), np.zeros(1, int)), range(%d))
+    objective = cost.objective(kf.solve.request.parameter_space(cost, None, None, None, False)[0])
+    kf.engine.runtime.threads.in_parallel(lambda k: objective.quadratics(np.ones((1, 2)), np.zeros(1, int)), range(%d))
 except KeyboardInterrupt:
     print("stopped")
 """

@@ -99,7 +99,7 @@ import numpy as np, keenfit as kf
 sys.setswitchinterval(1e-5)
 x = np.linspace(0, 5, 30)
 rows = np.random.default_rng(0).poisson(300 * np.exp(-x / 2), (6000, 30))
-costs = [kf.LeastSquares("a*exp(-x/t)", x, rows, 10), kf.Binned("a*exp(-x/t)", rows, np.arange(31) * 5 / 29)]
+costs = [kf.LeastSquares("a*exp(-x/t)", x, rows, np.sqrt(300 * np.exp(-x / 2))), kf.Binned("a*exp(-x/t)", rows, np.arange(31) * 5 / 29)]
 with ThreadPoolExecutor(4) as pool:
     print(*(round(fits.values["t"].mean(), 1) for fits in pool.map(kf.fit_many, 2 * costs)))
 """
@@ -113,7 +113,7 @@ def test_threads_that_compile_the_same_code_at_once():
 def test_the_hastily_compiled_solver_changes_no_bit(monkeypatch):
     events, answers = kf.sample(MIXTURE, 300, TRUTH, range=(0, 2), rng=1), []
     for few in (0, float("inf")):
-        monkeypatch.setattr(minimiser, "_FEW", few)
+        monkeypatch.setattr(minimiser, "_LITTLE_ALGEBRA", few)
         result = kf.fit(kf.Unbinned(MIXTURE, events, range=(0, 2)), start={"z": 0.9, "mu": 0.8, "sigma": 0.4, "tau": 3})
         answers.append((dict(result.values), result.covariance.tolist(), result.interval("sigma")))
     assert answers[0] == answers[1]

@@ -49,7 +49,7 @@ def test_any_text_is_fitted_or_refused(tokens):
     except kf.InputError as error:
         assert str(error)
     else:
-        assert cost.size == len(X)
+        assert cost.extent.size == len(X)
 
 
 @pytest.mark.parametrize(

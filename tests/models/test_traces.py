@@ -174,7 +174,7 @@ def test_constants_with_their_module():
     cost = kf.LeastSquares("a*np.e**(x/math.tau) + math.e*np.euler_gamma + (x < np.inf)*(x // 0.1) + e + tau*x", X, X)
     assert cost.names == ("a", "e", "tau")
     wanted = 2 * np.exp(X / math.tau) + math.e * np.euler_gamma + X // 0.1
-    assert kf.simulate(cost.model.text, X, {"a": 2, "e": 0, "tau": 0}, 0) == pytest.approx(wanted)
+    assert kf.simulate(cost.terms[0].model.text, X, {"a": 2, "e": 0, "tau": 0}, 0) == pytest.approx(wanted)
     for text in ("a*x + np.tau", "a*np.emath.sqrt(x)", "a*math.remainder(x, 2)"):
         with pytest.raises(kf.InputError, match=r"no constant|differs"):
             kf.LeastSquares(text, X, X)

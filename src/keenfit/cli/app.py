@@ -13,8 +13,8 @@ from keenfit.cli.options import Extended, File, Formula, Shared, column, pairs_o
 from keenfit.cli.running import run
 from keenfit.cli.sources import Source
 from keenfit.cli.streams import complain, discard, print_out
-from keenfit.costs.base import Cost
-from keenfit.costs.binned.term import Binned
+from keenfit.costs.binned.cost import Binned
+from keenfit.costs.cost import Cost
 from keenfit.errors import FitError, InputError
 from keenfit.fitting import LINE
 

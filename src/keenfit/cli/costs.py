@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from keenfit.cli.sources import Source, variances_role
-from keenfit.costs.binned.term import Binned
-from keenfit.costs.least_squares.term import LeastSquares
-from keenfit.costs.modelled import ModelCost
-from keenfit.costs.templates.term import Templates
-from keenfit.costs.unbinned.term import Unbinned
+from keenfit.costs.binned.cost import Binned
+from keenfit.costs.cost import Cost
+from keenfit.costs.least_squares.cost import LeastSquares
+from keenfit.costs.least_squares.term import SquaresTerm
+from keenfit.costs.modelled import ModelTerm
+from keenfit.costs.templates.cost import Templates
+from keenfit.costs.unbinned.cost import Unbinned
+from keenfit.costs.unbinned.term import EventsTerm
 from keenfit.data.histograms import histogram_of
 from keenfit.data.selection import note_dropped
 from keenfit.engine.ir.graph import Array
@@ -22,7 +25,6 @@ from keenfit.models.formula import parse
 from keenfit.models.model import model_of
 
 Ranges = Sequence[tuple[float, float]]
-Modelled = TypeVar("Modelled", bound=ModelCost)
 
 
 def _variable(source: Source, formula: str) -> str:
@@ -36,13 +38,14 @@ def _variable(source: Source, formula: str) -> str:
     return "x"
 
 
-def _labelled(cost: Modelled, label: str) -> Modelled:
-    return cost.changed(axes=[cost.axes[0]._replace(label=label)])
+def _labelled(cost: Cost, label: str) -> Cost:
+    [(term, _)] = cost.having(ModelTerm)
+    return cost.changed(axes=[term.axes[0]._replace(label=label)])
 
 
 def points_cost(
     source: Source, formula: str, columns: Mapping[str, str | None], sigma: float | None, loss: str
-) -> LeastSquares:
+) -> Cost:
     """``columns`` has what the user gave for x, y, yerr and xerr."""
     if sigma is not None and columns["yerr"] is not None:
         raise InputError("Give --yerr or --sigma, not both.")
@@ -53,12 +56,13 @@ def points_cost(
         column = columns[role] or (heading if heading not in source.used.values() else None)
         data[role] = source.take(role, column) if column else source.errors(role, role[0])
     cost = LeastSquares(formula, {_variable(source, formula): data.pop("x")}, **data, loss=loss)
-    return _labelled(cost, source.label("x")).changed(measured=cost.measured._replace(label=source.label("y")))
+    [(term, _)] = cost.having(SquaresTerm)
+    return _labelled(cost, source.label("x")).changed(measured=term.measured._replace(label=source.label("y")))
 
 
 def events_cost(
     source: Source, formula: str, ranges: Ranges, x: str | None, weights: str | None, extended: bool | None
-) -> Unbinned:
+) -> Cost:
     [x] = source.needed({"x": x}, [weights])
     values = source.take("x", x)
     events = {_variable(source, formula): values}
@@ -66,8 +70,9 @@ def events_cost(
     return _labelled(cost, source.label("x"))
 
 
-def filled_cost(events: Unbinned, formula: str, bins: int, extended: bool | None) -> Binned:
+def filled_cost(unbinned: Cost, formula: str, bins: int, extended: bool | None) -> Cost:
     """The events in equal bins across their range."""
+    [(events, _)] = unbinned.having(EventsTerm)
     ranges = events.prediction.intervals[0]
     if not np.isfinite(ranges).all():
         raise InputError("Equal bins need a --range with finite ends.")
@@ -142,7 +147,7 @@ def _contents(source: Source, role: str, column: str, variances: str | None, exa
 
 def bins_cost(
     source: Source, formula: str, columns: Mapping[str, str | None], ranges: Ranges | None, extended: bool | None
-) -> Binned:
+) -> Cost:
     """``columns`` has what the user gave for counts, variances, and either x or low and high."""
     if columns["x"] and (columns["low"] or columns["high"]):
         raise InputError("Give the bins' centres with --x, or their edges with --low and --high, not both.")
@@ -154,7 +159,7 @@ def bins_cost(
     variances = None if squares is None else spread(squares)
     axis = {_variable(source, formula): edges}
     cost = Binned(formula, spread(counts), axis, variances=variances, range=ranges, extended=extended)
-    left_out = note_dropped(len(lows) - cost.size, len(lows), "bins", "outside the range, or empty")
+    left_out = note_dropped(len(lows) - cost.extent.size, len(lows), "bins", "outside the range, or empty")
     return _labelled(cost, label).changed(notes=left_out)
 
 
@@ -165,7 +170,7 @@ def templates_cost(
     variances: Mapping[str, str],
     edges: Mapping[str, str | None],
     method: str,
-) -> Templates:
+) -> Cost:
     """``edges`` has what the user gave for x, low and high."""
     if source.is_histogram:
         if len({name.strip("/").partition(";")[0] for name in (counts, *templates)}) <= len(templates):
@@ -197,4 +202,4 @@ def templates_cost(
     squares = {name: spread(own) for name, (_, own) in read_in.items() if own is not None}
     contents = {name: spread(values) for name, (values, _) in read_in.items()}
     cost = Templates(contents.pop("counts"), contents, variances=squares, edges=axis, method=method)
-    return cost.changed(notes=note_dropped(table.rows - cost.size, table.rows, "bins", "empty cells"))
+    return cost.changed(notes=note_dropped(table.rows - cost.extent.size, table.rows, "bins", "empty cells"))

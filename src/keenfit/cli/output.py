@@ -19,7 +19,7 @@ from keenfit.files.formats.parquet_sets import files_matching
 from keenfit.files.reading import file_and_object
 from keenfit.files.saved.strict_json import encoded
 from keenfit.files.writing import write_atomically
-from keenfit.result import Result
+from keenfit.result import Result, record_of
 
 _FIGURES = ("png", "pdf", "svg", "eps", "jpg", "jpeg", "tif", "tiff", "webp")
 
@@ -65,8 +65,8 @@ def _record(result: Result, replicas: Ensemble | None, source: Source) -> dict[s
     members = ("names", "values", "errors", "valid", "chi2", "ndof", "reduced_chi2", "pvalue", "fmin", "fractions")
     record = {name: getattr(result, name) for name in (*members, "covariance", "correlation")}
     record |= {"findings": [f._asdict() for f in result.findings], "columns": source.used, "notes": source.notes}
-    if result._summary.intervals:
-        record["intervals"] = result._summary.intervals
+    if intervals := record_of(result).summary.intervals:
+        record["intervals"] = intervals
     if replicas is not None:
         record["bootstrap"] = {
             "replicas": len(replicas),
@@ -85,11 +85,12 @@ def write_files(result: Result, replicas: Ensemble | None, shared: Shared) -> No
         return
     from keenfit.report.plots.canvas import rendered
     from keenfit.report.plots.fits import Options
+    from keenfit.report.sheets import draw, page
 
-    options = Options(shared.logx, shared.logy)
+    record, options = record_of(result), Options(shared.logx, shared.logy)
     if shared.plot is not None:
-        write_atomically(shared.plot, rendered(lambda canvas: result._draw(canvas, options), _kind(shared.plot))[0])
+        write_atomically(shared.plot, rendered(lambda canvas: draw(record, canvas, options), _kind(shared.plot))[0])
     if shared.report is not None:
         write_atomically(
-            shared.report, result._page(options, () if replicas is None else replicas._document()).encode()
+            shared.report, page(record, options, () if replicas is None else replicas._document()).encode()
         )

@@ -10,12 +10,15 @@ import typer
 from keenfit.cli.options import Shared
 from keenfit.cli.output import check_paths, show, write_files
 from keenfit.cli.sources import Source, connected
-from keenfit.costs.base import Cost, Resample
-from keenfit.costs.least_squares.term import LeastSquares
-from keenfit.costs.templates.term import Templates
+from keenfit.costs.cost import Cost
+from keenfit.costs.simulation import Resample
+from keenfit.costs.templates.term import TemplatesTerm
 from keenfit.errors import Finding, FitError, FitWarning, listed
-from keenfit.fitting import fit, line_fit
-from keenfit.result import Result
+from keenfit.fitting import fit, solve_straight_line
+from keenfit.inference.assessment.batch import assess
+from keenfit.inference.assessment.fit import Fit
+from keenfit.inference.records import FitRecord
+from keenfit.result import Result, record_of
 
 
 def run(
@@ -28,8 +31,9 @@ def run(
         with source.with_places():
             cost = build(source)
         source.check_roles()
-        if line and isinstance(cost, LeastSquares) and not cost.weighted and not any(choices.values()):
-            result = Result(line_fit(cost))
+        if line and not any(choices.values()):
+            found, given = solve_straight_line(cost)
+            result = Result(FitRecord(Fit(found, assess(found, given))))
         else:
             result = fit(cost, **choices, check=False)
         replicas = None
@@ -38,7 +42,7 @@ def run(
         if shared.bootstrap and result.valid:
             replicas = result.bootstrap(shared.bootstrap, resample or _resampled(cost), rng=shared.seed)
         findings = tuple(_with_lines(finding, source) for finding in result.findings)
-        result = result._with_summary(data=source.description(), findings=findings)
+        result = Result(record_of(result).described(data=source.description(), findings=findings))
         try:
             show(result, replicas, source, shared.json)
         finally:  # a reader that stops early, such as head, must not cost the files
@@ -58,9 +62,9 @@ def _with_intervals(result: Result) -> Result:
 
 def _resampled(cost: Cost) -> Resample:
     """What tells most: for exact templates, the error that their fit leaves out."""
-    if not isinstance(cost, Templates) or not all(cost.templates.counted):
+    if not isinstance(term := cost.terms[0], TemplatesTerm) or not all(term.templates.counted):
         return "data"
-    return "templates" if cost.method == "fixed" else "both"
+    return "templates" if term.templates_are_exact else "both"
 
 
 def _with_lines(finding: Finding, source: Source) -> Finding:

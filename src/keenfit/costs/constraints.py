@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from keenfit.costs.base import Agreement, Cost, Resample
+from keenfit.costs.cost import Cost
+from keenfit.costs.goodness import Agreement, HasChi2
+from keenfit.costs.simulation import Simulates
+from keenfit.costs.term import Extent, Family, Likelihood, Parameters, Prior, Term
 from keenfit.data.arrays import NOT_FINITE, Column, column_of, refuse, refuse_masked
 from keenfit.data.covariances import cholesky_of
 from keenfit.data.labels import Labels, misplaced, permutation
 from keenfit.data.pairing import by_label, taken, with_common_labels
-from keenfit.engine.ir.graph import Array
+from keenfit.engine.derivatives.forward import Derivatives
+from keenfit.engine.ir.graph import Array, Node, parameter, substitute, sum_of, symbol, walk
+from keenfit.engine.ir.operation import Op
+from keenfit.engine.ir.structure import linear_parameters
+from keenfit.engine.runtime.caches import MODELS, cached
+from keenfit.engine.targets import twin
 from keenfit.errors import InputError, listed
-from keenfit.objective.base import Objective, ParameterSpace, pack, triangle_of
+from keenfit.models.formula import parse
+from keenfit.objective.curvature import Quadratics, triangle_of
+from keenfit.objective.objective import Objective
+from keenfit.objective.space import ParameterSpace
 
 
 class Constraint(Cost):
@@ -23,7 +35,7 @@ class Constraint(Cost):
     Parameters
     ----------
     name
-        A parameter, or a list of them.
+        A parameter or a formula of parameters, such as ``"ns/nb"``; or a list of them.
     value
         The measured value, or one for each name. For ``fit_many`` it may have a leading axis.
     error
@@ -34,30 +46,24 @@ class Constraint(Cost):
     >>> known = Constraint("sigma", 0.10, 0.01)
     """
 
-    is_squares = True
-
     def __init__(self, name: Any, value: Any, error: Any) -> None:
-        self.names = (name,) if isinstance(name, str) else tuple(name) if np.iterable(name) else ()
-        if (
-            not self.names
-            or not all(isinstance(one, str) for one in self.names)
-            or len(set(self.names)) < len(self.names)
-        ):
+        names = (name,) if isinstance(name, str) else tuple(name) if np.iterable(name) else ()
+        if not names or not all(isinstance(one, str) for one in names) or len(set(names)) < len(names):
             raise InputError(f"A constraint needs a name or a list of different names, not {name!r}.")
-        measured = column_of(f"the value of {listed(self.names)}", value)
+        measured = column_of(f"the value of {listed(names)}", value)
         if measured.unit is not None:
             raise InputError(f"{measured.name} has a unit. Give plain numbers, in the units of the data.")
         refuse_masked(measured, "Leave the constraint out instead.")
         if isinstance(name, str):
             measured = measured._replace(values=measured.values[..., None], labels=())
-        if measured.values.shape[-1:] != (len(self.names),) or measured.values.ndim > 2:
+        if measured.values.shape[-1:] != (len(names),) or measured.values.ndim > 2:
             raise InputError(
-                f"The constraint has {len(self.names)} names, but its values have shape {measured.values.shape}."
+                f"The constraint has {len(names)} names, but its values have shape {measured.values.shape}."
             )
         refuse(measured, ~np.isfinite(measured.values), NOT_FINITE)
-        errors = column_of(f"the error of {listed(self.names)}", error, measured)
+        errors = column_of(f"the error of {listed(names)}", error, measured)
         refuse_masked(errors, "Leave the constraint out instead.")
-        measured, errors = _in_order(self.names, measured, errors)
+        measured, errors = _in_order(names, measured, errors)
         if errors.values.ndim < 2:
             refuse(
                 errors,
@@ -65,51 +71,9 @@ class Constraint(Cost):
                 "; it must be above 0. To hold a parameter, use fixed=.",
             )
             errors = errors._replace(values=np.diag(np.atleast_1d(errors.values) ** 2))
-        self.root = cholesky_of("the constraint's covariance", errors.values, measured)
-        self.measured = measured.values.copy()  # whatever its size, since nothing guards it
-        self.batch, self.size = len(self.measured) if self.measured.ndim == 2 else None, len(self.names)
-
-    def title(self) -> str:
-        if self.batch is not None:
-            return f"Constraint on {listed(self.names)}"
-        pairs = zip(self.names, self.measured, np.linalg.norm(self.root, axis=1), strict=True)
-        return "Constraint: " + ", ".join(f"{name} = {value:.10g} ± {error:.3g}" for name, value, error in pairs)
-
-    def objective(self, space: ParameterSpace, rough: bool = False) -> Objective:
-        return _Quadratic(self.measured, np.linalg.inv(self.root))
-
-    def hints(self) -> Mapping[str, float]:
-        return dict(zip(self.names, np.atleast_2d(self.measured)[0].tolist(), strict=True))
-
-    def linear(self, free: tuple[int, ...]) -> tuple[int, ...]:
-        return free
-
-    def is_parabola(self, free: tuple[int, ...]) -> bool:
-        return True
-
-    def _with(self, measured: Array) -> Cost:
-        return self.changed(measured=measured, batch=len(measured) if measured.ndim == 2 else None)
-
-    def rows(self, begin: int, end: int) -> Cost:
-        return self if self.batch is None else self._with(self.measured[begin:end])
-
-    def row(self, index: int) -> Cost:
-        return self if self.batch is None else self._with(self.measured[index])
-
-    def simulated(self, values: Array, count: int, rng: np.random.Generator) -> Cost:
-        return self._with(values + rng.standard_normal((count, self.size)) @ self.root.T)
-
-    def resampled(self, values: Array, count: int, rng: np.random.Generator, what: Resample) -> Cost:
-        return self if what == "templates" else self.simulated(self.measured, count, rng)
-
-    def expected(self, values: Array) -> Cost:
-        return self._with(values)
-
-    def agreement(self, values: Array, fmin: Array, free: Array | None = None) -> Agreement:
-        return Agreement(fmin, self.size, self.size, 2 * self.size)
-
-    def pulls(self, values: Array) -> Array:
-        return np.asarray((self.measured - values) / np.linalg.norm(self.root, axis=1))
+        root = cholesky_of("the constraint's covariance", errors.values, measured)
+        # A copy whatever its size, since nothing guards it.
+        super().__init__(ConstraintTerm(texts=names, measured=measured.values.copy(), root=root))
 
 
 def _in_order(names: tuple[str, ...], measured: Column, errors: Column) -> tuple[Column, Column]:
@@ -139,27 +103,163 @@ def _by_name(names: tuple[str, ...], data: Column, axis: int) -> Column:
     return data
 
 
-class _Quadratic(Objective):
-    has_information = True
+@cached(MODELS)
+def _quantities(texts: tuple[str, ...], literal: frozenset[str]) -> tuple[tuple[str, ...], tuple[Node, ...]]:
+    """The parameters, and each measured quantity as a graph of them. A text that is no formula of any is a name."""
+    roots, names = [], dict[str, None]()
+    for text in texts:
+        try:
+            root, used = (symbol(text), ()) if text in literal or text.isidentifier() else parse(text)
+        except InputError:
+            root, used = symbol(text), ()
+        is_formula = used and not any(node.op in (Op.SHAPE, Op.DENSITY) for node in walk([root]))
+        roots.append(root if is_formula else symbol(text))
+        names |= dict.fromkeys(used if is_formula else [text])
+    places = {symbol(name): parameter(k) for k, name in enumerate(names)}
+    return tuple(names), tuple(substitute(root, places) for root in roots)
 
-    def __init__(self, measured: Array, whitening: Array) -> None:
-        self._measured, self._whitening = measured, whitening
 
-    def _residuals(self, theta: Array, rows: Array) -> Array:
-        return np.asarray(
-            (theta - (self._measured[rows] if self._measured.ndim == 2 else self._measured)) @ self._whitening.T
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ConstraintTerm(Term, Prior, Simulates, HasChi2):
+    """``literal`` are the texts that name a parameter although they read as a formula, as a template "Z+jets" does.
+
+    Among sums of ``squares`` a formula's second derivatives are left out, as those of the models are.
+    """
+
+    texts: tuple[str, ...]
+    measured: Array
+    root: Array
+    literal: frozenset[str] = frozenset()
+    squares: bool = True
+
+    @property
+    def graphs(self) -> tuple[Node, ...]:
+        return _quantities(self.texts, self.literal)[1]
+
+    @property
+    def parameters(self) -> Parameters:
+        hints = {name: value for name, (value, _) in self.measurements().items()}
+        return Parameters(_quantities(self.texts, self.literal)[0], hints=hints)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return Likelihood(Family.SQUARES, quadratic=True)
+
+    @property
+    def extent(self) -> Extent:
+        return Extent(len(self.texts), len(self.measured) if self.measured.ndim == 2 else None)
+
+    @property
+    def _errors(self) -> Array:
+        return np.asarray(np.sqrt((self.root**2).sum(axis=1)))
+
+    def among(self, names: Collection[str], squares: bool) -> Self:
+        if all(text.isidentifier() for text in self.texts):
+            return self
+        return replace(self, literal=frozenset(text for text in self.texts if text in names), squares=squares)
+
+    def measurements(self) -> Mapping[str, tuple[float, float]]:
+        names, pairs = (
+            _quantities(self.texts, self.literal)[0],
+            zip(np.atleast_2d(self.measured)[0].tolist(), self._errors.tolist(), strict=True),
         )
+        return {
+            names[graph.payload]: pair
+            for graph, pair in zip(self.graphs, pairs, strict=True)
+            if graph.op is Op.PARAMETER
+        }
 
-    def evaluate(self, theta: Array, rows: Array) -> Array:
-        with np.errstate(all="ignore"):
-            residuals, hessian = self._residuals(theta, rows), 2 * self._whitening.T @ self._whitening
-            return pack(
-                (residuals**2).sum(axis=1), 2 * residuals @ self._whitening, np.tile(hessian, (len(theta), 1, 1))
-            )
+    def title(self) -> str:
+        if self.measured.ndim == 2:
+            return f"Constraint on {listed(self.texts)}"
+        rows = zip(self.texts, self.measured, self._errors, strict=True)
+        return "Constraint: " + ", ".join(f"{text} = {value:.10g} ± {error:.3g}" for text, value, error in rows)
 
-    def triangle(self, theta: Array, rows: Array) -> Array:
-        return triangle_of(
-            np.concatenate(
-                [np.tile(self._whitening, (len(theta), 1, 1)), self._residuals(theta, rows)[..., None]], axis=2
-            )
-        )
+    def objective(self, space: ParameterSpace, rough: bool = False) -> Objective:
+        jets = _jets(self.graphs, len(space.lower), space.inverted, self.squares)
+        return _Gaussian(jets, self.measured, np.linalg.inv(self.root))
+
+    def linear(self, free: tuple[int, ...]) -> tuple[int, ...]:
+        return linear_parameters(sum_of(self.graphs), free)
+
+    def rows(self, which: slice | int) -> Self:
+        return replace(self, measured=self.measured[which])
+
+    def _at(self, values: Array) -> Array:
+        return np.array(twin.evaluate(self.graphs, values))
+
+    def _scattered(self, centre: Array, count: int, rng: np.random.Generator) -> Self:
+        return replace(self, measured=centre + rng.standard_normal((count, len(self.texts))) @ self.root.T)
+
+    def simulate(self, values: Array, count: int, rng: np.random.Generator) -> Self:
+        return self._scattered(self._at(values), count, rng)
+
+    def resample(self, values: Array, count: int, rng: np.random.Generator) -> Self:
+        return self._scattered(self.measured, count, rng)
+
+    def expect(self, values: Array) -> Self:
+        return replace(self, measured=self._at(values))
+
+    def agreement(self, values: Array, fmin: Array, free: Array | None = None) -> Agreement:
+        return Agreement(fmin, len(self.texts), len(self.texts), 2 * len(self.texts))
+
+    def pulls(self, values: Array) -> Array:
+        return np.asarray((self.measured - self._at(values)) / self._errors)
+
+
+class _Jets(NamedTuple):
+    """The quantities in the solver's parameters, then their first derivatives, then their second ones if those count.
+
+    There are no nodes if the quantities are those parameters themselves.
+    """
+
+    nodes: tuple[Node, ...]
+    newton: bool
+
+
+@cached(MODELS)
+def _jets(graphs: tuple[Node, ...], count: int, inverted: tuple[int, ...], squares: bool) -> _Jets:
+    if not inverted and graphs == tuple(map(parameter, range(count))):
+        return _Jets((), True)
+    roots, d = (
+        [substitute(graph, {parameter(k): 1 / parameter(k) for k in inverted}) for graph in graphs],
+        Derivatives(True),
+    )
+    first = [slope for root in roots for slope in d.gradient(root, count)]
+    second = [] if squares else [bend for slope in first for bend in d.gradient(slope, count)]
+    return _Jets((*roots, *first, *second), not squares)
+
+
+class _Gaussian(Objective):
+    def __init__(self, jets: _Jets, measured: Array, whitening: Array) -> None:
+        self._nodes, self.newton, self._measured, self._whitening = *jets, measured, whitening
+
+    @np.errstate(all="ignore")
+    def _whitened(self, theta: Array, rows: Array) -> tuple[Array, Array, Array | None]:
+        """The residuals (problems, k), with their first and second derivatives."""
+        (problems, count), size = theta.shape, len(self._whitening)
+        if not self._nodes:
+            values, slopes, bends = theta, np.broadcast_to(self._whitening, (problems, size, size)), None
+        else:
+            table = np.array(np.broadcast_arrays(theta[:, 0], *twin.evaluate(self._nodes, list(theta.T)))[1:]).T
+            values, first, second = np.split(table, [size, size + size * count], axis=1)
+            slopes = self._whitening @ first.reshape(problems, size, count)
+            bends = self._whitening @ second.reshape(problems, size, -1) if second.size else None
+        measured = self._measured[rows] if self._measured.ndim == 2 else self._measured
+        return (values - measured) @ self._whitening.T, slopes, bends
+
+    @np.errstate(all="ignore")
+    def quadratics(self, theta: Array, rows: Array) -> Quadratics:
+        residuals, slopes, bends = self._whitened(theta, rows)
+        hessian = slopes.swapaxes(1, 2) @ slopes
+        if bends is not None:
+            hessian += (residuals[:, None] @ bends).reshape(hessian.shape)
+        return Quadratics.of((residuals**2).sum(axis=1), 2 * (residuals[:, None] @ slopes)[:, 0], 2 * hessian)
+
+    def gradient_variance(self, theta: Array, rows: Array) -> Array:
+        slopes = self._whitened(theta, rows)[1]
+        return np.asarray(4 * slopes.swapaxes(1, 2) @ slopes)
+
+    def triangles(self, theta: Array, rows: Array) -> Array:
+        residuals, slopes, _ = self._whitened(theta, rows)
+        return triangle_of(np.concatenate([slopes, residuals[..., None]], axis=2))

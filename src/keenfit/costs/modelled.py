@@ -1,41 +1,50 @@
-"""What the costs with a user's model share."""
+"""What the terms with a user's model share."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Container, Mapping
-from dataclasses import replace
-from functools import lru_cache
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from operator import methodcaller
-from typing import Any, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from keenfit.costs.base import Cost
+from keenfit.costs.fidelity import Calls, HasModel
+from keenfit.costs.integrals import Refines
+from keenfit.costs.reports import Explains, HasYields
+from keenfit.costs.search_data import Searchable
+from keenfit.costs.term import Borrows, Extent, Parameters, Term
 from keenfit.costs.units.angles import in_radians, refuse_periodic_in_radians
 from keenfit.data.arrays import Column, column_names, column_or_stream, is_streamed, spread_indices
 from keenfit.data.guard import Guard
-from keenfit.data.partitions import Partitioned, Partitions
 from keenfit.data.selection import Selection
 from keenfit.engine.ir.graph import Array, Node, parameter, sum_of, walk
 from keenfit.engine.ir.structure import depending_on, linear_parameters
 from keenfit.engine.math.functions import STEPS
+from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
-from keenfit.errors import Finding, InputError
+from keenfit.errors import InputError
 from keenfit.models.functions.called import name_of
-from keenfit.models.functions.calls import Call, calls_at, faithful, refuse_rebound
+from keenfit.models.functions.calls import Call, calls_at, faithful
 from keenfit.models.functions.grids import is_pointwise
 from keenfit.models.model import Model, columns_as_parameters, model_of, variable
 from keenfit.models.normalisation.extension import is_extended
+from keenfit.models.normalisation.lowering import Lowering
 from keenfit.models.normalisation.recentring import recentre, without_constant_factor
-from keenfit.models.normalisation.refinement import for_search, refine, stricter, with_other_nodes
+from keenfit.models.normalisation.refinement import refine
 from keenfit.models.prediction import Prediction
 from keenfit.models.roles import Roles, roles_of
-from keenfit.objective.base import Objective, ParameterSpace
+from keenfit.objective.objective import Objective
+from keenfit.objective.pieces import InPieces
+from keenfit.objective.space import ParameterSpace
 
+T = TypeVar("T")
 # A trace is compared with its function on this many points at most, since one call on all can take longer than the fit.
 _MOST_CHECKED = 1 << 14
 _NODES_CHECKED = 256
+_NOTHING = np.empty(0)
 _KINKS = (STEPS - {"eq"}) | {"abs"}
 
 
@@ -73,62 +82,117 @@ def refuse_columns_as_parameters(model: Model, allowed: Any = ()) -> None:
             )
 
 
-@lru_cache(maxsize=128)
-def _is_smooth(root: Node, variables: int) -> bool:
+@cached(MODELS)
+def is_smooth(root: Node, variables: int) -> bool:
     """False where a parameter moves a kink or a step across the data. Shapes see to their own smoothness."""
     moving = depending_on(root, map(variable, range(variables)))
     return not any(node.op in _KINKS and node.varies for node in moving)
 
 
-class ModelCost(Cost):
-    """``prediction`` is the model on its range, ``inputs`` the data; ``axes`` keep each variable's label and unit."""
+class Reading(NamedTuple):
+    """How the user asked for the model to be read. ``extended`` is None if its form is to say."""
 
     prediction: Prediction
-    inputs: Inputs
-    axes: list[Column]
-    guard: Guard
-    kept: Array | None = None  # the indices of the points as given that are in the fit
-    offered = 0  # how many points were given, with those that were left out
-    partitions: Partitions | None = None  # with them, ``inputs`` holds the totals but only a sample of the points
-    has_model = True
-    undecided = False  # whether the fit is extended will show only at parameters that suit the data
+    extended: bool | None
 
-    def _adopt(self, prediction: Prediction, selection: Selection, axes: list[Column], extended: bool | None) -> None:
-        if not isinstance(extended, bool | np.bool_ | None):
-            raise InputError(f"extended must be True, False or None, not {extended!r}.")
-        self.inputs, self.guard, self.offered, self.kept, _, _, self.batch, self.bad_rows, self.partitions = selection
-        self.names, self.size = prediction.model.names, self.partitions.size if self.partitions else self.inputs.length
-        self.axes = [axis._replace(values=_NOTHING, mask=None, labels=()) for axis in axes]
-        self._asked = prediction, extended
-        self._take_model(prediction.model)
 
-    def _take_model(self, model: Model) -> None:
-        prediction, extended = self._asked
-        model = in_radians(model, self.axes)
-        prediction = (prediction if model is prediction.model else replace(prediction, model=model)).with_panels()
-        if extended is None:
-            extended = is_extended(prediction)
-            self.undecided = extended is None
-        if extended:
-            prediction = replace(prediction, extended=True)
-        elif extended is not None and prediction.kind == "density":
-            plain = without_constant_factor(model)
-            plain = recentre(plain, prediction.anchors) if prediction.panels else plain
-            prediction = prediction if plain is model else replace(prediction, model=plain).with_panels()
-        self.prediction = prediction
-        self.traced, self.smooth = not model.functions, _is_smooth(model.root, len(model.variables))
-        for function in model.functions:
-            message = f"The model runs in NumPy with numerical derivatives, which is slower, because {function.reason}."
-            if (note := Finding("not-compiled", message)) not in self.notes:
-                self.notes += (note,)
+def read_model(model: Model, asked: Reading, axes: Sequence[Column]) -> tuple[Prediction, bool]:
+    """The model as it is fitted; and whether only parameters that suit the data can show if it is extended."""
+    prediction, extended = asked
+    if not isinstance(extended, bool | np.bool_ | None):
+        raise InputError(f"extended must be True, False or None, not {extended!r}.")
+    model = in_radians(model, axes)
+    prediction = (prediction if model is prediction.model else replace(prediction, model=model)).with_panels()
+    if extended is None:
+        extended = is_extended(prediction)
+    if extended:
+        prediction = replace(prediction, extended=True)
+    elif extended is not None and prediction.kind == "density":
+        plain = without_constant_factor(model)
+        plain = recentre(plain, prediction.anchors) if prediction.panels else plain
+        prediction = prediction if plain is model else replace(prediction, model=plain).with_panels()
+    return prediction, extended is None
+
+
+def without_data(column: Column) -> Column:
+    """Its name, label and unit."""
+    return Column(column.name, _NOTHING, None, column.label, column.unit)
+
+
+@cached(MODELS)
+def _parameters_of(lowering: Lowering, mixture: bool, names: tuple[str, ...]) -> Parameters:
+    roles = roles_of(lowering, mixture)
+    kinds = (frozenset(names[k] for k in places) for places in (roles.reciprocal, roles.widths, roles.sided))
+    return Parameters(names, {names[k]: ends for k, ends in roles.limits.items()}, {}, *kinds)  # type: ignore[arg-type]
+
+
+def _on_piece(term: ModelTerm, job: Callable[[Any], T], inputs: Inputs) -> T:
+    return job(term.on_piece(inputs))
+
+
+def _ask(build: Callable[[Any], Objective], question: Callable[[Objective], T], term: ModelTerm) -> T:
+    return question(build(term))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields, Borrows):
+    """``prediction`` is the model on its range; ``axes`` keep each variable's label and unit."""
+
+    prediction: Prediction
+    data: Selection
+    axes: Sequence[Column]
+    asked: Reading
+    undecided: bool = False  # whether the fit is extended will show only at parameters that suit the data
+
+    @classmethod
+    def of(cls, asked: Reading, data: Selection, axes: Sequence[Column], **fields: Any) -> Self:
+        prediction, undecided = read_model(asked.prediction.model, asked, axes)
+        axes = [without_data(axis) for axis in axes]
+        return cls(prediction=prediction, data=data, axes=axes, asked=asked, undecided=undecided, **fields)
+
+    def with_model(self, model: Model) -> Self:
+        prediction, undecided = read_model(model, self.asked, self.axes)
+        return replace(self, prediction=prediction, undecided=undecided)
+
+    def with_inputs(self, inputs: Inputs, batch: int | None) -> Self:
+        return replace(self, data=self.data.with_inputs(inputs, batch))
 
     @property
     def model(self) -> Model:
         return self.prediction.model
 
     @property
+    def inputs(self) -> Inputs:
+        """With partitions, it holds the totals but only a sample of the points."""
+        return self.data.inputs
+
+    @property
+    def size(self) -> int:
+        return self.data.partitions.size if self.data.partitions else self.data.inputs.length
+
+    @property
     def roles(self) -> Roles:
         return roles_of(self.prediction.lowering, self.prediction.kind == "density")
+
+    @property
+    def parameters(self) -> Parameters:
+        prediction = self.prediction
+        known = _parameters_of(prediction.lowering, prediction.kind == "density", prediction.model.names)
+        return known._replace(hints=prediction.model.hints) if prediction.model.hints else known
+
+    @property
+    def extent(self) -> Extent:
+        return Extent(self.size, self.data.batch, self.data.bad_rows)
+
+    def rows(self, which: slice | int) -> Self:
+        data = self.data.rows(which)
+        return replace(self, data=data, notes=self.notes if self.inputs.offsets is None else data.notes("events"))
+
+    def linear(self, free: tuple[int, ...]) -> tuple[int, ...]:
+        return linear_parameters(self.prediction.model.root, free)
+
+    def verify(self) -> None:
+        self.data.guard.verify()
 
     def bound(self, inputs: Inputs | None = None) -> Inputs:
         """The data together with the model's own numbers."""
@@ -140,50 +204,74 @@ class ModelCost(Cost):
     def at_points(self, node: Node, values: Array, inputs: Inputs | None = None, rows: Array | None = None) -> Array:
         """(rows, points), by a compiled kernel."""
         node = self.prediction.stable(node)
-        run = Run(compile_kernel((node,), per_point=True), self.bound(inputs), len(self.names), self.model.callers())
+        run = Run(
+            compile_kernel((node,), per_point=True), self.bound(inputs), len(self.model.names), self.model.callers()
+        )
         return run(np.ascontiguousarray(values), np.arange(len(values)) if rows is None else rows)[0][:, 0]
 
     def objective(self, space: ParameterSpace, rough: bool = False) -> Objective:
-        if self.partitions is None:
+        if self.data.partitions is None:
             return self.local_objective(space, rough)
-        return Partitioned(self, methodcaller("local_objective", space, rough))
+        return self.objective_in_pieces(methodcaller("local_objective", space, rough))
 
     @abstractmethod
     def local_objective(self, space: ParameterSpace, rough: bool) -> Objective:
         """The objective of the points in ``inputs``."""
 
+    def objective_in_pieces(self, build: Callable[[Any], Objective]) -> Objective:
+        example = build(self.with_inputs(self.inputs, None))
+        return InPieces(lambda question: self.in_pieces(partial(_ask, build, question)), example)
+
+    def in_pieces(self, job: Callable[[Self], T]) -> list[T]:
+        """``job`` on the term of each partition, where that lies."""
+        assert self.data.partitions is not None
+        bare = replace(self, data=Selection(self.inputs.points(slice(0)), Guard(), 0))
+        return self.data.partitions.map(partial(_on_piece, bare, job))
+
+    def on_piece(self, inputs: Inputs) -> Self:
+        return self.with_inputs(inputs, None)
+
     def require_memory(self, what: str) -> None:
-        if self.partitions is not None:
+        if self.data.partitions is not None:
             raise InputError(f"{what} needs the data in memory, and this data is read in pieces. Use a part of it.")
 
-    def completed(self) -> Cost:
-        for function in self.model.functions:
-            refuse_rebound(function)
+    def thin(self, size: int) -> Self:
         return self
 
-    def verify(self) -> None:
-        self.guard.verify()
+    def refine(self, values: Array) -> Self:
+        prediction = self.prediction
+        if prediction.panels or prediction.lowering.convolutions:
+            prediction = refine(prediction, values)
+        extended = is_extended(prediction, values) if self.undecided else None
+        if extended is False and not prediction.extended:
+            # That is final, since a model that can be rescaled shows it at any parameters. The reverse may be chance.
+            return replace(self, prediction=prediction, undecided=False)
+        if extended not in (None, prediction.extended):
+            prediction = replace(prediction, extended=bool(extended))
+        return self if prediction is self.prediction else replace(self, prediction=prediction)
 
-    def checked(self, values: Array, errors: Array, row: int = 0, remembered: Container[Any] = ()) -> Cost:
-        """``remembered`` has the code of functions whose version at the time of tracing is the one that is meant."""
-        model = self.model
-        if model.source is None:
+    def with_rule(self, rule: Callable[[Prediction], Prediction | None]) -> Self:
+        own = self.prediction
+        other = rule(own) if own.panels or own.lowering.convolutions else None
+        return self if other is None or other is own else replace(self, prediction=other)
+
+    def check(self, values: Array, errors: Array, row: int, remembered: Container[Any]) -> Self:
+        if (model := self.prediction.model).source is None:
             return self
-        one = self.row(row)
+        one = self if self.data.batch is None else self.rows(row)
         calls = one._calls_at(values)
         if (other := faithful(model, calls, remembered)) is not model:
-            cost = self.changed()
-            cost._take_model(other)
-            return cost
+            return self.with_model(other)
         for function in model.functions:
             if isinstance(function.last_error, InputError) and np.isnan(one.fingerprint(values)).any():
                 raise function.last_error
-        self._refuse_misread(calls)
+        if model.functions:
+            self._refuse_misread(calls)
         return self
 
-    def refuse_misread_functions(self, values: Array) -> None:
-        """As ``checked`` would at the minimum, but without the long search that such a function sends astray."""
-        self._refuse_misread(self._calls_at(values))
+    def check_early(self, values: Array) -> None:
+        if self.model.functions and not self.model.grid:
+            self._refuse_misread(self._calls_at(values))
 
     def _calls_at(self, values: Array) -> list[Call]:
         columns = self._points_to_check(_MOST_CHECKED)
@@ -225,73 +313,17 @@ class ModelCost(Cost):
         return columns
 
     def fingerprint(self, values: Array) -> Array:
-        if self.traced:
+        if not self.model.functions:
             return _NOTHING
         most = _MOST_CHECKED if self.prediction.kind == "curve" else _NODES_CHECKED
         return np.asarray(self.prediction.evaluate([self.prediction.graph()], values, self._points_to_check(most))[0])
-
-    def natural_limits(self) -> dict[str, tuple[float, float]]:
-        return {self.names[k]: ends for k, ends in self.roles.limits.items()}
-
-    def reciprocals(self) -> frozenset[str]:
-        return frozenset([self.names[k] for k in self.roles.reciprocal])
-
-    def widths(self) -> frozenset[str]:
-        return frozenset(self.names[k] for k in self.roles.widths)
-
-    def sided(self) -> frozenset[str]:
-        return frozenset(self.names[k] for k in self.roles.sided)
-
-    def hints(self) -> Mapping[str, float]:
-        return self.model.hints
-
-    def linear(self, free: tuple[int, ...]) -> tuple[int, ...]:
-        return linear_parameters(self.model.root, free)
-
-    def adapted(self, values: Array) -> Cost:
-        prediction = self.prediction
-        if prediction.panels or prediction.lowering.convolutions:
-            prediction = refine(prediction, values)
-        extended = is_extended(prediction, values) if self.undecided else None
-        if extended is False and not prediction.extended:
-            # That is final, since a model that can be rescaled shows it at any parameters. The reverse may be chance.
-            return self.changed(prediction=prediction, undecided=False)
-        if extended not in (None, prediction.extended):
-            prediction = replace(prediction, extended=bool(extended))
-        return self if prediction is self.prediction else self.changed(prediction=prediction)
-
-    def stricter(self) -> Cost | None:
-        finer = stricter(self.prediction)
-        return None if finer is None else self.changed(prediction=finer)
-
-    def for_search(self, example: Callable[[], Array]) -> Cost:
-        prediction = for_search(self.prediction, example)
-        return self if prediction is self.prediction else self.changed(prediction=prediction)
-
-    def with_other_nodes(self) -> Cost | None:
-        other = with_other_nodes(self.prediction)
-        return None if other is None else self.changed(prediction=other)
-
-    def with_inputs(self, inputs: Inputs, batch: int | None) -> Self:
-        return self.changed(inputs=inputs, batch=batch, size=inputs.length, bad_rows=None, partitions=None)
-
-    def rows(self, begin: int, end: int) -> Self:
-        if self.batch is None:
-            return self
-        part = self.with_inputs(self.inputs.rows(begin, end), end - begin)
-        part.guard = Guard()  # or the whole batch would travel to a worker with each part
-        part.bad_rows = None if self.bad_rows is None else self.bad_rows[begin:end]
-        return part
-
-    def row(self, index: int) -> Self:
-        return self if self.batch is None else self.with_inputs(self.inputs.row(index), None)
 
     def _fault_among(self, answers: Array, column: str, what: str) -> str:
         if error := next(filter(None, (function.last_error for function in self.model.functions)), None):
             return f": the model raised {type(error).__name__}: {error}"
         if not (bad := np.flatnonzero(~np.isfinite(answers))).size:
             return ""
-        index = bad[0] if self.kept is None else self.kept[bad[0]]
+        index = bad[0] if self.data.kept is None else self.data.kept[bad[0]]
         others = f" and {bad.size - 1:,} more" * (bad.size > 1)
         return (
             f": the model is {what} with index {index} ({self.model.variables[0]} ="
@@ -307,8 +339,5 @@ class ModelCost(Cost):
         for k in self.roles.yields:
             terms = [term for term in lowering.terms if parameter(k) in walk([term.coefficient])]
             share = sum_of(lowering.term(term, lowering.everywhere("range")) for term in terms) / prediction.total()
-            shares[self.names[k]] = prediction.with_gradient(share, values, typical)[:, 0]
+            shares[self.model.names[k]] = prediction.with_gradient(share, values, typical)[:, 0]
         return shares
-
-
-_NOTHING = np.empty(0)

@@ -78,6 +78,7 @@ def checked_samples(intervals: Sequence[Intervals], data: dict[str, Column], len
     for faulty in faults:
         places = np.flatnonzero(faulty if masked is None else faulty & ~masked)
         bad_rows[np.searchsorted(offsets, places, "right") - 1] = True
+    starts, kept = offsets, None
     offered, hidden = int(offsets[-1]), 0 if masked is None else int(masked.sum())
     if masked is not None:
         conditions.append(~masked)
@@ -88,7 +89,8 @@ def checked_samples(intervals: Sequence[Intervals], data: dict[str, Column], len
     inputs = events_inputs(columns, offsets)
     if "weights" in columns:
         bad_rows |= ~(inputs.scalars["events"] > 0)
-    return Selection(inputs, guard, offered, None, hidden, offered - hidden - int(offsets[-1]), len(sizes), bad_rows)
+    outside = offered - hidden - int(offsets[-1])
+    return Selection(inputs, guard, offered, kept, hidden, outside, len(sizes), bad_rows, starts=starts)
 
 
 def joined_rows(name: str, value: Any) -> tuple[Column, Array | None]:

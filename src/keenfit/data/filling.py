@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-
 import numpy as np
 
 from keenfit.engine.ir.graph import Array
+from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.runtime.jit import address
 from keenfit.engine.targets.native import Floats, Ints, native
 from keenfit.models.normalisation.quadrature import Intervals
 
 
-@lru_cache(maxsize=16)
+@cached(MODELS)
 def even_bins(extent: Intervals, count: int) -> tuple[Array, Array]:
     """The low and high edges of about ``count`` nearly equal bins."""
     length = sum(high - low for low, high in extent)

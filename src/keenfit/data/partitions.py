@@ -1,10 +1,9 @@
-"""Costs on data that stays in pieces. Each piece is a small cost of its own, and only its sums come back."""
+"""Data that stays in pieces. Each is checked and worked on where it lies."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from operator import methodcaller
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -19,7 +18,6 @@ from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.checksum import scan
 from keenfit.engine.runtime.kernel import Inputs
 from keenfit.errors import InputError
-from keenfit.objective.base import Objective, triangle_of
 
 T = TypeVar("T")
 Check = Callable[[dict[str, Column]], Selection]
@@ -68,15 +66,15 @@ def _surveyed(reader: _Reader, most: int, number: int, piece: Mapping[str, Any])
     )
 
 
-def _worked(
-    reader: _Reader, checksums: list[str], cost: Any, job: Callable[[Any], T], number: int, piece: Mapping[str, Any]
+def _work(
+    reader: _Reader, checksums: list[str], job: Callable[[Inputs], T], number: int, piece: Mapping[str, Any]
 ) -> T | None:
     selection, checksum = reader.read(number, piece)
     if checksum != checksums[number]:
         raise InputError(
             f"Partition {number} has changed since the cost was made. The data must be the same at each pass."
         )
-    return job(cost.on_piece(selection.inputs)) if selection and selection.inputs.length else None
+    return job(selection.inputs) if selection and selection.inputs.length else None
 
 
 class Partitions:
@@ -126,10 +124,9 @@ class Partitions:
             Inputs(columns, {**first.scalars, **sums}), Guard(), offered, np.concatenate(kept), masked, outside
         )
 
-    def map(self, cost: Any, job: Callable[[Any], T]) -> list[T]:
-        """``job`` on the cost of each piece that has points, in order."""
-        bare = cost.with_inputs(cost.inputs.points(slice(0)), None).changed(kept=None)
-        answers = self._stream.map(partial(_worked, self._reader, self._checksums, bare, job))
+    def map(self, job: Callable[[Inputs], T]) -> list[T]:
+        """``job`` on each piece that has points, in order."""
+        answers = self._stream.map(partial(_work, self._reader, self._checksums, job))
         return [answer for answer in answers if answer is not None]
 
 
@@ -140,39 +137,3 @@ def select(data: dict[str, Column], check: Check) -> Selection:
         return check(data)
     partitions = Partitions(data, check)
     return partitions.selection._replace(partitions=partitions)
-
-
-def _asked(build: Callable[[Any], Objective], question: Callable[[Objective], T], cost: Any) -> T:
-    return question(build(cost))
-
-
-class Partitioned(Objective):
-    """``build`` makes the objective of one piece's cost."""
-
-    has_information = True
-
-    def __init__(self, cost: Any, build: Callable[[Any], Objective]) -> None:
-        self._cost, self._build = cost, build
-        example = build(cost.with_inputs(cost.inputs, None))
-        self.newton, self.precision = example.newton, example.precision
-
-    def _answers(self, method: str, theta: Array, rows: Array) -> list[Array]:
-        question = methodcaller(method, np.array(theta), np.array(rows))
-        return list(self._cost.partitions.map(self._cost, partial(_asked, self._build, question)))
-
-    def _summed(self, method: str, theta: Array, rows: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return np.asarray(np.sum(self._answers(method, theta, rows), axis=0))
-
-    def evaluate(self, theta: Array, rows: Array) -> Array:
-        return self._summed("evaluate", theta, rows)
-
-    def values(self, theta: Array, rows: Array) -> Array:
-        return self._summed("values", theta, rows)
-
-    def gradient_variance(self, theta: Array, rows: Array) -> Array:
-        return self._summed("gradient_variance", theta, rows)
-
-    def triangle(self, theta: Array, rows: Array) -> Array | None:
-        triangles = self._answers("triangle", theta, rows) if self._cost.is_squares else []
-        return triangle_of(np.concatenate(triangles, axis=1)) if triangles else None

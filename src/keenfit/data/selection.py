@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from keenfit.data.guard import Guard
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.kernel import Inputs
@@ -16,7 +18,8 @@ if TYPE_CHECKING:
 class Selection(NamedTuple):
     """Of the ``offered`` points, those with the indices ``kept`` (None: all) are in ``inputs``.
 
-    With ``partitions``, the data stays where it is and ``inputs`` holds only a sample of it.
+    With ``partitions``, the data stays where it is and ``inputs`` holds only a sample of it. Rows of events lie
+    end to end, and ``starts`` says where each began as it was given.
     """
 
     inputs: Inputs
@@ -28,6 +31,26 @@ class Selection(NamedTuple):
     batch: int | None = None
     bad_rows: Array | None = None
     partitions: Partitions | None = None
+    starts: Array | None = None
+
+    def with_inputs(self, inputs: Inputs, batch: int | None) -> Selection:
+        """For data that was made up. It has the same points as this, unless they are events."""
+        return Selection(
+            inputs, self.guard, self.offered, None if inputs.offsets is not None else self.kept, batch=batch
+        )
+
+    def rows(self, which: slice | int) -> Selection:
+        if isinstance(which, slice):
+            part = self.with_inputs(self.inputs.rows(which.start, which.stop), which.stop - which.start)
+            # With its guard, the whole batch would travel to a worker with each part.
+            return part._replace(guard=Guard(), bad_rows=None if self.bad_rows is None else self.bad_rows[which])
+        inputs, offsets = self.inputs.row(which), self.inputs.offsets
+        if offsets is None:
+            return self._replace(inputs=inputs, batch=None, bad_rows=None)
+        if self.kept is None or self.starts is None:
+            return Selection(inputs, self.guard, inputs.length)
+        kept, offered = self.kept[offsets[which] : offsets[which + 1]], int(np.diff(self.starts[which : which + 2])[0])
+        return Selection(inputs, self.guard, offered, kept - self.starts[which], outside=offered - len(kept))
 
     def notes(self, what: str) -> tuple[Finding, ...]:
         masked = note_dropped(self.masked, self.offered, what, "masked or empty")

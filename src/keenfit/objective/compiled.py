@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,8 +11,12 @@ from keenfit.engine.derivatives.differences import Opaque
 from keenfit.engine.derivatives.expansion import expand_sums
 from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import DATA, ZERO, Array, Node, frozen, once, parameter, transform
-from keenfit.engine.runtime.kernel import Inputs, Kernel, Run, compile_kernel
-from keenfit.objective.base import ONLY_ROW, Objective, ParameterSpace, triangle_of, unpack
+from keenfit.engine.ir.operation import Op
+from keenfit.engine.runtime.caches import MODELS, cached
+from keenfit.engine.runtime.kernel import Inputs, Kernel, NativeCall, Run, compile_kernel
+from keenfit.objective.curvature import Gradients, Quadratics, triangle_of
+from keenfit.objective.objective import DIFFERENCED_MODEL, EXACT, ONLY_ROW, Objective
+from keenfit.objective.space import ParameterSpace
 
 WIDEST_FUSED = 14  # with more parameters the p² products of first derivatives go to BLAS
 _CELLS_AT_ONCE = 1 << 21
@@ -39,10 +42,10 @@ def outer_products(score: Node, weight: Node) -> Form:
     return Form(score, ZERO, ZERO, weight, gauss_newton=True)
 
 
-Part = Literal["value", "all", "without products", "points"]
+Part = Literal["value", "gradient", "all", "without products", "points"]
 
 
-@lru_cache(maxsize=128)
+@cached(MODELS)
 def kernel_of(form: Form, count: int, inverted: tuple[int, ...], part: Part, careful: bool) -> Kernel:
     flips = {parameter(k): 1 / parameter(k) for k in inverted}
     model, data, slope, curvature, extra = transform(form[:5], lambda node: node, flips)
@@ -54,12 +57,15 @@ def kernel_of(form: Form, count: int, inverted: tuple[int, ...], part: Part, car
     if part == "points":
         return compile_kernel((slope, curvature, *first), per_point=True)
     slope, curvature = (
-        frozen(node) if node.op != "mul" else frozen(node.args[0]) * frozen(node.args[1]) for node in (slope, curvature)
+        frozen(node) if node.op is not Op.MUL else frozen(node.args[0]) * frozen(node.args[1])
+        for node in (slope, curvature)
     )
-    fused = part == "all"
+    fused = part != "without products"
     gradient = [
         (d.total(d.times(slope, first[i]), DATA) if fused else ZERO) + once(extra_first[i]) for i in range(count)
     ]
+    if part == "gradient":
+        return compile_kernel((value, *gradient))
     hessian = {}
     for i in range(count):
         weighted = d.times(curvature, first[i]) if fused else ZERO
@@ -75,8 +81,6 @@ def kernel_of(form: Form, count: int, inverted: tuple[int, ...], part: Part, car
 class CompiledObjective(Objective):
     """``scores`` is the form that gives the variance of the gradient; without it the cost is a sum of squares."""
 
-    has_information = True
-
     def __init__(
         self,
         form: Form,
@@ -85,21 +89,27 @@ class CompiledObjective(Objective):
         functions: Sequence[Opaque] = (),
         scores: Form | None = None,
     ) -> None:
-        self._form, self._inputs, self._frame, self._functions, self._scores = form, inputs, space, functions, scores
+        self._form, self._inputs, self._space, self._functions, self._scores = form, inputs, space, functions, scores
         self._count = space.lower.shape[-1]
         self._runs: dict[tuple[Part, bool], Run] = {}
         self.newton = not form.gauss_newton and not any(function.rough for function in functions)
-        self.precision = 1e-8 if functions else 1e-15
+        self.precision = DIFFERENCED_MODEL if functions else EXACT
 
     def _kernel(self, part: Part, careful: bool) -> Kernel:
-        return kernel_of(self._form, self._count, self._frame.inverted, part, careful)
+        return kernel_of(self._form, self._count, self._space.inverted, part, careful)
 
-    def _run(self, part: Part, theta: Array, rows: Array, careful: bool = False) -> Array:
+    def _bound(self, part: Part, careful: bool) -> Run:
         if (run := self._runs.get((part, careful))) is None:
             run = self._runs[part, careful] = Run(
                 self._kernel(part, careful), self._inputs, self._count, self._functions
             )
-        answers, doubtful = run(theta, rows)
+        return run
+
+    def for_native_loop(self) -> NativeCall | None:
+        return self._bound("all", False).for_native_loop() if self._count <= WIDEST_FUSED else None
+
+    def _run(self, part: Part, theta: Array, rows: Array, careful: bool = False) -> Array:
+        answers, doubtful = self._bound(part, careful)(theta, rows)
         if doubtful and not careful:
             again = np.isfinite(answers[:, 0]) & ~np.isfinite(answers).all(axis=1)
             answers[again] = self._run(part, theta[again], rows[again], careful=True)
@@ -108,21 +118,24 @@ class CompiledObjective(Objective):
     def values(self, theta: Array, rows: Array) -> Array:
         return self._run("value", theta, rows)[:, 0]
 
-    def evaluate(self, theta: Array, rows: Array) -> Array:
+    def gradients(self, theta: Array, rows: Array) -> Gradients:
+        answers = self._run("gradient", theta, rows)
+        return Gradients(answers[:, 0], answers[:, 1:])
+
+    def quadratics(self, theta: Array, rows: Array) -> Quadratics:
         count = self._count
         if count <= WIDEST_FUSED:
-            return self._run("all", theta, rows)
+            return Quadratics(self._run("all", theta, rows), count)
         if self._form.gauss_newton and self._form.extra is ZERO:
-            answers = np.zeros((len(theta), 1 + count + count * count))
-            answers[:, 0] = self.values(theta, rows)
+            whole = Quadratics.zeros(len(theta), count)
+            whole.value[:] = self.values(theta, rows)
         else:
-            answers = self._run("without products", theta, rows)
-        _, gradient, hessian = unpack(answers, count)
+            whole = Quadratics(self._run("without products", theta, rows), count)
         with np.errstate(all="ignore"):
             for which, slope, curvature, jacobian in self.points(theta, rows):
-                gradient[which] += (jacobian @ slope[..., None])[..., 0]
-                hessian[which] += (jacobian * curvature[:, None]) @ jacobian.swapaxes(1, 2)
-        return answers
+                whole.gradient[which] += (jacobian @ slope[..., None])[..., 0]
+                whole.hessian[which] += (jacobian * curvature[:, None]) @ jacobian.swapaxes(1, 2)
+        return whole
 
     def points(self, theta: Array, rows: Array, whole: bool = False) -> Iterator[tuple[slice, Array, Array, Array]]:
         """In bounded pieces: which problems, the slope and curvature at each point, and the model's gradient."""
@@ -148,18 +161,17 @@ class CompiledObjective(Objective):
                     break
             yield which, out[:, 0], out[:, 1], out[:, 2:]
 
-    def gradient_variance(self, theta: Array, rows: Array) -> Array:
+    def gradient_variance(self, theta: Array, rows: Array) -> Array | None:
         if self._scores is None:
             return super().gradient_variance(theta, rows)
-        return unpack(
-            CompiledObjective(self._scores, self._inputs, self._frame, self._functions).evaluate(theta, rows),
-            self._count,
-        )[2]
+        return (
+            CompiledObjective(self._scores, self._inputs, self._space, self._functions).quadratics(theta, rows).hessian
+        )
 
-    def triangle(self, theta: Array, rows: Array) -> Array | None:
+    def triangles(self, theta: Array, rows: Array) -> Array | None:
         if self._scores is not None:
             return None
-        triangles, free = np.zeros((len(theta), self._count + 1, self._count + 1)), self._frame.free
+        triangles, free = np.zeros((len(theta), self._count + 1, self._count + 1)), self._space.free
         for which, slope, curvature, jacobian in self.points(theta, rows):
             with np.errstate(all="ignore"):
                 weight = np.sqrt(curvature / 2)[:, None]

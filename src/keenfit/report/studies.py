@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from keenfit.engine.ir.graph import Array
+from keenfit.errors import listed
+from keenfit.inference.ensembles.findings import count_findings
 from keenfit.inference.ensembles.studies import Study
 from keenfit.inference.uncertainty.impacts import Impact
 from keenfit.report.document import Cell, Document, Grid, Paragraph
@@ -29,8 +31,22 @@ def ensemble_document(study: Study) -> Document:
         *(Paragraph(one.text) for one in titles(study.title)),
     ]
     if failed == count:
-        return [*opening, Paragraph("No fit is valid. Fit one of them by itself to see why.", "alarm")]
-    return opening + {"fits": _fits, "toys": _toys, "bootstrap": _bootstrap}[study.kind](study)
+        return [*opening, Paragraph("No fit is valid.", "alarm"), *_findings(study)]
+    return opening + {"fits": _fits, "toys": _toys, "bootstrap": _bootstrap}[study.kind](study) + _findings(study)
+
+
+def _findings(study: Study) -> Document:
+    total, counts = len(study.outcomes.valid), count_findings(study)
+    rows: list[list[Cell]] = [
+        [
+            code,
+            f"{len(rows):,}" + f" of {among:,} looked at" * (among < total),
+            listed(rows, 5) if len(rows) < among else "all",
+        ]
+        for code, rows, among in counts
+    ]
+    advice = Paragraph("Index the fits with a row's number to see that result, and what its findings say.")
+    return [Grid("", ["finding", "fits", "rows"], rows), advice] if rows else []
 
 
 def _fits(study: Study) -> Document:

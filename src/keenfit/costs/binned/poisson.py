@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import math
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from keenfit.costs.base import Agreement
 from keenfit.costs.binned.random_counts import poisson_numbers
+from keenfit.costs.goodness import Agreement
 from keenfit.data.arrays import NOT_FINITE, column_of, number_of, refuse
 from keenfit.engine.ir.graph import Array, Node, column, scalar, total, where
 from keenfit.engine.ir.scaling import split_exponent
 from keenfit.engine.math.functions import call, exp, log, log1p
+from keenfit.engine.runtime.caches import MODELS, cached
+from keenfit.engine.runtime.jit import address
+from keenfit.engine.targets.native import Floats, native
 from keenfit.errors import InputError
 from keenfit.objective.compiled import Form, outer_products
 
@@ -56,7 +59,7 @@ def deviance_graph(counts: Node, mean: Node, log_mean: Node) -> Node:
     return 2 * where(abs(relative) < 0.5, counts * (relative - log1p(relative)), where(mean < 0, math.nan, plain))
 
 
-@lru_cache(maxsize=128)
+@cached(MODELS)
 def poisson_forms(mean: Node, weighted: bool) -> tuple[Form, Form]:
     """The deviance of the column "counts" from this expectation, and the variance of its gradient."""
     counts, gain, whole = column("counts"), scalar("gain"), split_exponent(mean)
@@ -72,6 +75,24 @@ def deviances(counts: Array, means: Array) -> Array:
         relative = (means - counts) / counts
         logarithm = np.where(abs(relative) < 0.5, np.log1p(relative), np.log(means / counts))
         return np.asarray(2 * np.where(counts > 0, counts * (relative - logarithm), means))
+
+
+def summed_deviances(counts: Array, means: Array) -> Array:
+    """Of each row. It is NaN where a mean is negative and its count is not 0."""
+    counts, means, sums = np.ascontiguousarray(counts), np.ascontiguousarray(means), np.empty(len(means))
+    native(_sum_deviances).call(address(counts), address(means), address(sums), *means.shape)
+    return sums
+
+
+def _sum_deviances(counts: Floats, means: Floats, sums: Floats, rows: int, bins: int) -> int:
+    for row in range(rows):
+        whole = 0.0
+        for k in range(row * bins, (row + 1) * bins):
+            whole += means[k] - counts[k]
+            if counts[k] > 0:
+                whole -= counts[k] * math.log(means[k] / counts[k])
+        sums[row] = 2 * whole
+    return 0
 
 
 class _Moments(NamedTuple):
@@ -196,3 +217,9 @@ def fluctuate(
     plus, minus = poisson_numbers(up, count, rng), poisson_numbers(down, count, rng) if down.max() > 1e-9 else 0
     weight = np.nan_to_num(weight)
     return np.where(variances > 0, weight * (plus - minus), means), weight**2 * (plus + minus)
+
+
+def effective_counts(means: list[Array], variances: Array | None) -> tuple[Array, Array]:
+    """Two expectations in unweighted events, where the first has these variances."""
+    gain = 1.0 if variances is None else means[0].sum() / variances.sum()
+    return gain * means[0], gain * means[1]

@@ -1,34 +1,42 @@
-"""The binned likelihood: a model integrated over the bins of a histogram."""
+"""The likelihood of a histogram, with the model integrated over its bins."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import replace
-from functools import lru_cache
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from keenfit.costs.base import Agreement, Cost, Resample, SearchData
 from keenfit.costs.binned import poisson
-from keenfit.costs.modelled import ModelCost
-from keenfit.data.arrays import Column
-from keenfit.data.axis_variables import model_and_axes
-from keenfit.data.guard import Guard
-from keenfit.data.histograms import Histogram, histogram_of
-from keenfit.data.ranges import bins_inside, describe, intervals_of
-from keenfit.data.selection import Selection, note_dropped
+from keenfit.costs.goodness import Agreement, HasChi2
+from keenfit.costs.modelled import (
+    ModelTerm,
+    is_smooth,
+)
+from keenfit.costs.panels.records import Image, Panel
+from keenfit.costs.reports import HasBins, Plots, Remarks
+from keenfit.costs.search_data import SearchData
+from keenfit.costs.simulation import Counting, Simulates
+from keenfit.costs.term import Family, Likelihood
+from keenfit.data.ranges import describe
 from keenfit.engine.ir.graph import Array, Node, scalar
+from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.runtime.kernel import Inputs
-from keenfit.errors import Finding, InputError, suggest
+from keenfit.errors import Finding
 from keenfit.models.model import variable
-from keenfit.models.normalisation.quadrature import Intervals
-from keenfit.models.prediction import Prediction
 from keenfit.models.roles import peaks
-from keenfit.objective.base import Objective, ParameterSpace
 from keenfit.objective.compiled import CompiledObjective
+from keenfit.objective.estimate import Estimate
+from keenfit.objective.objective import Objective
+from keenfit.objective.space import ParameterSpace
 
 _MOST_NODES = 1 << 22  # in all bins together
+_MOST_PANELS = 4096  # in one
+# In χ²: how far finer integrals over the bins may differ before they are refined, and once they have been.
+_DOUBT_TO_REFINE, _DOUBT_TO_STOP = 1e-7, 1e-8
+_DENSE = 100  # expected events, from which a bin's deviance is χ²
+_COARSE = 2.5  # widths of a peak in one bin
 
 
 def counts_inputs(columns: Mapping[str, Array], counts: Array, variances: Array | None) -> Inputs:
@@ -43,68 +51,25 @@ def counts_inputs(columns: Mapping[str, Array], counts: Array, variances: Array 
         )
 
 
-class Binned(ModelCost):
-    """The likelihood of a histogram: multinomial, or Poisson if the fit is extended.
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class BinsTerm(ModelTerm, Simulates, Counting, HasChi2, HasBins, Remarks, Plots):
+    @property
+    def weighted(self) -> bool:
+        return "variances" in self.inputs.columns
 
-    Parameters
-    ----------
-    model
-        A density, as a NumPy function, a formula or an expression. It is integrated over each bin.
-    counts
-        The bins' contents; or a UHI histogram, or what ``np.histogram`` returns.
-    edges
-        The bin edges. In several dimensions, a mapping from each variable to its edges (or a list, for x, y and z).
-    variances
-        The sums of squared weights, if the counts are weighted or scaled. The errors are then sandwich errors.
-    cdf
-        True if the model is a cumulative distribution.
-    range
-        Fit only the bins that lie inside this interval, or list of intervals.
-    extended
-        Whether the model gives numbers of events. By default it does if some change of its parameters rescales it.
+    @property
+    def smooth(self) -> bool:
+        return is_smooth(self.model.root, len(self.axes))
 
-    Examples
-    --------
-    >>> cost = Binned("n*normal(mu, sigma)", [3, 14, 25, 11, 2], [0, 1, 2, 3, 4, 5])
-    """
-
-    def __init__(
-        self,
-        model: Any,
-        counts: Any,
-        edges: Any = None,
-        *,
-        variances: Any = None,
-        cdf: bool = False,
-        range: Any = None,
-        extended: bool | None = None,
-    ) -> None:
-        histogram, binning = histogram_of("counts", counts, edges, variances)
-        if not (bin_edges := binning.edges(numeric=True)):
-            raise InputError("Binned needs the bin edges: pass edges, a UHI histogram, or the pair from np.histogram.")
-        if len(bin_edges) > 1 and cdf:
-            raise InputError("cdf=True works in one dimension only.")
-        parsed, axes = model_and_axes(model, binning.axes, bin_edges, isinstance(edges, Mapping))
-        chosen = _chosen_bins(axes, range, histogram.counts.mask)
-        self.shape, self.weighted = tuple(map(len, chosen.values())), histogram.variances is not None
-        selection = _selection(histogram, axes, chosen, parsed.variables)
-        self.notes = note_dropped(selection.outside, selection.offered, "bins", "outside the range, or masked")
-        intervals = tuple(_joined(axes[key].values, chosen[key]) for key in parsed.variables)
-        anchors = tuple(np.linspace(ranges[0][0], ranges[-1][1], 17) for ranges in intervals)
-        prediction = Prediction(parsed, "cdf" if cdf else "density", intervals, anchors=anchors)
-        self._adopt(prediction, selection, [axes[key] for key in parsed.variables], extended)
-        events = self.inputs.scalars["events"]
-        unusable = ~(events > 0) & (self.weighted or not self.prediction.extended)
-        if self.bad_rows is not None:
-            self.bad_rows = self.bad_rows | unusable
-        elif unusable:
-            raise InputError(f"The counts add up to {events:g}, so there is nothing to fit.")
+    @property
+    def likelihood(self) -> Likelihood:
+        return Likelihood(Family.COUNTS, self.weighted, compiled=not self.model.functions, smooth=self.smooth)
 
     def title(self) -> str:
         kind = f"{'Extended binned (Poisson)' if self.prediction.extended else 'Binned (multinomial)'} fit"
         events = (
             f" with {self.inputs.scalars['events']:,.10g} {'weighted ' * self.weighted}events"
-            if self.batch is None
+            if self.data.batch is None
             else ""
         )
         return (
@@ -127,32 +92,30 @@ class Binned(ModelCost):
             form, self.bound(), space, self.model.callers((space.lower, space.upper), rough), scores
         )
 
-    def adapted(self, values: Array) -> Cost:
-        cost = super().adapted(values)
-        assert isinstance(cost, Binned)
-        if not cost.prediction.panels or cost.prediction.kind == "cdf":
-            return cost
+    def refine(self, values: Array) -> Self:
+        term = super().refine(values)
+        if not term.prediction.panels or term.prediction.kind == "cdf":
+            return term
         # Each bin is split evenly until its integral stands still and all of them add up to the one over the range,
         # which has looked for narrow peaks. The scale is the statistical error.
-        one = cost.row(0)
-        assert isinstance(one, Binned)
+        one = term if term.data.batch is None else term.rows(0)
         events = max(float(one.inputs.scalars["events"] * one.inputs.scalars["gain"]), 1.0)
 
         def shares(panels: int) -> Array:
-            prediction = replace(cost.prediction, extended=False, bin_panels=panels)
-            return one.changed(prediction=prediction).at_points(prediction.in_bins(), values[None]).ravel()
+            prediction = replace(term.prediction, extended=False, bin_panels=panels)
+            return replace(one, prediction=prediction).at_points(prediction.in_bins(), values[None]).ravel()
 
-        panels, present = cost.prediction.bin_panels, shares(cost.prediction.bin_panels)
-        while (12 * panels) ** len(cost.prediction.panels) * self.size <= _MOST_NODES and panels < 4096:
+        panels, present = term.prediction.bin_panels, shares(term.prediction.bin_panels)
+        while (12 * panels) ** len(term.prediction.panels) * self.size <= _MOST_NODES and panels < _MOST_PANELS:
             finer = shares(2 * panels)
             doubt = np.sum((finer - present) ** 2 / (abs(finer) + 1 / events)) + (present.sum() - 1) ** 2
-            if not events * doubt > (1e-7 if panels == cost.prediction.bin_panels else 1e-8):
+            if not events * doubt > (_DOUBT_TO_REFINE if panels == term.prediction.bin_panels else _DOUBT_TO_STOP):
                 break
             panels, present = 2 * panels, finer
         return (
-            cost
-            if panels == cost.prediction.bin_panels
-            else cost.changed(prediction=replace(cost.prediction, bin_panels=panels))
+            term
+            if panels == term.prediction.bin_panels
+            else replace(term, prediction=replace(term.prediction, bin_panels=panels))
         )
 
     def agreement(self, values: Array, fmin: Array, free: Array | None = None) -> Agreement:
@@ -160,7 +123,7 @@ class Binned(ModelCost):
         if self.weighted:
             return poisson.weighted_agreement(columns["counts"], columns["variances"], means, self.size, spent)
         slopes = None
-        if free is not None and means.min() < 100:
+        if free is not None and means.min() < _DENSE:
             with np.errstate(all="ignore"):
                 gradient = self.prediction.with_gradient(self.prediction.in_bins(), values[0], columns)
                 slopes = gradient[1:][free] / gradient[0]
@@ -174,17 +137,20 @@ class Binned(ModelCost):
         columns = self.inputs.columns
         return poisson.pulls(columns["counts"], columns.get("variances"), self.bin_means(values[None])[0])
 
-    def findings(self, values: Array) -> list[Finding]:
-        findings, columns = list(self.notes), self.inputs.columns
+    def remarks(self, values: Array, free: Array, valid: bool) -> list[Finding]:
+        findings, columns = list[Finding](), self.inputs.columns
         for shape_width, k, place, size in peaks(self.prediction, values):
             holding = (columns[f"low{k}"] <= place) & (place <= columns[f"high{k}"])
-            if holding.any() and (bin_width := (columns[f"high{k}"] - columns[f"low{k}"])[holding].max()) > 2.5 * size:
+            if (
+                holding.any()
+                and (bin_width := (columns[f"high{k}"] - columns[f"low{k}"])[holding].max()) > _COARSE * size
+            ):
                 message = (
                     f"The peak at {place:.6g} has {shape_width} = {size:.3g}, but the bins there are {bin_width:.3g}"
                     " wide, so they can hardly measure it. Use bins no wider than that, or fit the events unbinned."
                 )
                 findings.append(
-                    Finding("coarse-bins", message, tuple(name for name in self.names if name == shape_width))
+                    Finding("coarse-bins", message, tuple(name for name in self.model.names if name == shape_width))
                 )
         return findings
 
@@ -198,11 +164,11 @@ class Binned(ModelCost):
         size = max(events, 1.0) if self.prediction.extended or self.undecided else 1.0
         return SearchData(self.model.root, self.prediction.scalars, middles, heights, size, True)
 
-    def _with_counts(self, counts: Array, variances: Array | None) -> Cost:
+    def _with_counts(self, counts: Array, variances: Array | None) -> Self:
         edges = {key: values for key, values in self.inputs.columns.items() if key not in ("counts", "variances")}
         return self.with_inputs(counts_inputs(edges, counts, variances), len(counts) if counts.ndim == 2 else None)
 
-    def _drawn(self, means: Array, variances: Array | None, count: int, rng: np.random.Generator) -> Cost:
+    def _drawn(self, means: Array, variances: Array | None, count: int, rng: np.random.Generator) -> Self:
         if self.weighted or self.prediction.extended:
             return self._with_counts(*poisson.fluctuate(means, variances, count, rng))
         return self._with_counts(
@@ -215,71 +181,28 @@ class Binned(ModelCost):
         columns = self.inputs.columns
         return poisson.expected_variances(columns["counts"], columns["variances"], means)[0]
 
-    def simulated(self, values: Array, count: int, rng: np.random.Generator) -> Cost:
+    def simulate(self, values: Array, count: int, rng: np.random.Generator) -> Self:
         means = self.bin_means(values[None])[0]
         return self._drawn(means, self._expected_variances(means), count, rng)
 
-    def resampled(self, values: Array, count: int, rng: np.random.Generator, what: Resample) -> Cost:
+    def resample(self, values: Array, count: int, rng: np.random.Generator) -> Self:
         columns = self.inputs.columns
-        return self if what == "templates" else self._drawn(columns["counts"], columns.get("variances"), count, rng)
+        return self._drawn(columns["counts"], columns.get("variances"), count, rng)
 
-    def expected(self, values: Array) -> Cost:
+    def expect(self, values: Array) -> Self:
         means = self.bin_means(values[None])[0].copy()
         return self._with_counts(means, self._expected_variances(means))
 
+    def expectations(self, null: Array, other: Array) -> tuple[Array, Array]:
+        means = [self.bin_means(values[None])[0] for values in (null, other)]
+        return poisson.effective_counts(means, self.inputs.columns.get("variances"))
 
-@lru_cache(maxsize=128)
+    def panels(self, estimate: Estimate, findings: Sequence[Finding], bins: Any, logx: bool) -> Sequence[Panel | Image]:
+        from keenfit.costs.binned.panels import bin_panels
+
+        return bin_panels(self, estimate, logx)
+
+
+@cached(MODELS)
 def _mean(graph: Node, extended: bool) -> Node:
     return graph if extended else scalar("events") * graph
-
-
-def _chosen_bins(axes: dict[str, Column], ranges: Any, mask: Array | None) -> dict[str, Array]:
-    """Along each axis, which bins are in the fit."""
-    first = next(iter(axes))
-    if not isinstance(ranges, Mapping):
-        if len(axes) > 1 and ranges is not None:
-            raise InputError(f"With several variables, range is a mapping: {{{first!r}: (low, high)}}.")
-        ranges = {first: ranges}
-    if unknown := [key for key in ranges if key not in axes]:
-        raise InputError(f"range names {unknown[0]!r}, which is no variable. {suggest(unknown[0], axes)}")
-    chosen = {key: _wanted_bins(axis, ranges.get(key)) for key, axis in axes.items()}
-    if mask is not None:
-        if len(axes) > 1:
-            raise InputError("Masked bins work in one dimension only. Leave bins out with range=.")
-        chosen[first] &= ~mask
-    if not all(inside.any() for inside in chosen.values()):
-        raise InputError("No bin lies wholly inside the range.")
-    return chosen
-
-
-def _selection(
-    histogram: Histogram, axes: dict[str, Column], chosen: dict[str, Array], variables: tuple[str, ...]
-) -> Selection:
-    """The chosen bins as a flat list, each with its low and high edge in every variable."""
-    places = dict(zip(axes, np.meshgrid(*map(np.flatnonzero, chosen.values()), indexing="ij"), strict=True))
-    kept = np.ravel_multi_index(list(places.values()), tuple(map(len, chosen.values()))).ravel()
-    edges = {}
-    for k, key in enumerate(variables):
-        at = places[key].ravel()
-        edges[f"low{k}"], edges[f"high{k}"] = axes[key].values[at], axes[key].values[at + 1]
-    counts, variances = histogram.counts.values, histogram.variances
-    offered, batch = counts.shape[-1], len(counts) if counts.ndim == 2 else None
-    if len(kept) < offered:
-        counts, variances = counts.take(kept, axis=-1), None if variances is None else variances.take(kept, axis=-1)
-    inputs, guard = counts_inputs(edges, counts, variances), Guard()
-    if batch is not None and len(kept) == offered:
-        guard.watch("counts", counts)
-        guard.watch("variances", variances)
-    return Selection(inputs, guard, offered, kept, 0, offered - len(kept), batch, histogram.bad_rows)
-
-
-def _wanted_bins(axis: Column, wanted: Any) -> Array:
-    edges = axis.values
-    if wanted is None:
-        return np.ones(len(edges) - 1, dtype=bool)
-    return bins_inside(edges, intervals_of("range", wanted, axis))
-
-
-def _joined(edges: Array, chosen: Array) -> Intervals:
-    ends = edges[np.flatnonzero(np.diff(chosen, prepend=False, append=False))]
-    return tuple((float(low), float(high)) for low, high in ends.reshape(-1, 2))

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from keenfit.costs.least_squares.error_models import project_onto_curve
-from keenfit.costs.least_squares.term import LeastSquares
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding, listed
-from keenfit.objective.base import ONLY_ROW
+from keenfit.objective.objective import ONLY_ROW
+
+if TYPE_CHECKING:
+    from keenfit.costs.least_squares.term import SquaresTerm
 
 _ALARM = 0.004  # the share of sound fits that each diagnostic questions
 _LARGEST = 1 << 17  # points; of more, a sample and the worst are examined
@@ -24,28 +26,28 @@ class Points(NamedTuple):
     known: bool
 
 
-def diagnose(cost: LeastSquares, values: Array, free: Array) -> list[Finding]:
-    residuals = cost.residuals(values[None])[0]
+def diagnose(term: SquaresTerm, values: Array, free: Array) -> list[Finding]:
+    residuals = term.residuals(values[None])[0]
     total = len(residuals)
-    if cost.scatter and residuals @ residuals <= total * cost.rounding:
+    if term.scatter and residuals @ residuals <= total * term.rounding:
         return []
     chosen = np.arange(total)
-    if total > _LARGEST and cost.root is None and cost.traced:
-        extremes = [pick(cost.inputs.columns["x0"]) for pick in (np.argmin, np.argmax)]
+    if total > _LARGEST and not term.correlations and not term.model.functions:
+        extremes = [pick(term.inputs.columns["x0"]) for pick in (np.argmin, np.argmax)]
         worst = np.flatnonzero(abs(residuals) > 5.5 * np.std(residuals))[:100]
         chosen = np.union1d(np.random.default_rng(0).choice(total, _LARGEST, replace=False), [*extremes, *worst])
-    part = cost.with_inputs(cost.inputs.points(chosen), None)
-    columns = (project_onto_curve(part, values[None], ONLY_ROW).row(0) if cost.has_xerr else part.inputs).columns
-    curve, *slopes = cost.prediction.with_gradient(cost.prediction.graph(), values, columns)
-    xs = [columns[f"x{k}"] for k in range(len(cost.axes))]
+    part = term.with_inputs(term.inputs.points(chosen), None)
+    columns = (project_onto_curve(part, values[None], ONLY_ROW).row(0) if term.has_xerr else part.inputs).columns
+    curve, *slopes = term.prediction.with_gradient(term.prediction.graph(), values, columns)
+    xs = [columns[f"x{k}"] for k in range(len(term.axes))]
 
     def whitened(rows: Array) -> Array:
         return np.nan_to_num(
-            rows / columns.get("yerr", part.errors()) if cost.whitening is None else rows @ cost.whitening.T
+            rows / columns.get("yerr", part.errors()) if not term.correlations else rows @ term.correlations[1].T
         ).T
 
     own = _basis(whitened(np.array(slopes)[free]))
-    points = Points(residuals[chosen], own, not cost.scatter)
+    points = Points(residuals[chosen], own, not term.scatter)
     bends = [whitened(np.array([_scaled(x) ** power for power in range(own.shape[1] + 2)])) for x in xs]
     bends.append(whitened(np.array([_scaled(curve) ** 2, _scaled(curve) ** 3])))
     bends = [_basis(bend, own)[:, :2] for bend in bends]
@@ -57,15 +59,15 @@ def diagnose(cost: LeastSquares, values: Array, free: Array) -> list[Finding]:
             outliers, _outliers(points._replace(directions=_basis(np.hstack([own, *bends]))), total)
         )
     leverage = (own**2).sum(axis=1)
-    linear = len(cost.linear(tuple(np.flatnonzero(free).tolist()))) == free.sum()
-    checkable = total >= 3 * own.shape[1] and cost.root is None
+    linear = len(term.linear(tuple(np.flatnonzero(free).tolist()))) == free.sum()
+    checkable = total >= 3 * own.shape[1] and not term.correlations
     levers = np.flatnonzero((leverage > (0.9 if linear else 0.995)) & checkable)
-    names = tuple(np.array(cost.names)[free].tolist())
+    names = tuple(np.array(term.model.names)[free].tolist())
 
     def described(which: Array) -> tuple[tuple[int, ...], str]:
-        indices = chosen[which] if cost.kept is None else cost.kept[chosen[which]]
+        indices = chosen[which] if term.data.kept is None else term.data.kept[chosen[which]]
         places = (
-            f"{index} ({cost.model.variables[0]} = {x:.6g})"
+            f"{index} ({term.model.variables[0]} = {x:.6g})"
             for index, x in zip(indices, part.inputs.columns["x0"][which], strict=True)
         )
         return tuple(indices.tolist()), f"point{'s' * (len(indices) > 1)} at index {listed(places, 5)}"
@@ -73,7 +75,7 @@ def diagnose(cost: LeastSquares, values: Array, free: Array) -> list[Finding]:
     found = []
     if curved:
         message = (
-            f"The residuals follow a pattern along {listed(cost.model.variables)}, so the model has the wrong form."
+            f"The residuals follow a pattern along {listed(term.model.variables)}, so the model has the wrong form."
             " Look at the pulls in plot(), and add a term."
         )
         found.append(Finding("curvature", message, names))
@@ -81,7 +83,7 @@ def diagnose(cost: LeastSquares, values: Array, free: Array) -> list[Finding]:
         indices, text = described(outliers)
         advice = (
             "The robust loss limits their pull on the fit."
-            if cost.weighted
+            if term.is_robust
             else "Check the data there; mask what is wrong, or fit with loss='huber'."
         )
         found.append(

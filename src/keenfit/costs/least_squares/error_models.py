@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cache, lru_cache
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,14 +11,18 @@ import numpy as np
 from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import ONE, Array, Node, column, parameter, scalar, total, where
 from keenfit.engine.math.functions import log1p, sqrt
+from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.runtime.kernel import Inputs
 from keenfit.engine.targets import twin
-from keenfit.objective.base import Objective, ParameterSpace, pack, triangle_of
 from keenfit.objective.compiled import CompiledObjective, Form
+from keenfit.objective.curvature import Quadratics, triangle_of
+from keenfit.objective.objective import DIFFERENCED_MODEL, EXACT, Objective
+from keenfit.objective.space import ParameterSpace
 
 if TYPE_CHECKING:
-    from keenfit.costs.least_squares.term import LeastSquares
+    from keenfit.costs.least_squares.term import SquaresTerm
 
+_POINTS_AT_ONCE = 1 << 18
 # Each loss of a residual r in standard deviations, with the weight that it leaves the point.
 LOSSES: dict[str, Callable[[Node], tuple[Node, Node]]] = {
     "linear": lambda r: (r * r, ONE),
@@ -28,7 +32,7 @@ LOSSES: dict[str, Callable[[Node], tuple[Node, Node]]] = {
 }
 
 
-@lru_cache(maxsize=128)
+@cached(MODELS)
 def squares(curve: Node, loss: str, errors_vary: bool) -> Form:
     inverse = 1 / (column("yerr") if errors_vary else scalar("yerr"))
     residual, gain = (column("y") - curve) * inverse, scalar("gain")
@@ -48,26 +52,26 @@ class Robust(Objective):
 
     newton = False
 
-    def __init__(self, inner: Objective, cost: LeastSquares, space: ParameterSpace) -> None:
-        self._inner, self._cost, self._frame, self.precision = inner, cost, space, inner.precision
+    def __init__(self, inner: Objective, term: SquaresTerm, space: ParameterSpace) -> None:
+        self._inner, self._term, self._space, self.precision = inner, term, space, inner.precision
 
-    def evaluate(self, theta: Array, rows: Array) -> Array:
-        return self._inner.evaluate(theta, rows)
+    def quadratics(self, theta: Array, rows: Array) -> Quadratics:
+        return self._inner.quadratics(theta, rows)
 
     def values(self, theta: Array, rows: Array) -> Array:
         return self._inner.values(theta, rows)
 
-    def triangle(self, theta: Array, rows: Array) -> Array | None:
-        return self._inner.triangle(theta, rows)
+    def triangles(self, theta: Array, rows: Array) -> Array | None:
+        return self._inner.triangles(theta, rows)
 
     def factors(self, theta: Array, rows: Array, count: Array, fitted: Array) -> tuple[Array, Array]:
         """The loss's true curvature and the variance of its gradient, as multiples of the solver's curvature.
 
         They give Huber's variance of an M-estimator (Robust Statistics, 1981, section 7.6).
         """
-        cost = self._cost
-        residuals = cost.residuals(self._frame.flipped(theta), rows)
-        weight, influence, slope = (part.reshape(residuals.shape) for part in _influence(cost.loss, residuals.ravel()))
+        term = self._term
+        residuals = term.residuals(self._space.flipped(theta), rows)
+        weight, influence, slope = (part.reshape(residuals.shape) for part in _influence(term.loss, residuals.ravel()))
         masked = residuals.shape[1] - count  # these have a residual of 0, and so a weight and a slope of 1
 
         def mean(table: Array) -> Array:
@@ -77,8 +81,8 @@ class Robust(Objective):
         correction = 1 + fitted / count * (mean(slope**2) - mean(slope) ** 2) / typical**2
         stiffness = typical / mean(weight)
         spread = correction**2 * (influence**2).sum(axis=1) / np.maximum(count - fitted, 1) / mean(weight)
-        if not cost.scatter:  # given errors are absolute: residuals that happen to be small do not shrink them
-            spread = np.maximum(spread, _gaussian_factor(cost.loss) * stiffness**2)
+        if not term.scatter:  # given errors are absolute: residuals that happen to be small do not shrink them
+            spread = np.maximum(spread, _gaussian_factor(term.loss) * stiffness**2)
         return stiffness, spread
 
 
@@ -112,26 +116,26 @@ class Whitened(Objective):
                     @ self._whitening.T
                 )
 
-    def evaluate(self, theta: Array, rows: Array) -> Array:
+    def quadratics(self, theta: Array, rows: Array) -> Quadratics:
         products = np.concatenate([matrix @ matrix.swapaxes(1, 2) for matrix in self._matrices(theta, rows)])
-        return pack(products[:, -1, -1], 2 * products[:, -1, :-1], 2 * products[:, :-1, :-1])
+        return Quadratics.of(products[:, -1, -1], 2 * products[:, -1, :-1], 2 * products[:, :-1, :-1])
 
-    def triangle(self, theta: Array, rows: Array) -> Array:
+    def triangles(self, theta: Array, rows: Array) -> Array:
         return np.concatenate([triangle_of(matrix.swapaxes(1, 2)) for matrix in self._matrices(theta, rows)])
 
 
-def project_onto_curve(cost: LeastSquares, values: Array, rows: Array) -> Inputs:
+def project_onto_curve(term: SquaresTerm, values: Array, rows: Array) -> Inputs:
     """For each problem, ordinary points that have the same χ², gradient and Gauss-Newton Hessian as the points
     with errors in x: each sits at its most likely true x, and carries the error of x along the tangent there."""
-    named, problems = {**cost.inputs.scalars, **cost.inputs.columns}, np.arange(len(values))
-    shape = len(values), cost.size
+    named, problems = {**term.inputs.scalars, **term.inputs.columns}, np.arange(len(values))
+    shape = len(values), term.size
     x, y, xerr, yerr = (
         np.broadcast_to(v[rows] if np.ndim(v) == 2 else v, shape)
         for v in map(named.__getitem__, ("x0", "y", "xerr", "yerr"))
     )
 
     def curve(points: Array) -> Array:
-        return cost.curve(values, Inputs({"x0": np.ascontiguousarray(points)}), problems)
+        return term.curve(values, Inputs({"x0": np.ascontiguousarray(points)}), problems)
 
     with np.errstate(all="ignore"):
         step = np.where(xerr > 0, np.maximum(1e-3 * xerr, 4 * np.spacing(abs(x))), 0)
@@ -161,22 +165,22 @@ class ErrorsInX(Objective):
 
     newton = False
 
-    def __init__(self, cost: LeastSquares, space: ParameterSpace, ordinary: Callable[[Inputs], Objective]) -> None:
-        self._cost, self._frame, self._ordinary = cost, space, ordinary
-        self.precision = 1e-15 if cost.traced else 1e-8
+    def __init__(self, term: SquaresTerm, space: ParameterSpace, ordinary: Callable[[Inputs], Objective]) -> None:
+        self._term, self._space, self._ordinary = term, space, ordinary
+        self.precision = DIFFERENCED_MODEL if term.model.functions else EXACT
 
-    def _in_pieces(self, method: str, theta: Array, rows: Array) -> Array:
-        step, answers = max(1, (1 << 18) // self._cost.size), []
+    def _pieces(self, theta: Array, rows: Array) -> Iterator[tuple[Objective, Array, Array]]:
+        step = max(1, _POINTS_AT_ONCE // self._term.size)
         for begin in range(0, len(theta), step):
             piece = theta[begin : begin + step]
-            objective = self._ordinary(
-                project_onto_curve(self._cost, self._frame.flipped(piece), rows[begin : begin + step])
-            )
-            answers.append(getattr(objective, method)(piece, np.arange(len(piece))))
-        return np.concatenate(answers)
+            moved = project_onto_curve(self._term, self._space.flipped(piece), rows[begin : begin + step])
+            yield self._ordinary(moved), piece, np.arange(len(piece))
 
-    def evaluate(self, theta: Array, rows: Array) -> Array:
-        return self._in_pieces("evaluate", theta, rows)
+    def quadratics(self, theta: Array, rows: Array) -> Quadratics:
+        answers = [objective.quadratics(*problems).packed for objective, *problems in self._pieces(theta, rows)]
+        return Quadratics(np.concatenate(answers), theta.shape[1])
 
-    def triangle(self, theta: Array, rows: Array) -> Array:
-        return self._in_pieces("triangle", theta, rows)
+    def triangles(self, theta: Array, rows: Array) -> Array:
+        return np.concatenate(
+            [np.asarray(objective.triangles(*problems)) for objective, *problems in self._pieces(theta, rows)]
+        )

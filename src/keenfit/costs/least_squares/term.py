@@ -1,177 +1,141 @@
-"""Least squares: a curve through points with Gaussian errors."""
+"""The χ² of points about a curve."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
-from functools import lru_cache
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from operator import methodcaller
 from typing import Any, Self
 
 import numpy as np
 
-from keenfit.costs.base import Agreement, Cost, Resample, SearchData
-from keenfit.costs.least_squares.error_models import LOSSES, ErrorsInX, Robust, Whitened, project_onto_curve, squares
-from keenfit.costs.modelled import ModelCost, model_and_columns, refuse_columns_as_parameters
+from keenfit.costs.goodness import Agreement, HasChi2, HasOwnMisfit
+from keenfit.costs.least_squares.diagnostics import diagnose
+from keenfit.costs.least_squares.error_models import ErrorsInX, Robust, Whitened, project_onto_curve, squares
+from keenfit.costs.modelled import (
+    ModelTerm,
+    Reading,
+    is_smooth,
+)
+from keenfit.costs.panels.records import Image, Panel
+from keenfit.costs.reports import Plots, Remarks
+from keenfit.costs.search_data import SearchData
+from keenfit.costs.simulation import Simulates
+from keenfit.costs.term import Extent, Family, HasImage, Likelihood
 from keenfit.data import arrays
-from keenfit.data.arrays import Column, column_or_stream
-from keenfit.data.covariances import cholesky_of
-from keenfit.data.partitions import Partitioned, select
-from keenfit.data.points import checked_points, grid_of, reshape
+from keenfit.data.arrays import Column
+from keenfit.data.points import checked_points, reshape
 from keenfit.data.selection import Selection
 from keenfit.engine.ir.graph import Array, Node, walk
+from keenfit.engine.ir.operation import Op
+from keenfit.engine.runtime.caches import MODELS, cached, lazy
 from keenfit.engine.runtime.kernel import Inputs
-from keenfit.errors import InputError, suggest
+from keenfit.errors import Finding, InputError
 from keenfit.models.functions.calls import Call
 from keenfit.models.functions.grids import PLACE, DataGrid, is_pointwise, moves_alone
 from keenfit.models.model import Model, variable
 from keenfit.models.prediction import Prediction
-from keenfit.objective.base import Objective, ParameterSpace
 from keenfit.objective.compiled import CompiledObjective
+from keenfit.objective.estimate import Estimate
+from keenfit.objective.objective import Objective
+from keenfit.objective.space import ParameterSpace
 
 _MOST_SEARCHED = 1 << 17
+_MOST_FOR_MISFIT = 4096
+_NO_RANGE = ((-math.inf, math.inf),)
+_DEVIATIONS_IN_A_MEDIAN = 1.4826  # of the absolute values of Gaussian numbers
+_SCALE_TOLERANCE = 1e-3  # relative, of a robust loss's scale
 
 
-class LeastSquares(ModelCost):
-    """χ² between points and a curve.
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks, Plots):
+    """``correlations`` are the root of the covariance and its inverse. ``grid`` has the variables as they were given,
+    and ``image`` all the columns, if they could be one image."""
 
-    Parameters
-    ----------
-    model
-        A NumPy function ``f(x, a, b, ...)``, a formula or an expression.
-    x
-        An array; or a mapping or data frame whose keys name several variables.
-    y
-        The measurements. Masked points are left out. Dask columns and large memory maps are read in pieces.
-    yerr
-        Their standard deviations, a number or an array. They are absolute, and never rescaled. Without them the errors
-        are estimated from the scatter, and there is no p-value.
-    xerr
-        Standard deviations of x. Each point's true x is then profiled, which for a line is York's fit.
-    covariance
-        The full covariance matrix of y, in place of ``yerr``.
-    loss
-        ``"soft_l1"``, ``"huber"`` or ``"cauchy"`` take weight from points beyond one standard deviation.
+    loss: str
+    measured: Column
+    scatter: bool
+    correlations: tuple[Array, Array] | None
+    grid: DataGrid | None
+    image: dict[str, Column] | None
 
-    Examples
-    --------
-    >>> cost = LeastSquares("a*exp(-x/tau)", [0, 1, 2, 3], [8.1, 3.9, 2.1, 1.0], 0.1)
-    """
-
-    root: Array | None = None  # of the covariance
-    whitening: Array | None = None
-    _image: dict[str, Column] | None = None
-    is_squares = True
-
-    def __init__(
-        self,
-        model: Any,
-        x: Any,
-        y: Any,
-        yerr: Any = None,
-        *,
-        xerr: Any = None,
-        covariance: Any = None,
-        loss: str = "linear",
-    ) -> None:
-        if loss not in LOSSES:
-            raise InputError(f"There is no loss {loss!r}. {suggest(loss, LOSSES)}")
-        if covariance is not None and (yerr is not None or xerr is not None or loss != "linear"):
-            raise InputError(
-                "covariance stands alone: add the squares of yerr to its diagonal, and leave out xerr and loss."
-            )
-        if xerr is not None and yerr is None:
-            raise InputError("xerr needs yerr: only their ratio says how much of the scatter belongs to x.")
-        parsed, axes = model_and_columns(model, x, "x")
-        refuse_columns_as_parameters(parsed)
-        measured = column_or_stream("y", y)
-        data = {f"x{k}": axis for k, axis in enumerate(axes)} | {"y": measured}
-        if yerr is not None:
-            data["yerr"] = column_or_stream("yerr", yerr, measured, difference=True)
-        if xerr is not None:
-            if len(axes) > 1:
-                raise InputError("xerr works with one variable only.")
-            data["xerr"] = column_or_stream("xerr", xerr, axes[0], difference=True)
-        self.loss, self.measured = loss, measured._replace(values=np.empty(0), mask=None, labels=())
-        self.scatter, self.weighted = yerr is None and covariance is None, loss != "linear"
-        if grid := grid_of(data, len(axes)):
-            # One image could also be a batch of rows. fit and fit_many each read it their own way.
-            self._image = data if measured.values.ndim == 2 else None
-            data = reshape(data, grid, grid if self._image else (-1,))
-        self._take(parsed, select(data, checked_points), axes, () if self._image else grid)
-        if covariance is not None:
-            self.require_memory("A covariance matrix")
-            labelled = measured._replace(labels=measured.labels or axes[0].labels)
-            self.root = cholesky_of("covariance", covariance, labelled, self.kept)
-            self.whitening = np.linalg.inv(self.root)
-
-    def _take(self, model: Model, selection: Selection, axes: list[Column], mesh: tuple[int, ...]) -> None:
-        if not selection.inputs.length:
+    @classmethod
+    def of_points(cls, model: Model, data: Selection, axes: list[Column], mesh: tuple[int, ...], **fields: Any) -> Self:
+        if not data.inputs.length:
             raise InputError("Every point is masked or empty.")
-        self._grid = None if model.source is None or selection.partitions else _whole_grid(axes, mesh, selection.kept)
-        keys, columns = [f"x{k}" for k in range(len(axes))], selection.inputs.columns
-        if not _has_shapes(model.root):
-            spans = [(-math.inf, math.inf)] * len(axes)
-        elif selection.partitions:
-            spans = [selection.partitions.extremes[key] for key in keys]
-        else:
-            spans = [(float(np.nanmin(columns[key])), float(np.nanmax(columns[key]))) for key in keys]
-        anchors = tuple([arrays.quantiles(columns[key]) for key in keys])
-        self.notes = selection.notes("points")
-        self._adopt(
-            Prediction(model, "curve", tuple([(span,) for span in spans]), anchors=anchors), selection, axes, False
-        )
-        self.rounding = _rounding(columns["y"])
+        spans, anchors = (_NO_RANGE,) * len(axes), tuple[Array, ...]()
+        if _has_shapes(model.root):  # some take their scale from the span of the data, and have integrals over it
+            columns = {f"x{k}": data.inputs.columns[f"x{k}"] for k in range(len(axes))}
+            ends = (
+                data.partitions.extremes
+                if data.partitions
+                else {k: (np.nanmin(v), np.nanmax(v)) for k, v in columns.items()}
+            )
+            spans = tuple(((float(ends[key][0]), float(ends[key][1])),) for key in columns)
+            anchors = tuple(map(arrays.quantiles, columns.values()))
+        grid = None if model.source is None or data.partitions else _whole_grid(axes, mesh, data.kept)
+        asked = Reading(Prediction(model, "curve", spans, anchors=anchors), False)
+        term = cls.of(asked, data, axes, notes=data.notes("points"), grid=grid, **fields)
+        return term.with_model(model) if model.root.op is Op.OPAQUE else term
 
-    def _take_model(self, model: Model) -> None:
-        if model.root.op == "opaque":
+    def with_model(self, model: Model) -> Self:
+        term = self
+        if model.root.op is Op.OPAQUE:
             model.functions[0].unit = self.measured.unit
-        if model.root.op == "opaque" and self._grid and not self.has_xerr:
-            model, places = replace(model, grid=self._grid), self._grid.places
-            kept = places if self.kept is None else np.ascontiguousarray(places[..., self.kept])
-            self.inputs = self.inputs.updated({PLACE: kept})
-        super()._take_model(model)
+            if self.grid and not self.has_xerr:
+                model, places = replace(model, grid=self.grid), self.grid.places
+                kept = places if self.data.kept is None else np.ascontiguousarray(places[..., self.data.kept])
+                term = replace(self, data=self.data._replace(inputs=self.inputs.updated({PLACE: kept})))
+        return ModelTerm.with_model(term, model)
 
-    def _why_not_pointwise(self, call: Call, whole: Array) -> str:
-        if self.model.root.op != "opaque":
-            return super()._why_not_pointwise(call, whole)
-        if self.has_xerr and not moves_alone(call.function, call.points[0], call.numbers, whole):
-            return "With xerr each point moves by itself. Let the function return np.interp(x, its own grid, values)."
-        whole_data = self.partitions is None and self.kept is None
-        if whole_data or is_pointwise(call.function, call.points, call.numbers, whole=whole):
-            return ""
-        if self.partitions:
-            return "This data is read in pieces, so it would never see the whole grid. Load the data into memory."
-        return "It needs the whole grid, and some x are left out. Fill in x, and mask y alone; or leave out xerr."
+    def as_one(self) -> SquaresTerm:
+        if self.image is None or self.data.batch is None:
+            return self
+        mesh = self.image["y"].values.shape
+        axes = [self.image[f"x{k}"]._replace(label=axis.label) for k, axis in enumerate(self.axes)]
+        flat = checked_points(reshape(self.image, mesh, (-1,)))
+        fields = {name: getattr(self, name) for name in ("label", "loss", "measured", "scatter", "correlations")}
+        return self.of_points(self.asked.prediction.model, flat, axes, mesh, image=None, **fields)
 
-    def rows(self, begin: int, end: int) -> Self:
-        part = super().rows(begin, end)
-        return part.changed(rounding=_rounding(part.inputs.columns["y"])) if self.scatter else part
-
-    def row(self, index: int) -> Self:
-        part = super().row(index)
-        return part.changed(rounding=_rounding(part.inputs.columns["y"])) if self.scatter else part
+    def rows(self, which: slice | int) -> Self:
+        part = replace(self, data=self.data.rows(which), image=None)
+        if isinstance(which, slice) or not np.ndim(self.count):
+            return part
+        # In a batch, masked points stay in place with infinite errors. A row by itself does without them.
+        kept, offered = np.flatnonzero(np.isfinite(part.errors())), part.size
+        data = Selection(part.inputs.points(kept), self.data.guard, offered, kept, offered - len(kept))
+        return replace(part, data=data, notes=data.notes("points"))
 
     @property
-    def image(self) -> bool:
-        return self._image is not None and self.batch is not None
+    def likelihood(self) -> Likelihood:
+        model, robust = self.prediction.model, self.loss != "linear"
+        return Likelihood(
+            Family.SQUARES,
+            robust=robust,
+            scatter=self.scatter,
+            rounding=self.rounding if self.scatter else 0.0,
+            quadratic=not robust and not self.has_xerr,
+            compiled=not model.functions,
+            smooth=is_smooth(model.root, len(model.variables)),
+        )
 
-    def single(self) -> Cost:
-        if self._image is None or self.batch is None:
-            return super().single()
-        flat = self.changed(_image=None)
-        mesh, axes = self._image["y"].values.shape, [self._image[f"x{k}"] for k in range(len(self.axes))]
-        axes = [axis._replace(label=known.label) for axis, known in zip(axes, self.axes, strict=True)]
-        flat._take(self._asked[0].model, checked_points(reshape(self._image, mesh, (-1,))), axes, mesh)
-        return flat
+    @property
+    def extent(self) -> Extent:
+        data = self.data
+        return Extent(self.size, data.batch, data.bad_rows, data.inputs.scalars["count"], data.inputs.scalars["gain"])
+
+    @lazy
+    def rounding(self) -> float:
+        return _rounding(self.inputs.columns["y"])
 
     @property
     def count(self) -> Any:
         return self.inputs.scalars["count"]
 
     @property
-    def effective_count(self) -> float:
-        return float(np.max(self.count) * self.inputs.scalars["gain"])
+    def is_robust(self) -> bool:
+        return self.loss != "linear"
 
     @property
     def has_shapes(self) -> bool:
@@ -183,18 +147,18 @@ class LeastSquares(ModelCost):
 
     def errors(self) -> Any:
         """The standard deviation of y: a number, or an array."""
-        if self.root is not None:
-            return np.linalg.norm(self.root, axis=1)
+        if self.correlations:
+            return np.linalg.norm(self.correlations[0], axis=1)
         return self.inputs.columns.get("yerr", self.inputs.scalars["yerr"])
 
     def title(self) -> str:
-        kind = "Least squares" + f" with {self.loss} loss" * self.weighted
-        extra = " with errors in x and y" * self.has_xerr + " with correlated errors" * (self.root is not None)
+        kind = "Least squares" + f" with {self.loss} loss" * self.is_robust
+        extra = " with errors in x and y" * self.has_xerr + " with correlated errors" * bool(self.correlations)
         return f"{kind}: {self.model.text} on {self.size:,} points{extra}"
 
     def objective(self, space: ParameterSpace, rough: bool = False) -> Objective:
         objective = super().objective(space, rough)
-        return Robust(objective, self.sample(), space) if self.weighted else objective
+        return Robust(objective, self.sample(), space) if self.is_robust else objective
 
     def local_objective(self, space: ParameterSpace, rough: bool) -> Objective:
         functions = self.model.callers((space.lower, space.upper), rough)
@@ -202,29 +166,38 @@ class LeastSquares(ModelCost):
         if self.has_xerr:
             return ErrorsInX(self, space, lambda moved: CompiledObjective(form, self.bound(moved), space, functions))
         objective = CompiledObjective(form, self.bound(), space, functions)
-        return objective if self.whitening is None else Whitened(objective, self.whitening, space)
+        return objective if not self.correlations else Whitened(objective, self.correlations[1], space)
 
     def objective_of(self, curve: Node, space: ParameterSpace, **scalars: float) -> Objective:
         """The plain χ² of these points for another curve."""
-        if self.partitions is not None:
-            return Partitioned(self, methodcaller("objective_of", curve, space, **scalars))
+        if self.data.partitions is not None:
+            return self.objective_in_pieces(methodcaller("objective_of", curve, space, **scalars))
         form = squares(curve, "linear", "yerr" in self.inputs.columns)
         return CompiledObjective(form, self.inputs.updated(None, **scalars), space)
 
-    def on_piece(self, inputs: Inputs) -> LeastSquares:
+    def on_piece(self, inputs: Inputs) -> Self:
         return self.with_inputs(inputs.updated(yerr=self.inputs.scalars["yerr"]), None)
 
-    def sample(self) -> LeastSquares:
-        """An estimate of this cost from the points that are in memory: all of them, unless it is read in pieces."""
-        return self if self.partitions is None else self._estimated(self.inputs)
+    def sample(self) -> Self:
+        """An estimate of this term from the points that are in memory: all of them, unless it is read in pieces."""
+        return self if self.data.partitions is None else self._estimated(self.inputs)
 
-    def _estimated(self, part: Inputs) -> LeastSquares:
+    def _estimated(self, part: Inputs) -> Self:
         share = part.length / self.size
         scalars = {"gain": self.inputs.scalars["gain"] / share, "count": self.count * share}
-        return self.with_inputs(part.updated(None, **scalars), self.batch)
+        return self.with_inputs(part.updated(None, **scalars), self.data.batch)
 
-    def is_parabola(self, free: tuple[int, ...]) -> bool:
-        return not self.weighted and not self.has_xerr and self.linear(free) == free
+    def _why_not_pointwise(self, call: Call, whole: Array) -> str:
+        if self.model.root.op is not Op.OPAQUE:
+            return super()._why_not_pointwise(call, whole)
+        if self.has_xerr and not moves_alone(call.function, call.points[0], call.numbers, whole):
+            return "With xerr each point moves by itself. Let the function return np.interp(x, its own grid, values)."
+        whole_data = self.data.partitions is None and self.data.kept is None
+        if whole_data or is_pointwise(call.function, call.points, call.numbers, whole=whole):
+            return ""
+        if self.data.partitions:
+            return "This data is read in pieces, so it would never see the whole grid. Load the data into memory."
+        return "It needs the whole grid, and some x are left out. Fill in x, and mask y alone; or leave out xerr."
 
     def curve(self, values: Array, inputs: Inputs | None = None, rows: Array | None = None) -> Array:
         return self.at_points(self.prediction.graph(), values, inputs, rows)
@@ -237,42 +210,43 @@ class LeastSquares(ModelCost):
         y, yerr = (inputs.columns.get(key, inputs.scalars.get(key)) for key in ("y", "yerr"))
         with np.errstate(all="ignore"):
             residuals = (_of_rows(y, rows) - self.curve(values, inputs, rows)) / _of_rows(yerr, rows)
-        return np.asarray(residuals if self.whitening is None else residuals @ self.whitening.T)
+        return np.asarray(residuals if not self.correlations else residuals @ self.correlations[1].T)
 
     def pulls(self, values: Array) -> Array | None:
-        if self.partitions is not None:
+        if self.data.partitions is not None:
             return None
         residuals = self.residuals(values[None])[0]
-        return residuals if self.root is None else np.asarray(self.root @ residuals / self.errors())
+        return residuals if not self.correlations else np.asarray(self.correlations[0] @ residuals / self.errors())
 
-    def adapted(self, values: Array) -> Cost:
-        cost = super().adapted(values)
-        if not self.robust_scale or self.batch is not None:
-            return cost
+    def refine(self, values: Array) -> Self:
+        term = super().refine(values)
+        if not (self.scatter and self.is_robust) or self.data.batch is not None:
+            return term
         # A robust loss needs a scale. The median residual gives one that the outliers do not move.
-        assert isinstance(cost, LeastSquares)
-        used = np.broadcast_to(np.isfinite(cost.errors()), cost.inputs.length)
-        spare = max(self.count - len(self.names), 1) / self.count
-        change = 1.4826 * float(np.median(abs(cost.residuals(values[None])[0, used]))) / math.sqrt(spare)
-        scale = max(change * cost.inputs.scalars["yerr"], math.sqrt(self.rounding))
-        if not math.isfinite(scale) or abs(scale / cost.inputs.scalars["yerr"] - 1) < 1e-3:
-            return cost
-        masking = {"yerr": np.where(used, scale, np.inf)} if "yerr" in cost.inputs.columns else None
-        return cost.changed(inputs=cost.inputs.updated(masking, yerr=scale))
+        used = np.broadcast_to(np.isfinite(term.errors()), term.inputs.length)
+        spare = max(self.count - len(self.model.names), 1) / self.count
+        change = (
+            _DEVIATIONS_IN_A_MEDIAN * float(np.median(abs(term.residuals(values[None])[0, used]))) / math.sqrt(spare)
+        )
+        scale = max(change * term.inputs.scalars["yerr"], math.sqrt(self.rounding))
+        if not math.isfinite(scale) or abs(scale / term.inputs.scalars["yerr"] - 1) < _SCALE_TOLERANCE:
+            return term
+        masking = {"yerr": np.where(used, scale, np.inf)} if "yerr" in term.inputs.columns else None
+        return replace(term, data=term.data._replace(inputs=term.inputs.updated(masking, yerr=scale)))
 
-    def thinned(self, size: int) -> LeastSquares:
+    def thin(self, size: int) -> Self:
         # A function that was not traced is called on the whole grid, so a sample would save nothing.
-        if self.inputs.length <= size or self.root is not None or not (self.traced or self.partitions):
+        if self.inputs.length <= size or self.correlations or (self.model.functions and not self.data.partitions):
             return self.sample()
         return self._estimated(self.inputs.points(arrays.spread_indices(self.inputs.length, size)))
 
     def _squares(self, values: Array) -> Array:
-        if self.partitions is not None:
-            return np.asarray(np.sum(self.partitions.map(self, methodcaller("_squares", values)), axis=0))
+        if self.data.partitions is not None:
+            return np.asarray(np.sum(self.in_pieces(methodcaller("_squares", values)), axis=0))
         return np.asarray((self.residuals(values) ** 2).sum(axis=1))
 
     def agreement(self, values: Array, fmin: Array, free: Array | None = None) -> Agreement:
-        if self.weighted:
+        if self.is_robust:
             return Agreement(
                 self._squares(values) * (self.inputs.scalars["yerr"] if self.scatter else 1) ** 2, self.count
             )
@@ -281,71 +255,82 @@ class LeastSquares(ModelCost):
     def fault(self, values: Array) -> str:
         return self._fault_among(self.curve(values[None])[0], "x0", "NaN or infinite at the point")
 
-    def misfit(self, values: Array, fmin: Array, fitted: int) -> Array:
-        if not self.scatter and not self.weighted:
-            return super().misfit(values, fmin, fitted)
+    def misfit(self, values: Array) -> Array | None:
+        if not self.scatter and not self.is_robust:
+            return None
         # Without errors, a bad fit shows in residuals that follow each other, or are as large as the data's spread.
-        cost = self.thinned(4096)
-        residuals, columns = cost.residuals(values), cost.inputs.columns
+        term = self.thin(_MOST_FOR_MISFIT)
+        residuals, columns = term.residuals(values), term.inputs.columns
         order = np.broadcast_to(np.argsort(columns["x0"], kind="stable"), residuals.shape)
         signs = np.sign(np.take_along_axis(residuals, order, axis=1))
-        runs = (signs[:, 1:] * signs[:, :-1]).sum(axis=1) / math.sqrt(cost.size)
+        runs = (signs[:, 1:] * signs[:, :-1]).sum(axis=1) / math.sqrt(term.size)
         with np.errstate(all="ignore"):
-            left = np.median(abs(residuals * cost.errors()), axis=1) / np.std(columns["y"], axis=-1)
-        return np.where(~(left < (0.03 if cost.size < 25 else 0.4)), 10.0, np.where(left > 1e-10, 1.5 * runs, 0))
+            left = np.median(abs(residuals * term.errors()), axis=1) / np.std(columns["y"], axis=-1)
+        return np.where(~(left < (0.03 if term.size < 25 else 0.4)), 10.0, np.where(left > 1e-10, 1.5 * runs, 0))
 
     def search_data(self, values: Array | None) -> SearchData:
-        cost = self.thinned(_MOST_SEARCHED)
-        columns = cost.inputs.columns
+        term = self.thin(_MOST_SEARCHED)
+        columns = term.inputs.columns
         y = columns["y"]
-        heights = y - (np.median(y) if values is None else cost.curve(values[None])[0])
+        heights = y - (np.median(y) if values is None else term.curve(values[None])[0])
         variables = {variable(k): columns[f"x{k}"] for k in range(len(self.axes))}
         size = float(y[np.argmax(abs(y))]) or 1.0
         return SearchData(self.model.root, self.prediction.scalars, variables, np.nan_to_num(heights), size, False)
 
     def _noise(self, values: Array) -> Any:
-        if not self.scatter or self.weighted:
+        if not self.scatter or self.is_robust:
             return self.errors()
-        return math.sqrt((self.residuals(values[None]) ** 2).sum() / max(self.size - len(self.names), 1))
+        return math.sqrt((self.residuals(values[None]) ** 2).sum() / max(self.size - len(self.model.names), 1))
 
-    def simulated(self, values: Array, count: int, rng: np.random.Generator) -> Cost:
+    def simulate(self, values: Array, count: int, rng: np.random.Generator) -> Self:
         self.require_memory("A toy")
         truth = (
             project_onto_curve(self, values[None], np.zeros(1, dtype=np.int64)).row(0) if self.has_xerr else self.inputs
         )
         noise = rng.standard_normal((count, self.size))
-        noise = noise * self._noise(values) if self.root is None else noise @ self.root.T
+        noise = noise * self._noise(values) if not self.correlations else noise @ self.correlations[0].T
         columns = {"y": self.curve(values[None], truth) + noise}
         if self.has_xerr:
             columns["x0"] = truth.columns["x0"] + self.inputs.named()["xerr"] * rng.standard_normal((count, self.size))
         return self.with_inputs(self.inputs.updated(columns), count)
 
-    def resampled(self, values: Array, count: int, rng: np.random.Generator, what: Resample) -> Cost:
-        if what == "templates":
-            return self
+    def resample(self, values: Array, count: int, rng: np.random.Generator) -> Self:
         self.require_memory("A bootstrap")
         chosen = rng.integers(self.size, size=(count, self.size))
-        if self.root is not None:  # the points are not exchangeable, but their whitened residuals are
-            residuals = self.residuals(values[None])[0] * math.sqrt(self.size / max(self.size - len(self.names), 1))
+        if self.correlations:  # the points are not exchangeable, but their whitened residuals are
+            residuals = self.residuals(values[None])[0] * math.sqrt(
+                self.size / max(self.size - len(self.model.names), 1)
+            )
             return self.with_inputs(
-                self.inputs.updated({"y": self.curve(values[None]) + residuals[chosen] @ self.root.T}), count
+                self.inputs.updated({"y": self.curve(values[None]) + residuals[chosen] @ self.correlations[0].T}), count
             )
         # A point drawn k times has k times the weight. So x stays as it is, for functions that look at all of it.
         times = np.bincount((chosen + self.size * np.arange(count)[:, None]).ravel(), minlength=chosen.size).reshape(
             chosen.shape
         )
-        if self.weighted or self.has_xerr:
+        if self.is_robust or self.has_xerr:
             return self.with_inputs(
                 self.inputs.updated({key: v[chosen] for key, v in self.inputs.columns.items()}), count
             )
         with np.errstate(divide="ignore"):
             return self.with_inputs(self.inputs.updated({"yerr": self.errors() / np.sqrt(times)}), count)
 
-    def expected(self, values: Array) -> Cost:
-        cost = self.sample()
-        noise = np.broadcast_to(cost._noise(values), cost.size).copy()
-        columns = {"y": cost.curve(values[None])[0].copy()} | ({"yerr": noise} if self.scatter else {})
-        return cost.with_inputs(cost.inputs.updated(columns), None).changed(scatter=False)
+    def expect(self, values: Array) -> Self:
+        term = self.sample()
+        noise = np.broadcast_to(term._noise(values), term.size).copy()
+        columns = {"y": term.curve(values[None])[0].copy()} | ({"yerr": noise} if self.scatter else {})
+        return replace(term.with_inputs(term.inputs.updated(columns), None), scatter=False)
+
+    def is_chance_of_its_toys(self) -> bool:
+        return not (self.scatter or self.is_robust or self.has_xerr)
+
+    def remarks(self, values: Array, free: Array, valid: bool) -> list[Finding]:
+        return diagnose(self.sample(), values, free) if valid else []
+
+    def panels(self, estimate: Estimate, findings: Sequence[Finding], bins: Any, logx: bool) -> Sequence[Panel | Image]:
+        from keenfit.costs.least_squares.panels import curve_panels
+
+        return curve_panels(self, estimate, findings, logx)
 
 
 def _whole_grid(axes: list[Column], mesh: tuple[int, ...], kept: Array | None) -> DataGrid | None:
@@ -371,6 +356,6 @@ def _of_rows(values: Any, rows: Array) -> Any:
     return values[rows] if np.ndim(values) == 2 else values
 
 
-@lru_cache(maxsize=128)
+@cached(MODELS)
 def _has_shapes(root: Node) -> bool:
-    return any(node.op in ("shape", "density") for node in walk([root]))
+    return any(node.op in (Op.SHAPE, Op.DENSITY) for node in walk([root]))

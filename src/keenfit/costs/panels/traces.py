@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from keenfit.costs.modelled import ModelCost
+from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.panels.records import Line
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
@@ -16,8 +16,8 @@ from keenfit.objective.estimate import Estimate
 _MOST_COMPONENTS = 40
 
 
-def label_of(cost: ModelCost, k: int) -> str:
-    return cost.axes[k].label or cost.model.variables[k]
+def label_of(term: ModelTerm, k: int) -> str:
+    return term.axes[k].label or term.model.variables[k]
 
 
 def spaced(low: float, high: float, count: int, logx: bool) -> Array:
@@ -26,19 +26,19 @@ def spaced(low: float, high: float, count: int, logx: bool) -> Array:
     return np.asarray((np.geomspace if logx else np.linspace)(low, high, count))
 
 
-def grid_for(cost: ModelCost, estimate: Estimate, k: int, even: Array) -> Array:
+def grid_for(term: ModelTerm, estimate: Estimate, k: int, even: Array) -> Array:
     """An even grid, with more points across each peak that it could miss."""
-    found = peaks(cost.prediction, estimate.values)
+    found = peaks(term.prediction, estimate.values)
     across = [place + size * np.linspace(-6, 6, 73) for _, variable, place, size in found if variable == k]
     points = np.unique(np.concatenate([even, *across]))
     return np.asarray(points[(points >= even[0]) & (points <= even[-1])])
 
 
 def trace_of(
-    cost: ModelCost, estimate: Estimate, k: int, x: Array, scale: float = 1.0, given: Mapping[str, Array] | None = None
+    term: ModelTerm, estimate: Estimate, k: int, x: Array, scale: float = 1.0, given: Mapping[str, Array] | None = None
 ) -> Line:
     """Integrated over the other variables, and averaged over the events in ``given``."""
-    prediction, given = cost.prediction, given or {}
+    prediction, given = term.prediction, given or {}
     how, events = prediction.lowering.along(k, "point"), max(map(len, given.values()), default=1)
     points = {f"x{k}": np.tile(x, events)} | {name: np.repeat(values, len(x)) for name, values in given.items()}
     prediction, columns = prediction.locate(estimate.values, points)

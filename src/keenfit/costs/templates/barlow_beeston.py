@@ -20,7 +20,8 @@ from keenfit.engine.math.triangular import backward, cholesky, forward
 from keenfit.engine.runtime.jit import address
 from keenfit.engine.runtime.threads import in_parallel
 from keenfit.engine.targets.native import Floats, Ints, native
-from keenfit.objective.base import Objective
+from keenfit.objective.curvature import Quadratics
+from keenfit.objective.objective import Objective
 
 NAN = float("nan")
 # An empty bin of a template holds this many events. That lets it take up data smoothly, where the others cannot.
@@ -36,7 +37,7 @@ class BarlowBeeston(Objective):
         self._arrays = tuple(map(np.ascontiguousarray, (counts * gains[:, None], events, rates)))
         self._gains = gains
 
-    def evaluate(self, theta: Array, rows: Array) -> Array:
+    def quadratics(self, theta: Array, rows: Array) -> Quadratics:
         counts, events, rates = self._arrays
         gains = self._gains[rows, None] if len(counts) > 1 else self._gains
         (_, bins, count), yields = events.shape, theta * gains
@@ -52,7 +53,7 @@ class BarlowBeeston(Objective):
         in_parallel(run, range(0, len(theta), step))
         out[:, 1:] *= gains
         out[:, 1 + count :] *= gains
-        return out
+        return Quadratics(out, count)
 
 
 def _evaluate(

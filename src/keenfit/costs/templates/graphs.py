@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
 
 from keenfit.costs.binned import poisson
 from keenfit.costs.templates.systematics import Effect
 from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import ONE, ZERO, Node, column, parameter, product_of, scalar, sum_of, total, where
 from keenfit.engine.math.functions import log
+from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.objective.compiled import Form
 
 
@@ -24,19 +24,19 @@ def _shape(k: int, effects: tuple[Effect, ...]) -> Node:
     return column(f"shape{k}") + sum_of(shifts)
 
 
-@lru_cache(maxsize=64)
+@cached(MODELS)
 def terms(count: int, effects: tuple[Effect, ...]) -> tuple[Node, ...]:
     """What each template contributes."""
     return tuple(scale(k, effects) * _shape(k, effects) for k in range(count))
 
 
-@lru_cache(maxsize=64)
+@cached(MODELS)
 def with_gradient(count: int, effects: tuple[Effect, ...], parameters: int) -> tuple[Node, ...]:
     mean = sum_of(terms(count, effects))
     return mean, *Derivatives().gradient(mean, parameters)
 
 
-@lru_cache(maxsize=64)
+@cached(MODELS)
 def one_factor_a_bin(count: int, effects: tuple[Effect, ...]) -> Form:
     """Where the shapes move or a bin is negative, each bin's whole expectation gets one profiled factor, constrained by
     its effective number of simulated events (Dembinski and Abdelmotteleb, European Physical Journal C 82, 2022, 1043).

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +14,11 @@ from keenfit.data.histograms import histogram_in, source_of
 from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import Array, Node, column, parameter, scalar, where
 from keenfit.engine.math.functions import exp, horner, log
+from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.targets import twin
 from keenfit.errors import InputError, suggest
-from keenfit.objective.base import Objective, pack, unpack
+from keenfit.objective.curvature import Quadratics
+from keenfit.objective.objective import Objective
 
 
 class Effect(NamedTuple):
@@ -57,7 +58,7 @@ class Renormalised(Objective):
     def __init__(self, inner: Objective, systematics: Systematics) -> None:
         self._inner, self._systematics = inner, systematics
 
-    def evaluate(self, theta: Array, rows: Array) -> Array:
+    def quadratics(self, theta: Array, rows: Array) -> Quadratics:
         (problems, size), effects = theta.shape, self._systematics.effects
         count = size - len(self._systematics.names)
         # The logarithm of each template's factor, with its first and second derivative by each parameter.
@@ -70,7 +71,8 @@ class Renormalised(Objective):
                 bends[:, effect.template, effect.parameter] = next(found)
             factors = np.exp(logs)
             yields = theta[:, :count] * factors
-            value, gradient, hessian = unpack(self._inner.evaluate(yields, rows), count)
+            inner = self._inner.quadratics(yields, rows)
+            value, gradient, hessian = inner.value, inner.gradient, inner.hessian
             direct = factors[..., None] * np.eye(count, size)
             jacobian = direct + yields[..., None] * slopes
             pulled = (gradient[..., None] * slopes).swapaxes(1, 2)
@@ -78,10 +80,10 @@ class Renormalised(Objective):
                 jacobian.swapaxes(1, 2) @ hessian @ jacobian + pulled @ jacobian + (pulled @ direct).swapaxes(1, 2)
             )
             hessian += ((gradient * yields)[:, None] @ bends) * np.eye(size)
-            return pack(value, (gradient[:, None] @ jacobian)[:, 0], hessian)
+            return Quadratics.of(value, (gradient[:, None] @ jacobian)[:, 0], hessian)
 
 
-@lru_cache(maxsize=64)
+@cached(MODELS)
 def _log_factors(effects: tuple[Effect, ...]) -> list[Node]:
     derivatives, nodes = Derivatives(careful=True), []
     for effect in effects:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from keenfit.costs.binned import poisson
 from keenfit.costs.templates.barlow_beeston import NEARLY_EMPTY
 from keenfit.engine.ir.graph import Array
+from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import InputError, listed
 
 _AS_GOOD_AS_EXACT = 1e13  # effective events in a bin whose variance is 0
@@ -42,7 +42,7 @@ class TemplateSet:
     def variances(self) -> list[Array]:
         return [values if own is None else own for values, own in zip(self.contents, self.squares, strict=True)]
 
-    @cached_property
+    @lazy
     def covered(self) -> Array:
         """The bins in which some template is not empty."""
         return np.asarray(np.logical_or.reduce(np.broadcast_arrays(*[values != 0 for values in self.contents])))

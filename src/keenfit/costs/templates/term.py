@@ -1,148 +1,103 @@
-"""Template fits: a histogram as a sum of other histograms."""
+"""The likelihood of a histogram as a sum of templates."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from functools import cached_property
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
-from keenfit.costs.base import Agreement, Cost, Resample
 from keenfit.costs.binned import poisson
 from keenfit.costs.binned.term import counts_inputs
-from keenfit.costs.sums import Sum
+from keenfit.costs.goodness import Agreement, HasChi2
+from keenfit.costs.panels.records import Image, Panel
+from keenfit.costs.reports import HasBins, HasYields, Plots, Remarks
+from keenfit.costs.simulation import Counting, HasTemplates, Simulates
 from keenfit.costs.templates import graphs as template_graphs
 from keenfit.costs.templates.agreement import two_sided_agreement
 from keenfit.costs.templates.barlow_beeston import BarlowBeeston
-from keenfit.costs.templates.systematics import Renormalised, Systematics, systematics_of
+from keenfit.costs.templates.systematics import Renormalised, Systematics
 from keenfit.costs.templates.template_set import TemplateSet, rows_of
-from keenfit.data import arrays
+from keenfit.costs.term import Borrows, Extent, Family, Likelihood, Parameters, Term
+from keenfit.data.arrays import Column
 from keenfit.data.guard import Guard
-from keenfit.data.histograms import Histogram, histograms_of, source_of
-from keenfit.data.selection import note_dropped
 from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import Array, Node, sum_of, total
+from keenfit.engine.runtime.caches import lazy
 from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.engine.targets import twin
-from keenfit.errors import Finding, InputError, listed, suggest
-from keenfit.objective.base import Objective, ParameterSpace
+from keenfit.errors import Finding, listed
 from keenfit.objective.compiled import CompiledObjective
+from keenfit.objective.estimate import Estimate
+from keenfit.objective.objective import Objective
+from keenfit.objective.space import ParameterSpace
 
-METHODS = ("barlow-beeston", "fixed")
 _SPARSE = 0.03  # of the templates' summed sparseness; above it the curvature understates the errors
 _NEGLECTED = 0.25  # of a yield per simulated event; above it, taking the template as exact hides a real error
 
 
-class Templates(Cost):
-    """Fit the yield in the data of each of several templates.
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TemplatesTerm(Term, Simulates, Counting, HasTemplates, HasChi2, HasBins, HasYields, Remarks, Plots, Borrows):
+    """``kept`` are the bins as they were given that are in the fit."""
 
-    Parameters
-    ----------
-    counts
-        The data: an array, a UHI histogram, or what ``np.histogram`` returns.
-    templates
-        A mapping from each yield's name to its histogram, in the same bins. Only their shapes count.
-    variances
-        A mapping from the name of each weighted template to its sums of squared weights; ``"counts"`` gives the data's.
-    edges
-        The bin edges, for plots; a list of them says that the histograms have several dimensions.
-    method
-        ``"barlow-beeston"`` carries the statistical error of the templates' shapes; ``"fixed"`` takes them as exact.
-    systematics
-        ``{source: {template: effect}}``. An effect is a relative error of the normalisation, its factors
-        ``(down, up)``, or the two varied histograms ``(down, up)``. Each source is a parameter with a unit Gaussian
-        constraint, shared by all the costs of a sum.
+    counts: Array
+    variances: Array | None
+    templates: TemplateSet
+    method: str
+    edges: Sequence[Column]
+    kept: Array
+    guard: Guard
+    bad_rows: Array | None = None
+    systematics: Systematics = field(default_factory=Systematics)
 
-    Examples
-    --------
-    >>> cost = Templates([30, 42, 19, 9], {"peak": [5, 60, 30, 5], "tail": [50, 25, 15, 10]})
-    """
+    @property
+    def yields(self) -> tuple[str, ...]:
+        return self.templates.names
 
-    def __init__(
-        self,
-        counts: Any,
-        templates: Mapping[str, Any],
-        *,
-        variances: Mapping[str, Any] | None = None,
-        edges: Any = None,
-        method: str = "barlow-beeston",
-        systematics: Mapping[str, Mapping[str, Any]] | None = None,
-    ) -> None:
-        if method not in METHODS:
-            raise InputError(f"There is no method {method!r}. {suggest(method, METHODS)}")
-        names, variances = _names_of(templates), _variances_of(variances, _names_of(templates))
-        sources = [source_of("counts", counts, None if "counts" in names else variances.get("counts"))]
-        sources += [source_of(name, templates[name], variances.get(name), exact=method == "fixed") for name in names]
-        (data, *made), binning = histograms_of(sources, edges)
-        self.method, self.edges, self.yields = method, binning.edges(numeric=False), tuple(names)
-        self._check(data, made)
-        bins = data.counts.values.shape[-1]
-        masks = [one.counts.mask for one in (data, *made) if one.counts.mask is not None]
-        self.kept = np.flatnonzero(~np.logical_or.reduce(masks)) if masks else np.arange(bins)
-        self.notes += note_dropped(bins - len(self.kept), bins, "bins", "are masked")
+    @property
+    def size(self) -> int:
+        return len(self.kept)
 
-        def kept(values: Array) -> Array:
-            return np.ascontiguousarray(values[..., self.kept] if masks else values)
+    @property
+    def weighted(self) -> bool:
+        return self.variances is not None
 
-        self.counts, self.variances = kept(data.counts.values), None if data.variances is None else kept(data.variances)
-        self.size, self.weighted = len(self.kept), self.variances is not None
-        self.templates = TemplateSet.of(
-            names,
-            [kept(one.counts.values) for one in made],
-            [None if one.variances is None else kept(one.variances) for one in made],
-            [one.variances_lost for one in made],
+    @property
+    def templates_are_exact(self) -> bool:
+        return self.method == "fixed"
+
+    @lazy
+    def parameters(self) -> Parameters:
+        events = sorted(filter(math.isfinite, np.atleast_2d(self.counts)[:100].sum(axis=1).tolist())) or [1.0]
+        share, nuisances = max(events[len(events) // 2], 1.0) / len(self.yields), self.systematics.names
+        hints = dict.fromkeys(self.yields, share) | dict.fromkeys(nuisances, 0.0)
+        return Parameters(
+            (*self.yields, *nuisances), dict.fromkeys(self.yields, (0.0, math.inf)), hints, nuisances=nuisances
         )
-        self._guard = Guard()
-        for one in () if masks or self.batch is None else (data, *made):
-            self._guard.watch(one.counts.name, one.counts.values)
-            self._guard.watch(f"The array of variances of {one.counts.name}", one.variances)
-        if self.batch is None:
-            self._check_totals()
-        whole = {name: one.counts for name, one in zip(names, made, strict=True)}
-        self.systematics = systematics_of(systematics, whole, binning, self.kept) if systematics else Systematics()
-        self.nuisances, self.names = self.systematics.names, (*names, *self.systematics.names)
 
-    def _check_totals(self) -> None:
-        for name, contents in zip(self.yields, self.templates.contents, strict=True):
-            if not contents.sum() > 0:
-                raise InputError(f"The template {name} adds up to {contents.sum():g}, so it has no shape.")
-        if self.weighted and not self.counts.sum() > 0:
-            raise InputError(f"The counts add up to {self.counts.sum():g}, so there is nothing to fit.")
-        if self.counts.any() and not self.counts[self.templates.covered].any():
-            raise InputError("All the data lies in bins where every template is empty.")
+    @property
+    def likelihood(self) -> Likelihood:
+        return Likelihood(Family.COUNTS, self.weighted)
 
-    def _check(self, data: Histogram, made: list[Histogram]) -> None:
-        for one in made:
-            arrays.same_length(data.counts, one.counts)
-        self.batch = arrays.batch_of([one.counts for one in (data, *made)])
-        if self.batch is not None:
-            self.bad_rows = np.logical_or.reduce([one.bad_rows for one in (data, *made) if one.bad_rows is not None])
+    @property
+    def extent(self) -> Extent:
+        rows = [len(array) for array in (self.counts, *self.templates.contents) if array.ndim == 2]
+        return Extent(self.size, max(rows, default=None), self.bad_rows)
 
     def title(self) -> str:
         how = "taken as exact" if self.method == "fixed" else "with their statistical errors"
-        events = f" with {self.counts.sum():,.10g} events" if self.batch is None else ""
+        events = f" with {self.counts.sum():,.10g} events" if self.counts.ndim == 1 else ""
         return f"Template fit: {listed(self.yields)}, {how}, on {self.size:,} bins{events}"
 
     def verify(self) -> None:
-        self._guard.verify()
-
-    def completed(self) -> Cost:
-        return Sum([self]).completed() if self.nuisances else self
-
-    def natural_limits(self) -> dict[str, tuple[float, float]]:
-        return dict.fromkeys(self.yields, (0.0, math.inf))
-
-    def hints(self) -> Mapping[str, float]:
-        events = sorted(filter(math.isfinite, np.atleast_2d(self.counts)[:100].sum(axis=1).tolist())) or [1.0]
-        share = max(events[len(events) // 2], 1.0) / len(self.yields)
-        return dict.fromkeys(self.yields, share) | dict.fromkeys(self.nuisances, 0.0)
+        self.guard.verify()
 
     def linear(self, free: tuple[int, ...]) -> tuple[int, ...]:
         return free
 
-    @cached_property
+    @lazy
     def _inputs(self) -> Inputs:
         """Each template's normalised shape. Data in a bin that none covers is shared in proportion to the yields."""
         inputs, columns = counts_inputs(self.systematics.columns, self.counts, self.variances), {}
@@ -180,7 +135,7 @@ class Templates(Cost):
         counts = np.atleast_2d(self.counts)
         gains = np.broadcast_to(counts_inputs({}, self.counts, self.variances).scalars["gain"], len(counts))
         objective = BarlowBeeston(counts, *self.templates.events_and_rates(), gains)
-        return Renormalised(objective, self.systematics) if self.nuisances else objective
+        return Renormalised(objective, self.systematics) if self.systematics.names else objective
 
     def components(self, values: Array) -> Array:
         """(rows, templates, bins): what each template contributes, with the shapes as they were given."""
@@ -192,7 +147,7 @@ class Templates(Cost):
         return np.asarray(self._in_bins(nodes, values[None])[0])
 
     def _in_bins(self, nodes: tuple[Node, ...], values: Array) -> Array:
-        run = Run(compile_kernel(nodes, per_point=True), self._inputs, len(self.names))
+        run = Run(compile_kernel(nodes, per_point=True), self._inputs, len(self.parameters.names))
         return run(np.ascontiguousarray(values), np.arange(len(values)))[0]
 
     def _scaled_yields(self, values: Array) -> Array:
@@ -231,7 +186,7 @@ class Templates(Cost):
 
     def needs_bootstrap(self, values: Array) -> Array:
         if self.method == "fixed":
-            return super().needs_bootstrap(values)
+            return np.zeros(len(values), dtype=bool)
         sparse = self.templates.sparseness(values[:, : len(self.yields)]).sum(axis=1) > _SPARSE
         return np.asarray(self.weighted | sparse)
 
@@ -240,8 +195,8 @@ class Templates(Cost):
             return None
         return np.asarray(values[:, : len(self.yields)] ** 2 / self.templates.effective_events)
 
-    def findings(self, values: Array) -> list[Finding]:
-        return [*self.notes, *self._empty_bins(), *self._sparse_templates(values[: len(self.yields)])]
+    def remarks(self, values: Array, free: Array, valid: bool) -> list[Finding]:
+        return [*self._empty_bins(), *self._sparse_templates(values[: len(self.yields)])]
 
     def _empty_bins(self) -> list[Finding]:
         lost = np.flatnonzero(~self.templates.covered & (self.counts != 0))
@@ -280,56 +235,45 @@ class Templates(Cost):
             name: np.array(twin.evaluate(share, values, inputs)) for name, share in zip(self.yields, nodes, strict=True)
         }
 
-    def _with(self, counts: Array, variances: Array | None, templates: TemplateSet) -> Cost:
-        batch = max((len(array) for array in (counts, *templates.contents) if array.ndim == 2), default=None)
-        other = self.changed(counts=counts, variances=variances, templates=templates, batch=batch, bad_rows=None)
-        other.__dict__.pop("_inputs", None)
-        return other
+    def rows(self, which: slice | int) -> Self:
+        whole = isinstance(which, slice)
+        return replace(
+            self,
+            counts=rows_of(self.counts, which),
+            variances=None if self.variances is None else rows_of(self.variances, which),
+            templates=self.templates.taken(which),
+            guard=Guard() if whole else self.guard,  # or the whole batch would travel to a worker with each part
+            bad_rows=self.bad_rows[which] if whole and self.bad_rows is not None else None,
+        )
 
-    def _taken(self, which: slice | int) -> Cost:
-        variances = None if self.variances is None else rows_of(self.variances, which)
-        return self._with(rows_of(self.counts, which), variances, self.templates.taken(which))
-
-    def rows(self, begin: int, end: int) -> Cost:
-        # Without the guard, or the whole batch would travel to a worker with each part.
-        part = self._taken(slice(begin, end)).changed(_guard=Guard())
-        part.bad_rows = None if self.bad_rows is None else self.bad_rows[begin:end]
-        return part
-
-    def row(self, index: int) -> Cost:
-        return self._taken(index)
+    def _with_counts(self, counts: Array, variances: Array | None) -> Self:
+        return replace(self, counts=counts, variances=variances)
 
     def _expected_variances(self, means: Array) -> Array | None:
         return None if self.variances is None else poisson.expected_variances(self.counts, self.variances, means)[0]
 
-    def simulated(self, values: Array, count: int, rng: np.random.Generator) -> Cost:
+    def simulate(self, values: Array, count: int, rng: np.random.Generator) -> Self:
         means = self.bin_means(values[None])[0]
-        data = poisson.fluctuate(np.maximum(means, 0), self._expected_variances(means), count, rng)
-        return self._with(*data, self.templates if self.method == "fixed" else self.templates.redrawn(count, rng))
+        toys = self._with_counts(*poisson.fluctuate(np.maximum(means, 0), self._expected_variances(means), count, rng))
+        return toys if self.templates_are_exact else toys.redraw_templates(count, rng)
 
-    def resampled(self, values: Array, count: int, rng: np.random.Generator, what: Resample) -> Cost:
-        data = self.counts, self.variances
-        if what != "templates":
-            data = poisson.fluctuate(*data, count, rng)
-        return self._with(*data, self.templates if what == "data" else self.templates.redrawn(count, rng))
+    def is_chance_of_its_toys(self) -> bool:
+        return self.templates_are_exact
 
-    def expected(self, values: Array) -> Cost:
+    def resample(self, values: Array, count: int, rng: np.random.Generator) -> Self:
+        return self._with_counts(*poisson.fluctuate(self.counts, self.variances, count, rng))
+
+    def redraw_templates(self, count: int, rng: np.random.Generator) -> Self:
+        return replace(self, templates=self.templates.redrawn(count, rng))
+
+    def expect(self, values: Array) -> Self:
         means = self.bin_means(values[None])[0]
-        return self._with(means, self._expected_variances(means), self.templates)
+        return self._with_counts(means, self._expected_variances(means))
 
+    def expectations(self, null: Array, other: Array) -> tuple[Array, Array]:
+        return poisson.effective_counts([self.bin_means(values[None])[0] for values in (null, other)], self.variances)
 
-def _names_of(templates: Any) -> list[str]:
-    names = arrays.column_names(templates)
-    if not names or (isinstance(templates, Mapping) and len(names) < len(templates)):
-        raise InputError("templates maps a name to each histogram: {'signal': ..., 'background': ...}.")
-    return names
+    def panels(self, estimate: Estimate, findings: Sequence[Finding], bins: Any, logx: bool) -> Sequence[Panel | Image]:
+        from keenfit.costs.templates.panels import template_panels
 
-
-def _variances_of(variances: Any, names: list[str]) -> Mapping[str, Any]:
-    if variances is not None and not isinstance(variances, Mapping):
-        raise InputError(
-            "variances maps the name of each weighted template, or 'counts', to its sums of squared weights."
-        )
-    if unknown := [name for name in variances or () if name not in (*names, "counts")]:
-        raise InputError(f"variances names {unknown[0]!r}, which is no template. {suggest(unknown[0], names)}")
-    return variances or {}
+        return template_panels(self, estimate)

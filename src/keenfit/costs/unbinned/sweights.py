@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import numpy as np
 
-from keenfit.costs.unbinned.term import Unbinned
+from keenfit.costs.unbinned.term import EventsTerm
 from keenfit.engine.ir.graph import Array, Node, factors_of, parameter, product_of, sum_of
 from keenfit.errors import InputError
-from keenfit.models.normalisation.lowering import Term
+from keenfit.models.normalisation.lowering import Summand
 
 _MOST_STEPS = 100
 
 
-def sweights(cost: object, values: Array, free: Array) -> dict[str, Array]:
+def sweights(events: object, values: Array, free: Array) -> dict[str, Array]:
     """The weights add to 1 only where each component's yield is free and at its best value. So the yields are fitted
     once more, with the shapes held and nothing to tie them. A component that is absent from the fit has no weight."""
-    if not isinstance(cost, Unbinned) or not cost.prediction.extended or not cost.roles.yields:
+    if not isinstance(events, EventsTerm) or not events.prediction.extended or not events.roles.yields:
         raise InputError(
             "sWeights need an extended unbinned fit, with a yield for each component: ns*signal + nb*background."
         )
-    cost.require_memory("sweights")
-    prediction, columns, components = cost.prediction, cost.inputs.columns, _components(cost, free)
+    events.require_memory("sweights")
+    prediction, columns, components = events.prediction, events.inputs.columns, _components(events, free)
     lowering = prediction.lowering
     densities, totals = (
         prediction.evaluate(
@@ -30,33 +30,39 @@ def sweights(cost: object, values: Array, free: Array) -> dict[str, Array]:
         )
         for how in ("point", "range")
     )
-    present, weights = totals.mean(axis=1) != 0, columns.get("weights", np.ones(cost.size))
+    present, weights = totals.mean(axis=1) != 0, columns.get("weights", np.ones(events.size))
     yields = totals[present].mean(axis=1)
-    found = np.zeros((len(components), cost.offered))  # so that they line up with the events as they were given
-    kept = np.arange(cost.size) if cost.kept is None else cost.kept
+    found = np.zeros((len(components), events.data.offered))  # so that they line up with the events as they were given
+    kept = np.arange(events.size) if events.data.kept is None else events.data.kept
     found[np.ix_(present, kept)] = _projections(densities[present] / yields[:, None], yields, weights) * weights
     return dict(zip(components, found, strict=True))
 
 
-def _components(cost: Unbinned, free: Array) -> dict[str, list[Term]]:
+def _components(events: EventsTerm, free: Array) -> dict[str, list[Summand]]:
     """The terms, each under the name of the yield that is most its own. One with none goes by its formula."""
-    terms = cost.prediction.lowering.terms
+    terms = events.prediction.lowering.terms
     factors: list[set[Node]] = [{factor for _, factor in factors_of(term.coefficient)} for term in terms]
-    uses = {k: sum(parameter(k) in own for own in factors) for k in cost.roles.yields}
-    components: dict[str, list[Term]] = {}
+    uses = {k: sum(parameter(k) in own for own in factors) for k in events.roles.yields}
+    components: dict[str, list[Summand]] = {}
     for term, own in zip(terms, factors, strict=True):
-        yields = [k for k in cost.roles.yields if parameter(k) in own]
+        yields = [k for k in events.roles.yields if parameter(k) in own]
         yields.sort(key=lambda k: (not free[k], uses[k]))
-        name = cost.names[yields[0]] if yields else cost.model.written(term.coefficient * term.source, variables=False)
+        name = (
+            events.model.names[yields[0]]
+            if yields
+            else events.model.written(term.coefficient * term.source, variables=False)
+        )
         components.setdefault(name, []).append(term)
-    apart: dict[str, list[Term]] = {}
+    apart: dict[str, list[Summand]] = {}
     moving = sum(1 << k for k in np.flatnonzero(free).tolist())
     for name, group in components.items():
         # In n*(f*A + (1-f)*B) + m*C, n counts both A and B. In n*A + n*(1-p)/p*B it counts A; and by itself, all.
         alone = [(term.coefficient.varies & moving).bit_count() <= 1 for term in group]
         for term, is_alone in zip(group, alone, strict=True):
             own_name = not is_alone and (any(alone) or len(components) == 1)
-            apart.setdefault(cost.model.written(_as_quotient(term.coefficient)) if own_name else name, []).append(term)
+            apart.setdefault(events.model.written(_as_quotient(term.coefficient)) if own_name else name, []).append(
+                term
+            )
     return apart
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib
 import os
 import sys
@@ -30,12 +29,6 @@ def _in_child() -> None:
     compiling.release()
     caches.interning = threading.RLock()
     threads.forget_workers()
-    # Before Python 3.12 a cached property has one lock for all the instances of its class.
-    for name, module in list(sys.modules.items()) if sys.version_info < (3, 12) else ():
-        for kind in vars(module).values() if name.startswith("keenfit.") else ():
-            for member in vars(kind).values() if isinstance(kind, type) else ():
-                if isinstance(member, functools.cached_property):
-                    vars(member)["lock"] = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,9 +1,9 @@
 """Compile small Python functions of numbers, flat arrays and loops, for the inner steps that NumPy is too slow for.
 
 The source is our own, never a user's. Such a function also runs as plain Python on NumPy arrays, which is how it is
-debugged and tested. It may use ``int``, ``float``, ``Floats`` and ``Ints``; ``a[k:]``; ``if``, ``while`` and
-``for ... in range``; module constants; a few functions of ``math``; and other such functions. ``and``, ``or`` and
-conditional expressions evaluate both sides.
+debugged and tested. It may use ``int``, ``float``, ``Floats`` and ``Ints``; ``a[k:]``; ``if``, ``while`` and ``for ...
+in range``; module constants; a few functions of ``math``; other such functions; and a ``KernelCode``. ``and``, ``or``
+and conditional expressions evaluate both sides.
 """
 
 from __future__ import annotations
@@ -21,9 +21,18 @@ from keenfit.engine.targets.assembly import Writer
 
 Floats: TypeAlias = Array
 Ints: TypeAlias = Array
+KernelCode: TypeAlias = Callable[[int, Floats, Ints, Floats, int, int], int]  # as NativeCall describes it
 Typed: TypeAlias = tuple[str, str]
 
-_TYPES = {"int": "i64", "float": "double", "bool": "i1", "Floats": "ptr", "Ints": "ptr", "None": "void"}
+_TYPES = {
+    "int": "i64",
+    "float": "double",
+    "bool": "i1",
+    "Floats": "ptr",
+    "Ints": "ptr",
+    "KernelCode": "ptr",
+    "None": "void",
+}
 _C_TYPES = {"i64": ctypes.c_int64, "double": ctypes.c_double, "ptr": ctypes.c_void_p}
 _ARITHMETIC: dict[type, tuple[str, str]] = {
     ast.Add: ("add", "fadd"),
@@ -208,7 +217,7 @@ class _Translator:
             case ast.IfExp(test, left, right):
                 kind, a, b = self.pair(left, right)
                 return kind, emit(f"select i1 {self.cast(test, 'bool')}, {_TYPES[kind]} {a}, {_TYPES[kind]} {b}")
-            case ast.Call(ast.Name(name), args):
+            case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("math"), name), args):
                 return self.call(name, args)
         raise NotImplementedError(ast.dump(tree))
 
@@ -226,6 +235,12 @@ class _Translator:
             return "int", out.value(f"fptosi double {self.cast(args[0], 'float')} to i64")
         if name == "isfinite":
             return "bool", out.value(f"fcmp olt double {self.call('abs', args)[1]}, {literal(float('inf'))}")
+        if name in self.variables:
+            kinds = ["int", "Floats", "Ints", "Floats", "int", "int"]
+            table, *others = (self.cast(arg, kind) for arg, kind in zip(args, kinds, strict=True))
+            listed = ", ".join(f"{_TYPES[kind]} {other}" for other, kind in zip(others, kinds[1:], strict=True))
+            pointer, code = out.value(f"inttoptr i64 {table} to ptr"), self.value(ast.Name(name))[1]
+            return "int", out.value(f"call i64 {code}(ptr {pointer}, {listed})")
         callee = self.function.__globals__[name]
         _define(callee, out.definitions)
         *kinds, result = callee.__annotations__.values()

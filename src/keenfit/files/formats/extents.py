@@ -29,7 +29,7 @@ _XLSB_ROW, _XLSB_CELLS = 0, range(2, 12)
 
 
 @dataclass
-class Extent:
+class SheetExtent:
     """The cells of one sheet that hold anything. Rows and columns count from 0.
 
     `formulas` has those with a formula, if the file says that they have yet to be calculated.
@@ -66,7 +66,7 @@ class _TooManyCellsError(Exception):
     """Ends the scan of a sheet whose extent, its argument, is over the limit already."""
 
 
-def checked_extents(scan: Iterable[Extent], source: str) -> list[Extent]:
+def checked_extents(scan: Iterable[SheetExtent], source: str) -> list[SheetExtent]:
     """The extents of sheets that are to be loaded together, unless that would cost too much."""
     try:
         extents = list(scan)
@@ -91,7 +91,7 @@ def checked_extents(scan: Iterable[Extent], source: str) -> list[Extent]:
     return extents
 
 
-def scan_at_opening(file: BinaryIO) -> Iterator[Extent]:
+def scan_at_opening(file: BinaryIO) -> Iterator[SheetExtent]:
     """Every sheet, except in an xlsx file, whose sheets are loaded and scanned one by one."""
     file.seek(0)
     if file.read(2) != b"PK":
@@ -108,7 +108,7 @@ def scan_at_opening(file: BinaryIO) -> Iterator[Extent]:
                     yield _xlsb_extent(part, posixpath.basename(name).removesuffix(".bin"))
 
 
-def scan_xlsx_sheet(file: BinaryIO, sheet: str) -> Iterator[Extent]:
+def scan_xlsx_sheet(file: BinaryIO, sheet: str) -> Iterator[SheetExtent]:
     """One sheet of an xlsx file, and nothing of any other kind."""
     file.seek(0)
     if file.read(2) != b"PK":
@@ -131,9 +131,9 @@ def scan_xlsx_sheet(file: BinaryIO, sheet: str) -> Iterator[Extent]:
         yield extent
 
 
-def _xlsx_extent(part: IO[bytes], sheet: str) -> tuple[Extent, list[tuple[int, int]]]:
+def _xlsx_extent(part: IO[bytes], sheet: str) -> tuple[SheetExtent, list[tuple[int, int]]]:
     """Also the cells with formulas."""
-    extent, formulas, row, column = Extent(sheet), [], -1, -1
+    extent, formulas, row, column = SheetExtent(sheet), [], -1, -1
     columns: dict[str, int] = {}
 
     def start(tag: str, attributes: dict[str, str]) -> None:
@@ -157,15 +157,15 @@ def _xlsx_extent(part: IO[bytes], sheet: str) -> tuple[Extent, list[tuple[int, i
     return extent, formulas
 
 
-def _ods_extents(part: IO[bytes]) -> list[Extent]:
-    extents: list[Extent] = []
+def _ods_extents(part: IO[bytes]) -> list[SheetExtent]:
+    extents: list[SheetExtent] = []
     row = column = height = 0
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         nonlocal row, column, height
         if tag == "table:table":
             # The empty cells to the left of a row are stored too.
-            extents.append(Extent(attributes.get("table:name", ""), leftmost=0))
+            extents.append(SheetExtent(attributes.get("table:name", ""), leftmost=0))
             row = height = 0
         elif tag == "table:table-row":
             row, column, height = row + height, 0, int(attributes.get("table:number-rows-repeated", 1))
@@ -186,10 +186,10 @@ def _scan_xml(part: IO[bytes], start: Callable[[str, dict[str, str]], None]) -> 
         parser.Parse(chunk)
 
 
-def _xls_extents(stream: bytes) -> list[Extent]:
+def _xls_extents(stream: bytes) -> list[SheetExtent]:
     """From the records of [MS-XLS]: each has a kind and a size, and a cell's begins with its row and column."""
-    sheets: dict[int, Extent] = {}
-    extent, offset, unicode = Extent(""), 0, True
+    sheets: dict[int, SheetExtent] = {}
+    extent, offset, unicode = SheetExtent(""), 0, True
     while offset + 8 <= len(stream):
         kind, size, row, column = struct.unpack_from("<4H", stream, offset)
         record = stream[offset + 4 : offset + 4 + size]
@@ -198,17 +198,17 @@ def _xls_extents(stream: bytes) -> list[Extent]:
             extent = sheets.get(offset, extent)
         elif kind == _XLS_SHEET:
             name = record[7 + unicode :].decode("utf-16-le" if unicode and record[7] else "latin-1", "replace")
-            sheets[int.from_bytes(record[:4], "little")] = Extent(name)
+            sheets[int.from_bytes(record[:4], "little")] = SheetExtent(name)
         elif kind in _XLS_CELLS:
             extent.add(row, column, width=(size - 6) // 6 if kind == _XLS_NUMBERS else 1)
         offset += 4 + size
     return list(sheets.values())
 
 
-def _xlsb_extent(part: IO[bytes], sheet: str) -> Extent:
+def _xlsb_extent(part: IO[bytes], sheet: str) -> SheetExtent:
     """From the records of [MS-XLSB]: a row's begins with its index, and a cell's with its column."""
     stream = io.BufferedReader(part)  # type: ignore[type-var]
-    extent, row = Extent(sheet), 0
+    extent, row = SheetExtent(sheet), 0
     while stream.peek(1):
         kind, size = _varying_integer(stream), _varying_integer(stream)
         index = int.from_bytes(stream.read(size)[:4], "little")

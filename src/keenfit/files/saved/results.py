@@ -4,34 +4,22 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding, InputError
 from keenfit.files.saved.models import curve_from, curve_record
 from keenfit.files.saved.strict_json import each, encoded, pair, real, reals, typed
 from keenfit.files.writing import write_atomically
-from keenfit.inference.estimate import Curve, Quality, Summary
+from keenfit.inference.estimate import Quality, Summary
+from keenfit.inference.records import Saved
 from keenfit.objective.estimate import Estimate
 
 FORMAT = "keenfit result"
 VERSION = 1
 MAX_BYTES = 256 << 20
-MOST_PULLS = 100_000  # more would make the file as large as the data
-
-
-class Saved(NamedTuple):
-    """``intervals`` are all that had been computed, whether or not the summary shows them."""
-
-    summary: Summary
-    curves: Sequence[Curve | None]
-    intervals: Mapping[str, tuple[float, float]]
-    pulls: Array | None
-    pulls_left_out: bool
 
 
 def write_saved(path: str | os.PathLike[str], saved: Saved) -> None:
@@ -58,6 +46,7 @@ def write_saved(path: str | os.PathLike[str], saved: Saved) -> None:
         "pvalue": summary.quality.pvalue,
         "findings": [finding._asdict() for finding in summary.findings],
         "models": [None if curve is None else curve_record(curve) for curve in saved.curves],
+        "part_names": saved.labels,
         "pulls": saved.pulls,
         "pulls_left_out": saved.pulls_left_out,
     }
@@ -135,7 +124,10 @@ def _saved(record: dict[str, Any]) -> Saved:
         for one in typed(record["models"], list)
     ]
     pulls = None if record["pulls"] is None else reals(record["pulls"])
-    return Saved(summary, curves, intervals, pulls, typed(record["pulls_left_out"], bool))
+    labels = each(record.get("part_names", [""] * len(curves)), str)  # files from 0.1.0 have none
+    if len(labels) != len(curves):
+        raise ValueError("its part names do not match its models")
+    return Saved(summary, curves, labels, intervals, pulls, typed(record["pulls_left_out"], bool))
 
 
 def _estimate(record: dict[str, Any]) -> Estimate:

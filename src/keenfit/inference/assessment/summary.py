@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from keenfit.costs.least_squares.diagnostics import diagnose
-from keenfit.costs.least_squares.term import LeastSquares
-from keenfit.costs.modelled import ModelCost
-from keenfit.costs.sums import data_parts
-from keenfit.costs.user import UserCost
+from keenfit.costs.fidelity import HasModel
+from keenfit.costs.least_squares.term import SquaresTerm
+from keenfit.costs.modelled import ModelTerm
+from keenfit.costs.reports import Remarks
+from keenfit.costs.term import Family, Term
 from keenfit.errors import CHANGED, Finding
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.assessment.verdict import failures, remarks
@@ -16,40 +16,43 @@ from keenfit.inference.uncertainty.profiles import asymmetry
 
 def findings_of(fit: Fit) -> tuple[Finding, ...]:
     """The gravest first."""
-    found, parts = failures(fit) + remarks(fit), data_parts(fit.cost)
-    if fit.outdated:
-        message = f"The residuals and profiles could not be checked. {CHANGED}"
-        return (*found, Finding("function-changed", message), *(note for part, _ in parts for note in part.notes))
-    if fit.valid:
-        for number, (part, places) in enumerate(parts):
-            if isinstance(part, LeastSquares):
-                own = diagnose(part.sample(), fit.values[places], (fit.space.free & ~fit.solution.unbounded)[places])
-                found += [finding.in_part(number) for finding in own] if len(parts) > 1 else own
-        found += asymmetry(fit)
-    return tuple(found + (fit.cost.findings(fit.values) if fit.solution.started else list(fit.cost.notes)))
+    found, parts, outdated = failures(fit) + remarks(fit), fit.cost.data_terms, fit.outdated
+    if outdated:
+        found.append(Finding("function-changed", f"The residuals and profiles could not be checked. {CHANGED}"))
+    free, notes = fit.space.free & ~fit.solution.unbounded, list[Finding]()
+    for number, (term, places) in enumerate(parts):
+        looked_at = isinstance(term, Remarks) and fit.solution.started and not outdated
+        own = term.remarks(fit.values[places], free[places], fit.valid) if looked_at else []  # type: ignore[attr-defined]
+        for kept, new in ((found, own), (notes, _notes(term))):
+            kept += [finding.in_part(number, term.label) if len(parts) > 1 else finding for finding in new]
+    return (*found, *(asymmetry(fit) if fit.valid and not outdated else ()), *notes)
+
+
+def _notes(term: Term) -> list[Finding]:
+    reasons = dict.fromkeys(function.reason for function in term.model.functions) if isinstance(term, HasModel) else {}
+    slower = "The model runs in NumPy with numerical derivatives, which is slower, because"
+    return [*term.notes, *(Finding("not-compiled", f"{slower} {reason}.") for reason in reasons)]
 
 
 def _statistic(fit: Fit) -> str:
-    parts = [part for part, _ in fit.cost.parts]
-    if isinstance(fit.cost, UserCost):
-        return "minimum"
-    if any(part.of_events for part in parts) or (len(parts) > 1 and any(part.scatter for part in parts)):
-        return "−2 ln L"
-    if fit.cost.is_squares:
-        return "loss" if fit.cost.weighted else "sum of squares" if fit.cost.scatter else "χ²"
-    return "deviance"
+    kind, terms = fit.cost.likelihood, fit.cost.terms
+    if len(terms) > 1 and any(term.likelihood.scatter for term in terms):
+        return Family.EVENTS.value
+    if kind.is_squares and (kind.robust or kind.scatter):
+        return "loss" if kind.robust else "sum of squares"
+    return str(kind.family.value)
 
 
 def _columns(fit: Fit) -> str:
     named = []
-    for part, _ in fit.cost.parts:
-        if isinstance(part, ModelCost):
+    for part in fit.cost.terms:
+        if isinstance(part, ModelTerm):
             named += [
                 f"{name} = {axis.label}"
                 for name, axis in zip(part.model.variables, part.axes, strict=True)
                 if axis.label not in ("", name)
             ]
-        if isinstance(part, LeastSquares) and part.measured.label not in ("", "y"):
+        if isinstance(part, SquaresTerm) and part.measured.label not in ("", "y"):
             named.append(f"y = {part.measured.label}")
     return ", ".join(dict.fromkeys(named))
 

@@ -4,14 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from keenfit.costs.base import Cost
-from keenfit.costs.modelled import ModelCost
-from keenfit.costs.sums import data_parts
-from keenfit.errors import Finding, listed
+from keenfit.costs.reports import Explains
+from keenfit.errors import Finding, listed, stated
+from keenfit.inference.assessment.chances import ALARM, SUSPICIOUS, event_misfits
 from keenfit.inference.assessment.fit import Fit
-
-ALARM = 0.002  # the share of sound fits that each tail of the goodness questions
-_UNBINNED_ALARM = 3.5  # standard deviations
 
 
 def _named(fit: Fit, mask: np.ndarray) -> tuple[str, ...]:
@@ -19,21 +15,28 @@ def _named(fit: Fit, mask: np.ndarray) -> tuple[str, ...]:
 
 
 def _stated(fit: Fit, values: np.ndarray) -> str:
-    return listed(f"{name} = {value:.6g}" for name, value in zip(fit.cost.names, values, strict=True))
+    return stated(fit.cost.names, values)
 
 
 def failures(fit: Fit) -> list[Finding]:
     """The findings that make a fit invalid."""
     solution, found = fit.solution, []
     free = _named(fit, fit.space.free)
-    if not solution.started:
+    if solution.bad_data:
         message = (
-            f"The cost has no finite value at {_stated(fit, fit.values)}{fit.cost.fault(fit.values)}. Give a start, or"
-            " limits, where the model exists."
+            "This row's data cannot be fitted: it is empty, or has a value that is not allowed, such as NaN or an error"
+            " of 0. Make a cost of this row alone to see which."
+        )
+        return [Finding("bad-data", message)]
+    if not solution.started:
+        faults = (term.fault(fit.values[places]) for term, places in fit.cost.having(Explains))
+        message = (
+            f"The cost has no finite value at {_stated(fit, fit.values)}{next(filter(None, faults), '')}."
+            " Give a start, or limits, where the model exists."
         )
         return [Finding("not-converged", message, free)]
     if solution.collapse:
-        found.append(_collapsed(fit, *solution.collapse))
+        found.append(solution.collapse)
     elif solution.undetermined.any():
         found.append(_degenerate(fit))
     if not solution.converged and not solution.collapse:
@@ -41,13 +44,6 @@ def failures(fit: Fit) -> list[Finding]:
             f"The fit did not reach a minimum; it stopped at {_stated(fit, fit.values)}. A parameter may be running"
             " away, or the model may cease to exist there (a density that reaches 0, a root of a negative number)."
             " Give other starts or limits, fix a parameter, or simplify the model."
-        )
-        found.append(Finding("not-converged", message, free))
-    if fit.negative_at:
-        message = (
-            f"At {_stated(fit, fit.values)} the density is negative around {fit.negative_at}, where no event holds it"
-            " up, so this is no true likelihood. Give limits that keep it positive, narrow the range, or use a shape"
-            " that cannot be negative, such as bernstein."
         )
         found.append(Finding("not-converged", message, free))
     if not fit.has_errors:
@@ -60,19 +56,6 @@ def failures(fit: Fit) -> list[Finding]:
         )
         found.append(Finding("no-dof", message, free))
     return found + fit.objections
-
-
-def _collapsed(fit: Fit, part: Cost, event: int) -> Finding:
-    assert isinstance(part, ModelCost)
-    sizes = np.where(fit.space.free, abs(fit.values), np.inf)
-    widths = np.isin(fit.cost.names, list(part.widths()))
-    name = fit.cost.names[int(np.argmin(np.where(widths, sizes, np.inf) if widths.any() else sizes))]
-    index = event if part.kept is None else int(part.kept[event])
-    message = (
-        f"{name} collapses to 0 on the event at {part.inputs.columns['x0'][event]:.6g} (index {index}), where the"
-        f" likelihood has no bound. Give {name} a lower limit, such as the resolution, or use fewer components."
-    )
-    return Finding("collapsed", message, (name,), (index,))
 
 
 def _degenerate(fit: Fit) -> Finding:
@@ -97,7 +80,7 @@ def _degenerate(fit: Fit) -> Finding:
 
 def poor_fit(fit: Fit) -> Finding | None:
     """It is quick for a sound fit, so that every fit can warn."""
-    if not fit.solution.misfit > 2:
+    if not fit.solution.misfit > SUSPICIOUS:
         return None
     names = _named(fit, fit.space.free)
     if fit.tails and fit.tails[0] < ALARM:
@@ -108,15 +91,14 @@ def poor_fit(fit: Fit) -> Finding | None:
         )
         return Finding("poor-fit", message, names)
     if fit.agreement is None:
-        for part, places in data_parts(fit.cost):
-            own = fit.solution.misfit if part is fit.cost else part.misfit(fit.values[None, places], np.zeros(1), 0)[0]
-            if part.of_events and own > _UNBINNED_ALARM:
+        for term, [own] in event_misfits(fit.cost, fit.values[None], np.array([fit.solution.misfit])):
+            if own:
                 message = (
                     f"The model does not describe the events: their histogram lies {own:.1f} standard deviations from"
-                    f" it, so the errors of {listed(part.names)} mean little. Look at plot(), and test it with"
-                    " goodness()."
+                    f" it, so the errors of {listed(term.parameters.names)} mean little. Look at plot(), and test it"
+                    " with goodness()."
                 )
-                return Finding("poor-fit", message, part.names)
+                return Finding("poor-fit", message, term.parameters.names)
     return None
 
 
@@ -149,14 +131,11 @@ def remarks(fit: Fit) -> list[Finding]:
             " Check them, or give their covariance."
         )
         found.append(Finding("too-good", message, _named(fit, fit.space.free)))
-    if fit.abandoned is not None and (
-        not fit.abandoned.sound or fit.abandoned.fmin > solution.fmin + 0.005 * solution.unit
-    ):
-        before = fit.abandoned
+    if (before := solution.abandoned) is not None and before.fmin > solution.fmin + 0.005 * solution.unit:
         outcome = (
             f"ended at {_stated(fit, before.values)}, worse by {(before.fmin - solution.fmin) / solution.unit:.3g}"
             " in χ²"
-            if before.sound
+            if before.fmin < np.inf
             else "failed"
         )
         message = (
@@ -164,7 +143,7 @@ def remarks(fit: Fit) -> list[Finding]:
             " search=False."
         )
         found.append(Finding("restarted", message, _named(fit, fit.space.free)))
-    if any(part.scatter for part, _ in fit.cost.parts):
+    if any(term.likelihood.scatter for term in fit.cost.terms):
         message = (
             "No yerr was given, so the errors are estimated from the scatter about the fit, and there is no p-value."
             " Give yerr to test the model."

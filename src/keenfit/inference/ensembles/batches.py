@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.costs.base import Cost
+from keenfit.costs.cost import Cost
 from keenfit.engine.runtime.threads import in_parallel, single_threaded
 from keenfit.errors import InputError
 
@@ -21,7 +21,9 @@ _QUEUED = 256  # chunks that wait on an executor at one time
 
 def chunks(cost: Cost, count: int) -> list[tuple[int, int]]:
     """They depend on the cost alone, so a seed gives the same result however the work is spread."""
-    rows = max(1, min((1 << 16) // (cost.size + 8 + 4 * len(cost.names) ** 2), 2048 if cost.traced else 8))
+    rows = max(
+        1, min((1 << 16) // (cost.extent.size + 8 + 4 * len(cost.names) ** 2), 2048 if cost.likelihood.compiled else 8)
+    )
     return [(begin, min(begin + rows, count)) for begin in range(0, count, rows)]
 
 

@@ -9,13 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keenfit.costs.base import Cost
 from keenfit.costs.binned.poisson import confidence
-from keenfit.costs.binned.term import Binned
-from keenfit.costs.least_squares.term import LeastSquares
-from keenfit.costs.sums import data_parts
-from keenfit.costs.templates.term import Templates
-from keenfit.costs.unbinned.term import Unbinned
+from keenfit.costs.cost import Cost
+from keenfit.costs.least_squares.term import SquaresTerm
+from keenfit.costs.modelled import ModelTerm
+from keenfit.costs.simulation import Counting, Simulates, expect
 from keenfit.data.arrays import count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
@@ -70,13 +68,6 @@ def _reach(test: Test) -> float:
     return reach if 0 < reach < math.inf else 2 * test.error
 
 
-def _draws_from_its_likelihood(part: Cost) -> bool:
-    """Whether the cost is −2 ln of the chance of its own toys, with nothing profiled inside it."""
-    if isinstance(part, LeastSquares):
-        return not (part.scatter or part.weighted or part.has_xerr)
-    return not isinstance(part, Templates) or part.method == "fixed"
-
-
 def _falling_root(function: Callable[[Array], Array], guesses: Array) -> Array:
     """Where each of several functions, positive just above 0, falls to 0; by false position, all in one batch."""
     low, high = np.zeros_like(guesses), np.full_like(guesses, np.inf)
@@ -110,18 +101,16 @@ def upper_limit(fit: Fit, name: str, cl: float, toys: Any, rng: Any, executor: A
     floor = float(test.rise(null)[0]) if test.best < 0 else 0.0
     if toys is None or not (toys := count_of("toys", toys, 0)):
         test.refuse_floating(floating, "upper_limit")
-        asimov = fit.cost.expected(background)
+        asimov = expect(fit.cost, background)
         limit = _asymptotic_limit(test, asimov, background, floor, ceiling, alpha)
         if toys == 0 or (events := _deciding_events(test, asimov, background, limit.expected[2])) >= _ENOUGH_EVENTS:
             return limit
-        if any(
-            (part.weighted and not part.is_squares) or getattr(part, "partitions", None) for part, _ in fit.cost.parts
-        ):
+        if fit.cost.likelihood.weighted or any(term.data.partitions for term, _ in fit.cost.having(ModelTerm)):
             raise InputError(
                 f"The limit rests on about {events:.0f} events, too few for the asymptotic formulas, and data that is"
                 " weighted or read in pieces has no toys. Pass toys=0 for the asymptotic limit, which may be too low."
             )
-        affordable = round(_POINTS_IN_TOYS / (fit.cost.size + 100), -2) if fit.cost.traced else 0
+        affordable = round(_POINTS_IN_TOYS / (fit.cost.extent.size + 100), -2) if fit.cost.likelihood.compiled else 0
         toys, rng = int(np.clip(affordable, _FEWEST_TOYS, _MOST_TOYS)), 0 if rng is None else rng
     limit = _limit_by_toys(test, background, floor, ceiling, alpha, partial(test.toys, toys, rng, executor, floating))
     limit.toys = toys
@@ -134,26 +123,10 @@ def _deciding_events(test: Test, asimov: Cost, background: Array, signal: float)
     values, variance, skew = np.where(test.mask, signal, background), 0.0, 0.0
     if not math.isfinite(signal):
         return math.inf
-    for part, places in data_parts(asimov):
-        pair = np.array([background[places], values[places]])
-        if isinstance(part, LeastSquares):
-            variance += float((part.residuals(pair[1:]) ** 2).sum() * part.inputs.scalars["gain"])
-            continue
-        if isinstance(part, Unbinned):
-            without = part.inputs.columns["weights"]
-            densities = [part.at_points(part.prediction.graph(), one[None])[0] for one in pair]
-            present = without * densities[1] / densities[0]
-            # The part of the signal that lies where no background is expected has no points of its own.
-            beyond = part.mean_count(pair[1]) - present.sum()
-            if beyond > 0.01 * abs(present - without).sum():
-                without, present = np.append(without, 0), np.append(present, beyond)
-        elif isinstance(part, Binned | Templates):
-            without, present = (part.bin_means(one[None])[0] for one in pair)
-            squares = part.variances if isinstance(part, Templates) else part.inputs.columns.get("variances")
-            if squares is not None:
-                without, present = np.array([without, present]) * without.sum() / squares.sum()
-        else:
-            continue
+    for squares, places in asimov.having(SquaresTerm):
+        variance += float((squares.residuals(values[None, places]) ** 2).sum() * squares.extent.gain)
+    for term, places in asimov.having(Counting):
+        without, present = term.expectations(background[places], values[places])
         logs = np.nan_to_num(np.log(np.maximum(present, 0) / np.maximum(without, 1e-9 * present)), neginf=-20)
         variance, skew = variance + float(present @ logs**2), skew + float(present @ abs(logs) ** 3)
     return variance**3 / skew**2 if skew > 0 else math.inf
@@ -164,7 +137,7 @@ def _asymptotic_limit(test: Test, asimov: Cost, background: Array, floor: float,
 
     fit = test.fit
     base = test.at(0.0, asimov, background).value[0]
-    unit = test.unit / (fit.solution.unit if fit.cost.has_free_scale else 1)
+    unit = test.unit / (fit.solution.unit if fit.cost.likelihood.has_free_scale else 1)
     targets = ndtri(1 - alpha * ndtr(BANDS)) + BANDS
 
     def excess(points: Array) -> Array:
@@ -199,7 +172,7 @@ def _limit_by_toys(
         rises = rises[:, : len(points)] - np.where(best < 0, rises[:, -1], 0)[:, None]
         return np.where(best[:, None] < points, np.maximum(rises, 0), 0), odds
 
-    reach, is_exact = _reach(test), all(map(_draws_from_its_likelihood, (part for part, _ in test.fit.cost.parts)))
+    reach, is_exact = _reach(test), all(term.is_chance_of_its_toys() for term, _ in test.fit.cost.having(Simulates))
     points, table = np.empty(0), np.empty((0, 6))
     new = np.linspace(0, 1, 13)[1:] ** 1.4 * (max(test.best, 0) + 2 * reach)
     for _ in range(8):

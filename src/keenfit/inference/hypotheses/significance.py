@@ -12,17 +12,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keenfit.costs.base import Cost
 from keenfit.costs.binned.poisson import confidence
+from keenfit.costs.cost import Cost
+from keenfit.costs.simulation import simulate
 from keenfit.data.arrays import count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import FitError, FitWarning, InputError, listed
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.ensembles.batches import chunks, run_chunks, seeds_of
 from keenfit.inference.uncertainty.profiles import free_index, held_minima, intervals
-from keenfit.objective.base import ParameterSpace
-from keenfit.solve.newton.descent import minimise_batch
+from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton.minimiser import VALUE_ONLY, Minima, unit_of
+from keenfit.solve.newton.routes import minimise_batch
 from keenfit.solve.search.exploration import draw_starts
 from keenfit.solve.search.rows import best_of
 
@@ -89,7 +90,7 @@ class Test:
     ) -> Toys:
         """Toys drawn at ``truth``. ``rivals`` are other parameters, in the solver's space."""
         fit, spans = self.fit, chunks(self.fit.cost, count_of("toys", count, 10))
-        if fit.cost.weighted and not fit.cost.is_squares:
+        if fit.cost.likelihood.weighted:
             raise InputError(
                 "A test by toys needs to know how the weights are distributed, which the model does not say. Leave out"
                 " toys=."
@@ -114,14 +115,14 @@ class Test:
                 np.empty((0, len(truth))) if rivals is None else rivals,
             )
 
-        best, rises, odds = run_chunks(_toy_chunk, spans, arguments, "Toys", executor, fit.cost.traced)
+        best, rises, odds = run_chunks(_toy_chunk, spans, arguments, "Toys", executor, fit.cost.likelihood.compiled)
         usable = ~np.isnan(rises).any(axis=1)
         if usable.mean() < 0.9:
             raise FitError(
                 f"{(~usable).sum()} of {len(usable)} toys could not be fitted. Give limits within which the model"
                 " exists."
             )
-        scale = self.fit.solution.unit / self.unit if fit.cost.weighted else 1
+        scale = self.fit.solution.unit / self.unit if fit.cost.likelihood.robust else 1
         return Toys(best[usable], rises[usable] * scale, odds[usable])
 
     @property
@@ -141,7 +142,7 @@ def _toy_chunk(
     bank: Array | None,
     rivals: Array,
 ) -> Toys:
-    toys, rows = cost.simulated(truth, count, np.random.default_rng(seed)), np.arange(count)
+    toys, rows = simulate(cost, truth, count, np.random.default_rng(seed)), np.arange(count)
 
     def lowest(limits: ParameterSpace, starts: Array) -> tuple[Array, Array]:
         minima = minimise_batch(toys, limits, starts, rows, VALUE_ONLY, space)[1]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keenfit.costs.constraints import Constraint
+from keenfit.costs.term import Prior
 from keenfit.errors import InputError
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.uncertainty.profiles import free_index, held_minima
@@ -29,11 +29,8 @@ class Impact(NamedTuple):
 def impacts(fit: Fit, name: str) -> list[Impact]:
     """The largest first."""
     k, priors = free_index(fit, name), dict[int, tuple[float, float]]()
-    for part, places in fit.cost.parts:
-        if isinstance(part, Constraint):
-            priors |= dict(
-                zip(places.tolist(), zip(part.measured, np.linalg.norm(part.root, axis=1), strict=True), strict=True)
-            )
+    for term, _ in fit.cost.having(Prior):
+        priors |= {fit.estimate.index(source): measured for source, measured in term.measurements().items()}
     sources = [j for j in priors if j != k and fit.space.free[j]]
     if not sources:
         raise InputError("The fit has no systematics or constraints, so there are no impacts.")

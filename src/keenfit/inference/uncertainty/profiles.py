@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keenfit.costs.base import Cost
 from keenfit.costs.binned.poisson import confidence
+from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array
-from keenfit.errors import Finding, InputError, listed
+from keenfit.errors import Finding, InputError, stated
 from keenfit.inference.assessment.fit import Fit
-from keenfit.objective.base import ONLY_ROW, ParameterSpace, unpack
-from keenfit.solve.newton.descent import minimise_batch
+from keenfit.objective.objective import ONLY_ROW
+from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton.minimiser import VALUE_ONLY, Minima
+from keenfit.solve.newton.routes import minimise_batch
 
 _FARTHEST = 1e9  # standard deviations; a profile that has not crossed by then never does
 _MOST_FOLDS = 250.0  # factors of e; beyond them the square of a parameter overflows
@@ -34,6 +35,8 @@ class ProfilePoints(NamedTuple):
     points: Array
     rise: Array
     values: Array
+    best: float
+    error: float
 
 
 def held_minima(
@@ -43,7 +46,7 @@ def held_minima(
     exist at a start, the free parameters begin at ``fallback`` (by default, the fit's) instead."""
     space, cost = fit.space, cost or fit.cost
     pinned = held | fit.solution.unbounded
-    rows = np.arange(len(starts)) if cost.batch else np.zeros(len(starts), dtype=np.int64)
+    rows = np.arange(len(starts)) if cost.extent.batch else np.zeros(len(starts), dtype=np.int64)
 
     def run(which: Array | slice, theta: Array) -> Minima:
         limits = ParameterSpace(
@@ -167,7 +170,7 @@ def intervals(fit: Fit, which: Sequence[int], reach: float, student: bool = True
     held = np.eye(len(fit.values), dtype=bool)[rays]
     moves = held * (np.tile([-1, 1], len(which)) * reaches * _scales(fit)[rays])[:, None]
     unlimited = not np.isfinite([fit.space.lower[fit.space.free], fit.space.upper[fit.space.free]]).any()
-    if unlimited and fit.valid and fit.cost.is_parabola(tuple(np.flatnonzero(fit.space.free).tolist())):
+    if unlimited and fit.valid and fit.cost.is_parabola(fit.space):
         ends = fit.solution.theta + moves
     else:
         rises = np.array([fit.rise_at(k, far) for k, far in zip(rays, reaches, strict=True)])
@@ -191,10 +194,9 @@ def _spans_decades(fit: Fit) -> Array:
     if large := [
         k for k in np.flatnonzero((_scales(fit) > abs(theta)) & (theta != 0)).tolist() if fit.cost.linear((k,))
     ]:
-        hessian = unpack(fit.cost.objective(fit.space).evaluate(theta[None], ONLY_ROW), len(theta))[2][0]
+        hessian = fit.cost.objective(fit.space).quadratics(theta[None], ONLY_ROW).hessian[0]
         wide[large] = (theta**2 * hessian.diagonal() > _SURELY_PRESENT * fit.solution.unit)[large]
-    free = tuple(np.flatnonzero(fit.space.free).tolist())
-    return wide & (len(fit.cost.linear(free)) < len(free))
+    return wide & (not fit.cost.is_linear(fit.space))
 
 
 def _share_from_infinity(fit: Fit, held: Array, rise: float) -> float:
@@ -256,9 +258,8 @@ def profile(fit: Fit, name: str, points: Array | int, reach: float) -> tuple[Pro
         _refuse_better(fit, minima)
     except BetterMinimum as found:
         better = found
-    return ProfilePoints(
-        name, points, (minima.reached - fit.solution.fmin) / fit.units[k], space.flipped(minima.theta)
-    ), better
+    rise, best = (minima.reached - fit.solution.fmin) / fit.units[k], (fit.values[k], fit.estimate.errors[k])
+    return ProfilePoints(name, points, rise, space.flipped(minima.theta), *map(float, best)), better
 
 
 def _ellipse(roots: Array, scales: Array) -> Array:
@@ -301,7 +302,7 @@ def asymmetry(fit: Fit) -> list[Finding]:
     """A finding if a one-sigma interval differs from the symmetric error by more than a fifth."""
     solution, space = fit.solution, fit.space
     which = np.flatnonzero(space.free & ~solution.limited & ~solution.unbounded)
-    if not which.size or fit.cost.is_parabola(tuple(np.flatnonzero(space.free).tolist())):
+    if not which.size or fit.cost.is_parabola(space):
         return []
     # Along the straight line that the correlations predict, one value on each side clears most parameters.
     rays, errors = np.repeat(which, 2), fit.estimate.errors
@@ -318,12 +319,12 @@ def asymmetry(fit: Fit) -> list[Finding]:
         rays
     ]
     doubtful = which[~((rises > 0.8) & (rises < 1.3)).reshape(-1, 2).all(axis=1) & (errors[which] > 0)][
-        : 30 if fit.cost.traced else 6
+        : 30 if fit.cost.likelihood.compiled else 6
     ].tolist()
     try:
         found = intervals(fit, doubtful, 1.0, student=False) if doubtful else []
     except BetterMinimum as better:
-        where = listed(f"{name} = {value:.6g}" for name, value in zip(fit.cost.names, better.values, strict=True))
+        where = stated(fit.cost.names, better.values)
         return [
             Finding(
                 "better-minimum",

@@ -14,6 +14,7 @@ from keenfit.data.arrays import Column, column_of, number_of
 from keenfit.data.ranges import intervals_of
 from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import Array, Node, parameter, substitute, symbol, walk
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.targets import twin
 from keenfit.engine.trace.tracing import Expression, traced_call
 from keenfit.errors import InputError, suggest
@@ -88,7 +89,7 @@ def derive(estimate: Estimate, curves: Sequence[Curve | None], quantity: Any) ->
 
 
 def _propagated(estimate: Estimate, curves: Sequence[Curve | None], root: Node) -> tuple[float, float]:
-    if any(node.op in ("shape", "density") for node in walk([root])):
+    if any(node.op in (Op.SHAPE, Op.DENSITY) for node in walk([root])):
         raise InputError(
             "derive takes a function of the parameters alone. For the model's value or integral, use predict or"
             " integral."

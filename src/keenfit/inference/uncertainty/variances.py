@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keenfit.costs.base import Cost
+from keenfit.costs.cost import Cost, in_a_sum
 from keenfit.costs.least_squares.error_models import Robust
-from keenfit.costs.sums import Sum
+from keenfit.costs.simulation import HasTemplates, resample
+from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
-from keenfit.objective.base import ParameterSpace, unpack
+from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton.covariance import singular_roots
 from keenfit.solve.newton.minimiser import Tolerance, minimise, unit_of
 
@@ -39,17 +40,18 @@ class _Share(NamedTuple):
 
 
 def needs_correction(cost: Cost) -> bool:
-    return cost.weighted or (isinstance(cost, Sum) and any(part.scatter for part in cost.costs))
+    kind = cost.likelihood
+    return kind.weighted or kind.robust or (len(cost.terms) > 1 and any(term.likelihood.scatter for term in cost.terms))
 
 
 def spare_points(cost: Cost, space: ParameterSpace) -> Array | None:
     """Of a lone cost without errors: how many points are left to estimate them from, in each row."""
-    return np.asarray(_count(cost) - np.count_nonzero(space.free)) if cost.scatter else None
+    return np.asarray(_count(cost.terms[0]) - len(space.free_places)) if cost.likelihood.scatter else None
 
 
-def _count(cost: Cost) -> Array:
+def _count(term: Term) -> Array:
     """The points that are not masked, in each row."""
-    return np.asarray(getattr(cost, "count", cost.size), dtype=np.float64)
+    return np.asarray(term.extent.size if term.extent.count is None else term.extent.count, dtype=np.float64)
 
 
 def scatter_factor(spare: Array, fmin: Array, unit: Array) -> Array:
@@ -70,8 +72,8 @@ def sandwich(cost: Cost, space: ParameterSpace, theta: Array, rows: Array, roots
     """
     with np.errstate(all="ignore"):
         shares = [
-            _share(part, space.of(places), theta.take(places, axis=1), rows, roots[:, places], part is not cost)
-            for part, places in cost.parts
+            _share(part, space.of(places), theta.take(places, axis=1), rows, roots[:, places], len(cost.terms) > 1)
+            for part, places in cost.having(Term)
         ]
         bread = np.linalg.pinv(np.eye(roots.shape[2]) + np.nan_to_num(sum(share.bending for share in shares)))
         response = roots @ bread
@@ -86,21 +88,20 @@ def sandwich(cost: Cost, space: ParameterSpace, theta: Array, rows: Array, roots
         )
 
 
-def _share(part: Cost, space: ParameterSpace, theta: Array, rows: Array, roots: Array, in_sum: bool) -> _Share:
-    profiled = in_sum and part.has_free_scale
-    objective = (Sum([part]) if profiled else part).objective(space)
+def _share(part: Term, space: ParameterSpace, theta: Array, rows: Array, roots: Array, in_sum: bool) -> _Share:
+    kind = part.likelihood
+    profiled = in_sum and kind.has_free_scale
+    objective = in_a_sum(part, space) if profiled else part.objective(space)
     known = np.full(len(theta), np.inf)
     # The triangle keeps the precision that the Hessian loses where parameters are strongly correlated.
-    if (triangle := objective.triangle(theta, rows) if part.is_squares else None) is None:
-        if part.weighted:
-            scatter = objective.gradient_variance(theta, rows) / 4
-        else:
-            scatter = unpack(objective.evaluate(theta, rows), theta.shape[1])[2] / 2
+    if (triangle := objective.triangles(theta, rows) if kind.is_squares else None) is None:
+        weighted = objective.gradient_variance(theta, rows) if kind.weighted else None
+        scatter = objective.quadratics(theta, rows).hessian / 2 if weighted is None else weighted / 4
         variance = roots.swapaxes(1, 2) @ np.nan_to_num(scatter, posinf=0, neginf=0) @ roots
         return _Share(np.zeros_like(variance), variance, known)
     factor = np.nan_to_num(triangle[:, :, :-1], posinf=0, neginf=0) @ roots
     curvature = factor.swapaxes(1, 2) @ factor
-    if not (profiled or part.weighted):
+    if not (profiled or kind.robust):
         return _Share(np.zeros_like(curvature), curvature, known)
     count = _count(part)[rows] if _count(part).ndim else np.full(len(theta), _count(part))
     fitted = np.trace(curvature, axis1=1, axis2=2)
@@ -110,7 +111,7 @@ def _share(part: Cost, space: ParameterSpace, theta: Array, rows: Array, roots: 
         bending, variance = (stiffness - 1) * curvature, spread * curvature
     else:
         bending, variance = np.zeros_like(curvature), curvature * (count / spare)[:, None, None]
-    if not part.scatter:
+    if not kind.scatter:
         return _Share(bending, variance, known)
     # Estimated errors also weigh the parts against each other wrongly (Meier, Biometrics 9, 1953, 59).
     return _Share(bending, variance + 4 * (curvature - curvature @ curvature) / spare[:, None, None], spare)
@@ -123,24 +124,24 @@ def template_totals(cost: Cost, space: ParameterSpace, values: Array) -> Array |
     parts share keeps it, because it then says how well the parts' normalisations agree.
     """
     excess = None
-    for part, places in cost.parts:
+    for part, places in cost.having(HasTemplates):
         if (added := part.total_variances(values[:, places])) is not None:
             excess = np.zeros(values.shape) if excess is None else excess
             own = places[: added.shape[1]]
-            uses = np.bincount(np.concatenate([others for _, others in cost.parts]))
+            uses = np.bincount(np.concatenate(cost.places))
             excess[:, own] = added * (space.free & (uses == 1))[own]
     return excess
 
 
-def without_totals(covariances: Array, excess: Array) -> Array:
-    """Takes ``template_totals`` off the covariances, but never more than nine tenths along any direction."""
-    roots = roots_of(covariances)
+def without_totals(roots: Array, excess: Array) -> Array:
+    """Takes ``template_totals`` off the covariances with these roots, but never more than nine tenths along any
+    direction."""
+    roots = np.nan_to_num(roots, posinf=0, neginf=0)
     errors = np.linalg.norm(roots, axis=2)
     errors[errors == 0] = 1
     taken = np.linalg.pinv(roots / errors[..., None], 1e-7) * np.nan_to_num(np.sqrt(excess) / errors)[:, None]
     sizes, directions = np.linalg.eigh(taken @ taken.swapaxes(1, 2))
-    left = roots @ directions * np.sqrt(np.maximum(1 - sizes, 0.1))[:, None]
-    return np.asarray(left @ left.swapaxes(1, 2))
+    return np.asarray(roots @ directions * np.sqrt(np.maximum(1 - sizes, 0.1))[:, None])
 
 
 def bootstrap_covariance(cost: Cost, space: ParameterSpace, theta: Array, covariance: Array) -> Array:
@@ -149,7 +150,7 @@ def bootstrap_covariance(cost: Cost, space: ParameterSpace, theta: Array, covari
     Resampling empties yet more bins of a sparse template, which gives the refits longer tails than real experiments
     have; so each error is half their central 68%. It is never less than the curvature gives, as it would be at a limit.
     """
-    replicas = cost.resampled(space.flipped(theta), REPLICAS, np.random.default_rng(0), "both")
+    replicas = resample(cost, space.flipped(theta), REPLICAS, np.random.default_rng(0), "both")
     starts = np.tile(theta, (REPLICAS, 1))
     minima = minimise(replicas.objective(space), space, starts, np.arange(REPLICAS), unit_of(cost, space), _ROUGHLY)
     if minima.converged.sum() < REPLICAS // 2:

@@ -60,7 +60,7 @@ class Piece(NamedTuple):
     unit_area: bool = False
 
 
-class Term(NamedTuple):
+class Summand(NamedTuple):
     """A coefficient times pieces in different variables. ``source`` is what the user wrote for the pieces."""
 
     coefficient: Node
@@ -157,11 +157,11 @@ class Lowering:
 
     @property
     @cached(MODELS)
-    def terms(self) -> tuple[Term, ...]:
+    def terms(self) -> tuple[Summand, ...]:
         """The model as a sum. Each outermost shape or product with a shape in it is normalised on the range."""
         return _Pass(self).terms()
 
-    def term(self, term: Term, how: Sequence[Treatment]) -> Node:
+    def term(self, term: Summand, how: Sequence[Treatment]) -> Node:
         """One term, integrated over the range or over bins in some variables, and at the points in the others."""
         return _Pass(self).term(term, how)
 
@@ -306,7 +306,7 @@ class _Pass:
             value = integral(substitute(value, {variable(k): nodes}), weights, axis)
         return value
 
-    def terms(self) -> tuple[Term, ...]:
+    def terms(self) -> tuple[Summand, ...]:
         terms = []
         for term in self._terms(self._lowering.root):
             missing = self._lowering.fitted.difference(*(piece.variables for piece in term.pieces))
@@ -314,21 +314,21 @@ class _Pass:
             terms.append(term._replace(pieces=term.pieces + flat))
         return tuple(terms)
 
-    def _terms(self, node: Node) -> list[Term]:
+    def _terms(self, node: Node) -> list[Summand]:
         variables = self._variables(node)
         if node.op in SHAPES:
-            return [Term(ONE, (self._piece(node),), node)]
+            return [Summand(ONE, (self._piece(node),), node)]
         if not variables and node not in self._shaped:
-            return [Term(node, (), ONE)]
+            return [Summand(node, (), ONE)]
         if node.op in IN_SUMS:
             return [
                 t._replace(coefficient=sign * t.coefficient) for sign, part in terms_of(node) for t in self._terms(part)
             ]
         if node not in self._shaped:
-            return [Term(ONE, (Piece(node, variables, False),), node)]
+            return [Summand(ONE, (Piece(node, variables, False),), node)]
         groups = self._independent_factors(node)
         if len(groups) == 1:
-            return [Term(ONE, (Piece(self._without_shapes(node, normalise_all=True), variables, True),), node)]
+            return [Summand(ONE, (Piece(self._without_shapes(node, normalise_all=True), variables, True),), node)]
         sums = [self._terms(group) for group in groups]
         if math.prod(map(len, sums)) > _MOST_TERMS:
             raise InputError(f"The model multiplies out to more than {_MOST_TERMS} products of shapes.")
@@ -338,7 +338,7 @@ class _Pass:
             if any(piece.normalised for piece in pieces):
                 pieces = tuple(piece._replace(normalised=True) for piece in pieces)
             products.append(
-                Term(product_of(t.coefficient for t in chosen), pieces, product_of(t.source for t in chosen))
+                Summand(product_of(t.coefficient for t in chosen), pieces, product_of(t.source for t in chosen))
             )
         return products
 
@@ -358,7 +358,7 @@ class _Pass:
                 self._shaped |= depending_on(product, [part for part in walk([product]) if part.op in SHAPES])
         return [product for _, product in groups]
 
-    def term(self, term: Term, how: Sequence[Treatment]) -> Node:
+    def term(self, term: Summand, how: Sequence[Treatment]) -> Node:
         factors, chosen, whole = [term.coefficient], dict(enumerate(how)), dict.fromkeys(self._lowering.fitted, "range")
         for piece in term.pieces:
             if not piece.normalised:

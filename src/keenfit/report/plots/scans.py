@@ -25,13 +25,14 @@ from keenfit.report.plots.canvas import (
 )
 
 if TYPE_CHECKING:
+    from keenfit.inference.uncertainty.profiles import ProfilePoints
     from keenfit.scans import Profile
 
 _MOST_WITH_NUMBERS = 12
 _MOST_WITH_NAMES = 40
 
 
-def draw_profiles(canvas: Canvas, profiles: Sequence[Profile]) -> Any:
+def draw_profiles(canvas: Canvas, profiles: Sequence[Profile | ProfilePoints]) -> Any:
     axes = canvas.axes(len(profiles), (5.6, 4.2))
     for ax, profile in zip(axes, profiles, strict=True):
         entries = [(ax.plot(profile.points, profile.rise, color=BLUE, lw=1.7)[0], "profile")]

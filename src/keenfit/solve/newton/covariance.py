@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from keenfit.engine.ir.graph import Array
-from keenfit.objective.base import Objective, ParameterSpace
+from keenfit.objective.objective import Objective
+from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton.minimiser import Minima
 
 TRUSTED = 1e-6  # of the conditioning; above it the plain inverse of the Hessian is the covariance
@@ -41,9 +42,8 @@ def singular_roots(covariances: Array) -> Array:
 def analyse_singular(objective: Objective, space: ParameterSpace, minimum: Minima, row: Array, linear: bool) -> Errors:
     """For one minimum whose Hessian is singular, or nearly so."""
     theta, free, unit = minimum.theta[0], space.free, float(minimum.unit[0])
-    triangle = None if objective.newton else objective.triangle(theta[None].copy(), row)
-    if triangle is not None and np.isfinite(triangle).all():
-        return _of_squares(triangle[0, :-1, :-1] / np.sqrt(unit), theta, free, objective.precision, linear)
+    if not objective.newton and (jacobian := objective.jacobian(theta[None].copy(), row)) is not None:
+        return _of_squares(jacobian.factor / np.sqrt(unit), theta, free, objective.precision, linear)
     hessian, gradient = minimum.hessian[0] / (2 * unit), minimum.gradient[0] / unit
     errors = _of_hessian(objective, space, minimum, row, hessian, free)
     limited = free & ((theta <= space.lower) | (theta >= space.upper))
@@ -80,9 +80,9 @@ def _of_hessian(
     values, vectors = np.linalg.eigh(scaled)
     null = values < 1e-14
     doubtful = ~null & (values < 10 * TRUSTED)  # an eigenvalue this small may be real or may be noise
-    if doubtful.any() and objective.has_information:
+    if doubtful.any() and (variance := objective.gradient_variance(minimum.theta.copy(), row)) is not None:
         # Fisher's information has a true degeneracy exactly, and is blind to how the valley curves.
-        information = objective.gradient_variance(minimum.theta.copy(), row)[0] / (4 * minimum.unit[0])
+        information = variance[0] / (4 * minimum.unit[0])
         steps = vectors / norms[used, None]
         along = (steps * (information[np.ix_(used, used)] @ steps)).sum(axis=0)
         doubtful &= ~((values > _LEAST_RESOLVED) & (along > values / 3) & (along < 3 * values))

@@ -4,30 +4,36 @@ from __future__ import annotations
 
 import numpy as np
 
-from keenfit.costs.least_squares.term import LeastSquares
+from keenfit.costs.cost import Cost
+from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.data.arrays import strided
 from keenfit.engine.ir.graph import column, parameter, scalar
-from keenfit.objective.base import ONLY_ROW, ParameterSpace, unpack
-from keenfit.solve.newton.descent import Solution
+from keenfit.objective.objective import ONLY_ROW
+from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton.minimiser import unit_of
+from keenfit.solve.solution import Solution
 
 
-def solve_line(cost: LeastSquares, space: ParameterSpace) -> Solution | None:
-    """None if all x are equal.
+def solve_line(cost: Cost, space: ParameterSpace) -> Solution | None:
+    """None if all x are equal, or if there is more to the cost than errors in y.
 
     The sums are taken about a provisional centre and line, from a sample, so that neither a far origin of x nor a large
     trend in y cancels in them.
     """
-    sample = cost.inputs.columns
+    [term] = cost.terms
+    if not isinstance(term, SquaresTerm) or not term.likelihood.quadratic:
+        return None
+    sample = term.inputs.columns
     x, y = strided(sample["x0"], 1024), strided(sample["y"], 1024)
     centre, level = float(x.mean()), float(y.mean())
     with np.errstate(all="ignore"):
         theta = np.array([[level, np.nan_to_num((x - centre) @ (y - level) / ((x - centre) @ (x - centre)))]])
     for _ in range(5):
-        objective = cost.objective_of(
+        objective = term.objective_of(
             parameter(0) + parameter(1) * (column("x0") - scalar("centre")), space, centre=centre
         )
-        [value], [gradient], [hessian] = unpack(objective.evaluate(theta, ONLY_ROW), 2)
+        sums = objective.quadratics(theta, ONLY_ROW)
+        [value], [gradient], [hessian] = sums.value, sums.gradient, sums.hessian
         weight, offset = hessian[0, 0] / 2, hessian[0, 1] / hessian[0, 0]
         moment = hessian[1, 1] / 2 - weight * offset**2
         if not (moment > 1e-14 * hessian[1, 1] and np.isfinite(value + moment)):
@@ -38,12 +44,13 @@ def solve_line(cost: LeastSquares, space: ParameterSpace) -> Solution | None:
         rise, tilt = -gradient[0] / (2 * weight), -(gradient[1] - offset * gradient[0]) / (2 * moment)
         gain, slope = weight * rise**2 + moment * tilt**2, theta[0, 1] + tilt
         height = theta[0, 0] + theta[0, 1] * offset + rise  # at the true centre, centre + offset
-        if gain <= 100 * (value - gain) + weight * cost.rounding and weight * offset**2 <= 100 * moment:
+        if gain <= 100 * (value - gain) + weight * term.rounding and weight * offset**2 <= 100 * moment:
             fmin = max(float(value - gain), 0.0)
             unit = float(unit_of(cost, space).at(np.array(fmin)))
             root = np.array([[1, -(centre + offset)], [0, 1]]) * np.sqrt(unit / np.array([weight, moment]))
-            values, none = np.array([height - slope * offset - slope * centre, slope]), np.zeros(2, dtype=bool)
-            return Solution(cost, space, values, fmin, unit, True, True, root @ root.T, none, none, root)
+            return Solution.clear(
+                cost, space, np.array([height - slope * offset - slope * centre, slope]), fmin, unit, root
+            )
         moved = centre + offset
         theta, centre = np.array([[height + slope * ((moved - centre) - offset), slope]]), moved
     return None

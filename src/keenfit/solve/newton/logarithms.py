@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from keenfit.costs.base import Cost
+from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array
-from keenfit.objective.base import Objective, ParameterSpace, unpack
+from keenfit.objective.curvature import Quadratics
+from keenfit.objective.objective import Objective
+from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton import step as newton
-from keenfit.solve.newton.minimiser import Minima, Tolerance, Unit, minimise, of_problems
+from keenfit.solve.newton.minimiser import Minima, Tolerance, Unit, minimise
 
 _NARROW = 1e-5  # of the conditioning; below it the curvature a thousandth of an error from the minimum may be another
 
@@ -29,10 +31,10 @@ class _Logarithmic(Objective):
     def inner(self, theta: Array) -> Array:
         return np.where(self._signs, np.log(np.maximum(self._signs * theta, 0)), theta)
 
-    def evaluate(self, theta: Array, rows: Array) -> Array:
+    def quadratics(self, theta: Array, rows: Array) -> Quadratics:
         outer = self.outer(theta)
-        answers, stretch = self._inner.evaluate(outer, rows), np.where(self._signs, outer, 1)
-        _, gradient, hessian = unpack(answers, theta.shape[1])
+        answers, stretch = self._inner.quadratics(outer, rows), np.where(self._signs, outer, 1)
+        gradient, hessian = answers.gradient, answers.hessian
         gradient *= stretch
         hessian *= stretch[:, None] * stretch[..., None]
         if self.newton:
@@ -55,7 +57,7 @@ def continue_in_logarithms(
     if not (again := np.flatnonzero((minima.status == newton.EXHAUSTED) | narrow)).size:
         return
     amplitudes = [k for k in range(len(cost.names)) if cost.linear((k,))]
-    theta, limits, signs = minima.theta[again], of_problems(space, again), np.zeros(minima.theta.shape[1])
+    theta, limits, signs = minima.theta[again], space.of_problems(again), np.zeros(minima.theta.shape[1])
     for k in (k for k in amplitudes if limits.free[..., k].all()):
         signs[k] = np.sign(theta[0, k]) * (np.sign(theta[:, k]) == np.sign(theta[0, k])).all()
     if not signs.any():

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from keenfit.costs.base import Cost
+from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.jit import address
+from keenfit.engine.runtime.threads import in_parallel
 from keenfit.engine.targets.native import native
-from keenfit.objective.base import Objective, ParameterSpace, unpack
+from keenfit.objective.curvature import Quadratics
+from keenfit.objective.objective import Objective
+from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton import step as newton
 
 
@@ -29,8 +32,9 @@ class Tolerance(NamedTuple):
 
 VALUE_ONLY = Tolerance(1e-8, 1e-3, 200)
 _STEPS_AT_ONCE = 20_000_000  # problems times p³; Ctrl-C is seen between the calls
-_small_runs = itertools.count()
-_FEW = 5  # a script with so few small runs would spend longer on optimising the solver than on fitting
+_WORK_AT_ONCE = 1_000_000  # operations in one step of the problems of a native call, which is about 0.1 ms
+_LITTLE_ALGEBRA = 600  # problems times p³; below it, optimising the solver's code would take longer than it saves
+_ROUNDING = 1e-3  # in χ²: what a run that has stalled may have left, if only rounding stopped it
 
 
 class Unit(NamedTuple):
@@ -43,36 +47,64 @@ class Unit(NamedTuple):
         return np.maximum(value / self.dof, self.floor) if self.dof else np.full(np.shape(value), self.floor)
 
 
+_ONE = Unit()
+
+
 def unit_of(cost: Cost, space: ParameterSpace) -> Unit:
-    if not cost.has_free_scale:
-        return Unit()
-    return Unit(max(cost.effective_count - float(space.free.sum(axis=-1).max()), 1.0), cost.rounding)
+    if not cost.likelihood.has_free_scale:
+        return _ONE
+    count = float(np.max(cost.extent.count * cost.extent.gain))
+    return Unit(max(count - float(space.free.sum(axis=-1).max()), 1.0), cost.likelihood.rounding)
+
+
+def _column(place: int) -> Any:
+    return property(lambda minima: minima.states[:, place])
 
 
 class Minima:
     """Where each problem's run ended. The arrays are views of the solver's own state."""
 
+    status: Array = _column(newton.STATUS)
+    conditioning: Array = _column(newton.CONDITIONING)
+    unit: Array = _column(newton.UNIT)
+    edm: Array = _column(newton.EDM)
+    last_gain: Array = _column(newton.PREDICTED)
+
     def __init__(self, states: Array, size: int) -> None:
-        self.states, begin = states, newton.HEADER + size
-        end = begin + 1 + size + size * size
-        self.theta = states[:, newton.HEADER : begin]
-        self.value, self.gradient, self.hessian = unpack(states[:, begin:end], size)
-        self.covariance = states[:, end : end + size * size].reshape(len(states), size, size)
-        self.status, self.conditioning, self.unit = (
-            states[:, newton.STATUS],
-            states[:, newton.CONDITIONING],
-            states[:, newton.UNIT],
-        )
+        self.states, self._size, self._answers = states, size, newton.HEADER + size
+        self.theta, self.value = states[:, newton.HEADER : self._answers], states[:, self._answers]
+
+    @classmethod
+    def blank(cls, count: int, size: int) -> Minima:
+        return cls(np.zeros((count, newton.HEADER + 3 * size + 1 + 2 * size * size)), size)
+
+    @property
+    def gradient(self) -> Array:
+        return Quadratics(self.states[:, self._answers :], self._size).gradient
+
+    @property
+    def hessian(self) -> Array:
+        return self._matrices(0)
+
+    @property
+    def root(self) -> Array:
+        """Of the covariance. It is 0 where the Hessian is not positive definite."""
+        return self._matrices(1)
+
+    def _matrices(self, which: int) -> Array:
+        size = self._size
+        begin = self._answers + 1 + size + which * size * size
+        return self.states[:, begin : begin + size * size].reshape(-1, size, size)
+
+    @property
+    def all_regular(self) -> bool:
+        return all(self.states[:, newton.REGULAR].tolist())
 
     @property
     def converged(self) -> Array:
         """A run that stalls next to the minimum has met the limits of rounding."""
-        stalled = (self.status == newton.STALLED) & (self.states[:, newton.EDM] < 1e-3 * self.unit)
+        stalled = (self.status == newton.STALLED) & (self.edm < _ROUNDING * self.unit)
         return np.asarray((self.status == newton.CONVERGED) | stalled)
-
-    @property
-    def last_gain(self) -> Array:
-        return self.states[:, newton.PREDICTED]
 
     @property
     def started(self) -> Array:
@@ -84,51 +116,40 @@ class Minima:
         return np.where(self.started, self.value, np.inf)
 
     def __getitem__(self, which: Array | slice | list[int]) -> Minima:
-        return Minima(self.states[which], self.theta.shape[1])
+        return Minima(self.states[which], self._size)
 
 
 def minimise(
-    objective: Objective,
-    space: ParameterSpace,
-    starts: Array,
-    rows: Array,
-    unit: Unit,
-    tolerance: Tolerance,
+    objective: Objective, space: ParameterSpace, starts: Array, rows: Array, unit: Unit, tolerance: Tolerance
 ) -> Minima:
     """``starts`` is (problems, p), and ``rows`` says which row of the data each problem fits."""
     count, size = starts.shape
     trials = np.ascontiguousarray(np.minimum(np.maximum(starts, space.lower), space.upper))
-    states = np.zeros((count, newton.HEADER + 3 * size + 1 + 2 * size * size))
-    problems, rows = np.arange(count), np.array(rows, dtype=np.int64)
-    settings = np.array(
-        [
-            tolerance.goal,
-            tolerance.close,
-            *unit,
-            tolerance.most,
-            objective.newton,
-            newton.HUGE if tolerance.full_steps else 2.0,
-        ]
-    )
-    work, index = np.empty(5 * size + 2 * size * size), np.empty(size, dtype=np.int64)
+    minima, problems, rows = Minima.blank(count, size), np.arange(count), np.ascontiguousarray(rows, np.int64)
+    radius = newton.HUGE if tolerance.full_steps else 2.0
+    settings = np.array([tolerance.goal, tolerance.close, *unit, tolerance.most, objective.newton, radius])
     lower, upper = np.ascontiguousarray(space.lower), np.ascontiguousarray(space.upper)
-    fixed = (
-        *map(address, (problems, rows, trials, states, lower, upper, settings, work, index)),
-        size * (lower.ndim - 1),
-        size,
-    )
-    hasty = count * size < 20 and next(_small_runs) < _FEW
-    advance, evaluate = native(newton.advance, hasty).call, objective.evaluate
+    fixed = address(minima.states), address(lower), address(upper), size * (lower.ndim - 1), address(settings)
+    advance = native(newton.advance, count * size**3 < _LITTLE_ALGEBRA).call
+
+    def run(function: int, table: int, answers: Array, step: int, first: int) -> int:
+        work = np.empty(6 * size + 2 * size * size)  # the last p places hold integers
+        arrays, scratch = (address(problems), address(rows), address(trials), address(answers)), address(work)
+        index = scratch + 8 * (len(work) - size)
+        return int(
+            advance(function, table, *arrays, *fixed, scratch, index, size, first, min(first + step, len(trials)))
+        )
+
+    running = count
+    if (kernel := objective.for_native_loop()) is not None and (step := _WORK_AT_ONCE // (kernel.work + size**3)):
+        answers = np.empty((count, 1 + size + size * size))
+        job = partial(run, kernel.function, kernel.table, answers, step)
+        running = job(0) if count <= step else sum(in_parallel(job, range(0, count, step)))
     step = max(_STEPS_AT_ONCE // size**3, 1)
-    while count:
-        answers, count = evaluate(trials, rows), 0
-        for first in range(0, len(trials), step):
-            count = advance(*fixed, address(answers), first, min(first + step, len(trials)), count)
-        if count < len(trials):
-            trials, rows = trials[:count], rows[:count]
-    return Minima(states, size)
-
-
-def of_problems(space: ParameterSpace, which: Array | slice | list[int] | int) -> ParameterSpace:
-    """The space of some of the problems, if each has its own limits."""
-    return space if space.lower.ndim == 1 else ParameterSpace(space.lower[which], space.upper[which], space.inverted)
+    while running:
+        if running < len(problems):
+            alive = minima.states[problems, newton.STATUS] == newton.RUNNING
+            problems, rows, trials = problems[alive], rows[alive], trials[alive]
+        answers = objective.quadratics(trials, rows).packed
+        running = sum([run(0, 0, answers, step, first) for first in range(0, running, step)])
+    return minima

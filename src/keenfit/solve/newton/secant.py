@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from keenfit.engine.ir.graph import Array
-from keenfit.objective.base import Objective, unpack
+from keenfit.objective.curvature import Quadratics
+from keenfit.objective.objective import Objective
 
 _NEAR = 6.0  # in χ²; over a longer step the curvature changes too much to be learnt
 
@@ -19,10 +20,10 @@ class Secant(Objective):
         self._inner, self.precision = inner, inner.precision
         self._last: tuple[Array, Array, Array] | None = None
 
-    def evaluate(self, theta: Array, rows: Array) -> Array:
-        answers = self._inner.evaluate(theta, rows)
-        _, [gradient], [hessian] = unpack(answers, theta.shape[1])
-        if not np.isfinite(answers).all():
+    def quadratics(self, theta: Array, rows: Array) -> Quadratics:
+        answers = self._inner.quadratics(theta, rows)
+        [gradient], [hessian] = answers.gradient, answers.hessian
+        if not np.isfinite(answers.packed).all():
             return answers
         if self._last is not None:
             step, change, learnt = theta[0] - self._last[0], gradient - self._last[1], self._last[2]

@@ -9,37 +9,51 @@ from __future__ import annotations
 from math import isfinite, sqrt
 
 from keenfit.engine.math.triangular import backward, cholesky, forward
-from keenfit.engine.targets.native import Floats, Ints
+from keenfit.engine.targets.native import Floats, Ints, KernelCode
 
-# A problem's state: these numbers, its parameters, the objective's answer there, its covariance and its scales.
-STATUS, EVALUATIONS, RADIUS, PREDICTED, LENGTH, EDM, LAST_EDM, TIMID, DAMPING, CONDITIONING, UNIT, HEADER = range(12)
+# A problem's state: these numbers, its parameters, the objective's answer there, a root of its covariance, its scales.
+STATUS, EVALUATIONS, RADIUS, PREDICTED, LENGTH, EDM, LAST_EDM, TIMID, DAMPING, CONDITIONING, UNIT, REGULAR = range(12)
+HEADER = 12
 RUNNING, CONVERGED, STALLED, EXHAUSTED, NO_START = range(5)
 # The settings. With DOF above 0 the unit of χ² is the value divided by it, but at least FLOOR; otherwise it is FLOOR.
 GOAL, CLOSE, DOF, FLOOR, MOST, QUADRATIC, FIRST_RADIUS = range(7)
 NEGLIGIBLE = 1e-10  # damping that only makes a singular matrix solvable
 HUGE = 1e300
+# A minimum is REGULAR, and needs no second look, if it is clear of these three.
+NARROW = 1e-3  # conditioning below which a valley may be curved, so that one Hessian does not describe it
+FAINT = 0.02  # value² times curvature: the error of a parameter by itself is ten times its value
+ON_LIMIT = 1e-8  # squared distance to a limit, in errors
 
 
 def advance(
-    problems: Ints, rows: Ints, trials: Floats, states: Floats, lower: Floats, upper: Floats, settings: Floats,
-    work: Floats, index: Ints, stride: int, size: int, answers: Floats, first: int, last: int, running: int,
+    kernel: KernelCode, table: int, problems: Ints, rows: Ints, trials: Floats, answers: Floats, states: Floats,
+    lower: Floats, upper: Floats, stride: int, settings: Floats, work: Floats, index: Ints, size: int, first: int,
+    last: int,
 ) -> int:  # fmt: skip
-    """Take in the answers at the trials from ``first`` to ``last``, and write the next ones.
+    """Take in the answers at the trials from ``first`` to ``last``, and write the next trials.
 
-    Returns how many problems go on, with the ``running`` ones before these; they move to the front.
+    Given a kernel's ``table``, get the answers from that kernel, and go on until the run ends or the kernel asks for
+    its careful version. Returns how many of the problems go on.
     """
     width = 1 + size + size * size
+    running = 0
     for k in range(first, last):
-        problem = problems[k]
-        state = states[problem * (HEADER + 2 * size + width + size * size) :]
-        low = lower[problem * stride :]
-        high = upper[problem * stride :]
-        _judge(state, trials[k * size :], answers[k * width :], low, high, settings, size)
+        state = states[problems[k] * (HEADER + 2 * size + width + size * size) :]
+        low = lower[problems[k] * stride :]
+        high = upper[problems[k] * stride :]
+        trial = trials[k * size :]
+        answer = answers[k * width :]
+        while state[STATUS] == RUNNING:
+            doubtful = 0
+            if table != 0:
+                doubtful = kernel(table, trial, rows[k:], answer, 0, 1)
+            if doubtful == 0:
+                _judge(state, trial, answer, low, high, settings, size)
+            if doubtful == 0 and state[STATUS] == RUNNING:
+                _propose(state, trial, low, high, settings, work, index, size)
+            if table == 0 or doubtful > 0:
+                break
         if state[STATUS] == RUNNING:
-            _propose(state, trials[running * size :], low, high, settings, work, index, size)
-        if state[STATUS] == RUNNING:
-            problems[running] = problem
-            rows[running] = rows[k]
             running += 1
         elif state[STATUS] != NO_START:
             _invert(state, low, high, work, index, size)
@@ -266,12 +280,14 @@ def _damped_solution(state: Floats, settings: Floats, work: Floats, size: int, c
 
 
 def _invert(state: Floats, lower: Floats, upper: Floats, work: Floats, index: Ints, size: int) -> None:
-    """The covariance for a unit of 1, and the least share of any parameter's variance that the others do not
-    explain."""
-    hessian = state[HEADER + 2 * size + 1 :]
-    covariance = hessian[size * size :]
+    """A root of the covariance; the conditioning, which is the least share of any parameter's variance that the others
+    do not explain; and whether the minimum is regular."""
+    theta = state[HEADER:]
+    hessian = theta[2 * size + 1 :]
+    root = hessian[size * size :]
     matrix = work[5 * size :]
     factor = matrix[size * size :]
+    unit = state[UNIT]
     count = 0
     for i in range(size):
         if lower[i] < upper[i]:
@@ -282,12 +298,20 @@ def _invert(state: Floats, lower: Floats, upper: Floats, work: Floats, index: In
             matrix[a * count + b] = hessian[index[a] * size + index[b]]
     if not cholesky(matrix, 0.0, factor, count):
         return
-    state[CONDITIONING] = 1.0
+    conditioning = 1.0
+    regular = state[STATUS] == CONVERGED
     for a in range(count):
         for b in range(count):
-            work[b] = 2.0 if a == b else 0.0
+            work[b] = sqrt(2 * unit) if a == b else 0.0
         forward(factor, work, work, count)
-        backward(factor, work, count)
-        for b in range(a + 1):
-            covariance[index[a] * size + index[b]] = covariance[index[b] * size + index[a]] = work[b]
-        state[CONDITIONING] = min(state[CONDITIONING], 2 / (work[a] * matrix[a * count + a]))
+        i = index[a]
+        variance = 0.0
+        for b in range(a, count):
+            root[i * size + index[b]] = work[b]
+            variance += work[b] * work[b]
+        curvature = matrix[a * count + a]
+        conditioning = min(conditioning, 2 * unit / (variance * curvature))
+        room = min(theta[i] - lower[i], upper[i] - theta[i])
+        regular = regular and theta[i] * theta[i] * curvature > FAINT * unit and room * room > ON_LIMIT * variance
+    state[CONDITIONING] = conditioning
+    state[REGULAR] = 1.0 if regular and conditioning > NARROW else 0.0

@@ -8,7 +8,6 @@ data stands out. That makes the draws independent of units.
 from __future__ import annotations
 
 import math
-from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -28,6 +27,7 @@ from keenfit.engine.ir.graph import (
 )
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.structure import depending_on
+from keenfit.engine.runtime.caches import lazy
 from keenfit.engine.targets import twin
 from keenfit.models.shape import shape_of
 
@@ -368,7 +368,7 @@ class StartSampler:
         ]
         return np.asarray(np.choose(self._rng.integers(len(kinds), size=(self._count, 1)), kinds))
 
-    @cached_property
+    @lazy
     def _spectrum(self) -> tuple[Array, Array]:
         """Numbers of cycles across the data, and the cumulative chance to draw each: the periodogram, sharpened."""
         x, heights = (

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from keenfit.costs.base import Cost
+from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array
-from keenfit.objective.base import ParameterSpace
+from keenfit.objective.space import ParameterSpace
 
 _MOST_PARAMETERS = 30
 _PROBED = 3  # problems; a change that is no symmetry of these is not tried on the rest

@@ -4,24 +4,45 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from keenfit.costs.base import Agreement, Cost
+from keenfit.costs.fidelity import Calls
+from keenfit.costs.goodness import Agreement, HasChi2
+from keenfit.costs.reports import Explains
+from keenfit.costs.term import Extent, Family, Likelihood, Parameters, Term
 from keenfit.engine.derivatives.differences import parabola, stencil
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 from keenfit.models.functions.called import name_of
-from keenfit.objective.base import Objective, ParameterSpace
+from keenfit.objective.curvature import Quadratics
+from keenfit.objective.objective import DIFFERENCED_COST, Objective
+from keenfit.objective.space import ParameterSpace
 
 
-class UserCost(Cost):
-    def __init__(
-        self, function: Callable[..., Any], names: tuple[str, ...], by_name: bool, errordef: float, ndata: int | None
-    ) -> None:
-        self.function, self.names, self.by_name, self.errordef, self.ndata = function, names, by_name, errordef, ndata
-        self.last_error: Exception | None = None
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FunctionTerm(Term, Calls, Explains, HasChi2):
+    """``ndata`` is the number of points, if the function is a χ²."""
+
+    function: Callable[..., Any]
+    names: tuple[str, ...]
+    by_name: bool
+    errordef: float
+    ndata: int | None
+
+    @property
+    def parameters(self) -> Parameters:
+        return Parameters(self.names)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return Likelihood(Family.OTHER)
+
+    @property
+    def extent(self) -> Extent:
+        return Extent(1)
 
     def title(self) -> str:
         return f"Minimum of {name_of(self.function)}"
@@ -29,16 +50,16 @@ class UserCost(Cost):
     def objective(self, space: ParameterSpace, rough: bool = False) -> Objective:
         return _Differences(self._value, space)
 
+    @np.errstate(all="ignore")
+    def _answer(self, theta: Array) -> Any:
+        return (
+            self.function(**dict(zip(self.names, theta, strict=True))) if self.by_name else self.function(theta.copy())
+        )
+
     def _value(self, theta: Array) -> float:
         try:
-            with np.errstate(all="ignore"):
-                answer = (
-                    self.function(**dict(zip(self.names, theta, strict=True)))
-                    if self.by_name
-                    else self.function(theta.copy())
-                )
-        except (ArithmeticError, ValueError) as error:
-            self.last_error = error
+            answer = self._answer(theta)
+        except (ArithmeticError, ValueError):
             return math.nan
         if np.size(answer) != 1 or answer is None:
             raise InputError(f"{name_of(self.function)} must return one number, not {answer!r:.60}.")
@@ -49,7 +70,11 @@ class UserCost(Cost):
         return np.array([self._value(values), self._value(values * (1 + 1e-6))])
 
     def fault(self, values: Array) -> str:
-        return f": it raised {type(self.last_error).__name__}: {self.last_error}" if self.last_error else ""
+        try:
+            self._answer(values)
+        except (ArithmeticError, ValueError) as error:
+            return f": it raised {type(error).__name__}: {error}"
+        return ""
 
     def agreement(self, values: Array, fmin: Array, free: Array | None = None) -> Agreement | None:
         return None if self.ndata is None else Agreement(fmin, self.ndata, self.ndata, 2 * self.ndata)
@@ -58,18 +83,18 @@ class UserCost(Cost):
 class _Differences(Objective):
     """Each step is tuned to raise the function by a set small amount, so it is a set small part of the error."""
 
-    precision = 1e-6
+    precision = DIFFERENCED_COST
 
     def __init__(self, function: Callable[[Array], float], space: ParameterSpace) -> None:
-        self._function, self._frame = function, space
+        self._function, self._space = function, space
         self._steps: dict[int, float] = {}
 
     def values(self, theta: Array, rows: Array) -> Array:
         return np.array([self._function(point) for point in theta])
 
-    def evaluate(self, theta: Array, rows: Array) -> Array:
+    def quadratics(self, theta: Array, rows: Array) -> Quadratics:
         with np.errstate(all="ignore"):
-            return np.array([self._at(point) for point in theta])
+            return Quadratics(np.array([self._at(point) for point in theta]), theta.shape[1])
 
     def _at(self, point: Array) -> Array:
         count, centre = len(point), self._function(point)
@@ -80,7 +105,7 @@ class _Differences(Objective):
             moved[list(shifts)] += list(shifts.values())
             return self._function(moved) - centre
 
-        for i in np.flatnonzero(self._frame.free).tolist() if math.isfinite(centre) else ():
+        for i in np.flatnonzero(self._space.free).tolist() if math.isfinite(centre) else ():
             probes[i], (gradient[i], hessian[i, i]) = self._along(i, point[i], max(1e-5, 1e-8 * abs(centre)), rise)
             for j in (j for j in probes if j != i):
                 corners = 2 if probes[i][0][0] * probes[i][1][0] < 0 and probes[j][0][0] * probes[j][1][0] < 0 else 1
@@ -95,7 +120,7 @@ class _Differences(Objective):
     ) -> tuple[list[tuple[float, float]], tuple[float, float]]:
         step, ceiling = self._steps.get(i, 1e-4 * (abs(value) or 1.0)), math.inf
         for attempt in range(24):
-            a, b = stencil(value, step, self._frame.lower[i], self._frame.upper[i])
+            a, b = stencil(value, step, self._space.lower[i], self._space.upper[i])
             probes = [(a, rise({i: a})), (b, rise({i: b}))]
             first, second = parabola(*probes[0], *probes[1])
             step, bend, slope = abs(a), abs(second) * a * a / 2, abs(first * a)

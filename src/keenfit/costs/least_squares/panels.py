@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keenfit.costs.least_squares.term import LeastSquares
+from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.panels.records import Dots, Image, Line, Panel
 from keenfit.costs.panels.traces import grid_for, label_of, spaced, trace_of
 from keenfit.data.arrays import strided
@@ -19,57 +19,57 @@ _GRID = 1000
 
 
 def curve_panels(
-    whole: LeastSquares, estimate: Estimate, findings: Sequence[Finding], logx: bool
+    whole: SquaresTerm, estimate: Estimate, findings: Sequence[Finding], logx: bool
 ) -> list[Panel] | list[Image]:
-    cost = whole.sample()
-    ylabel = whole.measured.label or ("data" if "y" in cost.model.variables else "y")
-    y = cost.inputs.columns["y"]
-    pulls = y - cost.curve(estimate.values[None])[0] if cost.scatter else cost.pulls(estimate.values)
+    term = whole.sample()
+    ylabel = whole.measured.label or ("data" if "y" in term.model.variables else "y")
+    y = term.inputs.columns["y"]
+    pulls = y - term.curve(estimate.values[None])[0] if term.scatter else term.pulls(estimate.values)
     assert pulls is not None
-    pull_label = "residual" if cost.scatter else "pull"
-    if len(cost.axes) == 2:
-        return _images(cost, estimate, ylabel, pulls, pull_label)
-    if len(cost.axes) == 1:
-        x, xlabel = cost.inputs.columns["x0"], label_of(cost, 0)
-        model = _model(cost, estimate, logx)
+    pull_label = "residual" if term.scatter else "pull"
+    if len(term.axes) == 2:
+        return _images(term, estimate, ylabel, pulls, pull_label)
+    if len(term.axes) == 1:
+        x, xlabel = term.inputs.columns["x0"], label_of(term, 0)
+        model = _model(term, estimate, logx)
     else:  # no picture holds more variables, so the data stands against the model
-        x, xlabel = cost.curve(estimate.values[None])[0], f"fitted {ylabel}"
+        x, xlabel = term.curve(estimate.values[None])[0], f"fitted {ylabel}"
         model = Line(ends := np.array([x.min(), x.max()]), ends)
-    bars = [None if cost.scatter else cost.errors(), cost.inputs.named().get("xerr")]
-    given = np.arange(len(y)) if cost.kept is None else cost.kept
+    bars = [None if term.scatter else term.errors(), term.inputs.named().get("xerr")]
+    given = np.arange(len(y)) if term.data.kept is None else term.data.kept
     return [
         Panel(
             xlabel,
             ylabel,
-            cost.names,
+            term.model.names,
             Dots(x, y, *(None if bar is None else np.broadcast_to(bar, (2, len(y))) for bar in bars)),
             model,
             pulls,
             pull_label,
-            data_label="data" if cost is whole else f"{len(y):,} of {whole.size:,} points",
+            data_label="data" if term is whole else f"{len(y):,} of {whole.size:,} points",
             trend=_trend(x, pulls) if any(finding.code == "curvature" for finding in findings) else None,
             marks={f.code: np.flatnonzero(np.isin(given, f.points)) for f in findings if f.points},
         )
     ]
 
 
-def _model(cost: LeastSquares, estimate: Estimate, logx: bool) -> Line:
-    x = cost.inputs.columns["x0"]
+def _model(term: SquaresTerm, estimate: Estimate, logx: bool) -> Line:
+    x = term.inputs.columns["x0"]
     shown = x[x > 0] if logx and x.max() > 0 else x
     # The data's own places show whatever the data resolves.
     even = np.union1d(spaced(shown.min(), shown.max(), _GRID, logx), strided(shown, 4 * _GRID))
-    if cost.traced:
+    if not term.model.functions:
         model, everything = (
-            trace_of(cost, estimate, 0, grid_for(cost, estimate, 0, even)),
-            tuple(range(len(cost.names))),
+            trace_of(term, estimate, 0, grid_for(term, estimate, 0, even)),
+            tuple(range(len(term.model.names))),
         )
         # The terms of a polynomial are no features of the data.
-        return model._replace(components={}) if cost.linear(everything) == everything and not cost.has_shapes else model
+        return model._replace(components={}) if term.linear(everything) == everything and not term.has_shapes else model
     if len(x) <= _GRID:
         with contextlib.suppress(InputError):  # it may look along x, and have values on its own grid only
-            return trace_of(cost, estimate, 0, even)
+            return trace_of(term, estimate, 0, even)
     order = np.argsort(x, kind="stable")
-    own = cost.prediction.with_gradient(cost.prediction.graph(), estimate.values, cost.inputs.columns)[:, order]
+    own = term.prediction.with_gradient(term.prediction.graph(), estimate.values, term.inputs.columns)[:, order]
     return Line(x[order], own[0], estimate.error_of(own[1:]))
 
 
@@ -83,18 +83,18 @@ def _trend(x: Array, pulls: Array) -> Line:
     return Line(places, weights @ means / weights.sum(axis=1))
 
 
-def _images(cost: LeastSquares, estimate: Estimate, label: str, pulls: Array, pull_label: str) -> list[Image]:
-    x, y, data = (cost.inputs.columns[key] for key in ("x0", "x1", "y"))
-    layers = [data, cost.curve(estimate.values[None])[0], pulls]
+def _images(term: SquaresTerm, estimate: Estimate, label: str, pulls: Array, pull_label: str) -> list[Image]:
+    x, y, data = (term.inputs.columns[key] for key in ("x0", "x1", "y"))
+    layers = [data, term.curve(estimate.values[None])[0], pulls]
     (xs, column), (ys, row) = (np.unique(values, return_inverse=True) for values in (x, y))
     if min(len(xs), len(ys)) > 1 and len(data) <= len(xs) * len(ys) <= 2 * len(data):
         grids = np.full((3, len(ys), len(xs)), np.nan)
         grids[:, row, column] = layers
         x, y, layers = xs, ys, list(grids)
     ends, reach = (float(data.min()), float(data.max())), float(np.nan_to_num(abs(pulls)).max()) or 1.0
-    labels = label_of(cost, 0), label_of(cost, 1)
+    labels = label_of(term, 0), label_of(term, 1)
     return [
         Image(*labels, label, x, y, layers[0], ends),
-        Image(*labels, f"fitted {label}", x, y, layers[1], ends, names=cost.names),
+        Image(*labels, f"fitted {label}", x, y, layers[1], ends, names=term.model.names),
         Image(*labels, pull_label, x, y, layers[2], (-reach, reach), signed=True),
     ]

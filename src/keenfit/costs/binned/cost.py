@@ -1,0 +1,135 @@
+"""The binned likelihood as users ask for it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from keenfit.costs.binned.term import BinsTerm, counts_inputs
+from keenfit.costs.cost import Cost
+from keenfit.costs.modelled import (
+    Reading,
+)
+from keenfit.data.arrays import Column
+from keenfit.data.axis_variables import model_and_axes
+from keenfit.data.guard import Guard
+from keenfit.data.histograms import Histogram, histogram_of
+from keenfit.data.ranges import bins_inside, intervals_of
+from keenfit.data.selection import Selection, note_dropped
+from keenfit.engine.ir.graph import Array
+from keenfit.errors import InputError, suggest
+from keenfit.models.normalisation.quadrature import Intervals
+from keenfit.models.prediction import Prediction
+
+
+class Binned(Cost):
+    """The likelihood of a histogram: multinomial, or Poisson if the fit is extended.
+
+    Parameters
+    ----------
+    model
+        A density, as a NumPy function, a formula or an expression. It is integrated over each bin.
+    counts
+        The bins' contents; or a UHI histogram, or what ``np.histogram`` returns.
+    edges
+        The bin edges. In several dimensions, a mapping from each variable to its edges (or a list, for x, y and z).
+    variances
+        The sums of squared weights, if the counts are weighted or scaled. The errors are then sandwich errors.
+    cdf
+        True if the model is a cumulative distribution.
+    range
+        Fit only the bins that lie inside this interval, or list of intervals.
+    extended
+        Whether the model gives numbers of events. By default it does if some change of its parameters rescales it.
+
+    Examples
+    --------
+    >>> cost = Binned("n*normal(mu, sigma)", [3, 14, 25, 11, 2], [0, 1, 2, 3, 4, 5])
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        counts: Any,
+        edges: Any = None,
+        *,
+        variances: Any = None,
+        cdf: bool = False,
+        range: Any = None,
+        extended: bool | None = None,
+    ) -> None:
+        histogram, binning = histogram_of("counts", counts, edges, variances)
+        if not (bin_edges := binning.edges(numeric=True)):
+            raise InputError("Binned needs the bin edges: pass edges, a UHI histogram, or the pair from np.histogram.")
+        if len(bin_edges) > 1 and cdf:
+            raise InputError("cdf=True works in one dimension only.")
+        parsed, axes = model_and_axes(model, binning.axes, bin_edges, isinstance(edges, Mapping))
+        chosen = _chosen_bins(axes, range, histogram.counts.mask)
+        selection = _selection(histogram, axes, chosen, parsed.variables)
+        intervals = tuple(_joined(axes[key].values, chosen[key]) for key in parsed.variables)
+        anchors = tuple(np.linspace(ranges[0][0], ranges[-1][1], 17) for ranges in intervals)
+        asked = Reading(Prediction(parsed, "cdf" if cdf else "density", intervals, anchors=anchors), extended)
+        notes = note_dropped(selection.outside, selection.offered, "bins", "outside the range, or masked")
+        term = BinsTerm.of(asked, selection, [axes[key] for key in parsed.variables], notes=notes)
+        events = selection.inputs.scalars["events"]
+        unusable = ~(events > 0) & (term.weighted or not term.prediction.extended)
+        if selection.bad_rows is not None:
+            term = replace(term, data=selection._replace(bad_rows=selection.bad_rows | unusable))
+        elif unusable:
+            raise InputError(f"The counts add up to {events:g}, so there is nothing to fit.")
+        super().__init__(term)
+
+
+def _chosen_bins(axes: dict[str, Column], ranges: Any, mask: Array | None) -> dict[str, Array]:
+    """Along each axis, which bins are in the fit."""
+    first = next(iter(axes))
+    if not isinstance(ranges, Mapping):
+        if len(axes) > 1 and ranges is not None:
+            raise InputError(f"With several variables, range is a mapping: {{{first!r}: (low, high)}}.")
+        ranges = {first: ranges}
+    if unknown := [key for key in ranges if key not in axes]:
+        raise InputError(f"range names {unknown[0]!r}, which is no variable. {suggest(unknown[0], axes)}")
+    chosen = {key: _wanted_bins(axis, ranges.get(key)) for key, axis in axes.items()}
+    if mask is not None:
+        if len(axes) > 1:
+            raise InputError("Masked bins work in one dimension only. Leave bins out with range=.")
+        chosen[first] &= ~mask
+    if not all(inside.any() for inside in chosen.values()):
+        raise InputError("No bin lies wholly inside the range.")
+    return chosen
+
+
+def _selection(
+    histogram: Histogram, axes: dict[str, Column], chosen: dict[str, Array], variables: tuple[str, ...]
+) -> Selection:
+    """The chosen bins as a flat list, each with its low and high edge in every variable."""
+    places = dict(zip(axes, np.meshgrid(*map(np.flatnonzero, chosen.values()), indexing="ij"), strict=True))
+    kept = np.ravel_multi_index(list(places.values()), tuple(map(len, chosen.values()))).ravel()
+    edges = {}
+    for k, key in enumerate(variables):
+        at = places[key].ravel()
+        edges[f"low{k}"], edges[f"high{k}"] = axes[key].values[at], axes[key].values[at + 1]
+    counts, variances = histogram.counts.values, histogram.variances
+    offered, batch = counts.shape[-1], len(counts) if counts.ndim == 2 else None
+    if len(kept) < offered:
+        counts, variances = counts.take(kept, axis=-1), None if variances is None else variances.take(kept, axis=-1)
+    inputs, guard = counts_inputs(edges, counts, variances), Guard()
+    if batch is not None and len(kept) == offered:
+        guard.watch("counts", counts)
+        guard.watch("variances", variances)
+    return Selection(inputs, guard, offered, kept, 0, offered - len(kept), batch, histogram.bad_rows)
+
+
+def _wanted_bins(axis: Column, wanted: Any) -> Array:
+    edges = axis.values
+    if wanted is None:
+        return np.ones(len(edges) - 1, dtype=bool)
+    return bins_inside(edges, intervals_of("range", wanted, axis))
+
+
+def _joined(edges: Array, chosen: Array) -> Intervals:
+    ends = edges[np.flatnonzero(np.diff(chosen, prepend=False, append=False))]
+    return tuple((float(low), float(high)) for low, high in ends.reshape(-1, 2))

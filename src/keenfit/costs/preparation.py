@@ -1,0 +1,67 @@
+"""From a cost as the user wrote it to the one that is minimised."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from keenfit.costs.constraints import Constraint
+from keenfit.costs.cost import Cost
+from keenfit.costs.fidelity import refuse_rebound_functions
+from keenfit.costs.term import HasImage, Prior
+from keenfit.costs.units.dimensions import refuse_mixed_units
+from keenfit.errors import InputError, listed, suggest
+
+
+def prepare(cost: Any, batch: bool | None) -> Cost:
+    """Checked as a whole, and with the constraints that it implies. ``batch`` says whether it must have rows."""
+    if not isinstance(cost, Cost):
+        raise InputError(
+            f"The first argument must be a cost, such as LeastSquares(model, x, y, yerr), not {type(cost).__name__}. "
+            "To minimise a function of your own, use minimize."
+        )
+    cost.verify()
+    if not cost.likelihood.compiled:
+        refuse_rebound_functions(cost)
+    if not batch and cost.extent.batch is not None:
+        cost = cost.map(HasImage, lambda term, _: term.as_one())
+    if len(cost.terms) > 1:
+        _check_sum(cost)
+    if batch is False and cost.extent.batch is not None:
+        raise InputError(
+            f"The data has a spare axis, of length {cost.extent.batch}. To fit each row by itself use fit_many; "
+            "to fit it as a whole, flatten it or give the edges of each axis."
+        )
+    if batch and cost.extent.batch is None:
+        raise InputError(
+            "The data has no leading axis of rows. For one data set use fit; for many, stack them (rows × points)."
+        )
+    prepared: Cost = cost
+    if not cost.parameters.nuisances:
+        return prepared
+    return Cost(*cost.terms, *(Constraint(name, 0, 1).terms[0] for name in cost.parameters.nuisances))
+
+
+def _check_sum(cost: Cost) -> None:
+    if len(batches := {term.extent.batch for term in cost.terms if term.extent.batch is not None}) > 1:
+        raise InputError(f"The costs in the sum have different numbers of rows: {sorted(batches)}.")
+    if twice := [
+        name for name, uses in Counter(term.label for term, _ in cost.data_terms).items() if name and uses > 1
+    ]:
+        raise InputError(f"Two parts of the sum are named {listed(map(repr, twice))}.")
+    modelled = dict.fromkeys(name for term, _ in cost.data_terms for name in term.parameters.names)
+    priors = [term for term in cost.terms if isinstance(term, Prior)] if modelled else []
+    uses = Counter(name for term in cost.terms for name in term.parameters.names)
+    for term in priors:
+        # A name in no model may be measured together with one that is, or be a part of another constraint's formula.
+        names, direct = term.parameters.names, term.measurements()
+        tied = any(name in modelled or (uses[name] > 1 and _in_formula(name, priors)) for name in names)
+        if unknown := [name for name in names if not tied or (name not in direct and uses[name] == 1)]:
+            raise InputError(
+                f"A constraint names {unknown[0]!r}, which is in no model. {suggest(unknown[0], modelled)}"
+            )
+    refuse_mixed_units([term for term, _ in cost.data_terms])
+
+
+def _in_formula(name: str, priors: list[Any]) -> bool:
+    return any(name in term.parameters.names and name not in term.measurements() for term in priors)

@@ -1,0 +1,54 @@
+"""What terms can say about a fit of theirs: why it failed, what to know of it, and how to show it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from keenfit.engine.ir.graph import Array
+from keenfit.errors import Finding
+
+if TYPE_CHECKING:
+    from keenfit.costs.panels.records import Image, Panel
+    from keenfit.objective.estimate import Estimate
+
+
+class Explains(ABC):
+    @abstractmethod
+    def fault(self, values: Array) -> str:
+        """Why it has no value at these parameters, as the end of a sentence; or nothing if that is not known."""
+
+    def collapse(self, values: Array, free: Array) -> Finding | None:
+        """If the fit has failed because the model has shrunk to a spike."""
+        return None
+
+
+class Objects(ABC):
+    @abstractmethod
+    def objections(self, values: Array, free: Array, rows: Array, misfit: Array) -> list[tuple[int, Finding]]:
+        """What makes any of these rows invalid although it has reached a minimum."""
+
+
+class Remarks(ABC):
+    @abstractmethod
+    def remarks(self, values: Array, free: Array, valid: bool) -> list[Finding]:
+        """The findings that leave a fit valid."""
+
+
+class HasYields(ABC):
+    @abstractmethod
+    def shares(self, values: Array) -> dict[str, Array]:
+        """Each yield's share of the total, followed by its gradient."""
+
+
+class HasBins(ABC):
+    @abstractmethod
+    def bin_means(self, values: Array) -> Array:
+        """(rows, bins): the counts that the model expects."""
+
+
+class Plots(ABC):
+    @abstractmethod
+    def panels(self, estimate: Estimate, findings: Sequence[Finding], bins: Any, logx: bool) -> Sequence[Panel | Image]:
+        """``bins`` is how the user wants events shown, or None."""

@@ -1,0 +1,134 @@
+"""What every term of a cost is. All else that one can do is a small protocol of its own, beside this module."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple, Self
+
+from keenfit.engine.ir.graph import Array
+from keenfit.errors import Finding
+from keenfit.objective.objective import Objective
+from keenfit.objective.space import ParameterSpace
+
+
+class Parameters(NamedTuple):
+    """Their names, and what the model's form says about them.
+
+    The fit works in the reciprocals of the ``reciprocals``. The ``limits`` of those that are ``sided`` hold as well
+    with the other sign. The ``nuisances`` need a unit Gaussian constraint, once in the whole cost.
+    """
+
+    names: tuple[str, ...]
+    limits: Mapping[str, tuple[float, float]] = {}
+    hints: Mapping[str, float] = {}
+    reciprocals: frozenset[str] = frozenset()
+    widths: frozenset[str] = frozenset()
+    sided: frozenset[str] = frozenset()
+    nuisances: tuple[str, ...] = ()
+
+
+class Family(Enum):
+    """Each with the name of its minimum."""
+
+    SQUARES = "χ²"
+    COUNTS = "deviance"
+    EVENTS = "−2 ln L"
+    OTHER = "minimum"
+
+
+class Likelihood(NamedTuple):
+    """What kind of function of the parameters a term is."""
+
+    family: Family
+    weighted: bool = False  # its data has weights, so its errors need the sandwich
+    robust: bool = False  # it takes weight from outliers, so they need Huber's correction
+    scatter: bool = False  # the errors of its data are to be estimated from the residuals
+    rounding: float = 0.0  # with that, the square of a residual that is nothing but rounding
+    quadratic: bool = False  # it is an exact parabola in its linear parameters
+    compiled: bool = True  # it calls no function of the user's
+    smooth: bool = True  # no parameter moves a kink or a step across the data
+
+    @property
+    def has_free_scale(self) -> bool:
+        """Whether it is plain least squares without errors, whose scale a sum profiles."""
+        return self.scatter and not self.robust
+
+    @property
+    def is_squares(self) -> bool:
+        return self.family is Family.SQUARES
+
+
+class Extent(NamedTuple):
+    """How much data a term has."""
+
+    size: int  # the points that one evaluation visits
+    batch: int | None = None  # the number of rows, for fit_many
+    bad_rows: Array | None = None
+    count: Any = None  # the points that are not masked, in all rows or in each; by default the size
+    gain: float = 1.0  # how many points each stands for, if the data was thinned
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Term(ABC):
+    """A model, its data and their likelihood. It never changes. ``notes`` say what happened to its input."""
+
+    label: str = ""
+    notes: tuple[Finding, ...] = ()
+
+    @property
+    @abstractmethod
+    def parameters(self) -> Parameters: ...
+
+    @property
+    @abstractmethod
+    def likelihood(self) -> Likelihood: ...
+
+    @property
+    @abstractmethod
+    def extent(self) -> Extent: ...
+
+    @abstractmethod
+    def title(self) -> str:
+        """One line on what is fitted to what, and how."""
+
+    @abstractmethod
+    def objective(self, space: ParameterSpace, rough: bool = False) -> Objective:
+        """With ``rough``, one that is cheaper and leads to nearly the same minimum."""
+
+    def rows(self, which: slice | int) -> Self:
+        """Of a batch: a part of it, or one row as a single data set."""
+        return self
+
+    def linear(self, free: tuple[int, ...]) -> tuple[int, ...]:
+        """Those of the free parameters in which it has one minimum when the others are held."""
+        return ()
+
+
+class Prior(ABC):
+    """A term with no data of its own, which says what is known about the parameters of others."""
+
+    @abstractmethod
+    def among(self, names: Collection[str], squares: bool) -> Term:
+        """As it is meant beside terms with these parameters, which may all be sums of ``squares``."""
+
+    @abstractmethod
+    def measurements(self) -> Mapping[str, tuple[float, float]]:
+        """The value and error of each parameter that it measures directly."""
+
+
+class Borrows(ABC):
+    """A term that uses large arrays of the user's where they lie."""
+
+    @abstractmethod
+    def verify(self) -> None:
+        """Refuses to go on if one has changed."""
+
+
+class HasImage(ABC):
+    """A term whose two axes may be a batch of rows, or one image."""
+
+    @abstractmethod
+    def as_one(self) -> Term: ...

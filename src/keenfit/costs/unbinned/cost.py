@@ -1,0 +1,99 @@
+"""The unbinned likelihood as users ask for it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from keenfit.costs.cost import Cost
+from keenfit.costs.modelled import (
+    Reading,
+    model_and_columns,
+)
+from keenfit.costs.unbinned.term import EventsTerm
+from keenfit.data import arrays
+from keenfit.data.arrays import Column
+from keenfit.data.events import checked_events, checked_samples, joined_rows, ranges_of
+from keenfit.data.partitions import select
+from keenfit.data.ranges import describe
+from keenfit.engine.ir.graph import Array
+from keenfit.errors import InputError
+from keenfit.models.normalisation.quadrature import Intervals
+from keenfit.models.prediction import Prediction
+
+
+class Unbinned(Cost):
+    """The likelihood of individual events.
+
+    Parameters
+    ----------
+    model
+        A density, as a NumPy function, a formula or an expression. It is normalised on the range.
+    events
+        An array; or a mapping or data frame whose keys name several variables. For ``fit_many``, a list of arrays.
+        Dask columns and large memory maps are read in pieces.
+    range
+        Where the sample was cut: ``(low, high)``, whose ends may be infinite, or a list of intervals for sidebands.
+        With several variables, a mapping from each to its range. Events outside are left out and counted.
+    weights
+        One for each event, of either sign. The errors are then sandwich errors.
+    extended
+        Whether the model gives numbers of events. By default it does if some change of its parameters rescales it.
+    given
+        Columns that are known for each event and not modelled, such as its resolution.
+
+    Examples
+    --------
+    >>> cost = Unbinned("exponential(tau)", [0.2, 1.7, 0.6, 0.1, 2.9], range=(0, 5))
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        events: Any,
+        *,
+        range: Any,
+        weights: Any = None,
+        extended: bool | None = None,
+        given: Sequence[str] | str = (),
+    ) -> None:
+        lengths: dict[str, Array] = {}
+
+        def joined(name: str, value: Any) -> Column:
+            column, sizes = joined_rows(name, value)
+            if sizes is not None:
+                lengths[name] = sizes
+            return column
+
+        parsed, axes = model_and_columns(model, events, "events", joined)
+        known = [given] if isinstance(given, str) else list(given)
+        intervals = ranges_of(parsed.variables, axes, range, known, arrays.column_names(events) or ())
+        data = {f"x{k}": axis for k, axis in enumerate(axes)}
+        if weights is not None:
+            data["weights"] = joined("weights", weights)
+        if lengths:
+            selection = checked_samples(intervals, data, lengths)
+        else:
+            selection = select(data, partial(checked_events, intervals))
+        inputs = selection.inputs
+        if not inputs.length:
+            raise InputError(_none_inside(axes[0], intervals))
+        if selection.batch is None and not inputs.scalars["events"] > 0:
+            raise InputError(f"The weights add up to {inputs.scalars['events']:g}; their sum must be above 0.")
+        if selection.partitions:
+            selection = selection._replace(
+                inputs=inputs.updated(gain=inputs.scalars["events"] / inputs.scalars["squares"])
+            )
+        anchors = tuple([arrays.quantiles(inputs.columns[f"x{k}"]) for k, _ in enumerate(axes)])
+        asked = Reading(Prediction(parsed, "density", intervals, anchors=anchors), extended)
+        super().__init__(EventsTerm.of(asked, selection, axes, notes=selection.notes("events")))
+
+
+def _none_inside(axis: Column, intervals: tuple[Intervals, ...]) -> str:
+    message = f"No event lies in the range {' × '.join(describe(ranges) for ranges in intervals if ranges)}"
+    if arrays.is_streamed(axis.values) or not np.isfinite(axis.values).any():
+        return message + "."
+    return f"{message}; {axis.label or 'they'} run from {np.nanmin(axis.values):g} to {np.nanmax(axis.values):g}."

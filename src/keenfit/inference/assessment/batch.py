@@ -1,0 +1,130 @@
+"""The errors and the validity of each row's minimum. One fit is a batch of one."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from keenfit.costs import integrals
+from keenfit.costs.reports import Objects
+from keenfit.costs.simulation import HasTemplates
+from keenfit.engine.ir.graph import Array
+from keenfit.errors import Finding
+from keenfit.inference.uncertainty import variances
+from keenfit.objective.space import AS_GOOD_AS_INFINITE
+from keenfit.solve.newton.covariance import root_of
+from keenfit.solve.solution import Solutions
+
+# How far other nodes of a numerical integral may move a result and its errors, in units of the errors.
+_MOST_SHIFT, _MOST_STRETCH = 0.1, 0.1
+
+
+class Assessment(NamedTuple):
+    """``roots`` of the covariances are in the solver's space. ``objections`` make a sound minimum invalid."""
+
+    values: Array
+    roots: Array
+    has_errors: Array
+    valid: Array
+    objections: dict[int, list[Finding]]
+
+
+def assess(found: Solutions, given: Array, resampled: bool = False) -> Assessment:
+    """Rows that are ``resampled`` data themselves get no bootstrap of their own."""
+    cost, values = found.cost, np.ascontiguousarray(found.space.user_values(found.theta, given))
+    together = found.usable
+    # A row that was examined may have a cost of its own, and so is a batch by itself.
+    apart = {} if cost.extent.batch is None else found.examined
+    for k, one in found.examined.items():
+        together[k] = one.started and k not in apart
+    roots, has_errors = _errors(found, values, together, resampled)
+    valid = has_errors & found.sound if found.examined else has_errors.copy()
+    objections: dict[int, list[Finding]] = {}
+    for k, finding in _objections(found, values, valid):
+        objections.setdefault(k, []).append(finding)
+        valid[k] = False
+    for k, one in apart.items():
+        own = assess(Solutions.of(one), given, resampled)
+        [values[k]], [roots[k]], [has_errors[k]], [valid[k]] = own[:4]
+        if own.objections:
+            objections[k] = own.objections[0]
+    return Assessment(values, roots, has_errors, valid, objections)
+
+
+def _errors(found: Solutions, values: Array, wanted: Array, resampled: bool) -> tuple[Array, Array]:
+    """By the method that suits the cost; and which of the wanted rows have them."""
+    cost, space, roots = found.cost, found.space, found.root.copy()
+    spare, templates = variances.spare_points(cost, space), cost.having(HasTemplates)
+    corrected = variances.needs_correction(cost)
+    if spare is None and not corrected and not templates:
+        return roots, wanted
+    has_errors, sparse = wanted if spare is None else wanted & (spare > 0), np.zeros(len(values), dtype=bool)
+    with np.errstate(all="ignore"):
+        for term, places in [] if resampled else templates:
+            sparse |= term.needs_bootstrap(values[:, places]) & has_errors
+        if corrected and (rows := np.flatnonzero(has_errors & ~sparse)).size:
+            better = variances.sandwich(cost, space, found.theta[rows], rows, roots[rows])
+            roots[rows], has_errors[rows] = better.root, better.sound | (spare is not None)
+        elif spare is not None:
+            roots *= np.sqrt(variances.scatter_factor(spare, found.fmin, found.unit)).reshape(-1, 1, 1)
+        if (excess := variances.template_totals(cost, space, values)) is not None:
+            roots[has_errors] = variances.without_totals(roots[has_errors], excess[has_errors])
+    for k in np.flatnonzero(sparse).tolist():
+        roots[k] = root_of(variances.bootstrap_covariance(cost.rows(k), space, found.theta[k], roots[k] @ roots[k].T))
+    roots[~has_errors] = 0
+    return roots, has_errors
+
+
+def _objections(found: Solutions, values: Array, valid: Array) -> list[tuple[int, Finding]]:
+    terms, other = found.cost.having(Objects), integrals.with_other_nodes(found.cost)
+    if not (terms or other) or not (rows := valid.nonzero()[0]).size:
+        return []
+    free = found.space.free
+    raised = [
+        pair for term, at in terms for pair in term.objections(values.take(at, axis=1), free[at], rows, found.misfit)
+    ]
+    if other is None:
+        return raised
+    own, rival = (cost.objective(found.space).quadratics(found.theta[rows], rows) for cost in (found.cost, other))
+    change = own._replace(packed=np.where(np.isfinite(own.packed), rival.packed - own.packed, 0))
+    roots, units = found.root[rows], found.unit[rows]
+    shifts = np.linalg.norm(change.gradient[:, None] @ roots, axis=(1, 2)) / (2 * units)
+    stretches = abs((change.hessian @ roots * roots).sum(axis=1)).max(axis=1) / (4 * units)
+    return raised + [
+        (k, _inexact_integral(shift, stretch))
+        for k, shift, stretch in zip(rows.tolist(), shifts, stretches, strict=True)
+        if not (shift < _MOST_SHIFT and stretch < _MOST_STRETCH)
+    ]
+
+
+def _inexact_integral(shift: float, stretch: float) -> Finding:
+    message = (
+        "The model's numerical integrals cannot be made accurate enough for this data: with other nodes the result"
+        f" moves by {shift:.2g} standard deviations, and its errors by {stretch:.0%}. The density has an edge or a"
+        " singularity that the quadrature cannot follow. Use variables in which its edges are ends of the range, or"
+        " a built-in shape."
+    )
+    return Finding("inexact-integral", message)
+
+
+def unknown_errors(found: Solutions, assessment: Assessment) -> Array:
+    """(rows, p): 0, or what stands for an error that is no number: infinity, or NaN if the fit failed."""
+    unknown, space = np.zeros(found.theta.shape), found.space
+    for k, one in found.examined.items():
+        unknown[k, one.undetermined | one.unbounded] = np.inf
+        unknown[k, space.free & (not one.converged)] = np.nan
+    if not all(assessment.has_errors.tolist()):
+        unknown[~assessment.has_errors[:, None] & space.free] = np.nan
+    for k in space.inverted:
+        if space.lower[k] < space.upper[k] and not (sizes := abs(assessment.values[:, k])).max() < AS_GOOD_AS_INFINITE:
+            unknown[~(sizes < AS_GOOD_AS_INFINITE), k] += np.inf
+    return unknown
+
+
+def user_roots(found: Solutions, assessment: Assessment) -> Array:
+    space = found.space
+    if not space.inverted:
+        return assessment.roots
+    finite = np.where(abs(assessment.values) < AS_GOOD_AS_INFINITE, assessment.values, 1)
+    return np.asarray(assessment.roots * space.user_slopes(finite)[..., None])

@@ -1,0 +1,88 @@
+"""The parameters as the solver sees them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from keenfit.engine.ir.graph import Array
+
+AS_GOOD_AS_INFINITE = 1e150  # its square is still a double
+
+
+class ParameterSpace(NamedTuple):
+    """The parameters as the solver sees them: those in ``inverted`` as reciprocals, a fixed one with equal limits.
+
+    The limits of those in ``inferred`` come from the model's form, not from the user.
+    """
+
+    lower: Array
+    upper: Array
+    inverted: tuple[int, ...] = ()
+    inferred: tuple[int, ...] = ()
+
+    @classmethod
+    def unlimited(cls, size: int) -> ParameterSpace:
+        return cls(np.full(size, -np.inf), np.full(size, np.inf))
+
+    @property
+    def free(self) -> Array:
+        return self.lower < self.upper
+
+    @property
+    def free_places(self) -> tuple[int, ...]:
+        return tuple(
+            [
+                k
+                for k, (low, high) in enumerate(zip(self.lower.tolist(), self.upper.tolist(), strict=True))
+                if low < high
+            ]
+        )
+
+    def flipped(self, values: Array) -> Array:
+        """From the user's values to the solver's, or back."""
+        if not self.inverted:
+            return values
+        flipped = np.array(values)
+        with np.errstate(divide="ignore", over="ignore"):
+            for k in self.inverted:
+                flipped[..., k] = 1 / flipped[..., k]
+        return flipped
+
+    def user_values(self, theta: Array, given: Array) -> Array:
+        """Exactly within the user's limits: a reciprocal of a reciprocal may differ in its last bit."""
+        if not self.inverted:
+            return theta
+        low, high = self.outer_limits()
+        return np.where(self.free, np.minimum(np.maximum(self.flipped(theta), low), high), given)
+
+    def user_slopes(self, values: Array) -> Array:
+        """The derivatives of the user's values by the solver's, which carry errors from one to the other."""
+        slopes = np.ones(values.shape)
+        for k in self.inverted:
+            slopes[..., k] = -(np.minimum(abs(values[..., k]), AS_GOOD_AS_INFINITE) ** 2)
+        return slopes
+
+    def of_problems(self, which: Array | slice | list[int] | int) -> ParameterSpace:
+        """For some of the problems, if each has its own limits."""
+        return self if self.lower.ndim == 1 else ParameterSpace(self.lower[which], self.upper[which], self.inverted)
+
+    def outer_limits(self) -> Array:
+        """(2, p): the limits in the user's terms."""
+        ends = np.array([self.lower, self.upper])
+        for k in self.inverted:
+            low, high = ends[:, k]
+            if not low < 0 < high:
+                ends[:, k] = 1 / high if high else -np.inf, 1 / low if low else np.inf
+        return ends
+
+    def of(self, places: Array) -> ParameterSpace:
+        inverted = tuple(k for k, place in enumerate(places) if place in self.inverted)
+        return ParameterSpace(self.lower[places], self.upper[places], inverted)
+
+    def holding(self, which: Array | int | list[int], theta: Array) -> ParameterSpace:
+        """With these parameters fixed where ``theta`` has them. A batch of vectors gives limits for each problem."""
+        lower, upper = (np.array(np.broadcast_to(ends, theta.shape)) for ends in (self.lower, self.upper))
+        lower[..., which] = upper[..., which] = theta[..., which]
+        return ParameterSpace(lower, upper, self.inverted)

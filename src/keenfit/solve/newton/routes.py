@@ -1,0 +1,61 @@
+"""Minimising a batch by the cheapest route that is safe for its cost."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from keenfit.costs.cost import Cost
+from keenfit.engine.ir.graph import Array
+from keenfit.objective.objective import Objective
+from keenfit.objective.space import ParameterSpace
+from keenfit.solve.newton import step as newton
+from keenfit.solve.newton.logarithms import continue_in_logarithms
+from keenfit.solve.newton.minimiser import Minima, Tolerance, minimise, unit_of
+from keenfit.solve.newton.secant import Secant
+from keenfit.solve.newton.structured import minimise_by_blocks, polish
+
+
+def minimise_batch(
+    cost: Cost,
+    space: ParameterSpace,
+    starts: Array,
+    rows: Array,
+    tolerance: Tolerance,
+    base: ParameterSpace | None = None,
+) -> tuple[Objective, Minima]:
+    """``base`` is the common space, if each problem has its own limits."""
+    unit, base = unit_of(cost, base or space), base or space
+    if not cost.likelihood.compiled:
+        nearly = (
+            Tolerance(1e-7, 1e-3, 40, tolerance.full_steps)
+            if cost.likelihood.is_squares
+            else Tolerance(5e-7, 2e-4, 40, tolerance.full_steps)
+        )
+        rough = cost.objective(base, rough=True)
+        rough = Secant(rough) if len(starts) == 1 and not cost.likelihood.is_squares else rough
+        approach = minimise(rough, space, starts, rows, unit, nearly)
+        starts = np.where(approach.started[:, None], approach.theta, starts)
+        tolerance = tolerance._replace(goal=max(tolerance.goal, 1e-12), most=min(tolerance.most, 300))
+        if (
+            not cost.likelihood.is_squares
+        ):  # a Hessian takes p² calls, and one from 0.002σ away is right to a thousandth
+            tolerance = tolerance._replace(goal=max(tolerance.goal, 1e-10), close=max(tolerance.close, 5e-6))
+    objective = cost.objective(base)
+    minima = (minimise_by_blocks if objective.has_blocks else minimise)(objective, space, starts, rows, unit, tolerance)
+    if not minima.all_regular and minima.conditioning.min() < newton.NARROW:
+        continue_in_logarithms(cost, objective, space, minima, rows, unit, tolerance)
+        if objective.newton:
+            # The Hessian belongs to the point before the last step. In a curved valley that hides a degeneracy.
+            again = np.flatnonzero((minima.conditioning < newton.NARROW) & (minima.status == newton.CONVERGED))
+            repeated = minimise(
+                objective,
+                space.of_problems(again),
+                minima.theta[again],
+                rows[again],
+                unit,
+                tolerance._replace(goal=1e-20, close=1e-12, most=20),
+            )
+            better = repeated.started & (repeated.status != newton.EXHAUSTED)
+            minima.states[again[better]] = repeated.states[better]
+        polish(objective, space, minima, rows, unit)
+    return objective, minima

@@ -1,0 +1,90 @@
+"""What the user asked for, as a parameter space and a start."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from keenfit.costs.cost import Cost
+from keenfit.data.arrays import number_of
+from keenfit.engine.ir.graph import Array
+from keenfit.errors import InputError, suggest
+from keenfit.objective.space import ParameterSpace
+
+Searching = bool | Literal["auto"]
+_UNLIMITED = -math.inf, math.inf
+
+
+def _by_name(what: str, given: Any, names: tuple[str, ...]) -> Mapping[str, Any]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise InputError(
+            f"{what} maps names to {'pairs (low, high)' if what == 'limits' else 'values'}, such as {{{names[0]!r}:"
+            " ...}."
+        )
+    for name in given:
+        if name not in names:
+            raise InputError(f"{what} names {name!r}, which is not a parameter. {suggest(name, names)}")
+    return given
+
+
+def _limits(name: str, ends: Any) -> tuple[float, float]:
+    try:
+        low, high = _UNLIMITED if ends is None else ends
+    except (TypeError, ValueError):
+        raise InputError(
+            f"The limits of {name} must be (low, high), with None for an open end; not {ends!r}."
+        ) from None
+    low, high = (
+        open_ if end is None else number_of(f"A limit of {name}", end)
+        for end, open_ in zip((low, high), _UNLIMITED, strict=True)
+    )
+    if not low < high:
+        raise InputError(
+            f"The limits of {name} are {low:g} and {high:g}; the first must be the lower. To hold it, use fixed=."
+        )
+    return low, high
+
+
+def parameter_space(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any) -> tuple[ParameterSpace, Array]:
+    """The space, and the user's values with NaN for those that were left out."""
+    names = cost.names
+    if not names:
+        raise InputError("The model has no parameters.")
+    if search not in ("auto", True, False):
+        raise InputError(f"search must be 'auto', True or False, not {search!r}.")
+    start, limits, fixed = (
+        _by_name("start", start, names),
+        _by_name("limits", limits, names),
+        _by_name("fixed", fixed, names),
+    )
+    natural, reciprocals = cost.parameters.limits, cost.parameters.reciprocals
+    table, inverted = [], []
+    for k, name in enumerate(names):
+        low, high = _limits(name, limits[name]) if name in limits else natural.get(name, _UNLIMITED)
+        value = math.nan
+        if name in fixed or name in start:
+            what = "fixed value" if name in fixed else "start"
+            value = number_of(f"The {what} of {name}", fixed[name] if name in fixed else start[name])
+            if math.isinf(value) and name not in reciprocals:
+                raise InputError(f"The {what} of {name} is {value}; it must be finite.")
+            if value < 0 and name not in limits and name in cost.parameters.sided:
+                low, high = -high, -low
+            if not low <= value <= high and (name in limits or name not in fixed):
+                raise InputError(
+                    f"The {what} of {name}, {value:g}, is outside its limits ({low:g}, {high:g}). Change one of them."
+                )
+        if name in fixed:
+            low = high = value
+        if name in reciprocals and (low >= 0 or high <= 0 or (low, high) == _UNLIMITED) and not low == high == 0:
+            inverted.append(k)
+            if (low, high) != _UNLIMITED:
+                low, high = 1 / high if high else -math.inf, 1 / low if low else math.inf
+        table.append((low, high, value))
+    lower, upper, given = np.array(list(zip(*table, strict=True)))
+    inferred = tuple([k for k, name in enumerate(names) if name in natural and name not in limits])
+    return ParameterSpace(lower, upper, tuple(inverted), inferred), given
