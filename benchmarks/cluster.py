@@ -42,14 +42,13 @@ def main(count):
             cost = kf.Unbinned(MIXTURE, events, range=RANGE)
             result = kf.fit(cost, start=START)
         elapsed = time.perf_counter() - began
-        passes = sum("_run" in str(task["key"]) for task in stream.data) / cost.terms[0].data.partitions.count
+        pieces = cost.terms[0].data.partitions.count
+        passes = sum("_run" in str(task["key"]) for task in stream.data) / pieces
         one_pass = fastest(lambda: kf.fit(cost, fixed=result.values), 0, 1)[1]
         print(hardware())
         for name, truth in {"z": 0.5, "mu": 1, "sigma": 0.1, "tau": 1}.items():
             print(f"{name} = {result.values[name]:.6f} ± {result.errors[name]:.6f} (drawn at {truth})")
-        print(
-            f"{cost.extent.size:,} events in {cost.terms[0].data.partitions.count} partitions: {elapsed:.1f} s, {passes:.0f} passes"
-        )
+        print(f"{cost.extent.size:,} events in {pieces} partitions: {elapsed:.1f} s, {passes:.0f} passes")
         print(f"One pass: {one_pass:.2f} s, or {2e9 * one_pass / cost.extent.size:.1f} ns an event on one core")
         print(f"Peak memory of the workers: {', '.join(f'{mb:.0f} MB' for mb in client.run(peak_megabytes).values())}")
 

@@ -16,10 +16,8 @@ from keenfit.costs.function import FunctionTerm
 from keenfit.costs.least_squares.cost import LeastSquares
 from keenfit.costs.preparation import prepare
 from keenfit.data.arrays import column_names, count_of, number_of
-from keenfit.engine.ir.graph import Array
 from keenfit.ensemble import Ensemble
 from keenfit.errors import FitError, FitWarning, InputError, listed
-from keenfit.inference.assessment.batch import assess
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.assessment.verdict import failures, poor_fit
 from keenfit.inference.ensembles.findings import poor_rows
@@ -37,8 +35,7 @@ Values = Mapping[str, float] | None
 Limits = Mapping[str, tuple[float | None, float | None]] | None
 
 
-def _result(found: Solutions, given: Array, check: bool, errordef: float = 1.0) -> Result:
-    fit = Fit(found, assess(found, given))
+def _result(fit: Fit, check: bool, errordef: float = 1.0) -> Result:
     result = Result(FitRecord(fit, errordef))
     if not fit.valid and check:
         raise FitError("\n".join(finding.message for finding in failures(fit)), result)
@@ -91,8 +88,9 @@ def fit(
     while True:
         space, given = parameter_space(cost, start, limits, fixed, search)
         found = solve_rows(cost, space, given, search)
-        if (cost := check_at(found.cost, found[0].values, found[0].errors)) is found.cost:
-            return _result(found, given, check)
+        fitted = Fit(found, given)
+        if (cost := check_at(found.cost, fitted.values, lambda: fitted.solution.errors)) is found.cost:  # noqa: B023
+            return _result(fitted, check)
 
 
 def fit_line(x: Any, y: Any, yerr: Any = None, *, xerr: Any = None, check: bool = True) -> Result:
@@ -108,14 +106,14 @@ def fit_line(x: Any, y: Any, yerr: Any = None, *, xerr: Any = None, check: bool 
     """
     if len(column_names(x) or ()) > 1 and "x" not in x:
         raise InputError("fit_line takes one column as x.")
-    return _result(*solve_straight_line(LeastSquares(LINE, x, y, yerr, xerr=xerr)), check)
+    return _result(fit_straight_line(LeastSquares(LINE, x, y, yerr, xerr=xerr)), check)
 
 
-def solve_straight_line(cost: Cost) -> tuple[Solutions, Array]:
+def fit_straight_line(cost: Cost) -> Fit:
     cost = prepare(cost, batch=False)
     space, given = parameter_space(cost, None, None, None, False)
     exact = solve_line(cost, space)
-    return solve_rows(cost, space, given, "auto") if exact is None else Solutions.of(exact), given
+    return Fit(solve_rows(cost, space, given, "auto") if exact is None else Solutions.of(exact), given)
 
 
 def fit_many(
@@ -192,7 +190,7 @@ def minimize(
     count, by_name = None if ndata is None else count_of("ndata", ndata), isinstance(start, Mapping)
     cost = Cost(FunctionTerm(function=function, names=names, by_name=by_name, errordef=float(errordef), ndata=count))
     space, given = parameter_space(cost, values, limits, fixed, False)
-    return _result(solve_rows(cost, space, given, False), given, check, float(errordef))
+    return _result(Fit(solve_rows(cost, space, given, False), given), check, float(errordef))
 
 
 def _arguments(function: Callable[..., float], given: list[str]) -> tuple[str, ...]:

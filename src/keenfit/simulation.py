@@ -126,7 +126,9 @@ def simulate(model: Any, x: Any, values: Mapping[str, float], yerr: Any, *, rng:
         for name, axis, array in zip(parsed.variables, axes, points, strict=True)
     }
     theta = _theta(parsed, values)
-    [term] = refine(check_at(LeastSquares(model, flat, np.zeros(points[0].size)), theta, 0 * theta), theta).terms
+    [term] = refine(
+        check_at(LeastSquares(model, flat, np.zeros(points[0].size)), theta, lambda: 0 * theta), theta
+    ).terms
     assert isinstance(term, SquaresTerm)
     noise = column_of("yerr", yerr)
     refuse(noise, ~((noise.values >= 0) & (noise.values < math.inf)), "; it must be a finite number from 0 up.")

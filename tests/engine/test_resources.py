@@ -99,7 +99,8 @@ import numpy as np, keenfit as kf
 sys.setswitchinterval(1e-5)
 x = np.linspace(0, 5, 30)
 rows = np.random.default_rng(0).poisson(300 * np.exp(-x / 2), (6000, 30))
-costs = [kf.LeastSquares("a*exp(-x/t)", x, rows, np.sqrt(300 * np.exp(-x / 2))), kf.Binned("a*exp(-x/t)", rows, np.arange(31) * 5 / 29)]
+yerr = np.sqrt(300 * np.exp(-x / 2))
+costs = [kf.LeastSquares("a*exp(-x/t)", x, rows, yerr), kf.Binned("a*exp(-x/t)", rows, np.arange(31) * 5 / 29)]
 with ThreadPoolExecutor(4) as pool:
     print(*(round(fits.values["t"].mean(), 1) for fits in pool.map(kf.fit_many, 2 * costs)))
 """

@@ -14,9 +14,7 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.simulation import Resample
 from keenfit.costs.templates.term import TemplatesTerm
 from keenfit.errors import Finding, FitError, FitWarning, listed
-from keenfit.fitting import fit, solve_straight_line
-from keenfit.inference.assessment.batch import assess
-from keenfit.inference.assessment.fit import Fit
+from keenfit.fitting import fit, fit_straight_line
 from keenfit.inference.records import FitRecord
 from keenfit.result import Result, record_of
 
@@ -32,8 +30,7 @@ def run(
             cost = build(source)
         source.check_roles()
         if line and not any(choices.values()):
-            found, given = solve_straight_line(cost)
-            result = Result(FitRecord(Fit(found, assess(found, given))))
+            result = Result(FitRecord(fit_straight_line(cost)))
         else:
             result = fit(cost, **choices, check=False)
         replicas = None

@@ -74,6 +74,8 @@ class Cost:
 
     def having(self, protocol: Callable[..., T]) -> list[tuple[T, Array]]:
         """The terms of this class, each with the places of its parameters."""
+        if len(self.terms) == 1:
+            return [(self.terms[0], self.places[0])] if isinstance(self.terms[0], protocol) else []  # type: ignore[arg-type, list-item]
         return [pair for pair in zip(self.terms, self.places, strict=True) if isinstance(pair[0], protocol)]  # type: ignore[arg-type, misc]
 
     @property
@@ -101,8 +103,9 @@ class Cost:
         return Cost(*[term if term.extent.batch is None else term.rows(which) for term in self.terms])
 
     def verify(self) -> None:
-        for term, _ in self.having(Borrows):
-            term.verify()
+        for term in self.terms:
+            if isinstance(term, Borrows):
+                term.verify()
 
     def objective(self, space: ParameterSpace, rough: bool = False) -> Objective:
         if len(self.terms) == 1:
@@ -195,6 +198,7 @@ def _joined_likelihood(parts: list[Likelihood]) -> Likelihood:
         robust=any(part.robust for part in parts),
         quadratic=all(part.quadratic and not part.scatter for part in parts),
         compiled=all(part.compiled for part in parts),
+        exact=all(part.exact for part in parts),
         smooth=all(part.smooth for part in parts),
     )
 

@@ -25,7 +25,7 @@ def evaluate(cost: Cost, values: Mapping[str, Any]) -> Any:
     if not len(theta):
         return np.empty(shape)
     unknown = np.zeros(len(cost.names))
-    while (checked := check_at(cost, theta[0], unknown, int(rows[0]))) is not cost:
+    while (checked := check_at(cost, theta[0], unknown.copy, int(rows[0]))) is not cost:
         cost = checked
     answers = _values(refined := _refined(cost, theta[0]), theta, rows)
     if len(theta) > 1 and (finer := integrals.stricter(refined)) is not None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Container
+from abc import abstractmethod
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,13 @@ from keenfit.models.functions.calls import code_of, refuse_rebound, traces_in
 from keenfit.models.model import Model
 
 
-class HasModel(ABC):
+class HasModel:
     @property
     @abstractmethod
     def model(self) -> Model: ...
 
     @abstractmethod
-    def check(self, values: Array, errors: Array, row: int, remembered: Container[Any]) -> Term:
+    def check(self, values: Array, errors: Callable[[], Array], row: int, remembered: Container[Any]) -> Term:
         """Refuses parameters at which the term is not what was asked for; or returns one that is, or else itself.
 
         ``remembered`` has the code of functions whose version at the time of tracing is the one that is meant.
@@ -32,7 +32,7 @@ class HasModel(ABC):
         """What ``check`` would refuse at the minimum, but without the long search that it would send astray."""
 
 
-class Calls(ABC):
+class Calls:
     """A term that may call a function of the user's."""
 
     @abstractmethod
@@ -40,15 +40,19 @@ class Calls(ABC):
         """Values that change if that function does."""
 
 
-def check_at(cost: Cost, values: Array, errors: Array, row: int = 0) -> Cost:
+def check_at(cost: Cost, values: Array, errors: Callable[[], Array], row: int = 0) -> Cost:
     """The same cost if all is well, or one that must be fitted in its place."""
+    if len(cost.terms) == 1:
+        return cost.map(HasModel, lambda term, _: term.check(values, errors, row, ()))
     # One definition with several traces was changed between the costs, as in a loop. Each keeps its own.
     roots: dict[Any, set[Node]] = {}
-    for term, _ in cost.having(HasModel) if len(cost.terms) > 1 else ():
+    for term, _ in cost.having(HasModel):
         for trace in traces_in(term.model):
             roots.setdefault(code_of(trace), set()).add(trace.root)
     remembered = {code for code, found in roots.items() if len(found) > 1}
-    return cost.map(HasModel, lambda term, places: term.check(values[places], errors[places], row, remembered))
+    return cost.map(
+        HasModel, lambda term, places: term.check(values[places], lambda: errors()[places], row, remembered)
+    )
 
 
 def refuse_rebound_functions(cost: Cost) -> None:

@@ -3,7 +3,8 @@ entry."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+import math
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
 from keenfit.objective.space import ParameterSpace
 
+_PLAIN = (int, float)
 IMPOSSIBLE = 100.0  # the misfit of a model that cannot give the data
 
 
@@ -34,7 +36,7 @@ class Agreement(NamedTuple):
         return self._replace(third=2 * self.variance**2 / np.maximum(self.mean, 1e-300))
 
 
-class HasChi2(ABC):
+class HasChi2:
     """A term with a χ² or a deviance."""
 
     @abstractmethod
@@ -46,7 +48,7 @@ class HasChi2(ABC):
         return None
 
 
-class HasOwnMisfit(ABC):
+class HasOwnMisfit:
     """A term that may have no χ² with a known distribution, and judges its fit in another way."""
 
     @abstractmethod
@@ -54,7 +56,7 @@ class HasOwnMisfit(ABC):
         """As the function ``misfit``; or None if its χ² will do."""
 
 
-class HasDistances(ABC):
+class HasDistances:
     """A term without a χ², whose fit is tested by statistics that toys calibrate."""
 
     @abstractmethod
@@ -122,11 +124,14 @@ def _excess_of(found: Agreement | None, fitted: int, rows: int) -> Array:
 
 def excess(chi2: Array, mean: Any, variance: Any) -> Array:
     """Standard deviations by which a χ²-like number exceeds its mean (Wilson and Hilferty's cube root)."""
-    if (
-        isinstance(mean, int | float) and isinstance(variance, int | float) and mean > 0 and variance > 0
-    ):  # the common case, in three operations
+    if type(mean) in _PLAIN and type(variance) in _PLAIN and mean > 0 and variance > 0:  # the common case
         spread = variance / (9 * mean * mean)
-        return np.asarray(np.cbrt(chi2) * (mean ** (-1 / 3) / spread**0.5) + (spread - 1) / spread**0.5)
+        slope, offset = mean ** (-1 / 3) / spread**0.5, (spread - 1) / spread**0.5
+        return (
+            np.array([math.cbrt(chi2.item()) * slope + offset])
+            if chi2.shape == (1,)
+            else np.cbrt(chi2) * slope + offset
+        )
     with np.errstate(all="ignore"):
         spread = np.divide(variance, 9 * mean * mean)
         score = (np.cbrt(np.divide(chi2, mean)) - 1 + spread) / np.sqrt(spread)

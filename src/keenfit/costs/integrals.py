@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 
 from keenfit.costs.cost import Cost
@@ -12,7 +12,7 @@ from keenfit.models.normalisation import refinement
 from keenfit.models.prediction import Prediction
 
 
-class Refines(ABC):
+class Refines:
     @abstractmethod
     def refine(self, values: Array) -> Term:
         """Accurate at these parameters. It is this same object if it already is."""
@@ -23,7 +23,7 @@ class Refines(ABC):
 
 
 def refine(cost: Cost, values: Array) -> Cost:
-    return cost.map(Refines, lambda term, places: term.refine(values[places]))
+    return cost if cost.likelihood.exact else cost.map(Refines, lambda term, places: term.refine(values[places]))
 
 
 def stricter(cost: Cost) -> Cost | None:

@@ -23,7 +23,7 @@ from keenfit.data.selection import Selection
 from keenfit.engine.ir.graph import Array, Node, parameter, sum_of, walk
 from keenfit.engine.ir.structure import depending_on, linear_parameters
 from keenfit.engine.math.functions import STEPS
-from keenfit.engine.runtime.caches import MODELS, cached
+from keenfit.engine.runtime.caches import MODELS, cached, lazy
 from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.errors import InputError
 from keenfit.models.functions.called import name_of
@@ -74,7 +74,7 @@ def model_and_columns(source: Any, data: Any, name: str, convert: Any = column_o
 
 
 def refuse_columns_as_parameters(model: Model, allowed: Any = ()) -> None:
-    for name, shape in columns_as_parameters(model):
+    for name, shape in columns_as_parameters(model) if len(model.variables) > 1 else ():
         if name not in allowed:
             raise InputError(
                 f"{name} is a column of the data, and stands where {shape} expects a parameter. If it is a parameter,"
@@ -101,7 +101,10 @@ def read_model(model: Model, asked: Reading, axes: Sequence[Column]) -> tuple[Pr
     prediction, extended = asked
     if not isinstance(extended, bool | np.bool_ | None):
         raise InputError(f"extended must be True, False or None, not {extended!r}.")
-    model = in_radians(model, axes)
+    for axis in axes:
+        if axis.unit is not None:
+            model = in_radians(model, axes)
+            break
     prediction = (prediction if model is prediction.model else replace(prediction, model=model)).with_panels()
     if extended is None:
         extended = is_extended(prediction)
@@ -167,6 +170,10 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
         return self.data.inputs
 
     @property
+    def is_exact(self) -> bool:
+        return not (self.undecided or self.prediction.panels or self.prediction.lowering.convolutions)
+
+    @lazy
     def size(self) -> int:
         return self.data.partitions.size if self.data.partitions else self.data.inputs.length
 
@@ -197,9 +204,8 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
     def bound(self, inputs: Inputs | None = None) -> Inputs:
         """The data together with the model's own numbers."""
         inputs = inputs or self.inputs
-        return Inputs(
-            inputs.columns, {**inputs.scalars, **self.prediction.scalars}, self.prediction.grids, inputs.offsets
-        )
+        prediction = self.prediction
+        return Inputs(inputs.columns, {**inputs.scalars, **prediction.scalars}, prediction.grids, inputs.offsets)
 
     def at_points(self, node: Node, values: Array, inputs: Inputs | None = None, rows: Array | None = None) -> Array:
         """(rows, points), by a compiled kernel."""
@@ -255,7 +261,7 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
         other = rule(own) if own.panels or own.lowering.convolutions else None
         return self if other is None or other is own else replace(self, prediction=other)
 
-    def check(self, values: Array, errors: Array, row: int, remembered: Container[Any]) -> Self:
+    def check(self, values: Array, errors: Callable[[], Array], row: int, remembered: Container[Any]) -> Self:
         if (model := self.prediction.model).source is None:
             return self
         one = self if self.data.batch is None else self.rows(row)
@@ -275,7 +281,7 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
 
     def _calls_at(self, values: Array) -> list[Call]:
         columns = self._points_to_check(_MOST_CHECKED)
-        return calls_at(self.model, values, [columns[f"x{k}"] for k in range(len(self.axes))])
+        return calls_at(self.prediction.model, values, [columns[f"x{k}"] for k in range(len(self.axes))])
 
     def _refuse_misread(self, calls: list[Call]) -> None:
         for call in (call for call in calls if call.trace is None):
@@ -300,8 +306,8 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
 
     def _points_to_check(self, most: int) -> dict[str, Array]:
         """The data, or a sample of it; and for a density, places where it is integrated."""
-        inputs, prediction = self.inputs, self.prediction
-        if inputs.length > most:
+        inputs, prediction = self.data.inputs, self.prediction
+        if self.size > most and inputs.length > most:
             inputs = inputs.points(spread_indices(inputs.length, most))
         if prediction.kind == "curve":
             return dict(inputs.columns)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from keenfit.objective.estimate import Estimate
 
 
-class Explains(ABC):
+class Explains:
     @abstractmethod
     def fault(self, values: Array) -> str:
         """Why it has no value at these parameters, as the end of a sentence; or nothing if that is not known."""
@@ -24,31 +24,35 @@ class Explains(ABC):
         return None
 
 
-class Objects(ABC):
+class Objects:
+    @abstractmethod
+    def rows_in_doubt(self, rows: Array, misfit: Array) -> Array:
+        """Those of these rows that it may object to."""
+
     @abstractmethod
     def objections(self, values: Array, free: Array, rows: Array, misfit: Array) -> list[tuple[int, Finding]]:
         """What makes any of these rows invalid although it has reached a minimum."""
 
 
-class Remarks(ABC):
+class Remarks:
     @abstractmethod
     def remarks(self, values: Array, free: Array, valid: bool) -> list[Finding]:
         """The findings that leave a fit valid."""
 
 
-class HasYields(ABC):
+class HasYields:
     @abstractmethod
     def shares(self, values: Array) -> dict[str, Array]:
         """Each yield's share of the total, followed by its gradient."""
 
 
-class HasBins(ABC):
+class HasBins:
     @abstractmethod
     def bin_means(self, values: Array) -> Array:
         """(rows, bins): the counts that the model expects."""
 
 
-class Plots(ABC):
+class Plots:
     @abstractmethod
     def panels(self, estimate: Estimate, findings: Sequence[Finding], bins: Any, logx: bool) -> Sequence[Panel | Image]:
         """``bins`` is how the user wants events shown, or None."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -26,7 +26,7 @@ class SearchData(NamedTuple):
     mixture: bool
 
 
-class Searchable(ABC):
+class Searchable:
     @abstractmethod
     def search_data(self, values: Array | None) -> SearchData | None: ...
 

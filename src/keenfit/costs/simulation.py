@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Literal
 
 import numpy as np
@@ -15,7 +15,7 @@ from keenfit.errors import InputError
 Resample = Literal["data", "templates", "both"]
 
 
-class Simulates(ABC):
+class Simulates:
     @abstractmethod
     def simulate(self, values: Array, count: int, rng: np.random.Generator) -> Term:
         """A batch of experiments drawn from the model."""
@@ -33,7 +33,7 @@ class Simulates(ABC):
         return True
 
 
-class Counting(ABC):
+class Counting:
     """A term whose data is Poisson counts or events."""
 
     @abstractmethod
@@ -41,7 +41,7 @@ class Counting(ABC):
         """Of Asimov data at ``null``: the effective events in each place, there and at other parameters."""
 
 
-class HasTemplates(ABC):
+class HasTemplates:
     """A term whose model is itself made of simulated events."""
 
     @property

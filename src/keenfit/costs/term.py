@@ -49,6 +49,7 @@ class Likelihood(NamedTuple):
     rounding: float = 0.0  # with that, the square of a residual that is nothing but rounding
     quadratic: bool = False  # it is an exact parabola in its linear parameters
     compiled: bool = True  # it calls no function of the user's
+    exact: bool = True  # it has nothing to refine once the parameters are known
     smooth: bool = True  # no parameter moves a kink or a step across the data
 
     @property
@@ -107,7 +108,7 @@ class Term(ABC):
         return ()
 
 
-class Prior(ABC):
+class Prior:
     """A term with no data of its own, which says what is known about the parameters of others."""
 
     @abstractmethod
@@ -119,7 +120,7 @@ class Prior(ABC):
         """The value and error of each parameter that it measures directly."""
 
 
-class Borrows(ABC):
+class Borrows:
     """A term that uses large arrays of the user's where they lie."""
 
     @abstractmethod
@@ -127,7 +128,7 @@ class Borrows(ABC):
         """Refuses to go on if one has changed."""
 
 
-class HasImage(ABC):
+class HasImage:
     """A term whose two axes may be a batch of rows, or one image."""
 
     @abstractmethod

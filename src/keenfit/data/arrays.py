@@ -12,10 +12,14 @@ import numpy as np
 from keenfit.data.guard import LARGEST_COPIED, Guard
 from keenfit.data.labels import Labels, labels_of, labels_of_rows
 from keenfit.engine.ir.graph import Array
+from keenfit.engine.runtime.caches import PARTS, cached
 from keenfit.errors import InputError
 
 LARGEST_MAPPED = 1 << 22  # values; a larger memory map is read in pieces
 _NUMBERS = frozenset([float, int, np.float64])
+
+
+_FLOAT64 = np.dtype(np.float64)
 
 
 class Column(NamedTuple):
@@ -199,6 +203,8 @@ def is_streamed(value: Any) -> bool:
 
 def column_or_stream(name: str, value: Any, like: Column | None = None, *, difference: bool = False) -> Column:
     """As ``column_of``, but what is to be read in pieces is left as it is."""
+    if type(value) is np.ndarray and value.dtype is _FLOAT64 and value.size <= LARGEST_COPIED:
+        return Column(name, value.copy())
     if not is_streamed(value):
         return column_of(name, value, like, difference=difference)
     return Column(name, value, label=value.name if hasattr(value, "divisions") and isinstance(value.name, str) else "")
@@ -279,15 +285,22 @@ def spread_indices(length: int, count: int) -> Array:
 
 def quantiles(values: Array) -> Array:
     """17 typical values, from the least to the greatest of a sample."""
-    ordered = np.sort(strided(values.reshape(-1), 1024))
-    ordered = ordered[np.isfinite(ordered)] if not math.isfinite(ordered[-1] - ordered[0]) else ordered
-    return ordered[_SIXTEENTHS * (len(ordered) - 1) // 16] if len(ordered) else np.zeros(17)
+    ordered = np.array(strided(values.reshape(-1), 1024))
+    ordered.sort()
+    ordered = ordered[np.isfinite(ordered)] if not math.isfinite(ordered.item(-1) - ordered.item(0)) else ordered
+    return ordered[_sixteenths(len(ordered))] if len(ordered) else np.zeros(17)
 
 
-_SIXTEENTHS = np.arange(17)
+@cached(PARTS)
+def _sixteenths(length: int) -> Array:
+    places = np.arange(17) * (length - 1) // 16
+    places.flags.writeable = False
+    return places
 
 
 def number_of(name: str, value: Any) -> float:
+    if type(value) in _NUMBERS and value == value:
+        return float(value)
     if is_quantity(value):
         raise InputError(f"{name} has a unit. Give a plain number, in the units of the data.")
     if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):

@@ -25,7 +25,7 @@ class Guard:
     def inspect(self, name: str, values: Array, low: float = -math.inf, high: float = math.inf) -> tuple[bool, bool]:
         """As ``watch``. The same pass tells whether all values are finite, and whether they all lie in [low, high]."""
         if values.size <= LARGEST_COPIED:
-            least, most = float(values.min()), float(values.max())
+            least, most = values.item(values.argmin()), values.item(values.argmax())  # quicker than min and max
             return math.isfinite(least) and math.isfinite(most), low <= least and most <= high
         found = scan(values, low, high)
         self._checksums.append((name, values, found.checksum))

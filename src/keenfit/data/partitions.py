@@ -132,8 +132,13 @@ class Partitions:
 
 def select(data: dict[str, Column], check: Check) -> Selection:
     """The checked data: in memory, or in partitions if any column is to be read in pieces."""
+    for column in data.values():
+        if column.labels or type(column.values) is not np.ndarray:
+            break
+    else:
+        return check(data)
     require_paired(data.values())
-    if not any([arrays.is_streamed(column.values) for column in data.values()]):  # noqa: C419
+    if not any(arrays.is_streamed(column.values) for column in data.values()):
         return check(data)
     partitions = Partitions(data, check)
     return partitions.selection._replace(partitions=partitions)

@@ -9,7 +9,7 @@ import numpy as np
 
 from keenfit.data import arrays
 from keenfit.data.arrays import Column
-from keenfit.data.guard import Guard
+from keenfit.data.guard import LARGEST_COPIED, Guard
 from keenfit.data.selection import Selection
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.kernel import Inputs
@@ -49,6 +49,28 @@ def reshape(data: dict[str, Column], grid: tuple[int, ...], shape: tuple[int, ..
 
 
 def checked_points(data: dict[str, Column]) -> Selection:
+    return _plain_points(data) or _any_points(data)
+
+
+def _plain_points(data: dict[str, Column]) -> Selection | None:
+    """The commonest case, in few steps: one row, with nothing to leave out or to refuse."""
+    guard, shape, columns = Guard(), data["y"].values.shape, {}
+    if len(shape) != 1 or not 0 < shape[0] <= LARGEST_COPIED:
+        return None
+    scalars: dict[str, Any] = {"yerr": 1.0, "gain": 1.0, "count": shape[0]}
+    for key, (name, values, mask, *_) in data.items():
+        if values.shape == shape:
+            columns[key] = values
+        elif key in _LEAST and not values.ndim:
+            scalars[key] = float(values)
+        else:
+            return None
+        if mask is not None or guard.inspect(name, values, _LEAST.get(key, -math.inf)) != (True, True):
+            return None
+    return Selection(Inputs(columns, scalars), guard, shape[0])
+
+
+def _any_points(data: dict[str, Column]) -> Selection:
     numbers = {key: c for key, c in data.items() if key in _LEAST and not c.values.ndim}
     full = {key: _for_each_point(key, c, data["y"]) for key, c in data.items() if key not in numbers}
     for column in numbers.values():

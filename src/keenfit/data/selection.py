@@ -53,6 +53,8 @@ class Selection(NamedTuple):
         return Selection(inputs, self.guard, offered, kept - self.starts[which], outside=offered - len(kept))
 
     def notes(self, what: str) -> tuple[Finding, ...]:
+        if not (self.masked or self.outside):
+            return ()
         masked = note_dropped(self.masked, self.offered, what, "masked or empty")
         return masked + note_dropped(self.outside, self.offered, what, "outside the range")
 

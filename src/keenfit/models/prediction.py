@@ -15,7 +15,7 @@ from keenfit.engine.ir.graph import DATA, ONE, ZERO, Array, Node, column, substi
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.scaling import split_exponent
 from keenfit.engine.ir.structure import nested_extents
-from keenfit.engine.runtime.caches import LARGE, MODELS, PARTS, cached, lazy
+from keenfit.engine.runtime.caches import LARGE, MODELS, PARTS, FrozenDict, cached, lazy
 from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.engine.targets import twin
 from keenfit.models.convolution.profiles import NODES
@@ -50,20 +50,16 @@ class Prediction:
     peaks: Mapping[Node, Sequence[Peak]] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "lowering"}
+        return {name: value for name, value in vars(self).items() if name not in ("lowering", "scalars")}
 
     @lazy
     def lowering(self) -> Lowering:
-        layout = tuple([tuple([(isfinite(low), isfinite(high)) for low, high in ranges]) for ranges in self.intervals])
         peaks = tuple([(factor, len(own)) for factor, own in self.peaks.items()]) if self.peaks else ()
-        return lower(self.model.root, layout, ConvolutionRule(self.convolution_nodes, peaks))
+        return _lowering(self.model.root, self.intervals, self.convolution_nodes, peaks)
 
-    @property
-    def scalars(self) -> dict[str, float]:
-        scalars = dict(self.model.constants)
-        for k, ranges in enumerate(self.intervals):
-            for j, (low, high) in enumerate(ranges):
-                scalars[f"low{k}.{j}"], scalars[f"high{k}.{j}"] = low, high
+    @lazy
+    def scalars(self) -> Mapping[str, float]:
+        scalars = {**self.model.constants, **_ends(self.intervals)}
         return scalars | peak_scalars(self.peaks) if self.peaks else scalars
 
     @property
@@ -209,3 +205,20 @@ def _span(lowering: Lowering) -> Any:
 @cached(LARGE)
 def _with_gradient(node: Node, count: int) -> tuple[Node, ...]:
     return node, *Derivatives(careful=True).gradient(node, count)
+
+
+@cached(MODELS)
+def _lowering(
+    root: Node, intervals: tuple[Intervals, ...], nodes: int, peaks: tuple[tuple[Node, int], ...]
+) -> Lowering:
+    layout = tuple(tuple((isfinite(low), isfinite(high)) for low, high in ranges) for ranges in intervals)
+    return lower(root, layout, ConvolutionRule(nodes, peaks))
+
+
+@cached(MODELS)
+def _ends(intervals: tuple[Intervals, ...]) -> Mapping[str, float]:
+    ends = {}
+    for k, ranges in enumerate(intervals):
+        for j, (low, high) in enumerate(ranges):
+            ends[f"low{k}.{j}"], ends[f"high{k}.{j}"] = low, high
+    return FrozenDict(ends)

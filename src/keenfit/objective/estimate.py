@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,7 @@ class UnknownName(InputError, KeyError):
         return str(self.args[0])
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(NamedTuple):
     """The covariance is ``root @ root.T``, except that ``unknown`` (else 0) holds the errors that are infinite
     or NaN."""
 
@@ -25,7 +24,7 @@ class Estimate:
     root: Array
     unknown: Array
 
-    def index(self, name: str) -> int:
+    def index(self, name: str) -> int:  # type: ignore[override]
         if name not in self.names:
             raise UnknownName(f"{name!r} is not a parameter. {suggest(name, self.names)}")
         return self.names.index(name)

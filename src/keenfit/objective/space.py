@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from itertools import compress, count
+from operator import lt
 from typing import NamedTuple
 
 import numpy as np
@@ -32,19 +35,17 @@ class ParameterSpace(NamedTuple):
 
     @property
     def free_places(self) -> tuple[int, ...]:
-        return tuple(
-            [
-                k
-                for k, (low, high) in enumerate(zip(self.lower.tolist(), self.upper.tolist(), strict=True))
-                if low < high
-            ]
-        )
+        return tuple(compress(count(), map(lt, self.lower.tolist(), self.upper.tolist())))
 
     def flipped(self, values: Array) -> Array:
         """From the user's values to the solver's, or back."""
         if not self.inverted:
             return values
-        flipped = np.array(values)
+        flipped = np.array(values, dtype=np.float64)
+        if flipped.size == flipped.shape[-1]:  # one vector: Python's own division is quicker than silencing NumPy's
+            for k in self.inverted:
+                flipped[..., k] = 1 / value if (value := flipped.item(k)) else math.copysign(math.inf, value)
+            return flipped
         with np.errstate(divide="ignore", over="ignore"):
             for k in self.inverted:
                 flipped[..., k] = 1 / flipped[..., k]
@@ -57,12 +58,17 @@ class ParameterSpace(NamedTuple):
         low, high = self.outer_limits()
         return np.where(self.free, np.minimum(np.maximum(self.flipped(theta), low), high), given)
 
-    def user_slopes(self, values: Array) -> Array:
-        """The derivatives of the user's values by the solver's, which carry errors from one to the other."""
-        slopes = np.ones(values.shape)
+    def user_roots(self, roots: Array, values: Array) -> Array:
+        """Roots of covariances in the user's terms, but for the rows of values that are as good as infinite."""
+        if not self.inverted:
+            return roots
+        roots = roots.copy()
         for k in self.inverted:
-            slopes[..., k] = -(np.minimum(abs(values[..., k]), AS_GOOD_AS_INFINITE) ** 2)
-        return slopes
+            if values.size == values.shape[-1]:
+                roots[..., k, :] *= -(value * value) if abs(value := values.item(k)) < AS_GOOD_AS_INFINITE else 1
+            else:
+                roots[:, k] *= -(np.where(abs(values[:, k]) < AS_GOOD_AS_INFINITE, values[:, k], 1)[:, None] ** 2)
+        return roots
 
     def of_problems(self, which: Array | slice | list[int] | int) -> ParameterSpace:
         """For some of the problems, if each has its own limits."""

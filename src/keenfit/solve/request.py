@@ -21,7 +21,7 @@ _UNLIMITED = -math.inf, math.inf
 def _by_name(what: str, given: Any, names: tuple[str, ...]) -> Mapping[str, Any]:
     if given is None:
         return {}
-    if not isinstance(given, Mapping):
+    if type(given) is not dict and not isinstance(given, Mapping):
         raise InputError(
             f"{what} maps names to {'pairs (low, high)' if what == 'limits' else 'values'}, such as {{{names[0]!r}:"
             " ...}."
@@ -63,13 +63,16 @@ def parameter_space(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any
         _by_name("fixed", fixed, names),
     )
     natural, reciprocals = cost.parameters.limits, cost.parameters.reciprocals
-    table, inverted = [], []
+    lower, upper, given, inverted, inferred = [], [], [], [], []
     for k, name in enumerate(names):
         low, high = _limits(name, limits[name]) if name in limits else natural.get(name, _UNLIMITED)
+        if name in natural and name not in limits:
+            inferred.append(k)
         value = math.nan
         if name in fixed or name in start:
-            what = "fixed value" if name in fixed else "start"
-            value = number_of(f"The {what} of {name}", fixed[name] if name in fixed else start[name])
+            what, value = ("fixed value", fixed[name]) if name in fixed else ("start", start[name])
+            if type(value) is not float or value != value:
+                value = number_of(f"The {what} of {name}", value)
             if math.isinf(value) and name not in reciprocals:
                 raise InputError(f"The {what} of {name} is {value}; it must be finite.")
             if value < 0 and name not in limits and name in cost.parameters.sided:
@@ -84,7 +87,7 @@ def parameter_space(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any
             inverted.append(k)
             if (low, high) != _UNLIMITED:
                 low, high = 1 / high if high else -math.inf, 1 / low if low else math.inf
-        table.append((low, high, value))
-    lower, upper, given = np.array(list(zip(*table, strict=True)))
-    inferred = tuple([k for k, name in enumerate(names) if name in natural and name not in limits])
-    return ParameterSpace(lower, upper, tuple(inverted), inferred), given
+        lower.append(low)
+        upper.append(high)
+        given.append(value)
+    return ParameterSpace(np.array(lower), np.array(upper), tuple(inverted), tuple(inferred)), np.array(given)

@@ -11,7 +11,7 @@ from keenfit.costs import goodness
 from keenfit.costs.cost import Cost
 from keenfit.costs.reports import Explains
 from keenfit.engine.ir.graph import Array
-from keenfit.engine.runtime.caches import lazy
+from keenfit.engine.runtime.caches import PARTS, cached, lazy
 from keenfit.errors import Finding
 from keenfit.objective.curvature import triangle_of
 from keenfit.objective.space import ParameterSpace
@@ -45,7 +45,7 @@ class Solution:
 
     @classmethod
     def clear(cls, cost: Cost, space: ParameterSpace, theta: Array, fmin: float, unit: float, root: Array) -> Solution:
-        none = np.zeros(len(theta), dtype=bool)
+        none = _no_parameters(len(theta))
         return cls(cost, space, theta, fmin, unit, root, True, True, none, none)
 
     @lazy
@@ -59,7 +59,7 @@ class Solution:
     @property
     def errors(self) -> Array:
         """From the curvature alone, in the user's terms."""
-        return np.asarray(np.hypot.reduce(self.root, axis=1, initial=0.0) * abs(self.space.user_slopes(self.values)))
+        return np.asarray(np.hypot.reduce(self.space.user_roots(self.root, self.values), axis=1, initial=0.0))
 
     @lazy
     def sound(self) -> bool:
@@ -82,6 +82,11 @@ class Solution:
             if finding := term.collapse(self.values[places], self.space.free[places]):
                 return finding
         return None
+
+
+@cached(PARTS)
+def _no_parameters(size: int) -> Array:
+    return np.broadcast_to(False, size)
 
 
 @np.errstate(all="ignore")
@@ -119,12 +124,12 @@ class Solutions:
     def __getitem__(self, k: int) -> Solution:
         if k in self.examined:
             return self.examined[k]
-        numbers = self.theta[k].copy(), float(self.fmin[k]), float(self.unit[k]), self.root[k].copy()
-        one = Solution.clear(self.cost.rows(k), self.space, *numbers)
+        theta, root = self.theta[k].copy(), self.root[k].copy()
+        one = Solution.clear(self.cost.rows(k), self.space, theta, self.fmin.item(k), self.unit.item(k), root)
         if (bad := self.cost.extent.bad_rows) is not None and bad[k]:
             one.converged, one.started, one.bad_data = False, False, True
         elif self._misfit is not None and self.cost.extent.batch is None:
-            one.misfit = float(self._misfit[k])
+            one.misfit = self._misfit.item(k)
         return one
 
     def __setitem__(self, k: int, one: Solution) -> None:
@@ -138,7 +143,7 @@ class Solutions:
     @property
     def usable(self) -> Array:
         bad = self.cost.extent.bad_rows
-        return np.ones(len(self.theta), dtype=bool) if bad is None else ~bad
+        return np.array([True]).repeat(len(self.theta)) if bad is None else ~bad
 
     @property
     def sound(self) -> Array:
@@ -161,8 +166,9 @@ class Solutions:
             if len(self.examined) == len(self.theta):
                 self._misfit = np.empty(len(self.theta))
             else:
-                values = np.ascontiguousarray(self.space.flipped(self.theta))
-                self._misfit = goodness.misfit(self.cost, values, self.fmin, len(self.space.free_places))
+                self._misfit = goodness.misfit(
+                    self.cost, self.space.flipped(self.theta), self.fmin, len(self.space.free_places)
+                )
             for k, one in self.examined.items():
                 self._misfit[k] = one.misfit
         return self._misfit

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from operator import mul
 
 import numpy as np
 
@@ -36,8 +37,9 @@ def solve_rows(
         start = guess_start(cost, space, given)
         for term, places in cost.having(HasModel):
             term.check_early(start[places])
-    searching = search is not False and bool(space.free_places) and bool(cost.having(Searchable))
-    linear = searching and cost.is_linear(space)
+    free = space.free_places
+    searching = search is not False and bool(free) and bool(cost.having(Searchable))
+    linear = searching and len(cost.linear(free)) == len(free)
     from_scratch = searching and not linear and (search is True or not complete)
     if from_scratch and cost.extent.batch is None:
         hinted = _with_hints(cost, given)
@@ -45,7 +47,8 @@ def solve_rows(
         found = Solutions.of(_search_row(cost, space, given, first, _BARELY))
     else:
         start = start if start is not None else given if complete else guess_start(cost, space, given)
-        starts = space.flipped(start)[None].repeat(count, axis=0)
+        starts = space.flipped(start)[None]
+        starts = starts.repeat(count, axis=0) if count > 1 else starts
         if from_scratch:
             starts = _starts_from_bank(cost, space, np.where(space.free & complete, np.nan, given), starts)
         found = descend_rows(cost, space, starts, linear and cost.likelihood.is_squares)
@@ -130,7 +133,7 @@ def _rescue(found: Solutions, given: Array, margin: float) -> None:
     """Search for the rows that failed, ended on a limit or fit badly. What helps one is tried on the others."""
     cost, space, count = found.cost, found.space, len(found)
     bad_fit = min(math.sqrt(BAD_FIT**2 + 2 * math.log(count)), _WORST_BY_CHANCE)  # as rare as for one row alone
-    if found.regular and all(misfit < bad_fit for misfit in found.misfit.tolist()):
+    if found.regular and found.misfit.item(found.misfit.argmax()) < bad_fit:
         return
 
     def badness() -> Array:
@@ -180,11 +183,10 @@ def _tidy(found: Solutions, given: Array, searched: bool) -> None:
     """Give the rows that were searched for, or that changed a sign of the start, the signs and phases that are
     usual."""
     space, alone = found.space, found.cost.extent.batch is None
-    with np.errstate(invalid="ignore"):
-        turned = np.sign(found.theta) * given < 0
-    if not (searched or found.examined or turned.any()):
+    if alone and not (searched or found.examined or min(map(mul, found.theta[0].tolist(), given.tolist())) < 0):
         return
-    wanted = (turned.any(axis=1) | searched) & found.usable
+    with np.errstate(invalid="ignore"):
+        wanted = ((np.sign(found.theta) * given < 0).any(axis=1) | searched) & found.usable
     for k, one in found.examined.items():
         wanted[k] = one.started and (alone or one.sound) and (wanted[k] or one.abandoned is not None)
     if not (rows := np.flatnonzero(wanted)).size:

@@ -63,7 +63,9 @@ class BinsTerm(ModelTerm, Simulates, Counting, HasChi2, HasBins, Remarks, Plots)
 
     @property
     def likelihood(self) -> Likelihood:
-        return Likelihood(Family.COUNTS, self.weighted, compiled=not self.model.functions, smooth=self.smooth)
+        return Likelihood(
+            Family.COUNTS, self.weighted, compiled=not self.model.functions, exact=self.is_exact, smooth=self.smooth
+        )
 
     def title(self) -> str:
         kind = f"{'Extended binned (Poisson)' if self.prediction.extended else 'Binned (multinomial)'} fit"

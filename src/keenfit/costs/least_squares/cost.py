@@ -69,7 +69,8 @@ class LeastSquares(Cost):
         parsed, axes = model_and_columns(model, x, "x")
         refuse_columns_as_parameters(parsed)
         measured = column_or_stream("y", y)
-        data = {f"x{k}": axis for k, axis in enumerate(axes)} | {"y": measured}
+        data = {f"x{k}": axis for k, axis in enumerate(axes)}
+        data["y"] = measured
         if yerr is not None:
             data["yerr"] = column_or_stream("yerr", yerr, measured, difference=True)
         if xerr is not None:
@@ -77,7 +78,7 @@ class LeastSquares(Cost):
                 raise InputError("xerr works with one variable only.")
             data["xerr"] = column_or_stream("xerr", xerr, axes[0], difference=True)
         # One image could also be a batch of rows. fit and fit_many each read it their own way.
-        grid, whole = grid_of(data, len(axes)), data
+        grid, whole = grid_of(data, len(axes)) if len(axes) > 1 else (), data
         is_image = bool(grid) and measured.values.ndim == 2
         data = reshape(data, grid, grid if is_image else (-1,)) if grid else data
         selection, correlations = select(data, checked_points), None

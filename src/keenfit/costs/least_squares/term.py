@@ -64,7 +64,8 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
     def of_points(cls, model: Model, data: Selection, axes: list[Column], mesh: tuple[int, ...], **fields: Any) -> Self:
         if not data.inputs.length:
             raise InputError("Every point is masked or empty.")
-        spans, anchors = (_NO_RANGE,) * len(axes), tuple[Array, ...]()
+        spans = (_NO_RANGE,) * len(axes)
+        anchors: tuple[Array, ...] = ()
         if _has_shapes(model.root):  # some take their scale from the span of the data, and have integrals over it
             columns = {f"x{k}": data.inputs.columns[f"x{k}"] for k in range(len(axes))}
             ends = (
@@ -117,6 +118,7 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
             rounding=self.rounding if self.scatter else 0.0,
             quadratic=not robust and not self.has_xerr,
             compiled=not model.functions,
+            exact=self.is_exact and not (robust and self.scatter),
             smooth=is_smooth(model.root, len(model.variables)),
         )
 
@@ -143,7 +145,8 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
 
     @property
     def has_xerr(self) -> bool:
-        return "xerr" in self.inputs.columns or "xerr" in self.inputs.scalars
+        inputs = self.data.inputs
+        return "xerr" in inputs.columns or "xerr" in inputs.scalars
 
     def errors(self) -> Any:
         """The standard deviation of y: a number, or an array."""
@@ -161,9 +164,10 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
         return Robust(objective, self.sample(), space) if self.is_robust else objective
 
     def local_objective(self, space: ParameterSpace, rough: bool) -> Objective:
-        functions = self.model.callers((space.lower, space.upper), rough)
-        form = squares(self.prediction.graph(), self.loss, "yerr" in self.inputs.columns or self.has_xerr)
-        if self.has_xerr:
+        prediction, has_xerr = self.prediction, self.has_xerr
+        functions = prediction.model.callers((space.lower, space.upper), rough) if prediction.model.functions else ()
+        form = squares(prediction.graph(), self.loss, "yerr" in self.data.inputs.columns or has_xerr)
+        if has_xerr:
             return ErrorsInX(self, space, lambda moved: CompiledObjective(form, self.bound(moved), space, functions))
         objective = CompiledObjective(form, self.bound(), space, functions)
         return objective if not self.correlations else Whitened(objective, self.correlations[1], space)
@@ -250,7 +254,8 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
             return Agreement(
                 self._squares(values) * (self.inputs.scalars["yerr"] if self.scatter else 1) ** 2, self.count
             )
-        return Agreement(fmin, self.count) if self.scatter else Agreement(fmin, self.count, self.count, 2 * self.count)
+        count = self.data.inputs.scalars["count"]
+        return Agreement(fmin, count) if self.scatter else Agreement(fmin, count, count, 2 * count)
 
     def fault(self, values: Array) -> str:
         return self._fault_among(self.curve(values[None])[0], "x0", "NaN or infinite at the point")

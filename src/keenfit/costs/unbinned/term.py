@@ -31,6 +31,7 @@ from keenfit.data.events import events_inputs
 from keenfit.data.filling import even_bins, fill
 from keenfit.data.ranges import describe
 from keenfit.engine.ir.graph import Array
+from keenfit.engine.runtime.caches import lazy
 from keenfit.engine.runtime.kernel import Inputs
 from keenfit.errors import Finding, InputError, stated
 from keenfit.models.model import variable
@@ -67,7 +68,9 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
 
     @property
     def likelihood(self) -> Likelihood:
-        return Likelihood(Family.EVENTS, self.weighted, compiled=not self.model.functions, smooth=self.smooth)
+        return Likelihood(
+            Family.EVENTS, self.weighted, compiled=not self.model.functions, exact=self.is_exact, smooth=self.smooth
+        )
 
     def title(self) -> str:
         kind = "Extended unbinned fit" if self.prediction.extended else "Unbinned fit"
@@ -102,7 +105,7 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
         estimate = part.updated(events=events, share=scalars["share"] * share, gain=scalars["gain"] / share)
         return self.with_inputs(estimate, None)
 
-    @property
+    @lazy
     def given(self) -> list[str]:
         return [f"x{k}" for k, ranges in enumerate(self.prediction.intervals) if not ranges]
 
@@ -151,7 +154,8 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
             )
         bins = Inputs({f"low{k}": lows, f"high{k}": highs})
         shares = self.at_points(prediction.graph(*prediction.lowering.along(k, "bin")), values, bins)
-        return np.asarray((shares.T * self.inputs.scalars["share" if prediction.extended else "events"]).T)
+        events = self.data.inputs.scalars["share" if prediction.extended else "events"]
+        return np.asarray(shares * (events[:, None] if isinstance(events, np.ndarray) else events))
 
     def misfit(self, values: Array) -> Array:
         """From coarse histograms of a sample of the events: enough to tell a wrong minimum from the right one."""
@@ -167,7 +171,7 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
             else:
                 # In sparse bins the deviance exceeds χ² by up to 16%.
                 score = excess(poisson.summed_deviances(counts, means), 1.1 * len(lows), 2.2 * len(lows))
-            if means.min() < 0:
+            if means.item(means.argmin()) < 0:
                 score[sample._negative_events(means) > _NEGATIVE] = IMPOSSIBLE
             worst = score if worst is None else np.maximum(worst, score)
         worst = np.fmin(worst, IMPOSSIBLE)  # type: ignore[arg-type]
@@ -178,15 +182,20 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
     def _negative_events(self, means: Array) -> Array:
         return np.asarray(-np.minimum(means, 0).sum(axis=-1) * self.inputs.scalars["gain"])
 
-    def check(self, values: Array, errors: Array, row: int, remembered: Container[Any]) -> Self:
+    def check(self, values: Array, errors: Callable[[], Array], row: int, remembered: Container[Any]) -> Self:
         if self.given:
             one = self if self.data.batch is None else self.rows(row)
-            refuse_varying_yield(self.prediction, one.thin(_CHECK_EVENTS).inputs.columns, one.size, values, errors)
+            refuse_varying_yield(self.prediction, one.thin(_CHECK_EVENTS).inputs.columns, one.size, values, errors())
         return super().check(values, errors, row, remembered)
+
+    def rows_in_doubt(self, rows: Array, misfit: Array) -> Array:
+        if () in self.prediction.intervals:  # it has a given variable
+            return rows
+        return rows[:0] if misfit.item(misfit.argmax()) < IMPOSSIBLE / 2 else rows[misfit[rows] > IMPOSSIBLE / 2]
 
     def objections(self, values: Array, free: Array, rows: Array, misfit: Array) -> list[tuple[int, Finding]]:
         found = []
-        for row in (rows if self.given else rows[misfit[rows] > IMPOSSIBLE / 2]).tolist():
+        for row in rows.tolist():
             one = self if self.data.batch is None else self.rows(row)
             findings = one._negative_density(values[row], free) if misfit[row] > IMPOSSIBLE / 2 else []
             if self.given:

@@ -115,6 +115,13 @@ def make(op: Op, args: tuple[Node, ...] = (), payload: Any = None) -> Node:
     key = (op, payload.hex() if op is _CONST else payload, args)
     if (node := _living.get(key)) is not None:
         return node
+    node = make_unshared(op, args, payload)
+    with caches.interning:
+        return _living.setdefault(key, node)  # only now, since another thread or a forked child may look at any moment
+
+
+def make_unshared(op: Op, args: tuple[Node, ...], payload: Any) -> Node:
+    """For a payload that is new, so that no equal node can exist."""
     node, axes, varies = Node(), _NO_AXES, 0
     for arg in args:
         varies |= arg.varies
@@ -125,8 +132,7 @@ def make(op: Op, args: tuple[Node, ...] = (), payload: Any = None) -> Node:
         axes = operation.axes(payload, axes) if operation.axes else axes
         varies = operation.varies(payload) if operation.varies else varies
     node.op, node.args, node.payload, node.axes, node.varies = op, args, payload, axes, varies
-    with caches.interning:
-        return _living.setdefault(key, node)  # only now, since another thread or a forked child may look at any moment
+    return node
 
 
 def const(value: float) -> Node:

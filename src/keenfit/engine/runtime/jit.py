@@ -8,6 +8,8 @@ import weakref
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from keenfit.engine.runtime.caches import compiling as compiling
 
 
@@ -39,11 +41,13 @@ def literal(value: float) -> str:
     return "0x" + struct.pack(">d", value).hex().upper()
 
 
-def address(array: Any) -> int:
-    try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # a third of the time of the general way
-    except (TypeError, ValueError):  # it is read-only or empty
-        return int(array.ctypes.data)
+def address(array: np.ndarray) -> int:
+    """Of a NumPy array's first value. NumPy's ABI has it first in the object, and ``ctypes.data`` is ten times
+    slower."""
+    return _pointer_at(id(array) + object.__basicsize__).value
+
+
+_pointer_at = ctypes.c_size_t.from_address
 
 
 def scipy_address(name: str, arity: int) -> int:

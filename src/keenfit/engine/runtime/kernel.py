@@ -8,7 +8,6 @@ import sys
 from array import array
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from keenfit.engine.derivatives.differences import Opaque
 from keenfit.engine.ir.graph import DATA, Array, Node, column, total, transform, walk
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.structure import nested_extents
-from keenfit.engine.runtime.caches import MODELS, cached
+from keenfit.engine.runtime.caches import MODELS, FrozenDict, cached
 from keenfit.engine.runtime.jit import MachineCode, address, register_width
 from keenfit.engine.runtime.threads import in_parallel
 from keenfit.engine.targets import twin
@@ -36,8 +35,7 @@ _MOST_NODES_TWO_REGISTERS_WIDE = 300  # two at a time hide latency, until the va
 _FLOAT64, _NO_SCALARS = np.dtype(np.float64), np.zeros(1)
 
 
-@dataclass(frozen=True)
-class Inputs:
+class Inputs(NamedTuple):
     """The data of one problem or of many rows.
 
     A column along the data has shape (length,), shared by all rows, or (rows, length); with ``offsets``, row i is
@@ -46,8 +44,8 @@ class Inputs:
     """
 
     columns: Mapping[str, Array]
-    scalars: Mapping[str, Any] = field(default_factory=dict)
-    grids: Mapping[str, Array] = field(default_factory=dict)
+    scalars: Mapping[str, Any] = FrozenDict()
+    grids: Mapping[str, Array] = FrozenDict()
     offsets: Array | None = None
 
     @property
@@ -77,7 +75,7 @@ class Inputs:
         return Inputs(columns, scalars, self.grids, offsets - offsets[0])
 
     def points(self, chosen: slice | Array) -> Inputs:
-        return replace(self, columns={k: np.ascontiguousarray(v[..., chosen]) for k, v in self.columns.items()})
+        return self._replace(columns={k: np.ascontiguousarray(v[..., chosen]) for k, v in self.columns.items()})
 
     def updated(self, columns: Mapping[str, Array] | None = None, **scalars: Any) -> Inputs:
         return Inputs({**self.columns, **(columns or {})}, {**self.scalars, **scalars}, self.grids, self.offsets)
@@ -162,7 +160,9 @@ class Run:
     def __init__(self, kernel: Kernel, inputs: Inputs, parameters: int, functions: Sequence[Opaque] = ()) -> None:
         self._kernel, self._inputs, self._parameters, self._functions = kernel, inputs, parameters, functions
         self._length = length = inputs.length
-        lengths = [(axis, len(inputs.grids[name])) for axis, name in kernel.grids if name in inputs.grids]
+        lengths = kernel.grids and [
+            (axis, len(inputs.grids[name])) for axis, name in kernel.grids if name in inputs.grids
+        ]
         each_point, each_task = kernel.count_work(dict(lengths)) if lengths else kernel.work
         # Points with integrals of their own come in shorter blocks, unless what each block repeats would outweigh them.
         block = BLOCK
@@ -171,8 +171,8 @@ class Run:
         self._block, self._blocks = block, -(-length // block) or 1
         self._padded = -(-length // kernel.width) * kernel.width
         self._work = each_point * min(length, block) + each_task + _TASK_OVERHEAD * kernel.size
-        values = [inputs.scalars[name] for name in kernel.scalars]
-        if any(isinstance(value, np.ndarray) for value in values):
+        values = [*map(inputs.scalars.__getitem__, kernel.scalars)]
+        if np.ndarray in map(type, values):
             self._scalars = np.ascontiguousarray(np.stack(np.broadcast_arrays(*values), axis=-1), dtype=np.float64)
         else:
             self._scalars = np.array(values, np.float64) if values else _NO_SCALARS
@@ -188,7 +188,7 @@ class Run:
         table += [0] * len(kernel.axes)
         for axis, name in kernel.columns:
             values = external[name] if name in external else (inputs.columns if axis == DATA else inputs.grids)[name]
-            if values.dtype != _FLOAT64 or not values.flags.c_contiguous:
+            if (values.dtype is not _FLOAT64 and values.dtype != _FLOAT64) or not values.flags.c_contiguous:
                 raise TypeError(f"The column {name} is not contiguous float64.")
             table += address(values), values.shape[1] if values.ndim == 2 else 0
             if axis != DATA:

@@ -70,6 +70,10 @@ def _translated(function: Callable[..., int], hasty: bool) -> MachineCode:
     )
 
 
+def integers(memory: Floats) -> Ints:
+    return memory.view("i8")
+
+
 def _define(function: Any, definitions: dict[str, str]) -> None:
     if function.__name__ not in definitions:
         code = function.__code__
@@ -231,6 +235,8 @@ class _Translator:
         if name == "log1p":
             out.definitions["@log1p"] = "declare double @log1p(double)"
             return "float", out.value(f"call double @log1p(double {self.cast(args[0], 'float')})")
+        if name == "integers":
+            return "Ints", self.cast(args[0], "Floats")
         if name == "int":
             return "int", out.value(f"fptosi double {self.cast(args[0], 'float')} to i64")
         if name == "isfinite":

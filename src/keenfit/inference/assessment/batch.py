@@ -32,12 +32,17 @@ class Assessment(NamedTuple):
 
 def assess(found: Solutions, given: Array, resampled: bool = False) -> Assessment:
     """Rows that are ``resampled`` data themselves get no bootstrap of their own."""
-    cost, values = found.cost, np.ascontiguousarray(found.space.user_values(found.theta, given))
+    cost, space = found.cost, found.space
+    # Away from the limits, and with no reciprocal fixed, the last bit of a reciprocal does not matter.
+    plain = found.regular and (not space.inverted or set(space.inverted).issubset(space.free_places))
+    values = space.flipped(found.theta) if plain else space.user_values(found.theta, given)
     together = found.usable
     # A row that was examined may have a cost of its own, and so is a batch by itself.
     apart = {} if cost.extent.batch is None else found.examined
     for k, one in found.examined.items():
         together[k] = one.started and k not in apart
+    if apart:
+        values = values.copy()
     roots, has_errors = _errors(found, values, together, resampled)
     valid = has_errors & found.sound if found.examined else has_errors.copy()
     objections: dict[int, list[Finding]] = {}
@@ -77,13 +82,14 @@ def _errors(found: Solutions, values: Array, wanted: Array, resampled: bool) -> 
 
 
 def _objections(found: Solutions, values: Array, valid: Array) -> list[tuple[int, Finding]]:
-    terms, other = found.cost.having(Objects), integrals.with_other_nodes(found.cost)
+    terms = found.cost.having(Objects)
+    other = None if found.cost.likelihood.exact else integrals.with_other_nodes(found.cost)
     if not (terms or other) or not (rows := valid.nonzero()[0]).size:
         return []
-    free = found.space.free
-    raised = [
-        pair for term, at in terms for pair in term.objections(values.take(at, axis=1), free[at], rows, found.misfit)
-    ]
+    raised = []
+    for term, places in terms:
+        if (asked := term.rows_in_doubt(rows, found.misfit)).size:
+            raised += term.objections(values.take(places, axis=1), found.space.free[places], asked, found.misfit)
     if other is None:
         return raised
     own, rival = (cost.objective(found.space).quadratics(found.theta[rows], rows) for cost in (found.cost, other))
@@ -117,14 +123,6 @@ def unknown_errors(found: Solutions, assessment: Assessment) -> Array:
     if not all(assessment.has_errors.tolist()):
         unknown[~assessment.has_errors[:, None] & space.free] = np.nan
     for k in space.inverted:
-        if space.lower[k] < space.upper[k] and not (sizes := abs(assessment.values[:, k])).max() < AS_GOOD_AS_INFINITE:
-            unknown[~(sizes < AS_GOOD_AS_INFINITE), k] += np.inf
+        if not found.regular and space.lower[k] < space.upper[k]:  # a reciprocal near 0 is faint, and so not regular
+            unknown[~(abs(assessment.values[:, k]) < AS_GOOD_AS_INFINITE), k] += np.inf
     return unknown
-
-
-def user_roots(found: Solutions, assessment: Assessment) -> Array:
-    space = found.space
-    if not space.inverted:
-        return assessment.roots
-    finite = np.where(abs(assessment.values) < AS_GOOD_AS_INFINITE, assessment.values, 1)
-    return np.asarray(assessment.roots * space.user_slopes(finite)[..., None])

@@ -1,4 +1,4 @@
-"""One row of an assessed batch, with what is worked out only for a fit that is looked at."""
+"""A batch of one, assessed, with what is worked out only for a fit that is looked at."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from keenfit.costs.reports import HasYields
 from keenfit.costs.term import Family, Term
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
-from keenfit.inference.assessment.batch import Assessment, assess, unknown_errors, user_roots
+from keenfit.inference.assessment.batch import assess, unknown_errors
 from keenfit.inference.assessment.chances import tails
 from keenfit.inference.estimate import Curve, Quality
 from keenfit.inference.uncertainty.variances import Sandwich, needs_correction, sandwich, spare_points
@@ -26,7 +26,8 @@ _REPEATABLE = 1e-11  # of a function's size; threads and caches may change its l
 class Fit:
     """``root`` is that of the covariance in the solver's space; ``estimate`` is in the user's terms."""
 
-    def __init__(self, found: Solutions, assessment: Assessment) -> None:
+    def __init__(self, found: Solutions, given: Array, resampled: bool = False) -> None:
+        assessment = assess(found, given, resampled)
         self.solution = solution = found[0]
         self.cost, self.space = solution.cost, solution.space
         self.values, self.root, self.objections = (
@@ -36,7 +37,10 @@ class Fit:
         )
         self.has_errors, self.valid = bool(assessment.has_errors[0]), bool(assessment.valid[0])
         self.estimate = Estimate(
-            self.cost.names, self.values, user_roots(found, assessment)[0], unknown_errors(found, assessment)[0]
+            self.cost.names,
+            self.values,
+            self.space.user_roots(self.root, self.values),
+            unknown_errors(found, assessment)[0],
         )
         kind = self.cost.likelihood
         self._fingerprint = (
@@ -49,8 +53,7 @@ class Fit:
 
     @classmethod
     def of(cls, solution: Solution, given: Array, resampled: bool = False) -> Fit:
-        found = Solutions.of(solution)
-        return cls(found, assess(found, given, resampled))
+        return cls(Solutions.of(solution), given, resampled)
 
     @property
     def outdated(self) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from keenfit.costs import goodness
 from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array
-from keenfit.inference.assessment.batch import Assessment, assess, unknown_errors, user_roots
+from keenfit.inference.assessment.batch import Assessment, assess, unknown_errors
 from keenfit.inference.assessment.chances import ALARM, SUSPICIOUS, event_misfits, tails
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.assessment.verdict import failures, remarks
@@ -57,7 +57,7 @@ def record(found: Solutions, given: Array, resampled: bool = False) -> tuple[Arr
     assessment = assess(found, given, resampled)
     values, valid = assessment.values, assessment.valid
     with np.errstate(all="ignore"):
-        roots = user_roots(found, assessment)
+        roots = found.space.user_roots(assessment.roots, values)
         covariance, chi2 = roots @ roots.swapaxes(1, 2), goodness.chi2(found.cost, values, found.fmin)
         where, which = np.nonzero(unknown_errors(found, assessment))
         covariance[where, which, which] = np.inf

@@ -139,7 +139,7 @@ def check_rows(cost: Cost, study: Study) -> Cost:
         return cost
     extremes = np.unique(np.append(values[valid].argmin(axis=0), values[valid].argmax(axis=0)))
     for k in valid[extremes[:_MOST_CHECKED]].tolist():
-        if (checked := check_at(cost, values[k], study.errors[k], k)) is not cost:
+        if (checked := check_at(cost, values[k], study.errors[k].copy, k)) is not cost:
             return checked
     return cost
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keenfit.engine.ir.graph import Array, Node, as_array, walk
+from keenfit.engine.ir.graph import Array, Node, walk
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.targets import twin
 from keenfit.errors import InputError
@@ -40,10 +40,10 @@ def traces_in(model: Model) -> list[Trace]:
 
 
 def calls_at(model: Model, theta: Array, points: Sequence[Array]) -> list[Call]:
-    """``points`` has the values of each variable."""
+    """``points`` has a flat array for each variable."""
     if (whole := model.source) is not None and whole.op is Op.CALL and whole.payload:
         # The model is one function, whose arguments are its variables and its parameters.
-        arrays, numbers = [*map(np.atleast_1d, points)], as_array(theta).tolist()
+        arrays, numbers = list(points), theta.tolist()
         return [Call(whole, whole.payload.function, whole.payload, arrays, numbers)]
     named = dict(zip((*model.names, *model.symbols), (*theta, *points), strict=True))
     named[THE_VARIABLE.payload] = named["x"] if "x" in model.symbols else points[0]

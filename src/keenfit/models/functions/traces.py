@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
 
 from keenfit.engine.derivatives.differences import opaque
-from keenfit.engine.ir.graph import Array, Node, as_array, make, symbol, walk
+from keenfit.engine.ir.graph import Array, Node, as_array, make_unshared, symbol, walk
 from keenfit.engine.ir.operation import Op, define
 from keenfit.engine.ir.printing import Text
 from keenfit.engine.runtime.caches import MODELS, BoundedSet, cached
@@ -17,7 +18,7 @@ from keenfit.engine.trace.tracing import traced_call
 from keenfit.engine.trace.vocabulary import Untraceable
 from keenfit.errors import InputError
 from keenfit.models.functions.bindings import Bindings
-from keenfit.models.functions.called import Called, plain_code
+from keenfit.models.functions.called import Arguments, Called, closed_code, plain_code
 
 DIFFERS = "it gives other values on arrays than when it is traced"
 _TOLERANCE = 1e-9  # relative; powers and special functions are worked out in another way than NumPy's
@@ -82,7 +83,8 @@ def trace_function(called: Called, points: Callable[[str], Array] | None = None,
     """
     arrays, scalars = _symbols(called.variables, called.parameters)
     try:
-        trace = Trace(called, _graph_of(called))
+        closed = closed_code(called)
+        trace = Trace(called, _graph_of_code(*closed, called.variables) if closed else _graph_of(called))
         key = plain_code(called.function), trace.root, arrays
         if key not in _passed:
             if any(node.op in (Op.SHAPE, Op.DENSITY) for node in walk([trace.root])):
@@ -90,7 +92,7 @@ def trace_function(called: Called, points: Callable[[str], Array] | None = None,
             _check_first(trace, [points(name) for name in columns] if points else [])
             if key[0]:
                 _passed.add(key)
-        return make(Op.CALL, (trace.root, *arrays, *scalars), trace)
+        return make_unshared(Op.CALL, (trace.root, *arrays, *scalars), trace)
     except InputError:
         raise
     except Exception as error:
@@ -117,3 +119,9 @@ def _symbols(variables: tuple[str, ...], parameters: tuple[str, ...]) -> tuple[t
 
 def _graph_of(function: Called) -> Node:
     return traced_call(function.direct, *_symbols(function.variables, function.parameters))
+
+
+@cached(MODELS)
+def _graph_of_code(code: CodeType, known: tuple[tuple[str, Any, type], ...], variables: tuple[str, ...]) -> Node:
+    function = FunctionType(code, {name: value for name, value, _ in known})
+    return _graph_of(Called(function, Arguments(code.co_varnames[: code.co_argcount], {}, {}), variables))

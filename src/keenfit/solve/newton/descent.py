@@ -35,18 +35,17 @@ def descend(cost: Cost, space: ParameterSpace, start: Array, full_steps: bool = 
 
 def descend_rows(cost: Cost, space: ParameterSpace, starts: Array, full_steps: bool = False) -> Solutions:
     """``starts`` is (rows, p), in the solver's space. All rows go together, and then each that needs care by itself."""
-    alone, rows = cost.extent.batch is None, np.arange(len(starts))
+    alone, exact = cost.extent.batch is None, cost.likelihood.exact
+    rows = ONLY_ROW if alone else np.arange(len(starts))
     if alone:
-        cost = integrals.refine(cost, space.flipped(starts[0]))
+        cost = cost if exact else integrals.refine(cost, space.flipped(starts[0]))
         if cost.extent.size > 8 * _SMALLEST_SAMPLE and not full_steps:
             starts = _approach(cost, space, starts)
     tolerance = _tolerance(cost, full_steps)
     objective, minima = minimise_batch(cost, space, starts, rows, tolerance)
     regular = minima.all_regular and cost.extent.bad_rows is None
-    found = Solutions(
-        cost, space, minima.theta.copy(), minima.value.copy(), minima.unit.copy(), minima.root.copy(), regular
-    )
-    unsettled = _inexact(found, objective, minima)
+    found = Solutions(cost, space, *minima.copies(), regular)
+    unsettled = [] if exact else _inexact(found, objective, minima)
     if not regular:
         clear = (minima.status == newton.CONVERGED) & (minima.conditioning > TRUSTED)
         if (doubtful := suspects(cost, space)).any():

@@ -9,11 +9,12 @@ import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array
+from keenfit.engine.runtime.caches import PARTS, cached
 from keenfit.engine.runtime.jit import address
 from keenfit.engine.runtime.threads import in_parallel
 from keenfit.engine.targets.native import native
 from keenfit.objective.curvature import Quadratics
-from keenfit.objective.objective import Objective
+from keenfit.objective.objective import ONLY_ROW, Objective
 from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton import step as newton
 
@@ -72,11 +73,25 @@ class Minima:
 
     def __init__(self, states: Array, size: int) -> None:
         self.states, self._size, self._answers = states, size, newton.HEADER + size
-        self.theta, self.value = states[:, newton.HEADER : self._answers], states[:, self._answers]
 
     @classmethod
     def blank(cls, count: int, size: int) -> Minima:
         return cls(np.zeros((count, newton.HEADER + 3 * size + 1 + 2 * size * size)), size)
+
+    def copies(self) -> tuple[Array, Array, Array, Array]:
+        """Of ``theta``, ``value``, ``unit`` and ``root``; those of one problem are contiguous as they are."""
+        states, size, at = self.states, self._size, self._answers
+        root = states[:, at + 1 + size + size * size : -size].reshape(-1, size, size)
+        views = states[:, newton.HEADER : at], states[:, at], states[:, newton.UNIT], root
+        return views if len(states) == 1 else (views[0].copy(), views[1].copy(), views[2].copy(), root.copy())
+
+    @property
+    def theta(self) -> Array:
+        return self.states[:, newton.HEADER : self._answers]
+
+    @property
+    def value(self) -> Array:
+        return self.states[:, self._answers]
 
     @property
     def gradient(self) -> Array:
@@ -98,7 +113,8 @@ class Minima:
 
     @property
     def all_regular(self) -> bool:
-        return all(self.states[:, newton.REGULAR].tolist())
+        states = self.states
+        return bool(states.item(newton.REGULAR) if len(states) == 1 else states[:, newton.REGULAR].all())
 
     @property
     def converged(self) -> Array:
@@ -124,32 +140,34 @@ def minimise(
 ) -> Minima:
     """``starts`` is (problems, p), and ``rows`` says which row of the data each problem fits."""
     count, size = starts.shape
-    trials = np.ascontiguousarray(np.minimum(np.maximum(starts, space.lower), space.upper))
-    minima, problems, rows = Minima.blank(count, size), np.arange(count), np.ascontiguousarray(rows, np.int64)
-    radius = newton.HUGE if tolerance.full_steps else 2.0
-    settings = np.array([tolerance.goal, tolerance.close, *unit, tolerance.most, objective.newton, radius])
+    trials = np.minimum(np.maximum(starts, space.lower), space.upper, order="C")
+    minima, rows = Minima.blank(count, size), np.ascontiguousarray(rows, np.int64)
+    problems, settings = ONLY_ROW if count == 1 else np.arange(count), _settings(tolerance, unit, objective.newton)
     lower, upper = np.ascontiguousarray(space.lower), np.ascontiguousarray(space.upper)
-    fixed = address(minima.states), address(lower), address(upper), size * (lower.ndim - 1), address(settings)
+    fixed = address(minima.states), address(lower), address(upper), size * (lower.ndim - 1), address(settings), size
     advance = native(newton.advance, count * size**3 < _LITTLE_ALGEBRA).call
 
-    def run(function: int, table: int, answers: Array, step: int, first: int) -> int:
-        work = np.empty(6 * size + 2 * size * size)  # the last p places hold integers
-        arrays, scratch = (address(problems), address(rows), address(trials), address(answers)), address(work)
-        index = scratch + 8 * (len(work) - size)
-        return int(
-            advance(function, table, *arrays, *fixed, scratch, index, size, first, min(first + step, len(trials)))
-        )
+    def run(function: int, table: int, answers: int, step: int, first: int) -> int:
+        work = np.empty(7 * size + 3 * size * size + 1)
+        arrays = address(problems), address(rows), address(trials), answers, address(work)
+        return int(advance(function, table, *arrays, *fixed, first, min(first + step, len(trials))))
 
     running = count
     if (kernel := objective.for_native_loop()) is not None and (step := _WORK_AT_ONCE // (kernel.work + size**3)):
-        answers = np.empty((count, 1 + size + size * size))
-        job = partial(run, kernel.function, kernel.table, answers, step)
+        job = partial(run, kernel.function, kernel.table, 0, step)
         running = job(0) if count <= step else sum(in_parallel(job, range(0, count, step)))
-    step = max(_STEPS_AT_ONCE // size**3, 1)
     while running:
         if running < len(problems):
             alive = minima.states[problems, newton.STATUS] == newton.RUNNING
             problems, rows, trials = problems[alive], rows[alive], trials[alive]
-        answers = objective.quadratics(trials, rows).packed
-        running = sum([run(0, 0, answers, step, first) for first in range(0, running, step)])
+        answers, step = objective.quadratics(trials, rows).packed, max(_STEPS_AT_ONCE // size**3, 1)
+        running = sum([run(0, 0, address(answers), step, first) for first in range(0, running, step)])
     return minima
+
+
+@cached(PARTS)
+def _settings(tolerance: Tolerance, unit: Unit, quadratic: bool) -> Array:
+    radius = newton.HUGE if tolerance.full_steps else 2.0
+    settings = np.array([tolerance.goal, tolerance.close, *unit, tolerance.most, quadratic, radius])
+    settings.flags.writeable = False
+    return settings

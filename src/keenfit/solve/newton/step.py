@@ -9,7 +9,7 @@ from __future__ import annotations
 from math import isfinite, sqrt
 
 from keenfit.engine.math.triangular import backward, cholesky, forward
-from keenfit.engine.targets.native import Floats, Ints, KernelCode
+from keenfit.engine.targets.native import Floats, Ints, KernelCode, integers
 
 # A problem's state: these numbers, its parameters, the objective's answer there, a root of its covariance, its scales.
 STATUS, EVALUATIONS, RADIUS, PREDICTED, LENGTH, EDM, LAST_EDM, TIMID, DAMPING, CONDITIONING, UNIT, REGULAR = range(12)
@@ -26,23 +26,24 @@ ON_LIMIT = 1e-8  # squared distance to a limit, in errors
 
 
 def advance(
-    kernel: KernelCode, table: int, problems: Ints, rows: Ints, trials: Floats, answers: Floats, states: Floats,
-    lower: Floats, upper: Floats, stride: int, settings: Floats, work: Floats, index: Ints, size: int, first: int,
-    last: int,
+    kernel: KernelCode, table: int, problems: Ints, rows: Ints, trials: Floats, answers: Floats, scratch: Floats,
+    states: Floats, lower: Floats, upper: Floats, stride: int, settings: Floats, size: int, first: int, last: int,
 ) -> int:  # fmt: skip
     """Take in the answers at the trials from ``first`` to ``last``, and write the next trials.
 
     Given a kernel's ``table``, get the answers from that kernel, and go on until the run ends or the kernel asks for
-    its careful version. Returns how many of the problems go on.
+    its careful version. Returns how many of the problems go on. ``scratch`` has room for 3p² + 7p + 1 numbers.
     """
     width = 1 + size + size * size
+    index = integers(scratch[width:])
+    work = scratch[width + size :]
     running = 0
     for k in range(first, last):
         state = states[problems[k] * (HEADER + 2 * size + width + size * size) :]
         low = lower[problems[k] * stride :]
         high = upper[problems[k] * stride :]
         trial = trials[k * size :]
-        answer = answers[k * width :]
+        answer = scratch if table != 0 else answers[k * width :]
         while state[STATUS] == RUNNING:
             doubtful = 0
             if table != 0:
