@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, Any
 
-from keenfit.costs.constraints import Constraint
 from keenfit.costs.least_squares.cost import LeastSquares
 from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import Finding, FitError, FitWarning, InputError
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
     from keenfit.binnings import Binnings, compare_binnings
     from keenfit.costs.binned.cost import Binned
     from keenfit.costs.binned.poisson import poisson_interval
+    from keenfit.costs.constraints import Constraint
     from keenfit.costs.templates.cost import Templates
     from keenfit.costs.unbinned.cost import Unbinned
     from keenfit.ensemble import Ensemble
@@ -66,6 +66,7 @@ _ON_FIRST_USE = {
     "compare_binnings": "binnings",
     "Binned": "costs.binned.cost",
     "poisson_interval": "costs.binned.poisson",
+    "Constraint": "costs.constraints",
     "Templates": "costs.templates.cost",
     "Unbinned": "costs.unbinned.cost",
     "Ensemble": "ensemble",

@@ -6,7 +6,7 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,12 +16,9 @@ from keenfit.costs.function import FunctionTerm
 from keenfit.costs.least_squares.cost import LeastSquares
 from keenfit.costs.preparation import prepare
 from keenfit.data.arrays import column_names, count_of, number_of
-from keenfit.ensemble import Ensemble
 from keenfit.errors import FitError, FitWarning, InputError, listed
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.assessment.verdict import failures, poor_fit
-from keenfit.inference.ensembles.findings import poor_rows
-from keenfit.inference.ensembles.studies import check_rows, fit_rows
 from keenfit.inference.records import FitRecord
 from keenfit.models.functions.called import name_of
 from keenfit.result import Result
@@ -29,6 +26,9 @@ from keenfit.solve.newton.line import solve_line
 from keenfit.solve.request import Searching, parameter_space
 from keenfit.solve.solution import Solutions
 from keenfit.solve.strategy import solve_rows
+
+if TYPE_CHECKING:
+    from keenfit.ensemble import Ensemble
 
 LINE = "intercept + slope*x"
 Values = Mapping[str, float] | None
@@ -136,6 +136,10 @@ def fit_many(
     >>> fits.values["a"].round(6)
     array([1., 2.])
     """
+    from keenfit.ensemble import Ensemble
+    from keenfit.inference.ensembles.findings import poor_rows
+    from keenfit.inference.ensembles.studies import check_rows, fit_rows
+
     cost = prepare(cost, batch=True)
     while True:
         study = fit_rows(cost, *parameter_space(cost, start, limits, fixed, search), search, executor)

@@ -1,4 +1,4 @@
-"""The result of one fit: a thin front for the layers below. Those that draw and write load on first use."""
+"""The result of one fit: a thin front for the layers below. What a short script does not need loads on first use."""
 
 from __future__ import annotations
 
@@ -7,31 +7,25 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
 
-from keenfit.costs.binned.poisson import confidence
 from keenfit.costs.reports import HasBins
 from keenfit.costs.simulation import Resample
-from keenfit.costs.unbinned.sweights import sweights
 from keenfit.data.arrays import column_of, count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
-from keenfit.ensemble import Ensemble
 from keenfit.errors import Finding, FitError, InputError
 from keenfit.inference.assessment.fit import Fit
-from keenfit.inference.ensembles import studies
 from keenfit.inference.estimate import ByName, read_only
-from keenfit.inference.hypotheses.goodness import goodness
-from keenfit.inference.hypotheses.limits import Limit, upper_limit
-from keenfit.inference.hypotheses.significance import feldman_cousins, significance
 from keenfit.inference.records import Part, Record, Untrusted
 from keenfit.inference.uncertainty import profiles, propagation
-from keenfit.inference.uncertainty.impacts import impacts
 from keenfit.report.shown import Shown
-from keenfit.scans import Contour, Impacts, Profile
 
 if TYPE_CHECKING:
     from os import PathLike
 
+    from keenfit.ensemble import Ensemble
+    from keenfit.inference.hypotheses.limits import Limit
     from keenfit.report.document import Document
+    from keenfit.scans import Contour, Impacts, Profile
 
 T = TypeVar("T")
 
@@ -165,6 +159,8 @@ class Result(Shown):
         It ends on a limit, or is infinite, where the profile does not cross. With ``toys`` it is Feldman and Cousins's,
         from that many toys at each trial value. If it meets a better minimum it raises a ``FitError`` that carries it.
         """
+        from keenfit.inference.hypotheses.significance import feldman_cousins
+
         if toys is not None:
             return self._build_on("interval", lambda fit: feldman_cousins(fit, name, cl, toys, rng, executor))
         return self.intervals(cl, [name])[name]
@@ -181,21 +177,31 @@ class Result(Shown):
 
         ``points`` is how many to take within ``sigmas`` standard deviations, or the values themselves.
         """
+        from keenfit.scans import Profile
+
         at = column_of("points", points).values.ravel() if np.ndim(points) else count_of("points", points, 3)
         scan = _trusting(self._record.profile, name, at, sigmas)
         return Profile(*scan[:3], ByName(zip(self.names, scan.values.T, strict=True)), scan.best, scan.error)
 
     def contour(self, a: str, b: str, cl: float | None = None, *, points: int = 48) -> Contour:
         """The outline of the region that holds both true values with probability ``cl`` (68.3% by default)."""
+        from keenfit.costs.binned.poisson import confidence
+        from keenfit.scans import Contour
+
         outline = self._build_on("contour", lambda fit: profiles.contour(fit, a, b, cl, count_of("points", points, 4)))
         return Contour((a, b), outline, confidence(cl), (self.values[a], self.values[b]))
 
     def impacts(self, name: str) -> Impacts:
         """How far each systematic or constraint moves ``name``, the largest first. It prints as a table and plots."""
+        from keenfit.inference.uncertainty.impacts import impacts
+        from keenfit.scans import Impacts
+
         return Impacts(name, tuple(self._build_on("impacts", lambda fit: impacts(fit, name))))
 
     def goodness(self, toys: int = 1000, *, rng: Any = None, executor: Any = None) -> float:
         """A p-value calibrated by refitting toys, which holds for unbinned data and sparse bins too."""
+        from keenfit.inference.hypotheses.goodness import goodness
+
         return self._build_on("goodness", lambda fit: goodness(fit, toys, rng, executor))
 
     def significance(self, name: str, *, toys: int | None = None, rng: Any = None, executor: Any = None) -> float:
@@ -203,6 +209,8 @@ class Result(Shown):
 
         If another free parameter means nothing without it, such as a peak's position, only toys give a true answer.
         """
+        from keenfit.inference.hypotheses.significance import significance
+
         return self._build_on("significance", lambda fit: significance(fit, name, toys, rng, executor))
 
     def upper_limit(
@@ -213,10 +221,13 @@ class Result(Shown):
         It is asymptotic where that is accurate, and by seeded toys where few events carry the signal. ``toys`` sets
         their number, and 0 forces the asymptotic formulas.
         """
+        from keenfit.inference.hypotheses.limits import upper_limit
+
         return self._build_on("upper_limit", lambda fit: upper_limit(fit, name, cl, toys, rng, executor))
 
     def sweights(self, *, part: Part = None) -> Mapping[str, Array]:
         """For each yield, a weight for each event that projects that component out; 0 for events that were left out."""
+        from keenfit.costs.unbinned.sweights import sweights
 
         def compute(fit: Fit) -> Mapping[str, Array]:
             term, places = fit.cost.data_terms[self._record.number_of(part)]
@@ -226,10 +237,16 @@ class Result(Shown):
 
     def bootstrap(self, n: int, resample: Resample = "data", *, rng: Any = None, executor: Any = None) -> Ensemble:
         """Refit ``n`` replicas of the ``"data"``, the ``"templates"`` or ``"both"``."""
+        from keenfit.ensemble import Ensemble
+        from keenfit.inference.ensembles import studies
+
         return Ensemble(self._build_on("bootstrap", lambda fit: studies.bootstrap(fit, n, resample, rng, executor)))
 
     def toys(self, n: int, *, rng: Any = None, executor: Any = None) -> Ensemble:
         """Fit ``n`` experiments drawn from the fitted model, to see its pulls, bias and coverage."""
+        from keenfit.ensemble import Ensemble
+        from keenfit.inference.ensembles import studies
+
         return Ensemble(self._build_on("toys", lambda fit: studies.toys(fit, n, rng, executor)))
 
     def with_intervals(self) -> Result:

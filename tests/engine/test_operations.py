@@ -132,7 +132,7 @@ def test_the_text_of_what_is_replaced_parses_back():
     text = "density(exp(-x/t)) + convolve(decay(t), normal(0, s), of=y) + histogram([1, 2], [0, 1, 3])"
     root = parse(text)[0]
     assert parse(formula_of(root))[0] is root
-    source = model_of(lambda x, a: a * np.sin(x), None).source
+    source = model_of(lambda x, a: a * np.arcsin(x), None).source
     assert parse(formula_of(source))[0] is source.args[0]
     assert {node.op for node in walk([root, source])} >= REPLACED
     with pytest.raises(TypeError, match="until it is lowered"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import methodcaller
@@ -304,13 +304,13 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
             " own and return np.interp(x, grid, values), or use convolve."
         )
 
-    def _points_to_check(self, most: int) -> dict[str, Array]:
+    def _points_to_check(self, most: int) -> Mapping[str, Array]:
         """The data, or a sample of it; and for a density, places where it is integrated."""
         inputs, prediction = self.data.inputs, self.prediction
         if self.size > most and inputs.length > most:
             inputs = inputs.points(spread_indices(inputs.length, most))
         if prediction.kind == "curve":
-            return dict(inputs.columns)
+            return inputs.columns
         rng, columns = np.random.default_rng(0), {}
         for k, anchors in enumerate(prediction.anchors):
             data = inputs.columns[f"x{k}" if f"x{k}" in inputs.columns else f"low{k}"]

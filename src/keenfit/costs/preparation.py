@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from keenfit.costs.constraints import Constraint
 from keenfit.costs.cost import Cost
 from keenfit.costs.fidelity import refuse_rebound_functions
 from keenfit.costs.term import HasImage, Prior
-from keenfit.costs.units.dimensions import refuse_mixed_units
 from keenfit.errors import InputError, listed, suggest
 
 
@@ -39,10 +37,14 @@ def prepare(cost: Any, batch: bool | None) -> Cost:
     prepared: Cost = cost
     if not cost.parameters.nuisances:
         return prepared
+    from keenfit.costs.constraints import Constraint
+
     return Cost(*cost.terms, *(Constraint(name, 0, 1).terms[0] for name in cost.parameters.nuisances))
 
 
 def _check_sum(cost: Cost) -> None:
+    from keenfit.costs.units.dimensions import refuse_mixed_units
+
     if len(batches := {term.extent.batch for term in cost.terms if term.extent.batch is not None}) > 1:
         raise InputError(f"The costs in the sum have different numbers of rows: {sorted(batches)}.")
     if twice := [

@@ -95,7 +95,7 @@ def checked_samples(intervals: Sequence[Intervals], data: dict[str, Column], len
 
 def joined_rows(name: str, value: Any) -> tuple[Column, Array | None]:
     """Rows of events as one flat column, and the length of each row; a plain array has no rows."""
-    if not (isinstance(value, list | tuple) and value and _is_row(value[0])):
+    if not (isinstance(value, (list, tuple)) and value and _is_row(value[0])):
         column = arrays.column_or_stream(name, value)
         if column.values.ndim != 2:
             return column, None

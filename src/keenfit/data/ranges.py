@@ -15,6 +15,9 @@ from keenfit.models.normalisation.quadrature import Intervals
 
 
 def intervals_of(name: str, value: Any, like: Column | None = None) -> Intervals:
+    if type(value) is tuple and len(value) == 2 and {*map(type, value)} <= {int, float} and value[0] < value[1]:
+        return ((float(value[0]), float(value[1])),)
+
     def end(item: Any, missing: float) -> float:
         if type(item) in (int, float) and item == item:
             return float(item)

@@ -15,6 +15,7 @@ from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
 from keenfit.models.formula import parse
 from keenfit.models.functions.called import Called, arguments_of, name_of
+from keenfit.models.functions.closed import Closed, close, is_formula
 from keenfit.models.functions.grids import DataGrid, OnGrid
 from keenfit.models.functions.traces import trace_function
 from keenfit.models.shape import THE_VARIABLE, is_convolution, shape_of
@@ -96,6 +97,20 @@ def model_of(source: Any, columns: Sequence[str] | None, points: Callable[[str],
         return _from_symbols(source.node, _names_in(source.node), keys, repr(source))
     if not callable(source):
         raise InputError(f"The model must be a function, a formula or an expression, not {type(source).__name__}.")
+    if (closed := close(source)) and (model := _as_formula(closed, keys)):
+        return model
+    return _from_function(source, keys, points)
+
+
+@cached(MODELS)
+def _as_formula(closed: Closed, keys: tuple[str, ...] | None) -> Model | None:
+    """Like a formula, it is read once, and has no function left to be held to."""
+    if not is_formula(closed) or (model := _from_function(closed.function(), keys, None)).functions:
+        return None
+    return replace(model, source=None, hints=FrozenDict(model.hints))
+
+
+def _from_function(source: Any, keys: tuple[str, ...] | None, points: Callable[[str], Array] | None) -> Model:
     arguments = arguments_of(source)
     own = tuple([name for name in arguments.names if name in keys]) if keys else ()
     if not own and keys is not None and len(keys) > 1:

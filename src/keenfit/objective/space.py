@@ -41,10 +41,10 @@ class ParameterSpace(NamedTuple):
         """From the user's values to the solver's, or back."""
         if not self.inverted:
             return values
-        flipped = np.array(values, dtype=np.float64)
+        flipped = values.astype(np.float64)
         if flipped.size == flipped.shape[-1]:  # one vector: Python's own division is quicker than silencing NumPy's
             for k in self.inverted:
-                flipped[..., k] = 1 / value if (value := flipped.item(k)) else math.copysign(math.inf, value)
+                flipped.flat[k] = 1 / value if (value := flipped.item(k)) else math.copysign(math.inf, value)
             return flipped
         with np.errstate(divide="ignore", over="ignore"):
             for k in self.inverted:

@@ -90,4 +90,6 @@ def parameter_space(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any
         lower.append(low)
         upper.append(high)
         given.append(value)
-    return ParameterSpace(np.array(lower), np.array(upper), tuple(inverted), tuple(inferred)), np.array(given)
+    return ParameterSpace(
+        np.array(lower, np.float64), np.array(upper, np.float64), tuple(inverted), tuple(inferred)
+    ), np.array(given)

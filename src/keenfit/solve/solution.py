@@ -17,6 +17,8 @@ from keenfit.objective.curvature import triangle_of
 from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton.step import ON_LIMIT
 
+BAD_FIT = 3.1  # standard deviations of misfit: one sound fit in a thousand
+
 
 class Abandoned(NamedTuple):
     """Where the fit from the user's start ended. ``fmin`` is infinite if it failed."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from operator import mul
 
 import numpy as np
@@ -11,59 +10,77 @@ import numpy as np
 from keenfit.costs import integrals
 from keenfit.costs.cost import Cost
 from keenfit.costs.fidelity import HasModel
-from keenfit.costs.search_data import Searchable, thin
+from keenfit.costs.search_data import Searchable
 from keenfit.engine.ir.graph import Array
 from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton.descent import descend, descend_rows
 from keenfit.solve.request import Searching
-from keenfit.solve.search.exploration import BAD_FIT, draw_starts, search_minimum, solve_linear
-from keenfit.solve.search.rows import best_of, draw_bank, spread_over
-from keenfit.solve.search.symmetries import canonicalise
-from keenfit.solve.solution import Abandoned, Solution, Solutions
+from keenfit.solve.solution import BAD_FIT, Solutions
 
-_SAMPLE = 2048  # points, which are enough to compare starts or to show a symmetry
-_DECISIVE = 16.0  # in χ²: four standard deviations
-_CLEARLY, _BARELY = 1.0, 0.01  # in χ²: what a search must gain on a sound fit from the user's start, and on any other
 _WORST_BY_CHANCE = 4.5  # standard deviations of misfit, among thousands of sound rows
-_MOST_IN_VAIN = 3  # searches; after them the rows that are left are taken to fit badly for another reason
 
 
 def solve_rows(
     cost: Cost, space: ParameterSpace, given: Array, search: Searching, start: Array | None = None
 ) -> Solutions:
     """``given`` has the user's values, with NaN for those left out. A batch needs the ``start`` from ``pilot``."""
-    count, complete = cost.extent.batch or 1, not math.isnan(sum(map(abs, given.tolist())))
-    if start is None and not cost.likelihood.compiled:
-        start = guess_start(cost, space, given)
-        for term, places in cost.having(HasModel):
-            term.check_early(start[places])
-    free = space.free_places
+    count, numbers, free = cost.extent.batch or 1, given.tolist(), space.free_places
+    complete = not any(map(math.isnan, numbers))
     searching = search is not False and bool(free) and bool(cost.having(Searchable))
     linear = searching and len(cost.linear(free)) == len(free)
     from_scratch = searching and not linear and (search is True or not complete)
+    found = None
+    if complete and cost.likelihood.compiled and not from_scratch:
+        found = descend_rows(
+            cost, space, space.flipped(given)[None].repeat(count, 0), linear and cost.likelihood.is_squares
+        )
+        # Most fits end here, and never load the search.
+        if not searching or (found.regular and (linear or _as_expected(found, numbers))):
+            return found
+    from keenfit.solve.search import policy
+
+    if start is None and found is None and not (from_scratch and cost.likelihood.compiled):
+        start = policy.guess_start(cost, space, given)
+        for term, places in cost.having(HasModel):
+            term.check_early(start[places])
     if from_scratch and cost.extent.batch is None:
-        hinted = _with_hints(cost, given)
+        hinted = policy.with_hints(cost, given)
         first = None if np.isnan(hinted).any() else descend(cost, space, hinted)
-        found = Solutions.of(_search_row(cost, space, given, first, _BARELY))
+        found = Solutions.of(policy.search_row(cost, space, given, first, policy.BARELY))
     else:
-        start = start if start is not None else given if complete else guess_start(cost, space, given)
-        starts = space.flipped(start)[None]
-        starts = starts.repeat(count, axis=0) if count > 1 else starts
-        if from_scratch:
-            starts = _starts_from_bank(cost, space, np.where(space.free & complete, np.nan, given), starts)
-        found = descend_rows(cost, space, starts, linear and cost.likelihood.is_squares)
+        if found is None:
+            starts = np.tile(space.flipped(given if start is None else start), (count, 1))
+            if from_scratch:
+                starts = policy.starts_from_bank(cost, space, np.where(space.free & complete, np.nan, given), starts)
+            found = descend_rows(cost, space, starts, linear and cost.likelihood.is_squares)
         if linear:
-            _restart(found, given)
+            policy.restart(found, given)
         elif searching:
-            _rescue(found, given, _CLEARLY if complete and search == "auto" else _BARELY)
+            policy.rescue(found, given, policy.BARELY if from_scratch else policy.CLEARLY, _bad_fit(count))
     if searching and not linear:
-        _tidy(found, given, from_scratch)
+        policy.tidy(found, given, from_scratch)
     return found
+
+
+def _bad_fit(rows: int) -> float:
+    """The misfit that is as rare among so many rows as ``BAD_FIT`` is for one."""
+    return BAD_FIT if rows == 1 else min(math.sqrt(BAD_FIT**2 + 2 * math.log(rows)), _WORST_BY_CHANCE)
+
+
+def _as_expected(found: Solutions, start: list[float]) -> bool:
+    """Whether every row fits well, with the signs that it started with."""
+    misfit, rows = found.misfit, found.theta.tolist()
+    return (
+        float(misfit.item(misfit.argmax())) < _bad_fit(len(rows))
+        and min([min(map(mul, row, start)) for row in rows]) >= 0
+    )
 
 
 def pilot(cost: Cost, space: ParameterSpace, given: Array, search: Searching) -> tuple[Cost, ParameterSpace, Array]:
     """A batch as its first row shows it should be fitted: with integrals that suit it, with its shapes pointing the
     right way, and from a whole start."""
+    from keenfit.solve.search.policy import guess_start
+
     bad = cost.extent.bad_rows
     first = cost.rows(0 if bad is None else int(np.argmin(bad)))
     start, incomplete = guess_start(first, space, given), bool(np.isnan(given).any())
@@ -72,137 +89,3 @@ def pilot(cost: Cost, space: ParameterSpace, given: Array, search: Searching) ->
         space, start = solution.space, solution.values if solution.sound and incomplete else start
         return integrals.refine(cost, solution.values if solution.sound else start), space, start
     return cost, space, start
-
-
-def _with_hints(cost: Cost, given: Array) -> Array:
-    return np.where(np.isnan(given), [cost.parameters.hints.get(name, math.nan) for name in cost.names], given)
-
-
-def guess_start(cost: Cost, space: ParameterSpace, given: Array) -> Array:
-    """A whole start, without a search: the best of a few draws."""
-    given = _with_hints(cost, given)
-    if not np.isnan(given).any():
-        return given
-    if cost.likelihood.is_squares and cost.is_linear(space):
-        return np.nan_to_num(given)
-    sample, linear = thin(cost, _SAMPLE), cost.linear(tuple(np.flatnonzero(np.isnan(given)).tolist()))
-    theta = space.flipped(draw_starts(cost, space, 64, given, np.random.default_rng(0)))
-    rows = np.zeros(len(theta), dtype=np.int64)
-    theta, values = solve_linear(sample, space, sample.objective(space), theta, rows, linear)
-    return space.flipped(theta[np.argmin(values)])
-
-
-def _starts_from_bank(cost: Cost, space: ParameterSpace, given: Array, starts: Array) -> Array:
-    rows, bad = np.arange(len(starts)), cost.extent.bad_rows
-    if not (usable := rows if bad is None else rows[~bad]).size:
-        return starts
-    return best_of(cost, space, rows, draw_bank(cost, space, given, starts[:1], usable))[0]
-
-
-def _restart(found: Solutions, given: Array) -> None:
-    """A cost with one minimum needs only a start at which it exists."""
-    space = found.space
-    for k, one in [pair for pair in found.examined.items() if not pair[1].started]:
-        found[k] = descend(one.cost, space, guess_start(one.cost, space, np.where(space.free, math.nan, given)))
-
-
-def _search_row(cost: Cost, space: ParameterSpace, given: Array, first: Solution | None, margin: float) -> Solution:
-    """Where the user has not said which way a shape points, the other way is taken if it is decisively better."""
-    best = search_minimum(cost, space, given, first, margin) or descend(cost, space, guess_start(cost, space, given))
-    for k in [k for k in space.inferred if cost.names[k] in cost.parameters.sided and np.isnan(given[k])]:
-        # With its tail on the wrong side, a shape fits badly or does without one.
-        if not best.sound or best.misfit > BAD_FIT or 5 * best.errors[k] > abs(best.values[k]) or best.unbounded.any():
-            lower, upper = best.space.lower.copy(), best.space.upper.copy()
-            lower[k], upper[k] = -upper[k], -lower[k]
-            turned, hinted = space._replace(lower=lower, upper=upper), _with_hints(cost, given)
-            other = search_minimum(
-                cost, turned, given, None if np.isnan(hinted).any() else descend(cost, turned, hinted)
-            )
-            if other and other.sound and (not best.started or other.fmin < best.fmin - _DECISIVE * other.unit):
-                best = other
-    return _in_place_of(first, best, given)
-
-
-def _in_place_of(first: Solution | None, best: Solution, given: Array) -> Solution:
-    if first is None or best is first or np.isnan(given).any():
-        return best
-    return replace(best, abandoned=first.abandoned or Abandoned(first.values, first.fmin if first.sound else math.inf))
-
-
-def _rescue(found: Solutions, given: Array, margin: float) -> None:
-    """Search for the rows that failed, ended on a limit or fit badly. What helps one is tried on the others."""
-    cost, space, count = found.cost, found.space, len(found)
-    bad_fit = min(math.sqrt(BAD_FIT**2 + 2 * math.log(count)), _WORST_BY_CHANCE)  # as rare as for one row alone
-    if found.regular and found.misfit.item(found.misfit.argmax()) < bad_fit:
-        return
-
-    def badness() -> Array:
-        misfit = np.maximum(np.nan_to_num(found.misfit, nan=np.inf), (bad_fit + 1) * found.limited)
-        return np.where(found.usable, np.where(found.sound, misfit, np.inf), 0)
-
-    def try_on(rows: Array, bank: Array) -> bool:
-        thetas, values = best_of(cost, space, rows, bank)
-        sound, helped = found.sound, False
-        # A failed fit gives way to a sound one that is nearly as good; a likelihood's may have no bound at all.
-        slack = 4.0 if cost.likelihood.is_squares else np.inf
-        needed = found.fmin + found.unit * np.where(sound, -np.where(found.limited, 0.1, max(margin, 0.1)), slack)
-        hopeful = (values < needed[rows]) | (np.isfinite(values) & ~sound[rows])
-        for k, theta in zip(rows[hopeful].tolist(), thetas[hopeful], strict=True):
-            other = descend(cost.rows(k), space, space.flipped(theta))
-            if other.sound and not other.fmin >= needed[k]:
-                found[k], helped = _in_place_of(found[k], other, given), True
-        return helped
-
-    scores, tried, in_vain = badness(), np.zeros(count, dtype=bool), 0
-    if (bad := np.flatnonzero(scores > bad_fit)).size > _MOST_IN_VAIN:
-        known = np.vstack([found.theta[(scores <= bad_fit) & found.usable][:32], found.theta[bad[:1]]])
-        bank = draw_bank(cost, space, np.where(space.free, np.nan, given), known, bad)
-        # Where errors are understated every row fits badly, and nothing helps: a sample with the worst rows shows that.
-        sample = np.union1d(spread_over(bad, 12), bad[np.argsort(-scores[bad], kind="stable")[:12]])
-        if not try_on(sample, bank):
-            in_vain = _MOST_IN_VAIN - 1
-        elif (rest := np.setdiff1d(bad, sample)).size:
-            try_on(rest, bank)
-        scores = badness()
-    while in_vain < _MOST_IN_VAIN and (bad := np.flatnonzero((scores > bad_fit) & ~tried)).size:
-        k = int(bad[np.argmax(scores[bad])])
-        first, tried[k] = found[k], True
-        inside = first.sound and not (first.limited | first.unbounded).any()
-        if (best := _search_row(cost.rows(k), space, given, first, margin if inside else _BARELY)) is not first:
-            found[k] = best
-        if not best.sound or (first.sound and best.fmin > first.fmin - 0.1 * first.unit):
-            in_vain += first.sound or bad.size > 20
-            continue
-        in_vain = 0
-        if (others := bad[bad != k]).size:
-            try_on(others, found.theta[k : k + 1])
-        scores = badness()
-
-
-def _tidy(found: Solutions, given: Array, searched: bool) -> None:
-    """Give the rows that were searched for, or that changed a sign of the start, the signs and phases that are
-    usual."""
-    space, alone = found.space, found.cost.extent.batch is None
-    if alone and not (searched or found.examined or min(map(mul, found.theta[0].tolist(), given.tolist())) < 0):
-        return
-    with np.errstate(invalid="ignore"):
-        wanted = ((np.sign(found.theta) * given < 0).any(axis=1) | searched) & found.usable
-    for k, one in found.examined.items():
-        wanted[k] = one.started and (alone or one.sound) and (wanted[k] or one.abandoned is not None)
-    if not (rows := np.flatnonzero(wanted)).size:
-        return
-    starts = found.theta.copy()
-    sample = thin(found.cost, _SAMPLE) if alone else found.cost
-    starts[rows] = canonicalise(sample, space, starts[rows], rows, found.unit[rows], given)
-    if not (moved := np.flatnonzero(wanted & (starts != found.theta).any(axis=1))).size:
-        return
-    again = descend_rows(found.cost, space, starts) if len(moved) > len(found) / 20 else None
-    for k in moved.tolist():
-        if again is not None and k not in again.examined and k not in found.examined:
-            if again.fmin[k] < found.fmin[k] + 1e-3 * found.unit[k]:
-                found.theta[k], found.root[k] = again.theta[k], again.root[k]
-            continue
-        before = found[k]
-        tidy = descend(before.cost, before.space, space.flipped(starts[k])) if again is None else again[k]
-        if tidy.sound >= before.sound and tidy.fmin < before.fmin + 1e-3 * before.unit:
-            found[k] = replace(tidy, abandoned=before.abandoned)

@@ -6,19 +6,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from operator import methodcaller
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from keenfit.costs.goodness import Agreement, HasChi2, HasOwnMisfit
-from keenfit.costs.least_squares.diagnostics import diagnose
 from keenfit.costs.least_squares.error_models import ErrorsInX, Robust, Whitened, project_onto_curve, squares
 from keenfit.costs.modelled import (
     ModelTerm,
     Reading,
     is_smooth,
 )
-from keenfit.costs.panels.records import Image, Panel
 from keenfit.costs.reports import Plots, Remarks
 from keenfit.costs.search_data import SearchData
 from keenfit.costs.simulation import Simulates
@@ -40,6 +38,9 @@ from keenfit.objective.compiled import CompiledObjective
 from keenfit.objective.estimate import Estimate
 from keenfit.objective.objective import Objective
 from keenfit.objective.space import ParameterSpace
+
+if TYPE_CHECKING:
+    from keenfit.costs.panels.records import Image, Panel
 
 _MOST_SEARCHED = 1 << 17
 _MOST_FOR_MISFIT = 4096
@@ -330,6 +331,8 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
         return not (self.scatter or self.is_robust or self.has_xerr)
 
     def remarks(self, values: Array, free: Array, valid: bool) -> list[Finding]:
+        from keenfit.costs.least_squares.diagnostics import diagnose
+
         return diagnose(self.sample(), values, free) if valid else []
 
     def panels(self, estimate: Estimate, findings: Sequence[Finding], bins: Any, logx: bool) -> Sequence[Panel | Image]:

@@ -18,7 +18,7 @@ from keenfit.data import arrays
 from keenfit.data.arrays import Column
 from keenfit.data.events import checked_events, checked_samples, joined_rows, ranges_of
 from keenfit.data.partitions import select
-from keenfit.data.ranges import describe
+from keenfit.data.ranges import describe, intervals_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 from keenfit.models.normalisation.quadrature import Intervals
@@ -70,7 +70,10 @@ class Unbinned(Cost):
 
         parsed, axes = model_and_columns(model, events, "events", joined)
         known = [given] if isinstance(given, str) else list(given)
-        intervals = ranges_of(parsed.variables, axes, range, known, arrays.column_names(events) or ())
+        if len(axes) == 1 and not known and type(range) is tuple:
+            intervals: tuple[Intervals, ...] = (intervals_of("range", range, axes[0]),)
+        else:
+            intervals = ranges_of(parsed.variables, axes, range, known, arrays.column_names(events) or ())
         data = {f"x{k}": axis for k, axis in enumerate(axes)}
         if weights is not None:
             data["weights"] = joined("weights", weights)

@@ -30,9 +30,9 @@ from keenfit.costs.unbinned.given import differing_terms, refuse_varying_yield, 
 from keenfit.data.events import events_inputs
 from keenfit.data.filling import even_bins, fill
 from keenfit.data.ranges import describe
-from keenfit.engine.ir.graph import Array
-from keenfit.engine.runtime.caches import lazy
-from keenfit.engine.runtime.kernel import Inputs
+from keenfit.engine.ir.graph import Array, Node
+from keenfit.engine.runtime.caches import MODELS, cached, lazy
+from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.errors import Finding, InputError, stated
 from keenfit.models.model import variable
 from keenfit.models.normalisation.projection import project
@@ -154,8 +154,7 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
             )
         bins = Inputs({f"low{k}": lows, f"high{k}": highs})
         shares = self.at_points(prediction.graph(*prediction.lowering.along(k, "bin")), values, bins)
-        events = self.data.inputs.scalars["share" if prediction.extended else "events"]
-        return np.asarray(shares * (events[:, None] if isinstance(events, np.ndarray) else events))
+        return self._in_events(shares)
 
     def misfit(self, values: Array) -> Array:
         """From coarse histograms of a sample of the events: enough to tell a wrong minimum from the right one."""
@@ -164,7 +163,7 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
         for k in self.prediction.lowering.fitted:
             lows, highs = self.bins(k, _CHECK_BINS)
             counts, squares = sample.histogram(k, lows, highs)
-            means = sample.means(values, k, lows, highs, roughly)
+            means = sample._means_in_check_bins(values, k, roughly)
             if self.weighted:
                 agreement = poisson.weighted_agreement(counts, squares, means, len(lows), 0)
                 score = excess(agreement.chi2, agreement.mean, agreement.variance)
@@ -174,10 +173,25 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
             if means.item(means.argmin()) < 0:
                 score[sample._negative_events(means) > _NEGATIVE] = IMPOSSIBLE
             worst = score if worst is None else np.maximum(worst, score)
-        worst = np.fmin(worst, IMPOSSIBLE)  # type: ignore[arg-type]
+        assert worst is not None
+        if worst.item(worst.argmax()) < _CHANCE_MISFIT:
+            return worst
+        worst = np.fmin(worst, IMPOSSIBLE)
         for row in np.flatnonzero(worst > _CHANCE_MISFIT).tolist() if roughly else ():
             worst[row] = self.rows(row).misfit(values[row : row + 1])[0]
         return worst
+
+    def _means_in_check_bins(self, values: Array, k: int, roughly: bool) -> Array:
+        prediction, span = self.prediction, self.span(k)
+        if self.given or prediction.model.functions or not self.is_exact:
+            return self.means(values, k, *even_bins(span, _CHECK_BINS), roughly)
+        node = prediction.stable(prediction.graph(*prediction.lowering.along(k, "bin")))
+        run = _shares_in_check_bins(node, k, span, tuple(prediction.scalars.items()), values.shape[1])
+        return self._in_events(run(np.ascontiguousarray(values), np.arange(len(values)))[0][:, 0])
+
+    def _in_events(self, shares: Array) -> Array:
+        events = self.data.inputs.scalars["share" if self.prediction.extended else "events"]
+        return np.asarray(shares * (events[:, None] if isinstance(events, np.ndarray) else events))
 
     def _negative_events(self, means: Array) -> Array:
         return np.asarray(-np.minimum(means, 0).sum(axis=-1) * self.inputs.scalars["gain"])
@@ -367,3 +381,14 @@ def _sampler(prediction: Prediction, values: Array) -> Sampler:
             weakref.finalize(prediction, _samplers.pop, key, None)
         known = _samplers[key] = values.tobytes(), Sampler(replace(prediction), values)
     return known[1]
+
+
+@cached(MODELS)
+def _shares_in_check_bins(
+    node: Node, k: int, span: Intervals, scalars: tuple[tuple[str, float], ...], size: int
+) -> Run:
+    """Every fit asks for them, and they depend on the model and its range alone."""
+    lows, highs = even_bins(span, _CHECK_BINS)
+    return Run(
+        compile_kernel((node,), per_point=True), Inputs({f"low{k}": lows, f"high{k}": highs}, dict(scalars)), size
+    )

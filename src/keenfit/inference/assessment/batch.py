@@ -34,7 +34,7 @@ def assess(found: Solutions, given: Array, resampled: bool = False) -> Assessmen
     """Rows that are ``resampled`` data themselves get no bootstrap of their own."""
     cost, space = found.cost, found.space
     # Away from the limits, and with no reciprocal fixed, the last bit of a reciprocal does not matter.
-    plain = found.regular and (not space.inverted or set(space.inverted).issubset(space.free_places))
+    plain = found.regular and all([space.lower.item(k) < space.upper.item(k) for k in space.inverted])  # noqa: C419
     values = space.flipped(found.theta) if plain else space.user_values(found.theta, given)
     together = found.usable
     # A row that was examined may have a cost of its own, and so is a batch by itself.

@@ -35,27 +35,6 @@ def plain_code(function: Any) -> CodeType | None:
     return function.__code__ if type(function) is FunctionType and not function.__dict__ else None
 
 
-# Built-ins, and what a function may take from NumPy, that give the same answer every time.
-_TIMELESS = {"abs", "pow", "where", "pi", "e", "inf"} | {k for k, one in vars(np).items() if type(one) is np.ufunc}
-
-
-def closed_code(called: Called) -> tuple[CodeType, tuple[tuple[str, Any, type], ...]] | None:
-    """The code and the globals of a function whose graph can depend on nothing else, and so is worth remembering."""
-    function: Any = called.function
-    code = plain_code(function)
-    if not code or code.co_freevars or code.co_kwonlyargcount or CodeType in map(type, code.co_consts):
-        return None
-    known, scope = [], function.__globals__
-    for name in code.co_names:
-        if name in scope:
-            if (value := scope[name]) is not np and type(value) not in (float, int, np.ufunc):
-                return None
-            known.append((name, value, type(value)))
-        elif name not in _TIMELESS:
-            return None
-    return (code, tuple(known)) if len(called.variables) + len(called.parameters) == code.co_argcount else None
-
-
 def arguments_of(function: Callable[..., Any]) -> Arguments:
     code = plain_code(function)
     if code and not code.co_kwonlyargcount and not code.co_flags & inspect.CO_VARARGS:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,8 @@ from keenfit.engine.trace.tracing import traced_call
 from keenfit.engine.trace.vocabulary import Untraceable
 from keenfit.errors import InputError
 from keenfit.models.functions.bindings import Bindings
-from keenfit.models.functions.called import Arguments, Called, closed_code, plain_code
+from keenfit.models.functions.called import Called, arguments_of, plain_code
+from keenfit.models.functions.closed import Closed, close
 
 DIFFERS = "it gives other values on arrays than when it is traced"
 _TOLERANCE = 1e-9  # relative; powers and special functions are worked out in another way than NumPy's
@@ -83,8 +83,8 @@ def trace_function(called: Called, points: Callable[[str], Array] | None = None,
     """
     arrays, scalars = _symbols(called.variables, called.parameters)
     try:
-        closed = closed_code(called)
-        trace = Trace(called, _graph_of_code(*closed, called.variables) if closed else _graph_of(called))
+        closed = close(called.function)
+        trace = Trace(called, _graph_of_closed(closed, called.variables) if closed else _graph_of(called))
         key = plain_code(called.function), trace.root, arrays
         if key not in _passed:
             if any(node.op in (Op.SHAPE, Op.DENSITY) for node in walk([trace.root])):
@@ -122,6 +122,6 @@ def _graph_of(function: Called) -> Node:
 
 
 @cached(MODELS)
-def _graph_of_code(code: CodeType, known: tuple[tuple[str, Any, type], ...], variables: tuple[str, ...]) -> Node:
-    function = FunctionType(code, {name: value for name, value, _ in known})
-    return _graph_of(Called(function, Arguments(code.co_varnames[: code.co_argcount], {}, {}), variables))
+def _graph_of_closed(closed: Closed, variables: tuple[str, ...]) -> Node:
+    function = closed.function()
+    return _graph_of(Called(function, arguments_of(function), variables))

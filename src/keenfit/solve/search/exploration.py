@@ -17,9 +17,8 @@ from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton.descent import descend
 from keenfit.solve.newton.minimiser import Minima, Tolerance, minimise, unit_of
 from keenfit.solve.search.draws import StartSampler
-from keenfit.solve.solution import Solution
+from keenfit.solve.solution import BAD_FIT, Solution
 
-BAD_FIT = 3.1  # standard deviations of misfit: one sound fit in a thousand
 _SAMPLES = (1 << 11, 1 << 16)  # points; the second is for features that are too narrow for the first
 _WORK = 500_000  # candidates times points in one round
 _SUSPECT = 25.0  # how much better in χ² a spike or an alias must fit to be preferred
