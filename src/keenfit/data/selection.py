@@ -40,17 +40,23 @@ class Selection(NamedTuple):
         )
 
     def rows(self, which: slice | int) -> Selection:
+        offsets = self.inputs.offsets
         if isinstance(which, slice):
             part = self.with_inputs(self.inputs.rows(which.start, which.stop), which.stop - which.start)
+            if offsets is not None and self.kept is not None and self.starts is not None:
+                kept = self.kept[offsets[which.start] : offsets[which.stop]]
+                part = part._replace(kept=kept, starts=self.starts[which.start : which.stop + 1])
             # With its guard, the whole batch would travel to a worker with each part.
             return part._replace(guard=Guard(), bad_rows=None if self.bad_rows is None else self.bad_rows[which])
-        inputs, offsets = self.inputs.row(which), self.inputs.offsets
+        # A copy needs no guard, which would read the whole batch each time that the row is used.
+        row = self.inputs.row(which)
+        inputs = row._replace(columns={name: values.copy() for name, values in row.columns.items()})
         if offsets is None:
-            return self._replace(inputs=inputs, batch=None, bad_rows=None)
+            return self._replace(inputs=inputs, guard=Guard(), batch=None, bad_rows=None)
         if self.kept is None or self.starts is None:
-            return Selection(inputs, self.guard, inputs.length)
+            return Selection(inputs, Guard(), inputs.length)
         kept, offered = self.kept[offsets[which] : offsets[which + 1]], int(np.diff(self.starts[which : which + 2])[0])
-        return Selection(inputs, self.guard, offered, kept - self.starts[which], outside=offered - len(kept))
+        return Selection(inputs, Guard(), offered, kept - self.starts[which], outside=offered - len(kept))
 
     def notes(self, what: str) -> tuple[Finding, ...]:
         if not (self.masked or self.outside):

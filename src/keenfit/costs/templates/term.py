@@ -239,7 +239,7 @@ class TemplatesTerm(Term, Simulates, Counting, HasTemplates, HasChi2, HasBins, H
         whole = isinstance(which, slice)
         return replace(
             self,
-            counts=rows_of(self.counts, which),
+            counts=rows_of(self.counts, which) if whole else np.array(rows_of(self.counts, which)),
             variances=None if self.variances is None else rows_of(self.variances, which),
             templates=self.templates.taken(which),
             guard=Guard() if whole else self.guard,  # or the whole batch would travel to a worker with each part

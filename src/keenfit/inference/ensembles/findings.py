@@ -33,7 +33,7 @@ def count_findings(study: Study) -> list[Count]:
     for k in looked_at if study.rows is not None else ():
         try:
             codes = {finding.code for finding in findings_of(study.rows.fit(k))}  # type: ignore[union-attr]
-        except InputError:  # the user's arrays have changed since
+        except InputError:  # the user's arrays or functions have changed since
             break
         for code in sorted(codes - set(quick)):
             slow.setdefault(code, []).append(k)

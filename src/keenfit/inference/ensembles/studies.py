@@ -17,16 +17,18 @@ from keenfit.costs.simulation import HasTemplates, Resample
 from keenfit.data.arrays import count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
-from keenfit.errors import InputError, suggest
+from keenfit.errors import CHANGED, InputError, suggest
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.ensembles.batches import chunks, run_chunks, seeds_of
 from keenfit.inference.ensembles.outcomes import Outcomes, States, record
 from keenfit.objective.estimate import Estimate
+from keenfit.objective.objective import ONLY_ROW
 from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton.descent import descend_rows
 from keenfit.solve.request import Searching
 from keenfit.solve.strategy import pilot, solve_rows
 
+_SAME_VALUE = 0.05  # in χ²; a run's last step is taken without looking, so its fmin is a forecast
 _MOST_CHECKED = 16  # rows whose trace is compared with their function; each costs a call
 
 
@@ -42,11 +44,17 @@ class Rows(NamedTuple):
     resampled: bool = False
 
     def fit(self, k: int) -> Fit:
-        self.cost.verify()
         j = bisect.bisect_right(self.spans, (k, np.inf)) - 1
-        return Fit.of(
-            self.states.solution(k, self.batch(j), k - self.spans[j][0], self.space), self.given, self.resampled
-        )
+        one = self.states.solution(k, self.batch(j), k - self.spans[j][0], self.space)
+        # To check the whole batch for each row would take quadratic time.
+        if one.converged:
+            [now] = one.cost.objective(one.space).values(one.theta[None].copy(), ONLY_ROW)
+            unit = max(one.unit, *(term.likelihood.rounding for term in one.cost.terms))
+            if not abs(now - one.fmin) < _SAME_VALUE * unit + 1e-9 * abs(one.fmin):
+                self.cost.verify()
+                if not one.cost.likelihood.compiled:
+                    raise InputError(f"The result of row {k} cannot be given. {CHANGED}")
+        return Fit.of(one, self.given, self.resampled)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from keenfit.solve.solution import Solution, Solutions
 _PRECISE = Tolerance(1e-13, most=1500)
 _PRECISE_SQUARES = Tolerance(1e-17, most=1500)  # Gauss-Newton gains digits slowly, and certified results have many
 _MOST_PRECISE_POINTS = 1 << 14  # with more, those last digits are not worth another pass
-_IN_BATCH = Tolerance(1e-10, 1e-5, 200)  # a hundred-thousandth of an error
+_IN_BATCH = Tolerance(1e-13, most=200)  # a row that needs more steps goes on by itself
 _APPROACH = Tolerance(1e-3, 0.1, 60)
 _ONE_STEP = Tolerance(1e4, 100, 60)  # from the minimum of a smaller sample
 _SMALLEST_SAMPLE, _LARGEST_SAMPLE = 1 << 11, 1 << 20

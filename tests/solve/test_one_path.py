@@ -1,0 +1,162 @@
+"""A row of a batch is the same fit as that row alone, for every kind of cost."""
+
+import pickle
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+import keenfit as kf
+
+ROWS = 4
+X, EDGES = np.linspace(0.2, 6, 24), np.linspace(0, 2, 21)
+DECAY, CURVE = "a*exp(-x/tau) + c", {"a": 3, "tau": 1.5, "c": 0.5}
+MIXTURE, EVENTS = "z*normal(mu, s) + (1-z)*exponential(tau)", {"z": 0.5, "mu": 1, "s": 0.12, "tau": 1}
+YIELDS, COUNTS = "n*normal(mu, s) + b*uniform()", {"n": 200, "mu": 1, "s": 0.15, "b": 100}
+COVARIANCE = 0.01 * 0.5 ** abs(X - X[:, None])
+SIGNAL, FLAT = np.exp(-0.5 * ((EDGES[1:] - 1) / 0.2) ** 2), np.ones(20)
+
+
+def untraceable(x, a, tau, c):
+    return np.array([a * np.exp(-float(one) / tau) + c for one in x])
+
+
+def curves(rng):
+    y = rng.normal(3 * np.exp(-X / 1.5) + 0.5, 0.1, (ROWS, len(X)))
+    y[1, 7] += rng.choice([0, 1.0])
+    return y
+
+
+def samples(rng):
+    return [kf.sample(MIXTURE, size, EVENTS, range=(0, 2), rng=rng) for size in rng.integers(200, 300, ROWS)]
+
+
+def counts(rng):
+    return rng.poisson(40 * SIGNAL + 5 * FLAT, (ROWS, 20)).astype(float)
+
+
+def masked(rng):
+    return np.ma.masked_array(curves(rng), rng.random((ROWS, len(X))) < 0.1)
+
+
+def templates(size):
+    rng = np.random.default_rng(size)
+    return {"s": rng.poisson(size * SIGNAL), "b": rng.poisson(size * FLAT / 4) + 1}
+
+
+def weights_of(events):
+    return [1 + np.sin(40 * row) / 2 for row in events] if isinstance(events, list) else 1 + np.sin(40 * events) / 2
+
+
+# For each: its data, the cost of that data or of one row of it, and a start.
+KINDS = {
+    "χ²": (curves, lambda y: kf.LeastSquares(DECAY, X, y, 0.1), CURVE),
+    "linear": (curves, lambda y: kf.LeastSquares("a + b*x", X, y, 0.1), {"a": 0, "b": 0}),
+    "no errors": (curves, lambda y: kf.LeastSquares(DECAY, X, y), CURVE),
+    "masked": (masked, lambda y: kf.LeastSquares(DECAY, X, y), CURVE),
+    "robust": (curves, lambda y: kf.LeastSquares(DECAY, X, y, 0.1, loss="soft_l1"), CURVE),
+    "robust, no errors": (curves, lambda y: kf.LeastSquares(DECAY, X, y, loss="cauchy"), CURVE),
+    "errors in x": (curves, lambda y: kf.LeastSquares(DECAY, X, y, 0.1, xerr=0.03), CURVE),
+    "correlated": (curves, lambda y: kf.LeastSquares(DECAY, X, y, covariance=COVARIANCE), CURVE),
+    "called": (curves, lambda y: kf.LeastSquares(untraceable, X, y, 0.1), CURVE),
+    "degenerate": (curves, lambda y: kf.LeastSquares("a*b*exp(-x/1.5) + 0.5", X, y, 0.1), {"a": 1, "b": 2}),
+    "constrained": (curves, lambda y: kf.LeastSquares(DECAY, X, y, 0.1) + kf.Constraint("a/tau", 2, 0.1), CURVE),
+    "sum without errors": (
+        curves,
+        lambda y: kf.LeastSquares(DECAY, X[::2], y[..., ::2]) + kf.LeastSquares(DECAY, X[1::2], y[..., 1::2], 0.1),
+        CURVE,
+    ),
+    "events": (samples, lambda x: kf.Unbinned(MIXTURE, x, range=(0, 2)), EVENTS),
+    "extended": (samples, lambda x: kf.Unbinned(YIELDS, x, range=(0, 2)), COUNTS),
+    "weighted events": (samples, lambda x: kf.Unbinned(MIXTURE, x, weights=weights_of(x), range=(0, 2)), EVENTS),
+    "integrated": (samples, lambda x: kf.Unbinned("1/(1 + abs((x - m)/w)^2.5)", x, range=(0, 2)), {"m": 1, "w": 0.4}),
+    "negative density": (
+        lambda rng: [rng.triangular(0, 0, top, 200) for top in (0.7, 2, 0.7, 2)],
+        lambda x: kf.Unbinned("chebyshev(c1)", x, range=(0, 1)),
+        {"c1": 0},
+    ),
+    "bins": (counts, lambda n: kf.Binned(YIELDS, n, EDGES), COUNTS),
+    "weighted bins": (counts, lambda n: kf.Binned(YIELDS, 2 * n, EDGES, variances=4 * n), COUNTS),
+    "at a limit": (counts, lambda n: kf.Binned(f"{YIELDS} + m*normal(0.3, 0.1)", n, EDGES), {**COUNTS, "m": 5}),
+    "templates": (counts, lambda n: kf.Templates(n, templates(200)), None),
+    "sparse templates": (counts, lambda n: kf.Templates(n, templates(3)), None),
+    "exact templates": (counts, lambda n: kf.Templates(n, templates(200), method="fixed"), None),
+    "systematics": (counts, lambda n: kf.Templates(n, templates(200), systematics={"rate": {"b": 0.1}}), None),
+}
+
+
+def codes(result):
+    return sorted(finding.code for finding in result.findings)
+
+
+@pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
+@pytest.mark.parametrize("kind", KINDS)
+@settings(max_examples=3, phases=[Phase.generate])
+@given(seed=st.integers(0, 10_000), with_start=st.booleans())
+def test_each_row_is_the_same_fit_alone(kind, seed, with_start):
+    draw, cost_of, start = KINDS[kind]
+    data, start = draw(np.random.default_rng(seed)), start if with_start else None
+    fits = kf.fit_many(cost_of(data), start=start)
+    summary = str(fits)
+    for k, row in enumerate(fits):
+        alone = kf.fit(cost_of(data[k]), start=start, check=False)
+        assert (fits.valid[k], row.valid, codes(row)) == (alone.valid, alone.valid, codes(alone))
+        assert [code for code in codes(alone) if code not in summary] == []
+        for name in alone.names if alone.valid else ():
+            assert row.values[name] == pytest.approx(alone.values[name], abs=2e-3 * alone.errors[name])
+            assert row.errors[name] == pytest.approx(alone.errors[name], rel=2e-3)
+            assert (fits.values[name][k], fits.errors[name][k]) == pytest.approx((row.values[name], row.errors[name]))
+        if alone.valid:
+            assert (row.ndof, row.pvalue) == (alone.ndof, alone.pvalue and pytest.approx(alone.pvalue, 1e-3, 1e-9))
+
+
+def test_a_row_with_bad_data_says_so():
+    y = curves(np.random.default_rng(0))
+    y[2, 3] = np.nan
+    fits = kf.fit_many(kf.LeastSquares(DECAY, X, y, 1), start=CURVE)
+    assert (fits[2].valid, codes(fits[2]), fits[-1].valid) == (False, ["bad-data"], True)
+    assert "bad-data" in str(fits)
+    assert "cannot be fitted" in str(fits[2])
+
+
+@pytest.mark.parametrize("method", ["toys", "bootstrap"])
+def test_a_replica_is_a_result_with_its_own_data(method):
+    y = curves(np.random.default_rng(0))[0]
+    replicas = getattr(kf.fit(kf.LeastSquares(DECAY, X, y, 0.1)), method)(3000, rng=1)
+    for k in (0, 1777, 2999):
+        assert replicas[k].values["tau"] == replicas.values["tau"][k]
+        assert (replicas[k].pulls ** 2).sum() == pytest.approx(replicas.chi2[k])
+
+
+def test_poor_rows_warn_once_and_sound_ones_never():
+    y = np.random.default_rng(0).normal(2 * X + 1, 0.1, (5000, len(X)))
+    with warnings.catch_warnings(action="error"):
+        assert "poor-fit" in str(kf.fit_many(kf.LeastSquares("a*x + b", X, y, 0.1)))
+    y[:50] += X**2
+    with pytest.warns(kf.FitWarning, match=r"of 5,000 rows \(0, 1, 2") as caught:
+        kf.fit_many(kf.LeastSquares("a*x + b", X, y, 0.1))
+    assert len(caught) == 1
+
+
+def test_rows_are_asked_for_by_number_and_need_their_data():
+    fits = kf.fit_many(kf.LeastSquares(lambda x, a: a * np.sign(x), X, np.ones((2, len(X)))))
+    with pytest.raises(IndexError, match="no row 2"):
+        fits[2]
+    with pytest.raises(kf.InputError, match=r"use \.values"):
+        fits["a"]
+    twin = pickle.loads(pickle.dumps(fits))
+    assert twin.values["a"] == pytest.approx([1, 1])
+    with pytest.raises(kf.InputError, match="needs the data"):
+        twin[0]
+
+
+def test_a_row_is_refused_once_its_data_has_changed_and_keeps_its_own_before():
+    y = np.random.default_rng(0).normal(2 * X, 0.1, (12_000, len(X)))
+    fits = kf.fit_many(kf.LeastSquares("a*x", X, y, 0.1))
+    early = fits[5]
+    y[5] += 1
+    assert (early.pulls**2).sum() == pytest.approx(fits.chi2[5])
+    with pytest.raises(kf.InputError, match="y has been changed"):
+        fits[5]
