@@ -73,6 +73,80 @@ def test_nothing_accumulates_over_ever_new_constants():
     assert objects_after(range(300, 800)) < filled + 50
 
 
+# In a process of its own: memory that other tests have freed would hide a leak, and their tables would seem to be one.
+LOOPS = """
+import gc, mmap, tracemalloc
+import numpy as np, keenfit as kf
+x = np.linspace(0, 1, 30)
+
+def fitted(model, y):
+    return kf.fit(kf.LeastSquares(model, x, y, 0.1), start={"a": 1, "tau": 1})
+
+def one_model(k):
+    return fitted("a*exp(-x/tau)", np.exp(-x) * (1 + k / 1000))
+
+def new_constants(k):
+    return fitted(f"a*exp(-x/tau) + {k}.25", np.exp(-x) + k + 0.25)
+
+def new_closures(k):
+    return fitted(lambda x, a, tau: a * np.exp(-x / tau) + (k + 0.25), np.exp(-x) + k + 0.25)
+
+def new_code(k):
+    def model(x, a):
+        y = x
+        for bit in range(9):
+            y = np.sqrt(y + x) if k >> bit & 1 else y * x + x
+        return a * y
+    return kf.fit(kf.LeastSquares(model, x, model(x, 2), 0.1), start={"a": 1})
+
+def traced():
+    return tracemalloc.get_traced_memory()[0]
+
+def resident():
+    with open("/proc/self/statm") as pages:
+        return int(pages.read().split()[1]) * mmap.PAGESIZE
+
+def growth(measure, fit, numbers):
+    gc.collect()
+    before = measure()
+    for k in numbers:
+        fit(k)
+    gc.collect()
+    return measure() - before
+"""
+
+
+def numbers_printed_by(script):
+    done = subprocess.run([sys.executable, "-c", LOOPS + script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return map(int, done.stdout.split())
+
+
+@pytest.mark.parametrize("fit", ["one_model", "new_constants", "new_closures"])
+def test_500_fits_leave_fewer_bytes_than_50_results_take(fit):
+    leaked, kept = numbers_printed_by(f"""
+{fit}(0)
+tracemalloc.start()
+growth(traced, {fit}, range(600))
+results = []
+print(growth(traced, {fit}, range(600, 1100)), growth(traced, lambda k: results.append({fit}(k)), range(1100, 1150)))
+""")
+    assert leaked < 100_000 < kept
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Resident memory is read from /proc.")
+def test_compiled_code_is_given_back():
+    """A kernel takes about 1 MB, which Python does not see. The first 200 fill the caches."""
+    leaked, compiled = numbers_printed_by("""
+from keenfit.engine.runtime.kernel import compile_kernel
+growth(resident, new_code, range(200))
+before = compile_kernel.cache_info().misses
+print(growth(resident, new_code, range(200, 260)), compile_kernel.cache_info().misses - before)
+""")
+    assert compiled >= 60
+    assert leaked < 5e6
+
+
 def test_a_script_loads_little_and_ends_quietly():
     script = (
         "import sys, keenfit as kf;"

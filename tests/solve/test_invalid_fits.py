@@ -70,20 +70,25 @@ def test_redundant_parameters(kind, model, plain, lost, kept, started):
 @pytest.mark.parametrize("yerr", [0.1, None])
 @pytest.mark.parametrize("x", [[1.0], [1.0, 2.0], [1.0, 1.0, 2.0, 2.0]])
 def test_too_few_distinct_points(model, yerr, x):
-    assert not kf.fit(kf.LeastSquares(model, x, 5 - np.array(x), yerr), check=False).valid
+    result = kf.fit(kf.LeastSquares(model, x, 5 - np.array(x), yerr), check=False)
+    assert not result.valid
+    assert named(result, "degenerate") == set(result.names)
+    assert named(result, "no-dof") == (set(result.names) if yerr is None and len(x) < 4 else set())
 
 
 @pytest.mark.parametrize("level", [0.0, 2.0])
 def test_flat_data_has_no_lifetime(level):
     result = kf.fit(kf.LeastSquares("a*exp(-x/tau) + c", X, np.full(60, level), 0.1), check=False)
-    assert not result.valid or result.errors["tau"] > abs(result.values["tau"])
+    assert not result.valid
+    assert named(result, "degenerate") == {"tau"}
 
 
 def test_a_line_is_no_saturation_curve():
     y = 2 * X + 0.1 * X**2
     limits = dict.fromkeys("ak", (0, None))
     result = kf.fit(kf.LeastSquares("a*x/(k + x)", X, y, 0.3), limits=limits, check=False)
-    assert not result.valid or result.errors["k"] > result.values["k"]
+    assert not result.valid
+    assert named(result, "degenerate") == {"a", "k"}
 
 
 @pytest.mark.parametrize("start", [None, {"a": 1, "m": 1, "s": 0.3, "n": 5}])
@@ -138,4 +143,7 @@ def test_a_density_that_goes_negative_where_there_are_no_events(model):
     events = 7 * (1 - np.sqrt(np.random.default_rng(0).random(200)))
     with pytest.raises(kf.FitError, match="negative around x = 9"):
         kf.fit(kf.Unbinned(model, events, range=(0, 10)))
+    result = kf.fit(kf.Unbinned(model, events, range=(0, 10)), check=False)
+    assert not result.valid
+    assert named(result, "not-converged") == set(result.names)
     assert kf.fit(kf.Unbinned(model, events, range=(0, 6.5))).valid

@@ -55,18 +55,20 @@ def test_a_start_on_a_saddle_moves_off_it(cost):
 
 
 @pytest.mark.parametrize(
-    "cost",
+    ("cost", "code", "culprits"),
     [
-        lambda a, b: a + b * b,
-        lambda a, b: b * b - a * a,
-        lambda a, b: (a + b) ** 2,
-        lambda a, b: (a * b - 2) ** 2,
-        lambda a, b: np.exp(-a) + b * b,
-        lambda a, b: a**3 + b * b,
-        lambda a, b: b * b,
-        lambda a, b: np.nan,
+        (lambda a, b: a + b * b, "degenerate", "a"),
+        (lambda a, b: b * b - a * a, "degenerate", "a"),
+        (lambda a, b: (a + b) ** 2, "degenerate", "ab"),
+        (lambda a, b: (a * b - 2) ** 2, "degenerate", "ab"),
+        (lambda a, b: np.exp(-a) + b * b, "degenerate", "a"),
+        (lambda a, b: a**3 + b * b, "degenerate", "a"),
+        (lambda a, b: b * b, "degenerate", "a"),
+        (lambda a, b: np.nan, "not-converged", "ab"),
     ],
 )
-def test_no_minimum_is_not_called_one(cost):
+def test_no_minimum_is_not_called_one(cost, code, culprits):
     result = kf.minimize(cost, {"a": 1, "b": 1}, check=False)
-    assert not result.valid or "at-limit" in {finding.code for finding in result.findings}
+    assert not result.valid
+    assert [finding.code for finding in result.findings] == [code]
+    assert set(result.findings[0].parameters) >= set(culprits)

@@ -181,7 +181,8 @@ def test_start_on_a_saddle(search):
     cost = kf.LeastSquares("a*exp(-x/t) + b*exp(-x/u)", X, y, 0.01)
     best = kf.fit(cost, start={"a": 3, "t": 0.05, "b": 1, "u": 0.6})
     result = kf.fit(cost, start=dict.fromkeys("atbu", 1), search=search, check=False)
-    assert result.chi2 == pytest.approx(best.chi2) if search else not result.valid or result.chi2 < best.chi2 + 1e-6
+    assert result.valid
+    assert result.chi2 == pytest.approx(best.chi2, abs=1e-6)
 
 
 def test_identical_components_separate():

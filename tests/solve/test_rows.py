@@ -11,11 +11,20 @@ PEAK = "a*exp(-0.5*((x - m)/s)**2) + c"
 MIXTURE = "n*normal(m, s) + b*exponential(tau)"
 
 
+def codes(result):
+    return [finding.code for finding in result.findings]
+
+
+def faults(fits):
+    return {k: codes(fits[k]) for k, valid in enumerate(fits.valid) if not valid}
+
+
 def assert_as_single_fits(cost_of, rows, **options):
     many = kf.fit_many(cost_of(rows), **options)
     for k, row in enumerate(rows):
         single = kf.fit(cost_of(row), check=False, **options)
         assert many.valid[k] == single.valid, k
+        assert single.valid or codes(many[k]) == codes(single), k
         for name in single.names if single.valid else ():
             assert many.values[name][k] == pytest.approx(single.values[name], abs=1e-3 * single.errors[name]), k
             assert many.errors[name][k] == pytest.approx(single.errors[name], rel=2e-3), k
@@ -59,10 +68,11 @@ def test_mixtures_that_move(binned, start):
 def test_bad_and_empty_rows_fail_alone():
     rows = moving_peaks(8)
     rows[0, 3], rows[4], rows[5] = np.nan, 0, np.inf
-    assert kf.fit_many(kf.LeastSquares(PEAK, X, rows, 0.05)).valid.tolist() == [k not in (0, 4, 5) for k in range(8)]
+    fits = kf.fit_many(kf.LeastSquares(PEAK, X, rows, 0.05))
+    assert faults(fits) == {0: ["bad-data"], 4: ["degenerate"], 5: ["bad-data"]}
     events = [np.empty(0), np.array([1.0]), np.array([1.0, 2.0, 6.0])]
     fits = kf.fit_many(kf.Unbinned("normal(m, s)", events, range=(-np.inf, np.inf)))
-    assert fits.valid.tolist() == [False, False, True]
+    assert faults(fits) == {0: ["bad-data"], 1: ["collapsed"]}
     assert fits.values["m"][2] == pytest.approx(3)
 
 
