@@ -161,3 +161,15 @@ def test_a_new_cost_needs_nothing_but_its_own_term():
     assert (result.values["p"], result.errors["p"]) == pytest.approx((0.3, (0.21 / 200) ** 0.5), rel=1e-5)
     assert 2 * cost({"p": np.array(result.interval("p"))}) == pytest.approx(result.fmin + 1, abs=1e-3)
     assert "Binomial" in str(result)
+
+
+def test_a_negative_density_has_no_likelihood():
+    values = kf.Unbinned("1 + a*x", EVENTS / 4, range=(0, 2))({"a": [-0.4, -0.8]})
+    assert np.isfinite(values).tolist() == [True, False]
+
+
+def test_a_constraint_on_a_formula_has_the_impact_of_one_on_a_parameter():
+    [ratio] = kf.fit(kf.LeastSquares(DECAY, X, Y, 0.1) + kf.Constraint("a/tau", 1.4, 0.05)).impacts("tau")
+    [plain] = kf.fit(kf.LeastSquares("r*tau*exp(-x/tau)", X, Y, 0.1) + kf.Constraint("r", 1.4, 0.05)).impacts("tau")
+    assert ratio.source == "a/tau"
+    assert ratio[1:] == pytest.approx(plain[1:], rel=3e-3)

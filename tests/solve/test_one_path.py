@@ -58,6 +58,11 @@ KINDS = {
     "masked": (masked, lambda y: kf.LeastSquares(DECAY, X, y), CURVE),
     "robust": (curves, lambda y: kf.LeastSquares(DECAY, X, y, 0.1, loss="soft_l1"), CURVE),
     "robust, no errors": (curves, lambda y: kf.LeastSquares(DECAY, X, y, loss="cauchy"), CURVE),
+    "robust peak": (
+        lambda rng: rng.normal(200 * np.exp(-0.5 * ((X - rng.uniform(2, 4, (ROWS, 1))) / 0.6) ** 2) + 20, 4),
+        lambda y: kf.LeastSquares("a*normal(mu, s) + c", X, y, loss="cauchy"),
+        {"a": 300, "mu": 3, "s": 0.6, "c": 20},
+    ),
     "errors in x": (curves, lambda y: kf.LeastSquares(DECAY, X, y, 0.1, xerr=0.03), CURVE),
     "correlated": (curves, lambda y: kf.LeastSquares(DECAY, X, y, covariance=COVARIANCE), CURVE),
     "called": (curves, lambda y: kf.LeastSquares(untraceable, X, y, 0.1), CURVE),
@@ -160,3 +165,52 @@ def test_a_row_is_refused_once_its_data_has_changed_and_keeps_its_own_before():
     assert (early.pulls**2).sum() == pytest.approx(fits.chi2[5])
     with pytest.raises(kf.InputError, match="y has been changed"):
         fits[5]
+
+
+@pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
+@pytest.mark.parametrize("weighted", [False, True], ids=["a bad row", "a row of weights"])
+def test_a_negative_bin_in_one_row_leaves_the_likelihood_of_the_others_alone(weighted):
+    data = counts(np.random.default_rng(0))
+    data[1, 2] = -1
+
+    def cost_of(n):
+        return kf.Templates(n, templates(10), variances={"counts": abs(n) + 1} if weighted else None)
+
+    fits, alone = kf.fit_many(cost_of(data)), kf.fit(cost_of(data[0]))
+    assert fits.valid[1] == weighted
+    assert (fits.fmin[0], *fits[0].interval("s")) == pytest.approx((alone.fmin, *alone.interval("s")), rel=1e-4)
+
+
+@pytest.mark.parametrize("start", [None, CURVE])
+def test_rows_with_nothing_in_them_fail_as_they_would_alone(start):
+    y = np.ma.masked_array([curves(np.random.default_rng(0))[0], *np.outer([20, 0, 4095, 1], X**0)])
+    y[4] = np.ma.masked
+    fits = kf.fit_many(kf.LeastSquares(DECAY, X, y), start=start)
+    assert fits.valid.tolist() == [True, False, False, False, False]
+    assert [fits[k].findings[0].code for k in range(1, 5)] == ["degenerate"] * 3 + ["bad-data"]
+    assert "bad-data" in str(fits)
+
+
+def test_rows_without_events_or_templates_are_bad_data():
+    events = np.ma.masked_greater(np.random.default_rng(0).exponential(size=60), 1)
+    fits = kf.fit_many(kf.Unbinned("exponential(tau)", [events, np.array([5.0])], range=(0, 1)))
+    assert "masked or empty" in fits[0].findings[-1].message
+    assert "bad-data" in codes(fits[1])
+    fits = kf.fit_many(
+        kf.Templates(counts(np.random.default_rng(0))[0], {"s": [9 * FLAT, 0 * FLAT], "b": np.arange(20)})
+    )
+    assert (fits.valid[0], codes(fits[1])) == (True, ["bad-data"])
+
+
+@pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
+def test_a_shape_that_varies_one_way_on_both_sides_gets_its_lower_minimum():
+    rng, falling = np.random.default_rng(5), np.exp(-EDGES[1:]) / np.exp(-EDGES[1:]).sum()
+    data = rng.poisson(12 * SIGNAL + 300 * falling, (30, 20))
+    made, tilt = {"s": rng.poisson(200 * SIGNAL), "b": rng.poisson(2000 * falling)}, 0.1 * (EDGES[1:] - 1)
+    systematics = {"k": {"b": (2000 * falling * (1 - tilt), 2000 * falling * (1 + tilt))}}
+    fits = kf.fit_many(kf.Templates(data, made, systematics=systematics))
+    for k, row in enumerate(data):
+        cost = kf.Templates(row, made, systematics=systematics)
+        scan = [kf.fit(cost, fixed={"k": at}, check=False).fmin for at in np.linspace(-2, 2, 11)]
+        assert kf.fit(cost).fmin == pytest.approx(fits.fmin[k], abs=1e-6)
+        assert fits.fmin[k] < min(scan) + 0.011

@@ -11,7 +11,7 @@ import numpy as np
 from keenfit.costs.cost import Cost
 from keenfit.costs.goodness import Agreement, HasChi2
 from keenfit.costs.simulation import Simulates
-from keenfit.costs.term import Extent, Family, Likelihood, Parameters, Prior, Term
+from keenfit.costs.term import Extent, Family, Likelihood, Measured, Parameters, Prior, Term
 from keenfit.data.arrays import NOT_FINITE, Column, column_of, refuse, refuse_masked
 from keenfit.data.covariances import cholesky_of
 from keenfit.data.labels import Labels, misplaced, permutation
@@ -168,6 +168,17 @@ class ConstraintTerm(Term, Prior, Simulates, HasChi2):
             for graph, pair in zip(self.graphs, pairs, strict=True)
             if graph.op is Op.PARAMETER
         }
+
+    def formulas(self, values: Array) -> list[Measured]:
+        found, d = [], Derivatives(careful=True)
+        for text, graph, value, error in zip(self.texts, self.graphs, self.measured, self._errors, strict=True):
+            if graph.op is not Op.PARAMETER:
+                own, *gradient = map(float, twin.evaluate([graph, *d.gradient(graph, len(values))], values))
+                found.append(Measured(text, (float(value), float(error)), own, np.array(gradient)))
+        return found
+
+    def pushed(self, text: str, forces: Array) -> Self:
+        return replace(self, measured=self.measured + np.outer(forces, self.root @ self.root[self.texts.index(text)]))
 
     def title(self) -> str:
         if self.measured.ndim == 2:

@@ -48,7 +48,7 @@ class Cost:
         return f"<{self.title()}>"
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
-        """Its value, on the scale of χ², for a number for each parameter; or for arrays, which are broadcast.
+        """What the fit minimises, for a number for each parameter; or for arrays, which are broadcast.
 
         It is infinite where the model does not exist. A batch has one value for each row, along the last axis.
 
@@ -186,6 +186,7 @@ def _joined_parameters(parts: list[Parameters]) -> Parameters:
         frozenset().union(*(part.widths for part in parts)),
         frozenset().union(*(part.sided for part in parts)),
         tuple(dict.fromkeys(name for part in parts for name in part.nuisances)),
+        frozenset().union(*(part.morphs for part in parts)),
     )
 
 
@@ -205,5 +206,10 @@ def _joined_likelihood(parts: list[Likelihood]) -> Likelihood:
 
 def _joined_extent(parts: list[Extent]) -> Extent:
     batches = {part.batch for part in parts if part.batch is not None}
-    bad = [part.bad_rows for part in parts if part.bad_rows is not None] if len(batches) == 1 else []
-    return Extent(sum(part.size for part in parts), max(batches, default=None), np.any(bad, axis=0) if bad else None)
+
+    def in_any(masks: list[Array | None]) -> Any:
+        known = [mask for mask in masks if mask is not None]
+        return np.any(known, axis=0) if known and len(batches) == 1 else None
+
+    bad, apart = in_any([part.bad_rows for part in parts]), in_any([part.apart for part in parts])
+    return Extent(sum(part.size for part in parts), max(batches, default=None), bad, apart=apart)

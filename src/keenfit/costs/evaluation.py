@@ -11,7 +11,8 @@ from keenfit.costs import integrals
 from keenfit.costs.cost import Cost
 from keenfit.costs.fidelity import check_at
 from keenfit.costs.preparation import prepare
-from keenfit.data.arrays import NOT_FINITE, column_of, refuse
+from keenfit.costs.reports import Objects
+from keenfit.data.arrays import column_of, refuse
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, listed, suggest
 from keenfit.objective.space import ParameterSpace
@@ -31,6 +32,8 @@ def evaluate(cost: Cost, values: Mapping[str, Any]) -> Any:
     if len(theta) > 1 and (finer := integrals.stricter(refined)) is not None:
         for k in np.flatnonzero(abs(_values(finer, theta, rows) - answers) > _TOLERANCE).tolist():
             answers[k] = _values(_refined(cost, theta[k]), theta[k : k + 1], rows[k : k + 1])[0]
+    for term, places in refined.having(Objects):
+        answers[term.impossible(theta.take(places, axis=1))] = np.inf
     answers = np.where(np.isnan(answers), np.inf, answers).reshape(shape)
     return answers if shape else float(answers)
 
@@ -57,7 +60,7 @@ def _points(cost: Cost, values: Mapping[str, Any]) -> tuple[Array, Array, tuple[
     for column in columns:
         if column.unit is not None or column.mask is not None:
             raise InputError(f"{column.name} has a unit or a mask. Give plain numbers, in the units of the data.")
-        refuse(column, np.isnan(column.values), NOT_FINITE)
+        refuse(column, np.isnan(column.values), "; a parameter must be a number.")
     rows = 0 if cost.extent.batch is None else np.arange(cost.extent.batch)
     try:
         *arrays, row = np.broadcast_arrays(*[column.values for column in columns], rows)

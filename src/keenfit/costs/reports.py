@@ -26,6 +26,10 @@ class Explains:
 
 class Objects:
     @abstractmethod
+    def impossible(self, values: Array) -> Array:
+        """For each of any number of parameter vectors: whether it is no likelihood there, although it has a value."""
+
+    @abstractmethod
     def rows_in_doubt(self, rows: Array, misfit: Array) -> Array:
         """Those of these rows that it may object to."""
 

@@ -28,6 +28,7 @@ class Parameters(NamedTuple):
     widths: frozenset[str] = frozenset()
     sided: frozenset[str] = frozenset()
     nuisances: tuple[str, ...] = ()
+    morphs: frozenset[str] = frozenset()  # nuisances that change a shape, and so may have a minimum on each side of 0
 
 
 class Family(Enum):
@@ -70,6 +71,7 @@ class Extent(NamedTuple):
     bad_rows: Array | None = None
     count: Any = None  # the points that are not masked, in all rows or in each; by default the size
     gain: float = 1.0  # how many points each stands for, if the data was thinned
+    apart: Array | None = None  # the rows whose likelihood by themselves has another form than the batch's
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -108,6 +110,15 @@ class Term(ABC):
         return ()
 
 
+class Measured(NamedTuple):
+    """A formula of parameters: what is known of it, and its value and gradient at some parameters."""
+
+    text: str
+    prior: tuple[float, float]
+    value: float
+    gradient: Array
+
+
 class Prior:
     """A term with no data of its own, which says what is known about the parameters of others."""
 
@@ -118,6 +129,14 @@ class Prior:
     @abstractmethod
     def measurements(self) -> Mapping[str, tuple[float, float]]:
         """The value and error of each parameter that it measures directly."""
+
+    @abstractmethod
+    def formulas(self, values: Array) -> list[Measured]:
+        """The other quantities that it measures."""
+
+    @abstractmethod
+    def pushed(self, text: str, forces: Array) -> Term:
+        """A batch, in each row of which −2 × force × this quantity is added to it."""
 
 
 class Borrows:

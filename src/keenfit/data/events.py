@@ -90,7 +90,8 @@ def checked_samples(intervals: Sequence[Intervals], data: dict[str, Column], len
     if "weights" in columns:
         bad_rows |= ~(inputs.scalars["events"] > 0)
     outside = offered - hidden - int(offsets[-1])
-    return Selection(inputs, guard, offered, kept, hidden, outside, len(sizes), bad_rows, starts=starts)
+    in_rows = None if masked is None else np.diff(np.searchsorted(np.flatnonzero(masked), starts))
+    return Selection(inputs, guard, offered, kept, hidden, outside, len(sizes), bad_rows, None, starts, in_rows)
 
 
 def joined_rows(name: str, value: Any) -> tuple[Column, Array | None]:

@@ -32,6 +32,7 @@ class Selection(NamedTuple):
     bad_rows: Array | None = None
     partitions: Partitions | None = None
     starts: Array | None = None
+    masked_in_rows: Array | None = None
 
     def with_inputs(self, inputs: Inputs, batch: int | None) -> Selection:
         """For data that was made up. It has the same points as this, unless they are events."""
@@ -45,7 +46,11 @@ class Selection(NamedTuple):
             part = self.with_inputs(self.inputs.rows(which.start, which.stop), which.stop - which.start)
             if offsets is not None and self.kept is not None and self.starts is not None:
                 kept = self.kept[offsets[which.start] : offsets[which.stop]]
-                part = part._replace(kept=kept, starts=self.starts[which.start : which.stop + 1])
+                part = part._replace(
+                    kept=kept,
+                    starts=self.starts[which.start : which.stop + 1],
+                    masked_in_rows=None if self.masked_in_rows is None else self.masked_in_rows[which],
+                )
             # With its guard, the whole batch would travel to a worker with each part.
             return part._replace(guard=Guard(), bad_rows=None if self.bad_rows is None else self.bad_rows[which])
         # A copy needs no guard, which would read the whole batch each time that the row is used.
@@ -56,7 +61,8 @@ class Selection(NamedTuple):
         if self.kept is None or self.starts is None:
             return Selection(inputs, Guard(), inputs.length)
         kept, offered = self.kept[offsets[which] : offsets[which + 1]], int(np.diff(self.starts[which : which + 2])[0])
-        return Selection(inputs, Guard(), offered, kept - self.starts[which], outside=offered - len(kept))
+        masked = 0 if self.masked_in_rows is None else int(self.masked_in_rows[which])
+        return Selection(inputs, Guard(), offered, kept - self.starts[which], masked, offered - len(kept) - masked)
 
     def notes(self, what: str) -> tuple[Finding, ...]:
         if not (self.masked or self.outside):

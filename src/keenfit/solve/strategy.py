@@ -13,7 +13,7 @@ from keenfit.costs.fidelity import HasModel
 from keenfit.costs.search_data import Searchable
 from keenfit.engine.ir.graph import Array
 from keenfit.objective.space import ParameterSpace
-from keenfit.solve.newton.descent import descend, descend_rows
+from keenfit.solve.newton.descent import descend, descend_rows, estimates_its_scale
 from keenfit.solve.request import Searching
 from keenfit.solve.solution import BAD_FIT, Solutions
 
@@ -29,8 +29,10 @@ def solve_rows(
     searching = search is not False and bool(free) and bool(cost.having(Searchable))
     linear = searching and len(cost.linear(free)) == len(free)
     from_scratch = searching and not linear and (search is True or not complete)
-    found = None
-    if complete and cost.likelihood.compiled and not from_scratch:
+    found, morphs = None, bool(cost.parameters.morphs) and search is not False
+    if cost.extent.batch is not None and estimates_its_scale(cost):
+        return _one_by_one(cost, space, given, search)
+    if complete and cost.likelihood.compiled and not (from_scratch or morphs):
         found = descend_rows(
             cost, space, space.flipped(given)[None].repeat(count, 0), linear and cost.likelihood.is_squares
         )
@@ -52,13 +54,26 @@ def solve_rows(
             starts = np.tile(space.flipped(given if start is None else start), (count, 1))
             if from_scratch:
                 starts = policy.starts_from_bank(cost, space, np.where(space.free & complete, np.nan, given), starts)
+            starts = policy.start_morphs(cost, space, starts) if morphs else starts
             found = descend_rows(cost, space, starts, linear and cost.likelihood.is_squares)
         if linear:
             policy.restart(found, given)
         elif searching:
             policy.rescue(found, given, policy.BARELY if from_scratch else policy.CLEARLY, _bad_fit(count))
+    if morphs:
+        policy.mirror_morphs(found, given)
     if searching and not linear:
         policy.tidy(found, given, from_scratch)
+    return found
+
+
+def _one_by_one(cost: Cost, space: ParameterSpace, given: Array, search: Searching) -> Solutions:
+    """Each row has a cost of its own, so none can learn from another."""
+    count, size = cost.extent.batch or 1, len(given)
+    arrays = np.zeros((count, size)), np.zeros(count), np.ones(count), np.zeros((count, size, size))
+    found = Solutions(cost, space, *arrays, regular=False)
+    for k in np.flatnonzero(found.usable).tolist():
+        found[k] = solve_rows(cost.rows(k), space, given, search)[0]
     return found
 
 

@@ -165,8 +165,8 @@ def counts_agreement(deviance: Array, means: Array, count: Any, spent: int, slop
 def expected_variances(counts: Array, variances: Array, means: Array) -> tuple[Array, Array]:
     """The variance of each sum of weights, moved to what it would be had the bin held its expectation (with unit
     weights that is Pearson's); and the weight of one more event there."""
-    typical = variances.sum(axis=-1, keepdims=True) / abs(counts).sum(axis=-1, keepdims=True)
     with np.errstate(all="ignore"):
+        typical = variances.sum(axis=-1, keepdims=True) / abs(counts).sum(axis=-1, keepdims=True)
         weight = np.where(counts > 0, np.minimum(variances / counts, 2 * typical), typical)
         return np.maximum(variances + weight * (means - counts), weight * means), weight
 

@@ -106,7 +106,9 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
             return part
         # In a batch, masked points stay in place with infinite errors. A row by itself does without them.
         kept, offered = np.flatnonzero(np.isfinite(part.errors())), part.size
-        data = Selection(part.inputs.points(kept), self.data.guard, offered, kept, offered - len(kept))
+        if not kept.size:
+            return replace(part, notes=())
+        data = Selection(part.inputs.points(kept), part.data.guard, offered, kept, offered - len(kept))
         return replace(part, data=data, notes=data.notes("points"))
 
     @property

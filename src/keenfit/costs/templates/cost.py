@@ -96,10 +96,20 @@ class Templates(Cost):
         )
         if batch is None:
             _check_totals(term)
+        else:
+            term = replace(term, bad_rows=term.bad_rows | _unusable_rows(term))
         if systematics:
             whole = {name: one.counts for name, one in zip(names, made, strict=True)}
             term = replace(term, systematics=systematics_of(systematics, whole, binning, places))
         super().__init__(term)
+
+
+def _unusable_rows(term: TemplatesTerm) -> Array:
+    """Those that ``_check_totals`` would refuse."""
+    counts = term.counts
+    faults = [~(contents.sum(axis=-1) > 0) for contents in (*term.templates.contents, *[counts] * term.weighted)]
+    faults.append(counts.any(axis=-1) & ~((counts != 0) & term.templates.covered).any(axis=-1))
+    return np.asarray(np.any(np.broadcast_arrays(*faults), axis=0))
 
 
 def _check_totals(term: TemplatesTerm) -> None:

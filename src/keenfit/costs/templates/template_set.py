@@ -48,10 +48,6 @@ class TemplateSet:
         return np.asarray(np.logical_or.reduce(np.broadcast_arrays(*[values != 0 for values in self.contents])))
 
     @property
-    def has_negative_bins(self) -> bool:
-        return any((values < 0).any() for values in self.contents)
-
-    @property
     def effective_events(self) -> Array:
         """(templates,) or (rows, templates): the unweighted events that would fix each total as well."""
         with np.errstate(all="ignore"):

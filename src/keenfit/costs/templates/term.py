@@ -74,7 +74,11 @@ class TemplatesTerm(Term, Simulates, Counting, HasTemplates, HasChi2, HasBins, H
         share, nuisances = max(events[len(events) // 2], 1.0) / len(self.yields), self.systematics.names
         hints = dict.fromkeys(self.yields, share) | dict.fromkeys(nuisances, 0.0)
         return Parameters(
-            (*self.yields, *nuisances), dict.fromkeys(self.yields, (0.0, math.inf)), hints, nuisances=nuisances
+            (*self.yields, *nuisances),
+            dict.fromkeys(self.yields, (0.0, math.inf)),
+            hints,
+            nuisances=nuisances,
+            morphs=self._morphs,
         )
 
     @property
@@ -84,7 +88,19 @@ class TemplatesTerm(Term, Simulates, Counting, HasTemplates, HasChi2, HasBins, H
     @property
     def extent(self) -> Extent:
         rows = [len(array) for array in (self.counts, *self.templates.contents) if array.ndim == 2]
-        return Extent(self.size, max(rows, default=None), self.bad_rows)
+        mixed = bool(rows) and not self._morphs and self.one_factor_a_bin and not self._negative.all()
+        return Extent(self.size, max(rows, default=None), self.bad_rows, apart=~self._negative if mixed else None)
+
+    @property
+    def _morphs(self) -> frozenset[str]:
+        names = (*self.yields, *self.systematics.names)
+        return frozenset(names[one.parameter] for one in self.systematics.effects if one.on_shape)
+
+    @lazy
+    def _negative(self) -> Array:
+        """Whether it has a negative bin; in a batch, each row that is fitted."""
+        rows = np.broadcast_arrays(*[(array < 0).any(axis=-1) for array in (self.counts, *self.templates.contents)])
+        return np.asarray(np.any(rows, axis=0) & (True if self.bad_rows is None else ~self.bad_rows))
 
     def title(self) -> str:
         how = "taken as exact" if self.method == "fixed" else "with their statistical errors"
@@ -120,11 +136,7 @@ class TemplatesTerm(Term, Simulates, Counting, HasTemplates, HasChi2, HasBins, H
     def one_factor_a_bin(self) -> bool:
         """Whether the templates' error is carried by one factor for each bin, since a shape moves or a bin is
         negative."""
-        return self.method != "fixed" and (
-            any(effect.on_shape for effect in self.systematics.effects)
-            or bool((self.counts < 0).any())
-            or self.templates.has_negative_bins
-        )
+        return self.method != "fixed" and bool(self._morphs or self._negative.any())
 
     def objective(self, space: ParameterSpace, rough: bool = False) -> Objective:
         if self.method == "fixed" or self.one_factor_a_bin:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -92,7 +93,10 @@ class Unbinned(Cost):
             )
         anchors = tuple([arrays.quantiles(inputs.columns[f"x{k}"]) for k, _ in enumerate(axes)])
         asked = Reading(Prediction(parsed, "density", intervals, anchors=anchors), extended)
-        super().__init__(EventsTerm.of(asked, selection, axes, notes=selection.notes("events")))
+        term = EventsTerm.of(asked, selection, axes, notes=selection.notes("events"))
+        if selection.bad_rows is not None and not term.prediction.extended:  # only a yield is measured by no events
+            term = replace(term, data=selection._replace(bad_rows=selection.bad_rows | (inputs.scalars["events"] == 0)))
+        super().__init__(term)
 
 
 def _none_inside(axis: Column, intervals: tuple[Intervals, ...]) -> str:

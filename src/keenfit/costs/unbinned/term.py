@@ -202,6 +202,11 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
             refuse_varying_yield(self.prediction, one.thin(_CHECK_EVENTS).inputs.columns, one.size, values, errors())
         return super().check(values, errors, row, remembered)
 
+    def impossible(self, values: Array) -> Array:
+        one = self if self.data.batch is None else self.rows(int(np.argmax(self.inputs.scalars["events"])))
+        tables = (one._means_in_check_bins(values, k, True) for k in self.prediction.lowering.fitted)
+        return np.asarray(np.any([one._negative_events(means) > _NEGATIVE for means in tables], axis=0))
+
     def rows_in_doubt(self, rows: Array, misfit: Array) -> Array:
         if () in self.prediction.intervals:  # it has a given variable
             return rows

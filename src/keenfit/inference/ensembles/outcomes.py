@@ -49,7 +49,11 @@ class States(NamedTuple):
             batch.rows(row), space, self.theta[k], float(self.fmin[k]), float(self.unit[k]), self.root[k]
         )
         bad = batch.extent.bad_rows is not None and batch.extent.bad_rows[row]
-        return replace(clear, converged=False, started=False, bad_data=True) if bad else clear
+        return (
+            replace(clear, theta=np.nan * clear.theta, fmin=np.nan, converged=False, started=False, bad_data=True)
+            if bad
+            else clear
+        )
 
 
 def record(found: Solutions, given: Array, resampled: bool = False) -> tuple[Array, ...]:

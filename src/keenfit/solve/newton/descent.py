@@ -25,6 +25,7 @@ _APPROACH = Tolerance(1e-3, 0.1, 60)
 _ONE_STEP = Tolerance(1e4, 100, 60)  # from the minimum of a smaller sample
 _SMALLEST_SAMPLE, _LARGEST_SAMPLE = 1 << 11, 1 << 20
 _SAME_VALUE, _SAME_PLACE = 1e-4, 1e-2  # in χ² and in errors: what finer integrals may change in a row of a batch
+_LOST_IN_ROUNDING = 1e-20  # the squared effect of one parameter on a curve, beside that of another
 _MOST_REFINEMENTS, _MOST_RESCALINGS = 4, 40  # of integrals, and of the scale of a robust loss, which converges slowly
 
 
@@ -51,7 +52,10 @@ def descend_rows(cost: Cost, space: ParameterSpace, starts: Array, full_steps: b
         if (doubtful := suspects(cost, space)).any():
             clear &= ~not_quadratic(objective, space, minima, rows, doubtful).any(axis=1)
         unsettled = sorted({*unsettled, *np.flatnonzero(~clear & found.usable).tolist()})
-    for k in unsettled:
+    afresh = [] if alone else _apart(found, minima)
+    for k in afresh:
+        found[k] = descend(cost.rows(k), space, space.flipped(starts[k]))
+    for k in sorted({*unsettled} - {*afresh}) if afresh else unsettled:
         if alone:
             found[k] = _settle(cost, space, starts, objective, minima, tolerance)
         else:
@@ -65,8 +69,19 @@ def _tolerance(cost: Cost, full_steps: bool) -> Tolerance:
     return tolerance._replace(full_steps=True) if full_steps else tolerance
 
 
-def _estimates_its_scale(cost: Cost) -> bool:
+def estimates_its_scale(cost: Cost) -> bool:
     return cost.likelihood.robust and any(term.likelihood.robust and term.likelihood.scatter for term in cost.terms)
+
+
+def _apart(found: Solutions, minima: Minima) -> list[int]:
+    """The rows of a batch that by themselves have another cost, or another idea of what is rounding."""
+    cost = found.cost
+    apart = np.zeros(len(found), dtype=bool) if cost.extent.apart is None else cost.extent.apart
+    if cost.likelihood.has_free_scale and not cost.is_linear(found.space):
+        with np.errstate(all="ignore"):
+            effects = (found.theta**2 * np.diagonal(minima.hessian, axis1=1, axis2=2))[:, found.space.free]
+        apart = apart | (effects.min(axis=1) <= _LOST_IN_ROUNDING * effects.max(axis=1))
+    return list(np.flatnonzero((apart | estimates_its_scale(cost)) & found.usable).tolist())
 
 
 def _inexact(found: Solutions, objective: Objective, minima: Minima) -> list[int]:
@@ -75,9 +90,7 @@ def _inexact(found: Solutions, objective: Objective, minima: Minima) -> list[int
     if cost.extent.batch is None:
         started = minima.states[0, newton.STATUS] != newton.NO_START
         return [0] if started and integrals.refine(cost, space.flipped(found.theta[0])) is not cost else []
-    if _estimates_its_scale(cost):
-        exact = np.zeros(len(found), dtype=bool)
-    elif (finer := integrals.stricter(cost)) is not None:
+    if (finer := integrals.stricter(cost)) is not None:
         rows = np.arange(len(found))
         own, other = (one.gradients(found.theta, rows) for one in (objective, finer.objective(space)))
         with np.errstate(all="ignore"):
@@ -93,7 +106,7 @@ def _settle(
     cost: Cost, space: ParameterSpace, theta: Array, objective: Objective, minimum: Minima, tolerance: Tolerance
 ) -> Solution:
     """Go on from the first run of one row, which began at ``theta``."""
-    rescales = _estimates_its_scale(cost)
+    rescales = estimates_its_scale(cost)
     for _ in range(_MOST_RESCALINGS if rescales else _MOST_REFINEMENTS):
         if not minimum.started[0] or (finer := integrals.refine(cost, space.flipped(minimum.theta[0]))) is cost:
             break

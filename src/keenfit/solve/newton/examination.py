@@ -51,12 +51,13 @@ def examine(cost: Cost, space: ParameterSpace, objective: Objective, minimum: Mi
     flat, unbounded, held = none, none, space
     converged, started = minimum.status[0] == newton.CONVERGED, minimum.status[0] != newton.NO_START
     theta = minimum.theta[0]
-    if started and not (
-        converged and (theta * theta * minimum.hessian[0].diagonal() > newton.FAINT * minimum.unit[0]).all()
-    ):
+    faint = ~(theta * theta * minimum.hessian[0].diagonal() > newton.FAINT * minimum.unit[0])
+    if started and (faint.any() or not converged):
         doubtful = suspects(cost, space)
         flat = not_quadratic(objective, space, minimum, ONLY_ROW, doubtful)[0]
-        if (far := _at_infinity(objective, space, minimum, flat if converged else doubtful)) is not None:
+        absent = space.free & ~doubtful & faint
+        absent[list(space.inverted)] = False
+        if (far := _at_infinity(objective, space, minimum, flat if converged else doubtful, absent)) is not None:
             candidate = space.holding(far != theta, far)
             other = minimise_batch(cost, candidate, far[None], ONLY_ROW, tolerance, space)[1]
             if other.converged[0] and other.value[0] < minimum.value[0] + _slack(minimum):
@@ -91,16 +92,21 @@ def _slack(minimum: Minima) -> float:
     return float(minimum.unit[0]) * (0.01 if minimum.status[0] == newton.CONVERGED else 0.5)
 
 
-def _at_infinity(objective: Objective, space: ParameterSpace, minimum: Minima, candidates: Array) -> Array | None:
+def _at_infinity(
+    objective: Objective, space: ParameterSpace, minimum: Minima, candidates: Array, absent: Array
+) -> Array | None:
     """The parameters, with those that the data bounds on one side only moved to where the cost has just ceased
-    to change."""
+    to change. A bound does not count if it rests on an amplitude that is as good as ``absent``."""
     far, factors = minimum.theta[0].copy(), 10.0 ** np.arange(-40, 9)
     for k in np.flatnonzero(candidates):
         points = np.tile(far, (len(factors), 1))
         points[:, k] *= 3 * factors
         if not space.lower[k] <= points[-1, k] <= space.upper[k]:
             continue
-        values = objective.values(np.clip(points, space.lower, space.upper), np.zeros(len(factors), dtype=np.int64))
+        inside, rows = np.clip(points, space.lower, space.upper), np.zeros(len(factors), dtype=np.int64)
+        values = objective.values(inside, rows)
+        if absent.any() and not (objective.values(inside * ~absent, rows) > minimum.value[0] + minimum.unit[0]).any():
+            continue
         rises, steps = values - minimum.value[0], abs(np.diff(values)) < 1e-4 * minimum.unit[0]
         bounded = np.logical_or.accumulate(rises > minimum.unit[0])
         still = steps[:-1] & steps[1:] & (bounded & (rises < _slack(minimum)))[:-2]
