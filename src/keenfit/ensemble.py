@@ -52,7 +52,8 @@ class Ensemble(Shown):
 
         if not hasattr(row, "__index__") or np.ndim(row):
             raise InputError(
-                f"Fits are indexed by the number of one row, not {row!r}. For a parameter, use .values[name]."
+                f"Fits are indexed by the number of one row, not by a {type(row).__name__}."
+                " For a parameter, use .values[name]."
             )
         if not -len(self) <= (k := operator.index(row)) < len(self):
             raise IndexError(f"There is no row {k}; there are {len(self):,}, numbered from 0.")

@@ -110,7 +110,8 @@ def fit_line(x: Any, y: Any, yerr: Any = None, *, xerr: Any = None, check: bool 
 
 
 def fit_straight_line(cost: Cost) -> Fit:
-    cost = prepare(cost, batch=False)
+    """Of a cost that has just been made, whose arrays need no second pass to show that they are unchanged."""
+    cost = cost if cost.extent.batch is None else prepare(cost, batch=False)
     space, given = parameter_space(cost, None, None, None, False)
     exact = solve_line(cost, space)
     return Fit(solve_rows(cost, space, given, "auto") if exact is None else Solutions.of(exact), given)

@@ -44,6 +44,7 @@ def test_a_bad_row_does_not_blind_the_guard():
     cost = kf.LeastSquares("a*x", X, rows, 1)
     fits = kf.fit_many(cost)
     assert np.flatnonzero(~fits.valid).tolist() == [7, 9]
+    assert [finding.code for k in (7, 9) for finding in fits[k].findings] == ["bad-data"] * 2
     assert fits.values["a"][10:] == pytest.approx(np.arange(10, 3000))
     rows[20, 5] += 1e-9
     with pytest.raises(kf.InputError, match="y has been changed"):

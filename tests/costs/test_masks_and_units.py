@@ -83,6 +83,7 @@ def test_a_list_of_masked_rows(name):
 def test_a_masked_error_of_a_whole_row_fails_that_row_alone():
     fits = kf.fit_many(kf.LeastSquares("a + b*x", X, [Y, Y, Y], np.ma.masked_equal([[1], [5], [2]], 5)))
     assert fits.valid.tolist() == [True, False, True]
+    assert [finding.code for finding in fits[1].findings] == ["bad-data"]
     assert fits.values["b"][2] == pytest.approx(np.polyfit(X, Y, 1)[0])
 
 

@@ -418,3 +418,39 @@ def test_barlow_beeston_rows_and_gains(own_templates):
         gain, own = gains[row], row * own_templates
         alone = barlow_beeston_of(gain * counts[row], events[own], rates[own])(gain * yields[k])
         np.testing.assert_allclose(found.packed[k], alone.packed[0] * gain ** np.array([0, 1, 1, 2, 2, 2, 2]), 1e-12)
+
+
+def with_a_step(n: int) -> int:
+    for k in range(0, n, 2):
+        n += k
+    return n
+
+
+def after_its_loop(n: int) -> int:
+    for k in range(n):
+        n += k
+    return k
+
+
+def moving_its_counter(n: int) -> int:
+    for k in range(n):
+        k += 1
+    return n
+
+
+def least_of_three(n: int) -> int:
+    return min(n, 5, 1)
+
+
+def loop_with_else(n: int) -> int:
+    while n > 0:
+        n -= 1
+    else:
+        return 1
+    return 0
+
+
+@pytest.mark.parametrize("function", [with_a_step, after_its_loop, moving_its_counter, least_of_three, loop_with_else])
+def test_python_that_would_mean_something_else_is_refused(function):
+    with pytest.raises(NotImplementedError):
+        native(function)

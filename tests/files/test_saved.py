@@ -52,7 +52,7 @@ def test_infinite_errors_and_untraced_models(tmp_path):
     result = kf.fit(kf.LeastSquares(lambda x, a, b: a * b * stats.expon.sf(x, 0, 0.7), X, Y, 0.05), check=False)
     result.save(tmp_path / "fit.json")
     loaded = kf.load(tmp_path / "fit.json")
-    assert (loaded.valid, loaded.errors["a"]) == (False, np.inf)
+    assert (loaded.valid, loaded.findings[0].code, loaded.errors["a"]) == (False, "degenerate", np.inf)
     with pytest.raises(kf.InputError, match="traced"):
         loaded.predict(1.0)
 

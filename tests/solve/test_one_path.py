@@ -177,7 +177,7 @@ def test_a_negative_bin_in_one_row_leaves_the_likelihood_of_the_others_alone(wei
         return kf.Templates(n, templates(10), variances={"counts": abs(n) + 1} if weighted else None)
 
     fits, alone = kf.fit_many(cost_of(data)), kf.fit(cost_of(data[0]))
-    assert fits.valid[1] == weighted
+    assert (fits.valid[1], "bad-data" in codes(fits[1])) == (weighted, not weighted)
     assert (fits.fmin[0], *fits[0].interval("s")) == pytest.approx((alone.fmin, *alone.interval("s")), rel=1e-4)
 
 

@@ -7,24 +7,17 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from keenfit.engine.ir.graph import Array
+from keenfit.engine.runtime.caches import FrozenDict
 from keenfit.errors import Finding, suggest
 from keenfit.models.prediction import Prediction
 from keenfit.objective.estimate import Estimate, UnknownName
 
 
-class ByName(dict[str, Any]):
+class ByName(FrozenDict[str, Any]):
     """A dictionary that cannot be changed, and that suggests what a wrong key may have meant."""
 
     def __missing__(self, name: str) -> Any:
         raise UnknownName(f"There is no {name!r} here. {suggest(name, self)}")
-
-    def _refuse(self, *args: Any, **options: Any) -> Any:
-        raise TypeError("A result cannot be changed. Copy it with dict(...).")
-
-    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (dict(self),)
 
 
 def read_only(array: Array) -> Array:

@@ -40,12 +40,12 @@ class FrozenDict(dict[K, V]):
     """Unlike a ``MappingProxyType`` it can be pickled, and is copied and unpacked at a dict's speed."""
 
     def _refuse(self, *args: Any, **options: Any) -> NoReturn:
-        raise TypeError("This mapping is shared, so it cannot be changed. Change a copy.")
+        raise TypeError("This mapping cannot be changed. Copy it with dict(...).")
 
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FrozenDict, (dict(self),)
+        return type(self), (dict(self),)
 
 
 class lazy(Generic[V]):

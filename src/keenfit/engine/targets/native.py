@@ -34,6 +34,7 @@ _TYPES = {
     "None": "void",
 }
 _C_TYPES = {"i64": ctypes.c_int64, "double": ctypes.c_double, "ptr": ctypes.c_void_p}
+_ARITIES = {"min": 2, "max": 2} | dict.fromkeys(("sqrt", "abs", "log", "log1p", "int", "isfinite", "integers"), 1)
 _ARITHMETIC: dict[type, tuple[str, str]] = {
     ast.Add: ("add", "fadd"),
     ast.Sub: ("sub", "fsub"),
@@ -83,6 +84,11 @@ def _define(function: Any, definitions: dict[str, str]) -> None:
         definitions[function.__name__] = _Translator(function, definitions).translate(tree)
 
 
+def _assigned(statements: list[ast.stmt]) -> set[str]:
+    nodes = (node for statement in statements for node in ast.walk(statement))
+    return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+
+
 class _Translator:
     def __init__(self, function: Any, definitions: dict[str, str]) -> None:
         self.function, self.out = function, Writer(1, definitions)
@@ -118,9 +124,11 @@ class _Translator:
                         self.block(branch)
                         out.line(f"br label %{labels[2]}")
                     out.start(labels[2])
-                case ast.While(test, body):
+                case ast.While(test, body, []):
                     self.loop(lambda test=test: self.value(test)[1], body, [])  # type: ignore[misc]
-                case ast.For(target, ast.Call(_, ends), body):
+                case ast.For(ast.Name(name) as target, ast.Call(ast.Name("range"), [_] | [_, _] as ends), body, []) if (
+                    name not in _assigned(body)
+                ):
                     self.counted_loop(target, ends, body)
                 case ast.Return(value):
                     out.line(
@@ -142,6 +150,7 @@ class _Translator:
         self.assign(target, self.value(ends[0]) if len(ends) == 2 else ("int", "0"))
         step = ast.AugAssign(target, ast.Add(), ast.Constant(1))
         self.loop(lambda: self.out.value(f"icmp slt i64 {self.value(target)[1]}, {stop}"), body, [step])
+        del self.variables[target.id]  # it ends one beyond Python's last value, so it must not be read
 
     def loop(self, test: Callable[[], str], body: list[ast.stmt], step: list[ast.stmt]) -> None:
         out = self.out
@@ -191,6 +200,8 @@ class _Translator:
             case ast.Constant(number):
                 kind = type(number).__name__
                 return kind, literal(number) if isinstance(number, float) else str(number).lower()
+            case ast.Name(name) if name not in self.variables and name in self.function.__code__.co_varnames:
+                raise NotImplementedError(f"{name} is read outside its loop, or before it is set")
             case ast.Name(name) if name not in self.variables:
                 return self.value(ast.Constant(self.function.__globals__[name]))
             case ast.Subscript(array, ast.Slice()):
@@ -221,7 +232,9 @@ class _Translator:
             case ast.IfExp(test, left, right):
                 kind, a, b = self.pair(left, right)
                 return kind, emit(f"select i1 {self.cast(test, 'bool')}, {_TYPES[kind]} {a}, {_TYPES[kind]} {b}")
-            case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("math"), name), args):
+            case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("math"), name), args, []) if len(
+                args
+            ) == _ARITIES.get(name, len(args)):
                 return self.call(name, args)
         raise NotImplementedError(ast.dump(tree))
 
