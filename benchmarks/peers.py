@@ -124,6 +124,24 @@ def spectra():
     )
 
 
+def decay(x, a, tau, c):
+    return a * np.exp(-x / tau) + c
+
+
+def curve():
+    x, yerr = np.linspace(0, 10, 50), np.full(50, 0.05)
+    y = np.random.default_rng(0).normal(decay(x, 3, 2, 0.5), yerr)
+
+    def ours():
+        return pair(kf.fit(kf.LeastSquares(decay, x, y, yerr), start={"a": 1, "tau": 1, "c": 0}), "a")
+
+    def theirs():
+        best, covariance = optimize.curve_fit(decay, x, y, [1, 1, 0], yerr, True)
+        return best[0], covariance[0, 0] ** 0.5
+
+    race("curve, 50 points", "curve_fit", ours, theirs)
+
+
 def line():
     rng, x = np.random.default_rng(0), np.linspace(0, 100, 5_000_000)
     yerr = rng.uniform(1, 2, x.size)
@@ -270,7 +288,7 @@ def limit():
     report(f"CLs limit, {toys} toys at 12 points", "pyhf", fastest(ours), fastest(theirs, 0, 0), within=1.5)
 
 
-RACES = [mixture, roofit, intervals, samples, replicas, spectra, line, cold, untraceable, shapes, peaks, limit]
+RACES = [mixture, roofit, intervals, samples, replicas, spectra, curve, line, cold, untraceable, shapes, peaks, limit]
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

@@ -12,7 +12,6 @@ import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.costs.fidelity import check_at
-from keenfit.costs.function import FunctionTerm
 from keenfit.costs.least_squares.cost import LeastSquares
 from keenfit.costs.preparation import prepare
 from keenfit.data.arrays import column_names, count_of, number_of
@@ -183,6 +182,8 @@ def minimize(
     >>> round(result.values["a"], 6), round(result.errors["a"], 6)
     (3.0, 0.5)
     """
+    from keenfit.costs.function import FunctionTerm
+
     if not callable(function):
         raise InputError(f"minimize takes a function, not {type(function).__name__}. To minimise a cost, use fit.")
     if not 0 < number_of("errordef", errordef) < math.inf:

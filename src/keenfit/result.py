@@ -16,7 +16,6 @@ from keenfit.errors import Finding, FitError, InputError
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.estimate import ByName, read_only
 from keenfit.inference.records import Part, Record, Untrusted
-from keenfit.inference.uncertainty import profiles, propagation
 from keenfit.report.shown import Shown
 
 if TYPE_CHECKING:
@@ -126,10 +125,14 @@ class Result(Shown):
 
     def predict(self, x: Any, *, part: Part = None) -> Any:
         """The fitted curve or density at ``x`` (a mapping, for several variables); if extended, events per unit x."""
+        from keenfit.inference.uncertainty import propagation
+
         return propagation.predict(self._record.curve(part), self._record.estimate, x)[()]
 
     def band(self, x: Any, *, part: Part = None) -> Any:
         """The standard error of ``predict(x)``."""
+        from keenfit.inference.uncertainty import propagation
+
         return propagation.band(self._record.curve(part), self._record.estimate, x)[()]
 
     def expected(self, *, part: Part = None) -> Array:
@@ -145,10 +148,14 @@ class Result(Shown):
 
         ``of`` names the yield or fraction whose term alone is wanted.
         """
+        from keenfit.inference.uncertainty import propagation
+
         return propagation.integrate(self._record.curve(part), self._record.estimate, region, of)
 
     def derive(self, quantity: Any) -> tuple[float, float]:
         """``(value, error)`` of a formula, expression or function of the parameters, such as ``"tau*log(2)"``."""
+        from keenfit.inference.uncertainty import propagation
+
         return propagation.derive(self._record.estimate, self._record.curves, quantity)
 
     def interval(
@@ -186,6 +193,7 @@ class Result(Shown):
     def contour(self, a: str, b: str, cl: float | None = None, *, points: int = 48) -> Contour:
         """The outline of the region that holds both true values with probability ``cl`` (68.3% by default)."""
         from keenfit.costs.binned.poisson import confidence
+        from keenfit.inference.uncertainty import profiles
         from keenfit.scans import Contour
 
         outline = self._build_on("contour", lambda fit: profiles.contour(fit, a, b, cl, count_of("points", points, 4)))

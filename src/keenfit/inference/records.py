@@ -6,19 +6,20 @@ import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from keenfit.costs import goodness
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import CHANGED, FitWarning, InputError, stated, suggest
 from keenfit.inference.assessment.fit import Fit
-from keenfit.inference.assessment.summary import findings_of, summary_of
 from keenfit.inference.assessment.verdict import failures
 from keenfit.inference.estimate import Curve, Quality, Summary
-from keenfit.inference.uncertainty import profiles
 from keenfit.objective.estimate import Estimate
 from keenfit.solve.newton.descent import descend
+
+if TYPE_CHECKING:
+    from keenfit.inference.uncertainty.profiles import ProfilePoints
 
 T = TypeVar("T")
 Part = int | str | None
@@ -126,7 +127,9 @@ class Record:
             self.fit("The model", reads=False)
         return curve
 
-    def profile(self, name: str, points: Array | int, sigmas: float) -> profiles.ProfilePoints:
+    def profile(self, name: str, points: Array | int, sigmas: float) -> ProfilePoints:
+        from keenfit.inference.uncertainty import profiles
+
         scan, better = self.build_on("profile", lambda fit: profiles.profile(fit, name, points, sigmas))
         if better:
             where = stated(self.estimate.names, better.values)
@@ -135,6 +138,8 @@ class Record:
         return scan
 
     def intervals_of(self, names: Sequence[str], cl: float | None) -> dict[str, tuple[float, float]]:
+        from keenfit.inference.uncertainty import profiles
+
         known, all_names = self.intervals if cl is None else {}, self.estimate.names
 
         def compute(fit: Fit) -> None:
@@ -158,6 +163,8 @@ class FitRecord(Record):
 
     @lazy
     def summary(self) -> Summary:
+        from keenfit.inference.assessment.summary import findings_of, summary_of
+
         fit = self.fit("findings", calls=False)
         return summary_of(fit, findings_of(fit), self.fmin)
 
@@ -198,6 +205,8 @@ class FitRecord(Record):
         return self._fit
 
     def build_on(self, what: str, job: Callable[[Fit], T]) -> T:
+        from keenfit.inference.uncertainty import profiles
+
         fit = self.fit(what)
         if not (fit.solution.converged and fit.has_errors):
             raise Untrusted(f"{what} needs a fit that has converged. {failures(fit)[0].message}", self)
