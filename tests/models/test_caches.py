@@ -48,7 +48,7 @@ def test_what_is_shared_cannot_be_changed():
     model = model_of("z*normal(m, 0.3) + (1-z)*density(exp(-x/t))", None)
     one = Prediction(model, "density", (((0.0, 3.0),),))
     for mapping in (model.constants, model.hints, one.integrands, roles_of(one.lowering, True).limits):
-        with pytest.raises(TypeError, match="shared"):
+        with pytest.raises(TypeError, match="cannot be changed"):
             mapping[0] = 1
     with pytest.raises(AttributeError):
         one.lowering.root = None
