@@ -138,7 +138,9 @@ def test_a_replica_is_a_result_with_its_own_data(method):
 def test_poor_rows_warn_once_and_sound_ones_never():
     y = np.random.default_rng(0).normal(2 * X + 1, 0.1, (5000, len(X)))
     with warnings.catch_warnings(action="error"):
-        assert "poor-fit" in str(kf.fit_many(kf.LeastSquares("a*x + b", X, y, 0.1)))
+        summary = str(kf.fit_many(kf.LeastSquares("a*x + b", X, y, 0.1)))
+    assert "poor-fit" in summary
+    assert "checked in 200 of the rows" in summary
     y[:50] += X**2
     with pytest.warns(kf.FitWarning, match=r"of 5,000 rows \(0, 1, 2") as caught:
         kf.fit_many(kf.LeastSquares("a*x + b", X, y, 0.1))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import listed
-from keenfit.inference.ensembles.findings import count_findings
+from keenfit.inference.ensembles.findings import count_findings, rows_to_look_at
 from keenfit.inference.ensembles.studies import Study
 from keenfit.inference.uncertainty.impacts import Impact
 from keenfit.report.document import Cell, Document, Grid, Paragraph
@@ -46,7 +46,10 @@ def _findings(study: Study) -> Document:
         for code, rows, among in counts
     ]
     advice = Paragraph("Index the fits with a row's number to see that result, and what its findings say.")
-    return [Grid("", ["finding", "fits", "rows"], rows), advice] if rows else []
+    shown: Document = [Grid("", ["finding", "fits", "rows"], rows), advice] if rows else []
+    if 0 < (seen := len(rows_to_look_at(study))) < total:
+        shown.append(Paragraph(f"Residuals and profiles were checked in {seen:,} of the rows."))
+    return shown
 
 
 def _fits(study: Study) -> Document:

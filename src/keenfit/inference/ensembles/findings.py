@@ -29,7 +29,7 @@ def count_findings(study: Study) -> list[Count]:
     for k, codes in enumerate(study.outcomes.codes.tolist()):
         for code in codes:
             quick.setdefault(code, []).append(k)
-    looked_at = _rows_to_look_at(study)
+    looked_at = rows_to_look_at(study)
     for k in looked_at if study.rows is not None else ():
         try:
             codes = {finding.code for finding in findings_of(study.rows.fit(k))}  # type: ignore[union-attr]
@@ -42,7 +42,7 @@ def count_findings(study: Study) -> list[Count]:
     return sorted(counts, key=lambda count: -len(count.rows) / count.among)
 
 
-def _rows_to_look_at(study: Study) -> list[int]:
+def rows_to_look_at(study: Study) -> list[int]:
     if study.kind != "fits" or study.rows is None:
         return []
     cost, total = study.rows.cost, len(study.outcomes.valid)
