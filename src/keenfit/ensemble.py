@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from keenfit.engine.ir.graph import Array
+from keenfit.engine.runtime.caches import read_only
 from keenfit.errors import InputError, optional_module
 from keenfit.inference.ensembles.studies import Study
-from keenfit.inference.estimate import ByName, read_only
+from keenfit.inference.estimate import ByName
 from keenfit.inference.records import FitRecord
 from keenfit.report.shown import Shown
 

@@ -11,10 +11,10 @@ from keenfit.costs.reports import HasBins
 from keenfit.costs.simulation import Resample
 from keenfit.data.arrays import column_of, count_of
 from keenfit.engine.ir.graph import Array
-from keenfit.engine.runtime.caches import lazy
+from keenfit.engine.runtime.caches import lazy, read_only
 from keenfit.errors import Finding, FitError, InputError
 from keenfit.inference.assessment.fit import Fit
-from keenfit.inference.estimate import ByName, read_only
+from keenfit.inference.estimate import ByName
 from keenfit.inference.records import Part, Record, Untrusted
 from keenfit.report.shown import Shown
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from keenfit.costs.term import Borrows, Extent, Family, Likelihood, Parameters, Prior, Term
 from keenfit.engine.ir.graph import Array
-from keenfit.engine.runtime.caches import MODELS, cached
+from keenfit.engine.runtime.caches import MODELS, cached, read_only
 from keenfit.errors import InputError
 from keenfit.objective.objective import Objective
 from keenfit.objective.space import ParameterSpace
@@ -122,6 +122,11 @@ class Cost:
             chosen -= {int(places[k]) for k in set(own) - set(term.linear(own))}
         return tuple(sorted(chosen))
 
+    @property
+    def estimates_its_scale(self) -> bool:
+        """Whether a term has a robust loss and no errors, so that its scale comes from the fit itself."""
+        return self.likelihood.robust and any(term.likelihood.robust and term.likelihood.scatter for term in self.terms)
+
     def is_parabola(self, space: ParameterSpace) -> bool:
         return self.likelihood.quadratic and self.is_linear(space)
 
@@ -158,9 +163,7 @@ def in_a_sum(term: Term, space: ParameterSpace, rough: bool = False) -> Objectiv
 
 @cached(MODELS)
 def _all_places(count: int) -> Array:
-    places = np.arange(count)
-    places.flags.writeable = False
-    return places
+    return read_only(np.arange(count))
 
 
 def _with_priors_resolved(terms: tuple[Term, ...]) -> tuple[Term, ...]:

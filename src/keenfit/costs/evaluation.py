@@ -25,23 +25,19 @@ def evaluate(cost: Cost, values: Mapping[str, Any]) -> Any:
     theta, rows, shape = _points(cost, values)
     if not len(theta):
         return np.empty(shape)
+    if cost.estimates_its_scale:
+        raise InputError("A robust loss without yerr has no scale until it is fitted. Give yerr.")
     unknown = np.zeros(len(cost.names))
     while (checked := check_at(cost, theta[0], unknown.copy, int(rows[0]))) is not cost:
         cost = checked
-    answers = _values(refined := _refined(cost, theta[0]), theta, rows)
+    answers = _values(refined := integrals.refine(cost, theta[0]), theta, rows)
     if len(theta) > 1 and (finer := integrals.stricter(refined)) is not None:
         for k in np.flatnonzero(abs(_values(finer, theta, rows) - answers) > _TOLERANCE).tolist():
-            answers[k] = _values(_refined(cost, theta[k]), theta[k : k + 1], rows[k : k + 1])[0]
+            answers[k] = _values(integrals.refine(cost, theta[k]), theta[k : k + 1], rows[k : k + 1])[0]
     for term, places in refined.having(Objects):
         answers[term.impossible(theta.take(places, axis=1))] = np.inf
     answers = np.where(np.isnan(answers), np.inf, answers).reshape(shape)
     return answers if shape else float(answers)
-
-
-def _refined(cost: Cost, values: Array) -> Cost:
-    if any(term.likelihood.scatter and term.likelihood.robust for term in cost.terms):
-        raise InputError("A robust loss without yerr has no scale until it is fitted. Give yerr.")
-    return integrals.refine(cost, values)
 
 
 def _values(cost: Cost, theta: Array, rows: Array) -> Array:

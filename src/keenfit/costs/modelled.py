@@ -83,7 +83,7 @@ def refuse_columns_as_parameters(model: Model, allowed: Any = ()) -> None:
 
 
 @cached(MODELS)
-def is_smooth(root: Node, variables: int) -> bool:
+def _is_smooth(root: Node, variables: int) -> bool:
     """False where a parameter moves a kink or a step across the data. Shapes see to their own smoothness."""
     moving = depending_on(root, map(variable, range(variables)))
     return not any(node.op in _KINKS and node.varies for node in moving)
@@ -168,6 +168,10 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
     def inputs(self) -> Inputs:
         """With partitions, it holds the totals but only a sample of the points."""
         return self.data.inputs
+
+    @property
+    def smooth(self) -> bool:
+        return _is_smooth(self.prediction.model.root, len(self.axes))
 
     @property
     def is_exact(self) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from keenfit.data.guard import LARGEST_COPIED, Guard
 from keenfit.data.labels import Labels, labels_of, labels_of_rows
 from keenfit.engine.ir.graph import Array
-from keenfit.engine.runtime.caches import PARTS, cached
+from keenfit.engine.runtime.caches import PARTS, cached, read_only
 from keenfit.errors import InputError
 
 LARGEST_MAPPED = 1 << 22  # values; a larger memory map is read in pieces
@@ -293,9 +293,7 @@ def quantiles(values: Array) -> Array:
 
 @cached(PARTS)
 def _sixteenths(length: int) -> Array:
-    places = np.arange(17) * (length - 1) // 16
-    places.flags.writeable = False
-    return places
+    return read_only(np.arange(17) * (length - 1) // 16)
 
 
 def number_of(name: str, value: Any) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from keenfit.engine.ir.graph import Array
-from keenfit.engine.runtime.caches import MODELS, cached
+from keenfit.engine.runtime.caches import MODELS, cached, read_only
 from keenfit.engine.runtime.jit import address
 from keenfit.engine.targets.native import Floats, Ints, native
 from keenfit.models.normalisation.quadrature import Intervals
@@ -16,7 +16,8 @@ def even_bins(extent: Intervals, count: int) -> tuple[Array, Array]:
     """The low and high edges of about ``count`` nearly equal bins."""
     length = sum(high - low for low, high in extent)
     edges = [np.linspace(low, high, max(1, round(count * (high - low) / length)) + 1) for low, high in extent]
-    return np.concatenate([one[:-1] for one in edges]), np.concatenate([one[1:] for one in edges])
+    lows, highs = np.concatenate([one[:-1] for one in edges]), np.concatenate([one[1:] for one in edges])
+    return read_only(lows), read_only(highs)
 
 
 def fill(x: Array, weights: Array | None, offsets: Array | None, lows: Array, highs: Array) -> tuple[Array, Array]:

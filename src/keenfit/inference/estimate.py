@@ -20,11 +20,6 @@ class ByName(FrozenDict[str, Any]):
         raise UnknownName(f"There is no {name!r} here. {suggest(name, self)}")
 
 
-def read_only(array: Array) -> Array:
-    array.flags.writeable = False
-    return array
-
-
 class Curve(NamedTuple):
     """One part's model, with the places of its parameters, and 1 of each variable's unit if the data had units."""
 

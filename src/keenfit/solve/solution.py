@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -49,6 +49,16 @@ class Solution:
     def clear(cls, cost: Cost, space: ParameterSpace, theta: Array, fmin: float, unit: float, root: Array) -> Solution:
         none = _no_parameters(len(theta))
         return cls(cost, space, theta, fmin, unit, root, True, True, none, none)
+
+    @classmethod
+    def of_row(
+        cls, batch: Cost, row: int, space: ParameterSpace, theta: Array, fmin: float, unit: float, root: Array
+    ) -> Solution:
+        """Of a row that was not examined: it is a clear minimum, unless its data is bad."""
+        one = cls.clear(batch.rows(row), space, theta, fmin, unit, root)
+        if (bad := batch.extent.bad_rows) is not None and bad[row]:
+            return replace(one, theta=np.nan * theta, fmin=np.nan, converged=False, started=False, bad_data=True)
+        return one
 
     @lazy
     def values(self) -> Array:
@@ -127,10 +137,8 @@ class Solutions:
         if k in self.examined:
             return self.examined[k]
         theta, root = self.theta[k].copy(), self.root[k].copy()
-        one = Solution.clear(self.cost.rows(k), self.space, theta, self.fmin.item(k), self.unit.item(k), root)
-        if (bad := self.cost.extent.bad_rows) is not None and bad[k]:
-            one.converged, one.started, one.bad_data = False, False, True
-        elif self._misfit is not None and self.cost.extent.batch is None:
+        one = Solution.of_row(self.cost, k, self.space, theta, self.fmin.item(k), self.unit.item(k), root)
+        if self._misfit is not None and self.cost.extent.batch is None:
             one.misfit = self._misfit.item(k)
         return one
 

@@ -13,7 +13,7 @@ from keenfit.costs.fidelity import HasModel
 from keenfit.costs.search_data import Searchable
 from keenfit.engine.ir.graph import Array
 from keenfit.objective.space import ParameterSpace
-from keenfit.solve.newton.descent import descend, descend_rows, estimates_its_scale
+from keenfit.solve.newton.descent import descend, descend_rows
 from keenfit.solve.request import Searching
 from keenfit.solve.solution import BAD_FIT, Solutions
 
@@ -30,7 +30,7 @@ def solve_rows(
     linear = searching and len(cost.linear(free)) == len(free)
     from_scratch = searching and not linear and (search is True or not complete)
     found, morphs = None, bool(cost.parameters.morphs) and search is not False
-    if cost.extent.batch is not None and estimates_its_scale(cost):
+    if cost.extent.batch is not None and cost.estimates_its_scale:
         return _one_by_one(cost, space, given, search)
     if complete and cost.likelihood.compiled and not (from_scratch or morphs):
         found = descend_rows(

@@ -12,7 +12,6 @@ from keenfit.costs.binned import poisson
 from keenfit.costs.goodness import Agreement, HasChi2
 from keenfit.costs.modelled import (
     ModelTerm,
-    is_smooth,
 )
 from keenfit.costs.panels.records import Image, Panel
 from keenfit.costs.reports import HasBins, Plots, Remarks
@@ -56,10 +55,6 @@ class BinsTerm(ModelTerm, Simulates, Counting, HasChi2, HasBins, Remarks, Plots)
     @property
     def weighted(self) -> bool:
         return "variances" in self.inputs.columns
-
-    @property
-    def smooth(self) -> bool:
-        return is_smooth(self.model.root, len(self.axes))
 
     @property
     def likelihood(self) -> Likelihood:

@@ -15,7 +15,6 @@ from keenfit.costs.least_squares.error_models import ErrorsInX, Robust, Whitened
 from keenfit.costs.modelled import (
     ModelTerm,
     Reading,
-    is_smooth,
 )
 from keenfit.costs.reports import Plots, Remarks
 from keenfit.costs.search_data import SearchData
@@ -122,7 +121,7 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
             quadratic=not robust and not self.has_xerr,
             compiled=not model.functions,
             exact=self.is_exact and not (robust and self.scatter),
-            smooth=is_smooth(model.root, len(model.variables)),
+            smooth=self.smooth,
         )
 
     @property

@@ -17,7 +17,6 @@ from keenfit.costs.binned import poisson
 from keenfit.costs.goodness import IMPOSSIBLE, HasDistances, HasOwnMisfit, excess
 from keenfit.costs.modelled import (
     ModelTerm,
-    is_smooth,
 )
 from keenfit.costs.panels.records import Image, Panel
 from keenfit.costs.reports import Objects, Plots
@@ -61,10 +60,6 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
     @property
     def weighted(self) -> bool:
         return "weights" in self.inputs.columns and not self.on_grid
-
-    @property
-    def smooth(self) -> bool:
-        return is_smooth(self.model.root, len(self.axes))
 
     @property
     def likelihood(self) -> Likelihood:

@@ -30,7 +30,7 @@ def count_findings(study: Study) -> list[Count]:
         for code in codes:
             quick.setdefault(code, []).append(k)
     looked_at = rows_to_look_at(study)
-    for k in looked_at if study.rows is not None else ():
+    for k in looked_at:
         try:
             codes = {finding.code for finding in findings_of(study.rows.fit(k))}  # type: ignore[union-attr]
         except InputError:  # the user's arrays or functions have changed since

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -45,15 +44,7 @@ class States(NamedTuple):
         """Fit k, whose data is this row of the batch."""
         if isinstance(own := self.examined[k], Solution):
             return own
-        clear = Solution.clear(
-            batch.rows(row), space, self.theta[k], float(self.fmin[k]), float(self.unit[k]), self.root[k]
-        )
-        bad = batch.extent.bad_rows is not None and batch.extent.bad_rows[row]
-        return (
-            replace(clear, theta=np.nan * clear.theta, fmin=np.nan, converged=False, started=False, bad_data=True)
-            if bad
-            else clear
-        )
+        return Solution.of_row(batch, row, space, self.theta[k], self.fmin.item(k), self.unit.item(k), self.root[k])
 
 
 def record(found: Solutions, given: Array, resampled: bool = False) -> tuple[Array, ...]:

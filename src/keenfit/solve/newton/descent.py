@@ -69,10 +69,6 @@ def _tolerance(cost: Cost, full_steps: bool) -> Tolerance:
     return tolerance._replace(full_steps=True) if full_steps else tolerance
 
 
-def estimates_its_scale(cost: Cost) -> bool:
-    return cost.likelihood.robust and any(term.likelihood.robust and term.likelihood.scatter for term in cost.terms)
-
-
 def _apart(found: Solutions, minima: Minima) -> list[int]:
     """The rows of a batch that by themselves have another cost, or another idea of what is rounding."""
     cost = found.cost
@@ -81,7 +77,7 @@ def _apart(found: Solutions, minima: Minima) -> list[int]:
         with np.errstate(all="ignore"):
             effects = (found.theta**2 * np.diagonal(minima.hessian, axis1=1, axis2=2))[:, found.space.free]
         apart = apart | (effects.min(axis=1) <= _LOST_IN_ROUNDING * effects.max(axis=1))
-    return list(np.flatnonzero((apart | estimates_its_scale(cost)) & found.usable).tolist())
+    return list(np.flatnonzero((apart | cost.estimates_its_scale) & found.usable).tolist())
 
 
 def _inexact(found: Solutions, objective: Objective, minima: Minima) -> list[int]:
@@ -106,7 +102,7 @@ def _settle(
     cost: Cost, space: ParameterSpace, theta: Array, objective: Objective, minimum: Minima, tolerance: Tolerance
 ) -> Solution:
     """Go on from the first run of one row, which began at ``theta``."""
-    rescales = estimates_its_scale(cost)
+    rescales = cost.estimates_its_scale
     for _ in range(_MOST_RESCALINGS if rescales else _MOST_REFINEMENTS):
         if not minimum.started[0] or (finer := integrals.refine(cost, space.flipped(minimum.theta[0]))) is cost:
             break

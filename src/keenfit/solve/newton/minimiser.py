@@ -9,7 +9,7 @@ import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array
-from keenfit.engine.runtime.caches import PARTS, cached
+from keenfit.engine.runtime.caches import PARTS, cached, read_only
 from keenfit.engine.runtime.jit import address
 from keenfit.engine.runtime.threads import in_parallel
 from keenfit.engine.targets.native import native
@@ -168,6 +168,4 @@ def minimise(
 @cached(PARTS)
 def _settings(tolerance: Tolerance, unit: Unit, quadratic: bool) -> Array:
     radius = newton.HUGE if tolerance.full_steps else 2.0
-    settings = np.array([tolerance.goal, tolerance.close, *unit, tolerance.most, quadratic, radius])
-    settings.flags.writeable = False
-    return settings
+    return read_only(np.array([tolerance.goal, tolerance.close, *unit, tolerance.most, quadratic, radius]))
