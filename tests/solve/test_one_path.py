@@ -216,3 +216,20 @@ def test_a_shape_that_varies_one_way_on_both_sides_gets_its_lower_minimum():
         scan = [kf.fit(cost, fixed={"k": at}, check=False).fmin for at in np.linspace(-2, 2, 11)]
         assert kf.fit(cost).fmin == pytest.approx(fits.fmin[k], abs=1e-6)
         assert fits.fmin[k] < min(scan) + 0.011
+
+
+@pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
+def test_rows_that_no_search_can_help_do_not_hide_one_that_it_can():
+    rng, x, model = np.random.default_rng(1), np.linspace(0, 100, 200), "a*normal(mu, s) + c"
+    start = {"a": 300, "mu": 50, "s": 1, "c": 20}
+    usual = kf.simulate(model, x, start, 0)
+    rippled = [usual + 15 * np.sin(x * k) for k in rng.uniform(2, 5, 16)]
+    places, areas, widths = rng.uniform(5, 95, 10), rng.uniform(20, 60, 10), rng.uniform(0.4, 1, 10)
+    moved = [
+        kf.simulate(model, x, {"a": a, "mu": m, "s": s, "c": 20}, 0)
+        for m, a, s in zip(places, areas, widths, strict=True)
+    ]
+    y = rng.normal([usual] * 30 + rippled + [0 * x + 20] * 6 + moved, 2)
+    fits = kf.fit_many(kf.LeastSquares(model, x, y, 2), start=start)
+    alone = [kf.fit(kf.LeastSquares(model, x, row, 2), start=start).fmin for row in y[-10:]]
+    assert (fits.fmin[-10:] < np.array(alone) + 1).all()

@@ -16,6 +16,7 @@ from keenfit.engine.ir.graph import Array
 from keenfit.objective.space import ParameterSpace
 
 _PLAIN = (int, float)
+DEVIATIONS_IN_A_MEDIAN = 1.4826  # of the absolute values of Gaussian numbers
 IMPOSSIBLE = 100.0  # the misfit of a model that cannot give the data
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from keenfit.costs.goodness import Agreement, HasChi2, HasOwnMisfit
+from keenfit.costs.goodness import DEVIATIONS_IN_A_MEDIAN, Agreement, HasChi2, HasOwnMisfit
 from keenfit.costs.least_squares.error_models import ErrorsInX, Robust, Whitened, project_onto_curve, squares
 from keenfit.costs.modelled import (
     ModelTerm,
@@ -44,7 +44,6 @@ if TYPE_CHECKING:
 _MOST_SEARCHED = 1 << 17
 _MOST_FOR_MISFIT = 4096
 _NO_RANGE = ((-math.inf, math.inf),)
-_DEVIATIONS_IN_A_MEDIAN = 1.4826  # of the absolute values of Gaussian numbers
 _SCALE_TOLERANCE = 1e-3  # relative, of a robust loss's scale
 
 
@@ -232,7 +231,7 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
         used = np.broadcast_to(np.isfinite(term.errors()), term.inputs.length)
         spare = max(self.count - len(self.model.names), 1) / self.count
         change = (
-            _DEVIATIONS_IN_A_MEDIAN * float(np.median(abs(term.residuals(values[None])[0, used]))) / math.sqrt(spare)
+            DEVIATIONS_IN_A_MEDIAN * float(np.median(abs(term.residuals(values[None])[0, used]))) / math.sqrt(spare)
         )
         scale = max(change * term.inputs.scalars["yerr"], math.sqrt(self.rounding))
         if not math.isfinite(scale) or abs(scale / term.inputs.scalars["yerr"] - 1) < _SCALE_TOLERANCE:

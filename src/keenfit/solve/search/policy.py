@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from keenfit.costs.cost import Cost
+from keenfit.costs.goodness import DEVIATIONS_IN_A_MEDIAN
 from keenfit.costs.search_data import thin
 from keenfit.engine.ir.graph import Array
 from keenfit.objective.space import ParameterSpace
@@ -22,7 +23,8 @@ from keenfit.solve.solution import BAD_FIT, Abandoned, Solution, Solutions
 _SAMPLE = 2048  # points, which are enough to compare starts or to show a symmetry
 _DECISIVE = 16.0  # in χ²: four standard deviations
 CLEARLY, BARELY = 1.0, 0.01  # in χ²: what a search must gain on a sound fit from the user's start, and on any other
-_MOST_IN_VAIN = 3  # searches; after them the rows that are left are taken to fit badly for another reason
+_SHIFTED = 0.5  # a lower quartile of misfits above it shows that most rows fit badly; it is −0.67 for sound ones
+_MOST_IN_VAIN = 3  # searches; after them only the rows that fit worse than is usual in this batch are searched
 
 
 def with_hints(cost: Cost, given: Array) -> Array:
@@ -102,6 +104,7 @@ def rescue(found: Solutions, given: Array, margin: float, bad_fit: float) -> Non
         return helped
 
     scores, tried, in_vain = badness(), np.zeros(count, dtype=bool), 0
+    troubled = (scores > bad_fit).any()  # then a row is searched on as little evidence as it would be alone
     if (bad := np.flatnonzero(scores > bad_fit)).size > _MOST_IN_VAIN:
         known = np.vstack([found.theta[(scores <= bad_fit) & found.usable][:32], found.theta[bad[:1]]])
         bank = draw_bank(cost, space, np.where(space.free, np.nan, given), known, bad)
@@ -112,7 +115,9 @@ def rescue(found: Solutions, given: Array, margin: float, bad_fit: float) -> Non
         elif (rest := np.setdiff1d(bad, sample)).size:
             try_on(rest, bank)
         scores = badness()
-    while in_vain < _MOST_IN_VAIN and (bad := np.flatnonzero((scores > bad_fit) & ~tried)).size:
+    while troubled and (bad := np.flatnonzero((scores > BAD_FIT) & ~tried)).size:
+        if in_vain >= _MOST_IN_VAIN and not (bad := bad[found.misfit[bad] > _usual_misfit(found, bad_fit)]).size:
+            break
         k = int(bad[np.argmax(scores[bad])])
         first, tried[k] = found[k], True
         inside = first.sound and not (first.limited | first.unbounded).any()
@@ -125,6 +130,16 @@ def rescue(found: Solutions, given: Array, margin: float, bad_fit: float) -> Non
         if (others := bad[bad != k]).size:
             try_on(others, found.theta[k : k + 1])
         scores = badness()
+
+
+def _usual_misfit(found: Solutions, bad_fit: float) -> float:
+    """Where errors are understated every row fits badly, and only one that stands out from the rest has missed
+    something."""
+    misfits = found.misfit[found.usable & np.isfinite(found.misfit)]
+    if not misfits.size or np.quantile(misfits, 0.25) < _SHIFTED:
+        return BAD_FIT
+    typical = float(np.median(misfits))
+    return max(typical + bad_fit * DEVIATIONS_IN_A_MEDIAN * float(np.median(abs(misfits - typical))), BAD_FIT)
 
 
 def tidy(found: Solutions, given: Array, searched: bool) -> None:
