@@ -233,3 +233,18 @@ def test_rows_that_no_search_can_help_do_not_hide_one_that_it_can():
     fits = kf.fit_many(kf.LeastSquares(model, x, y, 2), start=start)
     alone = [kf.fit(kf.LeastSquares(model, x, row, 2), start=start).fmin for row in y[-10:]]
     assert (fits.fmin[-10:] < np.array(alone) + 1).all()
+
+
+def test_one_faint_peak_far_from_the_start_is_found_among_many_sound_rows():
+    x, model, start = np.linspace(0, 100, 200), "a*normal(mu, s) + c", {"a": 15, "mu": 50, "s": 1, "c": 20}
+    y = np.random.default_rng(0).normal(kf.simulate(model, x, {**start, "a": 300}, 0), 2, (200, 200))
+    noise = np.random.default_rng(1).normal(size=200)
+    y[7] = (
+        2 * noise / noise.std()
+        + kf.simulate(model, x, start, 0)
+        + kf.simulate(model, x, {**start, "a": 28, "mu": 20, "c": 0}, 0)
+    )
+    near = kf.fit_many(kf.LeastSquares(model, x, y, 2), start=start, search=False)
+    assert near.values["mu"][7] == pytest.approx(50, abs=2)
+    assert 3.1 < ((near.chi2[7] / 196) ** (1 / 3) - 1) / (2 / 9 / 196) ** 0.5 < 4.4
+    assert kf.fit_many(kf.LeastSquares(model, x, y, 2), start=start).values["mu"][7] == pytest.approx(20, abs=1)

@@ -85,10 +85,7 @@ def _bad_fit(rows: int) -> float:
 def _as_expected(found: Solutions, start: list[float]) -> bool:
     """Whether every row fits well, with the signs that it started with."""
     misfit, rows = found.misfit, found.theta.tolist()
-    return (
-        float(misfit.item(misfit.argmax())) < _bad_fit(len(rows))
-        and min([min(map(mul, row, start)) for row in rows]) >= 0
-    )
+    return float(misfit.item(misfit.argmax())) < BAD_FIT and min([min(map(mul, row, start)) for row in rows]) >= 0
 
 
 def pilot(cost: Cost, space: ParameterSpace, given: Array, search: Searching) -> tuple[Cost, ParameterSpace, Array]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from keenfit.costs import goodness
 from keenfit.costs.cost import Cost
 from keenfit.costs.goodness import DEVIATIONS_IN_A_MEDIAN
 from keenfit.costs.search_data import thin
@@ -23,6 +24,7 @@ from keenfit.solve.solution import BAD_FIT, Abandoned, Solution, Solutions
 _SAMPLE = 2048  # points, which are enough to compare starts or to show a symmetry
 _DECISIVE = 16.0  # in χ²: four standard deviations
 CLEARLY, BARELY = 1.0, 0.01  # in χ²: what a search must gain on a sound fit from the user's start, and on any other
+_FEATURE = 5.0  # standard deviations of a run of pulls; noise reaches it in about one poor row in a thousand
 _SHIFTED = 0.5  # a lower quartile of misfits above it shows that most rows fit badly; it is −0.67 for sound ones
 _MOST_IN_VAIN = 3  # searches; after them only the rows that fit worse than is usual in this batch are searched
 
@@ -104,7 +106,10 @@ def rescue(found: Solutions, given: Array, margin: float, bad_fit: float) -> Non
         return helped
 
     scores, tried, in_vain = badness(), np.zeros(count, dtype=bool), 0
-    troubled = (scores > bad_fit).any()  # then a row is searched on as little evidence as it would be alone
+    # Once one row is in trouble, each is searched on as little evidence as it would be alone.
+    troubled = (scores > bad_fit).any() or any(
+        _has_feature(found[k]) for k in np.flatnonzero(scores > BAD_FIT).tolist()
+    )
     if (bad := np.flatnonzero(scores > bad_fit)).size > _MOST_IN_VAIN:
         known = np.vstack([found.theta[(scores <= bad_fit) & found.usable][:32], found.theta[bad[:1]]])
         bank = draw_bank(cost, space, np.where(space.free, np.nan, given), known, bad)
@@ -130,6 +135,14 @@ def rescue(found: Solutions, given: Array, margin: float, bad_fit: float) -> Non
         if (others := bad[bad != k]).size:
             try_on(others, found.theta[k : k + 1])
         scores = badness()
+
+
+def _has_feature(one: Solution) -> bool:
+    """Whether a misfit that chance could give lies in one stretch of the pulls. Without pulls it is taken to."""
+    if (pulls := goodness.pulls(one.cost, one.values)) is None:
+        return True
+    sums, widths = np.append(0, np.cumsum(pulls)), (1 << k for k in range(len(pulls).bit_length()))
+    return any(abs(sums[width:] - sums[:-width]).max() > _FEATURE * math.sqrt(width) for width in widths)
 
 
 def _usual_misfit(found: Solutions, bad_fit: float) -> float:
