@@ -67,7 +67,7 @@ class Terminal(io.StringIO):
 
 @pytest.mark.parametrize(("stream", "shown"), [(Terminal, True), (io.StringIO, False)])
 def test_a_progress_bar_appears_on_a_terminal_only(monkeypatch, stream, shown):
-    monkeypatch.setattr(batches, "_PATIENCE", 0.0)
+    monkeypatch.setattr("keenfit.engine.runtime.progress._PATIENCE", 0.0)
     monkeypatch.setattr(sys, "stderr", stream())
     kf.fit(COSTS["curve"]).toys(3000, rng=1)
     assert ("of 3,000" in sys.stderr.getvalue()) == shown

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import sys
 import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from keenfit.costs.cost import Cost
+from keenfit.engine.runtime.progress import progress
 from keenfit.engine.runtime.threads import in_parallel, single_threaded
 from keenfit.errors import InputError
 
-_PATIENCE = 1.5  # seconds
 _QUEUED = 256  # chunks that wait on an executor at one time
 
 
@@ -39,49 +36,6 @@ def seeds_of(rng: Any, count: int) -> list[np.random.SeedSequence]:
     return [np.random.SeedSequence(entropy, spawn_key=(k,)) for k in range(count)]
 
 
-@contextmanager
-def _progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    began, lock, done, bars = time.monotonic(), threading.Lock(), 0, list[_Bar]()
-    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-
-    def advance(count: int) -> None:
-        nonlocal done
-        with lock:
-            done += count
-            if watched and not bars and done < total and time.monotonic() - began > _PATIENCE:
-                bars.append(_Bar(label, total))
-            for bar in bars:
-                bar.show(done)
-
-    try:
-        yield advance
-    finally:
-        for bar in bars:
-            bar.close()
-
-
-class _Bar:
-    """Rich draws it, and a carriage return redraws it: that works in a notebook too, with no widgets."""
-
-    def __init__(self, label: str, total: int) -> None:
-        from rich.console import Console
-
-        self._label, self._total, self._shown = label, total, 0.0
-        self._console = Console(file=sys.stderr, force_jupyter=False, force_terminal=True, width=100)
-
-    def show(self, done: int) -> None:
-        from rich.progress_bar import ProgressBar
-
-        if time.monotonic() - self._shown > 0.1:
-            self._shown = time.monotonic()
-            with self._console.capture() as captured:
-                self._console.print(ProgressBar(self._total, done, width=30), end="")
-            print(f"\r{self._label} {captured.get()} {done:,} of {self._total:,}", end="", file=sys.stderr, flush=True)
-
-    def close(self) -> None:
-        print("\r" + " " * (len(self._label) + 62), end="\r", file=sys.stderr, flush=True)
-
-
 def _alone(function: Callable[..., Any], *args: Any) -> Any:
     with single_threaded():
         return function(*args)
@@ -102,7 +56,7 @@ def run_chunks(
     joined: list[Any] = []
     lock, total = threading.Lock(), spans[-1][1]
 
-    with _progress(label, total) as advance:
+    with progress(label, total) as advance:
 
         def store(k: int, arrays: tuple[Any, ...]) -> None:
             with lock:
