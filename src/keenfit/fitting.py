@@ -17,7 +17,7 @@ from keenfit.costs.preparation import prepare
 from keenfit.data.arrays import column_names, count_of, number_of
 from keenfit.errors import FitError, FitWarning, InputError, listed
 from keenfit.inference.assessment.fit import Fit
-from keenfit.inference.assessment.verdict import failures, poor_fit
+from keenfit.inference.assessment.verdict import failures, warnings_of
 from keenfit.inference.records import FitRecord
 from keenfit.models.functions.called import name_of
 from keenfit.result import Result
@@ -38,8 +38,8 @@ def _result(fit: Fit, check: bool, errordef: float = 1.0) -> Result:
     result = Result(FitRecord(fit, errordef))
     if not fit.valid and check:
         raise FitError("\n".join(finding.message for finding in failures(fit)), result)
-    if fit.valid and (poor := poor_fit(fit)):
-        warnings.warn(poor.message, FitWarning, stacklevel=3)
+    for finding in warnings_of(fit):
+        warnings.warn(finding.message, FitWarning, stacklevel=3)
     return result
 
 
@@ -87,7 +87,7 @@ def fit(
     while True:
         space, given = parameter_space(cost, start, limits, fixed, search)
         found = solve_rows(cost, space, given, search)
-        fitted = Fit(found, given)
+        fitted = Fit(found, given, searches=search is not False)
         if (cost := check_at(found.cost, fitted.values, lambda: fitted.solution.errors)) is found.cost:  # noqa: B023
             return _result(fitted, check)
 
@@ -150,6 +150,12 @@ def fit_many(
         message = (
             f"The model does not describe the data in {len(rows):,} of {cost.extent.batch:,} rows ({listed(rows, 5)}),"
             f" so their errors mean little. Print or plot the result of one: fits[{rows[0]}]."
+        )
+        warnings.warn(message, FitWarning, stacklevel=2)
+    if rows := [k for k, codes in enumerate(study.outcomes.codes.tolist()) if codes and "better-minimum" in codes]:
+        message = (
+            f"In {len(rows):,} of {cost.extent.batch:,} rows ({listed(rows, 5)}) another minimum is lower, but was not"
+            f" taken. The result of one says where it is: fits[{rows[0]}]."
         )
         warnings.warn(message, FitWarning, stacklevel=2)
     return Ensemble(study)

@@ -305,7 +305,14 @@ def test_only_a_clearly_positive_matrix_is_factored(corner, factored, unit):
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize(
-    "edges", [np.linspace(-1, 2, 31), np.geomspace(1e-3, 2, 12), 2 - np.geomspace(3, 0.01, 9), [0, 1]]
+    "edges",
+    [
+        np.linspace(-1, 2, 31),
+        np.geomspace(1e-9, 2, 400),
+        np.geomspace(1e-3, 2, 12),
+        2 - np.geomspace(3, 0.01, 9),
+        [0, 1],
+    ],
 )
 def test_filling_as_numpy_does_on_and_beside_every_edge(edges, weighted):
     rng, edges = np.random.default_rng(0), np.array(edges, float)
@@ -317,8 +324,10 @@ def test_filling_as_numpy_does_on_and_beside_every_edge(edges, weighted):
         part = slice(*offsets[row : row + 2])
         expected = np.histogram(x[part], edges, weights=weights[part] ** power)[0]
         np.testing.assert_array_equal(sums[power - 1][row], expected)
-    bins = len(edges) - 1
-    assert_as_python(filling._fill, x, weights, offsets, edges[:-1], edges[1:], np.zeros(6 * bins), 3, bins, weighted)
+    bins, ends = len(edges) - 1, (edges[:-1], edges[1:])
+    for guided in (0, bins):
+        guide, sums = filling._guide(*ends), np.zeros(6 * bins)
+        assert_as_python(filling._fill, x, weights, offsets, *ends, guide, sums, 3, bins, guided, weighted)
 
 
 def test_events_between_bins_are_left_out():

@@ -247,4 +247,9 @@ def test_one_faint_peak_far_from_the_start_is_found_among_many_sound_rows():
     near = kf.fit_many(kf.LeastSquares(model, x, y, 2), start=start, search=False)
     assert near.values["mu"][7] == pytest.approx(50, abs=2)
     assert 3.1 < ((near.chi2[7] / 196) ** (1 / 3) - 1) / (2 / 9 / 196) ** 0.5 < 4.4
+    # The data has a peak at the start too, so the fit stays there and names the other.
+    with pytest.warns(kf.FitWarning, match=r"In 1 of 200 rows \(7\) another minimum is lower"):
+        fits = kf.fit_many(kf.LeastSquares(model, x, y, 2), start=start)
+    assert "mu = 19.9" in next(finding.message for finding in fits[7].findings if finding.code == "better-minimum")
+    y[7] -= kf.simulate(model, x, {**start, "c": 0}, 0)
     assert kf.fit_many(kf.LeastSquares(model, x, y, 2), start=start).values["mu"][7] == pytest.approx(20, abs=1)

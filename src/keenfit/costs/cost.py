@@ -177,6 +177,7 @@ def _with_priors_resolved(terms: tuple[Term, ...]) -> tuple[Term, ...]:
 
 def _joined_parameters(parts: list[Parameters]) -> Parameters:
     names = tuple(dict.fromkeys(name for part in parts for name in part.names))
+    place = {name: k for k, name in enumerate(names)}
     limits: dict[str, tuple[float, float]] = {}
     for name, (low, high) in (item for part in parts for item in part.limits.items()):
         before = limits.get(name, (low, high))
@@ -190,6 +191,11 @@ def _joined_parameters(parts: list[Parameters]) -> Parameters:
         frozenset().union(*(part.sided for part in parts)),
         tuple(dict.fromkeys(name for part in parts for name in part.nuisances)),
         frozenset().union(*(part.morphs for part in parts)),
+        tuple(
+            (place[part.names[k]], tuple(place[part.names[j]] for j in movers))
+            for part in parts
+            for k, movers in part.amplitudes
+        ),
     )
 
 

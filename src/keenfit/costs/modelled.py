@@ -20,12 +20,14 @@ from keenfit.costs.units.angles import in_radians, refuse_periodic_in_radians
 from keenfit.data.arrays import Column, column_names, column_or_stream, is_streamed, spread_indices
 from keenfit.data.guard import Guard
 from keenfit.data.selection import Selection
-from keenfit.engine.ir.graph import Array, Node, parameter, sum_of, walk
-from keenfit.engine.ir.structure import depending_on, linear_parameters
+from keenfit.engine.ir.graph import DATA, Array, Node, parameter, sum_of, walk
+from keenfit.engine.ir.operation import OPERATIONS
+from keenfit.engine.ir.structure import depending_on, linear_parameters, nested_extents
 from keenfit.engine.math.functions import STEPS
 from keenfit.engine.runtime.caches import MODELS, cached, lazy
 from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.errors import InputError
+from keenfit.models.bands import Movables, movables_of
 from keenfit.models.functions.called import name_of
 from keenfit.models.functions.calls import Call, calls_at, faithful
 from keenfit.models.functions.grids import is_pointwise
@@ -44,6 +46,8 @@ T = TypeVar("T")
 # A trace is compared with its function on this many points at most, since one call on all can take longer than the fit.
 _MOST_CHECKED = 1 << 14
 _NODES_CHECKED = 256
+# In operations: a function such as exp with its derivatives; a call of a user's function, and each point in it.
+_FUNCTION, _CALL, _POINT_IN_A_CALL = 12, 500_000, 300
 _NOTHING = np.empty(0)
 _KINKS = (STEPS - {"eq"}) | {"abs"}
 
@@ -89,6 +93,15 @@ def _is_smooth(root: Node, variables: int) -> bool:
     return not any(node.op in _KINKS and node.varies for node in moving)
 
 
+@cached(MODELS)
+def _operations(graph: Node, grids: tuple[tuple[str, int], ...]) -> tuple[float, float]:
+    """For each point, and for all of them together."""
+    counts = [0.0, 0.0]
+    for node, size in nested_extents([graph], dict(grids)).items():
+        counts[DATA not in node.axes] += size * (_FUNCTION if OPERATIONS[node.op].is_named else 1)
+    return counts[0], counts[1]
+
+
 class Reading(NamedTuple):
     """How the user asked for the model to be read. ``extended`` is None if its form is to say."""
 
@@ -126,7 +139,9 @@ def without_data(column: Column) -> Column:
 def _parameters_of(lowering: Lowering, mixture: bool, names: tuple[str, ...]) -> Parameters:
     roles = roles_of(lowering, mixture)
     kinds = (frozenset(names[k] for k in places) for places in (roles.reciprocal, roles.widths, roles.sided))
-    return Parameters(names, {names[k]: ends for k, ends in roles.limits.items()}, {}, *kinds)  # type: ignore[arg-type]
+    limits = {names[k]: ends for k, ends in roles.limits.items()}
+    amplitudes = movables_of(lowering.root, len(lowering.layout)).amplitudes()
+    return Parameters(names, limits, {}, *kinds, amplitudes=amplitudes)  # type: ignore[arg-type, misc]
 
 
 def _on_piece(term: ModelTerm, job: Callable[[Any], T], inputs: Inputs) -> T:
@@ -248,6 +263,19 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
     def thin(self, size: int) -> Self:
         return self
 
+    @property
+    def movables(self) -> Movables:
+        return movables_of(self.prediction.model.root, len(self.axes))
+
+    def work(self) -> float:
+        """Roughly, the operations of its value and derivatives."""
+        prediction = self.prediction
+        graph = prediction.in_bins() if "low0" in self.inputs.columns else prediction.graph()
+        grids = tuple([(name.partition(" ")[0], len(values)) for name, values in prediction.grids.items()])
+        (each, once), count = _operations(graph, grids), len(self.model.names)
+        calls = len(self.model.functions) * (count + 1) * (_CALL + _POINT_IN_A_CALL * self.size)
+        return float(self.size * (each + count * count / 2) + once + calls)
+
     def refine(self, values: Array) -> Self:
         prediction = self.prediction
         if prediction.panels or prediction.lowering.convolutions:
@@ -273,8 +301,11 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
         if (other := faithful(model, calls, remembered)) is not model:
             return self.with_model(other)
         for function in model.functions:
-            if isinstance(function.last_error, InputError) and np.isnan(one.fingerprint(values)).any():
-                raise function.last_error
+            # Of a mistake in the function, rather than in the numbers that it was given, the traceback says most.
+            error = function.last_error
+            is_mistake = isinstance(error, InputError) or not isinstance(error, ArithmeticError | ValueError | None)
+            if error and is_mistake and np.isnan(one.fingerprint(values)).any():
+                raise error
         if model.functions:
             self._refuse_misread(calls)
         return self

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from keenfit.costs.cost import Cost
@@ -26,16 +26,54 @@ class SearchData(NamedTuple):
     mixture: bool
 
 
+class Leftover(NamedTuple):
+    """The data minus the model, and the variance of that: (problems, points). Of ``counts``, the variance is the model.
+
+    ``coordinates`` say where the points lie along each variable that was asked for, in all problems or in each.
+    """
+
+    coordinates: Sequence[Array]
+    deviation: Array
+    variance: Array
+    counts: bool
+
+
+Leftovers = Callable[[Array, Array], Leftover]  # from parameters, and the row of the data for each
+
+
 class Searchable:
     @abstractmethod
     def search_data(self, values: Array | None) -> SearchData | None: ...
 
     @abstractmethod
+    def leftovers(self, axes: tuple[int, ...]) -> Leftovers:
+        """Of all its data, along one or two variables."""
+
+    @abstractmethod
+    def coordinates(self, axis: int) -> Array:
+        """Places along a variable that are as dense as the data's, and reach as far."""
+
+    @abstractmethod
     def thin(self, size: int) -> Term:
         """An estimate of this term from about ``size`` of its points."""
 
+    def simplified(self, size: int) -> Term:
+        """A quicker term whose minima lie near this one's. Its values are of another kind."""
+        return self.thin(size)
+
+    def handicap(self, values: Array) -> float:
+        """What −2 ln L has beside this term's value, and that matters only between minima that lie far apart."""
+        return 0.0
+
+
+def _share(cost: Cost, term: Any, size: int) -> int:
+    """Each term keeps its share of the points, but no fewer than a quarter of them."""
+    return int(max(size * term.extent.size // max(cost.extent.size, 1), size // 4))
+
 
 def thin(cost: Cost, size: int) -> Cost:
-    """Each term keeps its share of the points, but no fewer than a quarter of them."""
-    sizes = {id(term): max(size * term.extent.size // max(cost.extent.size, 1), size // 4) for term in cost.terms}
-    return cost.map(Searchable, lambda term, _: term.thin(sizes[id(term)]))
+    return cost.map(Searchable, lambda term, _: term.thin(_share(cost, term, size)))
+
+
+def simplified(cost: Cost, size: int) -> Cost:
+    return cost.map(Searchable, lambda term, _: term.simplified(_share(cost, term, size)))

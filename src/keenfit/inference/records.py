@@ -166,7 +166,11 @@ class FitRecord(Record):
         from keenfit.inference.assessment.summary import findings_of, summary_of
 
         fit = self.fit("findings", calls=False)
-        return summary_of(fit, findings_of(fit), self.fmin)
+        findings = findings_of(fit)
+        for finding in findings if fit.solution.rival is None else ():
+            if finding.code == "better-minimum":  # a profile has met it only now
+                warnings.warn(finding.message, FitWarning, stacklevel=4)
+        return summary_of(fit, findings, self.fmin)
 
     @property
     def goodness(self) -> Fit:

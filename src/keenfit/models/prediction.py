@@ -25,6 +25,7 @@ from keenfit.models.model import Model, variable
 from keenfit.models.normalisation.lowering import Lowering, Treatment, at_columns, lower
 from keenfit.models.normalisation.quadrature import ORDER, Intervals, Panels, first_panels, unit_rule
 
+NODES_IN_A_BIN = 6  # along one variable
 _CELLS_AT_ONCE = 1 << 16  # in one array of the twin, so that it stays in the processor's cache
 _SLOPE_STEP = 1e-6  # of the range, for a density from a distribution; rounding and curvature then both cost 1e-10
 _WORTH_COMPILING = 5e7  # operations; NumPy takes longer for them than LLVM does for a kernel
@@ -68,7 +69,7 @@ class Prediction:
         for k, panels in self.panels.items():
             grids[f"range{k} nodes"], grids[f"range{k} weights"] = panels.rule(self.order)
             grids[f"bin{k} nodes"], grids[f"bin{k} weights"] = unit_rule(
-                self.bin_panels, 6 if len(self.panels) == 1 else 4
+                self.bin_panels, NODES_IN_A_BIN if len(self.panels) == 1 else 4
             )
         return grids
 

@@ -20,11 +20,11 @@ from keenfit.solve.newton.step import ON_LIMIT
 BAD_FIT = 3.1  # standard deviations of misfit: one sound fit in a thousand
 
 
-class Abandoned(NamedTuple):
-    """Where the fit from the user's start ended. ``fmin`` is infinite if it failed."""
+class OtherMinimum(NamedTuple):
+    """``gap`` is its distance in χ² from the one that stands; it is infinite for a fit that failed."""
 
     values: Array
-    fmin: float
+    gap: float
 
 
 @dataclass(eq=False)
@@ -42,7 +42,8 @@ class Solution:
     started: bool
     undetermined: Array
     unbounded: Array
-    abandoned: Abandoned | None = None
+    abandoned: OtherMinimum | None = None  # where the fit from the user's start ended
+    rival: OtherMinimum | None = None  # a lower minimum, to which this one did not give way
     bad_data: bool = False
 
     @classmethod
@@ -165,9 +166,12 @@ class Solutions:
     @property
     def limited(self) -> Array:
         """The rows with a parameter on a limit or at infinity."""
-        limited = np.asarray(_on_limits(self.space, self.theta, self.root).any(axis=1))
+        return self.limited_in(self.space.free)
+
+    def limited_in(self, parameters: Array) -> Array:
+        limited = np.asarray((_on_limits(self.space, self.theta, self.root) & parameters).any(axis=1))
         for k, one in self.examined.items():
-            limited[k] = (one.limited | one.unbounded).any()
+            limited[k] = ((one.limited | one.unbounded) & parameters).any()
         return limited
 
     @property

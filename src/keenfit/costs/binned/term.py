@@ -15,7 +15,7 @@ from keenfit.costs.modelled import (
 )
 from keenfit.costs.panels.records import Image, Panel
 from keenfit.costs.reports import HasBins, Plots, Remarks
-from keenfit.costs.search_data import SearchData
+from keenfit.costs.search_data import Leftover, Leftovers, SearchData
 from keenfit.costs.simulation import Counting, Simulates
 from keenfit.costs.term import Family, Likelihood
 from keenfit.data.ranges import describe
@@ -24,6 +24,8 @@ from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.runtime.kernel import Inputs
 from keenfit.errors import Finding
 from keenfit.models.model import variable
+from keenfit.models.normalisation.quadrature import Panels
+from keenfit.models.prediction import NODES_IN_A_BIN
 from keenfit.models.roles import peaks
 from keenfit.objective.compiled import CompiledObjective
 from keenfit.objective.estimate import Estimate
@@ -156,10 +158,32 @@ class BinsTerm(ModelTerm, Simulates, Counting, HasChi2, HasBins, Remarks, Plots)
         sizes = np.prod([columns[f"high{k}"] - columns[f"low{k}"] for k in range(len(self.axes))], axis=0)
         counts, events = columns["counts"], float(self.inputs.scalars["events"])
         means = np.median(counts / sizes) * sizes if values is None else self.bin_means(values[None])[0]
-        middles = {variable(k): (columns[f"low{k}"] + columns[f"high{k}"]) / 2 for k in range(len(self.axes))}
+        middles = {variable(k): self.coordinates(k) for k in range(len(self.axes))}
         heights = np.nan_to_num(np.maximum(counts - means, 0) / np.sqrt(abs(means) + 1))
         size = max(events, 1.0) if self.prediction.extended or self.undecided else 1.0
         return SearchData(self.model.root, self.prediction.scalars, middles, heights, size, True)
+
+    def simplified(self, size: int) -> Self:
+        """Normalised on the very nodes of its bins, so that no peak can hide from one integral and show in the
+        other."""
+        prediction, columns = self.prediction, self.inputs.columns
+        if len(self.axes) > 1 or not prediction.panels or prediction.lowering.convolutions:
+            return self
+        panels = {0: Panels(columns["low0"], columns["high0"])}
+        return replace(self, prediction=replace(prediction, panels=panels, order=NODES_IN_A_BIN, bin_panels=1))
+
+    def coordinates(self, axis: int) -> Array:
+        return np.asarray((self.inputs.columns[f"low{axis}"] + self.inputs.columns[f"high{axis}"]) / 2)
+
+    def leftovers(self, axes: tuple[int, ...]) -> Leftovers:
+        counts, middles = np.atleast_2d(self.inputs.columns["counts"]), [self.coordinates(k) for k in axes]
+        gain = np.broadcast_to(self.inputs.scalars["gain"], len(counts))[:, None]
+
+        def leftover(values: Array, rows: Array) -> Leftover:
+            means, own = self.at_points(self._mean(), values, rows=rows), rows % len(counts)
+            return Leftover(middles, gain[own] * (counts[own] - means), gain[own] * means, True)
+
+        return leftover
 
     def _with_counts(self, counts: Array, variances: Array | None) -> Self:
         edges = {key: values for key, values in self.inputs.columns.items() if key not in ("counts", "variances")}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any, Self
 
@@ -17,7 +18,7 @@ from keenfit.costs.modelled import (
     Reading,
 )
 from keenfit.costs.reports import Plots, Remarks
-from keenfit.costs.search_data import SearchData
+from keenfit.costs.search_data import Leftovers, SearchData
 from keenfit.costs.simulation import Simulates
 from keenfit.costs.term import Extent, Family, HasImage, Likelihood
 from keenfit.data import arrays
@@ -236,8 +237,17 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
         scale = max(change * term.inputs.scalars["yerr"], math.sqrt(self.rounding))
         if not math.isfinite(scale) or abs(scale / term.inputs.scalars["yerr"] - 1) < _SCALE_TOLERANCE:
             return term
-        masking = {"yerr": np.where(used, scale, np.inf)} if "yerr" in term.inputs.columns else None
-        return replace(term, data=term.data._replace(inputs=term.inputs.updated(masking, yerr=scale)))
+        return term.with_scale(scale)
+
+    @property
+    def scale(self) -> float:
+        """Of a robust loss without errors."""
+        return float(self.inputs.scalars["yerr"])
+
+    def with_scale(self, scale: float) -> Self:
+        inputs = self.inputs
+        masking = {"yerr": np.where(np.isfinite(self.errors()), scale, np.inf)} if "yerr" in inputs.columns else None
+        return replace(self, data=self.data._replace(inputs=inputs.updated(masking, yerr=scale)))
 
     def thin(self, size: int) -> Self:
         # A function that was not traced is called on the whole grid, so a sample would save nothing.
@@ -282,6 +292,25 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
         variables = {variable(k): columns[f"x{k}"] for k in range(len(self.axes))}
         size = float(y[np.argmax(abs(y))]) or 1.0
         return SearchData(self.model.root, self.prediction.scalars, variables, np.nan_to_num(heights), size, False)
+
+    def coordinates(self, axis: int) -> Array:
+        x = self.inputs.columns[f"x{axis}"]
+        return x if x.ndim == 1 else x[0 if self.data.bad_rows is None else int(np.argmin(self.data.bad_rows))]
+
+    def leftovers(self, axes: tuple[int, ...]) -> Leftovers:
+        from keenfit.costs.least_squares.searching import leftover
+
+        return partial(leftover, self.sample(), axes)
+
+    def simplified(self, size: int) -> SquaresTerm:
+        from keenfit.costs.least_squares.searching import with_plain_errors
+
+        return with_plain_errors(self.sample()).thin(size)
+
+    def handicap(self, values: Array) -> float:
+        from keenfit.costs.least_squares.searching import log_variances
+
+        return log_variances(self.sample(), values) if self.has_xerr else 0.0
 
     def _noise(self, values: Array) -> Any:
         if not self.scatter or self.is_robust:

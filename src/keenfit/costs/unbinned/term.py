@@ -20,7 +20,7 @@ from keenfit.costs.modelled import (
 )
 from keenfit.costs.panels.records import Image, Panel
 from keenfit.costs.reports import Objects, Plots
-from keenfit.costs.search_data import SearchData
+from keenfit.costs.search_data import Leftovers, SearchData
 from keenfit.costs.simulation import Counting, Simulates
 from keenfit.costs.term import Family, Likelihood, Term
 from keenfit.costs.unbinned.distances import distances, equally_filled_bins
@@ -275,6 +275,28 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
             else 1.0
         )
         return SearchData(self.model.root, self.prediction.scalars, variables, heights, size, True)
+
+    @lazy
+    def histograms(self) -> dict[int, tuple[Panels, Array, Array]]:
+        """The fine ones that a search has filled, by variable."""
+        return {}
+
+    def leftovers(self, axes: tuple[int, ...]) -> Leftovers:
+        from keenfit.costs.unbinned.cells import leftovers
+
+        return leftovers(self, axes)
+
+    def coordinates(self, axis: int) -> Array:
+        from keenfit.costs.unbinned.cells import cell_count, cells_along
+
+        if not self.prediction.intervals[axis]:
+            return self.prediction.anchors[axis]
+        return np.asarray(np.mean(cells_along(self, axis, cell_count(self)), axis=0))
+
+    def simplified(self, size: int) -> Term:
+        from keenfit.costs.unbinned.cells import as_histogram
+
+        return as_histogram(self, size // 8) or self.thin(size)
 
     def mean_count(self, values: Array) -> float:
         if not self.prediction.extended:

@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 _PATIENCE = 1.5  # seconds
+_one_at_a_time = threading.Lock()  # a job within a job shows no bar of its own
 
 
 @contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
     began, lock, done, bars = time.monotonic(), threading.Lock(), 0, list[_Bar]()
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    watched = watched and _one_at_a_time.acquire(blocking=False)
 
     def advance(count: int) -> None:
         nonlocal done
@@ -28,6 +30,8 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
     try:
         yield advance
     finally:
+        if watched:
+            _one_at_a_time.release()
         for bar in bars:
             bar.close()
 

@@ -26,7 +26,8 @@ _REPEATABLE = 1e-11  # of a function's size; threads and caches may change its l
 class Fit:
     """``root`` is that of the covariance in the solver's space; ``estimate`` is in the user's terms."""
 
-    def __init__(self, found: Solutions, given: Array, resampled: bool = False) -> None:
+    def __init__(self, found: Solutions, given: Array, resampled: bool = False, searches: bool = True) -> None:
+        self.searches = searches  # and so do its toys and replicas
         assessment = assess(found, given, resampled)
         self.solution = solution = found[0]
         self.cost, self.space = solution.cost, solution.space

@@ -25,7 +25,8 @@ def findings_of(fit: Fit) -> tuple[Finding, ...]:
         own = term.remarks(fit.values[places], free[places], fit.valid) if looked_at else []  # type: ignore[attr-defined]
         for kept, new in ((found, own), (notes, _notes(term))):
             kept += [finding.in_part(number, term.label) if len(parts) > 1 else finding for finding in new]
-    return (*found, *(asymmetry(fit) if fit.valid and not outdated else ()), *notes)
+    profiled, codes = asymmetry(fit) if fit.valid and not outdated else [], {finding.code for finding in found}
+    return (*found, *(finding for finding in profiled if finding.code not in codes), *notes)
 
 
 def _notes(term: Term) -> list[Finding]:

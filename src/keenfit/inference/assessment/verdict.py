@@ -102,6 +102,22 @@ def poor_fit(fit: Fit) -> Finding | None:
     return None
 
 
+def better_minimum(fit: Fit) -> Finding | None:
+    if (rival := fit.solution.rival) is None:
+        return None
+    message = (
+        f"Another minimum is lower by {rival.gap:.3g} in χ², at"
+        f" {_stated(fit, rival.values)}. It was not taken: it gains too little, cannot be trusted, or moves a band from"
+        " your start or changes its sign. If it is the one that you mean, start there; if not, exclude it with limits."
+    )
+    return Finding("better-minimum", message, _named(fit, fit.space.free))
+
+
+def warnings_of(fit: Fit) -> list[Finding]:
+    """The findings of a valid fit that must not go unseen."""
+    return [finding for finding in (poor_fit(fit), better_minimum(fit)) if finding] if fit.valid else []
+
+
 def remarks(fit: Fit) -> list[Finding]:
     """The findings that leave a fit valid, apart from those that need more passes over the data."""
     solution, found = fit.solution, list[Finding]()
@@ -122,8 +138,7 @@ def remarks(fit: Fit) -> list[Finding]:
                     f" limits={{{name!r}: (None, None)}} lifts it."
                 )
         found.append(Finding("at-limit", f"{message} Quote interval({name!r}), or fix it.", (name,)))
-    if fit.valid and (poor := poor_fit(fit)):
-        found.append(poor)
+    found += warnings_of(fit)
     if fit.valid and fit.tails and fit.tails[1] < ALARM:
         message = (
             f"The fit is better than chance allows: χ² = {fit.chi2:.4g} for {fit.ndof} degrees of freedom (p ="
@@ -131,13 +146,9 @@ def remarks(fit: Fit) -> list[Finding]:
             " Check them, or give their covariance."
         )
         found.append(Finding("too-good", message, _named(fit, fit.space.free)))
-    if (before := solution.abandoned) is not None and before.fmin > solution.fmin + 0.005 * solution.unit:
-        outcome = (
-            f"ended at {_stated(fit, before.values)}, worse by {(before.fmin - solution.fmin) / solution.unit:.3g}"
-            " in χ²"
-            if before.fmin < np.inf
-            else "failed"
-        )
+    if (before := solution.abandoned) is not None:
+        outcome = f"ended at {_stated(fit, before.values)}, worse by {before.gap:.3g} in χ²"
+        outcome = outcome if before.gap < np.inf else "failed"
         message = (
             f"The fit from the given start {outcome}. A search found this minimum instead. To stay near the start, pass"
             " search=False."

@@ -24,7 +24,6 @@ from keenfit.inference.ensembles.outcomes import Outcomes, States, record
 from keenfit.objective.estimate import Estimate
 from keenfit.objective.objective import ONLY_ROW
 from keenfit.objective.space import ParameterSpace
-from keenfit.solve.newton.descent import descend_rows
 from keenfit.solve.request import Searching
 from keenfit.solve.strategy import pilot, solve_rows
 
@@ -160,11 +159,9 @@ def _draw(cost: Cost, values: Array, resample: Resample | None, count: int, seed
 
 
 def _replica_chunk(
-    draw: Callable[[], Cost], space: ParameterSpace, values: Array, resampled: bool
+    draw: Callable[[], Cost], space: ParameterSpace, values: Array, resampled: bool, searches: bool
 ) -> tuple[Array, ...]:
-    batch = draw()
-    starts = np.tile(space.flipped(values), (batch.extent.batch or 1, 1))
-    return record(descend_rows(batch, space, starts), values, resampled)
+    return record(solve_rows(draw(), space, values, searches and "auto", values, resampled), values, resampled)
 
 
 def _replicas(fit: Fit, count: Any, rng: Any, resample: Resample | None, executor: Any) -> Study:
@@ -174,7 +171,7 @@ def _replicas(fit: Fit, count: Any, rng: Any, resample: Resample | None, executo
     def draw(j: int) -> Callable[[], Cost]:
         return partial(_draw, cost, fit.values, resample, spans[j][1] - spans[j][0], seeds[j])
 
-    arguments = lambda j: (draw(j), fit.space, fit.values, resampled)  # noqa: E731
+    arguments = lambda j: (draw(j), fit.space, fit.values, resampled, fit.searches)  # noqa: E731
     outcomes, states = _split(run_chunks(_replica_chunk, spans, arguments, label, executor, cost.likelihood.compiled))
     rows = Rows(cost, lambda j: draw(j)(), spans, fit.space, fit.values, states, resampled)
     return Study("bootstrap" if resampled else "toys", cost.title(), cost.names, outcomes, rows, fit.estimate)

@@ -24,8 +24,7 @@ from keenfit.inference.uncertainty.profiles import free_index, held_minima, inte
 from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton.minimiser import VALUE_ONLY, Minima, unit_of
 from keenfit.solve.newton.routes import minimise_batch
-from keenfit.solve.search.exploration import draw_starts
-from keenfit.solve.search.rows import best_of
+from keenfit.solve.search.toys import blind_bank, improve_toys
 
 TIE = 1e-6  # toys of counts often repeat the data exactly, and must then count as being as extreme
 
@@ -95,12 +94,9 @@ class Test:
                 "A test by toys needs to know how the weights are distributed, which the model does not say. Leave out"
                 " toys=."
             )
-        bank, seeds = None, seeds_of(rng, len(spans))
-        if floating.any():
-            given = np.where(floating, np.nan, np.where(self.mask, max(self.best, self.error), truth))
-            bank = fit.space.flipped(
-                draw_starts(fit.cost, fit.space, 48 * int(floating.sum()), given, np.random.default_rng(0), blind=True)
-            )
+        seeds = seeds_of(rng, len(spans))
+        given = np.where(floating, np.nan, np.where(self.mask, max(self.best, self.error), truth))
+        bank = blind_bank(fit.cost, fit.space, given) if floating.any() else None
 
         def arguments(j: int) -> tuple[Any, ...]:
             return (
@@ -113,6 +109,7 @@ class Test:
                 np.atleast_1d(points),
                 bank,
                 np.empty((0, len(truth))) if rivals is None else rivals,
+                fit.searches,
             )
 
         best, rises, odds = run_chunks(_toy_chunk, spans, arguments, "Toys", executor, fit.cost.likelihood.compiled)
@@ -141,16 +138,15 @@ def _toy_chunk(
     points: Array,
     bank: Array | None,
     rivals: Array,
+    searches: bool,
 ) -> Toys:
     toys, rows = simulate(cost, truth, count, np.random.default_rng(seed)), np.arange(count)
 
     def lowest(limits: ParameterSpace, starts: Array) -> tuple[Array, Array]:
         minima = minimise_batch(toys, limits, starts, rows, VALUE_ONLY, space)[1]
-        theta, value = minima.theta, np.where(minima.converged | (bank is None), minima.reached, np.inf)
-        if bank is not None and not limits.lower[k] == limits.upper[k] == 0:
-            found, reached = best_of(toys, limits, rows, np.clip(bank, limits.lower, limits.upper))
-            theta, value = np.where((reached < value)[:, None], found, theta), np.minimum(reached, value)
-        return theta, value
+        if (searches or bank is not None) and not limits.lower[k] == limits.upper[k] == 0:
+            improve_toys(toys, limits, minima, bank)
+        return minima.theta, np.where(minima.converged | (bank is None), minima.reached, np.inf)
 
     starts = np.tile(space.flipped(truth), (count, 1))
     held = [

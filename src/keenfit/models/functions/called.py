@@ -80,8 +80,8 @@ def _arrange(names: tuple[str, ...], variables: tuple[str, ...]) -> tuple[tuple[
 class Called:
     """A function called with its variables first, returning one float64 for each point.
 
-    Where it has no real value (it raises an arithmetic error, or masks the point) the answer is NaN, so that the solver
-    steps back.
+    Where it has no real value (it raises, masks the point, or gives up after some of the points) the answer is NaN, so
+    that the solver steps back.
     """
 
     reason = ""  # why it was not traced
@@ -110,11 +110,10 @@ class Called:
         count = len(self.variables)
         points, values = args[:count], [*map(np.float64, args[count:])]
         try:
-            answer = self._answer(points, values)
-        except (ArithmeticError, ValueError) as error:
+            return self._real(self._answer(points, values), len(points[0]))
+        except Exception as error:
             self.last_error = error
             return np.full(len(points[0]), np.nan)
-        return self._real(answer, len(points[0]))
 
     def attempt(self, *args: Any) -> Array | None:
         """For points that the function may not have been written for: None if it fails there in any way."""
@@ -122,8 +121,6 @@ class Called:
         try:
             answer = self(*args)
             return None if self.last_error and np.isnan(answer).all() else answer
-        except Exception:
-            return None
         finally:
             self.last_error = before
 
@@ -137,8 +134,6 @@ class Called:
                 flat = answer if answer.shape == (size,) else (answer + np.zeros(shape)).reshape(size)
             except Exception as error:
                 if self._takes_meshes:
-                    if not isinstance(error, ArithmeticError | ValueError):
-                        raise
                     self.last_error = error
                     return np.full(size, np.nan)
             else:

@@ -29,10 +29,10 @@ from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.structure import depending_on
 from keenfit.engine.runtime.caches import lazy
 from keenfit.engine.targets import twin
+from keenfit.models.bands import PERIODIC
 from keenfit.models.shape import shape_of
 
 _PROBES = 25
-_PERIODIC = (Op.SIN, Op.COS, Op.TAN)
 _LOGARITHMS = (Op.LOG, Op.LOG1P)
 _DEEPEST = 60
 _FAR_IN_SIZE = 1e3
@@ -94,20 +94,6 @@ class StartSampler:
             for k in range(len(self._theta)):
                 self._draw(parameter(k), Target())
         return np.ascontiguousarray(self._theta[..., 0].T)
-
-    def aliased(self, values: Array) -> Array:
-        """Which rows oscillate faster than the data was sampled."""
-        found = np.zeros(len(values), dtype=bool)
-        phases = [
-            node.args[0]
-            for node in self._order
-            if node.op in _PERIODIC and node.varies and node in self._moving and node not in self._shaped
-        ]
-        for phase in twin.evaluate(
-            phases, values.T[..., None], self.search_data.inputs, known=self._at(self._probes[None])
-        ):
-            found |= np.ptp(phase, axis=-1) > 2 * math.pi * self._nyquist * 1.001
-        return found
 
     def groups(self) -> list[list[int]]:
         """The parameters of each term and factor: what it makes sense to draw afresh together."""
@@ -201,8 +187,8 @@ class StartSampler:
         if arg not in self._moving:
             if node.op is Op.EXP and target.size is not None:
                 return Target(np.log(abs(target.size)))
-            return Target(self._uniform(0, 2 * math.pi) if node.op in _PERIODIC else self._spread(0.1, 5))
-        if node.op in _PERIODIC:
+            return Target(self._uniform(0, 2 * math.pi) if node.op in PERIODIC else self._spread(0.1, 5))
+        if node.op in PERIODIC:
             return Target(2 * math.pi * self._cycles(), "change", self._uniform(0, 2 * math.pi))
         degree = min(max(abs(self._degree(arg)), 1), 4)
         change = self._either(0.6, self._spread(0.3, min(self._reach, 30)), self._spread(0.3, self._reach)) ** degree

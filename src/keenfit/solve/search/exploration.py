@@ -1,282 +1,207 @@
-"""The search for the best minimum: many candidates as one batch, then fresh draws of one part of the best at a time."""
+"""The search for the best minimum of one problem: many candidates as one batch; then its bands and waves are moved to
+what it has left out, and one part of it at a time is drawn afresh."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
 from keenfit.costs import goodness, integrals
 from keenfit.costs.cost import Cost
-from keenfit.costs.search_data import Searchable, SearchData, thin
+from keenfit.costs.search_data import Searchable, simplified
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
-from keenfit.objective.objective import Objective
+from keenfit.engine.runtime.caches import lazy
+from keenfit.engine.runtime.progress import progress
+from keenfit.objective.objective import ONLY_ROW
 from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton.descent import descend
-from keenfit.solve.newton.minimiser import Minima, Tolerance, minimise, unit_of
-from keenfit.solve.search.draws import StartSampler
+from keenfit.solve.newton.minimiser import Minima
+from keenfit.solve.search.candidates import Candidates, fixed_values, hints_of, tamed
+from keenfit.solve.search.choice import ranks
+from keenfit.solve.search.labels import relabelled
+from keenfit.solve.search.landscape import BRIEF, SUSPECT, THOROUGH, Budget, Effort, Landscape
+from keenfit.solve.search.moves import Need
+from keenfit.solve.search.relocation import PROGRESS, relocate, stand_ins
 from keenfit.solve.solution import BAD_FIT, Solution
 
-_SAMPLES = (1 << 11, 1 << 16)  # points; the second is for features that are too narrow for the first
-_WORK = 500_000  # candidates times points in one round
-_SUSPECT = 25.0  # how much better in χ² a spike or an alias must fit to be preferred
-_UNSOUND = 4.0  # the same for a minimum that does not determine all its parameters
+SAMPLE, ALL = 1 << 11, 1 << 60  # points: enough to compare starts or to show a symmetry; and to show any band
+_WORK_OF_A_ROUND = 2e7  # operations, for one step of all its candidates
+_FIRST_ROUND = 160  # candidates; most fits need no more
+_FEWEST, _MOST, _MOST_FOR_A_LIKELIHOOD, _MOST_CALLED = 60, 2000, 300, 400
+_MOST_GROUPS = 12
+_STEPS_ON_ALL = 8
+_KEPT = 4  # minima
+_SAME = 1e-3  # in χ²
 
 
-def draw_starts(
-    cost: Cost,
-    space: ParameterSpace,
-    count: int,
-    given: Array,
-    rng: np.random.Generator,
-    around: Array | None = None,
-    blind: bool = False,
-) -> Array:
-    """(count, p) values that keep the entries of ``given`` that are not NaN. They look where the data stands
-    out from the model at ``around``; or everywhere alike, if ``blind``."""
-    values = np.tile(given, (count, 1))
-    ends = space.outer_limits()
-    for part, places in sorted(cost.having(Term), key=lambda pair: isinstance(pair[0], Searchable)):
-        if not np.isnan(values[0, places]).any():
-            continue
-        near = None if around is None else around[places]
-        if not isinstance(part, Searchable) or (search_data := part.search_data(near)) is None:
-            values[:, places] = np.where(np.isnan(values[:, places]), _hints(part, 1.0), values[:, places])
-        else:
-            search_data = search_data._replace(heights=np.ones_like(search_data.heights)) if blind else search_data
-            values[:, places] = StartSampler(search_data, ends[0, places], ends[1, places], rng).draw(
-                count, values[:, places]
-            )
-    return values
+def landscape_of(cost: Cost, space: ParameterSpace, size: int, budget: Budget) -> Landscape:
+    """Of a simpler cost with about so many points in each row."""
 
+    def example() -> Array:
+        return np.asarray(Candidates(cost.rows(0), space, np.random.default_rng(0)).draw(1, fixed_values(space))[0])
 
-def _hints(term: Term, default: float) -> list[float]:
-    known = term.parameters
-    return [known.hints.get(name, default) for name in known.names]
-
-
-def solve_linear(
-    cost: Cost, space: ParameterSpace, objective: Objective, theta: Array, rows: Array, linear: Sequence[int]
-) -> tuple[Array, Array]:
-    """The candidates with their linear parameters solved for, and their values."""
-    theta = np.ascontiguousarray(np.clip(theta, space.lower, space.upper))
-    if not linear:
-        return theta, np.nan_to_num(objective.values(theta, rows), nan=np.inf, posinf=np.inf, neginf=np.inf)
-    others = [k for k in range(theta.shape[1]) if k not in linear]
-    if cost.likelihood.is_squares:
-        theta[:, linear] = 0  # a wild amplitude would drown the answer in rounding
-    exactly_quadratic = cost.likelihood.is_squares and not cost.likelihood.robust and len(cost.terms) == 1
-    tolerance = (
-        Tolerance(math.inf, math.inf, 3, full_steps=True)
-        if exactly_quadratic
-        else Tolerance(1e-3, 0.1, 3, full_steps=cost.likelihood.is_squares)
-    )
-    held, unit = space.holding(others, theta), unit_of(cost, space)
-    minima = minimise(objective, held, theta, rows, unit, tolerance)
-    # Above a huge offset, what is left after the step is lost in the rounding of what it gained.
-    if (again := np.flatnonzero(minima.value < 1e-10 * minima.last_gain)).size and cost.likelihood.is_squares:
-        minima.states[again] = minimise(
-            objective, held.of_problems(again), minima.theta[again], rows[again], unit, tolerance
-        ).states
-    return minima.theta, minima.reached
+    simple = simplified(integrals.for_search(cost, example), size)
+    ratios = [
+        a.extent.size / max(b.extent.size, 1)
+        for a, b in zip(cost.terms, simple.terms, strict=True)
+        if type(a) is type(b)
+    ]
+    return Landscape(simple, space, budget, max([*ratios, 1.0]))
 
 
 class Search:
-    """On one sample of the data."""
+    def __init__(self, cost: Cost, space: ParameterSpace, budget: Budget) -> None:
+        self.whole, self.space, self.rng = cost, space, np.random.default_rng(0)
+        self.land = land = landscape_of(cost, space, SAMPLE, budget)
+        kind, self.fixed = cost.likelihood, fixed_values(space)
+        if kind.compiled:
+            count = np.clip(_WORK_OF_A_ROUND / land.work, _FEWEST, _MOST if kind.is_squares else _MOST_FOR_A_LIKELIHOOD)
+        else:
+            count = np.clip(_WORK_OF_A_ROUND / 160 / (land.cost.extent.size + 50), _FEWEST, _MOST_CALLED)
+        self.count, self.found, self.agreeing = int(count), Minima.blank(0, len(self.fixed)), 0
 
-    def __init__(self, cost: Cost, space: ParameterSpace, given: Array, sample: int) -> None:
-        self.whole, self.space, self.given = cost, space, given
-        thinned = thin(cost, sample)
-        self.cost = integrals.for_search(
-            thinned, lambda: draw_starts(cost, space, 1, given, np.random.default_rng(0))[0]
-        )
-        self.rng = np.random.default_rng(0)
-        self.gain = cost.extent.size / thinned.extent.size if cost.extent.size else 1.0
-        self.objective, self.unit = (
-            self.cost.objective(space, rough=not cost.likelihood.compiled),
-            unit_of(self.cost, space),
-        )
-        free = space.free_places
-        work = _WORK / (self.cost.extent.size + 50) / max(1, len(free) / 8) ** 2
-        self.count = int(
-            np.clip(work, 100, 2000 if cost.likelihood.is_squares else 300)
-            if cost.likelihood.compiled
-            else np.clip(work / 4, 60, 400)
-        )
-        self.fixed = np.where(space.free, np.nan, space.flipped(space.lower))
-        self.linear = (
-            list(cost.linear(free))
-            if cost.likelihood.compiled or not cost.likelihood.is_squares
-            else self._quadratic_in(free)
-        )
-        self.samplers = [
-            (StartSampler(search_data, space.lower[places], space.upper[places], self.rng), places)
-            for search_data, places in self._search_data()
-        ]
-        self.widths = [k for k, name in enumerate(cost.names) if name in cost.parameters.widths and space.free[k]]
-        self.found: Minima | None = None
+    @lazy
+    def candidates(self) -> Candidates:
+        return Candidates(self._looked_at, self.space, self.rng)
 
-    def _search_data(self) -> list[tuple[SearchData, Array]]:
-        return [
-            (search_data, places)
-            for part, places in self.whole.having(Searchable)
-            if (search_data := part.search_data(None)) is not None
-        ]
-
-    def _quadratic_in(self, free: tuple[int, ...]) -> list[int]:
-        """The linear parameters of a function that cannot be looked into: χ² has no third difference along them."""
-        points, chosen = self.space.flipped(draw_starts(self.whole, self.space, 40, self.fixed, self.rng)), list[int]()
-        for k in free:
-            steps, tried = np.zeros_like(points), [*chosen, k]
-            steps[:, tried] = points[:, tried] * self.rng.uniform(0.1, 0.3, (len(points), len(tried)))
-            line = np.clip(points[:, None] - np.arange(4)[:, None] * steps[:, None], self.space.lower, self.space.upper)
-            values = self.objective.values(line.reshape(4 * len(points), -1), np.zeros(4 * len(points), dtype=np.int64))
-            values = values.reshape(-1, 4)
-            values = values[np.isfinite(values).all(axis=1) & (line[:, 3] == points - 3 * steps).all(axis=1)]
-            if len(values) > 2 and (abs(np.diff(values, 3)[:, 0]) <= 1e-11 * values.max(axis=1)).all():
-                chosen.append(k)
-        return chosen
-
-    def penalties(self, theta: Array, hessian: Array, unit: Array) -> Array:
-        """In units of χ², for widths that rest on two or three points and for frequencies beyond the sampling rate."""
-        values = self.space.flipped(theta)
-        with np.errstate(all="ignore"):
-            events = theta[:, self.widths] ** 2 * hessian[:, self.widths, self.widths] / (4 * unit[:, None])
-        span = min((sampler.span for sampler, _ in self.samplers), default=0)
-        narrow = (theta[:, self.widths] < 0.01 * span) & (not self.whole.likelihood.is_squares)
-        suspect = (narrow & ~(events > 3)).any(axis=1)
-        # A width on one event curves the wrong way, and what it gains has no bound.
-        collapsing = (narrow & ((events < -0.25) | (theta[:, self.widths] < 1e-13 * span))).any(axis=1)
-        for sampler, places in self.samplers:
-            suspect |= sampler.aliased(values[:, places])
-        return np.asarray(_SUSPECT * suspect + 1e6 * collapsing)
+    @property
+    def _looked_at(self) -> Cost:
+        """A sample of points would hide how closely they lie; a histogram hides nothing."""
+        return self.whole if self.land.gain > 1 else self.land.cost
 
     def _ranked(self, minima: Minima, count: int) -> Minima:
         """The best that differ. Runs that have not ended get only some of the places: they may be collapsing."""
-        unit = self.gain * self.unit.at(minima.reached.min())
-        scores = minima.reached + unit * (
-            self.penalties(minima.theta, minima.hessian, np.full(len(minima.value), unit))
-            + _UNSOUND * (minima.conditioning < 1e-12)
-        )
+        scores = self.land.scores(minima, self.land.unit(np.full(len(minima.value), minima.reached.min())))
         chosen: list[int] = []
         for ended in (True, False):
             order = _sorted_where(scores, minima.converged == ended)
-            distinct = [
-                k for k, step in zip(order, np.diff(scores[order], prepend=-np.inf), strict=True) if step > 1e-3 * unit
-            ]
-            chosen += distinct[:count]
+            chosen += order[np.diff(scores[order], prepend=-np.inf) > _SAME][:count].tolist()
         key = scores[chosen] + np.where(minima.converged[chosen] | self.whole.likelihood.is_squares, 0, np.inf)
         return minima[[chosen[k] for k in np.argsort(key, kind="stable")]]
 
-    def explore(self, values: Array, seeds: Sequence[Array] = ()) -> None:
+    def explore(self, values: Array, open_: Array, seeds: Sequence[Array] = ()) -> None:
         """Descend from the most promising of these candidates, and from all the seeds."""
-        rows = np.zeros(len(values) + len(seeds), dtype=np.int64)
-        theta, reached = solve_linear(
-            self.cost, self.space, self.objective, self.space.flipped(values), rows[: len(values)], self.linear
+        land, kind = self.land, self.whole.likelihood
+        values = values[: max(land.affordable // 8, 0 if len(self.found.value) or seeds else _FEWEST)]
+        theta, reached = land.screen(values, ONLY_ROW.repeat(len(values)))
+        if (lost := ~np.isfinite(reached)).sum() > 0.8 * len(values):
+            theta[lost], reached[lost] = land.screen(tamed(values[lost], open_, self.rng), ONLY_ROW.repeat(lost.sum()))
+        order, share = (
+            _sorted_where(reached, np.isfinite(reached)),
+            max(len(values) // (40 if kind.is_squares else 12), 6),
         )
-        order = _sorted_where(reached, np.isfinite(reached))
-        share = max(self.count // (40 if self.whole.likelihood.is_squares else 12), 6)
         # The best candidates crowd into the same valley, so some from further down go along.
         order = np.concatenate([order[:share], order[share : len(order) // 2][:: max(1, len(order) // share)]])
         starts = np.vstack([*(self.space.flipped(seed) for seed in seeds), theta[order]])
-        for most, keep in (
-            (30 if self.whole.likelihood.compiled else 15, 6 if self.whole.likelihood.compiled else 2),
-            (300 if self.whole.likelihood.compiled else 40, 4),
-        ):
-            if not len(starts):
+        stages = ((30, 6), (300 if kind.is_squares else 60, _KEPT)) if kind.compiled else ((15, 2), (40, _KEPT))
+        reached = np.empty(0)
+        for most, keep in stages:
+            if (
+                not len(starts)
+                or not (minima := land.descend(starts, ONLY_ROW.repeat(len(starts)), most)).started.any()
+            ):
                 return
-            minima = minimise(
-                self.objective,
-                self.space,
-                starts,
-                rows[: len(starts)],
-                self.unit,
-                Tolerance(1e-6, 1e-3, most if self.whole.likelihood.is_squares else min(most, 60)),
-            )
-            if not minima.started.any():
-                return
+            reached = reached if reached.size else minima.reached[minima.converged]
             minima = self._ranked(minima, keep)
             starts = minima.theta
-        states = minima.states if self.found is None else np.vstack([self.found.states, minima.states])
-        self.found = self._ranked(Minima(states, len(self.fixed)), 4)
+            if minima.converged.all():
+                break
+        self._add(minima)
+        best = self.found.value[:1]
+        self.agreeing = int((abs(reached - best) < _SAME * land.unit(best)).sum())
 
-    def fresh(self, given: Array) -> Array:
-        return draw_starts(self.whole, self.space, self.count, given, self.rng)
+    def _add(self, minima: Minima) -> None:
+        self.found = self._ranked(Minima(np.vstack([self.found.states, minima.states]), len(self.fixed)), _KEPT)
+
+    def relocate(self, count: int = 1) -> Self:
+        if self.land.has_moves and len((best := self.found[list(range(min(count, len(self.found.value))))]).value):
+            need = Need.USUAL if self.fits_well() else Need.GREAT
+            if relocate(self.land, best, ONLY_ROW.repeat(len(best.value)), need).any():
+                self._add(best)
+        return self
+
+    @lazy
+    def background(self) -> Minima:
+        """The fit without any band or wave, if there is one: a start that owes nothing to a lucky draw."""
+        land, bare = self.land, self.fixed.copy()
+        bare[[k for k, _ in self.whole.parameters.amplitudes if self.space.lower[k] <= 0 <= self.space.upper[k]]] = 0
+        if not (land.placers and (absent := np.flatnonzero((bare == 0) & self.space.free)).size):
+            return self.found[:0]
+        land = Landscape(land.cost, self.space.holding(absent, np.nan_to_num(bare)), land.budget, land.gain)
+        theta, reached = land.screen(self.candidates.draw(_FEWEST, bare), ONLY_ROW.repeat(_FEWEST))
+        minima = land.descend(theta[np.argsort(reached, kind="stable")[:3]], ONLY_ROW.repeat(3), 20)
+        return minima[_sorted_where(minima.reached, minima.started)[:1]]
+
+    def build(self) -> None:
+        best = Minima(self.background.states.copy(), len(self.fixed))
+        if relocate(self.land, best, ONLY_ROW[: len(best.value)], Need.GREAT).any():
+            self._add(best)
+
+    def is_in_doubt(self) -> bool:
+        """Whether the best so far has a band that may be noise, or may be standing in for the background."""
+        best, amplitudes = self.found[:1], [k for k, _ in self.whole.parameters.amplitudes]
+        return bool((self.land.strengths(best)[:, amplitudes] < SUSPECT).any() or stand_ins(self.land, best).any())
 
     def mutations(self, given: Array) -> Array:
-        assert self.found is not None
         best, open_ = self.space.flipped(self.found.theta[0]), np.isnan(given)
-        nonlinear = set(np.flatnonzero(open_).tolist()) - set(self.linear)
-        groups = [frozenset(places[group].tolist()) for sampler, places in self.samplers for group in sampler.groups()]
-        groups += (
-            [frozenset([k]) for k in sorted(nonlinear)]
-            if not self.whole.likelihood.compiled or len(nonlinear) < 5
-            else []
-        )
+        nonlinear = set(np.flatnonzero(open_).tolist()) - set(self.land.solvable)
+        groups = self.candidates.groups()
+        if not self.whole.likelihood.compiled or len(nonlinear) < 5:
+            groups += [frozenset([k]) for k in sorted(nonlinear)]
         # Groups that differ only in linear parameters are the same draw, and the widest of them is kept.
-        widest = {frozenset(group & nonlinear): group for group in sorted(groups, key=len) if group & nonlinear}
-        chosen = list(widest.values())
-        if len(chosen) > 12:
-            chosen = [chosen[k] for k in self.rng.permutation(len(chosen))[:12]]
-        batches = [np.empty((0, len(best)))]
+        chosen = list(
+            {frozenset(group & nonlinear): group for group in sorted(groups, key=len) if group & nonlinear}.values()
+        )
+        if len(chosen) > _MOST_GROUPS:
+            chosen = [chosen[k] for k in self.rng.permutation(len(chosen))[:_MOST_GROUPS]]
+        batches, near = [np.empty((0, len(best)))], Candidates(self._looked_at, self.space, self.rng, best)
         for group in chosen:
             kept = best.copy()
             kept[[k for k in group if open_[k]]] = np.nan
-            batches.append(
-                draw_starts(self.whole, self.space, max(self.count // (2 * len(chosen)), 12), kept, self.rng, best)
-            )
+            batches.append(near.draw(max(self.count // (2 * len(chosen)), 12), kept))
         return np.vstack(batches)
 
     def best_value(self) -> float:
-        return math.inf if self.found is None else float(self.found.value[0])
+        return float(self.found.value[0]) if len(self.found.value) else math.inf
 
-    def fits_well(self) -> bool:
-        if self.found is None or not self.found.converged[0] or self.found.conditioning[0] < 1e-14:
-            return False
-        return bool(
-            goodness.misfit(
-                self.cost,
-                self.space.flipped(self.found.theta[:1]),
-                self.found.value[:1] / self.gain,
-                int(self.space.free.sum()),
-            )[0]
-            < BAD_FIT
+    def misfit(self) -> float:
+        best, fitted = self.found[:1], len(self.space.free_places)
+        return float(
+            goodness.misfit(self.land.cost, self.space.flipped(best.theta), best.value / self.land.gain, fitted)[0]
         )
 
-    def run(self, seeds: Sequence[Array]) -> list[Solution]:
-        """The user's starts are kept while that gives a good fit, since they may say which peak is which."""
-        given, idle = self.given if np.isnan(self.given).any() else self.fixed, 0
-        self.explore(self.fresh(given), seeds)
-        for round_ in range(4 + 2 * len(self.fixed) if self.whole.likelihood.compiled else 6):
-            before = self.best_value()
-            if self.found is not None:
-                self.explore(self.mutations(given))
-            if idle or self.found is None:
-                self.explore(self.fresh(given))
-            gained = self.found is not None and before - self.best_value() > 0.5 * self.gain * self.found.unit[0]
-            idle = 0 if gained else idle + 1
-            if idle >= (3 if self.whole.likelihood.compiled else 2) or (idle and self.fits_well()):
-                break
-            given = self.fixed if idle or round_ > 2 else given
-        if self.found is None:
-            return []
-        near = self.found.value < self.found.value[0] + 2 * _SUSPECT * self.gain * self.found.unit[0]
-        solutions = [descend(self.whole, self.space, self.space.flipped(self.found.theta[0]))]
-        if self.gain > 1 or not solutions[0].sound or integrals.stricter(self.whole) or not self.found.converged.all():
-            solutions += [
-                descend(self.whole, self.space, self.space.flipped(theta)) for theta in self.found.theta[near][1:4]
-            ]
-        return solutions
+    def fits_well(self) -> bool:
+        best = self.found[:1]
+        return bool(len(best.value) and best.converged[0] and best.conditioning[0] > 1e-14 and self.misfit() < BAD_FIT)
 
-    def score(self, solution: Solution, unit: float) -> float:
-        if not solution.started or solution.collapse:
-            return math.inf
-        with np.errstate(all="ignore"):
-            curvature = np.diag(2 * solution.unit / solution.variances)
-        penalty = self.penalties(solution.theta[None], curvature[None], np.array([solution.unit]))[0]
-        return float(solution.fmin / unit + penalty + _UNSOUND * (not solution.sound))
+    def open(self, given: Array, seeds: Sequence[Array]) -> None:
+        kind = self.whole.likelihood
+        count = min(self.count, _FIRST_ROUND) if kind.compiled else self.count
+        self.explore(self.candidates.draw(count, given), np.isnan(given), seeds)
+
+    def go_on(self, given: Array, rounds: int) -> Minima:
+        """The user's starts are kept while that gives a good fit, since they may say which peak is which."""
+        kind, land, idle = self.whole.likelihood, self.land, 0
+        if rounds and land.placers and land.affordable and (not self.fits_well() or self.is_in_doubt()):
+            self.build()
+        for round_ in range(rounds):
+            is_confirmed = idle or (not round_ and kind.compiled and (self.agreeing > 1 or land.placers))
+            if not land.affordable or idle >= (3 if kind.compiled else 2) or (is_confirmed and self.fits_well()):
+                break
+            before = self.best_value()
+            if before < math.inf:
+                self.explore(self.mutations(given), np.isnan(given))
+            if idle or not round_ or before == math.inf:
+                self.explore(self.candidates.draw(self.count, given), np.isnan(given))
+            self.relocate(1 + 2 * bool(idle))
+            best = self.best_value()
+            idle = 0 if best < math.inf and before - best > PROGRESS * land.unit(np.array(best)) else idle + 1
+            given = self.fixed if idle or round_ > 2 else given
+        return self.found
 
 
 def _sorted_where(scores: Array, wanted: Array) -> Array:
@@ -285,23 +210,61 @@ def _sorted_where(scores: Array, wanted: Array) -> Array:
 
 
 def search_minimum(
-    cost: Cost, space: ParameterSpace, given: Array, first: Solution | None, margin: float = 0.01
+    cost: Cost,
+    space: ParameterSpace,
+    given: Array,
+    seeds: Sequence[Array] = (),
+    effort: Effort = THOROUGH,
+    narrower: Sequence[ParameterSpace] = (),
 ) -> Solution | None:
-    """The best solution found. ``first`` stands unless another is better by ``margin`` in χ²."""
-    best, seeds = first, [] if first is None or not first.started else [first.values]
-    if len(cost.data_terms) > 1:
-        seeds += _from_parts(cost, space, given)
-    for sample in _SAMPLES:
-        search = Search(cost, space, given, sample)
-        solutions = ([] if best is None else [best]) + search.run(seeds)
-        if solutions:
-            unit = min((s.unit for s in solutions if s.started), default=1.0)
-            best = min(solutions, key=lambda s: search.score(s, unit) - margin * (s is first))
-        if search.gain == 1 or (best is not None and best.sound and best.misfit < BAD_FIT):
-            break
-        # A feature may be too narrow for the small sample.
-        seeds = [] if best is None or not best.started else [best.values]
-    return best
+    """With ``narrower`` spaces, it is the minimum that lies downhill from the best in the most promising of them."""
+    with progress("Search", 100) as advance:
+        budget = Budget(advance)
+        searches = [Search(cost, one, budget) for one in narrower or [space]]
+        budget.grant(effort.of(searches[0].land.work))
+        if effort is BRIEF and searches[0].land.affordable < 8 * _FEWEST:
+            return None
+        if len(cost.data_terms) > 1 and effort is not BRIEF:
+            seeds = [*seeds, *_from_parts(cost, searches[0].space if len(searches) == 1 else space, given)]
+        kept = given if np.isnan(given).any() else searches[0].fixed
+        for search in searches:
+            search.open(kept, seeds)
+        for search in sorted(searches, key=Search.best_value):
+            if search.relocate().fits_well():
+                break
+        search = min(searches, key=Search.best_value)
+        rounds = 0 if effort is BRIEF else 4 + 2 * len(given) if cost.likelihood.compiled else 6
+        if not len((found := search.go_on(kept, rounds)).value):
+            return None
+        land = search.land
+        is_near = found.value < found.value[0] + 2 * SUSPECT * land.unit(found.value[0])
+        is_plain = land.cost is cost and found.converged[0] and found.conditioning[0] > 1e-12
+        if effort is BRIEF and not is_plain and not found.converged[0]:
+            return None
+        starts = found.theta[is_near][: 1 if is_plain else _KEPT]
+        if land.has_moves and land.cost.extent.size < cost.extent.size:
+            land = landscape_of(cost, search.space, ALL, budget)
+        if land.cost.extent.size > search.land.cost.extent.size:  # a band may be too narrow or weak for the sample
+            budget.grant(effort.of(land.work, steps=0.25))
+            starts = _on_all_data(search, land, starts)
+        starts = relabelled(search.land, starts, ONLY_ROW.repeat(len(starts)), given)
+        solutions = [descend(cost, space, start) for start in space.flipped(starts)]
+    return solutions[int(np.argmin(ranks(solutions, land))) if len(solutions) > 1 else 0]
+
+
+def _on_all_data(search: Search, land: Landscape, starts: Array) -> Array:
+    """The starts, with the first one's bands and waves moved to what the whole data shows."""
+    fits_well = search.fits_well()
+    best = land.descend(starts[:1], ONLY_ROW, _STEPS_ON_ALL)
+    if search.is_in_doubt() or not fits_well:
+        absent = [k for k, _ in land.cost.parameters.amplitudes]
+        theta = search.background.theta
+        bare = land.descend(theta, ONLY_ROW[: len(theta)], _STEPS_ON_ALL, land.space.holding(absent, theta))
+        best = Minima(np.vstack([best.states, bare.states]), starts.shape[1])
+    need = Need.FINER if search.misfit() < BAD_FIT else Need.GREAT
+    relocate(land, best, ONLY_ROW.repeat(len(best.value)), need)
+    k = int(np.nanargmin(land.scores(best, land.unit(best.reached.min().repeat(len(best.value))))))
+    return np.vstack([best.theta[k], starts[1 : 1 if best.converged[k] else None]])
 
 
 def _from_parts(cost: Cost, space: ParameterSpace, given: Array) -> list[Array]:
@@ -311,9 +274,9 @@ def _from_parts(cost: Cost, space: ParameterSpace, given: Array) -> list[Array]:
     for k, (part, places) in enumerate(cost.having(Term)):
         own, known = space.of(places), given[places]
         if not isinstance(part, Searchable):
-            opinions[k, places] = _hints(part, np.nan)
+            opinions[k, places] = hints_of(part, np.nan)
         elif (
-            solution := search_minimum(Cost(part), own, known, None) if own.free.any() else None
+            solution := search_minimum(Cost(part), own, known) if own.free.any() else None
         ) is not None and solution.started:
             opinions[k, places] = solution.values
     if np.isnan(opinions).all(axis=0).any():

@@ -7,45 +7,39 @@ import numpy as np
 from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array
 from keenfit.objective.space import ParameterSpace
-from keenfit.solve.newton.minimiser import Tolerance, minimise, unit_of
-from keenfit.solve.search.exploration import draw_starts, solve_linear
+from keenfit.solve.newton.minimiser import Minima
+from keenfit.solve.search.candidates import Candidates
+from keenfit.solve.search.landscape import Landscape
+
+_DESCENTS, _STEPS = 3, 60  # for each row
+_NUMBERS_AT_ONCE = 1 << 21
+_ROWS_DRAWN_FOR, _DRAWS, _DRAWS_CALLED = 8, 192, 16
 
 
-def best_of(cost: Cost, space: ParameterSpace, rows: Array, bank: Array, keep: int = 3) -> tuple[Array, Array]:
-    """For each of these rows, the best minimum reached from a bank of candidates that all share, and its value."""
-    objective, unit = cost.objective(space, rough=not cost.likelihood.compiled), unit_of(cost, space)
-    linear, step = (
-        cost.linear(space.free_places),
-        max(1, (1 << 21) // (len(bank) * (8 + bank.shape[1]) ** 2)),
-    )
-    thetas, values = [], []
+def best_of(land: Landscape, rows: Array, bank: Array) -> Minima:
+    """For each of these rows, the best minimum that is reached from a bank of candidates."""
+    step, found = max(1, _NUMBERS_AT_ONCE // (len(bank) * (8 + bank.shape[1]) ** 2)), []
     for part in (rows[begin : begin + step] for begin in range(0, len(rows), step)):
-        theta, reached = solve_linear(
-            cost, space, objective, np.tile(bank, (len(part), 1)), np.repeat(part, len(bank)), linear
-        )
+        each = np.arange(len(part))
+        theta, reached = land.screen(np.tile(bank, (len(part), 1)), np.repeat(part, len(bank)))
         best = (
-            np.argsort(reached.reshape(len(part), -1), axis=1, kind="stable")[:, :keep]
-            + len(bank) * np.arange(len(part))[:, None]
+            np.argsort(reached.reshape(len(part), -1), axis=1, kind="stable")[:, :_DESCENTS] + len(bank) * each[:, None]
         )
-        minima = minimise(
-            objective, space, theta[best.ravel()], np.repeat(part, best.shape[1]), unit, Tolerance(1e-6, 1e-3, 60)
-        )
+        minima = land.descend(theta[best.ravel()], np.repeat(part, best.shape[1]), _STEPS)
+        unit = land.unit(minima.reached.reshape(best.shape).min(axis=1)).repeat(best.shape[1])
+        scores = np.nan_to_num(land.scores(minima, unit), nan=np.inf, posinf=np.inf).reshape(best.shape)
         # A run that has not ended may be collapsing, and counts only where no other has.
-        scores = np.where(
-            minima.converged, minima.reached, 1e300 if not cost.likelihood.is_squares else minima.reached
-        ).reshape(best.shape)
-        chosen = np.argmin(scores, axis=1) + best.shape[1] * np.arange(len(part))
-        thetas.append(minima.theta[chosen])
-        values.append(np.where(scores.min(axis=1) < 1e300, minima.reached[chosen], np.inf))
-    return np.concatenate(thetas), np.concatenate(values)
+        unfinished = ~minima.converged.reshape(best.shape) & (not land.cost.likelihood.is_squares)
+        found.append(minima.states[np.lexsort((scores, unfinished))[:, 0] + best.shape[1] * each])
+    return Minima(np.concatenate(found), bank.shape[1])
 
 
 def spread_over(rows: Array, count: int) -> Array:
-    return np.asarray(rows[np.linspace(0, len(rows) - 1, count).astype(int)])
+    return np.asarray(rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)])
 
 
 def draw_bank(cost: Cost, space: ParameterSpace, given: Array, known: Array, rows: Array) -> Array:
-    """The ``known`` solutions (k, p), and candidates drawn for a few of these rows."""
-    rng, each = np.random.default_rng(0), 24 if cost.likelihood.compiled else 2
-    drawn = [draw_starts(cost.rows(k), space, each, given, rng) for k in spread_over(rows, 8).tolist()]
-    return np.vstack([known, *map(space.flipped, drawn)])
+    """The ``known`` values (k, p), and candidates drawn for a few of these rows."""
+    rng, some = np.random.default_rng(0), spread_over(rows, _ROWS_DRAWN_FOR).tolist()
+    each = (_DRAWS if cost.likelihood.compiled else _DRAWS_CALLED) // len(some)
+    return np.vstack([known, *(Candidates(cost.rows(k), space, rng).draw(each, given) for k in some)])

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from keenfit.costs.cost import Cost
+from keenfit.costs.search_data import thin
 from keenfit.engine.ir.graph import Array
 from keenfit.objective.space import ParameterSpace
+from keenfit.solve.newton.descent import descend, descend_rows
+from keenfit.solve.solution import Solutions
 
 _MOST_PARAMETERS = 30
+_ENOUGH = 2048  # points, to show a symmetry
 _PROBED = 3  # problems; a change that is no symmetry of these is not tried on the rest
 
 
@@ -60,3 +65,30 @@ def _changes(
             for turn, sign in ((1, 1), (1, -1), (0, -1))[: (1 + 2 * (k in nonlinear)) * (j in nonlinear)]:
                 phase = sign * (theta[:, j] - turn * np.copysign(math.pi, theta[:, j]))
                 yield wrong(k) & (abs(theta[:, j]) <= math.pi), {k: -theta[:, k], j: phase}
+
+
+def tidy(found: Solutions, given: Array, searched: bool) -> None:
+    """Give the rows that were searched for, or that changed a sign of the start, the signs and phases that are
+    usual."""
+    space, alone = found.space, found.cost.extent.batch is None
+    with np.errstate(invalid="ignore"):
+        wanted = ((np.sign(found.theta) * given < 0).any(axis=1) | searched) & found.usable
+    for k, one in found.examined.items():
+        wanted[k] = one.started and (alone or one.sound) and (wanted[k] or one.abandoned is not None)
+    if not (rows := np.flatnonzero(wanted)).size:
+        return
+    starts = found.theta.copy()
+    sample = thin(found.cost, _ENOUGH) if alone else found.cost
+    starts[rows] = canonicalise(sample, space, starts[rows], rows, found.unit[rows], given)
+    if not (moved := np.flatnonzero(wanted & (starts != found.theta).any(axis=1))).size:
+        return
+    again = descend_rows(found.cost, space, starts) if len(moved) > len(found) / 20 else None
+    for k in moved.tolist():
+        if again is not None and k not in again.examined and k not in found.examined:
+            if again.fmin[k] < found.fmin[k] + 1e-3 * found.unit[k]:
+                found.theta[k], found.root[k] = again.theta[k], again.root[k]
+            continue
+        before = found[k]
+        tidy = descend(before.cost, before.space, space.flipped(starts[k])) if again is None else again[k]
+        if tidy.sound >= before.sound and tidy.fmin < before.fmin + 1e-3 * before.unit:
+            found[k] = replace(tidy, abandoned=before.abandoned, rival=before.rival)

@@ -1,0 +1,64 @@
+"""Least squares as the search needs it: what a curve leaves over, and simpler errors."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from keenfit.costs.goodness import DEVIATIONS_IN_A_MEDIAN
+from keenfit.costs.least_squares.error_models import LOSSES, project_onto_curve
+from keenfit.costs.search_data import Leftover
+from keenfit.engine.ir.graph import Array, parameter
+from keenfit.engine.targets import twin
+
+if TYPE_CHECKING:
+    from keenfit.costs.least_squares.term import SquaresTerm
+
+
+@np.errstate(all="ignore")
+def leftover(term: SquaresTerm, axes: tuple[int, ...], values: Array, rows: Array) -> Leftover:
+    def of_rows(array: Array) -> Array:
+        return array[rows] if np.ndim(array) == 2 else array
+
+    columns = term.inputs.columns
+    deviation = of_rows(columns["y"]) - term.curve(values, None, rows)
+    variance = np.broadcast_to(of_rows(term.errors()) ** 2, deviation.shape)
+    if term.likelihood.has_free_scale:
+        variance = variance * np.nanmean(deviation**2 / variance, axis=1, keepdims=True)
+    elif term.is_robust:  # an outlier is no feature
+        variance = variance / twin.evaluate([LOSSES[term.loss](parameter(0))[1]], [deviation / np.sqrt(variance)])[0]
+    return Leftover([of_rows(columns[f"x{k}"]) for k in axes], deviation, variance, False)
+
+
+@np.errstate(all="ignore")
+def with_plain_errors(term: SquaresTerm) -> SquaresTerm:
+    """With errors that the data alone sets. Where they depend on the curve, a wild one can make them as large as it
+    needs: by its slope if x has errors, or by its residuals if they set the scale of a robust loss."""
+    inputs = term.inputs
+    if not (term.has_xerr or (term.scatter and term.is_robust and term.data.batch is None)) or term.size < 3:
+        return term
+    if not term.has_xerr:
+        y = inputs.columns["y"][np.argsort(inputs.columns["x0"], kind="stable")]
+        scale = DEVIATIONS_IN_A_MEDIAN * float(np.median(abs(np.diff(y, 2)))) / np.sqrt(6)
+        return term.with_scale(max(scale, 1e-6 * float(np.std(y)), np.sqrt(term.rounding)))
+    rows = np.broadcast_arrays(*(np.atleast_2d(inputs.named()[key]) for key in ("x0", "y", "xerr")))
+    errors = np.hypot(term.errors(), [_rises(*row) for row in zip(*rows, strict=True)])
+    errors = errors[0] if term.data.batch is None else errors
+    columns = {key: column for key, column in inputs.columns.items() if key != "xerr"} | {"yerr": errors}
+    scalars = {key: number for key, number in inputs.scalars.items() if key != "xerr"}
+    return replace(term, data=term.data._replace(inputs=inputs._replace(columns=columns, scalars=scalars)))
+
+
+def _rises(x: Array, y: Array, xerr: Array) -> Array:
+    """How much the data changes within each point's error in x."""
+    order = np.argsort(x, kind="stable")
+    return np.asarray(np.max([abs(np.interp(x + side * xerr, x[order], y[order]) - y) for side in (-1, 1)], axis=0))
+
+
+@np.errstate(all="ignore")
+def log_variances(term: SquaresTerm, values: Array) -> float:
+    """The sum of the logarithms of the variances that errors in x give the points about this curve."""
+    effective = project_onto_curve(term, values[None], np.zeros(1, dtype=np.int64)).columns["yerr"]
+    return float(2 * term.inputs.scalars["gain"] * np.log(effective / term.errors()).sum())

@@ -1,0 +1,194 @@
+"""What a model's graph says about its bands and waves: the parts that could as well be somewhere else.
+
+No formula is known here. A band lies where a difference of x and parameters vanishes, and its width is the distance
+from there at which the function or the sum around that difference takes notice. A wave is the argument of a periodic
+function.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from keenfit.engine.ir.graph import IN_PRODUCTS, Node, factors_of, sum_of, terms_of, walk
+from keenfit.engine.ir.operation import Op
+from keenfit.engine.ir.structure import depending_on
+from keenfit.engine.runtime.caches import MODELS, cached
+from keenfit.models.model import variable
+from keenfit.models.shape import shape_of
+
+PERIODIC = frozenset([Op.SIN, Op.COS, Op.TAN])
+_SUMS, _PRODUCTS = frozenset([Op.ADD, Op.SUB]), frozenset(IN_PRODUCTS)
+_SIZE_KEEPING = frozenset([*_PRODUCTS, Op.ABS, Op.SQRT, Op.POWER])  # they turn a 0 into 0 or infinity
+_ALGEBRAIC = frozenset([*_SIZE_KEEPING, *_SUMS, Op.SYMBOL, Op.LOG])
+_HIDDEN = frozenset([Op.SHAPE, Op.DENSITY, Op.OPAQUE])  # they have no value until they are lowered or called
+
+
+class Locus(NamedTuple):
+    """``zero`` vanishes at a band's place along one variable, and each of the ``scales`` is ±1 a width away."""
+
+    axis: int
+    zero: Node
+    scales: tuple[Node, ...]
+
+
+class Band(NamedTuple):
+    """A peak, dip or edge. It is absent where one of the parameters in ``amplitudes`` is 0."""
+
+    loci: tuple[Locus, ...]
+    amplitudes: tuple[int, ...]
+
+
+class Wave(NamedTuple):
+    axis: int
+    phase: Node
+    amplitudes: tuple[int, ...]
+
+
+class Movables(NamedTuple):
+    bands: tuple[Band, ...] = ()
+    waves: tuple[Wave, ...] = ()
+
+    def amplitudes(self) -> tuple[tuple[int, tuple[int, ...]], ...]:
+        """Each with the parameters that move its band or wave."""
+        parts = [(band.amplitudes, [locus.zero for locus in band.loci]) for band in self.bands]
+        parts += [(wave.amplitudes, [wave.phase]) for wave in self.waves]
+        pairs = ((k, tuple(j for node in nodes for j in places_of(node.varies))) for own, nodes in parts for k in own)
+        return tuple(dict.fromkeys(pairs))
+
+
+def places_of(mask: int) -> list[int]:
+    """The parameters in a node's ``varies``."""
+    return [k for k in range(mask.bit_length()) if mask >> k & 1]
+
+
+@cached(MODELS)
+def movables_of(root: Node, variables: int) -> Movables:
+    reader = _Reader(root, variables)
+    return Movables(reader.bands(), reader.waves())
+
+
+class _Reader:
+    def __init__(self, root: Node, variables: int) -> None:
+        self._order = walk([root])
+        self._moving = [depending_on(root, [variable(k)]) for k in range(variables)]
+        self._moves = set[Node]().union(*self._moving)
+        self._hidden = depending_on(root, [node for node in self._order if node.op in _HIDDEN])
+        self._users: dict[Node, list[Node]] = {node: [] for node in self._order}
+        # The parameters that multiply each node, the nearest first.
+        self._factors: dict[Node, tuple[int, ...]] = {root: ()}
+        for node in reversed(self._order):
+            outer = self._factors[node]
+            if node.op in IN_PRODUCTS and not self._is_inside(node, _PRODUCTS):
+                outer = (
+                    *(one.payload for power, one in factors_of(node) if (power, one.op) == (1, Op.PARAMETER)),
+                    *outer,
+                )
+            for arg in node.args:
+                self._users[arg].append(node)
+                self._factors[arg] = _in_both(self._factors.get(arg, outer), outer)
+
+    def _is_inside(self, node: Node, operations: frozenset[Op]) -> bool:
+        return bool(self._users[node]) and all(user.op in operations for user in self._users[node])
+
+    def _axis(self, node: Node) -> int | None:
+        """Its one variable, if it has parameters too and can be evaluated by itself."""
+        axes = [k for k, moving in enumerate(self._moving) if node in moving]
+        return axes[0] if len(axes) == 1 and node.varies and node not in self._hidden else None
+
+    def waves(self) -> tuple[Wave, ...]:
+        factors: dict[Node, tuple[int, ...]] = {}
+        for node in (node for node in self._order if node.op in PERIODIC):
+            factors[node.args[0]] = factors.get(node.args[0], ()) + self._factors[node][:1]
+        return tuple(
+            Wave(axis, phase, tuple(k for k in dict.fromkeys(own) if not phase.varies >> k & 1))
+            for phase, own in factors.items()
+            # In sin(u)/u it only shapes a band.
+            if (axis := self._axis(phase)) is not None and not any(user.op is Op.ABS for user in self._users[phase])
+        )
+
+    def bands(self) -> tuple[Band, ...]:
+        found: dict[Node, tuple[Locus, tuple[int, ...]]] = {}
+        inner: set[Node] = set()  # the nodes that are no plain algebra of x, or have a locus in them
+        for node in (node for node in self._order if node in self._moves):
+            is_algebra = inner.isdisjoint(node.args)
+            if locus := self._of_shape(node) if node.op is Op.SHAPE else is_algebra and self._of_difference(node):
+                before, factors = found.get(locus.zero, (locus, self._factors[node]))
+                scales = tuple({scale.varies: scale for scale in reversed(before.scales + locus.scales)}.values())[::-1]
+                found[locus.zero] = locus._replace(scales=scales), _in_both(factors, self._factors[node])
+            if locus or not is_algebra or node.op not in _ALGEBRAIC:
+                inner.add(node)
+        return _grouped(list(found.values()))
+
+    def _of_shape(self, node: Node) -> Locus | None:
+        x, pairs = node.args[0], list(zip(shape_of(node).roles, node.args[1:], strict=True))
+        for zero in (x - arg for role, arg in pairs if role.kind == "position" and arg not in self._moves):
+            axes = [k for k, moving in enumerate(self._moving) if x in moving]
+            if zero.varies and len(axes) == 1 and self._hidden.isdisjoint(node.args):
+                return Locus(axes[0], zero, tuple(zero / arg for role, arg in pairs if role.kind == "width"))
+        return None
+
+    def _of_difference(self, node: Node) -> Locus | None:
+        if (axis := self._axis(node)) is None:
+            return None
+        if node.op in (Op.LT, Op.LE):
+            return Locus(axis, node.args[0] - node.args[1], ())
+        if node.op is Op.LOG:
+            vanishes = any(user.op is Op.SQUARE for user in walk(self._above(node)[0], keep=self._moves.__contains__))
+        elif node.op in _SUMS and not self._is_inside(node, _SUMS):
+            terms = terms_of(node)
+            shifts_x = all(term.op is Op.SYMBOL for _, term in terms if term in self._moves)
+            vanishes = shifts_x or len({sign > 0 for sign, _ in terms}) > 1
+        else:
+            return None
+        scales = tuple(self._above(node)[1]) if vanishes else ()
+        return Locus(axis, node, scales) if scales else None
+
+    def _above(self, zero: Node) -> tuple[list[Node], list[Node]]:
+        """The nodes that vanish with this one; and the numbers without a unit that they are part of."""
+        vanishing, scales = [zero], []
+        for node in vanishing:
+            for user in self._users[node]:
+                if user in vanishing or user in self._hidden or user.op in PERIODIC:
+                    continue
+                if user.op in _SIZE_KEEPING and (user.op is not Op.POWER or user.args[0] is node):
+                    vanishing.append(user)
+                elif user.op not in _SUMS:
+                    scales += [node] if node is not zero and user.op is not Op.WHERE else []
+                elif len(self._moving) > 1 and self._is_other_axis(user, zero):
+                    vanishing.append(user)
+                elif node is not zero and (rest := self._beside_square(user, node)) is not None:
+                    scales.append(node / rest)
+        return vanishing, scales
+
+    def _is_other_axis(self, whole: Node, zero: Node) -> bool:
+        return any(whole in moving and zero not in moving for moving in self._moving)
+
+    def _beside_square(self, whole: Node, term: Node) -> Node | None:
+        """The other terms of a sum that is divided by, or that a function is taken of, if this one is an even power."""
+        while self._is_inside(whole, _SUMS):
+            whole = self._users[whole][0]
+        moving = [(power, factor) for power, factor in factors_of(term) if factor in self._moves]
+        is_even = all(factor.op in (Op.ABS, Op.POWER) or (power > 0 and power % 2 == 0) for power, factor in moving)
+        rest = [sign * other for sign, other in terms_of(whole) if other is not term]
+        return sum_of(rest) if is_even and rest and self._users[whole] and whole not in self._hidden else None
+
+
+def _in_both(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...]:
+    return first if first == second else tuple(k for k in first if k in second) or first
+
+
+def _grouped(found: list[tuple[Locus, tuple[int, ...]]]) -> tuple[Band, ...]:
+    """Loci with the same factors are one band if they lie along different variables. Along the same one, those with
+    no width or whose parameters include another's only shape that other's band."""
+    groups: dict[tuple[int, ...], list[Locus]] = {}
+    for locus, factors in found:
+        own = sum({1 << k for node in (locus.zero, *locus.scales) for k in places_of(node.varies)})
+        groups.setdefault(tuple(k for k in factors if not own >> k & 1), []).append(locus)
+    bands, with_width = [], {locus.zero.varies for locus, _ in found if locus.scales}
+    for factors, loci in groups.items():
+        loci = [locus for locus in loci if locus.scales or locus.zero.varies not in with_width]
+        if len({locus.axis for locus in loci}) == len(loci) == 2:
+            bands.append(Band(tuple(sorted(loci, key=lambda locus: locus.axis)), factors[:1]))
+        else:
+            bands += [Band((locus,), factors[:1]) for locus in loci]
+    return tuple(bands)

@@ -1,0 +1,98 @@
+"""Whether a minimum needs a second look. Every fit asks, so the answer takes no pass over the data beyond its
+misfit."""
+
+from __future__ import annotations
+
+import math
+from operator import mul
+from typing import Any
+
+import numpy as np
+
+from keenfit.costs.cost import Cost
+from keenfit.costs.term import Family
+from keenfit.engine.ir.graph import Array
+from keenfit.solve.solution import BAD_FIT, Solutions
+
+_REAL = 25.0  # in χ²: a band that noise does not make
+_HIDDEN_SHARE = 0.05  # of the events: a narrow peak that a coarse histogram of a sample of them may miss
+# A broad band that stands in for the background seems far more needed than it is. So after a fit that has strayed from
+# its start, or whose misfit is uneasy, a band counts as faint up to this many times the gain that may be hidden.
+STAND_IN, _UNEASY = 30.0, 1.5
+
+
+def hidden_gain(cost: Cost) -> float:
+    """In χ²: the most that a model can have left out, if its misfit is no more than chance allows."""
+    kind, size = cost.likelihood, cost.extent.size
+    if kind.family is Family.EVENTS:
+        return _REAL + 5 + _HIDDEN_SHARE * size
+    return _REAL + (size if kind.scatter or kind.robust else (BAD_FIT + 2) * math.sqrt(2 * size))
+
+
+def _is_faint(bound: float, room: Any, variance: Any, is_unsettled: Any) -> Any:
+    """``room`` is an amplitude's distance from 0, or from an upper limit at which the rest of the model is gone."""
+    return room * room < bound * variance * (1 + STAND_IN * is_unsettled)
+
+
+def _has_strayed(values: Any, start: Any, variance: Any, is_width: Any) -> Any:
+    """By more than a factor of 3, and by more than 3 errors. A width that has shrunk is no cause for doubt."""
+    is_far = ((values - start) ** 2 > 9 * variance) & ((3 * values - start) * (values - 3 * start) > 0)
+    return is_far > (is_width & (values < start))
+
+
+def _are_widths(cost: Cost) -> list[bool]:
+    return [name in cost.parameters.widths for name in cost.names]
+
+
+@np.errstate(all="ignore")
+def faint_rows(found: Solutions, given: Array, misfit: Array) -> Array:
+    """Those with a band or wave that may be worth less than one that was missed."""
+    faint, space, bound = np.zeros(len(found), dtype=bool), found.space, hidden_gain(found.cost)
+    if amplitudes := _movable_amplitudes(found):
+        theta, variances = found.theta, np.einsum("rij,rij->ri", found.root, found.root)
+        strayed = _has_strayed(theta, space.flipped(given), variances, _are_widths(found.cost))
+        is_unsettled = (misfit > _UNEASY) | strayed.any(axis=1)
+        room = np.minimum(abs(theta), space.upper - theta)[:, amplitudes]
+        faint = _is_faint(bound, room, variances[:, amplitudes], is_unsettled[:, None]).any(axis=1)
+    return faint
+
+
+def _movable_amplitudes(found: Solutions) -> list[int]:
+    if not (known := found.cost.parameters.amplitudes):
+        return []
+    free = found.space.free_places
+    return [k for k, movers in known if not set(movers).isdisjoint(free)]
+
+
+def is_clear(found: Solutions, given: Array, resampled: bool) -> bool:
+    """Whether every row fits well, with no faint band, and with the signs that it started with."""
+    misfit = np.zeros(len(found)) if resampled else found.misfit
+    if not (worst := misfit.item(misfit.argmax())) < BAD_FIT:
+        return False
+    if len(misfit) > 1:
+        return not ((found.theta * given < 0).any() or faint_rows(found, given, misfit).any())
+    # The same in plain Python, which for one row is quicker.
+    [theta], start = found.theta.tolist(), given.tolist()
+    if min(map(mul, theta, start)) < 0:
+        return False
+    if not (amplitudes := found.cost.parameters.amplitudes):
+        return True
+    variances, upper = [math.hypot(*row) ** 2 for row in found.root[0].tolist()], found.space.upper.tolist()
+    for k in found.space.inverted:
+        start[k] = 1 / start[k] if start[k] else math.inf
+    is_unsettled = worst > _UNEASY or any(map(_has_strayed, theta, start, variances, _are_widths(found.cost)))
+    bound = hidden_gain(found.cost)
+    for k, _ in amplitudes:
+        if _is_faint(bound, min(abs(theta[k]), upper[k] - theta[k]), variances[k], is_unsettled):
+            return not faint_rows(found, given, misfit)[0]
+    return True
+
+
+def doubtful_rows(found: Solutions, given: Array, misfit: Array) -> Array:
+    """Nothing says how faint the bands of a called function are; but beside its calls a scan of points costs little."""
+    kind = found.cost.likelihood
+    if not kind.compiled and kind.family is not Family.EVENTS:
+        return found.usable
+    return np.asarray(
+        found.usable & (~found.sound | found.limited | ~(misfit < BAD_FIT) | faint_rows(found, given, misfit))
+    )

@@ -1,0 +1,73 @@
+"""Candidate starts for a whole cost."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from keenfit.costs.cost import Cost
+from keenfit.costs.search_data import Searchable, SearchData
+from keenfit.costs.term import Term
+from keenfit.engine.ir.graph import Array
+from keenfit.objective.space import ParameterSpace
+from keenfit.solve.search.draws import StartSampler
+
+
+class Candidates:
+    """They look where the data stands out from the model at ``around``; or everywhere alike, if ``blind``."""
+
+    def __init__(
+        self,
+        cost: Cost,
+        space: ParameterSpace,
+        rng: np.random.Generator,
+        around: Array | None = None,
+        blind: bool = False,
+    ) -> None:
+        ends = space.outer_limits()
+        self._parts: list[tuple[Term, Array, StartSampler | None]] = []
+        for term, places in sorted(cost.having(Term), key=lambda pair: isinstance(pair[0], Searchable)):
+            data: SearchData | None = None
+            if isinstance(term, Searchable):
+                data = term.search_data(None if around is None else around[places])
+            if data and blind:
+                data = data._replace(heights=np.ones_like(data.heights))
+            self._parts.append(
+                (term, places, StartSampler(data, ends[0, places], ends[1, places], rng) if data else None)
+            )
+
+    def draw(self, count: int, given: Array) -> Array:
+        """(count, p) values that keep the entries of ``given`` that are not NaN."""
+        values = np.tile(given, (count, 1))
+        for term, places, sampler in self._parts:
+            if np.isnan(own := values[:, places])[0].any():
+                values[:, places] = (
+                    sampler.draw(count, own) if sampler else np.where(np.isnan(own), hints_of(term, 1.0), own)
+                )
+        return values
+
+    def groups(self) -> list[frozenset[int]]:
+        """The parameters that it makes sense to draw afresh together."""
+        return [
+            frozenset(places[group].tolist())
+            for _, places, sampler in self._parts
+            if sampler
+            for group in sampler.groups()
+        ]
+
+
+def hints_of(term: Term, default: float) -> list[float]:
+    known = term.parameters
+    return [known.hints.get(name, default) for name in known.names]
+
+
+def tamed(values: Array, open_: Array, rng: np.random.Generator) -> Array:
+    """For a model that exists for few parameters, such as a series that must stay positive: with many of them at 0, or
+    nearer to it."""
+    shares = rng.random((len(values), 1))
+    factors = np.where(rng.random(values.shape) < shares, 10 ** rng.uniform(-2, 0, values.shape) * (shares < 0.7), 1)
+    return np.asarray(np.where(open_, values * factors, values))
+
+
+def fixed_values(space: ParameterSpace) -> Array:
+    """With NaN for the free parameters."""
+    return np.where(space.free, np.nan, space.flipped(space.lower))

@@ -1,0 +1,276 @@
+"""Starts that differ from a minimum in where one or two of its bands or waves are."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keenfit.engine.ir.graph import Array
+from keenfit.solve.search.equations import LOOSELY
+from keenfit.solve.search.placement import BandPlacer, Placer, Positions, WavePlacer
+from keenfit.solve.search.scans import BUMPS, TONES, find_bumps, find_tones
+
+_WORTH_A_TRY = 0.3  # of a part's own gain in χ²: what a scan must promise elsewhere, if the fit is good as it is
+_WEAKEST = (BUMPS, 3, 2, 1, 1, 1)  # how many bumps the weakest band tries, the next weakest, and so on
+_MOST_PAIRS = 12
+_BROAD = 0.1  # of the data
+_FIRM = 25.0  # in χ²: a band that is surely there
+_KNOWN_WIDTH = (1 / 2.5, 2.5)  # the widths that are scanned for, beside one that is fixed
+_TURNS = 0.75 * math.pi * np.arange(4)  # spread evenly over half a turn, for a square or a free sign, and over a whole
+
+
+class Need(IntEnum):
+    """How much reason a problem has to try moves."""
+
+    SLIGHT = 0  # a good start, on data that no model describes exactly: only for a bump that rivals a band
+    FINER = 1  # it has tried them on coarser data: only for a bump that stands out from the noise
+    USUAL = 2  # also those that rearrange its bands
+    GREAT = 3  # it fits badly: all
+
+
+class Standing(NamedTuple):
+    """Of each problem: its parameters, its row of the data, the ``strengths`` in χ² with which each parameter differs
+    from 0, and its ``Need``."""
+
+    values: Array
+    rows: Array
+    strengths: Array
+    need: Array
+
+    @property
+    def poor(self) -> Array:
+        return np.asarray(self.need == Need.GREAT)
+
+    def bar(self, strengths: Array, points: int, is_broad: Any = False) -> Array:
+        """What a scan must promise, for a part with these strengths to be moved."""
+        noise = 2 * math.log(points) + np.where(is_broad, -2, 8)  # about the most that it gives, or safely more
+        return np.where(self.poor, 0, np.minimum(_WORTH_A_TRY * strengths, np.where(self.need, noise, np.inf)))
+
+
+class Proposal(NamedTuple):
+    """Starts of one kind, the problem of each, and how many for each problem are worth a descent."""
+
+    values: Array
+    problems: Array
+    keep: int
+
+
+def strengths_of(placer: Placer, standing: Standing) -> Array:
+    """(problems, parts). One without an amplitude is taken to be needed."""
+    own = standing.strengths[:, placer.places]
+    return np.stack([own[:, list(some)].min(axis=1, initial=np.inf) for some in placer.amplitudes], axis=1)
+
+
+def proposals(placer: BandPlacer | WavePlacer, standing: Standing, rng: np.random.Generator) -> Iterator[Proposal]:
+    moves = _BandMoves(placer, standing, rng) if isinstance(placer, BandPlacer) else _WaveMoves(placer, standing)
+    for own, problems, keep in moves.all():
+        if len(problems):
+            values = standing.values[problems]
+            values[:, placer.places] = own
+            yield Proposal(values, problems, keep)
+
+
+def _breadth(placer: BandPlacer, widths: Array) -> Array:
+    return np.asarray((widths / placer.spans).max(axis=2))
+
+
+def broadest(placer: BandPlacer, values: Array) -> Array:
+    """(problems, p): the amplitudes of each problem's broadest band, if that is broad at all."""
+    breadth = _breadth(placer, placer.widths(placer.measure(values[:, placer.places])))
+    chosen, first = np.zeros(values.shape, dtype=bool), breadth.argmax(axis=1)
+    for k, amplitudes in enumerate(placer.amplitudes):
+        chosen[:, placer.places[list(amplitudes)]] |= ((first == k) & (breadth[:, k] > _BROAD))[:, None]
+    return chosen
+
+
+def _without(placer: Placer, values: Array, absent: Array) -> Array:
+    """With 0 for the amplitudes that belong to these parts alone, from where they are solved for."""
+    for k, amplitudes in enumerate(placer.amplitudes):
+        for place in (place for place in amplitudes if placer.free >> place & 1):
+            if not any(place in others for others in placer.amplitudes[:k] + placer.amplitudes[k + 1 :]):
+                values[absent[:, k], place] = 0
+    return values
+
+
+class _Step(NamedTuple):
+    """For each problem: the band that goes to this place with this width, if that is ``worth`` it."""
+
+    band: Array
+    place: Array
+    width: Array
+    worth: Array
+
+
+class _BandMoves:
+    def __init__(self, placer: BandPlacer, standing: Standing, rng: np.random.Generator) -> None:
+        self._placer, self._standing, self._rng = placer, standing, rng
+        self._values = np.ascontiguousarray(standing.values[:, placer.places])
+        self._now = now = placer.measure(self._values)
+        self._widths, self._each = placer.widths(now), np.arange(len(self._values))
+        margin = self._widths + 0.1 * placer.spans
+        self._present = ((now.places > placer.bounds[0] - margin) & (now.places < placer.bounds[1] + margin)).all(
+            axis=2
+        )
+        self._strengths = np.where(self._present, strengths_of(placer, standing), 0)
+        movable = np.array([bool(mask & placer.free) for mask in placer.movers])
+        self._by_weakness = np.argsort(np.where(movable, self._strengths, np.nan), axis=1, kind="stable").T[
+            : movable.sum()
+        ]
+        known = self._widths[..., 0]
+        scanned = np.stack([known.min(axis=1), known.max(axis=1)], axis=1) * _KNOWN_WIDTH
+        scanned = np.where(placer.has_free_width | ~(scanned[:, 1:] > 0), [0, np.inf], scanned)
+        term = placer.term
+        upward = term.prediction.kind == "density" and all(
+            term.prediction.lowering.terms[k].normalised for k in (0, -1)
+        )
+        leftover = placer.leftovers(self._values, standing.rows)
+        self._bumps, self._points = find_bumps(leftover, scanned, upward), leftover.deviation.shape[1]
+        self._is_broad = _breadth(placer, self._widths) > _BROAD
+        self._is_tied = placer.tied.sum() > len(placer.tied)
+
+    def _to_bump(self, band: Array, k: int) -> _Step:
+        gain, places, widths = (one[:, k] for one in self._bumps)
+        at = self._each, band
+        return _Step(
+            band, places, widths, gain > self._standing.bar(self._strengths[at], self._points, self._is_broad[at])
+        )
+
+    def _to_band(self, band: Array, other: Array, shift: float = 0.0, factor: float = 1.0, only: Any = True) -> _Step:
+        place, width = self._now.places[self._each, other], self._widths[self._each, other]
+        return _Step(band, place + shift * width, factor * width, self._present[self._each, other] & only)
+
+    def all(self) -> Iterator[tuple[Array, Array, int]]:
+        weakest, count = self._by_weakness, len(self._by_weakness)
+        relocations = [
+            [self._to_bump(band, k)] for band, most in zip(weakest, _WEAKEST, strict=False) for k in range(most)
+        ]
+        if len(self._placer.band_of_scale) > math.prod(self._placer.shape):
+            # A width that has gone to 0 beside another of its band may never come back.
+            anew = [self._to_band(band, band, only=self._standing.poor) for band in weakest]
+            yield *self._made([anew] * 4), 1
+        rearranges = self._standing.need >= Need.USUAL
+        if count == 1:
+            yield *self._made(relocations, afresh=True), 3
+            return
+        pairs = list(itertools.combinations(weakest, 2))
+        pairs = [pairs[k] for k in self._rng.permutation(len(pairs))[:_MOST_PAIRS]]
+        swaps = [[self._to_band(a, b, only=rearranges), self._to_band(b, a)] for a, b in pairs]
+        # One band takes another's place, and that one the bump; or two bands take two bumps.
+        ordered = [pair for a, b in pairs for pair in ((a, b), (b, a))] if self._is_tied else pairs[:4]
+        chains = [[self._to_bump(b, k), self._to_band(a, b)] for a, b in ordered for k in range(1 + self._is_tied)]
+        if self._is_tied:
+            chains += [[self._to_bump(a, 0), self._to_bump(b, k)] for a, b in ordered for k in (1, 2)]
+            relocations += [[self._to_bump(band, k)] for band in weakest for k in (0, 1)]
+            shifts = relocations + [[self._to_band(a, b, only=rearranges)] for a, b in ordered]
+            yield *self._made(shifts, together=True), 2
+        yield *self._made(relocations, afresh=True), 3
+        yield *self._made(swaps + chains), 3
+        # A weak band shares a peak with another, which may be two peaks or have a broad foot.
+        splits = [
+            [self._to_band(band, other, shift, factor), self._to_band(other, other, -shift, rest)]
+            for k, band in enumerate(weakest[:2])
+            for other in weakest[k + 1 :][-_MOST_PAIRS:]
+            for shift, factor, rest in ((0.5, 0.7, 0.7), (-0.5, 0.7, 0.7), (0.1, 2.0, 0.7))[: 3 - 2 * k]
+        ]
+        yield *self._made(splits, shared=True), 2 + count // 2
+
+    def _made(
+        self, moves: list[list[_Step]], afresh: bool = False, together: bool = False, shared: bool = False
+    ) -> tuple[Array, Array]:
+        """Other bands stay where they can; or those that are tied to one move ``together`` with it."""
+        moves = [steps for steps in moves if all(step.worth.any() for step in steps)]
+        if not moves:
+            return self._values[:0], self._each[:0]
+        placer, now, count = self._placer, self._now, len(moves)
+        places, widths = (np.repeat(one[None], count, 0) for one in (now.places, np.full_like(self._widths, np.nan)))
+        moved, worth = np.zeros(places.shape[:3], dtype=bool), np.ones(places.shape[:2], dtype=bool)
+        for k, steps in enumerate(moves):
+            for band, place, width, is_worth in steps:
+                if together:
+                    places[k] += placer.tied[band][..., None] * (place - now.places[self._each, band])[:, None]
+                at = k, self._each, band
+                places[at], widths[at], moved[at] = place, width, True
+                worth[k] &= is_worth
+        if shared:
+            worth &= self._standing.poor | ((self._strengths.min(axis=1) < _FIRM) & (self._standing.need > Need.SLIGHT))
+        kinds, problems = np.nonzero(worth)
+        if not len(problems):
+            return self._values[problems], problems
+        places, widths, moved = places[worth], widths[worth], moved[worth]
+        # Of several widths of one band none is known to be the greatest, and equal ones might be a saddle.
+        scales = placer.band_of_scale, placer.axis_of_scale
+        several = np.bincount(scales[0], minlength=placer.shape[0])[scales[0]] > len(placer.axes)
+        shares = np.where(several, self._rng.uniform(0.3, 1.2, (count, len(several))), 1)[kinds]
+        reaches = widths[:, *scales] * shares
+        wanted = Positions(places, np.where(reaches > 0, reaches, now.reaches[problems]))
+        holding = self._present[problems] * (LOOSELY * 100 ** self._rng.uniform(-1, 0, (count, placer.shape[0])))[kinds]
+        # A width that the bands share is kept if it is that of a band that is surely there.
+        firm = ~moved & (self._strengths[problems] > _FIRM) & (kinds % 4 < 3)[:, None]
+        width_weights = np.where(firm, 1, np.where(moved, LOOSELY**0.5, holding * LOOSELY**0.25))
+        values = placer.place(self._values[problems], wanted, np.where(moved, 1, holding), width_weights)
+        return _without(placer, values, moved & afresh), problems
+
+
+class _WaveMoves:
+    def __init__(self, placer: WavePlacer, standing: Standing) -> None:
+        self._placer, self._standing, self._rows = placer, standing, standing.rows
+        self._values = np.ascontiguousarray(standing.values[:, placer.places])
+        self._cycles, self._strengths = placer.cycles(self._values), strengths_of(placer, standing)
+
+    @np.errstate(all="ignore")
+    def all(self) -> Iterator[tuple[Array, Array, int]]:
+        placer, now, leftover = self._placer, self._cycles.T, self._placer.leftovers(self._values, self._rows)
+        waves, tones, jumps, pairs, aliases = (
+            [k for k, mask in enumerate(placer.movers) if mask & placer.free],
+            None,
+            [],
+            [],
+            [],
+        )
+        for before, k in zip([None, *waves], waves, strict=False):
+            if tones is None or before is None or not (placer.is_straight(k) and placer.is_straight(before)):
+                tones = find_tones(
+                    leftover, placer.progress(self._values, k, leftover.coordinates[0]), placer.most_cycles
+                )
+            worth = tones.gain > self._standing.bar(self._strengths[:, k], leftover.deviation.shape[1])[:, None]
+            found = np.where(worth, tones.cycles, np.nan).T[: max(TONES + 1 - len(waves), 2)]
+            # A square has twice the frequency of its argument. A wave may have locked on to a harmonic, or be a
+            # fringe off.
+            own = [np.where(self._standing.poor, now[k] * factor, np.nan) for factor in (0.5, 1, 2)]
+            jumps += [{k: cycles} for cycles in (*found, *found / 2, *own)]
+            for other in (j for j in waves if j != k):
+                is_tied = placer.movers[k] & placer.movers[other] & placer.free
+                pairs += [{k: now[other]}] if is_tied else [{k: now[other], other: now[k]}] * (k < other)
+            # A product of two waves has the sum and the difference of their frequencies.
+            for other in (j for j in waves if j != k and not set(placer.amplitudes[j]) - set(placer.amplitudes[k])):
+                pairs += [{k: abs(found[0] - now[other]) / 2, other: (found[0] + now[other]) / 2}]
+                pairs += [
+                    {k: abs(found[0] - now[other])},
+                    {k: abs(found[0] - found[1]) / 2, other: (found[0] + found[1]) / 2},
+                ]
+            for rate in (placer.steps, placer.steps / 2):
+                folded = abs((now[k] + rate / 2) % rate - rate / 2)
+                aliases.append({k: np.where(folded < now[k] - 0.5, folded, np.nan)})
+        yield *self._made(jumps), 3
+        yield *self._made(pairs), 2
+        yield *self._made(aliases), 2
+
+    def _made(self, moves: list[dict[int, Array]]) -> tuple[Array, Array]:
+        turns = _TURNS if self._placer.has_free_phase else _TURNS[:1]
+        tries = [(move, both) for move in moves for both in itertools.product(turns, repeat=len(move))]
+        cycles = np.repeat(self._cycles[None], len(tries), 0)
+        turned, moved = np.zeros_like(cycles), np.zeros(cycles.shape, dtype=bool)
+        for k, (move, both) in enumerate(tries):
+            for (wave, wanted), turn in zip(move.items(), both, strict=True):
+                cycles[k, :, wave], turned[k, :, wave], moved[k, :, wave] = wanted, turn, True
+        worth = (~moved | (cycles > 0)).all(axis=2)
+        if not len(problems := np.nonzero(worth)[1]):
+            return self._values[problems], problems
+        weights = np.where(moved[worth], 1, LOOSELY)
+        values = self._placer.tune(self._values[problems], cycles[worth], turned[worth], weights)
+        return _without(self._placer, values, moved[worth]), problems

@@ -1,0 +1,49 @@
+"""The lowest minima of toys, for a test statistic: a band that is free to move finds the largest bump in each."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from keenfit.costs.cost import Cost
+from keenfit.engine.ir.graph import Array
+from keenfit.objective.space import ParameterSpace
+from keenfit.solve.doubts import hidden_gain
+from keenfit.solve.newton.minimiser import VALUE_ONLY, Minima
+from keenfit.solve.newton.routes import minimise_batch
+from keenfit.solve.search.candidates import Candidates
+from keenfit.solve.search.exploration import ALL, landscape_of
+from keenfit.solve.search.landscape import THOROUGH, Budget
+from keenfit.solve.search.moves import Need
+from keenfit.solve.search.placement import placers_of
+from keenfit.solve.search.relocation import relocate
+from keenfit.solve.search.rows import best_of
+
+_DRAWS = 48  # for each parameter that is to be drawn
+
+
+def blind_bank(cost: Cost, space: ParameterSpace, given: Array) -> Array:
+    """Candidates for the entries of ``given`` that are NaN; none if a scan will place them better."""
+    count = 0 if placers_of(cost, np.isnan(given)) else _DRAWS * int(np.isnan(given).sum())
+    return (
+        Candidates(cost, space, np.random.default_rng(0), blind=True).draw(count, given)
+        if count
+        else np.empty((0, len(given)))
+    )
+
+
+def improve_toys(toys: Cost, space: ParameterSpace, minima: Minima, bank: Array | None) -> None:
+    """In place. ``bank`` is None unless some parameters mean nothing where the toys were drawn."""
+    amplitudes = [k for k, movers in toys.parameters.amplitudes if space.free[list(movers)].any()]
+    if bank is None and not amplitudes:
+        return
+    land, rows = landscape_of(toys, space, ALL, Budget()), np.arange(len(minima.value))
+    land.budget.grant(len(rows) * THOROUGH.of(land.work))
+    if bank is None:
+        rows = rows[~(land.strengths(minima)[:, amplitudes].min(axis=1) > hidden_gain(toys))]
+    if not rows.size:
+        return
+    best = land.descend(minima.theta[rows], rows, 1) if bank is None or not len(bank) else best_of(land, rows, bank)
+    relocate(land, best, rows, Need.USUAL)
+    again = minimise_batch(toys, space, best.theta.copy(), rows, VALUE_ONLY)[1]
+    better = again.converged & ~(minima.converged[rows] & (minima.reached[rows] <= again.reached))
+    minima.states[rows[better]] = again.states[better]
