@@ -103,7 +103,37 @@ TUNED = [
     Family("hand-written resonance", "a*g^2/((x - m)^2 + g^2) + exp(-x/t)", "a=1:3 g=.004:.015 m=.15:.85 t=.4:1", None, (3000, 30_000)),
     Family("muon precession", "exp(-x/t)*(1 + a*cos(w*x + p))", "t=.2:.5 a=.15:.3 w=30~600 p=-3:3", None, (5000, 200_000)),
 ]
-UNSEEN: list[Family] = []
+UNSEEN = [
+    # Spectroscopy
+    Family("pseudo-Voigt pair", f"a*(e*{lorentz('m', 'w')} + (1 - e)*{gauss('m', 'w/1.177')}) + b*(e*{lorentz('n', 'w')} + (1 - e)*{gauss('n', 'w/1.177')}) + c + d*x", "a=2:5 b=.6:2 e=.2:.8 m=.2:.45 n=.5:.85 w=.008~.04 c=0:2 d=-1:1", 0.06, (300, 3000)),
+    Family("Kα1 and Kα2", "a*(cauchy(m, g) + cauchy(m*r, g)/2) + c", "a=.05:.2 m=30.2:30.6 r=1.002:1.008 g=.008:.025 c=1:3", 0.1, (200, 1500), (30, 31)),
+    Family("vibronic progression", " + ".join(f"a*s^{k}/{f}*{gauss(f'm + {k}*v', 'w')}" for k, f in enumerate((1, 1, 2, 6))) + " + c", "a=1:2 s=.6:1.6 m=.15:.35 v=.08:.16 w=.015:.035 c=0:.5", 0.03, (200, 1000)),
+    Family("gamma peak on a step", f"a*{gauss('m', 's')} + h*erfc((x - m)/(1.414*s)) + b + c*x", "a=3:9 m=.15:.85 s=.004~.03 h=.1:.5 b=2:5 c=-1:0", 0.2, (400, 4000)),
+    Family("emission and absorption", f"c + a*{gauss('m', 's')} - b*{gauss('n', 't')}", "c=1:2 a=.5:2 m=.4:.6 s=.03:.08 b=.3:.8 n=.1:.35 t=.008:.03", 0.05, (200, 2000)),
+    Family("band in the logarithm", "a*exp(-log(x/m)^2/(2*s^2)) + b*exp(-log(x/n)^2/(2*t^2))", "a=1:3 m=.001~.01 s=.15:.5 b=.3:1 n=.05~.4 t=.1:.4", 0.06, (100, 600), (1e-4, 1), "log"),
+    Family("tilted spot", "a*exp(-((x - m)^2/s^2 + (y - n)^2/t^2 + r*(x - m)*(y - n)/(s*t))/2) + c + d*x", "a=2:6 m=.15:.85 n=.15:.85 s=.02:.05 t=.03:.1 r=-1:1 c=1:3 d=-1:1", 0.08, (2500, 10_000), grid="image"),
+    # Resonances
+    Family("series circuit", "v/sqrt(r^2 + (x*l - 1/(x*c))^2)", "v=1:2 r=.3:1 l=20:40 c=.05~.6", 0.03, (60, 600), (0.05, 1), units=False),
+    Family("notch", "b*sqrt(((1 - d)^2 + 4*q^2*(x/f - 1)^2)/(1 + 4*q^2*(x/f - 1)^2))", "b=.5:2 d=.3:.9 q=5e3~8e4 f=1.001:1.009", 0.012, (400, 4000), (1, 1.01)),
+    Family("absorption and dispersion", "(a*g + b*(x - m))*g/((x - m)^2 + g^2) + c + d*x", "a=-2:2 b=1:3 m=.1:.9 g=.005~.05 c=-1:1 d=-1:1", 0.1, (200, 2000)),
+    Family("phase of an oscillator", "p + arctan2(g*x, w^2 - x^2)", "p=-.5:.5 g=.005~.2 w=.2:.9", 0.08, (40, 800), (0.01, 1), units=True),
+    # Oscillations
+    Family("Ramsey fringes", "c + a*exp(-(x/t)^2)*cos(2*pi*f*x + p)", "c=.4:.6 a=.2:.5 t=.15:.8 f=5:40 p=-3:3", 0.05),
+    Family("amplitude modulation", "a*(1 + d*cos(u*x + q))*sin(w*x + p)", "a=1:2 d=.2:.8 u=10:40 q=-3:3 w=120:280 p=-3:3", 0.15, (300, 3000)),
+    Family("rectified wave", "a*abs(sin(w*x + p)) + c", "a=1:3 w=8~120 p=-1.5:1.5 c=0:1", 0.1, (200, 2000)),
+    Family("two planets", "a*sin(2*pi*x/t + p) + b*sin(2*pi*x/u + q) + c", "a=3:9 t=.003~.03 p=-3:3 b=1.5:3 u=.05~.4 q=-3:3 c=-9:9", 1.0, (60, 300), grid="random"),
+    Family("thin film", "c + d*x + a*cos(4*pi*n/x + p)", "c=1:2 d=-.5:.5 a=.05:.3 n=2~15 p=-3:3", 0.04, (400, 2000), (0.4, 1)),
+    # Kinetics
+    Family("glow peak", "a*exp(1 + e*(x - m)/(x*m) - (x/m)^2*exp(e*(x - m)/(x*m))) + c", "a=2:9 e=15:30 m=.6:.9 c=0:.5", 0.15, (100, 1000), (0.4, 1)),
+    Family("rise and two decays", "(1 - exp(-x/r))*(a*exp(-x/t) + b*exp(-x/u))", "r=.003:.01 a=3:9 t=.03:.08 b=1:3 u=.3:1", 0.01, (500, 3000)),
+    Family("plateau", "a/2*(erf((x - m)/s) - erf((x - n)/t)) + c", "a=.5:2 m=.1:.45 s=.005~.04 n=.55:.9 t=.005~.04 c=-1:1", 0.12, (200, 2000)),
+    Family("growth with a lag", "a*exp(-exp(k*(m - x) + 1)) + c", "a=1:3 k=8~60 m=.15:.6 c=0:.3", 0.08, (30, 500)),
+    # Mass spectra
+    Family("isotope pattern", "a*(normal(m, w) + f*normal(m + d, w) + f^2/2*normal(m + 2*d, w)) + b*uniform()", "a=1 f=.3:.8 m=.15:.5 d=.04:.2 w=.002~.01 b=.3:2", None, (3000, 50_000)),
+    Family("two weak states", "a*voigt(m, w, g) + b*voigt(n, w, g) + c*bernstein([p, q])", "a=.02:.04 m=.1:.45 b=.012:.02 n=.55:.9 w=.003:.006 g=.002:.004 c=1 p=.5:2 q=.5:2", None, (40_000, 400_000)),
+    Family("dijet bump", "s*normal(m, w) + b*power_law(k)", "s=.004:.008 m=2:5 w=.02:.06 b=1 k=3:5", None, (20_000, 500_000), (1, 8)),
+    Family("tailed peak", "s*exponnorm(m, w, t) + b*exponential(u)", "s=.1:.4 m=.15:.7 w=.004:.015 t=.01:.04 b=1 u=.3:2", None, (2000, 30_000)),
+]
 # fmt: on
 
 

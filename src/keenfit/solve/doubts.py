@@ -50,10 +50,11 @@ def faint_rows(found: Solutions, given: Array, misfit: Array) -> Array:
     faint, space, bound = np.zeros(len(found), dtype=bool), found.space, hidden_gain(found.cost)
     if amplitudes := _movable_amplitudes(found):
         theta, variances = found.theta, np.einsum("rij,rij->ri", found.root, found.root)
-        strayed = _has_strayed(theta, space.flipped(given), variances, _are_widths(found.cost))
-        is_unsettled = (misfit > _UNEASY) | strayed.any(axis=1)
-        room = np.minimum(abs(theta), space.upper - theta)[:, amplitudes]
-        faint = _is_faint(bound, room, variances[:, amplitudes], is_unsettled[:, None]).any(axis=1)
+        room = np.minimum(abs(theta[:, amplitudes]), space.upper[amplitudes] - theta[:, amplitudes])
+        if _is_faint(bound, room, variances[:, amplitudes], True).any():
+            strayed = _has_strayed(theta, space.flipped(given), variances, _are_widths(found.cost))
+            is_unsettled = (misfit > _UNEASY) | strayed.any(axis=1)
+            faint = _is_faint(bound, room, variances[:, amplitudes], is_unsettled[:, None]).any(axis=1)
     return faint
 
 

@@ -169,7 +169,9 @@ class Solutions:
         return self.limited_in(self.space.free)
 
     def limited_in(self, parameters: Array) -> Array:
-        limited = np.asarray((_on_limits(self.space, self.theta, self.root) & parameters).any(axis=1))
+        limited = np.zeros(len(self), dtype=bool)
+        if (np.isfinite(self.space[:2]) & parameters).any():
+            limited = np.asarray((_on_limits(self.space, self.theta, self.root) & parameters).any(axis=1))
         for k, one in self.examined.items():
             limited[k] = ((one.limited | one.unbounded) & parameters).any()
         return limited

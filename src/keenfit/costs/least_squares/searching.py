@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,6 +16,8 @@ from keenfit.engine.targets import twin
 
 if TYPE_CHECKING:
     from keenfit.costs.least_squares.term import SquaresTerm
+
+_CELLS = 1 << 16
 
 
 @np.errstate(all="ignore")
@@ -49,6 +52,25 @@ def with_plain_errors(term: SquaresTerm) -> SquaresTerm:
     columns = {key: column for key, column in inputs.columns.items() if key != "xerr"} | {"yerr": errors}
     scalars = {key: number for key, number in inputs.scalars.items() if key != "xerr"}
     return replace(term, data=term.data._replace(inputs=inputs._replace(columns=columns, scalars=scalars)))
+
+
+def averaged(term: SquaresTerm, size: int) -> SquaresTerm | None:
+    """Of data that is read in pieces: its means in fine cells, which show a narrow band that its sample has missed."""
+    partitions = term.data.partitions
+    is_plain = len(term.axes) == 1 and not (term.has_xerr or term.is_robust or term.movables.waves)
+    if partitions is None or size < term.size or not is_plain or not np.ptp(ends := partitions.extremes["x0"]):
+        return None
+    weight, x, y = np.sum(term.in_pieces(partial(_sums_in_cells, *ends)), axis=0)
+    weight, x, y = (sums[weight > 0] for sums in (weight, x, y))
+    columns = {"x0": ends[0] + x / weight, "y": y / weight, "yerr": weight**-0.5}
+    return term.with_inputs(term.inputs._replace(columns=columns).updated(count=len(weight), gain=1.0), None)
+
+
+def _sums_in_cells(low: float, high: float, term: SquaresTerm) -> Array:
+    x, y = term.inputs.columns["x0"] - low, term.inputs.columns["y"]
+    cells = np.minimum((x * (_CELLS / (high - low))).astype(np.int64), _CELLS - 1)
+    weights = np.broadcast_to(term.errors() ** -2.0, x.shape)
+    return np.array([np.bincount(cells, weights * factor, _CELLS) for factor in (1, x, y)])
 
 
 def _rises(x: Array, y: Array, xerr: Array) -> Array:

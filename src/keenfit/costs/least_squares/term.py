@@ -272,9 +272,10 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
         return self._fault_among(self.curve(values[None])[0], "x0", "NaN or infinite at the point")
 
     def misfit(self, values: Array) -> Array | None:
-        if not self.scatter and not self.is_robust:
-            return None
-        # Without errors, a bad fit shows in residuals that follow each other, or are as large as the data's spread.
+        return self.misfit_of_any_scale(values) if self.scatter or self.is_robust else None
+
+    def misfit_of_any_scale(self, values: Array) -> Array:
+        """Without errors, a bad fit shows in residuals that follow each other, or are as large as the data's spread."""
         term = self.thin(_MOST_FOR_MISFIT)
         residuals, columns = term.residuals(values), term.inputs.columns
         order = np.broadcast_to(np.argsort(columns["x0"], kind="stable"), residuals.shape)
@@ -303,9 +304,9 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
         return partial(leftover, self.sample(), axes)
 
     def simplified(self, size: int) -> SquaresTerm:
-        from keenfit.costs.least_squares.searching import with_plain_errors
+        from keenfit.costs.least_squares.searching import averaged, with_plain_errors
 
-        return with_plain_errors(self.sample()).thin(size)
+        return averaged(self, size) or with_plain_errors(self.sample()).thin(size)
 
     def handicap(self, values: Array) -> float:
         from keenfit.costs.least_squares.searching import log_variances

@@ -24,6 +24,7 @@ _IN_BATCH = Tolerance(1e-13, most=200)  # a row that needs more steps goes on by
 _APPROACH = Tolerance(1e-3, 0.1, 60)
 _ONE_STEP = Tolerance(1e4, 100, 60)  # from the minimum of a smaller sample
 _SMALLEST_SAMPLE, _LARGEST_SAMPLE = 1 << 11, 1 << 20
+_CHANCE = 10.0  # in χ², beside 2 for each parameter: what a fit may gain on the truth
 _SAME_VALUE, _SAME_PLACE = 1e-4, 1e-2  # in χ² and in errors: what finer integrals may change in a row of a batch
 _LOST_IN_ROUNDING = 1e-20  # the squared effect of one parameter on a curve, beside that of another
 _MOST_REFINEMENTS, _MOST_RESCALINGS = 4, 40  # of integrals, and of the scale of a robust loss, which converges slowly
@@ -131,7 +132,11 @@ def _approach(cost: Cost, space: ParameterSpace, theta: Array) -> Array:
         gain, unit = cost.extent.size / size, unit_of(sample, space)
         objective = sample.objective(space, rough=not cost.likelihood.compiled)
         minimum = minimise(objective, space, theta, ONLY_ROW, Unit(unit.dof / gain, unit.floor * gain), tolerance)
-        # A sample too small to show a weak signal would lead away from it.
+        # A sample too small to show a weak signal would lead away from it; and so would its noise, from a good start.
+        if tolerance is _APPROACH and minimum.converged[0]:
+            gained = (objective.values(theta, ONLY_ROW)[0] - minimum.value[0]) / minimum.unit[0]
+            if gained < _CHANCE + 2 * len(space.free_places):
+                continue
         found = minimum.theta[0]
         errors = np.hypot.reduce(minimum.root[0], axis=1)
         clear = ~space.free | (np.minimum(found - space.lower, space.upper - found) > 3 * errors)
@@ -142,6 +147,7 @@ def _approach(cost: Cost, space: ParameterSpace, theta: Array) -> Array:
 
 
 def _amplitudes(cost: Cost, space: ParameterSpace) -> Array:
-    chosen = np.zeros(len(cost.names), dtype=bool)
-    chosen[list(cost.linear(space.free_places))] = True
+    """Of a function that cannot be looked into, any parameter may be one."""
+    chosen = np.full(len(cost.names), not cost.likelihood.compiled)
+    chosen[[*cost.linear(space.free_places), *(k for k, _ in cost.parameters.amplitudes)]] = True
     return chosen

@@ -40,7 +40,11 @@ def ranks(solutions: Sequence[Solution], land: Landscape) -> Array:
     if started[0].cost.estimates_its_scale:  # each has a scale of its own, in which it would seem as good as any
         common = min(started, key=lambda one: math.prod(_scales(one.cost)))
         values = common.cost.objective(common.space).values(thetas, ONLY_ROW.repeat(len(thetas)))
-    scores = values / unit + land.penalties(thetas, np.array([2 / one.variances for one in solutions]))
+    curvatures, unsound = (
+        np.array([2 / one.variances for one in solutions]),
+        np.array([not one.sound for one in solutions]),
+    )
+    scores = values / unit + land.penalties(thetas, curvatures, unsound)
     for k, one in enumerate(solutions):
         if not one.started or one.collapse or _is_impossible(one):
             scores[k] = np.inf

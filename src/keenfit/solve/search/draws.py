@@ -362,11 +362,11 @@ class StartSampler:
             self.search_data.heights / (abs(self.search_data.heights).max() or 1.0),
         )
         heights = heights - np.polyval(np.polyfit(x, heights, 1), x) if np.ptp(x) else heights
-        cells = int(min(8 * self._nyquist, 1 << 19)) + 1
-        power = abs(np.fft.rfft(np.bincount(np.rint(x * cells).astype(int), heights), 6 * cells))[
-            : int(6 * min(self._nyquist, cells / 2)) + 1
-        ]
-        return np.arange(len(power)) / 6, np.cumsum((power / (power.max() or 1.0)) ** 4 + 1e-12)
+        cells = int(min(8 * self._nyquist, 1 << 16)) + 1
+        length = 1 << (4 * cells).bit_length()
+        power = abs(np.fft.rfft(np.bincount(np.rint(x * cells).astype(int), heights), length))
+        power = power[: int(length / cells * min(self._nyquist, cells / 2)) + 1]
+        return np.arange(len(power)) * cells / length, np.cumsum((power / (power.max() or 1.0)) ** 4 + 1e-12)
 
     def _cycles(self) -> Array:
         cycles, chances = self._spectrum

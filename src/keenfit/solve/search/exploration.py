@@ -11,6 +11,7 @@ import numpy as np
 
 from keenfit.costs import goodness, integrals
 from keenfit.costs.cost import Cost
+from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.search_data import Searchable, simplified
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
@@ -34,6 +35,7 @@ _FIRST_ROUND = 160  # candidates; most fits need no more
 _FEWEST, _MOST, _MOST_FOR_A_LIKELIHOOD, _MOST_CALLED = 60, 2000, 300, 400
 _MOST_GROUPS = 12
 _STEPS_ON_ALL = 8
+_WITHOUT_ERRORS = 1.5  # standard deviations, which are added to a misfit that ignores the errors given
 _KEPT = 4  # minima
 _SAME = 1e-3  # in χ²
 
@@ -169,10 +171,13 @@ class Search:
         return float(self.found.value[0]) if len(self.found.value) else math.inf
 
     def misfit(self) -> float:
-        best, fitted = self.found[:1], len(self.space.free_places)
-        return float(
-            goodness.misfit(self.land.cost, self.space.flipped(best.theta), best.value / self.land.gain, fitted)[0]
-        )
+        """Errors that are merely understated are no reason to go on."""
+        best, cost = self.found[:1], self.land.cost
+        values = self.space.flipped(best.theta)
+        misfit = float(goodness.misfit(cost, values, best.value / self.land.gain, len(self.space.free_places))[0])
+        if misfit > BAD_FIT and len(cost.terms) == 1 and isinstance(term := cost.terms[0], SquaresTerm):
+            return min(misfit, float(term.misfit_of_any_scale(values)[0]) + _WITHOUT_ERRORS)
+        return misfit
 
     def fits_well(self) -> bool:
         best = self.found[:1]

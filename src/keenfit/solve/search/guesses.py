@@ -15,10 +15,13 @@ from keenfit.solve.search.moves import Need, Proposal, Standing
 from keenfit.solve.search.scans import find_bumps, find_tones
 
 _MOST_GUESSED = 8  # parameters
+_LEAST_STEPS = 200  # with fewer left, not even one kind of guess can be tried
 _ABOVE_NOISE = 4.0  # in χ², beyond what a scan of noise is expected to find
 
 
 def guesses(land: Landscape, term: ModelTerm, places: Array, standing: Standing) -> Iterator[Proposal]:
+    if land.affordable < _LEAST_STEPS:
+        return
     axis, values = min(term.prediction.lowering.fitted), standing.values
     leftover = term.leftovers((axis,))(np.ascontiguousarray(values[:, places]), standing.rows)
     x, points = leftover.coordinates[0], leftover.deviation.shape[1]

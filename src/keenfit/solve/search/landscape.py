@@ -20,7 +20,7 @@ from keenfit.solve.search.candidates import Candidates, fixed_values
 from keenfit.solve.search.placement import BandPlacer, WavePlacer, placers_of
 
 # In χ²: how much better these must fit to be preferred.
-SUSPECT = 25.0  # a spike on two or three events, or a wave that is faster than the data was sampled
+SUSPECT = 25.0  # a spike on one point or on two or three events, or a wave that is faster than the data was sampled
 UNSOUND = 4.0  # a minimum that does not determine all its parameters
 _FASTEST_WAVE = 0.05  # which is next to nothing, but decides between aliases
 _COLLAPSING = 1e6
@@ -169,7 +169,7 @@ class Landscape:
         return minima
 
     @np.errstate(all="ignore")
-    def penalties(self, theta: Array, curvatures: Array) -> Array:
+    def penalties(self, theta: Array, curvatures: Array, unsound: Array) -> Array:
         """In χ². ``curvatures`` are the Hessian's diagonal, in that unit too."""
         suspect, extra = np.zeros(len(theta), dtype=bool), np.zeros(len(theta))
         if self._widths and not self.cost.likelihood.is_squares:
@@ -178,10 +178,14 @@ class Landscape:
             suspect |= (narrow & ~(events > 3)).any(axis=1)
             # A width on one event curves the wrong way, and what it gains has no bound.
             extra += _COLLAPSING * (narrow & ((events < -0.25) | (widths < 1e-13 * self._span))).any(axis=1)
-        for placer in (placer for placer in self.placers if isinstance(placer, WavePlacer)):
-            speeds = np.nan_to_num(placer.cycles(self.space.flipped(theta)[:, placer.places]) / placer.most_cycles)
-            suspect |= (speeds > 1.001).any(axis=1)
-            extra += _FASTEST_WAVE * (speeds / (1 + speeds)).sum(axis=1)
+        for placer in self.placers:
+            values = self.space.flipped(theta)[:, placer.places]
+            if isinstance(placer, WavePlacer):
+                speeds = np.nan_to_num(placer.cycles(values) / placer.most_cycles)
+                suspect |= (speeds > 1.001).any(axis=1)
+                extra += _FASTEST_WAVE * (speeds / (1 + speeds)).sum(axis=1)
+            elif unsound.any() and placer.has_free_width:
+                suspect[unsound] |= placer.has_spike(values[unsound])
         return np.asarray(SUSPECT * suspect + extra)
 
     @lazy
@@ -193,7 +197,8 @@ class Landscape:
     def scores(self, minima: Minima, unit: Array) -> Array:
         """The values in this unit of χ², with their penalties."""
         curvatures = np.diagonal(minima.hessian, axis1=1, axis2=2) / unit[:, None]
-        penalties = self.penalties(minima.theta, curvatures) + UNSOUND * (minima.conditioning < 1e-12)
+        is_doubtful = ~minima.converged | (minima.conditioning < newton.NARROW)
+        penalties = self.penalties(minima.theta, curvatures, is_doubtful) + UNSOUND * (minima.conditioning < 1e-12)
         return np.asarray(minima.reached / unit + penalties)
 
     @np.errstate(all="ignore")

@@ -21,7 +21,10 @@ _MOST_PAIRS = 12
 _BROAD = 0.1  # of the data
 _FIRM = 25.0  # in χ²: a band that is surely there
 _KNOWN_WIDTH = (1 / 2.5, 2.5)  # the widths that are scanned for, beside one that is fixed
-_TURNS = 0.75 * math.pi * np.arange(4)  # spread evenly over half a turn, for a square or a free sign, and over a whole
+_FRINGES = math.pi * np.array([-2, -1, 1, 2])
+_TURNS = (
+    math.pi / 4 * np.array([0, 3, -2, 1])
+)  # spread evenly over half a turn, for a square or a free sign, and over a whole
 
 
 class Need(IntEnum):
@@ -129,7 +132,10 @@ class _BandMoves:
             term.prediction.lowering.terms[k].normalised for k in (0, -1)
         )
         leftover = placer.leftovers(self._values, standing.rows)
-        self._bumps, self._points = find_bumps(leftover, scanned, upward), leftover.deviation.shape[1]
+        self._bumps, self._points = (
+            find_bumps(leftover, scanned, upward, placer.has_free_width),
+            leftover.deviation.shape[1],
+        )
         self._is_broad = _breadth(placer, self._widths) > _BROAD
         self._is_tied = placer.tied.sum() > len(placer.tied)
 
@@ -155,7 +161,7 @@ class _BandMoves:
             yield *self._made([anew] * 4), 1
         rearranges = self._standing.need >= Need.USUAL
         if count == 1:
-            yield *self._made(relocations, afresh=True), 3
+            yield *self._made(relocations, afresh=True), 5
             return
         pairs = list(itertools.combinations(weakest, 2))
         pairs = [pairs[k] for k in self._rng.permutation(len(pairs))[:_MOST_PAIRS]]
@@ -239,9 +245,8 @@ class _WaveMoves:
                 )
             worth = tones.gain > self._standing.bar(self._strengths[:, k], leftover.deviation.shape[1])[:, None]
             found = np.where(worth, tones.cycles, np.nan).T[: max(TONES + 1 - len(waves), 2)]
-            # A square has twice the frequency of its argument. A wave may have locked on to a harmonic, or be a
-            # fringe off.
-            own = [np.where(self._standing.poor, now[k] * factor, np.nan) for factor in (0.5, 1, 2)]
+            # A square has twice the frequency of its argument. A wave may have locked on to a harmonic.
+            own = [np.where(self._standing.poor, now[k] * factor, np.nan) for factor in (0.5, 2)]
             jumps += [{k: cycles} for cycles in (*found, *found / 2, *own)]
             for other in (j for j in waves if j != k):
                 is_tied = placer.movers[k] & placer.movers[other] & placer.free
@@ -259,9 +264,14 @@ class _WaveMoves:
         yield *self._made(jumps), 3
         yield *self._made(pairs), 2
         yield *self._made(aliases), 2
+        if placer.has_free_phase and placer.term.movables.bands:  # the fringes of a band may be one off
+            yield (
+                *self._made([{k: np.where(self._standing.need > Need.FINER, now[k], np.nan)} for k in waves], _FRINGES),
+                2,
+            )
 
-    def _made(self, moves: list[dict[int, Array]]) -> tuple[Array, Array]:
-        turns = _TURNS if self._placer.has_free_phase else _TURNS[:1]
+    def _made(self, moves: list[dict[int, Array]], turns: Array = _TURNS) -> tuple[Array, Array]:
+        turns = turns if self._placer.has_free_phase else turns[:1]
         tries = [(move, both) for move in moves for both in itertools.product(turns, repeat=len(move))]
         cycles = np.repeat(self._cycles[None], len(tries), 0)
         turned, moved = np.zeros_like(cycles), np.zeros(cycles.shape, dtype=bool)

@@ -159,6 +159,19 @@ class BandPlacer(Placer):
         np.maximum.at(widths, self._graphs.owners, positions.reaches.T)
         return widths.T.reshape(-1, *self.shape)
 
+    def has_spike(self, values: Array) -> Array:
+        """Whether a band is so narrow that only a point or two can feel it."""
+        positions, x = self.measure(values), self._distinct
+        places, widths = positions.places[..., 0], self.widths(positions)[..., 0]
+        felt = np.searchsorted(x, places + 2 * widths) - np.searchsorted(x, places - 2 * widths)
+        return np.asarray(
+            ((felt <= 2) & (widths > 0) & (places >= x[0] - 3 * widths) & (places <= x[-1] + 3 * widths)).any(axis=1)
+        )
+
+    @lazy
+    def _distinct(self) -> Array:
+        return np.unique(self.coordinates[self.axes[0]])
+
     def place(self, values: Array, wanted: Positions, weights: Array, width_weights: Array) -> Array:
         """The weights (problems, bands) say which band has its way where they share a parameter."""
         graphs, places = self._graphs, wanted.places.reshape(len(values), -1).T
@@ -241,7 +254,7 @@ class WavePlacer(Placer):
         before = table_of(graphs.phases.nodes, values, self._inputs, self._points)
         values = graphs.rates.solve(values, self._inputs, self._points, np.log(cycles), weights)
         now = table_of(graphs.phases.nodes, values, self._inputs, self._points)
-        wanted = now + (np.nan_to_num(before + turns - now) + math.pi) % (2 * math.pi) - math.pi
+        wanted = now + (np.nan_to_num(before - now) + math.pi) % (2 * math.pi) - math.pi + turns
         return graphs.phases.solve(values, self._inputs, self._points, wanted, weights)
 
 

@@ -187,14 +187,16 @@ def review(found: Solutions, given: Array, always: bool = False, resampled: bool
         _review_terms(found, given)
         moved = True
     look = Review(found, given, resampled)
+    if not (rows := np.flatnonzero(found.usable if always else doubtful_rows(found, given, look.misfit))).size:
+        return
     if not moved:
-        look.relocate(np.flatnonzero(found.usable if always else doubtful_rows(found, given, look.misfit)))
+        look.relocate(rows)
     if not always:
         look.rescue()
     elif found.cost.extent.batch is None:
         look.search(0, thoroughly=True)
-    elif found.usable.any():
-        look.draw_for(np.flatnonzero(found.usable))
+    else:
+        look.draw_for(rows)
         look.rescue()
 
 

@@ -17,7 +17,7 @@ _MOST_CELLS, _MOST_ALONG_TWO = 1 << 17, 256
 _WIDTHS_IN_A_BOX = 2.4  # the box that best matches a Gaussian is 2.8 σ long, and a Lorentzian 2.3 half widths
 _SIDEBAND = 3  # boxes on each side; a box is compared with them, so that a wrong background hides nothing
 _ALIKE = 2.6  # boxes that overlap are one bump if their lengths differ by less than this factor
-_OVERSAMPLING = 2.5  # of a periodogram
+_OVERSAMPLING = 2  # of a periodogram
 _CELLS_AT_ONCE = 1 << 22
 
 
@@ -75,15 +75,18 @@ def _along_two(axes: list[Array], sums: tuple[Array, Array]) -> tuple[list[Array
     return borders, [np.bincount(cell.ravel(), one.ravel(), math.prod(shape)).reshape(shape) for one in sums]
 
 
-def find_bumps(leftover: Leftover, widths: Array, upward: bool) -> Bumps:
-    """``widths`` is (problems, 2): the least and the greatest that count, along the first variable."""
+def find_bumps(leftover: Leftover, widths: Array, upward: bool, resolved: bool = False) -> Bumps:
+    """``widths`` is (problems, 2): the least and the greatest that count, along the first variable. A bump that must be
+    ``resolved``, for its width to be fitted, has two points at least."""
     axes, sums = list(leftover.coordinates), _sums(leftover)
     borders, tables = _along_one(axes[0], sums) if len(axes) == 1 else _along_two(axes, sums)
     count, along, across = tables[0].shape
     borders = [np.ascontiguousarray(np.broadcast_to(one, (count, one.shape[-1]))) for one in borders]
     best, scratch = np.zeros((count, BUMPS, 4)), np.zeros(2 * (along + 1) * (across + 1))
     arrays = [*map(np.ascontiguousarray, (*tables, borders[0], _WIDTHS_IN_A_BOX * widths)), scratch, best]
-    native(_scan).call(*map(address, arrays), count, along, across, leftover.counts, upward)
+    native(_scan).call(
+        *map(address, arrays), count, along, across, leftover.counts, upward, 1 + (resolved and not leftover.counts)
+    )
     problems = np.arange(count)[:, None]
     best = best[problems, np.argsort(-best[..., 0], axis=1, kind="stable")]
     length, *firsts = best[..., 1:].astype(np.int64).transpose(2, 0, 1)
@@ -99,7 +102,7 @@ def find_bumps(leftover: Leftover, widths: Array, upward: bool) -> Bumps:
 
 def _scan(
     amounts: Floats, weights: Floats, borders: Floats, lengths: Floats, scratch: Floats, best: Floats,
-    problems: int, along: int, across: int, counts: int, upward: int,
+    problems: int, along: int, across: int, counts: int, upward: int, shortest: int,
 ) -> int:  # fmt: skip
     """Slide boxes of all lengths over the cells. Each entry of ``best`` has a gain, a length and two first cells."""
     stride = across + 1
@@ -111,14 +114,14 @@ def _scan(
         border = borders[problem * (along + 1) :]
         kept = best[problem * BUMPS * 4 :]
         least = 0.0
-        length = 1
+        length = shortest
         while 2 * length <= along + 1:
             step = max(int(length / 3), 1)
             side = _SIDEBAND * length if across == 1 else 2 * length
             i = 0
             while i + length <= along:
                 extent = border[i + length] - border[i]
-                wanted = extent >= lengths[2 * problem] and (extent <= lengths[2 * problem + 1] or length == 1)
+                wanted = extent >= lengths[2 * problem] and (extent <= lengths[2 * problem + 1] or length == shortest)
                 j = 0 if wanted else across
                 while j < across and (j == 0 or j + length <= across):
                     inside = _box(amount, i, j, length, 0, along, across)
@@ -200,7 +203,9 @@ def find_tones(leftover: Leftover, phases: Array, most: float) -> Tones:
     """The periodogram's highest peaks, up to ``most`` cycles. ``phases`` run from 0 to 1 across the data."""
     amount, weight = _sums(leftover)
     amount = leftover.deviation if leftover.counts else amount
-    whole, cells = weight.sum(axis=1, keepdims=True), max(round(4 * most), 8)
+    whole, cells = weight.sum(axis=1, keepdims=True), max(round(2 * most), 8)
+    some = phases[..., :: max(phases.shape[-1] // 64, 1)] * cells
+    cells *= 1 if (abs(some - np.rint(some)) < 0.05).all() else 2  # points off the grid are moved to it
     amount = np.nan_to_num(amount - weight * amount.sum(axis=1, keepdims=True) / whole)
     at = np.rint(np.clip(np.nan_to_num(phases), 0, 1) * cells).astype(np.int64)
     length = 1 << math.ceil(math.log2(_OVERSAMPLING * cells))
