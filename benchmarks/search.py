@@ -113,10 +113,10 @@ UNSEEN = [
     Family("band in the logarithm", "a*exp(-log(x/m)^2/(2*s^2)) + b*exp(-log(x/n)^2/(2*t^2))", "a=1:3 m=.001~.01 s=.15:.5 b=.3:1 n=.05~.4 t=.1:.4", 0.06, (100, 600), (1e-4, 1), "log"),
     Family("tilted spot", "a*exp(-((x - m)^2/s^2 + (y - n)^2/t^2 + r*(x - m)*(y - n)/(s*t))/2) + c + d*x", "a=2:6 m=.15:.85 n=.15:.85 s=.02:.05 t=.03:.1 r=-1:1 c=1:3 d=-1:1", 0.08, (2500, 10_000), grid="image"),
     # Resonances
-    Family("series circuit", "v/sqrt(r^2 + (x*l - 1/(x*c))^2)", "v=1:2 r=.3:1 l=20:40 c=.05~.6", 0.03, (60, 600), (0.05, 1), units=False),
+    Family("series circuit", "1/sqrt(r^2 + (x*l - 1/(x*c))^2)", "r=.3:1 l=20:40 c=.05~.6", 0.03, (60, 600), (0.05, 1)),
     Family("notch", "b*sqrt(((1 - d)^2 + 4*q^2*(x/f - 1)^2)/(1 + 4*q^2*(x/f - 1)^2))", "b=.5:2 d=.3:.9 q=5e3~8e4 f=1.001:1.009", 0.012, (400, 4000), (1, 1.01)),
     Family("absorption and dispersion", "(a*g + b*(x - m))*g/((x - m)^2 + g^2) + c + d*x", "a=-2:2 b=1:3 m=.1:.9 g=.005~.05 c=-1:1 d=-1:1", 0.1, (200, 2000)),
-    Family("phase of an oscillator", "p + arctan2(g*x, w^2 - x^2)", "p=-.5:.5 g=.005~.2 w=.2:.9", 0.08, (40, 800), (0.01, 1), units=True),
+    Family("phase of an oscillator", "p + a*arctan2(g*x, w^2 - x^2)", "a=.9:1.1 p=-.5:.5 g=.005~.2 w=.2:.9", 0.08, (40, 800), (0.01, 1)),
     # Oscillations
     Family("Ramsey fringes", "c + a*exp(-(x/t)^2)*cos(2*pi*f*x + p)", "c=.4:.6 a=.2:.5 t=.15:.8 f=5:40 p=-3:3", 0.05),
     Family("amplitude modulation", "a*(1 + d*cos(u*x + q))*sin(w*x + p)", "a=1:2 d=.2:.8 u=10:40 q=-3:3 w=120:280 p=-3:3", 0.15, (300, 3000)),
@@ -184,18 +184,10 @@ def problem(family, seed):
     rng = np.random.default_rng([zlib.crc32(family.name.encode()), seed])
     truth, size = draw_truth(family.truth, rng), round(np.exp(rng.uniform(*np.log(family.sizes))))
     plain, other, convert = (curve_costs if family.noise else density_costs)(family, truth, size, rng)
-    if not family.noise:  # yields are written as shares, and are what a density's value scales with
-        yields = [
-            name
-            for name in truth
-            if plain.parameters.limits.get(name) == (0, np.inf) and name not in plain.parameters.widths
-        ]
-        truth |= {name: truth[name] * size / sum(truth[one] for one in yields) for name in yields}
+    yields = [plain.names[k] for k in plain.terms[0].roles.yields]  # they are written as shares
+    truth |= {name: truth[name] * size / sum(truth[one] for one in yields) for name in yields}
     # A rough start is another draw of the family: the right sizes, in the wrong places.
-    start = {name: value * rng.uniform(0.7, 1.4) ** (family.span[0] < 0.5) for name, value in truth.items()}
-    start |= {
-        name: value for name, value in draw_truth(family.truth, rng).items() if family.noise or name not in yields
-    }
+    start = draw_truth(family.truth, rng) | {name: truth[name] * rng.uniform(0.7, 1.4) for name in yields}
     return truth, start, plain, other, convert
 
 

@@ -191,10 +191,11 @@ def _joined_parameters(parts: list[Parameters]) -> Parameters:
         frozenset().union(*(part.sided for part in parts)),
         tuple(dict.fromkeys(name for part in parts for name in part.nuisances)),
         frozenset().union(*(part.morphs for part in parts)),
+        tuple(sorted({place[part.names[k]] for part in parts for k in part.amplitudes})),
         tuple(
             (place[part.names[k]], tuple(place[part.names[j]] for j in movers))
             for part in parts
-            for k, movers in part.amplitudes
+            for k, movers in part.witnesses
         ),
     )
 

@@ -140,8 +140,9 @@ def _parameters_of(lowering: Lowering, mixture: bool, names: tuple[str, ...]) ->
     roles = roles_of(lowering, mixture)
     kinds = (frozenset(names[k] for k in places) for places in (roles.reciprocal, roles.widths, roles.sided))
     limits = {names[k]: ends for k, ends in roles.limits.items()}
-    amplitudes = movables_of(lowering.root, len(lowering.layout)).amplitudes()
-    return Parameters(names, limits, {}, *kinds, amplitudes=amplitudes)  # type: ignore[arg-type, misc]
+    movables = movables_of(lowering.root, len(lowering.layout))
+    known = Parameters(names, limits, {}, *kinds)  # type: ignore[arg-type]
+    return known._replace(amplitudes=tuple(movables.amplitudes), witnesses=movables.witnesses())
 
 
 def _on_piece(term: ModelTerm, job: Callable[[Any], T], inputs: Inputs) -> T:

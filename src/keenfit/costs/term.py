@@ -29,8 +29,10 @@ class Parameters(NamedTuple):
     sided: frozenset[str] = frozenset()
     nuisances: tuple[str, ...] = ()
     morphs: frozenset[str] = frozenset()  # nuisances that change a shape, and so may have a minimum on each side of 0
-    # The place of the amplitude of each band or wave, with the places of the parameters that move it.
-    amplitudes: tuple[tuple[int, tuple[int, ...]], ...] = ()
+    # By their places: the amplitudes of bands and waves; and each parameter that shows one to be there, with those
+    # that move it.
+    amplitudes: tuple[int, ...] = ()
+    witnesses: tuple[tuple[int, tuple[int, ...]], ...] = ()
 
 
 class Family(Enum):

@@ -32,10 +32,12 @@ class Locus(NamedTuple):
 
 
 class Band(NamedTuple):
-    """A peak, dip or edge. It is absent where one of the parameters in ``amplitudes`` is 0."""
+    """A peak, dip or edge. It is absent where one of the parameters in ``amplitudes`` is 0, and surely there if the
+    ``witnesses`` are well known. A factor of the whole model is not enough: it may be known from the baseline."""
 
     loci: tuple[Locus, ...]
     amplitudes: tuple[int, ...]
+    witnesses: tuple[int, ...] = ()
 
 
 class Wave(NamedTuple):
@@ -48,9 +50,13 @@ class Movables(NamedTuple):
     bands: tuple[Band, ...] = ()
     waves: tuple[Wave, ...] = ()
 
-    def amplitudes(self) -> tuple[tuple[int, tuple[int, ...]], ...]:
+    @property
+    def amplitudes(self) -> list[int]:
+        return sorted({k for part in (*self.bands, *self.waves) for k in part.amplitudes})  # type: ignore[attr-defined]
+
+    def witnesses(self) -> tuple[tuple[int, tuple[int, ...]], ...]:
         """Each with the parameters that move its band or wave."""
-        parts = [(band.amplitudes, [locus.zero for locus in band.loci]) for band in self.bands]
+        parts = [(band.witnesses, [locus.zero for locus in band.loci]) for band in self.bands]
         parts += [(wave.amplitudes, [wave.phase]) for wave in self.waves]
         pairs = ((k, tuple(j for node in nodes for j in places_of(node.varies))) for own, nodes in parts for k in own)
         return tuple(dict.fromkeys(pairs))
@@ -117,7 +123,8 @@ class _Reader:
                 found[locus.zero] = locus._replace(scales=scales), _in_both(factors, self._factors[node])
             if locus or not is_algebra or node.op not in _ALGEBRAIC:
                 inner.add(node)
-        return _grouped(list(found.values()))
+        overall = {factor.payload for _, factor in factors_of(self._order[-1]) if factor.op is Op.PARAMETER}
+        return tuple(_with_witnesses(band, overall) for band in _grouped(list(found.values())))
 
     def _of_shape(self, node: Node) -> Locus | None:
         x, pairs = node.args[0], list(zip(shape_of(node).roles, node.args[1:], strict=True))
@@ -152,6 +159,8 @@ class _Reader:
                     continue
                 if user.op in _SIZE_KEEPING and (user.op is not Op.POWER or user.args[0] is node):
                     vanishing.append(user)
+                elif user.op in (Op.ARCTAN2, Op.HYPOT):
+                    scales += [node / other for other in user.args if other is not node]
                 elif user.op not in _SUMS:
                     scales += [node] if node is not zero and user.op is not Op.WHERE else []
                 elif len(self._moving) > 1 and self._is_other_axis(user, zero):
@@ -171,6 +180,14 @@ class _Reader:
         is_even = all(factor.op in (Op.ABS, Op.POWER) or (power > 0 and power % 2 == 0) for power, factor in moving)
         rest = [sign * other for sign, other in terms_of(whole) if other is not term]
         return sum_of(rest) if is_even and rest and self._users[whole] and whole not in self._hidden else None
+
+
+def _with_witnesses(band: Band, overall: set[int]) -> Band:
+    widths = [places_of(scale.varies & ~locus.zero.varies) for locus in band.loci for scale in locus.scales]
+    is_enough = band.amplitudes and overall.isdisjoint(band.amplitudes)
+    return band._replace(
+        witnesses=band.amplitudes + (() if is_enough or not widths else tuple(min(widths, key=len)[:1]))
+    )
 
 
 def _in_both(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...]:

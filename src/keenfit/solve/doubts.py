@@ -30,7 +30,7 @@ def hidden_gain(cost: Cost) -> float:
 
 
 def _is_faint(bound: float, room: Any, variance: Any, is_unsettled: Any) -> Any:
-    """``room`` is an amplitude's distance from 0, or from an upper limit at which the rest of the model is gone."""
+    """``room`` is a witness's distance from 0, or from an upper limit at which the rest of the model is gone."""
     return room * room < bound * variance * (1 + STAND_IN * is_unsettled)
 
 
@@ -48,18 +48,18 @@ def _are_widths(cost: Cost) -> list[bool]:
 def faint_rows(found: Solutions, given: Array, misfit: Array) -> Array:
     """Those with a band or wave that may be worth less than one that was missed."""
     faint, space, bound = np.zeros(len(found), dtype=bool), found.space, hidden_gain(found.cost)
-    if amplitudes := _movable_amplitudes(found):
+    if witnesses := _witnesses(found):
         theta, variances = found.theta, np.einsum("rij,rij->ri", found.root, found.root)
-        room = np.minimum(abs(theta[:, amplitudes]), space.upper[amplitudes] - theta[:, amplitudes])
-        if _is_faint(bound, room, variances[:, amplitudes], True).any():
+        room = np.minimum(abs(theta[:, witnesses]), space.upper[witnesses] - theta[:, witnesses])
+        if _is_faint(bound, room, variances[:, witnesses], True).any():
             strayed = _has_strayed(theta, space.flipped(given), variances, _are_widths(found.cost))
             is_unsettled = (misfit > _UNEASY) | strayed.any(axis=1)
-            faint = _is_faint(bound, room, variances[:, amplitudes], is_unsettled[:, None]).any(axis=1)
+            faint = _is_faint(bound, room, variances[:, witnesses], is_unsettled[:, None]).any(axis=1)
     return faint
 
 
-def _movable_amplitudes(found: Solutions) -> list[int]:
-    if not (known := found.cost.parameters.amplitudes):
+def _witnesses(found: Solutions) -> list[int]:
+    if not (known := found.cost.parameters.witnesses):
         return []
     free = found.space.free_places
     return [k for k, movers in known if not set(movers).isdisjoint(free)]
@@ -76,14 +76,14 @@ def is_clear(found: Solutions, given: Array, resampled: bool) -> bool:
     [theta], start = found.theta.tolist(), given.tolist()
     if min(map(mul, theta, start)) < 0:
         return False
-    if not (amplitudes := found.cost.parameters.amplitudes):
+    if not (witnesses := found.cost.parameters.witnesses):
         return True
     variances, upper = [math.hypot(*row) ** 2 for row in found.root[0].tolist()], found.space.upper.tolist()
     for k in found.space.inverted:
         start[k] = 1 / start[k] if start[k] else math.inf
     is_unsettled = worst > _UNEASY or any(map(_has_strayed, theta, start, variances, _are_widths(found.cost)))
     bound = hidden_gain(found.cost)
-    for k, _ in amplitudes:
+    for k, _ in witnesses:
         if _is_faint(bound, min(abs(theta[k]), upper[k] - theta[k]), variances[k], is_unsettled):
             return not faint_rows(found, given, misfit)[0]
     return True

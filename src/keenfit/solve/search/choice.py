@@ -100,7 +100,9 @@ class Misfit(NamedTuple):
 
 @np.errstate(all="ignore")
 def misfit_of(one: Solution) -> Misfit:
-    parts = [_pulls_in_order(_leftover(term, (0,), one.values[places])) for term, places in one.cost.having(ModelTerm)]
+    parts = [
+        _pulls_in_order(_leftover(term, (0,), one.values[places]))[0] for term, places in one.cost.having(ModelTerm)
+    ]
     if (pulls := np.concatenate([np.empty(0), *parts])).size < 3:
         return Misfit()
     noise, structure = float(np.mean(np.diff(pulls) ** 2)) / 2, float(pulls[1:] @ pulls[:-1])
@@ -116,9 +118,26 @@ def _leftover(term: ModelTerm, axes: tuple[int, ...], values: Array) -> Leftover
 
 
 def _pulls_in_order(leftover: Leftover) -> Array:
-    pulls = (leftover.deviation / np.sqrt(leftover.variance + leftover.counts))[0]
-    pulls = pulls[np.argsort(leftover.coordinates[0], kind="stable")]
-    return np.asarray(pulls[np.isfinite(pulls)])
+    pulls = np.nan_to_num(leftover.deviation / np.sqrt(leftover.variance + leftover.counts), posinf=0, neginf=0)
+    order = np.argsort(leftover.coordinates[0], kind="stable")
+    return np.take_along_axis(pulls, np.broadcast_to(order, pulls.shape), 1)
+
+
+@np.errstate(all="ignore")
+def explained_and_left(placer: BandPlacer | WavePlacer, values: Array, rows: Array) -> tuple[Array, Array]:
+    """In χ², for each problem: what the bands and waves of a term explain beside a constant, and the misfit."""
+    own = np.ascontiguousarray(values[:, placer.places])
+    bare = own * ~np.isin(np.arange(own.shape[1]), placer.term.movables.amplitudes)
+    now, without = placer.leftovers(own, rows), placer.leftovers(bare, rows)
+    weights, pulls = 1 / (now.variance + now.counts), _pulls_in_order(now)
+    # Where a density has no value without them, they are all that there is.
+    parts = np.where(np.isfinite(without.deviation), without.deviation - now.deviation, now.variance * now.counts)
+    parts = parts - (np.nansum(weights * parts, axis=1) / np.nansum(weights, axis=1))[:, None]
+    if placer.term.likelihood.scatter:
+        left = abs((pulls[:, 1:] * pulls[:, :-1]).sum(axis=1))
+    else:
+        left = np.nansum(pulls**2 - now.variance * weights, axis=1)
+    return np.nansum(weights * parts**2, axis=1), left
 
 
 @np.errstate(all="ignore")
@@ -190,7 +209,7 @@ def choose(first: Solution, rival: Solution | None, given: Array, land: Landscap
 
 
 def _mixes_signs(one: Solution) -> bool:
-    amplitudes = one.theta[[k for k, _ in one.cost.parameters.amplitudes]]
+    amplitudes = one.theta[list(one.cost.parameters.amplitudes)]
     return bool((amplitudes > 0).any() and (amplitudes < 0).any())
 
 

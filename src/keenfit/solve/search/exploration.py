@@ -128,25 +128,26 @@ class Search:
 
     @lazy
     def background(self) -> Minima:
-        """The fit without any band or wave, if there is one: a start that owes nothing to a lucky draw."""
+        """Fits without any band or wave, if there are such: starts that owe nothing to a lucky draw."""
         land, bare = self.land, self.fixed.copy()
-        bare[[k for k, _ in self.whole.parameters.amplitudes if self.space.lower[k] <= 0 <= self.space.upper[k]]] = 0
+        bare[[k for k in self.whole.parameters.amplitudes if self.space.lower[k] <= 0 <= self.space.upper[k]]] = 0
         if not (land.placers and (absent := np.flatnonzero((bare == 0) & self.space.free)).size):
             return self.found[:0]
         land = Landscape(land.cost, self.space.holding(absent, np.nan_to_num(bare)), land.budget, land.gain)
         theta, reached = land.screen(self.candidates.draw(_FEWEST, bare), ONLY_ROW.repeat(_FEWEST))
-        minima = land.descend(theta[np.argsort(reached, kind="stable")[:3]], ONLY_ROW.repeat(3), 20)
-        return minima[_sorted_where(minima.reached, minima.started)[:1]]
+        minima = land.descend(theta[np.argsort(reached, kind="stable")[:_KEPT]], ONLY_ROW.repeat(_KEPT), 20)
+        return minima[_sorted_where(minima.reached, minima.started)]
 
-    def build(self) -> None:
-        best = Minima(self.background.states.copy(), len(self.fixed))
-        if relocate(self.land, best, ONLY_ROW[: len(best.value)], Need.GREAT).any():
+    def build(self, which: slice) -> None:
+        """The fits of the background differ in what was drawn for the shapes of the absent bands."""
+        best = Minima(self.background.states[which].copy(), len(self.fixed))
+        if relocate(self.land, best, ONLY_ROW.repeat(len(best.value)), Need.GREAT).any():
             self._add(best)
 
     def is_in_doubt(self) -> bool:
         """Whether the best so far has a band that may be noise, or may be standing in for the background."""
-        best, amplitudes = self.found[:1], [k for k, _ in self.whole.parameters.amplitudes]
-        return bool((self.land.strengths(best)[:, amplitudes] < SUSPECT).any() or stand_ins(self.land, best).any())
+        best, witnesses = self.found[:1], [k for k, _ in self.whole.parameters.witnesses]
+        return bool((self.land.strengths(best)[:, witnesses] < SUSPECT).any() or stand_ins(self.land, best).any())
 
     def mutations(self, given: Array) -> Array:
         best, open_ = self.space.flipped(self.found.theta[0]), np.isnan(given)
@@ -192,7 +193,7 @@ class Search:
         """The user's starts are kept while that gives a good fit, since they may say which peak is which."""
         kind, land, idle = self.whole.likelihood, self.land, 0
         if rounds and land.placers and land.affordable and (not self.fits_well() or self.is_in_doubt()):
-            self.build()
+            self.build(slice(1))
         for round_ in range(rounds):
             is_confirmed = idle or (not round_ and kind.compiled and (self.agreeing > 1 or land.placers))
             if not land.affordable or idle >= (3 if kind.compiled else 2) or (is_confirmed and self.fits_well()):
@@ -202,6 +203,8 @@ class Search:
                 self.explore(self.mutations(given), np.isnan(given))
             if idle or not round_ or before == math.inf:
                 self.explore(self.candidates.draw(self.count, given), np.isnan(given))
+            if not round_:
+                self.build(slice(1, None))
             self.relocate(1 + 2 * bool(idle))
             best = self.best_value()
             idle = 0 if best < math.inf and before - best > PROGRESS * land.unit(np.array(best)) else idle + 1
@@ -262,8 +265,8 @@ def _on_all_data(search: Search, land: Landscape, starts: Array) -> Array:
     fits_well = search.fits_well()
     best = land.descend(starts[:1], ONLY_ROW, _STEPS_ON_ALL)
     if search.is_in_doubt() or not fits_well:
-        absent = [k for k, _ in land.cost.parameters.amplitudes]
-        theta = search.background.theta
+        absent = list(land.cost.parameters.amplitudes)
+        theta = search.background.theta[:1]
         bare = land.descend(theta, ONLY_ROW[: len(theta)], _STEPS_ON_ALL, land.space.holding(absent, theta))
         best = Minima(np.vstack([best.states, bare.states]), starts.shape[1])
     need = Need.FINER if search.misfit() < BAD_FIT else Need.GREAT

@@ -64,9 +64,9 @@ class Proposal(NamedTuple):
 
 
 def strengths_of(placer: Placer, standing: Standing) -> Array:
-    """(problems, parts). One without an amplitude is taken to be needed."""
+    """(problems, parts). One without a witness is taken to be needed."""
     own = standing.strengths[:, placer.places]
-    return np.stack([own[:, list(some)].min(axis=1, initial=np.inf) for some in placer.amplitudes], axis=1)
+    return np.stack([own[:, list(some)].min(axis=1, initial=np.inf) for some in placer.witnesses], axis=1)
 
 
 def proposals(placer: BandPlacer | WavePlacer, standing: Standing, rng: np.random.Generator) -> Iterator[Proposal]:
@@ -223,52 +223,55 @@ class _BandMoves:
 
 
 class _WaveMoves:
+    """A move is the new cycles of one or two waves; they are NaN for the problems that are not to try it."""
+
     def __init__(self, placer: WavePlacer, standing: Standing) -> None:
-        self._placer, self._standing, self._rows = placer, standing, standing.rows
+        self._placer, self._standing = placer, standing
         self._values = np.ascontiguousarray(standing.values[:, placer.places])
         self._cycles, self._strengths = placer.cycles(self._values), strengths_of(placer, standing)
+        weakest = np.argsort(np.minimum(self._strengths, 1e300).mean(axis=0), kind="stable").tolist()
+        self._waves = [k for k in weakest if placer.movers[k] & placer.free]
 
-    @np.errstate(all="ignore")
-    def all(self) -> Iterator[tuple[Array, Array, int]]:
-        placer, now, leftover = self._placer, self._cycles.T, self._placer.leftovers(self._values, self._rows)
-        waves, tones, jumps, pairs, aliases = (
-            [k for k, mask in enumerate(placer.movers) if mask & placer.free],
-            None,
-            [],
-            [],
-            [],
-        )
-        for before, k in zip([None, *waves], waves, strict=False):
-            if tones is None or before is None or not (placer.is_straight(k) and placer.is_straight(before)):
+    def _tones(self) -> Iterator[tuple[int, Array]]:
+        """For each wave, those that are worth a try: (tones, problems)."""
+        placer, leftover, in_x = self._placer, self._placer.leftovers(self._values, self._standing.rows), None
+        for k in self._waves:
+            if (tones := in_x) is None or not placer.is_straight(k):
                 tones = find_tones(
                     leftover, placer.progress(self._values, k, leftover.coordinates[0]), placer.most_cycles
                 )
+                in_x = tones if placer.is_straight(k) else in_x
             worth = tones.gain > self._standing.bar(self._strengths[:, k], leftover.deviation.shape[1])[:, None]
-            found = np.where(worth, tones.cycles, np.nan).T[: max(TONES + 1 - len(waves), 2)]
+            yield k, np.where(worth, tones.cycles, np.nan).T[: max(TONES + 1 - len(self._waves), 2)]
+
+    def _with_another(self, k: int, other: int, tones: Array) -> list[dict[int, Array]]:
+        placer, now = self._placer, np.where(self._standing.need > Need.SLIGHT, self._cycles.T, np.nan)
+        is_tied = placer.movers[k] & placer.movers[other] & placer.free
+        moves = [{k: now[other]}] if is_tied else [{k: now[other], other: now[k]}] * (k < other)
+        # A product of two waves has the sum and the difference of their frequencies.
+        moves.append({k: abs(tones[0] - now[other])})
+        if set(placer.amplitudes[other]) <= set(placer.amplitudes[k]):
+            moves += [{k: abs(tones[0] - one) / 2, other: (tones[0] + one) / 2} for one in (now[other], tones[1])]
+        return moves
+
+    @np.errstate(all="ignore")
+    def all(self) -> Iterator[tuple[Array, Array, int]]:
+        placer, now = self._placer, self._cycles.T
+        jumps, pairs, aliases = (list[dict[int, Array]]() for _ in range(3))
+        for k, tones in self._tones():
             # A square has twice the frequency of its argument. A wave may have locked on to a harmonic.
-            own = [np.where(self._standing.poor, now[k] * factor, np.nan) for factor in (0.5, 2)]
-            jumps += [{k: cycles} for cycles in (*found, *found / 2, *own)]
-            for other in (j for j in waves if j != k):
-                is_tied = placer.movers[k] & placer.movers[other] & placer.free
-                pairs += [{k: now[other]}] if is_tied else [{k: now[other], other: now[k]}] * (k < other)
-            # A product of two waves has the sum and the difference of their frequencies.
-            for other in (j for j in waves if j != k and not set(placer.amplitudes[j]) - set(placer.amplitudes[k])):
-                pairs += [{k: abs(found[0] - now[other]) / 2, other: (found[0] + now[other]) / 2}]
-                pairs += [
-                    {k: abs(found[0] - now[other])},
-                    {k: abs(found[0] - found[1]) / 2, other: (found[0] + found[1]) / 2},
-                ]
+            harmonics = [np.where(self._standing.poor, now[k] * factor, np.nan) for factor in (0.5, 2)]
+            jumps += [{k: cycles} for cycles in (*tones, *tones / 2, *harmonics)]
+            pairs += [move for other in self._waves if other != k for move in self._with_another(k, other, tones)]
             for rate in (placer.steps, placer.steps / 2):
                 folded = abs((now[k] + rate / 2) % rate - rate / 2)
                 aliases.append({k: np.where(folded < now[k] - 0.5, folded, np.nan)})
         yield *self._made(jumps), 3
-        yield *self._made(pairs), 2
+        yield *self._made(pairs), 3
         yield *self._made(aliases), 2
         if placer.has_free_phase and placer.term.movables.bands:  # the fringes of a band may be one off
-            yield (
-                *self._made([{k: np.where(self._standing.need > Need.FINER, now[k], np.nan)} for k in waves], _FRINGES),
-                2,
-            )
+            same = np.where(self._standing.need > Need.FINER, now, np.nan)
+            yield *self._made([{k: same[k]} for k in self._waves], _FRINGES), 2
 
     def _made(self, moves: list[dict[int, Array]], turns: Array = _TURNS) -> tuple[Array, Array]:
         turns = turns if self._placer.has_free_phase else turns[:1]

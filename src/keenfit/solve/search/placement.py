@@ -28,6 +28,7 @@ class Placer:
     """Of the cost's model term with this ``number``. Only the ``free`` parameters may be moved."""
 
     amplitudes: list[tuple[int, ...]]
+    witnesses: list[tuple[int, ...]]
     movers: list[int]  # for each band or wave, the mask of the term's parameters that move it
 
     def __init__(self, cost: Cost, number: int, free: Array) -> None:
@@ -118,6 +119,7 @@ class BandPlacer(Placer):
         super().__init__(cost, number, free)
         self.axes, self.amplitudes = tuple(locus.axis for locus in bands[0].loci), [band.amplitudes for band in bands]
         self._graphs = graphs = _band_graphs(bands, self.free, len(self.places))
+        self.witnesses = [band.witnesses for band in bands]
         self.shape, self.movers = (len(bands), len(self.axes)), graphs.movers
         self.bounds = self.ends[list(self.axes)].T
         self.spans = np.where(np.ptp(self.bounds, axis=0) > 0, np.ptp(self.bounds, axis=0), 1.0)
@@ -215,6 +217,7 @@ class WavePlacer(Placer):
         super().__init__(cost, number, free)
         self.axis, self.waves, self.amplitudes = waves[0].axis, waves, [wave.amplitudes for wave in waves]
         self._graphs = graphs = _wave_graphs(waves, self.free, len(self.places))
+        self.witnesses = self.amplitudes
         self.movers, self.has_free_phase = graphs.movers, bool(graphs.phases.unknowns)
         low, high = self.ends[self.axis]
         self._points = dict(zip(graphs.points, (low, (low + high) / 2, high), strict=True))

@@ -10,14 +10,13 @@ import numpy as np
 from keenfit.costs.cost import Cost
 from keenfit.costs.goodness import DEVIATIONS_IN_A_MEDIAN
 from keenfit.costs.modelled import ModelTerm
-from keenfit.costs.term import Family
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.solve.doubts import doubtful_rows
 from keenfit.solve.newton.descent import descend, descend_rows
 from keenfit.solve.newton.minimiser import Minima
 from keenfit.solve.search.candidates import fixed_values
-from keenfit.solve.search.choice import choose, kept_share
+from keenfit.solve.search.choice import choose, explained_and_left, kept_share
 from keenfit.solve.search.exploration import ALL, landscape_of
 from keenfit.solve.search.labels import relabelled
 from keenfit.solve.search.landscape import BRIEF, THOROUGH, Budget, Landscape
@@ -34,7 +33,7 @@ _SAMPLED = 12  # rows
 _MOSTLY = 0.75  # of its bands must stay where they were put, for a start to have been good
 _NEAR = 2.0  # and a model without bands must keep each parameter that is not linear within this factor
 _FAIRLY, _SURELY = 4.0, 200.0  # merits of a start: with the first a search is brief, and with the second it is one scan
-_CHI2_IN_A_DEVIATION = 10.0  # of the misfit of events
+_LEAST_LEFT = 20.0  # in χ², by a fit that is poor
 _WORTH_A_DESCENT = 0.1  # in χ²
 _MANY_TERMS = 8
 
@@ -76,18 +75,11 @@ class Review:
             ratios = np.delete(values / self.given, land.linear, axis=1)
             share = ((ratios > 1 / _NEAR) & (ratios < _NEAR) | np.delete(~self.space.free, land.linear)).all(axis=1)
         is_good = (share >= _MOSTLY) & self.found.sound[rows]
-        amplitudes = sorted({k for k, _ in self.cost.parameters.amplitudes})
-        if not (amplitudes and is_good.any()):
+        if not (land.placers and is_good.any()):
             return np.where(is_good, _FAIRLY, 0)
-        bare, kind = theta.copy(), land.cost.likelihood
-        bare[:, amplitudes] = 0
-        value, without = (land.objective.values(one, rows) for one in (theta, bare))
-        if kind.family is Family.EVENTS:
-            left = _CHI2_IN_A_DEVIATION * self.misfit[rows]
-        else:
-            left = value - land.cost.extent.size * (not kind.scatter)
-        explained = np.where(np.isfinite(without), without - value, _FAIRLY * left)
-        return np.where(is_good, explained / np.maximum(left, 1e-300), 0)
+        terms = {placer.number: placer for placer in land.placers}.values()
+        explained, left = np.sum([explained_and_left(placer, values, rows) for placer in terms], axis=0)
+        return np.where(is_good, explained / np.maximum(left, _LEAST_LEFT), 0)
 
     def _offer(self, rows: Array, minima: Minima) -> bool:
         """Returns whether one of these minima was taken."""
@@ -107,7 +99,10 @@ class Review:
             return
         land, found = self.land, self.found
         is_good = (merit := self._merit(rows)) >= _FAIRLY
-        land.budget.grant(is_good.sum() * BRIEF.of(land.work) + (~is_good).sum() * THOROUGH.of(land.work, steps=0.25))
+        land.budget.grant(
+            np.where(merit >= _SURELY, 1, 4 * is_good).sum() * BRIEF.of(land.work)
+            + (~is_good).sum() * THOROUGH.of(land.work, steps=0.25)
+        )
         is_poor, minima = (self.misfit[rows] > BAD_FIT) | ~found.sound[rows], self._at_present(rows)
         need = np.where(is_poor, np.where(merit >= _SURELY, Need.SLIGHT, Need.GREAT), Need.USUAL)
         better = np.flatnonzero(relocate(land, minima, rows, need) > _WORTH_A_DESCENT)

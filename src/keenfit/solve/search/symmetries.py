@@ -60,6 +60,8 @@ def _changes(
         yield abs(theta[:, k]) > math.pi, {k: (theta[:, k] + math.pi) % (2 * math.pi) - math.pi}
     for k in (k for k in free if wrong(k).any()):
         yield wrong(k), {k: -theta[:, k]}
+        if k not in nonlinear:  # an amplitude, with the widths of all its edges
+            yield wrong(k), {k: -theta[:, k]} | {j: np.where(wrong(j), -theta[:, j], theta[:, j]) for j in nonlinear}
         for j in (j for j in free if j != k):
             yield wrong(k) & (wrong(j) | (k in nonlinear and j not in nonlinear)), {k: -theta[:, k], j: -theta[:, j]}
             for turn, sign in ((1, 1), (1, -1), (0, -1))[: (1 + 2 * (k in nonlinear)) * (j in nonlinear)]:

@@ -33,13 +33,13 @@ def blind_bank(cost: Cost, space: ParameterSpace, given: Array) -> Array:
 
 def improve_toys(toys: Cost, space: ParameterSpace, minima: Minima, bank: Array | None) -> None:
     """In place. ``bank`` is None unless some parameters mean nothing where the toys were drawn."""
-    amplitudes = [k for k, movers in toys.parameters.amplitudes if space.free[list(movers)].any()]
-    if bank is None and not amplitudes:
+    witnesses = [k for k, movers in toys.parameters.witnesses if space.free[list(movers)].any()]
+    if bank is None and not witnesses:
         return
     land, rows = landscape_of(toys, space, ALL, Budget()), np.arange(len(minima.value))
     land.budget.grant(len(rows) * THOROUGH.of(land.work))
     if bank is None:
-        rows = rows[~(land.strengths(minima)[:, amplitudes].min(axis=1) > hidden_gain(toys))]
+        rows = rows[~(land.strengths(minima)[:, witnesses].min(axis=1) > hidden_gain(toys))]
     if not rows.size:
         return
     best = land.descend(minima.theta[rows], rows, 1) if bank is None or not len(bank) else best_of(land, rows, bank)
