@@ -47,6 +47,7 @@ nav:
       - tutorials/search.md
   - Look up:
       - choosing.md
+      - minimum.md
       - models.md
       - results.md
       - findings.md

@@ -66,7 +66,7 @@ def fit(
         ``{name: value}`` for the parameters to hold.
     search
         ``"auto"`` looks for the best minimum when ``start`` leaves out a free parameter, or when the fit from the start
-        fails, ends on a limit or fits badly. True always looks, and False never.
+        fails, ends on a limit, fits badly or has a faint peak. True always looks, and False never.
     check
         With False, a fit that cannot be trusted is returned, with ``valid`` False, instead of raised.
 

@@ -15,6 +15,7 @@ from keenfit.engine.ir.graph import Array
 from keenfit.solve.solution import BAD_FIT, Solutions
 
 _REAL = 25.0  # in χ²: a band that noise does not make
+_VAGUE = 9.0  # in χ²
 _HIDDEN_SHARE = 0.05  # of the events: a narrow peak that a coarse histogram of a sample of them may miss
 # A broad band that stands in for the background seems far more needed than it is. So after a fit that has strayed from
 # its start, or whose misfit is uneasy, a band counts as faint up to this many times the gain that may be hidden.
@@ -40,6 +41,11 @@ def _has_strayed(values: Any, start: Any, variance: Any, is_width: Any) -> Any:
     return is_far > (is_width & (values < start))
 
 
+def _is_vague(values: Any, variance: Any, is_width: Any) -> Any:
+    """A width that may as well be 0 may have collapsed there."""
+    return is_width & (values * values < _VAGUE * variance)
+
+
 def _are_widths(cost: Cost) -> list[bool]:
     return [name in cost.parameters.widths for name in cost.names]
 
@@ -55,6 +61,7 @@ def faint_rows(found: Solutions, given: Array, misfit: Array) -> Array:
             strayed = _has_strayed(theta, space.flipped(given), variances, _are_widths(found.cost))
             is_unsettled = (misfit > _UNEASY) | strayed.any(axis=1)
             faint = _is_faint(bound, room, variances[:, witnesses], is_unsettled[:, None]).any(axis=1)
+        faint |= _is_vague(theta, variances, np.array(_are_widths(found.cost))).any(axis=1)
     return faint
 
 
@@ -81,8 +88,10 @@ def is_clear(found: Solutions, given: Array, resampled: bool) -> bool:
     variances, upper = [math.hypot(*row) ** 2 for row in found.root[0].tolist()], found.space.upper.tolist()
     for k in found.space.inverted:
         start[k] = 1 / start[k] if start[k] else math.inf
-    is_unsettled = worst > _UNEASY or any(map(_has_strayed, theta, start, variances, _are_widths(found.cost)))
-    bound = hidden_gain(found.cost)
+    widths, bound = _are_widths(found.cost), hidden_gain(found.cost)
+    is_unsettled = worst > _UNEASY or any(map(_has_strayed, theta, start, variances, widths))
+    if any(map(_is_vague, theta, variances, widths)):
+        return not faint_rows(found, given, misfit)[0]
     for k, _ in witnesses:
         if _is_faint(bound, min(abs(theta[k]), upper[k] - theta[k]), variances[k], is_unsettled):
             return not faint_rows(found, given, misfit)[0]

@@ -21,6 +21,7 @@ _PRECISE = Tolerance(1e-13, most=1500)
 _PRECISE_SQUARES = Tolerance(1e-17, most=1500)  # Gauss-Newton gains digits slowly, and certified results have many
 _MOST_PRECISE_POINTS = 1 << 14  # with more, those last digits are not worth another pass
 _IN_BATCH = Tolerance(1e-13, most=200)  # a row that needs more steps goes on by itself
+_STEPS_BEFORE_A_SEARCH = 80
 _APPROACH = Tolerance(1e-3, 0.1, 60)
 _ONE_STEP = Tolerance(1e4, 100, 60)  # from the minimum of a smaller sample
 _SMALLEST_SAMPLE, _LARGEST_SAMPLE = 1 << 11, 1 << 20
@@ -35,8 +36,13 @@ def descend(cost: Cost, space: ParameterSpace, start: Array, full_steps: bool = 
     return descend_rows(cost, space, space.flipped(start)[None], full_steps)[0]
 
 
-def descend_rows(cost: Cost, space: ParameterSpace, starts: Array, full_steps: bool = False) -> Solutions:
-    """``starts`` is (rows, p), in the solver's space. All rows go together, and then each that needs care by itself."""
+def descend_rows(
+    cost: Cost, space: ParameterSpace, starts: Array, full_steps: bool = False, is_last_word: bool = True
+) -> Solutions:
+    """``starts`` is (rows, p), in the solver's space. All rows go together, and then each that needs care by itself.
+
+    If a search will follow a failure, a run on large data that goes astray is given up early.
+    """
     alone, exact = cost.extent.batch is None, cost.likelihood.exact
     rows = ONLY_ROW if alone else np.arange(len(starts))
     if alone:
@@ -44,6 +50,8 @@ def descend_rows(cost: Cost, space: ParameterSpace, starts: Array, full_steps: b
         if cost.extent.size > 8 * _SMALLEST_SAMPLE and not full_steps:
             starts = _approach(cost, space, starts)
     tolerance = _tolerance(cost, full_steps)
+    if not is_last_word and cost.extent.size > _MOST_PRECISE_POINTS:
+        tolerance = tolerance._replace(most=_STEPS_BEFORE_A_SEARCH)
     objective, minima = minimise_batch(cost, space, starts, rows, tolerance)
     regular = minima.all_regular and cost.extent.bad_rows is None
     found = Solutions(cost, space, *minima.copies(), regular)

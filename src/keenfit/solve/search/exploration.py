@@ -217,6 +217,7 @@ def _sorted_where(scores: Array, wanted: Array) -> Array:
     return np.asarray(order[(wanted & np.isfinite(scores))[order]])
 
 
+@np.errstate(all="ignore")
 def search_minimum(
     cost: Cost,
     space: ParameterSpace,

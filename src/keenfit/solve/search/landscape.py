@@ -118,6 +118,12 @@ class Landscape:
         return placers_of(self.cost, self.space.free)
 
     @lazy
+    def sizes(self) -> list[int]:
+        """The free parameters that set the widths of bands."""
+        placers = (placer for placer in self.placers if isinstance(placer, BandPlacer))
+        return sorted({int(placer.places[k]) for placer in placers for k in placer.sizes})
+
+    @lazy
     def called(self) -> list[tuple[ModelTerm, Array]]:
         """The terms with a function that cannot be looked into."""
         return [pair for pair in self.cost.having(ModelTerm) if pair[0].model.functions and pair[0].size]

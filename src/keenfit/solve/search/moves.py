@@ -30,7 +30,7 @@ _TURNS = (
 class Need(IntEnum):
     """How much reason a problem has to try moves."""
 
-    SLIGHT = 0  # a good start, on data that no model describes exactly: only for a bump that rivals a band
+    SLIGHT = 0  # like other rows it has a good start, and misfit: only for a bump that rivals a band
     FINER = 1  # it has tried them on coarser data: only for a bump that stands out from the noise
     USUAL = 2  # also those that rearrange its bands
     GREAT = 3  # it fits badly: all
@@ -157,7 +157,7 @@ class _BandMoves:
         ]
         if len(self._placer.band_of_scale) > math.prod(self._placer.shape):
             # A width that has gone to 0 beside another of its band may never come back.
-            anew = [self._to_band(band, band, only=self._standing.poor) for band in weakest]
+            anew = [self._to_band(band, band, only=self._standing.need >= Need.USUAL) for band in weakest]
             yield *self._made([anew] * 4), 1
         rearranges = self._standing.need >= Need.USUAL
         if count == 1:
@@ -254,7 +254,6 @@ class _WaveMoves:
             moves += [{k: abs(tones[0] - one) / 2, other: (tones[0] + one) / 2} for one in (now[other], tones[1])]
         return moves
 
-    @np.errstate(all="ignore")
     def all(self) -> Iterator[tuple[Array, Array, int]]:
         placer, now = self._placer, self._cycles.T
         jumps, pairs, aliases = (list[dict[int, Array]]() for _ in range(3))

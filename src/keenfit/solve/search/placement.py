@@ -124,8 +124,7 @@ class BandPlacer(Placer):
         self.bounds = self.ends[list(self.axes)].T
         self.spans = np.where(np.ptp(self.bounds, axis=0) > 0, np.ptp(self.bounds, axis=0), 1.0)
         self.band_of_scale, self.axis_of_scale = np.divmod(graphs.owners, len(self.axes))
-        self.sizers = [_union(scale.varies for locus in band.loci for scale in locus.scales) for band in bands]
-        self.has_free_width = bool(graphs.widths.unknowns)
+        self.sizes, self.has_free_width = graphs.widths.unknowns, bool(graphs.widths.unknowns)
         self.tied = np.array([[bool(one & other & self.free) for other in self.movers] for one in self.movers])
 
     @lazy

@@ -104,7 +104,8 @@ class Review:
             + (~is_good).sum() * THOROUGH.of(land.work, steps=0.25)
         )
         is_poor, minima = (self.misfit[rows] > BAD_FIT) | ~found.sound[rows], self._at_present(rows)
-        need = np.where(is_poor, np.where(merit >= _SURELY, Need.SLIGHT, Need.GREAT), Need.USUAL)
+        is_usual = self.misfit[rows] < self._usual_misfit()
+        need = np.where(is_poor, np.where(is_usual & (merit >= _SURELY), Need.SLIGHT, Need.GREAT), Need.USUAL)
         better = np.flatnonzero(relocate(land, minima, rows, need) > _WORTH_A_DESCENT)
         self._offer(rows[better], minima[better])
 
@@ -176,6 +177,7 @@ class Review:
         return max(typical + self._bad_fit * DEVIATIONS_IN_A_MEDIAN * float(np.median(abs(misfits - typical))), BAD_FIT)
 
 
+@np.errstate(all="ignore")
 def review(found: Solutions, given: Array, always: bool = False, resampled: bool = False, moved: bool = False) -> None:
     """With ``always`` every row is searched. The bands of rows that have been ``moved`` have had their chance."""
     if found.cost.extent.batch is None and len(found.cost.data_terms) > _MANY_TERMS:

@@ -19,6 +19,7 @@ from keenfit.solve.search.placement import BandPlacer
 
 PROGRESS = 0.5  # in χ²: a gain that is worth another round
 _SAME = 1e-3  # in χ²
+_VAGUE, _HOP = 9.0, 2.5  # a parameter within three errors of 0 is moved by so many
 _FIRST_STEPS, _MOST_STEPS = 15, 100
 
 
@@ -33,6 +34,7 @@ def best_for_each(problems: Array, values: Array, keep: int, same: Array) -> Arr
     return np.asarray(order[count - np.maximum.accumulate(count * is_first) < keep])
 
 
+@np.errstate(all="ignore")
 def try_starts(landscape: Landscape, minima: Minima, rows: Array, offered: Iterable[Proposal]) -> Array:
     """Put a better minimum in the place of each problem's, if one of its starts leads there. Returns the gains."""
     gains, unit, starts, owners = np.zeros(len(rows)), landscape.unit(minima.reached), [], []
@@ -57,8 +59,7 @@ def try_starts(landscape: Landscape, minima: Minima, rows: Array, offered: Itera
     np.minimum.at(unit, problems, landscape.unit(tries.reached))
     scores = _scores(landscape, tries, unit[problems])
     best = best_for_each(problems, scores, 1, 0 * scores)
-    with np.errstate(invalid="ignore"):
-        gained = _scores(landscape, minima[problems[best]], unit[problems[best]]) - scores[best]
+    gained = _scores(landscape, minima[problems[best]], unit[problems[best]]) - scores[best]
     best, gained = best[gained > _SAME / 10], gained[gained > _SAME / 10]
     minima.states[problems[best]], gains[problems[best]] = tries.states[best], gained
     return gains
@@ -102,6 +103,21 @@ def _from_background(landscape: Landscape, minima: Minima, rows: Array, need: Ar
             yield proposal._replace(problems=some[proposal.problems])
 
 
+def _hops(landscape: Landscape, minima: Minima, need: Array) -> Iterator[Proposal]:
+    """Beside a minimum that leaves a width or the like vague, another may lie just over a low ridge."""
+    vague = landscape.sizes
+    problems, which = np.nonzero((landscape.strengths(minima)[:, vague] < _VAGUE) & (need >= Need.USUAL)[:, None])
+    if problems.size:
+        roots, places = minima.root[problems], np.array(vague)[which]
+        own = roots[np.arange(len(roots)), places]
+        steps = _HOP * (roots @ own[..., None])[..., 0] / np.linalg.norm(own, axis=1)[:, None]
+        theta = np.vstack([minima.theta[problems] + side * steps for side in (1, -1)])
+        lower = np.where(
+            landscape.space.lower == 0, 0.2 * np.tile(minima.theta[problems], (2, 1)), landscape.space.lower
+        )
+        yield Proposal(landscape.space.flipped(np.clip(theta, lower, landscape.space.upper)), np.tile(problems, 2), 4)
+
+
 def relocate(landscape: Landscape, minima: Minima, rows: Array, need: Any) -> Array:
     """Improves the ``minima`` in place, for as long as that gains. Returns what each has gained."""
     gains, active, need = np.zeros(len(rows)), np.flatnonzero(minima.started), np.broadcast_to(need, len(rows))
@@ -112,7 +128,7 @@ def relocate(landscape: Landscape, minima: Minima, rows: Array, need: Any) -> Ar
         offered = chain(
             _offered(landscape, *problems, round_), _from_background(landscape, *problems) if not round_ else ()
         )
-        gained = try_starts(landscape, some, rows[active], offered)
+        gained = try_starts(landscape, some, rows[active], chain(offered, _hops(landscape, some, need[active])))
         minima.states[active] = some.states
         gains[active] += gained
         active = active[gained > PROGRESS]

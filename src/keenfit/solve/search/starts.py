@@ -133,6 +133,7 @@ def complete(cost: Cost, space: ParameterSpace, given: Array, held: list[int]) -
     return best or first or descend(cost, space, guess_start(cost, space, given)), bool(narrower)
 
 
+@np.errstate(all="ignore")
 def complete_rows(cost: Cost, space: ParameterSpace, given: Array, starts: Array, held: list[int]) -> Array:
     """The same for a batch, with candidates that its rows share: (rows, p) starts in the solver's space."""
     bad = cost.extent.bad_rows

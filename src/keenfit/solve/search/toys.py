@@ -31,6 +31,7 @@ def blind_bank(cost: Cost, space: ParameterSpace, given: Array) -> Array:
     )
 
 
+@np.errstate(all="ignore")
 def improve_toys(toys: Cost, space: ParameterSpace, minima: Minima, bank: Array | None) -> None:
     """In place. ``bank`` is None unless some parameters mean nothing where the toys were drawn."""
     witnesses = [k for k, movers in toys.parameters.witnesses if space.free[list(movers)].any()]
