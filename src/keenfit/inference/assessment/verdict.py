@@ -147,7 +147,8 @@ def remarks(fit: Fit) -> list[Finding]:
         )
         found.append(Finding("too-good", message, _named(fit, fit.space.free)))
     if (before := solution.abandoned) is not None:
-        outcome = f"ended at {_stated(fit, before.values)}, worse by {before.gap:.3g} in χ²"
+        how = f"worse by {before.gap:.3g} in χ²" if before.gap > 0.005 else "which is an alias or a spike"
+        outcome = f"ended at {_stated(fit, before.values)}, {how}"
         outcome = outcome if before.gap < np.inf else "failed"
         message = (
             f"The fit from the given start {outcome}. A search found this minimum instead. To stay near the start, pass"

@@ -20,7 +20,7 @@ from keenfit.solve.search.landscape import UNSOUND, Landscape
 from keenfit.solve.search.placement import BandPlacer, Placer, WavePlacer
 from keenfit.solve.solution import BAD_FIT, OtherMinimum, Solution
 
-# In χ², what a rival must gain: on a fit that is the user's picture, on another from a start, and on one without.
+# In χ², what a rival must gain: on a fit that has kept its start, on one that has left it, and on one without.
 DECISIVELY, CLEARLY, BARELY = 9.0, 1.0, 0.01
 _LITTLE = 0.25  # of the misfit that two minima share
 _REAL = 25.0  # in χ²: a band that is surely there
@@ -31,27 +31,32 @@ _STRUCTURE = 3.5  # standard deviations by which neighbouring residuals must agr
 
 
 @np.errstate(all="ignore")
-def ranks(solutions: Sequence[Solution], land: Landscape) -> Array:
-    """In one unit of χ², with the search's penalties, and infinite for those that are no fit at all."""
+def _on_one_scale(solutions: Sequence[Solution]) -> Array:
+    """Their minima in one unit of χ²; infinite for those that are no fit at all."""
     if not (started := [one for one in solutions if one.started]):
         return np.full(len(solutions), np.inf)
-    unit, values = min(one.unit for one in started), np.array([one.fmin for one in solutions])
-    thetas = np.array([one.theta for one in solutions])
+    values = np.array([one.fmin for one in solutions])
     if started[0].cost.estimates_its_scale:  # each has a scale of its own, in which it would seem as good as any
-        common = min(started, key=lambda one: math.prod(_scales(one.cost)))
-        values = common.cost.objective(common.space).values(thetas, ONLY_ROW.repeat(len(thetas)))
-    curvatures, unsound = (
-        np.array([2 / one.variances for one in solutions]),
-        np.array([not one.sound for one in solutions]),
-    )
-    scores = values / unit + land.penalties(thetas, curvatures, unsound)
+        common, thetas = min(started, key=lambda one: math.prod(_scales(one.cost))), [one.theta for one in solutions]
+        values = common.cost.objective(common.space).values(np.array(thetas), ONLY_ROW.repeat(len(thetas)))
+    values = values / min(one.unit for one in started)
     for k, one in enumerate(solutions):
         if not one.started or one.collapse or _is_impossible(one):
-            scores[k] = np.inf
+            values[k] = np.inf
         else:
-            scores[k] += UNSOUND * (not one.sound)
-            scores[k] += sum(term.handicap(one.values[places]) for term, places in one.cost.having(ModelTerm))
-    return np.asarray(np.nan_to_num(scores, nan=np.inf, posinf=np.inf))
+            values[k] += sum(term.handicap(one.values[places]) for term, places in one.cost.having(ModelTerm))
+    return np.asarray(np.nan_to_num(values, nan=np.inf, posinf=np.inf))
+
+
+@np.errstate(all="ignore")
+def _penalties(solutions: Sequence[Solution], land: Landscape) -> Array:
+    thetas, unsound = np.array([one.theta for one in solutions]), np.array([not one.sound for one in solutions])
+    curvatures = np.array([2 / one.variances for one in solutions])
+    return np.asarray(land.penalties(thetas, curvatures, unsound) + UNSOUND * unsound)
+
+
+def best_among(solutions: Sequence[Solution], land: Landscape) -> Solution:
+    return solutions[int(np.argmin(_on_one_scale(solutions) + _penalties(solutions, land))) if solutions[1:] else 0]
 
 
 def _scales(cost: Cost) -> list[float]:
@@ -178,34 +183,29 @@ def choose(first: Solution, rival: Solution | None, given: Array, land: Landscap
     """``first`` is the fit from the user's start, or the best so far. The one that stands knows of the other."""
     if rival is None or not rival.started:
         return first
-    own, other = ranks([first, rival], land)
-    is_valid, has_start = first.sound and own < np.inf, bool((first.space.free & ~np.isnan(given)).any())
-    if not is_valid:
-        is_better = other < own - CLEARLY * (not rival.sound)
+    (own, other), (own_penalty, penalty) = _on_one_scale([first, rival]), _penalties([first, rival], land)
+    if not (first.sound and own < np.inf):
+        is_better = other + penalty < own + own_penalty - CLEARLY * (not rival.sound)
         # A likelihood that has not converged may have no bound at all.
         runs_away = rival.sound and other < np.inf and not (first.converged or first.cost.likelihood.is_squares)
         return _in_place_of(first, rival, given, math.inf) if is_better or runs_away or not first.started else first
-    if not (gain := own - other) > BARELY:
+    gap, has_start = own - other, bool((first.space.free & ~np.isnan(given)).any())
+    is_kept = has_start and not first.abandoned and kept_share(land, first.values[None], given)[0] == 1
+    # An alias or a spike that the user has asked for is not suspect.
+    if not (gain := gap - penalty + (min(own_penalty, penalty) if is_kept else own_penalty)) > BARELY:
         return first
-    if first.abandoned or not (has_start or _mixes_signs(rival) > _mixes_signs(first)):
-        return _in_place_of(first, rival, given, gain) if rival.sound or not has_start else first
-    shared = misfit_of(rival)
-    if not has_start and not (first.misfit > BAD_FIT and gain < DECISIVELY * shared.noise + _LITTLE * shared.structure):
-        return rival
-    if gain < CLEARLY * shared.noise:
-        return (
-            _in_place_of(first, rival, given, gain)
-            if rival.sound and (first.limited | first.unbounded).any()
-            else first
-        )
-    needed = (
-        shared.noise * (DECISIVELY if kept_share(land, first.values[None], given)[0] == 1 else CLEARLY)
-        + _LITTLE * shared.structure
-    )
-    if has_start and rival.sound and gain > needed and not _leaves_picture(land, first, rival, given, gain, shared):
-        return _in_place_of(first, rival, given, gain)
-    known = OtherMinimum(rival.values, gain + UNSOUND * (not rival.sound))
-    return replace(first, rival=first.rival if first.rival and first.rival.gap > known.gap else known)
+    shared = misfit_of(rival) if has_start or first.misfit > BAD_FIT else Misfit()
+    little = _LITTLE * shared.structure + shared.noise * (DECISIVELY if is_kept or not has_start else CLEARLY)
+    if not has_start:
+        gives_way = not (first.misfit > BAD_FIT and gain < little and _mixes_signs(rival) > _mixes_signs(first))
+    elif first.abandoned or (gain < CLEARLY and (first.limited | first.unbounded).any()):
+        gives_way = rival.sound
+    else:
+        gives_way = rival.sound and gain > little and not _leaves_picture(land, first, rival, given, gain, shared)
+    if gives_way:
+        return _in_place_of(first, rival, given, gap)
+    is_news = gain > CLEARLY * shared.noise and gap > (first.rival.gap if first.rival else 0)
+    return replace(first, rival=OtherMinimum(rival.values, gap)) if is_news else first
 
 
 def _mixes_signs(one: Solution) -> bool:
@@ -213,7 +213,8 @@ def _mixes_signs(one: Solution) -> bool:
     return bool((amplitudes > 0).any() and (amplitudes < 0).any())
 
 
-def _in_place_of(first: Solution, rival: Solution, given: Array, gain: float) -> Solution:
-    if first.abandoned:
-        return replace(rival, abandoned=first.abandoned._replace(gap=first.abandoned.gap + gain))
-    return rival if np.isnan(given).any() else replace(rival, abandoned=OtherMinimum(first.values, gain))
+def _in_place_of(first: Solution, rival: Solution, given: Array, gap: float) -> Solution:
+    if np.isnan(given).any():
+        return rival
+    values, before = first.abandoned or (first.values, 0.0)
+    return replace(rival, abandoned=OtherMinimum(values, before + gap))

@@ -22,7 +22,7 @@ from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton.descent import descend
 from keenfit.solve.newton.minimiser import Minima
 from keenfit.solve.search.candidates import Candidates, fixed_values, hints_of, tamed
-from keenfit.solve.search.choice import ranks
+from keenfit.solve.search.choice import best_among
 from keenfit.solve.search.labels import relabelled
 from keenfit.solve.search.landscape import BRIEF, SUSPECT, THOROUGH, Budget, Effort, Landscape
 from keenfit.solve.search.moves import Need
@@ -258,7 +258,7 @@ def search_minimum(
             starts = _on_all_data(search, land, starts)
         starts = relabelled(search.land, starts, ONLY_ROW.repeat(len(starts)), given)
         solutions = [descend(cost, space, start) for start in space.flipped(starts)]
-    return solutions[int(np.argmin(ranks(solutions, land))) if len(solutions) > 1 else 0]
+    return best_among(solutions, land)
 
 
 def _on_all_data(search: Search, land: Landscape, starts: Array) -> Array:

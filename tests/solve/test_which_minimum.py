@@ -1,0 +1,300 @@
+"""When a start gives way, and the same minimum in large data, rows, toys and replicas."""
+
+import io
+import sys
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from scipy import integrate, optimize, stats
+
+import keenfit as kf
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+quiet = pytest.mark.filterwarnings("error::keenfit.FitWarning")
+X, PEAK = np.linspace(0, 100, 400), "a*exp(-(x - m)^2/(2*s^2)) + c"
+START = {"a": 3, "m": 50, "s": 0.7, "c": 1}
+
+
+def codes(result):
+    return {finding.code for finding in result.findings}
+
+
+def peaks(*pairs, width=0.7, seed=0, noise=1.0):
+    rng = np.random.default_rng(seed)
+    return 1 + sum(a * np.exp(-0.5 * ((X - m) / width) ** 2) for a, m in pairs) + noise * rng.normal(size=len(X))
+
+
+def from_truth(cost, truth):
+    return kf.fit(cost, start=truth, search=False).fmin
+
+
+@pytest.mark.parametrize("seed", range(5))
+@quiet
+def test_a_decisively_better_minimum_is_taken_although_the_p_value_looked_fine(seed):
+    x = np.linspace(0, 100, 5000)
+    y = np.random.default_rng(seed).normal(1 + 2.5 * np.exp(-0.5 * ((x - 81) / 0.1) ** 2))
+    cost, start = kf.LeastSquares(PEAK, x, y, 1), {**START, "a": 0.3, "s": 1}
+    assert cost({**start, "a": 0}) < stats.chi2.isf(0.002, len(x))
+    result = kf.fit(cost, start=start)
+    assert result.values["m"] == pytest.approx(81, abs=0.1)
+    assert "restarted" in codes(result)
+
+
+@quiet
+def test_a_band_that_is_really_there_stays_and_the_stronger_one_is_named():
+    cost = kf.LeastSquares(PEAK, X, peaks((5, 50), (15, 20)), 1)
+    with pytest.warns(kf.FitWarning) as caught:
+        result = kf.fit(cost, start=START)
+    assert result.values["m"] == pytest.approx(50, abs=0.3)
+    [finding] = [finding for finding in result.findings if finding.code == "better-minimum"]
+    assert finding.message in [str(warning.message) for warning in caught]
+    with pytest.warns(kf.FitWarning, match="does not describe"):
+        lowest = kf.fit(cost)
+    assert lowest.values["m"] == pytest.approx(20, abs=0.1)
+    assert f"lower by {result.fmin - lowest.fmin:.3g} in χ²" in finding.message
+    assert not codes(kf.fit(kf.LeastSquares(PEAK, X, peaks((5, 50)), 1), start=START)) - {"asymmetric"}
+
+
+def test_a_tone_that_is_really_there_stays():
+    y = np.random.default_rng(0).normal(np.sin(2 * X) + 3 * np.sin(5 * X), 0.3)
+    with pytest.warns(kf.FitWarning) as caught:
+        result = kf.fit(kf.LeastSquares("a*sin(w*x)", X, y, 0.3), start={"a": 1, "w": 2.005})
+    assert result.values["w"] == pytest.approx(2, abs=0.01)
+    assert any("w = 5" in str(warning.message) or "w = 4.99" in str(warning.message) for warning in caught)
+
+
+def test_a_small_gain_does_not_overrule_a_start():
+    cost = kf.LeastSquares(PEAK, X, peaks((1.8, 50), (2.1, 20), noise=0.01), 1)
+    with pytest.warns(kf.FitWarning, match="Another minimum is lower"):
+        result = kf.fit(cost, start={**START, "a": 2})
+    assert result.values["m"] == pytest.approx(50, abs=0.1)
+    assert 1 < result.fmin - from_truth(cost, {**START, "m": 20}) < 9
+
+
+def test_a_valid_fit_never_gives_way_to_a_spike():
+    y = peaks((3, 50))
+    y[100] += 40
+    with pytest.warns(kf.FitWarning):
+        result = kf.fit(kf.LeastSquares(PEAK, X, y, 1), start=START)
+    assert result.valid
+    assert result.values["m"] == pytest.approx(50, abs=0.5)
+
+
+@pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("whole", [True, False])
+def test_bands_of_a_spectrum_that_no_model_describes_keep_their_places_and_signs(seed, whole):
+    places, rng = [25, 42, 55, 66], np.random.default_rng(seed)
+    y = sum(
+        a * stats.t.pdf(X, 2.5, m, 5) * (1 + 0.02 * (X - m)) for a, m in zip([60, 200, 40, 120], places, strict=True)
+    )
+    model = " + ".join(f"a{k}*cauchy(m{k}, w{k})" for k in range(4)) + " + c"
+    start = {f"m{k}": m for k, m in enumerate(places)}
+    start |= {"c": 0} | {f"{name}{k}": size for k in range(4) for name, size in (("a", 100), ("w", 5))} if whole else {}
+    result = kf.fit(kf.LeastSquares(model, X, rng.normal(y, 0.05)), start=start)
+    assert [result.values[f"m{k}"] for k in range(4)] == pytest.approx(places, abs=4)
+    assert min(result.values[f"a{k}"] for k in range(4)) > 0
+
+
+@quiet
+def test_terms_of_one_form_go_in_order_or_to_the_nearest_start():
+    model = " + ".join(f"a{k}*normal(m{k}, s{k})" for k in range(3)) + " + c"
+    cost = kf.LeastSquares(model, X, peaks((9, 20), (6, 45), (12, 80), width=1), 1)
+
+    def places(**options):
+        return [kf.fit(cost, **options).values[f"m{k}"] for k in range(3)]
+
+    assert places() == pytest.approx([20, 45, 80], abs=0.5)
+    start = {"c": 1} | {
+        f"{name}{k}": value for k, m in enumerate((70, 10, 55)) for name, value in zip("ams", (9, m, 0.5), strict=True)
+    }
+    assert places(start=start) == pytest.approx([80, 20, 45], abs=0.5)
+
+
+@pytest.mark.parametrize("model", ["a*sin(w*x + p)^2", "a*abs(cos(w*x + p))", "a*sin(w*x + p)"])
+@pytest.mark.parametrize("w", [0.9, 2.3, 5.5])
+@quiet
+def test_of_aliases_the_lowest_frequency_wins(model, w):
+    y = kf.simulate(model, X, {"a": 1, "w": w, "p": 0.4}, 0.05, rng=1)
+    assert kf.fit(kf.LeastSquares(model, X, y, 0.05)).values["w"] == pytest.approx(w, rel=1e-3)
+
+
+@quiet
+def test_a_start_at_an_alias_is_believed():
+    w, model = 2.3 + 2 * np.pi / (X[1] - X[0]), "a*sin(w*x + p)"
+    y = kf.simulate(model, X, truth := {"a": 0.5, "w": w, "p": 0.4}, 1, rng=1)
+    assert kf.fit(kf.LeastSquares(model, X, y, 1), start=truth).values["w"] == pytest.approx(w, rel=1e-3)
+
+
+@settings(max_examples=25, phases=[Phase.generate])
+@given(st.floats(0.8, 40), st.floats(0.3, 0.9), st.booleans(), st.integers(0, 99))
+def test_the_search_of_a_tied_doublet_ends_where_the_truth_leads(splitting, ratio, left, seed):
+    model = f"a*voigt(m, s, 0.1) + {ratio}*a*voigt(m {'-' if left else '+'} d, s, 0.1) + c"
+    truth = {"a": 30, "m": 50, "s": 0.3, "d": splitting, "c": 2}
+    cost = kf.LeastSquares(model, X, kf.simulate(model, X, truth, 0.5, rng=seed), 0.5)
+    with warnings.catch_warnings(action="ignore", category=kf.FitWarning):
+        assert kf.fit(cost).fmin < from_truth(cost, truth) + 0.01
+
+
+def written_out(x, f, m, s, t):
+    return f * np.exp(-0.5 * ((x - m) / s) ** 2) / s + (1 - f) * np.exp(-x / t) / t
+
+
+@pytest.mark.parametrize("model", ["f*normal(m, s) + (1 - f)*exponential(t)", written_out])
+@pytest.mark.parametrize("start", [None, {"f": 0.001, "m": 2, "s": 0.05, "t": 3}])
+@quiet
+def test_a_narrow_peak_among_many_events(model, start):
+    rng = np.random.default_rng(0)
+    events = rng.permutation(np.append(rng.exponential(4, 400_000), rng.normal(7.7, 0.004, 250)))
+    result = kf.fit(kf.Unbinned(model, events, range=(0, 10)), start=start)
+    assert (result.values["m"], result.values["s"]) == pytest.approx((7.7, 0.004), abs=0.0015)
+
+
+@pytest.mark.parametrize("in_pieces", [False, True])
+@quiet
+def test_a_narrow_peak_among_many_points(in_pieces):
+    x = np.arange(600_000.0)
+    y = np.random.default_rng(0).normal(1 + 3 * np.exp(-0.5 * ((x - 412_345) / 8) ** 2))
+    if in_pieces:
+        x, y = (pytest.importorskip("dask.array").from_array(column, 200_000) for column in (x, y))
+    assert kf.fit(kf.LeastSquares(PEAK, x, y, 1)).values["m"] == pytest.approx(412_345, abs=3)
+
+
+def called(x, a, m, s, c):
+    return a * np.exp(-0.5 * ((np.frombuffer(x.tobytes()) - m) / s) ** 2) + c
+
+
+@pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
+@pytest.mark.parametrize("start", [None, START, {"s": 1}])
+@pytest.mark.parametrize("model", [PEAK, called])
+def test_rows_with_a_modest_peak_end_where_they_do_alone(model, start):
+    places = np.linspace(4, 96, 40 if model == PEAK else 8)
+    y = np.array([peaks((3, m), seed=k) for k, m in enumerate(places)])
+    fits = kf.fit_many(kf.LeastSquares(model, X, y, 1), start=start)
+    assert fits.values["m"] == pytest.approx(places, abs=0.7)
+    assert fits.fmin == pytest.approx([kf.fit(kf.LeastSquares(PEAK, X, row, 1), start=start).fmin for row in y])
+
+
+@pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
+def test_rows_with_a_faint_tone_are_searched():
+    rng, frequencies = np.random.default_rng(0), np.linspace(0.5, 12, 30)
+    y = rng.normal(0.55 * np.sin(frequencies[:, None] * X + 1))
+    fits = kf.fit_many(kf.LeastSquares("a*sin(w*x + p)", X, y, 1), start={"a": 1, "w": 3, "p": 0})
+    assert fits.values["w"] == pytest.approx(frequencies, abs=0.03)
+
+
+@pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
+def test_each_of_many_parts_of_a_sum_is_searched():
+    places = np.linspace(10, 90, 12)
+    parts = [kf.LeastSquares(f"a{k}*normal(m{k}, s) + c", X, peaks((5, m), seed=k), 1) for k, m in enumerate(places)]
+    start = {"s": 0.7, "c": 1} | {f"a{k}": 9 for k in range(12)} | {f"m{k}": m for k, m in enumerate(places)}
+    result = kf.fit(sum(parts), start=start | {"m3": 80, "m9": 15})
+    assert [result.values[f"m{k}"] for k in range(12)] == pytest.approx(places, abs=0.5)
+
+
+@pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
+@pytest.mark.parametrize("search", ["auto", False])
+def test_a_toy_is_fitted_like_its_data_alone(search):
+    result = kf.fit(kf.LeastSquares(PEAK, X, peaks((1.3, 50), noise=0.01), 1), start=START, search=search)
+    toys, moved = result.toys(60, rng=1), 0
+    for k in np.flatnonzero(toys.valid).tolist():
+        y = toys[k].predict(X) + toys[k].pulls
+        alone = kf.fit(kf.LeastSquares(PEAK, X, y, 1), start=result.values, search=search, check=False)
+        assert toys.fmin[k] == pytest.approx(alone.fmin, abs=1e-4)
+        moved += "restarted" in codes(alone)
+    assert (moved > 0) == (search == "auto")
+
+
+def test_toys_find_the_largest_bump_as_a_grid_does():
+    x, masses = np.arange(300.0), np.arange(5, 295, 0.1)
+    profiles = np.exp(-0.5 * ((x - masses[:, None]) / 1.5) ** 2)
+    profiles -= profiles.mean(axis=1, keepdims=True)
+    profiles /= np.linalg.norm(profiles, axis=1, keepdims=True)
+    rng = np.random.default_rng(0)
+    y = 0.01 * rng.normal(size=300) + 3.1 * profiles[1400]
+    expected = np.mean((rng.normal(size=(4000, 300)) @ profiles.T).max(axis=1) > (profiles @ y).max())
+    result = kf.fit(kf.LeastSquares("a*normal(m, 1.5) + c", x, y, 1), limits={"m": (5, 295), "a": (0, None)})
+    assert stats.norm.sf(result.significance("a", toys=4000, rng=1)) == pytest.approx(expected, abs=0.02)
+
+
+@pytest.mark.parametrize("loss", ["huber", "soft_l1", "cauchy"])
+@pytest.mark.parametrize("start", [None, {"a": 1, "m": 10, "s": 5, "c": 0}])
+@quiet
+def test_a_robust_loss_without_errors_keeps_its_signal(loss, start):
+    y = peaks((3, 62), width=3, noise=0.3)
+    y[::17] += np.random.default_rng(1).uniform(2, 9, len(y[::17]))
+    result = kf.fit(kf.LeastSquares(PEAK, X, y, loss=loss), start=start)
+    assert (result.values["a"], result.values["m"]) == pytest.approx((3, 62), abs=0.4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_curve_gains_nothing_by_oscillating_through_the_bars_in_x(seed):
+    rng, x = np.random.default_rng(seed), np.linspace(0, 10, 40)
+    y = rng.normal(np.cos(1.3 * x) ** 2, 0.03)
+    with warnings.catch_warnings(action="ignore", category=kf.FitWarning):
+        result = kf.fit(kf.LeastSquares("a*cos(w*x)^2", rng.normal(x, 0.1), y, 0.03, xerr=0.1))
+    assert (result.values["a"], result.values["w"]) == pytest.approx((1, 1.3), abs=0.06)
+
+
+@pytest.mark.parametrize("failure", [RuntimeError, KeyError, AssertionError, None])
+def test_a_function_that_fails_at_a_trial_costs_only_that_trial(failure):
+    failures, x = [], np.linspace(0, 5, 30)
+
+    def decay(t, a, k):
+        if not 0 < k < 5:
+            failures.append(k)
+            if failure is None:
+                return np.zeros(7)
+            raise failure("The solver gave up.")
+        return a * np.exp(-k * integrate.cumulative_trapezoid(t**0, t, initial=0))
+
+    y = np.random.default_rng(0).normal(2 * np.exp(-0.8 * x), 0.02)
+    expected = optimize.curve_fit(decay, x, y, [2, 0.8])[0]
+    assert list(kf.fit(kf.LeastSquares(decay, x, y, 0.02)).values.values()) == pytest.approx(expected, rel=1e-5)
+    assert failures
+
+
+def test_a_function_that_always_fails_shows_its_own_error():
+    def broken(x, a):
+        return a * x.no_such_thing
+
+    with pytest.raises(AttributeError, match="no_such_thing"):
+        kf.fit(kf.LeastSquares(broken, X, X, 1))
+
+
+@pytest.mark.parametrize("search", ["auto", False])
+def test_a_density_that_is_negative_for_most_parameters_finds_a_start(search):
+    model = "1 + " + " + ".join(f"c{k}*cos({k}*x) + s{k}*sin({k}*x)" for k in range(1, 7))
+    truth = {f"{kind}{k}": 0.1 * (-1) ** k for k in range(1, 7) for kind in "cs"}
+    cost = kf.Unbinned(model, kf.sample(model, 3000, truth, range=(0, 2 * np.pi), rng=0), range=(0, 2 * np.pi))
+    assert kf.fit(cost, search=search).fmin == pytest.approx(from_truth(cost, truth), abs=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
+def test_a_good_start_on_data_that_no_model_describes_takes_few_more_calls():
+    calls = []
+
+    def saturation(t, a, k):
+        calls.append(k)
+        return a * (1 - np.exp(-k * integrate.cumulative_trapezoid(t**0, t, initial=0)))
+
+    cost, counts = kf.LeastSquares(saturation, X, 2 * X / (20 + X), 0.001), []
+    for search in (False, "auto"):
+        calls.clear()
+        kf.fit(cost, start={"a": 1.6, "k": 0.05}, search=search)
+        counts.append(len(calls))
+    assert counts[1] < 3 * counts[0]
+
+
+def test_a_long_search_shows_its_progress(monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setattr("keenfit.engine.runtime.progress._PATIENCE", 0.0)
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    kf.fit(kf.LeastSquares(called, X, peaks((9, 30)), 1))
+    assert "Search" in sys.stderr.getvalue()
