@@ -197,6 +197,7 @@ def _joined_parameters(parts: list[Parameters]) -> Parameters:
             for part in parts
             for k, movers in part.witnesses
         ),
+        frozenset().union(*(part.band_widths for part in parts)),
     )
 
 

@@ -142,7 +142,8 @@ def _parameters_of(lowering: Lowering, mixture: bool, names: tuple[str, ...]) ->
     limits = {names[k]: ends for k, ends in roles.limits.items()}
     movables = movables_of(lowering.root, len(lowering.layout))
     known = Parameters(names, limits, {}, *kinds)  # type: ignore[arg-type]
-    return known._replace(amplitudes=tuple(movables.amplitudes), witnesses=movables.witnesses())
+    widths = frozenset(names[k] for k in movables.widths)
+    return known._replace(amplitudes=tuple(movables.amplitudes), witnesses=movables.witnesses(), band_widths=widths)
 
 
 def _on_piece(term: ModelTerm, job: Callable[[Any], T], inputs: Inputs) -> T:

@@ -33,6 +33,7 @@ class Parameters(NamedTuple):
     # that move it.
     amplitudes: tuple[int, ...] = ()
     witnesses: tuple[tuple[int, tuple[int, ...]], ...] = ()
+    band_widths: frozenset[str] = frozenset()  # also of those that are written out
 
 
 class Family(Enum):

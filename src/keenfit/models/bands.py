@@ -54,6 +54,19 @@ class Movables(NamedTuple):
     def amplitudes(self) -> list[int]:
         return sorted({k for part in (*self.bands, *self.waves) for k in part.amplitudes})  # type: ignore[attr-defined]
 
+    @property
+    def widths(self) -> list[int]:
+        """The parameters that a band's width grows with."""
+        scales = [scale for band in self.bands for locus in band.loci for scale in locus.scales]
+        return sorted(
+            {
+                one.payload
+                for scale in scales
+                for power, one in factors_of(scale)
+                if power < 0 and one.op is Op.PARAMETER
+            }
+        )
+
     def witnesses(self) -> tuple[tuple[int, tuple[int, ...]], ...]:
         """Each with the parameters that move its band or wave."""
         parts = [(band.witnesses, [locus.zero for locus in band.loci]) for band in self.bands]

@@ -38,7 +38,7 @@ def _is_faint(bound: float, room: Any, variance: Any, is_unsettled: Any) -> Any:
 def _has_strayed(values: Any, start: Any, variance: Any, is_width: Any) -> Any:
     """By more than a factor of 3, and by more than 3 errors. A width that has shrunk is no cause for doubt."""
     is_far = ((values - start) ** 2 > 9 * variance) & ((3 * values - start) * (values - 3 * start) > 0)
-    return is_far > (is_width & (values < start))
+    return is_far > (is_width & (abs(values) < abs(start)))
 
 
 def _is_vague(values: Any, variance: Any, is_width: Any) -> Any:
@@ -47,7 +47,7 @@ def _is_vague(values: Any, variance: Any, is_width: Any) -> Any:
 
 
 def _are_widths(cost: Cost) -> list[bool]:
-    return [name in cost.parameters.widths for name in cost.names]
+    return [name in cost.parameters.band_widths for name in cost.names]
 
 
 @np.errstate(all="ignore")
