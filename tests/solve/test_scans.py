@@ -12,7 +12,7 @@ from keenfit.costs.unbinned.cells import as_histogram
 from keenfit.solve.search import scans
 from keenfit.solve.search.placement import Positions, placers_of
 
-ANY_WIDTH = np.array([[0, np.inf]])
+ANY_WIDTH = np.array([scans.ANYWHERE])
 
 
 def leftover(x, deviation, variance=1.0, counts=False):

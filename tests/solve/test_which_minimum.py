@@ -298,3 +298,56 @@ def test_a_long_search_shows_its_progress(monkeypatch):
     monkeypatch.setattr(sys, "stderr", Terminal())
     kf.fit(kf.LeastSquares(called, X, peaks((9, 30)), 1))
     assert "Search" in sys.stderr.getvalue()
+
+
+@pytest.mark.parametrize("limits", [{}, {"a": (0, None)}])
+def test_the_global_significance_of_a_wave_is_that_of_a_periodogram(limits):
+    rng = np.random.default_rng(0)
+    x = np.sort(rng.uniform(0, 100, 80))
+    phases = np.arange(0.2, 3, 0.002)[:, None] * x
+    bases = np.linalg.qr(np.stack([np.sin(phases), np.cos(phases)], axis=2))[0].transpose(0, 2, 1)
+
+    def highest(y):
+        return ((bases @ y.T) ** 2).sum(axis=1).max(axis=0)
+
+    y = 0.57 * np.sin(1.3 * x + 1) + 0.01 * rng.normal(size=80)
+    expected = np.mean(highest(rng.normal(size=(3000, 80))) > highest(y[None]))
+    result = kf.fit(kf.LeastSquares("a*sin(w*x + p)", x, y, 1), limits={"w": (0.2, 3), **limits})
+    assert stats.norm.sf(result.significance("a", toys=3000, rng=1)) == pytest.approx(expected, rel=0.2)
+
+
+@pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
+@pytest.mark.parametrize("loss", ["huber", "soft_l1"])
+@pytest.mark.parametrize("start", [None, {**START, "a": 8, "s": 2}])
+def test_a_robust_fit_is_not_drawn_to_its_outliers(loss, start):
+    y, rng = peaks((8, 50), width=2), np.random.default_rng(1)
+    y[rng.choice(len(y), 24, replace=False)] += rng.uniform(20, 300, 24)
+    result = kf.fit(kf.LeastSquares(PEAK, X, y, 1, loss=loss), start=start)
+    assert (result.values["m"], result.values["s"]) == pytest.approx((50, 2), abs=0.5)
+    assert "better-minimum" not in codes(result)
+
+
+@pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
+@pytest.mark.parametrize("seed", range(5))
+def test_lines_beyond_the_limits_of_a_position_neither_hide_its_peak_nor_protect_a_rough_start(seed):
+    y = peaks((3, 58), *((40, m) for m in (5, 12, 19, 26, 74, 81, 88, 95)), seed=seed)
+    cost = kf.LeastSquares("a*exp(-(x - m)^2/(2*0.7^2)) + 1", X, y, 1)
+    assert kf.fit(cost, start={"a": 3, "m": 42}, limits={"m": (35, 65)}).values["m"] == pytest.approx(58, abs=0.5)
+
+
+@quiet
+@pytest.mark.parametrize("splitting", [9, 17, 31])
+def test_a_narrow_triplet_whose_middle_line_is_written_without_its_shift(splitting):
+    def triplet(x, a, m, d, w):
+        return sum(a * (x - m - k * d) / w / (1 + ((x - m - k * d) / w) ** 2) ** 2 for k in (-1, 0, 1))
+
+    y = np.random.default_rng(0).normal(triplet(X, 25, 47, splitting, 0.7))
+    assert abs(kf.fit(kf.LeastSquares(triplet, X, y)).values["d"]) == pytest.approx(splitting, abs=0.1)
+
+
+@pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
+def test_a_few_events_that_lie_close_seldom_replace_a_peak_at_the_start():
+    model, truth = "n*normal(m, s) + b*uniform()", {"n": 16, "m": 25, "s": 0.5, "b": 500}
+    costs = (kf.Unbinned(model, kf.sample(model, 516, truth, range=(0, 60), rng=k), range=(0, 60)) for k in range(60))
+    fits = [kf.fit(cost, start=truth, check=False) for cost in costs]
+    assert sum("restarted" in codes(fit) and fit.values["s"] < 0.03 for fit in fits) <= 1

@@ -36,6 +36,7 @@ class Leftover(NamedTuple):
     deviation: Array
     variance: Array
     counts: bool
+    whitening: Array | None = None  # what makes correlated deviations independent
 
 
 Leftovers = Callable[[Array, Array], Leftover]  # from parameters, and the row of the data for each

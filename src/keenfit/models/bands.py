@@ -129,7 +129,10 @@ class _Reader:
         found: dict[Node, tuple[Locus, tuple[int, ...]]] = {}
         inner: set[Node] = set()  # the nodes that are no plain algebra of x, or have a locus in them
         for node in (node for node in self._order if node in self._moves):
-            is_algebra = inner.isdisjoint(node.args)
+            # The sum x - m + d is a locus of its own, even where x - m is one too.
+            is_algebra = all(
+                arg not in inner or (node.op in _SUMS and arg.op in _SUMS and arg in found) for arg in node.args
+            )
             if locus := self._of_shape(node) if node.op is Op.SHAPE else is_algebra and self._of_difference(node):
                 before, factors = found.get(locus.zero, (locus, self._factors[node]))
                 scales = tuple({scale.varies: scale for scale in reversed(before.scales + locus.scales)}.values())[::-1]

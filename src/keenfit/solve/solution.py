@@ -25,6 +25,7 @@ class OtherMinimum(NamedTuple):
 
     values: Array
     gap: float
+    why: str = ""  # a lower one was not taken
 
 
 @dataclass(eq=False)

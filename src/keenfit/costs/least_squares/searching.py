@@ -32,7 +32,13 @@ def leftover(term: SquaresTerm, axes: tuple[int, ...], values: Array, rows: Arra
         variance = variance * np.nanmean(deviation**2 / variance, axis=1, keepdims=True)
     elif term.is_robust:  # an outlier is no feature
         variance = variance / twin.evaluate([LOSSES[term.loss](parameter(0))[1]], [deviation / np.sqrt(variance)])[0]
-    return Leftover([of_rows(columns[f"x{k}"]) for k in axes], deviation, variance, False)
+    return Leftover(
+        [of_rows(columns[f"x{k}"]) for k in axes],
+        deviation,
+        variance,
+        False,
+        term.correlations and term.correlations[1],
+    )
 
 
 @np.errstate(all="ignore")

@@ -121,7 +121,7 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
             quadratic=not robust and not self.has_xerr,
             compiled=not model.functions,
             exact=self.is_exact and not (robust and self.scatter),
-            smooth=self.smooth,
+            smooth=self.smooth and not self.has_xerr,  # a point may leap to another stretch of the curve
         )
 
     @property
@@ -306,7 +306,11 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
     def simplified(self, size: int) -> SquaresTerm:
         from keenfit.costs.least_squares.searching import averaged, with_plain_errors
 
-        return averaged(self, size) or with_plain_errors(self.sample()).thin(size)
+        return averaged(self, size) or with_plain_errors(self.sample()).thin(size).for_comparing()
+
+    def for_comparing(self) -> Self:
+        """Under the milder robust losses, a spike on an outlier gains more than a real peak does."""
+        return replace(self, loss="cauchy") if self.loss not in ("linear", "cauchy") else self
 
     def handicap(self, values: Array) -> float:
         from keenfit.costs.least_squares.searching import log_variances

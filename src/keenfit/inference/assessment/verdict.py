@@ -107,8 +107,8 @@ def better_minimum(fit: Fit) -> Finding | None:
         return None
     message = (
         f"Another minimum is lower by {rival.gap:.3g} in χ², at"
-        f" {_stated(fit, rival.values)}. It was not taken: it gains too little, cannot be trusted, or moves a band from"
-        " your start or changes its sign. If it is the one that you mean, start there; if not, exclude it with limits."
+        f" {_stated(fit, rival.values)}. It was not taken, since {rival.why}. If it is the one that you mean, start"
+        " there; if not, exclude it with limits."
     )
     return Finding("better-minimum", message, _named(fit, fit.space.free))
 

@@ -21,9 +21,11 @@ from keenfit.errors import FitError, FitWarning, InputError, listed
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.ensembles.batches import chunks, run_chunks, seeds_of
 from keenfit.inference.uncertainty.profiles import free_index, held_minima, intervals
+from keenfit.objective.objective import ONLY_ROW
 from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton.minimiser import VALUE_ONLY, Minima, unit_of
 from keenfit.solve.newton.routes import minimise_batch
+from keenfit.solve.search.symmetries import canonicalise
 from keenfit.solve.search.toys import blind_bank, improve_toys
 
 TIE = 1e-6  # toys of counts often repeat the data exactly, and must then count as being as extreme
@@ -67,6 +69,16 @@ class Test:
     def floating(self, minimum: Minima) -> Array:
         flat = (minimum.hessian[0].diagonal() == 0) & (minimum.gradient[0] == 0)
         return np.asarray(flat & self.fit.space.free & ~self.mask & minimum.started[0])
+
+    def has_no_sign(self) -> bool:
+        """Whether a change of another parameter, such as half a turn of a phase, makes up for its sign."""
+        fit, theta = self.fit, self.fit.solution.theta[None]
+        lower, upper = (
+            np.where(self.mask, end, own) for end, own in zip((-np.inf, np.inf), fit.space[:2], strict=True)
+        )
+        wanted, space = np.where(self.mask, -fit.values, fit.values), fit.space._replace(lower=lower, upper=upper)
+        turned = canonicalise(fit.cost, space, theta, ONLY_ROW, np.array([fit.solution.unit]), wanted)
+        return bool(turned[0, self.k] * theta[0, self.k] < 0)
 
     def refuse_floating(self, floating: Array, method: str) -> None:
         if floating.any():
@@ -170,14 +182,15 @@ def significance(fit: Fit, name: str, toys: Any, rng: Any, executor: Any) -> flo
 
     test = Test(fit, name)
     null, floating = test.without_signal()
-    observed = float(test.rise(null)[0]) if test.best > 0 else 0.0
+    is_unsigned = floating.any() and test.has_no_sign()
+    observed = float(test.rise(null)[0]) if test.best > 0 or is_unsigned else 0.0
     if toys is None or toys == 0:
         test.refuse_floating(floating, "significance")
         return fit.score_of(test.k, observed * test.unit)
     if not null.started[0]:
         return math.inf
     best, rises, _ = test.toys(toys, rng, executor, floating, fit.space.flipped(null.theta[0]), 0.0)
-    beyond = int((np.where(best > 0, rises[:, 0], 0) >= observed - TIE).sum())
+    beyond = int((np.where((best > 0) | is_unsigned, rises[:, 0], 0) >= observed - TIE).sum())
     score = max(float(-ndtri((beyond + 1) / (len(best) + 1))), 0.0)
     if not beyond:
         warnings.warn(

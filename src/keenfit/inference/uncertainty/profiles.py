@@ -328,8 +328,7 @@ def asymmetry(fit: Fit) -> list[Finding]:
         return [
             Finding(
                 "better-minimum",
-                f"A profile met a minimum that is lower by {better.gain:.3g}, at {where}. Fit again from there, or with"
-                " search=True.",
+                f"A profile met a minimum that is lower by {better.gain:.3g}, at {where}. Fit again from there.",
                 fit.cost.names,
             )
         ]

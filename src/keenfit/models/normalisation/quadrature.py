@@ -86,6 +86,7 @@ def reach_out(panels: Panels, integrands: Callable[[Array], Array], intervals: I
     return Panels(lows, highs).cut(further.ravel())[0]
 
 
+@np.errstate(all="ignore")
 def refine_panels(
     panels: Panels, integrands: Callable[[Array], Array], landmarks: Array, tolerance: float, most: int
 ) -> Panels:

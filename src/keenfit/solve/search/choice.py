@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from keenfit.costs.cost import Cost
+from keenfit.costs.goodness import DEVIATIONS_IN_A_MEDIAN
 from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.reports import Objects
@@ -22,9 +23,11 @@ from keenfit.solve.solution import BAD_FIT, OtherMinimum, Solution
 
 # In χ², what a rival must gain: on a fit that has kept its start, on one that has left it, and on one without.
 DECISIVELY, CLEARLY, BARELY = 9.0, 1.0, 0.01
-_LITTLE = 0.25  # of the misfit that two minima share
+_LITTLE = 0.25  # of the misfit that two minima share, or of what a band is worth
+_VERY_LITTLE = 0.05  # of that band, if the rival has no misfit
 _REAL = 25.0  # in χ²: a band that is surely there
 _NEAR, _RESIZED = 1.5, 5.0  # a band that stays within so many widths, and this factor of its width, is still the same
+_BROADENED = 2.0  # a rival may broaden a band by this factor and still mean the same one
 _NEAR_A_STEP = 0.02  # of the data, for a band without a width
 _SAME_WAVE = 1.0  # cycles across the data
 _STRUCTURE = 3.5  # standard deviations by which neighbouring residuals must agree to show a misfit
@@ -36,9 +39,10 @@ def _on_one_scale(solutions: Sequence[Solution]) -> Array:
     if not (started := [one for one in solutions if one.started]):
         return np.full(len(solutions), np.inf)
     values = np.array([one.fmin for one in solutions])
-    if started[0].cost.estimates_its_scale:  # each has a scale of its own, in which it would seem as good as any
+    if started[0].cost.likelihood.robust:  # each may have a scale of its own, in which it would seem as good as any
         common, thetas = min(started, key=lambda one: math.prod(_scales(one.cost))), [one.theta for one in solutions]
-        values = common.cost.objective(common.space).values(np.array(thetas), ONLY_ROW.repeat(len(thetas)))
+        cost = common.cost.map(SquaresTerm, lambda term, _: term.for_comparing())
+        values = cost.objective(common.space).values(np.array(thetas), ONLY_ROW.repeat(len(thetas)))
     values = values / min(one.unit for one in started)
     for k, one in enumerate(solutions):
         if not one.started or one.collapse or _is_impossible(one):
@@ -74,7 +78,7 @@ def placed_by(placer: Placer, given: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def kept_by(placer: BandPlacer | WavePlacer, values: Array, given: Array, any_width: Any = False) -> Array:
+def kept_by(placer: BandPlacer | WavePlacer, values: Array, given: Array) -> Array:
     """(problems, parts): those that a fit has left where the start put them."""
     own, start = values[:, placer.places], np.where(np.isnan(given), values, given)[:, placer.places]
     if isinstance(placer, WavePlacer):
@@ -84,7 +88,7 @@ def kept_by(placer: BandPlacer | WavePlacer, values: Array, given: Array, any_wi
     (before, after), (width, now) = np.split(positions.places, 2), np.split(placer.widths(positions), 2)
     reach = _NEAR * np.maximum(width, np.minimum(now, 2 * width)) + _NEAR_A_STEP * placer.spans * (width == 0)
     is_alike = (now <= _RESIZED * width) & (width <= _RESIZED * now) & (now < placer.spans)
-    kept = (abs(after - before) <= reach) & (is_alike | np.reshape(any_width, (-1, 1, 1)))
+    kept = (abs(after - before) <= reach) & is_alike
     signs = np.stack([(start * own >= 0)[:, list(some)].all(axis=1) for some in placer.amplitudes], axis=1)
     return np.asarray(placed_by(placer, given) & kept.all(axis=2) & signs)
 
@@ -110,7 +114,10 @@ def misfit_of(one: Solution) -> Misfit:
     ]
     if (pulls := np.concatenate([np.empty(0), *parts])).size < 3:
         return Misfit()
-    noise, structure = float(np.mean(np.diff(pulls) ** 2)) / 2, float(pulls[1:] @ pulls[:-1])
+    noise, structure = (
+        (DEVIATIONS_IN_A_MEDIAN * float(np.median(abs(np.diff(pulls))))) ** 2 / 2,
+        float(pulls[1:] @ pulls[:-1]),
+    )
     return Misfit(
         max(noise, 1.0) if one.misfit > BAD_FIT else 1.0,
         structure * (structure > _STRUCTURE * math.sqrt(len(pulls)) * float(np.mean(pulls**2))),
@@ -124,6 +131,7 @@ def _leftover(term: ModelTerm, axes: tuple[int, ...], values: Array) -> Leftover
 
 def _pulls_in_order(leftover: Leftover) -> Array:
     pulls = np.nan_to_num(leftover.deviation / np.sqrt(leftover.variance + leftover.counts), posinf=0, neginf=0)
+    pulls = pulls if leftover.whitening is None else np.nan_to_num(leftover.deviation) @ leftover.whitening.T
     order = np.argsort(leftover.coordinates[0], kind="stable")
     return np.take_along_axis(pulls, np.broadcast_to(order, pulls.shape), 1)
 
@@ -154,29 +162,50 @@ def _part_in(placer: BandPlacer | WavePlacer, k: int, first: Solution, rival: So
     present, absent, other = (_leftover(term, axes, one) for one in (own, without, rival.values[placer.places]))
     part = np.nan_to_num(absent.deviation - present.deviation)
     weights = np.nan_to_num(part / (other.variance + other.counts * np.maximum(part, 0) / 2), posinf=0, neginf=0)
+    weights = weights if other.whitening is None else part @ other.whitening.T @ other.whitening
     size = (weights * part).sum()
     return size, (weights * np.nan_to_num(other.deviation)).sum() / size
 
 
 @np.errstate(all="ignore")
-def _leaves_picture(
-    land: Landscape, first: Solution, rival: Solution, given: Array, gain: float, shared: Misfit
-) -> bool:
-    """Whether the rival takes away a band or wave that the user has placed, and that is surely there.
+def _changes(placer: BandPlacer | WavePlacer, first: Solution, rival: Solution) -> tuple[Array, float]:
+    """The parts that the rival has moved, broadened or turned over; and the most by which it has narrowed one."""
+    both = np.array([first.values, rival.values])
+    if isinstance(placer, WavePlacer):
+        return ~kept_by(placer, both[1:], first.values)[0], 1.0
+    positions, own = placer.measure(both[:, placer.places]), both[:, placer.places]
+    (here, there), (width, other) = positions.places, placer.widths(positions)
+    stays = (abs(there - here) <= width + _NEAR_A_STEP * placer.spans * (width == 0)) & (other <= _BROADENED * width)
+    signs = [(own[0] * own[1] >= 0)[list(some)].all() for some in placer.amplitudes]
+    return ~(stays.all(axis=1) & signs), float(
+        np.nanmax(np.where(other > 0, np.minimum(width, placer.spans) / other, 1), initial=1)
+    )
 
-    It is if the data still shows it; or, where other bands stand in for it, if the rival has turned one of them over or
-    has a misfit too, and gains little beside that band.
-    """
+
+def _objection(land: Landscape, first: Solution, rival: Solution, given: Array, gain: float, shared: Misfit) -> str:
+    """Why a valid fit from the user's start does not give way to a rival that gains so much; nothing if it does."""
+    if not rival.sound:
+        return "it is no valid fit"
     is_unlike = shared.structure > 0 or _mixes_signs(rival) > _mixes_signs(first)
+    has_a_band, narrowing = not any(placed_by(placer, given).any() for placer in land.placers), 1.0
     for placer in land.placers:
-        here, there = kept_by(placer, np.array([first.values, rival.values]), given, any_width=np.array([False, True]))
-        for k in (k for k in np.flatnonzero(here & ~there).tolist() if placer.amplitudes[k]):
-            size, share = _part_in(placer, k, first, rival)
-            if share > 0.5 and share**2 * size > _REAL * shared.noise:
-                return True
-            if is_unlike and size > max(_REAL * shared.noise, gain / _LITTLE):
-                return True
-    return False
+        kept, (changed, narrowed) = kept_by(placer, first.values[None], given)[0], _changes(placer, first, rival)
+        narrowing = max(narrowing, narrowed)
+        for k in np.flatnonzero(kept).tolist():
+            size, share = _part_in(placer, k, first, rival) if placer.amplitudes[k] else (math.inf, 0.0)
+            if not size > _REAL * shared.noise:
+                continue
+            has_a_band = True
+            # The data still shows it; or others stand in for it, and gain little beside what it is worth.
+            is_left = share > 0.5 and share**2 * size > _REAL * shared.noise
+            if changed[k] and (is_left or gain < size * (_LITTLE if is_unlike else _VERY_LITTLE) < math.inf):
+                return "it changes or abandons what your start describes, which the data does show"
+    # A narrower band has had so many more places in which to find a fluctuation.
+    needed = (DECISIVELY if kept_share(land, first.values[None], given)[0] == 1 else CLEARLY) + 2 * math.log(narrowing)
+    if gain < shared.noise * needed:
+        return "that is too little to overrule your start"
+    is_little = has_a_band and gain < shared.noise * needed + _LITTLE * shared.structure
+    return "that is little beside the misfit of both" if is_little else ""
 
 
 def choose(first: Solution, rival: Solution | None, given: Array, land: Landscape) -> Solution:
@@ -190,22 +219,23 @@ def choose(first: Solution, rival: Solution | None, given: Array, land: Landscap
         runs_away = rival.sound and other < np.inf and not (first.converged or first.cost.likelihood.is_squares)
         return _in_place_of(first, rival, given, math.inf) if is_better or runs_away or not first.started else first
     gap, has_start = own - other, bool((first.space.free & ~np.isnan(given)).any())
-    is_kept = has_start and not first.abandoned and kept_share(land, first.values[None], given)[0] == 1
-    # An alias or a spike that the user has asked for is not suspect.
-    if not (gain := gap - penalty + (min(own_penalty, penalty) if is_kept else own_penalty)) > BARELY:
+    is_believed = (
+        has_start and not first.abandoned and (gap > BARELY or kept_share(land, first.values[None], given)[0] == 1)
+    )
+    # An alias or a spike that the user has asked for is not suspect, and only a lower minimum is ever a rival to it.
+    if not (gain := gap - penalty + (min(own_penalty, penalty) if is_believed else own_penalty)) > BARELY:
         return first
-    shared = misfit_of(rival) if has_start or first.misfit > BAD_FIT else Misfit()
-    little = _LITTLE * shared.structure + shared.noise * (DECISIVELY if is_kept or not has_start else CLEARLY)
+    shared, why = misfit_of(rival) if has_start or first.misfit > BAD_FIT else Misfit(), ""
     if not has_start:
-        gives_way = not (first.misfit > BAD_FIT and gain < little and _mixes_signs(rival) > _mixes_signs(first))
-    elif first.abandoned or (gain < CLEARLY and (first.limited | first.unbounded).any()):
-        gives_way = rival.sound
-    else:
-        gives_way = rival.sound and gain > little and not _leaves_picture(land, first, rival, given, gain, shared)
-    if gives_way:
+        is_little = first.misfit > BAD_FIT and gain < shared.noise * DECISIVELY + _LITTLE * shared.structure
+        is_unlike = _mixes_signs(rival) > _mixes_signs(first)
+        why = "it gains little by bands of opposite signs" if is_little and is_unlike else ""
+    elif not (rival.sound and (first.abandoned or (gain < CLEARLY and (first.limited | first.unbounded).any()))):
+        why = _objection(land, first, rival, given, gain, shared)
+    if not why:
         return _in_place_of(first, rival, given, gap)
-    is_news = gain > CLEARLY * shared.noise and gap > (first.rival.gap if first.rival else 0)
-    return replace(first, rival=OtherMinimum(rival.values, gap)) if is_news else first
+    is_news = gain > CLEARLY * shared.noise and gap > max(first.rival.gap if first.rival else 0, BARELY)
+    return replace(first, rival=OtherMinimum(rival.values, gap, why)) if is_news else first
 
 
 def _mixes_signs(one: Solution) -> bool:
@@ -216,5 +246,5 @@ def _mixes_signs(one: Solution) -> bool:
 def _in_place_of(first: Solution, rival: Solution, given: Array, gap: float) -> Solution:
     if np.isnan(given).any():
         return rival
-    values, before = first.abandoned or (first.values, 0.0)
+    values, before, _ = first.abandoned or OtherMinimum(first.values, 0.0)
     return replace(rival, abandoned=OtherMinimum(values, before + gap))

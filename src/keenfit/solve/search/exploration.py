@@ -26,7 +26,7 @@ from keenfit.solve.search.choice import best_among
 from keenfit.solve.search.labels import relabelled
 from keenfit.solve.search.landscape import BRIEF, SUSPECT, THOROUGH, Budget, Effort, Landscape
 from keenfit.solve.search.moves import Need
-from keenfit.solve.search.relocation import PROGRESS, relocate, stand_ins
+from keenfit.solve.search.relocation import PROGRESS, leaves_a_bump, relocate, stand_ins
 from keenfit.solve.solution import BAD_FIT, Solution
 
 SAMPLE, ALL = 1 << 11, 1 << 60  # points: enough to compare starts or to show a symmetry; and to show any band
@@ -182,7 +182,10 @@ class Search:
 
     def fits_well(self) -> bool:
         best = self.found[:1]
-        return bool(len(best.value) and best.converged[0] and best.conditioning[0] > 1e-14 and self.misfit() < BAD_FIT)
+        return (
+            bool(len(best.value) and best.converged[0] and best.conditioning[0] > 1e-14 and self.misfit() < BAD_FIT)
+            and not leaves_a_bump(self.land, best.theta, ONLY_ROW)[0]
+        )
 
     def open(self, given: Array, seeds: Sequence[Array]) -> None:
         kind = self.whole.likelihood

@@ -12,7 +12,7 @@ from keenfit.costs.modelled import ModelTerm
 from keenfit.engine.ir.graph import Array
 from keenfit.solve.search.landscape import Landscape
 from keenfit.solve.search.moves import Need, Proposal, Standing
-from keenfit.solve.search.scans import find_bumps, find_tones
+from keenfit.solve.search.scans import ANYWHERE, find_bumps, find_tones
 
 _MOST_GUESSED = 8  # parameters
 _LEAST_STEPS = 200  # with fewer left, not even one kind of guess can be tried
@@ -26,7 +26,7 @@ def guesses(land: Landscape, term: ModelTerm, places: Array, standing: Standing)
     leftover = term.leftovers((axis,))(np.ascontiguousarray(values[:, places]), standing.rows)
     x, points = leftover.coordinates[0], leftover.deviation.shape[1]
     span = float(np.nanmax(x) - np.nanmin(x)) or 1.0
-    bumps = find_bumps(leftover, np.tile([0, np.inf], (len(values), 1)), upward=False)
+    bumps = find_bumps(leftover, np.tile(ANYWHERE, (len(values), 1)), upward=False)
     tones = find_tones(leftover, (x - np.nanmin(x)) / span, points / 2)
     bar = np.where(standing.need > Need.SLIGHT, 2 * math.log(points) + _ABOVE_NOISE * ~standing.poor, np.inf)
     has_bump, has_tone = (found.gain[:, 0] > bar for found in (bumps, tones))

@@ -20,10 +20,11 @@ from keenfit.solve.search.candidates import Candidates, fixed_values
 from keenfit.solve.search.placement import BandPlacer, WavePlacer, placers_of
 
 # In χ²: how much better these must fit to be preferred.
-SUSPECT = 25.0  # a spike on one point or on two or three events, or a wave that is faster than the data was sampled
+SUSPECT = 25.0  # a spike on one point or on a handful of events, or a wave that is faster than the data was sampled
 UNSOUND = 4.0  # a minimum that does not determine all its parameters
 _FASTEST_WAVE = 0.05  # which is next to nothing, but decides between aliases
 _COLLAPSING = 1e6
+_FEWEST_EVENTS = 5
 _PROBES = 40
 _STEP_IN_PYTHON = 500_000  # operations, for all the problems of a batch together
 _LONGEST = 20  # times its operations: the most that a search spends, however slow a step is
@@ -181,7 +182,7 @@ class Landscape:
         if self._widths and not self.cost.likelihood.is_squares:
             widths = theta[:, self._widths]
             events, narrow = widths**2 * curvatures[:, self._widths] / 4, widths < 0.01 * self._span
-            suspect |= (narrow & ~(events > 3)).any(axis=1)
+            suspect |= (narrow & ~(events > _FEWEST_EVENTS)).any(axis=1)
             # A width on one event curves the wrong way, and what it gains has no bound.
             extra += _COLLAPSING * (narrow & ((events < -0.25) | (widths < 1e-13 * self._span))).any(axis=1)
         for placer in self.placers:

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from keenfit.engine.ir.graph import Array
+from keenfit.models.bands import places_of
 from keenfit.solve.search.equations import LOOSELY
 from keenfit.solve.search.placement import BandPlacer, Placer, Positions, WavePlacer
-from keenfit.solve.search.scans import BUMPS, TONES, find_bumps, find_tones
+from keenfit.solve.search.scans import ANYWHERE, BUMPS, TONES, find_bumps, find_tones
 
 _WORTH_A_TRY = 0.3  # of a part's own gain in χ²: what a scan must promise elsewhere, if the fit is good as it is
 _WEAKEST = (BUMPS, 3, 2, 1, 1, 1)  # how many bumps the weakest band tries, the next weakest, and so on
 _MOST_PAIRS = 12
+_MOST_CORNERS = 4  # parameters whose limits are tried in every combination
+_SURELY_MORE = 20.0  # in χ², than the greatest bump of noise
 _BROAD = 0.1  # of the data
 _FIRM = 25.0  # in χ²: a band that is surely there
 _KNOWN_WIDTH = (1 / 2.5, 2.5)  # the widths that are scanned for, beside one that is fixed
@@ -44,6 +47,7 @@ class Standing(NamedTuple):
     rows: Array
     strengths: Array
     need: Array
+    limits: Array  # (2, p)
 
     @property
     def poor(self) -> Array:
@@ -78,6 +82,26 @@ def proposals(placer: BandPlacer | WavePlacer, standing: Standing, rng: np.rando
             yield Proposal(values, problems, keep)
 
 
+def _within_limits(placer: Placer, standing: Standing, measure: Callable[[Array], Array]) -> Array:
+    """(problems, 2): how far the limits let any of its parts go. A scan beyond would crowd out what lies within."""
+    own, limits = standing.values[:, placer.places], standing.limits[:, placer.places]
+    movers = sorted({k for mask in placer.movers for k in places_of(mask & placer.free)})
+    if len(movers) > _MOST_CORNERS or not np.isfinite(limits[:, movers]).all():
+        return np.tile([-np.inf, np.inf], (len(own), 1))
+    corners = np.repeat(own[None], 1 << len(movers), 0)
+    corners[..., movers] = np.array([*itertools.product(*limits[:, movers].T)])[:, None]
+    reached = measure(corners.reshape(-1, own.shape[1])).reshape(len(corners), len(own), -1)
+    low, high = reached.min(axis=(0, 2)), reached.max(axis=(0, 2))
+    return np.stack([np.nan_to_num(low, nan=-np.inf), np.nan_to_num(high, nan=np.inf)], axis=1)
+
+
+def has_bump(placer: BandPlacer, values: Array, rows: Array) -> Array:
+    """Whether the residuals have one that noise does not make. A misfit over all points may well miss it."""
+    leftover = placer.leftovers(np.ascontiguousarray(values[:, placer.places]), rows)
+    gains = find_bumps(leftover, np.tile(ANYWHERE, (len(rows), 1)), upward=False, resolved=True).gain[:, 0]
+    return np.asarray(gains > 2 * math.log(leftover.deviation.shape[1]) + _SURELY_MORE)
+
+
 def _breadth(placer: BandPlacer, widths: Array) -> Array:
     return np.asarray((widths / placer.spans).max(axis=2))
 
@@ -93,10 +117,8 @@ def broadest(placer: BandPlacer, values: Array) -> Array:
 
 def _without(placer: Placer, values: Array, absent: Array) -> Array:
     """With 0 for the amplitudes that belong to these parts alone, from where they are solved for."""
-    for k, amplitudes in enumerate(placer.amplitudes):
-        for place in (place for place in amplitudes if placer.free >> place & 1):
-            if not any(place in others for others in placer.amplitudes[:k] + placer.amplitudes[k + 1 :]):
-                values[absent[:, k], place] = 0
+    for place in {place for own in placer.amplitudes for place in own if placer.free >> place & 1}:
+        values[absent[:, [place in own for own in placer.amplitudes]].all(axis=1), place] = 0
     return values
 
 
@@ -131,7 +153,8 @@ class _BandMoves:
         upward = term.prediction.kind == "density" and all(
             term.prediction.lowering.terms[k].normalised for k in (0, -1)
         )
-        leftover = placer.leftovers(self._values, standing.rows)
+        within = _within_limits(placer, standing, lambda values: placer.measure(values).places[..., 0])
+        leftover, scanned = placer.leftovers(self._values, standing.rows), np.hstack([scanned, within])
         self._bumps, self._points = (
             find_bumps(leftover, scanned, upward, placer.has_free_width),
             leftover.deviation.shape[1],
@@ -171,7 +194,7 @@ class _BandMoves:
         chains = [[self._to_bump(b, k), self._to_band(a, b)] for a, b in ordered for k in range(1 + self._is_tied)]
         if self._is_tied:
             chains += [[self._to_bump(a, 0), self._to_bump(b, k)] for a, b in ordered for k in (1, 2)]
-            relocations += [[self._to_bump(band, k)] for band in weakest for k in (0, 1)]
+            relocations += [[self._to_bump(band, k)] for k in (0, 1, 2, 3) * 2 for band in weakest[:_MOST_PAIRS]]
             shifts = relocations + [[self._to_band(a, b, only=rearranges)] for a, b in ordered]
             yield *self._made(shifts, together=True), 2
         yield *self._made(relocations, afresh=True), 3
@@ -219,7 +242,11 @@ class _BandMoves:
         firm = ~moved & (self._strengths[problems] > _FIRM) & (kinds % 4 < 3)[:, None]
         width_weights = np.where(firm, 1, np.where(moved, LOOSELY**0.5, holding * LOOSELY**0.25))
         values = placer.place(self._values[problems], wanted, np.where(moved, 1, holding), width_weights)
-        return _without(placer, values, moved & afresh), problems
+        # An amplitude that bands share is worth nothing either, if none of them is surely there.
+        is_void = (self._strengths[problems] < _FIRM) & np.array(
+            [placer.amplitudes.count(own) > 1 for own in placer.amplitudes]
+        )
+        return _without(placer, values, moved & afresh | is_void), problems
 
 
 class _WaveMoves:
@@ -235,10 +262,11 @@ class _WaveMoves:
     def _tones(self) -> Iterator[tuple[int, Array]]:
         """For each wave, those that are worth a try: (tones, problems)."""
         placer, leftover, in_x = self._placer, self._placer.leftovers(self._values, self._standing.rows), None
+        within = _within_limits(placer, self._standing, placer.cycles)
         for k in self._waves:
             if (tones := in_x) is None or not placer.is_straight(k):
                 tones = find_tones(
-                    leftover, placer.progress(self._values, k, leftover.coordinates[0]), placer.most_cycles
+                    leftover, placer.progress(self._values, k, leftover.coordinates[0]), placer.most_cycles, within
                 )
                 in_x = tones if placer.is_straight(k) else in_x
             worth = tones.gain > self._standing.bar(self._strengths[:, k], leftover.deviation.shape[1])[:, None]
@@ -265,7 +293,7 @@ class _WaveMoves:
             for rate in (placer.steps, placer.steps / 2):
                 folded = abs((now[k] + rate / 2) % rate - rate / 2)
                 aliases.append({k: np.where(folded < now[k] - 0.5, folded, np.nan)})
-        yield *self._made(jumps), 3
+        yield *self._made(jumps), 4
         yield *self._made(pairs), 3
         yield *self._made(aliases), 2
         if placer.has_free_phase and placer.term.movables.bands:  # the fringes of a band may be one off

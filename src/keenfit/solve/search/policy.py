@@ -9,6 +9,7 @@ import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.costs.goodness import DEVIATIONS_IN_A_MEDIAN
+from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.modelled import ModelTerm
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
@@ -21,7 +22,7 @@ from keenfit.solve.search.exploration import ALL, landscape_of
 from keenfit.solve.search.labels import relabelled
 from keenfit.solve.search.landscape import BRIEF, THOROUGH, Budget, Landscape
 from keenfit.solve.search.moves import Need
-from keenfit.solve.search.relocation import relocate
+from keenfit.solve.search.relocation import leaves_a_bump, relocate
 from keenfit.solve.search.rows import best_of, draw_bank, spread_over
 from keenfit.solve.search.starts import search_row
 from keenfit.solve.solution import BAD_FIT, OtherMinimum, Solutions
@@ -43,6 +44,7 @@ class Review:
 
     def __init__(self, found: Solutions, given: Array, resampled: bool = False) -> None:
         self.found, self.given, self._resampled = found, given, resampled
+        self.unexplained = np.zeros(len(found), dtype=bool)  # the rows where moves have left something over
         self.cost, self.space, count = found.cost, found.space, len(found)
         # The misfit that is as rare among so many rows as BAD_FIT is for one.
         self._bad_fit = min(math.sqrt(BAD_FIT**2 + 2 * math.log(count)), _WORST_BY_CHANCE)
@@ -59,7 +61,7 @@ class Review:
         """Above ``BAD_FIT`` where draws may find what moving a band does not."""
         found, curved = self.found, np.ones(len(self.given), dtype=bool)
         curved[list(self.cost.linear(self.space.free_places))] = False
-        misfit = np.maximum(self.misfit, (self._bad_fit + 1) * found.limited_in(curved))
+        misfit = np.maximum(self.misfit, (self._bad_fit + 1) * (found.limited_in(curved) | self.unexplained))
         return np.where(found.usable, np.where(found.sound, misfit, np.inf), 0)
 
     @np.errstate(all="ignore")
@@ -87,6 +89,7 @@ class Review:
         for k, theta in zip(rows.tolist(), relabelled(self.land, minima.theta, rows, self.given), strict=True):
             first = found[k]
             found[k] = choose(first, descend(self.cost.rows(k), space, space.flipped(theta)), self.given, self.land)
+            self.unexplained[k] &= found.examined[k].theta is first.theta
             taken |= found.examined[k].theta is not first.theta
         return taken
 
@@ -108,6 +111,9 @@ class Review:
         need = np.where(is_poor, np.where(is_usual & (merit >= _SURELY), Need.SLIGHT, Need.GREAT), Need.USUAL)
         better = np.flatnonzero(relocate(land, minima, rows, need) > _WORTH_A_DESCENT)
         self._offer(rows[better], minima[better])
+        if not self._resampled:  # a scan takes the errors to be independent, and so cannot clear correlated data
+            is_blind = any(term.correlations for term, _ in self.cost.having(SquaresTerm))
+            self.unexplained[rows] = (is_blind | leaves_a_bump(land, found.theta[rows], rows)) & (merit < _SURELY)
 
     def try_bank(self, rows: Array, bank: Array) -> bool:
         land = self.land
@@ -151,7 +157,9 @@ class Review:
         if not (bad := np.flatnonzero(scores > BAD_FIT)).size:
             return
         # Some of many rows fit badly by chance. Once one is in trouble, each is searched as it would be alone.
-        if not (scores > self._bad_fit).any() and (self.land.placers or not self.draw_for(bad)):
+        if not (scores > self._bad_fit).any() and (
+            sum(len(one.movers) for one in self.land.placers) == 1 or not self.draw_for(bad)
+        ):
             return
         if bad.size > _MOST_IN_VAIN and not self.draw_for(bad):
             in_vain = _MOST_IN_VAIN - 1
@@ -188,6 +196,7 @@ def review(found: Solutions, given: Array, always: bool = False, resampled: bool
         return
     if not moved:
         look.relocate(rows)
+        look.relocate(np.flatnonzero(look.unexplained))  # a full descent may have led on to where a move can help
     if not always:
         look.rescue()
     elif found.cost.extent.batch is None:
@@ -222,4 +231,4 @@ def _review_terms(found: Solutions, given: Array) -> None:
         places, rival = max(rivals, key=lambda pair: pair[1].gap)
         values = found[0].values.copy()
         values[places] = rival.values
-        found[0] = replace(found[0], rival=OtherMinimum(values, rival.gap))
+        found[0] = replace(found[0], rival=rival._replace(values=values))

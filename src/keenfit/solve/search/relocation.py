@@ -14,7 +14,7 @@ from keenfit.solve.newton import step as newton
 from keenfit.solve.newton.minimiser import Minima
 from keenfit.solve.search.guesses import guesses
 from keenfit.solve.search.landscape import UNSOUND, Landscape
-from keenfit.solve.search.moves import Need, Proposal, Standing, broadest, proposals
+from keenfit.solve.search.moves import Need, Proposal, Standing, broadest, has_bump, proposals
 from keenfit.solve.search.placement import BandPlacer
 
 PROGRESS = 0.5  # in χ²: a gain that is worth another round
@@ -71,12 +71,23 @@ def _scores(landscape: Landscape, minima: Minima, unit: Array) -> Array:
 
 
 def _offered(landscape: Landscape, minima: Minima, rows: Array, need: Array, seed: int = 0) -> Iterator[Proposal]:
-    standing = Standing(landscape.space.flipped(minima.theta), rows, landscape.strengths(minima), need)
+    standing = Standing(
+        landscape.space.flipped(minima.theta), rows, landscape.strengths(minima), need, landscape.space.outer_limits()
+    )
     rng = np.random.default_rng(seed)
     for placer in landscape.placers:
         yield from proposals(placer, standing, rng)
     for term, places in landscape.called:
         yield from guesses(landscape, term, places, standing)
+
+
+def leaves_a_bump(landscape: Landscape, theta: Array, rows: Array) -> Array:
+    """With one band there is nothing that a move has not tried."""
+    placers = [one for one in landscape.placers if isinstance(one, BandPlacer) and one.shape[0] > 1]
+    values = landscape.space.flipped(theta)
+    return np.asarray(
+        np.any([np.zeros(len(rows), dtype=bool), *(has_bump(one, values, rows) for one in placers)], axis=0)
+    )
 
 
 def stand_ins(landscape: Landscape, minima: Minima) -> Array:

@@ -13,6 +13,7 @@ from keenfit.engine.runtime.jit import address
 from keenfit.engine.targets.native import Floats, native
 
 BUMPS, TONES = 8, 4  # that are kept for each problem
+ANYWHERE = (0, math.inf, -math.inf, math.inf)
 _MOST_CELLS, _MOST_ALONG_TWO = 1 << 17, 256
 _WIDTHS_IN_A_BOX = 2.4  # the box that best matches a Gaussian is 2.8 σ long, and a Lorentzian 2.3 half widths
 _SIDEBAND = 3  # boxes on each side; a box is compared with them, so that a wrong background hides nothing
@@ -39,7 +40,7 @@ class Tones(NamedTuple):
 @np.errstate(all="ignore")
 def _sums(leftover: Leftover) -> tuple[Array, Array]:
     """What adds up over points, and whose ratio is the level of the data there."""
-    _, deviation, variance, counts = leftover
+    deviation, variance, counts = leftover[1:4]
     amount, weight = (deviation + variance, np.maximum(variance, 0)) if counts else (deviation / variance, 1 / variance)
     known = np.isfinite(amount + weight)
     return (amount, weight) if known.all() else (np.where(known, amount, 0), np.where(known, weight, 0))
@@ -75,15 +76,19 @@ def _along_two(axes: list[Array], sums: tuple[Array, Array]) -> tuple[list[Array
     return borders, [np.bincount(cell.ravel(), one.ravel(), math.prod(shape)).reshape(shape) for one in sums]
 
 
-def find_bumps(leftover: Leftover, widths: Array, upward: bool, resolved: bool = False) -> Bumps:
-    """``widths`` is (problems, 2): the least and the greatest that count, along the first variable. A bump that must be
-    ``resolved``, for its width to be fitted, has two points at least."""
+def find_bumps(leftover: Leftover, bounds: Array, upward: bool, resolved: bool = False) -> Bumps:
+    """``bounds`` is (problems, 4): the least and greatest width and place that count, along the first variable. A bump
+    that must be ``resolved``, for its width to be fitted, has two points at least."""
     axes, sums = list(leftover.coordinates), _sums(leftover)
     borders, tables = _along_one(axes[0], sums) if len(axes) == 1 else _along_two(axes, sums)
     count, along, across = tables[0].shape
     borders = [np.ascontiguousarray(np.broadcast_to(one, (count, one.shape[-1]))) for one in borders]
     best, scratch = np.zeros((count, BUMPS, 4)), np.zeros(2 * (along + 1) * (across + 1))
-    arrays = [*map(np.ascontiguousarray, (*tables, borders[0], _WIDTHS_IN_A_BOX * widths)), scratch, best]
+    arrays = [
+        *map(np.ascontiguousarray, (*tables, borders[0], bounds * [_WIDTHS_IN_A_BOX, _WIDTHS_IN_A_BOX, 1, 1])),
+        scratch,
+        best,
+    ]
     native(_scan).call(
         *map(address, arrays), count, along, across, leftover.counts, upward, 1 + (resolved and not leftover.counts)
     )
@@ -101,7 +106,7 @@ def find_bumps(leftover: Leftover, widths: Array, upward: bool, resolved: bool =
 
 
 def _scan(
-    amounts: Floats, weights: Floats, borders: Floats, lengths: Floats, scratch: Floats, best: Floats,
+    amounts: Floats, weights: Floats, borders: Floats, bounds: Floats, scratch: Floats, best: Floats,
     problems: int, along: int, across: int, counts: int, upward: int, shortest: int,
 ) -> int:  # fmt: skip
     """Slide boxes of all lengths over the cells. Each entry of ``best`` has a gain, a length and two first cells."""
@@ -113,6 +118,7 @@ def _scan(
         _accumulate(weights[problem * along * across :], weight, along, across)
         border = borders[problem * (along + 1) :]
         kept = best[problem * BUMPS * 4 :]
+        own = bounds[4 * problem :]
         least = 0.0
         length = shortest
         while 2 * length <= along + 1:
@@ -121,7 +127,9 @@ def _scan(
             i = 0
             while i + length <= along:
                 extent = border[i + length] - border[i]
-                wanted = extent >= lengths[2 * problem] and (extent <= lengths[2 * problem + 1] or length == shortest)
+                middle = border[i] + 0.5 * extent
+                wanted = extent >= own[0] and (extent <= own[1] or length == shortest)
+                wanted = wanted and middle >= own[2] - 0.25 * extent and middle <= own[3] + 0.25 * extent
                 j = 0 if wanted else across
                 while j < across and (j == 0 or j + length <= across):
                     inside = _box(amount, i, j, length, 0, along, across)
@@ -199,8 +207,11 @@ def _keep(kept: Floats, gain: float, length: int, i: int, j: int) -> float:
 
 
 @np.errstate(all="ignore")
-def find_tones(leftover: Leftover, phases: Array, most: float) -> Tones:
-    """The periodogram's highest peaks, up to ``most`` cycles. ``phases`` run from 0 to 1 across the data."""
+def find_tones(leftover: Leftover, phases: Array, most: float, within: Array | None = None) -> Tones:
+    """The periodogram's highest peaks, up to ``most`` cycles and ``within`` each problem's own (least, most).
+
+    ``phases`` run from 0 to 1 across the data.
+    """
     amount, weight = _sums(leftover)
     amount = leftover.deviation if leftover.counts else amount
     whole, cells = weight.sum(axis=1, keepdims=True), max(round(2 * most), 8)
@@ -218,6 +229,9 @@ def find_tones(leftover: Leftover, phases: Array, most: float) -> Tones:
         power = abs(np.fft.rfft(series, length)[:, : int(max(most, TONES + 1) * per_cycle) + 2]) ** 2
         before, middle, after = power[:, :-2], power[:, 1:-1], power[:, 2:]
         heights = np.where((middle >= before) & (middle > after), middle, 0)
+        if within is not None:
+            cycles = np.arange(1, heights.shape[1] + 1) / per_cycle
+            heights *= (cycles > within[part, :1] - 0.5) & (cycles < within[part, 1:] + 0.5)
         best = np.argpartition(-heights, TONES - 1, axis=1)[:, :TONES]
         best = np.take_along_axis(best, np.argsort(-np.take_along_axis(heights, best, 1), kind="stable"), 1)
         before, middle, after, heights = (np.take_along_axis(one, best, 1) for one in (before, middle, after, heights))
