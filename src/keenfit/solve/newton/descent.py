@@ -41,7 +41,7 @@ def descend_rows(
 ) -> Solutions:
     """``starts`` is (rows, p), in the solver's space. All rows go together, and then each that needs care by itself.
 
-    If a search will follow a failure, a run on large data that goes astray is given up early.
+    If a search will follow a failure, a slow run that goes astray is given up early.
     """
     alone, exact = cost.extent.batch is None, cost.likelihood.exact
     rows = ONLY_ROW if alone else np.arange(len(starts))
@@ -50,7 +50,8 @@ def descend_rows(
         if cost.extent.size > 8 * _SMALLEST_SAMPLE and not full_steps:
             starts = _approach(cost, space, starts)
     tolerance = _tolerance(cost, full_steps)
-    if not is_last_word and cost.extent.size > _MOST_PRECISE_POINTS:
+    is_hurried = not is_last_word and (cost.extent.size > _MOST_PRECISE_POINTS or not (exact or cost.likelihood.robust))
+    if is_hurried:
         tolerance = tolerance._replace(most=_STEPS_BEFORE_A_SEARCH)
     objective, minima = minimise_batch(cost, space, starts, rows, tolerance)
     regular = minima.all_regular and cost.extent.bad_rows is None
@@ -65,7 +66,9 @@ def descend_rows(
     for k in afresh:
         found[k] = descend(cost.rows(k), space, space.flipped(starts[k]))
     for k in sorted({*unsettled} - {*afresh}) if afresh else unsettled:
-        if alone:
+        if alone and is_hurried and not minima.converged[0]:  # finer integrals of a runaway would take long for nothing
+            found[k] = examine(cost, space, objective, minima, tolerance)
+        elif alone:
             found[k] = _settle(cost, space, starts, objective, minima, tolerance)
         else:
             found[k] = descend(cost.rows(k), space, space.flipped(found.theta[k] if minima.converged[k] else starts[k]))
