@@ -27,6 +27,7 @@ _LITTLE = 0.25  # of the misfit that two minima share, or of what a band is wort
 _VERY_LITTLE = 0.05  # of that band, if the rival has no misfit
 _REAL = 25.0  # in χ²: a band that is surely there
 _NEAR, _RESIZED = 1.5, 5.0  # a band that stays within so many widths, and this factor of its width, is still the same
+_OF_A_WIDTH = 4.0  # about what a band is worth in χ², over the square of its width in errors
 _BROADENED = 2.0  # a rival may broaden a band by this factor and still mean the same one
 _NEAR_A_STEP = 0.02  # of the data, for a band without a width
 _SAME_WAVE = 1.0  # cycles across the data
@@ -193,6 +194,8 @@ def _objection(land: Landscape, first: Solution, rival: Solution, given: Array, 
         narrowing = max(narrowing, narrowed)
         for k in np.flatnonzero(kept).tolist():
             size, share = _part_in(placer, k, first, rival) if placer.amplitudes[k] else (math.inf, 0.0)
+            for width in placer.places[list(placer.witnesses[k][len(placer.amplitudes[k]) :])]:
+                size = min(size, _OF_A_WIDTH * first.theta[width] ** 2 / first.variances[width])
             if not size > _REAL * shared.noise:
                 continue
             has_a_band = True
