@@ -178,13 +178,9 @@ def cold():
     report("a whole script, cold", "curve_fit", fastest(script(ours), 3), fastest(script(theirs), 3))
 
 
-def untraceable():
-    def density(x, z, mu, sigma, tau):
-        bump = stats.norm.pdf(x, mu, sigma) / (stats.norm.cdf(2, mu, sigma) - stats.norm.cdf(0, mu, sigma))
-        return z * bump + (1 - z) * stats.expon.pdf(x, 0, tau) / stats.expon.cdf(2, 0, tau)
-
+def same_function(what, density, counts):
     limits = {"z": (0, 1), "mu": RANGE, "sigma": (0, None), "tau": (0, None)}
-    for count, label in ((10**3, "10³"), (10**5, "10⁵")):
+    for count, label in counts:
         events = mixture_events(count)
 
         def ours(events=events):
@@ -195,7 +191,25 @@ def untraceable():
             minuit.limits = list(limits.values())
             return pair(minuit.migrad().hesse(), "mu")
 
-        race(f"a function that cannot be traced, {label} events", "iminuit, the same function", ours, theirs)
+        race(f"{what}, {label} events", "iminuit, the same function", ours, theirs)
+
+
+def written():
+    from numba_stats import truncexpon, truncnorm
+
+    def density(x, z, mu, sigma, tau):
+        return z * truncnorm.pdf(x, 0.0, 2.0, mu, sigma) + (1 - z) * truncexpon.pdf(x, 0.0, 2.0, 0.0, tau)
+
+    same_function("the mixture in numba-stats", density, ((100, "100"), (10**5, "10⁵")))
+
+
+def untraceable():
+    def density(x, z, mu, sigma, tau):
+        gaussian = stats.powernorm  # to the power 1; it is not among those that compile
+        bump = gaussian.pdf(x, 1, mu, sigma) / (gaussian.cdf(2, 1, mu, sigma) - gaussian.cdf(0, 1, mu, sigma))
+        return z * bump + (1 - z) * stats.expon.pdf(x, 0, tau) / stats.expon.cdf(2, 0, tau)
+
+    same_function("a function that cannot be traced", density, ((10**3, "10³"), (10**5, "10⁵")))
 
 
 def shapes():
@@ -288,7 +302,22 @@ def limit():
     report(f"CLs limit, {toys} toys at 12 points", "pyhf", fastest(ours), fastest(theirs, 0, 0), within=1.5)
 
 
-RACES = [mixture, roofit, intervals, samples, replicas, spectra, curve, line, cold, untraceable, shapes, peaks, limit]
+RACES = [
+    mixture,
+    roofit,
+    intervals,
+    samples,
+    replicas,
+    spectra,
+    curve,
+    line,
+    cold,
+    written,
+    untraceable,
+    shapes,
+    peaks,
+    limit,
+]
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

@@ -3,6 +3,9 @@ import matplotlib.pyplot as plt
 import pytest
 from hypothesis import settings
 
+from keenfit.engine.trace.vocabulary import Untraceable
+from keenfit.models.functions import standins
+
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -12,3 +15,19 @@ settings.load_profile("seeded")
 def no_figure_stays_open():
     yield
     plt.close("all")
+
+
+@pytest.fixture
+def without_stand_ins(monkeypatch):
+    """A function that uses scipy.stats, math or asarray is then called, as one that solves an ODE always is."""
+
+    def refuse(*args):
+        raise Untraceable("it is to be called")
+
+    monkeypatch.setattr(standins, "rehearse", refuse)
+
+
+@pytest.fixture(params=["traced", "called"])
+def both_ways(request):
+    if request.param == "called":
+        request.getfixturevalue("without_stand_ins")

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from keenfit.files.reading import read
     from keenfit.files.table import Table
     from keenfit.inference.hypotheses.limits import Limit
+    from keenfit.models.functions.signatures import model
     from keenfit.scans import Contour, Impacts, Profile
     from keenfit.simulation import sample, simulate
 
@@ -52,6 +53,7 @@ __all__ = [
     "fit_many",
     "load",
     "minimize",
+    "model",
     "parameters",
     "poisson_interval",
     "read",
@@ -74,6 +76,7 @@ _ON_FIRST_USE = {
     "Contour": "scans",
     "Impacts": "scans",
     "Profile": "scans",
+    "model": "models.functions.signatures",
     "sample": "simulation",
     "simulate": "simulation",
     "read": "files.reading",

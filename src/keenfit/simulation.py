@@ -12,12 +12,13 @@ from keenfit.costs.fidelity import check_at
 from keenfit.costs.integrals import refine
 from keenfit.costs.least_squares.cost import LeastSquares
 from keenfit.costs.least_squares.term import SquaresTerm
-from keenfit.costs.modelled import model_and_columns
+from keenfit.costs.modelled import model_and_columns, named_variables
 from keenfit.data.arrays import column_of, count_of, number_of, refuse
 from keenfit.data.ranges import intervals_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, suggest
 from keenfit.inference.ensembles.batches import generator_of
+from keenfit.models.complex_valued import gives_complex
 from keenfit.models.functions.calls import calls_at, faithful
 from keenfit.models.model import Model, model_of
 from keenfit.models.normalisation.refinement import with_other_nodes
@@ -111,15 +112,34 @@ def _with_unit(values: Array, unit: Any) -> Any:
     return type(unit)(values, unit.units) if hasattr(unit, "magnitude") else values * unit
 
 
+def _simulate_complex(model: Any, x: Any, values: Mapping[str, float], yerr: Any, rng: Any) -> Array:
+    parsed, [axis] = model_and_columns(model, x, "x", is_complex=True)
+    theta, errors = _theta(parsed, values), np.asarray(yerr)
+    cost = LeastSquares(model, x, np.zeros(axis.values.shape, complex))
+    [term] = check_at(cost, theta, lambda: 0 * theta).terms
+    assert isinstance(term, SquaresTerm)
+    parts = zip(
+        np.split(term.curve(theta[None])[0], 2),
+        (errors.real, errors.imag if errors.imag.any() else errors.real),
+        strict=True,
+    )
+    generator = generator_of(rng)
+    real, imaginary = (_with_noise(part, error, generator) for part, error in parts)
+    return np.asarray(real + 1j * imaginary)
+
+
 def simulate(model: Any, x: Any, values: Mapping[str, float], yerr: Any, *, rng: Any = None) -> Array:
-    """The curve at ``x`` with Gaussian noise of standard deviation ``yerr``.
+    """The curve at ``x`` with Gaussian noise of standard deviation ``yerr``; in both parts, if it is complex.
 
     Examples
     --------
     >>> simulate("a*exp(-x/tau)", [0, 1, 2], {"a": 5, "tau": 2}, 0.1, rng=1).shape
     (3,)
     """
-    parsed, axes = model_and_columns(model, x, "x")
+    model, x = named_variables(model, x) if type(x) is tuple else (model, x)
+    if gives_complex(model, x, values):
+        return _simulate_complex(model, x, values, yerr, rng)
+    parsed, axes = model_and_columns(model, x, "x", is_grid=True)
     points = np.broadcast_arrays(*[axis.values for axis in axes])
     flat = {
         name: array.ravel() if axis.unit is None else _with_unit(array.ravel(), axis.unit)
@@ -130,15 +150,18 @@ def simulate(model: Any, x: Any, values: Mapping[str, float], yerr: Any, *, rng:
         check_at(LeastSquares(model, flat, np.zeros(points[0].size)), theta, lambda: 0 * theta), theta
     ).terms
     assert isinstance(term, SquaresTerm)
-    noise = column_of("yerr", yerr)
-    refuse(noise, ~((noise.values >= 0) & (noise.values < math.inf)), "; it must be a finite number from 0 up.")
     if term.model.grid:  # the function gets an image whole, or one row at a time, as it does in a fit
         rows = np.reshape(points, (len(points), -1, *points[0].shape[-1:])).swapaxes(0, 1)
         meshes = [[axis.values for axis in axes]] if len(axes) > 1 and points[0].ndim > 1 else rows
         y = np.concatenate([term.model.functions[0].on_mesh(mesh, theta.tolist()) for mesh in meshes])
     else:
         y = _curve(term.prediction, theta, term.inputs.columns)
-    y = y.reshape(points[0].shape)
+    return _with_noise(y.reshape(points[0].shape), yerr, rng)
+
+
+def _with_noise(y: Array, yerr: Any, rng: Any) -> Array:
+    noise = column_of("yerr", yerr)
+    refuse(noise, ~((noise.values >= 0) & (noise.values < math.inf)), "; it must be a finite number from 0 up.")
     try:
         return np.asarray(generator_of(rng).normal(y, noise.values))
     except ValueError as error:

@@ -35,7 +35,7 @@ CASES = {
     "y is 'seven' at index 1": lambda: kf.fit_line([1, 2], [1, "seven"]),
     "y is NaN at index 1": lambda: kf.fit_line([1, 2, 3], pl.Series([1, None, 3])),
     "y is (NaN|<NA>) at index 1": lambda: kf.fit_line([1, 2, 3], pd.Series([1, None, 3], dtype="Int64")),
-    "y is complex": lambda: kf.fit_line(X, Y + 1j),
+    "x is complex": lambda: kf.fit_line(X + 1j, Y),
     "x holds dates": lambda: kf.fit_line(np.arange("2020-01", "2020-07", dtype="datetime64[M]"), Y),
     "rows of y differ": lambda: kf.fit_line(X, [[1, 2], [3]]),
     "Every point is masked": lambda: kf.fit_line(X, np.ma.masked_all(6)),

@@ -67,6 +67,7 @@ def test_lifetime_is_the_mean():
 
 
 @pytest.mark.parametrize("model", ["z*normal(mu, sigma) + (1-z)*exponential(tau)", mixture("pdf")])
+@pytest.mark.usefixtures("both_ways")
 def test_unbinned_against_iminuit(model):
     result = kf.fit(kf.Unbinned(model, EVENTS, range=(0, 2)), start=START)
     assert_agrees(result, cost.UnbinnedNLL(EVENTS, mixture("pdf")))
@@ -76,6 +77,7 @@ def test_unbinned_against_iminuit(model):
     ("model", "cdf"),
     [("z*normal(mu, sigma) + (1-z)*exponential(tau)", False), (mixture("pdf"), False), (mixture("cdf"), True)],
 )
+@pytest.mark.usefixtures("both_ways")
 def test_uneven_bins_against_iminuit(model, cdf):
     counts, edges = np.histogram(EVENTS, [0, 0.1, 0.3, 0.6, 0.8, 0.95, 1, 1.15, 1.4, 2])
     result = kf.fit(kf.Binned(model, counts, edges, cdf=cdf), start=START)

@@ -41,6 +41,7 @@ def test_degrees_in_a_cosine(quantity, model, phi, tmp_path):
     assert kf.simulate(model, x, truth, 0) == pytest.approx(Y)
 
 
+@pytest.mark.usefixtures("both_ways")
 def test_a_period_and_a_peak_take_degrees_as_they_are():
     x = DEGREES * units.deg
     wave = kf.fit(kf.LeastSquares("3*cos(2*pi*(x - 25)/P)^2 + 1", x, Y, 0.01), start={"P": 300})
@@ -69,6 +70,7 @@ def test_a_density_of_angles_in_degrees():
         (lambda x, a: a * math.cos(x) ** 2 + 1, {}),
     ],
 )
+@pytest.mark.usefixtures("without_stand_ins")
 def test_angles_that_could_be_either_are_refused(quantity, model, fixed):
     with pytest.raises(kf.InputError, match="radians"):
         kf.fit(kf.LeastSquares(model, quantity(DEGREES, "deg"), Y, 0.01), fixed=fixed, start={"a": 3})
@@ -92,6 +94,7 @@ def part(quantity, model, time, volt):
         (lambda x, b, tau: b * tau * stats.expon.pdf(x, scale=tau), "ms", "V", "tau"),
     ],
 )
+@pytest.mark.usefixtures("without_stand_ins")
 def test_a_shared_parameter_cannot_have_two_units(quantity, other, time, volt, shared):
     with pytest.raises(kf.InputError, match=f"share {shared}, which can have one unit"):
         kf.fit(part(quantity, "a*exp(-x/tau)", "s", "V") + part(quantity, other, time, volt))

@@ -38,13 +38,14 @@ EXAMPLES = {
     Op.SUM_LOG: graph.total_log(U + V),
     Op.LARGEST: graph.largest(RULE * (U - V), "rule"),
     Op.ARCCOSH: make(Op.ARCCOSH, (1 + U,)),
+    Op.GAMMAINCINV: make(Op.GAMMAINCINV, (V, U)),
     Op.VOIGT_PART: special.voigt_profile(U, V, W),
     Op.LOG1P_RATIO: special.log1p_ratio(U - 0.3),
     Op.CHEBYSHEV_SERIES: special.chebyshev_series([0.3, -1, 0.5, 2], U),
     Op.OPAQUE: opaque(0, [X], [A, B]),
 }
 REPLACED = {Op.SYMBOL, Op.CALL, Op.SHAPE, Op.DENSITY}  # before a graph is run
-HELD_STILL = {Op.FROZEN, Op.LARGEST}
+HELD_STILL = {Op.FROZEN, Op.HELD, Op.LARGEST}
 # No formula has these: they are made from a model, and never saved.
 UNWRITTEN = {Op.SCALAR, Op.TABLE, Op.FIRST, Op.EXP_LIKE, Op.SUM, Op.SUM_LOG, Op.OPAQUE, *HELD_STILL}
 UNWRITTEN |= {Op.VOIGT_PART, Op.LOG1P_RATIO, Op.CHEBYSHEV_SERIES}
@@ -55,7 +56,7 @@ def example(op):
     if op in EXAMPLES:
         return EXAMPLES[op]
     operation = OPERATIONS[op]
-    return make(op, (*[const(1.5)] * operation.constant_arguments, U, V, W)[: operation.arity])
+    return make(op, (U, V, W)[: operation.arity])
 
 
 def functions():

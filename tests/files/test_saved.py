@@ -48,6 +48,7 @@ def test_a_loaded_result_answers_as_before(kind, tmp_path):
     assert str(kf.load(tmp_path / "again.json")) == str(result)
 
 
+@pytest.mark.usefixtures("without_stand_ins")
 def test_infinite_errors_and_untraced_models(tmp_path):
     result = kf.fit(kf.LeastSquares(lambda x, a, b: a * b * stats.expon.sf(x, 0, 0.7), X, Y, 0.05), check=False)
     result.save(tmp_path / "fit.json")

@@ -63,6 +63,7 @@ CURVES = {
 
 
 @pytest.mark.parametrize("kind", CURVES)
+@pytest.mark.usefixtures("without_stand_ins")
 def test_a_curve_with_errors_in_x(kind):
     (curve, truth), rng, true = CURVES[kind], np.random.default_rng(1), np.linspace(0.3, 4, 25)
     xerr = np.where(np.arange(25) % 6, 0.08, 0)

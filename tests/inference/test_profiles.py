@@ -49,6 +49,7 @@ def test_intervals_are_those_of_minos(mixture, cl):
         assert result.interval(name, cl) == pytest.approx(ends, abs=0.01 * np.ptp(ends))
 
 
+@pytest.mark.usefixtures("without_stand_ins")
 def test_an_untraceable_model_and_minimize_give_the_same_intervals(mixture):
     result, cost, _, events = mixture
 

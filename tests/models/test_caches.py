@@ -27,7 +27,7 @@ X = np.linspace(0.1, 2, 30)
     [
         "n*student_t(m, s, 4) + k*density(exp(-x^2/t)) + a*x",
         "normal(m, s)*exponential(t)*(1 + a*x)",
-        "convolve(density(exp(-abs(x - m)/t)), normal(0, s)) + b*uniform() + a*x",
+        "convolve(density(exp(-abs(x - m)/t)), normal(0, s)) + b*uniform() + a*sqrt(x)",
     ],
 )
 def test_a_model_gives_the_same_graphs_whatever_was_asked_before(formula):
@@ -58,6 +58,7 @@ def test_what_is_shared_cannot_be_changed():
 
 
 @pytest.mark.parametrize("kind", ["traced", "called", "density"])
+@pytest.mark.usefixtures("both_ways")
 def test_no_function_or_data_is_kept_alive(kind):
     def fit():
         x, scale = X.copy(), np.array(2.0)

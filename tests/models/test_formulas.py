@@ -105,11 +105,11 @@ def in_place(x, a, tau):
         (lambda x, a=1, tau=2, *, base=np.e: np.clip(a, 0, None) * np.power(base, -x / tau), True),
         (lambda x, a, tau: np.polyval([a, 0], np.cosh(x / tau) - np.sinh(x / tau)), True),
         (lambda x, a, tau: np.where(x > 0, a / np.exp(x / tau), special.erf(x)), True),
-        (lambda x, a, tau: a * tau * stats.expon.pdf(x, scale=tau), False),
-        (lambda x, a, tau: a * np.exp(-(x - x.mean() + X.mean()) / tau), False),
-        (branching, False),
+        (lambda x, a, tau: a * tau * stats.expon.pdf(x, scale=tau), True),
+        (lambda x, a, tau: a * np.exp(-(x - x.mean() + X.mean()) / tau), True),
+        (branching, True),
         (by_ode, False),
-        (in_place, False),
+        (in_place, True),
     ],
 )
 def test_every_way_to_write_a_decay_agrees(model, traced):

@@ -58,6 +58,13 @@ def test_the_search_the_rows_and_a_saved_result_follow_the_peak_too(tmp_path):
     assert fits.values["m"] == pytest.approx([2.2, 3.9])
 
 
+def test_the_edges_of_a_distribution_are_followed_in_a_convolution():
+    model = kf.convolve(lambda x, w: stats.uniform.pdf(x, 2.3, w), kf.normal(0, 0.5))
+    expected = (stats.norm.cdf(X, 2.3, 0.5) - stats.norm.cdf(X, 3, 0.5)) / 0.7
+    assert kf.simulate(model, X, {"w": 0.7}, 0) == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.usefixtures("without_stand_ins")
 def test_hidden_edges_in_a_convolution_are_refused():
     model = kf.convolve(lambda x, w: stats.uniform.pdf(x, 2.3, w), kf.normal(0, 0.5))
     with pytest.raises(kf.InputError, match="only good to"):

@@ -55,6 +55,7 @@ def hidden(x, a, b, tau, c):
     ],
 )
 @pytest.mark.parametrize("started", [False, True])
+@pytest.mark.usefixtures("both_ways")
 def test_redundant_parameters(kind, model, plain, lost, kept, started):
     cost = COSTS[kind](model)
     result = kf.fit(cost, start=dict.fromkeys(cost.names, 0.6) if started else None, check=False)

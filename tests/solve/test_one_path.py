@@ -20,7 +20,7 @@ SIGNAL, FLAT = np.exp(-0.5 * ((EDGES[1:] - 1) / 0.2) ** 2), np.ones(20)
 
 
 def untraceable(x, a, tau, c):
-    return np.array([a * np.exp(-float(one) / tau) + c for one in x])
+    return np.fromiter(a * np.exp(-x / tau) + c, float)
 
 
 def curves(rng):

@@ -46,13 +46,16 @@ T = TypeVar("T")
 # A trace is compared with its function on this many points at most, since one call on all can take longer than the fit.
 _MOST_CHECKED = 1 << 14
 _NODES_CHECKED = 256
+_NUDGE = 1e-8
 # In operations: a function such as exp with its derivatives; a call of a user's function, and each point in it.
 _FUNCTION, _CALL, _POINT_IN_A_CALL = 12, 500_000, 300
 _NOTHING = np.empty(0)
 _KINKS = (STEPS - {"eq"}) | {"abs"}
 
 
-def model_and_columns(source: Any, data: Any, name: str, convert: Any = column_or_stream) -> tuple[Model, list[Any]]:
+def model_and_columns(
+    source: Any, data: Any, name: str, convert: Any = column_or_stream, is_grid: bool = False, is_complex: bool = False
+) -> tuple[Model, list[Any]]:
     """The model, and the data's column for each of its variables. Only the columns that it uses are read."""
     present = column_names(data)
     columns: dict[str, Any] = {}
@@ -71,10 +74,34 @@ def model_and_columns(source: Any, data: Any, name: str, convert: Any = column_o
         values = np.empty(0) if is_streamed(read(key).values) else read(key).values.reshape(-1)
         return np.asarray(values[np.linspace(0, len(values) - 1, 5).astype(int)] if len(values) else np.ones(5))
 
+    def grid(keys: Sequence[str]) -> list[Array] | None:
+        own = [read(key) for key in keys]
+        is_whole = all(not is_streamed(one.values) and one.values.ndim == 1 and one.mask is None for one in own)
+        return [one.values for one in own] if is_whole else None
+
     if present == []:
         raise InputError(f"{name} has no named columns.")
-    model = model_of(source, present, points)
+    if is_complex:
+        from keenfit.models.complex_valued import complex_model
+
+        model = complex_model(source, present, points)
+        return model, [read(model.variables[0])]
+    model = model_of(source, present, points, grid if is_grid else None)
     return model, [read(key) for key in model.variables]
+
+
+def named_variables(source: Any, arrays: tuple[Any, ...], measured: Any = None) -> tuple[Any, Any]:
+    """A tuple of arrays holds several variables, as in curve_fit; unless it has one for each row of the data."""
+    from keenfit.models.functions.signatures import taking_a_tuple
+
+    if len(arrays) < 2 or not np.ndim(arrays[0]) or np.shape(measured) == (len(arrays), *np.shape(arrays[0])):
+        return source, arrays
+    if not callable(source):
+        if len(arrays) > 3:
+            raise InputError("A formula calls the arrays of a tuple x, y and z. For more, give a mapping of names.")
+        return source, dict(zip("xyz", arrays, strict=False))
+    source, names = taking_a_tuple(source, len(arrays))
+    return source, dict(zip(names, arrays, strict=True))
 
 
 def refuse_columns_as_parameters(model: Model, allowed: Any = ()) -> None:
@@ -125,7 +152,7 @@ def read_model(model: Model, asked: Reading, axes: Sequence[Column]) -> tuple[Pr
         prediction = replace(prediction, extended=True)
     elif extended is not None and prediction.kind == "density":
         plain = without_constant_factor(model)
-        plain = recentre(plain, prediction.anchors) if prediction.panels else plain
+        plain = recentre(plain, prediction.anchors)
         prediction = prediction if plain is model else replace(prediction, model=plain).with_panels()
     return prediction, extended is None
 
@@ -306,11 +333,17 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
             # Of a mistake in the function, rather than in the numbers that it was given, the traceback says most.
             error = function.last_error
             is_mistake = isinstance(error, InputError) or not isinstance(error, ArithmeticError | ValueError | None)
-            if error and is_mistake and np.isnan(one.fingerprint(values)).any():
+            if error and is_mistake and not one._has_values_around(values):
                 raise error
         if model.functions:
             self._refuse_misread(calls)
         return self
+
+    def _has_values_around(self, values: Array) -> bool:
+        """A complex function is real where a parameter is exactly 0, and a search will find that."""
+        step = _NUDGE * np.where(values == 0, 1, abs(values))
+        here, *beside = (not np.isnan(self.fingerprint(values + side * step)).any() for side in (0, -1, 1))
+        return here and any(beside)
 
     def check_early(self, values: Array) -> None:
         if self.model.functions and not self.model.grid:

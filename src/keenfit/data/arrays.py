@@ -162,7 +162,7 @@ def _floats(name: str, value: Any) -> Array:
             f"{name} holds dates or durations. Choose an origin and a unit: (t - t[0]) / np.timedelta64(1, 's')."
         )
     if raw.dtype.kind == "c":
-        raise InputError(f"{name} is complex. Fit its real and imaginary parts as two costs, and add them.")
+        raise InputError(f"{name} is complex. Only LeastSquares takes complex numbers, as y and yerr.")
     try:
         return np.asarray(raw, dtype=np.float64)
     except (TypeError, ValueError):

@@ -10,11 +10,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from keenfit.engine.ir.graph import Node, const, symbol
+from keenfit.engine.ir.graph import ZERO, Node, const, symbol
 from keenfit.engine.ir.operation import Op
+from keenfit.engine.math.complexes import Complex
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.trace.tracing import Expression
-from keenfit.engine.trace.vocabulary import VOCABULARY
+from keenfit.engine.trace.vocabulary import NAMES, Untraceable, apply
 from keenfit.errors import InputError
 from keenfit.models import shapes as _shapes  # noqa: F401  (importing them fills CONSTRUCTORS)
 from keenfit.models.shape import CONSTRUCTORS
@@ -22,7 +23,7 @@ from keenfit.models.shape import CONSTRUCTORS
 LONGEST = 100_000  # characters; it bounds the work that a saved file can ask for
 DEEPEST = 100  # levels; the parser recurses, and must stay within Python's stack
 _TOKEN = re.compile(
-    r"\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
+    r"\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?:[jJ](?!\w))?)"
     r"|(?P<name>(?:(?:np|numpy|math|kf|keenfit|special|scipy\.special)\.)?[^\W\d]\w*)"
     r"|(?P<sign>\*\*|//|[<>=!]=|\S))"
 )
@@ -59,13 +60,24 @@ _CONSTANTS = {
 _PREFIXES = {"-": "negative", "+": "positive", "~": "logical_not"}
 
 
-@cached(MODELS)
 def parse(text: str) -> tuple[Node, tuple[str, ...]]:
     """The formula's graph, and its names in order of appearance."""
+    root, names = parse_complex(text)
+    return real_part(root, f"The formula {text.strip()[:60]}"), names
+
+
+def real_part(root: Node | Complex, what: str) -> Node:
+    if isinstance(root, Complex) and root.imag is not ZERO:
+        raise InputError(f"{what} gives complex numbers. Take real(...) or abs(...) of it, or fit it to complex data.")
+    return root.real if isinstance(root, Complex) else root
+
+
+@cached(MODELS)
+def parse_complex(text: str) -> tuple[Node | Complex, tuple[str, ...]]:
     if len(text) > LONGEST:
         raise InputError(f"The formula has {len(text):,} characters; the most is {LONGEST:,}.")
     parser = Parser(text)
-    return parser.whole(), tuple(parser.names)
+    return parser.whole_complex(), tuple(parser.names)
 
 
 class Parser:
@@ -82,7 +94,10 @@ class Parser:
         self.names: dict[str, None] = {}
 
     def whole(self) -> Node:
-        root = self._expression(0)
+        return real_part(self.whole_complex(), "The formula")
+
+    def whole_complex(self) -> Node | Complex:
+        root: Node | Complex = self._expression(0)
         self._expect("")
         return root
 
@@ -119,11 +134,11 @@ class Parser:
         if self._depth > DEEPEST:
             self._refuse(f"it is nested more than {DEEPEST} deep.")
 
-    def _expression(self, floor: int) -> Node:
+    def _expression(self, floor: int) -> Any:
         self._nest(1)
         if (sign := self._peek()) in _PREFIXES:
             self._at += 1
-            left = VOCABULARY[_PREFIXES[sign]](self._expression(_PREFIX))
+            left = self._operate(_PREFIXES[sign], self._at - 1, self._expression(_PREFIX))
         else:
             left = self._atom()
         compared = None
@@ -131,17 +146,23 @@ class Parser:
             (rank, name), at = _INFIX[sign], self._at
             self._at += 1
             right = self._expression(rank - (name == Op.POWER))
-            if name == Op.POWER and left is symbol("e") and right.op is not Op.CONST:
+            if name == Op.POWER and left is symbol("e") and getattr(right, "op", None) is not Op.CONST:
                 self._refuse("e is a parameter here, not 2.718. Write exp(...).", at - 1)
             if rank == _COMPARISON and compared is not None:  # a < x < b
-                left = VOCABULARY["logical_and"](left, VOCABULARY[name](compared, right))
+                left = self._operate("logical_and", at, left, self._operate(name, at, compared, right))
             else:
-                left = VOCABULARY[name](left, right)
+                left = self._operate(name, at, left, right)
             compared = right if rank == _COMPARISON else None
         self._nest(-1)
         return left
 
-    def _atom(self) -> Node:
+    def _operate(self, name: str, at: int, *args: Any) -> Any:
+        try:
+            return apply(name, args, {})
+        except Untraceable:
+            self._refuse("this is not defined for complex numbers.", at)
+
+    def _atom(self) -> Any:
         kind, token, _ = self._tokens[self._at]
         if self._take("("):
             inner = self._expression(0)
@@ -151,7 +172,7 @@ class Parser:
             self._refuse("a name, a number or '(' is missing." if kind == "end" else f"{token!r} does not belong here.")
         self._at += 1
         if kind == "number":
-            return const(float(token))
+            return Complex.of(complex(token)) if token[-1] in "jJ" else const(float(token))
         if token == "math.remainder":
             self._refuse("math.remainder differs from NumPy's. Write a % b, or a - b*rint(a/b).", self._at - 1)
         if self._take("("):
@@ -174,10 +195,10 @@ class Parser:
         self._expect("]")
         return items
 
-    def _call(self, name: str, at: int) -> Node:
-        if name not in VOCABULARY and name not in CONSTRUCTORS:
+    def _call(self, name: str, at: int) -> Any:
+        if name not in NAMES and name not in CONSTRUCTORS:
             close = difflib.get_close_matches(
-                _OTHER_NAMES.get(name.lower(), name.lower()), [*VOCABULARY, *CONSTRUCTORS], 1, 0.7
+                _OTHER_NAMES.get(name.lower(), name.lower()), [*sorted(NAMES), *CONSTRUCTORS], 1, 0.7
             )
             self._refuse(
                 f"{name} is not a function. "
@@ -201,10 +222,10 @@ class Parser:
                 ).node
             if any(isinstance(arg, list) for arg in args) != (name in ("polyval", "interp", "select", "lookup")):
                 raise TypeError("a list in [brackets] is missing or does not belong")
-            result = VOCABULARY[name](*args, **options)
+            result = apply(name, args, options)
         except (TypeError, AttributeError, ValueError) as error:
             self._refuse(f"{name} cannot take these arguments ({str(error).split('() ')[-1].rstrip('.')}).", at)
-        if not isinstance(result, Node):
+        if not isinstance(result, Node | Complex):
             self._refuse(f"{name} cannot take a list there.", at)
         return result
 

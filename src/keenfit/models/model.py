@@ -10,10 +10,11 @@ from keenfit.engine.derivatives.differences import Opaque
 from keenfit.engine.ir.graph import Array, Node, const, make, parameter, scalar, substitute, symbol, transform, walk
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.printing import formula_of
+from keenfit.engine.ir.structure import spelt_out
 from keenfit.engine.runtime.caches import MODELS, FrozenDict, cached
 from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
-from keenfit.models.formula import parse
+from keenfit.models.formula import parse, real_part
 from keenfit.models.functions.called import Called, arguments_of, name_of
 from keenfit.models.functions.closed import Closed, close, is_formula
 from keenfit.models.functions.grids import DataGrid, OnGrid
@@ -22,6 +23,9 @@ from keenfit.models.shape import THE_VARIABLE, is_convolution, shape_of
 
 _STRUCTURAL = {0.0, 0.5, 1.0, 2.0}  # numbers that stay in the graph, since the builders simplify with them
 _NO_HINTS: Mapping[str, float] = FrozenDict()
+Grid = Callable[[Sequence[str]], list[Array] | None]
+# The last variable of a model of complex data: 0 for a point's real part, and 1 for its imaginary part.
+PART = "is_imaginary_part"
 MOST_PARAMETERS = 500  # their second derivatives grow with the square
 
 
@@ -62,6 +66,10 @@ class Model:
     symbols: tuple[str, ...] = ()
     grid: DataGrid | None = None
 
+    @property
+    def is_complex(self) -> bool:
+        return self.variables[-1] == PART
+
     def callers(self, limits: tuple[Array, Array] | None = None, rough: bool = False) -> list[Opaque]:
         if self.grid:
             return [Opaque(OnGrid(self.functions[0], self.grid), limits, rough)]
@@ -83,23 +91,29 @@ class Model:
             if not variables and is_convolution(part):
                 return make(part.op, (*part.args[:2], THE_VARIABLE), part.payload)
             implied = part.op is Op.SHAPE and not variables and part.args[0].op is Op.SYMBOL
-            return make(Op.SHAPE, (THE_VARIABLE, *part.args[1:]), part.payload) if implied else part
+            return make(Op.SHAPE, (THE_VARIABLE, *part.args[1:]), part.payload) if implied else spelt_out(part)
 
         return formula_of(transform([self.root if node is None else node], plain, leaves)[0])
 
 
-def model_of(source: Any, columns: Sequence[str] | None, points: Callable[[str], Array] | None = None) -> Model:
-    """``columns`` names the data, or is None for a single array; ``points`` gives a few values of a column."""
+def model_of(
+    source: Any, columns: Sequence[str] | None, points: Callable[[str], Array] | None = None, grid: Grid | None = None
+) -> Model:
+    """``columns`` names the data, or is None for a single array; ``points`` gives a few values of a column.
+
+    ``grid`` gives all of them, if the model will be evaluated at no others and may take constants from them.
+    """
     keys = None if columns is None else tuple(columns)
     if isinstance(source, str):
         return _from_formula(source, keys)
     if isinstance(source, Expression):
-        return _from_symbols(source.node, _names_in(source.node), keys, repr(source))
+        root = real_part(source.node, "The expression")
+        return from_symbols(root, names_in(root), keys, repr(source))
     if not callable(source):
         raise InputError(f"The model must be a function, a formula or an expression, not {type(source).__name__}.")
     if (closed := close(source)) and (model := _as_formula(closed, keys)):
         return model
-    return _from_function(source, keys, points)
+    return _from_function(source, keys, points, grid)
 
 
 @cached(MODELS)
@@ -110,7 +124,9 @@ def _as_formula(closed: Closed, keys: tuple[str, ...] | None) -> Model | None:
     return replace(model, source=None, hints=FrozenDict(model.hints))
 
 
-def _from_function(source: Any, keys: tuple[str, ...] | None, points: Callable[[str], Array] | None) -> Model:
+def _from_function(
+    source: Any, keys: tuple[str, ...] | None, points: Callable[[str], Array] | None, grid: Grid | None = None
+) -> Model:
     arguments = arguments_of(source)
     own = tuple([name for name in arguments.names if name in keys]) if keys else ()
     if not own and keys is not None and len(keys) > 1:
@@ -118,24 +134,25 @@ def _from_function(source: Any, keys: tuple[str, ...] | None, points: Callable[[
             f"No argument of {name_of(source)} is named after a column. The columns are: {', '.join(keys)}."
         )
     called, used = Called(source, arguments, own or arguments.names[:1]), own or keys or ("x",)
+    called.grid = grid(used) if grid else None
     root, names = trace_function(called, points, used), called.parameters
     if root.op is not Op.CALL:  # an expression of shapes may bring names of its own
-        names += tuple(name for name in _names_in(root) if name not in arguments.names)
+        names += tuple(name for name in names_in(root) if name not in arguments.names)
     text = f"{name_of(source)}({', '.join(arguments.names)})"
     return _number(root, names, called.variables, text, used, called.hints)
 
 
-def _names_in(root: Node) -> list[str]:
+def names_in(root: Node) -> list[str]:
     return [node.payload for node in walk([root]) if node.op is Op.SYMBOL and node is not THE_VARIABLE]
 
 
 @cached(MODELS)
 def _from_formula(text: str, columns: tuple[str, ...] | None) -> Model:
     root, names = parse(text)
-    return _from_symbols(root, names, columns, " ".join(text.split()))
+    return from_symbols(root, names, columns, " ".join(text.split()))
 
 
-def _from_symbols(root: Node, names: Sequence[str], columns: tuple[str, ...] | None, text: str) -> Model:
+def from_symbols(root: Node, names: Sequence[str], columns: tuple[str, ...] | None, text: str) -> Model:
     keys = columns or ("x",)
     has_default = THE_VARIABLE in walk([root])
     if has_default and len(keys) > 1 and "x" not in keys:
@@ -144,7 +161,7 @@ def _from_symbols(root: Node, names: Sequence[str], columns: tuple[str, ...] | N
         )
     variables = [key for key in keys if key in names or (has_default and key == ("x" if "x" in keys else keys[0]))]
     if not variables and len(keys) == 1 and "x" in names:  # one named column serves as x
-        return replace(_from_symbols(root, names, None, text), variables=keys)
+        return replace(from_symbols(root, names, None, text), variables=keys)
     if not variables and root.op is not Op.SYMBOL:
         raise InputError(
             f"The model {text} has no variable in it, so all of its names would be parameters. "

@@ -11,6 +11,7 @@ from keenfit.costs.least_squares.error_models import LOSSES
 from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.modelled import (
     model_and_columns,
+    named_variables,
     refuse_columns_as_parameters,
     without_data,
 )
@@ -21,26 +22,24 @@ from keenfit.data.points import checked_points, grid_of, reshape
 from keenfit.errors import InputError, suggest
 
 
+def _is_complex(y: Any) -> bool:
+    if isinstance(y, list | tuple):
+        return any(map(_is_complex, y if len(y) and np.ndim(y[0]) else ())) or not {complex, np.complex128}.isdisjoint(
+            map(type, y)
+        )
+    return getattr(getattr(y, "dtype", None), "kind", "") == "c"
+
+
 class LeastSquares(Cost):
     """χ² between points and a curve.
 
-    Parameters
-    ----------
-    model
-        A NumPy function ``f(x, a, b, ...)``, a formula or an expression.
-    x
-        An array; or a mapping or data frame whose keys name several variables.
-    y
-        The measurements. Masked points are left out. Dask columns and large memory maps are read in pieces.
-    yerr
-        Their standard deviations, a number or an array. They are absolute, and never rescaled. Without them the errors
-        are estimated from the scatter, and there is no p-value.
-    xerr
-        Standard deviations of x. Each point's true x is then profiled, which for a line is York's fit.
-    covariance
-        The full covariance matrix of y, in place of ``yerr``.
-    loss
-        ``"soft_l1"``, ``"huber"`` or ``"cauchy"`` take weight from points beyond one standard deviation.
+    Parameters ---------- model A NumPy function ``f(x, a, b, ...)``, a formula or an expression. x An array; or for
+    several variables a mapping or data frame whose keys name them, or a tuple. y The measurements, real or complex.
+    Masked points are left out. Dask columns and large memory maps are read in pieces. yerr Their standard deviations, a
+    number or an array. They are absolute, and never rescaled. Without them the errors are estimated from the scatter,
+    and there is no p-value. xerr Standard deviations of x. Each point's true x is then profiled, which for a line is
+    York's fit. covariance The full covariance matrix of y, in place of ``yerr``. loss ``"soft_l1"``, ``"huber"`` or
+    ``"cauchy"`` take weight from points beyond one standard deviation.
 
     Examples
     --------
@@ -66,19 +65,28 @@ class LeastSquares(Cost):
             )
         if xerr is not None and yerr is None:
             raise InputError("xerr needs yerr: only their ratio says how much of the scatter belongs to x.")
-        parsed, axes = model_and_columns(model, x, "x")
-        refuse_columns_as_parameters(parsed)
-        measured = column_or_stream("y", y)
-        data = {f"x{k}": axis for k, axis in enumerate(axes)}
-        data["y"] = measured
-        if yerr is not None:
-            data["yerr"] = column_or_stream("yerr", yerr, measured, difference=True)
+        if type(x) is tuple:
+            model, x = named_variables(model, x, y)
+        is_complex = _is_complex(y)
+        parsed, axes = model_and_columns(model, x, "x", is_grid=xerr is None, is_complex=is_complex)
+        if is_complex:
+            from keenfit.costs.least_squares.complex_data import complex_columns
+
+            if xerr is not None or covariance is not None:
+                raise InputError("Complex data takes yerr, but no xerr or covariance.")
+            axes, readings = complex_columns(axes[0], y, yerr)
+        else:
+            refuse_columns_as_parameters(parsed)
+            readings = {"y": column_or_stream("y", y)}
+            if yerr is not None:
+                readings["yerr"] = column_or_stream("yerr", yerr, readings["y"], difference=True)
+        data, measured = {f"x{k}": axis for k, axis in enumerate(axes)} | readings, readings["y"]
         if xerr is not None:
             if len(axes) > 1:
                 raise InputError("xerr works with one variable only.")
             data["xerr"] = column_or_stream("xerr", xerr, axes[0], difference=True)
         # One image could also be a batch of rows. fit and fit_many each read it their own way.
-        grid, whole = grid_of(data, len(axes)) if len(axes) > 1 else (), data
+        grid, whole = grid_of(data, len(axes)) if len(axes) > 1 + is_complex else (), data
         is_image = bool(grid) and measured.values.ndim == 2
         data = reshape(data, grid, grid if is_image else (-1,)) if grid else data
         selection, correlations = select(data, checked_points), None

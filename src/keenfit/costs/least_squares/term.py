@@ -159,7 +159,8 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
     def title(self) -> str:
         kind = "Least squares" + f" with {self.loss} loss" * self.is_robust
         extra = " with errors in x and y" * self.has_xerr + " with correlated errors" * bool(self.correlations)
-        return f"{kind}: {self.model.text} on {self.size:,} points{extra}"
+        points = f"{self.size // 2:,} complex points" if self.model.is_complex else f"{self.size:,} points"
+        return f"{kind}: {self.model.text} on {points}{extra}"
 
     def objective(self, space: ParameterSpace, rough: bool = False) -> Objective:
         objective = super().objective(space, rough)
@@ -278,7 +279,8 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
         """Without errors, a bad fit shows in residuals that follow each other, or are as large as the data's spread."""
         term = self.thin(_MOST_FOR_MISFIT)
         residuals, columns = term.residuals(values), term.inputs.columns
-        order = np.broadcast_to(np.argsort(columns["x0"], kind="stable"), residuals.shape)
+        keys = np.broadcast_arrays(columns["x0"], columns["x1"]) if self.model.is_complex else [columns["x0"]]
+        order = np.broadcast_to(np.lexsort(keys), residuals.shape)
         signs = np.sign(np.take_along_axis(residuals, order, axis=1))
         runs = (signs[:, 1:] * signs[:, :-1]).sum(axis=1) / math.sqrt(term.size)
         with np.errstate(all="ignore"):
@@ -367,11 +369,19 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
     def remarks(self, values: Array, free: Array, valid: bool) -> list[Finding]:
         from keenfit.costs.least_squares.diagnostics import diagnose
 
-        return diagnose(self.sample(), values, free) if valid else []
+        findings = diagnose(self.sample(), values, free) if valid else []
+        if self.model.is_complex:
+            from keenfit.costs.least_squares.complex_data import on_their_points
+
+            return [on_their_points(self, finding) for finding in findings]
+        return findings
 
     def panels(self, estimate: Estimate, findings: Sequence[Finding], bins: Any, logx: bool) -> Sequence[Panel | Image]:
+        from keenfit.costs.least_squares.complex_data import complex_panels
         from keenfit.costs.least_squares.panels import curve_panels
 
+        if self.model.is_complex:
+            return complex_panels(self, estimate, logx)
         return curve_panels(self, estimate, findings, logx)
 
 

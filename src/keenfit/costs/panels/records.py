@@ -52,6 +52,7 @@ class Panel:
     trend: Line | None = None
     marks: Mapping[str, Array] = field(default_factory=dict)
     gaps: Intervals = ()
+    logx: bool | None = None  # if it has a mind of its own
 
 
 @dataclass(frozen=True)

@@ -252,6 +252,11 @@ def frozen(a: Node) -> Node:
     return make(Op.FROZEN, (a,)) if a.varies else a
 
 
+def held(a: Node) -> Node:
+    """Like ``frozen``, for a graph whose symbols have yet to become parameters."""
+    return a if a.op is _CONST or (a.axes and not a.varies) else make(Op.HELD, (a,))
+
+
 def exp_like(value: Node, exponent: Node) -> Node:
     """A multiple of exp(exponent) whose value is already known."""
     return make(Op.EXP_LIKE, (frozen(value), exponent)) if exponent.varies else frozen(value)

@@ -22,7 +22,8 @@ class Op(StrEnum):
 
     CONST, SYMBOL, PARAMETER, SCALAR, COLUMN, TABLE, FIRST = auto(), auto(), auto(), auto(), auto(), auto(), auto()
     ADD, SUB, NEG, MUL, DIV, RECIP, SQUARE, ABS = auto(), auto(), auto(), auto(), auto(), auto(), auto(), auto()
-    LT, LE, EQ, WHERE, LOOKUP, ABSORB, FROZEN, EXP_LIKE = auto(), auto(), auto(), auto(), auto(), auto(), auto(), auto()
+    LT, LE, EQ, WHERE, LOOKUP, ABSORB = auto(), auto(), auto(), auto(), auto(), auto()
+    FROZEN, HELD, EXP_LIKE = auto(), auto(), auto()
     SUM, SUM_LOG, LARGEST = auto(), auto(), auto()
     EXP, EXPM1, LOG, LOG1P, SQRT, CBRT, POWER, HYPOT = auto(), auto(), auto(), auto(), auto(), auto(), auto(), auto()
     SIN, COS, TAN, ARCSIN, ARCCOS, ARCTAN, ARCTAN2 = auto(), auto(), auto(), auto(), auto(), auto(), auto()
@@ -30,7 +31,9 @@ class Op(StrEnum):
     FMOD, FLOOR, CEIL, RINT = auto(), auto(), auto(), auto()
     ERF, ERFC, ERFCX, DAWSN, WRIGHTOMEGA, VOIGT_PROFILE = auto(), auto(), auto(), auto(), auto(), auto()
     GAMMA, GAMMALN, PSI, GAMMAINC, GAMMAINCC = auto(), auto(), auto(), auto(), auto()
-    JV, YV, IV, KV = auto(), auto(), auto(), auto()
+    JV, YV, IV, KV, IVE, KVE = auto(), auto(), auto(), auto(), auto(), auto()
+    EXPI, EXP1, NDTRI, LOG_NDTR, BETAINC, OWENS_T = auto(), auto(), auto(), auto(), auto(), auto()
+    ELLIPK, ELLIPE, CHNDTR, GAMMAINCINV = auto(), auto(), auto(), auto()
     VOIGT_PART, LOG1P_RATIO, CHEBYSHEV_SERIES = "voigt part", "log1p ratio", "chebyshev series"
     OPAQUE, CALL, SHAPE, DENSITY = auto(), auto(), auto(), auto()
 
@@ -66,7 +69,6 @@ class Operation(NamedTuple):
     varies: Callable[[Any], int] | None = None  # from the payload, in place of its arguments' parameters
     is_affine: Callable[[Sequence[bool]], bool] = lambda moving: False  # in those arguments that move, together
     is_named: bool = False  # formulas and traced functions call it by its name
-    constant_arguments: int = 0  # the first so many have no derivative, so they must be numbers
     is_step: bool = False  # it jumps, so the last bit of an argument can change it by a whole step
     has_edge: bool = False  # the last bit of an argument can decide between a number and NaN
     rounds_exactly: bool = False  # its code can give NumPy's very bits

@@ -3,11 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
-from keenfit.engine.ir.graph import DATA, Node, walk
+from keenfit.engine.ir.graph import (
+    DATA,
+    ZERO,
+    Node,
+    const,
+    held,
+    make,
+    substitute,
+    sum_of,
+    symbol,
+    transform,
+    walk,
+    where,
+)
 from keenfit.engine.ir.operation import OPERATIONS, Op
-from keenfit.engine.runtime.caches import MODELS, cached
+from keenfit.engine.runtime.caches import MODELS, PARTS, cached
+
+_CARRIERS = (Op.FROZEN, Op.HELD, Op.EXP_LIKE, Op.VOIGT_PART, Op.LOG1P_RATIO, Op.CHEBYSHEV_SERIES)
 
 
 def depending_on(root: Node, leaves: Iterable[Node]) -> set[Node]:
@@ -49,3 +64,39 @@ def nested_extents(roots: Iterable[Node], lengths: Mapping[str, int]) -> dict[No
     }
     sizes = {axes: math.prod(known.get(axis, 1) for axis in axes) for axes in {node.axes for node in nodes}}
     return {node: sizes[node.axes] for node in nodes}
+
+
+def seamless(build: Callable[..., Node]) -> Callable[..., Node]:
+    """For a function whose branches join smoothly: where they meet is held, so that it is not taken for a kink.
+
+    A comparison of the first argument itself with 0 is left, since that is how the edge of a density is written.
+    """
+
+    @cached(PARTS)
+    def form(count: int) -> tuple[Node, list[Node]]:
+        places = [symbol(f"argument {k}") for k in range(count)]
+
+        def rule(node: Node) -> Node:
+            if node.op is Op.ABS:
+                return where(held(node.args[0]) < 0, -node.args[0], node.args[0])
+            is_seam = node.op in (Op.LT, Op.LE) and not (ZERO in node.args and places[0] in node.args)
+            return make(node.op, tuple(map(held, node.args))) if is_seam else node
+
+        return transform([build(*places)], rule)[0], places
+
+    def function(*args: Node) -> Node:
+        root, places = form(len(args))
+        return substitute(root, dict(zip(places, args, strict=True)))
+
+    return function
+
+
+def spelt_out(node: Node) -> Node:
+    """A rule for ``transform``: the same value in operations that a formula has."""
+    if node.op in _CARRIERS:
+        return node.args[0]
+    if node.op is not Op.SUM:
+        return node
+    tables = [one for one in walk(node.args) if one.op is Op.TABLE and one.payload.axis == node.payload]
+    rows = zip(*(one.payload.values for one in tables), strict=True)
+    return sum_of(substitute(node.args[0], dict(zip(tables, map(const, row), strict=True))) for row in rows)

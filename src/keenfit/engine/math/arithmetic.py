@@ -143,4 +143,5 @@ define(
 # These have the value of their first argument, and another derivative.
 define_carrier = partial(define, value=lambda value, *others: value, code=lambda at: at.arg(0))
 define_carrier(Op.FROZEN, arity=1, simplify=graph.frozen, varies=lambda payload: 0)
+define_carrier(Op.HELD, arity=1, simplify=graph.held, text=lambda node, args: args[0], varies=lambda payload: 0)
 define_carrier(Op.EXP_LIKE, arity=2, derivative=lambda d, node, _, slope: d.times(node, slope))

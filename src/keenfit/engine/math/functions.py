@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from keenfit.engine.derivatives.forward import chain_rule
-from keenfit.engine.ir.graph import ONE, ZERO, Node, Operand, equal, make, power, where, wrap
+from keenfit.engine.ir.graph import ONE, ZERO, Node, Operand, equal, frozen, make, power, sub, where, wrap
 from keenfit.engine.ir.operation import OPERATIONS, Op, define
 from keenfit.engine.ir.printing import Rank, Text, infix, spell_call
 from keenfit.engine.math import arithmetic as _arithmetic  # noqa: F401  (it defines some of the STEPS)
@@ -78,15 +78,59 @@ def _bessel_slope(sign: float, factor: float) -> Callable[..., Node]:
     return lambda f, order, x: factor * (call(f.op, order - 1, x) + sign * call(f.op, order + 1, x))
 
 
+def _scaled_bessel_slope(factor: float, rate: Callable[[Node], Operand]) -> Callable[..., Node]:
+    return lambda f, order, x: _bessel_slope(1, factor)(f, order, x) + rate(x) * f
+
+
+def _by_differences(k: int, reach: Callable[[Node], Operand]) -> Callable[..., Node]:
+    """For an order or a shape, by which there is no closed derivative. It is good to about 1e-11.
+
+    ``reach`` is the distance over which the function changes with that argument.
+    """
+
+    def slope(f: Node, *args: Node) -> Node:
+        step = frozen(wrap(reach(args[k])) * 0.002)
+        near, far = (
+            sub(*(call(f.op, *args[:k], args[k] + side * step, *args[k + 1 :]) for side in (n, -n))) for n in (1, 2)
+        )
+        return (8 * near - far) / (12 * step)
+
+    return slope
+
+
+def _by_shape(k: int) -> Callable[..., Node]:
+    return _by_differences(k, lambda a: minimum(a, sqrt(a)))
+
+
+_BY_ORDER = _by_differences(0, lambda order: 1.0)
+
+
+def log_beta(a: Node, b: Node) -> Node:
+    return call(Op.GAMMALN, a) + call(Op.GAMMALN, b) - call(Op.GAMMALN, a + b)
+
+
+def _normal(x: Node) -> Node:
+    return exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+
+
+def _noncentral_density(x: Node, df: Node, nc: Node) -> Node:
+    return (
+        0.5
+        * exp(-0.5 * (sqrt(x) - sqrt(nc)) ** 2)
+        * (x / nc) ** (df / 4 - 0.5)
+        * call(Op.IVE, df / 2 - 1, sqrt(nc * x))
+    )
+
+
 def _gamma_density(a: Node, x: Node) -> Node:
     return x ** (a - 1) * exp(-x - call(Op.GAMMALN, a))
 
 
-def define_function(op: Op, code: Any, *partials: Callable[..., Node] | None, **properties: Any) -> None:
+def define_function(op: Op, code: Any, *partials: Callable[..., Node], **properties: Any) -> None:
     """A function with the name that NumPy, or else SciPy, has for it.
 
     ``code`` may be the C library's name, or None for SciPy's C function. Each partial derivative takes the function's
-    value and then its arguments. None means that there is no closed form, so that argument must be constant.
+    value and then its arguments.
     """
     define(
         op,
@@ -95,7 +139,6 @@ def define_function(op: Op, code: Any, *partials: Callable[..., Node] | None, **
         derivative=chain_rule(*partials),
         code=SCIPY if code is None else libm(code) if isinstance(code, str) else code,
         is_named=True,
-        constant_arguments=partials.count(None),
         **properties,
     )
 
@@ -145,11 +188,40 @@ define_function(Op.WRIGHTOMEGA, None, lambda f, x: f / (1 + f))
 define_function(Op.GAMMA, None, lambda f, x: f * call(Op.PSI, x))
 define_function(Op.GAMMALN, None, lambda f, x: call(Op.PSI, x))
 define_function(Op.PSI, None, lambda f, x: _trigamma(x))
-define_function(Op.GAMMAINC, None, None, lambda f, a, x: _gamma_density(a, x))
-define_function(Op.GAMMAINCC, None, None, lambda f, a, x: -_gamma_density(a, x))
-define_function(Op.JV, None, None, _bessel_slope(-1, 0.5))
-define_function(Op.YV, None, None, _bessel_slope(-1, 0.5))
-define_function(Op.IV, None, None, _bessel_slope(1, 0.5))
-define_function(Op.KV, None, None, _bessel_slope(1, -0.5))
+define_function(Op.GAMMAINC, None, _by_shape(0), lambda f, a, x: _gamma_density(a, x))
+define_function(Op.GAMMAINCC, None, _by_shape(0), lambda f, a, x: -_gamma_density(a, x))
+define_function(
+    Op.BETAINC,
+    None,
+    _by_shape(0),
+    _by_shape(1),
+    lambda f, a, b, x: x ** (a - 1) * (1 - x) ** (b - 1) * exp(-log_beta(a, b)),
+)
+define_function(Op.GAMMAINCINV, None, _by_shape(0), lambda f, a, p: 1 / _gamma_density(a, f))
+define_function(Op.JV, None, _BY_ORDER, _bessel_slope(-1, 0.5))
+define_function(Op.YV, None, _BY_ORDER, _bessel_slope(-1, 0.5))
+define_function(Op.IV, None, _BY_ORDER, _bessel_slope(1, 0.5))
+define_function(Op.KV, None, _BY_ORDER, _bessel_slope(1, -0.5))
+define_function(Op.IVE, None, _BY_ORDER, _scaled_bessel_slope(0.5, lambda x: where(x < 0, 1, -1)))
+define_function(Op.KVE, None, _BY_ORDER, _scaled_bessel_slope(-0.5, lambda x: 1.0))
+define_function(Op.EXPI, None, lambda f, x: exp(x) / x)
+define_function(Op.EXP1, None, lambda f, x: -exp(-x) / x)
+define_function(Op.NDTRI, None, lambda f, p: 1 / _normal(f))
+define_function(Op.LOG_NDTR, None, lambda f, x: math.sqrt(2 / math.pi) / call(Op.ERFCX, x * -math.sqrt(0.5)))
+define_function(
+    Op.OWENS_T,
+    None,
+    lambda f, h, a: -0.5 * _normal(h) * call(Op.ERF, a * h * math.sqrt(0.5)),
+    lambda f, h, a: exp(-0.5 * h * h * (1 + a * a)) / (2 * math.pi * (1 + a * a)),
+)
+define_function(Op.ELLIPK, None, lambda f, m: (call(Op.ELLIPE, m) - (1 - m) * f) / (2 * m * (1 - m)))
+define_function(Op.ELLIPE, None, lambda f, m: (f - call(Op.ELLIPK, m)) / (2 * m))
+define_function(
+    Op.CHNDTR,
+    None,
+    lambda f, x, df, nc: _noncentral_density(x, df, nc),
+    _by_shape(1),
+    lambda f, x, df, nc: -_noncentral_density(x, df + 2, nc),
+)
 
 STEPS = frozenset(op for op, operation in OPERATIONS.items() if operation.is_step)

@@ -204,7 +204,7 @@ class Run:
     def __call__(self, theta: Array, rows: Array) -> tuple[Array, bool]:
         """``theta`` is contiguous float64 and ``rows`` contiguous int64."""
         if self._kernel.external:
-            return self._with_external(theta, rows)
+            return self._with_external(theta, rows) if len(theta) else self._run(0, theta, rows)
         return self._run(self._table_address, theta, rows)
 
     def _run(self, table: int, theta: Array, rows: Array) -> tuple[Array, bool]:

@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import numbers
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NoReturn, cast
 
 import numpy as np
 
 from keenfit.engine.ir.graph import Node, const, where
 from keenfit.engine.ir.printing import formula_of
-from keenfit.engine.trace.vocabulary import VOCABULARY, Untraceable
+from keenfit.engine.math.complexes import Complex
+from keenfit.engine.trace.rehearsal import EACH_POINT, rehearsal
+from keenfit.engine.trace.vocabulary import NAMES, VOCABULARY, Untraceable, apply
 
 _LISTS = {"polyval": (0,), "interp": (1, 2), "select": (0, 1)}
+_OF_THE_GRID = frozenset(["mean", "min", "max", "sum", "std", "var", "argmin", "argmax", "any", "all", "squeeze"])
+_OF_THE_ARRAY = ("dtype", "subok", "order")  # they show in the sample
+_KEYWORDS = {"interp": ("x", "xp", "fp"), "select": ("condlist", "choicelist"), "polyval": ("p", "x")}
 # On whole numbers these work on bits, or drop the fraction.
 _NOT_FOR_INTEGERS = ("invert", "bitwise_and", "bitwise_or", "reciprocal", "full_like")
 
@@ -28,12 +34,20 @@ _ON_DOUBLES = {
 
 
 def node_of(value: Any) -> Node:
+    if isinstance(node := number_of(value), Complex):
+        raise Untraceable("it needs a real number in the place of a complex one")
+    return node
+
+
+def number_of(value: Any) -> Node | Complex:
     if isinstance(value, Expression):
-        return value.node
+        return cast("Node | Complex", value.node)
     if isinstance(value, numbers.Real | np.bool_) or (
         type(value) is np.ndarray and not value.ndim and value.dtype.kind in "fiub"
     ):
         return const(float(value))
+    if isinstance(value, complex | np.complexfloating):
+        return Complex.of(complex(value))
     raise Untraceable(
         f"it computes with {'an array' if isinstance(value, np.ndarray) else f'a {type(value).__name__}'}"
     )
@@ -42,12 +56,12 @@ def node_of(value: Any) -> Node:
 def _known_name(function: Any) -> str:
     """The name alone is not enough: np.emath has another sqrt, and numba makes ufuncs under any name."""
     name: str = function.__name__
-    if name in VOCABULARY and (
+    if name in NAMES and (
         getattr(np, name, None) is function or getattr(sys.modules.get("scipy.special"), name, None) is function
     ):
         return name
     module = getattr(function, "__module__", None)
-    raise Untraceable(f"it calls {f'{module}.{name}' if module and name in VOCABULARY else name}")
+    raise Untraceable(f"it calls {f'{module}.{name}' if module and name in NAMES else name}")
 
 
 def _apply(function: Any, args: Sequence[Any]) -> Expression:
@@ -66,31 +80,51 @@ def _apply(function: Any, args: Sequence[Any]) -> Expression:
 
 def _apply_any(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Expression:
     name = _known_name(function)
-    lists = _LISTS.get(name, ())
+    lists, keywords = _LISTS.get(name, ()), _KEYWORDS.get(name, ())
+    options = dict(options)
+    args = [*args, *(options.pop(key) for key in keywords[len(args) :] if key in options)]
     nodes = [
-        [node_of(item) for item in arg] if k in lists else None if arg is None else node_of(arg)
+        [number_of(item) for item in arg] if k in lists else None if arg is None else number_of(arg)
         for k, arg in enumerate(args)
     ]
     named = {
-        key: node_of(value) for key, value in options.items() if not (key == "dtype" and np.dtype(value) == np.float64)
+        key: None if value is None else number_of(value) for key, value in options.items() if key not in _OF_THE_ARRAY
     }
-    node = VOCABULARY[name](*nodes, **named)
+    node = apply(name, nodes, named)
     operands = [item for k, arg in enumerate(args) for item in (arg if k in lists else [arg])] + [*options.values()]
     if any(type(operand) is Expression for operand in operands):
         return Expression(node)
+    function = np.ones_like if name == "empty_like" else function
     sample = function(
         *[[_sample(item) for item in arg] if k in lists else _sample(arg) for k, arg in enumerate(args)],
         **{key: _sample(value) for key, value in options.items()},
     )
     if sample is _sample(args[0]) and isinstance(args[0], Tracer):  # as np.real hands back the array itself
         return args[0]
+    sample = cast(Any, np.asarray(sample)[()])
     if sample.dtype == np.float64:
         return Tracer(node, _DOUBLES if sample.shape == (1,) else _DOUBLE if type(sample) is np.float64 else sample)
+    if sample.dtype == np.complex128:
+        return Tracer(Complex.of(node), sample)
     return Tracer(_in_type(node, name, sample.dtype), sample)
 
 
 def _sample(value: Any) -> Any:
     return value.sample if isinstance(value, Tracer) else value
+
+
+def _reshaped(sample: Any, is_array: bool) -> Any:
+    if sample.dtype == np.float64:
+        return _DOUBLES if is_array else _DOUBLE
+    return np.reshape(sample, 1) if is_array else sample[0]
+
+
+def _is_mask(key: Any) -> bool:
+    return isinstance(key, Tracer) and key.sample.dtype == bool
+
+
+def _is_whole(key: Any) -> bool:
+    return key is Ellipsis or (isinstance(key, slice) and key == slice(None))
 
 
 def _in_type(node: Node, name: str, dtype: np.dtype[Any]) -> Node:
@@ -118,16 +152,29 @@ class Expression:
 
     __slots__ = ("node",)
 
-    def __init__(self, node: Node) -> None:
-        self.node = node
+    def __init__(self, node: Any) -> None:
+        self.node = node  # a Node, or a Complex pair of them
 
     def __repr__(self) -> str:
-        return formula_of(self.node)
+        node = self.node
+        return (
+            f"{formula_of(node.real)} + 1j*({formula_of(node.imag)})" if isinstance(node, Complex) else formula_of(node)
+        )
+
+    @property
+    def real(self) -> Expression:
+        return _apply_any(np.real, (self,), {})
+
+    @property
+    def imag(self) -> Expression:
+        return _apply_any(np.imag, (self,), {})
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Expression:
         if method == "__call__" and not options:
             return _apply(ufunc, args)
         [target] = options.pop("out", [None])[:1]
+        if method == "reduce" and isinstance(self, Tracer) and target is None:
+            return ufunc.reduce(self.on_grid(f"it calls {ufunc.__name__} on a whole array"), **options)  # type: ignore[no-any-return]
         if method != "__call__" or not isinstance(target, Tracer | None):
             raise Untraceable(f"it calls {ufunc.__name__} on a whole array")
         result = _apply_any(ufunc, args, options)
@@ -141,12 +188,17 @@ class Expression:
     def __setitem__(self, mask: Expression, value: Any) -> None:
         if not isinstance(mask, Expression):
             raise Untraceable("it sets an element of an array")
-        self.node = where(mask.node, node_of(value), self.node)
+        self.node = apply("where", (mask.node, number_of(value), self.node), {})
 
     def copy(self) -> Expression:
         return Expression(self.node)
 
-    clip = _operator(np.clip)
+    def clip(self, *ends: Any, **named: Any) -> Expression:
+        low, high = [*ends, None, None][:2]
+        return _apply_any(np.clip, (self, named.get("min", low), named.get("max", high)), {})
+
+    conj = conjugate = _operator(np.conjugate)
+    __xor__ = __rxor__ = _operator(np.bitwise_xor)
     __add__, __radd__ = _operator(np.add), _operator(np.add, True)
     __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, True)
     __mul__, __rmul__ = _operator(np.multiply), _operator(np.multiply, True)
@@ -188,8 +240,109 @@ class Tracer(Expression):
 
     __slots__ = ("sample",)
 
-    def __init__(self, node: Node, sample: Any) -> None:
+    def __init__(self, node: Any, sample: Any) -> None:
         self.node, self.sample = node, sample
+
+    @classmethod
+    def of(cls, node: Node | Complex, is_array: bool) -> Tracer:
+        if isinstance(node, Complex):
+            return cls(node, np.ones(1, complex) if is_array else np.complex128(1))
+        return cls(node, _DOUBLES if is_array else _DOUBLE)
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return rehearsal("it branches on a variable or parameter").decide(node_of(self))
+
+    @property
+    def ndim(self) -> int:
+        return int(np.ndim(self.sample))
+
+    @property
+    def dtype(self) -> Any:
+        return self.sample.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (rehearsal("it asks for the shape of an array").length(),) if self.ndim else ()
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] if self.ndim else 1
+
+    def as_array(self, is_array: bool = True) -> Tracer:
+        return (
+            Tracer(self.node, self.sample)
+            if self.ndim == is_array
+            else Tracer(self.node, _reshaped(self.sample, is_array))
+        )
+
+    def is_on_grid(self) -> bool:
+        return rehearsal("it looks at a whole array").values_of(self.node) is not None
+
+    def on_grid(self, what: str) -> Any:
+        """Its real values, for work that is the same for all parameters."""
+        if not self.ndim or (values := rehearsal(what).values_of(self.node)) is None:
+            raise Untraceable(what)
+        return values.astype(self.dtype)
+
+    def __getitem__(self, key: Any) -> Any:
+        """Under a mask all points stay, and it is applied when the result is stored."""
+        key = key[0] if isinstance(key, tuple) and len(key) == 1 else key
+        if self.ndim and (key is EACH_POINT or _is_mask(key) or _is_whole(key)):
+            return self if _is_whole(key) else self.as_array(key is not EACH_POINT)
+        return self.on_grid("it looks at the elements of an array")[key]
+
+    def __iter__(self) -> Iterator[Tracer]:  # type: ignore[override]
+        if not self.ndim:
+            raise TypeError("A number has no elements.")
+        rehearsal("it looks at the elements of an array")
+        return iter([self.as_array(False)])
+
+    def __getattr__(self, name: str) -> Any:
+        """An array of objects looks for a method with the name of each ufunc."""
+        if name in _OF_THE_GRID:
+            return partial(getattr(np, name), self)
+        if isinstance(function := vars(np).get(name), np.ufunc):
+            return partial(function, self)
+        raise (
+            AttributeError(name)
+            if name.startswith("_") or not hasattr(self.sample, name)
+            else Untraceable(f"it calls the method {name}")
+        )
+
+    def astype(self, dtype: Any, copy: bool = True) -> Tracer:
+        sample = self.sample.astype(dtype)
+        if sample.dtype == np.complex128:
+            return Tracer(Complex.of(self.node), sample)
+        if sample.dtype != np.float64 and not (self.dtype == bool and sample.dtype.kind in "biu"):
+            raise Untraceable(f"it converts numbers to the type {sample.dtype}")
+        return Tracer.of(node_of(self), bool(self.ndim)) if sample.dtype == np.float64 else Tracer(self.node, sample)
+
+    def item(self) -> Tracer:
+        return self.on_grid("it calls item").item() if self.ndim else self
+
+    def fill(self, value: Any) -> None:
+        self[...] = value  # type: ignore[index]
+
+    def flatten(self) -> Tracer:
+        return self.as_array()
+
+    def ravel(self) -> Tracer:
+        return self if self.ndim else self.as_array()
+
+    def reshape(self, *shape: Any) -> Tracer:
+        lengths = np.ravel(shape).tolist()
+        if lengths not in ([], [-1], [*self.as_array().shape]):
+            raise Untraceable("it reshapes an array")
+        return self if self.ndim == len(lengths) else self.as_array(bool(lengths))
+
+    def __array_function__(self, function: Any, types: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+        if function.__name__.endswith("_like") and options.get("shape"):
+            return function(self.as_array(), *args[1:], **{key: one for key, one in options.items() if key != "shape"})
+        if function.__name__ in NAMES and (function is not np.where or args[1:]):
+            return _apply_any(function, args, options)
+        from keenfit.engine.trace.arrays import array_function
+
+        return array_function(function, args, options)
 
     def overwrite(self, result: Expression) -> Tracer:
         """Every name for this array sees the change."""
@@ -200,10 +353,11 @@ class Tracer(Expression):
         return self
 
     def __setitem__(self, mask: Expression, value: Any) -> None:
-        if not isinstance(mask, Tracer) or mask.sample.dtype != bool or np.ndim(_sample(value)):
+        key: Any = mask[0] if isinstance(mask, tuple) and len(mask) == 1 else mask
+        if not (_is_mask(key) or key is EACH_POINT or _is_whole(key)):
             raise Untraceable("it sets elements of an array")
         np.copyto(self.sample.copy(), _sample(value))  # it refuses what would lose its fraction
-        super().__setitem__(mask, value)
+        super().__setitem__(key if _is_mask(key) else Expression(const(1)), value)
 
     def copy(self) -> Tracer:
         return Tracer(self.node, self.sample)
@@ -215,6 +369,6 @@ class Tracer(Expression):
 
 
 @np.errstate(all="ignore")
-def traced_call(function: Callable[..., Any], arrays: Sequence[Node], scalars: Sequence[Node]) -> Node:
+def traced_call(function: Callable[..., Any], arrays: Sequence[Node], scalars: Sequence[Node]) -> Node | Complex:
     """The graph of ``function(*arrays, *scalars)``."""
-    return node_of(function(*[Tracer(x, _DOUBLES) for x in arrays], *[Tracer(x, _DOUBLE) for x in scalars]))
+    return number_of(function(*[Tracer(x, _DOUBLES) for x in arrays], *[Tracer(x, _DOUBLE) for x in scalars]))

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from keenfit.engine.ir.graph import (
+    MINUS_ONE,
     ONE,
     ZERO,
     Array,
@@ -17,6 +21,7 @@ from keenfit.engine.ir.graph import (
     const,
     div,
     equal,
+    held,
     lookup,
     make,
     mul,
@@ -26,7 +31,8 @@ from keenfit.engine.ir.graph import (
     where,
 )
 from keenfit.engine.ir.operation import OPERATIONS, Op
-from keenfit.engine.math.functions import call, exp, horner, log, log1p, maximum, minimum
+from keenfit.engine.math.complexes import COMPLEX, Complex
+from keenfit.engine.math.functions import call, exp, horner, log, log1p, log_beta, maximum, minimum, sqrt
 
 
 class Untraceable(TypeError):
@@ -34,11 +40,8 @@ class Untraceable(TypeError):
 
 
 def _call_checked(op: Op, *args: Node) -> Node:
-    arity, constants = OPERATIONS[op].arity, OPERATIONS[op].constant_arguments
-    if len(args) != arity:
+    if len(args) != (arity := OPERATIONS[op].arity):
         raise Untraceable(f"{op} takes {arity} argument{'s' * (arity != 1)}, not {len(args)}")
-    if constants and any(arg.op is not Op.CONST for arg in args[:constants]):
-        raise Untraceable(f"the first argument of {op} must be a number")
     return make(op, args)
 
 
@@ -46,9 +49,12 @@ def _truth(a: Node) -> Node:
     return a if a.op in (Op.LT, Op.LE, Op.EQ) else where(a, 1, 0)
 
 
-def _clip(a: Node, a_min: Node | None = None, a_max: Node | None = None) -> Node:
-    a = a if a_min is None else maximum(a, a_min)
-    return a if a_max is None else minimum(a, a_max)
+def _clip(a: Node, a_min: Node | None = None, a_max: Node | None = None, **ends: Node | None) -> Node:
+    low, high = ends.pop("min", a_min), ends.pop("max", a_max)
+    if ends:
+        raise Untraceable(f"clip takes no {next(iter(ends))}")
+    a = a if low is None else maximum(a, low)
+    return a if high is None else minimum(a, high)
 
 
 def _remainder(a: Node, b: Node) -> Node:
@@ -60,11 +66,11 @@ def _remainder(a: Node, b: Node) -> Node:
 def _sinc(x: Node) -> Node:
     y = math.pi * x
     series = horner([(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(7))], y * y)
-    return where(abs(y) < 0.2, series, call(Op.SIN, y) / y)
+    return where(abs(held(y)) < 0.2, series, call(Op.SIN, y) / y)
 
 
 def _logaddexp(a: Node, b: Node) -> Node:
-    return where(a > b, a + log1p(exp(b - a)), b + log1p(exp(a - b)))
+    return where(held(a) > held(b), a + log1p(exp(b - a)), b + log1p(exp(a - b)))
 
 
 def _select(condlist: Sequence[Node], choicelist: Sequence[Node], default: Node = ZERO) -> Node:
@@ -73,10 +79,14 @@ def _select(condlist: Sequence[Node], choicelist: Sequence[Node], default: Node 
     return default
 
 
-def _table(points: Sequence[Node], values: Sequence[Node], extra: int) -> tuple[Array, Array]:
-    if any(node.op is not Op.CONST for node in (*points, *values)):
+def _numbers(nodes: Sequence[Node]) -> Array:
+    if any(node.op is not Op.CONST for node in nodes):
         raise Untraceable("a table must hold numbers")
-    knots, heights = (np.array([node.payload for node in nodes]) for nodes in (points, values))
+    return np.array([node.payload for node in nodes])
+
+
+def _table(points: Sequence[Node], values: Sequence[Node], extra: int) -> tuple[Array, Array]:
+    knots, heights = _numbers(points), _numbers(values)
     if not len(knots) or len(knots) + extra != len(heights) or not (np.diff(knots) > 0).all():
         raise Untraceable(f"a table needs increasing points, and {'one more value' if extra else 'as many values'}")
     return knots, heights
@@ -86,10 +96,129 @@ def _lookup(x: Node, edges: Sequence[Node], values: Sequence[Node]) -> Node:
     return lookup(x, *_table(edges, values, 1))
 
 
-def _interp(x: Node, xp: Sequence[Node], fp: Sequence[Node]) -> Node:
-    knots, heights = _table(xp, fp, 0)
-    slope = lookup(x, knots, [0, *np.diff(heights) / np.diff(knots), 0])
-    return lookup(x, knots, [heights[0], *heights]) + slope * (x - lookup(x, knots, [knots[0], *knots]))
+def _interp(
+    x: Node,
+    xp: Sequence[Node],
+    fp: Sequence[Node],
+    left: Node | None = None,
+    right: Node | None = None,
+    period: Node | None = None,
+) -> Node:
+    if period is not None:
+        knots, heights = _numbers(xp) % abs(_numbers([period])), _numbers(fp)
+        knots, order = np.unique(knots, return_index=True)
+        around = np.concatenate([knots[-1:] - abs(period.payload), knots, knots[:1] + abs(period.payload)])
+        return _interp(
+            _remainder(x, abs(period)),
+            [*map(const, around)],
+            [*map(const, heights[order][[-1, *range(len(order)), 0]])],
+        )
+    if all(node.op is Op.CONST for node in (*xp, *fp)):
+        knots, heights = _table(xp, fp, 0)
+        slope = lookup(x, knots, [0, *np.diff(heights) / np.diff(knots), 0])
+        inside = lookup(x, knots, [heights[0], *heights]) + slope * (x - lookup(x, knots, [knots[0], *knots]))
+    else:  # a broken line whose corners are fitted
+        inside = fp[-1]
+        for (a, b), (at_a, at_b) in reversed(list(zip(pairwise(xp), pairwise(fp), strict=True))):
+            inside = where(x < b, at_a + (at_b - at_a) / (b - a) * (x - a), inside)
+        inside = where(x < xp[0], fp[0], inside)
+    inside = inside if left is None else where(x < xp[0], left, inside)
+    return inside if right is None else where(x > xp[-1], right, inside)
+
+
+def _lambertw(x: Node, k: Node = ZERO) -> Node:
+    """The real branches, 0 and -1; NaN where they are not real."""
+    if k not in (ZERO, MINUS_ONE):
+        raise Untraceable("it takes a complex branch of lambertw")
+    known = held(x)
+    near = (1 if k is ZERO else -1) * sqrt(2 * (1 + math.e * known))  # the distance from where the branches meet
+    large = log1p(known) if k is ZERO else log(-known)
+    far = large * (1 - log1p(large) / (2 + large)) if k is ZERO else large - log(-large) * (1 - 1 / large)
+    w = where(known < -0.25, horner([11 / 72, -1 / 3, 1, -1], near), far)
+    # Newton's steps find the value, and the last two also carry its derivatives.
+    for target in (known,) * 4 + (x, x):
+        w = w - (w - target * exp(-w)) / (1 + w)
+    return w
+
+
+def _spherical(op: Op, parity: int | None) -> Callable[..., Node]:
+    def function(n: Node, z: Node) -> Node:
+        size = z if parity is None else where(held(z) < 0, -z, z)
+        value = sqrt(math.pi / 2 / size) * call(op, n + 0.5, size)
+        if parity is None:
+            return value
+        sign = where(held(z) < 0, 1 - 2 * call(Op.FMOD, n + parity, 2), 1)
+        return sign * value if parity else where(z, sign * value, equal(n, 0))
+
+    return function
+
+
+def _orthogonal(family: str) -> Callable[..., Node]:
+    def polynomial(n: Node, x: Node) -> Node:
+        if n.op is not Op.CONST or not n.payload.is_integer() or not 0 <= n.payload <= _HIGHEST_DEGREE:
+            raise Untraceable(f"the degree of a polynomial must be a whole number up to {_HIGHEST_DEGREE}")
+        return series(family, x, [ZERO] * int(n.payload) + [ONE])  # type: ignore[no-any-return]
+
+    return polynomial
+
+
+def series(family: str, x: Any, coefficients: Sequence[Any]) -> Any:
+    """The sum of each coefficient times the family's polynomial of that degree."""
+    whole, before, present = coefficients[0] + 0 * x, 0, 1
+    for k, coefficient in enumerate(coefficients[1:]):
+        before, present = present, RECURRENCES[family](k, x, present, before)
+        whole = whole + coefficient * present
+    return whole
+
+
+# The polynomial of degree k + 1, from that of degree k and the one before.
+RECURRENCES: dict[str, Callable[..., Any]] = {
+    "polynomial": lambda k, x, p, before: x * p,
+    "chebyshev": lambda k, x, p, before: 2 * x * p - before if k else x,
+    "chebyshev u": lambda k, x, p, before: 2 * x * p - before,
+    "legendre": lambda k, x, p, before: ((2 * k + 1) * x * p - k * before) / (k + 1),
+    "laguerre": lambda k, x, p, before: ((2 * k + 1 - x) * p - k * before) / (k + 1),
+    "hermite": lambda k, x, p, before: 2 * x * p - 2 * k * before,
+    "hermite_e": lambda k, x, p, before: x * p - k * before,
+}
+_HIGHEST_DEGREE = 100
+
+
+def _is_finite(a: Node) -> Node:
+    return abs(a) < math.inf
+
+
+def _nan_to_num(
+    x: Node, copy: Any = None, nan: Node = ZERO, posinf: Node | None = None, neginf: Node | None = None
+) -> Node:
+    high, low = (const(side * sys.float_info.max) if end is None else end for side, end in ((1, posinf), (-1, neginf)))
+    return where(_is_finite(x), x, where(x > 0, high, where(x < 0, low, nan)))
+
+
+def _exprel(x: Node) -> Node:
+    return where(
+        abs(held(x)) < 0.01, horner([1 / math.factorial(k + 1) for k in reversed(range(8))], x), call(Op.EXPM1, x) / x
+    )
+
+
+def _student_cdf(df: Node, t: Node) -> Node:
+    tail = 0.5 * call(Op.BETAINC, df / 2, 0.5, df / (df + t * t))
+    # Next to 0 the incomplete beta function has an infinite slope.
+    middle = 0.5 + t * (1 - (df + 1) / df * t * t / 6) / sqrt(df) * exp(-log_beta(df / 2, const(0.5)))
+    return where(abs(held(t)) < 1e-3, middle, where(held(t) < 0, tail, 1 - tail))
+
+
+def _erfinv(a: Node) -> Node:
+    side = where(held(a) < 0, 1, -1)
+    return side * call(Op.NDTRI, 0.5 * (1 + side * a)) * math.sqrt(0.5)
+
+
+def _gamma_sign(a: Node) -> Node:
+    return where(a > 0, 1, 1 + 2 * call(Op.FMOD, call(Op.FLOOR, a), 2))
+
+
+def _choices(n: Node, k: Node) -> Node:
+    return where(k - n < 1, exp(-log_beta(k + 1, n - k + 1)) / (n + 1), 0)
 
 
 VOCABULARY: dict[str, Callable[..., Node]] = {
@@ -137,15 +266,51 @@ VOCABULARY: dict[str, Callable[..., Node]] = {
     "logit": lambda a: log(a / (1 - a)),
     "ndtr": lambda a: 0.5 * call(Op.ERFC, a * -math.sqrt(0.5)),
     "xlogy": lambda a, b: call(Op.ABSORB, a, log(b)),
+    "empty_like": lambda a: const(math.nan),
     "ones_like": lambda a: ONE,
     "zeros_like": lambda a: ZERO,
     "full_like": lambda a, fill_value: fill_value,
     **{f"{op[0]}{order}": partial(call, op, order) for op in (Op.JV, Op.YV, Op.IV, Op.KV) for order in (0, 1)},
+    **{f"{op[0]}{order}e": partial(call, op, order) for op in (Op.IVE, Op.KVE) for order in (0, 1)},
+    "spherical_jn": _spherical(Op.JV, 0),
+    "spherical_yn": _spherical(Op.YV, 1),
+    "spherical_in": _spherical(Op.IV, 0),
+    "spherical_kn": _spherical(Op.KV, None),
+    "lambertw": _lambertw,
+    "erfinv": _erfinv,
+    "erfcinv": lambda a: call(Op.NDTRI, 0.5 * a) * -math.sqrt(0.5),
+    "erfi": lambda a: call(Op.DAWSN, a) * exp(a * a) * (2 / math.sqrt(math.pi)),
+    "stdtr": _student_cdf,
+    "betaln": log_beta,
+    "beta": lambda a, b: _gamma_sign(a) * _gamma_sign(b) * _gamma_sign(a + b) * exp(log_beta(a, b)),
+    "binom": _choices,
+    "factorial": lambda n: where(n < 0, 0, call(Op.GAMMA, n + 1)),
+    "rgamma": lambda a: 1 / call(Op.GAMMA, a),
+    "xlog1py": lambda a, b: call(Op.ABSORB, a, log1p(b)),
+    "exprel": _exprel,
+    "log_expit": lambda a: -_logaddexp(ZERO, -a),
+    "eval_legendre": _orthogonal("legendre"),
+    "eval_chebyt": _orthogonal("chebyshev"),
+    "eval_chebyu": _orthogonal("chebyshev u"),
+    "eval_laguerre": _orthogonal("laguerre"),
+    "eval_hermite": _orthogonal("hermite"),
+    "eval_hermitenorm": _orthogonal("hermite_e"),
+    "copysign": lambda a, b: where(b < 0, -abs(a), abs(a)),
+    "trunc": lambda a: where(a < 0, call(Op.CEIL, a), call(Op.FLOOR, a)),
+    "fmax": lambda a, b: where(equal(b, b), where(a > b, a, b), a),
+    "fmin": lambda a, b: where(equal(b, b), where(a < b, a, b), a),
+    "isnan": lambda a: equal(equal(a, a), 0),
+    "isfinite": _is_finite,
+    "isinf": lambda a: equal(abs(a), math.inf),
+    "isclose": lambda a, b, rtol=1e-5, atol=1e-8: abs(a - b) <= atol + rtol * abs(b),
+    "nan_to_num": _nan_to_num,
+    "logical_xor": lambda a, b: equal(equal(_truth(a), _truth(b)), 0),
+    "imag": lambda a: ZERO,
 }
 _SYNONYMS = {
     "absolute": "abs fabs",
     "power": "pow float_power",
-    "positive": "real conjugate copy",
+    "positive": "real conjugate conj copy",
     "remainder": "mod",
     "logical_and": "bitwise_and",
     "logical_or": "bitwise_or",
@@ -154,7 +319,24 @@ _SYNONYMS = {
     "rad2deg": "degrees",
     "log": "ln",
     "psi": "digamma",
-    "gammaln": "lgamma",
+    "gammaln": "lgamma loggamma",
+    "binom": "comb",
+    "jv": "jn",
+    "yv": "yn",
+    "kv": "kn",
+    "logical_xor": "bitwise_xor",
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
 }
 VOCABULARY.update({other: VOCABULARY[name] for name, others in _SYNONYMS.items() for other in others.split()})
+NAMES = frozenset([*VOCABULARY, *COMPLEX])
+
+
+def apply(name: str, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    """The function of this name, on nodes, complex pairs of them, and lists of those."""
+    operands = [item for arg in (*args, *options.values()) for item in (arg if isinstance(arg, list) else [arg])]
+    if name in VOCABULARY and Complex not in map(type, operands):
+        return VOCABULARY[name](*args, **options)
+    if name not in COMPLEX:
+        raise Untraceable(f"it calls {name} on complex numbers")
+    pairs = [arg if isinstance(arg, list) else Complex.of(arg) for arg in args]
+    return COMPLEX[name](*pairs, **{key: Complex.of(value) for key, value in options.items()})

@@ -16,7 +16,7 @@ from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import Array, Node, parameter, substitute, symbol, walk
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.targets import twin
-from keenfit.engine.trace.tracing import Expression, traced_call
+from keenfit.engine.trace.tracing import Expression, node_of, traced_call
 from keenfit.errors import InputError, suggest
 from keenfit.inference.estimate import Curve
 from keenfit.models.formula import parse
@@ -33,7 +33,11 @@ def _like(curve: Curve, k: int) -> Column:
 
 def _at_points(curve: Curve, x: Any, theta: Array, job: Callable[[Prediction, Mapping[str, Array]], Array]) -> Array:
     """The job's answer for each point, in the shape of ``x`` and with its mask."""
-    variables, keys = curve.prediction.model.variables, arrays.column_names(x)
+    model = curve.prediction.model
+    variables = model.variables[: -1 if model.is_complex else None]
+    if type(x) is tuple and len(x) == len(variables) > 1:
+        x = dict(zip(variables, x, strict=True))
+    keys = arrays.column_names(x)
     if keys is not None and len(variables) == len(keys) == 1:
         x, keys = x[keys[0]], None
     if missing := (
@@ -45,7 +49,10 @@ def _at_points(curve: Curve, x: Any, theta: Array, job: Callable[[Prediction, Ma
     given = [column_of(name, x if keys is None else x[name], _like(curve, k)) for k, name in enumerate(variables)]
     values = np.broadcast_arrays(*[column.values for column in given])
     points = {f"x{k}": array.ravel() for k, array in enumerate(values)}
-    answer = job(*curve.prediction.locate(theta, points)).reshape(values[0].shape)
+    if model.is_complex:
+        points = {"x0": np.tile(points["x0"], 2), "x1": np.repeat([0.0, 1.0], values[0].size)}
+    answer = job(*curve.prediction.locate(theta, points)).reshape(1 + model.is_complex, *values[0].shape)
+    answer = np.asarray(answer[0] + 1j * answer[1] if model.is_complex else answer[0])
     masks = [np.broadcast_to(column.mask, answer.shape) for column in given if column.mask is not None]
     return np.ma.array(answer, mask=np.logical_or.reduce(masks)) if masks else answer
 
@@ -64,7 +71,7 @@ def band(curve: Curve, estimate: Estimate, x: Any) -> Array:
 
 def derive(estimate: Estimate, curves: Sequence[Curve | None], quantity: Any) -> tuple[float, float]:
     if isinstance(quantity, str | Expression):
-        return _propagated(estimate, curves, parse(quantity)[0] if isinstance(quantity, str) else quantity.node)
+        return _propagated(estimate, curves, parse(quantity)[0] if isinstance(quantity, str) else node_of(quantity))
     if not callable(quantity):
         raise InputError(
             f"derive takes a formula, an expression or a function of the parameters, not {type(quantity).__name__}."
@@ -79,7 +86,7 @@ def derive(estimate: Estimate, curves: Sequence[Curve | None], quantity: Any) ->
         return number_of("What the function returns", called(*values[places]))
 
     try:
-        root = traced_call(called, (), [*map(symbol, names)])
+        root = node_of(Expression(traced_call(called, (), [*map(symbol, names)])))
     except Exception:
         return _by_differences(estimate, value_at)
     value, error = _propagated(estimate, (), root)

@@ -37,7 +37,7 @@ def plain_code(function: Any) -> CodeType | None:
 
 def arguments_of(function: Callable[..., Any]) -> Arguments:
     code = plain_code(function)
-    if code and not code.co_kwonlyargcount and not code.co_flags & inspect.CO_VARARGS:
+    if code and not code.co_kwonlyargcount and not code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
         # Read from the code, since inspect.signature takes longer than tracing does.
         names, defaults = code.co_varnames[: code.co_argcount], function.__defaults__ or ()
     else:
@@ -53,8 +53,15 @@ def arguments_of(function: Callable[..., Any]) -> Arguments:
     return Arguments(names, hints, settings)
 
 
+def _unnamed(function: Callable[..., Any], starred: str) -> str:
+    name = name_of(function) if name_of(function).isidentifier() else "f"
+    return f'{name_of(function)} takes {starred}. Name each parameter: kf.model({name}, "a b c").'
+
+
 def _inspect_arguments(function: Callable[..., Any]) -> tuple[tuple[str, ...], tuple[Any, ...]]:
     """The names of the positional arguments, and the defaults of the last ones."""
+    function = function.pyfunc if isinstance(function, np.vectorize) else function
+    function = getattr(getattr(function, "_dispatcher", None), "py_func", function)  # of numba.vectorize
     try:
         listed = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
@@ -63,7 +70,9 @@ def _inspect_arguments(function: Callable[..., Any]) -> tuple[tuple[str, ...], t
         ) from None
     for argument in listed:
         if argument.kind is argument.VAR_POSITIONAL:
-            raise InputError(f"{name_of(function)} takes *{argument.name}. Name each parameter: f(x, a, b).")
+            raise InputError(_unnamed(function, f"*{argument.name}"))
+        if argument.kind is argument.VAR_KEYWORD and len(listed) <= 2:
+            raise InputError(_unnamed(function, f"**{argument.name}"))
         if argument.kind is argument.KEYWORD_ONLY and argument.default is argument.empty:
             raise InputError(f"{argument.name} is keyword-only, so it is a constant, and it needs a default.")
     listed = [one for one in listed if one.kind not in (one.KEYWORD_ONLY, one.VAR_KEYWORD)]
@@ -88,6 +97,8 @@ class Called:
     bindings = Bindings()  # of one that is not traced
     unit: Any = None  # 1 of the unit that an answer with a unit is converted to
     last_error: Exception | None = None
+    grid: list[Array] | None = None  # the variables, if its trace may take constants from them
+    has_read_grid = False
     _takes_arrays: bool | None = None
     _takes_meshes: bool | None = None
 
@@ -98,13 +109,15 @@ class Called:
             {name: v for name, v in arguments.hints.items() if name not in variables} if arguments.hints else {}
         )
 
-    def direct(self, *args: Any) -> Any:
+    def direct(self, *args: Any, function: Callable[..., Any] | None = None) -> Any:
+        """``function`` is a stand-in for its own."""
+        function = self.function if function is None else function
         if not (self._places or self._settings):
-            return self.function(*args)
+            return function(*args)
         ordered = [args[place] for place in self._places or range(len(args))]
         for k, setting in self._settings.items():
             ordered.insert(k, setting)
-        return self.function(*ordered)
+        return function(*ordered)
 
     def __call__(self, *args: Any) -> Array:
         count = len(self.variables)

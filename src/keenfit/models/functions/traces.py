@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import linecache
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from keenfit.engine.derivatives.differences import opaque
-from keenfit.engine.ir.graph import Array, Node, as_array, make_unshared, symbol, walk
+from keenfit.engine.ir.graph import ZERO, Array, Node, as_array, make_unshared, symbol, walk
 from keenfit.engine.ir.operation import Op, define
 from keenfit.engine.ir.printing import Text
+from keenfit.engine.math.complexes import Complex
 from keenfit.engine.runtime.caches import MODELS, BoundedSet, cached
 from keenfit.engine.targets import twin
 from keenfit.engine.trace.tracing import traced_call
@@ -25,6 +28,9 @@ _TOLERANCE = 1e-9  # relative; powers and special functions are worked out in an
 _NUDGE = 1e-13  # some hundred roundings of a parameter
 # The data alone could all lie where a peak at the trial parameters is 0.
 _ORDINARY = np.array([0.37, 0.83, 1.29, 2.11, -0.59])
+_LIBRARIES = ("keenfit", "numpy", "scipy", "numba", "numba_stats", "astropy", "pint", "pandas")
+_LONGEST_LINE = 100
+_needs_stand_ins = BoundedSet()  # the code of functions; it only spares a try
 _passed = BoundedSet()  # the code, graph and variables of the traces that have passed their first check
 
 
@@ -39,13 +45,16 @@ class Trace:
         return type(None), ()  # a worker needs the graph alone, and a lambda could not travel
 
     @np.errstate(all="ignore")
-    def agrees(self, points: Sequence[Array], numbers: Sequence[float]) -> bool:
-        """Whether the graph has the function's values, wherever the function has any."""
+    def agrees(self, points: Sequence[Array], numbers: Sequence[float], everywhere: bool = True) -> bool:
+        """Whether the graph has the function's values, wherever the function has any; or else wherever both do."""
+        points = self.function.grid if self.function.has_read_grid and self.function.grid else points
         if (direct := self.function.attempt(*points, *numbers)) is None:
-            return False
+            return not everywhere
         if (recorded := self._at(points, numbers)).tobytes() == direct.tobytes():
             return True
         gap, allowed, defined = abs(direct - recorded), _TOLERANCE * abs(direct), np.isfinite(direct)
+        if not everywhere and np.isfinite(recorded).any():
+            defined &= ~np.isnan(recorded)
         if (gap <= allowed)[defined].all():
             return True
         # Where terms cancel, both are only as good as the last bits of the arguments allow.
@@ -96,11 +105,27 @@ def trace_function(called: Called, points: Callable[[str], Array] | None = None,
     except InputError:
         raise
     except Exception as error:
-        called.reason = (
-            str(error) if isinstance(error, Untraceable) else f"tracing it raised {type(error).__name__}: {error}"
-        )
+        called.reason, called.has_read_grid = _reason(error), False
         called.bindings = Bindings(called.function)
         return opaque(called, arrays, scalars)
+
+
+def _reason(error: Exception) -> str:
+    """With the last line of the user's own that was reached."""
+    import traceback
+
+    cause = str(error) if isinstance(error, Untraceable) else f"tracing it raised {type(error).__name__}: {error}"
+    own = [
+        (frame.f_code.co_filename, number)
+        for frame, number in traceback.walk_tb(error.__traceback__)
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES
+    ]
+    if not own:
+        return cause
+    (path, number), text = own[-1], linecache.getline(*own[-1]).strip()
+    return f"{cause.rstrip('.')}, in line {number} of {os.path.basename(path)}" + f": {text[:_LONGEST_LINE]}" * bool(
+        text
+    )
 
 
 def _check_first(trace: Trace, points: Sequence[Array]) -> None:
@@ -108,7 +133,7 @@ def _check_first(trace: Trace, points: Sequence[Array]) -> None:
     called = trace.function
     xs = [np.append(_ORDINARY + k / 7, points[k] if points else ()) for k in range(len(called.variables))]
     numbers = [called.hints.get(name) or 0.6 + 0.9 * (k * 0.618 % 1) for k, name in enumerate(called.parameters)]
-    if not trace.agrees(xs, numbers):
+    if not trace.agrees(xs, numbers, everywhere=False):
         raise Untraceable(DIFFERS)
 
 
@@ -118,7 +143,27 @@ def _symbols(variables: tuple[str, ...], parameters: tuple[str, ...]) -> tuple[t
 
 
 def _graph_of(function: Called) -> Node:
-    return traced_call(function.direct, *_symbols(function.variables, function.parameters))
+    """By a plain call on tracers if that will do, and else by a call of a copy with stand-ins."""
+    symbols, code = _symbols(function.variables, function.parameters), plain_code(function.function)
+    if code not in _needs_stand_ins:
+        try:
+            return _real(traced_call(function.direct, *symbols))
+        except InputError:
+            raise
+        except Exception:  # the second try will name the cause, if it stays
+            pass
+    from keenfit.models.functions.standins import rehearse
+
+    root, function.has_read_grid = rehearse(function, *symbols, function.grid)
+    if code:
+        _needs_stand_ins.add(code)
+    return _real(root)
+
+
+def _real(root: Node | Complex) -> Node:
+    if isinstance(root, Complex) and root.imag is not ZERO:
+        raise Untraceable("it returns complex numbers")
+    return root.real if isinstance(root, Complex) else root
 
 
 @cached(MODELS)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +16,9 @@ from keenfit.engine.ir.structure import linear_parameters
 from keenfit.engine.runtime.caches import LARGE, MODELS, cached
 from keenfit.engine.targets import twin
 from keenfit.errors import InputError
+from keenfit.models.model import Model
 from keenfit.models.normalisation.lowering import Lowering, at_columns
+from keenfit.models.normalisation.quadrature import Intervals
 from keenfit.models.prediction import Prediction
 
 _POINTS = 96  # of each kind; well over the parameters of a density, so that no combination fits by chance
@@ -35,6 +39,34 @@ def is_extended(prediction: Prediction, theta: Array | None = None) -> bool | No
                 " if the coefficients are numbers of events, extended=False to divide by their sum."
             )
         return answer
+    if (
+        not model.functions
+        and len(ranges := prediction.intervals) == 1
+        and math.isfinite(ranges[0][-1][1] - ranges[0][0][0])
+    ):
+        answer = _on_range(model.root, model.names, tuple(model.constants.items()), prediction.kind, ranges)
+        if answer is not None:
+            return answer
+    return _by_slopes(prediction, theta)
+
+
+@cached(MODELS)
+def _on_range(
+    root: Node,
+    names: tuple[str, ...],
+    constants: tuple[tuple[str, float], ...],
+    kind: Any,
+    ranges: tuple[Intervals, ...],
+) -> bool | None:
+    """Every cost asks, and most models show it on their range without the data."""
+    anchors = (np.linspace(ranges[0][0][0], ranges[0][-1][1], 17),)
+    return _by_slopes(
+        Prediction(Model(root, names, ("x",), dict(constants), (), ""), kind, ranges, False, anchors), None
+    )
+
+
+def _by_slopes(prediction: Prediction, theta: Array | None) -> bool | None:
+    model, lowering = prediction.model, prediction.lowering
     count, rng = len(model.names), np.random.default_rng(0)
     form = replace(prediction, extended=True).graph("bin") if prediction.kind == "cdf" else _with_free_shapes(lowering)
     if _is_homogeneous(form, count):

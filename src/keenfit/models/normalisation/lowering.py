@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from keenfit.engine.ir.graph import (
     IN_SUMS,
@@ -74,6 +74,13 @@ class Summand(NamedTuple):
 
 def at_columns(node: Node, count: int) -> Node:
     return transform([node], vectorise, {variable(k): column(f"x{k}") for k in range(count)})[0]
+
+
+@cached(PARTS)
+def _closed_mass(form: Node, k: int) -> Any:
+    from keenfit.models.normalisation.closed_forms import closed_mass
+
+    return closed_mass(form, variable(k))
 
 
 def _needs_range(node: Node) -> bool:
@@ -240,7 +247,7 @@ class _Pass:
             return Piece(profile.at(x), self._variables(node), True, profile.mass if closed else None)
         x, *args = (self._without_shapes(arg, normalise_all) for arg in node.args)
         if node.op is Op.DENSITY:
-            return Piece(x, self._variables(node) or self._lowering.fitted, True)
+            return self._written_out(x, self._variables(node) or self._lowering.fitted, True)
         shape, span = shape_of(node), self._lowering.span(node)
         piece = Piece(shape.density(x, span, *args), self._variables(node), True)
         if x.op is not Op.SYMBOL or not piece.variables or any(map(self._variables, node.args[1:])):
@@ -248,6 +255,10 @@ class _Pass:
         if mass := shape.mass:
             return piece._replace(mass=lambda a, b: mass(a, b, span, *args))
         return piece._replace(unit_area=shape.unit_area)
+
+    def _written_out(self, form: Node, variables: frozenset[int], normalised: bool) -> Piece:
+        is_finite = len(variables) == 1 and all(map(all, self._lowering.layout[min(variables)]))
+        return Piece(form, variables, normalised, _closed_mass(form, min(variables)) if is_finite else None)
 
     def _profile(self, node: Node, x: Node) -> Factor:
         """An argument of a convolution, or a whole one, as a function of its variable."""
@@ -325,7 +336,7 @@ class _Pass:
                 t._replace(coefficient=sign * t.coefficient) for sign, part in terms_of(node) for t in self._terms(part)
             ]
         if node not in self._shaped:
-            return [Summand(ONE, (Piece(node, variables, False),), node)]
+            return [Summand(ONE, (self._written_out(node, variables, False),), node)]
         groups = self._independent_factors(node)
         if len(groups) == 1:
             return [Summand(ONE, (Piece(self._without_shapes(node, normalise_all=True), variables, True),), node)]

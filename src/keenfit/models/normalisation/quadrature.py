@@ -160,7 +160,7 @@ def straight_parts(roots: Sequence[Node], x: Node) -> tuple[list[Node], list[tup
                 folded[node] = fold
             elif node.op in (Op.LT, Op.LE, Op.SQRT):
                 found |= dict.fromkeys(_unfold(node, fold))
-        if linear and node.op is not Op.WHERE and (node.op is Op.FROZEN or keeps_affine(node, flags)):
+        if linear and node.op is not Op.WHERE and (node.op in (Op.FROZEN, Op.HELD) or keeps_affine(node, flags)):
             affine.add(node)
         elif linear and node.op in (Op.LT, Op.LE):
             found[node.args[0] - node.args[1]] = None

@@ -49,8 +49,8 @@ def recentre(model: Model, anchors: Sequence[Array]) -> Model:
 
     The curvature of exp(-x/tau) is the variance of x, which the sums of x and x² would lose to rounding.
     """
-    centre, spare = float(anchors[0][len(anchors[0]) // 2]), len(model.names)
-    if len(anchors) > 1 or model.functions or not abs(centre) > _FAR * (anchors[0][-1] - anchors[0][0]):
+    centre, spare = anchors[0].item(len(anchors[0]) // 2), len(model.names)
+    if len(anchors) > 1 or model.functions or not abs(centre) > _FAR * (anchors[0].item(-1) - anchors[0].item(0)):
         return model
     name = f"constant{len(model.constants)}"
 

@@ -55,7 +55,8 @@ def draw_fit(canvas: Canvas, panels: Sequence[Panel | Image], summary: Summary, 
     panels = [panel for panel in panels if options.pulls or not (isinstance(panel, Image) and panel.signed)]
     axes = canvas.axes(len(panels), (5.6, 4.6) if isinstance(panels[0], Image) else (6.8, 4.6 + 0.8 * options.pulls))
     for ax, panel in zip(axes, panels, strict=True):
-        ax.set(**{scale: "log" for scale, log in (("xscale", options.logx), ("yscale", options.logy)) if log})
+        logx = options.logx if isinstance(panel, Image) or panel.logx is None else panel.logx
+        ax.set(**{scale: "log" for scale, log in (("xscale", logx), ("yscale", options.logy)) if log})
         label_axes(ax, y=panel.ylabel, title=panel.title)
         box = _box(ax, box_lines(summary, panel.names)) if options.box and panel.names else None
         lowest = _draw_image(ax, panel) if isinstance(panel, Image) else _draw_panel(ax, panel, box, options)

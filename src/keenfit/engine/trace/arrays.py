@@ -1,0 +1,169 @@
+"""NumPy's functions that make, convert or look at whole arrays, for tracers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import polyutils
+
+from keenfit.engine.ir.graph import walk
+from keenfit.engine.math.complexes import Complex
+from keenfit.engine.trace.branches import explore
+from keenfit.engine.trace.rehearsal import Length, current, rehearsal
+from keenfit.engine.trace.tracing import Expression, Tracer, number_of
+from keenfit.engine.trace.vocabulary import RECURRENCES, Untraceable, series
+
+
+def holds_tracers(value: Any) -> bool:
+    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object):
+        return any(map(holds_tracers, value))
+    return isinstance(value, Expression | Length)
+
+
+def is_each_point(value: Any) -> bool:
+    """Whether it is the list that a loop over the points has made."""
+    if not (isinstance(value, list) and len(value) == 1 and isinstance(one := value[0], Tracer) and not one.ndim):
+        return False
+    roots = [one.node.real, one.node.imag] if isinstance(one.node, Complex) else [one.node]
+    return not rehearsal("it makes a list").variables.isdisjoint(walk(roots))
+
+
+def _array(value: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0, **_: Any) -> Any:
+    if is_each_point(value):
+        value = value[0].as_array()
+    if not isinstance(value, Tracer):
+        objects = np.empty(len(value), object)
+        for k, item in enumerate(value):
+            objects[k] = item
+        return objects
+    value = value.as_array() if ndmin and not value.ndim else value
+    if dtype is not None and np.dtype(dtype) != value.dtype:
+        return value.astype(dtype)
+    return value.copy() if copy else value
+
+
+def _filled(shape: Any, fill_value: Any, dtype: Any = float) -> Any:
+    [length] = shape if isinstance(shape, tuple) and len(shape) == 1 else [shape]
+    if not isinstance(length, Length):
+        raise Untraceable("it makes an array of another shape than its variable's")
+    return Tracer.of(number_of(fill_value), True).astype(complex if isinstance(fill_value, complex) else dtype or float)
+
+
+def _piecewise(x: Tracer, condlist: Any, funclist: Sequence[Any], *args: Any, **options: Any) -> Any:
+    conditions = [condlist] if isinstance(condlist, Tracer) else list(condlist)
+    pieces = [piece(x, *args, **options) if callable(piece) else piece for piece in funclist]
+    whole: Any = np.zeros_like(x) + (pieces.pop() if len(pieces) > len(conditions) else 0)
+    for condition, piece in zip(conditions, pieces, strict=True):
+        whole = np.where(condition, piece, whole)
+    return whole
+
+
+def _over_terms(combine: Callable[[Any, Any], Any], function: Callable[..., Any]) -> Callable[..., Any]:
+    """A reduction over a list of terms; or over the grid."""
+
+    def reduction(terms: Any, axis: int | None = None, **options: Any) -> Any:
+        if isinstance(terms, Tracer):
+            if terms.ndim and terms.dtype == bool and combine not in (np.add, np.multiply) and not terms.is_on_grid():
+                return terms.as_array(False)  # `if mask.any():` nearly always guards work on the masked points alone
+            return _on_grid(function, (terms,), options) if terms.ndim else terms
+        if is_each_point(terms) or (axis is None and any(getattr(term, "ndim", 0) for term in terms)):
+            raise Untraceable(f"it calls {function.__name__} on a whole array")
+        return reduce(combine, terms)
+
+    return reduction
+
+
+def _on_grid(function: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    what = f"it calls {function.__name__}"
+    if any(holds_tracers(arg) and not isinstance(arg, Tracer | Length) for arg in (*args, *options.values())):
+        raise Untraceable(what)
+    real = [arg.on_grid(what) if isinstance(arg, Tracer) else arg for arg in (*args, *options.values())]
+    return function(*real[: len(args)], **dict(zip(options, real[len(args) :], strict=True)))
+
+
+def vectorised(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """A function of numbers, at each point."""
+    is_array = any(isinstance(arg, Tracer) and arg.ndim for arg in (*args, *options.values()))
+    result = explore(function, [arg.as_array(False) if isinstance(arg, Tracer) else arg for arg in args], options)
+    return Tracer.of(number_of(result), True) if is_array else result
+
+
+def _series(family: str, x: Any, c: Sequence[Any], tensor: bool = True) -> Any:
+    return series(family, x, list(c))
+
+
+class Polynomial:
+    """Of one of NumPy's classes, as far as calling it goes."""
+
+    def __init__(self, kind: Any, coef: Any, domain: Any = None, window: Any = None, symbol: str = "x") -> None:
+        self._family, self._coefficients = kind.__module__.rpartition(".")[2], list(coef)
+        self._map = polyutils.mapparms(
+            kind.domain if domain is None else domain, kind.window if window is None else window
+        )
+
+    def __call__(self, x: Any) -> Any:
+        return series(self._family, self._map[0] + self._map[1] * x, self._coefficients)
+
+
+def _mask_of(condition: Tracer) -> tuple[Any]:
+    return (condition != 0,) if condition.dtype != bool else (condition,)
+
+
+_VALUES = {"polynomial": "polyval", "chebyshev": "chebval", "legendre": "legval", "laguerre": "lagval"}
+_VALUES |= {"hermite": "hermval", "hermite_e": "hermeval"}
+_as_it_is = partial(_array, copy=False)
+# Each takes the place of NumPy's own where an argument holds tracers.
+ARRAY_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    np.array: _array,
+    **dict.fromkeys((np.asarray, np.asanyarray, np.ascontiguousarray), _as_it_is),
+    np.atleast_1d: partial(_as_it_is, ndmin=1),
+    np.squeeze: _as_it_is,
+    np.ravel: lambda a: a.ravel(),
+    np.reshape: lambda a, shape: a.reshape(shape),
+    np.zeros: lambda shape, dtype=float: _filled(shape, 0, dtype),
+    np.ones: lambda shape, dtype=float: _filled(shape, 1, dtype),
+    np.empty: lambda shape, dtype=float: _filled(shape, math.nan, dtype),
+    np.full: _filled,
+    np.ndim: lambda a: a.ndim,
+    np.shape: lambda a: a.shape,
+    np.size: lambda a: a.size,
+    np.isscalar: lambda a: isinstance(a, Tracer) and not a.ndim,
+    np.iscomplexobj: lambda a: a.dtype.kind == "c",
+    np.where: lambda condition, *sides: np.where(condition, *sides) if sides else _mask_of(condition),
+    np.nonzero: _mask_of,
+    np.piecewise: _piecewise,
+    np.sum: _over_terms(np.add, np.sum),
+    np.prod: _over_terms(np.multiply, np.prod),
+    np.max: _over_terms(np.maximum, np.max),
+    np.min: _over_terms(np.minimum, np.min),
+    np.any: _over_terms(np.logical_or, np.any),
+    np.all: _over_terms(np.logical_and, np.all),
+    np.dot: lambda a, b: np.multiply(a, b) if isinstance(a, Tracer) and not a.ndim else sum(_pairs(a, b)),
+    np.poly1d: lambda c: partial(np.polyval, list(c)),
+    **{getattr(getattr(np.polynomial, family), name): partial(_series, family) for family, name in _VALUES.items()},
+}
+POLYNOMIALS: Any = tuple(
+    kind
+    for kind in vars(np.polynomial).values()
+    if isinstance(kind, type) and kind.__module__.rpartition(".")[2] in RECURRENCES
+)
+ARRAY_FUNCTIONS |= {kind: partial(Polynomial, kind) for kind in POLYNOMIALS}
+
+
+def _pairs(a: Any, b: Any) -> list[Any]:
+    if isinstance(a, Tracer) or isinstance(b, Tracer):
+        raise Untraceable("it calls dot on a whole array")
+    return [first * second for first, second in zip(a, b, strict=True)]
+
+
+def array_function(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    """One that is not elementwise."""
+    if function in ARRAY_FUNCTIONS:
+        return ARRAY_FUNCTIONS[function](*args, **options)
+    if current.get() is None:
+        raise Untraceable(f"it calls {function.__name__}")
+    return _on_grid(function, args, options)

@@ -1,0 +1,69 @@
+"""A model of complex data, as a real one with one more variable, which says which part is meant."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from inspect import Parameter
+from typing import Any
+
+import numpy as np
+
+from keenfit.engine.ir.graph import ZERO, Array, substitute, symbol, where
+from keenfit.engine.math.complexes import Complex
+from keenfit.engine.trace.tracing import Expression
+from keenfit.errors import InputError
+from keenfit.models.formula import parse_complex
+from keenfit.models.functions.called import arguments_of
+from keenfit.models.functions.signatures import Adapter, positional
+from keenfit.models.model import PART, Model, from_symbols, model_of, names_in, variable
+
+
+@dataclass(frozen=True, eq=False)
+class _ByPart(Adapter):
+    """Its second argument is the part."""
+
+    def __call__(self, *args: Any, **named: Any) -> Any:
+        x, part, *rest = args
+        half = len(x) // 2 if isinstance(x, np.ndarray) and x.ndim == 1 else 0
+        if half and np.array_equal(x[:half], x[half:]):  # the function may look along x, so it sees each point once
+            values = np.tile(self.func(x[:half], *rest) + np.zeros(half), 2)
+        else:
+            values = self.func(x, *rest)
+        return np.where(part > 0, np.imag(values), np.real(values))
+
+
+def complex_model(source: Any, columns: Sequence[str] | None, points: Callable[[str], Array]) -> Model:
+    keys = None if columns is None else tuple(columns)
+    if isinstance(source, str | Expression):
+        whole, names = parse_complex(source) if isinstance(source, str) else (source.node, ())
+        root = where(symbol(PART), (pair := Complex.of(whole)).imag, pair.real)
+        names = names or tuple(name for name in names_in(root) if name != PART)
+        model = from_symbols(root, names, keys, " ".join(source.split()) if isinstance(source, str) else repr(source))
+        root = substitute(model.root, {symbol(PART): variable(len(model.variables))})
+        model = replace(model, root=root, variables=(*model.variables, PART), symbols=(*model.symbols, PART))
+    else:
+        names = arguments_of(source).names if callable(source) else model_of(source, keys).names
+        [first, *rest], column = positional(source)[0], names[0] if names[0] in (keys or ()) else (keys or ("x",))[0]
+        if len(keys or ()) > 1 and [name for name in names if name in (keys or ())] != [names[0]]:
+            raise InputError("A function of complex data has one variable: its first argument, named after a column.")
+        function = _ByPart(source, (first, Parameter(PART, Parameter.POSITIONAL_OR_KEYWORD), *rest))
+        model = model_of(
+            function, (first.name, PART), lambda key: np.arange(5.0) % 2 if key == PART else points(column)
+        )
+        model = replace(model, variables=(column, PART), text=model.text.replace(f", {PART}", ""))
+    if len(model.variables) > 2:
+        raise InputError(f"A model of complex data has one variable, not {', '.join(model.variables[:-1])}.")
+    return model
+
+
+def gives_complex(source: Any, x: Any, values: Mapping[str, float]) -> bool:
+    """Where there is no data to say so. A function is asked, if it has one variable."""
+    if isinstance(source, str | Expression):
+        whole = parse_complex(source)[0] if isinstance(source, str) else source.node
+        return isinstance(whole, Complex) and whole.imag is not ZERO
+    try:
+        with np.errstate(all="ignore"):
+            return bool(abs(np.imag(source(np.array(x, float), **values))).max() > 0)
+    except Exception:  # making the model will name the cause
+        return False

@@ -1,0 +1,102 @@
+"""Functions whose arguments are not simply their variables and then their parameters."""
+
+from __future__ import annotations
+
+import inspect
+import keyword
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from inspect import Parameter
+from typing import Any
+
+from keenfit.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Adapter:
+    """Takes the ``arguments``. The first ``packed`` go to ``func`` as one tuple, and those in ``by_name`` as
+    keywords."""
+
+    func: Callable[..., Any]
+    arguments: tuple[Parameter, ...]
+    packed: int = 0
+    by_name: tuple[str, ...] = ()
+
+    @property
+    def __name__(self) -> str:
+        return str(getattr(self.func, "__name__", "the function"))
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.Signature(self.arguments)
+
+    def around(self, function: Callable[..., Any]) -> Adapter:
+        return replace(self, func=function)
+
+    def __call__(self, *args: Any, **named: Any) -> Any:
+        if named:
+            args = self.__signature__.bind(*args, **named).args
+        count = len(self.arguments) - len(self.by_name)
+        first = (tuple(args[: self.packed]),) if self.packed else ()
+        return self.func(*first, *args[self.packed : count], **dict(zip(self.by_name, args[count:], strict=True)))
+
+
+def _plain(name: str, default: Any = Parameter.empty) -> Parameter:
+    return Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=default)
+
+
+def positional(function: Any) -> tuple[list[Parameter], set[Any]]:
+    """Its positional arguments, and the kinds of all."""
+    try:
+        listed = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return [_plain("x")], {Parameter.VAR_POSITIONAL}
+    return [_plain(one.name, one.default) for one in listed if one.kind <= one.POSITIONAL_OR_KEYWORD], {
+        one.kind for one in listed
+    }
+
+
+def model(function: Callable[..., Any], names: str | Sequence[str]) -> Callable[..., Any]:
+    """The function with these names for its parameters.
+
+    They name the ``p`` of ``f(x, *p)`` or ``f(x, **p)``. Of any other function they rename the last arguments.
+
+    Examples
+    --------
+    >>> line = model(lambda x, *p: p[0] + p[1] * x, "intercept slope")
+    >>> line(2, intercept=1, slope=3)
+    7
+    """
+    if not callable(function):
+        raise InputError(f"model takes a function, not {type(function).__name__}. A formula names its own parameters.")
+    listed = names.replace(",", " ").split() if isinstance(names, str) else list(names)
+    if not listed or not all(
+        isinstance(one, str) and one.isidentifier() and not keyword.iskeyword(one) for one in listed
+    ):
+        raise InputError(f"model needs names separated by spaces, none of them a word of Python's; not {names!r}.")
+    (kept, kinds), new = positional(function), [_plain(name) for name in listed]
+    by_name = Parameter.VAR_KEYWORD in kinds and Parameter.VAR_POSITIONAL not in kinds
+    if Parameter.VAR_POSITIONAL in kinds or by_name:
+        kept = [_plain(one.name) for one in kept] or [_plain("x")]
+    elif len(kept) <= len(listed):
+        raise InputError(
+            f"There are {len(listed)} names, but the function has {max(len(kept) - 1, 0)} arguments after its variable."
+        )
+    else:
+        new = [_plain(name, one.default) for name, one in zip(listed, kept[-len(listed) :], strict=True)]
+        kept = kept[: -len(listed)]
+    everything = [one.name for one in (*kept, *new)]
+    if twice := [name for name in everything if everything.count(name) > 1]:
+        raise InputError(f"{twice[0]} would name two arguments of the function.")
+    return Adapter(function, (*kept, *new), by_name=tuple(listed) if by_name else ())
+
+
+def taking_a_tuple(function: Callable[..., Any], count: int) -> tuple[Adapter, list[str]]:
+    """For f(xy, ...) with so many variables in its first argument; and their names."""
+    first, *rest = positional(function)[0] or [_plain("x")]
+    taken = {one.name for one in rest}
+    choices = list(first.name), list("xyz"[:count]), [f"{first.name}_{k}" for k in range(count)]
+    names = next(
+        one for one in choices if len(set(one) - taken) == len(one) == count and all(map(str.isidentifier, one))
+    )
+    return Adapter(function, (*map(_plain, names), *rest), packed=count), names

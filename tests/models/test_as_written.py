@@ -1,0 +1,359 @@
+"""Functions as people write them compile, and give the values and the slopes of a direct call."""
+
+import cmath
+import math
+import threading
+from dataclasses import dataclass
+from functools import partial
+
+import numba
+import numpy as np
+import pytest
+from astropy.modeling import models as astropy_models
+from lmfit import lineshapes
+from numpy.polynomial import Chebyshev, Polynomial
+from scipy import integrate, optimize, special, stats
+
+import keenfit as kf
+
+X, VALUES = np.linspace(0.1, 5, 60), (3.0, 1.7)
+
+
+def assert_compiled(function, x=X, values=VALUES, slopes=True):
+    """Against the function itself, and its differences."""
+    [term] = kf.LeastSquares(function, x, x, 1).terms
+    assert not term.model.functions, term.model.functions[0].reason
+    theta = np.array(values, float)
+
+    def direct(theta):
+        try:
+            return np.asarray(function(x.copy(), *theta), float) + 0 * x
+        except (ValueError, TypeError):
+            return np.array([function(one, *theta) for one in x], float)
+
+    found, expected = term.prediction.with_gradient(term.prediction.graph(), theta, {"x0": x}), direct(theta)
+    size = abs(expected).max()
+    np.testing.assert_allclose([found[0], term.curve(theta[None])[0]], [expected] * 2, 1e-10, 1e-13 * size)
+    for k, step in enumerate(1e-6 * np.diag(np.maximum(abs(theta), 0.1)) if slopes else ()):
+        slope = (direct(theta + step) - direct(theta - step)) / (2 * step[k])
+        np.testing.assert_allclose(found[1 + k], slope, 1e-5, 1e-7 * size)
+
+
+def guarded(b):
+    if b <= 0:
+        raise ValueError("b must be positive")
+    return b
+
+
+def side(x, m):
+    return -1 if x < m else 1
+
+
+def masked(x, a, b):
+    y = np.empty(len(x))
+    low = x < 2
+    y[low], y[~low] = a * x[low], a * np.exp(-x[~low] / b)
+    y[np.where(x > 4)] *= 2
+    return y
+
+
+def if_any(x, a, b):
+    y, far = a * x, x > b + 0.013
+    if far.any():
+        y[far] = a * np.exp(-x[far] / b)
+    return y
+
+
+def looped(x, a, b):
+    y = np.zeros(x.shape)
+    for i in range(len(x)):
+        if x[i] < 1:
+            continue
+        y[i] = a * math.exp(-x[i] / b)
+    return y
+
+
+def enumerated(x, a, b):
+    y = np.empty_like(x)
+    for i, one in enumerate(x):
+        y[i] = a if one < 1 else b * one
+    return y
+
+
+def imports_inside(x, a, b):
+    from math import sqrt
+
+    import scipy.stats
+
+    return sqrt(a) * scipy.stats.norm.pdf(x, loc=b)
+
+
+def of_numbers_or_arrays(x, a, b):
+    x = np.array([x]) if isinstance(x, int | float) else np.atleast_1d(x).astype(float)
+    return float(a) * x**b
+
+
+def many_branches(x, a, b):
+    return sum(side(x, 0.23 * k) * a + max(b, k) for k in range(20))
+
+
+@dataclass
+class Peak:
+    width: float
+    shape: object = stats.cauchy
+
+    def profile(self, x, m):
+        return self.shape.pdf(x, m, self.width)
+
+    def __call__(self, x, a, b):
+        return a * self.profile(x, b)
+
+
+def closure(kind):
+    known = {"shape": kind}
+    return lambda x, a, b: a * known["shape"](x, b)
+
+
+@numba.njit
+def jitted_helper(x, b):
+    return math.erf(x / b)
+
+
+@numba.njit(parallel=False)
+def jitted_loop(x, a, b):
+    y = np.empty_like(x)
+    for i in numba.prange(len(x)):
+        y[i] = a * jitted_helper(x[i], b)
+    return y
+
+
+FORMS = {
+    "math": lambda x, a, b: math.log(a, 2) * math.cos(x * b) + math.pow(x, b) + math.fsum([a, b]) + math.hypot(a, x),
+    "min and max": lambda x, a, b: min(a, 5) * max(x, b + 0.013, 0.3) + min([a, b]),
+    "a guard that raises": lambda x, a, b: a * np.exp(-x / guarded(b)),
+    "and, or, not": lambda x, a, b: a * x if (1 < x < 3 and not b < 0) or x > 4 else b,
+    "masks": masked,
+    "a mask that may be empty": if_any,
+    "a loop": looped,
+    "enumerate": enumerated,
+    "a list of points": lambda x, a, b: np.array([a * math.exp(-one / b) for one in x]),
+    "a plain list": lambda x, a, b: [a * math.exp(-one / b) for one in x],
+    "a list of terms": lambda x, a, b: np.sum([a * np.exp(-x / (k * b)) for k in (1, 2, 3)], axis=0),
+    "an array of terms": lambda x, a, b: np.array([a * x, np.sin(b * x)]).sum(axis=0),
+    "an array of parameters": lambda x, a, b: np.dot(np.exp(np.array([a, b]) / 2), [x, x**2]),
+    "imports inside": imports_inside,
+    "isinstance": of_numbers_or_arrays,
+    "helpers with branches": many_branches,
+    "a callable object": Peak(0.4),
+    "a method": Peak(0.4).__call__,
+    "a closure": closure(stats.norm.pdf),
+    "a partial": partial(lambda x, a, b, *, f: a * f(x * b), f=np.vectorize(math.erf)),
+    "vectorize inside": lambda x, a, b: np.vectorize(lambda u: a * u if u > 2 else b)(x),
+    "a numba loop": jitted_loop,
+    "numba.vectorize": numba.vectorize(lambda x, a, b: a * math.exp(-x / b)),
+    "piecewise": lambda x, a, b: np.piecewise(x, [x < 1, (x >= 1) & (x < 3)], [a, lambda u: b * u, np.sin]),
+    "clip": lambda x, a, b: np.clip(a * x, min=1.01, max=9.01) + (b * x).clip(max=2.01),
+    "interp": lambda x, a, b: a * np.interp(x / b, [1, 2], [3, 5], left=0, right=-1),
+    "periodic interp": lambda x, a, b: a * np.interp(x * b, xp=[0.5, 1, 3.5], fp=[3, 5, 1], period=2.2),
+    "fitted corners": lambda x, a, b: np.interp(x, [1.01, b + 0.013, 4.01], [0, a, 1]),
+    "polynomials": lambda x, a, b: Polynomial([a, b, 1])(x) + Chebyshev([1, a, b], [0, 5])(x) + np.poly1d([a, b])(x),
+    "series": lambda x, a, b: sum(
+        f(x, [a, b, 0.3, a])
+        for f in (np.polynomial.legendre.legval, np.polynomial.hermite.hermval, np.polynomial.laguerre.lagval)
+    ),
+    "the grid": lambda x, a, b: a * (x - x.min()) / np.ptp(x) + b * np.diff(x)[0] * len(x) + max(x) + np.median(x**2),
+    "cmath": lambda x, a, b: abs(cmath.exp(1j * x * b) + a) + cmath.phase(complex(a, x)),
+    "angle": lambda x, a, b: np.angle(1 / (a + 1j * x * b), deg=True) + (1j * x * b).conj().imag,
+    "complex powers": lambda x, a, b: (a / (1 + (1j * x) ** (b / 2)) + np.tanh(np.sqrt(-1j * x * b)) ** -2).real,
+    "complex angles": lambda x, a, b: np.imag(sum(f(0.1 * a * x + 1j / b) for f in (np.sin, np.cos, np.tan, np.log))),
+    "wofz": lambda x, a, b: (special.wofz(x - a + 1j * b) + 2j * special.wofz(x - a - 0.3j * b)).imag,
+    "complex erf": lambda x, a, b: abs(special.erf(x - a + 0.5j * b) + special.loggamma(x + 1j * b)),
+    "lambertw": lambda x, a, b: special.lambertw(a * x**b - 0.4).real + special.lambertw(-0.02 * x * a, -1).real,
+    "exponential integrals": lambda x, a, b: special.expi(x / a) + special.exp1(x * b) + special.exprel(b - x),
+    "spherical": lambda x, a, b: sum(
+        f(1, x * b) * a
+        for f in (special.spherical_jn, special.spherical_yn, special.spherical_in, special.spherical_kn)
+    ),
+    "scaled Bessel": lambda x, a, b: special.i0e(a * x) + special.k1e(b * x) + special.ive(a, x) + special.kve(b, x),
+    "orders": lambda x, a, b: special.jv(a, x) + special.gammainc(b, x) + special.betainc(a, b, x / 6),
+    "inverses": lambda x, a, b: special.erfinv(x / a / 2 - 0.4) + special.ndtri(x / b / 4) + special.log_ndtr(-a * x),
+    "elliptic": lambda x, a, b: special.ellipk(x / a / 2) + special.ellipe(x / b / 4) + special.owens_t(x, b),
+    "orthogonal": lambda x, a, b: special.eval_legendre(3, x / a) + special.eval_hermite(2, b * x) + special.beta(a, x),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_form(name):
+    assert_compiled(FORMS[name])
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_form_is_saved(name, tmp_path):
+    cost = kf.LeastSquares(FORMS[name], X, y := kf.simulate(FORMS[name], X, {"a": 3, "b": 1.7}, 0), 0.01)
+    result = kf.fit(cost, start={"a": 3, "b": 1.7}, search=False)
+    result.save(tmp_path / "fit.json")
+    loaded = kf.load(tmp_path / "fit.json")
+    assert loaded.predict(X) == pytest.approx(y, rel=1e-7) and loaded.band(X) == pytest.approx(result.band(X), rel=1e-5)
+
+
+LINE_SHAPES = [name for name in lineshapes.functions if name != "gaussian2d"]
+
+
+@pytest.mark.parametrize("name", LINE_SHAPES)
+def test_a_line_shape_of_lmfit(name):
+    function = getattr(lineshapes, name)
+    names = kf.LeastSquares(function, X, X).names
+    by_name = kf.model(lambda x, **values: function(x, **values), " ".join(names))
+    assert not kf.LeastSquares(function, X, X).terms[0].model.functions
+    assert_compiled(by_name, values=(1.3, 2.02, 0.71, 1.43, 0.63)[: len(names)])
+
+
+ASTROPY = "Gaussian1D Lorentz1D Voigt1D Moffat1D Sine1D Box1D Trapezoid1D RickerWavelet1D Exponential1D PowerLaw1D"
+ASTROPY += " BrokenPowerLaw1D ExponentialCutoffPowerLaw1D LogParabola1D SmoothlyBrokenPowerLaw1D Schechter1D Sersic1D"
+ASTROPY += " Drude1D KingProjectedAnalytic1D Const1D Linear1D"
+
+
+@pytest.mark.parametrize("name", ASTROPY.split())
+def test_an_evaluate_of_astropy(name):
+    model = getattr(astropy_models, name)()
+    assert_compiled(model.evaluate, values=(1.3, 2.02, 0.71, 1.43, 0.63)[: len(model.param_names)])
+
+
+def test_where_a_function_raises_the_model_has_no_value():
+    cost = kf.LeastSquares(FORMS["a guard that raises"], X, X, 1)
+    assert cost({"a": 1, "b": [1, -1]}) == pytest.approx([((np.exp(-X) - X) ** 2).sum(), np.inf])
+
+
+def test_nothing_is_patched_while_a_function_is_traced():
+    seen, original = [], (math.exp, np.asarray, stats.norm)
+
+    def look():
+        seen.append((math.exp, np.asarray, stats.norm) == original and len([1]) == 1)
+
+    watcher = threading.Thread(target=look)
+    start, join = watcher.start, watcher.join
+
+    def function(x, a):
+        value = math.exp(a) * stats.norm.pdf(x)
+        if not seen:
+            start(), join()
+        return value
+
+    kf.LeastSquares(function, X, X)
+    assert seen in ([True], [])
+    assert function.__globals__["math"] is math
+
+
+def test_a_changed_closure_is_noticed():
+    peak = Peak(0.4)
+    cost = kf.LeastSquares(peak, X, peak(X, *VALUES), 0.1)
+    peak.width = 0.8
+    with pytest.raises(kf.InputError, match="has changed"):
+        kf.fit(cost, start={"a": 3, "b": 1.7})
+
+
+def running_total(x, a, b):
+    y, total = np.zeros_like(x), 0.0
+    for i in range(len(x)):
+        total += a * math.exp(-x[i] / b)
+        y[i] = total
+    return y
+
+
+def mean_of_some(x, a, b):
+    return a * np.exp(-x / b) + x[x > 3].mean()
+
+
+def all_or_nothing(x, a, b):
+    return a * np.exp(-x / b) + (1 if np.any(x > b) else 0)
+
+
+def until_small(x, a, b):
+    while b > 1:
+        b /= 1.01
+    return a * x + 0 * b
+
+
+@pytest.mark.parametrize(
+    "function", [running_total, mean_of_some, all_or_nothing, lambda x, a, b: a * np.exp(-x / b) / np.exp(-x / b).sum()]
+)
+def test_what_would_be_traced_wrongly_is_called(function):
+    y = np.random.default_rng(0).normal(function(X, *VALUES), 0.002)
+    result = kf.fit(kf.LeastSquares(function, X, y, 0.002), start={"a": 3, "b": 1.7})
+    assert list(result.values.values()) == pytest.approx(optimize.curve_fit(function, X, y, VALUES)[0], rel=1e-5)
+    assert "not-compiled" in {finding.code for finding in result.findings}
+
+
+def test_a_loop_that_waits_for_a_parameter_is_given_up():
+    assert "loops for as long" in kf.LeastSquares(until_small, X, X).terms[0].model.functions[0].reason
+
+
+def test_the_line_that_cannot_be_compiled_is_named():
+    def charge(t, a, b):
+        scale = math.sqrt(a)
+        return scale * integrate.odeint(lambda y, _: -y / b, 1.0, t)[:, 0]
+
+    result = kf.fit(kf.LeastSquares(charge, X, np.exp(-X), 1.0), start={"a": 1, "b": 1})
+    [message] = [finding.message for finding in result.findings if finding.code == "not-compiled"]
+    assert (
+        f"line {charge.__code__.co_firstlineno + 2} of test_as_written.py: return scale * integrate.odeint" in message
+    )
+
+
+def test_constants_of_the_grid_come_from_all_of_it_and_stay_in_predictions():
+    def decay(x, a, b):
+        return a * np.exp(-(x - x[0]) / b) + x.mean()
+
+    x = np.linspace(1, 9, 40_000)
+    y = np.ma.array(decay(x, *VALUES), mask=x < 2)
+    result = kf.fit(kf.LeastSquares(decay, x, y, 1), start={"a": 1, "b": 1})
+    assert list(result.values.values()) == pytest.approx(VALUES)
+    assert result.predict([3.0]) == pytest.approx(3 * np.exp(-2 / 1.7) + 5)
+    assert "not-compiled" not in {finding.code for finding in result.findings}
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, *p: p[0] * np.exp(-x / p[1]),
+        lambda x, **p: p["a"] * np.exp(-x / p["tau"]),
+        lambda x, u, v: u * np.exp(-x / v),
+    ],
+)
+def test_model_names_the_parameters(function):
+    named = kf.model(function, "a tau")
+    result = kf.fit(kf.LeastSquares(named, X, 3 * np.exp(-X / 1.7), 1))
+    assert dict(result.values) == pytest.approx({"a": 3, "tau": 1.7})
+    assert named(1.7, tau=1.7, a=1) == pytest.approx(1 / math.e)
+    assert "not-compiled" not in {finding.code for finding in result.findings}
+
+
+@pytest.mark.parametrize(
+    ("job", "message"),
+    [
+        (lambda: kf.LeastSquares(lambda x, *p: x, X, X), r'kf\.model\(f, "a b c"\)'),
+        (lambda: kf.LeastSquares(lambda x, **p: x, X, X), r'takes \*\*p.*kf\.model\(f, "a b c"\)'),
+        (lambda: kf.model(lambda x, a: x, "a b"), "2 names, but the function has 1"),
+        (lambda: kf.model(lambda x, *p: x, "x b"), "x would name two"),
+        (lambda: kf.model(lambda x, *p: x, "lambda"), "needs names"),
+        (lambda: kf.model("a*x", "b"), "takes a function"),
+    ],
+)
+def test_a_refusal_shows_what_to_write(job, message):
+    with pytest.raises(kf.InputError, match=message):
+        job()
+
+
+@pytest.mark.parametrize("flat", [True, False])
+@pytest.mark.parametrize("model", [lambda xy, a, b: a * xy[0] + np.sin(b * xy[1]), "a*x + sin(b*y)"])
+def test_variables_in_a_tuple(model, flat):
+    grid = tuple(axis.ravel() if flat else axis for axis in np.meshgrid(X[:9], X[:40:4]))
+    z = kf.simulate(model, grid, {"a": 3, "b": 1.7}, 0)
+    np.testing.assert_allclose(z, 3 * grid[0] + np.sin(1.7 * grid[1]))
+    result = kf.fit(kf.LeastSquares(model, grid, z, 1), start={"a": 1, "b": 1.5})
+    assert result.predict(([1.0], [2.0])) == pytest.approx(3 + math.sin(3.4))
+
+
+def test_a_tuple_with_an_array_for_each_row_is_still_a_batch():
+    fits = kf.fit_many(kf.LeastSquares("a*x", (X, 2 * X), [X, X], 1))
+    assert fits.values["a"] == pytest.approx([1, 0.5])
