@@ -49,6 +49,7 @@ nav:
       - choosing.md
       - minimum.md
       - models.md
+      - functions.md
       - results.md
       - findings.md
       - methods.md
