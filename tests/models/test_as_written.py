@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from astropy.modeling import models as astropy_models
 from lmfit import lineshapes
+from numba_stats import crystalball_ex, truncexpon
 from numpy.polynomial import Chebyshev, Polynomial
 from scipy import integrate, optimize, special, stats
 
@@ -162,6 +163,15 @@ FORMS = {
         for f in (np.polynomial.legendre.legval, np.polynomial.hermite.hermval, np.polynomial.laguerre.lagval)
     ),
     "the grid": lambda x, a, b: a * (x - x.min()) / np.ptp(x) + b * np.diff(x)[0] * len(x) + max(x) + np.median(x**2),
+    "the first point alone": lambda x, a, b: a * np.exp(-(x - x[0]) / b),
+    "rounding": lambda x, a, b: a * np.round(x) + b * np.round(x, 1),
+    "rows of parameters": lambda x, a, b: sum(u * x**v for u, v in np.reshape((a, 1, 2, b), (-1, 2))),
+    "max of NaN": lambda x, a, b: a * max(0, np.sqrt(x - b - 0.013)) + b,
+    "a cdf at both ends": lambda x, a, b: stats.norm.pdf(x, a, b) / np.diff(stats.norm.cdf((0, 5), a, b)),
+    "numba-stats at an end": lambda x, a, b: (
+        crystalball_ex.pdf(x, 1, 4, b, 2, 3, b, a) / crystalball_ex.cdf(5.0, 1, 4, b, 2, 3, b, a)
+    ),
+    "numba-stats up to its end": lambda x, a, b: a * truncexpon.pdf(x, 0.1, 5.0, 0, b),
     "cmath": lambda x, a, b: abs(cmath.exp(1j * x * b) + a) + cmath.phase(complex(a, x)),
     "angle": lambda x, a, b: np.angle(1 / (a + 1j * x * b), deg=True) + (1j * x * b).conj().imag,
     "complex powers": lambda x, a, b: (a / (1 + (1j * x) ** (b / 2)) + np.tanh(np.sqrt(-1j * x * b)) ** -2).real,
@@ -284,6 +294,79 @@ def test_what_would_be_traced_wrongly_is_called(function):
     assert "not-compiled" in {finding.code for finding in result.findings}
 
 
+def test_a_function_that_catches_what_it_raises_keeps_that_branch():
+    @np.vectorize
+    def threshold(x, a, b):
+        try:
+            return a * math.sqrt(x - b)
+        except ValueError:
+            return 0.0
+
+    y = np.random.default_rng(0).normal(threshold(X, *VALUES), 0.05)
+    result = kf.fit(kf.LeastSquares(threshold, X, y, 0.05), start={"a": 3, "b": 1.7})
+    assert list(result.values.values()) == pytest.approx(optimize.curve_fit(threshold, X, y, VALUES)[0], rel=1e-5)
+    assert result.predict(0.5) == 0
+
+
+def by_hand(x, mu, s, low, high):
+    z = (x - mu) / s
+    return np.exp(np.where(z < -low, low * (z + low / 2), np.where(z > high, high * (high / 2 - z), -(z**2) / 2)))
+
+
+@pytest.mark.parametrize("binned", [False, True])
+@pytest.mark.parametrize(
+    "function", [by_hand, lambda x, mu, s, low, high: crystalball_ex.pdf(x, low, 4.0, s, high, 4.0, s, mu)]
+)
+def test_branches_that_join_smoothly_have_the_errors_of_the_hessian(function, binned):
+    events, start = np.random.default_rng(0).standard_t(5, 3000), {"mu": 0, "s": 1, "low": 1.5, "high": 1.5}
+    cost = (
+        kf.Binned(function, *np.histogram(events, 40, (-6, 6)))
+        if binned
+        else kf.Unbinned(function, events, range=(-6, 6))
+    )
+    result = kf.fit(cost, start=start)
+    best, steps = np.array(list(result.values.values())), 1e-4 * np.eye(4)
+    corners = [best + i * steps[:, None] + j * steps for i, j in ((1, 1), (-1, -1), (1, -1), (-1, 1))]
+    a, b, c, d = (cost(dict(zip(start, np.moveaxis(points, -1, 0), strict=True))) for points in corners)
+    assert list(result.errors.values()) == pytest.approx(
+        np.sqrt(np.diag(2 * np.linalg.inv((a + b - c - d) / 4e-8))), rel=0.01
+    )
+
+
+def test_a_true_kink_is_not_taken_for_a_seam():
+    events = np.random.default_rng(0).laplace(size=3000)
+    result = kf.fit(
+        kf.Unbinned(lambda x, m, s: np.exp(-abs(x - m) / s), events, range=(-20, 20)), start={"m": 0, "s": 1}
+    )
+    assert result.errors["m"] == pytest.approx(3000**-0.5, rel=0.05)
+
+
+def test_a_cdf_that_ends_with_the_range_has_its_whole_density_there():
+    edges = np.linspace(0, 2, 11)
+    counts = 1000 * np.diff(truncexpon.cdf(edges, 0.0, 2.0, 0.0, 1.5))
+    cost = kf.Binned(lambda x, n, tau: n * truncexpon.cdf(x, 0.0, 2.0, 0.0, tau), counts.round(), edges, cdf=True)
+    result = kf.fit(cost, start={"n": 1000, "tau": 1})
+    assert result.predict([0, 2]) == pytest.approx(result.predict([1e-3, 1.999]), rel=2e-3)
+
+
+@pytest.mark.parametrize("radius", [20, 50, 120])
+def test_a_sphere_needs_no_start(radius):
+    def sphere(q, height, radius, floor):
+        return height * (3 * special.spherical_jn(1, q * radius) / (q * radius)) ** 2 + floor
+
+    exact = sphere(q := np.geomspace(0.005, 0.3, 150), 100, radius, 0.01)
+    result = kf.fit(kf.LeastSquares(sphere, q, np.random.default_rng(0).normal(exact, 0.03 * exact), 0.03 * exact))
+    assert abs(result.values["radius"]) == pytest.approx(radius, rel=0.01)
+
+
+def test_a_pair_as_iminuit_wants_it_is_refused():
+    with pytest.raises(kf.InputError, match="density alone"):
+        kf.fit(
+            kf.Unbinned(lambda x, n, tau: (n, n * stats.expon.pdf(x, 0, tau)), X, range=(0, 5)),
+            start={"n": 60, "tau": 1},
+        )
+
+
 def test_a_loop_that_waits_for_a_parameter_is_given_up():
     assert "loops for as long" in kf.LeastSquares(until_small, X, X).terms[0].model.functions[0].reason
 
@@ -352,6 +435,12 @@ def test_variables_in_a_tuple(model, flat):
     np.testing.assert_allclose(z, 3 * grid[0] + np.sin(1.7 * grid[1]))
     result = kf.fit(kf.LeastSquares(model, grid, z, 1), start={"a": 1, "b": 1.5})
     assert result.predict(([1.0], [2.0])) == pytest.approx(3 + math.sin(3.4))
+
+
+def test_grids_with_a_flattened_image():
+    grid = tuple(np.meshgrid(X[:9], X[:40:4]))
+    cost = kf.LeastSquares(lambda xy, a, b: (a * xy[0] + b * xy[1]).ravel(), grid, (3 * grid[0] + grid[1]).ravel(), 1)
+    assert dict(kf.fit(cost).values) == pytest.approx({"a": 3, "b": 1})
 
 
 def test_a_tuple_with_an_array_for_each_row_is_still_a_batch():

@@ -22,8 +22,7 @@ from keenfit.data.guard import Guard
 from keenfit.data.selection import Selection
 from keenfit.engine.ir.graph import DATA, Array, Node, parameter, sum_of, walk
 from keenfit.engine.ir.operation import OPERATIONS
-from keenfit.engine.ir.structure import depending_on, linear_parameters, nested_extents
-from keenfit.engine.math.functions import STEPS
+from keenfit.engine.ir.structure import linear_parameters, nested_extents
 from keenfit.engine.runtime.caches import MODELS, cached, lazy
 from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.errors import InputError
@@ -31,13 +30,14 @@ from keenfit.models.bands import Movables, movables_of
 from keenfit.models.functions.called import name_of
 from keenfit.models.functions.calls import Call, calls_at, faithful
 from keenfit.models.functions.grids import is_pointwise
-from keenfit.models.model import Model, columns_as_parameters, model_of, variable
+from keenfit.models.model import Model, columns_as_parameters, model_of
 from keenfit.models.normalisation.extension import is_extended
 from keenfit.models.normalisation.lowering import Lowering
 from keenfit.models.normalisation.recentring import recentre, without_constant_factor
 from keenfit.models.normalisation.refinement import refine
 from keenfit.models.prediction import Prediction
 from keenfit.models.roles import Roles, roles_of
+from keenfit.models.seams import joins_smoothly, kinks_of
 from keenfit.objective.objective import Objective
 from keenfit.objective.pieces import InPieces
 from keenfit.objective.space import ParameterSpace
@@ -50,7 +50,6 @@ _NUDGE = 1e-8
 # In operations: a function such as exp with its derivatives; a call of a user's function, and each point in it.
 _FUNCTION, _CALL, _POINT_IN_A_CALL = 12, 500_000, 300
 _NOTHING = np.empty(0)
-_KINKS = (STEPS - {"eq"}) | {"abs"}
 
 
 def model_and_columns(
@@ -96,6 +95,8 @@ def named_variables(source: Any, arrays: tuple[Any, ...], measured: Any = None) 
 
     if len(arrays) < 2 or not np.ndim(arrays[0]) or np.shape(measured) == (len(arrays), *np.shape(arrays[0])):
         return source, arrays
+    if np.shape(measured) == (np.size(arrays[0]),) and np.ndim(arrays[0]) > 1:  # grids, and a flattened image
+        arrays = tuple(one.ravel() if hasattr(one, "ravel") else np.ravel(one) for one in arrays)
     if not callable(source):
         if len(arrays) > 3:
             raise InputError("A formula calls the arrays of a tuple x, y and z. For more, give a mapping of names.")
@@ -111,13 +112,6 @@ def refuse_columns_as_parameters(model: Model, allowed: Any = ()) -> None:
                 f"{name} is a column of the data, and stands where {shape} expects a parameter. If it is a parameter,"
                 f" rename it; if it is known for each event of an unbinned fit, pass given=[{name!r}]."
             )
-
-
-@cached(MODELS)
-def _is_smooth(root: Node, variables: int) -> bool:
-    """False where a parameter moves a kink or a step across the data. Shapes see to their own smoothness."""
-    moving = depending_on(root, map(variable, range(variables)))
-    return not any(node.op in _KINKS and node.varies for node in moving)
 
 
 @cached(MODELS)
@@ -190,6 +184,7 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
     axes: Sequence[Column]
     asked: Reading
     undecided: bool = False  # whether the fit is extended will show only at parameters that suit the data
+    is_seamless: bool = False  # its branches have been seen to join smoothly
 
     @classmethod
     def of(cls, asked: Reading, data: Selection, axes: Sequence[Column], **fields: Any) -> Self:
@@ -215,11 +210,18 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
 
     @property
     def smooth(self) -> bool:
-        return _is_smooth(self.prediction.model.root, len(self.axes))
+        return self.is_seamless or not kinks_of(self.prediction.model.root, len(self.axes))
+
+    @property
+    def _has_seams(self) -> bool:
+        """A curve needs no second derivatives, so to its errors they do not matter."""
+        return self.prediction.kind != "curve" and bool(kinks_of(self.prediction.model.root, len(self.axes)))
 
     @property
     def is_exact(self) -> bool:
-        return not (self.undecided or self.prediction.panels or self.prediction.lowering.convolutions)
+        return not (
+            self.undecided or self.prediction.panels or self.prediction.lowering.convolutions or self._has_seams
+        )
 
     @lazy
     def size(self) -> int:
@@ -306,6 +308,11 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
         return float(self.size * (each + count * count / 2) + once + calls)
 
     def refine(self, values: Array) -> Self:
+        term = self._with_integrals_refined(values)
+        is_seamless = term._has_seams and joins_smoothly(term.prediction, values)
+        return term if is_seamless == term.is_seamless else replace(term, is_seamless=is_seamless)
+
+    def _with_integrals_refined(self, values: Array) -> Self:
         prediction = self.prediction
         if prediction.panels or prediction.lowering.convolutions:
             prediction = refine(prediction, values)
@@ -334,6 +341,10 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
             error = function.last_error
             is_mistake = isinstance(error, InputError) or not isinstance(error, ArithmeticError | ValueError | None)
             if error and is_mistake and not one._has_values_around(values):
+                if isinstance(error, IndexError | TypeError):
+                    error.add_note(
+                        "keenfit gives the function its variable as floats. For whole numbers: x.astype(int)."
+                    )
                 raise error
         if model.functions:
             self._refuse_misread(calls)

@@ -28,7 +28,7 @@ def prepare(cost: Any, batch: bool | None) -> Cost:
     if batch is False and cost.extent.batch is not None:
         raise InputError(
             f"The data has a spare axis, of length {cost.extent.batch}. To fit each row by itself use fit_many; "
-            "to fit it as a whole, flatten it or give the edges of each axis."
+            "to fit it as a whole, flatten it or give the edges of each axis. Several variables go in a tuple."
         )
     if batch and cost.extent.batch is None:
         raise InputError(

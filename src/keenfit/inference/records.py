@@ -120,8 +120,9 @@ class Record:
     def curve(self, part: Part) -> Curve:
         if (curve := self.curves[self.number_of(part)]) is None:
             raise InputError(
-                "This fit has no model to evaluate. A template fit has expected() instead; minimize has none; "
-                "and a function that could not be traced is not kept in a saved result."
+                "This fit has no model to evaluate. "
+                + "A function that could not be traced is not kept in a saved result. " * (not self.has_data)
+                + "Templates and workspaces have expected() instead, and minimize has none."
             )
         if self.has_data:
             self.fit("The model", reads=False)

@@ -11,10 +11,11 @@ import numpy as np
 
 from keenfit.engine.derivatives.differences import opaque
 from keenfit.engine.derivatives.forward import Derivatives
-from keenfit.engine.ir.graph import DATA, ONE, ZERO, Array, Node, column, substitute, terms_of
+from keenfit.engine.ir.graph import DATA, ONE, ZERO, Array, Node, column, substitute, terms_of, where
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.scaling import split_exponent
 from keenfit.engine.ir.structure import nested_extents
+from keenfit.engine.math.functions import maximum, minimum
 from keenfit.engine.runtime.caches import LARGE, MODELS, PARTS, FrozenDict, cached, lazy
 from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.engine.targets import twin
@@ -191,16 +192,15 @@ def _graph(lowering: Lowering, kind: str, extended: bool, how: tuple[Treatment, 
     elif kind == "cdf" and how != ("point",):
         value = _cumulative(lowering, column("low0"), column("high0")) if how == ("bin",) else _total(lowering, kind)
     elif kind == "cdf":
-        step = _SLOPE_STEP * _span(lowering)
-        value = _cumulative(lowering, column("x0") - step, column("x0") + step) / (2 * step)
+        ends: Any = lowering.intervals(0)
+        low, high, x = ends[0][0], ends[-1][1], column("x0")
+        step = _SLOPE_STEP * (high - low)
+        # The function may be flat beyond the range.
+        a, b = where(x < low, x - step, maximum(x - step, low)), where(x > high, x + step, minimum(x + step, high))
+        value = _cumulative(lowering, a, b) / (b - a)
     else:
         return at_columns(lowering.plain(lowering.root), len(how))
     return value if extended else value / _total(lowering, kind)
-
-
-def _span(lowering: Lowering) -> Any:
-    ends: Any = lowering.intervals(0)
-    return ends[-1][1] - ends[0][0]
 
 
 @cached(LARGE)

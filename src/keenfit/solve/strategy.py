@@ -79,7 +79,7 @@ def pilot(cost: Cost, space: ParameterSpace, given: Array, search: Searching) ->
     bad = cost.extent.bad_rows
     first = cost.rows(0 if bad is None else int(np.argmin(bad)))
     start, incomplete = guess_start(first, space, given), bool(np.isnan(given).any())
-    if cost.having(Searchable) and (integrals.stricter(cost) or (incomplete and search is not False)):
+    if cost.having(Searchable) and (not cost.likelihood.exact or (incomplete and search is not False)):
         solution = solve_rows(first, space, given, search)[0]
         space, start = solution.space, solution.values if solution.sound and incomplete else start
         return integrals.refine(cost, solution.values if solution.sound else start), space, start

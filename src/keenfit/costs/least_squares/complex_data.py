@@ -106,6 +106,7 @@ def complex_panels(term: SquaresTerm, estimate: Estimate, logx: bool) -> list[Pa
             sign * (z - fitted).imag / (1 if term.scatter else bars.imag),
             names=term.model.names,
             logx=False,
+            to_scale=True,
         ),
         panel(
             (xlabel, f"|{name}|"),

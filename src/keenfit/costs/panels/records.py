@@ -52,6 +52,7 @@ class Panel:
     trend: Line | None = None
     marks: Mapping[str, Array] = field(default_factory=dict)
     gaps: Intervals = ()
+    to_scale: bool = False  # a unit is as long on both axes
     logx: bool | None = None  # if it has a mind of its own
 
 

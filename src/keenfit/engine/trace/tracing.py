@@ -82,6 +82,10 @@ def _apply_any(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -
     name = _known_name(function)
     lists, keywords = _LISTS.get(name, ()), _KEYWORDS.get(name, ())
     options = dict(options)
+    args = [
+        arg.item() if type(arg) is np.ndarray and arg.dtype == object and arg.size == 1 and k not in lists else arg
+        for k, arg in enumerate(args)
+    ]
     args = [*args, *(options.pop(key) for key in keywords[len(args) :] if key in options)]
     nodes = [
         [number_of(item) for item in arg] if k in lists else None if arg is None else number_of(arg)

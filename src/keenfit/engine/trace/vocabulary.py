@@ -153,6 +153,16 @@ def _spherical(op: Op, parity: int | None) -> Callable[..., Node]:
     return function
 
 
+def _spherical_j(n: Node, z: Node) -> Node:
+    """The lowest orders in sines and cosines, which are quicker, and show the search that it is a wave."""
+    if n.op is not Op.CONST or n.payload not in (0, 1, 2):
+        return _spherical(Op.JV, 0)(n, z)
+    order, sine, cosine = int(n.payload), call(Op.SIN, z), call(Op.COS, z)
+    closed = (sine / z, (sine - z * cosine) / z**2, ((3 - z**2) * sine - 3 * z * cosine) / z**3)[order]
+    terms = [(-0.5) ** k / math.factorial(k) / math.prod(range(1, 2 * (order + k) + 2, 2)) for k in reversed(range(9))]
+    return where(abs(held(z)) < 1, z**order * horner(terms, z**2), closed)
+
+
 def _orthogonal(family: str) -> Callable[..., Node]:
     def polynomial(n: Node, x: Node) -> Node:
         if n.op is not Op.CONST or not n.payload.is_integer() or not 0 <= n.payload <= _HIGHEST_DEGREE:
@@ -272,7 +282,7 @@ VOCABULARY: dict[str, Callable[..., Node]] = {
     "full_like": lambda a, fill_value: fill_value,
     **{f"{op[0]}{order}": partial(call, op, order) for op in (Op.JV, Op.YV, Op.IV, Op.KV) for order in (0, 1)},
     **{f"{op[0]}{order}e": partial(call, op, order) for op in (Op.IVE, Op.KVE) for order in (0, 1)},
-    "spherical_jn": _spherical(Op.JV, 0),
+    "spherical_jn": _spherical_j,
     "spherical_yn": _spherical(Op.YV, 1),
     "spherical_in": _spherical(Op.IV, 0),
     "spherical_kn": _spherical(Op.KV, None),

@@ -164,6 +164,11 @@ class Called:
             # Its parameters are plain numbers, so the unit of its answer may be of another kind, and then says nothing.
             with contextlib.suppress(TypeError, ValueError):
                 returned = returned.to(self.unit.units if hasattr(self.unit, "magnitude") else self.unit.unit)
+        if type(returned) is tuple and len(returned) == 2 and np.ndim(returned[0]) < np.ndim(returned[1]):
+            raise InputError(
+                f"{name_of(self.function)} returns a pair. Return the density alone, in events per unit x if the fit is"
+                " extended: keenfit integrates it."
+            )
         answer = np.array(getattr(returned, "magnitude", returned))
         if answer.dtype.kind not in "fiubc" or answer.shape not in ((), (count,)):
             raise InputError(

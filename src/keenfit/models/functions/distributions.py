@@ -108,12 +108,14 @@ def _unshifted(d: Node, edge: Node) -> tuple[Node, Node]:
     return d, edge
 
 
-def truncated(whole: Distribution, mass: Graph, d: Node, low: Node, high: Node, *args: Node) -> dict[str, Graph]:
+def truncated(
+    whole: Distribution, mass: Graph, d: Node, low: Node, high: Node, *args: Node, is_closed: bool = True
+) -> dict[str, Graph]:
     """Between two distances from the location. ``mass`` is the whole distribution's between any two."""
     total, is_above, is_below = (
         mass(low, high, *args),
         Node.__ge__(*_unshifted(d, low)),
-        Node.__le__(*_unshifted(d, high)),
+        (Node.__le__ if is_closed else Node.__lt__)(*_unshifted(d, high)),
     )
     return {
         "pdf": lambda: where(is_above, where(is_below, whole.pdf(d, *args), 0), 0) / total,

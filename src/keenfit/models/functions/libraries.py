@@ -10,6 +10,8 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from keenfit.engine.ir.graph import Node, product_of, where
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.scaling import split_exponent
@@ -21,6 +23,7 @@ from keenfit.engine.trace.vocabulary import Untraceable
 from keenfit.models.functions.distributions import DISTRIBUTIONS, exponential_between, normal_between, truncated
 
 _METHODS = {f"{log}{name}" for log in ("", "log") for name in ("pdf", "pmf", "cdf", "sf")}
+_MOST_PLACES = 32
 
 
 def _finished(method: str, graph: Node, positive: list[Node]) -> Node:
@@ -47,6 +50,17 @@ def _traced(build: Callable[..., Node], *args: Any) -> Tracer:
     return Tracer.of(build(*map(node_of, args)), any(isinstance(arg, Tracer) and arg.ndim for arg in args))
 
 
+def _at_each(function: Callable[..., Any], x: Any, *args: Any) -> Any:
+    """``x`` may also be a number or a few of them, such as the ends of a range."""
+    if isinstance(x, Tracer):
+        return function(x, *args)
+    if not np.ndim(x):
+        return function(Tracer.of(node_of(x), False), *args)
+    if len(x) > _MOST_PLACES:
+        raise Untraceable("it computes with an array")
+    return np.fromiter((_at_each(function, one, *args) for one in x), object)
+
+
 class _Scipy:
     """A distribution, with the arguments that it was frozen with."""
 
@@ -70,15 +84,18 @@ class _Scipy:
         shapes = distribution.shapes.split()
         keys = ["k" if distribution.discrete else "x", *shapes, "loc", "scale"]
         named = {"loc": 0, "scale": 1} | dict(zip(keys, args, strict=False)) | options
-        return _traced(partial(_graph, name, method), *(named[key] for key in (keys[0], "loc", "scale", *shapes)))
+        return _at_each(
+            partial(_traced, partial(_graph, name, method)), *(named[key] for key in (keys[0], "loc", "scale", *shapes))
+        )
 
 
 @cached(PARTS)
 def _truncated(name: str, method: str, x: Node, low: Node, high: Node, loc: Node, scale: Node) -> Node:
     mass = normal_between if name == "norm" else exponential_between
-    return _finished(
-        method, truncated(DISTRIBUTIONS[name], mass, x - loc, low - loc, high - loc, scale)[_plain(method)](), [scale]
-    )
+    graph = truncated(DISTRIBUTIONS[name], mass, x - loc, low - loc, high - loc, scale, is_closed=False)[
+        _plain(method)
+    ]()
+    return _finished(method, graph, [scale])
 
 
 def _in_numba_order(name: str, method: str, x: Node, *args: Node) -> Node:
@@ -103,23 +120,26 @@ _NUMBA_STATS: dict[str, Callable[..., Node]] = {
 }
 
 
-def _numba_stats(original: FunctionType, name: str, *args: Any, **options: Any) -> Any:
+def _numba_stats(original: FunctionType, name: str | Callable[..., Any], *args: Any, **options: Any) -> Any:
     if not holds_tracers([*args, *options.values()]):
         return original(*args, **options)
     args = inspect.signature(original).bind(*args, **options).args if options else args
+    args = tuple(float(arg) if type(arg) is int else arg for arg in args)  # as numba does, by the signature
     if name == "bernstein":
-        return _bernstein(original.__name__, *args)
-    return _traced(partial(_NUMBA_STATS[name], original.__name__), *args)
+        return _at_each(partial(_bernstein, original.__name__), *args)
+    return _at_each(name if callable(name) else partial(_traced, partial(_NUMBA_STATS[name], original.__name__)), *args)
 
 
-def of_statistics(value: Any) -> Any:
-    """None for what is neither's; and for a distribution of numba-stats alone, whose own code is followed."""
+def of_statistics(value: Any, followed: Callable[[FunctionType], Callable[..., Any]]) -> Any:
+    """None for what is neither's. Of a distribution of numba-stats alone, its own code is ``followed``."""
     if isinstance(value, FunctionType) and value.__module__.startswith("numba_stats."):
         name = value.__module__.rpartition(".")[2]
         is_known = (name in _NUMBA_STATS and value.__name__ in _METHODS) or (
             name == "bernstein" and value.__name__ in ("density", "integral")
         )
-        return partial(_numba_stats, value, name) if is_known else None
+        if value.__name__ not in {*_METHODS, "density", "integral"}:
+            return None
+        return partial(_numba_stats, value, name if is_known else followed(value))
     if (stats := sys.modules.get("scipy.stats")) is None:
         return None
     frozen = getattr(value, "dist", None) if hasattr(value, "kwds") else None

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import builtins
 import cmath
+import dis
 import math
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
-from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from itertools import pairwise
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -23,7 +25,7 @@ from keenfit.engine.trace.arrays import ARRAY_FUNCTIONS, holds_tracers, is_each_
 from keenfit.engine.trace.branches import explore
 from keenfit.engine.trace.rehearsal import EACH_POINT, Length, Rehearsal, current, rehearsal
 from keenfit.engine.trace.tracing import Tracer, number_of, traced_call
-from keenfit.engine.trace.vocabulary import NAMES, apply
+from keenfit.engine.trace.vocabulary import NAMES, Untraceable, apply
 from keenfit.models.functions.called import Called
 from keenfit.models.functions.signatures import Adapter
 
@@ -31,6 +33,7 @@ from keenfit.models.functions.signatures import Adapter
 _NOT_FOLLOWED = frozenset(["numpy", "scipy", "numba", "pandas", "pint", "keenfit", *sys.stdlib_module_names]) - {
     "__main__"
 }
+_OF_TYPES = ("TypeError", "AttributeError", "KeyError", "ImportError", "NameError")
 _PLAIN = frozenset([float, int, str, bool, complex, type(None), np.float64, np.ndarray, np.ufunc])
 
 
@@ -84,11 +87,20 @@ def _original(value: Any) -> Any:
     return vars(value)[" original"] if type(value) is _Proxy else value.args[0] if type(value) is partial else value
 
 
+def _chosen(condition: Any, a: Any, b: Any) -> Any:
+    return np.where(condition, a, b) if isinstance(condition, Tracer) else a if condition else b
+
+
 def _extreme(builtin: Any, ufunc: np.ufunc, *args: Any, **options: Any) -> Any:
     if len(args) == 1 and isinstance(args[0], Tracer):
         return builtin(args[0].on_grid(f"it calls {builtin.__name__} on a whole array"))
     items = args if args[1:] else list(args[0])
-    return reduce(ufunc, items) if holds_tracers(items) and not options else builtin(items, **options)
+    # Unlike NumPy's, it keeps the first where one is NaN.
+    return (
+        reduce(lambda a, b: _chosen(ufunc(b, a), b, a), items)
+        if holds_tracers(items) and not options
+        else builtin(items, **options)
+    )
 
 
 def _sum(terms: Any, start: Any = 0) -> Any:
@@ -112,8 +124,8 @@ _CONVERTERS: dict[Any, _Converter] = {kind: _Converter(kind) for kind in (float,
 _BUILTINS = vars(builtins) | {
     "float": _CONVERTERS[float],
     "complex": _CONVERTERS[complex],
-    "min": partial(_extreme, min, np.minimum),
-    "max": partial(_extreme, max, np.maximum),
+    "min": partial(_extreme, min, np.less),
+    "max": partial(_extreme, max, np.greater),
     "sum": _sum,
     "len": lambda items: items.shape[0] if isinstance(items, Tracer) and items.ndim else len(items),
     "range": _range,
@@ -137,6 +149,16 @@ class _Scope(dict[str, Any]):
         return stand_in(self._names[name])
 
 
+def _catches(code: CodeType) -> bool:
+    """Whether it has a handler for what some values would raise. That of a `with` block is no such."""
+    names = [step.opname for step in dis.get_instructions(code)] if code.co_exceptiontable else []
+    handlers = sum(name == "PUSH_EXC_INFO" and after != "WITH_EXCEPT_START" for name, after in pairwise(names))
+    is_bare = handlers > names.count("CHECK_EXC_MATCH")
+    is_harmless = all(name in _OF_TYPES for name in code.co_names if name.endswith(("Error", "Exception", "Warning")))
+    inner = (one for one in code.co_consts if isinstance(one, CodeType))
+    return is_bare or (bool(handlers) and not is_harmless) or any(map(_catches, inner))
+
+
 class _Copy:
     """It is made on the first call, since a function may refer to itself."""
 
@@ -149,6 +171,8 @@ class _Copy:
     def __call__(self, *args: Any, **options: Any) -> Any:
         if self._copy is None:
             function = self._function
+            if _catches(function.__code__) and _package(function) != "astropy":
+                raise Untraceable(f"{function.__name__} catches exceptions, which a trace would not raise")
             cells = function.__closure__ and tuple(map(_cell_of, function.__closure__))
             defaults = function.__defaults__ and tuple(map(stand_in, function.__defaults__))
             self._copy = FunctionType(function.__code__, _Scope(function.__globals__), None, defaults, cells)
@@ -267,7 +291,7 @@ def _of_a_library(value: Any) -> Any:
     if package in ("scipy", "numba_stats") or hasattr(kind, "__wrapper_address__"):
         from keenfit.models.functions.libraries import of_statistics
 
-        if (known := of_statistics(value)) is not None:
+        if (known := of_statistics(value, _Copy)) is not None:
             return known
         # numba-stats reaches SciPy's C functions through objects whose classes have their names.
         name = name or kind.__name__

@@ -93,7 +93,8 @@ def trace_function(called: Called, points: Callable[[str], Array] | None = None,
     arrays, scalars = _symbols(called.variables, called.parameters)
     try:
         closed = close(called.function)
-        trace = Trace(called, _graph_of_closed(closed, called.variables) if closed else _graph_of(called))
+        root = _graph_of_closed(closed, called.variables) if closed else None
+        trace = Trace(called, _graph_of(called) if root is None else root)
         key = plain_code(called.function), trace.root, arrays
         if key not in _passed:
             if any(node.op in (Op.SHAPE, Op.DENSITY) for node in walk([trace.root])):
@@ -112,13 +113,16 @@ def trace_function(called: Called, points: Callable[[str], Array] | None = None,
 
 def _reason(error: Exception) -> str:
     """With the last line of the user's own that was reached."""
+    import sysconfig
     import traceback
 
     cause = str(error) if isinstance(error, Untraceable) else f"tracing it raised {type(error).__name__}: {error}"
+    installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
     own = [
         (frame.f_code.co_filename, number)
         for frame, number in traceback.walk_tb(error.__traceback__)
         if str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES
+        and not frame.f_code.co_filename.startswith(installed)
     ]
     if not own:
         return cause
@@ -167,6 +171,10 @@ def _real(root: Node | Complex) -> Node:
 
 
 @cached(MODELS)
-def _graph_of_closed(closed: Closed, variables: tuple[str, ...]) -> Node:
+def _graph_of_closed(closed: Closed, variables: tuple[str, ...]) -> Node | None:
+    """None if it needs more than it holds, such as the grid."""
     function = closed.function()
-    return _graph_of(Called(function, arguments_of(function), variables))
+    try:
+        return _graph_of(Called(function, arguments_of(function), variables))
+    except Untraceable:
+        return None

@@ -64,6 +64,9 @@ def draw_fit(canvas: Canvas, panels: Sequence[Panel | Image], summary: Summary, 
         for setter, own in ((lowest.set_xlabel, options.xlabel), (ax.set_ylabel, options.ylabel)):
             if own is not None:
                 setter(own, usetex=rcParams["text.usetex"])
+    for ax, panel in zip(axes, panels, strict=True):
+        if isinstance(panel, Panel) and panel.to_scale and not options.logy:
+            _widen_to_scale(ax)
     return returned(axes)
 
 
@@ -117,6 +120,8 @@ def _draw_panel(ax: Any, panel: Panel, box: Any, options: Options) -> Any:
             one.loc = AnchoredText.codes[corner]
         else:
             one.set_loc(corner)
+    if 0 < np.ptp(ends := ax.get_xlim()) < 0.01 * abs(ends[0]) and ax.get_xscale() == "linear":
+        ax.locator_params("x", nbins=4)  # its numbers are long
     return below or ax
 
 
@@ -142,6 +147,14 @@ def _set_limits(ax: Any, panel: Panel, y: Array, options: Options, before: Any) 
     ax.set_ylim(min([low, *before[1]]), max([high, *before[1]]))
     if panel.counts and np.nanmin(panel.model.x) > (0 if options.logx else -np.inf):
         ax.set_xlim(np.nanmin([*panel.model.x, *before[0]]), np.nanmax([*panel.model.x, *before[0]]))
+
+
+def _widen_to_scale(ax: Any) -> None:
+    """Matplotlib's own equal aspect would crop, since the pulls share the x axis."""
+    ax.figure.draw_without_rendering()
+    limits, sizes = np.array([ax.get_xlim(), ax.get_ylim()]), np.array(ax.bbox.size)
+    halves = (np.diff(limits)[:, 0] / sizes).max() * sizes / 2
+    ax.set(xlim=limits[0].mean() + halves[0] * np.array([-1, 1]), ylim=limits[1].mean() + halves[1] * np.array([-1, 1]))
 
 
 def _one_for_each_cell(ax: Any, x: Array, y: Array, cells: tuple[int, int] = _CELLS) -> Array:
