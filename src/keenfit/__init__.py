@@ -19,21 +19,26 @@ if TYPE_CHECKING:
     from keenfit.costs.templates.cost import Templates
     from keenfit.costs.unbinned.cost import Unbinned
     from keenfit.ensemble import Ensemble
+    from keenfit.exclusions import Exclusion, exclusion
     from keenfit.files.reading import read
     from keenfit.files.table import Table
+    from keenfit.inference.hypotheses.exclusion import CLs
     from keenfit.inference.hypotheses.limits import Limit
     from keenfit.models.functions.signatures import model
-    from keenfit.scans import Contour, Impacts, Profile
+    from keenfit.scans import Contour, Impacts, Nuisances, Profile
     from keenfit.simulation import sample, simulate
+    from keenfit.workspace import Workspace
 
     __version__: str
 
 __all__ = [
     "Binned",
     "Binnings",
+    "CLs",
     "Constraint",
     "Contour",
     "Ensemble",
+    "Exclusion",
     "Expression",
     "Finding",
     "FitError",
@@ -42,12 +47,15 @@ __all__ = [
     "InputError",
     "LeastSquares",
     "Limit",
+    "Nuisances",
     "Profile",
     "Result",
     "Table",
     "Templates",
     "Unbinned",
+    "Workspace",
     "compare_binnings",
+    "exclusion",
     "fit",
     "fit_line",
     "fit_many",
@@ -64,7 +72,12 @@ __all__ += _shapes.__all__
 
 # A short script should not wait for what it does not use.
 _ON_FIRST_USE = {
+    "Workspace": "workspace",
     "Binnings": "binnings",
+    "CLs": "inference.hypotheses.exclusion",
+    "Nuisances": "scans",
+    "Exclusion": "exclusions",
+    "exclusion": "exclusions",
     "compare_binnings": "binnings",
     "Binned": "costs.binned.cost",
     "poisson_interval": "costs.binned.poisson",

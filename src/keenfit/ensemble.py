@@ -33,7 +33,7 @@ class Ensemble(Shown):
 
     def __init__(self, study: Study) -> None:
         self._study = study
-        for array in (*study.outcomes, study.errors):
+        for array in study.outcomes:
             read_only(array)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -97,8 +97,8 @@ class Ensemble(Shown):
 
     @property
     def covariance(self) -> Array:
-        """Each fit's own covariance: fits × p × p."""
-        return self._study.outcomes.covariance
+        """Each fit's own covariance: fits × p × p, for up to 100 parameters."""
+        return self._study.covariance
 
     @property
     def spread(self) -> Array:

@@ -17,7 +17,7 @@ from keenfit.costs.preparation import prepare
 from keenfit.data.arrays import column_names, count_of, number_of
 from keenfit.errors import FitError, FitWarning, InputError, listed
 from keenfit.inference.assessment.fit import Fit
-from keenfit.inference.assessment.verdict import failures, warnings_of
+from keenfit.inference.assessment.verdict import failures
 from keenfit.inference.records import FitRecord
 from keenfit.models.functions.called import name_of
 from keenfit.result import Result
@@ -30,15 +30,16 @@ if TYPE_CHECKING:
     from keenfit.ensemble import Ensemble
 
 LINE = "intercept + slope*x"
-Values = Mapping[str, float] | None
-Limits = Mapping[str, tuple[float | None, float | None]] | None
+_MANY_PARAMETERS = 400  # from which a sum is fitted like a global fit, with no matrix of them all
+Values = Mapping[str, Any] | None
+Limits = Mapping[str, tuple[Any, Any]] | None
 
 
-def _result(fit: Fit, check: bool, errordef: float = 1.0) -> Result:
-    result = Result(FitRecord(fit, errordef))
-    if not fit.valid and check:
-        raise FitError("\n".join(finding.message for finding in failures(fit)), result)
-    for finding in warnings_of(fit):
+def _result(record: FitRecord, check: bool) -> Result:
+    result = Result(record)
+    if not record.valid and check:
+        raise FitError("\n".join(finding.message for finding in failures(record.goodness)), result)
+    for finding in record.warnings():
         warnings.warn(finding.message, FitWarning, stacklevel=3)
     return result
 
@@ -49,6 +50,7 @@ def fit(
     start: Values = None,
     limits: Limits = None,
     fixed: Values = None,
+    shared: Sequence[str] | None = None,
     search: Searching = "auto",
     check: bool = True,
 ) -> Result:
@@ -57,13 +59,16 @@ def fit(
     Parameters
     ----------
     cost
-        ``LeastSquares``, ``Unbinned``, ``Binned``, ``Templates``, or a sum of them and of constraints.
+        ``LeastSquares``, ``Unbinned``, ``Binned``, ``Templates``, ``Workspace``, or a sum of them and of constraints.
     start
         Start values, for any or none of the parameters.
     limits
         ``{name: (low, high)}``, with None for an open end. They replace a shape's natural limits.
     fixed
-        ``{name: value}`` for the parameters to hold.
+        ``{name: value}`` for the parameters to hold. None frees one that a workspace fixes.
+    shared
+        For a global fit of a cost that ``fit_many`` would take: the parameters that all its data sets have in common.
+        Each set has its own of the others, whose starts, limits and fixed values may be arrays.
     search
         ``"auto"`` looks for the best minimum when ``start`` leaves out a free parameter, or when the fit from the start
         fails, ends on a limit, fits badly or has a faint peak. True always looks, and False never.
@@ -83,13 +88,20 @@ def fit(
     >>> round(result.values["tau"], 2)
     1.43
     """
-    cost = prepare(cost, batch=False)
+    cost = cost if shared is not None else prepare(cost, batch=False)
+    if shared is not None or (len(cost.terms) > 2 and len(cost.names) >= _MANY_PARAMETERS):
+        from keenfit.inference.pooling.layout import layout_of_batch, layout_of_sum
+        from keenfit.inference.pooling.record import PooledRecord
+
+        request = start, limits, fixed, search
+        if layout := layout_of_sum(cost, *request) if shared is None else layout_of_batch(cost, shared, *request):
+            return _result(PooledRecord(layout, layout.given, search), check)
     while True:
         space, given = parameter_space(cost, start, limits, fixed, search)
         found = solve_rows(cost, space, given, search)
         fitted = Fit(found, given, searches=search is not False)
         if (cost := check_at(found.cost, fitted.values, lambda: fitted.solution.errors)) is found.cost:  # noqa: B023
-            return _result(fitted, check)
+            return _result(FitRecord(fitted), check)
 
 
 def fit_line(x: Any, y: Any, yerr: Any = None, *, xerr: Any = None, check: bool = True) -> Result:
@@ -105,7 +117,7 @@ def fit_line(x: Any, y: Any, yerr: Any = None, *, xerr: Any = None, check: bool 
     """
     if len(column_names(x) or ()) > 1 and "x" not in x:
         raise InputError("fit_line takes one column as x.")
-    return _result(fit_straight_line(LeastSquares(LINE, x, y, yerr, xerr=xerr)), check)
+    return _result(FitRecord(fit_straight_line(LeastSquares(LINE, x, y, yerr, xerr=xerr))), check)
 
 
 def fit_straight_line(cost: Cost) -> Fit:
@@ -128,7 +140,8 @@ def fit_many(
     """Fit each row of a cost whose data has one more leading axis. A bad row fails alone.
 
     Arrays without that axis are shared by all the fits, and events may be a list of arrays. The other arguments are
-    those of ``fit``. ``executor`` is a ``concurrent.futures`` executor or a Dask client to spread the work over.
+    those of ``fit``; a start, a limit or a fixed value may have an entry for each row. ``executor`` is a
+    ``concurrent.futures`` executor or a Dask client to spread the work over.
 
     Examples
     --------
@@ -139,10 +152,11 @@ def fit_many(
     from keenfit.ensemble import Ensemble
     from keenfit.inference.ensembles.findings import poor_rows
     from keenfit.inference.ensembles.studies import check_rows, fit_rows
+    from keenfit.solve.row_request import row_spaces
 
     cost = prepare(cost, batch=True)
     while True:
-        study = fit_rows(cost, *parameter_space(cost, start, limits, fixed, search), search, executor)
+        study = fit_rows(cost, row_spaces(cost, start, limits, fixed, search), search, executor)
         if (checked := check_rows(cost, study)) is cost:
             break
         cost = checked
@@ -202,7 +216,7 @@ def minimize(
     count, by_name = None if ndata is None else count_of("ndata", ndata), isinstance(start, Mapping)
     cost = Cost(FunctionTerm(function=function, names=names, by_name=by_name, errordef=float(errordef), ndata=count))
     space, given = parameter_space(cost, values, limits, fixed, False)
-    return _result(Fit(solve_rows(cost, space, given, False), given), check, float(errordef))
+    return _result(FitRecord(Fit(solve_rows(cost, space, given, False), given), float(errordef)), check)
 
 
 def _arguments(function: Callable[..., float], given: list[str]) -> tuple[str, ...]:

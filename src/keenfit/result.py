@@ -14,7 +14,7 @@ from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy, read_only
 from keenfit.errors import Finding, FitError, InputError
 from keenfit.inference.assessment.fit import Fit
-from keenfit.inference.estimate import ByName
+from keenfit.inference.estimate import ByName, ByParameter
 from keenfit.inference.records import Part, Record, Untrusted
 from keenfit.report.shown import Shown
 
@@ -22,9 +22,10 @@ if TYPE_CHECKING:
     from os import PathLike
 
     from keenfit.ensemble import Ensemble
+    from keenfit.inference.hypotheses.exclusion import CLs
     from keenfit.inference.hypotheses.limits import Limit
     from keenfit.report.document import Document
-    from keenfit.scans import Contour, Impacts, Profile
+    from keenfit.scans import Contour, Impacts, Nuisances, Profile
 
 T = TypeVar("T")
 
@@ -50,8 +51,8 @@ class Result(Shown):
     def __delattr__(self, name: str) -> NoReturn:
         raise AttributeError("A result cannot be changed.")
 
-    def _build_on(self, what: str, job: Callable[[Fit], T]) -> T:
-        return _trusting(lambda: self._record.build_on(what, job))
+    def _build_on(self, what: str, job: Callable[[Fit], T], *names: str) -> T:
+        return _trusting(lambda: self._record.build_on(what, job, names))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -59,14 +60,14 @@ class Result(Shown):
         return self._record.estimate.names
 
     @lazy
-    def values(self) -> Mapping[str, float]:
-        """The best value of each parameter."""
-        return ByName(zip(self.names, self._record.estimate.values.tolist(), strict=True))
+    def values(self) -> Mapping[str, Any]:
+        """The best value of each parameter. Where there are ``a[0]``, ``a[1]`` and so on, ``a`` gives their array."""
+        return ByParameter(zip(self.names, self._record.estimate.values.tolist(), strict=True))
 
     @lazy
-    def errors(self) -> Mapping[str, float]:
+    def errors(self) -> Mapping[str, Any]:
         """Their standard errors: 0 if fixed, infinite if the data does not determine them."""
-        return ByName(zip(self.names, self._record.estimate.errors.tolist(), strict=True))
+        return ByParameter(zip(self.names, self._record.estimate.errors.tolist(), strict=True))
 
     @lazy
     def fractions(self) -> Mapping[str, tuple[float, float]]:
@@ -136,12 +137,12 @@ class Result(Shown):
         return propagation.band(self._record.curve(part), self._record.estimate, x)[()]
 
     def expected(self, *, part: Part = None) -> Array:
-        """The counts that a binned or template fit expects in each of its bins."""
-        fit = self._record.fit("expected")
-        term, places = fit.cost.data_terms[self._record.number_of(part)]
+        """The counts that a binned or template fit, or a workspace or one of its regions, expects in each bin."""
+        self._record.fit("expected")
+        term, places, _ = self._record.chosen_part(part)
         if not isinstance(term, HasBins):
             raise InputError("expected() is for binned and template fits. Use predict(x).")
-        return np.array(term.bin_means(fit.values[None, places])[0])
+        return np.array(term.bin_means(self._record.estimate.values[None, places])[0])
 
     def integral(self, region: Any, *, of: str | None = None, part: Part = None) -> tuple[float, float]:
         """``(value, error)`` of a density's integral over ``(low, high)``, which may be the gap between sidebands.
@@ -169,14 +170,17 @@ class Result(Shown):
         from keenfit.inference.hypotheses.significance import feldman_cousins
 
         if toys is not None:
-            return self._build_on("interval", lambda fit: feldman_cousins(fit, name, cl, toys, rng, executor))
+            return self._build_on("interval", lambda fit: feldman_cousins(fit, name, cl, toys, rng, executor), name)
         return self.intervals(cl, [name])[name]
 
     def intervals(
         self, cl: float | None = None, names: Sequence[str] | None = None
     ) -> Mapping[str, tuple[float, float]]:
-        """The intervals of all parameters, or of some, as one batch. A fixed parameter's is its value."""
-        wanted = self.names if names is None else [names] if isinstance(names, str) else names
+        """The intervals of all parameters, or of some, as one batch. A fixed parameter's is its value.
+
+        In a global fit they are by default those of the shared parameters.
+        """
+        wanted = self._record.main_names if names is None else [names] if isinstance(names, str) else names
         return ByName(_trusting(self._record.intervals_of, wanted, cl))
 
     def profile(self, name: str, points: Any = 41, *, sigmas: float = 3.0) -> Profile:
@@ -188,7 +192,7 @@ class Result(Shown):
 
         at = column_of("points", points).values.ravel() if np.ndim(points) else count_of("points", points, 3)
         scan = _trusting(self._record.profile, name, at, sigmas)
-        return Profile(*scan[:3], ByName(zip(self.names, scan.values.T, strict=True)), scan.best, scan.error)
+        return Profile(*scan[:3], ByName(zip(scan.names, scan.values.T, strict=True)), scan.best, scan.error)
 
     def contour(self, a: str, b: str, cl: float | None = None, *, points: int = 48) -> Contour:
         """The outline of the region that holds both true values with probability ``cl`` (68.3% by default)."""
@@ -196,7 +200,9 @@ class Result(Shown):
         from keenfit.inference.uncertainty import profiles
         from keenfit.scans import Contour
 
-        outline = self._build_on("contour", lambda fit: profiles.contour(fit, a, b, cl, count_of("points", points, 4)))
+        outline = self._build_on(
+            "contour", lambda fit: profiles.contour(fit, a, b, cl, count_of("points", points, 4)), a, b
+        )
         return Contour((a, b), outline, confidence(cl), (self.values[a], self.values[b]))
 
     def impacts(self, name: str) -> Impacts:
@@ -204,7 +210,16 @@ class Result(Shown):
         from keenfit.inference.uncertainty.impacts import impacts
         from keenfit.scans import Impacts
 
-        return Impacts(name, tuple(self._build_on("impacts", lambda fit: impacts(fit, name))))
+        return Impacts(name, tuple(self._build_on("impacts", lambda fit: impacts(fit, name), name)))
+
+    def nuisances(self) -> Nuisances:
+        """The pull and the constraint of each parameter that is measured elsewhere. It prints as a table and plots."""
+        from keenfit.report.statistics import nuisances_of
+        from keenfit.scans import Nuisances
+
+        if not (rows := nuisances_of(self._record.summary)):
+            raise InputError("The fit has no systematics or constraints on its parameters.")
+        return Nuisances(tuple(rows))
 
     def goodness(self, toys: int = 1000, *, rng: Any = None, executor: Any = None) -> float:
         """A p-value calibrated by refitting toys, which holds for unbinned data and sparse bins too."""
@@ -219,7 +234,7 @@ class Result(Shown):
         """
         from keenfit.inference.hypotheses.significance import significance
 
-        return self._build_on("significance", lambda fit: significance(fit, name, toys, rng, executor))
+        return self._build_on("significance", lambda fit: significance(fit, name, toys, rng, executor), name)
 
     def upper_limit(
         self, name: str, cl: float = 0.95, *, toys: int | None = None, rng: Any = None, executor: Any = None
@@ -231,15 +246,28 @@ class Result(Shown):
         """
         from keenfit.inference.hypotheses.limits import upper_limit
 
-        return self._build_on("upper_limit", lambda fit: upper_limit(fit, name, cl, toys, rng, executor))
+        return self._build_on("upper_limit", lambda fit: upper_limit(fit, name, cl, toys, rng, executor), name)
+
+    def cls(
+        self, name: str, value: float = 1, *, toys: int | None = None, rng: Any = None, executor: Any = None
+    ) -> CLs:
+        """CLs of the hypothesis that ``name`` has this value, with ``.observed`` and ``.expected`` (−2σ to +2σ).
+
+        The statistic is q̃ where the parameter's lower limit is 0, and q where it may be negative. ``toys`` is as for
+        ``upper_limit``.
+        """
+        from keenfit.inference.hypotheses.exclusion import cls
+
+        return self._build_on("cls", lambda fit: cls(fit, name, value, toys, rng, executor), name)
 
     def sweights(self, *, part: Part = None) -> Mapping[str, Array]:
         """For each yield, a weight for each event that projects that component out; 0 for events that were left out."""
         from keenfit.costs.unbinned.sweights import sweights
 
         def compute(fit: Fit) -> Mapping[str, Array]:
-            term, places = fit.cost.data_terms[self._record.number_of(part)]
-            return ByName(sweights(term, fit.values[places], fit.space.free[places]))
+            term, places, _ = self._record.chosen_part(part)
+            own = self._record.estimate.of(places)
+            return ByName(sweights(term, own.values, own.errors != 0))
 
         return self._build_on("sweights", compute)
 
@@ -259,7 +287,7 @@ class Result(Shown):
 
     def with_intervals(self) -> Result:
         """The same result, with every parameter's profile interval in its summary, tables, report and saved file."""
-        free = [name for name in self.names if self._record.summary.states.get(name) != "fixed"]
+        free = [name for name in self._record.main_names if self._record.summary.states.get(name) != "fixed"]
         return Result(self._record.described(intervals=dict(self.intervals(names=free))))
 
     def _document(self) -> Document:
@@ -274,7 +302,8 @@ class Result(Shown):
         part: Part = None,
         bins: Any = None,
         logx: bool = False,
-        logy: bool = False,
+        logy: bool | None = None,
+        prefit: bool = False,
         pulls: bool = True,
         band: bool = True,
         components: bool = True,
@@ -293,11 +322,13 @@ class Result(Shown):
         ax
             The Matplotlib Axes to draw in, or one for each panel. By default they are those of a new pyplot figure.
         part
-            Draw only this part of a sum: its name, or its number from 0.
+            Draw only this part of a sum: its name, or its number from 0; or this region, or data set.
         bins
             For unbinned data: the number of bins to show it in, or their edges.
         logx, logy
-            Logarithmic axes.
+            Logarithmic axes. A workspace chooses its own y axis unless told.
+        prefit
+            Draw templates or a workspace as they are predicted, with the band of their constraints.
         pulls, band, components, box, legend
             False leaves that element out. The box has the values and the goodness of fit.
         xlabel, ylabel
@@ -312,7 +343,7 @@ class Result(Shown):
         from keenfit.report.sheets import draw
 
         options = Options(logx, logy, pulls, band, components, box, legend, xlabel, ylabel)
-        return _trusting(draw, self._record, Canvas(ax), options, part, bins)
+        return _trusting(draw, self._record, Canvas(ax), options, part, bins, prefit)
 
     def plot_correlation(self, ax: Any = None) -> Any:
         """Draw the correlation matrix of the parameters that have errors, and return the Axes."""

@@ -16,6 +16,7 @@ from keenfit.report.shown import Shown
 
 if TYPE_CHECKING:
     from keenfit.report.document import Document
+    from keenfit.report.statistics import Nuisance
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,6 +70,36 @@ class Contour:
         from keenfit.report.plots.scans import draw_contour
 
         return draw_contour(Canvas(ax), self.names, self.points, self.cl, self.best)
+
+
+@dataclass(frozen=True, repr=False)
+class Nuisances(Shown):
+    """The constrained parameters, the most pulled first. ``nuisances[name]`` is a row with ``pull`` and ``constraint``:
+    its fitted shift and error, in units of its prior error."""
+
+    rows: tuple[Nuisance, ...]
+
+    def __iter__(self) -> Iterator[Nuisance]:
+        return iter(self.rows)
+
+    def __getitem__(self, name: str) -> Nuisance:
+        found: Nuisance = ByName({row.name: row for row in self.rows})[name]
+        return found
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def _document(self) -> Document:
+        from keenfit.report.results import nuisance_grid
+
+        return [nuisance_grid("", self.rows)]
+
+    def plot(self, ax: Any = None, *, most: int = 40) -> Any:
+        """Draw the ``most`` that are pulled or constrained furthest, and return the Axes."""
+        from keenfit.report.plots.canvas import Canvas
+        from keenfit.report.plots.scans import draw_nuisances
+
+        return draw_nuisances(Canvas(ax), self.rows[: count_of("most", most)])
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,7 +8,7 @@ import keenfit as kf
 from keenfit.objective import sums
 from keenfit.objective.curvature import Jacobian, Quadratics, triangle_of
 from keenfit.objective.objective import EXACT, ONLY_ROW, Objective
-from keenfit.solve.newton import structured
+from keenfit.solve.newton import routes
 
 SIZE = 12
 # Blocks of 3, 1, 0, 2 and 3 parameters, in no order. Parameters 2, 5 and 9 are shared, each by some of the terms.
@@ -69,15 +69,17 @@ def test_a_sum_is_its_terms_stacked():
 
 
 @pytest.mark.parametrize("fixed", FIXED)
-@pytest.mark.parametrize("kind", ["block_arrow", "jacobian"])
-def test_steps_are_those_of_damped_least_squares(kind, fixed):
+def test_steps_are_those_of_damped_least_squares(fixed):
     (summed, design, residuals), free = linear_sum(), all_but(FIXED[fixed])
-    steps, norms = getattr(summed, kind)(THETA, ONLY_ROW).solve(free), np.linalg.norm(design, axis=0)
+    steps, norms = summed.jacobian(THETA, ONLY_ROW).solve(free), np.linalg.norm(design, axis=0)
+    arrow = summed.block_arrow(THETA, ONLY_ROW)
     for damping in (0, 0.01, 30):
         stacked = np.vstack([(design / norms)[:, free], np.sqrt(damping) * np.eye(free.sum())])
         expected = np.linalg.lstsq(stacked, np.append(-residuals, np.zeros(free.sum())))[0]
-        np.testing.assert_allclose((steps.at(damping) * norms)[free], expected, 1e-9)
-        assert not steps.at(damping)[~free].any()
+        for step in (steps.at(damping), arrow.factors(free, damping * arrow.curvatures).solve(-arrow.gradient)):
+            np.testing.assert_allclose((step * norms)[free], expected, 1e-9)
+            assert not step[~free].any()
+            np.testing.assert_allclose(arrow.times(step), 2 * design.T @ (design @ step), 1e-9)
     assert steps.gain == pytest.approx(residuals @ residuals - np.sum((residuals + design @ steps.at(0)) ** 2))
 
 
@@ -86,27 +88,28 @@ def test_the_covariance_of_blocks(fixed):
     (summed, design, _), free = linear_sum(), all_but(FIXED[fixed])
     expected = np.zeros((SIZE, SIZE))
     expected[np.ix_(free, free)] = np.linalg.inv((design / UNITS)[:, free].T @ (design / UNITS)[:, free])
-    assert_same_matrix(summed.block_arrow(THETA, ONLY_ROW).covariance(free) * np.outer(UNITS, UNITS), expected)
+    root = summed.block_arrow(THETA, ONLY_ROW).factors(free, np.zeros(SIZE)).root()
+    assert_same_matrix(2 * root @ root.T * np.outer(UNITS, UNITS), expected)
 
 
 @pytest.mark.parametrize("signs", [(1, 1, 1, -1, 1), (1, 1, -9, 1, 1)], ids=["in a block", "in the corner"])
 def test_negative_curvature_needs_damping(signs):
     summed, free = linear_sum(signs)[0], all_but([])
     arrow, dense = summed.block_arrow(THETA, ONLY_ROW), summed.quadratics(THETA, ONLY_ROW)
-    steps, scale = arrow.solve(free), np.sqrt(abs(dense.hessian[0].diagonal()))
-    assert (steps.at(0), steps.gain, arrow.covariance(free)) == (None, np.inf, None)
+    scale = np.sqrt(abs(dense.hessian[0].diagonal()))
     scaled = dense.hessian[0] / np.outer(scale, scale)
     least = -np.linalg.eigvalsh(scaled)[0]
-    assert steps.at(0.99 * least) is None
+    assert arrow.factors(free, 0 * scale) is None and arrow.factors(free, 0.99 * least * scale**2) is None
     expected = np.linalg.solve(scaled + 1.01 * least * np.eye(SIZE), -dense.gradient[0] / scale)
-    np.testing.assert_allclose(steps.at(1.01 * least) * scale, expected, 1e-8)
+    np.testing.assert_allclose(
+        arrow.factors(free, 1.01 * least * scale**2).solve(-arrow.gradient) * scale, expected, 1e-8
+    )
 
 
-def test_a_parameter_without_effect_stays_and_has_no_covariance():
+def test_a_parameter_without_effect_has_no_factors():
     arrow = linear_sum((1, 1, 1, 0, 1))[0].block_arrow(THETA, ONLY_ROW)
-    np.testing.assert_array_equal(arrow.solve(all_but([])).at(0), arrow.solve(all_but([1, 10])).at(0))
-    assert arrow.covariance(all_but([])) is None
-    assert arrow.covariance(all_but([1, 10])) is not None
+    assert arrow.factors(all_but([]), np.zeros(SIZE)) is None
+    assert arrow.factors(all_but([1, 10]), np.zeros(SIZE)) is not None
 
 
 def step_of(design, residuals):
@@ -181,7 +184,7 @@ def test_sixty_curves_by_blocks_densely_and_by_scipy(monkeypatch, fixed):
     with monkeypatch.context() as patch:
         arrows, block_arrow = [], sums.Summed.block_arrow
         patch.setattr(sums.Summed, "block_arrow", lambda *given: arrows.append(1) or block_arrow(*given))
-        patch.setattr(structured, "minimise", refuse)
+        patch.setattr(routes, "minimise", refuse)
         by_blocks = by_keenfit(fixed)
         assert arrows
     monkeypatch.setattr(sums, "_MANY_PARAMETERS", np.inf)

@@ -2,10 +2,11 @@
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 import keenfit
 from keenfit.cli import costs
@@ -197,6 +198,37 @@ def templates(
         lambda source: costs.templates_cost(source, counts, template, variances, edges, method),
         resample=resample,
     )
+
+
+@app.command(
+    epilog=_examples(
+        "workspace model.json --cls --upper-limit",
+        "workspace background.json --patch patchset.json --toys 0 --table scan.csv --plot contour.png",
+    )
+)
+@partial(with_shared, only=("start", "limit", "fix", "seed", "scheduler", "plot", "logy", "report", "save"))
+def workspace(
+    shared: Shared,
+    file: Annotated[str, Argument(metavar="FILE", help="A HistFactory workspace in JSON, which may be gzipped.")],
+    patch: Annotated[str | None, Option(metavar="FILE", help="A JSON Patch, or a patch set.")] = None,
+    signal: Annotated[
+        str | None, Option(metavar="NAME", help="One signal of the set. Without it all are tested.")
+    ] = None,
+    measurement: Annotated[str | None, Option(metavar="NAME", help="By default the first.")] = None,
+    cls: Annotated[bool, Option("--cls", help="Find CLs for a signal strength of 1.")] = False,
+    upper_limit: Annotated[bool, Option("--upper-limit", help="Find the limit on the strength, at 95%.")] = False,
+    toys: Annotated[
+        int | None,
+        Option(
+            metavar="N", min=0, help="0 for the asymptotic formulas. By default toys are used where events are few."
+        ),
+    ] = None,
+    table: Annotated[str | None, Option(metavar="PATH", help="Write a CSV file with a row for each signal.")] = None,
+) -> None:
+    """Fit a HistFactory workspace, or test all the signals of a patch set."""
+    from keenfit.cli.workspaces import Request, run_workspace
+
+    raise typer.Exit(run_workspace(Request(file, patch, signal, measurement, cls, upper_limit, toys, table), shared))
 
 
 def _shielded(word: str) -> str:

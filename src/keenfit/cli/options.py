@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
@@ -53,10 +53,10 @@ class Shared:
     fix: Annotated[list[str] | None, _fitting("NAME=2", "Hold a parameter.")] = None
     intervals: Annotated[bool, _fitting("", "Add profile-likelihood intervals.", "--intervals")] = False
     bootstrap: Annotated[int | None, _fitting("N", "Refit N replicas.", min=2, max=10_000_000)] = None
-    seed: Annotated[int, _fitting("N", "Of the bootstrap.", min=0)] = 0
-    scheduler: Annotated[str | None, _fitting("ADDRESS", "A Dask scheduler whose workers read the Parquet files.")] = (
-        None
-    )
+    seed: Annotated[int, _fitting("N", "Of the bootstrap, or of toys.", min=0)] = 0
+    scheduler: Annotated[
+        str | None, _fitting("ADDRESS", "A Dask scheduler, for Parquet files or a workspace's tests.")
+    ] = None
     plot: Annotated[str | None, _output("PATH", "Write the figure: png, pdf or svg.")] = None
     logx: Annotated[bool, _output("", "A logarithmic x axis.", "--logx")] = False
     logy: Annotated[bool, _output("", "A logarithmic y axis.", "--logy")] = False
@@ -77,10 +77,11 @@ class Shared:
         }
 
 
-def with_shared(command: Callable[..., None]) -> Callable[..., None]:
-    """Offer the fields of ``Shared`` as options, and pass them to the command as its first argument."""
+def with_shared(command: Callable[..., None], only: Collection[str] = ()) -> Callable[..., None]:
+    """Offer the fields of ``Shared``, or ``only`` some, as options, and pass them to the command as its first
+    argument."""
     own = list(inspect.signature(command).parameters.values())[1:]
-    shared = inspect.signature(Shared).parameters
+    shared = {name: one for name, one in inspect.signature(Shared).parameters.items() if name in only or not only}
 
     @functools.wraps(command)
     def merged(**given: Any) -> None:

@@ -25,10 +25,15 @@ _FIGURES = ("png", "pdf", "svg", "eps", "jpg", "jpeg", "tif", "tiff", "webp")
 
 
 def check_paths(file: str, shared: Shared) -> None:
+    inputs = [0] if file == "-" else files_matching(file_and_object(file)[0])
+    check_outputs(inputs, plot=shared.plot, report=shared.report, save=shared.save)
+
+
+def check_outputs(files: Sequence[Any], **paths: str | None) -> None:
     """Before the fit, so that no work is lost."""
-    outputs = {f"--{key}": path for key in ("plot", "report", "save") if (path := getattr(shared, key)) is not None}
+    outputs = {f"--{key}": path for key, path in paths.items() if path is not None}
     targets = {option: Path(os.path.realpath(os.path.expanduser(path))) for option, path in outputs.items()}
-    inputs = _identities([0] if file == "-" else files_matching(file_and_object(file)[0]))
+    inputs = _identities(files)
     for option, target in targets.items():
         if inputs & _identities([target]):
             raise InputError(f"{option} {outputs[option]} would overwrite the input. Choose another name.")
@@ -37,8 +42,8 @@ def check_paths(file: str, shared: Shared) -> None:
         if os.path.isdir(target) or not os.path.isdir(target.parent):
             problem = "is a folder" if os.path.isdir(target) else "is in a folder that does not exist"
             raise InputError(f"{option} {outputs[option]} {problem}.")
-    if shared.plot is not None and _kind(shared.plot) not in _FIGURES:
-        raise InputError(f"--plot {shared.plot} must end in one of: {', '.join('.' + kind for kind in _FIGURES)}.")
+    if (plot := paths.get("plot")) is not None and kind_of(plot) not in _FIGURES:
+        raise InputError(f"--plot {plot} must end in one of: {', '.join('.' + kind for kind in _FIGURES)}.")
 
 
 def _identities(files: Sequence[Any]) -> set[tuple[int, int]]:
@@ -50,7 +55,7 @@ def _identities(files: Sequence[Any]) -> set[tuple[int, int]]:
     return found
 
 
-def _kind(path: str) -> str:
+def kind_of(path: str) -> str:
     return Path(path).suffix[1:].lower()
 
 
@@ -87,9 +92,9 @@ def write_files(result: Result, replicas: Ensemble | None, shared: Shared) -> No
     from keenfit.report.plots.fits import Options
     from keenfit.report.sheets import draw, page
 
-    record, options = record_of(result), Options(shared.logx, shared.logy)
+    record, options = record_of(result), Options(shared.logx, shared.logy or None)
     if shared.plot is not None:
-        write_atomically(shared.plot, rendered(lambda canvas: draw(record, canvas, options), _kind(shared.plot))[0])
+        write_atomically(shared.plot, rendered(lambda canvas: draw(record, canvas, options), kind_of(shared.plot))[0])
     if shared.report is not None:
         write_atomically(
             shared.report, page(record, options, () if replicas is None else replicas._document()).encode()

@@ -20,7 +20,7 @@ from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import Array, Node, parameter, substitute, sum_of, symbol, walk
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.structure import linear_parameters
-from keenfit.engine.runtime.caches import MODELS, cached
+from keenfit.engine.runtime.caches import MODELS, cached, lazy
 from keenfit.engine.targets import twin
 from keenfit.errors import InputError, listed
 from keenfit.models.formula import parse
@@ -274,3 +274,75 @@ class _Gaussian(Objective):
     def triangles(self, theta: Array, rows: Array) -> Array:
         residuals, slopes, _ = self._whitened(theta, rows)
         return triangle_of(np.concatenate([slopes, residuals[..., None]], axis=2))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class UnitConstraints(Term, Prior, Simulates, HasChi2):
+    """Independent measurements with an error of 1, for any number of systematics."""
+
+    names: tuple[str, ...]
+    measured: Array
+
+    @lazy
+    def parameters(self) -> Parameters:
+        return Parameters(self.names)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return Likelihood(Family.SQUARES, quadratic=True)
+
+    @property
+    def extent(self) -> Extent:
+        return Extent(len(self.names), len(self.measured) if self.measured.ndim == 2 else None)
+
+    def title(self) -> str:
+        return f"Constraint{'s' * (len(self.names) > 1)}: {listed(self.names, 5)} = 0 ± 1"
+
+    def among(self, names: Collection[str], squares: bool) -> Self:
+        return self
+
+    def measurements(self) -> Mapping[str, tuple[float, float]]:
+        return {
+            name: (value, 1.0) for name, value in zip(self.names, np.atleast_2d(self.measured)[0].tolist(), strict=True)
+        }
+
+    def objective(self, space: ParameterSpace, rough: bool = False) -> Objective:
+        return _UnitGaussian(self.measured)
+
+    def linear(self, free: tuple[int, ...]) -> tuple[int, ...]:
+        return free
+
+    def rows(self, which: slice | int) -> Self:
+        return replace(self, measured=self.measured[which])
+
+    def simulate(self, values: Array, count: int, rng: np.random.Generator) -> Self:
+        return replace(self, measured=values + rng.standard_normal((len(values), count)).T)
+
+    def resample(self, values: Array, count: int, rng: np.random.Generator) -> Self:
+        return self.simulate(self.measured, count, rng)
+
+    def expect(self, values: Array) -> Self:
+        return replace(self, measured=values)
+
+    def agreement(self, values: Array, fmin: Array, free: Array | None = None) -> Agreement:
+        return Agreement(fmin, len(self.names), len(self.names), 2 * len(self.names))
+
+    def pulls(self, values: Array) -> Array:
+        return np.asarray(self.measured - values)
+
+
+class _UnitGaussian(Objective):
+    def __init__(self, measured: Array) -> None:
+        self._measured = measured
+
+    def _pulls(self, theta: Array, rows: Array) -> Array:
+        return np.asarray(theta - (self._measured[rows] if self._measured.ndim == 2 else self._measured))
+
+    def values(self, theta: Array, rows: Array) -> Array:
+        return np.asarray((self._pulls(theta, rows) ** 2).sum(axis=1))
+
+    def quadratics(self, theta: Array, rows: Array) -> Quadratics:
+        whole = Quadratics.zeros(*theta.shape)
+        whole.value[:], whole.gradient[:] = self.values(theta, rows), 2 * self._pulls(theta, rows)
+        np.einsum("rii->ri", whole.hessian)[...] = 2
+        return whole

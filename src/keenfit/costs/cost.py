@@ -198,6 +198,7 @@ def _joined_parameters(parts: list[Parameters]) -> Parameters:
             for k, movers in part.witnesses
         ),
         frozenset().union(*(part.band_widths for part in parts)),
+        {name: value for part in parts for name, value in part.fixed.items()},
     )
 
 
@@ -212,6 +213,7 @@ def _joined_likelihood(parts: list[Likelihood]) -> Likelihood:
         compiled=all(part.compiled for part in parts),
         exact=all(part.exact for part in parts),
         smooth=all(part.smooth for part in parts),
+        constants=any(part.constants for part in parts),
     )
 
 
@@ -223,4 +225,10 @@ def _joined_extent(parts: list[Extent]) -> Extent:
         return np.any(known, axis=0) if known and len(batches) == 1 else None
 
     bad, apart = in_any([part.bad_rows for part in parts]), in_any([part.apart for part in parts])
-    return Extent(sum(part.size for part in parts), max(batches, default=None), bad, apart=apart)
+    return Extent(
+        sum(part.size for part in parts),
+        max(batches, default=None),
+        bad,
+        apart=apart,
+        least_rows=max(part.least_rows for part in parts),
+    )

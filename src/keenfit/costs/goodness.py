@@ -96,7 +96,12 @@ def agreement(cost: Cost, values: Array, fmin: Array, free: Array | None = None)
 def chi2(cost: Cost, values: Array, fmin: Array) -> Array | None:
     """The first entry of ``agreement``, without the work of the others where that is the minimum itself."""
     kind = cost.likelihood
-    if kind.weighted or kind.robust or (len(cost.terms) > 1 and any(term.likelihood.scatter for term in cost.terms)):
+    if (
+        kind.weighted
+        or kind.robust
+        or kind.constants
+        or (len(cost.terms) > 1 and any(term.likelihood.scatter for term in cost.terms))
+    ):
         return None if (whole := agreement(cost, values, fmin)) is None else whole.chi2
     return fmin if len(cost.having(HasChi2)) == len(cost.terms) else None
 

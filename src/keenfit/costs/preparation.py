@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Collection
 from typing import Any
+
+import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.costs.fidelity import refuse_rebound_functions
@@ -11,8 +14,11 @@ from keenfit.costs.term import HasImage, Prior
 from keenfit.errors import InputError, listed, suggest
 
 
-def prepare(cost: Any, batch: bool | None) -> Cost:
-    """Checked as a whole, and with the constraints that it implies. ``batch`` says whether it must have rows."""
+def prepare(cost: Any, batch: bool | None, shared: Collection[str] = ()) -> Cost:
+    """Checked as a whole, and with the constraints that it implies. ``batch`` says whether it must have rows.
+
+    The constraints of parameters that the rows have ``shared`` are kept apart, since they count once.
+    """
     if not isinstance(cost, Cost):
         raise InputError(
             f"The first argument must be a cost, such as LeastSquares(model, x, y, yerr), not {type(cost).__name__}. "
@@ -27,8 +33,9 @@ def prepare(cost: Any, batch: bool | None) -> Cost:
         _check_sum(cost)
     if batch is False and cost.extent.batch is not None:
         raise InputError(
-            f"The data has a spare axis, of length {cost.extent.batch}. To fit each row by itself use fit_many; "
-            "to fit it as a whole, flatten it or give the edges of each axis. Several variables go in a tuple."
+            f"The data has a spare axis, of length {cost.extent.batch}. To fit each row by itself use fit_many, and"
+            " with parameters in common, shared=. To fit it as a whole, flatten it or give the edges of each axis;"
+            " several variables go in a tuple."
         )
     if batch and cost.extent.batch is None:
         raise InputError(
@@ -37,9 +44,13 @@ def prepare(cost: Any, batch: bool | None) -> Cost:
     prepared: Cost = cost
     if not cost.parameters.nuisances:
         return prepared
-    from keenfit.costs.constraints import Constraint
+    from keenfit.costs.constraints import UnitConstraints
 
-    return Cost(*cost.terms, *(Constraint(name, 0, 1).terms[0] for name in cost.parameters.nuisances))
+    nuisances = cost.parameters.nuisances
+    groups = [name for name in nuisances if name in shared], [name for name in nuisances if name not in shared]
+    return Cost(
+        *cost.terms, *(UnitConstraints(names=tuple(group), measured=np.zeros(len(group))) for group in groups if group)
+    )
 
 
 def _check_sum(cost: Cost) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from keenfit.engine.ir.graph import Array
@@ -54,6 +54,23 @@ class HasBins:
     @abstractmethod
     def bin_means(self, values: Array) -> Array:
         """(rows, bins): the counts that the model expects."""
+
+
+class HasNominal:
+    @abstractmethod
+    def nominal_values(self) -> Mapping[str, float]:
+        """Its parameters as they are predicted, before any fit."""
+
+
+class HasRegions:
+    """One term that users see as several parts."""
+
+    @abstractmethod
+    def region_names(self) -> Sequence[str]: ...
+
+    @abstractmethod
+    def in_region(self, name: str) -> Any:
+        """The same term, whose bins and plots are those of one region."""
 
 
 class Plots:

@@ -62,6 +62,10 @@ class Searchable:
         """A quicker term whose minima lie near this one's. Its values are of another kind."""
         return self.thin(size)
 
+    def merged(self) -> Term | None:
+        """Of a batch: its rows as one data set, which shows what they have in common, however faint in each."""
+        return None
+
     def handicap(self, values: Array) -> float:
         """What −2 ln L has beside this term's value, and that matters only between minima that lie far apart."""
         return 0.0

@@ -34,6 +34,7 @@ class Parameters(NamedTuple):
     amplitudes: tuple[int, ...] = ()
     witnesses: tuple[tuple[int, tuple[int, ...]], ...] = ()
     band_widths: frozenset[str] = frozenset()  # also of those that are written out
+    fixed: Mapping[str, float] = {}  # unless the user says otherwise
 
 
 class Family(Enum):
@@ -57,6 +58,7 @@ class Likelihood(NamedTuple):
     compiled: bool = True  # it calls no function of the user's
     exact: bool = True  # it has nothing to refine once the parameters are known
     smooth: bool = True  # no parameter moves a kink or a step across the data
+    constants: bool = False  # it keeps those of −2 ln L, so its minimum is not its deviance
 
     @property
     def has_free_scale(self) -> bool:
@@ -77,6 +79,7 @@ class Extent(NamedTuple):
     count: Any = None  # the points that are not masked, in all rows or in each; by default the size
     gain: float = 1.0  # how many points each stands for, if the data was thinned
     apart: Array | None = None  # the rows whose likelihood by themselves has another form than the batch's
+    least_rows: int = 1  # with fewer toys at once, its time goes on overhead
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -124,24 +127,26 @@ class Measured(NamedTuple):
     gradient: Array
 
 
-class Prior:
+class Measures:
+    @abstractmethod
+    def measurements(self) -> Mapping[str, tuple[float, float]]:
+        """The value and error of each parameter that it measures directly."""
+
+
+class Prior(Measures):
     """A term with no data of its own, which says what is known about the parameters of others."""
 
     @abstractmethod
     def among(self, names: Collection[str], squares: bool) -> Term:
         """As it is meant beside terms with these parameters, which may all be sums of ``squares``."""
 
-    @abstractmethod
-    def measurements(self) -> Mapping[str, tuple[float, float]]:
-        """The value and error of each parameter that it measures directly."""
-
-    @abstractmethod
     def formulas(self, values: Array) -> list[Measured]:
         """The other quantities that it measures."""
+        return []
 
-    @abstractmethod
     def pushed(self, text: str, forces: Array) -> Term:
-        """A batch, in each row of which −2 × force × this quantity is added to it."""
+        """A batch, in each row of which −2 × force × this one of its ``formulas`` is added to it."""
+        raise KeyError(text)
 
 
 class Borrows:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import csv
 import errno
+import io
 import os
 import secrets
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from keenfit.errors import InputError
 
@@ -21,6 +25,19 @@ def write_atomically(path: str | os.PathLike[str], contents: bytes) -> None:
             _replace(Path(os.path.realpath(given)), contents)
     except (OSError, ValueError) as error:
         raise unwritable(os.fspath(path), error) from error
+
+
+def write_table(path: str | os.PathLike[str], header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """As CSV. A number that is not known is an empty cell, and text that a spreadsheet would run gets an apostrophe."""
+
+    def cell(value: Any) -> Any:
+        if isinstance(value, str):
+            return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + value
+        return "" if value != value else value
+
+    text = io.StringIO()
+    csv.writer(text).writerows(map(cell, row) for row in (header, *rows))
+    write_atomically(path, text.getvalue().encode(errors="replace"))
 
 
 def unwritable(name: str, error: Exception) -> InputError:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from keenfit.costs import goodness
+from keenfit.costs.reports import HasRegions
+from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
-from keenfit.errors import CHANGED, FitWarning, InputError, stated, suggest
+from keenfit.errors import CHANGED, Finding, FitWarning, InputError, stated, suggest
 from keenfit.inference.assessment.fit import Fit
-from keenfit.inference.assessment.verdict import failures
+from keenfit.inference.assessment.verdict import failures, warnings_of
 from keenfit.inference.estimate import Curve, Quality, Summary
 from keenfit.objective.estimate import Estimate
 from keenfit.solve.newton.descent import descend
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Part = int | str | None
+_MOST_PLOTTED = 30  # parts
 MOST_PULLS = 100_000  # in a saved result; more would make the file as large as the data
 
 
@@ -94,9 +98,48 @@ class Record:
             f"{what} needs the data, which a saved result does not hold. Fit again, with start=result.values."
         )
 
-    def build_on(self, what: str, job: Callable[[Fit], T]) -> T:
-        """Run what needs a minimum, if there is one."""
+    def build_on(self, what: str, job: Callable[[Fit], T], names: Sequence[str] = ()) -> T:
+        """Run what needs a minimum, if there is one. ``names`` are the parameters that the job asks about."""
         return job(self.fit(what))
+
+    @property
+    def main_names(self) -> Sequence[str]:
+        """All the parameters, or the shared ones of a global fit."""
+        blocks = self.estimate.blocks
+        return self.estimate.names if blocks is None else [self.estimate.names[k] for k in (blocks < 0).nonzero()[0]]
+
+    def warnings(self) -> list[Finding]:
+        """The findings that must not go unseen when a fit ends."""
+        return []
+
+    def batches_of(self, names: Sequence[str]) -> Iterator[Sequence[str]]:
+        """Those whose profiles can be followed together."""
+        yield names
+
+    def part(self, number: int) -> tuple[Term, Array]:
+        return self.fit("A part").cost.data_terms[number]
+
+    def chosen_part(self, part: Part) -> tuple[Term, Array, int]:
+        """A term, its places and its number. A name may also be that of a region within one."""
+        if (
+            isinstance(part, str)
+            and part not in self.labels
+            and (whole := self.fit("A region").cost.having(HasRegions))
+        ):
+            for term, places in whole:
+                if part in term.region_names():
+                    return term.in_region(part), places, 0
+            choices = [*filter(None, self.labels), *(name for term, _ in whole for name in term.region_names())]
+            raise InputError(f"No part or region is named {part!r}. {suggest(part, choices)}")
+        return *self.part(number := self.number_of(part)), number
+
+    def plotted(self) -> Sequence[int]:
+        """The parts that a plot shows by default."""
+        count = len(self.labels)
+        return range(count) if count <= _MOST_PLOTTED else sorted({k * (count - 1) // 11 for k in range(12)})
+
+    def title_of(self, number: int) -> str:
+        return self.labels[number] or f"Part {number}" * (len(self.labels) > 1)
 
     def described(self, **changes: Any) -> Self:
         """The same, with another summary."""
@@ -131,9 +174,9 @@ class Record:
     def profile(self, name: str, points: Array | int, sigmas: float) -> ProfilePoints:
         from keenfit.inference.uncertainty import profiles
 
-        scan, better = self.build_on("profile", lambda fit: profiles.profile(fit, name, points, sigmas))
+        scan, better = self.build_on("profile", lambda fit: profiles.profile(fit, name, points, sigmas), [name])
         if better:
-            where = stated(self.estimate.names, better.values)
+            where = stated(scan.names, better.values)
             message = f"The profile met a better minimum, lower by {better.gain:.3g}, at {where}. Fit again from there."
             warnings.warn(message, FitWarning, stacklevel=4)
         return scan
@@ -141,15 +184,17 @@ class Record:
     def intervals_of(self, names: Sequence[str], cl: float | None) -> dict[str, tuple[float, float]]:
         from keenfit.inference.uncertainty import profiles
 
-        known, all_names = self.intervals if cl is None else {}, self.estimate.names
+        known = self.intervals if cl is None else {}
 
-        def compute(fit: Fit) -> None:
+        def compute(some: Sequence[str], fit: Fit) -> None:
+            missing = [*map(fit.estimate.index, some)]
             free, reach = [k for k in missing if fit.space.free[k]], profiles.deviations(fit, cl)
             found = dict(zip(free, profiles.intervals(fit, free, reach) if free else [], strict=True))
-            known.update({all_names[k]: found.get(k, (float(fit.values[k]),) * 2) for k in missing})
+            known.update({fit.cost.names[k]: found.get(k, (float(fit.values[k]),) * 2) for k in missing})
 
-        if missing := [k for k in map(self.estimate.index, names) if all_names[k] not in known]:
-            self.build_on("interval", compute)
+        if wanted := [self.estimate.names[self.estimate.index(name)] for name in names if name not in known]:
+            for some in self.batches_of(wanted):
+                self.build_on("interval", partial(compute, some), some)
         return {name: known[name] for name in names}
 
 
@@ -164,6 +209,12 @@ class FitRecord(Record):
 
     @lazy
     def summary(self) -> Summary:
+        return self._summary_of_fit()
+
+    def warnings(self) -> list[Finding]:
+        return warnings_of(self._fit)
+
+    def _summary_of_fit(self) -> Summary:
         from keenfit.inference.assessment.summary import findings_of, summary_of
 
         fit = self.fit("findings", calls=False)
@@ -193,6 +244,9 @@ class FitRecord(Record):
     def labels(self) -> Sequence[str]:
         return [term.label for term, _ in self._fit.cost.data_terms]
 
+    def part(self, number: int) -> tuple[Term, Array]:
+        return self._fit.cost.data_terms[number]
+
     def pulls(self) -> Array | None:
         return None if self._fit.solution.bad_data else goodness.pulls(self.fit("pulls").cost, self._fit.values)
 
@@ -209,18 +263,25 @@ class FitRecord(Record):
             raise InputError(f"{what} cannot be computed. {CHANGED}")
         return self._fit
 
-    def build_on(self, what: str, job: Callable[[Fit], T]) -> T:
+    def _fit_with(self, names: Sequence[str]) -> Fit:
+        return self._fit
+
+    def _refitted(self, values: Array) -> FitRecord:
+        fit = self._fit
+        return FitRecord(Fit.of(descend(fit.cost, fit.space, values), fit.values), self._errordef)
+
+    def build_on(self, what: str, job: Callable[[Fit], T], names: Sequence[str] = ()) -> T:
         from keenfit.inference.uncertainty import profiles
 
         fit = self.fit(what)
         if not (fit.solution.converged and fit.has_errors):
             raise Untrusted(f"{what} needs a fit that has converged. {failures(fit)[0].message}", self)
         try:
-            return job(fit)
+            return job(self._fit_with(names))
         except profiles.BetterMinimum as better:
-            improved = FitRecord(Fit.of(descend(fit.cost, fit.space, better.values), fit.values), self._errordef)
+            improved = self._refitted(better.values)
             message = (
                 f"{what} met a better minimum, lower by {self.fmin - improved.fmin:.3g}, at"
-                f" {stated(fit.cost.names, improved.estimate.values)}. This error's .result is that fit: use it."
+                f" {stated(fit.cost.names, improved._fit.values)}. This error's .result is that fit: use it."
             )
             raise Untrusted(message, improved) from None

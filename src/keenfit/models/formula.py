@@ -183,6 +183,9 @@ class Parser:
             self._refuse(f"{token} is no constant. A parameter's name has no module before it.", self._at - 1)
         if token in self._defined:
             return self._defined[token]
+        after = [text for _, text, _ in self._tokens[self._at : self._at + 3]]
+        if after[::2] == ["[", "]"] and after[1].isdecimal():  # one data set's or one bin's parameter
+            token, self._at = token + "".join(after), self._at + 3
         self.names[token] = None
         return symbol(token)
 

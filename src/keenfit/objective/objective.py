@@ -8,7 +8,8 @@ import numpy as np
 
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.kernel import NativeCall
-from keenfit.objective.curvature import BlockArrow, Gradients, Jacobian, Quadratics
+from keenfit.objective.arrow import BlockArrow
+from keenfit.objective.curvature import Gradients, Jacobian, Quadratics
 
 ONLY_ROW = np.zeros(1, dtype=np.int64)
 # The relative precision of derivatives: exact ones, differences of a model, and differences of a whole cost.
@@ -24,7 +25,7 @@ class Objective(ABC):
 
     newton = True  # the Hessian is the exact one, so convergence is quadratic
     precision = EXACT
-    has_blocks = False  # ``block_arrow`` gives one
+    has_blocks = False  # it is large, and best solved through ``block_arrow``
 
     @abstractmethod
     def quadratics(self, theta: Array, rows: Array) -> Quadratics: ...
@@ -45,8 +46,21 @@ class Objective(ABC):
         triangles = self.triangles(theta, row)
         return None if triangles is None or not np.isfinite(triangles).all() else Jacobian(triangles[0], self.precision)
 
-    def block_arrow(self, theta: Array, row: Array) -> BlockArrow | None:
-        """Of one problem with many parameters, most of which belong to one term each."""
+    def block_arrow(self, theta: Array, row: Array, convex: bool = False) -> BlockArrow:
+        """Of one problem. With ``convex``, a stand-in for the Hessian that has no negative curvature, if it knows
+        one."""
+        whole = self.quadratics(theta, row)
+        return BlockArrow.without_blocks(whole.gradient[0], whole.hessian[0])
+
+    def before_walls(self, theta: Array, row: Array, move: Array, convex: bool, again: bool) -> BlockArrow | None:
+        """If this move runs into walls that cannot be felt from here: the quadratic that has them. A move that meets
+        them ``again`` shows how they curve."""
+        return None
+
+    def folds(self, theta: Array, rows: Array) -> Array | None:
+        """(problems, p), if some parameters interpolate between variations: the curvature that this gives the cost
+        where they are 0, for the data's present pull on the bins. Where it is negative there may be a minimum on each
+        side."""
         return None
 
     def gradient_variance(self, theta: Array, rows: Array) -> Array | None:

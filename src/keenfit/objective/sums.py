@@ -9,7 +9,8 @@ import numpy as np
 
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
-from keenfit.objective.curvature import BlockArrow, Gradients, Quadratics, triangle_of
+from keenfit.objective.arrow import BlockArrow
+from keenfit.objective.curvature import Gradients, Quadratics, triangle_of
 from keenfit.objective.objective import Objective
 
 T = TypeVar("T")
@@ -25,7 +26,7 @@ class Summed(Objective):
         self.precision = max(objective.precision for objective in objectives)
         self.has_blocks = (
             size >= _MANY_PARAMETERS and len(places) * self._width**2 + self._is_shared.sum() ** 2 < size**2 / 2
-        )
+        ) or any(objective.has_blocks for objective in objectives)
 
     def _each(
         self, ask: Callable[[Objective], Callable[..., T]], theta: Array, rows: Array
@@ -56,6 +57,12 @@ class Summed(Objective):
             gradient[:, places] += part.gradient
         return Gradients(value, gradient)
 
+    def folds(self, theta: Array, rows: Array) -> Array | None:
+        whole = np.zeros(theta.shape)
+        for part, places in self._each(lambda one: one.folds, theta, rows):
+            whole[:, places] += 0 if part is None else part
+        return whole
+
     def gradient_variance(self, theta: Array, rows: Array) -> Array | None:
         variance = np.zeros((len(theta), self._size, self._size))
         for part, places in self._each(lambda one: one.gradient_variance, theta, rows):
@@ -82,19 +89,22 @@ class Summed(Objective):
         return max(int(np.count_nonzero(~self._is_shared[places])) for _, places in self._parts)
 
     @np.errstate(all="ignore")
-    def block_arrow(self, theta: Array, row: Array) -> BlockArrow:
+    def block_arrow(self, theta: Array, row: Array, convex: bool = False) -> BlockArrow:
         is_shared, width, count = self._is_shared, self._width, len(self._parts)
         shared, ranks = np.flatnonzero(is_shared), np.cumsum(is_shared) - 1
         gradient, own, corner = np.zeros(self._size), np.full((count, width), self._size), np.zeros((len(shared),) * 2)
         diagonal, border = np.zeros((count, width, width)), np.zeros((count, width, len(shared)))
-        for k, (part, places) in enumerate(self._each(lambda one: one.quadratics, theta, row)):
-            common, hessian = is_shared[places], part.hessian[0]
+        positive = np.zeros(self._size, dtype=bool)
+        for k, (objective, places) in enumerate(self._parts):
+            part = objective.block_arrow(theta.take(places, axis=1), row, convex)
+            common, hessian = is_shared[places], np.nan_to_num(part.dense())
+            positive[places] |= False if part.positive is None else part.positive
             mine, at = np.flatnonzero(~common), ranks[places[common]]
-            gradient[places] += part.gradient[0]
+            gradient[places] += part.gradient
             own[k, : len(mine)], diagonal[k, : len(mine), : len(mine)] = places[mine], hessian[mine][:, mine]
             border[k, : len(mine)][:, at] = hessian[mine][:, common]
             corner[at[:, None], at] += hessian[common][:, common]
-        return BlockArrow(gradient, own, shared, diagonal, border, corner)
+        return BlockArrow(gradient, own, shared, diagonal, border, corner, positive)
 
 
 class ProfiledScale(Objective):

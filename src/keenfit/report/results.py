@@ -6,20 +6,26 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from keenfit.engine.ir.graph import Array
 from keenfit.inference.estimate import Summary
 from keenfit.report.document import Block, Cell, Document, Findings, Grid, Paragraph, shortened
-from keenfit.report.rounding import Rounded, decimals, measured, number, to_error
+from keenfit.report.rounding import Rounded, decimals, error_alone, measured, number, to_error
+from keenfit.report.statistics import Nuisance, nuisances_of
 
 _LARGEST_MATRIX = 7  # parameters
 _STRONG = 0.5
 _MOST_PAIRS = 15
 _MOST_TITLES = 12
 _MOST_IN_A_BOX = 8
+_MOST_LINES, _MOST_PULLED = 30, 10
 
 
 def titles(title: str) -> list[Paragraph]:
     lines = title.split("\n")
+    if title.startswith("Global fit of "):
+        return [Paragraph(lines[0], "title"), *(Paragraph(shortened(line, 240)) for line in lines[1:_MOST_TITLES])]
     if len(lines) > _MOST_TITLES:
         lines[_MOST_TITLES - 1 :] = [f"and {len(lines) - _MOST_TITLES + 1} more parts"]
     if len(lines) > 1:
@@ -33,11 +39,60 @@ def result_document(summary: Summary) -> Document:
         document += map(Paragraph, f"Data: {summary.data}".split("\n"))
     if not summary.valid:
         document.append(Paragraph("NOT VALID: these numbers cannot be trusted. See the findings.", "alarm"))
-    document += [_parameters(summary), Paragraph(", ".join(goodness_of(summary)))]
-    estimate = summary.estimate
-    varied = [k for k, error in enumerate(estimate.errors) if 0 < error < math.inf]
-    document += correlations(estimate.names, varied, {"correlation": estimate.correlation})
+    estimate, shown = summary.estimate, _shown(summary)
+    errors = estimate.errors
+    document += [_parameters(summary, shown, errors)] * bool(shown)
+    if len(shown) < len(estimate.names):
+        document += _the_rest(summary, shown, errors)
+    document.append(Paragraph(", ".join(goodness_of(summary))))
+    own = estimate.of(np.array([k for k in shown if 0 < errors[k] < math.inf], np.int64))
+    document += correlations(own.names, range(len(own.names)), {"correlation": own.correlation})
     return [*document, Findings(summary.findings)] if summary.findings else document
+
+
+def _shown(summary: Summary) -> list[int]:
+    """The parameters that get a line each: of very many, the shared ones that are not nuisances."""
+    names, blocks = summary.estimate.names, summary.estimate.blocks
+    if len(names) <= (_MOST_LINES if summary.priors or blocks is not None else 4 * _MOST_LINES):
+        return list(range(len(names)))
+    places = range(len(names)) if blocks is None else np.flatnonzero(blocks < 0).tolist()
+    if len(places) > _MOST_LINES:
+        places = [
+            k
+            for k in places
+            if names[k] not in summary.priors and not (summary.priors and summary.states.get(names[k]) == "fixed")
+        ]
+    return list(places[: _MOST_LINES if len(places) > 4 * _MOST_LINES else None])
+
+
+def _the_rest(summary: Summary, shown: Sequence[int], errors: Array) -> list[Block]:
+    estimate, families, blocks = summary.estimate, dict[str, list[int]](), list[Block]()
+    taken = {estimate.names[k] for k in shown}
+    nuisances = [row for row in nuisances_of(summary) if row.name not in taken]
+    for k, name in enumerate(estimate.names if estimate.blocks is not None else ()):
+        if name.endswith("]") and name not in taken:
+            families.setdefault(name.rpartition("[")[0], []).append(k)
+    if families:
+        rows: list[list[Cell]] = []
+        for name, places in families.items():
+            values, error = estimate.values[places], float(np.median(errors[places]))
+            ends = (
+                to_error(float(one), error) if error else number(float(one), 6)
+                for one in (np.median(values), values.min(), values.max())
+            )
+            rows.append([name, *ends, error_alone(error) if error else "fixed"])
+        blocks.append(Grid("In each data set", ["parameter", "median", "least", "most", "median error"], rows))
+    if nuisances:
+        blocks.append(
+            nuisance_grid(f"The most pulled or constrained of {len(nuisances):,} nuisances", nuisances[:_MOST_PULLED])
+        )
+    if left := len(estimate.names) - len(shown) - len(nuisances) - sum(map(len, families.values())):
+        blocks.append(Paragraph(f"{left:,} more parameter{'s are' if left > 1 else ' is'} in values and errors."))
+    return blocks
+
+
+def nuisance_grid(caption: str, rows: Sequence[Nuisance]) -> Grid:
+    return Grid(caption, ["parameter", "pull ± constraint"], [[name, measured(*pair)] for name, *pair in rows])
 
 
 def _value(summary: Summary, k: int, error: float) -> Rounded:
@@ -45,18 +100,18 @@ def _value(summary: Summary, k: int, error: float) -> Rounded:
     return number(value, 12) if summary.states.get(summary.estimate.names[k]) == "fixed" else measured(value, error)
 
 
-def _parameters(summary: Summary) -> Grid:
-    names, errors = summary.estimate.names, summary.estimate.errors.tolist()
+def _parameters(summary: Summary, shown: Sequence[int], all_errors: Array) -> Grid:
+    names, errors = [summary.estimate.names[k] for k in shown], all_errors[list(shown)].tolist()
     columns: dict[str, Sequence[Cell]] = {
         "parameter": names,
-        "value ± error": [_value(summary, k, error) for k, error in enumerate(errors)],
+        "value ± error": [_value(summary, k, error) for k, error in zip(shown, errors, strict=True)],
     }
     if summary.intervals:
         ends = [_ends(summary.intervals.get(name), error) for name, error in zip(names, errors, strict=True)]
         columns["1σ from"], columns["to"] = [low for low, _ in ends], [high for _, high in ends]
     if summary.fractions:
         columns["fraction"] = [measured(*summary.fractions[n]) if n in summary.fractions else "" for n in names]
-    if summary.states:
+    if not summary.states.keys().isdisjoint(names):
         columns["note"] = [summary.states.get(name, "") for name in names]
     return Grid("", list(columns), list(zip(*columns.values(), strict=True)))
 

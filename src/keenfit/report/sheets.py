@@ -23,15 +23,16 @@ from keenfit.report.results import result_document
 _MOST_PROFILES = 12  # panels that are still legible
 
 
-def draw(record: Record, canvas: Canvas, options: Options, part: Part = None, bins: Any = None) -> Any:
+def draw(
+    record: Record, canvas: Canvas, options: Options, part: Part = None, bins: Any = None, prefit: bool = False
+) -> Any:
     fit = record.fit("plot")
     if fit.solution.bad_data:
         raise InputError(f"There is nothing to plot. {record.summary.findings[0].message}")
-    if not fit.cost.having(Plots):
+    if not any(isinstance(record.part(number)[0], Plots) for number in record.plotted()):
         names = [fit.cost.names[k] for k in fit.space.free_places[:_MOST_PROFILES]]
         return draw_profiles(canvas, [record.profile(name, 41, 3.0) for name in names])
-    chosen, summary = None if part is None else record.number_of(part), record.summary
-    return draw_fit(canvas, panels_of(fit, summary.findings, chosen, bins, options.logx), summary, options)
+    return draw_fit(canvas, panels_of(record, part, bins, options.logx, prefit), record.summary, options)
 
 
 def page(record: Record, options: Options, more: Sequence[Block] = ()) -> str:

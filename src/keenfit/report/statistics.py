@@ -64,6 +64,23 @@ class Comparison(NamedTuple):
     notes: list[str]
 
 
+class Nuisance(NamedTuple):
+    name: str
+    pull: float
+    constraint: float
+
+
+def nuisances_of(summary: Summary) -> list[Nuisance]:
+    """First those of which the data says most, by moving them or by narrowing them."""
+    estimate = summary.estimate
+    rows = [
+        Nuisance(name, (value - summary.priors[name][0]) / summary.priors[name][1], error / summary.priors[name][1])
+        for name, value, error in zip(estimate.names, estimate.values.tolist(), estimate.errors.tolist(), strict=True)
+        if name in summary.priors
+    ]
+    return sorted(rows, key=lambda row: -np.nan_to_num(math.hypot(row.pull, 2 * max(1 - row.constraint, 0))))
+
+
 def varied_in(study: Study) -> list[int]:
     """The parameters that were not fixed."""
     errors = study.errors[study.outcomes.valid][:100] if study.origin is None else study.origin.errors[None]

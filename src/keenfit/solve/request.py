@@ -16,6 +16,7 @@ from keenfit.objective.space import ParameterSpace
 
 Searching = bool | Literal["auto"]
 _UNLIMITED = -math.inf, math.inf
+_FEW = 20
 
 
 def _by_name(what: str, given: Any, names: tuple[str, ...]) -> Mapping[str, Any]:
@@ -26,8 +27,9 @@ def _by_name(what: str, given: Any, names: tuple[str, ...]) -> Mapping[str, Any]
             f"{what} maps names to {'pairs (low, high)' if what == 'limits' else 'values'}, such as {{{names[0]!r}:"
             " ...}."
         )
+    known = names if len(given) < _FEW else frozenset(names)
     for name in given:
-        if name not in names:
+        if name not in known:
             raise InputError(f"{what} names {name!r}, which is not a parameter. {suggest(name, names)}")
     return given
 
@@ -62,6 +64,9 @@ def parameter_space(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any
         _by_name("limits", limits, names),
         _by_name("fixed", fixed, names),
     )
+    if cost.likelihood.constants:  # a start moves what a workspace fixes, and None frees it
+        own = {name: start.get(name, value) for name, value in cost.parameters.fixed.items()}
+        fixed = {name: value for name, value in {**own, **fixed}.items() if value is not None}
     natural, reciprocals = cost.parameters.limits, cost.parameters.reciprocals
     lower, upper, given, inverted, inferred = [], [], [], [], []
     for k, name in enumerate(names):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,10 +12,16 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.search_data import Searchable
 from keenfit.engine.ir.graph import Array
 from keenfit.objective.space import ParameterSpace
-from keenfit.solve.doubts import is_clear
-from keenfit.solve.newton.descent import descend_rows
+from keenfit.solve.doubts import doubtful_rows, is_clear
+from keenfit.solve.newton.descent import descend_rows, inexact_rows
+from keenfit.solve.newton.minimiser import Tolerance
+from keenfit.solve.newton.routes import minimise_batch
+from keenfit.solve.newton.step import REGULAR
 from keenfit.solve.request import Searching
 from keenfit.solve.solution import Solutions
+
+if TYPE_CHECKING:
+    from keenfit.solve.row_request import RowSpaces
 
 
 def solve_rows(
@@ -58,6 +65,33 @@ def solve_rows(
         mirror_morphs(found, given)
     if searching and not linear:
         tidy(found, given, not is_complete)
+    return found
+
+
+def solve_each(cost: Cost, each: RowSpaces, search: Searching, start: Array) -> Solutions:
+    """For rows with their own starts or limits. Those that do not end in a clear minimum are fitted as if alone."""
+    space, rows = each.common, np.arange(len(each.given))
+    starts = space.flipped(np.where(np.isnan(each.given), start, each.given))
+    limits = ParameterSpace(each.lower, each.upper, space.inverted)
+    objective, minima = minimise_batch(cost, limits, starts, rows, Tolerance(most=200), space)
+    found = Solutions(cost, space, *minima.copies(), regular=False)
+    is_done = (minima.states[:, REGULAR] > 0) & (limits.free == space.free).all(axis=1)
+    is_done &= not (search is True or cost.parameters.morphs or cost.estimates_its_scale) and cost.extent.apart is None
+    is_done[[] if cost.likelihood.exact else inexact_rows(found, objective, minima)] = False
+    if search is not False and not cost.is_linear(space):
+        is_done &= ~doubtful_rows(found, each.given, found.misfit) & ~(found.theta * each.given < 0).any(axis=1)
+    for k in np.flatnonzero(found.usable & ~is_done).tolist():
+        found[k] = solve_rows(cost.rows(k), *each.of(k), search)[0]
+    return found
+
+
+def solve_again(cost: Cost, space: ParameterSpace, given: Array, search: Searching, theta: Array) -> Solutions:
+    """From minima that were searched for under other fixed values."""
+    found = descend_rows(cost, space, theta)
+    if search is not False and space.free.any() and cost.having(Searchable) and not cost.is_linear(space):
+        from keenfit.solve.search.policy import review
+
+        review(found, given, False, False, moved=False)
     return found
 
 

@@ -91,6 +91,12 @@ class BinsTerm(ModelTerm, Simulates, Counting, HasChi2, HasBins, Remarks, Plots)
             form, self.bound(), space, self.model.callers((space.lower, space.upper), rough), scores
         )
 
+    def merged(self) -> Self:
+        columns = {
+            name: values.sum(axis=0) if values.ndim == 2 else values for name, values in self.inputs.columns.items()
+        }
+        return self.with_inputs(counts_inputs(columns, columns["counts"], columns.get("variances")), None)
+
     def refine(self, values: Array) -> Self:
         term = super().refine(values)
         if not term.prediction.panels or term.prediction.kind == "cdf":

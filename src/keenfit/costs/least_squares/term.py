@@ -189,6 +189,26 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
         """An estimate of this term from the points that are in memory: all of them, unless it is read in pieces."""
         return self if self.data.partitions is None else self._estimated(self.inputs)
 
+    def merged(self) -> Self | None:
+        columns, rows = self.inputs.columns, self.data.batch or 1
+        if self.has_xerr or self.correlations:
+            return None
+        weights = np.broadcast_to(1 / np.square(self.errors()), (rows, self.size))
+        if all(values.ndim == 1 for name, values in columns.items() if name not in ("y", "yerr")):
+            sums = weights.sum(axis=0)
+            with np.errstate(all="ignore"):
+                joined = {
+                    **columns,
+                    "y": np.nan_to_num((weights * columns["y"]).sum(axis=0) / sums),
+                    "yerr": sums**-0.5,
+                }
+        elif self.model.grid:
+            return None
+        else:
+            joined = {name: np.broadcast_to(values, weights.shape).ravel() for name, values in columns.items()}
+        scalars = {"yerr": float(np.mean(self.inputs.scalars["yerr"])), "gain": 1.0, "count": len(joined["y"])}
+        return replace(self.with_inputs(Inputs(joined, scalars), None), image=None)
+
     def _estimated(self, part: Inputs) -> Self:
         share = part.length / self.size
         scalars = {"gain": self.inputs.scalars["gain"] / share, "count": self.count * share}

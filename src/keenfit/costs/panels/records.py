@@ -45,6 +45,7 @@ class Panel:
     pulls: Array
     pull_label: str = "pull"
     data_label: str = "data"
+    model_label: str = "fit"
     title: str = ""
     counts: bool = False
     stacked: bool = False
@@ -52,6 +53,8 @@ class Panel:
     trend: Line | None = None
     marks: Mapping[str, Array] = field(default_factory=dict)
     gaps: Intervals = ()
+    sections: tuple[tuple[str, float, float], ...] = ()  # named stretches of x, in place of its numbers
+    logy: bool = False  # by default
     to_scale: bool = False  # a unit is as long on both axes
     logx: bool | None = None  # if it has a mind of its own
 

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from keenfit.costs.cost import Cost
-from keenfit.costs.templates.systematics import systematics_of
 from keenfit.costs.templates.template_set import TemplateSet
 from keenfit.costs.templates.term import TemplatesTerm
 from keenfit.data import arrays
+from keenfit.data.arrays import Column
+from keenfit.data.bin_axes import Binning
 from keenfit.data.guard import Guard
 from keenfit.data.histograms import histograms_of, source_of
 from keenfit.data.selection import note_dropped
 from keenfit.engine.ir.graph import Array
-from keenfit.errors import InputError, suggest
+from keenfit.errors import InputError, listed, suggest
+
+if TYPE_CHECKING:
+    from keenfit.costs.templates.morphing import Morphing
 
 METHODS = ("barlow-beeston", "fixed")
 
@@ -25,22 +29,16 @@ METHODS = ("barlow-beeston", "fixed")
 class Templates(Cost):
     """Fit the yield in the data of each of several templates.
 
-    Parameters
-    ----------
-    counts
-        The data: an array, a UHI histogram, or what ``np.histogram`` returns.
-    templates
-        A mapping from each yield's name to its histogram, in the same bins. Only their shapes count.
-    variances
-        A mapping from the name of each weighted template to its sums of squared weights; ``"counts"`` gives the data's.
-    edges
-        The bin edges, for plots; a list of them says that the histograms have several dimensions.
-    method
-        ``"barlow-beeston"`` carries the statistical error of the templates' shapes; ``"fixed"`` takes them as exact.
-    systematics
-        ``{source: {template: effect}}``. An effect is a relative error of the normalisation, its factors
-        ``(down, up)``, or the two varied histograms ``(down, up)``. Each source is a parameter with a unit Gaussian
-        constraint, shared by all the costs of a sum.
+    Parameters ---------- counts The data: an array, a UHI histogram, or what ``np.histogram`` returns. templates A
+    mapping from each yield's name to its histogram, in the same bins. Only their shapes count. scale ``{template:
+    formula}``, such as ``{"signal": "mu"}``. The templates then keep their own normalisation, each times its formula,
+    and the parameters are those of the formulas. Add such costs to fit several regions. variances A mapping from the
+    name of each weighted template to its sums of squared weights; ``"counts"`` gives the data's. edges The bin edges,
+    for plots; a list of them says that the histograms have several dimensions. method ``"barlow-beeston"`` carries the
+    statistical error of the templates' shapes; ``"fixed"`` takes them as exact. systematics ``{source: {template:
+    effect}}``. An effect is a relative error of the normalisation, its factors ``(down, up)``, or the two varied
+    histograms ``(down, up)``. Each source is a parameter with a unit Gaussian constraint, shared by all the costs of a
+    sum.
 
     Examples
     --------
@@ -52,6 +50,7 @@ class Templates(Cost):
         counts: Any,
         templates: Mapping[str, Any],
         *,
+        scale: Mapping[str, Any] | None = None,
         variances: Mapping[str, Any] | None = None,
         edges: Any = None,
         method: str = "barlow-beeston",
@@ -76,7 +75,13 @@ class Templates(Cost):
         for one in () if masks or batch is None else every:
             guard.watch(one.counts.name, one.counts.values)
             guard.watch(f"The array of variances of {one.counts.name}", one.variances)
+        whole = {name: one.counts for name, one in zip(names, made, strict=True)}
+        morphing = None
+        if systematics or scale is not None:
+            names, morphing = _morphing(whole, scale, systematics or {}, binning, places)
+            made = [one for name, one in zip(whole, made, strict=True) if name in names]
         term = TemplatesTerm(
+            morphing=morphing,
             notes=note_dropped(bins - len(places), bins, "bins", "are masked"),
             counts=kept(data.counts.values),
             variances=kept(data.variances),
@@ -98,23 +103,57 @@ class Templates(Cost):
             _check_totals(term)
         else:
             term = replace(term, bad_rows=term.bad_rows | _unusable_rows(term))
-        if systematics:
-            whole = {name: one.counts for name, one in zip(names, made, strict=True)}
-            term = replace(term, systematics=systematics_of(systematics, whole, binning, places))
         super().__init__(term)
+
+
+def _morphing(
+    templates: Mapping[str, Column], scale: Any, systematics: Any, binning: Binning, kept: Array
+) -> tuple[list[str], Morphing]:
+    """With the templates that count: a process with a scale may be absent from a region."""
+    from keenfit.costs.templates.morphing import Morphing
+    from keenfit.costs.templates.scales import check_scales, scales_of
+    from keenfit.costs.templates.systematics import effects_of
+
+    names, scales = list(templates), None
+    if scale is not None:
+        check_scales(scale, names)
+    effects = effects_of(
+        systematics, templates, scales_of(scale, names).names if scale is not None else names, binning, kept
+    )
+    if scale is None:
+        with np.errstate(all="ignore"):
+            effects = [
+                one._replace(sides=one.sides / templates[one.template].values[kept].sum())
+                if one.sides.ndim > 1
+                else one
+                for one in effects
+            ]
+    else:
+        varied = {one.template for one in effects if one.sides.ndim > 1 and one.sides.any()}
+        if not (names := [name for name in names if templates[name].values[..., kept].any() or name in varied]):
+            raise InputError("Every template is empty.")
+        scales, effects = scales_of(scale, names), [one for one in effects if one.template in names]
+    return names, Morphing.of(names, len(kept), list(systematics), effects, scales)
 
 
 def _unusable_rows(term: TemplatesTerm) -> Array:
     """Those that ``_check_totals`` would refuse."""
     counts = term.counts
+    if term.scales:
+        return np.asarray(((counts != 0) & ~term.templates.covered).any(axis=-1))
     faults = [~(contents.sum(axis=-1) > 0) for contents in (*term.templates.contents, *[counts] * term.weighted)]
     faults.append(counts.any(axis=-1) & ~((counts != 0) & term.templates.covered).any(axis=-1))
     return np.asarray(np.any(np.broadcast_arrays(*faults), axis=0))
 
 
 def _check_totals(term: TemplatesTerm) -> None:
+    if term.scales and (lost := term.kept[(term.counts != 0) & ~term.templates.covered]).size:
+        raise InputError(
+            f"Every template is empty in bin{'s' * (lost.size > 1)} {listed(lost)}, where there is data, so no scale"
+            " can give it. Add the missing process, or mask or merge bins."
+        )
     for name, contents in zip(term.yields, term.templates.contents, strict=True):
-        if not contents.sum() > 0:
+        if not (contents.sum() > 0 or term.scales):
             raise InputError(f"The template {name} adds up to {contents.sum():g}, so it has no shape.")
     if term.weighted and not term.counts.sum() > 0:
         raise InputError(f"The counts add up to {term.counts.sum():g}, so there is nothing to fit.")

@@ -25,7 +25,7 @@ def template_panels(term: TemplatesTerm, estimate: Estimate) -> list[Panel]:
             Panel(
                 label or ("xyz"[k] if k < 3 else f"axis {k}"),
                 shown.ylabel if term.edges else "Events",
-                term.parameters.names,
+                tuple(name for name in term.parameters.names if name not in term.parameters.nuisances),
                 shown.dots(),
                 Line(shown.outline(), shown.stairs(shown.means), shown.stairs(band), stack),
                 shown.pulls(carried),

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -13,33 +13,39 @@ from keenfit.costs.binned import poisson
 from keenfit.costs.binned.term import counts_inputs
 from keenfit.costs.goodness import Agreement, HasChi2
 from keenfit.costs.panels.records import Image, Panel
-from keenfit.costs.reports import HasBins, HasYields, Plots, Remarks
+from keenfit.costs.reports import HasBins, HasNominal, HasYields, Plots, Remarks
 from keenfit.costs.simulation import Counting, HasTemplates, Simulates
-from keenfit.costs.templates import graphs as template_graphs
 from keenfit.costs.templates.agreement import two_sided_agreement
 from keenfit.costs.templates.barlow_beeston import BarlowBeeston
-from keenfit.costs.templates.systematics import Renormalised, Systematics
 from keenfit.costs.templates.template_set import TemplateSet, rows_of
 from keenfit.costs.term import Borrows, Extent, Family, Likelihood, Parameters, Term
 from keenfit.data.arrays import Column
 from keenfit.data.guard import Guard
-from keenfit.engine.derivatives.forward import Derivatives
-from keenfit.engine.ir.graph import Array, Node, sum_of, total
-from keenfit.engine.runtime.caches import lazy
-from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
-from keenfit.engine.targets import twin
+from keenfit.engine.ir.graph import Array, Node, column, parameter, sum_of
+from keenfit.engine.runtime.caches import MODELS, cached, lazy
 from keenfit.errors import Finding, listed
 from keenfit.objective.compiled import CompiledObjective
 from keenfit.objective.estimate import Estimate
-from keenfit.objective.objective import Objective
+from keenfit.objective.objective import ONLY_ROW, Objective
 from keenfit.objective.space import ParameterSpace
+
+if TYPE_CHECKING:
+    from keenfit.costs.templates.morphing import Morphing, Stack
+    from keenfit.costs.templates.scales import Scales
 
 _SPARSE = 0.03  # of the templates' summed sparseness; above it the curvature understates the errors
 _NEGLECTED = 0.25  # of a yield per simulated event; above it, taking the template as exact hides a real error
 
 
+@cached(MODELS)
+def _sum_of_shapes(count: int) -> Node:
+    return sum_of(parameter(k) * column(f"shape{k}") for k in range(count))
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class TemplatesTerm(Term, Simulates, Counting, HasTemplates, HasChi2, HasBins, HasYields, Remarks, Plots, Borrows):
+class TemplatesTerm(
+    Term, Simulates, Counting, HasTemplates, HasChi2, HasBins, HasYields, HasNominal, Remarks, Plots, Borrows
+):
     """``kept`` are the bins as they were given that are in the fit."""
 
     counts: Array
@@ -50,7 +56,7 @@ class TemplatesTerm(Term, Simulates, Counting, HasTemplates, HasChi2, HasBins, H
     kept: Array
     guard: Guard
     bad_rows: Array | None = None
-    systematics: Systematics = field(default_factory=Systematics)
+    morphing: Morphing | None = None  # with systematics or scales
 
     @property
     def yields(self) -> tuple[str, ...]:
@@ -68,18 +74,22 @@ class TemplatesTerm(Term, Simulates, Counting, HasTemplates, HasChi2, HasBins, H
     def templates_are_exact(self) -> bool:
         return self.method == "fixed"
 
+    @property
+    def scales(self) -> Scales | None:
+        return self.morphing.scales if self.morphing else None
+
     @lazy
     def parameters(self) -> Parameters:
-        events = sorted(filter(math.isfinite, np.atleast_2d(self.counts)[:100].sum(axis=1).tolist())) or [1.0]
-        share, nuisances = max(events[len(events) // 2], 1.0) / len(self.yields), self.systematics.names
-        hints = dict.fromkeys(self.yields, share) | dict.fromkeys(nuisances, 0.0)
-        return Parameters(
-            (*self.yields, *nuisances),
-            dict.fromkeys(self.yields, (0.0, math.inf)),
-            hints,
-            nuisances=nuisances,
-            morphs=self._morphs,
-        )
+        nuisances = self.morphing.sources if self.morphing else ()
+        if scales := self.scales:
+            own, positive = scales.names, tuple(name for name in scales.names if name in scales.plain)
+            hints = {name: 1.0 if name in scales.plain else 0.5 for name in own}
+        else:
+            events = sorted(filter(math.isfinite, np.atleast_2d(self.counts)[:100].sum(axis=1).tolist())) or [1.0]
+            own = positive = self.yields
+            hints = dict.fromkeys(own, max(events[len(events) // 2], 1.0) / len(own))
+        limits, hints = dict.fromkeys(positive, (0.0, math.inf)), hints | dict.fromkeys(nuisances, 0.0)
+        return Parameters((*own, *nuisances), limits, hints, nuisances=nuisances, morphs=self._morphs)
 
     @property
     def likelihood(self) -> Likelihood:
@@ -93,8 +103,7 @@ class TemplatesTerm(Term, Simulates, Counting, HasTemplates, HasChi2, HasBins, H
 
     @property
     def _morphs(self) -> frozenset[str]:
-        names = (*self.yields, *self.systematics.names)
-        return frozenset(names[one.parameter] for one in self.systematics.effects if one.on_shape)
+        return self.morphing.on_shapes if self.morphing else frozenset()
 
     @lazy
     def _negative(self) -> Array:
@@ -107,6 +116,10 @@ class TemplatesTerm(Term, Simulates, Counting, HasTemplates, HasChi2, HasBins, H
         events = f" with {self.counts.sum():,.10g} events" if self.counts.ndim == 1 else ""
         return f"Template fit: {listed(self.yields)}, {how}, on {self.size:,} bins{events}"
 
+    def nominal_values(self) -> Mapping[str, float]:
+        totals = [float(contents.sum()) for contents in self.templates.contents]
+        return {**self.parameters.hints, **({} if self.scales else dict(zip(self.yields, totals, strict=True)))}
+
     def verify(self) -> None:
         self.guard.verify()
 
@@ -114,63 +127,97 @@ class TemplatesTerm(Term, Simulates, Counting, HasTemplates, HasChi2, HasBins, H
         return free
 
     @lazy
-    def _inputs(self) -> Inputs:
-        """Each template's normalised shape. Data in a bin that none covers is shared in proportion to the yields."""
-        inputs, columns = counts_inputs(self.systematics.columns, self.counts, self.variances), {}
+    def _shapes(self) -> list[Array]:
+        """What each factor multiplies. A yield's is its template's normalised shape, and data in a bin that no template
+        covers is then shared in proportion to the yields."""
         with np.errstate(all="ignore"):
-            lost = np.zeros(self.size)
-            if not self.templates.covered.all():
-                lost = np.where(self.templates.covered, 0, np.maximum(self.counts, 0))
-                lost = np.nan_to_num(lost / self.counts.sum(axis=-1, keepdims=True))
-            for k, contents in enumerate(self.templates.contents):
-                scale = (1 - lost.sum(axis=-1, keepdims=True)) / contents.sum(axis=-1, keepdims=True)
-                columns[f"shape{k}"] = contents * scale + lost
-                if self.method != "fixed":
-                    columns[f"squares{k}"] = self.templates.variances[k] * scale**2
-        return inputs.updated(columns, **self.systematics.scalars)
+            return [
+                contents * scale + self._lost
+                for contents, scale in zip(self.templates.contents, self._sizes, strict=True)
+            ]
 
-    def _terms(self) -> tuple[Node, ...]:
-        return template_graphs.terms(len(self.yields), self.systematics.effects)
+    @lazy
+    def _lost(self) -> Array:
+        if self.templates.covered.all() or self.scales:
+            return np.zeros(self.size)
+        with np.errstate(all="ignore"):
+            lost = np.where(self.templates.covered, 0, np.maximum(self.counts, 0))
+            return np.asarray(np.nan_to_num(lost / self.counts.sum(axis=-1, keepdims=True)))
+
+    @lazy
+    def _sizes(self) -> list[Any]:
+        if self.scales:
+            return [1.0] * len(self.yields)
+        with np.errstate(all="ignore"):
+            kept = 1 - self._lost.sum(axis=-1, keepdims=True)
+            return [kept / contents.sum(axis=-1, keepdims=True) for contents in self.templates.contents]
+
+    @lazy
+    def _stacks(self) -> tuple[Stack, Stack, Stack]:
+        """Of the bins, of their variances, and of the templates' totals."""
+        from keenfit.costs.templates.morphing import Morphing, Stack
+
+        morphing, shapes = self.morphing or Morphing.of(self.yields, self.size, (), (), None), self._shapes
+        with np.errstate(all="ignore"):
+            squares = [own * size**2 for own, size in zip(self.templates.variances, self._sizes, strict=True)]
+        totals = [shape.sum(axis=-1, keepdims=True) for shape in shapes]
+        bins, variances, whole = (
+            np.concatenate(np.broadcast_arrays(*one), axis=-1) for one in (shapes, squares, totals)
+        )
+        scales = morphing.scales
+        return (
+            Stack(morphing.bins, bins, scales),
+            Stack(morphing.variances, variances, scales),
+            Stack(morphing.totals, whole, scales),
+        )
 
     @property
     def one_factor_a_bin(self) -> bool:
-        """Whether the templates' error is carried by one factor for each bin, since a shape moves or a bin is
-        negative."""
-        return self.method != "fixed" and bool(self._morphs or self._negative.any())
+        """Whether the templates' error is carried by one factor for each bin, since a shape moves, a bin is negative or
+        their totals count."""
+        return self.method != "fixed" and bool(self._morphs or self.scales or self._negative.any())
 
     def objective(self, space: ParameterSpace, rough: bool = False) -> Objective:
+        if self.method == "fixed" and not self.morphing:
+            form, scores = poisson.poisson_forms(_sum_of_shapes(len(self.yields)), self.weighted)
+            shapes = {f"shape{k}": shape for k, shape in enumerate(self._shapes)}
+            return CompiledObjective(form, counts_inputs(shapes, self.counts, self.variances), space, scores=scores)
+        from keenfit.costs.templates.morphing import MorphedCounts, Renormalised
+
+        inputs = counts_inputs({}, self.counts, self.variances)
         if self.method == "fixed" or self.one_factor_a_bin:
-            form, scores = poisson.poisson_forms(sum_of(self._terms()), self.weighted)
-            if self.method != "fixed":
-                form = template_graphs.one_factor_a_bin(len(self.yields), self.systematics.effects)
-            return CompiledObjective(form, self._inputs, space, scores=scores)
+            return MorphedCounts(self._stacks[0], self._stacks[1] if self.one_factor_a_bin else None, inputs)
         counts = np.atleast_2d(self.counts)
-        gains = np.broadcast_to(counts_inputs({}, self.counts, self.variances).scalars["gain"], len(counts))
+        gains = np.broadcast_to(inputs.scalars["gain"], len(counts))
         objective = BarlowBeeston(counts, *self.templates.events_and_rates(), gains)
-        return Renormalised(objective, self.systematics) if self.systematics.names else objective
+        return Renormalised(objective, self._stacks[2]) if self.morphing else objective
+
+    def _rows_for(self, values: Array) -> Array:
+        return np.arange(len(values)) * (self.extent.batch is not None)
 
     def components(self, values: Array) -> Array:
-        """(rows, templates, bins): what each template contributes, with the shapes as they were given."""
-        return self._in_bins(self._terms(), values)
+        """(rows, templates, bins): what each template contributes."""
+        if self.morphing:
+            return self._stacks[0].cells(values, self._rows_for(values)).reshape(len(values), -1, self.size)
+        return np.stack([values[:, k, None] * shape for k, shape in enumerate(self._shapes)], axis=1)
 
     def with_gradient(self, values: Array) -> Array:
         """The expected counts, and then their derivative by each parameter."""
-        nodes = template_graphs.with_gradient(len(self.yields), self.systematics.effects, len(values))
-        return np.asarray(self._in_bins(nodes, values[None])[0])
-
-    def _in_bins(self, nodes: tuple[Node, ...], values: Array) -> Array:
-        run = Run(compile_kernel(nodes, per_point=True), self._inputs, len(self.parameters.names))
-        return run(np.ascontiguousarray(values), np.arange(len(values)))[0]
+        if not self.morphing:
+            return np.array([values @ self._shapes, *self._shapes])
+        means, [slopes] = self._stacks[0].slopes(values[None], ONLY_ROW)
+        return np.vstack([means, slopes.T])
 
     def _scaled_yields(self, values: Array) -> Array:
-        """(rows, templates), with the systematics of their normalisation."""
-        count = len(self.yields)
-        scales = [template_graphs.scale(k, self.systematics.effects) for k in range(count)]
-        yields = twin.evaluate(scales, list(values.T), self.systematics.scalars)
-        return np.reshape(yields, (count, -1)).T
+        """(rows, templates), with their scales and systematics."""
+        return self._stacks[2].means(values, self._rows_for(values)) if self.morphing else values
 
     def bin_means(self, values: Array) -> Array:
-        return np.asarray(self.components(values).sum(axis=1))
+        if self.morphing:
+            return self._stacks[0].means(values, self._rows_for(values))
+        if all(shape.ndim == 1 for shape in self._shapes):
+            return np.asarray(values @ self._shapes)
+        return np.asarray(sum(values[:, k, None] * shape for k, shape in enumerate(self._shapes)))
 
     def carried_variances(self, values: Array) -> Array:
         """(rows, bins): the variance of the expected counts that the fit takes from the templates' statistics."""
@@ -199,16 +246,16 @@ class TemplatesTerm(Term, Simulates, Counting, HasTemplates, HasChi2, HasBins, H
     def needs_bootstrap(self, values: Array) -> Array:
         if self.method == "fixed":
             return np.zeros(len(values), dtype=bool)
-        sparse = self.templates.sparseness(values[:, : len(self.yields)]).sum(axis=1) > _SPARSE
+        sparse = self.templates.sparseness(self._scaled_yields(values)).sum(axis=1) > _SPARSE
         return np.asarray(self.weighted | sparse)
 
     def total_variances(self, values: Array) -> Array | None:
-        if not self.one_factor_a_bin:
+        if self.scales or not self.one_factor_a_bin:
             return None
         return np.asarray(values[:, : len(self.yields)] ** 2 / self.templates.effective_events)
 
     def remarks(self, values: Array, free: Array, valid: bool) -> list[Finding]:
-        return [*self._empty_bins(), *self._sparse_templates(values[: len(self.yields)])]
+        return [*self._empty_bins(), *self._sparse_templates(self._scaled_yields(values[None])[0])]
 
     def _empty_bins(self) -> list[Finding]:
         lost = np.flatnonzero(~self.templates.covered & (self.counts != 0))
@@ -223,7 +270,9 @@ class TemplatesTerm(Term, Simulates, Counting, HasTemplates, HasChi2, HasBins, H
     def _sparse_templates(self, yields: Array) -> list[Finding]:
         events = self.templates.effective_events
         if self.method == "fixed":
-            sparse = abs(yields) / events > _NEGLECTED
+            sparse = (abs(yields) / events > _NEGLECTED) & (
+                not self.scales
+            )  # whole expectations would look like counts
             advice = "Its error is not in the result: use the default method, or bootstrap(resample='templates')."
         else:
             shares = self.templates.sparseness(yields[None])[0]
@@ -235,17 +284,18 @@ class TemplatesTerm(Term, Simulates, Counting, HasTemplates, HasChi2, HasBins, H
         sizes = {self.yields[k]: events[k] for k in np.flatnonzero(sparse)}
         described = listed(f"{name} has {size:.0f}" for name, size in sizes.items())
         message = f"Few effective events stand behind a template: {described}. {advice}"
-        return [Finding("sparse-template", message, tuple(sizes))] if sizes else []
+        return [Finding("sparse-template", message, () if self.scales else tuple(sizes))] if sizes else []
 
     def shares(self, values: Array) -> dict[str, Array]:
-        totals = [total(term) for term in self._terms()]
-        nodes = [
-            [share, *Derivatives().gradient(share, len(values))] for share in (one / sum_of(totals) for one in totals)
-        ]
-        inputs = self._inputs.named()
-        return {
-            name: np.array(twin.evaluate(share, values, inputs)) for name, share in zip(self.yields, nodes, strict=True)
-        }
+        if self.scales:
+            return {}
+        [totals], [slopes] = (
+            self._stacks[2].slopes(values[None], ONLY_ROW) if self.morphing else ([values], [np.eye(len(values))])
+        )
+        with np.errstate(all="ignore"):
+            shares = totals / totals.sum()
+            table = np.column_stack([shares, (slopes - shares[:, None] * slopes.sum(axis=0)) / totals.sum()])
+        return dict(zip(self.yields, table, strict=True))
 
     def rows(self, which: slice | int) -> Self:
         whole = isinstance(which, slice)

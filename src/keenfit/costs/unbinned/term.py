@@ -28,7 +28,9 @@ from keenfit.costs.unbinned.forms import likelihood_forms, log_density
 from keenfit.costs.unbinned.given import differing_terms, refuse_varying_yield, typical_values
 from keenfit.data.events import events_inputs
 from keenfit.data.filling import even_bins, fill
+from keenfit.data.guard import Guard
 from keenfit.data.ranges import describe
+from keenfit.data.selection import Selection
 from keenfit.engine.ir.graph import Array, Node
 from keenfit.engine.runtime.caches import MODELS, cached, lazy
 from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
@@ -71,6 +73,9 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
         kind = "Extended unbinned fit" if self.prediction.extended else "Unbinned fit"
         ranges = " × ".join(describe(ranges) for ranges in self.prediction.intervals if ranges)
         return f"{kind}: {self.model.text} on {self.size:,} {'weighted ' * self.weighted}events in {ranges}"
+
+    def merged(self) -> Self:
+        return replace(self, data=Selection(events_inputs(dict(self.inputs.columns), None), Guard(), 0))
 
     def local_objective(self, space: ParameterSpace, rough: bool) -> Objective:
         form, scores = likelihood_forms(

@@ -34,7 +34,9 @@ _TYPES = {
     "None": "void",
 }
 _C_TYPES = {"i64": ctypes.c_int64, "double": ctypes.c_double, "ptr": ctypes.c_void_p}
-_ARITIES = {"min": 2, "max": 2} | dict.fromkeys(("sqrt", "abs", "log", "log1p", "int", "isfinite", "integers"), 1)
+_ARITIES = {"min": 2, "max": 2} | dict.fromkeys(
+    ("sqrt", "abs", "exp", "log", "log1p", "int", "isfinite", "integers"), 1
+)
 _ARITHMETIC: dict[type, tuple[str, str]] = {
     ast.Add: ("add", "fadd"),
     ast.Sub: ("sub", "fsub"),
@@ -243,7 +245,7 @@ class _Translator:
         if name in ("min", "max"):
             order = ast.Lt() if name == "min" else ast.Gt()
             return self.value(ast.IfExp(ast.Compare(args[1], [order], [args[0]]), args[1], args[0]))
-        if name in ("sqrt", "abs", "log"):
+        if name in ("sqrt", "abs", "exp", "log"):
             return "float", out.intrinsic(name.replace("abs", "fabs"), "double", self.cast(args[0], "float"))
         if name == "log1p":
             out.definitions["@log1p"] = "declare double @log1p(double)"

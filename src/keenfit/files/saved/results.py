@@ -4,29 +4,32 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding, InputError
 from keenfit.files.saved.models import curve_from, curve_record
 from keenfit.files.saved.strict_json import each, encoded, pair, real, reals, typed
 from keenfit.files.writing import write_atomically
-from keenfit.inference.estimate import Quality, Summary
+from keenfit.inference.estimate import Curve, Quality, SetCurves, Summary
 from keenfit.inference.records import Saved
 from keenfit.objective.estimate import Estimate
 
 FORMAT = "keenfit result"
-VERSION = 1
+VERSION = 2  # it adds the blocks of a global fit; any other result is still written as version 1
 MAX_BYTES = 256 << 20
 
 
 def write_saved(path: str | os.PathLike[str], saved: Saved) -> None:
     summary, estimate = saved.summary, saved.summary.estimate
-    record = {
+    curves = saved.curves.first if isinstance(saved.curves, SetCurves) else saved.curves
+    record: dict[str, Any] = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": 1 if estimate.own is None else VERSION,
         "title": summary.title,
         "data": summary.data,
         "valid": summary.valid,
@@ -37,6 +40,7 @@ def write_saved(path: str | os.PathLike[str], saved: Saved) -> None:
         "unknown_errors": estimate.unknown,
         "states": summary.states,
         "fractions": summary.fractions,
+        "priors": summary.priors,
         "intervals": saved.intervals,
         "intervals_shown": list(summary.intervals),
         "statistic": summary.statistic,
@@ -45,12 +49,17 @@ def write_saved(path: str | os.PathLike[str], saved: Saved) -> None:
         "ndof": summary.quality.ndof,
         "pvalue": summary.quality.pvalue,
         "findings": [finding._asdict() for finding in summary.findings],
-        "models": [None if curve is None else curve_record(curve) for curve in saved.curves],
+        "models": [None if curve is None else curve_record(curve) for curve in curves],
         "part_names": saved.labels,
         "pulls": saved.pulls,
         "pulls_left_out": saved.pulls_left_out,
     }
-    write_atomically(path, encoded(record, not_finite=repr).encode())
+    if estimate.own is not None:
+        sets = saved.curves.sets if isinstance(saved.curves, SetCurves) else None
+        record |= {"own_roots": estimate.own, "blocks": estimate.blocks, "ties": estimate.ties, "models_repeated": sets}
+    if len(contents := encoded(record, not_finite=repr).encode()) > MAX_BYTES:
+        raise InputError(f"The result would take more than {MAX_BYTES >> 20} MiB, the limit for a saved one.")
+    write_atomically(path, contents)
 
 
 def read_saved(path: str | os.PathLike[str]) -> Saved:
@@ -93,7 +102,7 @@ def _saved(record: dict[str, Any]) -> Saved:
 
     def by_name(key: str, read: Any) -> dict[str, Any]:
         entries = typed(record[key], dict)
-        if unknown := set(entries) - set(estimate.names):
+        if unknown := set(entries).difference(estimate.names):
             raise ValueError(f"{key} names {min(unknown)!r}, which is no parameter")
         return {name: read(entry) for name, entry in entries.items()}
 
@@ -118,11 +127,19 @@ def _saved(record: dict[str, Any]) -> Saved:
         states=by_name("states", lambda state: typed(state, str)),
         fractions=by_name("fractions", pair),
         intervals={name: intervals[name] for name in each(record["intervals_shown"], str)},
+        priors=by_name("priors", _prior) if "priors" in record else {},
     )
-    curves = [
+    curves: Sequence[Curve | None] = [
         None if one is None else curve_from(one, estimate.names, estimate.values)
         for one in typed(record["models"], list)
     ]
+    if estimate.blocks is not None and record["models_repeated"] is not None:
+        curves = SetCurves(curves, typed(record["models_repeated"], int), estimate.blocks >= 0)
+        if not 0 < curves.sets <= len(estimate.names) or any(
+            one and one.places.max(initial=0) >= len(estimate.names)
+            for one in (curves[-1 - j] for j in range(len(curves.first)))
+        ):
+            raise ValueError("its data sets do not match its parameters")
     pulls = None if record["pulls"] is None else reals(record["pulls"])
     labels = each(record.get("part_names", [""] * len(curves)), str)  # files from 0.1.0 have none
     if len(labels) != len(curves):
@@ -134,9 +151,27 @@ def _estimate(record: dict[str, Any]) -> Estimate:
     names, rows = each(record["names"], str), each(record["covariance_root"], list)
     if len(set(names)) < len(names) or len(rows) != len(names):
         raise ValueError("its names are repeated, or do not match its covariance")
+    plain = Estimate(
+        names, reals(record["values"], len(names)), _matrix(rows), reals(record["unknown_errors"], len(names))
+    )
+    if record["version"] == 1:
+        return plain
+    own, blocks = _matrix(each(record["own_roots"], list)), np.array(each(record["blocks"], int), np.int64)
+    ties = None if record["ties"] is None else _matrix(each(record["ties"], list))
+    if not len(own) == len(blocks) == len(names) == len(own if ties is None else ties):
+        raise ValueError("its blocks do not match its names")
+    return plain._replace(own=own, blocks=blocks, ties=ties)
+
+
+def _matrix(rows: Sequence[Any]) -> Array:
     width = len(rows[0]) if rows else 0
-    root = np.array([reals(row, width) for row in rows]).reshape(len(names), width)
-    return Estimate(names, reals(record["values"], len(names)), root, reals(record["unknown_errors"], len(names)))
+    return np.array([reals(row, width) for row in rows]).reshape(len(rows), width)
+
+
+def _prior(entry: Any) -> tuple[float, float]:
+    if not (known := pair(entry))[1] > 0:
+        raise ValueError("a constraint has no error")
+    return known
 
 
 def _finding(record: dict[str, Any]) -> Finding:

@@ -50,7 +50,7 @@ def assess(found: Solutions, given: Array, resampled: bool = False) -> Assessmen
         objections.setdefault(k, []).append(finding)
         valid[k] = False
     for k, one in apart.items():
-        own = assess(Solutions.of(one), given, resampled)
+        own = assess(Solutions.of(one), given[k] if given.ndim == 2 else given, resampled)
         [values[k]], [roots[k]], [has_errors[k]], [valid[k]] = own[:4]
         if own.objections:
             objections[k] = own.objections[0]

@@ -9,7 +9,7 @@ from keenfit.costs.fidelity import fingerprint
 from keenfit.costs.goodness import Agreement
 from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.reports import HasYields
-from keenfit.costs.term import Family, Term
+from keenfit.costs.term import Family, Measures, Term
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.inference.assessment.batch import assess, unknown_errors
@@ -71,6 +71,12 @@ class Fit:
     @property
     def spare(self) -> Array | None:
         return spare_points(self.cost, self.space)
+
+    @lazy
+    def priors(self) -> dict[str, tuple[float, float]]:
+        """What is known of each free parameter that is measured directly: a value and an error."""
+        known = {name: pair for term, _ in self.cost.having(Measures) for name, pair in term.measurements().items()}
+        return {name: known[name] for k in self.space.free_places if (name := self.cost.names[k]) in known}
 
     @lazy
     def profiled(self) -> frozenset[int]:
@@ -176,9 +182,10 @@ class Fit:
     @property
     def curves(self) -> list[Curve | None]:
         """For each part with data, its model if it has one."""
-        return [
-            Curve(term.prediction, places, tuple(axis.unit for axis in term.axes))
-            if isinstance(term, ModelTerm)
-            else None
-            for term, places in self.cost.data_terms
-        ]
+        return [curve_of(term, places) for term, places in self.cost.data_terms]
+
+
+def curve_of(term: Term, places: Array) -> Curve | None:
+    return (
+        Curve(term.prediction, places, tuple(axis.unit for axis in term.axes)) if isinstance(term, ModelTerm) else None
+    )

@@ -23,13 +23,13 @@ def findings_of(fit: Fit) -> tuple[Finding, ...]:
     for number, (term, places) in enumerate(parts):
         looked_at = isinstance(term, Remarks) and fit.solution.started and not outdated
         own = term.remarks(fit.values[places], free[places], fit.valid) if looked_at else []  # type: ignore[attr-defined]
-        for kept, new in ((found, own), (notes, _notes(term))):
+        for kept, new in ((found, own), (notes, notes_of(term))):
             kept += [finding.in_part(number, term.label) if len(parts) > 1 else finding for finding in new]
     profiled, codes = asymmetry(fit) if fit.valid and not outdated else [], {finding.code for finding in found}
     return (*found, *(finding for finding in profiled if finding.code not in codes), *notes)
 
 
-def _notes(term: Term) -> list[Finding]:
+def notes_of(term: Term) -> list[Finding]:
     reasons = dict.fromkeys(function.reason for function in term.model.functions) if isinstance(term, HasModel) else {}
     slower = "The model runs in NumPy with numerical derivatives, which is slower, because"
     return [*term.notes, *(Finding("not-compiled", f"{slower} {reason}.") for reason in reasons)]
@@ -78,4 +78,5 @@ def summary_of(fit: Fit, findings: tuple[Finding, ...], fmin: float) -> Summary:
         findings,
         states,
         fit.fractions,
+        priors=fit.priors,
     )

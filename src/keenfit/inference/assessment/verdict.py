@@ -9,6 +9,8 @@ from keenfit.errors import Finding, listed, stated
 from keenfit.inference.assessment.chances import ALARM, SUSPICIOUS, event_misfits
 from keenfit.inference.assessment.fit import Fit
 
+_MOST_NAMED = 3  # parameters on limits that each get a finding
+
 
 def _named(fit: Fit, mask: np.ndarray) -> tuple[str, ...]:
     return tuple(name for name, flag in zip(fit.cost.names, mask, strict=True) if flag)
@@ -118,12 +120,22 @@ def warnings_of(fit: Fit) -> list[Finding]:
     return [finding for finding in (poor_fit(fit), better_minimum(fit)) if finding] if fit.valid else []
 
 
+def on_limits(names: tuple[str, ...]) -> Finding:
+    message = f"{listed(names, 4)} {'are on their limits' if names[1:] else 'is on its limit'}"
+    return Finding("at-limit", f"{message}, where a symmetric error is only the curvature. Quote interval().", names)
+
+
 def remarks(fit: Fit) -> list[Finding]:
     """The findings that leave a fit valid, apart from those that need more passes over the data."""
     solution, found = fit.solution, list[Finding]()
     if not solution.started:
         return found
-    for k in np.flatnonzero((solution.limited | solution.unbounded) & solution.converged):
+    bound = (solution.limited | solution.unbounded) & solution.converged
+    if bound.sum() > _MOST_NAMED:
+        nuisances = bound & np.array([name in fit.priors for name in fit.cost.names])
+        bound &= ~nuisances
+        found += [on_limits(_named(fit, nuisances))] if nuisances.any() else []
+    for k in np.flatnonzero(bound):
         name, value = fit.cost.names[k], fit.values[k]
         if solution.unbounded[k] or np.isinf(value):
             message = (

@@ -14,16 +14,19 @@ from keenfit.inference.assessment.chances import ALARM, SUSPICIOUS, event_misfit
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.assessment.verdict import failures, remarks
 from keenfit.objective.space import ParameterSpace
+from keenfit.solve.newton.descent import descend
 from keenfit.solve.solution import Solution, Solutions
 
+_MOST_WITH_MATRICES = 100  # parameters; 1,000 toys of 600 would hold 6 GB
 _UNUSUAL = 1.5  # standard deviations of χ² either way; nearer to its mean, neither tail is at an alarm
 
 
 class Outcomes(NamedTuple):
     """One entry for each fit, NaN where it failed. ``codes`` has a tuple: those of its findings that need no further
-    pass over its data."""
+    pass over its data. With many parameters no ``covariance`` is kept."""
 
     values: Array
+    errors: Array
     covariance: Array
     chi2: Array
     fmin: Array
@@ -44,6 +47,8 @@ class States(NamedTuple):
         """Fit k, whose data is this row of the batch."""
         if isinstance(own := self.examined[k], Solution):
             return own
+        if not self.root[k].size and np.isfinite(self.theta[k]).all():
+            return descend(batch.rows(row), space, space.flipped(self.theta[k]))
         return Solution.of_row(batch, row, space, self.theta[k], self.fmin.item(k), self.unit.item(k), self.root[k])
 
 
@@ -53,17 +58,20 @@ def record(found: Solutions, given: Array, resampled: bool = False) -> tuple[Arr
     values, valid = assessment.values, assessment.valid
     with np.errstate(all="ignore"):
         roots = found.space.user_roots(assessment.roots, values)
-        covariance, chi2 = roots @ roots.swapaxes(1, 2), goodness.chi2(found.cost, values, found.fmin)
-        where, which = np.nonzero(unknown_errors(found, assessment))
-        covariance[where, which, which] = np.inf
+        errors, chi2 = np.sqrt(np.einsum("rij,rij->ri", roots, roots)), goodness.chi2(found.cost, values, found.fmin)
+        errors[unknown := np.nonzero(unknown_errors(found, assessment))] = np.inf
+        is_large = values.shape[1] > _MOST_WITH_MATRICES
+        covariance = np.empty((len(found), 0, 0)) if is_large else roots @ roots.swapaxes(1, 2)
+        if not is_large:
+            covariance[(*unknown, unknown[1])] = np.inf
     chi2 = np.full(len(found), np.nan) if chi2 is None else np.maximum(chi2, 0)
-    numbers, examined = (values.copy(), covariance, chi2, found.fmin.copy()), np.full(len(found), None)
+    numbers, examined = (values.copy(), errors, covariance, chi2, found.fmin.copy()), np.full(len(found), None)
     for array in numbers:
         array[~valid] = np.nan
-    for k, one in found.examined.items():
+    for k, one in () if is_large else found.examined.items():
         examined[k] = one
     codes = _codes(found, assessment, given, resampled)
-    return *numbers, valid, codes, found.theta, found.fmin, found.unit, found.root, examined
+    return *numbers, valid, codes, found.theta, found.fmin, found.unit, covariance if is_large else found.root, examined
 
 
 def _codes(found: Solutions, assessment: Assessment, given: Array, resampled: bool) -> Array:
@@ -79,7 +87,7 @@ def _codes(found: Solutions, assessment: Assessment, given: Array, resampled: bo
         if not found.usable[k]:
             codes[k] = ("bad-data",)
         else:
-            fit = Fit.of(found[k], given, True)
+            fit = Fit.of(found[k], given[k] if given.ndim == 2 else given, True)
             codes[k] = tuple(dict.fromkeys(finding.code for finding in failures(fit) + remarks(fit)))
     return codes
 

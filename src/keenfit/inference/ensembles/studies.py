@@ -25,7 +25,8 @@ from keenfit.objective.estimate import Estimate
 from keenfit.objective.objective import ONLY_ROW
 from keenfit.objective.space import ParameterSpace
 from keenfit.solve.request import Searching
-from keenfit.solve.strategy import pilot, solve_rows
+from keenfit.solve.row_request import RowSpaces
+from keenfit.solve.strategy import pilot, solve_each, solve_rows
 
 _SAME_VALUE = 0.05  # in χ²; a run's last step is taken without looking, so its fmin is a forecast
 _MOST_CHECKED = 16  # rows whose trace is compared with their function; each costs a call
@@ -41,10 +42,12 @@ class Rows(NamedTuple):
     given: Array
     states: States
     resampled: bool = False
+    each: RowSpaces | None = None  # if they differ in their starts or limits
 
     def fit(self, k: int) -> Fit:
         j = bisect.bisect_right(self.spans, (k, np.inf)) - 1
-        one = self.states.solution(k, self.batch(j), k - self.spans[j][0], self.space)
+        space, given = self.each.of(k) if self.each else (self.space, self.given)
+        one = self.states.solution(k, self.batch(j), k - self.spans[j][0], space)
         # To check the whole batch for each row would take quadratic time.
         if one.converged:
             [now] = one.cost.objective(one.space).values(one.theta[None].copy(), ONLY_ROW)
@@ -53,7 +56,7 @@ class Rows(NamedTuple):
                 self.cost.verify()
                 if not one.cost.likelihood.compiled:
                     raise InputError(f"The result of row {k} cannot be given. {CHANGED}")
-        return Fit.of(one, self.given, self.resampled)
+        return Fit.of(one, given, self.resampled)
 
 
 @dataclass(frozen=True)
@@ -73,9 +76,17 @@ class Study:
     counted: Resample = "data"
     templates_exact: bool = False  # their error is then in neither the fit's errors nor the data's
 
-    @lazy
+    @property
     def errors(self) -> Array:
-        return np.asarray(np.sqrt(np.diagonal(self.outcomes.covariance, axis1=1, axis2=2)))
+        return self.outcomes.errors
+
+    @property
+    def covariance(self) -> Array:
+        if not self.outcomes.covariance.size:
+            raise InputError(
+                f"With {len(self.names):,} parameters the fits keep no matrices. Take one from fits[k].covariance."
+            )
+        return self.outcomes.covariance
 
     @lazy
     def spread(self) -> Array:
@@ -119,7 +130,7 @@ class Study:
         )
 
 
-def _split(arrays: list[Array]) -> tuple[Outcomes, States]:
+def split(arrays: list[Array]) -> tuple[Outcomes, States]:
     return Outcomes(*arrays[: len(Outcomes._fields)]), States(*arrays[len(Outcomes._fields) :])
 
 
@@ -127,16 +138,30 @@ def _fit_chunk(cost: Cost, space: ParameterSpace, given: Array, search: Searchin
     return record(solve_rows(cost, space, given, search, start), given)
 
 
-def fit_rows(cost: Cost, space: ParameterSpace, given: Array, search: Searching, executor: Any) -> Study:
+def _fit_each(cost: Cost, each: RowSpaces, search: Searching, start: Array) -> tuple[Array, ...]:
+    return record(solve_each(cost, each, search, start), each.given)
+
+
+def fit_rows(cost: Cost, each: RowSpaces, search: Searching, executor: Any) -> Study:
+    bad, are_alike = cost.extent.bad_rows, each.are_alike
+    space, given = each.of(0 if bad is None else int(np.argmin(bad)))
     cost, space, start = pilot(cost, space, given, search)
     spans = chunks(cost, cost.extent.batch or 1)
 
     def batch(j: int) -> Cost:
         return cost.rows(slice(*spans[j]))
 
-    arguments = lambda j: (batch(j), space, given, search, start)  # noqa: E731
-    outcomes, states = _split(run_chunks(_fit_chunk, spans, arguments, "Fits", executor, cost.likelihood.compiled))
-    return Study("fits", cost.title(), cost.names, outcomes, Rows(cost, batch, spans, space, given, states))
+    def arguments(j: int) -> tuple[Any, ...]:
+        return (
+            (batch(j), space, given, search, start)
+            if are_alike
+            else (batch(j), each.rows(slice(*spans[j])), search, start)
+        )
+
+    job: Any = _fit_chunk if are_alike else _fit_each
+    outcomes, states = split(run_chunks(job, spans, arguments, "Fits", executor, cost.likelihood.compiled))
+    rows = Rows(cost, batch, spans, space, given, states, each=None if are_alike else each)
+    return Study("fits", cost.title(), cost.names, outcomes, rows)
 
 
 def check_rows(cost: Cost, study: Study) -> Cost:
@@ -172,7 +197,7 @@ def _replicas(fit: Fit, count: Any, rng: Any, resample: Resample | None, executo
         return partial(_draw, cost, fit.values, resample, spans[j][1] - spans[j][0], seeds[j])
 
     arguments = lambda j: (draw(j), fit.space, fit.values, resampled, fit.searches)  # noqa: E731
-    outcomes, states = _split(run_chunks(_replica_chunk, spans, arguments, label, executor, cost.likelihood.compiled))
+    outcomes, states = split(run_chunks(_replica_chunk, spans, arguments, label, executor, cost.likelihood.compiled))
     rows = Rows(cost, lambda j: draw(j)(), spans, fit.space, fit.values, states, resampled)
     return Study("bootstrap" if resampled else "toys", cost.title(), cost.names, outcomes, rows, fit.estimate)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,10 +17,11 @@ from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.simulation import Counting, Simulates, expect
 from keenfit.data.arrays import count_of
 from keenfit.engine.ir.graph import Array
-from keenfit.errors import InputError
+from keenfit.errors import FitWarning, InputError
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.hypotheses.significance import TIE, Test, Toys, last_crossing
 from keenfit.inference.uncertainty.profiles import intervals
+from keenfit.solve.newton.minimiser import Minima
 
 BANDS = np.arange(-2.0, 3.0)
 _DEFICIT = 0.7  # the share of toys without signal that lie as low as the data, below which they are weighted
@@ -89,31 +91,81 @@ def _falling_root(function: Callable[[Array], Array], guesses: Array) -> Array:
     return np.where(np.isinf(high), np.inf, at)
 
 
-def upper_limit(fit: Fit, name: str, cl: float, toys: Any, rng: Any, executor: Any) -> Limit:
-    test, alpha = Test(fit, name), 1 - confidence(cl)
+def background_fit(test: Test, signal: float | None = None) -> tuple[Array, Array, Minima, Minima | None]:
+    """The values without a signal, which parameters mean nothing there, and that minimum; and the one with a signal.
+
+    Each is tried again from the other, since a likelihood with many systematics may have several.
+    """
     null, floating = test.without_signal()
     if not null.started[0]:
         raise InputError(
-            f"Without {name} the model cannot give this data, so CLs does not exist. Use interval({name!r})."
+            f"Without {test.name} the model cannot give this data, so CLs does not exist. Use interval({test.name!r})."
         )
-    background, ceiling = fit.space.flipped(null.theta[0]), float(fit.space.outer_limits()[1, test.k])
+    present, flipped = None if signal is None else test.at(signal), test.fit.space.flipped
+    if test.fit.cost.parameters.morphs and test.fit.searches:
+        nominal = np.array([test.fit.cost.parameters.hints.get(name, 0.0) for name in test.fit.cost.names])
+        others = [
+            np.where(test.fit.space.free & np.isin(test.fit.cost.names, [*test.fit.priors]), nominal, test.fit.values)
+        ]
+        null = _lowest(test, 0.0, null, others + ([] if present is None else [flipped(present.theta[0])]))
+        present = present and _lowest(test, signal, present, [flipped(null.theta[0])])
+    return flipped(null.theta[0]), floating, null, present
+
+
+def _lowest(test: Test, point: Any, minimum: Minima, starts: list[Array], cost: Cost | None = None) -> Minima:
+    for other in (test.at(point, cost, start) for start in starts):
+        lower = other.converged & (other.reached < minimum.reached)
+        minimum.states[lower] = other.states[lower]
+    return minimum
+
+
+def toys_needed(test: Test, asimov: Cost, background: Array, signal: float, what: str) -> int:
+    """0 if the asymptotic formulas are accurate for this signal."""
+    cost = test.fit.cost
+    if (events := _deciding_events(test, asimov, background, signal)) >= _ENOUGH_EVENTS:
+        return 0
+    if cost.likelihood.weighted or any(term.data.partitions for term, _ in cost.having(ModelTerm)):
+        raise InputError(
+            f"{what} rests on about {events:.0f} events, too few for the asymptotic formulas, and data that is weighted"
+            " or read in pieces has no toys. Pass toys=0 for the asymptotic answer, which may exclude too much."
+        )
+    affordable = round(_POINTS_IN_TOYS / (cost.extent.size + 100 + len(cost.names) ** 2 // 10), -2)
+    return int(np.clip(affordable * cost.likelihood.compiled, _FEWEST_TOYS, _MOST_TOYS))
+
+
+def asimov_rises(test: Test, asimov: Cost, background: Array, other: Array | None = None) -> Callable[[Array], Array]:
+    """The profile of the data that the background expects. ``other`` is a second start."""
+    fit, base = test.fit, test.at(0.0, asimov, background).value[0]
+    unit = test.unit / (fit.solution.unit if fit.cost.likelihood.has_free_scale else 1)
+    starts = [other] if other is not None and fit.cost.parameters.morphs and fit.searches else []
+    return lambda points: (
+        np.maximum(_lowest(test, points, test.at(points, asimov, background), starts, asimov).reached - base, 1e-300)
+        / unit
+    )
+
+
+def upper_limit(fit: Fit, name: str, cl: float, toys: Any, rng: Any, executor: Any) -> Limit:
+    test, alpha = Test(fit, name), 1 - confidence(cl)
+    background, floating, null, _ = background_fit(test)
+    ceiling = float(fit.space.outer_limits()[1, test.k])
     # A negative best value counts as 0.
     floor = float(test.rise(null)[0]) if test.best < 0 else 0.0
     if toys is None or not (toys := count_of("toys", toys, 0)):
         test.refuse_floating(floating, "upper_limit")
         asimov = expect(fit.cost, background)
-        limit = _asymptotic_limit(test, asimov, background, floor, ceiling, alpha)
-        if toys == 0 or (events := _deciding_events(test, asimov, background, limit.expected[2])) >= _ENOUGH_EVENTS:
-            return limit
-        if fit.cost.likelihood.weighted or any(term.data.partitions for term, _ in fit.cost.having(ModelTerm)):
-            raise InputError(
-                f"The limit rests on about {events:.0f} events, too few for the asymptotic formulas, and data that is"
-                " weighted or read in pieces has no toys. Pass toys=0 for the asymptotic limit, which may be too low."
-            )
-        affordable = round(_POINTS_IN_TOYS / (fit.cost.extent.size + 100), -2) if fit.cost.likelihood.compiled else 0
-        toys, rng = int(np.clip(affordable, _FEWEST_TOYS, _MOST_TOYS)), 0 if rng is None else rng
+        limit = _asymptotic_limit(test, asimov_rises(test, asimov, background), floor, ceiling, alpha)
+        if toys == 0 or not (toys := toys_needed(test, asimov, background, limit.expected[2], "The limit")):
+            return _unless_capped(limit, name, ceiling)
+        rng = 0 if rng is None else rng
     limit = _limit_by_toys(test, background, floor, ceiling, alpha, partial(test.toys, toys, rng, executor, floating))
     limit.toys = toys
+    return _unless_capped(limit, name, ceiling)
+
+
+def _unless_capped(limit: Limit, name: str, ceiling: float) -> Limit:
+    if limit.observed >= ceiling:
+        message = f"No value of {name} up to its limit, {ceiling:g}, is excluded, so that is all the upper limit says."
+        warnings.warn(f"{message} Raise it with limits=.", FitWarning, stacklevel=7)
     return limit
 
 
@@ -132,17 +184,14 @@ def _deciding_events(test: Test, asimov: Cost, background: Array, signal: float)
     return variance**3 / skew**2 if skew > 0 else math.inf
 
 
-def _asymptotic_limit(test: Test, asimov: Cost, background: Array, floor: float, ceiling: float, alpha: float) -> Limit:
+def _asymptotic_limit(test: Test, rises: Callable[[Array], Array], floor: float, ceiling: float, alpha: float) -> Limit:
     from scipy.special import log_ndtr, ndtr, ndtri
 
-    fit = test.fit
-    base = test.at(0.0, asimov, background).value[0]
-    unit = test.unit / (fit.solution.unit if fit.cost.likelihood.has_free_scale else 1)
     targets = ndtri(1 - alpha * ndtr(BANDS)) + BANDS
 
     def excess(points: Array) -> Array:
         inside = np.minimum(points, ceiling)
-        expected = np.sqrt(np.maximum(test.at(inside, asimov, background).reached - base, 1e-300) / unit)
+        expected = np.sqrt(rises(inside))
         seen = max(float(test.rise(test.at(inside[0]))[0]) - floor, 0.0) if inside[0] > test.best else 0.0
         reach = expected[0]
         score = math.sqrt(seen) if seen <= reach**2 else (seen + reach**2) / (2 * reach)
@@ -157,41 +206,50 @@ def _asymptotic_limit(test: Test, asimov: Cost, background: Array, floor: float,
     return Limit(float(ends[0]), tuple(ends[1:].tolist()), 1 - alpha)
 
 
-def _limit_by_toys(
-    test: Test,
-    background: Array,
-    floor: float,
-    ceiling: float,
-    alpha: float,
-    run: Callable[..., Toys],
-) -> Limit:
+def ratios_by_toys(
+    test: Test, background: Array, minima: Minima, observed: Array, from_zero: bool, run: Callable[..., Toys]
+) -> Array:
+    """(points, 6): CLs of the ``observed`` statistics and of the expected ones, at the points of these minima.
+
+    With ``from_zero`` a negative best value counts as 0.
+    """
     from scipy.special import ndtr
 
     def statistics(truth: Array, points: Array, rivals: Array | None = None) -> tuple[Array, Array]:
-        best, rises, odds = run(truth, np.append(points, 0.0) if test.fit.space.lower[test.k] < 0 else points, rivals)
-        rises = rises[:, : len(points)] - np.where(best < 0, rises[:, -1], 0)[:, None]
+        is_shifted = from_zero and test.fit.space.lower[test.k] < 0
+        best, rises, odds = run(truth, np.append(points, 0.0) if is_shifted else points, rivals)
+        rises = rises[:, : len(points)] - np.where(is_shifted & (best < 0), rises[:, -1], 0)[:, None]
         return np.where(best[:, None] < points, np.maximum(rises, 0), 0), odds
 
-    reach, is_exact = _reach(test), all(term.is_chance_of_its_toys() for term, _ in test.fit.cost.having(Simulates))
+    is_exact = all(term.is_chance_of_its_toys() for term, _ in test.fit.cost.having(Simulates))
+    points, table = minima.theta[:, test.k], []
+    without, odds = statistics(background, points, minima.theta.copy() if is_exact else None)
+    for j in range(len(points)):
+        signal = statistics(test.fit.space.flipped(minima.theta[j]), points[j : j + 1])[0][:, 0]
+        marks = np.append(observed[j], np.quantile(without[:, j], ndtr(-BANDS), method="nearest"))[:, None] - TIE
+        beyond = without[:, j] >= marks
+        counts = np.maximum(beyond.sum(axis=1), 1)
+        ratio = (signal >= marks).mean(axis=1) * len(without) / counts
+        if is_exact:
+            # Hardly a toy with signal is as low as a deficit. Those without one are, and can be weighted to it.
+            sums, squares = beyond @ odds[:, j], beyond @ odds[:, j] ** 2
+            effective = np.where(counts < _DEFICIT * len(without), sums**2 / np.maximum(squares, 1e-300), 0)
+            ratio = np.where(effective > (signal >= marks).sum(axis=1), sums / counts, ratio)
+        table.append(ratio)
+    return np.array(table)
+
+
+def _limit_by_toys(
+    test: Test, background: Array, floor: float, ceiling: float, alpha: float, run: Callable[..., Toys]
+) -> Limit:
     points, table = np.empty(0), np.empty((0, 6))
-    new = np.linspace(0, 1, 13)[1:] ** 1.4 * (max(test.best, 0) + 2 * reach)
+    new = np.linspace(0, 1, 13)[1:] ** 1.4 * (max(test.best, 0) + 2 * _reach(test))
     for _ in range(8):
         new = np.unique(np.minimum(new, ceiling))
         minima = test.at(new)
-        without, odds = statistics(background, new, minima.theta.copy() if is_exact else None)
         observed = np.where(new > test.best, np.maximum(test.rise(minima) - floor, 0), 0)
-        for j, point in enumerate(new):
-            signal = statistics(test.fit.space.flipped(minima.theta[j]), new[j : j + 1])[0][:, 0]
-            marks = np.append(observed[j], np.quantile(without[:, j], ndtr(-BANDS), method="nearest"))[:, None] - TIE
-            beyond = without[:, j] >= marks
-            counts = np.maximum(beyond.sum(axis=1), 1)
-            ratio = (signal >= marks).mean(axis=1) * len(without) / counts
-            if is_exact:
-                # Hardly a toy with signal is as low as a deficit. Those without one are, and can be weighted to it.
-                sums, squares = beyond @ odds[:, j], beyond @ odds[:, j] ** 2
-                effective = np.where(counts < _DEFICIT * len(without), sums**2 / np.maximum(squares, 1e-300), 0)
-                ratio = np.where(effective > (signal >= marks).sum(axis=1), sums / counts, ratio)
-            points, table = np.append(points, point), np.vstack([table, ratio])
+        points = np.append(points, new)
+        table = np.vstack([table, ratios_by_toys(test, background, minima, observed, True, run)])
         if (table[-1] < alpha).all() or points[-1] >= ceiling:
             break
         new = points[-1] * np.array([1.2, 1.45, 1.75, 2.1])

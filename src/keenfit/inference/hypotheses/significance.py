@@ -23,6 +23,7 @@ from keenfit.inference.ensembles.batches import chunks, run_chunks, seeds_of
 from keenfit.inference.uncertainty.profiles import free_index, held_minima, intervals
 from keenfit.objective.objective import ONLY_ROW
 from keenfit.objective.space import ParameterSpace
+from keenfit.solve.newton.folds import unfold
 from keenfit.solve.newton.minimiser import VALUE_ONLY, Minima, unit_of
 from keenfit.solve.newton.routes import minimise_batch
 from keenfit.solve.search.symmetries import canonicalise
@@ -67,7 +68,7 @@ class Test:
         return null, self.floating(null)
 
     def floating(self, minimum: Minima) -> Array:
-        flat = (minimum.hessian[0].diagonal() == 0) & (minimum.gradient[0] == 0)
+        flat = (minimum.curvatures[0] == 0) & (minimum.gradient[0] == 0)
         return np.asarray(flat & self.fit.space.free & ~self.mask & minimum.started[0])
 
     def has_no_sign(self) -> bool:
@@ -156,6 +157,8 @@ def _toy_chunk(
 
     def lowest(limits: ParameterSpace, starts: Array) -> tuple[Array, Array]:
         minima = minimise_batch(toys, limits, starts, rows, VALUE_ONLY, space)[1]
+        if searches:
+            unfold(toys, limits, minima, rows, space)
         if (searches or bank is not None) and not limits.lower[k] == limits.upper[k] == 0:
             improve_toys(toys, limits, minima, bank)
         return minima.theta, np.where(minima.converged | (bank is None), minima.reached, np.inf)

@@ -11,7 +11,7 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.term import Prior
 from keenfit.errors import InputError
 from keenfit.inference.assessment.fit import Fit
-from keenfit.inference.uncertainty.profiles import free_index, held_minima
+from keenfit.inference.uncertainty.profiles import following, free_index, held_minima
 
 _MOST_PUSHES = 8  # each corrects the force by what the last one moved; a limit may stop the move short
 
@@ -60,15 +60,16 @@ def _of_formulas(fit: Fit, k: int) -> Iterator[Impact]:
 
 
 def _of_parameters(fit: Fit, k: int) -> list[Impact]:
-    priors: dict[int, tuple[float, float]] = {}
-    for term, _ in fit.cost.having(Prior):
-        priors |= {fit.estimate.index(source): measured for source, measured in term.measurements().items()}
-    if not (sources := [j for j in priors if j != k and fit.space.free[j]]):
+    priors = {j: fit.priors[name] for j, name in enumerate(fit.cost.names) if name in fit.priors}
+    if not (sources := [j for j in priors if j != k]):
         return []
     errors, held = fit.estimate.errors, np.eye(len(fit.values), dtype=bool)[np.repeat(sources, 2)]
     moves = np.tile([-1, 1], len(sources))[:, None] * np.where(held, errors, 0)
-    starts = np.where(held, fit.space.flipped(fit.values + moves), fit.solution.theta)
-    minima = held_minima(fit, held, np.clip(starts, fit.space.lower, fit.space.upper))
+    ends = np.clip(fit.space.flipped(fit.values + moves), fit.space.lower, fit.space.upper)
+    starts = fit.solution.theta + following(
+        fit, held, np.nan_to_num(ends - fit.solution.theta, posinf=0, neginf=0) * held
+    )
+    minima = held_minima(fit, held, np.where(held, ends, np.clip(starts, fit.space.lower, fit.space.upper)))
     shifts = (
         np.where(minima.converged, fit.space.flipped(minima.theta)[:, k] - fit.values[k], np.nan)
         .reshape(-1, 2)

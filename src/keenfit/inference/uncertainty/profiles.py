@@ -15,11 +15,13 @@ from keenfit.errors import Finding, InputError, stated
 from keenfit.inference.assessment.fit import Fit
 from keenfit.objective.objective import ONLY_ROW
 from keenfit.objective.space import ParameterSpace
+from keenfit.solve.newton.folds import unfold
 from keenfit.solve.newton.minimiser import VALUE_ONLY, Minima
 from keenfit.solve.newton.routes import minimise_batch
 
 _FARTHEST = 1e9  # standard deviations; a profile that has not crossed by then never does
 _MOST_FOLDS = 250.0  # factors of e; beyond them the square of a parameter overflows
+_MOST_PROFILED = 30
 _SURELY_PRESENT = 200.0  # ten standard deviations from 0, if the other parameters are held
 
 
@@ -37,6 +39,7 @@ class ProfilePoints(NamedTuple):
     values: Array
     best: float
     error: float
+    names: tuple[str, ...]
 
 
 def held_minima(
@@ -52,7 +55,10 @@ def held_minima(
         limits = ParameterSpace(
             np.where(pinned[which], theta, space.lower), np.where(pinned[which], theta, space.upper), space.inverted
         )
-        return minimise_batch(cost, limits, theta, rows[which], VALUE_ONLY, space)[1]
+        minima = minimise_batch(cost, limits, theta, rows[which], VALUE_ONLY, space)[1]
+        if fit.searches:
+            unfold(cost, limits, minima, rows[which], space)
+        return minima
 
     minima = run(slice(None), starts)
     if (again := np.flatnonzero(~minima.converged)).size:
@@ -68,7 +74,7 @@ def _scales(fit: Fit) -> Array:
     return np.where((errors > 0) & ~fit.solution.undetermined, errors, np.where(theta != 0, 0.5 * abs(theta), 1.0))
 
 
-def _following(fit: Fit, held: Array, moves: Array) -> Array:
+def following(fit: Fit, held: Array, moves: Array) -> Array:
     """The moves of the held parameters, with those of the others that follow from their correlations."""
     root, moves = fit.solution.root, moves.copy()
     sizes = np.sqrt((root**2).sum(axis=1))
@@ -109,7 +115,7 @@ def crossings(fit: Fit, held: Array, moves: Array, rises: Array, logarithmic: bo
         return centre + np.where(moves[rays] != 0, at[:, None] * moves[rays], 0), moves[rays]
 
     inner, outer, at = np.zeros(count), np.full(count, np.inf), np.minimum(1.0, room)
-    last, paths, open_ = np.tile(centre, (count, 1)), _following(fit, held, moves), np.flatnonzero(room > 0)
+    last, paths, open_ = np.tile(centre, (count, 1)), following(fit, held, moves), np.flatnonzero(room > 0)
     for _ in range(80):
         if not open_.size:
             break
@@ -243,7 +249,7 @@ def profile(fit: Fit, name: str, points: Array | int, reach: float) -> tuple[Pro
         held,
         space.flipped(targets),
         np.clip(
-            fit.solution.theta + _following(fit, held, np.nan_to_num(moves * held, posinf=0, neginf=0)),
+            fit.solution.theta + following(fit, held, np.nan_to_num(moves * held, posinf=0, neginf=0)),
             space.lower,
             space.upper,
         ),
@@ -259,7 +265,9 @@ def profile(fit: Fit, name: str, points: Array | int, reach: float) -> tuple[Pro
     except BetterMinimum as found:
         better = found
     rise, best = (minima.reached - fit.solution.fmin) / fit.units[k], (fit.values[k], fit.estimate.errors[k])
-    return ProfilePoints(name, points, rise, space.flipped(minima.theta), *map(float, best)), better
+    return ProfilePoints(
+        name, points, rise, space.flipped(minima.theta), float(best[0]), float(best[1]), fit.cost.names
+    ), better
 
 
 def _ellipse(roots: Array, scales: Array) -> Array:
@@ -302,6 +310,8 @@ def asymmetry(fit: Fit) -> list[Finding]:
     """A finding if a one-sigma interval differs from the symmetric error by more than a fifth."""
     solution, space = fit.solution, fit.space
     which = np.flatnonzero(space.free & ~solution.limited & ~solution.unbounded)
+    if len(which) > _MOST_PROFILED:  # the errors of so many nuisances are seldom quoted
+        which = np.array([k for k in which.tolist() if fit.cost.names[k] not in fit.priors], np.int64)
     if not which.size or fit.cost.is_parabola(space):
         return []
     # Along the straight line that the correlations predict, one value on each side clears most parameters.
@@ -311,7 +321,7 @@ def asymmetry(fit: Fit) -> list[Finding]:
         fit.values + held * np.nan_to_num(np.tile([-1, 1], len(which)) * errors[rays], posinf=0, neginf=0)[:, None]
     )
     points = np.clip(
-        solution.theta + _following(fit, held, np.nan_to_num(ends - solution.theta, posinf=0, neginf=0) * held),
+        solution.theta + following(fit, held, np.nan_to_num(ends - solution.theta, posinf=0, neginf=0) * held),
         space.lower,
         space.upper,
     )
@@ -319,7 +329,7 @@ def asymmetry(fit: Fit) -> list[Finding]:
         rays
     ]
     doubtful = which[~((rises > 0.8) & (rises < 1.3)).reshape(-1, 2).all(axis=1) & (errors[which] > 0)][
-        : 30 if fit.cost.likelihood.compiled else 6
+        : _MOST_PROFILED if fit.cost.likelihood.compiled else 6
     ].tolist()
     try:
         found = intervals(fit, doubtful, 1.0, student=False) if doubtful else []

@@ -18,7 +18,7 @@ from keenfit.engine.ir.operation import Op
 from keenfit.engine.targets import twin
 from keenfit.engine.trace.tracing import Expression, node_of, traced_call
 from keenfit.errors import InputError, suggest
-from keenfit.inference.estimate import Curve
+from keenfit.inference.estimate import Curve, SetCurves
 from keenfit.models.formula import parse
 from keenfit.models.normalisation.projection import project
 from keenfit.models.prediction import Prediction
@@ -77,22 +77,22 @@ def derive(estimate: Estimate, curves: Sequence[Curve | None], quantity: Any) ->
             f"derive takes a formula, an expression or a function of the parameters, not {type(quantity).__name__}."
         )
     names = _arguments(estimate, quantity)
-    places = [estimate.index(name) for name in names]
+    own = estimate.of(np.array([estimate.index(name) for name in names], np.int64))
 
     def called(*values: Any) -> Any:
         return quantity(**dict(zip(names, values, strict=True)))
 
     def value_at(values: Array) -> float:
-        return number_of("What the function returns", called(*values[places]))
+        return number_of("What the function returns", called(*values))
 
     try:
         root = node_of(Expression(traced_call(called, (), [*map(symbol, names)])))
     except Exception:
-        return _by_differences(estimate, value_at)
-    value, error = _propagated(estimate, (), root)
+        return _by_differences(own, value_at)
+    value, error = _propagated(own, (), root)
     with np.errstate(all="ignore"):
-        differs = abs(value - called(*estimate.values[places])) > 1e-9 * abs(value) + 1e-6 * error
-    return _by_differences(estimate, value_at) if differs else _propagated(estimate, curves, root)
+        differs = abs(value - called(*own.values)) > 1e-9 * abs(value) + 1e-6 * error
+    return _by_differences(own, value_at) if differs else _propagated(estimate, curves, root)
 
 
 def _propagated(estimate: Estimate, curves: Sequence[Curve | None], root: Node) -> tuple[float, float]:
@@ -101,13 +101,19 @@ def _propagated(estimate: Estimate, curves: Sequence[Curve | None], root: Node) 
             "derive takes a function of the parameters alone. For the model's value or integral, use predict or"
             " integral."
         )
-    root = substitute(
-        root, {node: parameter(estimate.index(node.payload)) for node in walk([root]) if node.op == "symbol"}
+    used = {estimate.index(node.payload): node for node in walk([root]) if node.op == "symbol"}
+    local = {place: parameter(k) for k, place in enumerate(used)}
+    root, estimate = (
+        substitute(root, {node: local[place] for place, node in used.items()}),
+        estimate.of(np.array([*used], np.int64)),
     )
     angles, constants = dict[Node, float](), dict[str, float]()
-    for curve in filter(None, curves):
-        own = angle_parameters(curve.prediction.model, curve.units)
-        angles |= {parameter(int(curve.places[node.payload])): size for node, size in own.items()}
+    for curve in curves.concerning(used) if isinstance(curves, SetCurves) else filter(None, curves):
+        own = {
+            int(curve.places[node.payload]): size
+            for node, size in angle_parameters(curve.prediction.model, curve.units).items()
+        }
+        angles |= {local[place]: size for place, size in own.items() if place in local}
     root = convert_phases(root, angles, constants, {node: estimate.names[node.payload] for node in angles})
     value, *slopes = twin.evaluate(
         [root, *Derivatives(careful=True).gradient(root, len(estimate.names))], estimate.values, constants

@@ -30,7 +30,7 @@ from keenfit.report.results import box_lines
 
 _MOST_WITH_BARS = 500
 _CELLS = (700, 400)  # about one for each dot that a panel can tell apart
-_MOST_IN_LEGEND = 8
+_MOST_IN_LEGEND, _MOST_SECTIONS = 8, 70
 _MARKS = {"outlier": ("o", VERMILION), "leverage": ("s", PURPLE)}
 _DASHES = ("--", ":", "-.")
 _HATCHES = ("", "//", "\\\\", "..")
@@ -41,7 +41,7 @@ class Options(NamedTuple):
     """As ``Result.plot`` describes them."""
 
     logx: bool = False
-    logy: bool = False
+    logy: bool | None = None
     pulls: bool = True
     band: bool = True
     components: bool = True
@@ -53,8 +53,11 @@ class Options(NamedTuple):
 
 def draw_fit(canvas: Canvas, panels: Sequence[Panel | Image], summary: Summary, options: Options) -> Any:
     panels = [panel for panel in panels if options.pulls or not (isinstance(panel, Image) and panel.signed)]
-    axes = canvas.axes(len(panels), (5.6, 4.6) if isinstance(panels[0], Image) else (6.8, 4.6 + 0.8 * options.pulls))
+    sections, asked = max(len(getattr(panel, "sections", ())) for panel in panels), options
+    size = min(6.8 + 0.17 * sections, 18), 4.6 + 0.8 * options.pulls + 1.4 * bool(sections)
+    axes = canvas.axes(len(panels), (5.6, 4.6) if isinstance(panels[0], Image) else size)
     for ax, panel in zip(axes, panels, strict=True):
+        options = asked._replace(logy=getattr(panel, "logy", False) if asked.logy is None else asked.logy)
         logx = options.logx if isinstance(panel, Image) or panel.logx is None else panel.logx
         ax.set(**{scale: "log" for scale, log in (("xscale", logx), ("yscale", options.logy)) if log})
         label_axes(ax, y=panel.ylabel, title=panel.title)
@@ -105,6 +108,8 @@ def _draw_panel(ax: Any, panel: Panel, box: Any, options: Options) -> Any:
         entries += _draw_pulls(below, panel, ink)
     ax._keenfit = earlier + 1, below
     entries += _draw_marks(ax, panel, panel.data.y)
+    if panel.sections:
+        _draw_sections([ax, below] if below else [ax], panel.sections)
     for low, high in panel.gaps:
         shade = ax.axvspan(low, high, color=GREY, alpha=0.15, lw=0, zorder=0)
         entries += [(shade, "not fitted")] * (low == panel.gaps[0][0])
@@ -113,7 +118,9 @@ def _draw_panel(ax: Any, panel: Panel, box: Any, options: Options) -> Any:
     if options.components and not panel.stacked:
         terms = list(panel.model.components.values())
         x, y = np.concatenate([x, *[panel.model.x] * len(terms)]), np.concatenate([y, *terms])
-    boxes = [box] * (box is not None) + ([add_legend(ax, entries, loc="upper right")] if options.legend else [])
+    boxes = [box] * (box is not None) + (
+        [add_legend(ax, entries, loc="upper right", ncols=1 + (len(entries) > 7))] if options.legend else []
+    )
     for one, corner in zip(boxes, place_in_corners(ax, boxes, x, y, panel.counts) if boxes else (), strict=True):
         one.set_in_layout(False)
         if one is box:
@@ -123,6 +130,15 @@ def _draw_panel(ax: Any, panel: Panel, box: Any, options: Options) -> Any:
     if 0 < np.ptp(ends := ax.get_xlim()) < 0.01 * abs(ends[0]) and ax.get_xscale() == "linear":
         ax.locator_params("x", nbins=4)  # its numbers are long
     return below or ax
+
+
+def _draw_sections(axes: Sequence[Any], sections: Sequence[tuple[str, float, float]]) -> None:
+    for ax in axes:
+        for _, low, _ in sections[1:]:
+            ax.axvline(low, color=GREY, lw=0.5, zorder=2.6)
+    step = -(-len(sections) // _MOST_SECTIONS)
+    places, names = zip(*(((low + high) / 2, literal(name, 24)) for name, low, high in sections[::step]), strict=True)
+    axes[-1].set_xticks(places, names, usetex=False, rotation=50, ha="right", rotation_mode="anchor", fontsize="small")
 
 
 def _outline(panel: Panel) -> tuple[Array, Array]:
@@ -187,11 +203,11 @@ def _draw_dots(ax: Any, data: Dots, ink: str) -> Any:
 def _draw_model(ax: Any, panel: Panel, colour: str, options: Options) -> Entries:
     model = panel.model
     [line] = ax.plot(model.x, model.y, color=colour, lw=1.2 if panel.stacked else 1.7, zorder=2.5)
-    entries: Entries = [(line, "fit")]
+    entries: Entries = [(line, panel.model_label)]
     if options.band and model.band is not None and (np.nan_to_num(model.band, posinf=0) > 0).any():
         style = {"facecolor": GREY, "alpha": 0.4} if panel.stacked else {"facecolor": colour, "alpha": 0.25}
         band = ax.fill_between(model.x, model.y - model.band, model.y + model.band, lw=0, zorder=2, **style)
-        entries = [((band, line), "fit ± 1σ")]
+        entries = [((band, line), f"{panel.model_label} ± 1σ")]
     if panel.steps is not None:
         entries.append((ax.plot(*panel.steps[:2], color=colour, lw=0.8, zorder=2.4)[0], "fit in bins"))
     if options.components and model.components:

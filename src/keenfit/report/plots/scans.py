@@ -26,6 +26,7 @@ from keenfit.report.plots.canvas import (
 
 if TYPE_CHECKING:
     from keenfit.inference.uncertainty.profiles import ProfilePoints
+    from keenfit.report.statistics import Nuisance
     from keenfit.scans import Profile
 
 _MOST_WITH_NUMBERS = 12
@@ -88,7 +89,22 @@ def draw_impacts(canvas: Canvas, name: str, impacts: Sequence[Impact]) -> Any:
     return ax
 
 
+def draw_nuisances(canvas: Canvas, rows: Sequence[Nuisance]) -> Any:
+    [ax] = canvas.axes(1, (5.6, 1.2 + 0.22 * len(rows)))
+    names, pulls, constraints = zip(*rows, strict=True)
+    for sigmas, alpha in ((2, 0.1), (1, 0.15)):
+        ax.axvspan(-sigmas, sigmas, color=GREY, alpha=alpha, lw=0)
+    ax.errorbar(pulls, range(len(rows)), None, np.nan_to_num(constraints, posinf=0), "o", color=BLUE, ms=4, lw=1.2)
+    reach = max(2.5, 1.1 * float(np.nan_to_num(np.abs(pulls) + constraints, posinf=0).max()))
+    ax.set(xlim=(-reach, reach), ylim=(len(rows) - 0.3, -0.7))
+    name_ticks(ax.yaxis, names, fontsize="small")
+    label_axes(ax, "pull, in units of the prior error")
+    return ax
+
+
 def draw_correlation(canvas: Canvas, estimate: Estimate) -> Any:
+    if estimate.blocks is not None and len(estimate.names) > _MOST_WITH_NAMES:  # the shared, and the first sets' own
+        estimate = estimate.of(np.sort(np.argsort(estimate.blocks, kind="stable")[:_MOST_WITH_NAMES]))
     varied = [k for k, error in enumerate(estimate.errors) if 0 < error < np.inf]
     if not varied:
         raise InputError("No parameter has an error, so there are no correlations to draw.")

@@ -56,7 +56,7 @@ def descend_rows(
     objective, minima = minimise_batch(cost, space, starts, rows, tolerance)
     regular = minima.all_regular and cost.extent.bad_rows is None
     found = Solutions(cost, space, *minima.copies(), regular)
-    unsettled = [] if exact else _inexact(found, objective, minima)
+    unsettled = [] if exact else inexact_rows(found, objective, minima)
     if not regular:
         clear = (minima.status == newton.CONVERGED) & (minima.conditioning > TRUSTED)
         if (doubtful := suspects(cost, space)).any():
@@ -92,7 +92,7 @@ def _apart(found: Solutions, minima: Minima) -> list[int]:
     return list(np.flatnonzero((apart | cost.estimates_its_scale) & found.usable).tolist())
 
 
-def _inexact(found: Solutions, objective: Objective, minima: Minima) -> list[int]:
+def inexact_rows(found: Solutions, objective: Objective, minima: Minima) -> list[int]:
     """The rows at whose minima the cost itself has to be refined."""
     cost, space = found.cost, found.space
     if cost.extent.batch is None:

@@ -22,16 +22,18 @@ from keenfit.solve.newton import step as newton
 class Tolerance(NamedTuple):
     """A run ends when less than ``goal`` of χ² will be left to gain after a step that gains less than ``close``.
 
-    ``full_steps`` trusts the quadratic model from the first step, as it can be trusted for linear parameters.
+    ``full_steps`` trusts the quadratic model from the first step, as it can be trusted for linear parameters. Without
+    ``errors`` a large problem keeps no matrices.
     """
 
     goal: float = 1e-13
     close: float = 1e-6
     most: int = 400
     full_steps: bool = False
+    errors: bool = True
 
 
-VALUE_ONLY = Tolerance(1e-8, 1e-3, 200)
+VALUE_ONLY = Tolerance(1e-8, 1e-3, 200, errors=False)
 _STEPS_AT_ONCE = 20_000_000  # problems times p³; Ctrl-C is seen between the calls
 _WORK_AT_ONCE = 1_000_000  # operations in one step of the problems of a native call, which is about 0.1 ms
 _LITTLE_ALGEBRA = 600  # problems times p³; below it, optimising the solver's code would take longer than it saves
@@ -75,8 +77,8 @@ class Minima:
         self.states, self._size, self._answers = states, size, newton.HEADER + size
 
     @classmethod
-    def blank(cls, count: int, size: int) -> Minima:
-        return cls(np.zeros((count, newton.HEADER + 3 * size + 1 + 2 * size * size)), size)
+    def blank(cls, count: int, size: int, matrices: bool = True) -> Minima:
+        return cls(np.zeros((count, newton.HEADER + 3 * size + 1 + 2 * size * size * matrices)), size)
 
     def copies(self) -> tuple[Array, Array, Array, Array]:
         """Of ``theta``, ``value``, ``unit`` and ``root``; those of one problem are contiguous as they are."""
@@ -100,6 +102,12 @@ class Minima:
     @property
     def hessian(self) -> Array:
         return self._matrices(0)
+
+    @property
+    def curvatures(self) -> Array:
+        """The diagonal of the Hessian, which is all that is kept of it where there are no matrices."""
+        has_matrices = self.states.shape[1] > newton.HEADER + 3 * self._size + 1
+        return np.einsum("rii->ri", self.hessian) if has_matrices else self.states[:, -self._size :]
 
     @property
     def root(self) -> Array:

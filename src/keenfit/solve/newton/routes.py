@@ -10,9 +10,11 @@ from keenfit.objective.objective import Objective
 from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton import step as newton
 from keenfit.solve.newton.logarithms import continue_in_logarithms
-from keenfit.solve.newton.minimiser import Minima, Tolerance, minimise, unit_of
+from keenfit.solve.newton.minimiser import Minima, Tolerance, Unit, minimise, unit_of
 from keenfit.solve.newton.secant import Secant
-from keenfit.solve.newton.structured import minimise_by_blocks, polish
+from keenfit.solve.newton.structured import polish
+
+_MOST_FOR_NATIVE_STEPS = 400  # parameters; with more, each takes a tenth of a second
 
 
 def minimise_batch(
@@ -41,7 +43,9 @@ def minimise_batch(
         ):  # a Hessian takes p² calls, and one from 0.002σ away is right to a thousandth
             tolerance = tolerance._replace(goal=max(tolerance.goal, 1e-10), close=max(tolerance.close, 5e-6))
     objective = cost.objective(base)
-    minima = (minimise_by_blocks if objective.has_blocks else minimise)(objective, space, starts, rows, unit, tolerance)
+    if objective.has_blocks:
+        return objective, _by_blocks(objective, space, starts, rows, unit, tolerance)
+    minima = minimise(objective, space, starts, rows, unit, tolerance)
     if not minima.all_regular and minima.conditioning.min() < newton.NARROW:
         continue_in_logarithms(cost, objective, space, minima, rows, unit, tolerance)
         if objective.newton:
@@ -59,3 +63,20 @@ def minimise_batch(
             minima.states[again[better]] = repeated.states[better]
         polish(objective, space, minima, rows, unit)
     return objective, minima
+
+
+def _by_blocks(
+    objective: Objective, space: ParameterSpace, starts: Array, rows: Array, unit: Unit, tolerance: Tolerance
+) -> Minima:
+    """The trust region takes over where that has not converged."""
+    from keenfit.solve.newton.blocks import minimise_by_blocks
+
+    minima = minimise_by_blocks(objective, space, starts, rows, unit, tolerance)
+    if starts.shape[1] <= _MOST_FOR_NATIVE_STEPS:
+        for k in np.flatnonzero(minima.started & ~minima.converged).tolist():
+            other = minimise(objective, space.of_problems(k), minima.theta[[k]], rows[[k]], unit, tolerance)
+            kept = None if tolerance.errors else newton.HEADER + 2 * starts.shape[1] + 1
+            minima.states[k, :kept] = other.states[0, :kept]
+    if tolerance.errors:
+        polish(objective, space, minima, rows, unit)
+    return minima

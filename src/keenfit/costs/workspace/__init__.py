@@ -1,0 +1,1 @@
+"""HistFactory likelihoods, as pyhf's JSON describes them."""

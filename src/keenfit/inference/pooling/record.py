@@ -1,0 +1,245 @@
+"""What stands behind the result of a global fit: the fit of the shared parameters, and how each set's own follow
+them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from keenfit.costs import goodness
+from keenfit.costs.cost import Cost
+from keenfit.costs.simulation import HasTemplates
+from keenfit.costs.term import Term
+from keenfit.engine.ir.graph import Array
+from keenfit.engine.runtime.caches import lazy
+from keenfit.errors import Finding, listed
+from keenfit.inference.assessment.fit import Fit, curve_of
+from keenfit.inference.assessment.summary import notes_of
+from keenfit.inference.assessment.verdict import on_limits
+from keenfit.inference.estimate import Curve, SetCurves, Summary
+from keenfit.inference.pooling.fitting import fit_layout
+from keenfit.inference.pooling.groups import Group, inverses
+from keenfit.inference.pooling.layout import Layout
+from keenfit.inference.pooling.sets import Sets
+from keenfit.inference.pooling.term import PooledTerm
+from keenfit.inference.records import FitRecord
+from keenfit.inference.uncertainty.variances import roots_of, scatter_factor, template_totals, without_totals
+from keenfit.objective.estimate import Estimate
+from keenfit.objective.objective import ONLY_ROW
+from keenfit.objective.space import AS_GOOD_AS_INFINITE, ParameterSpace
+from keenfit.solve.newton.descent import descend
+from keenfit.solve.newton.step import ON_LIMIT
+from keenfit.solve.request import Searching
+
+_PLOTTED = 6  # data sets
+
+
+class PooledRecord(FitRecord):
+    def __init__(self, layout: Layout, given: Array, search: Searching) -> None:
+        self._layout, fit, self._sets = fit_layout(layout, given, search)
+        super().__init__(fit)
+        self.estimate, self._is_limited = _whole_estimate(self._layout, fit, self._sets)
+
+    @property
+    def _term(self) -> PooledTerm:
+        term = self._fit.cost.terms[0]
+        assert isinstance(term, PooledTerm)
+        return term
+
+    @property
+    def main_names(self) -> Sequence[str]:
+        return self._layout.parameters.names
+
+    @lazy
+    def _misfits(self) -> Array:
+        """Of each data set, in their order."""
+        term, first = self._term, np.concatenate([member.places.max(axis=1) for member in self._layout.members])
+        found = term.misfits(self._fit.values[None])[0] if self._fit.solution.started else np.zeros(len(first))
+        keys = np.concatenate([group.places.max(axis=1) for group in term.groups])
+        misfits = np.zeros(len(first))
+        misfits[np.argsort(first, kind="stable")] = found[np.argsort(keys, kind="stable")]
+        return np.nan_to_num(misfits)
+
+    @lazy
+    def poor_sets(self) -> Finding | None:
+        """One bad set among thousands does not show in their sum."""
+        if not self.valid or not (poor := np.flatnonzero(self._misfits > self._term.worst_by_chance)).size:
+            return None
+        worst, what = poor[np.argsort(-self._misfits[poor])].tolist(), "data set" if self._layout.sets else "part"
+        message = (
+            f"The model does not describe {what}{'s' * (len(worst) > 1)} {listed(worst, 5)}, which may pull the shared"
+            f" parameters too. Look at plot(part={worst[0] * self._parts_in_a_set})."
+        )
+        return Finding("poor-fit", message, tuple(self.main_names))
+
+    @property
+    def _parts_in_a_set(self) -> int:
+        return len(self._layout.members[0].cost.data_terms)
+
+    def warnings(self) -> list[Finding]:
+        return super().warnings() or [*filter(None, [self.poor_sets])]
+
+    @lazy
+    def summary(self) -> Summary:
+        own, names, layout = self._summary_of_fit(), self.estimate.names, self._layout
+        is_own, is_free = np.ones(len(names), dtype=bool), np.zeros(len(names), dtype=bool)
+        is_own[layout.shared] = False
+        for group in self._term.groups:
+            is_free[group.places] = group.free
+        marks = {"at limit": self._is_limited, "undetermined": np.isinf(self.estimate.unknown), "fixed": ~is_free}
+        states = {names[k]: state for state, mask in marks.items() for k in np.flatnonzero(mask & is_own).tolist()}
+        limited = tuple(name for name, state in states.items() if state == "at limit")
+        more = [*filter(None, [self.poor_sets]), *([on_limits(limited)] if limited else [])]
+        notes = {
+            note: None for member in layout.members for term, _ in member.cost.data_terms for note in notes_of(term)
+        }
+        findings = (*own.findings, *more, *list(notes)[:_PLOTTED])
+        return replace(own, estimate=self.estimate, states={**own.states, **states}, findings=findings)
+
+    @property
+    def labels(self) -> Sequence[str]:
+        return self._layout.labels
+
+    def part(self, number: int) -> tuple[Term, Array]:
+        term, places = self._layout.parts(number)
+        sets, k = (self._sets[0], number // self._parts_in_a_set) if self._layout.sets else (self._sets[number], 0)
+        if k < len(sets.theta):  # with the integrals that it was fitted with
+            cost = sets.examined[k].cost if k in sets.examined else sets.member.cost.rows(k)
+            term = cost.data_terms[number % self._parts_in_a_set][0]
+        return term, places
+
+    def plotted(self) -> Sequence[int]:
+        """Some from all over, and the one that fits worst."""
+        spread = np.linspace(0, len(self._misfits) - 1, _PLOTTED - 1).round().astype(int).tolist()
+        sets = (
+            sorted({*spread, int(self._misfits.argmax())})
+            if len(self._misfits) > _PLOTTED
+            else range(len(self._misfits))
+        )
+        each = self._parts_in_a_set
+        return [k * each + j for k in sets for j in range(each)] + [*range(each * len(self._misfits), len(self.labels))]
+
+    def title_of(self, number: int) -> str:
+        is_set = self._layout.sets and number < self._layout.sets * self._parts_in_a_set
+        return self.labels[number] or (f"Data set {number // self._parts_in_a_set}" if is_set else f"Part {number}")
+
+    @lazy
+    def curves(self) -> Sequence[Curve | None]:
+        layout = self._layout
+        if layout.sets is None or len(self.labels) > layout.sets * self._parts_in_a_set or len(self._term.groups) > 1:
+            return [curve_of(*self.part(number)) for number in range(len(self.labels))]
+        assert self.estimate.blocks is not None
+        first = [curve_of(*self.part(number)) for number in range(self._parts_in_a_set)]
+        return SetCurves(first, layout.sets, self.estimate.blocks >= 0)
+
+    def pulls(self) -> Array | None:
+        self.fit("pulls")
+        parts = (self.part(number) for number in range(len(self.labels)))
+        found = [goodness.pulls(Cost(term), self.estimate.values[places]) for term, places in parts]
+        return None if any(one is None for one in found) else np.concatenate(found)  # type: ignore[arg-type]
+
+    def batches_of(self, names: Sequence[str]) -> Iterator[Sequence[str]]:
+        shared = [name for name in names if name in self.main_names]
+        yield from [shared] * bool(shared)
+        yield from ([name] for name in names if name not in self.main_names)
+
+    def _fit_with(self, names: Sequence[str]) -> Fit:
+        """These of the sets' own parameters are taken out among the shared ones."""
+        fit, term = self._fit, self._term.moved(self._fit.values)
+        (lower, upper, inverted, _), values = fit.space, fit.values
+        if not (wanted := [name for name in dict.fromkeys(names) if name not in fit.cost.names]):
+            return fit
+        for name in wanted:
+            place = self.estimate.index(name)
+            group = next(group for group in term.groups if (group.places == place).any())
+            [(k, j)] = np.argwhere(group.places == place).tolist()
+            inverted += (len(lower),) * (j in group.space.inverted)
+            groups = (*(one for one in term.groups if one is not group), *_opened(group, k, j, len(lower)))
+            term = replace(term, groups=groups, described=term.described._replace(names=(*term.described.names, name)))
+            lower, upper, values = (
+                np.append(lower, group.lower[k, j]),
+                np.append(upper, group.upper[k, j]),
+                np.append(values, self.estimate.values[place]),
+            )
+        return Fit.of(descend(Cost(term, *fit.cost.terms[1:]), ParameterSpace(lower, upper, inverted), values), values)
+
+    def _refitted(self, values: Array) -> PooledRecord:
+        return PooledRecord(self._layout, values[: len(self.main_names)], "auto")
+
+
+def _opened(group: Group, k: int, j: int, where: int) -> list[Group]:
+    """With parameter j of set k held like a shared one."""
+    own = replace(group.taken([k]), outer=np.append(group.outer, j), where=np.append(group.where, where))
+    rest = np.delete(np.arange(len(group.theta)), k)
+    return [group.taken(rest), own] if rest.size else [own]
+
+
+@np.errstate(all="ignore")
+def _whole_estimate(layout: Layout, fit: Fit, all_sets: Sequence[Sets]) -> tuple[Estimate, Array]:
+    """And which parameters are on a limit. A set's own parameter follows the shared ones, and scatters by itself."""
+    term, count, solution = fit.cost.terms[0], len(layout.names), fit.solution
+    assert isinstance(term, PooledTerm)
+    objective, width = term.objective(fit.space), max(group.theta.shape[1] for group in term.groups)
+    values, unknown, is_limited, blocks = (
+        np.zeros(count),
+        np.zeros(count),
+        np.zeros(count, dtype=bool),
+        np.full(count, -1),
+    )
+    root, own = np.zeros((count, fit.root.shape[1])), np.zeros((count, width))
+    scale, ties = 1.0, np.zeros(root.shape) if term.kind.weighted else None
+    if term.kind.scatter:
+        squares = objective.values(solution.theta[None], ONLY_ROW).item()
+        scale = float(scatter_factor(np.asarray(term.extent.count - fit.fitted), np.asarray(squares), np.ones(())))
+    plain = solution.root @ solution.root.T / (2 * solution.unit)
+    first = 0
+    for solver in objective.solvers:
+        group, size = solver.group, solver.group.theta.shape[1]
+        inner, _ = objective.inner(solver, solution.theta[None], ONLY_ROW)
+        theta, response = inner.theta[0], inner.response[0]
+        is_inside = ((theta > group.lower) & (theta < group.upper) | ~group.free).all(axis=1)
+        inverse = inner.inverse[0].copy()
+        inverse[~is_inside] = inverses(inner.hessian[0][~is_inside], group.free[~is_inside])
+        following, covariance = response @ fit.root[group.where], 2 * scale * inverse
+        if term.likelihood.weighted:
+            # Weights tie a set's own scatter to that of the shared parameters.
+            variance = objective.variances(solver, inner, ONLY_ROW)[0]
+            tie = inverse @ variance @ response @ plain[group.where] @ np.linalg.pinv(np.nan_to_num(fit.root)).T
+            following, covariance = following + tie, inverse @ variance @ inverse - tie @ tie.swapaxes(1, 2)
+            if ties is not None:
+                ties[group.places] = group.space.user_roots(tie, group.space.flipped(theta))
+        scattered, user = _roots(covariance, group.free), group.space.flipped(theta)
+        if group.cost.having(HasTemplates) and len(theta) == (group.cost.extent.batch or 1):
+            excess = template_totals(group.cost, group.space, user)
+            scattered = scattered if excess is None else without_totals(scattered, excess * group.free)
+        distance = np.minimum(theta - group.lower, group.upper - theta)
+        is_limited[group.places] = group.free & (distance**2 <= ON_LIMIT * (scattered**2).sum(axis=2))
+        values[group.places], root[group.places] = user, group.space.user_roots(following, user)
+        own[group.places, :size] = group.space.user_roots(scattered, user)
+        blocks[group.places] = np.arange(first, first := first + len(theta))[:, None]
+    for sets in all_sets:
+        for k, one in sets.examined.items():
+            unknown[sets.member.places[k, one.undetermined | one.unbounded]] = math.inf
+    unknown[~(abs(values) < AS_GOOD_AS_INFINITE)] = math.inf
+    if np.isnan(fit.estimate.unknown).any():
+        unknown[root.any(axis=1) | own.any(axis=1)] = math.nan
+    at, shared = layout.shared, fit.estimate
+    values[at], root[at], own[at], unknown[at], blocks[at], is_limited[at] = (
+        shared.values,
+        shared.root,
+        0,
+        shared.unknown,
+        -1,
+        False,
+    )
+    return Estimate(layout.names, values, root, unknown, own, blocks, ties), is_limited
+
+
+def _roots(covariances: Array, free: Array) -> Array:
+    try:
+        return np.asarray(np.linalg.cholesky(covariances + np.eye(free.shape[1]) * ~free[..., None]) * free[..., None])
+    except np.linalg.LinAlgError:
+        return roots_of(covariances)

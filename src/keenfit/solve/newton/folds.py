@@ -1,0 +1,56 @@
+"""A variation that differs from the nominal in the same direction on both sides may give a minimum on each side."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from keenfit.costs.cost import Cost
+from keenfit.engine.ir.graph import Array
+from keenfit.objective.space import ParameterSpace
+from keenfit.solve.newton.minimiser import VALUE_ONLY, Minima
+from keenfit.solve.newton.routes import minimise_batch
+
+# The odd part of the cost balances its even part at a minimum, so the other side can be lower only if the even part
+# falls outwards there. A unit constraint gives it a slope of 2α; the margin is for what other parameters add.
+_FOLDED = -1.5
+_MOST_AT_ONCE, _MOST_ROUNDS = 6, 4
+_BARELY = 1e-3  # in χ²
+
+
+def across_folds(
+    cost: Cost, space: ParameterSpace, theta: Array, values: Array, rows: Array, base: ParameterSpace
+) -> tuple[Array, Minima | None]:
+    """The problems that have a lower minimum with some such parameter on its other side, and those minima."""
+    objective, lower, theta, values = cost.objective(base), dict[int, Array](), theta.copy(), values.copy()
+    open_, free = np.flatnonzero(np.isfinite(values)), np.broadcast_to(space.free, theta.shape)
+    tried = np.zeros(theta.shape, dtype=bool)
+    for _ in range(_MOST_ROUNDS):
+        if not open_.size or (folds := objective.folds(theta[open_], rows[open_])) is None:
+            break
+        size = abs(theta[open_])
+        # From the interpolation's curvature at 0 to its slope here, over α.
+        folds *= np.where(size < 1, 1 - size**2 * (4 / 3 - 0.6 * size**2), 1 / (3.75 * np.maximum(size, 1)))
+        folds = np.where(free[open_] & ~tried[open_], folds, 0)
+        worst = np.argsort(folds, axis=1)[:, :_MOST_AT_ONCE]
+        among, rank = np.nonzero(np.take_along_axis(folds, worst, axis=1) < _FOLDED)
+        if not among.size:
+            break
+        problems, which = open_[among], worst[among, rank]
+        starts, own = theta[problems], theta[problems, which]
+        starts[np.arange(len(starts)), which] = -np.copysign(np.clip(abs(own), 0.5, 1), own)
+        minima = minimise_batch(cost, space.of_problems(problems), starts, rows[problems], VALUE_ONLY, base)[1]
+        reached, gainers = np.where(minima.converged, minima.reached, np.inf), dict[int, None]()
+        for k in np.argsort(reached).tolist():
+            if reached[k] < values[problem := problems[k]] - _BARELY:
+                theta[problem], values[problem], lower[problem] = minima.theta[k], reached[k], minima.states[k]
+                gainers[problem], tried[problem, which[k]] = None, True
+        open_ = np.array([*gainers], np.int64)
+    return np.array([*lower], np.int64), Minima(np.array([*lower.values()]), theta.shape[1]) if lower else None
+
+
+def unfold(cost: Cost, space: ParameterSpace, minima: Minima, rows: Array, base: ParameterSpace) -> None:
+    """In place, for minima without errors."""
+    if cost.parameters.morphs:
+        problems, lower = across_folds(cost, space, minima.theta, minima.reached, rows, base)
+        if lower is not None:
+            minima.states[problems] = lower.states

@@ -1,0 +1,136 @@
+"""Templates with scales, in several regions and with many systematics."""
+
+import numpy as np
+import pytest
+from iminuit import Minuit
+from workspaces import modifier
+
+import keenfit as kf
+from keenfit.engine.runtime.kernel import Kernel
+from keenfit.objective.objective import ONLY_ROW
+from keenfit.objective.space import ParameterSpace
+
+MADE = {"s": np.array([2.0, 9, 21, 4]), "t": np.array([60.0, 35, 12, 20]), "w": np.array([20.0, 10, 3, 30])}
+SEEN = np.array([93, 62, 44, 50])
+
+
+def regions(sources, seed=0, bins=6):
+    """The same model as a sum of costs, and as a workspace."""
+    rng, costs, channels, observations = np.random.default_rng(seed), [], [], []
+    for region, strength in (("signal region", 1), ("control", 0), ("other", 0.1)):
+        made = {
+            "s": strength * rng.uniform(2, 20, bins),
+            "t": rng.uniform(50, 300, bins),
+            "w": rng.uniform(20, 90, bins),
+        }
+        modifiers = {"s": [modifier("normfactor", "mu")], "t": [modifier("normfactor", "k")], "w": []}
+        systematics = {}
+        for source, name in ((f"a{k}", "stw"[k % 3]) for k in range(sources)):
+            if rng.random() < 0.5:
+                down, up = effect = rng.uniform(0.95, 1), rng.uniform(1, 1.05)
+                modifiers[name].append(modifier("normsys", source, {"lo": down, "hi": up}))
+            else:
+                shift = rng.normal(0, 0.02, bins)
+                down, up = effect = made[name] * (1 - shift), made[name] * (1 + 1.1 * shift)
+                modifiers[name].append(modifier("histosys", source, {"lo_data": down, "hi_data": up}))
+            systematics[source] = {name: effect}
+        seen = rng.poisson(sum(made.values()))
+        costs.append(
+            kf.Templates(seen, made, scale={"s": "mu", "t": "k"}, method="fixed", systematics=systematics).named(region)
+        )
+        channels.append(
+            {
+                "name": region,
+                "samples": [{"name": name, "data": made[name], "modifiers": modifiers[name]} for name in made],
+            }
+        )
+        observations.append({"name": region, "data": seen})
+    measurement = {"name": "m", "config": {"poi": "mu", "parameters": []}}
+    return sum(costs), kf.Workspace({"channels": channels, "observations": observations, "measurements": [measurement]})
+
+
+@pytest.mark.parametrize("sources", [0, 7, 150])
+def test_regions_are_the_same_as_a_workspace(sources):
+    mine, theirs = (kf.fit(cost) for cost in regions(sources))
+    assert dict(mine.values) == pytest.approx(dict(theirs.values), abs=1e-5)
+    assert dict(mine.errors) == pytest.approx(dict(theirs.errors), rel=1e-3)
+    assert (mine.chi2, mine.ndof) == pytest.approx((theirs.chi2, theirs.ndof))
+    assert mine.cls("mu", 2, toys=0)[1] == pytest.approx(theirs.cls("mu", 2, toys=0)[1], rel=1e-3)
+    assert mine.expected(part="control") == pytest.approx(theirs.expected(part="control"), rel=1e-6)
+    assert len(str(mine).splitlines()) < 50 and len(mine.plot(prefit=True)) == 3
+    if sources:
+        assert next(iter(mine.impacts("mu")))[1:] == pytest.approx(next(iter(theirs.impacts("mu")))[1:], abs=1e-3)
+
+
+def test_more_systematics_compile_nothing(monkeypatch):
+    kf.fit(regions(3)[0])
+    monkeypatch.setattr(Kernel, "__init__", lambda *given: pytest.fail("A kernel was compiled."))
+    assert kf.fit(regions(40, 1)[0]).valid
+
+
+def test_formulas_against_minuit():
+    def deviance(mu, f):
+        mean = mu**2 * MADE["s"] + 2 * f * MADE["t"] + 2 * (1 - f) * MADE["w"]
+        return 2 * np.sum(mean - SEEN * np.log(mean))
+
+    result = kf.fit(kf.Templates(SEEN, MADE, scale={"s": "mu^2", "t": "2*f", "w": "2*(1-f)"}, method="fixed"))
+    minuit = Minuit(deviance, mu=1, f=0.5)
+    minuit.tol = 1e-5
+    minuit.migrad().hesse()
+    assert dict(result.values) == pytest.approx(minuit.values.to_dict(), abs=1e-4)
+    assert dict(result.errors) == pytest.approx(minuit.errors.to_dict(), rel=1e-3)
+
+
+@pytest.mark.parametrize("method", ["fixed", "barlow-beeston"])
+def test_derivatives_are_differences(method):
+    systematics = {
+        "a": {"t": (0.9, 1.2), "s": 0.1},
+        "b": {"t": (MADE["t"] - [3, 1, 0, -2], MADE["t"] + [4, 0, 1, 1]), "w": 0.2},
+    }
+    variances = {name: 0.1 * values for name, values in MADE.items()}
+    cost = kf.Templates(
+        SEEN, MADE, scale={"s": "mu*k", "t": "sqrt(k)"}, variances=variances, systematics=systematics, method=method
+    )
+    theta, objective, steps = (
+        np.array([[1.2, 0.9, -1.3, 0.4]]),
+        cost.objective(ParameterSpace.unlimited(4)),
+        1e-6 * np.eye(4),
+    )
+    above, below = (objective.quadratics(theta + side * steps, ONLY_ROW.repeat(4)) for side in (1, -1))
+    here = objective.quadratics(theta, ONLY_ROW)
+    np.testing.assert_allclose(here.gradient[0], (above.value - below.value) / 2e-6, 1e-6)
+    np.testing.assert_allclose(here.hessian[0], (above.gradient - below.gradient) / 2e-6, 1e-6, 1e-7)
+
+
+def test_the_templates_statistics_cover_with_scales():
+    rng, weight = np.random.default_rng(0), 0.5
+    made = {name: weight * rng.poisson(20 * values / weight, (1500, 4)) for name, values in MADE.items()}
+    seen, variances = (
+        rng.poisson(20 * sum(MADE.values()), (1500, 4)),
+        {name: weight * values for name, values in made.items()},
+    )
+    fits = kf.fit_many(kf.Templates(seen, made, scale={"s": "mu", "t": "k"}, variances=variances))
+    for name in fits.names:
+        assert np.std((fits.values[name] - 1) / fits.errors[name]) == pytest.approx(1, abs=0.06)
+
+
+def test_a_region_may_have_no_parameter():
+    free = kf.Templates(SEEN, MADE, scale={"s": "mu"}, method="fixed")
+    both = kf.fit(free + kf.Templates(SEEN, MADE | {"s": np.zeros(4)}, scale={"s": "mu"}, method="fixed"))
+    assert both.values["mu"] == pytest.approx(kf.fit(free).values["mu"]) and both.ndof == 7
+    assert "deviance" in str(both) and len(both.plot()) == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"scale": {"z": "mu"}}, "scale names 'z'"),
+        ({"scale": ["s"]}, "scale maps"),
+        ({"scale": {"s": "normal(0, a)"}}, "cannot hold a shape"),
+        ({"scale": {"s": "mu"}, "systematics": {"mu": {"t": 0.1}}}, "name of its own"),
+        ({"scale": {"s": "mu"}, "templates": {"s": [1.0, 0, 2, 3]}}, "empty in bin 1"),
+    ],
+)
+def test_bad_scales(options, message):
+    with pytest.raises(kf.InputError, match=message):
+        kf.Templates(**{"counts": SEEN, "templates": MADE, "method": "fixed"} | options)
