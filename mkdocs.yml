@@ -50,6 +50,8 @@ nav:
       - minimum.md
       - models.md
       - functions.md
+      - global.md
+      - workspaces.md
       - results.md
       - findings.md
       - methods.md

@@ -7,8 +7,8 @@ def modifier(kind, name, data=None):
     return {"name": name, "type": kind, "data": data}
 
 
-def random_sample(rng, channel, name, bins, sources, rough):
-    nominal = rng.uniform(3, 40, bins) * (rng.random(bins) > 0.15 * rough * (name != "b0"))
+def random_sample(rng, channel, name, bins, sources, rough, size):
+    nominal = size * rng.uniform(3, 40, bins) * (rng.random(bins) > 0.15 * rough * (name != "b0"))
     modifiers = [modifier("lumi", "lumi")] * (rng.random() < 0.7)
     for source in sources:
         if rng.random() < 0.5:
@@ -18,7 +18,7 @@ def random_sample(rng, channel, name, bins, sources, rough):
             shift, bend = nominal * rng.normal(0, 0.05, bins), nominal * rng.normal(0, 0.01 if rough else 0.002, bins)
             sides = {"lo_data": (nominal - shift + bend).tolist(), "hi_data": (nominal + shift + bend).tolist()}
             modifiers.append(modifier("histosys", source, sides))
-    errors = (nominal * rng.uniform(0.02, 0.3, bins) * (rng.random(bins) > 0.2 * rough)).tolist()
+    errors = (nominal * rng.uniform(0.02, 0.3, bins) / size**0.5 * (rng.random(bins) > 0.2 * rough)).tolist()
     if name == "signal":
         modifiers.append(modifier("normfactor", "mu"))
     elif rng.random() < 0.5:
@@ -30,12 +30,14 @@ def random_sample(rng, channel, name, bins, sources, rough):
     return {"name": name, "data": (nominal / (4 if name == "signal" else 1)).tolist(), "modifiers": modifiers}
 
 
-def random_workspace(seed, channels=3, bins=4, sources=4, rough=False):
+def random_workspace(seed, channels=3, bins=4, sources=4, rough=False, size=1):
     """A ``rough`` one has empty bins, errors of 0 and free shapes, and may not be fit to fit."""
     rng, made, seen = np.random.default_rng(seed), [], []
     for channel in rng.permutation([f"region{k}" for k in range(channels)]).tolist():
         count, names = int(rng.integers(1, bins + 1)) if rough else bins, [f"s{k}" for k in range(sources)]
-        samples = [random_sample(rng, channel, name, count, names, rough) for name in ("signal", "b0", "b1", "b2")]
+        samples = [
+            random_sample(rng, channel, name, count, names, rough, size) for name in ("signal", "b0", "b1", "b2")
+        ]
         made.append({"name": channel, "samples": samples})
         seen.append({"name": channel, "data": rng.poisson(np.sum([one["data"] for one in samples[1:]], 0)).tolist()})
     lumi = {"name": "lumi", "auxdata": [1.0], "sigmas": [0.02], "inits": [1.0], "bounds": [[0.9, 1.1]]}

@@ -87,7 +87,8 @@ def test_fit_and_cls_against_pyhf(seed, lowest):
     finally:
         pyhf.set_backend("numpy", "scipy")
     assert list(result.values.values()) == pytest.approx(best[:, 0], abs=2e-3)
-    assert result.errors["k"] == pytest.approx(best[result.names.index("k"), 1], rel=0.02)
+    if result.values["mu"] > lowest:  # on a limit Minuit's errors are those of its transformed parameter
+        assert result.errors["k"] == pytest.approx(best[result.names.index("k"), 1], rel=0.02)
     test = result.cls("mu", 1.2, toys=0)
     assert [test.observed, *test.expected] == pytest.approx(np.array([observed, *expected]), rel=2e-3)
     assert result.cls("mu", result.upper_limit("mu", toys=0).observed, toys=0).observed == pytest.approx(
@@ -139,7 +140,7 @@ def test_auxiliary_counts_of_0_send_their_parameters_to_the_limit():
 
 
 def test_toys_fluctuate_the_auxiliary_measurements_and_cover():
-    result = kf.fit(kf.Workspace(random_workspace(4)), limits={"mu": (-5, 5)})
+    result = kf.fit(kf.Workspace(random_workspace(4, 3, 12, size=30)), limits={"mu": (-5, 5)})
     with ThreadPoolExecutor(2) as pool:
         toys = result.toys(600, rng=1, executor=pool)
     assert toys.valid.all()
@@ -148,13 +149,14 @@ def test_toys_fluctuate_the_auxiliary_measurements_and_cover():
 
 
 def test_the_rest_of_the_inference(tmp_path):
-    cost = kf.Workspace(random_workspace(5, 4, 8, 12))
+    cost = kf.Workspace(spec := random_workspace(5, 4, 8, 12, size=30))
     result = kf.fit(cost, limits={"mu": (-5, 5)}, fixed={"lumi": None})
     for end in result.interval("mu"):
         assert kf.fit(cost, fixed={"mu": end, "lumi": None}).fmin - result.fmin == pytest.approx(1, abs=2e-3)
-    top, correlations = next(iter(result.impacts("mu"))), result.correlation[result.names.index("mu")]
-    assert (top.up - top.down) / 2 == pytest.approx(
-        correlations[result.names.index(top.source)] * result.errors["mu"], rel=0.1
+    top = next(iter(result.impacts("mu")))
+    held = {top.source: result.values[top.source] + result.errors[top.source], "lumi": None}
+    assert kf.fit(cost, limits={"mu": (-5, 5)}, fixed=held).values["mu"] == pytest.approx(
+        result.values["mu"] + top.up, abs=1e-4
     )
     assert result.nuisances()["lumi"][1:] == pytest.approx(
         [(result.values["lumi"] - 1) / 0.02, result.errors["lumi"] / 0.02]
@@ -163,7 +165,7 @@ def test_the_rest_of_the_inference(tmp_path):
     assert len(str(result).splitlines()) < 45 and len(result.plot()) == 4
     result.save(tmp_path / "fit.json")
     assert str(kf.load(tmp_path / "fit.json")) == str(result)
-    nominal = np.sum([sample["data"] for sample in random_workspace(5, 4, 8, 12)["channels"][1]["samples"]], axis=0)
+    nominal = np.sum([sample["data"] for sample in spec["channels"][1]["samples"]], axis=0)
     lines = result.plot(part=cost.regions[1], prefit=True).lines
     assert any(len(line.get_ydata()) == 16 and np.allclose(line.get_ydata()[::2], nominal) for line in lines)
 

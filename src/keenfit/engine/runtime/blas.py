@@ -1,5 +1,5 @@
-"""Linear algebra on one thread. NumPy and SciPy each bring a pool, and on small matrices the two spin against each
-other: a fit that goes back and forth between them takes ten times as long."""
+"""Linear algebra on one thread. NumPy and SciPy each bring a pool of threads, which spin against each other and against
+ours: on small matrices a fit then takes up to ten times as long."""
 
 from __future__ import annotations
 

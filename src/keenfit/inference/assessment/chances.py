@@ -22,7 +22,7 @@ def tails(agreement: Agreement, fitted: int) -> tuple[Array, Array]:
 
     chi2, count, mean, variance, third = (np.asarray(entry, dtype=np.float64) for entry in agreement.completed())
     # Each fitted parameter takes away one χ² term, but sparse bins may hold less than that.
-    taken = np.where(variance == 2 * mean, fitted, np.minimum(fitted, 0.9 * mean))
+    taken = np.where(variance == 2 * mean, fitted, np.minimum(fitted, mean * (0.9 + 0.1 * fitted / count)))
     variance = np.fmax(variance - 2 * taken, 0.5 * variance * (1 - taken / mean))
     chi2, mean, third = np.maximum(chi2, 0), mean - taken, third - 8 * taken
     mean = np.where((count > fitted) & (mean > 0) & (variance > 0), mean, np.nan)

@@ -30,6 +30,7 @@ from keenfit.solve.solution import BAD_FIT, OtherMinimum, Solution
 from keenfit.solve.strategy import solve_rows
 
 _SAMPLED, _FITTED_ALONE = 12, 4  # data sets
+_THINNING, _FEWEST_THINNED = 16, 64  # of so many sets, one in so many leads the way
 _MOST_ROUNDS = 12
 _SAME = 0.02  # in χ²
 _DECISIVE = 1.0  # in χ²
@@ -125,7 +126,14 @@ def _descend(layout: Layout, cost: Cost, values: Array) -> Solution:
 
 def _roughly(layout: Layout, members: Sequence[Member], values: Array, search: Searching) -> Outcome:
     sets = [first_sets(member, values, search) for member in members]
-    return Outcome(_descend(layout, _cost_of(layout, sets), values), sets)
+    cost = _cost_of(layout, sets)
+    if layout.sets and layout.sets > _THINNING * _FEWEST_THINNED and isinstance(term := cost.terms[0], PooledTerm):
+        some = tuple(group.taken(np.arange(0, len(group.theta), _THINNING)) for group in term.groups)
+        near = _descend(layout, Cost(replace(term, groups=some), *layout.others), values)
+        # A sample may lose a faint feature that the start had.
+        is_clear = near.sound and not near.limited.any() and (abs(near.values) > 5 * near.errors).all()
+        values = near.values if is_clear and not _moves_a_band(layout) else values
+    return Outcome(_descend(layout, cost, values), sets)
 
 
 def _settled(layout: Layout, outcome: Outcome, search: Searching) -> Outcome:

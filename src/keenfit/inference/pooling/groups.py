@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -10,12 +11,16 @@ import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array
+from keenfit.engine.runtime.blas import serial_algebra
 from keenfit.engine.runtime.caches import lazy
+from keenfit.engine.runtime.jit import address
+from keenfit.engine.targets.native import Floats, Ints, native
 from keenfit.objective.curvature import Quadratics
 from keenfit.objective.objective import Objective
 from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton.covariance import TRUSTED
 from keenfit.solve.newton.minimiser import Minima, Tolerance, minimise, unit_of
+from keenfit.solve.newton.step import HEADER, UNIT
 
 _INNER = Tolerance(1e-14, 1e-7, 100)
 _CELLS_AT_ONCE = 1 << 22
@@ -104,7 +109,8 @@ class Solver:
         rows = experiments if group.rows is None else np.tile(group.rows, len(held))
         known, values = self._theta[experiments], np.repeat(held, sets, 0)
         moves = np.nan_to_num(held - known[:, 0, outer], posinf=0, neginf=0)
-        starts = (known + np.einsum("rsik,rk->rsi", self._response[experiments], moves)).reshape(-1, size)
+        slopes = self._response[experiments].reshape(len(held), sets * size, len(outer))
+        starts = (known + (slopes @ moves[..., None]).reshape(known.shape)).reshape(-1, size)
         lower, upper = np.tile(group.lower, (len(held), 1)), np.tile(group.upper, (len(held), 1))
         # A start on a limit that the set did not have may be one where its cost does not exist.
         starts = np.where((starts <= lower) | (starts >= upper), known.reshape(-1, size), starts)
@@ -127,17 +133,50 @@ class Solver:
         return inner
 
     def _at(self, minima: Minima, lower: Array, upper: Array, problems: int) -> Inner:
-        outer, theta, root = self.group.outer, minima.theta, minima.root
-        hessian = np.nan_to_num(minima.hessian, posinf=0, neginf=0)
-        inverse = root @ root.swapaxes(1, 2) / (2 * minima.unit[:, None, None])
+        outer, theta, (count, size) = self.group.outer, minima.theta, minima.theta.shape
+        (hessian, inverse), response = np.empty((2, count, size, size)), np.empty((count, size, len(outer)))
+        arrays = map(address, (minima.states, outer, hessian, inverse, response))
+        native(_follow).call(*arrays, count, minima.states.shape[1], size, len(outer))
         if not minima.all_regular:
             movable = (theta > lower) & (theta < upper)
             odd = np.flatnonzero((movable != (lower < upper)).any(axis=1) | ~(minima.conditioning > TRUSTED))
             inverse[odd] = inverses(hessian[odd], movable[odd])
-        response = -inverse @ hessian[:, :, outer]
-        response[:, outer, np.arange(len(outer))] = 1
-        arrays = theta, minima.reached, minima.gradient[:, outer], hessian, inverse, response
-        return Inner(*(one.reshape(problems, -1, *one.shape[1:]) for one in arrays))
+            response[odd] = np.eye(size)[:, outer] - inverse[odd] @ hessian[odd][:, :, outer]
+        parts = theta, minima.reached, minima.gradient[:, outer], hessian, inverse, response
+        return Inner(*(one.reshape(problems, count // problems, *one.shape[1:]) for one in parts))
+
+
+def _follow(
+    states: Floats,
+    outer: Ints,
+    hessians: Floats,
+    inverses: Floats,
+    responses: Floats,
+    count: int,
+    width: int,
+    size: int,
+    held: int,
+) -> int:
+    """NumPy takes longer over so many small matrices than the fits do."""
+    for k in range(count):
+        given = states[k * width + HEADER + 2 * size + 1 :]
+        root = given[size * size :]
+        hessian = hessians[k * size * size :]
+        inverse = inverses[k * size * size :]
+        for i in range(size):
+            for j in range(size):
+                hessian[i * size + j] = given[i * size + j] if math.isfinite(given[i * size + j]) else 0.0
+                entry = 0.0
+                for n in range(size):
+                    entry += root[i * size + n] * root[j * size + n]
+                inverse[i * size + j] = entry / (2 * states[k * width + UNIT]) if entry != 0 else 0.0
+        for i in range(size):
+            for j in range(held):
+                entry = 1.0 if i == outer[j] else 0.0
+                for n in range(size):
+                    entry -= inverse[i * size + n] * hessian[n * size + outer[j]]
+                responses[(k * size + i) * held + j] = entry
+    return 0
 
 
 class Pooled(Objective):
@@ -162,6 +201,7 @@ class Pooled(Objective):
         return solver.solve(np.where(differs, 1 / own, own), rows), np.where(differs, -1 / own**2, 1)
 
     @np.errstate(all="ignore")
+    @serial_algebra()
     def quadratics(self, theta: Array, rows: Array) -> Quadratics:
         whole, curvatures = Quadratics.zeros(*theta.shape), np.zeros(theta.shape)
         value, gradient, hessian = whole.value, whole.gradient, whole.hessian
@@ -170,7 +210,8 @@ class Pooled(Objective):
             step = max(_CELLS_AT_ONCE // (solver.group.theta.size * solver.group.theta.shape[1]), 1)
             for some in (slice(begin, begin + step) for begin in range(0, len(theta), step)):
                 inner, slopes = self.inner(solver, theta[some], rows[some])
-                left = np.einsum("rsij,rsjk->rik", inner.hessian[:, :, outer], inner.response)
+                columns = inner.hessian[..., outer].reshape(len(inner.value), inner.theta[0].size, len(outer))
+                left = columns.swapaxes(1, 2) @ inner.response.reshape(columns.shape)
                 value[some] += inner.value.sum(axis=1)
                 gradient[some, where] += inner.gradient.sum(axis=1) * slopes
                 hessian[some, where[:, None], where] += (
@@ -182,21 +223,22 @@ class Pooled(Objective):
         hessian *= is_left[:, None] & is_left[..., None]
         return whole
 
-    def variances(self, solver: Solver, inner: Inner, rows: Array) -> Array:
-        """(problems, sets, p, p): that of each set's gradient."""
-        if self._robustness is not None:
-            return np.asarray(2 * self._robustness * inner.hessian)
-        group, theta = solver.group, np.ascontiguousarray(inner.theta.reshape(-1, inner.theta.shape[2]))
-        own = solver.objective.gradient_variance(theta, rows if group.rows is None else np.tile(group.rows, len(rows)))
-        is_weighted = own is not None and group.cost.likelihood.weighted
-        return np.nan_to_num(own, posinf=0, neginf=0).reshape(inner.hessian.shape) if is_weighted else 2 * inner.hessian  # type: ignore[arg-type]
-
     def gradient_variance(self, theta: Array, rows: Array) -> Array:
         whole = np.zeros((*theta.shape, theta.shape[1]))
         for solver in self.solvers:
             inner, slopes = self.inner(solver, theta, rows)
             response, where = inner.response * slopes[:, None, None], solver.group.where
             whole[:, where[:, None], where] += (
-                response.swapaxes(2, 3) @ self.variances(solver, inner, rows) @ response
+                response.swapaxes(2, 3) @ variances(solver, inner, rows, self._robustness) @ response
             ).sum(axis=1)
         return whole
+
+
+def variances(solver: Solver, inner: Inner, rows: Array, robustness: float | None) -> Array:
+    """(problems, sets, p, p): that of each set's gradient."""
+    if robustness is not None:
+        return np.asarray(2 * robustness * inner.hessian)
+    group, theta = solver.group, np.ascontiguousarray(inner.theta.reshape(-1, inner.theta.shape[2]))
+    own = solver.objective.gradient_variance(theta, rows if group.rows is None else np.tile(group.rows, len(rows)))
+    is_weighted = own is not None and group.cost.likelihood.weighted
+    return np.nan_to_num(own, posinf=0, neginf=0).reshape(inner.hessian.shape) if is_weighted else 2 * inner.hessian  # type: ignore[arg-type]

@@ -14,6 +14,7 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.simulation import HasTemplates
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
+from keenfit.engine.runtime.blas import serial_algebra
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import Finding, listed
 from keenfit.inference.assessment.fit import Fit, curve_of
@@ -21,7 +22,7 @@ from keenfit.inference.assessment.summary import notes_of
 from keenfit.inference.assessment.verdict import on_limits
 from keenfit.inference.estimate import Curve, SetCurves, Summary
 from keenfit.inference.pooling.fitting import fit_layout
-from keenfit.inference.pooling.groups import Group, inverses
+from keenfit.inference.pooling.groups import Group, Solver, inverses, variances
 from keenfit.inference.pooling.layout import Layout
 from keenfit.inference.pooling.sets import Sets
 from keenfit.inference.pooling.term import PooledTerm
@@ -38,6 +39,7 @@ _PLOTTED = 6  # data sets
 
 
 class PooledRecord(FitRecord):
+    @serial_algebra()
     def __init__(self, layout: Layout, given: Array, search: Searching) -> None:
         self._layout, fit, self._sets = fit_layout(layout, given, search)
         super().__init__(fit)
@@ -182,7 +184,7 @@ def _whole_estimate(layout: Layout, fit: Fit, all_sets: Sequence[Sets]) -> tuple
     """And which parameters are on a limit. A set's own parameter follows the shared ones, and scatters by itself."""
     term, count, solution = fit.cost.terms[0], len(layout.names), fit.solution
     assert isinstance(term, PooledTerm)
-    objective, width = term.objective(fit.space), max(group.theta.shape[1] for group in term.groups)
+    width = max(group.theta.shape[1] for group in term.groups)
     values, unknown, is_limited, blocks = (
         np.zeros(count),
         np.zeros(count),
@@ -192,21 +194,19 @@ def _whole_estimate(layout: Layout, fit: Fit, all_sets: Sequence[Sets]) -> tuple
     root, own = np.zeros((count, fit.root.shape[1])), np.zeros((count, width))
     scale, ties = 1.0, np.zeros(root.shape) if term.kind.weighted else None
     if term.kind.scatter:
-        squares = objective.values(solution.theta[None], ONLY_ROW).item()
+        squares = sum(inner.value.sum() for _, inner in term.solved(fit.values[None]))
         scale = float(scatter_factor(np.asarray(term.extent.count - fit.fitted), np.asarray(squares), np.ones(())))
     plain = solution.root @ solution.root.T / (2 * solution.unit)
     first = 0
-    for solver in objective.solvers:
-        group, size = solver.group, solver.group.theta.shape[1]
-        inner, _ = objective.inner(solver, solution.theta[None], ONLY_ROW)
-        theta, response = inner.theta[0], inner.response[0]
+    for group, inner in term.solved(fit.values[None]):
+        theta, response, size = inner.theta[0], inner.response[0], group.theta.shape[1]
         is_inside = ((theta > group.lower) & (theta < group.upper) | ~group.free).all(axis=1)
         inverse = inner.inverse[0].copy()
         inverse[~is_inside] = inverses(inner.hessian[0][~is_inside], group.free[~is_inside])
-        following, covariance = response @ fit.root[group.where], 2 * scale * inverse
+        following, covariance = np.tensordot(response, fit.root[group.where], 1), 2 * scale * inverse
         if term.likelihood.weighted:
             # Weights tie a set's own scatter to that of the shared parameters.
-            variance = objective.variances(solver, inner, ONLY_ROW)[0]
+            variance = variances(Solver(group), inner, ONLY_ROW, term.robustness)[0]
             tie = inverse @ variance @ response @ plain[group.where] @ np.linalg.pinv(np.nan_to_num(fit.root)).T
             following, covariance = following + tie, inverse @ variance @ inverse - tie @ tie.swapaxes(1, 2)
             if ties is not None:

@@ -37,7 +37,7 @@ class Sets(NamedTuple):
         arrays = member.places, member.outer, member.where, each.lower, each.upper, self.theta
         whole = Group(member.cost, member.each.common, np.arange(len(self.theta)), *arrays)
         apart = {k: one for k, one in self.examined.items() if one.started and _is_its_own(one, member)}
-        rest = np.setdiff1d(np.arange(len(self.theta)), [*apart])
+        rest = np.delete(np.arange(len(self.theta)), [*apart])
         groups = [whole.taken(rest) if apart else whole] * bool(rest.size)
         for k, one in apart.items():
             arrays = (

@@ -84,9 +84,17 @@ class PooledTerm(Term, Simulates, Counting, HasChi2, HasOwnMisfit, Objects, Borr
 
     def solved(self, values: Array) -> Iterator[tuple[Group, Inner]]:
         """``values`` has a row for each experiment."""
-        objective = self.objective(ParameterSpace.unlimited(values.shape[1]))
-        for solver in objective.solvers:
-            yield solver.group, objective.inner(solver, values, np.arange(len(values)))[0]
+        if (known := self._solved.get(key := values.tobytes())) is None:
+            objective = self.objective(ParameterSpace.unlimited(values.shape[1]))
+            known = [objective.inner(solver, values, np.arange(len(values)))[0] for solver in objective.solvers]
+            self._solved.clear()
+            self._solved[key] = known
+        return zip(self.groups, known, strict=True)
+
+    @lazy
+    def _solved(self) -> dict[bytes, list[Inner]]:
+        """The last answer, since the errors, the goodness and the findings of a fit all ask for the same."""
+        return {}
 
     def moved(self, values: Array) -> Self:
         """Of one experiment: with the sets' own parameters at their minima for these shared ones."""
