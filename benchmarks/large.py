@@ -131,9 +131,8 @@ def alone():
     for whole in (MEDIUM, LARGE):
         cost = kf.Workspace(whole, patch=signal(whole, 2))
         result = kf.fit(cost)
-        print(
-            f"| a workspace of {len(cost.names)} parameters, once built | {seconds(fastest(lambda cost=cost: kf.fit(cost))[1])} |"
-        )
+        best = fastest(lambda cost=cost: kf.fit(cost))[1]
+        print(f"| a workspace of {len(cost.names)} parameters, once built | {seconds(best)} |")
     timed("its impacts", lambda: result.impacts("mu"))
     timed("1,000 of its toys", lambda: f", and {(~result.toys(1000, rng=1).valid).sum()} fail")
     patches = [
