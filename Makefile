@@ -22,6 +22,7 @@ docs: $(VENV)/.installed-docs
 bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/peers.py
 	$(BIN)/python benchmarks/large.py
+	$(BIN)/python benchmarks/flavour.py
 
 # Builds the wheel, installs it into a clean environment and runs it away from the source.
 wheel:

@@ -45,6 +45,7 @@ nav:
       - tutorials/small_sample.md
       - tutorials/templates.md
       - tutorials/search.md
+      - tutorials/cp.md
   - Look up:
       - choosing.md
       - minimum.md
@@ -52,6 +53,7 @@ nav:
       - functions.md
       - global.md
       - workspaces.md
+      - flavour.md
       - results.md
       - findings.md
       - methods.md

@@ -92,3 +92,11 @@ def test_search_tutorial():
     names = tutorial("search")
     assert 1.5 < names["overall"] < names["local"] - 0.4
     assert names["limit"].expected[0] < names["limit"].observed < names["limit"].expected[-1]
+
+
+def test_cp_tutorial():
+    names = tutorial("cp")
+    final, blind = names["final"], names["blind"]
+    assert all(abs(final.values[name] - value) <= 3 * final.errors[name] for name, value in names["truth"].items())
+    assert blind.errors == final.errors and blind.values["S"] != final.values["S"]
+    assert names["study"].coverage["S"] == pytest.approx(0.683, abs=0.1)

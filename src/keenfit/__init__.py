@@ -16,9 +16,11 @@ if TYPE_CHECKING:
     from keenfit.costs.binned.cost import Binned
     from keenfit.costs.binned.poisson import poisson_interval
     from keenfit.costs.constraints import Constraint
+    from keenfit.costs.efficiency.cost import Efficiency
     from keenfit.costs.templates.cost import Templates
     from keenfit.costs.unbinned.cost import Unbinned
     from keenfit.ensemble import Ensemble
+    from keenfit.envelopes import Envelope, envelope
     from keenfit.exclusions import Exclusion, exclusion
     from keenfit.files.reading import read
     from keenfit.files.table import Table
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from keenfit.inference.hypotheses.limits import Limit
     from keenfit.models.functions.signatures import model
     from keenfit.scans import Contour, Impacts, Nuisances, Profile
+    from keenfit.searches import Scan, scan
     from keenfit.simulation import sample, simulate
     from keenfit.workspace import Workspace
 
@@ -37,7 +40,9 @@ __all__ = [
     "CLs",
     "Constraint",
     "Contour",
+    "Efficiency",
     "Ensemble",
+    "Envelope",
     "Exclusion",
     "Expression",
     "Finding",
@@ -50,11 +55,13 @@ __all__ = [
     "Nuisances",
     "Profile",
     "Result",
+    "Scan",
     "Table",
     "Templates",
     "Unbinned",
     "Workspace",
     "compare_binnings",
+    "envelope",
     "exclusion",
     "fit",
     "fit_line",
@@ -66,6 +73,7 @@ __all__ = [
     "poisson_interval",
     "read",
     "sample",
+    "scan",
     "simulate",
 ]
 __all__ += _shapes.__all__
@@ -84,6 +92,11 @@ _ON_FIRST_USE = {
     "Constraint": "costs.constraints",
     "Templates": "costs.templates.cost",
     "Unbinned": "costs.unbinned.cost",
+    "Efficiency": "costs.efficiency.cost",
+    "Envelope": "envelopes",
+    "envelope": "envelopes",
+    "Scan": "searches",
+    "scan": "searches",
     "Ensemble": "ensemble",
     "Limit": "inference.hypotheses.limits",
     "Contour": "scans",

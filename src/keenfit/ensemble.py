@@ -37,7 +37,7 @@ class Ensemble(Shown):
             read_only(array)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Ensemble, (replace(self._study, rows=None),)
+        return Ensemble, (replace(self._study, rows=None, blinding=None),)
 
     def __deepcopy__(self, memo: Any) -> Ensemble:
         return self
@@ -60,7 +60,12 @@ class Ensemble(Shown):
             raise IndexError(f"There is no row {k}; there are {len(self):,}, numbered from 0.")
         if self._study.rows is None:
             raise InputError("A row's result needs the data, which fits that were pickled do not hold.")
-        return Result(FitRecord(self._study.rows.fit(k % len(self))))
+        record = FitRecord(self._study.rows.fit(k % len(self)))
+        if self._study.blinding is None:
+            return Result(record)
+        from keenfit.inference.blinding import BlindRecord
+
+        return Result(BlindRecord(record, self._study.blinding))
 
     def _by_name(self, table: Array) -> Mapping[str, Any]:
         return ByName(zip(self.names, table.T if table.ndim > 1 else table.tolist(), strict=True))

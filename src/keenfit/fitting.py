@@ -18,11 +18,11 @@ from keenfit.data.arrays import column_names, count_of, number_of
 from keenfit.errors import FitError, FitWarning, InputError, listed
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.assessment.verdict import failures
-from keenfit.inference.records import FitRecord
+from keenfit.inference.records import FitRecord, Record
 from keenfit.models.functions.called import name_of
 from keenfit.result import Result
 from keenfit.solve.newton.line import solve_line
-from keenfit.solve.request import Searching, parameter_space
+from keenfit.solve.request import Searching, own_start, parameter_space
 from keenfit.solve.solution import Solutions
 from keenfit.solve.strategy import solve_rows
 
@@ -35,13 +35,24 @@ Values = Mapping[str, Any] | None
 Limits = Mapping[str, tuple[Any, Any]] | None
 
 
-def _result(record: FitRecord, check: bool) -> Result:
+def _result(fitted: FitRecord, check: bool, request: Any = None) -> Result:
+    record: Record = fitted
+    if request:
+        from keenfit.inference.blinding import Blinding, BlindRecord
+
+        record = BlindRecord(fitted, Blinding.of(request, fitted.estimate.names, fitted.estimate.errors))
     result = Result(record)
     if not record.valid and check:
-        raise FitError("\n".join(finding.message for finding in failures(record.goodness)), result)
+        raise FitError(record.censor("\n".join(finding.message for finding in failures(fitted.goodness))), result)
     for finding in record.warnings():
         warnings.warn(finding.message, FitWarning, stacklevel=3)
     return result
+
+
+def _blinding_request(cost: Cost, blind: Any, fixed: Any) -> Any:
+    from keenfit.inference.blinding import request_of
+
+    return request_of(blind, cost.names, fixed)
 
 
 def fit(
@@ -53,6 +64,7 @@ def fit(
     shared: Sequence[str] | None = None,
     search: Searching = "auto",
     check: bool = True,
+    blind: Mapping[str, str | tuple[str, float]] | None = None,
 ) -> Result:
     """Minimise a cost. The same call gives the same answer every time.
 
@@ -61,7 +73,7 @@ def fit(
     cost
         ``LeastSquares``, ``Unbinned``, ``Binned``, ``Templates``, ``Workspace``, or a sum of them and of constraints.
     start
-        Start values, for any or none of the parameters.
+        Start values, for any or none of the parameters. The values of a related fit will do, with its other names.
     limits
         ``{name: (low, high)}``, with None for an open end. They replace a shape's natural limits.
     fixed
@@ -74,6 +86,9 @@ def fit(
         fails, ends on a limit, fits badly or has a faint peak. True always looks, and False never.
     check
         With False, a fit that cannot be trusted is returned, with ``valid`` False, instead of raised.
+    blind
+        ``{name: phrase}``: every number for that parameter is shifted by a hidden offset that the phrase fixes.
+        ``(phrase, size)`` sets how large it may be. Starts and limits are in true values.
 
     Raises
     ------
@@ -89,19 +104,21 @@ def fit(
     1.43
     """
     cost = cost if shared is not None else prepare(cost, batch=False)
+    hidden = None if blind is None else _blinding_request(prepare(cost, None), blind, fixed)
+    start = own_start(start, cost, fixed)
     if shared is not None or (len(cost.terms) > 2 and len(cost.names) >= _MANY_PARAMETERS):
         from keenfit.inference.pooling.layout import layout_of_batch, layout_of_sum
         from keenfit.inference.pooling.record import PooledRecord
 
         request = start, limits, fixed, search
         if layout := layout_of_sum(cost, *request) if shared is None else layout_of_batch(cost, shared, *request):
-            return _result(PooledRecord(layout, layout.given, search), check)
+            return _result(PooledRecord(layout, layout.given, search), check, hidden)
     while True:
         space, given = parameter_space(cost, start, limits, fixed, search)
         found = solve_rows(cost, space, given, search)
         fitted = Fit(found, given, searches=search is not False)
         if (cost := check_at(found.cost, fitted.values, lambda: fitted.solution.errors)) is found.cost:  # noqa: B023
-            return _result(FitRecord(fitted), check)
+            return _result(FitRecord(fitted), check, hidden)
 
 
 def fit_line(x: Any, y: Any, yerr: Any = None, *, xerr: Any = None, check: bool = True) -> Result:
@@ -136,6 +153,7 @@ def fit_many(
     fixed: Values = None,
     search: Searching = "auto",
     executor: Any = None,
+    blind: Mapping[str, str | tuple[str, float]] | None = None,
 ) -> Ensemble:
     """Fit each row of a cost whose data has one more leading axis. A bad row fails alone.
 
@@ -155,6 +173,7 @@ def fit_many(
     from keenfit.solve.row_request import row_spaces
 
     cost = prepare(cost, batch=True)
+    hidden, start = None if blind is None else _blinding_request(cost, blind, fixed), own_start(start, cost, fixed)
     while True:
         study = fit_rows(cost, row_spaces(cost, start, limits, fixed, search), search, executor)
         if (checked := check_rows(cost, study)) is cost:
@@ -172,6 +191,10 @@ def fit_many(
             f" taken. The result of one says where it is: fits[{rows[0]}]."
         )
         warnings.warn(message, FitWarning, stacklevel=2)
+    if hidden:
+        from keenfit.inference.blinding import Blinding
+
+        study = study.blinded(Blinding.of(hidden, study.names, study.errors))
     return Ensemble(study)
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
@@ -14,7 +16,7 @@ from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy, read_only
 from keenfit.errors import Finding, FitError, InputError
 from keenfit.inference.assessment.fit import Fit
-from keenfit.inference.estimate import ByName, ByParameter
+from keenfit.inference.estimate import ByName, ByParameter, FittedValues
 from keenfit.inference.records import Part, Record, Untrusted
 from keenfit.report.shown import Shown
 
@@ -62,7 +64,9 @@ class Result(Shown):
     @lazy
     def values(self) -> Mapping[str, Any]:
         """The best value of each parameter. Where there are ``a[0]``, ``a[1]`` and so on, ``a`` gives their array."""
-        return ByParameter(zip(self.names, self._record.estimate.values.tolist(), strict=True))
+        values = FittedValues(zip(self.names, self._record.estimate.values.tolist(), strict=True))
+        values.blind = self._record.blind_names
+        return values
 
     @lazy
     def errors(self) -> Mapping[str, Any]:
@@ -128,13 +132,19 @@ class Result(Shown):
         """The fitted curve or density at ``x`` (a mapping, for several variables); if extended, events per unit x."""
         from keenfit.inference.uncertainty import propagation
 
-        return propagation.predict(self._record.curve(part), self._record.estimate, x)[()]
+        return propagation.predict(self._record.curve(part), self._record.true_estimate, x)[()]
 
     def band(self, x: Any, *, part: Part = None) -> Any:
         """The standard error of ``predict(x)``."""
         from keenfit.inference.uncertainty import propagation
 
-        return propagation.band(self._record.curve(part), self._record.estimate, x)[()]
+        return propagation.band(self._record.curve(part), self._record.true_estimate, x)[()]
+
+    def components(self, x: Any, *, part: Part = None) -> Mapping[str, Any]:
+        """Each term of the model at ``x``, under the name of its yield or amplitude. They add up to ``predict(x)``."""
+        from keenfit.inference.uncertainty import propagation
+
+        return ByName(propagation.components(self._record.curve(part), self._record.true_estimate, x))
 
     def expected(self, *, part: Part = None) -> Array:
         """The counts that a binned or template fit, or a workspace or one of its regions, expects in each bin."""
@@ -142,7 +152,7 @@ class Result(Shown):
         term, places, _ = self._record.chosen_part(part)
         if not isinstance(term, HasBins):
             raise InputError("expected() is for binned and template fits. Use predict(x).")
-        return np.array(term.bin_means(self._record.estimate.values[None, places])[0])
+        return np.array(term.bin_means(self._record.true_estimate.values[None, places])[0])
 
     def integral(self, region: Any, *, of: str | None = None, part: Part = None) -> tuple[float, float]:
         """``(value, error)`` of a density's integral over ``(low, high)``, which may be the gap between sidebands.
@@ -151,7 +161,28 @@ class Result(Shown):
         """
         from keenfit.inference.uncertainty import propagation
 
-        return propagation.integrate(self._record.curve(part), self._record.estimate, region, of)
+        job = partial(propagation.integrate, self._record.curve(part), self._record.true_estimate, region, of)
+        return self._build_on("integral", lambda fit: job()) if self._record.blinding else job()
+
+    def fit_fractions(
+        self, parts: Mapping[str, Any], *, total: Any = None, part: Part = None
+    ) -> Mapping[str, tuple[float, float]]:
+        """``(value, error)`` of each part's share of a density that is normalised on simulation.
+
+        Parameters
+        ----------
+        parts
+            ``{name: model}``, in the fit's variables and parameters. One that is complex is an amplitude, and is
+            squared. Where amplitudes interfere, their shares do not add up to 1.
+        total
+            What they are shares of, if that is not the whole model: the signal, in a fit with a background.
+        """
+        from keenfit.inference.uncertainty.fractions import fit_fractions
+
+        if self._record.blind_names:
+            raise InputError("Fit fractions would show what is blind.")
+        self._record.fit("fit_fractions")
+        return ByName(fit_fractions(self._record.curve(part), self._record.estimate, parts, total))
 
     def derive(self, quantity: Any) -> tuple[float, float]:
         """``(value, error)`` of a formula, expression or function of the parameters, such as ``"tau*log(2)"``."""
@@ -170,7 +201,10 @@ class Result(Shown):
         from keenfit.inference.hypotheses.significance import feldman_cousins
 
         if toys is not None:
-            return self._build_on("interval", lambda fit: feldman_cousins(fit, name, cl, toys, rng, executor), name)
+            low, high = self._build_on(
+                "interval", lambda fit: feldman_cousins(fit, name, cl, toys, rng, executor), name
+            )
+            return low + self._record.offset(name), high + self._record.offset(name)
         return self.intervals(cl, [name])[name]
 
     def intervals(
@@ -203,14 +237,27 @@ class Result(Shown):
         outline = self._build_on(
             "contour", lambda fit: profiles.contour(fit, a, b, cl, count_of("points", points, 4)), a, b
         )
-        return Contour((a, b), outline, confidence(cl), (self.values[a], self.values[b]))
+        return Contour(
+            (a, b),
+            outline + np.array([*map(self._record.offset, (a, b))]),
+            confidence(cl),
+            (self.values[a], self.values[b]),
+        )
 
     def impacts(self, name: str) -> Impacts:
         """How far each systematic or constraint moves ``name``, the largest first. It prints as a table and plots."""
         from keenfit.inference.uncertainty.impacts import impacts
         from keenfit.scans import Impacts
 
-        return Impacts(name, tuple(self._build_on("impacts", lambda fit: impacts(fit, name), name)))
+        rows = self._build_on("impacts", lambda fit: impacts(fit, name), name)
+        hidden = {*self._record.blind_names}  # the pull of a constraint on one would show it
+        return Impacts(
+            name,
+            tuple(
+                row._replace(pull=np.nan) if hidden & {*re.findall(r"\w+(?:\[\d+\])?", row.source)} else row
+                for row in rows
+            ),
+        )
 
     def nuisances(self) -> Nuisances:
         """The pull and the constraint of each parameter that is measured elsewhere. It prints as a table and plots."""
@@ -266,7 +313,7 @@ class Result(Shown):
 
         def compute(fit: Fit) -> Mapping[str, Array]:
             term, places, _ = self._record.chosen_part(part)
-            own = self._record.estimate.of(places)
+            own = self._record.true_estimate.of(places)
             return ByName(sweights(term, own.values, own.errors != 0))
 
         return self._build_on("sweights", compute)
@@ -276,14 +323,35 @@ class Result(Shown):
         from keenfit.ensemble import Ensemble
         from keenfit.inference.ensembles import studies
 
-        return Ensemble(self._build_on("bootstrap", lambda fit: studies.bootstrap(fit, n, resample, rng, executor)))
+        study = self._build_on("bootstrap", lambda fit: studies.bootstrap(fit, n, resample, rng, executor))
+        return Ensemble(study.blinded(self._record.blinding))
 
-    def toys(self, n: int, *, rng: Any = None, executor: Any = None) -> Ensemble:
-        """Fit ``n`` experiments drawn from the fitted model, to see its pulls, bias and coverage."""
+    def toys(
+        self,
+        n: int,
+        *,
+        values: Mapping[str, float] | None = None,
+        fit_with: Any = None,
+        rng: Any = None,
+        executor: Any = None,
+    ) -> Ensemble:
+        """Fit ``n`` experiments drawn from the fitted model, to see its pulls, bias and coverage.
+
+        Parameters
+        ----------
+        values
+            The truth of some parameters in place of their fitted values, such as an injected signal.
+        fit_with
+            Another cost on the same variables and range, whose model fits the toys in place of this one. What is fixed
+            or limited here is so there. Or that cost's ``Result``, with its own fixed values and limits.
+        """
         from keenfit.ensemble import Ensemble
         from keenfit.inference.ensembles import studies
 
-        return Ensemble(self._build_on("toys", lambda fit: studies.toys(fit, n, rng, executor)))
+        other = fit_with._record.fit("fit_with") if isinstance(fit_with, Result) else fit_with
+        study = self._build_on("toys", lambda fit: studies.toys(fit, n, rng, executor, values, other))
+        # Beside a truth that the user has chosen, a shifted value would give the offset away.
+        return Ensemble(study.blinded(self._record.blinding and self._record.blinding.without(values or ())))
 
     def with_intervals(self) -> Result:
         """The same result, with every parameter's profile interval in its summary, tables, report and saved file."""
@@ -304,6 +372,9 @@ class Result(Shown):
         logx: bool = False,
         logy: bool | None = None,
         prefit: bool = False,
+        where: Mapping[str, Any] | None = None,
+        asymmetry: str | None = None,
+        labels: Mapping[str, str] | Sequence[str] | None = None,
         pulls: bool = True,
         band: bool = True,
         components: bool = True,
@@ -329,8 +400,15 @@ class Result(Shown):
             Logarithmic axes. A workspace chooses its own y axis unless told.
         prefit
             Draw templates or a workspace as they are predicted, with the band of their constraints.
+        where
+            For unbinned data: a slice in other variables, such as ``{"m": (5.25, 5.31), "q": 1}``.
+        asymmetry
+            For unbinned data: draw (N₊ − N₋)/(N₊ + N₋) of the two values of this category.
+        labels
+            ``{component: label}``, or a label for each; "data" and "fit" may be renamed too. They may hold ``$math$``.
+            By default a component has the name of its yield, as in ``components``.
         pulls, band, components, box, legend
-            False leaves that element out. The box has the values and the goodness of fit.
+            False leaves that element out. The box has the free values and the goodness of fit.
         xlabel, ylabel
             In place of the labels that came with the data. Unlike those, they may hold Matplotlib's ``$math$``.
 
@@ -338,12 +416,13 @@ class Result(Shown):
         -------
         Axes, or an array of them if there are several panels
         """
+        from keenfit.report.panels import Choice
         from keenfit.report.plots.canvas import Canvas
         from keenfit.report.plots.fits import Options
         from keenfit.report.sheets import draw
 
         options = Options(logx, logy, pulls, band, components, box, legend, xlabel, ylabel)
-        return _trusting(draw, self._record, Canvas(ax), options, part, bins, prefit)
+        return _trusting(draw, self._record, Canvas(ax), options, Choice(part, bins, prefit, where, asymmetry, labels))
 
     def plot_correlation(self, ax: Any = None) -> Any:
         """Draw the correlation matrix of the parameters that have errors, and return the Axes."""

@@ -14,7 +14,7 @@ from keenfit.costs.least_squares.cost import LeastSquares
 from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.modelled import model_and_columns, named_variables
 from keenfit.data.arrays import column_of, count_of, number_of, refuse
-from keenfit.data.ranges import intervals_of
+from keenfit.data.ranges import categories_of, intervals_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, suggest
 from keenfit.inference.ensembles.batches import generator_of
@@ -46,6 +46,7 @@ def sample(
     *,
     range: Any = None,
     given: Mapping[str, Any] | None = None,
+    categories: Mapping[str, Any] | None = None,
     rng: Any = None,
 ) -> Any:
     """Draw ``n`` events from a density.
@@ -60,6 +61,8 @@ def sample(
         The whole line by default. With several variables, a mapping; the events then are a mapping too.
     given
         ``n`` values of each column that is known for each event, such as its resolution.
+    categories
+        The values of each discrete variable, as for ``Unbinned``.
     rng
         A seed or a NumPy generator.
 
@@ -69,13 +72,23 @@ def sample(
     (1000,)
     """
     count, given = count_of("n", n, 0), {name: column_of(name, column).values for name, column in (given or {}).items()}
+    if categories is not None and not isinstance(categories, Mapping):
+        raise InputError("categories maps the name of each discrete variable to its values, such as {'q': [-1, 1]}.")
+    discrete = {name: categories_of(name, own) for name, own in (categories or {}).items()}
     ranges = range if isinstance(range, Mapping) else {"x": (-math.inf, math.inf) if range is None else range}
-    parsed = model_of(model, [*ranges, *given] if isinstance(range, Mapping) or given else None)
-    if unused := [name for name in (*ranges, *given) if name not in parsed.variables]:
+    is_named = isinstance(range, Mapping) or bool(given or discrete)
+    parsed = model_of(model, [*dict.fromkeys([*ranges, *discrete, *given])] if is_named else None, fitted=tuple(ranges))
+    if unused := [
+        name
+        for name in (*(() if discrete and range is None else ranges), *discrete, *given)
+        if name not in parsed.variables
+    ]:
         raise InputError(f"The model does not use {unused[0]}.")
     if wrong := [name for name, column in given.items() if column.shape != (count,) or not np.isfinite(column).all()]:
         raise InputError(f"{wrong[0]} must hold one finite value for each of the {count} events.")
-    intervals = tuple(() if name in given else intervals_of("range", ranges[name]) for name in parsed.variables)
+    intervals = tuple(
+        () if name in given else discrete.get(name) or intervals_of("range", ranges[name]) for name in parsed.variables
+    )
     theta = _theta(parsed, values)
     # With no data to show where the density lies, the parameters' own values are the likeliest places.
     anchors = tuple(
@@ -89,11 +102,11 @@ def sample(
     ]
     parsed = faithful(parsed, calls_at(parsed, theta, spread))
     columns = {f"x{k}": given[name] for k, name in enumerate(parsed.variables) if name in given}
-    events = Sampler(Prediction(parsed, "density", intervals, True, anchors), theta).draw(
-        count, generator_of(rng), columns
-    )
+    extents = {k: (float(anchors[k][0]), float(anchors[k][-1])) for k, own in enumerate(intervals) if not own}
+    prediction = Prediction(parsed, "density", intervals, True, anchors).with_panels().with_meshes(extents)
+    events = Sampler(prediction, theta).draw(count, generator_of(rng), columns)
     named = {name: events[f"x{k}"] for k, name in enumerate(parsed.variables)}
-    return named if isinstance(range, Mapping) or given else named["x"]
+    return named if is_named else named["x"]
 
 
 def _curve(prediction: Prediction, theta: Array, columns: Mapping[str, Array]) -> Array:

@@ -134,3 +134,15 @@ def test_a_region_may_have_no_parameter():
 def test_bad_scales(options, message):
     with pytest.raises(kf.InputError, match=message):
         kf.Templates(**{"counts": SEEN, "templates": MADE, "method": "fixed"} | options)
+
+
+@pytest.mark.parametrize("effect", [(0.1, 0.1), [66, 37], ([0.9, 0.9], [1.1, 1.1])])
+def test_an_effect_that_was_meant_otherwise_is_refused(effect):
+    with pytest.raises(kf.InputError, match="factors"):
+        kf.Templates([70, 40], {"b": [60, 40]}, systematics={"source": {"b": effect}})
+
+
+def test_a_bin_without_simulated_background_is_no_discovery():
+    result = kf.fit(kf.Templates([90, 40, 1], {"s": [10, 20, 30], "b": [85, 40, 0]}, scale={"s": "mu"}))
+    with pytest.raises(kf.InputError, match="empty in bin 2"):
+        result.significance("mu")

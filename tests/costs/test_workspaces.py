@@ -272,3 +272,34 @@ def test_the_command_scans_a_patch_set(tmp_path, monkeypatch, capsys, places):
     with pytest.raises(SystemExit, match="0"):
         main([*words, "--signal", rows[2]["signal"], "--upper-limit", "--save", "fit.json", "--report", "fit.html"])
     assert f"CLs = {alone.observed:.3g}" in capsys.readouterr().out and kf.load("fit.json").valid
+
+
+def one_region(region, signal, count):
+    source = modifier("normsys", "theory", {"lo": 1 / 1.2, "hi": 1.2})
+    samples = [
+        {"name": "s", "data": [signal], "modifiers": [modifier("normfactor", "mu"), source]},
+        {"name": "b", "data": [100], "modifiers": []},
+    ]
+    return {
+        "channels": [{"name": region, "samples": samples}],
+        "observations": [{"name": region, "data": [count]}],
+        "measurements": [{"name": "m", "config": {"poi": "mu", "parameters": []}}],
+        "version": "1.0.0",
+    }
+
+
+def test_a_limit_may_lie_beyond_the_default_bound():
+    strong, weak = (kf.fit(kf.Workspace(one_region("A", size, 110))).upper_limit("mu", toys=0) for size in (10, 0.1))
+    assert [weak.observed, *weak.expected] == pytest.approx(100 * np.array([strong.observed, *strong.expected]), 1e-4)
+
+
+def test_a_source_is_constrained_once_in_a_sum():
+    first, second = one_region("A", 100, 210), one_region("B", 100, 190)
+    both = first | {key: first[key] + second[key] for key in ("channels", "observations")}
+    whole = kf.fit(kf.Workspace(both))
+    templates = kf.Templates(
+        [190], {"s": [100], "b": [100]}, scale={"s": "mu"}, method="fixed", systematics={"theory": {"s": 0.2}}
+    )
+    for other in (kf.Workspace(second), templates):
+        result = kf.fit(kf.Workspace(first) + other)
+        assert result.errors == pytest.approx(whole.errors, rel=1e-5) and result.ndof == whole.ndof

@@ -37,6 +37,8 @@ EXAMPLES = {
     Op.SUM: total(U * V),
     Op.SUM_LOG: graph.total_log(U + V),
     Op.LARGEST: graph.largest(RULE * (U - V), "rule"),
+    Op.STORE: graph.pick(graph.store(RULE * A * B, "rule"), U < V),
+    Op.PICK: graph.pick(graph.store(exp(RULE * A), "rule"), U < V) * V,
     Op.ARCCOSH: make(Op.ARCCOSH, (1 + U,)),
     Op.GAMMAINCINV: make(Op.GAMMAINCINV, (V, U)),
     Op.VOIGT_PART: special.voigt_profile(U, V, W),
@@ -48,7 +50,7 @@ REPLACED = {Op.SYMBOL, Op.CALL, Op.SHAPE, Op.DENSITY}  # before a graph is run
 HELD_STILL = {Op.FROZEN, Op.HELD, Op.LARGEST}
 # No formula has these: they are made from a model, and never saved.
 UNWRITTEN = {Op.SCALAR, Op.TABLE, Op.FIRST, Op.EXP_LIKE, Op.SUM, Op.SUM_LOG, Op.OPAQUE, *HELD_STILL}
-UNWRITTEN |= {Op.VOIGT_PART, Op.LOG1P_RATIO, Op.CHEBYSHEV_SERIES}
+UNWRITTEN |= {Op.STORE, Op.PICK, Op.VOIGT_PART, Op.LOG1P_RATIO, Op.CHEBYSHEV_SERIES}
 RUN = [op for op in Op if op not in REPLACED]
 
 

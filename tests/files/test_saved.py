@@ -84,7 +84,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     ("change", "cause"),
     [
         (lambda text: text[:200], "cut short"),
-        (lambda text: text.replace('"version": 1', '"version": 3'), "version 3"),
+        (lambda text: text.replace('"version": 1', '"version": 4'), "version 4"),
         (lambda _: "[1]", "not a saved"),
     ],
 )

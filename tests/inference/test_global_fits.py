@@ -318,3 +318,17 @@ def test_version_2_opens_whole():
 def test_bad_requests(options, message):
     with pytest.raises(kf.InputError, match=message):
         kf.fit(**{"cost": squares(DECAY, 0.1)("", decays(np.random.default_rng(0))), "shared": ["tau"]} | options)
+
+
+def test_small_sets_with_a_robust_loss_are_not_accused_and_need_their_errors():
+    x = np.linspace(0, 4, 12)
+    y = np.random.default_rng(0).normal(3 * np.exp(-x / 1.3), 0.1, (8, 12))
+    assert not kf.fit(kf.LeastSquares("a*exp(-x/tau) + c", x, y, 0.1, loss="huber"), shared=["tau"]).findings
+    with pytest.raises(kf.InputError, match="robust loss needs yerr"):
+        kf.fit(kf.LeastSquares("a*exp(-x/tau) + c", x, y, loss="huber"), shared=["tau"])
+
+
+def test_a_set_with_one_event_has_the_error_that_it_has_alone():
+    model = "ns*normal(m, 2) + nb*uniform()"
+    events = [kf.sample(model, 200, {"ns": 1, "nb": 1, "m": 125}, range=(100, 150), rng=1), np.array([110.0])]
+    assert kf.fit(kf.Unbinned(model, events, range=(100, 150)), shared=["m"]).errors["nb[1]"] == pytest.approx(1, 1e-3)

@@ -11,6 +11,7 @@ import pytest
 
 import keenfit as kf
 from keenfit.engine.runtime.caches import PARTS, BoundedSet
+from keenfit.models.components import components_of
 from keenfit.models.functions.called import arguments_of
 from keenfit.models.functions.calls import calls_at, faithful
 from keenfit.models.model import model_of
@@ -34,7 +35,7 @@ def test_a_model_gives_the_same_graphs_whatever_was_asked_before(formula):
     def ask(kind):
         one = Prediction(model_of(formula, None), kind, (((0.0, 3.0),),))
         graphs = [one.graph(), *([one.in_bins(), one.total()] if kind == "density" else [])]
-        return graphs, one.components(), list(one.integrands.items()), list(one.lowering.formulas.items())
+        return graphs, components_of(one), list(one.integrands.items()), list(one.lowering.formulas.items())
 
     answers = []
     for kinds in itertools.permutations(["curve", "density", "cdf"]):

@@ -59,6 +59,29 @@ def bernstein(x, *c):
     return np.log(sum(weight * stats.binom.pmf(k, 2, x / 4) for k, weight in enumerate((1, *c))) * 3 / 4 / (1 + sum(c)))
 
 
+def oscillating(x, tau, dm, c, s):
+    return np.log((1 + c * np.cos(dm * x) + s * np.sin(dm * x)) / tau) - x / tau
+
+
+def hypatia(x, mu, sigma, lam, zeta, beta, a_low, n_low, a_high, n_high):
+    """The core is SciPy's generalised hyperbolic distribution with a standard deviation of sigma, tilted."""
+    delta = sigma / stats.genhyperbolic.std(lam, zeta, 0)
+
+    def core(d):
+        return stats.genhyperbolic.logpdf(d, lam, zeta, 0, 0, delta) + beta * d
+
+    def whole(d):
+        log = core(d)
+        for end, n in ((-a_low * sigma, n_low), (a_high * sigma, n_high)):
+            slope = (8 * (core(end + 1e-3) - core(end - 1e-3)) - core(end + 2e-3) + core(end - 2e-3)) / 12e-3
+            log = np.where(d / end > 1, core(end) - n * np.log1p(abs(slope * (d - end)) / n), log)
+        return log
+
+    ends = [-4 - mu, -a_low * sigma, a_high * sigma, 6 - mu]
+    area = sum(integrate.fixed_quad(lambda d: np.exp(whole(d)), a, b, n=60)[0] for a, b in pairwise(ends))
+    return whole(np.asarray(x) - mu) - math.log(area)
+
+
 CASES = {
     "normal": Case({"mu": 1, "sigma": 0.5}, (-1, 2.5), stats.norm.logpdf, (-40, 60)),
     "cauchy": Case({"mu": 1, "gamma": 0.5}, (-4, 5), stats.cauchy.logpdf, (-1e6, 1e9)),
@@ -122,12 +145,17 @@ CASES = {
     ),
     "bernstein": Case({"c1": 2, "c2": 0.5}, (0, 4), bernstein, whole=False),
     "histogram": Case({}, (0.5, 5), stats.rv_histogram((COUNTS, EDGES), density=False).logpdf, (), (1, 2.5, 3)),
+    "interpolated": Case(
+        {}, (0.5, 5), lambda x: np.log(np.interp(x, EDGES, [1, *COUNTS]) / 59.75), (), (1, 2.5, 3), False
+    ),
+    "oscillating_decay": Case({"tau": 1.5, "dm": 3, "c": 0.4, "s": -0.3}, (0, 9), oscillating, whole=False),
 }
 every_shape = pytest.mark.parametrize("name", CASES)
 
 
 def formula(name):
-    return f"histogram({COUNTS}, {EDGES})" if name == "histogram" else f"{name}({', '.join(CASES[name].values)})"
+    tables = {"histogram": f"{COUNTS}, {EDGES}", "interpolated": f"{EDGES}, {[1, *COUNTS]}"}
+    return f"{name}({tables.get(name, ', '.join(CASES[name].values))})"
 
 
 def prediction_of(text, kind, *intervals):
@@ -151,7 +179,23 @@ def reference_mass(case, low, high):
 
 
 def test_every_shape_has_a_case():
-    assert {*CASES, "density", "convolve"} == set(shapes.__all__) <= set(kf.__all__)
+    assert {*CASES, "density", "convolve", "hypatia", "kde", "morph"} == set(shapes.__all__) <= set(kf.__all__)
+
+
+@pytest.mark.parametrize("zeta", [0, 0.7])
+def test_hypatia(zeta):
+    values = {"mu": 1, "sigma": 0.8, "lam": -2.2, "zeta": zeta, "beta": 0.1, "a1": 1.5, "n1": 2, "a2": 2, "n2": 3}
+    x, theta = np.linspace(-4, 6, 41), np.array(list(values.values()), float)
+    density = refine(prediction_of(f"hypatia({', '.join(values)})", "density", (-4.0, 6.0)), theta)
+    value, gradient, _ = log_jets(density, theta, x)
+    if zeta:
+        assert value == pytest.approx(hypatia(x, *theta), abs=1e-8)
+    else:
+        core = (x > -0.2) & (x < 2.6)
+        assert np.ptp((value - stats.t.logpdf(x, 4.4, 1, 0.8 / 4.4**0.5) - 0.1 * x)[core]) < 1e-12
+    for k in np.flatnonzero(theta):
+        up, down = (log_jets(density, theta + side * 1e-5 * np.eye(9)[k], x)[0] for side in (1, -1))
+        assert gradient[k] == pytest.approx((up - down) / 2e-5, abs=1e-4)
 
 
 @every_shape

@@ -55,7 +55,7 @@ def test_counts_have_poisson_bars_and_a_curve_with_their_area():
     x, y = points(ax.lines[1])
     assert np.trapezoid(y, x) / 0.1 == pytest.approx(1500, rel=1e-3)
     assert sum(points(line)[1] for line in ax.lines[-2:]) == pytest.approx(y)
-    assert legend(ax)[-2:] == ["ns*normal(mu, sigma)", "nb*exponential(tau)"]
+    assert legend(ax)[-2:] == ["ns", "nb"]
 
 
 def test_uneven_bins_are_divided_by_their_widths():
@@ -141,3 +141,36 @@ def test_three_variables_stand_against_the_model():
     columns = dict(zip("uvw", np.random.default_rng(3).random((3, 25)), strict=True))
     result = kf.fit(kf.LeastSquares("a*u + b*v*w", columns, Y))
     assert points(drawn(result.plot()).lines[0])[0] == pytest.approx(result.predict(columns))
+
+
+def test_components_go_by_their_yields_or_by_labels():
+    model = "ns*(f*normal(mu, 0.08) + (1-f)*normal(mu, 0.15)) + nb*exponential(tau)"
+    result = kf.fit(kf.Unbinned(model, EVENTS, range=(0, 2)), fixed={"mu": 1.00000012345})
+    parts = result.components([0.5, 1])
+    assert list(parts) == ["ns", "nb"] and sum(parts.values()) == pytest.approx(result.predict([0.5, 1]))
+    ax = drawn(result.plot(labels={"ns": r"$B^0$", "data": "Run 2"}))
+    assert legend(ax) == ["Run 2", "fit ± 1σ", "$B^0$", "nb"] and "mu" not in ax.artists[0].txt.get_text()
+    assert legend(result.plot(labels=["all", "all"]))[2:] == ["all"] and "1.00000012" not in str(result)
+    with pytest.raises(kf.InputError, match="Did you mean 'ns'"):
+        result.plot(labels={"nss": "signal"})
+
+
+def test_a_box_that_finds_no_room_goes_outside():
+    x = np.linspace(-1, 1, 200)
+    model = " + ".join(f"c{k}*cos({k}*x*3)" for k in range(12))
+    result = kf.fit(kf.LeastSquares(model, x, np.random.default_rng(0).normal(0, 1, 200), 1))
+    ax = drawn(result.plot(plt.subplots(figsize=(4, 3))[1]))
+    dots = ax.transData.transform(np.column_stack(points(ax.lines[0])))
+    assert not ax.artists[0].get_window_extent().count_contains(dots)
+
+
+def test_a_sample_keeps_its_colour_in_every_region():
+    regions = [
+        kf.Templates([30, 20], {name: [10, 5 + k] for k, name in enumerate(names)}, scale={"top": "k"}, method="fixed")
+        for names in (("signal", "top", "W"), ("top", "W"))
+    ]
+    first, second = (
+        {text.get_text(): handle for text, handle in zip(one.get_texts(), one.legend_handles, strict=True)}
+        for one in (ax.get_legend() for ax in kf.fit(sum(regions)).plot())
+    )
+    assert first["top"].get_facecolor() == second["top"].get_facecolor() != second["W"].get_facecolor()

@@ -85,6 +85,22 @@ KINDS = {
     "bins": (counts, lambda n: kf.Binned(YIELDS, n, EDGES), COUNTS),
     "weighted bins": (counts, lambda n: kf.Binned(YIELDS, 2 * n, EDGES, variances=4 * n), COUNTS),
     "at a limit": (counts, lambda n: kf.Binned(f"{YIELDS} + m*normal(0.3, 0.1)", n, EDGES), {**COUNTS, "m": 5}),
+    "categories": (
+        lambda rng: rng.poisson(3, (ROWS, 80)),
+        lambda n: kf.Unbinned("mu^x/gamma(x + 1)", n, categories=range(30)),
+        {"mu": 2},
+    ),
+    "on simulation": (samples, lambda x: kf.Unbinned(MIXTURE, x, normalise=np.linspace(0, 2, 3001)), EVENTS),
+    "efficiency in bins": (
+        lambda rng: rng.binomial(30, 0.9 / (1 + np.exp(3 - X)), (ROWS, len(X))),
+        lambda passed: kf.Efficiency("p/(1 + exp((m - x)/w))", X, passed, 30),
+        {"p": 0.9, "m": 3, "w": 1},
+    ),
+    "efficiency of events": (
+        lambda rng: rng.random((ROWS, 480)) < 0.8 / (1 + np.exp(6 - 2 * X.repeat(20))),
+        lambda passed: kf.Efficiency("p/(1 + exp((m - x)/w))", X.repeat(20), passed),
+        {"p": 0.9, "m": 3, "w": 0.5},
+    ),
     "templates": (counts, lambda n: kf.Templates(n, templates(200)), None),
     "sparse templates": (counts, lambda n: kf.Templates(n, templates(3)), None),
     "exact templates": (counts, lambda n: kf.Templates(n, templates(200), method="fixed"), None),

@@ -182,6 +182,12 @@ def _joined_parameters(parts: list[Parameters]) -> Parameters:
     for name, (low, high) in (item for part in parts for item in part.limits.items()):
         before = limits.get(name, (low, high))
         limits[name] = max(before[0], low), min(before[1], high)
+    for name in (
+        frozenset()
+        .union(*(part.yields for part in parts))
+        .intersection(name for part in parts for name in part.complements)
+    ):
+        limits[name] = limits[name][0], min(limits[name][1], 1)
     return Parameters(
         names,
         limits,
@@ -213,6 +219,7 @@ def _joined_likelihood(parts: list[Likelihood]) -> Likelihood:
         compiled=all(part.compiled for part in parts),
         exact=all(part.exact for part in parts),
         smooth=all(part.smooth for part in parts),
+        noisy=any(part.noisy for part in parts),
         constants=any(part.constants for part in parts),
     )
 

@@ -13,11 +13,11 @@ import numpy as np
 
 from keenfit.costs.fidelity import Calls, HasModel
 from keenfit.costs.integrals import Refines
-from keenfit.costs.reports import Explains, HasYields
+from keenfit.costs.reports import Explains, HasBackgrounds, HasYields
 from keenfit.costs.search_data import Searchable
 from keenfit.costs.term import Borrows, Extent, Parameters, Term
 from keenfit.costs.units.angles import in_radians, refuse_periodic_in_radians
-from keenfit.data.arrays import Column, column_names, column_or_stream, is_streamed, spread_indices
+from keenfit.data.arrays import Column, column_names, column_or_stream, is_streamed, quantiles, spread_indices
 from keenfit.data.guard import Guard
 from keenfit.data.selection import Selection
 from keenfit.engine.ir.graph import DATA, Array, Node, parameter, sum_of, walk
@@ -36,8 +36,9 @@ from keenfit.models.normalisation.lowering import Lowering
 from keenfit.models.normalisation.recentring import recentre, without_constant_factor
 from keenfit.models.normalisation.refinement import refine
 from keenfit.models.prediction import Prediction
-from keenfit.models.roles import Roles, roles_of
+from keenfit.models.roles import Roles, is_background, roles_of
 from keenfit.models.seams import joins_smoothly, kinks_of
+from keenfit.models.shape import SHAPES
 from keenfit.objective.objective import Objective
 from keenfit.objective.pieces import InPieces
 from keenfit.objective.space import ParameterSpace
@@ -49,11 +50,17 @@ _NODES_CHECKED = 256
 _NUDGE = 1e-8
 # In operations: a function such as exp with its derivatives; a call of a user's function, and each point in it.
 _FUNCTION, _CALL, _POINT_IN_A_CALL = 12, 500_000, 300
-_NOTHING = np.empty(0)
+_NOTHING, _NO_RANGE = np.empty(0), ((-np.inf, np.inf),)
 
 
 def model_and_columns(
-    source: Any, data: Any, name: str, convert: Any = column_or_stream, is_grid: bool = False, is_complex: bool = False
+    source: Any,
+    data: Any,
+    name: str,
+    convert: Any = column_or_stream,
+    is_grid: bool = False,
+    is_complex: bool = False,
+    fitted: tuple[str, ...] = (),
 ) -> tuple[Model, list[Any]]:
     """The model, and the data's column for each of its variables. Only the columns that it uses are read."""
     present = column_names(data)
@@ -85,7 +92,7 @@ def model_and_columns(
 
         model = complex_model(source, present, points)
         return model, [read(model.variables[0])]
-    model = model_of(source, present, points, grid if is_grid else None)
+    model = model_of(source, present, points, grid if is_grid else None, fitted)
     return model, [read(key) for key in model.variables]
 
 
@@ -124,15 +131,19 @@ def _operations(graph: Node, grids: tuple[tuple[str, int], ...]) -> tuple[float,
 
 
 class Reading(NamedTuple):
-    """How the user asked for the model to be read. ``extended`` is None if its form is to say."""
+    """How the user asked for the model to be read. ``extended`` is None if its form is to say.
+
+    ``extents`` are the least and greatest values of the given columns.
+    """
 
     prediction: Prediction
     extended: bool | None
+    extents: Mapping[int, tuple[float, float]] = {}
 
 
 def read_model(model: Model, asked: Reading, axes: Sequence[Column]) -> tuple[Prediction, bool]:
     """The model as it is fitted; and whether only parameters that suit the data can show if it is extended."""
-    prediction, extended = asked
+    prediction, extended, extents = asked
     if not isinstance(extended, bool | np.bool_ | None):
         raise InputError(f"extended must be True, False or None, not {extended!r}.")
     for axis in axes:
@@ -148,7 +159,24 @@ def read_model(model: Model, asked: Reading, axes: Sequence[Column]) -> tuple[Pr
         plain = without_constant_factor(model)
         plain = recentre(plain, prediction.anchors)
         prediction = prediction if plain is model else replace(prediction, model=plain).with_panels()
-    return prediction, extended is None
+    return prediction.with_meshes(extents) if prediction.kind == "density" else prediction, extended is None
+
+
+@cached(MODELS)
+def has_shapes(root: Node) -> bool:
+    return any(node.op in SHAPES for node in walk([root]))
+
+
+def curve_prediction(model: Model, data: Selection, variables: int) -> Prediction:
+    """Some shapes take their scale from the span of the data, and have integrals over it."""
+    if not has_shapes(model.root):
+        return Prediction(model, "curve", (_NO_RANGE,) * variables)
+    columns = {f"x{k}": data.inputs.columns[f"x{k}"] for k in range(variables)}
+    ends = (
+        data.partitions.extremes if data.partitions else {k: (np.nanmin(v), np.nanmax(v)) for k, v in columns.items()}
+    )
+    spans = tuple(((float(ends[key][0]), float(ends[key][1])),) for key in columns)
+    return Prediction(model, "curve", spans, anchors=tuple(map(quantiles, columns.values())))
 
 
 def without_data(column: Column) -> Column:
@@ -164,7 +192,13 @@ def _parameters_of(lowering: Lowering, mixture: bool, names: tuple[str, ...]) ->
     movables = movables_of(lowering.root, len(lowering.layout))
     known = Parameters(names, limits, {}, *kinds)  # type: ignore[arg-type]
     widths = frozenset(names[k] for k in movables.widths)
-    return known._replace(amplitudes=tuple(movables.amplitudes), witnesses=movables.witnesses(), band_widths=widths)
+    return known._replace(
+        amplitudes=tuple(movables.amplitudes),
+        witnesses=movables.witnesses(),
+        band_widths=widths,
+        complements=frozenset(names[k] for k in roles.complements),
+        yields=frozenset(names[k] for k in roles.yields),
+    )
 
 
 def _on_piece(term: ModelTerm, job: Callable[[Any], T], inputs: Inputs) -> T:
@@ -176,7 +210,7 @@ def _ask(build: Callable[[Any], Objective], question: Callable[[Objective], T], 
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields, Borrows):
+class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields, HasBackgrounds, Borrows):
     """``prediction`` is the model on its range; ``axes`` keep each variable's label and unit."""
 
     prediction: Prediction
@@ -198,6 +232,26 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
 
     def with_inputs(self, inputs: Inputs, batch: int | None) -> Self:
         return replace(self, data=self.data.with_inputs(inputs, batch))
+
+    def with_data_of(self, other: Term) -> Self:
+        """This model on the data of another term, which was taken in the same way."""
+        if type(other) is not type(self) or sorted(other.model.variables) != sorted(self.model.variables):
+            raise InputError(
+                f"These are not of one kind, with the same variables: {self.title()}; and {other.title()}."
+            )
+        order = [other.model.variables.index(name) for name in self.model.variables]
+        if self.prediction.kind != "curve" and self.prediction.intervals != tuple(
+            other.prediction.intervals[j] for j in order
+        ):
+            raise InputError(f"These have different ranges: {self.title()}; and {other.title()}.")
+        keys = {f"{side}{j}": f"{side}{k}" for k, j in enumerate(order) for side in ("x", "low", "high")}
+        columns = {keys.get(key, key): values for key, values in other.inputs.columns.items()}
+        prediction, data = self.prediction, other.data._replace(inputs=other.inputs._replace(columns=columns))
+        if any(self.asked.extents[k] != other.asked.extents.get(order[k]) for k in self.asked.extents):
+            prediction = replace(
+                prediction, meshes={k: one for k, one in prediction.meshes.items() if k not in self.asked.extents}
+            )
+        return replace(self, prediction=prediction, data=data)
 
     @property
     def model(self) -> Model:
@@ -326,7 +380,7 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
 
     def with_rule(self, rule: Callable[[Prediction], Prediction | None]) -> Self:
         own = self.prediction
-        other = rule(own) if own.panels or own.lowering.convolutions else None
+        other = rule(own) if own.panels or own.lowering.convolutions or own.simulation else None
         return self if other is None or other is own else replace(self, prediction=other)
 
     def check(self, values: Array, errors: Callable[[], Array], row: int, remembered: Container[Any]) -> Self:
@@ -416,6 +470,15 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
             f": the model is {what} with index {index} ({self.model.variables[0]} ="
             f" {self.inputs.columns[column][bad[0]]:.6g}){others}"
         )
+
+    def idle_parameters(self, values: Array) -> Array:
+        prediction, needed = self.prediction, 0
+        for term in prediction.lowering.terms if prediction.kind == "density" else ():
+            whole = prediction.lowering.term(term, prediction.lowering.everywhere("range"))
+            typical = {f"x{k}": anchors[8:9] for k, anchors in enumerate(prediction.anchors)}
+            if not is_background(term.source) or prediction.evaluate([whole], values, typical).any():
+                needed |= term.coefficient.varies | term.source.varies
+        return np.array([prediction.kind == "density" and not needed >> k & 1 for k in range(len(values))])
 
     def shares(self, values: Array) -> dict[str, Array]:
         prediction = self.prediction

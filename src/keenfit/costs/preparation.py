@@ -10,7 +10,7 @@ import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.costs.fidelity import refuse_rebound_functions
-from keenfit.costs.term import HasImage, Prior
+from keenfit.costs.term import HasImage, OwnsConstraints, Prior
 from keenfit.errors import InputError, listed, suggest
 
 
@@ -41,16 +41,34 @@ def prepare(cost: Any, batch: bool | None, shared: Collection[str] = ()) -> Cost
         raise InputError(
             "The data has no leading axis of rows. For one data set use fit; for many, stack them (rows × points)."
         )
-    prepared: Cost = cost
-    if not cost.parameters.nuisances:
+    prepared, nuisances = (cost, cost.parameters.nuisances) if len(cost.terms) == 1 else _each_source_once(cost)
+    if not nuisances:
         return prepared
     from keenfit.costs.constraints import UnitConstraints
 
-    nuisances = cost.parameters.nuisances
     groups = [name for name in nuisances if name in shared], [name for name in nuisances if name not in shared]
     return Cost(
-        *cost.terms, *(UnitConstraints(names=tuple(group), measured=np.zeros(len(group))) for group in groups if group)
+        *prepared.terms,
+        *(UnitConstraints(names=tuple(group), measured=np.zeros(len(group))) for group in groups if group),
     )
+
+
+def _each_source_once(cost: Cost) -> tuple[Cost, tuple[str, ...]]:
+    """A nuisance that several workspaces share was measured once. Also the nuisances that none of them measures."""
+    known: dict[str, tuple[float, float]] = {}
+
+    def once(term: OwnsConstraints, _: Any) -> Any:
+        own = term.measurements()
+        shared = {name for name in own if name in known}
+        if differing := [name for name in own if not np.allclose(own[name], known.get(name, own[name]), 1e-9, 0)]:
+            raise InputError(
+                f"Two workspaces have {listed(differing, 3)} with different measurements. Rename it in one, as"
+                " pyhf's rename does."
+            )
+        known.update(own)
+        return term.without_measurements(shared) if shared else term
+
+    return cost.map(OwnsConstraints, once), tuple(name for name in cost.parameters.nuisances if name not in known)
 
 
 def _check_sum(cost: Cost) -> None:

@@ -50,6 +50,12 @@ class HasYields:
         """Each yield's share of the total, followed by its gradient."""
 
 
+class HasBackgrounds:
+    @abstractmethod
+    def idle_parameters(self, values: Array) -> Array:
+        """Which parameters only shape backgrounds whose yield is 0 here."""
+
+
 class HasBins:
     @abstractmethod
     def bin_means(self, values: Array) -> Array:
@@ -77,3 +83,11 @@ class Plots:
     @abstractmethod
     def panels(self, estimate: Estimate, findings: Sequence[Finding], bins: Any, logx: bool) -> Sequence[Panel | Image]:
         """``bins`` is how the user wants events shown, or None."""
+
+
+class PlotsSlices(Plots):
+    @abstractmethod
+    def sliced_panels(
+        self, estimate: Estimate, bins: Any, logx: bool, where: Mapping[str, Any], asymmetry: str | None
+    ) -> Sequence[Panel]:
+        """As ``Result.plot`` describes the last two."""

@@ -11,6 +11,7 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
+from keenfit.objective.space import ParameterSpace
 
 Resample = Literal["data", "templates", "both"]
 
@@ -59,6 +60,14 @@ class HasTemplates:
     @abstractmethod
     def total_variances(self, values: Array) -> Array | None:
         """(rows, yields): what the templates' totals add to the variance of each yield, if the term counts them."""
+
+
+class Noisy:
+    """A term that is normalised on simulated events."""
+
+    @abstractmethod
+    def gradient_noise(self, space: ParameterSpace, theta: Array, rows: Array) -> Array:
+        """(problems, p, p): how its gradient would scatter from one simulation to another."""
 
 
 def _require(cost: Cost, lack: str) -> Cost:

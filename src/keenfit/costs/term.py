@@ -35,6 +35,9 @@ class Parameters(NamedTuple):
     witnesses: tuple[tuple[int, tuple[int, ...]], ...] = ()
     band_widths: frozenset[str] = frozenset()  # also of those that are written out
     fixed: Mapping[str, float] = {}  # unless the user says otherwise
+    # One that is among both, as an efficiency is in the fits of what passes and what fails, is a fraction.
+    yields: frozenset[str] = frozenset()
+    complements: frozenset[str] = frozenset()
 
 
 class Family(Enum):
@@ -58,6 +61,7 @@ class Likelihood(NamedTuple):
     compiled: bool = True  # it calls no function of the user's
     exact: bool = True  # it has nothing to refine once the parameters are known
     smooth: bool = True  # no parameter moves a kink or a step across the data
+    noisy: bool = False  # it is normalised on simulated events, whose scatter adds to its errors
     constants: bool = False  # it keeps those of −2 ln L, so its minimum is not its deviance
 
     @property
@@ -131,6 +135,13 @@ class Measures:
     @abstractmethod
     def measurements(self) -> Mapping[str, tuple[float, float]]:
         """The value and error of each parameter that it measures directly."""
+
+
+class OwnsConstraints(Measures):
+    """A term with data, and with the measurements of its nuisances inside it."""
+
+    @abstractmethod
+    def without_measurements(self, names: Collection[str]) -> Term: ...
 
 
 class Prior(Measures):

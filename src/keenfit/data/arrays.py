@@ -156,7 +156,9 @@ def _floats(name: str, value: Any) -> Array:
     try:
         raw = np.asarray(value)
     except ValueError:
-        raise InputError(f"The rows of {name} differ in length.") from None
+        raise InputError(
+            f"The rows of {name} differ in length. Fill them up and mask the rest, or add their costs."
+        ) from None
     if raw.dtype.kind in "Mm":
         raise InputError(
             f"{name} holds dates or durations. Choose an origin and a unit: (t - t[0]) / np.timedelta64(1, 's')."

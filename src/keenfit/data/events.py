@@ -12,12 +12,12 @@ from keenfit.data.arrays import Column, column_of
 from keenfit.data.guard import Guard
 from keenfit.data.labels import labels_of_rows
 from keenfit.data.pairing import require_paired
-from keenfit.data.ranges import inside, intervals_of
+from keenfit.data.ranges import categories_of, describe, inside, intervals_of
 from keenfit.data.selection import Selection
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.kernel import Inputs
 from keenfit.errors import InputError, suggest
-from keenfit.models.normalisation.quadrature import Intervals
+from keenfit.models.normalisation.quadrature import Intervals, is_discrete
 
 
 def events_inputs(columns: Mapping[str, Array], offsets: Array | None) -> Inputs:
@@ -44,7 +44,14 @@ def checked_events(intervals: Sequence[Intervals], data: dict[str, Column]) -> S
     for column, ranges in zip(data.values(), [*intervals, ()], strict=False):
         ends = (ranges[0][0], ranges[-1][1]) if ranges else ()
         within = arrays.checked_within(column if masked is None else column._replace(mask=masked), guard, *ends)
-        if len(ranges) > 1 or (ranges and not within):
+        if is_discrete(ranges):
+            unknown = ~inside(column.values, ranges)
+            arrays.refuse(
+                column,
+                unknown if masked is None else unknown & ~masked,
+                f", which is not among its categories, {describe(ranges)}.",
+            )
+        elif len(ranges) > 1 or (ranges and not within):
             conditions.append(inside(column.values, ranges))
     offered, columns = len(data["x0"].values), {key: column.values for key, column in data.items()}
     if masked is not None:
@@ -73,7 +80,7 @@ def checked_samples(intervals: Sequence[Intervals], data: dict[str, Column], len
             masked = mask if masked is None else masked | mask
         ends = (ranges[0][0], ranges[-1][1]) if ranges else ()
         if len(values) and (not all(guard.inspect(column.name, values, *ends)) or len(ranges) > 1):
-            faults.append(~np.isfinite(values))
+            faults.append(~inside(values, ranges) if is_discrete(ranges) else ~np.isfinite(values))
             conditions += [~faults[-1], *([inside(values, ranges)] if ranges else [])]
     for faulty in faults:
         places = np.flatnonzero(faulty if masked is None else faulty & ~masked)
@@ -120,18 +127,38 @@ def _is_row(item: Any) -> bool:
 
 
 def ranges_of(
-    variables: Sequence[str], axes: list[Column], ranges: Any, given: Sequence[str], columns: Sequence[str]
+    variables: Sequence[str],
+    axes: Sequence[Column | None],
+    ranges: Any,
+    given: Sequence[str],
+    columns: Sequence[str],
+    categories: Any = None,
 ) -> tuple[Intervals, ...]:
     """Each variable's intervals; a given one has none."""
-    for name in given:
+    if categories is not None and not isinstance(categories, Mapping):
+        if len(variables) > 1:
+            raise InputError(
+                "categories maps the name of each discrete variable to its values, such as {'q': [-1, 1]}."
+            )
+        categories = {variables[0]: categories}
+    categories = categories or {}
+    for what, name in [*(("given", name) for name in given), *(("categories", name) for name in categories)]:
         if name not in variables:
-            cause = "The model does not use it." if name in columns else suggest(name, columns)
-            raise InputError(f"given names {name!r}. {cause}")
-    fitted = [name for name in variables if name not in given]
-    if not fitted:
+            cause = "The model does not use it." if name in columns else suggest(name, columns or variables)
+            raise InputError(f"{what} names {name!r}. {cause}")
+    if both := [name for name in categories if name in given or (isinstance(ranges, Mapping) and name in ranges)]:
+        raise InputError(f"{both[0]} is in categories, so it can have no range and cannot be given. Leave out one.")
+    if all(name in given for name in variables):
         raise InputError("Every variable is given, so nothing is left to fit.")
+    fitted = [name for name in variables if name not in given and name not in categories]
+    if ranges is None and len(fitted) == 1:
+        raise InputError(
+            f"range is missing. Say where {fitted[0]} was cut: range=(low, high), with None for an open end."
+        )
     if not isinstance(ranges, Mapping):
-        ranges = {"x" if "x" in fitted else fitted[0]: ranges}
+        if ranges is not None and not fitted:
+            raise InputError("Every variable is a category, so there is none for range. Leave it out.")
+        ranges = {} if ranges is None else {"x" if "x" in fitted else fitted[0]: ranges}
     for name in ranges:
         if name not in fitted:
             cause = "The model is not fitted in it." if name in columns else suggest(name, fitted)
@@ -140,8 +167,17 @@ def ranges_of(
         name = missing[-1]
         raise InputError(
             f"{name} is a column of the data, and the model uses it. If it is fitted, give range a mapping with an "
-            f"entry for each variable; if it is known for each event, pass given=[{name!r}]; if it is meant as a "
+            f"entry for each variable; if it is discrete, pass categories={{{name!r}: [its values]}}; if it is "
+            f"known for each event, pass given=[{name!r}]; if it is meant as a "
             "parameter, rename it."
         )
-    pairs = zip(variables, axes, strict=True)
-    return tuple([() if name in given else intervals_of("range", ranges[name], axis) for name, axis in pairs])
+    return tuple(
+        [
+            ()
+            if name in given
+            else categories_of(name, categories[name])
+            if name in categories
+            else intervals_of("range", ranges[name], axis)
+            for name, axis in zip(variables, axes, strict=True)
+        ]
+    )

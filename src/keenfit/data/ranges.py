@@ -11,7 +11,8 @@ import numpy as np
 from keenfit.data.arrays import Column, column_of, is_quantity, number_of, refuse_masked
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
-from keenfit.models.normalisation.quadrature import Intervals
+from keenfit.models.normalisation.categories import MOST_CATEGORIES
+from keenfit.models.normalisation.quadrature import Intervals, is_discrete
 
 
 def intervals_of(name: str, value: Any, like: Column | None = None) -> Intervals:
@@ -45,7 +46,34 @@ def intervals_of(name: str, value: Any, like: Column | None = None) -> Intervals
     return tuple(intervals)
 
 
+def categories_of(name: str, values: Any) -> Intervals:
+    if isinstance(values, range) and len(values) > MOST_CATEGORIES:
+        values = values[: MOST_CATEGORIES + 1]
+    listed = column_of(
+        f"The list of categories of {name}", [*values] if isinstance(values, range | set | frozenset) else values
+    ).values
+    if (
+        listed.ndim != 1
+        or not np.isfinite(listed).all()
+        or not 0 < len(np.unique(listed)) == len(listed) <= MOST_CATEGORIES
+    ):
+        raise InputError(
+            f"The categories of {name} must be a list of up to {MOST_CATEGORIES:,} different numbers, such as [-1, 1]."
+        )
+    return tuple((value, value) for value in np.sort(listed).tolist())
+
+
+def cells_around(categories: Intervals) -> tuple[Array, Array]:
+    """The low and high edges of a bin around each."""
+    values = np.array(categories)[:, 0]
+    halves = np.diff(values) / 2 if len(values) > 1 else np.array([0.5])
+    edges = np.concatenate([[values[0] - halves[0]], (values[1:] + values[:-1]) / 2, [values[-1] + halves[-1]]])
+    return edges[:-1], edges[1:]
+
+
 def inside(values: Array, intervals: Intervals) -> Array:
+    if is_discrete(intervals):
+        return np.isin(values, np.array(intervals)[:, 0])
     return np.asarray(np.logical_or.reduce([(values >= low) & (values <= high) for low, high in intervals]))
 
 
@@ -57,4 +85,7 @@ def bins_inside(edges: Array, intervals: Intervals | Array) -> Array:
 
 
 def describe(intervals: Intervals) -> str:
+    if is_discrete(intervals):
+        words = [f"{value:g}" for value, _ in intervals]
+        return "{" + ", ".join(words if len(words) <= 6 else [*words[:2], "...", words[-1]]) + "}"
     return " and ".join(f"[{low:g}, {high:g}]" for low, high in intervals)

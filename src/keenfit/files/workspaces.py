@@ -54,7 +54,8 @@ def parsed_json(source: Any, what: str) -> tuple[Any, str]:
     """With what messages call it."""
     if not isinstance(source, str | os.PathLike):
         return source, what
-    name = os.fspath(source)
+    if (name := os.fspath(source)).lstrip().startswith(("{", "[")) and not os.path.exists(name):
+        raise InputError(f"{what} is JSON text. Give the name of its file, or json.loads(text).")
     try:
         with (gzip.open if name.lower().endswith(".gz") else open)(Path(name).expanduser(), "rb") as file:
             contents = file.read(MOST_BYTES + 1)

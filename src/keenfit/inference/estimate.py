@@ -32,6 +32,12 @@ class ByParameter(ByName):
         return read_only(np.array(entries)) if entries else super().__missing__(name)
 
 
+class FittedValues(ByParameter):
+    """As the start of another fit they may have names that it lacks. Those that are ``blind`` are no start."""
+
+    blind: Sequence[str] = ()
+
+
 class Curve(NamedTuple):
     """One part's model, with the places of its parameters, and 1 of each variable's unit if the data had units."""
 
@@ -73,8 +79,8 @@ class Summary:
     """All that is shown of a result.
 
     ``title`` has a line for each part of the fit, and ``data`` names its columns. ``statistic`` is what ``fmin`` is
-    called. ``states`` marks the parameters that are "fixed", "at limit" or "undetermined"; ``intervals`` holds the
-    one-sigma profile intervals, if they were asked for. ``priors`` has the value and error of each constraint.
+    called. ``states`` marks the parameters that are "fixed", "at limit", "undetermined" or "blind"; ``intervals`` holds
+    the one-sigma profile intervals, if they were asked for. ``priors`` has the value and error of each constraint.
     """
 
     title: str

@@ -53,6 +53,8 @@ class Record:
     for."""
 
     has_data = False
+    blinding: Any = None
+    censor: Callable[[str], str] = str  # what its warnings pass through
 
     def __init__(self, saved: Saved) -> None:
         self._saved, self.intervals = saved, dict(saved.intervals)
@@ -62,6 +64,19 @@ class Record:
     @lazy
     def summary(self) -> Summary:
         return self._saved.summary
+
+    @property
+    def true_estimate(self) -> Estimate:
+        """The one to evaluate the model with, which is not the one to show if it is blind."""
+        return self.estimate
+
+    @property
+    def blind_names(self) -> Sequence[str]:
+        return () if self.has_data else [name for name, state in self.summary.states.items() if state == "blind"]
+
+    def offset(self, name: str) -> float:
+        """What is added to the parameter wherever it is shown."""
+        return 0.0
 
     @property
     def goodness(self) -> Fit | Quality:
@@ -164,7 +179,9 @@ class Record:
         if (curve := self.curves[self.number_of(part)]) is None:
             raise InputError(
                 "This fit has no model to evaluate. "
-                + "A function that could not be traced is not kept in a saved result. " * (not self.has_data)
+                + "A saved result keeps no function that could not be traced, no model normalised on simulation,"
+                " and none with a blind parameter. "
+                * (not self.has_data)
                 + "Templates and workspaces have expected() instead, and minimize has none."
             )
         if self.has_data:
@@ -178,7 +195,7 @@ class Record:
         if better:
             where = stated(scan.names, better.values)
             message = f"The profile met a better minimum, lower by {better.gain:.3g}, at {where}. Fit again from there."
-            warnings.warn(message, FitWarning, stacklevel=4)
+            warnings.warn(self.censor(message), FitWarning, stacklevel=4)
         return scan
 
     def intervals_of(self, names: Sequence[str], cl: float | None) -> dict[str, tuple[float, float]]:
@@ -221,7 +238,7 @@ class FitRecord(Record):
         findings = findings_of(fit)
         for finding in findings if fit.solution.rival is None else ():
             if finding.code == "better-minimum":  # a profile has met it only now
-                warnings.warn(finding.message, FitWarning, stacklevel=4)
+                warnings.warn(self.censor(finding.message), FitWarning, stacklevel=4)
         return summary_of(fit, findings, self.fmin)
 
     @property

@@ -118,12 +118,26 @@ class _Reader:
         factors: dict[Node, tuple[int, ...]] = {}
         for node in (node for node in self._order if node.op in PERIODIC):
             factors[node.args[0]] = factors.get(node.args[0], ()) + self._factors[node][:1]
-        return tuple(
+        inside = (self._wave_of_shape(node) for node in self._order if node.op is Op.SHAPE)
+        return tuple(dict.fromkeys(filter(None, inside))) + tuple(
             Wave(axis, phase, tuple(k for k in dict.fromkeys(own) if not phase.varies >> k & 1))
             for phase, own in factors.items()
             # In sin(u)/u it only shapes a band.
             if (axis := self._axis(phase)) is not None and not any(user.op is Op.ABS for user in self._users[phase])
         )
+
+    def _wave_of_shape(self, node: Node) -> Wave | None:
+        """Its amplitudes are the two arguments after the frequency."""
+        for j, role in enumerate(shape_of(node).roles, 1):
+            axes = [k for k, moving in enumerate(self._moving) if node.args[0] in moving]
+            if role.kind == "frequency" and node.args[j].varies and node.args[j] not in self._moves and len(axes) == 1:
+                factors = (one for arg in node.args[j + 1 : j + 3] for power, one in factors_of(arg) if power == 1)
+                return Wave(
+                    axes[0],
+                    node.args[j] * node.args[0],
+                    tuple(one.payload for one in factors if one.op is Op.PARAMETER),
+                )
+        return None
 
     def bands(self) -> tuple[Band, ...]:
         found: dict[Node, tuple[Locus, tuple[int, ...]]] = {}

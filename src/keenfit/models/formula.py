@@ -192,10 +192,12 @@ class Parser:
     def _argument(self) -> Any:
         if not self._take("["):
             return self._expression(0)
-        items = [self._expression(0)]
+        self._nest(1)
+        items = [self._argument()]
         while self._take(","):
-            items.append(self._expression(0))
+            items.append(self._argument())
         self._expect("]")
+        self._nest(-1)
         return items
 
     def _call(self, name: str, at: int) -> Any:
@@ -245,5 +247,5 @@ _OTHER_NAMES = {
 
 def _expressions(argument: Any) -> Any:
     if isinstance(argument, list):
-        return [item.payload if item.op is Op.CONST else Expression(item) for item in argument]
+        return [item.payload if getattr(item, "op", None) is Op.CONST else _expressions(item) for item in argument]
     return Expression(argument)

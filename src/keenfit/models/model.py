@@ -20,6 +20,7 @@ from keenfit.models.functions.closed import Closed, close, is_formula
 from keenfit.models.functions.grids import DataGrid, OnGrid
 from keenfit.models.functions.traces import trace_function
 from keenfit.models.shape import THE_VARIABLE, is_convolution, shape_of
+from keenfit.models.shapes.convolved import with_variables_found
 
 _STRUCTURAL = {0.0, 0.5, 1.0, 2.0}  # numbers that stay in the graph, since the builders simplify with them
 _NO_HINTS: Mapping[str, float] = FrozenDict()
@@ -97,18 +98,23 @@ class Model:
 
 
 def model_of(
-    source: Any, columns: Sequence[str] | None, points: Callable[[str], Array] | None = None, grid: Grid | None = None
+    source: Any,
+    columns: Sequence[str] | None,
+    points: Callable[[str], Array] | None = None,
+    grid: Grid | None = None,
+    fitted: tuple[str, ...] = (),
 ) -> Model:
     """``columns`` names the data, or is None for a single array; ``points`` gives a few values of a column.
 
     ``grid`` gives all of them, if the model will be evaluated at no others and may take constants from them.
+    ``fitted`` are the columns that a shape may be of, if not all are.
     """
     keys = None if columns is None else tuple(columns)
     if isinstance(source, str):
-        return _from_formula(source, keys)
+        return _from_formula(source, keys, fitted)
     if isinstance(source, Expression):
         root = real_part(source.node, "The expression")
-        return from_symbols(root, names_in(root), keys, repr(source))
+        return from_symbols(root, names_in(root), keys, repr(source), fitted)
     if not callable(source):
         raise InputError(f"The model must be a function, a formula or an expression, not {type(source).__name__}.")
     if (closed := close(source)) and (model := _as_formula(closed, keys)):
@@ -147,13 +153,18 @@ def names_in(root: Node) -> list[str]:
 
 
 @cached(MODELS)
-def _from_formula(text: str, columns: tuple[str, ...] | None) -> Model:
+def _from_formula(text: str, columns: tuple[str, ...] | None, fitted: tuple[str, ...]) -> Model:
     root, names = parse(text)
-    return from_symbols(root, names, columns, " ".join(text.split()))
+    return from_symbols(root, names, columns, " ".join(text.split()), fitted)
 
 
-def from_symbols(root: Node, names: Sequence[str], columns: tuple[str, ...] | None, text: str) -> Model:
+def from_symbols(
+    root: Node, names: Sequence[str], columns: tuple[str, ...] | None, text: str, fitted: tuple[str, ...] = ()
+) -> Model:
     keys = columns or ("x",)
+    root = with_variables_found(root, fitted or keys)
+    if len(fitted) == 1 < len(keys) and "x" not in keys and THE_VARIABLE in walk([root]):
+        root, names = substitute(root, {THE_VARIABLE: symbol(fitted[0])}), [*names, *fitted]
     has_default = THE_VARIABLE in walk([root])
     if has_default and len(keys) > 1 and "x" not in keys:
         raise InputError(

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import isfinite
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from keenfit.engine.derivatives.differences import opaque
 from keenfit.engine.derivatives.forward import Derivatives
-from keenfit.engine.ir.graph import DATA, ONE, ZERO, Array, Node, column, substitute, terms_of, where
+from keenfit.engine.ir.graph import DATA, ZERO, Array, Node, column, substitute, where
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.scaling import split_exponent
 from keenfit.engine.ir.structure import nested_extents
@@ -23,13 +23,20 @@ from keenfit.models.convolution.profiles import NODES
 from keenfit.models.convolution.rules import ConvolutionRule, Peak, peak_scalars
 from keenfit.models.functions.grids import PLACE, locate
 from keenfit.models.model import Model, variable
-from keenfit.models.normalisation.lowering import Lowering, Treatment, at_columns, lower
-from keenfit.models.normalisation.quadrature import ORDER, Intervals, Panels, first_panels, unit_rule
+from keenfit.models.normalisation.categories import Categories
+from keenfit.models.normalisation.lowering import Lowering, Slice, Treatment, at_columns, lower
+from keenfit.models.normalisation.meshes import Tabulated, first_mesh, grids_of
+from keenfit.models.normalisation.quadrature import ORDER, Intervals, Panels, first_panels, is_discrete, unit_rule
+
+if TYPE_CHECKING:
+    from keenfit.models.normalisation.simulated import Simulation
 
 NODES_IN_A_BIN = 6  # along one variable
 _CELLS_AT_ONCE = 1 << 16  # in one array of the twin, so that it stays in the processor's cache
 _SLOPE_STEP = 1e-6  # of the range, for a density from a distribution; rounding and curvature then both cost 1e-10
+_FIRST_MESH = {True: 16, False: 2}  # panels along a fitted variable, and along a given one
 _WORTH_COMPILING = 5e7  # operations; NumPy takes longer for them than LLVM does for a kernel
+_WORTH_COMPILING_AGAIN = 2e5  # the same, for what every fit or toy of the model asks for
 
 
 @dataclass(frozen=True)
@@ -37,7 +44,8 @@ class Prediction:
     """``kind`` says how to read the model: as a curve, a density, or a cumulative distribution.
 
     A density or distribution that is not ``extended`` is divided by its total on the range. ``anchors`` are a few
-    typical values of each variable; the fields after them are the present state of the numerical integrals.
+    typical values of each variable; the fields after them are the present state of the numerical integrals. With
+    ``meshes`` it holds only where they lie. With a ``simulation``, it is a density relative to that one's.
     """
 
     model: Model
@@ -50,6 +58,8 @@ class Prediction:
     order: int = ORDER
     convolution_nodes: int = NODES
     peaks: Mapping[Node, Sequence[Peak]] = field(default_factory=dict)
+    meshes: Mapping[int, Panels] = field(default_factory=dict)
+    simulation: Simulation | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("lowering", "scalars")}
@@ -57,12 +67,27 @@ class Prediction:
     @lazy
     def lowering(self) -> Lowering:
         peaks = tuple([(factor, len(own)) for factor, own in self.peaks.items()]) if self.peaks else ()
-        return _lowering(self.model.root, self.intervals, self.convolution_nodes, peaks)
+        return _lowering(
+            self.model.root,
+            self.intervals,
+            self.convolution_nodes,
+            peaks,
+            frozenset(self.meshes),
+            self.simulation is not None,
+        )
 
     @lazy
     def scalars(self) -> Mapping[str, float]:
         scalars = {**self.model.constants, **_ends(self.intervals)}
-        return scalars | peak_scalars(self.peaks) if self.peaks else scalars
+        scalars = scalars | peak_scalars(self.peaks) if self.peaks else scalars
+        if self.simulation is None:
+            return scalars
+        lowering: Any = self.lowering
+        return (
+            scalars
+            | self.simulation.moments(lowering.moments, scalars)
+            | dict.fromkeys(map(lowering.tilt_of, lowering.terms), 1.0)
+        )
 
     @property
     def grids(self) -> dict[str, Array]:
@@ -72,7 +97,13 @@ class Prediction:
             grids[f"bin{k} nodes"], grids[f"bin{k} weights"] = unit_rule(
                 self.bin_panels, NODES_IN_A_BIN if len(self.panels) == 1 else 4
             )
-        return grids
+        for k, mesh in self.meshes.items():
+            grids |= grids_of(k, mesh)
+        return grids if self.simulation is None else grids | self.simulation.grids
+
+    @property
+    def tabulated(self) -> tuple[Tabulated, ...]:
+        return self.lowering.tabulated(self.kind == "density") if self.meshes else ()
 
     @property
     def integrands(self) -> Mapping[Node, frozenset[int]]:
@@ -101,37 +132,27 @@ class Prediction:
     def in_bins(self) -> Node:
         return self.graph(*self.lowering.everywhere("bin"))
 
-    def components(self, *how: Treatment) -> dict[str, Node]:
-        """The terms of a sum by name, if there are several."""
-        lowering, model = self.lowering, self.model
-        if self.kind == "curve":
-            parts = [
-                (term, sign * at_columns(lowering.plain(term), len(self.intervals)))
-                for sign, term in terms_of(model.root)
-            ]
-        elif self.kind == "density":
-            scale = ONE if self.extended else self.total()
-            treated = how or lowering.everywhere("point")
-            parts = [(t.coefficient * t.source, lowering.term(t, treated) / scale) for t in lowering.terms]
-        if self.kind == "cdf" or len(parts) < 2:
-            return {}
-        return {model.written(source, variables=len(self.intervals) > 1): node for source, node in parts}
-
     def stable(self, node: Node) -> Node:
         """The same value, even where a density and its integral both underflow."""
         return _stable(node) if self.kind == "density" else node
 
-    def evaluate(self, nodes: Sequence[Node], theta: Array, columns: Mapping[str, Array] | None = None) -> Array:
-        """(nodes, points), by the NumPy twin."""
-        return self.as_they_are([self.stable(node) for node in nodes], theta, columns)
+    def evaluate(
+        self, nodes: Sequence[Node], theta: Array, columns: Mapping[str, Array] | None = None, often: bool = False
+    ) -> Array:
+        """(nodes, points): by the NumPy twin, unless there is much to do or it is done ``often``."""
+        return self.as_they_are([self.stable(node) for node in nodes], theta, columns, often)
 
-    def as_they_are(self, nodes: Sequence[Node], theta: Array, columns: Mapping[str, Array] | None) -> Array:
+    def as_they_are(
+        self, nodes: Sequence[Node], theta: Array, columns: Mapping[str, Array] | None, often: bool = False
+    ) -> Array:
         """Like ``evaluate``, but not rearranged against underflow. It works in pieces that keep its arrays small."""
         columns, grids = columns or {}, self.grids
         length = max(map(len, columns.values()), default=1)
-        extents = nested_extents(nodes, {name.partition(" ")[0]: len(values) for name, values in grids.items()})
-        inner = max([size for node, size in extents.items() if DATA in node.axes], default=1)
-        if inner > 1 and length * sum(extents.values()) > _WORTH_COMPILING and not self.model.functions:
+        lengths = tuple([(name.partition(" ")[0], len(values)) for name, values in grids.items()])
+        inner, each, once = _work(tuple(nodes), lengths)
+        work = length * each + once
+        is_long = work > _WORTH_COMPILING and (inner > 1 or self.simulation is not None)
+        if (is_long or (often and work > _WORTH_COMPILING_AGAIN)) and columns and not self.model.functions:
             data = Inputs({k: np.ascontiguousarray(v, np.float64) for k, v in columns.items()}, self.scalars, grids)
             run = Run(compile_kernel(tuple(nodes), per_point=True), data, len(theta))
             return np.asarray(run(np.array([theta], np.float64), np.zeros(1, np.int64))[0][0])
@@ -143,9 +164,11 @@ class Prediction:
                 out[k, begin : begin + step] = values
         return out
 
-    def with_gradient(self, node: Node, theta: Array, columns: Mapping[str, Array] | None = None) -> Array:
+    def with_gradient(
+        self, node: Node, theta: Array, columns: Mapping[str, Array] | None = None, often: bool = False
+    ) -> Array:
         """The value and then its derivative by each parameter."""
-        return self.as_they_are(_with_gradient(self.stable(node), len(theta)), theta, columns)
+        return self.as_they_are(_with_gradient(self.stable(node), len(theta)), theta, columns, often)
 
     def joint(self, k: int) -> int:
         """The most variables that one numerical integral over this one has."""
@@ -166,6 +189,39 @@ class Prediction:
             cuts = np.append(anchors[k][:: 4 ** (joint - 1)], anchors[k][-1:])
             made[k] = first_panels(self.intervals[k], cuts, even, joint)
         return replace(self, panels=made | dict(self.panels))
+
+    def with_meshes(self, extents: Mapping[int, tuple[float, float]]) -> Prediction:
+        """With first meshes where they save work: on a finite range, and for given columns within these extents."""
+        lowering = self.lowering
+        if not (lowering.convolutions or (extents and self.panels)) or self.simulation is not None:
+            return self
+        ends = {k: (self.intervals[k][0][0], self.intervals[k][-1][1]) for k, _ in lowering.convolutions} | dict(
+            extents
+        )
+        meshes = {
+            k: first_mesh(a, b, _FIRST_MESH[k in lowering.fitted]) for k, (a, b) in ends.items() if 0 < b - a < np.inf
+        }
+        used = {one.k for one in replace(self, meshes=meshes).tabulated}
+        return replace(self, meshes={k: meshes[k] for k in sorted(used)}) if used else self
+
+    def slice_of(self, k: int, intervals: Intervals) -> Slice:
+        """The part of a fitted variable's range that lies in these intervals."""
+        both = ((max(a, c), min(b, d)) for a, b in self.intervals[k] for c, d in intervals)
+        common = tuple((a, b) for a, b in both if a < b or (a == b and k in self.lowering.categories))
+        if k not in self.panels or not common:
+            return Slice(common)
+        lows, highs = self.panels[k].cut(np.ravel(common))[0]
+        inside = np.any([(lows >= a) & (highs <= b) for a, b in common], axis=0)
+        nodes, weights = Panels(lows[inside], highs[inside]).rule(self.order)
+        return Slice(common, tuple(nodes.tolist()), tuple(weights.tolist()))
+
+
+@cached(PARTS)
+def _work(nodes: tuple[Node, ...], lengths: tuple[tuple[str, int], ...]) -> tuple[int, int, int]:
+    """The most values that a node has for one point; and the operations for each point, and for all together."""
+    extents = nested_extents(nodes, dict(lengths))
+    along = [size for node, size in extents.items() if DATA in node.axes]
+    return max(along, default=1), sum(along), sum(extents.values()) - sum(along)
 
 
 @cached(PARTS)
@@ -210,16 +266,31 @@ def _with_gradient(node: Node, count: int) -> tuple[Node, ...]:
 
 @cached(MODELS)
 def _lowering(
-    root: Node, intervals: tuple[Intervals, ...], nodes: int, peaks: tuple[tuple[Node, int], ...]
+    root: Node,
+    intervals: tuple[Intervals, ...],
+    nodes: int,
+    peaks: tuple[tuple[Node, int], ...],
+    meshed: frozenset[int],
+    is_simulated: bool,
 ) -> Lowering:
-    layout = tuple(tuple((isfinite(low), isfinite(high)) for low, high in ranges) for ranges in intervals)
-    return lower(root, layout, ConvolutionRule(nodes, peaks))
+    layout = tuple(
+        Categories(k, tuple(low for low, _ in ranges))
+        if is_discrete(ranges)
+        else tuple((isfinite(low), isfinite(high)) for low, high in ranges)
+        for k, ranges in enumerate(intervals)
+    )
+    kind = Lowering
+    if is_simulated:
+        from keenfit.models.normalisation.simulated import SimulatedLowering
+
+        kind = SimulatedLowering
+    return lower(root, layout, ConvolutionRule(nodes, peaks), meshed, kind)
 
 
 @cached(MODELS)
 def _ends(intervals: tuple[Intervals, ...]) -> Mapping[str, float]:
     ends = {}
     for k, ranges in enumerate(intervals):
-        for j, (low, high) in enumerate(ranges):
+        for j, (low, high) in enumerate(() if is_discrete(ranges) else ranges):
             ends[f"low{k}.{j}"], ends[f"high{k}.{j}"] = low, high
     return FrozenDict(ends)

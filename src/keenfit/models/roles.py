@@ -15,6 +15,8 @@ from keenfit.models.prediction import Prediction
 from keenfit.models.shape import Span, is_convolution, shape_of
 from keenfit.models.shapes.convolved import mixture_of
 
+_PEAKED = frozenset([Op.SQUARE, Op.ABS, Op.SIN, Op.COS, Op.OPAQUE, Op.VOIGT_PROFILE, Op.LOOKUP])
+
 
 class Roles(NamedTuple):
     """All by the parameter's number. The fit works in the reciprocal of those in ``reciprocal``.
@@ -27,6 +29,7 @@ class Roles(NamedTuple):
     widths: frozenset[int]
     yields: tuple[int, ...]
     sided: frozenset[int]
+    complements: frozenset[int]  # each p for which 1 - p weighs a term
 
 
 @cached(MODELS)
@@ -72,7 +75,30 @@ def roles_of(lowering: Lowering, mixture: bool) -> Roles:
         if factor.op is Op.PARAMETER and power == 1 and factor not in fractions:
             limit(factor, 0, math.inf)
             yields[factor.payload] = None
-    return Roles(FrozenDict(limits), frozenset(reciprocal - direct), frozenset(widths), tuple(yields), frozenset(sided))
+    rests = (factor for coefficient in coefficients for power, factor in factors_of(coefficient) if power == 1)
+    complements = frozenset(
+        one.args[1].payload
+        for one in rests
+        if one.op is Op.SUB and one.args[0] is ONE and one.args[1].op is Op.PARAMETER
+    )
+    return Roles(
+        FrozenDict(limits),
+        frozenset(reciprocal - direct),
+        frozenset(widths),
+        tuple(yields),
+        frozenset(sided),
+        complements,
+    )
+
+
+def is_background(source: Node) -> bool:
+    """Whether a term has nothing that could be a peak or a wave."""
+    return not any(
+        any(role.kind in ("position", "frequency") for role in shape_of(node).roles)
+        if node.op is Op.SHAPE
+        else node.op in _PEAKED
+        for node in walk([source], keep=lambda node: node.varies)
+    )
 
 
 def _fractions(coefficients: Sequence[Node], terms: Sequence[Node]) -> set[Node]:

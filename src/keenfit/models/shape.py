@@ -26,13 +26,13 @@ class Role(NamedTuple):
     """What one argument of a shape means, which gives its natural limits and its start guess.
 
     A ``position`` is drawn from the data, a ``width`` or ``slope`` in units of the data's spread, a ``scale`` in units
-    of its distance from 0, an ``endpoint`` just above it, and a ``number`` from ``guess``. With ``reciprocal`` the fit
-    works in 1/value, for an argument whose infinity is an ordinary point. A ``sided`` one mirrors the shape when it is
-    negative; a fit stays on one side of 0.
+    of its distance from 0, an ``endpoint`` just above it, a ``frequency`` (angular) or ``rate`` in units of 1/spread,
+    and a ``number`` from ``guess``. With ``reciprocal`` the fit works in 1/value, for an argument whose infinity is an
+    ordinary point. A ``sided`` one mirrors the shape when it is negative; a fit stays on one side of 0.
     """
 
     name: str
-    kind: Literal["position", "width", "slope", "scale", "endpoint", "number"] = "number"
+    kind: Literal["position", "width", "slope", "scale", "endpoint", "frequency", "rate", "number"] = "number"
     limits: tuple[float, float] = (-math.inf, math.inf)
     guess: tuple[float, float] = (-1, 1)
     reciprocal: bool = False
@@ -70,7 +70,8 @@ class Shape:
     infinite end is None; without it the integral is numerical. A shape with ``needs_range`` has no scale of its own,
     and is normalised on the span even in least squares; one without ``unit_area`` is divided there by its whole mass.
     ``limits(span)`` gives limits that depend on the range. ``features(*arguments)`` says where it changes fastest, if
-    that is not at its position and across its first width. ``steps`` are the edges and heights of a histogram.
+    that is not at its position and across its first width. ``steps`` are the edges and heights of a histogram. One that
+    ``is_rate`` has an area that depends on its arguments, so a category among them is normalised together with it.
     """
 
     name: str
@@ -82,6 +83,7 @@ class Shape:
     unit_area: bool = True
     features: Callable[..., Sequence[Feature]] | None = None
     steps: tuple[Sequence[float], Sequence[float]] | None = None
+    is_rate: bool = False
 
     def features_of(self, *args: Node) -> Sequence[Feature]:
         if self.features:
@@ -150,6 +152,8 @@ def _spell(node: Node, args: Sequence[Text]) -> Text:
 
 
 def _spell_density(node: Node, args: Sequence[Text]) -> Text:
+    if hasattr(node.payload, "spelt"):
+        return Text(node.payload.spelt([arg.words for arg in args]))
     if not is_convolution(node):
         return Text(f"density({args[0].words})")
     named = f", of={args[2].words}" * (node.args[2] is not THE_VARIABLE)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -94,6 +94,10 @@ class CompiledObjective(Objective):
         self._runs: dict[tuple[Part, bool], Run] = {}
         self.newton = not form.gauss_newton and not any(function.rough for function in functions)
         self.precision = DIFFERENCED_MODEL if functions else EXACT
+
+    def with_scalars(self, scalars: Mapping[str, float]) -> CompiledObjective:
+        inputs = self._inputs._replace(scalars={**self._inputs.scalars, **scalars})
+        return CompiledObjective(self._form, inputs, self._space, self._functions, self._scores)
 
     def _kernel(self, part: Part, careful: bool) -> Kernel:
         return kernel_of(self._form, self._count, self._space.inverted, part, careful)

@@ -33,8 +33,10 @@ class Estimate(NamedTuple):
     ties: Array | None = None
 
     def index(self, name: str) -> int:  # type: ignore[override]
+        if name is None:
+            raise UnknownName("No parameter was named. A workspace without its signal has no poi: give it a patch.")
         if name not in self.names:
-            hint = f"Each data set has its own, such as '{name}[0]'." if f"{name}[0]" in self.names else ""
+            hint = f"It has several entries: name one, such as '{name}[0]'." if f"{name}[0]" in self.names else ""
             raise UnknownName(f"{name!r} is not a parameter. {hint or suggest(name, self.names)}")
         return self.names.index(name)
 

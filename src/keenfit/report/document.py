@@ -11,6 +11,12 @@ from keenfit.report.rounding import Rounded
 Cell = str | Rounded  # a string may come from the user, so each format escapes it
 
 
+class Typeset(str):
+    """A label that the user wrote for a plot, which may hold Matplotlib's ``$math$``. Names from data never do."""
+
+    __slots__ = ()
+
+
 class Paragraph(NamedTuple):
     text: str
     style: str = "plain"  # or "title" or "alarm"

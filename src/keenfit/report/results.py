@@ -18,7 +18,7 @@ _LARGEST_MATRIX = 7  # parameters
 _STRONG = 0.5
 _MOST_PAIRS = 15
 _MOST_TITLES = 12
-_MOST_IN_A_BOX = 8
+_MOST_IN_A_BOX = 12
 _MOST_LINES, _MOST_PULLED = 30, 10
 
 
@@ -97,7 +97,7 @@ def nuisance_grid(caption: str, rows: Sequence[Nuisance]) -> Grid:
 
 def _value(summary: Summary, k: int, error: float) -> Rounded:
     value = float(summary.estimate.values[k])
-    return number(value, 12) if summary.states.get(summary.estimate.names[k]) == "fixed" else measured(value, error)
+    return number(value, 7) if summary.states.get(summary.estimate.names[k]) == "fixed" else measured(value, error)
 
 
 def _parameters(summary: Summary, shown: Sequence[int], all_errors: Array) -> Grid:
@@ -154,9 +154,10 @@ def _pvalue(pvalue: float) -> str:
 
 
 def box_lines(summary: Summary, wanted: Sequence[str]) -> list[str]:
-    """What a plot says in its box: the values of the parameters that its panel depends on, and the goodness of fit."""
+    """What a plot says in its box: the values of the free parameters that its panel depends on, and the goodness of
+    fit."""
     estimate, quality, lines = summary.estimate, summary.quality, []
-    errors = estimate.errors
+    errors, wanted = estimate.errors, [name for name in wanted if summary.states.get(name) != "fixed"]
     shown = wanted if len(wanted) <= _MOST_IN_A_BOX else wanted[: _MOST_IN_A_BOX - 1]
     for name in shown:
         k, state = estimate.index(name), summary.states.get(name)

@@ -11,10 +11,10 @@ import numpy as np
 
 from keenfit.costs.reports import Plots
 from keenfit.errors import InputError
-from keenfit.inference.records import Part, Record, Untrusted
+from keenfit.inference.records import Record, Untrusted
 from keenfit.report.document import Block
 from keenfit.report.pages import as_page
-from keenfit.report.panels import panels_of
+from keenfit.report.panels import Choice, panels_of
 from keenfit.report.plots.canvas import Canvas, picture_of
 from keenfit.report.plots.fits import Options, draw_fit
 from keenfit.report.plots.scans import draw_correlation, draw_profiles
@@ -23,16 +23,14 @@ from keenfit.report.results import result_document
 _MOST_PROFILES = 12  # panels that are still legible
 
 
-def draw(
-    record: Record, canvas: Canvas, options: Options, part: Part = None, bins: Any = None, prefit: bool = False
-) -> Any:
+def draw(record: Record, canvas: Canvas, options: Options, choice: Choice | None = None) -> Any:
     fit = record.fit("plot")
     if fit.solution.bad_data:
         raise InputError(f"There is nothing to plot. {record.summary.findings[0].message}")
     if not any(isinstance(record.part(number)[0], Plots) for number in record.plotted()):
         names = [fit.cost.names[k] for k in fit.space.free_places[:_MOST_PROFILES]]
         return draw_profiles(canvas, [record.profile(name, 41, 3.0) for name in names])
-    return draw_fit(canvas, panels_of(record, part, bins, options.logx, prefit), record.summary, options)
+    return draw_fit(canvas, panels_of(record, choice or Choice(), options.logx), record.summary, options)
 
 
 def page(record: Record, options: Options, more: Sequence[Block] = ()) -> str:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from difflib import SequenceMatcher
 from typing import Any, Literal
 
 import numpy as np
@@ -32,6 +33,40 @@ def _by_name(what: str, given: Any, names: tuple[str, ...]) -> Mapping[str, Any]
         if name not in known:
             raise InputError(f"{what} names {name!r}, which is not a parameter. {suggest(name, names)}")
     return given
+
+
+def own_start(start: Any, cost: Any, fixed: Any) -> Any:
+    """Without the names that belong to a related fit. One that may be a slip is left in, to be refused."""
+    if not isinstance(start, Mapping) or not isinstance(cost, Cost):
+        return start
+    names, blind = cost.names, getattr(start, "blind", None)
+    known = names if len(names) < _FEW else frozenset(names)
+    extra = {name for name in start if name not in known and str(name).rpartition("[")[0] not in known}
+    if not (extra or blind):
+        return start
+    lacking = [name for name in names if name not in start and name not in (fixed or ())]
+    if blind is None:  # it is no result's own mapping, and may have been typed
+        is_related = len(start) - len(extra) >= 2 or not lacking
+        extra = {name for name in extra if is_related and not _may_be_a_slip(str(name), lacking, names)}
+    return {name: value for name, value in start.items() if name not in extra and name not in (blind or ())}
+
+
+def _may_be_a_slip(name: str, lacking: Sequence[str], names: Sequence[str]) -> bool:
+    word, wanted = name.lower(), [one.lower() for one in lacking]
+    is_scrambled = any(sorted(word) == sorted(one.lower()) for one in names)
+    is_clipped = any(
+        len(one) > 3 and len(word) <= len(one) and SequenceMatcher(None, word, one.lower()).ratio() > 0.85
+        for one in names
+        if not word[-1:].isdigit()
+    )
+    return (
+        is_scrambled
+        or is_clipped
+        or any(
+            one.startswith(word) or word.startswith(one) or SequenceMatcher(None, word, one).ratio() >= 0.5
+            for one in wanted
+        )
+    )
 
 
 def _limits(name: str, ends: Any) -> tuple[float, float]:

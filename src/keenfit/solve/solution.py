@@ -9,7 +9,8 @@ import numpy as np
 
 from keenfit.costs import goodness
 from keenfit.costs.cost import Cost
-from keenfit.costs.reports import Explains
+from keenfit.costs.reports import Explains, HasBackgrounds
+from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import PARTS, cached, lazy
 from keenfit.errors import Finding
@@ -77,7 +78,23 @@ class Solution:
 
     @lazy
     def sound(self) -> bool:
-        return self.converged and not self.undetermined.any()
+        return self.converged and (not self.undetermined.any() or self.has_lost_a_background)
+
+    @lazy
+    def has_lost_a_background(self) -> bool:
+        """Whether all that is undetermined is the shape of one whose yield is 0. The rest is then as without it."""
+        if not (self.converged and self.undetermined.any()):
+            return False
+        values = np.where(
+            self.limited,
+            self.space.outer_limits()[(self.space.upper == self.theta) * 1, np.arange(len(self.theta))],
+            self.values,
+        )
+        for term, places in self.cost.having(Term):
+            idle = term.idle_parameters(values[places]) if isinstance(term, HasBackgrounds) else False
+            if (self.undetermined[places] & ~np.asarray(idle)).any():
+                return False
+        return True
 
     @lazy
     def limited(self) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from keenfit.costs import integrals
 from keenfit.costs.cost import Cost
 from keenfit.costs.search_data import Searchable
+from keenfit.costs.term import Family
 from keenfit.engine.ir.graph import Array
 from keenfit.objective.space import ParameterSpace
 from keenfit.solve.doubts import doubtful_rows, is_clear
@@ -53,7 +54,7 @@ def solve_rows(
         found, is_narrowed = first_minima(cost, space, given, start, searching and not linear, morphs, full_steps)
     from keenfit.solve.search.morphs import mirror_morphs
     from keenfit.solve.search.policy import review
-    from keenfit.solve.search.starts import restart
+    from keenfit.solve.search.starts import drop_phantoms, restart
     from keenfit.solve.search.symmetries import tidy
 
     was_searched = not (is_complete or is_narrowed)
@@ -65,6 +66,8 @@ def solve_rows(
         mirror_morphs(found, given)
     if searching and not linear:
         tidy(found, given, not is_complete)
+    if searching and cost.likelihood.family is Family.EVENTS and not resampled:
+        drop_phantoms(found)
     return found
 
 

@@ -126,7 +126,7 @@ def _moment_table() -> tuple[Array, Array]:
     return np.log(means[:, 0]), (table * (1 + 1 / means)).T  # in this form they are nearly straight in the logarithm
 
 
-def _moments(means: Array) -> _Moments:
+def deviance_moments(means: Array) -> _Moments:
     grid, table = _moment_table()
     with np.errstate(all="ignore"):
         logs, share = np.log(means), means / (1 + means)
@@ -151,7 +151,7 @@ def absorbed_variance(directions: Array, variances: Array, covariances: Array) -
 
 def counts_agreement(deviance: Array, means: Array, count: Any, spent: int, slopes: Array | None = None) -> Agreement:
     """``spent`` is 1 if the total was taken from the data. ``slopes`` (parameters, bins) are those of log(means)."""
-    moments = _moments(means)
+    moments = deviance_moments(means)
     mean, variance, third = (table.sum(axis=1) for table in (moments.mean, moments.variance, moments.third))
     if slopes is not None:
         directions = fitted_directions(np.vstack([slopes, *[np.ones(means.shape[1])] * spent]), means[0])

@@ -16,6 +16,8 @@ from keenfit.costs.least_squares.error_models import ErrorsInX, Robust, Whitened
 from keenfit.costs.modelled import (
     ModelTerm,
     Reading,
+    curve_prediction,
+    has_shapes,
 )
 from keenfit.costs.reports import Plots, Remarks
 from keenfit.costs.search_data import Leftovers, SearchData
@@ -25,15 +27,14 @@ from keenfit.data import arrays
 from keenfit.data.arrays import Column
 from keenfit.data.points import checked_points, reshape
 from keenfit.data.selection import Selection
-from keenfit.engine.ir.graph import Array, Node, walk
+from keenfit.engine.ir.graph import Array, Node
 from keenfit.engine.ir.operation import Op
-from keenfit.engine.runtime.caches import MODELS, cached, lazy
+from keenfit.engine.runtime.caches import lazy
 from keenfit.engine.runtime.kernel import Inputs
 from keenfit.errors import Finding, InputError
 from keenfit.models.functions.calls import Call
 from keenfit.models.functions.grids import PLACE, DataGrid, is_pointwise, moves_alone
 from keenfit.models.model import Model, variable
-from keenfit.models.prediction import Prediction
 from keenfit.objective.compiled import CompiledObjective
 from keenfit.objective.estimate import Estimate
 from keenfit.objective.objective import Objective
@@ -44,7 +45,6 @@ if TYPE_CHECKING:
 
 _MOST_SEARCHED = 1 << 17
 _MOST_FOR_MISFIT = 4096
-_NO_RANGE = ((-math.inf, math.inf),)
 _SCALE_TOLERANCE = 1e-3  # relative, of a robust loss's scale
 
 
@@ -64,19 +64,8 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
     def of_points(cls, model: Model, data: Selection, axes: list[Column], mesh: tuple[int, ...], **fields: Any) -> Self:
         if not data.inputs.length:
             raise InputError("Every point is masked or empty.")
-        spans = (_NO_RANGE,) * len(axes)
-        anchors: tuple[Array, ...] = ()
-        if _has_shapes(model.root):  # some take their scale from the span of the data, and have integrals over it
-            columns = {f"x{k}": data.inputs.columns[f"x{k}"] for k in range(len(axes))}
-            ends = (
-                data.partitions.extremes
-                if data.partitions
-                else {k: (np.nanmin(v), np.nanmax(v)) for k, v in columns.items()}
-            )
-            spans = tuple(((float(ends[key][0]), float(ends[key][1])),) for key in columns)
-            anchors = tuple(map(arrays.quantiles, columns.values()))
         grid = None if model.source is None or data.partitions else _whole_grid(axes, mesh, data.kept)
-        asked = Reading(Prediction(model, "curve", spans, anchors=anchors), False)
+        asked = Reading(curve_prediction(model, data, len(axes)), False)
         term = cls.of(asked, data, axes, notes=data.notes("points"), grid=grid, **fields)
         return term.with_model(model) if model.root.op is Op.OPAQUE else term
 
@@ -89,6 +78,20 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
                 kept = places if self.data.kept is None else np.ascontiguousarray(places[..., self.data.kept])
                 term = replace(self, data=self.data._replace(inputs=self.inputs.updated({PLACE: kept})))
         return ModelTerm.with_model(term, model)
+
+    def with_data_of(self, other: Any) -> Self:
+        term = super().with_data_of(other)
+        keys = [f"x{k}" for k in range(len(self.axes))] if self.model.grid else []
+        if not all(np.array_equal(self.inputs.columns[key], term.inputs.columns[key]) for key in keys):
+            raise InputError("A function that is not compiled must be given the same x in both costs.")
+        inputs = term.inputs.updated({PLACE: self.inputs.columns[PLACE]} if keys else None)
+        return replace(
+            term,
+            data=term.data._replace(inputs=inputs),
+            scatter=other.scatter,
+            correlations=other.correlations,
+            image=None,
+        )
 
     def as_one(self) -> SquaresTerm:
         if self.image is None or self.data.batch is None:
@@ -143,7 +146,7 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
 
     @property
     def has_shapes(self) -> bool:
-        return _has_shapes(self.model.root)
+        return has_shapes(self.model.root)
 
     @property
     def has_xerr(self) -> bool:
@@ -426,8 +429,3 @@ def _rounding(y: Array) -> float:
 
 def _of_rows(values: Any, rows: Array) -> Any:
     return values[rows] if np.ndim(values) == 2 else values
-
-
-@cached(MODELS)
-def _has_shapes(root: Node) -> bool:
-    return any(node.op in (Op.SHAPE, Op.DENSITY) for node in walk([root]))

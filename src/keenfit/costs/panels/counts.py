@@ -10,9 +10,8 @@ import numpy as np
 
 from keenfit.costs.binned import poisson
 from keenfit.costs.modelled import ModelTerm
-from keenfit.costs.panels.records import Dots, Line, Panel
+from keenfit.costs.panels.records import WHOLE, Dots, Line, Panel, View
 from keenfit.costs.panels.traces import grid_for, label_of, spaced, trace_of
-from keenfit.costs.unbinned.given import typical_values
 from keenfit.data.arrays import strided
 from keenfit.engine.ir.graph import Array
 from keenfit.objective.estimate import Estimate
@@ -29,6 +28,7 @@ class ShownBins:
     counts: Array
     variances: Array | None
     means: Array
+    is_category: bool = False
 
     @property
     def even(self) -> bool:
@@ -42,10 +42,12 @@ class ShownBins:
     @property
     def ylabel(self) -> str:
         events = "Events" if self.variances is None else "Weighted events"
+        if self.is_category:
+            return events
         return f"{events} / {self.width:.3g}" if self.even else f"{events} / bin width"
 
     def heights(self, counts: Array) -> Array:
-        return np.asarray(counts * (self.width / (self.highs - self.lows)))
+        return counts if self.is_category else np.asarray(counts * (self.width / (self.highs - self.lows)))
 
     def dots(self) -> Dots:
         if self.variances is None:
@@ -63,21 +65,31 @@ class ShownBins:
         return self._joined(self.lows, self.highs)
 
     def stairs(self, counts: Array) -> Array:
-        return self._joined(*[self.heights(counts)] * 2)
+        return self.steps(self.heights(counts))
+
+    def steps(self, heights: Array) -> Array:
+        return self._joined(heights, heights)
 
     def _joined(self, left: Array, right: Array) -> Array:
         breaks = 2 * (np.flatnonzero(self.lows[1:] > self.highs[:-1]) + 1)
         return np.insert(np.column_stack([left, right]).ravel(), breaks, np.nan)
 
 
-def density_panel(term: ModelTerm, estimate: Estimate, k: int, shown: ShownBins, logx: bool) -> Panel:
-    given = typical_values(
-        term.inputs.columns, [f"x{j}" for j, ranges in enumerate(term.prediction.intervals) if not ranges]
-    )
+def grid_across(term: ModelTerm, estimate: Estimate, k: int, shown: ShownBins, logx: bool) -> Array:
     low = shown.highs[shown.highs > 0][0] / 2 if logx and shown.lows[0] <= 0 < shown.highs[-1] else shown.lows[0]
-    x = grid_for(term, estimate, k, np.union1d(spaced(low, shown.highs[-1], _GRID, logx), strided(shown.highs, _GRID)))
+    return grid_for(
+        term, estimate, k, np.union1d(spaced(low, shown.highs[-1], _GRID, logx), strided(shown.highs, _GRID))
+    )
+
+
+def density_panel(
+    term: ModelTerm, estimate: Estimate, k: int, shown: ShownBins, logx: bool, view: View = WHOLE
+) -> Panel:
     events = 1.0 if term.prediction.extended else float(term.inputs.scalars["events"])
-    model, data = trace_of(term, estimate, k, x, events * shown.width, given), shown.dots()
+    model, data = (
+        trace_of(term, estimate, k, grid_across(term, estimate, k, shown, logx), events * shown.width, view),
+        shown.dots(),
+    )
     assert data.ybars is not None
     coarse = (abs(np.interp(data.x, model.x, model.y) - shown.heights(shown.means)) > 0.5 * data.ybars[1]).any()
     return Panel(

@@ -7,7 +7,20 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from keenfit.engine.ir.graph import Array
+from keenfit.models.normalisation.lowering import Slice
 from keenfit.models.normalisation.quadrature import Intervals
+
+
+class View(NamedTuple):
+    """The part of the other variables that a panel shows: ``slices`` of fitted ones, and events to average the
+    ``given`` ones over, which stand for this ``share`` of all."""
+
+    slices: Mapping[int, Slice] = {}
+    given: Mapping[str, Array] = {}
+    share: float = 1.0
+
+
+WHOLE = View()
 
 
 class Dots(NamedTuple):
@@ -54,6 +67,7 @@ class Panel:
     marks: Mapping[str, Array] = field(default_factory=dict)
     gaps: Intervals = ()
     sections: tuple[tuple[str, float, float], ...] = ()  # named stretches of x, in place of its numbers
+    is_category: bool = False  # its x has whole numbers, or a few values, to which the ticks belong
     logy: bool = False  # by default
     to_scale: bool = False  # a unit is as long on both axes
     logx: bool | None = None  # if it has a mind of its own

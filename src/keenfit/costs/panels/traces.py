@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from keenfit.costs.modelled import ModelTerm
-from keenfit.costs.panels.records import Line
+from keenfit.costs.panels.records import WHOLE, Line, View
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
+from keenfit.models.components import components_of
 from keenfit.models.roles import peaks
 from keenfit.objective.estimate import Estimate
 
@@ -34,21 +36,31 @@ def grid_for(term: ModelTerm, estimate: Estimate, k: int, even: Array) -> Array:
     return np.asarray(points[(points >= even[0]) & (points <= even[-1])])
 
 
-def trace_of(
-    term: ModelTerm, estimate: Estimate, k: int, x: Array, scale: float = 1.0, given: Mapping[str, Array] | None = None
-) -> Line:
-    """Integrated over the other variables, and averaged over the events in ``given``."""
-    prediction, given = term.prediction, given or {}
-    how, events = prediction.lowering.along(k, "point"), max(map(len, given.values()), default=1)
-    points = {f"x{k}": np.tile(x, events)} | {name: np.repeat(values, len(x)) for name, values in given.items()}
-    prediction, columns = prediction.locate(estimate.values, points)
+def along(term: ModelTerm, values: Array, k: int, x: Array, view: View) -> tuple[Array, dict[str, Array]]:
+    """The model followed by its gradient, and its components."""
+    prediction, given = term.prediction, view.given
+    how, events = prediction.lowering.along(k, "point", view.slices), max(map(len, given.values()), default=1)
+    points = {f"x{k}": np.tile(x, events)} | {name: np.repeat(own, len(x)) for name, own in given.items()}
+    prediction, columns = prediction.locate(values, points)
 
     def averaged(rows: Array) -> Array:
-        return np.asarray(scale * rows.reshape(len(rows), events, len(x)).mean(axis=1))
+        return np.asarray(view.share * rows.reshape(len(rows), events, len(x)).mean(axis=1))
 
-    components = prediction.components(*how)
+    components = components_of(prediction, how)
     components = components if len(components) <= _MOST_COMPONENTS else {}
     with np.errstate(all="ignore"):
-        whole = averaged(prediction.with_gradient(prediction.graph(*how), estimate.values, columns))
-        terms = averaged(prediction.evaluate(list(components.values()), estimate.values, columns))
-        return Line(x, whole[0], estimate.error_of(whole[1:]), dict(zip(components, terms, strict=True)))
+        whole = averaged(prediction.with_gradient(prediction.graph(*how), values, columns))
+        terms = averaged(prediction.evaluate(list(components.values()), values, columns))
+    return whole, dict(zip(components, terms, strict=True))
+
+
+def line_of(estimate: Estimate, x: Array, jet: Array, components: Mapping[str, Array], scale: Any = 1.0) -> Line:
+    with np.errstate(all="ignore"):
+        return Line(
+            x, scale * jet[0], estimate.error_of(scale * jet[1:]), {name: scale * y for name, y in components.items()}
+        )
+
+
+def trace_of(term: ModelTerm, estimate: Estimate, k: int, x: Array, scale: float = 1.0, view: View = WHOLE) -> Line:
+    """Integrated over the other variables."""
+    return line_of(estimate, x, *along(term, estimate.values, k, x, view), scale)

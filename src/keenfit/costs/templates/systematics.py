@@ -44,6 +44,8 @@ def effects_of(
             pair = isinstance(change, list | tuple | np.ndarray) and len(change) == 2
             if pair and not np.isscalar(change[0]):
                 varied = np.array([_varied(what, side, templates[name], binning, kept) for side in change])
+                if (abs(varied - 1) < 0.5).all() and np.median(abs(templates[name].values[kept])) > 5:
+                    raise InputError(f"The histograms of {what} look like factors. Multiply the template by them.")
                 effects.append(Effect(source, name, varied - templates[name].values[kept]))
             else:
                 effects.append(Effect(source, name, _factors(what, change if pair else None, change)))
@@ -70,5 +72,10 @@ def _factors(what: str, factors: Any, relative: Any) -> Array:
         raise InputError(
             f"{what.capitalize()} must be a relative error such as 0.05, or factors (down, up) above 0 such as (0.9,"
             " 1.1)."
+        )
+    if max(down, up) < 0.5 or min(down, up) > 2:
+        raise InputError(
+            f"{what.capitalize()} is ({down:g}, {up:g}), and a pair of numbers is the factors (down, up), such as (0.9,"
+            " 1.1). For a change of shape give two histograms."
         )
     return np.array([down, up])

@@ -27,6 +27,8 @@ _DETAIL = 20.0  # in χ², between the halves of a bin
 
 def cells_along(term: EventsTerm, k: int, count: int) -> Panels:
     """At least half of ``count``. As many are spread like the events as evenly, in runs of a power of 2 equal ones."""
+    if k in term.prediction.lowering.categories:
+        return Panels(*term.bins(k, count))
     coarse = Panels(*term.bins(k, 16)).cut(term.prediction.anchors[k][1:-1])[0]
     steps = np.linspace(0, 1, (1 << max(count // len(coarse.lows), 1).bit_length() - 1) + 1)
     edges = np.minimum(coarse.lows[:, None] + (coarse.highs - coarse.lows)[:, None] * steps, coarse.highs[:, None])
@@ -72,7 +74,7 @@ def as_histogram(term: EventsTerm, bins: int) -> BinsTerm | None:
     prediction = term.prediction
     is_numerical = bool(prediction.panels) and not prediction.lowering.convolutions
     is_large = term.size > _WORTH_BINNING * min(bins, cell_count(term))
-    if len(term.axes) > 1 or term.on_grid or not (is_numerical or is_large):
+    if len(term.axes) > 1 or term.on_grid or prediction.lowering.categories or not (is_numerical or is_large):
         return None
     (lows, highs), counts, squares = finest(term, 0)
     if term.data.batch is None and (run := len(lows) // max(bins, _FEWEST)) > 1:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -45,6 +45,13 @@ class Unbinned(Cost):
         Whether the model gives numbers of events. By default it does if some change of its parameters rescales it.
     given
         Columns that are known for each event and not modelled, such as its resolution.
+    categories
+        ``{name: values}`` for discrete variables, such as a charge or a count. They are summed over.
+    normalise
+        Simulated events, with the same columns, that have passed the same selection. The model is normalised by its
+        mean over them, so it needs neither the acceptance nor a range.
+    normalise_weights
+        Their weights, or the name of their column. By default it is the one called ``weights`` or ``weight``, if any.
 
     Examples
     --------
@@ -56,10 +63,13 @@ class Unbinned(Cost):
         model: Any,
         events: Any,
         *,
-        range: Any,
+        range: Any = None,
         weights: Any = None,
         extended: bool | None = None,
         given: Sequence[str] | str = (),
+        categories: Any = None,
+        normalise: Any = None,
+        normalise_weights: Any = None,
     ) -> None:
         lengths: dict[str, Array] = {}
 
@@ -69,12 +79,25 @@ class Unbinned(Cost):
                 lengths[name] = sizes
             return column
 
-        parsed, axes = model_and_columns(model, events, "events", joined)
-        known = [given] if isinstance(given, str) else list(given)
-        if len(axes) == 1 and not known and type(range) is tuple:
-            intervals: tuple[Intervals, ...] = (intervals_of("range", range, axes[0]),)
+        known, columns = [given] if isinstance(given, str) else list(given), arrays.column_names(events) or ()
+        apart = [*known, *(categories if isinstance(categories, Mapping) else ())]
+        ranged = range if isinstance(range, Mapping) and normalise is None else columns
+        fitted = tuple([name for name in columns if name in ranged and name not in apart])
+        parsed, axes = model_and_columns(model, events, "events", joined, fitted=fitted)
+        kind, simulation = EventsTerm, None
+        if normalise is not None:
+            from keenfit.costs.unbinned.simulated import SimulatedTerm, read_simulation
+
+            kind = SimulatedTerm
+            simulation, intervals = read_simulation(
+                parsed.variables, axes, normalise, normalise_weights, range, [*known, *(categories or ())]
+            )
+        elif normalise_weights is not None:
+            raise InputError("normalise_weights needs the simulated events that they belong to, in normalise.")
+        elif len(axes) == 1 and not known and type(range) is tuple and categories is None:
+            intervals = (intervals_of("range", range, axes[0]),)
         else:
-            intervals = ranges_of(parsed.variables, axes, range, known, arrays.column_names(events) or ())
+            intervals = ranges_of(parsed.variables, axes, range, known, columns, categories)
         data = {f"x{k}": axis for k, axis in enumerate(axes)}
         if weights is not None:
             data["weights"] = joined("weights", weights)
@@ -92,8 +115,15 @@ class Unbinned(Cost):
                 inputs=inputs.updated(gain=inputs.scalars["events"] / inputs.scalars["squares"])
             )
         anchors = tuple([arrays.quantiles(inputs.columns[f"x{k}"]) for k, _ in enumerate(axes)])
-        asked = Reading(Prediction(parsed, "density", intervals, anchors=anchors), extended)
-        term = EventsTerm.of(asked, selection, axes, notes=selection.notes("events"))
+        extents = {
+            k: (float(inputs.columns[f"x{k}"].min()), float(inputs.columns[f"x{k}"].max()))
+            for k, ranges in enumerate(intervals if known and not selection.partitions else ())
+            if not ranges
+        }
+        asked = Reading(
+            Prediction(parsed, "density", intervals, anchors=anchors, simulation=simulation), extended, extents
+        )
+        term = kind.of(asked, selection, axes, notes=selection.notes("events"))
         if selection.bad_rows is not None and not term.prediction.extended:  # only a yield is measured by no events
             term = replace(term, data=selection._replace(bad_rows=selection.bad_rows | (inputs.scalars["events"] == 0)))
         super().__init__(term)

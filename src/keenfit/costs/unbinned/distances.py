@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from keenfit.costs.binned import poisson
 from keenfit.engine.ir.graph import Array
-from keenfit.engine.runtime.kernel import Inputs
+from keenfit.models.normalisation.categories import FEW
 from keenfit.models.normalisation.quadrature import Panels
 
 if TYPE_CHECKING:
     from keenfit.costs.unbinned.term import EventsTerm
 
 _FINE = 128  # bins along each variable
-_JOINT = 4  # and in the grid of all of them
+_JOINT, _IN_A_CATEGORY = 4, 32  # and in the grid of all of them, or of one with a category
 
 
 def equally_filled_bins(term: EventsTerm, toys: EventsTerm) -> dict[int, Panels]:
     bins = {}
     for k in sorted(term.prediction.lowering.fitted):
+        if k in term.prediction.lowering.categories:
+            bins[k] = Panels(*term.bins(k, _FINE))
+            continue
         x = toys.inputs.columns[f"x{k}"]
         both = np.append(x, term.inputs.columns[f"x{k}"])
         lows, highs = np.clip(
@@ -34,7 +38,21 @@ def distances(bins: dict[int, Panels], term: EventsTerm, values: Array) -> list[
     columns = []
     for k, panels in bins.items():
         columns += _along(term.histogram(k, *panels)[0], term.means(values, k, *panels))
-    return [*columns, _joint_deviance(term, values, bins)] if len(bins) > 1 and not term.given else columns
+    if len(bins) < 2 or term.given:
+        return columns
+    lowering = term.prediction.lowering
+    pairs = [(k, j) for j, one in lowering.categories.items() if len(one.values) <= FEW for k in lowering.continuous]
+    grids = [dict.fromkeys(bins, _JOINT), *({k: _IN_A_CATEGORY, j: FEW} for k, j in pairs)]
+    return columns + [
+        _joint_deviance(term, values, {k: _merged(bins[k], count) for k, count in grid.items()}) for grid in grids
+    ]
+
+
+def _merged(bins: Panels, count: int) -> Panels:
+    """Into about so many, but not across a gap."""
+    lows, highs = bins
+    starts = np.union1d(np.arange(0, len(lows), -(-len(lows) // count)), np.flatnonzero(lows[1:] > highs[:-1]) + 1)
+    return Panels(lows[starts], highs[np.append(starts[1:], len(lows)) - 1])
 
 
 def _along(counts: Array, means: Array) -> list[Array]:
@@ -48,25 +66,17 @@ def _along(counts: Array, means: Array) -> list[Array]:
 
 
 def _joint_deviance(term: EventsTerm, values: Array, bins: dict[int, Panels]) -> Array:
-    """In a coarse grid of all the variables, since no projection shows a wrong correlation."""
+    """In a grid of several variables, since no projection shows a wrong correlation."""
     offsets = np.array([0, term.size]) if term.inputs.offsets is None else term.inputs.offsets
-    cell, edges = np.repeat(np.arange(len(values)), np.diff(offsets)), {}
-    for k, (lows, highs) in bins.items():
-        starts = np.union1d(np.arange(0, len(lows), _FINE // _JOINT), np.flatnonzero(lows[1:] > highs[:-1]) + 1)
-        edges[k] = lows[starts], highs[np.append(starts[1:], len(lows)) - 1]
-        cell = cell * len(starts) + np.clip(
-            np.searchsorted(edges[k][0], term.inputs.columns[f"x{k}"], "right") - 1, 0, None
-        )
-    places = np.meshgrid(*[np.arange(len(lows)) for lows, _ in edges.values()], indexing="ij")
-    columns = {
-        f"{side}{k}": ends[at.ravel()]
-        for (k, pair), at in zip(edges.items(), places, strict=True)
-        for side, ends in zip(("low", "high"), pair, strict=True)
-    }
-    means = term.at_points(term.prediction.in_bins(), values, Inputs(columns))
+    cell = cell_numbers(term.inputs.columns, bins, np.repeat(np.arange(len(values)), np.diff(offsets)))
+    means = term.joint_means(values, bins)
     counts = np.bincount(cell, minlength=means.size).reshape(means.shape)
-    return np.asarray(
-        poisson.deviances(counts, means * counts.sum(axis=1, keepdims=True) / means.sum(axis=1, keepdims=True)).sum(
-            axis=1
-        )
-    )
+    scale = counts.sum(axis=1, keepdims=True) / means.sum(axis=1, keepdims=True)
+    return np.asarray(poisson.deviances(counts, means * scale).sum(axis=1))
+
+
+def cell_numbers(columns: Mapping[str, Array], bins: Mapping[int, Panels], rows: Any = 0) -> Array:
+    """Of each event in the grid of these bins, counted on from row to row."""
+    for k, (lows, _) in bins.items():
+        rows = rows * len(lows) + np.searchsorted(lows[1:], columns[f"x{k}"], "right")
+    return np.asarray(rows)

@@ -13,19 +13,27 @@ from keenfit.models.prediction import Prediction
 
 _ALARM = 1e-3  # the share of sound fits that the test for different distributions may refuse
 _TOLERATED = 0.3  # standard deviations of bias
-_SORTED = 1 << 16
-_AVERAGED = 256, 2048  # for one given column, and for more, whose others are only sampled
+_SORTED, _FEW_VALUES = 1 << 16, 4
+_AVERAGED, _STRATA = 256, 8
 
 
 def typical_values(columns: Mapping[str, Array], keys: Sequence[str]) -> dict[str, Array]:
-    """Events to average over: the middles of equal shares of the first column, so that its tails count rightly."""
+    """Events to average over: the middles of equal shares of the weight, once they are sorted by their discrete
+    columns, such as a tag, and within those by the others. So the tails of each count rightly."""
     if not keys:
         return {}
     sample = {key: strided(columns[key], _SORTED) for key in keys}
-    length = len(sample[keys[0]])
-    count = min(_AVERAGED[len(keys) > 1], length)
-    chosen = np.argsort(sample[keys[0]])[(2 * np.arange(count) + 1) * length // (2 * count)]
-    return {key: values[chosen] for key, values in sample.items()}
+    smooth = [key for key in keys if len(keys) == 1 or len(np.unique(strided(sample[key], 256))) > _FEW_VALUES]
+    length, order = len(sample[keys[0]]), np.argsort(sample[(smooth or keys)[0]])
+    strata = [(np.argsort(np.argsort(sample[key])) * _STRATA // length).astype(np.int8) for key in smooth[1:]]
+    for labels in (*strata, *(sample[key] for key in keys if key not in smooth)):
+        order = order[np.argsort(labels[order], kind="stable")]
+    count = min(_AVERAGED * min(len(keys), 2), length)
+    running = (
+        np.cumsum(strided(columns["weights"], _SORTED)[order]) if "weights" in columns else np.arange(1, length + 1)
+    )
+    places = np.searchsorted(np.maximum.accumulate(running), (np.arange(count) + 0.5) * (running[-1] / count), "right")
+    return {key: values[order[np.minimum(places, length - 1)]] for key, values in sample.items()}
 
 
 def _given(prediction: Prediction) -> dict[str, str]:
@@ -49,7 +57,7 @@ def refuse_varying_yield(
     names = listed(given.values())
     raise InputError(
         f"The number of events that the model expects depends on {names}, which is given, so the fit cannot know how"
-        f" many to expect in all. If {names} labels categories, such as a charge, make a cost for each and add them. If"
+        f" many to expect in all. If {names} is discrete, such as a charge, name it in categories= instead. If"
         " it is continuous, fit it as a variable too."
     )
 

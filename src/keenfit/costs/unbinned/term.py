@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import weakref
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import methodcaller
@@ -18,18 +18,19 @@ from keenfit.costs.goodness import IMPOSSIBLE, HasDistances, HasOwnMisfit, exces
 from keenfit.costs.modelled import (
     ModelTerm,
 )
-from keenfit.costs.panels.records import Image, Panel
-from keenfit.costs.reports import Objects, Plots
+from keenfit.costs.panels.records import Image, Panel, View
+from keenfit.costs.reports import Objects, PlotsSlices, Remarks
 from keenfit.costs.search_data import Leftovers, SearchData
 from keenfit.costs.simulation import Counting, Simulates
 from keenfit.costs.term import Family, Likelihood, Term
+from keenfit.costs.unbinned.discrete import whole_numbers, yields_in_each_category
 from keenfit.costs.unbinned.distances import distances, equally_filled_bins
 from keenfit.costs.unbinned.forms import likelihood_forms, log_density
 from keenfit.costs.unbinned.given import differing_terms, refuse_varying_yield, typical_values
 from keenfit.data.events import events_inputs
 from keenfit.data.filling import even_bins, fill
 from keenfit.data.guard import Guard
-from keenfit.data.ranges import describe
+from keenfit.data.ranges import cells_around, describe
 from keenfit.data.selection import Selection
 from keenfit.engine.ir.graph import Array, Node
 from keenfit.engine.runtime.caches import MODELS, cached, lazy
@@ -37,7 +38,7 @@ from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.errors import Finding, InputError, stated
 from keenfit.models.model import variable
 from keenfit.models.normalisation.projection import project
-from keenfit.models.normalisation.quadrature import Intervals, Panels
+from keenfit.models.normalisation.quadrature import Intervals, Panels, is_discrete
 from keenfit.models.normalisation.refinement import refine
 from keenfit.models.prediction import Prediction
 from keenfit.models.sampling import Sampler
@@ -56,7 +57,7 @@ _CHANCE_MISFIT = 2.0  # standard deviations; up to here a rough integral over th
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Objects, Plots):
+class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Objects, Remarks, PlotsSlices):
     on_grid: bool = False  # the events are the weighted nodes of a quadrature rule, not a sample
 
     @property
@@ -72,7 +73,11 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
     def title(self) -> str:
         kind = "Extended unbinned fit" if self.prediction.extended else "Unbinned fit"
         ranges = " × ".join(describe(ranges) for ranges in self.prediction.intervals if ranges)
-        return f"{kind}: {self.model.text} on {self.size:,} {'weighted ' * self.weighted}events in {ranges}"
+        count = f"{'up to ' * (self.data.batch is not None)}{self.size:,}"
+        return f"{kind}: {self.model.text} on {count} {'weighted ' * self.weighted}events in {ranges}"
+
+    def with_data_of(self, other: Any) -> Self:
+        return replace(super().with_data_of(other), on_grid=other.on_grid)
 
     def merged(self) -> Self:
         return replace(self, data=Selection(events_inputs(dict(self.inputs.columns), None), Guard(), 0))
@@ -112,6 +117,9 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
     def span(self, k: int) -> Intervals:
         """The range of a variable, with the data's own ends in place of infinite ones."""
         ranges = self.prediction.intervals[k]
+        if is_discrete(ranges):
+            lows, highs = cells_around(ranges)
+            return ((lows[0], highs[-1]),)
         if math.isfinite(ranges[-1][1] - ranges[0][0]):
             return ranges
         least, most = self.prediction.anchors[k][[0, -1]]
@@ -126,8 +134,9 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
         return tuple(ends)
 
     def bins(self, k: int, count: int) -> tuple[Array, Array]:
-        """About ``count`` equal bins across the span: their low and high edges."""
-        return even_bins(self.span(k), count)
+        """About ``count`` equal bins across the span, or one for each category: their low and high edges."""
+        ranges = self.prediction.intervals[k]
+        return cells_around(ranges) if is_discrete(ranges) else even_bins(self.span(k), count)
 
     def histogram(self, k: int, lows: Array, highs: Array) -> tuple[Array, Array]:
         """(rows, bins) sums of weights and of their squares."""
@@ -137,10 +146,10 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
         inputs = self.inputs
         return fill(inputs.columns[f"x{k}"], inputs.columns.get("weights"), inputs.offsets, lows, highs)
 
-    def projection(self, values: Array, k: int, lows: Array, highs: Array) -> Array:
+    def projection(self, values: Array, k: int, lows: Array, highs: Array, view: View | None = None) -> Array:
         """(terms, bins): the sum of weights that each term of the model expects."""
-        given = typical_values(self.inputs.columns, self.given)
-        shares = project(self.prediction, values, k, lows, highs, given)
+        view = view or View(given=typical_values(self.inputs.columns, self.given))
+        shares = view.share * project(self.prediction, values, k, lows, highs, view.given, view.slices)
         return np.asarray(shares * self.inputs.scalars["share" if self.prediction.extended else "events"])
 
     def means(self, values: Array, k: int, lows: Array, highs: Array, roughly: bool = False) -> Array:
@@ -155,6 +164,17 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
         bins = Inputs({f"low{k}": lows, f"high{k}": highs})
         shares = self.at_points(prediction.graph(*prediction.lowering.along(k, "bin")), values, bins)
         return self._in_events(shares)
+
+    def joint_means(self, values: Array, bins: Mapping[int, Panels]) -> Array:
+        """(rows, cells): in proportion to what the model expects in the grid of these bins."""
+        places = np.indices([len(lows) for lows, _ in bins.values()]).reshape(len(bins), -1)
+        columns = {
+            f"{side}{k}": ends[at]
+            for (k, pair), at in zip(bins.items(), places, strict=True)
+            for side, ends in zip(("low", "high"), pair, strict=True)
+        }
+        how = ["bin" if k in bins else other for k, other in enumerate(self.prediction.lowering.everywhere("range"))]
+        return self.at_points(self.prediction.graph(*how), values, Inputs(columns))
 
     def misfit(self, values: Array) -> Array:
         """From coarse histograms of a sample of the events: enough to tell a wrong minimum from the right one."""
@@ -183,8 +203,8 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
 
     def _means_in_check_bins(self, values: Array, k: int, roughly: bool) -> Array:
         prediction, span = self.prediction, self.span(k)
-        if self.given or prediction.model.functions or not self.is_exact:
-            return self.means(values, k, *even_bins(span, _CHECK_BINS), roughly)
+        if self.given or prediction.model.functions or not self.is_exact or k in prediction.lowering.categories:
+            return self.means(values, k, *self.bins(k, _CHECK_BINS), roughly)
         node = prediction.stable(prediction.graph(*prediction.lowering.along(k, "bin")))
         run = _shares_in_check_bins(node, k, span, tuple(prediction.scalars.items()), values.shape[1])
         return self._in_events(run(np.ascontiguousarray(values), np.arange(len(values)))[0][:, 0])
@@ -239,11 +259,12 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
         return []
 
     def fault(self, values: Array) -> str:
-        return self._fault_among(
-            self.at_points(log_density(self.prediction.graph()), values[None])[0],
-            "x0",
-            "0, negative or NaN at the event",
-        )
+        logs = self.at_points(log_density(self.prediction.graph()), values[None])[0]
+        advice = [f". {finding.message.rstrip('.')}" for finding in whole_numbers(self, 1)[:1]]
+        return "".join([self._fault_among(logs, "x0", "0, negative or NaN at the event"), *advice])
+
+    def remarks(self, values: Array, free: Array, valid: bool) -> list[Finding]:
+        return whole_numbers(self) + yields_in_each_category(self)
 
     def collapse(self, values: Array, free: Array) -> Finding | None:
         if not self.size:
@@ -325,6 +346,9 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
         if not size:
             return {f"x{k}": np.empty(0) for k in range(len(self.axes))}
         chosen = rng.integers(self.size, size=size) if self.given else None
+        if self.given and self.weighted:  # such as sWeights, which make these columns the signal's
+            chances = np.maximum(self.inputs.columns["weights"], 0)
+            chosen = rng.choice(self.size, size, p=chances / chances.sum())
         return _sampler(self.prediction, values).draw(
             size, rng, {key: self.inputs.columns[key][chosen] for key in self.given}
         )
@@ -332,7 +356,7 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
     def _simulated_weighted(self, values: Array, count: int, rng: np.random.Generator) -> Self:
         """Each stretch of the first variable gets the one weight that gives it the model's mean and the data's
         variance."""
-        k = min(self.prediction.lowering.fitted)
+        k = min(self.prediction.lowering.continuous or self.prediction.lowering.fitted)
         cuts = np.quantile(self.inputs.columns[f"x{k}"], np.linspace(0, 1, min(self.size // 40, 32) + 2)[1:-1])
         lows, highs = Panels(*np.array(self.span(k)).T).cut(cuts)[0]
         squares, means = self.histogram(k, lows, highs)[1][0], self.projection(values, k, lows, highs).sum(axis=0)
@@ -362,7 +386,11 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
             )
         prediction, events = refine(self.prediction, values, whole=True), self.mean_count(values)
         rules = [
-            prediction.panels[k].rule() if ranges else (anchors[1::2], np.full(8, 1 / 8))
+            (np.array(ranges)[:, 0], np.ones(len(ranges)))
+            if is_discrete(ranges)
+            else prediction.panels[k].rule()
+            if ranges
+            else (anchors[1::2], np.full(8, 1 / 8))
             for k, (ranges, anchors) in enumerate(zip(prediction.intervals, prediction.anchors, strict=True))
         ]
         if math.prod(len(nodes) for nodes, _ in rules) > _MOST_EXPECTED:  # in many variables a sample does better
@@ -394,7 +422,14 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
     def panels(self, estimate: Estimate, findings: Sequence[Finding], bins: Any, logx: bool) -> Sequence[Panel | Image]:
         from keenfit.costs.unbinned.panels import event_panels
 
-        return event_panels(self, estimate, bins, logx)
+        return event_panels(self, estimate, bins, logx, {}, None)
+
+    def sliced_panels(
+        self, estimate: Estimate, bins: Any, logx: bool, where: Mapping[str, Any], asymmetry: str | None
+    ) -> Sequence[Panel]:
+        from keenfit.costs.unbinned.panels import event_panels
+
+        return event_panels(self, estimate, bins, logx, where, asymmetry)
 
 
 _samplers: dict[int, tuple[bytes, Sampler]] = {}

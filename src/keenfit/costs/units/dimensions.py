@@ -120,7 +120,12 @@ def _rescaled(part: ModelTerm, changes: Sequence[float]) -> list[str]:
             scales[node] = power * args[0]
         elif node.op is Op.SHAPE:
             roles = list(zip(shape_of(node).roles, node.args[1:], strict=True))
-            scales[node] = -alike([node.args[0], *(arg for role, arg in roles if role.kind != "number")])
+            scales[node] = -alike(
+                [node.args[0], *(arg for role, arg in roles if role.kind not in ("number", "frequency", "rate"))]
+            )
+            equations += [
+                scales.get(arg, none) - scales[node] for role, arg in roles if role.kind in ("frequency", "rate")
+            ]
             equations += [scales.get(arg, none) for role, arg in roles if role.kind == "number"]
         elif node.op is Op.DENSITY:
             scales[node] = -args[2] if is_convolution(node) else -sum(changes[: len(part.axes)]) * basis[-1]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -16,8 +16,8 @@ from keenfit.costs.simulation import Counting, Simulates
 from keenfit.costs.tables import kernel
 from keenfit.costs.tables.model import Tables
 from keenfit.costs.templates.template_set import rows_of
-from keenfit.costs.term import Extent, Family, Likelihood, Measures, Parameters, Term
-from keenfit.costs.workspace.likelihood import WALL, Auxiliary, WorkspaceObjective, constant_of
+from keenfit.costs.term import Extent, Family, Likelihood, OwnsConstraints, Parameters, Term
+from keenfit.costs.workspace.likelihood import WALL, Auxiliary, Measured, WorkspaceObjective, constant_of
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import Finding
@@ -41,7 +41,7 @@ class Region(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class WorkspaceTerm(
-    Term, Simulates, Counting, HasChi2, HasBins, HasRegions, HasNominal, Measures, Explains, Objects, Plots
+    Term, Simulates, Counting, HasChi2, HasBins, HasRegions, HasNominal, OwnsConstraints, Explains, Objects, Plots
 ):
     """In toys ``counts`` and the auxiliary measurements have rows. ``shown`` is the one region to report on, if any."""
 
@@ -120,6 +120,13 @@ class WorkspaceTerm(
             names[k]: (centre, error)
             for k, centre, error in zip(places, centres.tolist(), errors.tolist(), strict=True)
         }
+
+    def without_measurements(self, names: Collection[str]) -> Self:
+        def rest(measured: Measured) -> Measured:
+            kept = np.array([self.described.names[k] not in names for k in measured.places], dtype=bool)
+            return Measured(*(array[..., kept] for array in measured))
+
+        return replace(self, auxiliary=Auxiliary(*map(rest, self.auxiliary)))
 
     def agreement(self, values: Array, fmin: Array, free: Array | None = None) -> Agreement:
         """Each auxiliary measurement counts as a Gaussian one, since its own parameter takes up nearly all of it."""

@@ -276,6 +276,16 @@ def largest(a: Node, axis: str) -> Node:
     return make(Op.LARGEST, (frozen(a),), axis) if axis in a.axes else frozen(a)
 
 
+def store(a: Node, axis: str) -> Node:
+    """The values along an axis, for ``pick``. They may run along no other."""
+    return ZERO if a is ZERO else make(Op.STORE, (a,), axis)
+
+
+def pick(stored: Node, index: Node) -> Node:
+    """One of the stored values. The caller sees to it that the index is a whole number within them, even for NaN."""
+    return ZERO if stored is ZERO else make(Op.PICK, (stored, frozen(index)))
+
+
 def once(a: Node) -> Node:
     """A term that belongs to the whole data: it counts in the first block only."""
     return where(make(Op.FIRST), a, ZERO)

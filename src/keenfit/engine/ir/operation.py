@@ -24,7 +24,7 @@ class Op(StrEnum):
     ADD, SUB, NEG, MUL, DIV, RECIP, SQUARE, ABS = auto(), auto(), auto(), auto(), auto(), auto(), auto(), auto()
     LT, LE, EQ, WHERE, LOOKUP, ABSORB = auto(), auto(), auto(), auto(), auto(), auto()
     FROZEN, HELD, EXP_LIKE = auto(), auto(), auto()
-    SUM, SUM_LOG, LARGEST = auto(), auto(), auto()
+    SUM, SUM_LOG, LARGEST, STORE, PICK = auto(), auto(), auto(), auto(), auto()
     EXP, EXPM1, LOG, LOG1P, SQRT, CBRT, POWER, HYPOT = auto(), auto(), auto(), auto(), auto(), auto(), auto(), auto()
     SIN, COS, TAN, ARCSIN, ARCCOS, ARCTAN, ARCTAN2 = auto(), auto(), auto(), auto(), auto(), auto(), auto()
     SINH, COSH, TANH, ARCSINH, ARCCOSH, ARCTANH = auto(), auto(), auto(), auto(), auto(), auto()
@@ -54,13 +54,17 @@ class Reduction(NamedTuple):
     finish: Callable[[Writer, Sequence[str], str], str]
 
 
+class Kept:
+    """The code of an operation whose loop keeps each term in memory. Its result is their address."""
+
+
 class Operation(NamedTuple):
     """All that the engine knows of one operation. One with no value or code is replaced before a graph is run."""
 
     arity: int | None  # None if it differs from node to node
     value: Callable[..., Any] | None = None  # on NumPy's arrays: value(*arguments)
     derivative: Callable[..., Node] | None = None  # (Derivatives, node, *slopes of its arguments); None if it is 0
-    code: Callable[[Site], str] | Reduction | None = None  # writes LLVM text, and returns the name of the result
+    code: Callable[[Site], str] | Reduction | Kept | None = None  # writes LLVM text, and returns the name of the result
     text: Callable[[Node, Sequence[Text]], Text] | None = None  # by default name(arguments)
     payload: type = NoneType
     reads_frame: bool = False  # then it is value(node, Frame, *arguments)
@@ -75,7 +79,7 @@ class Operation(NamedTuple):
 
     @property
     def is_reduction(self) -> bool:
-        return isinstance(self.code, Reduction)
+        return isinstance(self.code, Reduction | Kept)
 
 
 _defined: dict[Op, Operation] = {}

@@ -1,4 +1,4 @@
-"""The operations that run along an axis, which is their payload, and give one value."""
+"""The operations that run along an axis, which is their payload, and give one value or keep them all."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keenfit.engine.ir.graph import Array, Node
-from keenfit.engine.ir.operation import Accumulator, Op, Reduction, define
+from keenfit.engine.ir.graph import Array, Node, pick, store
+from keenfit.engine.ir.operation import Accumulator, Kept, Op, Reduction, define
 from keenfit.engine.runtime.jit import literal
 from keenfit.engine.targets.assembly import Writer
 
 if TYPE_CHECKING:
+    from keenfit.engine.targets.codegen import Site
     from keenfit.engine.targets.twin import Frame
 
 _define = partial(define, arity=1, payload=str, reads_frame=True, axes=lambda axis, axes: axes - {axis})
@@ -93,4 +94,34 @@ _define(
     value=_sum_logarithms,
     derivative=lambda d, node, slope: d.total(d.times(slope, 1 / node.args[0]), node.payload),
     code=Reduction(_multiply_term, _take_logarithm),
+)
+
+
+def _write_pick(at: Site) -> str:
+    out, values = at.out, at.address(0)
+    if at.kind == "double":
+        return out.load("double", values, out.value(f"fptosi double {at.arg(1)} to i64"))
+    whole, pointers = (f"<{out.width} x {kind}>" for kind in ("i32", "ptr"))
+    index = out.value(f"fptosi {out.vector} {at.arg(1)} to {whole}")
+    places = out.value(f"getelementptr double, ptr {values}, {whole} {index}")
+    name = f"@llvm.masked.gather.v{out.width}f64.v{out.width}p0"
+    out.definitions[name] = f"declare {out.vector} {name}({pointers}, i32, {out.mask}, {out.vector})"
+    return out.value(
+        f"call {out.vector} {name}({pointers} {places}, i32 8, {out.mask} splat (i1 true), {out.vector} poison)"
+    )
+
+
+_define(
+    Op.STORE,
+    value=lambda node, frame, a: np.broadcast_to(np.ravel(a), frame.lengths[node.payload]),
+    derivative=lambda d, node, slope: store(slope, node.payload),
+    code=Kept(),
+)
+define(
+    Op.PICK,
+    arity=2,
+    value=lambda stored, index: stored[np.asarray(index, np.intp)],
+    derivative=lambda d, node, slope, _: pick(slope, node.args[1]),
+    code=_write_pick,
+    simplify=pick,
 )

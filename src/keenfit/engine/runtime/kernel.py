@@ -168,6 +168,8 @@ class Run:
         block = BLOCK
         while block * each_point > max(_LONGEST_TASK, _LEAST_USEFUL * each_task) and block > kernel.width:
             block //= 2
+        while 0 < block * each_point < each_task:  # as where each block is normalised on a large simulation
+            block *= 2
         self._block, self._blocks = block, -(-length // block) or 1
         self._padded = -(-length // kernel.width) * kernel.width
         self._work = each_point * min(length, block) + each_task + _TASK_OVERHEAD * kernel.size

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from keenfit.engine.ir.graph import Node, make, walk
-from keenfit.engine.ir.operation import OPERATIONS, Op, Reduction
+from keenfit.engine.ir.operation import OPERATIONS, Kept, Op, Reduction
 from keenfit.engine.ir.schedule import Loop, schedule_of
 from keenfit.engine.runtime.jit import literal
 from keenfit.engine.targets.assembly import Writer
@@ -60,6 +60,10 @@ class Site:
     def args(self) -> list[str]:
         return [self._scope.use(arg, self.kind) for arg in self.node.args]
 
+    def address(self, k: int) -> str:
+        """Of the values that this argument has kept."""
+        return self._scope.use(self.node.args[k], "double")
+
     def literal(self, value: float) -> str:
         return literal(value) if self.kind == "double" else self.out.splat(value)
 
@@ -103,6 +107,7 @@ class Generator:
     def __init__(self, outputs: Sequence[Node], width: int, per_point: bool) -> None:
         self.schedule, self.out = schedule_of(outputs, per_point), Writer(width, {})
         self._library, self._pointers = Library(self.out, walk(outputs)), dict[Node, str]()
+        self._allocated: list[str] = []
 
     def text(self) -> str:
         out, schedule = self.out, self.schedule
@@ -116,6 +121,8 @@ class Generator:
         self._write_steps(schedule.body, scope)
         totals = [scope.values[node] for node in schedule.totals]
         flagged = self._task.store_totals(totals) if totals else "0"
+        for memory in self._allocated:
+            out.line(f"call void @free(ptr {memory})")
         out.jump("finish")
         out.line(f"%now_doubtful = add i64 %doubtful, {flagged}")
         out.line("%next_task = add i64 %task_number, 1")
@@ -169,6 +176,8 @@ class Generator:
         for node, copy in copies.items():
             tail = out.offset(self._pointers[node], whole)
             out.line(f"call void {self._library.pad()}(ptr {copy}, ptr {tail}, i64 {rest})")
+        kept = [node for node in loop.reductions if isinstance(OPERATIONS[node.op].code, Kept)]
+        scope.values |= {node: self._allocate(length) for node in kept}
         scope.before, entry = out.place(), out.block
         phase, body, after, done = (out.label() for _ in range(4))
         out.jump(phase)
@@ -187,9 +196,15 @@ class Generator:
         if loop.stored:
             vectors = [inner.use(node, out.vector) for node in loop.stored]
             self._task.store_points(vectors, value(f"add i64 {skipped}, {index}"))
+        for node in kept:
+            target = out.offset(
+                scope.values[node], value(f"add i64 {value(f'select i1 {is_rest}, i64 {whole}, i64 0')}, {index}")
+            )
+            out.line(f"store {out.vector} {inner.use(node.args[0], out.vector)}, ptr {target}, align 8")
         running = {
             node: _reduction_of(node).accumulate(out, out.vector, inner.use(node.args[0], out.vector))
             for node in loop.reductions
+            if node not in kept
         }
         following, latch = value(f"add i64 {index}, {out.width}"), out.block
         body_phis.append(f"{index} = phi i64 [0, %{phase}], [{following}, %{latch}]")
@@ -204,12 +219,20 @@ class Generator:
         for node, accumulators in running.items():
             finals = []
             for kind, initial, old, new in accumulators:
-                kept, ended = out.name(), out.name()
-                phase_phis.append(f"{kept} = phi {kind} [{initial}, %{entry}], [{ended}, %{after}]")
-                body_phis.append(f"{old} = phi {kind} [{kept}, %{phase}], [{new}, %{latch}]")
-                after_phis.append(f"{ended} = phi {kind} [{kept}, %{phase}], [{new}, %{latch}]")
-                finals.append(value(f"select {out.mask} {used}, {kind} {ended}, {kind} {kept}"))
+                so_far, ended = out.name(), out.name()
+                phase_phis.append(f"{so_far} = phi {kind} [{initial}, %{entry}], [{ended}, %{after}]")
+                body_phis.append(f"{old} = phi {kind} [{so_far}, %{phase}], [{new}, %{latch}]")
+                after_phis.append(f"{ended} = phi {kind} [{so_far}, %{phase}], [{new}, %{latch}]")
+                finals.append(value(f"select {out.mask} {used}, {kind} {ended}, {kind} {so_far}"))
             scope.values[node] = _reduction_of(node).finish(out, finals, length)
+
+    def _allocate(self, length: str) -> str:
+        """Room for so many values and a spare vector, until the task ends. A thread's stack may be too small."""
+        out = self.out
+        out.definitions["@malloc"] = "declare noalias ptr @malloc(i64) nounwind\ndeclare void @free(ptr) nounwind"
+        size = out.value(f"mul i64 {out.value(f'add i64 {length}, {out.width}')}, 8")
+        self._allocated.append(out.value(f"call ptr @malloc(i64 {size})"))
+        return self._allocated[-1]
 
 
 def _reduction_of(node: Node) -> Reduction:

@@ -27,9 +27,10 @@ _UNIT = re.compile(r"(1|[^\W\d]\w*( \*\* -?\d{1,2}(\.\d+)?)?)( [*/] [^\W\d]\w*( 
 
 
 def curve_record(curve: Curve) -> dict[str, Any] | None:
-    """None for a function that was not traced, which only its own code can evaluate."""
+    """None for a function that was not traced, which only its own code can evaluate; and for a density that needs its
+    simulated events."""
     prediction, model = curve.prediction, curve.prediction.model
-    if model.functions:
+    if model.functions or prediction.simulation is not None:
         return None
     # The user's names need not be valid in a formula, so it has p0, p1, ... and x0, x1, ... in their place.
     numbered = replace(model, names=_numbered("p", len(model.names)), variables=_numbered("x", len(model.variables)))

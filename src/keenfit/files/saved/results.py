@@ -20,16 +20,19 @@ from keenfit.inference.records import Saved
 from keenfit.objective.estimate import Estimate
 
 FORMAT = "keenfit result"
-VERSION = 2  # it adds the blocks of a global fit; any other result is still written as version 1
+# 2 adds the blocks of a global fit, and 3 categories, whose ranges are single values. A result is written in the lowest
+# version that holds it.
+VERSION = 3
 MAX_BYTES = 256 << 20
 
 
 def write_saved(path: str | os.PathLike[str], saved: Saved) -> None:
     summary, estimate = saved.summary, saved.summary.estimate
     curves = saved.curves.first if isinstance(saved.curves, SetCurves) else saved.curves
+    has_categories = any(curve.prediction.lowering.categories for curve in curves if curve)
     record: dict[str, Any] = {
         "format": FORMAT,
-        "version": 1 if estimate.own is None else VERSION,
+        "version": 3 if has_categories else 1 if estimate.own is None else 2,
         "title": summary.title,
         "data": summary.data,
         "valid": summary.valid,
@@ -154,7 +157,7 @@ def _estimate(record: dict[str, Any]) -> Estimate:
     plain = Estimate(
         names, reals(record["values"], len(names)), _matrix(rows), reals(record["unknown_errors"], len(names))
     )
-    if record["version"] == 1:
+    if record["version"] == 1 or (record["version"] > 2 and "own_roots" not in record):
         return plain
     own, blocks = _matrix(each(record["own_roots"], list)), np.array(each(record["blocks"], int), np.int64)
     ties = None if record["ties"] is None else _matrix(each(record["ties"], list))

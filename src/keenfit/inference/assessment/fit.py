@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from keenfit.costs import goodness
@@ -186,6 +188,7 @@ class Fit:
 
 
 def curve_of(term: Term, places: Array) -> Curve | None:
-    return (
-        Curve(term.prediction, places, tuple(axis.unit for axis in term.axes)) if isinstance(term, ModelTerm) else None
-    )
+    if not isinstance(term, ModelTerm):
+        return None
+    everywhere = replace(term.prediction, meshes={}) if term.prediction.meshes else term.prediction
+    return Curve(everywhere, places, tuple(axis.unit for axis in term.axes))

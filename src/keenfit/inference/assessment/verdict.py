@@ -5,11 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from keenfit.costs.reports import Explains
+from keenfit.costs.simulation import Noisy
 from keenfit.errors import Finding, listed, stated
 from keenfit.inference.assessment.chances import ALARM, SUSPICIOUS, event_misfits
 from keenfit.inference.assessment.fit import Fit
+from keenfit.objective.objective import ONLY_ROW
 
 _MOST_NAMED = 3  # parameters on limits that each get a finding
+_NOTICEABLE = 0.02  # of an error
 
 
 def _named(fit: Fit, mask: np.ndarray) -> tuple[str, ...]:
@@ -39,7 +42,7 @@ def failures(fit: Fit) -> list[Finding]:
         return [Finding("not-converged", message, free)]
     if solution.collapse:
         found.append(solution.collapse)
-    elif solution.undetermined.any():
+    elif solution.undetermined.any() and not solution.has_lost_a_background:
         found.append(_degenerate(fit))
     if not solution.converged and not solution.collapse:
         message = (
@@ -120,6 +123,26 @@ def warnings_of(fit: Fit) -> list[Finding]:
     return [finding for finding in (poor_fit(fit), better_minimum(fit)) if finding] if fit.valid else []
 
 
+def _simulation_error(fit: Fit) -> list[Finding]:
+    if not (fit.cost.likelihood.noisy and fit.valid):
+        return []
+    solution, added = fit.solution, np.zeros(len(fit.values))
+    for term, places in fit.cost.having(Noisy):
+        response = (solution.root @ solution.root.T)[:, places] / 2
+        noise = term.gradient_noise(fit.space.of(places), solution.theta[None, places], ONLY_ROW)[0]
+        added += ((response @ noise) * response).sum(axis=1)
+    with np.errstate(all="ignore"):
+        growth = np.nan_to_num((1 - added / (fit.root**2).sum(axis=1)) ** -0.5 - 1)
+    if growth.max() < _NOTICEABLE:
+        return []
+    names = _named(fit, growth >= _NOTICEABLE)
+    message = (
+        f"The simulation has so few events that its own scatter makes the errors of {listed(names)} larger by up to"
+        f" {growth.max():.0%}. The errors include that. Simulate more events to remove it."
+    )
+    return [Finding("simulation-error", message, names)]
+
+
 def on_limits(names: tuple[str, ...]) -> Finding:
     message = f"{listed(names, 4)} {'are on their limits' if names[1:] else 'is on its limit'}"
     return Finding("at-limit", f"{message}, where a symmetric error is only the curvature. Quote interval().", names)
@@ -144,13 +167,19 @@ def remarks(fit: Fit) -> list[Finding]:
             )
         else:
             message = f"{name} is on its limit, {value:.6g}, so its symmetric error is only the curvature there."
-            if k in fit.space.inferred:
+            if k in fit.space.inferred and fit.cost.likelihood.constants:
+                message += " That limit is the workspace's; limits= replaces it."
+            elif k in fit.space.inferred:
                 message += (
                     " That limit was inferred from the model, as it is for a width, a yield or a fraction;"
                     f" limits={{{name!r}: (None, None)}} lifts it."
                 )
         found.append(Finding("at-limit", f"{message} Quote interval({name!r}), or fix it.", (name,)))
-    found += warnings_of(fit)
+    if solution.has_lost_a_background:
+        names = _named(fit, solution.undetermined)
+        message = f"A background has no events, so nothing determines {listed(names)}. The rest of the fit stands."
+        found.append(Finding("vanished", message, names))
+    found += warnings_of(fit) + _simulation_error(fit)
     if fit.valid and fit.tails and fit.tails[1] < ALARM:
         message = (
             f"The fit is better than chance allows: χ² = {fit.chi2:.4g} for {fit.ndof} degrees of freedom (p ="

@@ -17,7 +17,7 @@ from keenfit.costs.simulation import HasTemplates, Resample
 from keenfit.data.arrays import count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
-from keenfit.errors import CHANGED, InputError, suggest
+from keenfit.errors import CHANGED, InputError, listed, suggest
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.ensembles.batches import chunks, run_chunks, seeds_of
 from keenfit.inference.ensembles.outcomes import Outcomes, States, record
@@ -75,6 +75,20 @@ class Study:
     resample: Resample = "data"
     counted: Resample = "data"
     templates_exact: bool = False  # their error is then in neither the fit's errors nor the data's
+    blinding: Any = None
+
+    def blinded(self, blinding: Any) -> Study:
+        if not (blinding and any(name in blinding.offsets for name in self.names)):
+            return self
+        outcomes = self.outcomes._replace(values=self.outcomes.values + blinding.shifts(self.names))
+        title = f"{self.title}, with {listed(blinding.sizes)} blind"
+        return replace(
+            self,
+            title=title,
+            outcomes=outcomes,
+            origin=self.origin and blinding.estimate(self.origin),
+            blinding=blinding,
+        )
 
     @property
     def errors(self) -> Array:
@@ -122,7 +136,8 @@ class Study:
     @property
     def coverage(self) -> Array:
         assert self.origin is not None
-        return self._mean(abs(self.outcomes.values - self.origin.values) <= self.errors)
+        is_covered = abs(self.outcomes.values - self.origin.values) <= self.errors
+        return np.where(np.isnan(self.origin.values), np.nan, self._mean(is_covered))
 
     def _mean(self, table: Array) -> Array:
         return np.asarray(
@@ -202,8 +217,12 @@ def _replicas(fit: Fit, count: Any, rng: Any, resample: Resample | None, executo
     return Study("bootstrap" if resampled else "toys", cost.title(), cost.names, outcomes, rows, fit.estimate)
 
 
-def toys(fit: Fit, count: Any, rng: Any, executor: Any) -> Study:
-    return _replicas(fit, count, rng, None, executor)
+def toys(fit: Fit, count: Any, rng: Any, executor: Any, values: Any = None, other: Any = None) -> Study:
+    if values is None and other is None:
+        return _replicas(fit, count, rng, None, executor)
+    from keenfit.inference.ensembles.injections import injected_toys
+
+    return injected_toys(fit, count_of("The number of fits", count), rng, executor, values, other)
 
 
 def bootstrap(fit: Fit, count: Any, resample: Resample, rng: Any, executor: Any) -> Study:

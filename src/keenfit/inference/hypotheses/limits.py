@@ -20,7 +20,8 @@ from keenfit.engine.ir.graph import Array
 from keenfit.errors import FitWarning, InputError
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.hypotheses.significance import TIE, Test, Toys, last_crossing
-from keenfit.inference.uncertainty.profiles import intervals
+from keenfit.inference.uncertainty.profiles import free_index, intervals
+from keenfit.solve.newton.descent import descend_rows
 from keenfit.solve.newton.minimiser import Minima
 
 BANDS = np.arange(-2.0, 3.0)
@@ -64,7 +65,7 @@ class Limit(_Ends):
         return self.observed
 
 
-def _reach(test: Test) -> float:
+def reach_of(test: Test) -> float:
     """Two standard deviations upwards. The curvature at a limit of 0 may say nothing, so the profile is asked."""
     reach = intervals(test.fit, [test.k], 2.0)[0][1] - max(test.best, 0)
     return reach if 0 < reach < math.inf else 2 * test.error
@@ -144,8 +145,18 @@ def asimov_rises(test: Test, asimov: Cost, background: Array, other: Array | Non
     )
 
 
+def _without_default_bound(fit: Fit, name: str) -> Fit:
+    """A workspace bounds every strength, by default at 10. That says nothing of where its limit lies."""
+    k, space = free_index(fit, name), fit.space
+    if not (fit.cost.likelihood.constants and k in space.inferred and space.upper[k] < math.inf):
+        return fit
+    lifted = space._replace(upper=np.where(np.arange(len(fit.values)) == k, np.inf, space.upper))
+    return Fit(descend_rows(fit.cost, lifted, fit.solution.theta[None].copy()), fit.values, searches=fit.searches)
+
+
 def upper_limit(fit: Fit, name: str, cl: float, toys: Any, rng: Any, executor: Any) -> Limit:
-    test, alpha = Test(fit, name), 1 - confidence(cl)
+    test, alpha = Test(_without_default_bound(fit, name), name), 1 - confidence(cl)
+    fit = test.fit
     background, floating, null, _ = background_fit(test)
     ceiling = float(fit.space.outer_limits()[1, test.k])
     # A negative best value counts as 0.
@@ -153,16 +164,23 @@ def upper_limit(fit: Fit, name: str, cl: float, toys: Any, rng: Any, executor: A
     if toys is None or not (toys := count_of("toys", toys, 0)):
         test.refuse_floating(floating, "upper_limit")
         asimov = expect(fit.cost, background)
-        limit = _asymptotic_limit(test, asimov_rises(test, asimov, background), floor, ceiling, alpha)
+        limit = asymptotic_limit(
+            lambda point: float(test.rise(test.at(point))[0]) - floor,
+            asimov_rises(test, asimov, background),
+            test.best,
+            reach_of(test),
+            ceiling,
+            alpha,
+        )
         if toys == 0 or not (toys := toys_needed(test, asimov, background, limit.expected[2], "The limit")):
-            return _unless_capped(limit, name, ceiling)
+            return unless_capped(limit, name, ceiling)
         rng = 0 if rng is None else rng
     limit = _limit_by_toys(test, background, floor, ceiling, alpha, partial(test.toys, toys, rng, executor, floating))
     limit.toys = toys
-    return _unless_capped(limit, name, ceiling)
+    return unless_capped(limit, name, ceiling)
 
 
-def _unless_capped(limit: Limit, name: str, ceiling: float) -> Limit:
+def unless_capped(limit: Limit, name: str, ceiling: float) -> Limit:
     if limit.observed >= ceiling:
         message = f"No value of {name} up to its limit, {ceiling:g}, is excluded, so that is all the upper limit says."
         warnings.warn(f"{message} Raise it with limits=.", FitWarning, stacklevel=7)
@@ -184,7 +202,15 @@ def _deciding_events(test: Test, asimov: Cost, background: Array, signal: float)
     return variance**3 / skew**2 if skew > 0 else math.inf
 
 
-def _asymptotic_limit(test: Test, rises: Callable[[Array], Array], floor: float, ceiling: float, alpha: float) -> Limit:
+def asymptotic_limit(
+    rise: Callable[[float], float],
+    rises: Callable[[Array], Array],
+    best: float,
+    guess: float,
+    ceiling: float,
+    alpha: float,
+) -> Limit:
+    """From the profiles of the data and of what the background expects. ``guess`` is about two errors."""
     from scipy.special import log_ndtr, ndtr, ndtri
 
     targets = ndtri(1 - alpha * ndtr(BANDS)) + BANDS
@@ -192,7 +218,7 @@ def _asymptotic_limit(test: Test, rises: Callable[[Array], Array], floor: float,
     def excess(points: Array) -> Array:
         inside = np.minimum(points, ceiling)
         expected = np.sqrt(rises(inside))
-        seen = max(float(test.rise(test.at(inside[0]))[0]) - floor, 0.0) if inside[0] > test.best else 0.0
+        seen = max(rise(inside[0]), 0.0) if inside[0] > best else 0.0
         reach = expected[0]
         score = math.sqrt(seen) if seen <= reach**2 else (seen + reach**2) / (2 * reach)
         return np.where(
@@ -201,8 +227,8 @@ def _asymptotic_limit(test: Test, rises: Callable[[Array], Array], floor: float,
             np.append(log_ndtr(-score) - log_ndtr(reach - score) - math.log(alpha), targets - expected[1:]),
         )
 
-    reach = _reach(test)
-    ends = np.minimum(_falling_root(excess, np.append(max(test.best, 0) + reach, targets * reach / 2)), ceiling)
+    ends = _falling_root(excess, np.append(max(best, 0) + guess, targets * guess / 2))
+    ends = np.where(ends > ceiling * (1 - 1e-5), ceiling, ends)  # the root of the step there is not exact
     return Limit(float(ends[0]), tuple(ends[1:].tolist()), 1 - alpha)
 
 
@@ -243,7 +269,7 @@ def _limit_by_toys(
     test: Test, background: Array, floor: float, ceiling: float, alpha: float, run: Callable[..., Toys]
 ) -> Limit:
     points, table = np.empty(0), np.empty((0, 6))
-    new = np.linspace(0, 1, 13)[1:] ** 1.4 * (max(test.best, 0) + 2 * _reach(test))
+    new = np.linspace(0, 1, 13)[1:] ** 1.4 * (max(test.best, 0) + 2 * reach_of(test))
     for _ in range(8):
         new = np.unique(np.minimum(new, ceiling))
         minima = test.at(new)

@@ -14,7 +14,8 @@ import numpy as np
 
 from keenfit.costs.binned.poisson import confidence
 from keenfit.costs.cost import Cost
-from keenfit.costs.simulation import simulate
+from keenfit.costs.reports import HasBins
+from keenfit.costs.simulation import HasTemplates, simulate
 from keenfit.data.arrays import count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import FitError, FitWarning, InputError, listed
@@ -132,7 +133,7 @@ class Test:
                 f"{(~usable).sum()} of {len(usable)} toys could not be fitted. Give limits within which the model"
                 " exists."
             )
-        scale = self.fit.solution.unit / self.unit if fit.cost.likelihood.robust else 1
+        scale = self.fit.solution.unit / self.unit if fit.cost.likelihood.robust or fit.cost.likelihood.noisy else 1
         return Toys(best[usable], rises[usable] * scale, odds[usable])
 
     @property
@@ -185,6 +186,13 @@ def significance(fit: Fit, name: str, toys: Any, rng: Any, executor: Any) -> flo
 
     test = Test(fit, name)
     null, floating = test.without_signal()
+    for term, places in fit.cost.having(HasTemplates) if not null.started[0] else ():
+        if isinstance(term, HasBins) and not term.templates_are_exact:
+            empty = np.flatnonzero(term.bin_means(np.where(test.mask, 0, fit.values)[None, places])[0] <= 0)
+            raise InputError(
+                f"Without {name} the templates cannot give this data: they are empty in bin {listed(empty, 4)} of the"
+                " fit. That no background was simulated there does not show that there is none. Merge bins."
+            )
     is_unsigned = floating.any() and test.has_no_sign()
     observed = float(test.rise(null)[0]) if test.best > 0 or is_unsigned else 0.0
     if toys is None or toys == 0:

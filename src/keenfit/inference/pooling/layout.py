@@ -19,6 +19,8 @@ from keenfit.objective.space import ParameterSpace
 from keenfit.solve.request import parameter_space
 from keenfit.solve.row_request import RowSpaces, row_spaces
 
+_POINTS_FOR_A_SCALE = 12  # in a set, for each of its own parameters and for the scale
+
 
 class Member(NamedTuple):
     """A batch of data sets, or one. ``places`` is (sets, p); its ``outer`` parameters are the shared ones ``where``."""
@@ -136,6 +138,13 @@ def layout_of_batch(cost: Any, shared: Any, start: Any, limits: Any, fixed: Any,
             )
     if len(inner) > 1 and any(term.likelihood.scatter for term in inner):
         raise InputError("In a global fit, data sets that are sums of costs need their yerr.")
+    if cost.likelihood.noisy:
+        raise InputError("A global fit cannot count the errors of a simulation. Add the data sets as separate costs.")
+    if cost.estimates_its_scale and cost.extent.size < _POINTS_FOR_A_SCALE * (len(own) + 1):
+        raise InputError(
+            "In a global fit a robust loss needs yerr, since sets this small say too little of their scales. One number"
+            " will do, such as the scatter of a fit without the loss."
+        )
     names, each = [name for name in cost.names if name not in own], row_spaces(cost, start, limits, fixed, search)
     index = {name: k for k, name in enumerate(cost.names)}
     at = np.array([index[name] for name in names])
@@ -172,7 +181,9 @@ def layout_of_sum(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any) 
         if len({owner[name] for name in term.parameters.names if name in owner}) > 1:
             owner = {name: k for name, k in owner.items() if name not in term.parameters.names}
     names = [name for name in cost.names if name not in owner]
-    if not 0 < 4 * len(names) < len(cost.names) or any(term.likelihood.scatter for term in cost.terms):
+    if not 0 < 4 * len(names) < len(cost.names) or any(
+        term.likelihood.scatter or term.likelihood.noisy for term in cost.terms
+    ):
         return None
     terms, others = [[term] for term, _ in cost.data_terms], list[Term]()
     for prior in priors:

@@ -11,6 +11,7 @@ import numpy as np
 
 from keenfit.costs import goodness
 from keenfit.costs.cost import Cost
+from keenfit.costs.fidelity import HasModel
 from keenfit.costs.simulation import HasTemplates
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
@@ -68,6 +69,8 @@ class PooledRecord(FitRecord):
     @lazy
     def poor_sets(self) -> Finding | None:
         """One bad set among thousands does not show in their sum."""
+        if self._term.kind.robust or self._term.kind.scatter:  # their misfit calls for a search, and is no test
+            return None
         if not self.valid or not (poor := np.flatnonzero(self._misfits > self._term.worst_by_chance)).size:
             return None
         worst, what = poor[np.argsort(-self._misfits[poor])].tolist(), "data set" if self._layout.sets else "part"
@@ -115,11 +118,11 @@ class PooledRecord(FitRecord):
 
     def plotted(self) -> Sequence[int]:
         """Some from all over, and the one that fits worst."""
-        spread = np.linspace(0, len(self._misfits) - 1, _PLOTTED - 1).round().astype(int).tolist()
+        has_three_panels = any(term.model.is_complex for term, _ in self._layout.members[0].cost.having(HasModel))
+        most = _PLOTTED // 2 if has_three_panels else _PLOTTED
+        spread = np.linspace(0, len(self._misfits) - 1, most - 1).round().astype(int).tolist()
         sets = (
-            sorted({*spread, int(self._misfits.argmax())})
-            if len(self._misfits) > _PLOTTED
-            else range(len(self._misfits))
+            sorted({*spread, int(self._misfits.argmax())}) if len(self._misfits) > most else range(len(self._misfits))
         )
         each = self._parts_in_a_set
         return [k * each + j for k in sets for j in range(each)] + [*range(each * len(self._misfits), len(self.labels))]
@@ -203,6 +206,13 @@ def _whole_estimate(layout: Layout, fit: Fit, all_sets: Sequence[Sets]) -> tuple
         is_inside = ((theta > group.lower) & (theta < group.upper) | ~group.free).all(axis=1)
         inverse = inner.inverse[0].copy()
         inverse[~is_inside] = inverses(inner.hessian[0][~is_inside], group.free[~is_inside])
+        # Where a set has too few events to curve in all of them, those on a limit are held, as in a fit alone.
+        is_flat = ~is_inside & (
+            np.einsum("rij,rji->r", inverse, np.nan_to_num(inner.hessian[0])) < group.free.sum(axis=1) - 0.5
+        )
+        inverse[is_flat] = _with_limits_held(
+            inner.hessian[0][is_flat], group.free[is_flat], ((theta <= group.lower) | (theta >= group.upper))[is_flat]
+        )
         following, covariance = np.tensordot(response, fit.root[group.where], 1), 2 * scale * inverse
         if term.likelihood.weighted:
             # Weights tie a set's own scatter to that of the shared parameters.
@@ -236,6 +246,12 @@ def _whole_estimate(layout: Layout, fit: Fit, all_sets: Sequence[Sets]) -> tuple
         False,
     )
     return Estimate(layout.names, values, root, unknown, own, blocks, ties), is_limited
+
+
+def _with_limits_held(hessians: Array, free: Array, on_limit: Array) -> Array:
+    curvatures = np.einsum("rii->ri", hessians)
+    own = np.where(free & on_limit & (curvatures > 0), 1 / curvatures, 0)
+    return np.asarray(inverses(hessians, free & ~on_limit) + own[..., None] * np.eye(free.shape[1]))
 
 
 def _roots(covariances: Array, free: Array) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from keenfit.engine.targets import twin
 from keenfit.engine.trace.tracing import Expression, node_of, traced_call
 from keenfit.errors import InputError, suggest
 from keenfit.inference.estimate import Curve, SetCurves
+from keenfit.models.components import components_of
 from keenfit.models.formula import parse
 from keenfit.models.normalisation.projection import project
 from keenfit.models.prediction import Prediction
@@ -60,6 +62,17 @@ def _at_points(curve: Curve, x: Any, theta: Array, job: Callable[[Prediction, Ma
 def predict(curve: Curve, estimate: Estimate, x: Any) -> Array:
     theta = estimate.values[curve.places]
     return _at_points(curve, x, theta, lambda one, columns: one.evaluate([one.graph()], theta, columns)[0])
+
+
+def components(curve: Curve, estimate: Estimate, x: Any) -> dict[str, Any]:
+    theta = estimate.values[curve.places]
+    if curve.prediction.model.is_complex or not (graphs := components_of(curve.prediction)):
+        return {"model": predict(curve, estimate, x)[()]}
+
+    def job(graph: Node, prediction: Prediction, columns: Mapping[str, Array]) -> Array:
+        return np.asarray(prediction.evaluate([graph], theta, columns)[0])
+
+    return {name: _at_points(curve, x, theta, partial(job, graph))[()] for name, graph in graphs.items()}
 
 
 def band(curve: Curve, estimate: Estimate, x: Any) -> Array:

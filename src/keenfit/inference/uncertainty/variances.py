@@ -8,7 +8,7 @@ import numpy as np
 
 from keenfit.costs.cost import Cost, in_a_sum
 from keenfit.costs.least_squares.error_models import Robust
-from keenfit.costs.simulation import HasTemplates, resample
+from keenfit.costs.simulation import HasTemplates, Noisy, resample
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
 from keenfit.objective.space import ParameterSpace
@@ -41,7 +41,12 @@ class _Share(NamedTuple):
 
 def needs_correction(cost: Cost) -> bool:
     kind = cost.likelihood
-    return kind.weighted or kind.robust or (len(cost.terms) > 1 and any(term.likelihood.scatter for term in cost.terms))
+    return (
+        kind.weighted
+        or kind.robust
+        or kind.noisy
+        or (len(cost.terms) > 1 and any(term.likelihood.scatter for term in cost.terms))
+    )
 
 
 def spare_points(cost: Cost, space: ParameterSpace) -> Array | None:
@@ -97,6 +102,7 @@ def _share(part: Term, space: ParameterSpace, theta: Array, rows: Array, roots: 
     if (triangle := objective.triangles(theta, rows) if kind.is_squares else None) is None:
         weighted = objective.gradient_variance(theta, rows) if kind.weighted else None
         scatter = objective.quadratics(theta, rows).hessian / 2 if weighted is None else weighted / 4
+        scatter = scatter + part.gradient_noise(space, theta, rows) / 4 if isinstance(part, Noisy) else scatter
         variance = roots.swapaxes(1, 2) @ np.nan_to_num(scatter, posinf=0, neginf=0) @ roots
         return _Share(np.zeros_like(variance), variance, known)
     factor = np.nan_to_num(triangle[:, :, :-1], posinf=0, neginf=0) @ roots

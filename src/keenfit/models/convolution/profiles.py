@@ -29,6 +29,7 @@ from keenfit.engine.math.functions import STEPS, exp, log, minimum, sqrt
 from keenfit.errors import InputError
 from keenfit.models.normalisation.quadrature import straight_parts, unit_rule
 from keenfit.models.shape import FACTORIES, Feature, Shape, Span
+from keenfit.models.shapes import oscillating
 from keenfit.models.shapes.integrals import gauss_legendre
 
 NODES = 32  # on each side of each feature, before any refinement
@@ -168,6 +169,9 @@ def _closed_form(first: Factor, second: Factor) -> Factor | None:
             name, args = "voigt", [mu + offset, blur, gamma]
         case ("decay", (tau,), "normal", (offset, blur)):
             name, args = "exponnorm", [offset, blur, tau]
+        case (oscillating.NAME, own, "normal", (offset, blur)):
+            at, mass = (partial(f, own, offset, blur) for f in (oscillating.smeared_density, oscillating.smeared_mass))
+            return Factor(at, mass, (Feature(frozen(offset), blur), Feature(frozen(offset), own[0])))
         case _:
             return None
     return factor_of(FACTORIES[name](), Span(None, None), args)

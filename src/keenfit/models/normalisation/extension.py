@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import replace
 from typing import Any
@@ -9,15 +10,28 @@ from typing import Any
 import numpy as np
 
 from keenfit.engine.derivatives.forward import Derivatives
-from keenfit.engine.ir.graph import DATA, ZERO, Array, Node, column, parameter, product_of, substitute, sum_of, walk
+from keenfit.engine.ir.graph import (
+    DATA,
+    ZERO,
+    Array,
+    Node,
+    column,
+    const,
+    parameter,
+    product_of,
+    substitute,
+    sum_of,
+    walk,
+)
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.scaling import split_exponent
 from keenfit.engine.ir.structure import linear_parameters
 from keenfit.engine.runtime.caches import LARGE, MODELS, cached
 from keenfit.engine.targets import twin
 from keenfit.errors import InputError
-from keenfit.models.model import Model
-from keenfit.models.normalisation.lowering import Lowering, at_columns
+from keenfit.models.model import Model, variable
+from keenfit.models.normalisation.categories import FEW
+from keenfit.models.normalisation.lowering import Lowering, Summand, at_columns
 from keenfit.models.normalisation.quadrature import Intervals
 from keenfit.models.prediction import Prediction
 
@@ -42,6 +56,8 @@ def is_extended(prediction: Prediction, theta: Array | None = None) -> bool | No
     if (
         not model.functions
         and len(ranges := prediction.intervals) == 1
+        and lowering.continuous
+        and prediction.simulation is None
         and math.isfinite(ranges[0][-1][1] - ranges[0][0][0])
     ):
         answer = _on_range(model.root, model.names, tuple(model.constants.items()), prediction.kind, ranges)
@@ -82,6 +98,8 @@ def _by_slopes(prediction: Prediction, theta: Array | None) -> bool | None:
         # Far from 0 a narrow range makes all smooth functions look alike, so ordinary points join those of the data.
         real = np.interp(rng.uniform(size=2 * _POINTS), np.linspace(0, 1, len(anchors)), anchors)
         columns[f"x{k}"] = real if model.functions else np.append(real[:_POINTS], rng.uniform(0.2, 2, _POINTS))
+    for k, one in lowering.categories.items():
+        columns[f"x{k}"] = rng.choice(one.values, 2 * _POINTS)
     if prediction.kind == "cdf":
         edges = np.sort(columns["x0"])
         columns = {"low0": edges[:-8], "high0": edges[8:]}
@@ -96,9 +114,9 @@ def _by_slopes(prediction: Prediction, theta: Array | None) -> bool | None:
 @cached(MODELS)
 def _of_shapes(lowering: Lowering, count: int, constants: tuple[tuple[str, float], ...]) -> bool | str | None:
     """For a sum of normalised shapes the coefficients alone decide."""
-    coefficients = [term.coefficient for term in lowering.terms]
     if not all(term.normalised for term in lowering.terms):
         return None
+    coefficients = [one for term in lowering.terms for one in _in_each_category(lowering, term)]
     rng = np.random.default_rng(0)
     inputs = {f"x{k}": 0.7 for k in range(len(lowering.layout))} | dict(constants)
     for scale in (1, 10, 1000):
@@ -110,8 +128,22 @@ def _of_shapes(lowering: Lowering, count: int, constants: tuple[tuple[str, float
     others = np.array(twin.evaluate(coefficients, theta * rng.uniform(0.8, 1, count), inputs))
     if abs(values.sum() - others.sum()) < _EXACT * abs(values).sum():
         return False
-    slopes = np.array([twin.evaluate(_log_gradient(coefficient, count), theta, inputs) for coefficient in coefficients])
-    return _spans_one(slopes.reshape(len(coefficients), count), _EXACT) or "refused"
+    present = list(itertools.compress(coefficients, values != 0))
+    slopes = np.array([twin.evaluate(_log_gradient(coefficient, count), theta, inputs) for coefficient in present])
+    return _spans_one(slopes.reshape(len(present), count), _EXACT) or "refused"
+
+
+def _in_each_category(lowering: Lowering, term: Summand) -> list[Node]:
+    """The term's coefficient in each category that it is not normalised over; of many, their sum."""
+    coefficients = [term.coefficient]
+    for k, one in lowering.categories.items():
+        if any(k in piece.variables for piece in term.pieces):
+            continue
+        if len(one.values) > FEW:
+            coefficients = list(map(one.total, coefficients))
+        else:
+            coefficients = [substitute(c, {variable(k): const(value)}) for c in coefficients for value in one.values]
+    return coefficients
 
 
 def _with_free_shapes(lowering: Lowering) -> Node:

@@ -28,6 +28,11 @@ _REACH = {1: (2.0, 40), 2: (4.0, 14), 3: (8.0, 5)}
 _FURTHER = {1: (4.0, 100), 2: (8.0, 8), 3: (16.0, 3)}
 
 
+def is_discrete(ranges: Intervals) -> bool:
+    """The intervals of a category are its single values."""
+    return bool(ranges) and ranges[0][0] == ranges[0][1]
+
+
 @cached(LARGE)
 def unit_rule(panels: int = 1, order: int = ORDER) -> tuple[Array, Array]:
     """Nodes and weights on [0, 1]."""

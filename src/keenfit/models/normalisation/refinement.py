@@ -8,13 +8,17 @@ from math import isfinite, prod
 
 import numpy as np
 
-from keenfit.engine.ir.graph import Array, Node
+from keenfit.engine.ir.graph import Array, Node, walk
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.scaling import split_exponent
-from keenfit.models.convolution.profiles import NODES
+from keenfit.engine.runtime.caches import MODELS, cached
+from keenfit.models.convolution.profiles import NODES, Factor
 from keenfit.models.convolution.rules import Peak, narrow_peaks
 from keenfit.models.model import variable
 from keenfit.models.normalisation import quadrature
+from keenfit.models.normalisation.categories import FEW
 from keenfit.models.normalisation.lowering import at_columns
+from keenfit.models.normalisation.meshes import MOST_PANELS, Tabulated, refine_mesh
 from keenfit.models.normalisation.quadrature import Panels
 from keenfit.models.prediction import Prediction
 
@@ -25,7 +29,9 @@ _MOST_PANELS = {1: 4096, 2: 128, 3: 24}
 _MOST_NODES = {1: 16 * NODES, 2: 2 * NODES}
 _MOST_CALLED_NODES = 4 * NODES  # for a function that is not compiled
 _MOST_CONVOLVED_PANELS = 384
+_MOST_CASES = 48
 _NODES_IN_A_SEARCH = 1 << 17  # it takes thousands of passes
+_SIMULATED_IN_A_SEARCH = 1 << 14
 
 
 def refine(prediction: Prediction, theta: Array, whole: bool = False) -> Prediction:
@@ -33,26 +39,61 @@ def refine(prediction: Prediction, theta: Array, whole: bool = False) -> Predict
 
     It is this same object if nothing had to change.
     """
-    fitted = sorted(prediction.lowering.fitted)
+    fitted = sorted(prediction.lowering.continuous)
     current = prediction.with_panels(fitted, 256 if len(fitted) == 1 else 16) if whole else prediction.with_panels()
-    current = refine_convolutions(current, theta)
+    current = _refine_meshes(refine_convolutions(current, theta), theta, True)
     lowering = current.lowering
     for k in current.panels:
-        forms = [
-            at_columns(lowering.marginal(form, used, k), len(current.intervals))
-            for form, used in current.integrands.items()
-            if k in used
-        ]
+        forms = [lowering.marginal(form, used, k) for form, used in current.integrands.items() if k in used]
         if whole:
             forms.append(current.graph(*lowering.along(k, "point")))
         if forms and (panels := _refine_along(current, k, forms, theta)) is not current.panels[k]:
             current = replace(current, panels={**current.panels, k: panels})
-    return current
+    return _refine_meshes(current, theta, False)
+
+
+def _refine_meshes(prediction: Prediction, theta: Array, of_densities: bool) -> Prediction:
+    """Of convolutions, or else of integrals. Where no mesh will do, each point gets its own quadrature."""
+    count = len(prediction.intervals)
+    for k, mesh in prediction.meshes.items():
+        if not (own := [one for one in prediction.tabulated if (one.k, one.is_density) == (k, of_densities)]):
+            continue
+        nodes = _direct_and_interpolated(tuple(own), count)
+
+        def compare(
+            trial: Panels, points: Array, k: int = k, nodes: Sequence[Node] = nodes, known: Prediction = prediction
+        ) -> Array:
+            on_trial = known if trial is known.meshes[k] else replace(known, meshes={**known.meshes, k: trial})
+            return on_trial.as_they_are(nodes, theta, {f"x{k}": points}, often=True).reshape(2, -1, len(points))
+
+        if (finer := refine_mesh(mesh, compare, of_densities, _marks(prediction, k, theta))) is mesh:
+            continue
+        meshes = {j: other for j, other in prediction.meshes.items() if j != k}
+        prediction = replace(prediction, meshes=meshes if finer is None else {**meshes, k: finer})
+        if finer is not None and k in prediction.panels:  # an interpolant does not show its landmarks
+            prediction = replace(prediction, panels={**prediction.panels, k: prediction.panels[k].cut(finer.lows)[0]})
+    return prediction
+
+
+@cached(MODELS)
+def _direct_and_interpolated(tabulated: tuple[Tabulated, ...], count: int) -> tuple[Node, ...]:
+    nodes = [one.direct for one in tabulated] + [one.interpolated() for one in tabulated]
+    return tuple(at_columns(node, count) for node in nodes)
+
+
+def _marks(prediction: Prediction, k: int, theta: Array) -> Array:
+    """Across each feature of the convolutions in this variable."""
+    features = [one for j, profile in prediction.lowering.convolutions if j == k for one in profile.features]
+    nodes = [at_columns(node, len(prediction.intervals)) for feature in features for node in feature]
+    columns = {name: np.array([value]) for name, value in _typical(prediction).items()}
+    places, widths = prediction.as_they_are(nodes, theta, columns).reshape(-1, 2).T
+    return np.ravel(places[:, None] + widths[:, None] * np.array([-3, -1, 0, 1, 3]))
 
 
 def _halve(prediction: Prediction) -> Prediction:
     panels = {k: panels.halve() for k, panels in prediction.panels.items()}
-    return replace(prediction, panels=panels, bin_panels=2 * prediction.bin_panels)
+    meshes = {k: mesh.halve() if 2 * len(mesh.lows) <= MOST_PANELS else mesh for k, mesh in prediction.meshes.items()}
+    return replace(prediction, panels=panels, meshes=meshes, bin_panels=2 * prediction.bin_panels)
 
 
 def stricter(prediction: Prediction) -> Prediction | None:
@@ -66,6 +107,8 @@ def for_search(prediction: Prediction, example: Callable[[], Array]) -> Predicti
     """Peaks may lie anywhere in a search, so it has finer panels if it can afford them; if not, fewer nodes in each."""
     if prediction.lowering.convolutions and prediction.lowering.formulas and not prediction.peaks:
         prediction = replace(prediction, peaks=dict(_peaks(prediction, example())))
+    if prediction.simulation is not None and prediction.lowering.needs_events:  # type: ignore[attr-defined]
+        prediction = replace(prediction, simulation=prediction.simulation.thin(_SIMULATED_IN_A_SEARCH))
     if not prediction.panels:
         return prediction
     for choice in (_halve(prediction), *(replace(prediction, order=order) for order in (8, 6, 4, 3))):
@@ -104,16 +147,24 @@ def _most_nodes(prediction: Prediction) -> int:
 
 
 def _cases(prediction: Prediction) -> list[dict[str, float]]:
-    """The least, middle and greatest values of the given columns."""
-    given = [j for j in range(len(prediction.intervals)) if j not in prediction.lowering.fitted]
-    if not given:
-        return [{}]
-    anchors = prediction.anchors
-    return [{f"x{j}": anchors[j][at] for j in given} for at in (0, len(anchors[given[0]]) // 2, -1)]
+    """The least, middle and greatest values of the given columns and of the categories."""
+    lowering, cases = prediction.lowering, list[dict[str, float]]([{}])
+    if given := [j for j in range(len(prediction.intervals)) if j not in lowering.fitted]:
+        anchors = prediction.anchors
+        cases = [{f"x{j}": anchors[j][at] for j in given} for at in (0, len(anchors[given[0]]) // 2, -1)]
+    for j, one in lowering.categories.items():
+        values = (
+            one.values if len(one.values) <= FEW else (one.values[0], one.values[len(one.values) // 2], one.values[-1])
+        )
+        cases = [case | {f"x{j}": value} for case in cases for value in values][:_MOST_CASES]
+    return cases
 
 
 def _along(k: int, points: Array, case: dict[str, float]) -> dict[str, Array]:
     return {name: np.full(len(points), value) for name, value in case.items()} | {f"x{k}": points}
+
+
+_split = cached(MODELS)(split_exponent)
 
 
 def _refine_along(prediction: Prediction, k: int, forms: list[Node], theta: Array) -> Panels:
@@ -125,10 +176,12 @@ def _refine_along(prediction: Prediction, k: int, forms: list[Node], theta: Arra
     )
     if len(panels.lows) >= (most := _most_panels(prediction, k)):
         return panels
-    parts = [part for form in forms for part in split_exponent(form)]
+    parts = [part for form in forms for part in _split(form)]
 
     def integrands(points: Array) -> Array:
-        rows = np.concatenate([prediction.as_they_are(parts, theta, _along(k, points, case)) for case in cases])
+        rows = np.concatenate(
+            [prediction.as_they_are(parts, theta, _along(k, points, case), k in prediction.meshes) for case in cases]
+        )
         factors, exponents = rows[::2], rows[1::2]
         with np.errstate(all="ignore"):
             return np.asarray(factors * np.exp(exponents - np.fmax.reduce(exponents, axis=1, keepdims=True)))
@@ -143,10 +196,16 @@ def _refine_along(prediction: Prediction, k: int, forms: list[Node], theta: Arra
         else list(prediction.integrands)
     )
     inputs = {**prediction.scalars, **prediction.grids, **{f"x{j}": 0.0 for j in lowering.fitted}, **middles}
+    pieces = [piece for piece in pieces if k not in prediction.meshes or not _is_interpolated(piece)]
     marks = np.concatenate([quadrature.landmarks(pieces, variable(k), around, theta, inputs | case) for case in cases])
     panels = quadrature.reach_out(panels, integrands, ranges, prediction.joint(k))
     tolerance = _TOLERANCE if len(prediction.panels) == 1 and not lowering.convolutions else 100 * _TOLERANCE
     return quadrature.refine_panels(panels, integrands, marks, tolerance, most)
+
+
+@cached(MODELS)
+def _is_interpolated(form: Node) -> bool:
+    return form.op is Op.EXP and any(node.op is Op.STORE for node in walk([form]))
 
 
 def refine_convolutions(prediction: Prediction, theta: Array) -> Prediction:
@@ -163,9 +222,10 @@ def refine_convolutions(prediction: Prediction, theta: Array) -> Prediction:
             low, high = _ends(one, k)
             points = np.append(np.linspace(low, high, 97 if profile.depth == 1 else 13), np.clip(places, low, high))
             points = np.append(points, one.anchors[k][::4]) if one.anchors else points
-            form = at_columns(profile.at(variable(k)), len(one.intervals))
+            form = _at_its_variable(profile, k, len(one.intervals))
             found += [
-                one.as_they_are([form], theta, _along(k, points, _typical(one) | case))[0] for case in _cases(one)
+                one.as_they_are([form], theta, _along(k, points, _typical(one) | case), bool(one.meshes))[0]
+                for case in _cases(one)
             ]
         return found
 
@@ -179,6 +239,11 @@ def refine_convolutions(prediction: Prediction, theta: Array) -> Prediction:
             same = candidate.convolution_nodes == prediction.convolution_nodes and not peaks and not prediction.peaks
             return prediction if same else candidate
         candidate, present = finer, []
+
+
+@cached(MODELS)
+def _at_its_variable(profile: Factor, k: int, count: int) -> Node:
+    return at_columns(profile.at(variable(k)), count)
 
 
 @np.errstate(all="ignore")

@@ -3,11 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from keenfit.engine.ir import printing
-from keenfit.engine.ir.graph import Node, factors_of, make, product_of, substitute, sum_of, symbol, terms_of, walk
+from keenfit.engine.ir.graph import (
+    Node,
+    factors_of,
+    make,
+    product_of,
+    substitute,
+    sum_of,
+    symbol,
+    terms_of,
+    transform,
+    walk,
+)
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
@@ -45,7 +57,7 @@ def convolve(shape: Any, resolution: Any, *, of: Any = None) -> Expression:
     resolution
         The same. A sum makes one resolution, as in ``f*normal(0, s1) + (1-f)*normal(0, s2)``.
     of
-        The variable, unless ``shape`` says what it is.
+        The variable, unless its arguments or the data say what it is.
 
     Examples
     --------
@@ -79,7 +91,7 @@ def mixture_of(root: Node, x: Node) -> list[tuple[Node, Node]]:
     while pending:
         sign, outer, term = pending.pop()
         factors = factors_of(term)
-        moving = [(power, factor) for power, factor in factors if not names.isdisjoint(walk([factor]))]
+        moving = [(power, factor) for power, factor in factors if _moves(factor, names)]
         weights = [*outer, *(factor**power for power, factor in factors if (power, factor) not in moving)]
         if not moving:
             raise InputError(f"convolve takes shapes and densities, and {printing.formula_of(term)} has no variable.")
@@ -95,6 +107,31 @@ def mixture_of(root: Node, x: Node) -> list[tuple[Node, Node]]:
         if len(found) + len(pending) > MOST_TERMS:
             raise InputError(f"An argument of convolve has more than {MOST_TERMS} terms.")
     return found
+
+
+def _moves(factor: Node, names: set[Node]) -> bool:
+    """Which name in a density is the variable may show only once the data is known."""
+    return any(node in names or node.op is Op.DENSITY for node in walk([factor]))
+
+
+def with_variables_found(root: Node, candidates: Sequence[str]) -> Node:
+    """Each convolution that names no variable takes the one candidate that its densities are written in."""
+    columns = set(map(symbol, candidates))
+
+    def found(node: Node) -> Node:
+        if not is_convolution(node) or node.args[2] is not THE_VARIABLE:
+            return node
+        densities = [one for one in walk(node.args) if one.op is Op.DENSITY and not is_convolution(one)]
+        if not (unnamed := [one for one in densities if {THE_VARIABLE, symbol("x")}.isdisjoint(walk([one]))]):
+            return node
+        if len(used := columns.intersection(*(walk([one]) for one in unnamed))) != 1:
+            raise InputError(
+                f"convolve cannot tell the variable of {printing.formula_of(unnamed[0])}. Write it in one of"
+                f" {', '.join(candidates)}, or name it with of=."
+            )
+        return substitute(node, {THE_VARIABLE: used.pop()})
+
+    return transform([root], found)[0] if any(map(is_convolution, walk([root]))) else root
 
 
 def _depth(roots: list[Node]) -> int:

@@ -77,12 +77,16 @@ def _erfcx(x: Node) -> Node:
     return special.chebyshev_series(series.ERFCX, 1 - 2 * series.ERFCX_MIDDLE / (x + series.ERFCX_MIDDLE)) / (1 + 2 * x)
 
 
-def _exponnorm(x: Node, span: Span, mu: Node, sigma: Node, tau: Node) -> Node:
-    z, ratio = (x - mu) / sigma, sigma / tau
+def smeared_exponential(z: Node, ratio: Node) -> Node:
+    """exp(−ratio·z) from z = 0 on, convolved with the standard normal distribution."""
     w = (ratio - z) * math.sqrt(0.5)
     tail = _erfcx(abs(w))
     exponent = where(w < 0, ratio * (0.5 * ratio - z), -0.5 * z**2)
-    return where(w < 0, 2 - tail * exp(-(w**2)), tail) * exp(exponent) * (0.5 / tau)
+    return where(w < 0, 2 - tail * exp(-(w**2)), tail) * exp(exponent) * 0.5
+
+
+def _exponnorm(x: Node, span: Span, mu: Node, sigma: Node, tau: Node) -> Node:
+    return smeared_exponential((x - mu) / sigma, sigma / tau) * (1 / tau)
 
 
 def _exponnorm_mass(a: Node | None, b: Node | None, span: Span, mu: Node, sigma: Node, tau: Node) -> Node:

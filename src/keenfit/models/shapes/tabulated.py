@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from keenfit.engine.ir.graph import ONE, ZERO, Array, Node, lookup, where
+from keenfit.engine.ir.graph import ONE, ZERO, Array, Node, lookup, make, where
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.printing import numbers
 from keenfit.engine.runtime.caches import LARGE, cached
 from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
 from keenfit.models import uhi
-from keenfit.models.shape import FACTORIES, SPELLINGS, Shape, Span, constructor, shape_node, spell_shape
+from keenfit.models.shape import FACTORIES, SPELLINGS, Shape, Span, constructor, shape_node, spell_shape, variable_of
+from keenfit.models.shapes.two_way import Histogram2D
 
 MOST_BINS = 10_000  # each is written into the kernel's text
 
@@ -27,16 +30,46 @@ def histogram(counts: Any, edges: Any = None, *, of: Any = None) -> Expression:
         The contents of the bins; or, without ``edges``, the pair from ``np.histogram`` or a UHI histogram.
     edges
         One more than there are counts, increasing. They are plain numbers, in the unit of the data.
+    of
+        For a histogram of two variables, both their names. Its ``edges`` are then a pair, and ``counts`` may be what
+        ``np.histogram2d`` returns.
     """
+    if isinstance(of, tuple | list):
+        return _of_two_variables(counts, edges, of)
+    return shape_node("histogram", (), of, tuple(tuple(one.tolist()) for one in checked_histogram(counts, edges)))
+
+
+def _of_two_variables(counts: Any, edges: Any, of: Sequence[Any]) -> Expression:
+    if uhi.is_uhi(counts):
+        axes = uhi.axes_of("The argument of histogram", counts)
+        counts, edges = counts.values(), [axis.edges for axis in axes] if edges is None else edges
+        of = of[::-1] if [axis.name for axis in axes] == list(map(str, of))[::-1] else of
+    elif edges is None and isinstance(counts, tuple | list) and len(counts) == 3 and np.ndim(counts[0]) == 2:
+        counts, *edges = counts
+    if len(of) != 2 or not isinstance(edges, tuple | list) or len(edges) != 2 or not all(map(np.ndim, edges)):
+        raise InputError("A histogram of two variables needs two names in of=, and a pair of arrays of edges.")
+    rows = [flat_numbers("counts", row) for row in (counts.to_numpy() if hasattr(counts, "to_numpy") else counts)]
+    if len({*map(len, rows)}) != 1 or (contents := np.array(rows)).size > MOST_BINS:
+        raise InputError(f"The counts of histogram must be a table of at most {MOST_BINS:,} bins.")
+    if (negative := np.argwhere(contents < 0)).size:
+        raise InputError(
+            f"The counts of histogram are negative at index {tuple(negative[0].tolist())}. Merge bins until none is."
+        )
+    ends = [checked_histogram(contents.sum(axis=1 - k), edges[k])[1] for k in range(2)]
+    payload = Histogram2D(tuple(map(tuple, contents.tolist())), tuple(tuple(one.tolist()) for one in ends))
+    return Expression(make(Op.DENSITY, tuple(variable_of(name, "histogram") for name in of), payload))
+
+
+def checked_histogram(counts: Any, edges: Any = None) -> tuple[Array, Array]:
     if uhi.is_uhi(counts):
         counts, edges = _from_uhi(counts, edges)
     elif edges is None:
         if not (isinstance(counts, tuple | list) and len(counts) == 2 and np.ndim(counts[0])):
             raise InputError("histogram needs counts and edges, the pair from np.histogram, or a UHI histogram.")
         counts, edges = counts
-    if _has_unit(edges):
+    if has_unit(edges):
         raise InputError("The edges of histogram have a unit. Give plain numbers, in the unit of the data.")
-    contents, ends = _numbers("counts", counts), _numbers("edges", edges)
+    contents, ends = flat_numbers("counts", counts), flat_numbers("edges", edges)
     if len(contents) > MOST_BINS:
         raise InputError(f"histogram takes at most {MOST_BINS:,} bins, not {len(contents):,}.")
     if len(ends) != len(contents) + 1:
@@ -50,13 +83,13 @@ def histogram(counts: Any, edges: Any = None, *, of: Any = None) -> Expression:
         raise InputError(f"The counts of histogram are negative at index {negative[0]}. Merge bins until none is.")
     if not contents.any():
         raise InputError("The counts of histogram are all 0.")
-    return shape_node("histogram", (), of, (tuple(contents.tolist()), tuple(ends.tolist())))
+    return contents, ends
 
 
 def _from_uhi(source: Any, edges: Any) -> tuple[Any, Any]:
     axes, counts = uhi.axes_of("The argument of histogram", source), source.values()
     if len(axes) != 1:
-        raise InputError(f"histogram takes one axis, not {len(axes)}. Project it first.")
+        raise InputError(f"histogram takes one axis, not {len(axes)}. Project it first, or name two with of=.")
     own, categories = axes[0].edges, axes[0].categories
     if categories is not None:
         if uhi.are_whole_numbers(categories):
@@ -64,7 +97,7 @@ def _from_uhi(source: Any, edges: Any) -> tuple[Any, Any]:
         if edges is None and (edges := uhi.unit_edges(categories)) is None:
             raise uhi.not_numeric("The argument of histogram", categories)
     elif own is not None and edges is not None:
-        given = _numbers("edges", edges)
+        given = flat_numbers("edges", edges)
         if given.shape != own.shape or not np.allclose(given, own, 0, 1e-6 * abs(np.diff(own)).min()):
             raise InputError(
                 "The argument of histogram has other bin edges than those given. Leave them out, or pass its values()."
@@ -72,9 +105,9 @@ def _from_uhi(source: Any, edges: Any) -> tuple[Any, Any]:
     return counts, own if edges is None else edges
 
 
-def _has_unit(values: Any) -> bool:
+def has_unit(values: Any) -> bool:
     if isinstance(values, list | tuple):
-        return any(map(_has_unit, values))
+        return any(map(has_unit, values))
     return hasattr(values, "magnitude") or getattr(values, "unit", None) is not None
 
 
@@ -93,15 +126,15 @@ def refuse_shuffled(name: str, index: Any, edges: Array) -> None:
         )
 
 
-def _numbers(name: str, values: Any) -> Array:
+def flat_numbers(name: str, values: Any, owner: str = "histogram") -> Array:
     try:
         array = np.ma.filled(np.ma.asarray(getattr(values, "magnitude", values), dtype=np.float64), np.nan)
     except (TypeError, ValueError):
-        raise InputError(f"The {name} of histogram must be numbers.") from None
+        raise InputError(f"The {name} of {owner} must be numbers.") from None
     if array.ndim != 1:
-        raise InputError(f"The {name} of histogram must be a flat list, not of shape {array.shape}.")
+        raise InputError(f"The {name} of {owner} must be a flat list, not of shape {array.shape}.")
     if (bad := np.flatnonzero(~np.isfinite(array))).size:
-        raise InputError(f"The {name} of histogram are masked or not finite at index {bad[0]}.")
+        raise InputError(f"The {name} of {owner} are masked or not finite at index {bad[0]}.")
     return np.asarray(array)
 
 

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from keenfit.errors import InputError
-from keenfit.report.document import printable, shortened
+from keenfit.report.document import Typeset, printable, shortened
 from keenfit.report.pages import Picture
 
 # Okabe and Ito's colours, which stay apart under each kind of colour blindness.
@@ -78,7 +78,7 @@ def add_legend(ax: Any, entries: Sequence[tuple[Any, str]], **options: Any) -> A
         [handle for handle, _ in entries], [" "] * len(entries), fontsize="small", frameon=False, **options
     )
     for text, (_, label) in zip(legend.get_texts(), entries, strict=True):
-        text.set(text=literal(label, 36), usetex=False)
+        text.set(text=label if isinstance(label, Typeset) else literal(label, 36), usetex=False)
     return legend
 
 

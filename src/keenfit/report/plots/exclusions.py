@@ -80,19 +80,24 @@ def _draw_contours(ax: Any, x: Array, y: Array, margins: Array) -> None:
     add_legend(ax, entries, loc="upper left", ncols=2)
 
 
-def _draw_curves(ax: Any, x: Array, table: Array, kind: str) -> None:
-    observed, low2, low1, median, high1, high2 = np.maximum(table, 1e-6) if kind == "cls" else table
+def draw_bands(ax: Any, x: Array, table: Array) -> list[tuple[Any, str]]:
+    """The observed values and the five expected ones. It returns the entries of the legend."""
+    observed, low2, low1, median, high1, high2 = table
     wide = x if len(x) > 1 else x + np.array([-0.4, 0.4])
     outer, inner = (
         ax.fill_between(wide, low2, high2, color=_YELLOW, lw=0),
         ax.fill_between(wide, low1, high1, color=_GREEN, alpha=0.8, lw=0),
     )
     ink = rcParams["text.color"]
-    entries = [
+    return [
         (ax.plot(x, observed, "o-", color=ink, ms=3)[0], "observed"),
         ((inner, ax.plot(wide, np.resize(median, len(wide)), "--", color=ink)[0]), "expected ± 1σ"),
         (outer, "expected ± 2σ"),
     ]
+
+
+def _draw_curves(ax: Any, x: Array, table: Array, kind: str) -> None:
+    entries = draw_bands(ax, x, np.maximum(table, 1e-6) if kind == "cls" else table)
     ax.axhline(ALPHA if kind == "cls" else 1, color=VERMILION, lw=1)
     ax.set_yscale("log")
     label_axes(ax, y="CLs" if kind == "cls" else "upper limit on the strength, 95% CL")

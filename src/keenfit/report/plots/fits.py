@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import rcParams
 from matplotlib.offsetbox import AnchoredText
+from matplotlib.ticker import FixedLocator
 
 from keenfit.costs.panels.records import Dots, Image, Line, Panel
 from keenfit.engine.ir.graph import Array
@@ -56,13 +57,18 @@ def draw_fit(canvas: Canvas, panels: Sequence[Panel | Image], summary: Summary, 
     sections, asked = max(len(getattr(panel, "sections", ())) for panel in panels), options
     size = min(6.8 + 0.17 * sections, 18), 4.6 + 0.8 * options.pulls + 1.4 * bool(sections)
     axes = canvas.axes(len(panels), (5.6, 4.6) if isinstance(panels[0], Image) else size)
+    # A component keeps its colour from panel to panel.
+    names = dict.fromkeys(name for panel in panels if isinstance(panel, Panel) for name in panel.model.components)
+    styles = {name: k for k, name in enumerate(names)}
     for ax, panel in zip(axes, panels, strict=True):
         options = asked._replace(logy=getattr(panel, "logy", False) if asked.logy is None else asked.logy)
         logx = options.logx if isinstance(panel, Image) or panel.logx is None else panel.logx
         ax.set(**{scale: "log" for scale, log in (("xscale", logx), ("yscale", options.logy)) if log})
         label_axes(ax, y=panel.ylabel, title=panel.title)
         box = _box(ax, box_lines(summary, panel.names)) if options.box and panel.names else None
-        lowest = _draw_image(ax, panel) if isinstance(panel, Image) else _draw_panel(ax, panel, box, options)
+        if box is not None and isinstance(panel, Image):
+            _put_outside(ax, box, below=True)
+        lowest = _draw_image(ax, panel) if isinstance(panel, Image) else _draw_panel(ax, panel, box, options, styles)
         label_axes(lowest, x=panel.xlabel)
         for setter, own in ((lowest.set_xlabel, options.xlabel), (ax.set_ylabel, options.ylabel)):
             if own is not None:
@@ -74,11 +80,20 @@ def draw_fit(canvas: Canvas, panels: Sequence[Panel | Image], summary: Summary, 
 
 
 def _box(ax: Any, lines: Sequence[str]) -> Any:
+    if not lines:
+        return None
     text = "\n".join(literal(line, 80) for line in lines)
     box = AnchoredText(text, "upper left", prop={"fontsize": "small", "usetex": False}, pad=0.35)
     box.patch.set(facecolor=ax.get_facecolor(), edgecolor=GREY, linewidth=0.5, alpha=0.85)
     box.set_in_layout(False)
     return ax.add_artist(box)
+
+
+def _put_outside(ax: Any, box: Any, below: bool = False) -> None:
+    box.loc = AnchoredText.codes["upper left"]
+    box.set_bbox_to_anchor((0, -0.13) if below else (1, 1), ax.transAxes)
+    box.set_in_layout(True)
+    box.set_clip_on(False)
 
 
 def _draw_image(ax: Any, image: Image) -> Any:
@@ -93,14 +108,14 @@ def _draw_image(ax: Any, image: Image) -> Any:
     return ax
 
 
-def _draw_panel(ax: Any, panel: Panel, box: Any, options: Options) -> Any:
+def _draw_panel(ax: Any, panel: Panel, box: Any, options: Options, styles: Mapping[str, int]) -> Any:
     """Returns the Axes that carry the x axis. Axes that hold a fit already share their pulls with it."""
     earlier, below = getattr(ax, "_keenfit", (0, None))
     earlier *= ax.has_data()  # they may have been cleared since
     before = (ax.get_xlim(), ax.get_ylim()) if ax.has_data() else ((), ())
     colour = PALETTE[earlier % len(PALETTE)]
     ink = colour if earlier else rcParams["text.color"]
-    entries = [(_draw_dots(ax, panel.data, ink), panel.data_label), *_draw_model(ax, panel, colour, options)]
+    entries = [(_draw_dots(ax, panel.data, ink), panel.data_label), *_draw_model(ax, panel, colour, options, styles)]
     if options.pulls:
         below = below or panel_below(ax)
         for artist in () if earlier else (*below.lines, *below.patches):
@@ -108,6 +123,8 @@ def _draw_panel(ax: Any, panel: Panel, box: Any, options: Options) -> Any:
         entries += _draw_pulls(below, panel, ink)
     ax._keenfit = earlier + 1, below
     entries += _draw_marks(ax, panel, panel.data.y)
+    if panel.is_category:
+        ax.xaxis.set_major_locator(FixedLocator(panel.data.x.tolist(), 10))
     if panel.sections:
         _draw_sections([ax, below] if below else [ax], panel.sections)
     for low, high in panel.gaps:
@@ -121,7 +138,11 @@ def _draw_panel(ax: Any, panel: Panel, box: Any, options: Options) -> Any:
     boxes = [box] * (box is not None) + (
         [add_legend(ax, entries, loc="upper right", ncols=1 + (len(entries) > 7))] if options.legend else []
     )
-    for one, corner in zip(boxes, place_in_corners(ax, boxes, x, y, panel.counts) if boxes else (), strict=True):
+    corners = place_in_corners(ax, boxes, x, y, panel.counts, box is None)
+    if corners is None:
+        _put_outside(ax, boxes.pop(0))
+        corners = place_in_corners(ax, boxes, x, y, panel.counts, True)
+    for one, corner in zip(boxes, corners or (), strict=True):
         one.set_in_layout(False)
         if one is box:
             one.loc = AnchoredText.codes[corner]
@@ -200,23 +221,23 @@ def _draw_dots(ax: Any, data: Dots, ink: str) -> Any:
     return ax.plot(data.x[shown], data.y[shown], "o", color=GREY if ink not in PALETTE else ink, **style)[0]
 
 
-def _draw_model(ax: Any, panel: Panel, colour: str, options: Options) -> Entries:
+def _draw_model(ax: Any, panel: Panel, colour: str, options: Options, styles: Mapping[str, int]) -> Entries:
     model = panel.model
     [line] = ax.plot(model.x, model.y, color=colour, lw=1.2 if panel.stacked else 1.7, zorder=2.5)
     entries: Entries = [(line, panel.model_label)]
     if options.band and model.band is not None and (np.nan_to_num(model.band, posinf=0) > 0).any():
         style = {"facecolor": GREY, "alpha": 0.4} if panel.stacked else {"facecolor": colour, "alpha": 0.25}
         band = ax.fill_between(model.x, model.y - model.band, model.y + model.band, lw=0, zorder=2, **style)
-        entries = [((band, line), f"{panel.model_label} ± 1σ")]
+        entries = [((band, line), type(panel.model_label)(f"{panel.model_label} ± 1σ"))]
     if panel.steps is not None:
         entries.append((ax.plot(*panel.steps[:2], color=colour, lw=0.8, zorder=2.4)[0], "fit in bins"))
     if options.components and model.components:
-        terms = _draw_stack(ax, model) if panel.stacked else _draw_terms(ax, model)
+        terms = (_draw_stack if panel.stacked else _draw_terms)(ax, model, styles)
         entries += terms if len(terms) <= _MOST_IN_LEGEND + 6 * panel.stacked else [(terms[0][0], "components")]
     return entries
 
 
-def _draw_terms(ax: Any, model: Line) -> Entries:
+def _draw_terms(ax: Any, model: Line, styles: Mapping[str, int]) -> Entries:
     others = [colour for colour in PALETTE[:-1] if colour != BLUE]
     many = len(model.components) > _MOST_IN_LEGEND
     return [
@@ -231,15 +252,17 @@ def _draw_terms(ax: Any, model: Line) -> Entries:
             )[0],
             name,
         )
-        for k, (name, y) in enumerate(model.components.items())
+        for name, y in model.components.items()
+        for k in [styles[name]]
     ]
 
 
-def _draw_stack(ax: Any, model: Line) -> Entries:
+def _draw_stack(ax: Any, model: Line, styles: Mapping[str, int]) -> Entries:
     """The first template lies on top, as it does in the legend."""
     entries: Entries = []
     floor, colours = np.zeros_like(model.y), PALETTE[1:]
-    for k, (name, y) in reversed(list(enumerate(model.components.items()))):
+    for name, y in reversed(list(model.components.items())):
+        k = styles[name]
         style = {"facecolor": colours[k % len(colours)], "hatch": _HATCHES[k // len(colours) % len(_HATCHES)]}
         entries.insert(
             0, (ax.fill_between(model.x, floor, floor + y, lw=0, edgecolor="white", zorder=1, **style), name)

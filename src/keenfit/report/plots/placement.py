@@ -32,11 +32,15 @@ def panel_below(ax: Any) -> Any:
     return below
 
 
-def place_in_corners(ax: Any, boxes: Sequence[Any], x: Array, y: Array, grounded: bool) -> list[str]:
+def place_in_corners(
+    ax: Any, boxes: Sequence[Any], x: Array, y: Array, grounded: bool, at_any_cost: bool
+) -> list[str] | None:
     """Choose a corner for each box, and stretch the y axis as little as keeps the points (x, y) clear of them all.
 
-    A ``grounded`` axis keeps its lower end.
+    A ``grounded`` axis keeps its lower end. It gives None if that would squeeze the data too much.
     """
+    if not boxes:
+        return []
     ax.get_xlim(), ax.get_ylim()  # brings the automatic limits up to date
     to_shares = ax.transScale + ax.transLimits
     with np.errstate(all="ignore"):
@@ -66,5 +70,7 @@ def place_in_corners(ax: Any, boxes: Sequence[Any], x: Array, y: Array, grounded
         return float(np.ptp(limits(chosen))) + 10 * crowded
 
     best = min(itertools.permutations(corners, len(boxes)), key=cost)
+    if cost(best) > _MOST_STRETCH and not at_any_cost:
+        return None
     ax.set_ylim(to_shares.inverted().transform([(0.5, end) for end in limits(best)])[:, 1])
     return [" ".join(corner) for corner in best]

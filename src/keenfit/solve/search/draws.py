@@ -332,6 +332,10 @@ class StartSampler:
                 size = span * self._either(0.85, self._spread(0.05, 5), -self._spread(0.3, 5))
             elif role.kind == "scale":
                 size = abs(self._at_focus(node.args[0])) * self._spread(0.1, 2)
+            elif role.kind == "frequency":
+                size = 2 * math.pi / span * self._spread(0.2, reach)
+            elif role.kind == "rate":
+                size = self._uniform(-1, 1) / span
             elif role.kind == "endpoint":
                 size = values.max(axis=1, keepdims=True) + span * self._spread(1e-3, 0.3)
             else:

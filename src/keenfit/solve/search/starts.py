@@ -9,7 +9,9 @@ import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.costs.fidelity import HasModel
+from keenfit.costs.goodness import IMPOSSIBLE
 from keenfit.costs.modelled import ModelTerm
+from keenfit.costs.reports import HasBackgrounds
 from keenfit.costs.search_data import thin
 from keenfit.engine.ir.graph import Array
 from keenfit.models.bands import places_of
@@ -30,6 +32,7 @@ from keenfit.solve.solution import BAD_FIT, Solution, Solutions
 
 _GUESSES = 64
 _DECISIVE = 16.0  # in χ²: four standard deviations
+_NO_EVENTS = 1e-3
 
 
 def with_hints(cost: Cost, given: Array) -> Array:
@@ -170,3 +173,20 @@ def first_minima(
     starts = np.tile(space.flipped(given if start is None else start), (cost.extent.batch or 1, 1))
     starts = complete_rows(cost, space, given, starts, held) if searching else starts
     return descend_rows(cost, space, start_morphs(cost, space, starts) if morphs else starts, full_steps), bool(held)
+
+
+def drop_phantoms(found: Solutions) -> None:
+    """A polynomial background with no events can still gain by being negative where the data has none: its yield falls
+    to 0 as its coefficients run away. The fit without it is the true one."""
+    cost, space = found.cost, found.space
+    is_yield = np.array([any(name in term.parameters.yields for term in cost.terms) for name in cost.names])
+    for k in np.flatnonzero((found.misfit > IMPOSSIBLE / 2) & found.usable).tolist():
+        start = found[k].values.copy()
+        start[(start < _NO_EVENTS) & is_yield & (space.lower == 0) & space.free] = 0
+        idle = np.ones(len(start), dtype=bool)
+        for term, at in cost.having(HasBackgrounds):
+            idle[at] &= term.idle_parameters(start[at])
+        if (idle := idle & space.free).any():
+            other = descend(cost.rows(k), space, np.where(idle, np.clip(0, *space.outer_limits()), start))
+            if other.sound and other.misfit < IMPOSSIBLE / 2:
+                found[k] = other

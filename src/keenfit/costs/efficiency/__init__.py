@@ -1,0 +1,1 @@
+"""Binomial fits of an efficiency."""
