@@ -165,7 +165,7 @@ class Result(Shown):
         return self._build_on("integral", lambda fit: job()) if self._record.blinding else job()
 
     def fit_fractions(
-        self, parts: Mapping[str, Any], *, total: Any = None, part: Part = None
+        self, parts: Mapping[str, Any], *, total: Any = None, amplitudes: bool | None = None, part: Part = None
     ) -> Mapping[str, tuple[float, float]]:
         """``(value, error)`` of each part's share of a density that is normalised on simulation.
 
@@ -176,13 +176,15 @@ class Result(Shown):
             squared. Where amplitudes interfere, their shares do not add up to 1.
         total
             What they are shares of, if that is not the whole model: the signal, in a fit with a background.
+        amplitudes
+            Whether the parts that are real are amplitudes too, or intensities. It must be given if there are any.
         """
         from keenfit.inference.uncertainty.fractions import fit_fractions
 
         if self._record.blind_names:
             raise InputError("Fit fractions would show what is blind.")
-        self._record.fit("fit_fractions")
-        return ByName(fit_fractions(self._record.curve(part), self._record.estimate, parts, total))
+        fit, (term, places, _) = self._record.fit("fit_fractions"), self._record.chosen_part(part)
+        return ByName(fit_fractions(fit, term, places, parts, total, amplitudes))
 
     def derive(self, quantity: Any) -> tuple[float, float]:
         """``(value, error)`` of a formula, expression or function of the parameters, such as ``"tau*log(2)"``."""
@@ -340,7 +342,8 @@ class Result(Shown):
         Parameters
         ----------
         values
-            The truth of some parameters in place of their fitted values, such as an injected signal.
+            The truth of some parameters in place of their fitted values, such as an injected signal. One that is
+            fixed is still fitted at its fixed value, which shows the bias of a wrong one.
         fit_with
             Another cost on the same variables and range, whose model fits the toys in place of this one. What is fixed
             or limited here is so there. Or that cost's ``Result``, with its own fixed values and limits.
@@ -349,6 +352,8 @@ class Result(Shown):
         from keenfit.inference.ensembles import studies
 
         other = fit_with._record.fit("fit_with") if isinstance(fit_with, Result) else fit_with
+        if lost := [one for one in self._record.blind_names if one not in getattr(fit_with, "names", [one])]:
+            raise InputError(f"The other model must have {lost[0]} too. Under another name it would not be blind.")
         study = self._build_on("toys", lambda fit: studies.toys(fit, n, rng, executor, values, other))
         # Beside a truth that the user has chosen, a shifted value would give the offset away.
         return Ensemble(study.blinded(self._record.blinding and self._record.blinding.without(values or ())))

@@ -12,17 +12,22 @@ import numpy as np
 
 from keenfit.costs.binned.poisson import confidence
 from keenfit.costs.cost import Cost
+from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.preparation import prepare
 from keenfit.data.arrays import column_of
+from keenfit.data.ranges import describe
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import read_only
 from keenfit.errors import FitError, FitWarning, InputError, listed, optional_module, suggest
 from keenfit.fitting import fit
 from keenfit.inference.ensembles.batches import run_chunks, seeds_of
+from keenfit.models.roles import peaks
 from keenfit.report.shown import Shown
 
 if TYPE_CHECKING:
     from keenfit.report.document import Document
+
+_FAR_OUTSIDE = 5.0  # widths
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,6 +110,22 @@ def _test(cost: Cost, name: str, choices: dict[str, Any], options: dict[str, Any
     return row, note
 
 
+def _refuse_peaks_outside(cost: Cost, values: dict[str, float], points: Mapping[str, Array]) -> None:
+    """Normalised on the range, the far tail of a peak would pass for a signal at its edge."""
+    for term, _ in cost.having(ModelTerm):
+        names, key = term.model.names, next(iter(points))
+        for k in (
+            {points[key].argmin(), points[key].argmax()} if key in names and term.prediction.kind != "curve" else ()
+        ):
+            at = values | {name: own[k] for name, own in points.items()}
+            for _, axis, place, width in peaks(
+                term.prediction, np.array([at[name] for name in names]), names.index(key)
+            ):
+                ranges = term.prediction.intervals[axis]
+                if ranges and max(ranges[0][0] - place, place - ranges[-1][1]) > _FAR_OUTSIDE * width:
+                    raise InputError(f"At {key} = {at[key]:g} the peak lies far outside the range, {describe(ranges)}.")
+
+
 def scan(
     cost: Cost,
     name: str,
@@ -166,6 +187,7 @@ def scan(
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         if (first := fit(cost, **choices(count // 2), check=False)).valid:
             start = {**first.values, **(start or {})}
+            _refuse_peaks_outside(cost, {**first.values}, points)
     spans = [(k, k + 1) for k in range(count)]
     table, notes = run_chunks(_test, spans, lambda k: (cost, name, choices(k), options), "Points", executor, False)
     if (noted := np.flatnonzero(notes != "")).size:

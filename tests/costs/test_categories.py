@@ -178,3 +178,50 @@ def test_given_columns_are_averaged_with_their_weights():
     assert not codes(result) and ax.lines[1].get_ydata().max() == pytest.approx(
         1000 * np.log(2) / 0.1 / (2 * np.pi) ** 0.5, 0.05
     )
+
+
+@pytest.mark.parametrize("place", ["mu + q*d", "mu + q*d/2", "mu*(1 + q*d)"])
+def test_a_peak_that_moves_with_the_charge_needs_no_start(place):
+    rng = np.random.default_rng(1)
+    events = {"m": np.append(rng.normal(1865, 8, 5000), rng.uniform(1800, 1930, 9000)), "q": rng.choice([-1, 1], 14000)}
+    model = f"ns*(1 + q*A)/2*normal({place}, s, of=m) + nb/2*exponential(tau, of=m)"
+    result = kf.fit(kf.Unbinned(model, events, range={"m": (1800, 1930)}, categories=CHARGE))
+    assert result.values["mu"] == pytest.approx(1865, abs=0.6) and result.values["ns"] == pytest.approx(5000, abs=350)
+
+
+def test_a_tagging_efficiency_needs_no_start():
+    rng = np.random.default_rng(2)
+    events = {"m": rng.normal(size=3000), "q": rng.choice([-1, 0, 1], 3000)}
+    model = "where(q == 0, 1 - e, e/2)*normal(mu, s, of=m)"
+    result = kf.fit(kf.Unbinned(model, events, range={"m": (-6, 6)}, categories={"q": [-1, 0, 1]}))
+    assert result.values["e"] == pytest.approx(np.mean(events["q"] != 0), abs=1e-5)
+
+
+@pytest.mark.parametrize("model", ["mu^x/factorial(x)", "exp(-mu)*mu^x/factorial(x)"])
+@pytest.mark.parametrize("mean", [0.3, 50, 150])
+def test_large_counts_do_not_overflow(model, mean):
+    counts = np.random.default_rng(3).poisson(mean, 500)
+    result = kf.fit(kf.Unbinned(model, counts, categories=range(400)))
+    assert result.values["mu"] == pytest.approx(counts.mean(), rel=1e-5)
+    assert result.plot().get_xlim()[1] < 1.2 * counts.max() + 6
+
+
+def test_sweights_keep_the_asymmetry_of_the_signal():
+    model, where = (
+        "ns*(1 + q*A)/2*normal(mu, s, of=m) + nb/2*uniform(of=m)",
+        {"range": {"m": (0, 10)}, "categories": CHARGE},
+    )
+    events = kf.sample(model, 100_000, {"ns": 1, "nb": 10, "A": 0.1, "mu": 5, "s": 0.3}, **where, rng=1)
+    result = kf.fit(kf.Unbinned(model, events, **where))
+    weights = result.sweights()["ns"]
+    assert weights @ events["q"] / weights.sum() == pytest.approx(result.values["A"], abs=result.errors["A"])
+
+
+def test_a_blind_asymmetry_shows_neither_in_counts_nor_under_another_name():
+    where = {"range": {"m": (0, 1.2)}, "categories": CHARGE}
+    result = kf.fit(kf.Unbinned(MODEL, EVENTS, **where), blind={"A": "words", "ns": "others"})
+    assert "2,400" not in str(result)
+    with pytest.raises(kf.InputError, match="blind"):
+        result.plot(where={"m": (0.8, 1.2)})
+    with pytest.raises(kf.InputError, match="another name"):
+        result.toys(5, fit_with=kf.Unbinned(MODEL.replace("q*A", "q*Acp"), EVENTS, **where))

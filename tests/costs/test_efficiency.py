@@ -134,3 +134,8 @@ def test_pass_and_fail_in_many_bins_where_backgrounds_vanish(shared):
     fits = kf.fit(cost, shared=shared) if shared else kf.fit_many(cost)
     pulls = (fits.values["eps"] - truth) / fits.errors["eps"]
     assert np.all(fits.valid) and abs(pulls).max() < 4 and pulls.std() == pytest.approx(1, abs=0.25)
+
+
+def test_an_empty_bin_may_have_no_mean():
+    fits = [kf.fit(kf.Efficiency("expit(a*x)", x, [2, 0, 9], [10, 0, 10])) for x in ([-1, np.nan, 1], [-1, 0, 1])]
+    assert fits[0].values["a"] == pytest.approx(fits[1].values["a"]) == pytest.approx(np.log(17 / 3), rel=1e-5)

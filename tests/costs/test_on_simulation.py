@@ -77,7 +77,15 @@ def test_toys_fractions_and_plots():
     assert toys.valid.all() and all(abs(share - 0.683) < 0.07 for share in toys.coverage.values())
     assert result.goodness(100, rng=1) > 0.01
     parts = {"second": second, "first": "1/(0.6 - x - 0.12j)", "flat": "b^2"}
-    fractions, (a, phase) = result.fit_fractions(parts), (result.values[name] for name in ("a", "phase"))
+    with pytest.raises(kf.InputError, match="'flat' is real"):
+        result.fit_fractions(parts)
+    assert result.fit_fractions({"flat": "b"}, amplitudes=True)["flat"] == pytest.approx(
+        result.fit_fractions(parts, amplitudes=False)["flat"]
+    )
+    fractions, (a, phase) = (
+        result.fit_fractions(parts, amplitudes=False),
+        (result.values[name] for name in ("a", "phase")),
+    )
     share = np.mean(abs(second(SIMULATED["y"], a, phase)) ** 2) / intensity(**SIMULATED, **result.values).mean()
     assert fractions["second"][0] == pytest.approx(share, rel=0.08)
     spread = np.std([toys[k].fit_fractions({"second": second})["second"][0] for k in range(80)])
@@ -111,3 +119,33 @@ def test_five_variables_with_a_background():
 def test_refusal(message, options):
     with pytest.raises(kf.InputError, match=message):
         kf.Unbinned(intensity, EVENTS, **options)
+
+
+def test_a_fraction_has_the_right_error_with_a_small_simulation():
+    rng, found = np.random.default_rng(8), []
+    chances = intensity(**SIMULATED, **TRUTH)
+    for _ in range(150):
+        chosen = rng.choice(len(chances), 1500, p=chances / chances.sum())
+        cost = kf.Unbinned(
+            intensity, {name: x[chosen] for name, x in SIMULATED.items()}, normalise=phase_space(rng, 3000)
+        )
+        found.append(kf.fit(cost, start=TRUTH, search=False).fit_fractions({"first": "1/(0.6 - x - 0.12j)"})["first"])
+    values, errors = np.transpose(found)
+    assert errors.mean() == pytest.approx(values.std(), rel=0.15)
+
+
+@pytest.mark.parametrize("traced", [True, False])
+def test_a_function_of_several_columns_is_a_shape(traced):
+    def signal(y, x, a, phase):
+        y = y if traced else np.frombuffer(np.ascontiguousarray(y).tobytes())
+        return intensity(x, y, a, phase, TRUTH["b"])
+
+    ns, nb, x, y, a, phase = kf.parameters("ns nb x y a phase")
+    results = [
+        kf.fit(
+            kf.Unbinned(ns * kf.density(form) + nb * kf.uniform(), EVENTS, normalise=SIMULATED),
+            start={"a": TRUTH["a"], "phase": TRUTH["phase"]},
+        )
+        for form in (signal, intensity(x, y, a, phase, TRUTH["b"]))
+    ]
+    assert results[0].fmin == pytest.approx(results[1].fmin, abs=1e-4)

@@ -94,3 +94,9 @@ def test_a_start_may_come_from_a_related_fit():
     for start in ({"sn": 50}, {**related, "sn": 50}, {"ns": 50, "nb": 5000, "c_1": 0}, {"NS": 50, "nb": 5000}):
         with pytest.raises(kf.InputError, match="not a parameter"):
             kf.fit(cost, start=start)
+
+
+def test_a_scan_refuses_a_mass_far_outside_the_range():
+    events = np.random.default_rng(0).uniform(0, 10, 500)
+    with pytest.raises(kf.InputError, match="m = 15 the peak lies far outside"):
+        kf.scan(kf.Unbinned("ns*normal(m, 0.3) + nb*uniform()", events, range=(0, 10)), "ns", over={"m": [3, 5, 15]})

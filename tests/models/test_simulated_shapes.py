@@ -95,3 +95,11 @@ def test_a_histogram_of_two_variables(tmp_path):
 def test_refusal(message, make):
     with pytest.raises(kf.InputError, match=message):
         make()
+
+
+@pytest.mark.parametrize("tied", [lambda x: np.round(x / 0.2) * 0.2, lambda x: np.repeat(x[:4000], 5)])
+def test_a_kde_of_rounded_or_repeated_events_is_smooth(tied):
+    rng = np.random.default_rng(1)
+    shape, x = kf.kde(tied(rng.normal(size=20_000))), np.linspace(-2, 2, 201)
+    result = kf.fit(kf.Unbinned(kf.parameters("n") * shape, rng.normal(size=1000), range=(-3, 3)))
+    assert result.predict(x) / result.values["n"] == pytest.approx(np.exp(-x * x / 2) / 2.5, rel=0.1)

@@ -31,8 +31,10 @@ from keenfit.models.functions.called import name_of
 from keenfit.models.functions.calls import Call, calls_at, faithful
 from keenfit.models.functions.grids import is_pointwise
 from keenfit.models.model import Model, columns_as_parameters, model_of
+from keenfit.models.normalisation.categories import without_overflow
 from keenfit.models.normalisation.extension import is_extended
 from keenfit.models.normalisation.lowering import Lowering
+from keenfit.models.normalisation.quadrature import is_discrete
 from keenfit.models.normalisation.recentring import recentre, without_constant_factor
 from keenfit.models.normalisation.refinement import refine
 from keenfit.models.prediction import Prediction
@@ -150,6 +152,8 @@ def read_model(model: Model, asked: Reading, axes: Sequence[Column]) -> tuple[Pr
         if axis.unit is not None:
             model = in_radians(model, axes)
             break
+    if prediction.kind == "density" and any(map(is_discrete, filter(None, prediction.intervals))):
+        model = replace(model, root=without_overflow(model.root))
     prediction = (prediction if model is prediction.model else replace(prediction, model=model)).with_panels()
     if extended is None:
         extended = is_extended(prediction)

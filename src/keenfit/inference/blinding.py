@@ -43,6 +43,7 @@ _WITHOUT_VALUES = frozenset(
         "no-dof",
     ]
 )
+_COUNT = re.compile(r"(?<= on )[\d,]+ ")  # of the events: less the other yields, it is the blind one
 _NUMBER = re.compile(
     r"(?:(?P<name>[^\W\d][\w\[\]]*) = )?(?<![\w\[.])[-−+]?(?:\d[\d,]*\d|\d)(?:\.\d+)?(?:e[-+]?\d+)?(?![\w\]])"
 )
@@ -178,6 +179,7 @@ class BlindRecord(Record):
         return replace(
             own,
             estimate=self.estimate,
+            title=_COUNT.sub("", own.title) if self._moves_yields else own.title,
             findings=(*self._findings(own.findings), self.blinding.notice()),
             states={**own.states, **dict.fromkeys(hidden, "blind")},
             fractions=self.fractions,

@@ -158,9 +158,11 @@ class _Reader:
 
     def _of_shape(self, node: Node) -> Locus | None:
         x, pairs = node.args[0], list(zip(shape_of(node).roles, node.args[1:], strict=True))
-        for zero in (x - arg for role, arg in pairs if role.kind == "position" and arg not in self._moves):
-            axes = [k for k, moving in enumerate(self._moving) if x in moving]
-            if zero.varies and len(axes) == 1 and self._hidden.isdisjoint(node.args):
+        axes = [k for k, moving in enumerate(self._moving) if x in moving]
+        if len(axes) != 1 or not self._hidden.isdisjoint(node.args):
+            return None
+        for zero in (x - arg for role, arg in pairs if role.kind == "position" and arg not in self._moving[axes[0]]):
+            if zero.varies:
                 return Locus(axes[0], zero, tuple(zero / arg for role, arg in pairs if role.kind == "width"))
         return None
 

@@ -21,6 +21,7 @@ from keenfit.models.functions.grids import DataGrid, OnGrid
 from keenfit.models.functions.traces import trace_function
 from keenfit.models.shape import THE_VARIABLE, is_convolution, shape_of
 from keenfit.models.shapes.convolved import with_variables_found
+from keenfit.models.shapes.custom import with_columns_passed
 
 _STRUCTURAL = {0.0, 0.5, 1.0, 2.0}  # numbers that stay in the graph, since the builders simplify with them
 _NO_HINTS: Mapping[str, float] = FrozenDict()
@@ -162,6 +163,8 @@ def from_symbols(
     root: Node, names: Sequence[str], columns: tuple[str, ...] | None, text: str, fitted: tuple[str, ...] = ()
 ) -> Model:
     keys = columns or ("x",)
+    if len(keys) > 1 and (passed := with_columns_passed(root, keys)) is not root:
+        root, names = passed, [*dict.fromkeys([*names, *names_in(passed)])]
     root = with_variables_found(root, fitted or keys)
     if len(fitted) == 1 < len(keys) and "x" not in keys and THE_VARIABLE in walk([root]):
         root, names = substitute(root, {THE_VARIABLE: symbol(fitted[0])}), [*names, *fitted]

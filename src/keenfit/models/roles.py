@@ -121,9 +121,9 @@ def _inside_convolutions(root: Node) -> set[Node]:
     return set(walk(arg for node in walk([root]) if is_convolution(node) for arg in node.args))
 
 
-def peaks(prediction: Prediction, theta: Array) -> list[tuple[str, int, float, float]]:
+def peaks(prediction: Prediction, theta: Array, moved_by: int | None = None) -> list[tuple[str, int, float, float]]:
     """For each shape with a position and a fitted width: its largest width as written, its variable, and both
-    values."""
+    values. With ``moved_by``, for those instead whose position depends on that parameter."""
     model, found = prediction.model, []
     variables = [variable(k) for k in range(len(model.variables))]
     # What is convolved may be as narrow as it likes.
@@ -135,7 +135,9 @@ def peaks(prediction: Prediction, theta: Array) -> list[tuple[str, int, float, f
             if set(variables).isdisjoint(walk([arg]))
         ]
         places, widths = ([arg for kind, arg in plain if kind == wanted] for wanted in ("position", "width"))
-        if places and any(width.varies for width in widths):
+        if not (places and widths):
+            continue
+        if any(width.varies for width in widths) if moved_by is None else places[0].varies >> moved_by & 1:
             place, *sizes = prediction.evaluate([places[0], *widths], theta)[:, 0]
             found.append(
                 (model.written(widths[sizes.index(max(sizes))]), variables.index(node.args[0]), place, max(sizes))

@@ -55,6 +55,8 @@ def panels_of(record: Record, choice: Choice, logx: bool) -> list[Panel | Image]
             raise InputError(
                 "where and asymmetry apply to an unbinned fit in several variables. Choose one with part=."
             )
+        if where and record.blind_names and any(isinstance(one, Panel) and one.is_category for one in found):
+            raise InputError("The counts in each category would show what is blind. Draw them once it no longer is.")
         for panel in found:
             title = ": ".join(filter(None, [record.title_of(number), panel.title]))
             panel = replace(panel, title=title, names=() if prefit else tuple(map(names.__getitem__, panel.names)))

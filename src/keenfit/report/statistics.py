@@ -110,7 +110,7 @@ def pull_statistics(study: Study) -> dict[str, Pulls]:
     origin, pulls, valid = study.origin, study.pulls, study.outcomes.valid
     assert origin is not None and pulls is not None
     with np.errstate(all="ignore"):
-        coverage, errors = study.coverage, origin.errors
+        coverage, errors = study.coverage, np.median(study.errors[valid], axis=0)
         return {
             study.names[k]: Pulls(
                 (origin.values[k], errors[k]),
@@ -119,6 +119,7 @@ def pull_statistics(study: Study) -> dict[str, Pulls]:
                 float(coverage[k]),
             )
             for k in varied_in(study)
+            if np.isfinite(origin.values[k])  # another model's own parameter has no truth
         }
 
 

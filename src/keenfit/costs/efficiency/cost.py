@@ -18,6 +18,7 @@ from keenfit.costs.modelled import (
 from keenfit.data.arrays import Column, column_of, refuse
 from keenfit.data.points import checked_points
 from keenfit.data.selection import Selection
+from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 
 
@@ -52,6 +53,8 @@ class Efficiency(Cost):
             )
         if not trials.values.ndim:
             trials = trials._replace(values=np.full(passes.values.shape[-1:], trials.values))
+        if trials.values.ndim == 1 and all(axis.values.shape == trials.values.shape for axis in axes):
+            axes = [_with_empty_bins_placed(axis, trials.values) for axis in axes]
         selection = checked_points({f"x{k}": axis for k, axis in enumerate(axes)} | {"y": passes, "total": trials})
         selection = _with_sound_counts(selection, passes, trials, total is None)
         if not selection.inputs.columns["total"].any():
@@ -59,6 +62,12 @@ class Efficiency(Cost):
         kind = CountedTrials if selection.inputs.columns["total"].max() > 1 else SingleTrials
         asked = Reading(curve_prediction(parsed, selection, len(axes)), False)
         super().__init__(kind.of(asked, selection, axes, notes=selection.notes("points")))
+
+
+def _with_empty_bins_placed(axis: Column, trials: Array) -> Column:
+    """The mean x of no events is NaN."""
+    lost = np.isnan(axis.values) & (trials == 0)
+    return axis if lost.all() else axis._replace(values=np.where(lost, axis.values[~lost][0], axis.values))
 
 
 def _with_sound_counts(selection: Selection, passes: Column, trials: Column, by_event: bool) -> Selection:

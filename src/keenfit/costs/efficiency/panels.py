@@ -43,6 +43,9 @@ def efficiency_panels(term: TrialsTerm, estimate: Estimate, bins: Any, logx: boo
             )
         else:
             model = Line(middles, chances, estimate.error_of(np.array(slopes)))
+            if edges is not None:  # as steps, since the other variables differ from bin to bin
+                sides = np.column_stack([edges[:-1], edges[1:]])[used].ravel()
+                model = Line(sides, chances.repeat(2), estimate.error_of(np.array(slopes)).repeat(2))
         pulls = binomial.pulls(passed, trials, chances)
         panels.append(
             Panel(label_of(term, k), "efficiency", term.model.names, data, model._replace(components={}), pulls)
@@ -59,4 +62,9 @@ def _edges(term: TrialsTerm, x: Array, bins: Any, logx: bool) -> Array | None:
     ):
         return None
     count = int(np.clip(2 * len(x) ** (1 / 3), 5, _MOST_BINS)) if bins is None else min(count_of("bins", bins), len(x))
-    return spaced(x.min(), x.max(), count + 1, logx)
+    even = spaced(x.min(), x.max(), count + 1, logx)
+    if bins is not None:
+        return even
+    # Finer where the events are: on a falling spectrum, even bins would mostly show the plateau.
+    shares = np.searchsorted(np.sort(x), even, "right") / len(x) + np.linspace(0, 1, count + 1)
+    return np.asarray(np.interp(np.linspace(shares[0], 2, count + 1), shares, even))

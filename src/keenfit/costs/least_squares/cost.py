@@ -33,13 +33,24 @@ def _is_complex(y: Any) -> bool:
 class LeastSquares(Cost):
     """χ² between points and a curve.
 
-    Parameters ---------- model A NumPy function ``f(x, a, b, ...)``, a formula or an expression. x An array; or for
-    several variables a mapping or data frame whose keys name them, or a tuple. y The measurements, real or complex.
-    Masked points are left out. Dask columns and large memory maps are read in pieces. yerr Their standard deviations, a
-    number or an array. They are absolute, and never rescaled. Without them the errors are estimated from the scatter,
-    and there is no p-value. xerr Standard deviations of x. Each point's true x is then profiled, which for a line is
-    York's fit. covariance The full covariance matrix of y, in place of ``yerr``. loss ``"soft_l1"``, ``"huber"`` or
-    ``"cauchy"`` take weight from points beyond one standard deviation.
+    Parameters
+    ----------
+    model
+        A NumPy function ``f(x, a, b, ...)``, a formula or an expression.
+    x
+        An array; or for several variables a mapping or data frame whose keys name them, or a tuple.
+    y
+        The measurements, real or complex. Masked points are left out. Dask columns and large memory maps are read in
+        pieces.
+    yerr
+        Their standard deviations, a number or an array. They are absolute, and never rescaled. Without them the errors
+        are estimated from the scatter, and there is no p-value.
+    xerr
+        Standard deviations of x. Each point's true x is then profiled, which for a line is York's fit.
+    covariance
+        The full covariance matrix of y, in place of ``yerr``.
+    loss
+        ``"soft_l1"``, ``"huber"`` or ``"cauchy"`` take weight from points beyond one standard deviation.
 
     Examples
     --------

@@ -90,6 +90,8 @@ def density_panel(
         trace_of(term, estimate, k, grid_across(term, estimate, k, shown, logx), events * shown.width, view),
         shown.dots(),
     )
+    if any((y < -1e-3 * abs(model.y).max()).any() for y in model.components.values()):
+        model = model._replace(components={})  # they are terms of its algebra, and no kinds of events
     assert data.ybars is not None
     coarse = (abs(np.interp(data.x, model.x, model.y) - shown.heights(shown.means)) > 0.5 * data.ybars[1]).any()
     return Panel(

@@ -29,16 +29,25 @@ METHODS = ("barlow-beeston", "fixed")
 class Templates(Cost):
     """Fit the yield in the data of each of several templates.
 
-    Parameters ---------- counts The data: an array, a UHI histogram, or what ``np.histogram`` returns. templates A
-    mapping from each yield's name to its histogram, in the same bins. Only their shapes count. scale ``{template:
-    formula}``, such as ``{"signal": "mu"}``. The templates then keep their own normalisation, each times its formula,
-    and the parameters are those of the formulas. Add such costs to fit several regions. variances A mapping from the
-    name of each weighted template to its sums of squared weights; ``"counts"`` gives the data's. edges The bin edges,
-    for plots; a list of them says that the histograms have several dimensions. method ``"barlow-beeston"`` carries the
-    statistical error of the templates' shapes; ``"fixed"`` takes them as exact. systematics ``{source: {template:
-    effect}}``. An effect is a relative error of the normalisation, its factors ``(down, up)``, or the two varied
-    histograms ``(down, up)``. Each source is a parameter with a unit Gaussian constraint, shared by all the costs of a
-    sum.
+    Parameters
+    ----------
+    counts
+        The data: an array, a UHI histogram, or what ``np.histogram`` returns.
+    templates
+        A mapping from each yield's name to its histogram, in the same bins. Only their shapes count.
+    scale
+        ``{template: formula}``, such as ``{"signal": "mu"}``. The templates then keep their own normalisation, each
+        times its formula, and the parameters are those of the formulas. Add such costs to fit several regions.
+    variances
+        A mapping from the name of each weighted template to its sums of squared weights; ``"counts"`` gives the data's.
+    edges
+        The bin edges, for plots; a list of them says that the histograms have several dimensions.
+    method
+        ``"barlow-beeston"`` carries the statistical error of the templates' shapes; ``"fixed"`` takes them as exact.
+    systematics
+        ``{source: {template: effect}}``. An effect is a relative error of the normalisation, its factors
+        ``(down, up)``, or the two varied histograms ``(down, up)``. Each source is a parameter with a unit Gaussian
+        constraint, shared by all the costs of a sum.
 
     Examples
     --------

@@ -22,6 +22,7 @@ from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 from keenfit.models.components import components_of
+from keenfit.models.normalisation.categories import FEW
 from keenfit.models.normalisation.lowering import at_columns
 from keenfit.models.normalisation.quadrature import Panels
 from keenfit.models.roles import peaks
@@ -48,6 +49,9 @@ def event_panels(
         lows, highs = (
             term.bins(k, 1) if k in lowering.categories else _bins(term, estimate, k, bins, logx, 4 if asymmetry else 1)
         )
+        if k in lowering.categories and len(lows) > FEW:
+            filled = np.flatnonzero(term.histogram(k, lows, highs)[0][0])
+            lows, highs = (ends[max(filled[0] - 3, 0) : filled[-1] + 4] for ends in (lows, highs))
         shown = [_shown(term, estimate, k, lows, highs, *part) for part in parts]
         views = [view for _, view in parts]
         panel = (
@@ -73,7 +77,8 @@ def _in_bins(
     """For a model that has no curve: its counts followed by their gradient, its components, and its own variance."""
     prediction = term.prediction
     if not isinstance(term, SimulatedTerm):
-        jet, components = along(term, values, k, np.array(prediction.intervals[k])[:, 0], view)
+        each = np.array(prediction.intervals[k])[:, 0]
+        jet, components = along(term, values, k, each[(each > shown.lows[0]) & (each < shown.highs[-1])], view)
         events = 1.0 if prediction.extended else float(term.inputs.scalars["events"])
         return events * jet, {name: events * y for name, y in components.items()}, 0.0
     graph, parts = prediction.stable(prediction.graph()), components_of(prediction)
@@ -91,6 +96,7 @@ def _counts_panel(term: EventsTerm, estimate: Estimate, k: int, shown: ShownBins
         return density_panel(term, estimate, k, shown, logx, view)
     jet, components, variance = _in_bins(term, estimate.values, k, shown, view)
     is_category = k in term.prediction.lowering.categories
+    components = {} if any((y < 0).any() for y in components.values()) else components
     shown = replace(shown, is_category=is_category)
     band = shown.stairs(np.hypot(estimate.error_of(jet[1:]), np.sqrt(variance)))
     model = Line(shown.outline(), shown.stairs(jet[0]), band, {name: shown.stairs(y) for name, y in components.items()})

@@ -7,7 +7,7 @@ toy, comes from the simulated events with the model as their weight.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -136,7 +136,7 @@ class SimulatedTerm(EventsTerm, Noisy):
         return self.prediction.simulation
 
     @lazy
-    def _few(self) -> Simulation:
+    def few(self) -> Simulation:
         return self.simulation.thin(_SAMPLED)
 
     def title(self) -> str:
@@ -188,7 +188,7 @@ class SimulatedTerm(EventsTerm, Noisy):
         return self._filled(values, bins, self.simulation)[0]
 
     def _means_in_check_bins(self, values: Array, k: int, roughly: bool) -> Array:
-        return self._filled(values, {k: Panels(*self.bins(k, _BINS))}, self._few)[0]
+        return self._filled(values, {k: Panels(*self.bins(k, _BINS))}, self.few)[0]
 
     @np.errstate(all="ignore")
     def misfit(self, values: Array) -> Array:
@@ -196,7 +196,7 @@ class SimulatedTerm(EventsTerm, Noisy):
         sample, scores = self.thin(_SAMPLED // 4), []
         for k in self.prediction.lowering.fitted:
             bins = Panels(*self.bins(k, _BINS))
-            (counts, squares), (means, noise) = sample.histogram(k, *bins), sample._filled(values, {k: bins}, self._few)
+            (counts, squares), (means, noise) = sample.histogram(k, *bins), sample._filled(values, {k: bins}, self.few)
             typical = squares.sum(axis=1, keepdims=True) / counts.sum(axis=1, keepdims=True)
             heaviest = np.nan_to_num(noise / means).max(axis=1, keepdims=True)
             unit = np.nan_to_num(typical, nan=1) + np.where(means > 0, noise / means, heaviest)
@@ -221,7 +221,7 @@ class SimulatedTerm(EventsTerm, Noisy):
                 counts = np.bincount(
                     cell_numbers(one.inputs.columns, bins), one.inputs.columns.get("weights"), places.shape[1]
                 )
-                [means], [noise] = one._filled(values[j : j + 1], bins, self._few)
+                [means], [noise] = one._filled(values[j : j + 1], bins, self.few)
                 deviations[j], variances[j] = counts - means, means + noise
             return Leftover(middles, deviations, variances, True)
 
@@ -260,12 +260,16 @@ class SimulatedTerm(EventsTerm, Noisy):
         scalars = {"events": float(chances.sum()), "gain": 1.0, "share": 1.0}
         return replace(self.with_inputs(Inputs(columns, scalars), None), on_grid=True)
 
-    @np.errstate(all="ignore")
     def gradient_noise(self, space: ParameterSpace, theta: Array, rows: Array) -> Array:
-        """From the influence of each simulated event, through each of the means that it enters."""
+        share = len(self.few.weights) / len(self.simulation.weights)
+        return np.array([share * one @ one.T for one in self.influences(space, theta, rows)])
+
+    def influences(self, space: ParameterSpace, theta: Array, rows: Array) -> Iterator[Array]:
+        """For each problem, (parameters, the ``few``): what each adds to the gradient, through the means it enters."""
         if self.data.partitions is not None:
-            return self.thin(_SAMPLED).gradient_noise(space, theta, rows)
-        lowering, events = self.prediction.lowering, self._few
+            yield from self.thin(_SAMPLED).influences(space, theta, rows)
+            return
+        lowering, events = self.prediction.lowering, self.few
         assert isinstance(lowering, SimulatedLowering)
         groups: dict[str, list[Node]] = {}
         for term in lowering.terms:
@@ -278,22 +282,17 @@ class SimulatedTerm(EventsTerm, Noisy):
         for tilt in groups:
             above, below = (objective.with_scalars({tilt: 1 + step}).gradients(theta, rows) for step in (_TILT, -_TILT))
             responses[tilt] = (above.value - below.value) / (2 * _TILT), (above.gradient - below.gradient) / (2 * _TILT)
-        noise, share = (
-            np.empty((len(theta), theta.shape[1], theta.shape[1])),
-            len(events.weights) / len(self.simulation.weights),
-        )
         for j, values in enumerate(space.flipped(theta)):
             influence = np.zeros((len(values), len(events.weights)))
             for tilt, forms in groups.items():
                 jet = self.prediction.with_gradient(
                     at_columns(sum_of(forms), len(self.axes)), values, events.columns, often=True
                 )
-                jet[[1 + k for k in space.inverted]] *= -(values[list(space.inverted), None] ** 2)
-                mean = jet @ events.weights
-                ratio, slopes = jet[0] / mean[0], (jet[1:] - jet[0] * mean[1:, None] / mean[0]) / mean[0]
-                influence += np.nan_to_num(
-                    responses[tilt][1][j][:, None] * (ratio - 1) + responses[tilt][0][j] * slopes
-                )
-            influence *= events.weights * space.free[:, None]
-            noise[j] = share * influence @ influence.T
-        return noise
+                with np.errstate(all="ignore"):
+                    jet[[1 + k for k in space.inverted]] *= -(values[list(space.inverted), None] ** 2)
+                    mean = jet @ events.weights
+                    ratio, slopes = jet[0] / mean[0], (jet[1:] - jet[0] * mean[1:, None] / mean[0]) / mean[0]
+                    influence += np.nan_to_num(
+                        responses[tilt][1][j][:, None] * (ratio - 1) + responses[tilt][0][j] * slopes
+                    )
+            yield influence * events.weights * space.free[:, None]

@@ -7,6 +7,7 @@ import numpy as np
 from keenfit.costs.unbinned.term import EventsTerm
 from keenfit.engine.ir.graph import Array, Node, factors_of, parameter, product_of, sum_of
 from keenfit.errors import InputError
+from keenfit.models.normalisation.categories import FEW
 from keenfit.models.normalisation.lowering import Summand
 
 _MOST_STEPS = 100
@@ -14,7 +15,10 @@ _MOST_STEPS = 100
 
 def sweights(events: object, values: Array, free: Array) -> dict[str, Array]:
     """The weights add to 1 only where each component's yield is free and at its best value. So the yields are fitted
-    once more, with the shapes held and nothing to tie them. A component that is absent from the fit has no weight."""
+    once more, with the shapes held and nothing to tie them. A component that is absent from the fit has no weight.
+
+    Each category has yields of its own, or its weights would say nothing true about a charge or a tag.
+    """
     if not isinstance(events, EventsTerm) or not events.prediction.extended or not events.roles.yields:
         raise InputError(
             "sWeights need an extended unbinned fit, with a yield for each component: ns*signal + nb*background."
@@ -22,19 +26,24 @@ def sweights(events: object, values: Array, free: Array) -> dict[str, Array]:
     events.require_memory("sweights")
     prediction, columns, components = events.prediction, events.inputs.columns, _components(events, free)
     lowering = prediction.lowering
+    split = [k for k, one in lowering.categories.items() if len(one.values) <= FEW] if lowering.continuous else []
+    within = tuple("point" if k in split else how for k, how in enumerate(lowering.everywhere("range")))
     densities, totals = (
         prediction.evaluate(
-            [sum_of(lowering.term(term, lowering.everywhere(how)) for term in terms) for terms in components.values()],
-            values,
-            columns,
+            [sum_of(lowering.term(term, how) for term in terms) for terms in components.values()], values, columns
         )
-        for how in ("point", "range")
+        for how in (lowering.everywhere("point"), within)
     )
-    present, weights = totals.mean(axis=1) != 0, columns.get("weights", np.ones(events.size))
-    yields = totals[present].mean(axis=1)
+    totals, weights = np.broadcast_to(totals, densities.shape), columns.get("weights", np.ones(events.size))
     found = np.zeros((len(components), events.data.offered))  # so that they line up with the events as they were given
     kept = np.arange(events.size) if events.data.kept is None else events.data.kept
-    found[np.ix_(present, kept)] = _projections(densities[present] / yields[:, None], yields, weights) * weights
+    groups = np.zeros(events.size, np.int64)
+    for k in split:
+        groups = groups * FEW + np.unique(columns[f"x{k}"], return_inverse=True)[1]
+    for own in (groups == group for group in np.unique(groups)):
+        yields = totals[:, own].mean(axis=1)
+        shapes = densities[np.ix_(present := yields != 0, own)] / yields[present, None]
+        found[np.ix_(present, kept[own])] = _projections(shapes, yields[present], weights[own]) * weights[own]
     return dict(zip(components, found, strict=True))
 
 

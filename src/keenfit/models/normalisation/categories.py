@@ -9,9 +9,24 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from keenfit.engine.ir.graph import Node, const, equal, substitute, sum_of, table, walk, where
+from keenfit.engine.ir.graph import (
+    IN_PRODUCTS,
+    ZERO,
+    Node,
+    const,
+    equal,
+    factors_of,
+    product_of,
+    substitute,
+    sum_of,
+    table,
+    walk,
+    where,
+)
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.scaling import integral
+from keenfit.engine.math.functions import call, exp, log
+from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.models.model import variable
 from keenfit.models.shape import is_convolution, shape_of
 
@@ -54,3 +69,36 @@ class Categories:
         for value in self.values[1:]:
             chosen = where(equal(x, value), build(substitute(node, {x: const(value)})), chosen)
         return chosen
+
+
+@cached(MODELS)
+def without_overflow(root: Node) -> Node:
+    """A product with a factorial in it becomes one exponential: mu^x and x! overflow long before their ratio."""
+
+    def is_factorial(node: Node) -> bool:
+        return node.op is Op.WHERE and node.args[1] is ZERO and node.args[2].op is Op.GAMMA
+
+    def joined(node: Node) -> Node:
+        if node.op not in IN_PRODUCTS or not any(is_factorial(factor) for _, factor in factors_of(node)):
+            return node
+        logarithms, rest, beyond = [], [], []
+        for power, factor in factors_of(node):
+            if is_factorial(factor):
+                logarithms.append(power * call(Op.GAMMALN, factor.args[2].args[0]))
+                beyond.append(factor.args[0])
+            elif factor.op is Op.EXP:
+                logarithms.append(power * factor.args[0])
+            elif factor.op is Op.POWER:
+                logarithms.append(power * call(Op.ABSORB, factor.args[1], log(factor.args[0])))
+            else:
+                rest.append(factor**power)
+        whole = exp(sum_of(logarithms))
+        for is_beyond in beyond:
+            whole = where(is_beyond, 0, whole)
+        return product_of(rest) * whole
+
+    products = [node for node in walk([root]) if node.op in IN_PRODUCTS]
+    inner = {arg for node in products for arg in node.args}
+    return substitute(
+        root, {node: other for node in products if node not in inner and (other := joined(node)) is not node}
+    )

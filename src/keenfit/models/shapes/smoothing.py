@@ -66,9 +66,21 @@ class _Sample:
         return theta[:, 0]
 
 
+def _without_ties(x: Array, weights: Array) -> tuple[Array, Array]:
+    """Equal events would each pass for a spike. Rounded ones are spread over their step, and repeated ones merged."""
+    places, owners = np.unique(x, return_inverse=True)
+    if len(places) == len(x) or len(places) < 2:
+        return x, weights
+    step = np.median(gaps := np.diff(places))
+    if np.mean(abs(gaps / step - 1) < 0.01) > 0.5:
+        return x + step * np.random.default_rng(0).uniform(-0.5, 0.5, len(x)), weights
+    return places, np.bincount(owners, weights)
+
+
 def smoothed(x: Array, weights: Array, bandwidth: float | None) -> tuple[Array, Array]:
     """The knots of a density, and its heights there. Without a bandwidth, cross-validation chooses among fixed ones,
     those that hold a fixed share of the events, and those halfway between."""
+    x, weights = _without_ties(x, weights)
     order = np.argsort(x, kind="stable")
     folds, x, weights = np.random.default_rng(0).integers(_FOLDS, size=len(x)), x[order], weights[order]
     ends, tail = (float(x[0]), float(x[-1])), np.geomspace(1 / len(x), 0.03, _KNOTS // 6)

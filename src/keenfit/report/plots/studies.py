@@ -20,10 +20,11 @@ _MOST_PANELS = 20
 def draw_ensemble(canvas: Canvas, study: Study, chosen: Sequence[int] | None) -> Any:
     if not study.outcomes.valid.any():
         raise InputError("No fit is valid, so there is nothing to draw.")
-    chosen = varied_in(study) if chosen is None else chosen
+    pulls = pull_statistics(study) if study.kind == "toys" else {}
+    chosen = ([study.names.index(name) for name in pulls] or varied_in(study)) if chosen is None else chosen
     if len(chosen) > _MOST_PANELS:
         raise InputError(f"There are {len(chosen)} parameters. Choose up to {_MOST_PANELS} with names=.")
-    axes, pulls = canvas.axes(len(chosen), (5.0, 3.8)), pull_statistics(study) if study.kind == "toys" else {}
+    axes = canvas.axes(len(chosen), (5.0, 3.8))
     what = {"toys": "toys", "bootstrap": "replicas", "fits": "fits"}[study.kind]
     for ax, shown in zip(axes, (distribution_of(study, k) for k in chosen), strict=True):
         middles, ink = (shown.edges[:-1] + shown.edges[1:]) / 2, rcParams["text.color"]

@@ -259,6 +259,8 @@ class StartSampler:
                 pair[1] not in self._moving and pair[1] not in self._shaped,
             ),
         )
+        if self.search_data.mixture and terms[0] == (1, ONE) and node not in self._moving and node not in self._shaped:
+            target = Target()  # such as 1 - p, which is a chance whatever size is wanted
         if target.kind == "amplitude" and self.search_data.mixture:
             target = self._beside_unscalable([term for _, term in terms], target)
         for k, (sign, term) in enumerate(terms):

@@ -11,7 +11,8 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.search_data import Leftovers
 from keenfit.engine.derivatives.forward import Derivatives
-from keenfit.engine.ir.graph import ZERO, Array, Node, parameter, substitute, sum_of, symbol, terms_of
+from keenfit.engine.ir.graph import ZERO, Array, Node, parameter, substitute, sum_of, symbol, terms_of, walk
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.structure import is_affine
 from keenfit.engine.math.functions import log
 from keenfit.engine.runtime.caches import MODELS, cached, lazy
@@ -37,6 +38,7 @@ class Placer:
         self.coordinates = [term.coordinates(k) for k in range(len(term.axes))]
         self.ends = np.array([(np.nanmin(x), np.nanmax(x)) for x in self.coordinates])
         self._inputs = {**term.prediction.scalars, **{f"x{k}": ends.mean() for k, ends in enumerate(self.ends)}}
+        self._inputs |= {f"end of x{k}": ends[1] for k, ends in enumerate(self.ends)}
 
 
 class Positions(NamedTuple):
@@ -55,6 +57,7 @@ class _BandGraphs(NamedTuple):
     widths: Equations
     straight: bool
     movers: list[int]  # for each band, the mask of the parameters that move it
+    tilted: Array  # the band of each further equation of the positions, which keeps it in one place for all events
 
 
 def position_parameters(zero: Node) -> int:
@@ -65,7 +68,9 @@ def position_parameters(zero: Node) -> int:
 
 @cached(MODELS)
 def _band_graphs(bands: tuple[Band, ...], free: int, size: int) -> _BandGraphs:
-    places, offsets, owners, zeros, scales, movers = list[Node](), list[Node](), list[int](), [], [], []
+    places, offsets, zeros, scales = (list[Node]() for _ in range(4))
+    owners, movers = list[int](), list[int]()
+    tilts: list[tuple[int, Node]] = []
     for band in bands:
         at = {variable(locus.axis): symbol(f"place {len(places) + k}") for k, locus in enumerate(band.loci)}
         for locus, (x, place) in zip(band.loci, at.items(), strict=True):
@@ -75,6 +80,8 @@ def _band_graphs(bands: tuple[Band, ...], free: int, size: int) -> _BandGraphs:
                 owners.append(len(places))
             zeros.append(substitute(locus.zero, at))
             places.append(place)
+            others = [node for node in walk([zeros[-1]]) if node.op is Op.SYMBOL and node.payload.startswith("x")]
+            tilts += [(len(movers), substitute(zeros[-1], {one: symbol(f"end of {one.payload}")})) for one in others]
         movers.append(_union(position_parameters(locus.zero) for locus in band.loci))
     straight = all(
         is_affine(substitute(zero, {place: parameter(size)}), 1 << size)
@@ -82,10 +89,13 @@ def _band_graphs(bands: tuple[Band, ...], free: int, size: int) -> _BandGraphs:
     )
     moving, widths = _union(movers), _union(scale.varies for scale in scales)
     equations = (
-        Equations([_straightened(zero) for zero in zeros], places_of(moving & free), False),
+        Equations(
+            [_straightened(zero) for zero in (*zeros, *(zero for _, zero in tilts))], places_of(moving & free), False
+        ),
         Equations(scales, places_of(widths & free & ~moving), True),
     )
-    return _BandGraphs(zeros, places, offsets, np.array(owners, np.int64), *equations, straight, movers)
+    tilted = np.array([band for band, _ in tilts], np.int64)
+    return _BandGraphs(zeros, places, offsets, np.array(owners, np.int64), *equations, straight, movers, tilted)
 
 
 def _straightened(zero: Node) -> Node:
@@ -177,7 +187,8 @@ class BandPlacer(Placer):
         """The weights (problems, bands) say which band has its way where they share a parameter."""
         graphs, places = self._graphs, wanted.places.reshape(len(values), -1).T
         known = dict(zip(graphs.places, places, strict=True))
-        values = graphs.positions.solve(values, self._inputs, known, 0, weights.repeat(len(self.axes), axis=1))
+        each = np.hstack([weights.repeat(len(self.axes), axis=1), weights[:, graphs.tilted] == 1])
+        values = graphs.positions.solve(values, self._inputs, known, 0, each)
         if self.tied.sum() > len(self.tied) and self.has_free_width:  # not all have gone where they were wanted
             known = dict(zip(graphs.places, self.measure(values).places.reshape(len(values), -1).T, strict=True))
         known |= dict(zip(graphs.offsets, wanted.reaches.T, strict=True))
