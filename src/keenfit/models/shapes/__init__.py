@@ -1,12 +1,12 @@
 """The shapes. Importing a module here makes its shapes known to formulas."""
 
 from keenfit.models.shapes.basic import cauchy, decay, exponential, normal, uniform
+from keenfit.models.shapes.bells import bifurcated_normal, exponnorm, johnson_su, landau, student_t, voigt
 from keenfit.models.shapes.convolved import convolve
 from keenfit.models.shapes.crystal import crystal_ball, double_crystal_ball
 from keenfit.models.shapes.custom import density
 from keenfit.models.shapes.hyperbolic import hypatia
 from keenfit.models.shapes.oscillating import oscillating_decay
-from keenfit.models.shapes.peaks import bifurcated_normal, exponnorm, johnson_su, landau, student_t, voigt
 from keenfit.models.shapes.polynomials import bernstein, chebyshev
 from keenfit.models.shapes.positive import argus, gamma_dist, lognormal, power_law, relativistic_breit_wigner, weibull
 from keenfit.models.shapes.simulated import interpolated, kde, morph

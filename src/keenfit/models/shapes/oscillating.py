@@ -12,8 +12,8 @@ from keenfit.engine.math.functions import ROOT_PI, call, exp, maximum
 from keenfit.engine.math.special import voigt_profile
 from keenfit.engine.trace.tracing import Expression
 from keenfit.models.shape import FACTORIES, Feature, Role, Shape, Span, constructor, shape_node, width
+from keenfit.models.shapes.bells import smeared_exponential
 from keenfit.models.shapes.integrals import normal_mass
-from keenfit.models.shapes.peaks import smeared_exponential
 
 NAME = "oscillating_decay"
 _ROOT_HALF = math.sqrt(0.5)
