@@ -13,9 +13,11 @@ from keenfit.result import Result, load
 
 if TYPE_CHECKING:
     from keenfit.binnings import Binnings, compare_binnings
+    from keenfit.comparisons import Comparison, compare
     from keenfit.costs.binned.cost import Binned
     from keenfit.costs.binned.poisson import poisson_interval
     from keenfit.costs.constraints import Constraint
+    from keenfit.costs.counts.cost import Counts
     from keenfit.costs.efficiency.cost import Efficiency
     from keenfit.costs.templates.cost import Templates
     from keenfit.costs.unbinned.cost import Unbinned
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
     from keenfit.inference.hypotheses.exclusion import CLs
     from keenfit.inference.hypotheses.limits import Limit
     from keenfit.models.functions.signatures import model
+    from keenfit.posteriors import Posterior
+    from keenfit.quantities import Measured, Peak, Peaks
     from keenfit.scans import Contour, Impacts, Nuisances, Profile
     from keenfit.searches import Scan, scan
     from keenfit.simulation import sample, simulate
@@ -38,8 +42,10 @@ __all__ = [
     "Binned",
     "Binnings",
     "CLs",
+    "Comparison",
     "Constraint",
     "Contour",
+    "Counts",
     "Efficiency",
     "Ensemble",
     "Envelope",
@@ -52,7 +58,11 @@ __all__ = [
     "InputError",
     "LeastSquares",
     "Limit",
+    "Measured",
     "Nuisances",
+    "Peak",
+    "Peaks",
+    "Posterior",
     "Profile",
     "Result",
     "Scan",
@@ -60,6 +70,7 @@ __all__ = [
     "Templates",
     "Unbinned",
     "Workspace",
+    "compare",
     "compare_binnings",
     "envelope",
     "exclusion",
@@ -81,6 +92,12 @@ __all__ += _shapes.__all__
 # A short script should not wait for what it does not use.
 _ON_FIRST_USE = {
     "Workspace": "workspace",
+    "Comparison": "comparisons",
+    "compare": "comparisons",
+    "Posterior": "posteriors",
+    "Measured": "quantities",
+    "Peak": "quantities",
+    "Peaks": "quantities",
     "Binnings": "binnings",
     "CLs": "inference.hypotheses.exclusion",
     "Nuisances": "scans",
@@ -93,6 +110,7 @@ _ON_FIRST_USE = {
     "Templates": "costs.templates.cost",
     "Unbinned": "costs.unbinned.cost",
     "Efficiency": "costs.efficiency.cost",
+    "Counts": "costs.counts.cost",
     "Envelope": "envelopes",
     "envelope": "envelopes",
     "Scan": "searches",

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from keenfit.data.cubes import Cube
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import read_only
 from keenfit.errors import InputError, optional_module
+from keenfit.inference.assessment.fit import curve_of
 from keenfit.inference.ensembles.studies import Study
 from keenfit.inference.estimate import ByName
 from keenfit.inference.records import FitRecord
+from keenfit.quantities import Measured
 from keenfit.report.shown import Shown
 
 if TYPE_CHECKING:
@@ -26,7 +30,7 @@ class Ensemble(Shown):
     """Many fits of one model, from ``fit_many``, ``Result.bootstrap`` or ``Result.toys``.
 
     Each array has one entry for each fit, and NaN where that fit failed. Print it for a summary, which counts the
-    findings. ``fits[k]`` is the ``Result`` of row k.
+    findings. ``fits[k]`` is the ``Result`` of row k, and ``fits[i, j]`` that of a pixel.
     """
 
     __slots__ = ("_study",)
@@ -46,29 +50,51 @@ class Ensemble(Shown):
         return self
 
     def __len__(self) -> int:
-        return len(self.valid)
+        return len(self._study.outcomes.valid)
 
-    def __getitem__(self, row: int) -> Result:
+    def __iter__(self) -> Iterator[Result]:
+        return map(self._row, range(len(self)))
+
+    def __getitem__(self, index: Any) -> Result:
+        places, shape = (
+            index if type(index) is tuple else (index,),
+            self.shape if type(index) is tuple else (len(self),),
+        )
+        if len(places) != len(shape) or not all(hasattr(k, "__index__") and not np.ndim(k) for k in places):
+            raise InputError(
+                f"Fits are indexed by the number of one row, or by one for each axis; not by a {type(index).__name__}"
+                f"{f' of {len(places)}' * (type(index) is tuple)}. For a parameter, use .values[name]."
+            )
+        for k, size in zip(places, shape, strict=True):
+            if not -size <= operator.index(k) < size:
+                raise IndexError(f"There is no row {k}; there are {size:,}, numbered from 0.")
+        return self._row(int(np.ravel_multi_index(places, shape, mode="wrap")))
+
+    def _row(self, k: int) -> Result:
         from keenfit.result import Result
 
-        if not hasattr(row, "__index__") or np.ndim(row):
-            raise InputError(
-                f"Fits are indexed by the number of one row, not by a {type(row).__name__}."
-                " For a parameter, use .values[name]."
-            )
-        if not -len(self) <= (k := operator.index(row)) < len(self):
-            raise IndexError(f"There is no row {k}; there are {len(self):,}, numbered from 0.")
         if self._study.rows is None:
             raise InputError("A row's result needs the data, which fits that were pickled do not hold.")
-        record = FitRecord(self._study.rows.fit(k % len(self)))
+        record = FitRecord(self._study.rows.fit(k))
         if self._study.blinding is None:
             return Result(record)
         from keenfit.inference.blinding import BlindRecord
 
         return Result(BlindRecord(record, self._study.blinding))
 
+    @property
+    def _cube(self) -> Cube:
+        return self._study.cube or Cube((len(self),))
+
     def _by_name(self, table: Array) -> Mapping[str, Any]:
-        return ByName(zip(self.names, table.T if table.ndim > 1 else table.tolist(), strict=True))
+        return ByName(
+            zip(self.names, map(self._cube.shaped, table.T) if table.ndim > 1 else table.tolist(), strict=True)
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the leading axes of the data, which each array of results has too."""
+        return self._cube.shape
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -88,22 +114,22 @@ class Ensemble(Shown):
     @property
     def valid(self) -> Array:
         """Which fits can be trusted."""
-        return self._study.outcomes.valid
+        return self._cube.shaped(self._study.outcomes.valid)
 
     @property
     def chi2(self) -> Array:
         """χ² or the deviance; NaN for unbinned data."""
-        return self._study.outcomes.chi2
+        return self._cube.shaped(self._study.outcomes.chi2)
 
     @property
     def fmin(self) -> Array:
         """The minimum of each cost."""
-        return self._study.outcomes.fmin
+        return self._cube.shaped(self._study.outcomes.fmin)
 
     @property
     def covariance(self) -> Array:
         """Each fit's own covariance: fits × p × p, for up to 100 parameters."""
-        return self._study.covariance
+        return self._cube.shaped(self._study.covariance)
 
     @property
     def spread(self) -> Array:
@@ -116,6 +142,15 @@ class Ensemble(Shown):
         if (total := self._study.total_covariance) is None:
             raise InputError("Only a bootstrap has a total_covariance. See spread and covariance.")
         return read_only(total)
+
+    def derive(self, quantity: Any) -> Measured:
+        """``(values, errors)`` of a formula, expression or function of the parameters, for all the fits."""
+        from keenfit.inference.uncertainty.derived import derive_rows
+
+        study = self._study
+        curves = [] if study.rows is None else [curve_of(*part) for part in study.rows.cost.data_terms]
+        values, errors = derive_rows(self.names, study.outcomes.values, study.covariance, curves, quantity)
+        return Measured(self._cube.shaped(values), self._cube.shaped(errors))
 
     def _pulls(self) -> Array:
         if (pulls := self._study.pulls) is None:
@@ -156,9 +191,40 @@ class Ensemble(Shown):
         chosen = None if names is None else [places[name] for name in ([names] if isinstance(names, str) else names)]
         return draw_ensemble(Canvas(ax), self._study, chosen)
 
-    def to_frame(self) -> Any:
-        """A pandas data frame with a row for each fit: the values, their errors, ``chi2`` and ``valid``."""
-        pandas = optional_module("pandas", "to_frame", "pandas")
-        labels = [*self.names, *(f"{name}_error" for name in self.names), "chi2", "valid"]
-        columns = [*self.values.values(), *self.errors.values(), self.chi2, self.valid]
-        return pandas.DataFrame(dict(enumerate(map(np.array, columns)))).set_axis(labels, axis=1)
+    def _columns(self, derived: Mapping[str, Any] | None) -> tuple[list[str], list[Array]]:
+        pairs = {name: self.derive(quantity) for name, quantity in (derived or {}).items()}
+        names = [*self.names, *pairs]
+        values, errors = (
+            [*own.values(), *(pair[k] for pair in pairs.values())] for k, own in enumerate((self.values, self.errors))
+        )
+        return [*names, *(f"{name}_error" for name in names), "chi2", "valid"], [
+            *values,
+            *errors,
+            self.chi2,
+            self.valid,
+        ]
+
+    def to_frame(self, derive: Mapping[str, Any] | None = None) -> Any:
+        """A pandas data frame with a row for each fit: the values, their errors, ``chi2`` and ``valid``.
+
+        ``derive`` is ``{name: quantity}`` for further columns. With several leading axes, its index has their levels.
+        """
+        pandas, (labels, columns) = optional_module("pandas", "to_frame", "pandas"), self._columns(derive)
+        frame = pandas.DataFrame({k: np.array(one).ravel() for k, one in enumerate(columns)}).set_axis(labels, axis=1)
+        if len(self.shape) == 1:
+            return frame
+        known = self._cube.coordinates
+        levels = [known.get(name, range(size)) for name, size in zip(self._cube.dimensions, self.shape, strict=True)]
+        return frame.set_axis(pandas.MultiIndex.from_product(levels, names=self._cube.dimensions))
+
+    def to_xarray(self, derive: Mapping[str, Any] | None = None) -> Any:
+        """An xarray Dataset of the same columns, as maps with the dimensions and coordinates of the data."""
+        xarray, (labels, columns), cube = (
+            optional_module("xarray", "to_xarray", "xarray"),
+            self._columns(derive),
+            self._cube,
+        )
+        if twice := [name for name, uses in Counter([*labels, *cube.dimensions]).items() if uses > 1]:
+            raise InputError(f"Two of the maps or dimensions would be called {twice[0]!r}. Rename the parameter.")
+        maps = {label: (cube.dimensions, np.array(one)) for label, one in zip(labels, columns, strict=True)}
+        return xarray.Dataset(maps, cube.coordinates)

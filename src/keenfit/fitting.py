@@ -24,7 +24,7 @@ from keenfit.result import Result
 from keenfit.solve.newton.line import solve_line
 from keenfit.solve.request import Searching, own_start, parameter_space
 from keenfit.solve.solution import Solutions
-from keenfit.solve.strategy import solve_rows
+from keenfit.solve.strategy import solve_rows, with_phases_wrapped
 
 if TYPE_CHECKING:
     from keenfit.ensemble import Ensemble
@@ -115,13 +115,22 @@ def fit(
             return _result(PooledRecord(layout, layout.given, search), check, hidden)
     while True:
         space, given = parameter_space(cost, start, limits, fixed, search)
-        found = solve_rows(cost, space, given, search)
+        found = with_phases_wrapped(solve_rows(cost, space, given, search))
         fitted = Fit(found, given, searches=search is not False)
         if (cost := check_at(found.cost, fitted.values, lambda: fitted.solution.errors)) is found.cost:  # noqa: B023
             return _result(FitRecord(fitted), check, hidden)
 
 
-def fit_line(x: Any, y: Any, yerr: Any = None, *, xerr: Any = None, check: bool = True) -> Result:
+def fit_line(
+    x: Any,
+    y: Any,
+    yerr: Any = None,
+    *,
+    xerr: Any = None,
+    relative: Any = None,
+    scatter: str | None = None,
+    check: bool = True,
+) -> Result:
     """The straight line ``intercept + slope*x``: in closed form, or York's if x has errors too.
 
     The arguments are those of ``LeastSquares`` and ``fit``.
@@ -132,9 +141,10 @@ def fit_line(x: Any, y: Any, yerr: Any = None, *, xerr: Any = None, check: bool 
     >>> round(line.values["slope"], 2), line.ndof
     (1.96, 2)
     """
-    if len(column_names(x) or ()) > 1 and "x" not in x:
+    if len(names := column_names(x) or ()) > 1 and "x" not in names:
         raise InputError("fit_line takes one column as x.")
-    return _result(FitRecord(fit_straight_line(LeastSquares(LINE, x, y, yerr, xerr=xerr))), check)
+    cost = LeastSquares(LINE, x, y, yerr, xerr=xerr, relative=relative, scatter=scatter)
+    return _result(FitRecord(fit_straight_line(cost)), check)
 
 
 def fit_straight_line(cost: Cost) -> Fit:

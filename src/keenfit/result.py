@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -14,7 +15,7 @@ from keenfit.costs.simulation import Resample
 from keenfit.data.arrays import column_of, count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy, read_only
-from keenfit.errors import Finding, FitError, InputError
+from keenfit.errors import Finding, FitError, InputError, optional_module
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.estimate import ByName, ByParameter, FittedValues
 from keenfit.inference.records import Part, Record, Untrusted
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from keenfit.ensemble import Ensemble
     from keenfit.inference.hypotheses.exclusion import CLs
     from keenfit.inference.hypotheses.limits import Limit
+    from keenfit.posteriors import Posterior
+    from keenfit.quantities import Measured, Peaks
     from keenfit.report.document import Document
     from keenfit.scans import Contour, Impacts, Nuisances, Profile
 
@@ -76,7 +79,7 @@ class Result(Shown):
     @lazy
     def fractions(self) -> Mapping[str, tuple[float, float]]:
         """``(value, error)`` of each yield's share of the total."""
-        return ByName(self._record.fractions)
+        return ByName({name: _measured(pair) for name, pair in self._record.fractions.items()})
 
     @lazy
     def covariance(self) -> Array:
@@ -128,17 +131,70 @@ class Result(Shown):
         """Data minus model in standard deviations, for each point or bin in the fit; None for unbinned data."""
         return None if (pulls := self._record.pulls()) is None else read_only(pulls)
 
+    @lazy
+    def residuals(self) -> Array | None:
+        """Data minus model, for each point or bin in the fit; None for unbinned data."""
+        return None if (own := self._record.residuals()) is None else read_only(own)
+
+    def _criterion(self, what: str, weight: Callable[[float], float]) -> float | None:
+        from keenfit.inference.hypotheses.comparison import deviance, points_of
+
+        fit, count = self._record.fit(what, calls=False), int(np.count_nonzero(self._record.estimate.errors))
+        return None if (level := deviance(fit, count)) is None else level + count * weight(points_of(fit, count))
+
+    @property
+    def aic(self) -> float | None:
+        """Akaike's criterion, −2 ln L + 2k; None with weights or a robust loss. Only differences have a meaning."""
+        return self._criterion("aic", lambda points: 2)
+
+    @property
+    def bic(self) -> float | None:
+        """Schwarz's criterion, −2 ln L + k ln n, for n points, bins or events."""
+        return self._criterion("bic", lambda points: math.log(max(points, 1)))
+
+    def to_frame(self) -> Any:
+        """A pandas data frame with the ``value`` and the ``error`` of each parameter."""
+        estimate, pandas = self._record.estimate, optional_module("pandas", "to_frame", "pandas")
+        columns = {"value": np.array(estimate.values), "error": estimate.errors}
+        return pandas.DataFrame(columns, pandas.Index(self.names, name="parameter"))
+
     def predict(self, x: Any, *, part: Part = None) -> Any:
         """The fitted curve or density at ``x`` (a mapping, for several variables); if extended, events per unit x."""
         from keenfit.inference.uncertainty import propagation
 
         return propagation.predict(self._record.curve(part), self._record.true_estimate, x)[()]
 
-    def band(self, x: Any, *, part: Part = None) -> Any:
-        """The standard error of ``predict(x)``."""
-        from keenfit.inference.uncertainty import propagation
+    def band(
+        self, x: Any, cl: float | None = None, prediction: bool = False, *, yerr: Any = None, part: Part = None
+    ) -> Any:
+        """The standard error of ``predict(x)``; or the half width of its band at the level ``cl``.
 
-        return propagation.band(self._record.curve(part), self._record.true_estimate, x)[()]
+        With ``prediction`` it is that of a new reading, whose own error is like the data's unless ``yerr`` is given.
+        """
+        from keenfit.inference.uncertainty import calibration
+
+        return calibration.band(self._record, part, x, cl, prediction, yerr)[()]
+
+    def invert(self, y: Any, yerr: Any = None, *, range: Any = None, part: Part = None) -> Measured:
+        """``(x, error)`` for a new reading, or for an array of them: where the curve has the value ``y``.
+
+        The error holds the curve's and the reading's own, which is like the data's unless ``yerr`` is given. ``range``
+        chooses a stretch of x, if the curve has that value more than once.
+        """
+        from keenfit.inference.uncertainty import calibration
+
+        x, error = calibration.invert(self._record, part, y, yerr, range)
+        return _measured((x, error) if x.ndim else (float(x), float(error)))
+
+    def peaks(self, *, part: Part = None) -> Peaks:
+        """The position, height, full width at half maximum and area of each peak that is a shape, with their errors."""
+        from keenfit.inference.uncertainty.peak_sizes import peak_sizes
+        from keenfit.quantities import Peak, Peaks
+
+        if self._record.blind_names:
+            raise InputError("The table of peaks would show what is blind.")
+        rows = peak_sizes(self._record.curve(part), self._record.estimate)
+        return Peaks(tuple(Peak(*map(_measured, row)) for row in rows))
 
     def components(self, x: Any, *, part: Part = None) -> Mapping[str, Any]:
         """Each term of the model at ``x``, under the name of its yield or amplitude. They add up to ``predict(x)``."""
@@ -154,7 +210,7 @@ class Result(Shown):
             raise InputError("expected() is for binned and template fits. Use predict(x).")
         return np.array(term.bin_means(self._record.true_estimate.values[None, places])[0])
 
-    def integral(self, region: Any, *, of: str | None = None, part: Part = None) -> tuple[float, float]:
+    def integral(self, region: Any, *, of: str | None = None, part: Part = None) -> Measured:
         """``(value, error)`` of a density's integral over ``(low, high)``, which may be the gap between sidebands.
 
         ``of`` names the yield or fraction whose term alone is wanted.
@@ -162,7 +218,7 @@ class Result(Shown):
         from keenfit.inference.uncertainty import propagation
 
         job = partial(propagation.integrate, self._record.curve(part), self._record.true_estimate, region, of)
-        return self._build_on("integral", lambda fit: job()) if self._record.blinding else job()
+        return _measured(self._build_on("integral", lambda fit: job()) if self._record.blinding else job())
 
     def fit_fractions(
         self, parts: Mapping[str, Any], *, total: Any = None, amplitudes: bool | None = None, part: Part = None
@@ -184,13 +240,14 @@ class Result(Shown):
         if self._record.blind_names:
             raise InputError("Fit fractions would show what is blind.")
         fit, (term, places, _) = self._record.fit("fit_fractions"), self._record.chosen_part(part)
-        return ByName(fit_fractions(fit, term, places, parts, total, amplitudes))
+        found = fit_fractions(fit, term, places, parts, total, amplitudes)
+        return ByName({name: _measured(pair) for name, pair in found.items()})
 
-    def derive(self, quantity: Any) -> tuple[float, float]:
+    def derive(self, quantity: Any) -> Measured:
         """``(value, error)`` of a formula, expression or function of the parameters, such as ``"tau*log(2)"``."""
-        from keenfit.inference.uncertainty import propagation
+        from keenfit.inference.uncertainty.derived import derive
 
-        return propagation.derive(self._record.estimate, self._record.curves, quantity)
+        return _measured(derive(self._record.estimate, self._record.curves, quantity))
 
     def interval(
         self, name: str, cl: float | None = None, *, toys: int | None = None, rng: Any = None, executor: Any = None
@@ -358,6 +415,29 @@ class Result(Shown):
         # Beside a truth that the user has chosen, a shifted value would give the offset away.
         return Ensemble(study.blinded(self._record.blinding and self._record.blinding.without(values or ())))
 
+    def posterior(self, n: int = 20_000, *, rng: Any = None) -> Posterior:
+        """At least ``n`` draws from the posterior, with a prior that is flat inside the limits, times the constraints.
+
+        It needs ``pip install 'keenfit[posterior]'``. The chains run until they have converged.
+
+        Raises
+        ------
+        FitError
+            If the posterior cannot be normalised, or the chains do not converge.
+        """
+        from keenfit.inference import posterior
+        from keenfit.inference.ensembles.batches import generator_of
+        from keenfit.posteriors import Posterior
+
+        if self._record.estimate.blocks is not None:
+            raise InputError("A global fit has no posterior, since it profiles its data sets. Add a few costs instead.")
+        try:
+            draws = self._build_on("posterior", lambda fit: posterior.draw(fit, count_of("n", n), generator_of(rng)))
+        except posterior.NoPosterior as failure:
+            raise FitError(str(failure), self) from None
+        shifted = draws._replace(chains=draws.chains + [self._record.offset(name) for name in draws.names])
+        return Posterior(shifted, self.values, self._record.curves)
+
     def with_intervals(self) -> Result:
         """The same result, with every parameter's profile interval in its summary, tables, report and saved file."""
         free = [name for name in self._record.main_names if self._record.summary.states.get(name) != "fixed"]
@@ -449,6 +529,12 @@ class Result(Shown):
         from keenfit.files.saved.results import write_saved
 
         write_saved(path, self._record.saved())
+
+
+def _measured(pair: tuple[Any, Any]) -> Measured:
+    from keenfit.quantities import Measured
+
+    return Measured(*pair)
 
 
 def _trusting(job: Callable[..., T], *arguments: Any) -> T:

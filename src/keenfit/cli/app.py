@@ -10,10 +10,11 @@ from typer import Argument, Option
 
 import keenfit
 from keenfit.cli import costs
-from keenfit.cli.options import Extended, File, Formula, Shared, column, pairs_of, with_shared
+from keenfit.cli.options import Extended, Files, Formula, Points, Shared, column, pairs_of, with_shared
 from keenfit.cli.running import run
 from keenfit.cli.sources import Source
 from keenfit.cli.streams import complain, discard, print_out
+from keenfit.cli.wording import in_options
 from keenfit.costs.binned.cost import Binned
 from keenfit.costs.cost import Cost
 from keenfit.errors import FitError, InputError
@@ -27,14 +28,9 @@ app = typer.Typer(
 )
 
 X = Annotated[str | None, column("The variable.")]
-Y = Annotated[str | None, column("The measurements. A cell like 189+-13 gives its error too.")]
-YErr = Annotated[str | None, column("The errors of y. Without any, they are estimated from the scatter.")]
-XErr = Annotated[str | None, column("The errors of x.")]
 Weights = Annotated[str | None, column("A weight for each event.")]
 Low = Annotated[str | None, column("Each bin's low edge.")]
 High = Annotated[str | None, column("Each bin's high edge.")]
-Sigma = Annotated[float | None, Option(metavar="NUMBER", help="One error for every y.")]
-Loss = Annotated[Literal["linear", "soft_l1", "huber", "cauchy"], Option(help="All but the first resist outliers.")]
 Gap = Annotated[tuple[float, float] | None, Option(metavar="LOW HIGH", help="Leave this out, and fit the sidebands.")]
 _RANGE = Option("--range", metavar="LOW HIGH", help="Where the sample was cut. Events outside are left out.")
 
@@ -63,37 +59,22 @@ def keenfit_command(
 
 @app.command(epilog=_examples("line ohm.csv", "line ohm.csv --x current --y 3 --sigma 0.05 --fix intercept=0"))
 @with_shared
-def line(
-    shared: Shared,
-    file: File,
-    x: X = None,
-    y: Y = None,
-    yerr: YErr = None,
-    xerr: XErr = None,
-    sigma: Sigma = None,
-    loss: Loss = "linear",
-) -> None:
+def line(shared: Shared, points: Points, files: Files) -> None:
     """Fit the straight line intercept + slope*x."""
-    columns = {"x": x, "y": y, "yerr": yerr, "xerr": xerr}
-    run(file, shared, lambda source: costs.points_cost(source, LINE, columns, sigma, loss), line=True)
+    run(files, shared, lambda source: costs.points_cost(source, LINE, points), line=True)
 
 
-@app.command(epilog=_examples("curve decay.csv 'a*exp(-x/tau) + c' --x time --y volts --yerr error --plot decay.png"))
+@app.command(
+    epilog=_examples(
+        "curve decay.csv 'a*exp(-x/tau) + c' --x time --y volts --yerr error --plot decay.png",
+        "curve runs/*.txt 'a*exp(-x/tau)' --range 0 10 --derive 'half=tau*log(2)' --table decays.csv",
+        "curve gamma.Spe 'peaks(2, normal) + baseline(linear)' --poisson --range 1100 1400",
+    )
+)
 @with_shared
-def curve(
-    shared: Shared,
-    file: File,
-    formula: Formula,
-    x: X = None,
-    y: Y = None,
-    yerr: YErr = None,
-    xerr: XErr = None,
-    sigma: Sigma = None,
-    loss: Loss = "linear",
-) -> None:
-    """Fit a curve to points by least squares."""
-    columns = {"x": x, "y": y, "yerr": yerr, "xerr": xerr}
-    run(file, shared, lambda source: costs.points_cost(source, formula, columns, sigma, loss))
+def curve(shared: Shared, points: Points, files: Files, formula: Formula) -> None:
+    """Fit a curve to points."""
+    run(files, shared, lambda source: costs.points_cost(source, formula, points), formula)
 
 
 def _ranges(ends: tuple[float, float], gap: tuple[float, float] | None) -> list[tuple[float, float]]:
@@ -108,7 +89,7 @@ def _ranges(ends: tuple[float, float], gap: tuple[float, float] | None) -> list[
 @with_shared
 def unbinned(
     shared: Shared,
-    file: File,
+    files: Files,
     formula: Formula,
     ends: Annotated[tuple[float, float], _RANGE],
     gap: Gap = None,
@@ -117,7 +98,12 @@ def unbinned(
     extended: Extended = None,
 ) -> None:
     """Fit a density to events, one in each row."""
-    run(file, shared, lambda source: costs.events_cost(source, formula, _ranges(ends, gap), x, weights, extended))
+    run(
+        files,
+        shared,
+        lambda source: costs.events_cost(source, formula, _ranges(ends, gap), x, weights, extended),
+        formula,
+    )
 
 
 @app.command(
@@ -130,7 +116,7 @@ def unbinned(
 @with_shared
 def binned(
     shared: Shared,
-    file: File,
+    files: Files,
     formula: Formula,
     ends: Annotated[tuple[float, float] | None, _RANGE] = None,
     gap: Gap = None,
@@ -153,7 +139,7 @@ def binned(
         ranges = None if ends is None else _ranges(ends, gap)
         if source.is_histogram:
             if any((*columns.values(), bins, weights)):
-                raise InputError(f"{file} is a histogram already, so it takes no columns and no --bins.")
+                raise InputError(f"{source.path} is a histogram already, so it takes no columns and no --bins.")
             return Binned(formula, source.contents, range=ranges, extended=extended)
         if of_bins and (bins or weights):
             raise InputError("--bins and --weights are for events, and --low, --high and --counts for a table of bins.")
@@ -164,7 +150,7 @@ def binned(
         events = costs.events_cost(source, formula, ranges, x, weights, extended)
         return costs.filled_cost(events, formula, bins, extended)
 
-    run(file, shared, build)
+    run(files, shared, build, formula)
 
 
 @app.command(
@@ -176,7 +162,7 @@ def binned(
 @with_shared
 def templates(
     shared: Shared,
-    file: File,
+    files: Files,
     counts: Annotated[str, column("The data. In a ROOT file, the name of its histogram.")],
     template: Annotated[list[str], column("A template. Repeat this for each.")],
     variance: Annotated[
@@ -193,7 +179,7 @@ def templates(
     """Fit the yield of each template in a histogram."""
     variances, edges = pairs_of("--variance", variance, "COL"), {"x": x, "low": low, "high": high}
     run(
-        f"{file}:{counts}" if file.lower().endswith(".root") else file,
+        [f"{file}:{counts}" if file.lower().endswith(".root") else file for file in files],
         shared,
         lambda source: costs.templates_cost(source, counts, template, variances, edges, method),
         resample=resample,
@@ -206,7 +192,7 @@ def templates(
         "workspace background.json --patch patchset.json --toys 0 --table scan.csv --plot contour.png",
     )
 )
-@partial(with_shared, only=("start", "limit", "fix", "seed", "scheduler", "plot", "logy", "report", "save"))
+@partial(with_shared, only=("start", "limit", "fix", "seed", "scheduler", "plot", "logy", "report", "save", "table"))
 def workspace(
     shared: Shared,
     file: Annotated[str, Argument(metavar="FILE", help="A HistFactory workspace in JSON, which may be gzipped.")],
@@ -223,12 +209,13 @@ def workspace(
             metavar="N", min=0, help="0 for the asymptotic formulas. By default toys are used where events are few."
         ),
     ] = None,
-    table: Annotated[str | None, Option(metavar="PATH", help="Write a CSV file with a row for each signal.")] = None,
 ) -> None:
     """Fit a HistFactory workspace, or test all the signals of a patch set."""
     from keenfit.cli.workspaces import Request, run_workspace
 
-    raise typer.Exit(run_workspace(Request(file, patch, signal, measurement, cls, upper_limit, toys, table), shared))
+    raise typer.Exit(
+        run_workspace(Request(file, patch, signal, measurement, cls, upper_limit, toys, shared.table), shared)
+    )
 
 
 def _shielded(word: str) -> str:
@@ -240,7 +227,7 @@ def main(arguments: Sequence[str] | None = None) -> Any:
     try:
         return app([_shielded(word) for word in (sys.argv[1:] if arguments is None else arguments)], "keenfit")
     except (InputError, FitError) as error:
-        complain(str(error))
+        complain(in_options(str(error)))
         sys.exit(2 if isinstance(error, InputError) else 1)
     except OSError as error:  # as when the help is printed to a full disk, or a library cannot write its cache
         complain(

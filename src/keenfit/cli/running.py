@@ -2,49 +2,125 @@
 
 from __future__ import annotations
 
+import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import typer
 
+from keenfit.cli.folders import Outcome, expanded, outcome_of, show_all, table_of
 from keenfit.cli.options import Shared
-from keenfit.cli.output import check_paths, show, write_files
+from keenfit.cli.output import Fitted, check_paths, for_file, show, write_files
 from keenfit.cli.sources import Source, connected
+from keenfit.cli.wording import in_options
 from keenfit.costs.cost import Cost
 from keenfit.costs.simulation import Resample
 from keenfit.costs.templates.term import TemplatesTerm
-from keenfit.errors import Finding, FitError, FitWarning, listed
+from keenfit.engine.runtime.progress import progress
+from keenfit.errors import Finding, FitError, FitWarning, InputError, listed, suggest
+from keenfit.files.writing import write_table
 from keenfit.fitting import fit, fit_straight_line
 from keenfit.inference.records import FitRecord
+from keenfit.models.formula import parse
+from keenfit.models.shapes.spectra import numbered_peaks
 from keenfit.result import Result, record_of
 
 
 def run(
-    file: str, shared: Shared, build: Callable[[Source], Cost], line: bool = False, resample: Resample | None = None
+    files: Sequence[str],
+    shared: Shared,
+    build: Callable[[Source], Cost],
+    formula: str = "",
+    line: bool = False,
+    resample: Resample | None = None,
 ) -> None:
-    choices = shared.choices()
-    check_paths(file, shared)
-    source = Source(file, shared)
+    if formula and os.path.isfile(formula) and not formula.isidentifier():
+        raise InputError(f"The formula comes last, after the files; but {formula} is a file.")
+    if formula:
+        parse(formula)
+    job = partial(_fitted, shared, shared.choices(), shared.quantities(), build, line, resample)
+    paths = expanded(files)
+    is_alone = paths == list(files[:1])
+    check_paths(paths, shared, is_alone)
+    outcomes: list[Outcome] = []
     with connected(shared.scheduler), warnings.catch_warnings(action="ignore", category=FitWarning):
-        with source.with_places():
-            cost = build(source)
-        source.check_roles()
-        if line and not any(choices.values()):
-            result = Result(FitRecord(fit_straight_line(cost)))
-        else:
-            result = fit(cost, **choices, check=False)
-        replicas = None
-        if shared.intervals and result.valid:
-            result = _with_intervals(result)
-        if shared.bootstrap and result.valid:
-            replicas = result.bootstrap(shared.bootstrap, resample or _resampled(cost), rng=shared.seed)
-        findings = tuple(_with_lines(finding, source) for finding in result.findings)
-        result = Result(record_of(result).described(data=source.description(), findings=findings))
         try:
-            show(result, replicas, source, shared.json)
-        finally:  # a reader that stops early, such as head, must not cost the files
-            write_files(result, replicas, shared)
-    raise typer.Exit(0 if result.valid else 1)
+            if is_alone:
+                _run_one(job, paths[0], shared, outcomes)
+            else:
+                _run_all(job, paths, shared, outcomes)
+        finally:  # a reader that stops early, such as head, must not cost the table
+            if shared.table is not None and outcomes:
+                write_table(shared.table, *table_of(outcomes))
+    raise typer.Exit(max(one.status for one in outcomes))
+
+
+def _run_one(job: Callable[[str], Fitted], path: str, shared: Shared, outcomes: list[Outcome]) -> None:
+    try:
+        fitted = job(path)
+    except (InputError, FitError) as error:
+        outcomes += [_failed(path, error)] * (shared.table is not None and not os.path.exists(shared.table))
+        raise
+    outcomes.append(outcome_of(path, fitted))
+    try:
+        show(fitted, shared.json)
+    finally:
+        write_files(fitted.result, fitted.more(), for_file(shared, path))
+
+
+def _run_all(job: Callable[[str], Fitted], paths: Sequence[str], shared: Shared, outcomes: list[Outcome]) -> None:
+    with progress("Files", len(paths)) as advance:
+        for path in paths:
+            try:
+                fitted = job(path)
+                write_files(fitted.result, fitted.more(), for_file(shared, path))
+                outcomes.append(outcome_of(path, fitted))
+            except (InputError, FitError, OSError) as error:
+                outcomes.append(_failed(path, error))
+            advance(1)
+    show_all(outcomes, shared.json)
+
+
+def _failed(path: str, error: Exception) -> Outcome:
+    return Outcome(path, 1 if isinstance(error, FitError) else 2, {}, {"valid": False}, in_options(str(error)))
+
+
+def _fitted(
+    shared: Shared,
+    choices: dict[str, Any],
+    quantities: dict[str, str],
+    build: Callable[[Source], Cost],
+    line: bool,
+    resample: Resample | None,
+    path: str,
+) -> Fitted:
+    source = Source(path, shared)
+    with source.with_places():
+        cost = build(source)
+    source.check_roles()
+    for name, formula in quantities.items():
+        if name in cost.names:
+            raise InputError(f"--derive {name} would hide the parameter of that name. Choose another.")
+        if unknown := [one for one in parse(formula)[1] if one not in cost.names]:
+            raise InputError(
+                f"--derive {name} uses {unknown[0]!r}, which is no parameter. {suggest(unknown[0], cost.names)}"
+            )
+    if line and not any(choices.values()):
+        result = Result(FitRecord(fit_straight_line(cost)))
+    else:
+        result = fit(cost, **choices, check=False)
+    replicas = None
+    if shared.intervals and result.valid:
+        result = _with_intervals(result)
+    if shared.bootstrap and result.valid:
+        replicas = result.bootstrap(shared.bootstrap, resample or _resampled(cost), rng=shared.seed)
+    findings = tuple(_with_lines(one._replace(message=in_options(one.message)), source) for one in result.findings)
+    result = Result(record_of(result).described(data=source.description(), findings=findings))
+    derived = {name: result.derive(formula) for name, formula in quantities.items()}
+    has_peaks = any(curve and numbered_peaks(curve.prediction.model.root) for curve in record_of(result).curves)
+    return Fitted(result, source, replicas, derived, result.peaks() if has_peaks and result.valid else None)
 
 
 def _with_intervals(result: Result) -> Result:

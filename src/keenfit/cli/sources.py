@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from keenfit.cli.expressions import Computed, computed, looks_like_a_formula
 from keenfit.cli.options import Shared
 from keenfit.errors import InputError, listed, optional_module
 from keenfit.files.formats.parquet_sets import ParquetSet, is_pattern
@@ -28,6 +29,7 @@ class Source:
         self._taken: list[
             tuple[str, str]
         ] = []  # roles and columns, without the errors that come in the cells of their values
+        self._computed: dict[str, Computed] = {}
         self.streamed = is_pattern(path) or shared.scheduler is not None
         options: Any = {key: getattr(shared, key) for key in ("sheet", "decimal", "separator", "dayfirst")}
         self.contents: Any = ParquetSet(path) if self.streamed else read(path, **options)
@@ -66,7 +68,19 @@ class Source:
     def take(self, role: str, column: str | None) -> Any:
         if column is None:
             return None
-        self.used[role] = self.resolve(column)
+        try:
+            self.used[role] = self.resolve(column)
+        except UnknownColumnError as unknown:
+            if self.streamed or not looks_like_a_formula(column):
+                raise
+            try:
+                self._computed[role] = computed(self.table, column, self.resolve)
+            except InputError as error:
+                raise (
+                    error if isinstance(error, UnknownColumnError) or "^" in column or "*" in column else unknown
+                ) from None
+            self.used[role] = " ".join(column.split())
+            return self._computed[role].values
         self._taken.append((role, self.used[role]))
         values = self.table[self.used[role]]
         if np.ma.is_masked(values) and np.ma.getmaskarray(values).all():
@@ -75,12 +89,13 @@ class Source:
 
     def errors(self, role: str, of: str) -> Any:
         """From cells like 189+-13, if the column of the role ``of`` has them."""
-        if (errors := self.table.errors(self.used[of])) is not None:
+        own = self._computed.get(of)
+        if (errors := own.errors if own else self.table.errors(self.used[of])) is not None:
             self.used[role] = self.used[of]
         return errors
 
     def label(self, role: str) -> str:
-        return self.table.label(self.used[role])
+        return self.used[role] if role in self._computed else self.table.label(self.used[role])
 
     def heading(self, role: str) -> str | None:
         """The column whose header says this role."""
@@ -94,7 +109,7 @@ class Source:
         ``others``."""
         table, self.guessed = self.table, not any(given.values())
         columns = [self.heading(role) for role in given] if self.guessed else list(given.values())
-        spare = [name for name in table.names if name not in {table.resolve(one) for one in others if one}]
+        spare = [name for name in table.names if name not in {self.heading(one) for one in others if one}]
         if self.guessed and len(spare) == len(given) and not (table.lacks_times and len(given) > 1):
             unnamed = iter(self._unmistakable(name) for name in spare if name not in columns)
             columns = [column or next(unnamed) for column in columns]
@@ -119,8 +134,16 @@ class Source:
             return []
         # Where the user chose, only errors are worth a word: without them the fit weighs all points alike.
         offered = self.table.names if self.guessed else [self.heading("yerr"), self.heading("xerr")]
-        unused = [repr(name) for name in offered if name and name not in self.used.values()]
-        return [*self.table.notes, *[f"Not used: {listed(unused)}."] * bool(unused)]
+        used = {*self.used.values(), *(name for own in self._computed.values() for name in own.columns)}
+        unused = [repr(name) for name in offered if name and name not in used]
+        literal = [
+            f"{self.used[role + 'err']} is taken as the error of {self.used[role]} itself. If it is not, give"
+            f" --{role}err a formula too."
+            for role in "xy"
+            if role in self._computed and role + "err" in self.used and role + "err" not in self._computed
+            if self.used[role + "err"] != self.used[role]
+        ]
+        return [*self.table.notes, *literal, *[f"Not used: {listed(unused)}."] * bool(unused)]
 
     def description(self) -> str:
         if self.is_histogram:

@@ -10,6 +10,7 @@ from keenfit.cli.options import Shared
 from keenfit.cli.output import check_outputs, kind_of, write_files
 from keenfit.cli.sources import connected
 from keenfit.cli.streams import print_out
+from keenfit.cli.wording import in_options
 from keenfit.errors import FitWarning, InputError
 from keenfit.exclusions import Exclusion, exclusion, tested
 from keenfit.files.workspaces import parsed_json
@@ -17,6 +18,7 @@ from keenfit.files.writing import write_atomically, write_table
 from keenfit.fitting import fit
 from keenfit.report.exclusions import exclusion_table
 from keenfit.report.text import for_terminal
+from keenfit.result import Result, record_of
 from keenfit.workspace import Workspace
 
 
@@ -34,7 +36,7 @@ class Request(NamedTuple):
 def run_workspace(request: Request, shared: Shared) -> int:
     """Returns the exit status."""
     inputs = [os.path.expanduser(name) for name in (request.file, request.patch) if name]
-    check_outputs(inputs, table=request.table, plot=shared.plot, report=shared.report, save=shared.save)
+    check_outputs(inputs, [(key, getattr(shared, key)) for key in ("table", "plot", "report", "save")])
     patch = None if request.patch is None else parsed_json(request.patch, "")[0]
     with connected(shared.scheduler) as client, warnings.catch_warnings(action="ignore", category=FitWarning):
         options = {"toys": request.toys, "rng": shared.seed, "executor": client}
@@ -68,6 +70,8 @@ def _one(request: Request, patch: Any, shared: Shared, options: dict[str, Any]) 
         )
     result, lines = fit(cost, **shared.choices(), check=False), list[str]()
     try:
+        findings = tuple(one._replace(message=in_options(one.message)) for one in result.findings)
+        result = Result(record_of(result).described(findings=findings))
         if result.valid and cost.poi is not None:
             row = tested(result, cost.poi, (request.cls, request.upper_limit), **options)
             lines += [f"For {cost.poi} = 1: {row.cls}"] * request.cls + [
@@ -81,7 +85,7 @@ def _one(request: Request, patch: Any, shared: Shared, options: dict[str, Any]) 
         try:
             print_out("\n\n".join([str(result), *map(for_terminal, lines)]) + "\n")
         finally:
-            write_files(result, None, shared)
+            write_files(result, [], shared)
     return int(not result.valid)
 
 

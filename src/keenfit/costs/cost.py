@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from keenfit.costs.term import Borrows, Extent, Family, Likelihood, Parameters, Prior, Term
+from keenfit.data.cubes import Cube
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import MODELS, cached, read_only
 from keenfit.errors import InputError
@@ -96,6 +97,11 @@ class Cost:
         """Of a cost with one term: with other values in some of that term's fields."""
         [term] = self.terms
         return Cost(replace(term, **fields))
+
+    @property
+    def cube(self) -> Cube:
+        """The leading axes of a batch."""
+        return next((term.cube for term in self.terms if term.cube), Cube((self.extent.batch or 1,)))
 
     def rows(self, which: slice | int) -> Cost:
         if self.extent.batch is None:
@@ -205,6 +211,8 @@ def _joined_parameters(parts: list[Parameters]) -> Parameters:
         ),
         frozenset().union(*(part.band_widths for part in parts)),
         {name: value for part in parts for name, value in part.fixed.items()},
+        phases=frozenset(names).difference(*(set(part.names) - part.phases for part in parts)),
+        noise=frozenset(names).difference(*(set(part.names) - part.noise for part in parts)),
     )
 
 
@@ -221,6 +229,7 @@ def _joined_likelihood(parts: list[Likelihood]) -> Likelihood:
         smooth=all(part.smooth for part in parts),
         noisy=any(part.noisy for part in parts),
         constants=any(part.constants for part in parts),
+        determinant=any(part.determinant for part in parts),
     )
 
 

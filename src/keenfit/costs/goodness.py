@@ -48,6 +48,10 @@ class HasChi2:
     def pulls(self, values: Array) -> Array | None:
         return None
 
+    def misses(self, values: Array) -> Array | None:
+        """Its data minus its model."""
+        return None
+
 
 class HasOwnMisfit:
     """A term that may have no χ² with a known distribution, and judges its fit in another way."""
@@ -100,6 +104,7 @@ def chi2(cost: Cost, values: Array, fmin: Array) -> Array | None:
         kind.weighted
         or kind.robust
         or kind.constants
+        or kind.determinant
         or (len(cost.terms) > 1 and any(term.likelihood.scatter for term in cost.terms))
     ):
         return None if (whole := agreement(cost, values, fmin)) is None else whole.chi2

@@ -26,7 +26,7 @@ from keenfit.engine.ir.structure import linear_parameters, nested_extents
 from keenfit.engine.runtime.caches import MODELS, cached, lazy
 from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.errors import InputError
-from keenfit.models.bands import Movables, movables_of
+from keenfit.models.bands import Movables, movables_of, phases_of
 from keenfit.models.functions.called import name_of
 from keenfit.models.functions.calls import Call, calls_at, faithful
 from keenfit.models.functions.grids import is_pointwise
@@ -41,6 +41,7 @@ from keenfit.models.prediction import Prediction
 from keenfit.models.roles import Roles, is_background, roles_of
 from keenfit.models.seams import joins_smoothly, kinks_of
 from keenfit.models.shape import SHAPES
+from keenfit.models.shapes.spectra import STEP, is_named
 from keenfit.objective.objective import Objective
 from keenfit.objective.pieces import InPieces
 from keenfit.objective.space import ParameterSpace
@@ -152,6 +153,8 @@ def read_model(model: Model, asked: Reading, axes: Sequence[Column]) -> tuple[Pr
         if axis.unit is not None:
             model = in_radians(model, axes)
             break
+    if prediction.kind != "curve" and has_shapes(model.root) and _has_steps(model.root):
+        raise InputError("Shirley's baseline belongs to a curve. Fit the spectrum with Counts or LeastSquares.")
     if prediction.kind == "density" and any(map(is_discrete, filter(None, prediction.intervals))):
         model = replace(model, root=without_overflow(model.root))
     prediction = (prediction if model is prediction.model else replace(prediction, model=model)).with_panels()
@@ -169,6 +172,11 @@ def read_model(model: Model, asked: Reading, axes: Sequence[Column]) -> tuple[Pr
 @cached(MODELS)
 def has_shapes(root: Node) -> bool:
     return any(node.op in SHAPES for node in walk([root]))
+
+
+@cached(MODELS)
+def _has_steps(root: Node) -> bool:
+    return any(is_named(node, STEP) for node in walk([root]))
 
 
 def curve_prediction(model: Model, data: Selection, variables: int) -> Prediction:
@@ -202,6 +210,7 @@ def _parameters_of(lowering: Lowering, mixture: bool, names: tuple[str, ...]) ->
         band_widths=widths,
         complements=frozenset(names[k] for k in roles.complements),
         yields=frozenset(names[k] for k in roles.yields),
+        phases=frozenset(names[k] for k in phases_of(lowering.root)),
     )
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple, Self
 
+from keenfit.data.cubes import Cube
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding
 from keenfit.objective.objective import Objective
@@ -38,6 +39,8 @@ class Parameters(NamedTuple):
     # One that is among both, as an efficiency is in the fits of what passes and what fails, is a fraction.
     yields: frozenset[str] = frozenset()
     complements: frozenset[str] = frozenset()
+    phases: frozenset[str] = frozenset()  # a whole turn changes nothing
+    noise: frozenset[str] = frozenset()  # they set the errors of the data, and are in no model
 
 
 class Family(Enum):
@@ -63,6 +66,7 @@ class Likelihood(NamedTuple):
     smooth: bool = True  # no parameter moves a kink or a step across the data
     noisy: bool = False  # it is normalised on simulated events, whose scatter adds to its errors
     constants: bool = False  # it keeps those of −2 ln L, so its minimum is not its deviance
+    determinant: bool = False  # its errors depend on the parameters, so its minimum is −2 ln L and not its χ²
 
     @property
     def has_free_scale(self) -> bool:
@@ -92,6 +96,7 @@ class Term(ABC):
 
     label: str = ""
     notes: tuple[Finding, ...] = ()
+    cube: Cube | None = None
 
     @property
     @abstractmethod

@@ -1,4 +1,4 @@
-"""The checks on the points of a least-squares fit. The columns are x0, x1, ..., y, and optionally yerr and xerr."""
+"""The checks on the points of a least-squares fit. The columns are x0, x1, ..., y, and optionally their errors."""
 
 from __future__ import annotations
 
@@ -15,10 +15,12 @@ from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.kernel import Inputs
 from keenfit.errors import InputError
 
-_LEAST = {"yerr": 5e-324, "xerr": 0.0}
+_LEAST = {"yerr": 5e-324, "up": 5e-324, "xerr": 0.0, "relative": 0.0}
 _ADVICE = {
-    "yerr": ", but an error must be above 0. Supply it, or use a Poisson fit (Binned) if these are counts.",
+    "yerr": ", but an error must be above 0. Supply it, or use a Poisson fit (Counts or Binned) if these are counts.",
+    "up": ", but an error must be above 0.",
     "xerr": ", and cannot be negative.",
+    "relative": ", and cannot be negative.",
 }
 _ROWS_AT_ONCE = 4096
 

@@ -9,7 +9,10 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
+import numpy as np
+
 from keenfit.costs import goodness
+from keenfit.costs.goodness import HasChi2
 from keenfit.costs.reports import HasRegions
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
@@ -103,6 +106,13 @@ class Record:
         if self._saved.pulls_left_out:
             self.fit("pulls")
         return self._saved.pulls
+
+    def residuals(self) -> Array | None:
+        self.fit("residuals")
+        parts, values = (self.part(number) for number in range(len(self.labels))), self.true_estimate.values
+        found = [term.misses(values[places]) if isinstance(term, HasChi2) else None for term, places in parts]
+        known = [own for own in found if own is not None]
+        return np.concatenate(known) if known and len(known) == len(found) else None
 
     def saved(self) -> Saved:
         return self._saved._replace(summary=self.summary)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from keenfit.engine.ir.graph import IN_PRODUCTS, Node, factors_of, sum_of, terms_of, walk
+from keenfit.engine.ir.graph import IN_PRODUCTS, IN_SUMS, Node, factors_of, sum_of, terms_of, walk
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.structure import depending_on
 from keenfit.engine.runtime.caches import MODELS, cached
@@ -241,3 +241,16 @@ def _grouped(found: list[tuple[Locus, tuple[int, ...]]]) -> tuple[Band, ...]:
         else:
             bands += [Band((locus,), factors[:1]) for locus in loci]
     return tuple(bands)
+
+
+@cached(MODELS)
+def phases_of(root: Node) -> frozenset[int]:
+    """The parameters that are only ever added to the argument of a periodic function."""
+    order = walk([root])
+    angles = {node.args[0] for node in order if node.op in PERIODIC}
+    whole_turns = {term for angle in angles for size, term in terms_of(angle) if size == round(size)}
+    outside = {root} | {
+        arg for node in order if node.op not in PERIODIC and node.op not in IN_SUMS for arg in node.args
+    }
+    elsewhere = {term for node in outside for _, term in terms_of(node)}
+    return frozenset(node.payload for node in whole_turns - elsewhere if node.op is Op.PARAMETER)

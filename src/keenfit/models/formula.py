@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from keenfit.engine.ir.graph import ZERO, Node, const, symbol
+from keenfit.engine.ir.graph import ZERO, Node, const, symbol, walk
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.math.complexes import Complex
 from keenfit.engine.runtime.caches import MODELS, cached
@@ -18,7 +18,7 @@ from keenfit.engine.trace.tracing import Expression
 from keenfit.engine.trace.vocabulary import NAMES, Untraceable, apply
 from keenfit.errors import InputError
 from keenfit.models import shapes as _shapes  # noqa: F401  (importing them fills CONSTRUCTORS)
-from keenfit.models.shape import CONSTRUCTORS
+from keenfit.models.shape import CONSTRUCTORS, THE_VARIABLE
 
 LONGEST = 100_000  # characters; it bounds the work that a saved file can ask for
 DEEPEST = 100  # levels; the parser recurses, and must stay within Python's stack
@@ -57,6 +57,7 @@ _CONSTANTS = {
         for name in ("pi", "e", "euler_gamma", "inf", "nan")
     },
 }
+_WORDY = ("peaks", "baseline")
 _PREFIXES = {"-": "negative", "+": "positive", "~": "logical_not"}
 
 
@@ -200,6 +201,17 @@ class Parser:
         self._nest(-1)
         return items
 
+    def _word(self) -> Any:
+        """A setting, such as the shape of peaks: a word, with or without quotes."""
+        quote = self._peek() if self._peek() in ("'", '"') else ""
+        kind, word, _ = self._tokens[self._at + bool(quote)]
+        if kind != "name":
+            return self._argument()
+        self._at += 1 + bool(quote)
+        if quote:
+            self._expect(quote)
+        return {"True": True, "False": False}.get(word, word)
+
     def _call(self, name: str, at: int) -> Any:
         if name not in NAMES and name not in CONSTRUCTORS:
             close = difflib.get_close_matches(
@@ -214,17 +226,20 @@ class Parser:
         while self._peek() != ")":
             if self._tokens[self._at][0] == "name" and self._peek(1) == "=":
                 key, self._at = self._peek(), self._at + 2
-                options[key] = self._argument()
+                options[key] = self._word() if name in _WORDY and key != "of" else self._argument()
             else:
-                args.append(self._argument())
+                args.append(self._word() if name in _WORDY else self._argument())
             if not self._take(","):
                 break
         self._expect(")")
         try:
             if name in CONSTRUCTORS:
-                return CONSTRUCTORS[name](
+                made = CONSTRUCTORS[name](
                     *map(_expressions, args), **{k: _expressions(v) for k, v in options.items()}
                 ).node
+                named = (node for node in walk([made]) if node.op is Op.SYMBOL and node is not THE_VARIABLE)
+                self.names |= dict.fromkeys(node.payload for node in named) if name in _WORDY else {}
+                return made
             if any(isinstance(arg, list) for arg in args) != (name in ("polyval", "interp", "select", "lookup")):
                 raise TypeError("a list in [brackets] is missing or does not belong")
             result = apply(name, args, options)
@@ -248,4 +263,35 @@ _OTHER_NAMES = {
 def _expressions(argument: Any) -> Any:
     if isinstance(argument, list):
         return [item.payload if getattr(item, "op", None) is Op.CONST else _expressions(item) for item in argument]
-    return Expression(argument)
+    return argument if isinstance(argument, str | bool) else Expression(argument)
+
+
+_MODELS_BY_NAME = {
+    "linear line straight lin affine regression": "a + b*x",
+    "proportional": "a*x",
+    "quadratic parabola parabolic square": "a + b*x + c*x^2",
+    "cubic polynomial poly pol": "a + b*x + c*x^2 + d*x^3",
+    "exponential expo exp decay growth": "a*exp(-x/tau) + c",
+    "gaussian gauss gaus normal bell peak peaks": "a*normal(mu, sigma) + c",
+    "lorentzian lorentz cauchy resonance breit_wigner": "a*cauchy(mu, gamma) + c",
+    "voigt": "a*voigt(mu, sigma, gamma) + c",
+    "sine sin sinus sinusoid sinusoidal cosine cos harmonic oscillation damped": "a*sin(w*x + phase) + c",
+    "power powerlaw power_law": "a*x^n",
+    "logarithmic logarithm log": "a + b*log(x)",
+    "logistic sigmoid step": "a*expit((x - middle)/width) + c",
+    "hyperbola hyperbolic inverse reciprocal": "a/x + c",
+    "spline": "baseline(spline, 6)",
+}
+
+
+def refuse_name_of_a_model(word: str) -> None:
+    """A formula that is one name is a constant, which nobody means by 'linear'."""
+    examples = {name: formula for names, formula in _MODELS_BY_NAME.items() for name in names.split()}
+    stem = re.sub(r"[_\d]*(fit|model|curve|function)?\d*$", "", word.lower())
+    close = difflib.get_close_matches(stem, examples, 1, 0.85 if len(stem) > 4 else 1)
+    if close or (len(word) > 3 and word in CONSTRUCTORS):
+        example = examples[close[0]] if close else f"a*{word}(...)"
+        raise InputError(
+            f"{word!r} would be fitted as a constant of that name. Write the model out, such as '{example}'; or for"
+            f" a constant, '{word} + 0*x'."
+        )

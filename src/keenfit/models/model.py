@@ -14,7 +14,7 @@ from keenfit.engine.ir.structure import spelt_out
 from keenfit.engine.runtime.caches import MODELS, FrozenDict, cached
 from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
-from keenfit.models.formula import parse, real_part
+from keenfit.models.formula import parse, real_part, refuse_name_of_a_model
 from keenfit.models.functions.called import Called, arguments_of, name_of
 from keenfit.models.functions.closed import Closed, close, is_formula
 from keenfit.models.functions.grids import DataGrid, OnGrid
@@ -22,6 +22,7 @@ from keenfit.models.functions.traces import trace_function
 from keenfit.models.shape import THE_VARIABLE, is_convolution, shape_of
 from keenfit.models.shapes.convolved import with_variables_found
 from keenfit.models.shapes.custom import with_columns_passed
+from keenfit.models.shapes.spectra import with_steps
 
 _STRUCTURAL = {0.0, 0.5, 1.0, 2.0}  # numbers that stay in the graph, since the builders simplify with them
 _NO_HINTS: Mapping[str, float] = FrozenDict()
@@ -156,6 +157,8 @@ def names_in(root: Node) -> list[str]:
 @cached(MODELS)
 def _from_formula(text: str, columns: tuple[str, ...] | None, fitted: tuple[str, ...]) -> Model:
     root, names = parse(text)
+    if root.op is Op.SYMBOL and root.payload not in (columns or ()):
+        refuse_name_of_a_model(root.payload)
     return from_symbols(root, names, columns, " ".join(text.split()), fitted)
 
 
@@ -165,7 +168,7 @@ def from_symbols(
     keys = columns or ("x",)
     if len(keys) > 1 and (passed := with_columns_passed(root, keys)) is not root:
         root, names = passed, [*dict.fromkeys([*names, *names_in(passed)])]
-    root = with_variables_found(root, fitted or keys)
+    root = with_variables_found(with_steps(root), fitted or keys)
     if len(fitted) == 1 < len(keys) and "x" not in keys and THE_VARIABLE in walk([root]):
         root, names = substitute(root, {THE_VARIABLE: symbol(fitted[0])}), [*names, *fitted]
     has_default = THE_VARIABLE in walk([root])

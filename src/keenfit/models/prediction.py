@@ -124,7 +124,8 @@ class Prediction:
         if not (grid := self.model.grid):
             return self, columns
         points = [columns[f"x{k}"] for k in range(len(self.intervals))]
-        found = locate(self.model.functions[0], grid, points, theta.tolist()) if len(points[0]) else None
+        numbers = theta.tolist()[: len(self.model.functions[0].parameters)]
+        found = locate(self.model.functions[0], grid, points, numbers) if len(points[0]) else None
         return replace(self, model=replace(self.model, grid=found and found[0])), {
             PLACE: found[1]
         } if found else columns

@@ -14,6 +14,7 @@ from keenfit.models.normalisation.lowering import Lowering
 from keenfit.models.prediction import Prediction
 from keenfit.models.shape import Span, is_convolution, shape_of
 from keenfit.models.shapes.convolved import mixture_of
+from keenfit.models.shapes.spectra import is_peak
 
 _PEAKED = frozenset([Op.SQUARE, Op.ABS, Op.SIN, Op.COS, Op.OPAQUE, Op.VOIGT_PROFILE, Op.LOOKUP])
 
@@ -128,7 +129,7 @@ def peaks(prediction: Prediction, theta: Array, moved_by: int | None = None) -> 
     variables = [variable(k) for k in range(len(model.variables))]
     # What is convolved may be as narrow as it likes.
     shapes = walk([model.root], keep=lambda node: not is_convolution(node))
-    for node in (node for node in shapes if node.op is Op.SHAPE and node.args[0] in variables):
+    for node in (node for node in shapes if is_peak(node) and node.args[0] in variables):
         plain = [
             (role.kind, arg)
             for role, arg in zip(shape_of(node).roles, node.args[1:], strict=True)

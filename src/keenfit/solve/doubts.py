@@ -27,7 +27,9 @@ def hidden_gain(cost: Cost) -> float:
     kind, size = cost.likelihood, cost.extent.size
     if kind.family is Family.EVENTS:
         return _REAL + 5 + _HIDDEN_SHARE * size
-    return _REAL + (size if kind.scatter or kind.robust else (BAD_FIT + 2) * math.sqrt(2 * size))
+    return _REAL + (
+        size if kind.scatter or kind.robust or cost.parameters.noise else (BAD_FIT + 2) * math.sqrt(2 * size)
+    )
 
 
 def _is_faint(bound: float, room: Any, variance: Any, is_unsettled: Any) -> Any:

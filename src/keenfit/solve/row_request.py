@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.data.arrays import column_of, number_of, refuse
+from keenfit.data.cubes import Cube
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 from keenfit.objective.space import ParameterSpace
@@ -53,20 +55,22 @@ def _in_rows(what: str, value: Any, count: int, may_be_missing: bool = False) ->
     return np.array(np.broadcast_to(values, count))
 
 
-def _split(what: str, given: Any, names: Collection[str], count: int) -> tuple[Any, dict[str, Array]]:
+def _split(what: str, given: Any, names: Collection[str], cube: Cube) -> tuple[Any, dict[str, Array]]:
     """What is the same for all rows; and the rest as (rows,), or (rows, 2) for limits, with NaN where nothing is
     said."""
     if not isinstance(given, Mapping):
         return given, {}
     plain, arrays, is_pair = {}, dict[str, Array](), what == "limits"
+    count = math.prod(cube.shape)
 
     def table(name: str, value: Any, rows: int) -> Array:
+        label = f"A limit of {name}" if is_pair else f"The {what} of {name}"
         if not is_pair:
-            return _in_rows(f"The {what} of {name}", value, rows, what == "start")
+            return _in_rows(label, cube.flat(label, value), rows, what == "start")
         if not (isinstance(value, tuple | list | np.ndarray) and len(value) == 2):
             raise InputError(f"The limits of {name} must be (low, high), with None for an open end; not {value!r}.")
         ends = [open_ if end is None else end for end, open_ in zip(value, (-np.inf, np.inf), strict=True)]
-        return np.column_stack([_in_rows(f"A limit of {name}", end, rows) for end in ends])
+        return np.column_stack([_in_rows(label, cube.flat(label, end), rows) for end in ends])
 
     entries = []
     for name, value in given.items():
@@ -98,7 +102,7 @@ def row_spaces(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any) -> 
     """Each entry may be an array; and one row's may be named, as in ``a[7]``."""
     count, names = cost.extent.batch or 1, frozenset(cost.names)
     (start, starts), (limits, ranges), (fixed, values) = (
-        _split(*one, names, count) for one in (("start", start), ("limits", limits), ("fixed value", fixed))
+        _split(*one, names, cost.cube) for one in (("start", start), ("limits", limits), ("fixed value", fixed))
     )
     if not (starts or ranges or values):
         return RowSpaces.alike(*parameter_space(cost, start, limits, fixed, search), count)

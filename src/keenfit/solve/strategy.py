@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -68,6 +69,25 @@ def solve_rows(
         tidy(found, given, not is_complete)
     if searching and cost.likelihood.family is Family.EVENTS and not resampled:
         drop_phantoms(found)
+    return found
+
+
+def with_phases_wrapped(found: Solutions) -> Solutions:
+    """Into (−π, π], unless they have limits. Toys do without this, since their pulls would leap by a turn."""
+    if not (phases := found.cost.parameters.phases):
+        return found
+    space = found.space
+    is_open = np.isinf(space.lower) & np.isinf(space.upper) & [name in phases for name in found.cost.names]
+
+    def wrapped(theta: Array) -> Array:
+        turns = np.ceil(np.nan_to_num(theta, posinf=0, neginf=0) / math.tau - 0.5)
+        return np.asarray(theta - math.tau * turns * is_open)
+
+    found.theta[:] = wrapped(found.theta)
+    for k, one in found.examined.items():
+        found.examined[k] = (
+            one if (theta := wrapped(one.theta)).tobytes() == one.theta.tobytes() else replace(one, theta=theta)
+        )
     return found
 
 

@@ -138,6 +138,9 @@ class BinsTerm(ModelTerm, Simulates, Counting, HasChi2, HasBins, Remarks, Plots)
         deviances = poisson.deviances(abs(self.inputs.columns["counts"]), means := self.bin_means(values[None])[0])
         return self._fault_among(np.where(means < 0, np.nan, deviances), "low0", "0, negative or NaN in the bin")
 
+    def misses(self, values: Array) -> Array:
+        return np.asarray(self.inputs.columns["counts"] - self.bin_means(values[None])[0])
+
     def pulls(self, values: Array) -> Array:
         columns = self.inputs.columns
         return poisson.pulls(columns["counts"], columns.get("variances"), self.bin_means(values[None])[0])

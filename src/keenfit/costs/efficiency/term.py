@@ -195,6 +195,10 @@ class CountedTrials(TrialsTerm, HasChi2):
         mean, variance = binomial.deviance_moments(trials, self.chances(values))
         return Agreement(fmin, np.count_nonzero(trials, axis=-1), mean.sum(axis=1), variance.sum(axis=1))
 
+    @np.errstate(all="ignore")
+    def misses(self, values: Array) -> Array:
+        return np.asarray(self.inputs.columns["y"] / self.inputs.columns["total"] - self.chances(values[None])[0])
+
     def pulls(self, values: Array) -> Array:
         return binomial.pulls(self.inputs.columns["y"], self.inputs.columns["total"], self.chances(values[None])[0])
 

@@ -42,8 +42,8 @@ def _joined(parts: Sequence[Column], count: int) -> Column:
     return first._replace(values=values, mask=mask, labels=())
 
 
-def complex_columns(x: Column, y: Any, yerr: Any) -> tuple[list[Column], dict[str, Column]]:
-    """The two variables; and y and yerr."""
+def complex_columns(x: Column, y: Any, yerr: Any, relative: Any) -> tuple[list[Column], dict[str, Column]]:
+    """The two variables; and y with its errors."""
     if not isinstance(x.values, np.ndarray) or hasattr(y, "dask"):
         raise InputError("Complex data must be in memory. Call .compute() on it.")
     parts = _parts("y", y)
@@ -53,6 +53,8 @@ def complex_columns(x: Column, y: Any, yerr: Any) -> tuple[list[Column], dict[st
     data = {"y": _joined(parts, count)}
     if yerr is not None:
         data["yerr"] = _joined(_parts("yerr", yerr, parts[0]), count)
+    if relative is not None:
+        data["relative"] = _joined([column_of("relative", relative)] * 2, count)
     return [_joined([x, x], count), Column(PART, np.repeat([0.0, 1.0], count))], data
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,11 +17,17 @@ from keenfit.costs.modelled import (
     refuse_columns_as_parameters,
     without_data,
 )
-from keenfit.data.arrays import column_or_stream
+from keenfit.data.arrays import Column, column_or_stream, is_plain
 from keenfit.data.covariances import cholesky_of
+from keenfit.data.cubes import in_rows
 from keenfit.data.partitions import select
 from keenfit.data.points import checked_points, grid_of, reshape
+from keenfit.data.readings import Unpacked, is_uncertain, sides_of, two_sided, unpacked
+from keenfit.data.selection import Selection
 from keenfit.errors import InputError, suggest
+from keenfit.models.model import Model
+
+T = TypeVar("T", bound=SquaresTerm)
 
 
 def _is_complex(y: Any) -> bool:
@@ -41,14 +49,21 @@ class LeastSquares(Cost):
         An array; or for several variables a mapping or data frame whose keys name them, or a tuple.
     y
         The measurements, real or complex. Masked points are left out. Dask columns and large memory maps are read in
-        pieces.
+        pieces. Leading axes, any number of them, hold the rows for ``fit_many``.
     yerr
-        Their standard deviations, a number or an array. They are absolute, and never rescaled. Without them the errors
-        are estimated from the scatter, and there is no p-value.
+        Their standard deviations, a number or an array; or ``(down, up)``, if they are asymmetric. They are absolute,
+        and never rescaled. Without any errors they are estimated from the scatter, and there is no p-value. Arrays of
+        the uncertainties package bring their own, in x or in y.
     xerr
         Standard deviations of x. Each point's true x is then profiled, which for a line is York's fit.
     covariance
         The full covariance matrix of y, in place of ``yerr``.
+    relative
+        A further error, as a share of the model's value and not of the reading: 0.02 for 2%. A name fits it.
+    scatter
+        The name of a further parameter: an intrinsic scatter, which is added to the errors in quadrature.
+    upper_limits, lower_limits
+        True for each point that is only known to lie below y, or above it. Its ``yerr`` is the noise there.
     loss
         ``"soft_l1"``, ``"huber"`` or ``"cauchy"`` take weight from points beyond one standard deviation.
 
@@ -66,16 +81,29 @@ class LeastSquares(Cost):
         *,
         xerr: Any = None,
         covariance: Any = None,
+        relative: Any = None,
+        scatter: str | None = None,
+        upper_limits: Any = None,
+        lower_limits: Any = None,
         loss: str = "linear",
     ) -> None:
         if loss not in LOSSES:
             raise InputError(f"There is no loss {loss!r}. {suggest(loss, LOSSES)}")
-        if covariance is not None and (yerr is not None or xerr is not None or loss != "linear"):
+        if not (is_plain(x) and is_plain(y)) and (is_uncertain(x) or is_uncertain(y)):
+            x, y, yerr, xerr, covariance = unpacked(Unpacked(x, y, yerr, xerr, covariance))
+        if covariance is not None and (yerr is not None or loss != "linear"):
+            raise InputError("covariance takes no yerr and no loss. Add the squares of yerr to its diagonal.")
+        has_errors = yerr is not None or covariance is not None
+        is_added, has_limits = (
+            relative is not None or scatter is not None,
+            upper_limits is not None or lower_limits is not None,
+        )
+        if not (has_errors or is_added) and (xerr is not None or has_limits):
             raise InputError(
-                "covariance stands alone: add the squares of yerr to its diagonal, and leave out xerr and loss."
+                "Limits need yerr: the noise that they were set against."
+                if has_limits
+                else "xerr needs yerr: only their ratio says how much of the scatter belongs to x."
             )
-        if xerr is not None and yerr is None:
-            raise InputError("xerr needs yerr: only their ratio says how much of the scatter belongs to x.")
         if type(x) is tuple:
             model, x = named_variables(model, x, y)
         is_complex = _is_complex(y)
@@ -83,39 +111,99 @@ class LeastSquares(Cost):
         if is_complex:
             from keenfit.costs.least_squares.complex_data import complex_columns
 
-            if xerr is not None or covariance is not None:
-                raise InputError("Complex data takes yerr, but no xerr or covariance.")
-            axes, readings = complex_columns(axes[0], y, yerr)
+            if xerr is not None or covariance is not None or has_limits:
+                raise InputError("Complex data takes yerr, relative and scatter; but no xerr, covariance or limits.")
+            axes, readings = complex_columns(axes[0], y, yerr, None if isinstance(relative, str) else relative)
         else:
             refuse_columns_as_parameters(parsed)
-            readings = {"y": column_or_stream("y", y)}
-            if yerr is not None:
-                readings["yerr"] = column_or_stream("yerr", yerr, readings["y"], difference=True)
-        data, measured = {f"x{k}": axis for k, axis in enumerate(axes)} | readings, readings["y"]
+            readings = _readings(y, yerr, relative)
+        if has_limits:
+            if covariance is not None:
+                raise InputError("Limits cannot have a covariance. Put them in a cost of their own, and add that.")
+            readings["side"] = sides_of(upper_limits, lower_limits, readings["y"], readings.get("yerr"))
         if xerr is not None:
             if len(axes) > 1:
                 raise InputError("xerr works with one variable only.")
-            data["xerr"] = column_or_stream("xerr", xerr, axes[0], difference=True)
-        # One image could also be a batch of rows. fit and fit_many each read it their own way.
-        grid, whole = grid_of(data, len(axes)) if len(axes) > 1 + is_complex else (), data
-        is_image = bool(grid) and measured.values.ndim == 2
-        data = reshape(data, grid, grid if is_image else (-1,)) if grid else data
-        selection, correlations = select(data, checked_points), None
-        if covariance is not None:
-            if selection.partitions:
-                raise InputError("A covariance matrix needs the data in memory, and this data is read in pieces.")
-            labelled = measured._replace(labels=measured.labels or axes[0].labels)
-            root = cholesky_of("covariance", covariance, labelled, selection.kept)
-            correlations = root, np.linalg.inv(root)
-        term = SquaresTerm.of_points(
-            parsed,
-            selection,
-            axes,
-            () if is_image else grid,
-            loss=loss,
-            measured=without_data(measured),
-            scatter=yerr is None and covariance is None,
-            correlations=correlations,
-            image=whole if is_image else None,
-        )
+            readings["xerr"] = column_or_stream("xerr", xerr, axes[0], difference=True)
+        if not (is_added or has_limits or "up" in readings):
+            term = term_of_points(SquaresTerm, parsed, axes, readings, covariance, loss=loss, scatter=not has_errors)
+        elif loss != "linear":
+            raise InputError("A robust loss takes no relative or asymmetric errors, no scatter and no limits.")
+        else:
+            term = _gaussian_term(parsed, axes, readings, covariance, relative, scatter)
         super().__init__(term)
+
+
+def _readings(y: Any, yerr: Any, relative: Any) -> dict[str, Column]:
+    readings = {"y": (measured := column_or_stream("y", y))}
+    if yerr is not None:
+        sides = None if type(yerr) is float else two_sided(yerr, measured)
+        if sides and np.ndim(sides[0]) and (np.asarray(sides[0]) < 0).all():
+            raise InputError("The errors that reach down are negative. Give (down, up) as two lengths, both above 0.")
+        for key, errors in zip(("yerr", "up"), sides or [yerr], strict=False):
+            readings[key] = column_or_stream("yerr", errors, measured, difference=True)
+    if relative is not None and not isinstance(relative, str):
+        readings["relative"] = column_or_stream("relative", relative)
+    return readings
+
+
+def _gaussian_term(
+    model: Model, axes: list[Column], readings: dict[str, Column], covariance: Any, relative: Any, scatter: Any
+) -> SquaresTerm:
+    from keenfit.costs.least_squares.correlated import CorrelatedTerm
+    from keenfit.costs.least_squares.gaussian import ErrorsOf, GaussianTerm
+
+    if not (scatter is None or (isinstance(scatter, str) and scatter.isidentifier())):
+        raise InputError(f"scatter takes a name for it, such as 's'; not {scatter!r}. Add one that is known to yerr.")
+    if isinstance(relative, str) and not relative.isidentifier():
+        raise InputError(f"relative takes a number, such as 0.02 for 2%, or a name to fit it by; not {relative!r}.")
+    own = ErrorsOf("yerr" in readings, relative if isinstance(relative, str) else "", scatter or "")
+    for name in filter(None, own[1:]):
+        if name in model.names + model.variables:
+            raise InputError(f"{name} is in the model already. Give the fitted error another name.")
+        model = replace(model, names=(*model.names, str(name)))
+    kind = GaussianTerm if covariance is None else CorrelatedTerm
+    term = term_of_points(kind, model, axes, readings, covariance, scatter=False, errors_of=own)
+    return term.with_spread_of_x() if term.has_xerr else term
+
+
+def term_of_points(
+    kind: type[T],
+    model: Model,
+    axes: list[Column],
+    readings: dict[str, Column],
+    covariance: Any = None,
+    check: Callable[[dict[str, Column]], Selection] = checked_points,
+    loss: str = "linear",
+    **fields: Any,
+) -> T:
+    data, measured = {f"x{k}": axis for k, axis in enumerate(axes)} | readings, readings["y"]
+    # One image could also be a batch of rows. fit and fit_many each read it their own way.
+    grid, whole = grid_of(data, len(axes)) if len(axes) > 1 + model.is_complex else (), data
+    is_image = bool(grid) and measured.values.ndim == 2
+    data, cube = reshape(data, grid, grid if is_image else (-1,)) if grid else data, None
+    if measured.values.ndim > 1:
+        data, cube = in_rows(data)
+        if grid and not is_image and cube:
+            cube = cube._replace(labels=measured.labels[: len(cube.shape)])
+        elif not grid:
+            axes = [data[f"x{k}"] for k in range(len(axes))]
+    selection, correlations = select(data, check), None
+    if covariance is not None:
+        if selection.partitions:
+            raise InputError("A covariance matrix needs the data in memory, and this data is read in pieces.")
+        labelled = data["y"]._replace(labels=data["y"].labels or axes[0].labels)
+        root = cholesky_of("covariance", covariance, labelled, selection.kept)
+        correlations = root, np.linalg.inv(root)
+    return kind.of_points(
+        model,
+        selection,
+        axes,
+        () if is_image else grid,
+        loss=loss,
+        measured=without_data(measured),
+        correlations=correlations,
+        image=whole if is_image else None,
+        cube=cube,
+        **fields,
+    )

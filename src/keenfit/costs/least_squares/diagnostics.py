@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from keenfit.costs.least_squares.error_models import project_onto_curve
+from keenfit.costs.least_squares.error_models import project_onto_curve, whitening_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding, listed
 from keenfit.objective.objective import ONLY_ROW
@@ -37,13 +37,14 @@ def diagnose(term: SquaresTerm, values: Array, free: Array) -> list[Finding]:
         worst = np.flatnonzero(abs(residuals) > 5.5 * np.std(residuals))[:100]
         chosen = np.union1d(np.random.default_rng(0).choice(total, _LARGEST, replace=False), [*extremes, *worst])
     part = term.with_inputs(term.inputs.points(chosen), None)
-    columns = (project_onto_curve(part, values[None], ONLY_ROW).row(0) if term.has_xerr else part.inputs).columns
+    inputs = project_onto_curve(part, values[None], ONLY_ROW).row(0) if term.has_xerr else part.inputs
+    columns = inputs.columns
     curve, *slopes = term.prediction.with_gradient(term.prediction.graph(), values, columns)
     xs = [columns[f"x{k}"] for k in range(len(term.axes))]
 
     def whitened(rows: Array) -> Array:
         return np.nan_to_num(
-            rows / columns.get("yerr", part.errors()) if not term.correlations else rows @ term.correlations[1].T
+            rows / columns.get("yerr", part.errors()) if not term.correlations else rows @ whitening_of(term, inputs).T
         ).T
 
     own = _basis(whitened(np.array(slopes)[free]))

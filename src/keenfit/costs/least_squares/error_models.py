@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from keenfit.costs.least_squares.term import SquaresTerm
 
 _POINTS_AT_ONCE = 1 << 18
+_MOST_PROJECTIONS, _TANGENT = 100, 1e-3  # the second in units of xerr
 # Each loss of a residual r in standard deviations, with the weight that it leaves the point.
 LOSSES: dict[str, Callable[[Node], tuple[Node, Node]]] = {
     "linear": lambda r: (r * r, ONE),
@@ -101,7 +102,7 @@ def _gaussian_factor(loss: str) -> float:
 
 
 class Whitened(Objective):
-    """Least squares in combinations of the points that are uncorrelated."""
+    """Least squares in combinations of the points that are uncorrelated: in all problems, or in each."""
 
     newton = False
 
@@ -109,11 +110,12 @@ class Whitened(Objective):
         self._inner, self._whitening, self._free, self.precision = inner, whitening, space.free, inner.precision
 
     def _matrices(self, theta: Array, rows: Array) -> Iterator[Array]:
-        for _, slope, _, jacobian in self._inner.points(theta, rows, whole=True):
+        for which, slope, _, jacobian in self._inner.points(theta, rows, whole=True):
+            whitening = self._whitening if self._whitening.ndim == 2 else self._whitening[which]
             with np.errstate(all="ignore"):
                 yield (
                     np.concatenate([np.where(self._free[:, None], jacobian, 0), slope[:, None] / 2], axis=1)
-                    @ self._whitening.T
+                    @ whitening.swapaxes(-1, -2)
                 )
 
     def quadratics(self, theta: Array, rows: Array) -> Quadratics:
@@ -127,6 +129,8 @@ class Whitened(Objective):
 def project_onto_curve(term: SquaresTerm, values: Array, rows: Array) -> Inputs:
     """For each problem, ordinary points that have the same χ², gradient and Gauss-Newton Hessian as the points
     with errors in x: each sits at its most likely true x, and carries the error of x along the tangent there."""
+    if term.correlations:
+        return _project_together(term, values, rows)
     named, problems = {**term.inputs.scalars, **term.inputs.columns}, np.arange(len(values))
     shape = len(values), term.size
     x, y, xerr, yerr = (
@@ -160,6 +164,53 @@ def project_onto_curve(term: SquaresTerm, values: Array, rows: Array) -> Inputs:
     return Inputs({key: np.ascontiguousarray(v) for key, v in columns.items()}, {"gain": named["gain"]})
 
 
+def whitening_of(term: SquaresTerm, inputs: Inputs) -> Array:
+    """Of correlated points. Once they have been projected, there is one for each problem."""
+    assert term.correlations
+    if "tilt" not in inputs.columns:
+        return term.correlations[1]
+    return np.linalg.inv(np.linalg.cholesky(_tilted(term.correlations[0], inputs.columns["tilt"])))
+
+
+def _tilted(root: Array, tilts: Array) -> Array:
+    return np.asarray(root @ root.T + (tilts * tilts)[..., None] * np.eye(len(root)))
+
+
+@np.errstate(all="ignore")
+def _project_together(term: SquaresTerm, values: Array, rows: Array) -> Inputs:
+    """Correlated points move together. The column tilt is what the error of x adds to each along the tangent."""
+    assert term.correlations
+    named, (root, whitening), shape = term.inputs.named(), term.correlations, (len(values), term.size)
+    x, y, xerr = (
+        np.broadcast_to(v[rows] if np.ndim(v) == 2 else v, shape) for v in map(named.__getitem__, ("x0", "y", "xerr"))
+    )
+
+    def curve(shift: Array) -> Array:
+        return term.curve(values, Inputs({"x0": np.ascontiguousarray(x + shift * xerr)}), np.arange(len(values)))
+
+    def chi2(shift: Array, there: Array) -> Array:
+        return np.asarray((((y - there) @ whitening.T) ** 2 + shift * shift).sum(axis=1, keepdims=True))
+
+    shift, reach = np.zeros(shape), np.ones((len(values), 1))
+    here = curve(shift)
+    for attempt in range(_MOST_PROJECTIONS):
+        above, below = (curve(shift + side * _TANGENT) - here for side in (1, -1))
+        tilt = np.nan_to_num(
+            np.where(np.isnan(below), above, np.where(np.isnan(above), -below, (above - below) / 2)), posinf=0, neginf=0
+        )
+        tilt = np.clip(tilt / _TANGENT, -1e6 * term.errors(), 1e6 * term.errors())
+        pulls = np.linalg.solve(_tilted(root, tilt), np.nan_to_num(y - here + tilt * shift)[..., None])[..., 0]
+        move = reach * (tilt * pulls - shift)
+        if attempt + 1 == _MOST_PROJECTIONS or not (abs(move) > 1e-7).any():
+            break
+        there = curve(shift + move)
+        better = chi2(shift + move, there) <= chi2(shift, here) + 1e-9
+        shift, here = np.where(better, shift + move, shift), np.where(better, there, here)
+        reach = np.where(better, np.minimum(2 * reach, 1), reach / 4)
+    columns = {"x0": x + shift * xerr, "y": y + tilt * shift, "yerr": np.hypot(term.errors(), tilt), "tilt": tilt}
+    return Inputs({key: np.ascontiguousarray(v) for key, v in columns.items()}, {"gain": named["gain"], "yerr": 1.0})
+
+
 class ErrorsInX(Objective):
     """Least squares with each point's true x profiled."""
 
@@ -170,11 +221,14 @@ class ErrorsInX(Objective):
         self.precision = DIFFERENCED_MODEL if term.model.functions else EXACT
 
     def _pieces(self, theta: Array, rows: Array) -> Iterator[tuple[Objective, Array, Array]]:
-        step = max(1, _POINTS_AT_ONCE // self._term.size)
+        step = max(1, _POINTS_AT_ONCE // self._term.size ** (1 + bool(self._term.correlations)))
         for begin in range(0, len(theta), step):
             piece = theta[begin : begin + step]
             moved = project_onto_curve(self._term, self._space.flipped(piece), rows[begin : begin + step])
-            yield self._ordinary(moved), piece, np.arange(len(piece))
+            objective: Any = self._ordinary(moved)
+            if self._term.correlations:
+                objective = Whitened(objective, whitening_of(self._term, moved), self._space)
+            yield objective, piece, np.arange(len(piece))
 
     def quadratics(self, theta: Array, rows: Array) -> Quadratics:
         answers = [objective.quadratics(*problems).packed for objective, *problems in self._pieces(theta, rows)]

@@ -13,6 +13,7 @@ from keenfit.costs.panels.traces import grid_for, label_of, spaced, trace_of
 from keenfit.data.arrays import strided
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding, InputError
+from keenfit.models.components import backgrounds_of
 from keenfit.objective.estimate import Estimate
 
 _GRID = 1000
@@ -64,7 +65,13 @@ def _model(term: SquaresTerm, estimate: Estimate, logx: bool) -> Line:
             tuple(range(len(term.model.names))),
         )
         # The terms of a polynomial are no features of the data.
-        return model._replace(components={}) if term.linear(everything) == everything and not term.has_shapes else model
+        if term.linear(everything) == everything and not term.has_shapes:
+            return model._replace(components={})
+        if not (model.components and (flat := backgrounds_of(term.prediction))):
+            return model
+        floor = np.sum([model.components[name] for name in flat], axis=0)
+        raised = {name: floor + y for name, y in model.components.items() if name not in flat}
+        return model._replace(components={**raised, flat[0] if len(flat) == 1 else "baseline": floor})
     if len(x) <= _GRID:
         with contextlib.suppress(InputError):  # it may look along x, and have values on its own grid only
             return trace_of(term, estimate, 0, even)

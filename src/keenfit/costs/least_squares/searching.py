@@ -53,9 +53,15 @@ def with_plain_errors(term: SquaresTerm) -> SquaresTerm:
         scale = DEVIATIONS_IN_A_MEDIAN * float(np.median(abs(np.diff(y, 2)))) / np.sqrt(6)
         return term.with_scale(max(scale, 1e-6 * float(np.std(y)), np.sqrt(term.rounding)))
     rows = np.broadcast_arrays(*(np.atleast_2d(inputs.named()[key]) for key in ("x0", "y", "xerr")))
-    errors = np.hypot(term.errors(), [_rises(*row) for row in zip(*rows, strict=True)])
-    errors = errors[0] if term.data.batch is None else errors
-    columns = {key: column for key, column in inputs.columns.items() if key != "xerr"} | {"yerr": errors}
+    rises = np.array([_rises(*row) for row in zip(*rows, strict=True)])
+    columns = {key: column for key, column in inputs.columns.items() if key != "xerr"}
+    if term.correlations:
+        root = np.linalg.cholesky(
+            term.correlations[0] @ term.correlations[0].T + np.diag(np.nan_to_num(rises**2).mean(axis=0))
+        )
+        term = replace(term, correlations=(root, np.linalg.inv(root)))
+    else:
+        columns["yerr"] = np.hypot(term.errors(), rises[0] if term.data.batch is None else rises)
     scalars = {key: number for key, number in inputs.scalars.items() if key != "xerr"}
     return replace(term, data=term.data._replace(inputs=inputs._replace(columns=columns, scalars=scalars)))
 

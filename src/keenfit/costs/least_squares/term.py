@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import methodcaller
@@ -12,7 +12,14 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from keenfit.costs.goodness import DEVIATIONS_IN_A_MEDIAN, Agreement, HasChi2, HasOwnMisfit
-from keenfit.costs.least_squares.error_models import ErrorsInX, Robust, Whitened, project_onto_curve, squares
+from keenfit.costs.least_squares.error_models import (
+    ErrorsInX,
+    Robust,
+    Whitened,
+    project_onto_curve,
+    squares,
+    whitening_of,
+)
 from keenfit.costs.modelled import (
     ModelTerm,
     Reading,
@@ -22,7 +29,7 @@ from keenfit.costs.modelled import (
 from keenfit.costs.reports import Plots, Remarks
 from keenfit.costs.search_data import Leftovers, SearchData
 from keenfit.costs.simulation import Simulates
-from keenfit.costs.term import Extent, Family, HasImage, Likelihood
+from keenfit.costs.term import Extent, Family, HasImage, Likelihood, Parameters
 from keenfit.data import arrays
 from keenfit.data.arrays import Column
 from keenfit.data.points import checked_points, reshape
@@ -35,9 +42,10 @@ from keenfit.errors import Finding, InputError
 from keenfit.models.functions.calls import Call
 from keenfit.models.functions.grids import PLACE, DataGrid, is_pointwise, moves_alone
 from keenfit.models.model import Model, variable
+from keenfit.models.shapes.spectra import numbered_peaks
 from keenfit.objective.compiled import CompiledObjective
 from keenfit.objective.estimate import Estimate
-from keenfit.objective.objective import Objective
+from keenfit.objective.objective import ONLY_ROW, Objective
 from keenfit.objective.space import ParameterSpace
 
 if TYPE_CHECKING:
@@ -59,6 +67,7 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
     correlations: tuple[Array, Array] | None
     grid: DataGrid | None
     image: dict[str, Column] | None
+    peak_limits: Mapping[str, tuple[float, float]] | None = None
 
     @classmethod
     def of_points(cls, model: Model, data: Selection, axes: list[Column], mesh: tuple[int, ...], **fields: Any) -> Self:
@@ -66,6 +75,10 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
             raise InputError("Every point is masked or empty.")
         grid = None if model.source is None or data.partitions else _whole_grid(axes, mesh, data.kept)
         asked = Reading(curve_prediction(model, data, len(axes)), False)
+        if has_shapes(model.root) and numbered_peaks(model.root):
+            from keenfit.costs.least_squares.spectra import limits_of_peaks
+
+            fields["peak_limits"] = limits_of_peaks(asked.prediction, data.inputs.columns)
         term = cls.of(asked, data, axes, notes=data.notes("points"), grid=grid, **fields)
         return term.with_model(model) if model.root.op is Op.OPAQUE else term
 
@@ -99,7 +112,8 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
         mesh = self.image["y"].values.shape
         axes = [self.image[f"x{k}"]._replace(label=axis.label) for k, axis in enumerate(self.axes)]
         flat = checked_points(reshape(self.image, mesh, (-1,)))
-        fields = {name: getattr(self, name) for name in ("label", "loss", "measured", "scatter", "correlations")}
+        kept = ("label", "loss", "measured", "scatter", "correlations", "errors_of")
+        fields = {name: getattr(self, name) for name in kept if hasattr(self, name)}
         return self.of_points(self.asked.prediction.model, flat, axes, mesh, image=None, **fields)
 
     def rows(self, which: slice | int) -> Self:
@@ -126,6 +140,11 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
             exact=self.is_exact and not (robust and self.scatter),
             smooth=self.smooth and not self.has_xerr,  # a point may leap to another stretch of the curve
         )
+
+    @property
+    def parameters(self) -> Parameters:
+        known = super().parameters
+        return known._replace(limits={**known.limits, **self.peak_limits}) if self.peak_limits else known
 
     @property
     def extent(self) -> Extent:
@@ -172,8 +191,9 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
     def local_objective(self, space: ParameterSpace, rough: bool) -> Objective:
         prediction, has_xerr = self.prediction, self.has_xerr
         functions = prediction.model.callers((space.lower, space.upper), rough) if prediction.model.functions else ()
-        form = squares(prediction.graph(), self.loss, "yerr" in self.data.inputs.columns or has_xerr)
+        form = squares(prediction.graph(), self.loss, "yerr" in self.data.inputs.columns)
         if has_xerr:
+            form = squares(prediction.graph(), self.loss, not self.correlations)
             return ErrorsInX(self, space, lambda moved: CompiledObjective(form, self.bound(moved), space, functions))
         objective = CompiledObjective(form, self.bound(), space, functions)
         return objective if not self.correlations else Whitened(objective, self.correlations[1], space)
@@ -237,16 +257,43 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
         inputs, rows = self.inputs, np.arange(len(values)) if rows is None else rows
         if self.has_xerr:
             inputs, rows = project_onto_curve(self.sample(), values, rows), np.arange(len(values))
-        y, yerr = (inputs.columns.get(key, inputs.scalars.get(key)) for key in ("y", "yerr"))
         with np.errstate(all="ignore"):
-            residuals = (_of_rows(y, rows) - self.curve(values, inputs, rows)) / _of_rows(yerr, rows)
-        return np.asarray(residuals if not self.correlations else residuals @ self.correlations[1].T)
+            misses = of_rows(inputs.columns["y"], rows) - self.curve(values, inputs, rows)
+            if self.correlations:
+                return np.asarray((whitening_of(self, inputs) @ misses[..., None])[..., 0])
+            return np.asarray(misses / of_rows(inputs.columns.get("yerr", inputs.scalars.get("yerr")), rows))
 
     def pulls(self, values: Array) -> Array | None:
         if self.data.partitions is not None:
             return None
-        residuals = self.residuals(values[None])[0]
-        return residuals if not self.correlations else np.asarray(self.correlations[0] @ residuals / self.errors())
+        if not self.correlations:
+            return np.asarray(self.residuals(values[None])[0])
+        inputs = project_onto_curve(self, values[None], ONLY_ROW) if self.has_xerr else self.inputs
+        misses = inputs.columns["y"] - self.curve(values[None], inputs)
+        return np.ravel(misses / inputs.columns.get("yerr", self.errors()))
+
+    def misses(self, values: Array) -> Array | None:
+        if self.data.partitions is not None:
+            return None
+        misses = np.asarray(self.inputs.columns["y"] - self.curve(values[None])[0])
+        return np.asarray([1, 1j] @ misses.reshape(2, -1)) if self.model.is_complex else misses
+
+    def like_the_data(self, errors: Any, x: Array) -> Array:
+        """What these errors of its points would be at other places."""
+        if not np.ndim(errors) or np.isnan(x).all():
+            return np.full(len(x), np.median(errors))
+        own = self.inputs.columns["x0"]
+        order = np.argsort(own, kind="stable")
+        return np.asarray(np.interp(x, own[order], errors[order]))
+
+    def reading_variances(self, values: Array, x: Array, y: Array) -> Array:
+        """Of new readings y at these places of its first variable, if they are like its own."""
+        if self.correlations:
+            raise InputError("The errors of the data are correlated, so that of a new reading is not known. Give yerr.")
+        if self.scatter:
+            squares = self.inputs.scalars["yerr"] ** 2 * self._squares(values[None])[0] / self.count
+            return np.full(len(x), self.scale**2 if self.is_robust else squares)
+        return self.like_the_data(self.errors(), x) ** 2
 
     def refine(self, values: Array) -> Self:
         term = super().refine(values)
@@ -363,11 +410,14 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
         self.require_memory("A bootstrap")
         chosen = rng.integers(self.size, size=(count, self.size))
         if self.correlations:  # the points are not exchangeable, but their whitened residuals are
+            root = self.correlations[0]
+            if self.has_xerr:
+                root = np.linalg.inv(whitening_of(self, project_onto_curve(self, values[None], ONLY_ROW))[0])
             residuals = self.residuals(values[None])[0] * math.sqrt(
                 self.size / max(self.size - len(self.model.names), 1)
             )
             return self.with_inputs(
-                self.inputs.updated({"y": self.curve(values[None]) + residuals[chosen] @ self.correlations[0].T}), count
+                self.inputs.updated({"y": self.curve(values[None]) + residuals[chosen] @ root.T}), count
             )
         # A point drawn k times has k times the weight. So x stays as it is, for functions that look at all of it.
         times = np.bincount((chosen + self.size * np.arange(count)[:, None]).ravel(), minlength=chosen.size).reshape(
@@ -427,5 +477,5 @@ def _rounding(y: Array) -> float:
     return float(2e-13 * np.max(sample, axis=-1, initial=1e-130, where=sample < math.inf).min()) ** 2
 
 
-def _of_rows(values: Any, rows: Array) -> Any:
+def of_rows(values: Any, rows: Array) -> Any:
     return values[rows] if np.ndim(values) == 2 else values

@@ -24,12 +24,14 @@ WHOLE = View()
 
 
 class Dots(NamedTuple):
-    """The data. Its bars are (2, points): how far they reach down and up."""
+    """The data. Its bars are (2, points): how far they reach down and up. ``sides`` is ±1 for upper and lower
+    limits."""
 
     x: Array
     y: Array
     ybars: Array | None = None
     xbars: Array | None = None
+    sides: Array | None = None
 
 
 class Line(NamedTuple):

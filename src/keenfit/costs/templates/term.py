@@ -239,6 +239,9 @@ class TemplatesTerm(
             return poisson.counts_agreement(fmin, means * covered, count, 0, slopes)
         return two_sided_agreement(fmin, self.counts, self.templates, self._scaled_yields(values), slopes)
 
+    def misses(self, values: Array) -> Array:
+        return np.asarray(self.counts - self.bin_means(values[None])[0])
+
     def pulls(self, values: Array) -> Array:
         means, carried = self.bin_means(values[None])[0], self.carried_variances(values[None])[0]
         return poisson.pulls(self.counts, self.variances, means, carried)

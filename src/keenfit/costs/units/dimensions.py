@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from keenfit.costs.least_squares.gaussian import GaussianTerm
 from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.term import Term
@@ -138,6 +139,8 @@ def _rescaled(part: ModelTerm, changes: Sequence[float]) -> list[str]:
             scales[node] = none
     if isinstance(part, SquaresTerm):
         equations.append(scales.get(model.root, none) - changes[-1] * basis[-1])
+        if isinstance(part, GaussianTerm) and part.errors_of.scatter:
+            equations.append(basis[part.model.names.index(part.errors_of.scatter)] - changes[-1] * basis[-1])
     elif part.prediction.extended:
         per_unit = sum(changes[k] for k in part.prediction.lowering.fitted) * (part.prediction.kind == "density")
         equations.append(scales.get(model.root, none) + per_unit * basis[-1])

@@ -136,6 +136,9 @@ class WorkspaceTerm(
             bins.chi2, bins.count + count, bins.mean + count, bins.variance + 2 * count, bins.third + 8 * count
         )
 
+    def misses(self, values: Array) -> Array:
+        return np.asarray(self.counts - self.means(values[None])[0])
+
     def pulls(self, values: Array) -> Array:
         return poisson.pulls(self.counts, None, np.maximum(self.means(values[None])[0], 0))
 

@@ -37,7 +37,7 @@ def notes_of(term: Term) -> list[Finding]:
 
 def _statistic(fit: Fit) -> str:
     kind, terms = fit.cost.likelihood, fit.cost.terms
-    if len(terms) > 1 and any(term.likelihood.scatter for term in terms):
+    if kind.determinant or (len(terms) > 1 and any(term.likelihood.scatter for term in terms)):
         return Family.EVENTS.value
     if kind.is_squares and (kind.robust or kind.scatter):
         return "loss" if kind.robust else "sum of squares"

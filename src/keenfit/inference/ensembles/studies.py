@@ -15,6 +15,7 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.fidelity import check_at
 from keenfit.costs.simulation import HasTemplates, Resample
 from keenfit.data.arrays import count_of
+from keenfit.data.cubes import Cube
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import CHANGED, InputError, listed, suggest
@@ -26,7 +27,7 @@ from keenfit.objective.objective import ONLY_ROW
 from keenfit.objective.space import ParameterSpace
 from keenfit.solve.request import Searching
 from keenfit.solve.row_request import RowSpaces
-from keenfit.solve.strategy import pilot, solve_each, solve_rows
+from keenfit.solve.strategy import pilot, solve_each, solve_rows, with_phases_wrapped
 
 _SAME_VALUE = 0.05  # in χ²; a run's last step is taken without looking, so its fmin is a forecast
 _MOST_CHECKED = 16  # rows whose trace is compared with their function; each costs a call
@@ -76,6 +77,7 @@ class Study:
     counted: Resample = "data"
     templates_exact: bool = False  # their error is then in neither the fit's errors nor the data's
     blinding: Any = None
+    cube: Cube | None = None  # the leading axes of the data
 
     def blinded(self, blinding: Any) -> Study:
         if not (blinding and any(name in blinding.offsets for name in self.names)):
@@ -150,11 +152,11 @@ def split(arrays: list[Array]) -> tuple[Outcomes, States]:
 
 
 def _fit_chunk(cost: Cost, space: ParameterSpace, given: Array, search: Searching, start: Array) -> tuple[Array, ...]:
-    return record(solve_rows(cost, space, given, search, start), given)
+    return record(with_phases_wrapped(solve_rows(cost, space, given, search, start)), given)
 
 
 def _fit_each(cost: Cost, each: RowSpaces, search: Searching, start: Array) -> tuple[Array, ...]:
-    return record(solve_each(cost, each, search, start), each.given)
+    return record(with_phases_wrapped(solve_each(cost, each, search, start)), each.given)
 
 
 def fit_rows(cost: Cost, each: RowSpaces, search: Searching, executor: Any) -> Study:
@@ -176,7 +178,7 @@ def fit_rows(cost: Cost, each: RowSpaces, search: Searching, executor: Any) -> S
     job: Any = _fit_chunk if are_alike else _fit_each
     outcomes, states = split(run_chunks(job, spans, arguments, "Fits", executor, cost.likelihood.compiled))
     rows = Rows(cost, batch, spans, space, given, states, each=None if are_alike else each)
-    return Study("fits", cost.title(), cost.names, outcomes, rows)
+    return Study("fits", cost.title(), cost.names, outcomes, rows, cube=cost.cube)
 
 
 def check_rows(cost: Cost, study: Study) -> Cost:

@@ -28,6 +28,10 @@ def goodness(fit: Fit, toys: Any, rng: Any, executor: Any) -> float:
     cost = fit.cost
     if any(term.likelihood.scatter for term in cost.terms):
         raise InputError("The errors were estimated from the scatter, so they cannot test it. Give yerr.")
+    if any(name in cost.parameters.noise for name, is_free in zip(cost.names, fit.space.free, strict=True) if is_free):
+        raise InputError(
+            "The size of the errors was fitted, so they cannot test the model. Look at the pulls in plot()."
+        )
     if any(isinstance(term, HasDistances) and term.likelihood.weighted for term in cost.terms):
         raise InputError("Weighted events have no calibrated test. Fit their histogram, and see its pvalue.")
     spans = chunks(cost, count_of("toys", toys, 10))

@@ -194,6 +194,8 @@ def _deciding_events(test: Test, asimov: Cost, background: Array, signal: float)
     if not math.isfinite(signal):
         return math.inf
     for squares, places in asimov.having(SquaresTerm):
+        if isinstance(squares, Counting):
+            continue
         variance += float((squares.residuals(values[None, places]) ** 2).sum() * squares.extent.gain)
     for term, places in asimov.having(Counting):
         without, present = term.expectations(background[places], values[places])

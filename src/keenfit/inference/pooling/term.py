@@ -128,6 +128,7 @@ class PooledTerm(Term, Simulates, Counting, HasChi2, HasOwnMisfit, Objects, Borr
             if (
                 free is not None
                 and self.kind.family is Family.COUNTS
+                and not self.kind.determinant
                 and group.rows is not None
                 and totals[2] is not None
             ):

@@ -1,33 +1,27 @@
-"""Predictions and derived quantities, with their errors from exact derivatives."""
+"""Predictions and integrals, with their errors from exact derivatives."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from keenfit.costs.units.angles import angle_parameters, convert_phases
 from keenfit.data import arrays
-from keenfit.data.arrays import Column, column_of, number_of
+from keenfit.data.arrays import Column, column_of
 from keenfit.data.ranges import intervals_of
-from keenfit.engine.derivatives.forward import Derivatives
-from keenfit.engine.ir.graph import Array, Node, parameter, substitute, symbol, walk
-from keenfit.engine.ir.operation import Op
-from keenfit.engine.targets import twin
-from keenfit.engine.trace.tracing import Expression, node_of, traced_call
+from keenfit.engine.ir.graph import Array, Node, parameter, walk
 from keenfit.errors import InputError, suggest
-from keenfit.inference.estimate import Curve, SetCurves
+from keenfit.inference.estimate import Curve
+from keenfit.inference.uncertainty.derived import by_differences
 from keenfit.models.components import components_of
-from keenfit.models.formula import parse
 from keenfit.models.normalisation.projection import project
 from keenfit.models.prediction import Prediction
 from keenfit.objective.estimate import Estimate
 
 
-def _like(curve: Curve, k: int) -> Column:
+def like_variable(curve: Curve, k: int) -> Column:
     return Column(
         "the fit's " + curve.prediction.model.variables[k], np.empty(0), unit=curve.units[k] if curve.units else None
     )
@@ -48,7 +42,9 @@ def _at_points(curve: Curve, x: Any, theta: Array, job: Callable[[Prediction, Ma
         raise InputError(
             f"The model needs a value of {missing[0]}: pass a mapping with the keys {', '.join(variables)}."
         )
-    given = [column_of(name, x if keys is None else x[name], _like(curve, k)) for k, name in enumerate(variables)]
+    given = [
+        column_of(name, x if keys is None else x[name], like_variable(curve, k)) for k, name in enumerate(variables)
+    ]
     values = np.broadcast_arrays(*[column.values for column in given])
     points = {f"x{k}": array.ravel() for k, array in enumerate(values)}
     if model.is_complex:
@@ -82,78 +78,6 @@ def band(curve: Curve, estimate: Estimate, x: Any) -> Array:
     )
 
 
-def derive(estimate: Estimate, curves: Sequence[Curve | None], quantity: Any) -> tuple[float, float]:
-    if isinstance(quantity, str | Expression):
-        return _propagated(estimate, curves, parse(quantity)[0] if isinstance(quantity, str) else node_of(quantity))
-    if not callable(quantity):
-        raise InputError(
-            f"derive takes a formula, an expression or a function of the parameters, not {type(quantity).__name__}."
-        )
-    names = _arguments(estimate, quantity)
-    own = estimate.of(np.array([estimate.index(name) for name in names], np.int64))
-
-    def called(*values: Any) -> Any:
-        return quantity(**dict(zip(names, values, strict=True)))
-
-    def value_at(values: Array) -> float:
-        return number_of("What the function returns", called(*values))
-
-    try:
-        root = node_of(Expression(traced_call(called, (), [*map(symbol, names)])))
-    except Exception:
-        return _by_differences(own, value_at)
-    value, error = _propagated(own, (), root)
-    with np.errstate(all="ignore"):
-        differs = abs(value - called(*own.values)) > 1e-9 * abs(value) + 1e-6 * error
-    return _by_differences(own, value_at) if differs else _propagated(estimate, curves, root)
-
-
-def _propagated(estimate: Estimate, curves: Sequence[Curve | None], root: Node) -> tuple[float, float]:
-    if any(node.op in (Op.SHAPE, Op.DENSITY) for node in walk([root])):
-        raise InputError(
-            "derive takes a function of the parameters alone. For the model's value or integral, use predict or"
-            " integral."
-        )
-    used = {estimate.index(node.payload): node for node in walk([root]) if node.op == "symbol"}
-    local = {place: parameter(k) for k, place in enumerate(used)}
-    root, estimate = (
-        substitute(root, {node: local[place] for place, node in used.items()}),
-        estimate.of(np.array([*used], np.int64)),
-    )
-    angles, constants = dict[Node, float](), dict[str, float]()
-    for curve in curves.concerning(used) if isinstance(curves, SetCurves) else filter(None, curves):
-        own = {
-            int(curve.places[node.payload]): size
-            for node, size in angle_parameters(curve.prediction.model, curve.units).items()
-        }
-        angles |= {local[place]: size for place, size in own.items() if place in local}
-    root = convert_phases(root, angles, constants, {node: estimate.names[node.payload] for node in angles})
-    value, *slopes = twin.evaluate(
-        [root, *Derivatives(careful=True).gradient(root, len(estimate.names))], estimate.values, constants
-    )
-    return float(value), float(estimate.error_of(np.array(slopes)))
-
-
-def _arguments(estimate: Estimate, function: Any) -> list[str]:
-    try:
-        arguments = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        raise InputError("The function's arguments must be named after parameters: lambda tau: f(tau).") from None
-    if any(one.kind is one.VAR_KEYWORD for one in arguments):
-        return list(estimate.names)
-    return [one.name for one in arguments if one.name in estimate.names or one.default is one.empty]
-
-
-def _by_differences(estimate: Estimate, function: Any) -> tuple[float, float]:
-    errors, slopes = estimate.errors, np.zeros(len(estimate.names))
-    for k in np.flatnonzero(errors != 0):
-        step = np.zeros_like(slopes)
-        step[k] = 1e-4 * (errors[k] if np.isfinite(errors[k]) else abs(estimate.values[k]) or 1.0)
-        above, below = estimate.values + step, estimate.values - step
-        slopes[k] = (function(above) - function(below)) / ((above - below)[k] or 1.0)
-    return function(estimate.values), float(estimate.error_of(slopes))
-
-
 def integrate(curve: Curve, estimate: Estimate, region: Any, component: str | None) -> tuple[float, float]:
     """What a density expects in a region of one variable, which may lie outside the fit range."""
     prediction, estimate = curve.prediction, estimate.of(curve.places)
@@ -171,7 +95,7 @@ def integrate(curve: Curve, estimate: Estimate, region: Any, component: str | No
         )
     [(name, ends)] = region.items()
     k = variables.index(name)
-    lows, highs = np.array(intervals_of("the region", ends, _like(curve, k))).T
+    lows, highs = np.array(intervals_of("the region", ends, like_variable(curve, k))).T
     if not np.isfinite(highs - lows).all():
         raise InputError("The region must have finite ends.")
     terms = prediction.lowering.terms
@@ -182,4 +106,4 @@ def integrate(curve: Curve, estimate: Estimate, region: Any, component: str | No
     ]
     if not chosen:
         raise InputError(f"{component} multiplies no term of the model. Name a yield or a fraction.")
-    return _by_differences(estimate, lambda values: float(project(prediction, values, k, lows, highs)[chosen].sum()))
+    return by_differences(estimate, lambda values: float(project(prediction, values, k, lows, highs)[chosen].sum()))

@@ -43,7 +43,7 @@ def calls_at(model: Model, theta: Array, points: Sequence[Array]) -> list[Call]:
     """``points`` has a flat array for each variable."""
     if (whole := model.source) is not None and whole.op is Op.CALL and whole.payload:
         # The model is one function, whose arguments are its variables and its parameters.
-        arrays, numbers = list(points), theta.tolist()
+        arrays, numbers = list(points), theta.tolist()[: len(whole.payload.function.parameters)]
         return [Call(whole, whole.payload.function, whole.payload, arrays, numbers)]
     named = dict(zip((*model.names, *model.symbols), (*theta, *points), strict=True))
     named[THE_VARIABLE.payload] = named["x"] if "x" in model.symbols else points[0]

@@ -12,8 +12,8 @@ from keenfit.engine.math.functions import call, exp, horner, log, maximum, minim
 from keenfit.engine.trace.tracing import Expression
 from keenfit.models.shape import Feature, Role, Shape, Span, constructor, define, position, shape_node, width
 from keenfit.models.shapes import series
-from keenfit.models.shapes.basic import standardised
-from keenfit.models.shapes.integrals import ROOT_TWO_PI, normal_mass
+from keenfit.models.shapes.basic import finite_span, standardised
+from keenfit.models.shapes.integrals import ROOT_TWO_PI, cauchy_angle, normal_mass
 
 
 @constructor
@@ -176,3 +176,79 @@ def _landau_mass(a: Node | None, b: Node | None, span: Span, mu: Node, sigma: No
 
 
 define(Shape("landau", (position("mu"), width("sigma")), _landau, _landau_mass))
+
+
+@constructor
+def pseudo_voigt(mu: Any, fwhm: Any, eta: Any, *, of: Any = None) -> Expression:
+    """A Cauchy peak with the share ``eta`` of the area and a Gaussian with the rest, both with the full width
+    ``fwhm``."""
+    return shape_node("pseudo_voigt", (mu, fwhm, eta), of)
+
+
+_FWHM_IN_SIGMAS = math.sqrt(8 * math.log(2))
+
+
+def _pseudo_voigt(x: Node, span: Span, mu: Node, fwhm: Node, eta: Node) -> Node:
+    z = (x - mu) / fwhm
+    gaussian = exp(-0.5 * (z * _FWHM_IN_SIGMAS) ** 2) * (_FWHM_IN_SIGMAS / ROOT_TWO_PI)
+    return (eta * (2 / math.pi) / (1 + 4 * z * z) + (1 - eta) * gaussian) / fwhm
+
+
+def _pseudo_voigt_mass(a: Node | None, b: Node | None, span: Span, mu: Node, fwhm: Node, eta: Node) -> Node:
+    gaussian = normal_mass(*(standardised(end, mu, fwhm / _FWHM_IN_SIGMAS) for end in (a, b)))
+    return eta * cauchy_angle(a, b, mu, fwhm / 2) / math.pi + (1 - eta) * gaussian
+
+
+define(
+    Shape(
+        "pseudo_voigt",
+        (position("mu"), width("fwhm"), Role("eta", limits=(0, 1), guess=(0.1, 0.9))),
+        _pseudo_voigt,
+        _pseudo_voigt_mass,
+        features=lambda mu, fwhm, eta: [Feature(frozen(mu), fwhm / 2)],
+    )
+)
+
+
+@constructor
+def doniach_sunjic(mu: Any, gamma: Any, alpha: Any, *, of: Any = None) -> Expression:
+    """The photoemission line of a metal, with the half width ``gamma``; at ``alpha`` = 0 it is Cauchy's.
+
+    Its tail lies below ``mu``, as in kinetic energy; or above, as in binding energy, if ``alpha`` is negative. It has
+    no finite area, so it is normalised on the range.
+    """
+    return shape_node("doniach_sunjic", (mu, gamma, alpha), of)
+
+
+def _doniach_parts(x: Node, mu: Node, gamma: Node, alpha: Node) -> tuple[Node, Node, Node]:
+    """The side of its tail; the angle from the far end of the other side; and the logarithm of the distance."""
+    side = where(alpha < 0, -1, 1)
+    u = side * (x - mu) / gamma
+    return side, call(Op.ARCTAN2, ONE, u), 0.5 * call(Op.LOG1P, u * u)
+
+
+def _doniach(x: Node, span: Span, mu: Node, gamma: Node, alpha: Node) -> Node:
+    side, angle, distance = _doniach_parts(x, mu, gamma, alpha)
+    return call(Op.SIN, (1 - side * alpha) * angle) * exp((side * alpha - 1) * distance) / gamma
+
+
+def _doniach_mass(a: Node | None, b: Node | None, span: Span, mu: Node, gamma: Node, alpha: Node) -> Node:
+    def up_to(end: Node) -> Node:
+        side, angle, distance = _doniach_parts(end, mu, gamma, alpha)
+        t = side * alpha * angle
+        ratio = where(abs(t) < 1e-3, 1 - t * t / 6, call(Op.SIN, t) / t)
+        return -side * angle * ratio * exp(side * alpha * distance)
+
+    low, high = finite_span(Span(a, b), "doniach_sunjic")
+    return up_to(high) - up_to(low)
+
+
+define(
+    Shape(
+        "doniach_sunjic",
+        (position("mu"), width("gamma"), Role("alpha", limits=(0, 0.9), guess=(0.02, 0.3), sided=True)),
+        _doniach,
+        _doniach_mass,
+        needs_range=True,
+    )
+)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import rcParams
+from matplotlib.markers import CARETDOWNBASE, CARETUPBASE
 from matplotlib.offsetbox import AnchoredText
 from matplotlib.ticker import FixedLocator
 
@@ -213,6 +214,11 @@ def _one_for_each_cell(ax: Any, x: Array, y: Array, cells: tuple[int, int] = _CE
 
 def _draw_dots(ax: Any, data: Dots, ink: str) -> Any:
     count = len(data.x)
+    if data.sides is not None:
+        for side, marker in ((1, CARETDOWNBASE), (-1, CARETUPBASE)):
+            for shape in (marker, "_"):
+                ax.plot(data.x[data.sides == side], data.y[data.sides == side], ls="", marker=shape, color=ink, ms=8)
+        return _draw_dots(ax, Dots(*(None if one is None else one[..., data.sides == 0] for one in data[:4])), ink)  # type: ignore[arg-type]
     if count <= _MOST_WITH_BARS:
         size, width = (3.5, 1.0) if count <= 120 else (2.2, 0.6)
         return ax.errorbar(data.x, data.y, data.ybars, data.xbars, "o", color=ink, ms=size, elinewidth=width, zorder=3)

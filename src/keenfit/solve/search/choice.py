@@ -147,7 +147,7 @@ def explained_and_left(placer: BandPlacer | WavePlacer, values: Array, rows: Arr
     # Where a density has no value without them, they are all that there is.
     parts = np.where(np.isfinite(without.deviation), without.deviation - now.deviation, now.variance * now.counts)
     parts = parts - (np.nansum(weights * parts, axis=1) / np.nansum(weights, axis=1))[:, None]
-    if placer.term.likelihood.scatter:
+    if placer.term.likelihood.scatter or placer.term.parameters.noise:
         left = abs((pulls[:, 1:] * pulls[:, :-1]).sum(axis=1))
     else:
         left = np.nansum(pulls**2 - now.variance * weights, axis=1)

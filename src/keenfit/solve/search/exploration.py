@@ -52,14 +52,18 @@ def landscape_of(cost: Cost, space: ParameterSpace, size: int, budget: Budget) -
         for a, b in zip(cost.terms, simple.terms, strict=True)
         if type(a) is type(b)
     ]
+    if noise := [k for k in space.free_places if cost.names[k] in cost.parameters.noise]:
+        # The simpler cost has errors of its own, so these wait for the last descent.
+        guesses = np.array([cost.parameters.hints.get(name, 1.0) for name in cost.names])
+        space = space.holding(noise, np.clip(guesses, space.lower, space.upper))
     return Landscape(simple, space, budget, max([*ratios, 1.0]))
 
 
 class Search:
     def __init__(self, cost: Cost, space: ParameterSpace, budget: Budget) -> None:
-        self.whole, self.space, self.rng = cost, space, np.random.default_rng(0)
         self.land = land = landscape_of(cost, space, SAMPLE, budget)
-        kind, self.fixed = cost.likelihood, fixed_values(space)
+        self.whole, self.space, self.rng = cost, land.space, np.random.default_rng(0)
+        kind, self.fixed = cost.likelihood, fixed_values(land.space)
         if kind.compiled:
             count = np.clip(_WORK_OF_A_ROUND / land.work, _FEWEST, _MOST if kind.is_squares else _MOST_FOR_A_LIKELIHOOD)
         else:

@@ -27,6 +27,7 @@ def canonicalise(cost: Cost, space: ParameterSpace, theta: Array, rows: Array, u
         return theta
     objective, signs = cost.objective(space), np.where(given < 0, -1, 1)
     nonlinear = [k for k in free if k not in cost.linear(tuple(free))]
+    phases = [k for k in free if cost.names[k] in cost.parameters.phases]
     before = objective.values(theta, rows)
 
     def unchanged(which: Array, points: Array) -> Array:
@@ -35,7 +36,7 @@ def canonicalise(cost: Cost, space: ParameterSpace, theta: Array, rows: Array, u
 
     for _ in range(len(free)):
         moved = False
-        for wanted, changes in _changes(theta, signs, free, nonlinear):
+        for wanted, changes in _changes(theta, signs, free, nonlinear, phases):
             points = theta.copy()
             for k, values in changes.items():
                 points[:, k] = values
@@ -49,12 +50,12 @@ def canonicalise(cost: Cost, space: ParameterSpace, theta: Array, rows: Array, u
 
 
 def _changes(
-    theta: Array, signs: Array, free: list[int], nonlinear: list[int]
+    theta: Array, signs: Array, free: list[int], nonlinear: list[int], phases: list[int]
 ) -> Iterator[tuple[Array, dict[int, Array]]]:
     """Which problems want each change, and its new values. They are read from ``theta`` as it stands at that moment."""
 
     def wrong(k: int) -> Array:
-        return np.asarray(theta[:, k] * signs[k] < 0)
+        return np.asarray((theta[:, k] * signs[k] < 0) & (k not in phases))
 
     for k in nonlinear:
         yield abs(theta[:, k]) > math.pi, {k: (theta[:, k] + math.pi) % (2 * math.pi) - math.pi}
@@ -66,7 +67,9 @@ def _changes(
             yield wrong(k) & (wrong(j) | (k in nonlinear and j not in nonlinear)), {k: -theta[:, k], j: -theta[:, j]}
             for turn, sign in ((1, 1), (1, -1), (0, -1))[: (1 + 2 * (k in nonlinear)) * (j in nonlinear)]:
                 phase = sign * (theta[:, j] - turn * np.copysign(math.pi, theta[:, j]))
-                yield wrong(k) & (abs(theta[:, j]) <= math.pi), {k: -theta[:, k], j: phase}
+                # A small frequency looks like a phase. Where neither is known, the first keeps its sign.
+                is_allowed = j in phases or j > k or (phase * signs[j] >= 0)
+                yield wrong(k) & (abs(theta[:, j]) <= math.pi) & is_allowed, {k: -theta[:, k], j: phase}
 
 
 def tidy(found: Solutions, given: Array, searched: bool) -> None:

@@ -1,0 +1,1 @@
+"""Poisson counts at points."""

@@ -1,0 +1,178 @@
+"""Which of several models the same data prefers, and whether one of them is a special case of another."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keenfit.costs import simulation
+from keenfit.costs.cost import Cost
+from keenfit.costs.least_squares.gaussian import GaussianTerm
+from keenfit.costs.least_squares.term import SquaresTerm
+from keenfit.costs.modelled import ModelTerm
+from keenfit.costs.term import Family, Measures, Term
+from keenfit.engine.ir.graph import Array
+from keenfit.errors import InputError
+from keenfit.inference.assessment.fit import Fit
+from keenfit.inference.ensembles.injections import with_data_of
+from keenfit.models.functions.grids import PLACE
+from keenfit.objective.objective import ONLY_ROW
+from keenfit.solve.strategy import solve_rows
+
+_SAME = 1e-4  # in χ²: how closely a model must follow another to hold it
+_MODEL_OF_ERRORS = ("x mean", "x variance", "relative", "gain", "share")
+
+
+class Nesting(NamedTuple):
+    """The p-value of the simpler model, or None; and how it was found, or why there is none."""
+
+    pvalue: float | None
+    method: str
+
+
+def points_of(fit: Fit, fitted: int) -> float:
+    """``fitted`` counts the parameters of a global fit's sets too."""
+    if fit.ndof is not None:
+        return fit.ndof + fitted
+    return sum(term.extent.size for term, _ in fit.cost.data_terms)
+
+
+def deviance(fit: Fit, fitted: int) -> float | None:
+    """−2 ln L, up to a constant of the data; None if the cost is no likelihood."""
+    kind = fit.cost.likelihood
+    if kind.weighted or kind.robust:
+        return None
+    if not kind.scatter:
+        return fit.fmin
+    count = points_of(fit, fitted)
+    return count * math.log(fit.fmin / count + kind.rounding)
+
+
+def _data_of(term: Term) -> dict[Any, Any]:
+    """What was measured, under keys that do not depend on the model."""
+    if not isinstance(term, ModelTerm):
+        return {"kind": type(term), "counts": getattr(term, "counts", id(term))}
+    named: dict[Any, Any] = {
+        key: one for key, one in term.inputs.named().items() if key not in _MODEL_OF_ERRORS and key != PLACE
+    }
+    is_curve, names = term.prediction.kind == "curve", term.model.variables
+    for k in range(len(names)):  # a curve may leave a variable out, and a density may take them in any order
+        for side in ("x", "low", "high"):
+            if (own := named.pop(f"{side}{k}", None)) is not None and not (is_curve and len(names) > 1):
+                named[side, names[k] if len(names) > 1 else ""] = own
+        named |= {} if is_curve else {("range", names[k] if len(names) > 1 else ""): term.prediction.intervals[k]}
+    if isinstance(term, SquaresTerm):
+        named |= {
+            "covariance": term.correlations[0] if term.correlations else 0,
+            "kind": term.likelihood.family is Family.COUNTS and not term.likelihood.determinant,
+        }
+    return named | {"size": term.size, "extended": term.prediction.extended}
+
+
+def refuse_other_data(first: Fit, other: Fit) -> None:
+    ours, theirs = ([_data_of(term) for term, _ in fit.cost.data_terms] for fit in (first, other))
+    for a, b in zip(ours, theirs, strict=False):
+        if a.get("extended") != b.get("extended") and a.get("size") == b.get("size"):
+            raise InputError("One of these fits is extended and another is not, so their minima cannot be compared.")
+    is_same = len(ours) == len(theirs) and all(
+        np.array_equal(a.get(key, ()), b.get(key, ()))
+        for a, b in zip(ours, theirs, strict=False)
+        for key in a.keys() | b.keys()
+        if key[0] != "x" or key == "xerr" or (key in a and key in b)
+    )
+    if not is_same:
+        raise InputError("These fits differ in their data, its errors or its range, so they cannot be compared.")
+    known = [[term.measurements() for term, _ in fit.cost.having(Measures)] for fit in (first, other)]
+    if known[0] != known[1]:
+        raise InputError("These fits differ in their constraints, which are data too, so they cannot be compared.")
+    for (own, _), (rival, _) in zip(first.cost.data_terms, other.cost.data_terms, strict=True):
+        if isinstance(own, SquaresTerm) and own.has_xerr and own.likelihood.determinant != rival.likelihood.determinant:
+            raise InputError(
+                "With xerr, one of these fits profiles the true x and another averages over it. To test a scatter, fit"
+                " with it twice, once with it fixed at 0."
+            )
+
+
+def _without_noise(fit: Fit) -> Cost:
+    """With the errors of its points as they stand in the fit."""
+    return fit.cost.map(GaussianTerm, lambda term, places: term.at(fit.values[places]))
+
+
+def _imitation(simple: Fit, rich: Fit) -> tuple[bool, Any]:
+    """Whether the richer model can follow the data that the simpler one expects; and its solution there."""
+    expected, space = simulation.expect(_without_noise(simple), simple.values), rich.space
+    known = dict(zip(simple.cost.names, simple.values.tolist(), strict=True))
+    noise = [k for k, name in enumerate(rich.cost.names) if name in rich.cost.parameters.noise]
+    if all(a is b for a, b in zip(simple.cost.terms, rich.cost.terms, strict=False)) and not noise:
+        cost = expected
+    else:
+        cost, space = with_data_of(_without_noise(rich), expected), space.holding(noise, rich.solution.theta)
+    [floor] = expected.objective(simple.space).values(simple.solution.theta[None].copy(), ONLY_ROW)
+    shared = np.array([known.get(name, np.nan) for name in cost.names])
+    shared = np.where(space.free, np.clip(shared, *space.outer_limits()), rich.values)
+    tries: list[Array] = [
+        np.where(np.isnan(shared), rich.values, shared),
+        rich.values,
+        np.where(space.free, np.nan, rich.values),
+    ]
+    for start in tries:
+        found = solve_rows(cost, space, start, "auto" if np.isnan(start).any() else False)[0]
+        if found.started and found.fmin < floor + _SAME + 1e-12 * abs(floor):
+            return True, found
+    return False, None
+
+
+def nesting(simple: Fit, rich: Fit, counts: tuple[int, int]) -> Nesting:
+    """``counts`` are their numbers of free parameters."""
+    from scipy.special import chdtrc, fdtrc
+
+    if (extra := counts[1] - counts[0]) <= 0:
+        return Nesting(None, "the models have as many parameters")
+    ours, theirs = (
+        {name for name, free in zip(fit.cost.names, fit.space.free, strict=True) if free} & fit.cost.parameters.noise
+        for fit in (simple, rich)
+    )
+    try:
+        is_held, found = (
+            _imitation(simple, rich) if len(ours) <= len(theirs) and _relative_errors(simple, rich) else (False, None)
+        )
+    except InputError:
+        return Nesting(None, "it cannot be shown that they are nested")
+    if not is_held:
+        return Nesting(None, "the models are not nested")
+    if _has_idle_parameters(found, rich):
+        return Nesting(None, "the added part has parameters that mean nothing without it; use significance() with toys")
+    if rich.cost.likelihood.scatter:
+        spare = points_of(rich, counts[1]) - counts[1]
+        ratio = max(simple.fmin - rich.fmin, 0) / extra / max(rich.fmin / spare, rich.cost.likelihood.rounding)
+        pvalue, method = fdtrc(extra, spare, ratio), "F-test"
+    else:
+        pvalue, method = chdtrc(extra, max(simple.fmin - rich.fmin, 0)), "likelihood ratio"
+    if extra == 1 and (len(theirs) > len(ours) or _ends_on_a_limit(found, simple, rich)):
+        return Nesting(float(pvalue) / 2 if pvalue < 1 - 1e-6 else 1.0, f"{method}, on a limit")
+    return Nesting(float(pvalue), method)
+
+
+def _relative_errors(simple: Fit, rich: Fit) -> bool:
+    """Whether those that were given are the same."""
+    pairs = zip(simple.cost.having(SquaresTerm), rich.cost.having(SquaresTerm), strict=True)
+    return all(
+        np.array_equal(a.inputs.named().get("relative", 0), b.inputs.named().get("relative", 0))
+        or (isinstance(b, GaussianTerm) and b.errors_of.relative)
+        for (a, _), (b, _) in pairs
+    )
+
+
+def _has_idle_parameters(found: Any, rich: Fit) -> bool:
+    """Where it imitates the simpler model, some parameter has lost nearly all that the real data says of it."""
+    with np.errstate(all="ignore"):
+        growth = np.linalg.norm(found.root, axis=1) / np.linalg.norm(rich.root, axis=1)
+    return bool(found.undetermined.any() or not found.converged or (growth[found.space.free] > 100).any())
+
+
+def _ends_on_a_limit(found: Any, simple: Fit, rich: Fit) -> bool:
+    errors = np.linalg.norm(rich.root, axis=1)
+    room = np.minimum(found.theta - rich.space.lower, rich.space.upper - found.theta)
+    return int((found.space.free & (room < 0.02 * errors)).sum()) > int(simple.solution.limited.sum())

@@ -1,0 +1,150 @@
+"""Functions of the parameters, with their errors from exact derivatives where they can be traced."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keenfit.costs.units.angles import angle_parameters, convert_phases
+from keenfit.data.arrays import number_of
+from keenfit.engine.derivatives.forward import Derivatives
+from keenfit.engine.ir.graph import Array, Node, parameter, substitute, symbol, walk
+from keenfit.engine.ir.operation import Op
+from keenfit.engine.runtime.caches import FrozenDict
+from keenfit.engine.targets import twin
+from keenfit.engine.trace.tracing import Expression, node_of, traced_call
+from keenfit.errors import InputError
+from keenfit.inference.estimate import Curve, SetCurves
+from keenfit.inference.uncertainty.variances import roots_of
+from keenfit.models.formula import parse
+from keenfit.objective.estimate import Estimate
+
+Curves = Sequence[Curve | None]
+
+
+class _Quantity(NamedTuple):
+    """In the parameters at these ``places``: a graph with its constants, or else a function of their values."""
+
+    places: Array
+    graph: Node | None
+    constants: Mapping[str, float] = FrozenDict()
+    function: Callable[[Array], float] | None = None
+
+    def jet(self, values: Any) -> list[Array]:
+        assert self.graph is not None
+        with np.errstate(all="ignore"):
+            slopes = Derivatives(careful=True).gradient(self.graph, len(self.places))
+            return twin.evaluate([self.graph, *slopes], values, self.constants)
+
+    def of(self, estimate: Estimate) -> tuple[float, float]:
+        own = estimate.of(self.places)
+        if self.graph is None:
+            return by_differences(own, self.function)
+        value, *slopes = self.jet(own.values)
+        return float(value), float(own.error_of(np.array(slopes)))
+
+
+def derive(estimate: Estimate, curves: Curves, quantity: Any) -> tuple[float, float]:
+    return _read(estimate, curves, quantity).of(estimate)
+
+
+def derive_rows(
+    names: tuple[str, ...], values: Array, covariances: Array | None, curves: Curves, quantity: Any
+) -> tuple[Array, Array]:
+    """``values`` is (rows, p), with NaN for a row that has none. Without covariances the errors are 0."""
+    rows, found, nothing = (
+        np.flatnonzero(~np.isnan(values).any(axis=1)),
+        np.full((2, len(values)), np.nan),
+        np.zeros(len(names)),
+    )
+
+    def estimate(k: int) -> Estimate:
+        if covariances is None or not rows.size:
+            return Estimate(names, np.nan_to_num(values[k], nan=1), np.diag(nothing), nothing)
+        return Estimate(
+            names,
+            values[k],
+            roots_of(covariances[k][None])[0],
+            np.where(np.isinf(covariances[k].diagonal()), np.inf, 0),
+        )
+
+    own = _read(estimate(rows[0] if rows.size else 0), curves, quantity)
+    if own.graph is None:
+        for k in rows.tolist():
+            found[:, k] = own.of(estimate(k))
+        return found[0], found[1]
+    value, *slopes = (np.broadcast_to(one, len(rows)) for one in own.jet(values[np.ix_(rows, own.places)].T))
+    found[:, rows] = value, 0 * value
+    if covariances is not None and slopes:
+        matrices, gradients = covariances[np.ix_(rows, own.places, own.places)], np.array(slopes).T
+        with np.errstate(all="ignore"):
+            terms = gradients[:, :, None] * gradients[:, None] * matrices
+            found[1, rows] = np.sqrt(abs(np.where(matrices == 0, 0, terms).sum(axis=(1, 2))))
+    return found[0], found[1]
+
+
+def _read(estimate: Estimate, curves: Curves, quantity: Any) -> _Quantity:
+    if isinstance(quantity, str | Expression):
+        return _numbered(estimate, curves, parse(quantity)[0] if isinstance(quantity, str) else node_of(quantity))
+    if not callable(quantity):
+        raise InputError(
+            f"derive takes a formula, an expression or a function of the parameters, not {type(quantity).__name__}."
+        )
+    names = _arguments(estimate, quantity)
+    places = np.array([estimate.index(name) for name in names], np.int64)
+
+    def called(*values: Any) -> Any:
+        return quantity(**dict(zip(names, values, strict=True)))
+
+    plain = _Quantity(places, None, function=lambda values: number_of("What the function returns", called(*values)))
+    try:
+        root = node_of(Expression(traced_call(called, (), [*map(symbol, names)])))
+    except Exception:
+        return plain
+    value, error = _numbered(estimate, (), root).of(estimate)
+    with np.errstate(all="ignore"):
+        differs = abs(value - called(*estimate.values[places])) > 1e-9 * abs(value) + 1e-6 * error
+    return plain if differs else _numbered(estimate, curves, root)
+
+
+def _numbered(estimate: Estimate, curves: Curves, root: Node) -> _Quantity:
+    if any(node.op in (Op.SHAPE, Op.DENSITY) for node in walk([root])):
+        raise InputError(
+            "derive takes a function of the parameters alone. For the model's value or integral, use predict or"
+            " integral."
+        )
+    used = {estimate.index(node.payload): node for node in walk([root]) if node.op is Op.SYMBOL}
+    local = {place: parameter(k) for k, place in enumerate(used)}
+    root = substitute(root, {node: local[place] for place, node in used.items()})
+    angles, constants = dict[Node, float](), dict[str, float]()
+    for curve in curves.concerning(used) if isinstance(curves, SetCurves) else filter(None, curves):
+        own = {
+            int(curve.places[node.payload]): size
+            for node, size in angle_parameters(curve.prediction.model, curve.units).items()
+        }
+        angles |= {local[place]: size for place, size in own.items() if place in local}
+    root = convert_phases(root, angles, constants, {local[place]: estimate.names[place] for place in used})
+    return _Quantity(np.array([*used], np.int64), root, constants)
+
+
+def _arguments(estimate: Estimate, function: Any) -> list[str]:
+    try:
+        arguments = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        raise InputError("The function's arguments must be named after parameters: lambda tau: f(tau).") from None
+    if any(one.kind is one.VAR_KEYWORD for one in arguments):
+        return list(estimate.names)
+    return [one.name for one in arguments if one.name in estimate.names or one.default is one.empty]
+
+
+def by_differences(estimate: Estimate, function: Any) -> tuple[float, float]:
+    errors, slopes = estimate.errors, np.zeros(len(estimate.names))
+    for k in np.flatnonzero(errors != 0):
+        step = np.zeros_like(slopes)
+        step[k] = 1e-4 * (errors[k] if np.isfinite(errors[k]) else abs(estimate.values[k]) or 1.0)
+        above, below = estimate.values + step, estimate.values - step
+        slopes[k] = (function(above) - function(below)) / ((above - below)[k] or 1.0)
+    return function(estimate.values), float(estimate.error_of(slopes))
