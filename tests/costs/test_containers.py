@@ -1,11 +1,13 @@
 """Data gives the same fit in whatever container it comes, and never loses a unit silently."""
 
 import astropy.units as u
+import awkward as ak
 import hist
 import numpy as np
 import pandas as pd
 import pint
 import polars as pl
+import pyarrow as pa
 import pytest
 import uproot
 
@@ -138,3 +140,32 @@ def test_two_dimensional_histograms_in_every_form():
     swapped = hist.Hist.new.Reg(5, 0, 4, name="y").Reg(8, -3, 3, name="x").Double().fill(x=EVENTS, y=other)
     for histogram in ((counts, *edges), np.histogramdd([EVENTS, other], edges), swapped):
         assert_same(kf.fit(kf.Binned(model, histogram), start=start), want)
+
+
+@pytest.mark.parametrize("convert", [pa.table, pa.record_batch, ak.Array])
+def test_arrow_tables_and_awkward_records_have_named_columns_and_masked_nulls(convert):
+    data = convert({"t": X.tolist(), "y": [None, *Y[1:].tolist()], "name": ["a"] * len(X)})
+    want = kf.fit(kf.LeastSquares("a + b*x", X[1:], Y[1:], 2))
+    assert_same(kf.fit(kf.LeastSquares("a + b*t", data, data["y"], 2)), want)
+    assert_same(kf.fit_line(data["t"], data["y"], 2), kf.fit_line(X[1:], Y[1:], 2))
+    events = convert({"m": [*EVENTS.tolist(), None]})
+    want = kf.fit(kf.Unbinned(PEAK, EVENTS, range=(-3, 3)), start=START)
+    assert_same(kf.fit(kf.Unbinned("n*normal(mu, s, of=m)", events, range=(-3, 3)), start=START), want)
+
+
+@pytest.mark.parametrize("convert", [pa.array, lambda rows: pa.chunked_array([rows[:1], rows[1:]]), ak.Array])
+def test_arrow_and_awkward_lists_are_rows(convert):
+    samples = [EVENTS[:50], EVENTS[50:80], EVENTS[80:200]]
+    rows = convert([[7.0], *([None, *sample.tolist()] for sample in samples)])[1:]
+    fits = kf.fit_many(kf.Unbinned("normal(mu, s)", rows, range=(None, None)))
+    assert fits.values["mu"] == pytest.approx([sample.mean() for sample in samples], abs=1e-3)
+    levels = [[1, 2, None], [2, 4, 9]]
+    for y in (convert(levels), [convert(row) for row in ([1, 2, None], [2, 4, 9])]):
+        assert kf.fit_many(kf.LeastSquares("a + 0*x", X[:3], y, 1)).values["a"] == pytest.approx([1.5, 5])
+    with pytest.raises(kf.InputError, match="differ in length"):
+        kf.LeastSquares("a*x", X[:2], convert([[1, 2], [3]]))
+
+
+def test_awkward_records_are_not_numbers():
+    with pytest.raises(kf.InputError, match=r"records.*y\['a'\]"):
+        kf.LeastSquares("a*x", X, ak.Array({"a": Y}))

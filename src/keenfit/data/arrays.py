@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keenfit.data.columnar import as_masked, field_names, is_columnar
 from keenfit.data.guard import LARGEST_COPIED, Guard
 from keenfit.data.labels import Labels, labels_of, labels_of_rows
 from keenfit.engine.ir.graph import Array
@@ -87,6 +88,7 @@ def column_of(name: str, value: Any, like: Column | None = None, *, difference: 
         return Column(name, _contiguous(value))
     if type(value) in _NUMBERS:
         return Column(name, _floats(name, value))
+    value = as_masked(name, value) if is_columnar(value) else value
     value = list(value) if hasattr(value, "__next__") else value
     if isinstance(value, list | tuple):
         if _holds_containers(value):
@@ -127,7 +129,7 @@ def _split_mask(value: Any, labelled: bool) -> tuple[Any, Array | None]:
 def _holds_containers(items: list[Any] | tuple[Any, ...]) -> bool:
     """Whether any item, at any depth, may have a mask, a unit or labels, which NumPy would drop."""
     kinds = set(map(type, items)) - _NUMBERS
-    if any(hasattr(kind, mark) for kind in kinds for mark in ("mask", "unit", "magnitude", "dims")):
+    if any(hasattr(kind, mark) for kind in kinds for mark in ("mask", "unit", "magnitude", "dims", "null_count")):
         return True
     if not any(issubclass(kind, list | tuple) for kind in kinds):
         return False
@@ -182,9 +184,11 @@ def _shown(index: tuple[Any, ...]) -> str:
 
 
 def column_names(data: Any) -> list[str] | None:
-    """The keys of a mapping, data frame or record array; None for a plain array."""
+    """The keys of a mapping, data frame, Arrow table or array of records; None for a plain array."""
     if type(data) is np.ndarray and data.dtype.names is None:
         return None
+    if (fields := field_names(data)) is not None:
+        return fields
     if getattr(data, "ndim", 2) == 1 and not isinstance(data, np.ndarray):
         return None
     names = data if isinstance(data, Mapping) else getattr(data, "columns", None)

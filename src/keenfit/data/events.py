@@ -9,6 +9,7 @@ import numpy as np
 
 from keenfit.data import arrays
 from keenfit.data.arrays import Column, column_of
+from keenfit.data.columnar import flattened, is_columnar
 from keenfit.data.guard import Guard
 from keenfit.data.labels import labels_of_rows
 from keenfit.data.pairing import require_paired
@@ -103,6 +104,11 @@ def checked_samples(intervals: Sequence[Intervals], data: dict[str, Column], len
 
 def joined_rows(name: str, value: Any) -> tuple[Column, Array | None]:
     """Rows of events as one flat column, and the length of each row; a plain array has no rows."""
+    if is_columnar(value):
+        flat, lengths = flattened(value)
+        if (column := column_of(name, flat)).values.ndim != 1:
+            raise InputError(f"Each row of {name} must be a flat array.")
+        return column, lengths
     if not (isinstance(value, (list, tuple)) and value and _is_row(value[0])):
         column = arrays.column_or_stream(name, value)
         if column.values.ndim != 2:
