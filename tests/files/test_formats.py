@@ -147,6 +147,10 @@ def test_root_histogram_outlives_its_file(root_file):
     assert [tuple(edges) for edges in histogram.axes[0]] == [(0, 1), (1, 2)]
 
 
+def test_root_object_by_sheet(root_file):
+    assert read(root_file, sheet="ntuple")["mass"].tolist() == read(root_file, sheet=1)["mass"].tolist() == [1.5, 2.5]
+
+
 def test_root_object_must_be_named(root_file):
     with pytest.raises(InputError, match=r"several objects.*spectrum"):
         read(root_file)

@@ -9,16 +9,11 @@ import tarfile
 import numpy as np
 import pytest
 import scipy.io
-from astropy.table import Table
 
 from keenfit.errors import InputError
 
 POINTS = "400 0.5\n402 0.75\n404 0.25\n"
 VALUES = np.random.default_rng(0).normal(size=200)
-
-
-def jcamp(data, form="XYDATA=(X++(Y..Y))", factor="1.0"):
-    return f"##TITLE=band\n##JCAMP-DX=4.24\n##XFACTOR=1\n##YFACTOR={factor}\n##{form}\n{data}##END=\n"
 
 
 def written(write):
@@ -36,16 +31,6 @@ def tar_of(stream):
 @pytest.mark.parametrize(
     ("contents", "cause"),
     [
-        (jcamp("400 1 2 3\n406 4 5 6\n"), "JCAMP-DX in a packed form"),
-        (jcamp("400 1 2\n404 4 5\n"), "JCAMP-DX in a packed form"),
-        (jcamp("400+10+20-30\n406+40+50+60\n"), "JCAMP-DX in a packed form"),
-        (jcamp("400E5E7\n404E1E2\n"), "JCAMP-DX in a packed form"),
-        (jcamp("400 A0JKj%T\n410 B0J\n"), "JCAMP-DX in a packed form"),
-        (jcamp("400,1 402,2\n404,3 406,4\n", "PEAK TABLE=(XY..XY)"), "JCAMP-DX in a packed form"),
-        (jcamp(POINTS, factor="0.001"), "scaled, by ##YFACTOR=0.001"),
-        (jcamp(POINTS) * 2, "JCAMP-DX with several tables"),
-        ("$MEAS_TIM:\r\n60 61\r\n$DATA:\r\n0 2\r\n5\r\n9\r\n4\r\n$ROI:\r\n0\r\n", "Ortec"),
-        ("<<PMCA SPECTRUM>>\n<<ROI>>\n1 2\n<<DATA>>\n5\n9\n4\n<<END>>\n", "Amptek"),
         ("#NCOLUMNS : 3\n#DATATYPE : Y\n#SPECTRUM :\n5, 9, 4\n3, 1, 2\n", "EMSA"),
         ("values:\n- value: 1.5\n- value: 2.5\n- value: 3.5\n", "YAML"),
         (json.dumps({"x": [1, 2, 3], "y": [4, 5, 6]}, indent=1), "JSON"),
@@ -58,16 +43,9 @@ def test_text_that_is_no_table(load, contents, cause):
         load(contents)
 
 
-@pytest.mark.parametrize("form", ["XYDATA=(X++(Y..Y))", "XYPOINTS=(XY..XY)"])
-def test_jcamp_with_one_point_a_line(load, form):
-    assert load(jcamp(POINTS, form))[2].tolist() == [0.5, 0.75, 0.25]
-
-
 BINARY = {
-    "FITS": written(lambda stream: Table({"e": VALUES}).write(stream, format="fits")),
     "MATLAB": written(lambda stream: scipy.io.savemat(stream, {"e": VALUES})),
     "binary data": written(lambda stream: scipy.io.savemat(stream, {"e": VALUES}, format="4")),
-    "npz": written(lambda stream: np.savez(stream, e=VALUES)),
     "archive": written(tar_of),
     "picture": b"P5\n2 2\n255\n1\n2\n",
 }

@@ -1,5 +1,6 @@
 """Several tables in one file are never joined, and one table with a gap in it stays one."""
 
+import re
 from unittest import mock
 
 import pytest
@@ -134,3 +135,77 @@ def test_a_sideways_table_is_refused(load, contents):
 )
 def test_a_wide_or_labelled_table_is_not_sideways(load, contents):
     assert load(contents)[2][:2].tolist() == [1.5, 2.5]
+
+
+TITLED = "".join(f"# T = {kelvin} K\n# t v\n{rows(range(1, 7), kelvin)}\n\n" for kelvin in (4.2, 4, 77))
+
+
+def test_the_refusal_lists_the_tables(load):
+    with pytest.raises(InputError, match=r"--sheet.*1 'T = 4.2 K' \(lines 3 to 8\), 2 'T = 4 K'.* and 3 'T = 77 K'"):
+        load(TITLED)
+
+
+@pytest.mark.parametrize(("sheet", "slope"), [(1, 4.2), ("2", 4), ("T = 77 K", 77), ("t = 4", 4), ("4.2", 4.2)])
+def test_a_table_is_chosen_by_number_or_name(load, sheet, slope):
+    assert load(TITLED, sheet=sheet)["v"].tolist() == [slope * x + 0.25 for x in range(1, 7)]
+
+
+@pytest.mark.parametrize(("sheet", "cause"), [(0, "no table"), (4, "no table"), ("warm", "no table"), ("K", "several")])
+def test_a_choice_must_fit_one_table(load, sheet, cause):
+    with pytest.raises(InputError, match=rf"has {cause}.*3 'T = 77 K'"):
+        load(TITLED, sheet=sheet)
+
+
+@pytest.mark.parametrize("contents", SEVERAL.values(), ids=SEVERAL)
+def test_the_tables_share_out_all_rows_of_numbers(load, contents):
+    with pytest.raises(InputError, match="--sheet") as refusal:
+        load(contents)
+    count = len(re.findall(r"\(lines? \d", str(refusal.value)))
+    tables = [load(contents, sheet=number) for number in range(1, count + 1)]
+    numeric = [number for number, line in enumerate(contents.split("\n"), 1) if re.match(r",?\d", line)]
+    assert count in (2, 3)
+    assert [table.line(row) for table in tables for row in range(table.rows)] == numeric
+
+
+def test_a_remark_or_a_pause_does_not_halve_the_chosen_table(load):
+    contents = f"x y\n{FIRST}# lamp flickers\n{ON}\n{rows(range(13, 16))}x y\n{AGAIN}"
+    assert load(contents, sheet=1)["x"].tolist() == list(range(1, 16))
+    assert load(contents, sheet=2)["y"][0] == 7.75
+
+
+@pytest.mark.parametrize("title", ["Run B\n2024-01-06\n12:30", "300 K", "Temp,77\nGain,2", "points\n6"])
+def test_a_title_with_numbers_belongs_to_the_table_below(load, title):
+    contents = "\n".join(f"{title}\nx,y\n{rows(range(6), slope, ',')}" for slope in (2, 7))
+    first, second = (load(contents, sheet=number)["y"].tolist() for number in (1, 2))
+    assert (first, second) == tuple([slope * x + 0.25 for x in range(6)] for slope in (2, 7))
+
+
+def test_a_bad_row_stays_in_its_table(load):
+    contents = f"x y\n{FIRST}l7 2.5\n\nx y\n{AGAIN}oops 3.5\n{ON}"
+    with pytest.raises(InputError, match="line 8"):
+        load(contents, sheet=1)["x"]
+    with pytest.raises(InputError, match="line 17"):
+        load(contents, sheet=2)["x"]
+
+
+def test_a_table_without_a_header_has_the_names_of_the_first(load):
+    table = load(f"# t v\n{FIRST}\n\n{AGAIN}", sheet=2)
+    assert (table.names, table["v"][0], table.line(0)) == (("t", "v"), 7.75, 10)
+
+
+@pytest.mark.parametrize("bins", [["7", "8"], ["low mass", "high mass"], ["0-10"]])
+def test_hepdata_blocks(load, bins):
+    blocks = (
+        f"#: RE,P P --> {state} X\nBIN,SIG [PB],stat +,stat -\n"
+        + "".join(f"{each},{value},0.5,-0.25\n" for each in bins)
+        for state, value in (("W", 20.5), ("Z", 2.5))
+    )
+    contents = "#: name: Table 1\n#: description: Two bosons, 2 bins\n" + "\n".join(blocks)
+    with pytest.raises(InputError, match=r"1 'RE,P P --> W X'.* and 2 'RE,P P --> Z X'"):
+        load(contents)
+    assert load(contents, sheet="Z")["SIG"].tolist() == [2.5] * len(bins)
+
+
+def test_each_segment_of_a_recording_has_its_own_times(load):
+    segment = "Channels\t1\nX0\t{}\nDelta_X\t0.5\n***End_of_Header***\nX_Value\tCH1\tComment\n\t2.5\n\t1.5\n\t3.5\n"
+    assert load(f"{segment.format(0)}\n{segment.format(10)}", sheet=2)["x"].tolist() == [10, 10.5, 11]

@@ -5,6 +5,7 @@ import io
 import pickle
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -57,7 +58,7 @@ def test_standard_input(monkeypatch):
     [
         ("", {}, "is empty"),
         ("x,y\n", {}, "no rows of numbers"),
-        (gzip.compress(b"1,2\n"), {}, "compressed"),
+        (gzip.compress(gzip.compress(b"1,2\n")), {}, "compressed"),
         (pickle.dumps([1.5, 2.5]), {}, "pickle"),
         (b"PK\x03\x04 cut short", {}, "spreadsheet"),
         (b"PAR1\x15 cut short", {}, "Parquet"),
@@ -65,7 +66,7 @@ def test_standard_input(monkeypatch):
         (b"root\0 cut short", {}, "ROOT"),
         (TEXT, {"decimal": ";"}, "--decimal"),
         (TEXT, {"separator": "::"}, "--separator"),
-        (TEXT, {"sheet": 1}, "--sheet"),
+        (TEXT, {"sheet": 2}, "--sheet"),
     ],
     ids=lambda value: value if isinstance(value, str) and value.isalpha() else "",
 )
@@ -87,6 +88,18 @@ def test_size_limit(load, monkeypatch):
 
 
 def test_readers_load_on_first_use():
-    heavy = {"pyarrow", "python_calamine", "charset_normalizer", "uproot", "pandas"}
+    heavy = {"pyarrow", "python_calamine", "charset_normalizer", "uproot", "pandas", "h5py", "astropy", "awkward"}
     script = f"import sys, keenfit.files.reading; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+def test_a_notebook_shows_the_ends_of_a_table(load):
+    rows = "".join(f"{row},{row + 0.5}+-0.25,<i>\n" for row in range(100, 199))
+    table = load(f"<script>alert(1)</script>\nt,<b>y</b>,kind\n{rows}199,,<i>\n")
+    page = ElementTree.fromstring(table._repr_html_())
+    cells = [[cell.text for cell in row] for row in page.iter("tr")]
+    assert cells[:2] == [[None, "t", "<b>y</b>", "kind"], ["0", "100", "100.5 ± 0.25", None]]
+    assert [row[1] for row in cells[5:8]] == ["104", "…", "195"]
+    assert cells[-1] == ["99", "199", None, None]
+    assert {element.tag for element in page.iter()} == {"div", "p", "table", "thead", "tbody", "tr", "th", "td"}
+    assert "100 rows" in page[0].text and "<script>" in page[2].text and "(kind)" in page[-1].text

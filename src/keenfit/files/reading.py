@@ -13,15 +13,23 @@ from pathlib import Path
 from typing import BinaryIO
 
 from keenfit.errors import InputError
-from keenfit.files.formats.arrays import read_npy, read_parquet
+from keenfit.files.choosing import Choice, Sheet, chosen
+from keenfit.files.formats.arrays import array_table, load_npy, read_parquet
+from keenfit.files.formats.compressed import gunzipped
+from keenfit.files.formats.fits import read_fits
 from keenfit.files.formats.foreign import SIGNATURE_BYTES, refuse_by_signature
+from keenfit.files.formats.hdf5 import read_hdf5
+from keenfit.files.formats.npz import is_npz, read_npz
 from keenfit.files.formats.root import RootHistogram, read_root
+from keenfit.files.formats.spectra import is_chn, read_chn
 from keenfit.files.table import Table
 
 MAX_TEXT_BYTES = 4 << 30
 MAX_WORKBOOK_BYTES = 200 << 20
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_is_hdf5 = re.compile(rb"(?s)(?:.{512})?\x89HDF").match
+_is_fits = re.compile(rb"SIMPLE  = {20}[TF]").match
 
 
 def read(
@@ -32,8 +40,10 @@ def read(
     separator: str | None = None,
     dayfirst: bool | None = None,
 ) -> Table | RootHistogram:
-    """Read a data file as it was saved: text, a spreadsheet, Parquet, npy or ROOT.
+    """Read a data file as it was saved: text, a spreadsheet, an instrument's spectrum, or a file of arrays.
 
+    The spectra are Ortec's, Amptek's and JCAMP-DX; the arrays Parquet, npy, npz, ROOT, HDF5 and FITS.
+    Any of them may be packed with gzip.
     The format, the separator, the decimal mark and the header are found from the contents.
     The options are needed only where a file is ambiguous, and the error then names the one to give.
 
@@ -42,7 +52,7 @@ def read(
     path : str or path
         The file; ``"-"`` for standard input; ``"file.root:name"`` for an object in a ROOT file.
     sheet : str or int, optional
-        A spreadsheet's sheet, by name or by position from 1.
+        A spreadsheet's sheet, or one of the tables in any other file, by name or by position from 1.
     decimal : {".", ","}, optional
         The decimal mark. The other mark may then group thousands.
     separator : str, optional
@@ -58,7 +68,7 @@ def read(
     Raises
     ------
     InputError
-        If the file is unreadable, ambiguous, or not one table.
+        If the file is unreadable, damaged or ambiguous, or holds several tables of which none is chosen.
         A bad cell is reported when its column is first used.
 
     Examples
@@ -78,36 +88,61 @@ def read(
         reopen = _opener(source)
         source = "standard input" if source == "-" else source
         with reopen() as file:
-            # The contents decide, since instruments give text files any extension, .xls included.
-            start, size = file.read(SIGNATURE_BYTES), file.seek(0, os.SEEK_END)
-            file.seek(0)
-            if start.startswith(_WORKBOOKS):
-                from keenfit.files.formats.sheets import read_workbook
-
-                _check_size(source, size, MAX_WORKBOOK_BYTES)
-                return read_workbook(file, source, sheet=sheet, decimal=decimal, dayfirst=dayfirst)
-            if sheet is not None:
-                raise InputError(f"{source} is not a spreadsheet, so sheet (--sheet) does not apply.")
-            if start.startswith(b"root\0") or name is not None:
-                return read_root(reopen, source, name)
-            if start.startswith(b"PAR1\x15"):
-                return read_parquet(reopen, source, decimal=decimal, dayfirst=dayfirst)
-            if start.startswith(b"\x93NUMPY"):
-                return read_npy(file, source)
-            refuse_by_signature(start, source)
-
-            from keenfit.files.formats.text import read_text
-
-            _check_size(source, size, MAX_TEXT_BYTES)
-            in_memory = isinstance(file, io.BytesIO) or not size
-            data = file.read() if in_memory else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            return read_text(data, source, separator=separator, decimal=decimal, dayfirst=dayfirst)
+            if file.read(2) == b"\x1f\x8b":
+                file.seek(0)
+                reopen = partial(io.BytesIO, gunzipped(file, source))
+        return _read_by_contents(reopen, source, name, sheet, separator, decimal, dayfirst)
     except OSError as error:
         raise InputError(f"{source} cannot be read: {error.strerror or error}.") from error
 
 
+def _read_by_contents(
+    reopen: Callable[[], BinaryIO],
+    source: str,
+    name: str | None,
+    sheet: Sheet,
+    separator: str | None,
+    decimal: str | None,
+    dayfirst: bool | None,
+) -> Table | RootHistogram:
+    """The contents decide, since instruments give text files any extension, .xls included."""
+    with reopen() as file:
+        start, size = file.read(SIGNATURE_BYTES), file.seek(0, os.SEEK_END)
+        file.seek(0)
+        if start.startswith(b"root\0") or name is not None:
+            return read_root(reopen, source, name, sheet)
+        if is_npz(start):
+            return read_npz(reopen, source, sheet)
+        if start.startswith(_WORKBOOKS):
+            from keenfit.files.formats.sheets import read_workbook
+
+            _check_size(source, size, MAX_WORKBOOK_BYTES)
+            return read_workbook(file, source, sheet=sheet, decimal=decimal, dayfirst=dayfirst)
+        if start.startswith(b"PAR1\x15"):
+            chosen([Choice()], sheet, source)
+            return read_parquet(reopen, source, decimal=decimal, dayfirst=dayfirst)
+        if start.startswith(b"\x93NUMPY"):
+            chosen([Choice()], sheet, source)
+            return array_table(load_npy(file, source), source)
+        if _is_fits(start):
+            return read_fits(file, size, source, sheet)
+        refuse_by_signature(start, source)  # before HDF5, on which MATLAB's newer files are built
+        if _is_hdf5(start):
+            return read_hdf5(reopen, source, sheet)
+        _check_size(source, size, MAX_TEXT_BYTES)
+        if is_chn(start):
+            chosen([Choice()], sheet, source)
+            return read_chn(file.read(), source)
+
+        from keenfit.files.formats.text import TextOptions, read_text
+
+        in_memory = isinstance(file, io.BytesIO) or not size
+        data = file.read() if in_memory else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return read_text(data, source, sheet, TextOptions(separator, decimal, dayfirst))
+
+
 def file_and_object(path: str) -> tuple[str, str | None]:
-    match = re.fullmatch(r"(?i)(.*\.root):(.*)", path)
+    match = re.fullmatch(r"(?i)(.*\.root(?:\.gz)?):(.*)", path)
     return (match[1], match[2]) if match and not os.path.exists(path) else (path, None)
 
 

@@ -182,6 +182,11 @@ class Table(Mapping[str, Floats]):
         shown = ", ".join(map(repr, self.names[:20])) + (", ..." if len(self) > 20 else "")
         return "\n".join([f"<Table {self.source}: {self.rows} rows of {shown}>", *self.notes])
 
+    def _repr_html_(self) -> str:
+        from keenfit.files.notebook import as_html
+
+        return as_html(self)
+
     def _notes_on_names(self) -> list[str]:
         renamed = [
             name

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import IO, TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,14 +53,17 @@ def read_parquet(
     return Table(source, [Field(name, partial(parse, name)) for name in names], part[1] if part else range(1, rows + 1))
 
 
-def read_npy(file: BinaryIO, source: str) -> Table:
-    """An array with one row a point, or with named fields."""
+def load_npy(file: IO[bytes], source: str) -> NDArray[Any]:
     try:
-        array = np.load(file, allow_pickle=False)
+        return np.lib.format.read_array(file, allow_pickle=False)
     except (ValueError, EOFError, MemoryError) as error:
         if "allow_pickle" in str(error):
             raise InputError(f"{source} holds Python objects, which are never unpickled. Save plain numbers.") from None
         raise InputError(f"{source} cannot be read as npy: {error}") from error
+
+
+def array_table(array: NDArray[Any], source: str) -> Table:
+    """An array with one row a point, or with named fields."""
     if array.dtype.names and array.ndim == 1:
         columns = [(name, array[name]) for name in array.dtype.names]
     elif array.ndim in (1, 2):
@@ -69,7 +72,7 @@ def read_npy(file: BinaryIO, source: str) -> Table:
         columns = [("", column) for column in np.atleast_2d(array.T)]
     else:
         raise InputError(f"{source} holds an array of shape {array.shape}; a table has one or two dimensions.")
-    fields = [Field(name, partial(_npy_column, column)) for name, column in columns]
+    fields = [Field(name, partial(array_column, column)) for name, column in columns]
     return Table(source, fields, range(1, len(array) + 1))
 
 
@@ -88,12 +91,13 @@ def numeric_column(array: NDArray[Any], empty: Flags | None = None) -> ParsedCol
     bad = ~np.isfinite(values) if empty is None else ~np.isfinite(values) & ~empty
     if bad.any():
         raise BadCellError(int(bad.argmax()), f"{values[bad.argmax()]} is not a finite number.")
-    return ParsedColumn(values)
+    return ParsedColumn(values if empty is None or not empty.any() else np.where(empty, np.nan, values))
 
 
-def _npy_column(array: NDArray[Any]) -> ParsedColumn:
+def array_column(array: NDArray[Any]) -> ParsedColumn:
+    """Numbers, which may be masked, or dates or durations."""
     if array.ndim != 1 or array.dtype.kind not in "mM":
-        return numeric_column(array)
+        return numeric_column(np.ma.getdata(array), np.ma.getmaskarray(array) if np.ma.is_masked(array) else None)
     import pyarrow as pa
 
     unit = "ns" if np.datetime_data(array.dtype)[0] == "ns" else "us"

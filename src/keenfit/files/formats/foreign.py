@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 
 from keenfit.errors import InputError
-from keenfit.files.layout.cells import is_plain_number, quoted
 
 SIGNATURE_BYTES = 1024
 _END_BYTES = 1 << 16
@@ -15,9 +14,7 @@ _SIGNATURES = {
     rb"\x1f\x8b|\xfd7zXZ|BZh\d1AY|\x28\xb5\x2f\xfd|\x04\x22\x4d\x18": "is compressed. Unpack it first",
     rb"7z\xbc\xaf|Rar!\x1a|.{257}ustar[\0 ]": "is an archive. Unpack it first",
     rb"MATLAB \d\.\d MAT-file": f"is a binary MATLAB file. {_EXPORT}",
-    rb"(?:.{512})?\x89HDF": f"is a binary HDF5 file. {_EXPORT}",
     rb"CDF[\x01\x02\x05]": f"is a binary netCDF file. {_EXPORT}",
-    rb"SIMPLE  = {20}[TF]": f"is a binary FITS file. {_EXPORT}",
     rb"SQLite format 3\0": f"is a binary SQLite database. {_EXPORT}",
     rb"ARROW1\0": f"is a binary Arrow file. {_EXPORT}",
     rb"RIFF....WAVE": f"is a binary sound file. {_EXPORT}",
@@ -33,16 +30,7 @@ _OTHERS = bytes(code for code in range(256) if code not in _CONTROLS)
 
 _YAML_LINE = re.compile(rb"""\s*(?:-(?:\s|$)|[\w "'.-]+:(?:\s|$))""")
 _YAML_NESTING = re.compile(rb"(?m)^[ \w-]+:[ ]*\n(?: *- | +[\w ]+:\s|-$)")
-_SECTIONS = "whose sections of settings and calibration would pass for counts"
-_SPECTRA = {
-    rb"(?m)^\$DATA:[ \t]*$": f"an Ortec or IAEA spectrum (.Spe), {_SECTIONS}",
-    rb"(?m)^<<DATA>>[ \t]*$": f"an Amptek spectrum (.mca), {_SECTIONS}",
-    rb"(?im)^#NCOLUMNS *: *[2-9].*\n(?:#.*\n){0,9}#DATATYPE *: *Y *$": "an EMSA spectrum, packed several counts a line",
-}
-_JCAMP = re.compile(rb"(?im)^ *##(?:JCAMP[- ]?DX|XY ?DATA|XY ?POINTS|PEAK ?TABLE|DATA ?TABLE) *=")
-_JCAMP_BLOCK = re.compile(rb"(?im)^ *##(?:XY ?DATA|XY ?POINTS|PEAK ?TABLE|DATA ?TABLE|RADATA) *=(.*)\n([^#]*)")
-_JCAMP_FACTOR = re.compile(rb"(?im)^ *##[XY]? ?FACTOR *=([^$\n]*)")
-_ONE = re.compile(rb"\+?1(?:[.]0*)?(?:[eE][-+]?0+)?")
+_PACKED_EMSA = re.compile(rb"(?im)^#NCOLUMNS *: *[2-9].*\n(?:#.*\n){0,9}#DATATYPE *: *Y *$")
 
 
 def refuse_by_signature(start: bytes, source: str) -> None:
@@ -62,11 +50,10 @@ def refuse_unless_table(text: bytes, source: str) -> None:
     head, tail = text[:_END_BYTES].lstrip(), text[-_END_BYTES:].rstrip()
     if notation := _notation(head, tail):
         raise InputError(f"{source} is {notation}, not a table. Export the table as CSV.")
-    for marker, kind in _SPECTRA.items():
-        if re.search(marker, head):
-            raise InputError(f"{source} is {kind}. Export the channels and their counts as CSV.")
-    if _JCAMP.search(head) and (problem := _jcamp_problem(text)):
-        raise InputError(f"{source} is JCAMP-DX {problem}. Export the spectrum as CSV, with one point a line.")
+    if _PACKED_EMSA.search(head):
+        raise InputError(
+            f"{source} is an EMSA spectrum, packed several counts a line. Export the channels and their counts as CSV."
+        )
 
 
 def is_binary(text: bytes) -> bool:
@@ -91,21 +78,4 @@ def _notation(head: bytes, tail: bytes) -> str | None:
         last = tail.rpartition(b"\n")[2]
         if _YAML_LINE.match(last) and 2 * sum(bool(_YAML_LINE.match(line)) for line in lines) > len(lines):
             return "YAML"
-    return None
-
-
-def _jcamp_problem(text: bytes) -> str | None:
-    """None for the one form that is an ordinary table: a single block of unscaled points, one a line."""
-    blocks = list(_JCAMP_BLOCK.finditer(text))
-    if len(blocks) > 1:
-        return f"with several tables, {len(blocks)} in all"
-    for block in blocks:
-        for line in block[2].decode().splitlines():
-            numbers = line.partition("$$")[0].strip(" \t;")
-            cells = re.split(r"[\s,;]+", numbers)
-            if numbers and not (len(cells) == 2 and all(map(is_plain_number, cells))):
-                return f"in a packed form, {block[1].decode().strip()}: {quoted(numbers)} is not one x and one y"
-    for factors in _JCAMP_FACTOR.finditer(text):
-        if not all(map(_ONE.fullmatch, factors[1].replace(b",", b" ").split())):
-            return f"whose numbers are scaled, by {factors[0].decode().strip()}"
     return None

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, BinaryIO, Protocol
 
 from keenfit.errors import InputError, optional_module, suggest
+from keenfit.files.choosing import Choice, Sheet, chosen
 from keenfit.files.formats.arrays import numeric_column
 from keenfit.files.table import BadCellError, Field, ParsedColumn, Table
 
@@ -27,7 +28,7 @@ class RootHistogram(Protocol):
     def counts(self) -> Any: ...
 
 
-def read_root(reopen: Callable[[], BinaryIO], source: str, name: str | None) -> Table | RootHistogram:
+def read_root(reopen: Callable[[], BinaryIO], source: str, name: str | None, sheet: Sheet) -> Table | RootHistogram:
     """The named tree or histogram, or the only one in the file."""
     with _opened(reopen, source) as file:
         kinds = {
@@ -35,6 +36,10 @@ def read_root(reopen: Callable[[], BinaryIO], source: str, name: str | None) -> 
         }
         if not kinds:
             raise InputError(f"{source} holds no tree and no histogram.")
+        if sheet is not None:
+            if name:
+                raise InputError(f"Choose in {source} by :{name} or by sheet= (--sheet), not both.")
+            name = list(kinds)[chosen([Choice(*each) for each in kinds.items()], sheet, source)]
         if not name and len(kinds) > 1:
             raise InputError(f"{source} holds several objects. Name one as {source}:NAME. {suggest('', kinds)}")
         name = name.strip("/") if name else next(iter(kinds))

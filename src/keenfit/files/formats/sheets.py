@@ -83,8 +83,6 @@ def _refuse_other_archives(file: BinaryIO, source: str) -> None:
         return
     with zipfile.ZipFile(file) as archive:
         names = [name.lower() for name in archive.namelist()]
-    if names and all(name.endswith(".npy") for name in names):
-        raise InputError(f"{source} is a binary npz archive of arrays. Save the table with numpy.save, or as CSV.")
     if not any(name.endswith(("workbook.xml", "workbook.bin", "content.xml")) for name in names):
         raise InputError(f"{source} is a zip archive, not a spreadsheet. Unpack it, or export the table as CSV.")
 

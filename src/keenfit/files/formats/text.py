@@ -6,6 +6,7 @@ import math
 import mmap
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import charset_normalizer
@@ -13,14 +14,19 @@ import numpy as np
 import pyarrow as pa
 
 from keenfit.errors import InputError
+from keenfit.files.choosing import Choice, Sheet, chosen, offer, source_of
 from keenfit.files.formats.bulk import Block, read_as_numbers, read_as_text
 from keenfit.files.formats.foreign import binary_error, is_binary, refuse_unless_table
+from keenfit.files.formats.jcamp import is_jcamp, read_jcamp
+from keenfit.files.formats.spectra import is_mca, is_spe, read_mca, read_spe
 from keenfit.files.layout.assembly import Plan
 from keenfit.files.layout.body import Body
+from keenfit.files.layout.boundaries import DOUBTFUL_GAP, SeveralTablesError
 from keenfit.files.layout.cells import quoted
 from keenfit.files.layout.columns import SAMPLE_CELLS, TextColumn, decimal_mark, fields_of, trimmed
 from keenfit.files.layout.numerals import DecimalMark, plain_numbers
 from keenfit.files.layout.rows import HEAD_ROWS, Row
+from keenfit.files.layout.sections import Section, choices_of, sections_of, title_lines
 from keenfit.files.layout.separators import find_separator, named_separator
 from keenfit.files.layout.splitting import SPACES, TABS, rows_of
 from keenfit.files.layout.start import Layout, head_of
@@ -33,17 +39,96 @@ TAIL_BYTES = 1 << 16
 """This much of a file's end is always read row by row, because it may hold a footer."""
 
 _BATCH_ROWS = 1 << 16
+_MARK_BYTES = 1 << 16  # an instrument's format shows within these
 # In order of preference: a few letters in a header are too little to guess from, and a wrong guess garbles ± and µ.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 
 
-def read_text(
-    data: bytes | mmap.mmap, source: str, *, separator: str | None, decimal: str | None, dayfirst: bool | None
-) -> Table:
-    """The table in a text file's bytes."""
-    if len(data) > 2 * HEAD_BYTES and (table := _read_clean(data, source, separator, decimal, dayfirst)):
+@dataclass(frozen=True)
+class TextOptions:
+    """What the user has said of a text file."""
+
+    separator: str | None
+    decimal: str | None
+    dayfirst: bool | None
+
+
+def read_text(data: bytes | mmap.mmap, source: str, sheet: Sheet, options: TextOptions) -> Table:
+    """The only table in a text file's bytes, or the chosen one."""
+    if sheet is None and len(data) > 2 * HEAD_BYTES and (table := _read_clean(data, source, options)):
         return table
-    data, separator, plan = _survey(data[:], source, separator, decimal)
+    text = _normalised(data[:])
+    if table := _read_instrument(text, source, sheet):
+        return table
+    text, options = _without_hint(text, options)
+    separator, plan = _survey(text, source, options)
+    if sheet is not None:
+        return _read_section(text, _sections(text, separator, plan, options), source, sheet, options)
+    try:
+        return _table(text, separator, plan, source, options)
+    except SeveralTablesError as error:
+        if len(sections := _sections(text, separator, plan, options)) < 2:
+            raise
+        raise SeveralTablesError(error.finding, error.if_one, offer(choices_of(sections))) from None
+
+
+def _read_instrument(text: bytes, source: str, sheet: Sheet) -> Table | None:
+    if is_jcamp(text, 0, _MARK_BYTES):
+        return read_jcamp(text.decode(), source, sheet)
+    for is_format, read_format in ((is_spe, read_spe), (is_mca, read_mca)):
+        if is_format(text, 0, _MARK_BYTES):
+            chosen([Choice()], sheet, source)
+            return read_format(text.decode(), source)
+    return None
+
+
+def _sections(text: bytes, separator: str, plan: Plan, options: TextOptions) -> list[Section]:
+    lines = text.split(b"\n")
+
+    def are_one(first: int, last: int, has_empty_line: bool) -> bool:
+        span = b"\n".join(lines[first - 1 : last])
+        try:
+            notes = _table(span, *_survey(span, "", options), "", options).notes
+        except InputError as error:
+            # Any other fault is reported when its table is chosen; a cut here would hide it.
+            return not isinstance(error, SeveralTablesError) and not has_empty_line
+        return not (has_empty_line and any(note.endswith(DOUBTFUL_GAP) for note in notes))
+
+    return sections_of(rows_of(text, separator), plan.layout, are_one)
+
+
+def _read_section(text: bytes, sections: list[Section], source: str, sheet: Sheet, options: TextOptions) -> Table:
+    choices = choices_of(sections) or [Choice()]
+    index = chosen(choices, sheet, source)
+    if len(choices) == 1:
+        return _table(text, *_survey(text, source, options), source, options)
+    source = source_of(choices, index, source)
+    own, separator, plan = _surveyed_section(text, sections, index, source, options)
+    layout, notes = plan.layout, [f"Table {index + 1} of {len(choices)} was read: {choices[index].extent}."]
+    if index and not layout.headings:
+        first = _surveyed_section(text, sections, 0, source, options)[2].layout
+        if first.headings and first.shape == layout.shape:
+            layout = replace(layout, headings=first.headings)
+            notes.append("It has no header, so its columns have the names of the first table's.")
+    plan = replace(plan, layout=replace(layout, notes=notes + layout.notes))
+    return _table(own, separator, plan, source, options)
+
+
+def _surveyed_section(
+    text: bytes, sections: list[Section], index: int, source: str, options: TextOptions
+) -> tuple[bytes, str, Plan]:
+    """The text of one table, in which empty lines keep the numbers of the others, its separator and its layout."""
+    start, end = sections[index].start, sections[index + 1].start - 1 if sections[index + 1 :] else None
+    lines = [b""] * (start - 1) + text.split(b"\n")[start - 1 : end]
+    first_line = _survey(b"\n".join(lines), source, options)[1].layout.first_line
+    for line in title_lines(sections, index):
+        if line >= first_line and any(char in lines[line - 1] for char in b"0123456789"):
+            lines[line - 1] = b"#" + lines[line - 1]
+    own = b"\n".join(lines)
+    return own, *_survey(own, source, options)
+
+
+def _table(data: bytes, separator: str, plan: Plan, source: str, options: TextOptions) -> Table:
     body = plan.body(source, "line")
     blocks = list(_blocks(data, separator, body))
     if not blocks:
@@ -52,33 +137,38 @@ def read_text(
         TextColumn(heading, pa.chunked_array([chunk for cells, _ in blocks for chunk in cells[i].chunks], pa.string()))
         for i, heading in enumerate(plan.layout.columns)
     ]
-    fields = fields_of(columns, decimal_mark(columns, decimal, separator), dayfirst)
+    fields = fields_of(columns, decimal_mark(columns, options.decimal, separator), options.dayfirst)
     return plan.table(body, fields, np.concatenate([lines for _, lines in blocks]))
 
 
-def _survey(raw: bytes, source: str, choice: str | None, decimal: str | None) -> tuple[bytes, str, Plan]:
-    """The normalised text, its separator and its layout."""
-    data = _normalised(raw)
+def _without_hint(text: bytes, options: TextOptions) -> tuple[bytes, TextOptions]:
+    """Excel's first line, which names the separator."""
+    if declared := re.match(rb'"?sep=([\t,;|])"?(?=\n)', text):
+        return text[declared.end() :], replace(options, separator=options.separator or declared[1].decode())
+    return text, options
+
+
+def _survey(data: bytes, source: str, options: TextOptions) -> tuple[str, Plan]:
+    """The separator and the layout of normalised text."""
     refuse_unless_table(data, source)
-    if declared := re.match(rb'"?sep=([\t,;|])"?(?=\n)', data):  # Excel's hint
-        data = data[declared.end() :]
-        choice = choice or declared[1].decode()
-    separator = find_separator(data, source, decimal) if choice is None else named_separator(choice)
+    choice = options.separator
+    separator = find_separator(data, source, options.decimal) if choice is None else named_separator(choice)
     plan = Plan.of(head_of(rows_of(data, separator)), "line", separator not in (SPACES, TABS))
     if plan is None:
         raise _no_data(data, source)
     if separator == "," and choice is None:
         _refuse_split_decimals(plan.layout, source)
-    return data, separator, plan
+    return separator, plan
 
 
-def _read_clean(
-    data: bytes | mmap.mmap, source: str, choice: str | None, decimal: str | None, dayfirst: bool | None
-) -> Table | None:
+def _read_clean(data: bytes | mmap.mmap, source: str, options: TextOptions) -> Table | None:
     """The same table sooner, without decoding the file, if nothing but plain rows follows its header."""
     raw_head = data[: data.rfind(b"\n", 0, HEAD_BYTES) + 1]
+    head, options = _without_hint(_normalised(raw_head), options)
+    if any(is_format(head, 0, _MARK_BYTES) for is_format in (is_jcamp, is_spe, is_mca)):
+        return None
     try:
-        head, separator, plan = _survey(raw_head, source, choice, decimal)
+        separator, plan = _survey(head, source, options)
         body = plan.body(source, "line")
     except InputError:
         return None
@@ -89,7 +179,7 @@ def _read_clean(
     if aligned or layout.width != width or head.count(b"\n") != raw_head.count(b"\n"):
         return None
     sample = list(islice(rows_of(head, separator, _offset_of(head, layout.first_line)), SAMPLE_CELLS))
-    mark = DecimalMark.among((cell for row in sample for cell in row.cells), decimal, separator)
+    mark = DecimalMark.among((cell for row in sample for cell in row.cells), options.decimal, separator)
     cells, _ = _as_block(sample, width)
     numeric = [i for i in layout.shape.value_columns if plain_numbers(trimmed(cells[i]), mark) is not None]
     tail = data[-TAIL_BYTES:]
@@ -112,7 +202,7 @@ def _read_clean(
             return None  # the message about a NaN quotes its text
         columns.append(TextColumn(heading, pa.chunked_array([], pa.string()), numbers))
     lines = range(layout.first_line, layout.first_line + len(bulk[0]))
-    return plan.table(body, fields_of(columns, mark, dayfirst), lines)
+    return plan.table(body, fields_of(columns, mark, options.dayfirst), lines)
 
 
 def _offset_of(data: bytes, line: int) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from keenfit.errors import InputError
-from keenfit.files.layout.boundaries import is_heading, refuse_table_among, several_tables
+from keenfit.files.layout.boundaries import SeveralTablesError, is_heading, refuse_table_among, several_tables
 from keenfit.files.layout.cells import is_meant_as_value, is_value, quoted
 from keenfit.files.layout.rows import Row, skipped_note
 from keenfit.files.layout.start import Layout
@@ -131,12 +131,14 @@ class Body:
             cause = "Look for a stray separator, or a decimal comma in a file separated by commas."
         else:
             cause = "Which is missing cannot be told: fill it in, or keep its place with a separator such as a comma."
-        if row.line in self._width_changes:
-            cause = f"The file may hold several tables; save the one to fit by itself. {cause}"
-        return InputError(
+        finding = (
             f"{self.source}, {self._place(row)}: {quoted(row.text.strip())} has {count} cell{'s' * (count != 1)} "
-            f"where the other rows have {width}. {cause} If the line is not data, start it with #."
+            f"where the other rows have {width}."
         )
+        remedy = f"{cause} If the line is not data, start it with #."
+        if row.line in self._width_changes:
+            return SeveralTablesError(f"{finding} The file may hold several tables.", remedy)
+        return InputError(f"{finding} {remedy}")
 
     def _place(self, row: Row) -> str:
         return f"{self.line_word} {row.line}"

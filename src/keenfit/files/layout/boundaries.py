@@ -23,12 +23,23 @@ _MANY_GAPS = 1000  # so many plain gaps in ordered rows only space them out, and
 # In units of the widest step within a block: beyond these, values do not simply go on across a gap.
 _JUMP_IN_X, _JUMP_IN_Y = 10, 3
 
+DOUBTFUL_GAP = "were read as one table."
 
-def several_tables(source: str, sign: str, if_one: str) -> InputError:
-    """`sign` is what shows it, and `if_one` what to do if it misleads."""
-    return InputError(
-        f"{source} seems to hold several tables: {sign}. Save the one to fit by itself. If there is only one, {if_one}."
-    )
+
+class SeveralTablesError(InputError):
+    """`finding` is what shows it, and `if_one` what to do if that misleads."""
+
+    def __init__(self, finding: str, if_one: str = "", advice: str = "Save the one to fit by itself.") -> None:
+        super().__init__(finding, if_one, advice)
+        self.finding, self.if_one = finding, if_one
+
+    def __str__(self) -> str:
+        finding, if_one, advice = self.args
+        return f"{finding} {advice} {if_one}"
+
+
+def several_tables(source: str, sign: str, if_one: str) -> SeveralTablesError:
+    return SeveralTablesError(f"{source} seems to hold several tables: {sign}.", f"If there is only one, {if_one}.")
 
 
 def is_heading(row: Row, layout: Layout) -> bool:
@@ -122,7 +133,7 @@ def check_gaps(
             span = f"{line_word}s {first} to {last}" if last > first else f"{line_word} {first}"
             raise several_tables(source, f"another begins on {place}, {sign}", f"delete {span}")
         if not notes and blocks.smaller > 2 and (gap.empty > 1 or not blocks.go_on()):
-            notes = [f"The rows before and after the gap above {place} were read as one table."]
+            notes = [f"The rows before and after the gap above {place} {DOUBTFUL_GAP}"]
     return notes
 
 

@@ -115,7 +115,7 @@ def _first_data_row(head: Sequence[Row], anchor: int, reader: HeadingReader) -> 
     for index in doubtful:
         row = head[index]
         adjacent = head[start].line - row.line == start - index
-        if _is_units_row(row, shape) or _is_numbered_header(row, reader):
+        if _is_units_row(row, shape) or (index == top and _is_numbered_header(row, reader)):
             break
         if shape.looks_like_data(row):
             if not headed and (_is_lone_value(row, shape) or shape.is_prose(row)):
@@ -155,9 +155,9 @@ def _is_units_row(row: Row, shape: RowShape) -> bool:
 
 
 def _is_numbered_header(row: Row, reader: HeadingReader) -> bool:
-    """A row like "wavelength, 10, 20, 30", or the ", 0, 1, 2" of a data frame, on the file's first line."""
+    """A row like "wavelength, 10, 20, 30", or the ", 0, 1, 2" of a data frame, with only comments above it."""
     first, *rest = row.cells
-    if row.line > 1 or len(row.cells) != reader.shape.width or len(rest) < 2 or is_meant_as_value(first):
+    if len(row.cells) != reader.shape.width or len(rest) < 2 or is_meant_as_value(first):
         return False
     if not all(cell.isdecimal() and len(cell) < 10 for cell in rest):
         return False
