@@ -23,6 +23,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/peers.py
 	$(BIN)/python benchmarks/large.py
 	$(BIN)/python benchmarks/flavour.py
+	$(BIN)/python benchmarks/posterior.py
 
 # Builds the wheel, installs it into a clean environment and runs it away from the source.
 wheel:

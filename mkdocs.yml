@@ -42,6 +42,9 @@ nav:
   - index.md
   - Tutorials:
       - tutorials/line.md
+      - tutorials/calibration.md
+      - tutorials/spectrum.md
+      - tutorials/kinetics.md
       - tutorials/small_sample.md
       - tutorials/templates.md
       - tutorials/search.md
@@ -51,10 +54,13 @@ nav:
       - minimum.md
       - models.md
       - functions.md
+      - errors.md
+      - spectra.md
       - global.md
       - workspaces.md
       - flavour.md
       - results.md
+      - answers.md
       - findings.md
       - methods.md
       - files.md

@@ -100,3 +100,23 @@ def test_cp_tutorial():
     assert all(abs(final.values[name] - value) <= 3 * final.errors[name] for name, value in names["truth"].items())
     assert blind.errors == final.errors and blind.values["S"] != final.values["S"]
     assert names["study"].coverage["S"] == pytest.approx(0.683, abs=0.1)
+
+
+def test_spectrum_tutorial():
+    names = tutorial("spectrum")
+    ratio = names["result"].derive("area1/area2")
+    assert abs(ratio.value - 9 / 7) < 3 * ratio.error and kf.compare(names["fits"]).best is names["result"]
+    assert "poor-fit" in codes(names["fits"]["2 bands"]) and not codes(names["result"]) & {"poor-fit", "curvature"}
+
+
+def test_kinetics_tutorial():
+    names = tutorial("kinetics")
+    fast = names["result"].derive("fast")
+    assert abs(fast.value - 0.8) < 3 * fast.error < names["alone"].errors["fast"]
+
+
+def test_calibration_tutorial():
+    names = tutorial("calibration")
+    assert abs(names["sample"].value - 11.25) < 3 * names["sample"].error
+    assert names["sample"].error > 2 * names["bent"].invert(0.52, 0).error
+    assert kf.compare(names["line"], names["bent"]).pvalue < 1e-6

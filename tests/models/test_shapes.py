@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import mpmath as mp
 import numpy as np
 import pytest
+from lmfit import lineshapes
 from scipy import integrate, special, stats
 
 import keenfit as kf
@@ -82,6 +83,13 @@ def hypatia(x, mu, sigma, lam, zeta, beta, a_low, n_low, a_high, n_high):
     return whole(np.asarray(x) - mu) - math.log(area)
 
 
+def doniach(x, *shape):
+    def plain(x):
+        return lineshapes.doniach(np.asarray(x, float), 1, *shape)
+
+    return np.log(plain(x) / integrate.quad(plain, -4, 4, epsabs=0, epsrel=1e-13)[0])
+
+
 CASES = {
     "normal": Case({"mu": 1, "sigma": 0.5}, (-1, 2.5), stats.norm.logpdf, (-40, 60)),
     "cauchy": Case({"mu": 1, "gamma": 0.5}, (-4, 5), stats.cauchy.logpdf, (-1e6, 1e9)),
@@ -94,6 +102,13 @@ CASES = {
         lambda x, mu, sigma, gamma: np.log(special.voigt_profile(x - mu, sigma, gamma)),
         (-1e4, 1e8),
     ),
+    "pseudo_voigt": Case(
+        {"mu": 1, "fwhm": 0.8, "eta": 0.3},
+        (-3, 4),
+        lambda x, mu, fwhm, eta: np.log(lineshapes.pvoigt(np.asarray(x, float), 1, mu, fwhm / 2, eta)),
+        (-1e4, 1e6),
+    ),
+    "doniach_sunjic": Case({"mu": 1, "gamma": 0.4, "alpha": 0.15}, (-4, 4), doniach, whole=False),
     "crystal_ball": Case({"mu": 3, "sigma": 0.2, "alpha": 1, "n": 3}, (0, 4), crystal, (-1e6, 9), (2.8,)),
     "double_crystal_ball": Case(
         {"mu": 3, "sigma": 0.2, "a1": 1, "n1": 3, "a2": 1.4, "n2": 2.5},

@@ -23,7 +23,7 @@ from keenfit.data.histograms import histogram_of
 from keenfit.data.selection import note_dropped
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, suggest
-from keenfit.files.reading import read
+from keenfit.files.reading import file_and_object, read
 from keenfit.models.formula import parse
 from keenfit.models.model import model_of
 
@@ -112,6 +112,8 @@ def points_cost(source: Source, formula: str, points: Points) -> Cost:
 def events_cost(
     source: Source, formula: str, ranges: Ranges, x: str | None, weights: str | None, extended: bool | None
 ) -> Cost:
+    if x is None and weights is None and source.is_spectrum:
+        raise InputError(f"{source.path} holds counts in channels, not events. Use binned, or curve with --poisson.")
     [x] = source.needed({"x": x}, [weights])
     values = source.take("x", x)
     events = {_variable(source, formula): values}
@@ -200,6 +202,8 @@ def bins_cost(
     """``columns`` has what the user gave for counts, variances, and either x or low and high."""
     if columns["x"] and (columns["low"] or columns["high"]):
         raise InputError("Give the bins' centres with --x, or their edges with --low and --high, not both.")
+    if source.is_spectrum and not (columns["low"] or columns["high"]):
+        columns = {**columns, "x": columns["x"] or "channel", "counts": columns["counts"] or "counts"}
     roles = ("x", "counts") if columns["x"] else ("low", "high", "counts")
     named = dict(zip(roles, source.needed({role: columns[role] for role in roles}), strict=True))
     lows, highs, label = _rows_as_bins(source, named.get("x"), named.get("low"), named.get("high"))
@@ -224,7 +228,7 @@ def templates_cost(
     if source.is_histogram:
         if len({name.strip("/").partition(";")[0] for name in (counts, *templates)}) <= len(templates):
             raise InputError("A histogram is named twice among --counts and --template.")
-        file = source.path.rpartition(":")[0]
+        file = file_and_object(source.path)[0]
         return Templates(source.contents, {name: read(f"{file}:{name}") for name in templates}, method=method)
     table = source.table
     names = [source.resolve(column) for column in templates]

@@ -39,6 +39,10 @@ class Source:
         return not isinstance(self.contents, Table)
 
     @property
+    def is_spectrum(self) -> bool:
+        return (self.heading("x"), self.heading("y")) == ("channel", "counts")
+
+    @property
     def table(self) -> Table:
         if not isinstance(self.contents, Table):
             raise InputError(f"{self.path} is a histogram. Fit it with: keenfit binned FILE FORMULA")
