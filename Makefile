@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs bench wheel
+.PHONY: demo test lint docs bench wheel platforms
 
 demo: $(VENV)/.installed
 	$(BIN)/python -m keenfit.demo
@@ -28,6 +28,9 @@ bench: $(VENV)/.installed-bench
 # Builds the wheel, installs it into a clean environment and runs it away from the source.
 wheel:
 	PYTHON=$(PYTHON) scripts/check_install.sh wheel
+
+platforms: $(VENV)/.installed-test
+	PYTHON=$(BIN)/python scripts/platforms.sh
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -75,10 +75,12 @@ class Comparison(Shown):
         return optional_module("pandas", "to_frame", "pandas").DataFrame(self.rows).set_index("name")
 
 
-def _name_of(result: Result, k: int) -> str:
+def _name_of(result: Result) -> str:
     record = record_of(result)
+    if record.estimate.blocks is not None:
+        return f"sharing {', '.join(record.main_names)}"
     curves = [curve for curve in record.curves if curve] if len(record.labels) == 1 else []
-    return (record.labels[0] or curves[0].prediction.model.text) if curves else f"fit {k}"
+    return (record.labels[0] or curves[0].prediction.model.text) if curves else ", ".join(result.names)
 
 
 def compare(*results: Any) -> Comparison:
@@ -104,12 +106,12 @@ def compare(*results: Any) -> Comparison:
     fits = list(given.values() if isinstance(given, Mapping) else given)
     if len(fits) < 2 or not all(isinstance(one, Result) for one in fits):
         raise InputError("compare takes two or more results, or a mapping from their names to them.")
-    names = [*map(str, given)] if isinstance(given, Mapping) else [_name_of(one, k) for k, one in enumerate(fits, 1)]
+    names = [*map(str, given)] if isinstance(given, Mapping) else [*map(_name_of, fits)]
     names = [name if names.count(name) == 1 else f"{name} ({k})" for k, name in enumerate(names, 1)]
     for name, result in zip(names, fits, strict=True):
         if record_of(result).blind_names:
             raise InputError("A comparison would show how far a blind parameter is from the other model's.")
-        comparison.refuse_other_data(*(record_of(one).fit("compare") for one in (fits[0], result)))
+        comparison.refuse_other_data(*(comparison.cost_of(record_of(one)) for one in (fits[0], result)))
         if not result.valid or result.aic is None:
             cause = "has weights or a robust loss, so it is no likelihood" if result.valid else "is not valid"
             raise InputError(f"The fit of {name} {cause}, and cannot be compared.")
@@ -120,7 +122,7 @@ def compare(*results: Any) -> Comparison:
     for name in sorted(names, key=counts.__getitem__):
         tests = []
         for other in reversed(rows):
-            simple, rich = (record_of(named[one]).fit("compare") for one in (other.name, name))
+            simple, rich = (record_of(named[one]) for one in (other.name, name))
             tests.append((comparison.nesting(simple, rich, (other.parameters, counts[name])), other.name))
             if tests[-1][0].pvalue is not None:
                 break

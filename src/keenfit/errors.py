@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import importlib
+import sys
 from collections.abc import Iterable
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,14 +13,44 @@ if TYPE_CHECKING:
     from keenfit.result import Result
 
 
-class InputError(ValueError):
+_IN_ASCII = str.maketrans({"χ": "chi", "²": "2", "σ": "sigma", "−": "-", "±": "+/-", "×": "x", "√": "sqrt ", "₀": "0"})
+
+
+def encodable(text: str) -> str:
+    """As standard output can take it. On Windows a pipe or a file has no Greek letters."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    try:
+        text.encode(encoding)
+    except UnicodeError:
+        return text.translate(_IN_ASCII).encode(encoding, "backslashreplace").decode(encoding)
+    return text
+
+
+class Message(str):
+    """Text that prints anywhere."""
+
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        return encodable(super().__str__())
+
+    def __repr__(self) -> str:
+        return encodable(super().__repr__())
+
+
+class _Printable(Exception):
+    def __str__(self) -> str:
+        return encodable(Exception.__str__(self))  # not that of a KeyError, which adds quotes
+
+
+class InputError(_Printable, ValueError):
     """Input that cannot be fitted. The message names the argument, the index and the cause."""
 
     argument: str | None = None
     index: int | None = None
 
 
-class FitError(RuntimeError):
+class FitError(_Printable, RuntimeError):
     """A fit whose numbers cannot be trusted. ``result`` holds it as it ended."""
 
     def __init__(self, message: str, result: Result | None = None) -> None:
@@ -27,7 +58,7 @@ class FitError(RuntimeError):
         self.result = result
 
 
-class FitWarning(UserWarning):
+class FitWarning(_Printable, UserWarning):
     """A valid fit that describes its data badly, or a better minimum found by a later scan."""
 
 

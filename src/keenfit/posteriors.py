@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -80,8 +81,6 @@ class Posterior(Shown):
         """The chains in ArviZ's own container."""
         arviz = optional_module("arviz", "to_arviz", "arviz")
         chains = dict(zip(self._draws.names, np.moveaxis(self._draws.chains, 2, 0).copy(), strict=True))
-        return (
-            arviz.from_dict(posterior=chains)
-            if arviz.__version__.startswith("0.")
-            else arviz.from_dict({"posterior": chains})
-        )
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of more chains than steps
+            is_old = arviz.__version__.startswith("0.")
+            return arviz.from_dict(posterior=chains) if is_old else arviz.from_dict({"posterior": chains})

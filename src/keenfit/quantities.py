@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keenfit.errors import optional_module
-from keenfit.report.document import Document, Grid
+from keenfit.errors import encodable, optional_module
+from keenfit.report.document import Document, Grid, Paragraph
 from keenfit.report.rounding import measured
 from keenfit.report.shown import Shown
 
@@ -22,10 +22,10 @@ class Measured(NamedTuple):
 
     def __repr__(self) -> str:
         if not np.ndim(self.value):
-            return str(measured(*self))
+            return encodable(str(measured(*self)))
         places = np.arange(np.size(self.value)).reshape(np.shape(self.value))
         shown: Any = {"int": lambda k: str(measured(self.value.flat[k], self.error.flat[k]))}
-        return np.array2string(places, separator=", ", formatter=shown)
+        return encodable(np.array2string(places, separator=", ", formatter=shown))
 
 
 class Peak(NamedTuple):
@@ -42,6 +42,7 @@ class Peaks(Shown):
     """A ``Peak`` for each, in order of position. It prints as a table."""
 
     rows: tuple[Peak, ...]
+    note: str = ""
 
     def __iter__(self) -> Iterator[Peak]:
         return iter(self.rows)
@@ -54,7 +55,7 @@ class Peaks(Shown):
 
     def _document(self) -> Document:
         rows: Any = [[str(k), *(measured(*one) for one in row)] for k, row in enumerate(self.rows, 1)]
-        return [Grid("", ["peak", *Peak._fields], rows)]
+        return [Grid("", ["peak", *Peak._fields], rows), *[Paragraph(self.note)] * bool(self.note)]
 
     def to_frame(self) -> Any:
         """A pandas data frame with a row for each peak, and columns such as ``area`` and ``area_error``."""

@@ -15,7 +15,7 @@ from keenfit.costs.simulation import Resample
 from keenfit.data.arrays import column_of, count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy, read_only
-from keenfit.errors import Finding, FitError, InputError, optional_module
+from keenfit.errors import Finding, FitError, InputError, Message, optional_module
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.estimate import ByName, ByParameter, FittedValues
 from keenfit.inference.records import Part, Record, Untrusted
@@ -99,7 +99,7 @@ class Result(Shown):
     @property
     def findings(self) -> tuple[Finding, ...]:
         """What there is to know about this fit, each with a ``code`` and a ``message``."""
-        return self._record.summary.findings
+        return tuple(one._replace(message=Message(one.message)) for one in self._record.summary.findings)
 
     @property
     def fmin(self) -> float:
@@ -194,7 +194,8 @@ class Result(Shown):
         if self._record.blind_names:
             raise InputError("The table of peaks would show what is blind.")
         rows = peak_sizes(self._record.curve(part), self._record.estimate)
-        return Peaks(tuple(Peak(*map(_measured, row)) for row in rows))
+        term = self._record.chosen_part(part)[0] if self._record.has_data else None
+        return Peaks(tuple(Peak(*map(_measured, row)) for row in rows), getattr(term, "unit_of_areas", ""))
 
     def components(self, x: Any, *, part: Part = None) -> Mapping[str, Any]:
         """Each term of the model at ``x``, under the name of its yield or amplitude. They add up to ``predict(x)``."""

@@ -1,5 +1,6 @@
 """The command, as users type it."""
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -179,7 +180,10 @@ def test_an_outlier_is_placed_in_the_file(keenfit):
     ],
 )
 def test_bad_input_exits_with_2_and_names_the_cause(keenfit, line, cause):
-    Path("link.csv").symlink_to("points.csv")
+    with contextlib.suppress(OSError):  # on Windows it takes a privilege
+        Path("link.csv").symlink_to("points.csv")
+    if "link.csv" in line and not Path("link.csv").exists():
+        pytest.skip("this system makes no symbolic links")
     before = Path("points.csv").read_bytes()
     assert cause in keenfit(line, status=2)
     assert Path("points.csv").read_bytes() == before
@@ -190,6 +194,7 @@ def test_help_has_examples(keenfit, command):
     assert f"Examples: keenfit {command}".strip() in keenfit(f"{command} --help")
 
 
+@pytest.mark.processes
 def test_standard_input_in_a_real_process(tmp_path):
     (path := tmp_path / "in.txt").write_text("0 1.1\n1 2.9\n2 5.1\n3 6.9\n")
 
@@ -204,6 +209,7 @@ def test_standard_input_in_a_real_process(tmp_path):
     assert run("--save", str(path)).returncode == 2
 
 
+@pytest.mark.processes
 def test_parquet_files_here_and_on_a_cluster(keenfit):
     for k, part in enumerate(np.array_split(EVENTS, 3)):
         pd.DataFrame({"mass": [*part, None], "w": 2.0}).to_parquet(f"part{k}.parquet", row_group_size=200)

@@ -134,6 +134,7 @@ def in_a_process(folder, line, **streams):
 
 @needs_full_device
 @pytest.mark.parametrize("line", ["line a.csv", "line a.csv --json", "--version", "line --help"])
+@pytest.mark.processes
 def test_standard_output_on_a_full_disk(tmp_path, line):
     with open("/dev/full", "w") as full:
         done = in_a_process(tmp_path, line, stdout=full)
@@ -141,11 +142,13 @@ def test_standard_output_on_a_full_disk(tmp_path, line):
 
 
 @needs_full_device
+@pytest.mark.processes
 def test_even_the_message_cannot_be_written(tmp_path):
     with open("/dev/full", "w") as full:
         assert in_a_process(tmp_path, "line a.csv", stdout=full, stderr=full).returncode == 2
 
 
+@pytest.mark.processes
 def test_a_closed_pipe_costs_no_file(tmp_path):
     reader, writer = os.pipe()
     os.close(reader)

@@ -50,10 +50,11 @@ def test_indexes_that_differ_are_refused(make):
         make()
 
 
-def test_dimensions_in_another_order_are_refused():
-    for x, y, yerr in ((X, SQUARE, abs(SQUARE).T), (xr.DataArray(X, dims="t"), SQUARE.T, 1)):
-        with pytest.raises(kf.InputError, match=r"dimension '.*' in different places"):
-            kf.LeastSquares(LINE, x, y, yerr)
+def test_dimensions_in_another_order_follow_that_of_x_or_are_refused():
+    with pytest.raises(kf.InputError, match=r"dimension '.*' in different places"):
+        kf.LeastSquares(LINE, X, SQUARE, abs(SQUARE).T)
+    turned, plain = (kf.fit_many(kf.LeastSquares(LINE, xr.DataArray(X, dims="t"), y, 1e3)) for y in (SQUARE.T, SQUARE))
+    assert (turned.fmin == plain.fmin).all()
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import uncertainties
+from astropy import units
 from iminuit import Minuit
 from scipy import linalg, optimize, special, stats
 from uncertainties import unumpy
@@ -294,3 +295,20 @@ def test_a_background_of_no_counts_ends_on_its_limit():
     assert result.values["c"] == 0 and result.values["tau"] == pytest.approx(0.7, rel=0.15)
     with pytest.raises(kf.InputError, match="whole number"):
         kf.Counts(MODEL, X, counts / 7)
+
+
+def test_a_common_factor_does_not_pull_the_fit_down():
+    x = np.linspace(1, 100, 200)
+    y = np.random.default_rng(1).normal(2 * x, 4)
+    plain, scaled = (
+        kf.fit(kf.LeastSquares("b*x", x, unumpy.uarray(y, 4) * factor)) for factor in (1, uncertainties.ufloat(1, 0.1))
+    )
+    assert scaled.values["b"] == pytest.approx(plain.values["b"], rel=1e-4)
+    assert scaled.errors["b"] == pytest.approx(np.hypot(plain.errors["b"], 0.1 * plain.values["b"]), rel=3e-3)
+
+
+def test_a_relative_error_may_be_a_percentage():
+    costs = (kf.LeastSquares(MODEL, X, Y, 0.3, relative=share) for share in (0.08, 8 * units.percent))
+    assert next(costs)(TRUTH) == pytest.approx(next(costs)(TRUTH))
+    with pytest.raises(kf.InputError, match=r"For 8%, give 0\.08"):
+        kf.LeastSquares(MODEL, X, Y, relative=8)

@@ -83,6 +83,7 @@ except KeyboardInterrupt:
 
 
 @pytest.mark.parametrize("jobs", [1, 4], ids=["one fit", "chunks of fits"])
+@pytest.mark.processes
 def test_ctrl_c_stops_a_kernel_that_would_run_for_an_hour(jobs):
     assert run(INTERRUPTED % (16_000, jobs)) == (["stopped"], "")
 
@@ -114,5 +115,6 @@ os._exit(0)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
+@pytest.mark.processes
 def test_a_fork_while_another_thread_fits():
     assert run(FORKED) == (["2"], "")

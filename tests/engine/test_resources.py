@@ -123,6 +123,7 @@ def numbers_printed_by(script):
 
 
 @pytest.mark.parametrize("fit", ["one_model", "new_constants", "new_closures"])
+@pytest.mark.processes
 def test_500_fits_leave_fewer_bytes_than_50_results_take(fit):
     leaked, kept = numbers_printed_by(f"""
 {fit}(0)
@@ -135,6 +136,7 @@ print(growth(traced, {fit}, range(600, 1100)), growth(traced, lambda k: results.
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Resident memory is read from /proc.")
+@pytest.mark.processes
 def test_compiled_code_is_given_back():
     """A kernel takes about 1 MB, which Python does not see. The first 200 fill the caches."""
     leaked, compiled = numbers_printed_by("""
@@ -147,6 +149,7 @@ print(growth(resident, new_code, range(200, 260)), compile_kernel.cache_info().m
     assert leaked < 5e6
 
 
+@pytest.mark.processes
 def test_a_script_loads_little_and_ends_quietly():
     script = (
         "import sys, keenfit as kf;"
@@ -158,8 +161,7 @@ def test_a_script_loads_little_and_ends_quietly():
 
 
 def test_one_process_with_numba():
-    import numba
-
+    numba = pytest.importorskip("numba")
     doubled = numba.njit(lambda x: 2 * x)
     assert kf.fit_line(X, doubled(X), 0.1).values["slope"] == pytest.approx(2)
     gc.collect()
@@ -180,6 +182,7 @@ with ThreadPoolExecutor(4) as pool:
 """
 
 
+@pytest.mark.processes
 def test_threads_that_compile_the_same_code_at_once():
     done = subprocess.run([sys.executable, "-c", RACE], capture_output=True, text=True)
     assert (done.stdout.split(), done.stderr) == (["2.0"] * 4, "")

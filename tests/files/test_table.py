@@ -87,6 +87,7 @@ def test_size_limit(load, monkeypatch):
         load(TEXT)
 
 
+@pytest.mark.processes
 def test_readers_load_on_first_use():
     heavy = {"pyarrow", "python_calamine", "charset_normalizer", "uproot", "pandas", "h5py", "astropy", "awkward"}
     script = f"import sys, keenfit.files.reading; print(sorted({heavy} & set(sys.modules)))"

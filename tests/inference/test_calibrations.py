@@ -114,3 +114,24 @@ def test_phases_come_back_within_one_turn(phase, turns):
     cost = kf.LeastSquares("a*cos(w*x + p)", t, 2 * np.cos(3 * t + phase), 0.1)
     for start in (None, {"a": 2, "w": 3, "p": np.sign(phase) * -3.1 if abs(phase) > 3 else phase + 2 * np.pi * turns}):
         assert kf.fit(cost, start=start).values["p"] == pytest.approx(phase, abs=1e-6)
+
+
+def test_the_band_of_new_points_allows_for_their_errors_in_x():
+    rng, true = np.random.default_rng(1), np.linspace(0, 10, 2000)
+    (x, new_x), (y, new_y) = rng.normal(true, 0.3, (2, 2000)), rng.normal(2 * true, 0.1, (2, 2000))
+    line = kf.fit_line(x, y, 0.1, xerr=0.3)
+    assert np.mean(abs(new_y - line.predict(new_x)) < line.band(new_x, 0.95, True)) == pytest.approx(0.95, abs=0.02)
+
+
+def test_global_fits_and_templates_are_compared():
+    y = np.random.default_rng(3).normal(np.array([[2], [3], [4]]) * np.exp(-X / 2), 0.05)
+    cost = kf.LeastSquares("a*exp(-x/tau) + c", X, y, 0.05)
+    more, fewer, other = (kf.fit(cost, shared=names, check=False) for names in (["tau", "c"], ["tau"], ["c"]))
+    assert kf.compare(fewer, more).pvalue == pytest.approx(stats.chi2.sf(more.chi2 - fewer.chi2, 2))
+    assert kf.compare(fewer, other).pvalue is None
+    shapes = {"b": [50, 40, 30, 20, 10], "s": [0, 10, 80, 10, 0]}
+    simple, rich = (
+        kf.fit(kf.Templates([52, 41, 45, 22, 9], {name: shapes[name] for name in names}, method="fixed"))
+        for names in ("b", "bs")
+    )
+    assert kf.compare(simple, rich).pvalue == pytest.approx(stats.norm.sf(rich.significance("s")), rel=1e-3)

@@ -48,7 +48,7 @@ def test_a_new_cost_sees_a_changed_global(name, value):
 
 def test_a_new_cost_sees_a_changed_default():
     function, _ = define("return np.sin(a) + 0 * x")
-    for start in (0.1, 6.3):
+    for start in (0.1, 3.1):
         function.__defaults__ = (start,)
         result = kf.fit(kf.LeastSquares(function, X, np.resize([0.1, -0.1], 9), 0.1), search=False)
         assert result.values["a"] == pytest.approx(start, abs=0.2)

@@ -194,7 +194,11 @@ def reference_mass(case, low, high):
 
 
 def test_every_shape_has_a_case():
-    assert {*CASES, "density", "convolve", "hypatia", "kde", "morph"} == set(shapes.__all__) <= set(kf.__all__)
+    assert (
+        {*CASES, "density", "convolve", "hypatia", "kde", "morph", "peaks", "baseline"}
+        == set(shapes.__all__)
+        <= set(kf.__all__)
+    )
 
 
 @pytest.mark.parametrize("zeta", [0, 0.7])

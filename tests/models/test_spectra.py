@@ -140,3 +140,41 @@ def test_peaks_that_are_tied_made_of_two_shapes_or_multiplied():
 def test_refusals(make, cause):
     with pytest.raises(kf.InputError, match=cause):
         make()
+
+
+@pytest.mark.parametrize("model", ["a*exp(-w*normal(m, s))", "a/(1 + w*cauchy(m, s))", "a + w*normal(m, s)^2"])
+def test_the_area_of_a_peak_inside_a_function_is_its_integral(model):
+    truth = {"a": 10, "w": 4, "m": 288, "s": 0.8}
+    result = kf.fit(kf.LeastSquares(model, X, kf.simulate(model, X, truth, 0.01, rng=1), 0.01), start=truth)
+    assert result.peaks()[0].area.value == pytest.approx(
+        np.trapezoid(result.predict(X) - result.values["a"], X), rel=1e-4
+    )
+
+
+def test_baselines_of_different_spans_are_not_one():
+    def both(*prefixes):
+        return sum(
+            kf.LeastSquares(kf.baseline(prefix=own), x, 2 * x, 1) for own, x in zip(prefixes, (X, X + 5), strict=True)
+        )
+
+    assert kf.fit(both("", "b_")).values["b_baseline0"] == pytest.approx(570)
+    with pytest.raises(kf.InputError, match="prefix"):
+        kf.fit(both("", ""))
+
+
+@pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
+def test_faint_peaks_in_sparse_counts_are_found_in_every_row():
+    x, model = np.linspace(1100, 1700, 200), kf.peaks(2, "lorentzian") + kf.baseline("constant")
+    truth = {
+        "area1": 80,
+        "position1": 1350,
+        "gamma1": 25,
+        "area2": 150,
+        "position2": 1585,
+        "gamma2": 15,
+        "baseline0": 0.5,
+    }
+    cost = kf.Counts(model, x, np.random.default_rng(5).poisson(kf.simulate(model, x, truth, 0), (60, 200)))
+    fits = kf.fit_many(cost)
+    assert not (fits.fmin > kf.fit_many(cost, start=truth, search=False).fmin + 1).any() and fits.valid.sum() > 56
+    assert "divide its area by the step in x, 3.015" in str(fits[0].peaks())

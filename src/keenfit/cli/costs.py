@@ -70,7 +70,7 @@ def _errors_of_y(source: Source, points: Points) -> tuple[float | None, float | 
 def _within(source: Source, x: Any, y: Any, ends: tuple[float, float]) -> tuple[Any, int]:
     """y without the points outside; and how many those are."""
     if source.streamed or not ends[0] < ends[1]:
-        raise InputError("--range takes its low end first, and data that is read from one file.")
+        raise InputError("--range needs data from one file." if source.streamed else "--range takes its low end first.")
     outside = np.ma.filled((x < ends[0]) | (x > ends[1]), False)
     if outside.all():
         raise InputError(f"No point lies in the range; {source.used['x']} runs from {x.min():g} to {x.max():g}.")
@@ -83,7 +83,8 @@ def points_cost(source: Source, formula: str, points: Points) -> Cost:
         "yerr": points.yerr if _constant(source, "--yerr", points.yerr) == (None, None) else None,
         "xerr": points.xerr if width is None and share is None else None,
     }
-    names = source.needed({"x": points.x, "y": points.y}, list(columns.values()))
+    y_name = points.y or ("counts" if points.x and source.is_spectrum else None)
+    names = source.needed({"x": points.x, "y": y_name}, list(columns.values()))
     x, y = (source.take(role, name) for role, name in zip("xy", names, strict=True))
     errors = {"yerr": sigma, "xerr": width if share is None else share * abs(x)}
     for role in [role for role, known in errors.items() if known is None and not points.poisson]:

@@ -12,7 +12,7 @@ from keenfit.costs.term import Borrows, Extent, Family, Likelihood, Parameters, 
 from keenfit.data.cubes import Cube
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import MODELS, cached, read_only
-from keenfit.errors import InputError
+from keenfit.errors import InputError, encodable
 from keenfit.objective.objective import Objective
 from keenfit.objective.space import ParameterSpace
 from keenfit.objective.sums import ProfiledScale, Summed
@@ -46,7 +46,7 @@ class Cost:
         return self if isinstance(other, int) and not other else NotImplemented  # so that sum(costs) works
 
     def __repr__(self) -> str:
-        return f"<{self.title()}>"
+        return encodable(f"<{self.title()}>")
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
         """What the fit minimises, for a number for each parameter; or for arrays, which are broadcast.

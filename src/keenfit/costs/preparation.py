@@ -10,8 +10,10 @@ import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.costs.fidelity import refuse_rebound_functions
+from keenfit.costs.modelled import ModelTerm, has_shapes
 from keenfit.costs.term import HasImage, OwnsConstraints, Prior
 from keenfit.errors import InputError, listed, suggest
+from keenfit.models.shapes.spectra import baseline_parameters
 
 
 def prepare(cost: Any, batch: bool | None, shared: Collection[str] = ()) -> Cost:
@@ -92,6 +94,21 @@ def _check_sum(cost: Cost) -> None:
                 f"A constraint names {unknown[0]!r}, which is in no model. {suggest(unknown[0], modelled)}"
             )
     refuse_mixed_units([term for term, _ in cost.data_terms])
+    _refuse_mixed_spectra(cost)
+
+
+def _refuse_mixed_spectra(cost: Cost) -> None:
+    meanings: dict[str, Any] = {}
+    for term, _ in cost.having(ModelTerm):
+        for k, part in baseline_parameters(term.model.root).items() if has_shapes(term.model.root) else ():
+            if meanings.setdefault(name := term.model.names[k], own := (part, term.prediction.intervals)) != own:
+                raise InputError(
+                    f"{name} is in two baselines that differ in their kind or their span of x. Give each its own, with"
+                    " prefix=; or write the one that they share as a formula."
+                )
+    for name, (low, high) in cost.parameters.limits.items():
+        if low > high:
+            raise InputError(f"{name} is in two costs that allow it no value in common. Give peaks a prefix= in one.")
 
 
 def _in_formula(name: str, priors: list[Any]) -> bool:

@@ -77,6 +77,14 @@ def in_unit_of(data: Column, like: Column) -> Column:
     return data._replace(values=np.asarray(_split_unit(data.name, quantity, like, False)[0]), unit=like.unit)
 
 
+def plain_ratio(name: str, value: Any) -> Any:
+    """Of a quantity such as 2 percent."""
+    try:
+        return (value.m_as("") if hasattr(value, "magnitude") else value.to_value("")) * 1.0
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a pure number, or a percentage: {error}") from None
+
+
 def squared(data: Column) -> Column:
     """Something to convert its variances to."""
     return data if data.unit is None else data._replace(name=f"{data.name}²", unit=(data.unit - 0 * data.unit) ** 2)

@@ -15,10 +15,17 @@ def two_sided(yerr: Any, y: Column) -> tuple[Any, Any] | None:
     """``(down, up)``, if that is what it is. Errors in the shape of y are one for each point."""
     shape = y.values.shape
     if type(yerr) is tuple and len(yerr) == 2:
-        depth = 1 + max(map(np.ndim, yerr))
+        depth = _depth(yerr)
         return None if depth == len(shape) and shape[0] == 2 else yerr
-    is_pair = isinstance(yerr, list | np.ndarray) and np.ndim(yerr) and len(yerr) == 2
-    return (yerr[0], yerr[1]) if is_pair and np.ndim(yerr) == len(shape) + 1 else None
+    is_pair = isinstance(yerr, list | np.ndarray) and _depth(yerr) == len(shape) + 1 and len(yerr) == 2
+    return (yerr[0], yerr[1]) if is_pair else None
+
+
+def _depth(values: Any) -> int:
+    """As ``np.ndim``, which cannot take a list of quantities."""
+    if isinstance(values, list | tuple):
+        return 1 + max(map(_depth, values[:2]), default=0)
+    return int(getattr(values, "ndim", hasattr(values, "__len__")))
 
 
 def sides_of(upper: Any, lower: Any, y: Column, yerr: Column | None) -> Column:
@@ -40,12 +47,21 @@ def sides_of(upper: Any, lower: Any, y: Column, yerr: Column | None) -> Column:
     return sides
 
 
+class Growth(NamedTuple):
+    """(points, sources): the shifts by errors that the points share, such as a calibration's; and how each grows with
+    its reading."""
+
+    shifts: Array
+    slopes: Array
+
+
 class Unpacked(NamedTuple):
     x: Any
     y: Any
     yerr: Any
     xerr: Any
     covariance: Any
+    growth: Growth | None = None
 
 
 def is_uncertain(values: Any) -> bool:
@@ -111,5 +127,18 @@ def unpacked(given: Unpacked) -> Unpacked:
         ),
         strict=True,
     )
-    root = csr_array((np.array(sizes), (np.array(rows), np.array(columns))), (len(y), len(places)))
-    return given._replace(y=y, covariance=(root @ root.T).toarray())
+    root: Any = csr_array((np.array(sizes), (np.array(rows), np.array(columns))), (len(y), len(places)))
+    return given._replace(
+        y=y, covariance=(root @ root.T).toarray(), growth=_growth(root[:, (root != 0).sum(axis=0) > 2].toarray(), y)
+    )
+
+
+def _growth(shifts: Array, y: Array) -> Growth | None:
+    slopes = np.zeros_like(shifts)
+    for k, own in enumerate(shifts.T):
+        if np.ptp(y[touched := own != 0]) and np.ptp(own[touched]) > 1e-9 * abs(own).max():
+            offsets, changes = (one[touched] - one[touched].mean() for one in (y, own))
+            slope = offsets @ changes / (offsets @ offsets)
+            slopes[touched, k] = slope * np.allclose(slope * offsets, changes, 0, 1e-6 * np.ptp(changes))
+    grows = slopes.any(axis=0)
+    return Growth(shifts[:, grows], slopes[:, grows]) if grows.any() else None

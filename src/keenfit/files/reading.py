@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import mmap
 import os
 import re
 import sys
@@ -136,9 +135,7 @@ def _read_by_contents(
 
         from keenfit.files.formats.text import TextOptions, read_text
 
-        in_memory = isinstance(file, io.BytesIO) or not size
-        data = file.read() if in_memory else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return read_text(data, source, sheet, TextOptions(separator, decimal, dayfirst))
+        return read_text(file.read(), source, sheet, TextOptions(separator, decimal, dayfirst))
 
 
 def file_and_object(path: str) -> tuple[str, str | None]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from keenfit.errors import InputError, listed, suggest
+from keenfit.errors import InputError, encodable, listed, suggest
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -48,8 +48,6 @@ class BadCellError(Exception):
 
 class UnknownColumnError(InputError, KeyError):
     """Also a KeyError, which is what `Mapping.get` and users of mappings expect."""
-
-    __str__ = InputError.__str__
 
 
 class Table(Mapping[str, Floats]):
@@ -180,7 +178,7 @@ class Table(Mapping[str, Floats]):
 
     def __repr__(self) -> str:
         shown = ", ".join(map(repr, self.names[:20])) + (", ..." if len(self) > 20 else "")
-        return "\n".join([f"<Table {self.source}: {self.rows} rows of {shown}>", *self.notes])
+        return encodable("\n".join([f"<Table {self.source}: {self.rows} rows of {shown}>", *self.notes]))
 
     def _repr_html_(self) -> str:
         from keenfit.files.notebook import as_html

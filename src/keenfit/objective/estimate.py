@@ -13,8 +13,7 @@ MOST_IN_A_MATRIX = 20_000  # parameters, whose covariance takes 3 GB
 
 
 class UnknownName(InputError, KeyError):
-    def __str__(self) -> str:
-        return str(self.args[0])
+    """Also a KeyError, which is what users of mappings expect."""
 
 
 class Estimate(NamedTuple):

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import sys
 import textwrap
 from collections.abc import Sequence
 
 from rich.cells import cell_len
 
+from keenfit.errors import encodable
 from keenfit.report.document import Block, Cell, Document, Findings, Grid, Paragraph, printable
 from keenfit.report.rounding import Rounded
 
 _WIDTH = 100
-_IN_ASCII = str.maketrans({"χ": "chi", "²": "2", "σ": "sigma", "−": "-", "±": "+/-", "×": "x", "√": "sqrt ", "₀": "0"})
 
 
 def as_text(document: Document) -> str:
@@ -26,12 +25,7 @@ def as_text(document: Document) -> str:
 
 def for_terminal(text: str) -> str:
     """One line, with no control character and none that standard output cannot encode."""
-    text, encoding = printable(text), getattr(sys.stdout, "encoding", None) or "utf-8"
-    try:
-        text.encode(encoding)
-    except UnicodeError:
-        return text.translate(_IN_ASCII).encode(encoding, "backslashreplace").decode(encoding)
-    return text
+    return encodable(printable(text))
 
 
 def _lines(block: Block) -> list[str]:

@@ -30,6 +30,7 @@ from keenfit.objective.space import ParameterSpace
 if TYPE_CHECKING:
     from keenfit.costs.panels.records import Panel
 
+_WIDEST_MEAN = 15  # points
 _DENSE = 20.0  # counts, from which a point is as good as Gaussian
 
 
@@ -88,8 +89,23 @@ class CountsTerm(LikelihoodTerm, Counting):
     def reading_variances(self, values: Array, x: Array, y: Array) -> Array:
         return np.maximum(y, 0)
 
+    @property
+    def unit_of_areas(self) -> str:
+        step = float(np.median(abs(np.diff(self.inputs.columns["x0"])))) if self.size > 1 else 1.0
+        return (
+            "" if math.isclose(step, 1) else f"For the counts in a peak, divide its area by the step in x, {step:.6g}."
+        )
+
     def guessed(self) -> SquaresTerm:
-        return self.as_squares(np.sqrt(abs(self.inputs.columns["y"]) + 1))
+        """A few counts are no guide to their own error: those that happen to be low would weigh most."""
+        from scipy.ndimage import uniform_filter1d
+
+        counts, order = np.nan_to_num(abs(self.inputs.columns["y"])), np.argsort(self.coordinates(0), kind="stable")
+        means, width = counts[..., order], 1
+        while width < _WIDEST_MEAN and (is_few := means * width < _DENSE).any():
+            width = 2 * width + 1
+            means = np.where(is_few, uniform_filter1d(counts[..., order], width, mode="reflect"), means)
+        return self.as_squares(np.sqrt(np.maximum(means, 1 / width))[..., np.argsort(order)])
 
     def residuals(self, values: Array, rows: Array | None = None) -> Array:
         rows = np.arange(len(values)) if rows is None else rows

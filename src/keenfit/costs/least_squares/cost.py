@@ -17,7 +17,7 @@ from keenfit.costs.modelled import (
     refuse_columns_as_parameters,
     without_data,
 )
-from keenfit.data.arrays import Column, column_or_stream, is_plain
+from keenfit.data.arrays import Column, column_of, column_or_stream, is_plain, is_quantity, plain_ratio
 from keenfit.data.covariances import cholesky_of
 from keenfit.data.cubes import in_rows
 from keenfit.data.partitions import select
@@ -89,8 +89,9 @@ class LeastSquares(Cost):
     ) -> None:
         if loss not in LOSSES:
             raise InputError(f"There is no loss {loss!r}. {suggest(loss, LOSSES)}")
+        growth = None
         if not (is_plain(x) and is_plain(y)) and (is_uncertain(x) or is_uncertain(y)):
-            x, y, yerr, xerr, covariance = unpacked(Unpacked(x, y, yerr, xerr, covariance))
+            x, y, yerr, xerr, covariance, growth = unpacked(Unpacked(x, y, yerr, xerr, covariance))
         if covariance is not None and (yerr is not None or loss != "linear"):
             raise InputError("covariance takes no yerr and no loss. Add the squares of yerr to its diagonal.")
         has_errors = yerr is not None or covariance is not None
@@ -104,6 +105,14 @@ class LeastSquares(Cost):
                 if has_limits
                 else "xerr needs yerr: only their ratio says how much of the scatter belongs to x."
             )
+        if is_quantity(relative):
+            relative = plain_ratio("relative", relative)
+        if isinstance(relative, int | float) and relative >= 1:
+            raise InputError(
+                f"relative is {relative:g}, which is {relative:.0%}. For {relative:g}%, give {relative / 100:g}."
+            )
+        if type(xerr) is tuple and len(xerr) == 2 and np.shape(y)[-1:] != (2,):
+            raise InputError("xerr cannot be asymmetric. Give the mean of its two sides.")
         if type(x) is tuple:
             model, x = named_variables(model, x, y)
         is_complex = _is_complex(y)
@@ -131,14 +140,14 @@ class LeastSquares(Cost):
             raise InputError("A robust loss takes no relative or asymmetric errors, no scatter and no limits.")
         else:
             term = _gaussian_term(parsed, axes, readings, covariance, relative, scatter)
-        super().__init__(term)
+        super().__init__(term if growth is None else term.with_growth(growth))
 
 
 def _readings(y: Any, yerr: Any, relative: Any) -> dict[str, Column]:
     readings = {"y": (measured := column_or_stream("y", y))}
     if yerr is not None:
         sides = None if type(yerr) is float else two_sided(yerr, measured)
-        if sides and np.ndim(sides[0]) and (np.asarray(sides[0]) < 0).all():
+        if sides and (column_of("yerr", sides[0], measured, difference=True).values < 0).all():
             raise InputError("The errors that reach down are negative. Give (down, up) as two lengths, both above 0.")
         for key, errors in zip(("yerr", "up"), sides or [yerr], strict=False):
             readings[key] = column_or_stream("yerr", errors, measured, difference=True)

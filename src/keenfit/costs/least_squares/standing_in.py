@@ -47,7 +47,7 @@ class LikelihoodTerm(SquaresTerm):
         columns["yerr"] = np.ascontiguousarray(errors * np.ones(self.inputs.length))
         data = self.data._replace(inputs=self.inputs._replace(columns=columns, scalars=scalars), partitions=None)
         own: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(SquaresTerm)}
-        own.update(data=data, image=None, **changes)
+        own.update(data=data, image=None, growth=None, **changes)
         return SquaresTerm(**own)
 
     def at(self, values: Array) -> SquaresTerm:

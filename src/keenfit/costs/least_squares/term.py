@@ -33,6 +33,7 @@ from keenfit.costs.term import Extent, Family, HasImage, Likelihood, Parameters
 from keenfit.data import arrays
 from keenfit.data.arrays import Column
 from keenfit.data.points import checked_points, reshape
+from keenfit.data.readings import Growth
 from keenfit.data.selection import Selection
 from keenfit.engine.ir.graph import Array, Node
 from keenfit.engine.ir.operation import Op
@@ -67,6 +68,8 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
     correlations: tuple[Array, Array] | None
     grid: DataGrid | None
     image: dict[str, Column] | None
+    growth: Growth | None = None
+    shifted_at: Array | None = None  # the readings, or the curve, that the shifts in its covariance belong to
     peak_limits: Mapping[str, tuple[float, float]] | None = None
 
     @classmethod
@@ -297,6 +300,8 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
 
     def refine(self, values: Array) -> Self:
         term = super().refine(values)
+        if self.growth and self.data.batch is None:
+            return term._with_shifts_of(term.curve(values[None])[0])
         if not (self.scatter and self.is_robust) or self.data.batch is not None:
             return term
         # A robust loss needs a scale. The median residual gives one that the outliers do not move.
@@ -309,6 +314,25 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
         if not math.isfinite(scale) or abs(scale / term.inputs.scalars["yerr"] - 1) < _SCALE_TOLERANCE:
             return term
         return term.with_scale(scale)
+
+    @property
+    def is_exact(self) -> bool:
+        return super().is_exact and not self.growth
+
+    def with_growth(self, growth: Growth) -> Self:
+        """A shared error that is in proportion to the readings would pull the fit below them (Peelle's puzzle). So it
+        is taken from the curve, as in the t0 method (Ball and others, JHEP 05, 2010, 075)."""
+        own = Growth(*(one if self.data.kept is None else one[self.data.kept] for one in growth))
+        return replace(self, growth=own, shifted_at=self.inputs.columns["y"])
+
+    def _with_shifts_of(self, at: Array) -> Self:
+        assert self.growth and self.correlations and self.shifted_at is not None
+        (shifts, slopes), root = self.growth, self.correlations[0]
+        if not np.isfinite(at).all() or abs(at - self.shifted_at).max() <= _SCALE_TOLERANCE * abs(at).max():
+            return self
+        moved = shifts + slopes * (at - self.shifted_at)[:, None]
+        root = np.linalg.cholesky(root @ root.T - shifts @ shifts.T + moved @ moved.T)
+        return replace(self, correlations=(root, np.linalg.inv(root)), growth=Growth(moved, slopes), shifted_at=at)
 
     @property
     def scale(self) -> float:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import os
 import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
 from keenfit.errors import InputError
@@ -30,7 +32,31 @@ def thread_count() -> int:
         if not setting.isdecimal() or int(setting) < 1:
             raise InputError(f"KEENFIT_THREADS is {setting!r}; it must be a whole number from 1 up.")
         return int(setting)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(math.ceil(min(cores, cpu_quota())), 1)
+
+
+@cache
+def cpu_quota(groups: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> float:
+    """The cores' worth of time that a container or a batch job is given. More threads would only wait for it."""
+
+    def words(*parts: str) -> list[str]:
+        try:
+            with open(os.path.join(*parts)) as file:
+                return file.read().split()
+        except OSError:
+            return []
+
+    quotas = [math.inf]
+    for own in {"/", *(line.partition(":/")[2] for line in words(membership))}:
+        steps = own.strip("/").split("/")
+        for inner in (steps[:depth] for depth in range(len(steps) + 1)):  # each group above it limits it too
+            first = [
+                word for name in ("quota", "period") for word in words(groups, "cpu", *inner, f"cpu.cfs_{name}_us")
+            ]
+            for pair in (first, words(groups, *inner, "cpu.max")):
+                quotas += [int(pair[0]) / int(pair[1])] if len(pair) == 2 and pair[0].isdecimal() else []
+    return min(quotas)
 
 
 @contextmanager

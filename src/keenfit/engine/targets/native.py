@@ -77,12 +77,27 @@ def integers(memory: Floats) -> Ints:
     return memory.view("i8")
 
 
+def source_of(function: Any) -> str:
+    code = function.__code__
+    last = max(line for _, line, _, _ in code.co_positions() if line)
+    return "".join(linecache.getlines(code.co_filename, function.__globals__)[code.co_firstlineno - 1 : last])
+
+
+@cache
+def copies() -> dict[str, str]:
+    """Of the sources, for an install that has only compiled Python, as a frozen application has."""
+    import base64
+    import json
+    import zlib
+
+    from keenfit.engine.targets.native_copies import PACKED
+
+    return dict(json.loads(zlib.decompress(base64.b64decode(PACKED))))
+
+
 def _define(function: Any, definitions: dict[str, str]) -> None:
     if function.__name__ not in definitions:
-        code = function.__code__
-        last = max(line for _, line, _, _ in code.co_positions() if line)
-        source = linecache.getlines(code.co_filename, function.__globals__)[code.co_firstlineno - 1 : last]
-        tree = ast.parse("".join(source)).body[0]
+        tree = ast.parse(source_of(function) or copies()[f"{function.__module__}.{function.__name__}"]).body[0]
         definitions[function.__name__] = _Translator(function, definitions).translate(tree)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 from collections.abc import Collection
 
 import numpy as np
@@ -21,7 +20,7 @@ Block = tuple[list[pa.ChunkedArray], NDArray[np.int64]]
 
 
 def read_as_numbers(
-    data: bytes | mmap.mmap, span: tuple[int, int], separator: str, mark: str, width: int, numeric: Collection[int]
+    data: bytes, span: tuple[int, int], separator: str, mark: str, width: int, numeric: Collection[int]
 ) -> list[pa.ChunkedArray] | None:
     """Columns from bytes as they are on disk, one row a line: floats for those in `numeric`, else text."""
     start, end = span

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import mmap
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -53,11 +52,11 @@ class TextOptions:
     dayfirst: bool | None
 
 
-def read_text(data: bytes | mmap.mmap, source: str, sheet: Sheet, options: TextOptions) -> Table:
+def read_text(data: bytes, source: str, sheet: Sheet, options: TextOptions) -> Table:
     """The only table in a text file's bytes, or the chosen one."""
     if sheet is None and len(data) > 2 * HEAD_BYTES and (table := _read_clean(data, source, options)):
         return table
-    text = _normalised(data[:])
+    text = _normalised(data)
     if table := _read_instrument(text, source, sheet):
         return table
     text, options = _without_hint(text, options)
@@ -161,7 +160,7 @@ def _survey(data: bytes, source: str, options: TextOptions) -> tuple[str, Plan]:
     return separator, plan
 
 
-def _read_clean(data: bytes | mmap.mmap, source: str, options: TextOptions) -> Table | None:
+def _read_clean(data: bytes, source: str, options: TextOptions) -> Table | None:
     """The same table sooner, without decoding the file, if nothing but plain rows follows its header."""
     raw_head = data[: data.rfind(b"\n", 0, HEAD_BYTES) + 1]
     head, options = _without_hint(_normalised(raw_head), options)

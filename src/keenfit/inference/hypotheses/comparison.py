@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,13 +13,17 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.least_squares.gaussian import GaussianTerm
 from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.modelled import ModelTerm
+from keenfit.costs.templates.term import TemplatesTerm
 from keenfit.costs.term import Family, Measures, Term
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.ensembles.injections import with_data_of
+from keenfit.inference.pooling.record import PooledRecord
+from keenfit.inference.records import Record
 from keenfit.models.functions.grids import PLACE
 from keenfit.objective.objective import ONLY_ROW
+from keenfit.solve.solution import Solution
 from keenfit.solve.strategy import solve_rows
 
 _SAME = 1e-4  # in χ²: how closely a model must follow another to hold it
@@ -71,8 +76,8 @@ def _data_of(term: Term) -> dict[Any, Any]:
     return named | {"size": term.size, "extended": term.prediction.extended}
 
 
-def refuse_other_data(first: Fit, other: Fit) -> None:
-    ours, theirs = ([_data_of(term) for term, _ in fit.cost.data_terms] for fit in (first, other))
+def refuse_other_data(first: Cost, other: Cost) -> None:
+    ours, theirs = ([_data_of(term) for term, _ in cost.data_terms] for cost in (first, other))
     for a, b in zip(ours, theirs, strict=False):
         if a.get("extended") != b.get("extended") and a.get("size") == b.get("size"):
             raise InputError("One of these fits is extended and another is not, so their minima cannot be compared.")
@@ -84,10 +89,10 @@ def refuse_other_data(first: Fit, other: Fit) -> None:
     )
     if not is_same:
         raise InputError("These fits differ in their data, its errors or its range, so they cannot be compared.")
-    known = [[term.measurements() for term, _ in fit.cost.having(Measures)] for fit in (first, other)]
+    known = [[term.measurements() for term, _ in cost.having(Measures)] for cost in (first, other)]
     if known[0] != known[1]:
         raise InputError("These fits differ in their constraints, which are data too, so they cannot be compared.")
-    for (own, _), (rival, _) in zip(first.cost.data_terms, other.cost.data_terms, strict=True):
+    for (own, _), (rival, _) in zip(first.data_terms, other.data_terms, strict=True):
         if isinstance(own, SquaresTerm) and own.has_xerr and own.likelihood.determinant != rival.likelihood.determinant:
             raise InputError(
                 "With xerr, one of these fits profiles the true x and another averages over it. To test a scatter, fit"
@@ -100,13 +105,16 @@ def _without_noise(fit: Fit) -> Cost:
     return fit.cost.map(GaussianTerm, lambda term, places: term.at(fit.values[places]))
 
 
-def _imitation(simple: Fit, rich: Fit) -> tuple[bool, Any]:
-    """Whether the richer model can follow the data that the simpler one expects; and its solution there."""
+def _imitation(simple: Fit, rich: Fit) -> Solution | None:
+    """The richer model's fit to the data that the simpler one expects, if it can follow that."""
     expected, space = simulation.expect(_without_noise(simple), simple.values), rich.space
     known = dict(zip(simple.cost.names, simple.values.tolist(), strict=True))
     noise = [k for k, name in enumerate(rich.cost.names) if name in rich.cost.parameters.noise]
     if all(a is b for a, b in zip(simple.cost.terms, rich.cost.terms, strict=False)) and not noise:
         cost = expected
+    elif all(isinstance(term, TemplatesTerm) for term, _ in rich.cost.data_terms):
+        drawn = iter(expected.having(TemplatesTerm))
+        cost = rich.cost.map(TemplatesTerm, lambda term, _: replace(term, counts=next(drawn)[0].counts))
     else:
         cost, space = with_data_of(_without_noise(rich), expected), space.holding(noise, rich.solution.theta)
     [floor] = expected.objective(simple.space).values(simple.solution.theta[None].copy(), ONLY_ROW)
@@ -120,39 +128,72 @@ def _imitation(simple: Fit, rich: Fit) -> tuple[bool, Any]:
     for start in tries:
         found = solve_rows(cost, space, start, "auto" if np.isnan(start).any() else False)[0]
         if found.started and found.fmin < floor + _SAME + 1e-12 * abs(floor):
-            return True, found
-    return False, None
+            return found
+    return None
 
 
-def nesting(simple: Fit, rich: Fit, counts: tuple[int, int]) -> Nesting:
-    """``counts`` are their numbers of free parameters."""
+def cost_of(record: Record) -> Cost:
+    """As the user gave it."""
+    return record.layout.cost if isinstance(record, PooledRecord) else record.fit("compare").cost
+
+
+def _shares_more(simple: Record, rich: Record) -> bool:
+    """Whether two global fits have one model, of which the simpler ties or fixes all that the other does."""
+    if not (isinstance(simple, PooledRecord) and isinstance(rich, PooledRecord)):
+        return False
+    models = [[term.model.root for term, _ in cost_of(one).having(ModelTerm)] for one in (simple, rich)]
+    if models[0] != models[1] or not models[0] or cost_of(simple).title() != cost_of(rich).title():
+        return False
+    ours, theirs = (
+        {
+            name: value
+            for name, value, error in zip(one.estimate.names, one.estimate.values, one.estimate.errors, strict=True)
+            if not error
+        }
+        for one in (simple, rich)
+    )
+    is_as_fixed = all(ours.get(name, ours.get(name.rpartition("[")[0])) == value for name, value in theirs.items())
+    return (
+        is_as_fixed and {*rich.main_names} <= {*simple.main_names} and "at limit" not in simple.summary.states.values()
+    )
+
+
+def _tested(simple: Fit, rich: Fit, counts: tuple[int, int]) -> Nesting:
     from scipy.special import chdtrc, fdtrc
 
+    extra, gain = counts[1] - counts[0], max(simple.fmin - rich.fmin, 0)
+    if not rich.cost.likelihood.scatter:
+        return Nesting(float(chdtrc(extra, gain)), "likelihood ratio")
+    spare = points_of(rich, counts[1]) - counts[1]
+    return Nesting(
+        float(fdtrc(extra, spare, gain / extra / max(rich.fmin / spare, rich.cost.likelihood.rounding))), "F-test"
+    )
+
+
+def nesting(first: Record, second: Record, counts: tuple[int, int]) -> Nesting:
+    """``counts`` are their numbers of free parameters."""
+    simple, rich = first.fit("compare"), second.fit("compare")
     if (extra := counts[1] - counts[0]) <= 0:
         return Nesting(None, "the models have as many parameters")
+    if isinstance(first, PooledRecord) or isinstance(second, PooledRecord):
+        unknown = Nesting(None, "global fits are tested only for what they share or fix")
+        return _tested(simple, rich, counts) if _shares_more(first, second) else unknown
     ours, theirs = (
         {name for name, free in zip(fit.cost.names, fit.space.free, strict=True) if free} & fit.cost.parameters.noise
         for fit in (simple, rich)
     )
     try:
-        is_held, found = (
-            _imitation(simple, rich) if len(ours) <= len(theirs) and _relative_errors(simple, rich) else (False, None)
-        )
+        found = _imitation(simple, rich) if len(ours) <= len(theirs) and _relative_errors(simple, rich) else None
     except InputError:
         return Nesting(None, "it cannot be shown that they are nested")
-    if not is_held:
+    if found is None:
         return Nesting(None, "the models are not nested")
     if _has_idle_parameters(found, rich):
         return Nesting(None, "the added part has parameters that mean nothing without it; use significance() with toys")
-    if rich.cost.likelihood.scatter:
-        spare = points_of(rich, counts[1]) - counts[1]
-        ratio = max(simple.fmin - rich.fmin, 0) / extra / max(rich.fmin / spare, rich.cost.likelihood.rounding)
-        pvalue, method = fdtrc(extra, spare, ratio), "F-test"
-    else:
-        pvalue, method = chdtrc(extra, max(simple.fmin - rich.fmin, 0)), "likelihood ratio"
-    if extra == 1 and (len(theirs) > len(ours) or _ends_on_a_limit(found, simple, rich)):
-        return Nesting(float(pvalue) / 2 if pvalue < 1 - 1e-6 else 1.0, f"{method}, on a limit")
-    return Nesting(float(pvalue), method)
+    pvalue, method = test = _tested(simple, rich, counts)
+    if pvalue is not None and extra == 1 and (len(theirs) > len(ours) or _ends_on_a_limit(found, simple, rich)):
+        return Nesting(pvalue / 2 if pvalue < 1 - 1e-6 else 1.0, f"{method}, on a limit")
+    return test
 
 
 def _relative_errors(simple: Fit, rich: Fit) -> bool:
@@ -165,14 +206,14 @@ def _relative_errors(simple: Fit, rich: Fit) -> bool:
     )
 
 
-def _has_idle_parameters(found: Any, rich: Fit) -> bool:
+def _has_idle_parameters(found: Solution, rich: Fit) -> bool:
     """Where it imitates the simpler model, some parameter has lost nearly all that the real data says of it."""
     with np.errstate(all="ignore"):
         growth = np.linalg.norm(found.root, axis=1) / np.linalg.norm(rich.root, axis=1)
     return bool(found.undetermined.any() or not found.converged or (growth[found.space.free] > 100).any())
 
 
-def _ends_on_a_limit(found: Any, simple: Fit, rich: Fit) -> bool:
+def _ends_on_a_limit(found: Solution, simple: Fit, rich: Fit) -> bool:
     errors = np.linalg.norm(rich.root, axis=1)
     room = np.minimum(found.theta - rich.space.lower, rich.space.upper - found.theta)
     return int((found.space.free & (room < 0.02 * errors)).sum()) > int(simple.solution.limited.sum())

@@ -9,7 +9,7 @@ import numpy as np
 from keenfit.costs.simulation import expect
 from keenfit.data.arrays import count_of, number_of
 from keenfit.engine.ir.graph import Array
-from keenfit.errors import InputError
+from keenfit.errors import InputError, encodable
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.hypotheses.limits import BANDS, Limit, asimov_rises, background_fit, ratios_by_toys, toys_needed
 from keenfit.inference.hypotheses.significance import Test
@@ -25,7 +25,7 @@ class CLs(NamedTuple):
 
     def __str__(self) -> str:
         low2, low1, median, high1, high2 = self.expected
-        return (
+        return encodable(
             f"CLs = {self.observed:.3g}, {f'by {self.toys:,} toys' if self.toys else 'asymptotic'}"
             f" (expected {median:.3g}; 1σ: {low1:.3g} to {high1:.3g}; 2σ: {low2:.3g} to {high2:.3g})"
         )

@@ -17,7 +17,7 @@ from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.simulation import Counting, Simulates, expect
 from keenfit.data.arrays import count_of
 from keenfit.engine.ir.graph import Array
-from keenfit.errors import FitWarning, InputError
+from keenfit.errors import FitWarning, InputError, encodable
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.hypotheses.significance import TIE, Test, Toys, last_crossing
 from keenfit.inference.uncertainty.profiles import free_index, intervals
@@ -53,7 +53,7 @@ class Limit(_Ends):
 
     def __str__(self) -> str:
         low2, low1, median, high1, high2 = self.expected
-        return (
+        return encodable(
             f"< {self.observed:.4g} at {100 * self.cl:g}% CL, {f'by {self.toys:,} toys' if self.toys else 'asymptotic'}"
             f" (expected {median:.4g}; 1σ: {low1:.4g} to {high1:.4g}; 2σ: {low2:.4g} to {high2:.4g})"
         )

@@ -42,9 +42,9 @@ _PLOTTED = 6  # data sets
 class PooledRecord(FitRecord):
     @serial_algebra()
     def __init__(self, layout: Layout, given: Array, search: Searching) -> None:
-        self._layout, fit, self._sets = fit_layout(layout, given, search)
+        self.layout, fit, self._sets = fit_layout(layout, given, search)
         super().__init__(fit)
-        self.estimate, self._is_limited = _whole_estimate(self._layout, fit, self._sets)
+        self.estimate, self._is_limited = _whole_estimate(self.layout, fit, self._sets)
 
     @property
     def _term(self) -> PooledTerm:
@@ -54,12 +54,12 @@ class PooledRecord(FitRecord):
 
     @property
     def main_names(self) -> Sequence[str]:
-        return self._layout.parameters.names
+        return self.layout.parameters.names
 
     @lazy
     def _misfits(self) -> Array:
         """Of each data set, in their order."""
-        term, first = self._term, np.concatenate([member.places.max(axis=1) for member in self._layout.members])
+        term, first = self._term, np.concatenate([member.places.max(axis=1) for member in self.layout.members])
         found = term.misfits(self._fit.values[None])[0] if self._fit.solution.started else np.zeros(len(first))
         keys = np.concatenate([group.places.max(axis=1) for group in term.groups])
         misfits = np.zeros(len(first))
@@ -73,7 +73,7 @@ class PooledRecord(FitRecord):
             return None
         if not self.valid or not (poor := np.flatnonzero(self._misfits > self._term.worst_by_chance)).size:
             return None
-        worst, what = poor[np.argsort(-self._misfits[poor])].tolist(), "data set" if self._layout.sets else "part"
+        worst, what = poor[np.argsort(-self._misfits[poor])].tolist(), "data set" if self.layout.sets else "part"
         message = (
             f"The model does not describe {what}{'s' * (len(worst) > 1)} {listed(worst, 5)}, which may pull the shared"
             f" parameters too. Look at plot(part={worst[0] * self._parts_in_a_set})."
@@ -82,14 +82,14 @@ class PooledRecord(FitRecord):
 
     @property
     def _parts_in_a_set(self) -> int:
-        return len(self._layout.members[0].cost.data_terms)
+        return len(self.layout.members[0].cost.data_terms)
 
     def warnings(self) -> list[Finding]:
         return super().warnings() or [*filter(None, [self.poor_sets])]
 
     @lazy
     def summary(self) -> Summary:
-        own, names, layout = self._summary_of_fit(), self.estimate.names, self._layout
+        own, names, layout = self._summary_of_fit(), self.estimate.names, self.layout
         is_own, is_free = np.ones(len(names), dtype=bool), np.zeros(len(names), dtype=bool)
         is_own[layout.shared] = False
         for group in self._term.groups:
@@ -106,11 +106,11 @@ class PooledRecord(FitRecord):
 
     @property
     def labels(self) -> Sequence[str]:
-        return self._layout.labels
+        return self.layout.labels
 
     def part(self, number: int) -> tuple[Term, Array]:
-        term, places = self._layout.parts(number)
-        sets, k = (self._sets[0], number // self._parts_in_a_set) if self._layout.sets else (self._sets[number], 0)
+        term, places = self.layout.parts(number)
+        sets, k = (self._sets[0], number // self._parts_in_a_set) if self.layout.sets else (self._sets[number], 0)
         if k < len(sets.theta):  # with the integrals that it was fitted with
             cost = sets.examined[k].cost if k in sets.examined else sets.member.cost.rows(k)
             term = cost.data_terms[number % self._parts_in_a_set][0]
@@ -118,7 +118,7 @@ class PooledRecord(FitRecord):
 
     def plotted(self) -> Sequence[int]:
         """Some from all over, and the one that fits worst."""
-        has_three_panels = any(term.model.is_complex for term, _ in self._layout.members[0].cost.having(HasModel))
+        has_three_panels = any(term.model.is_complex for term, _ in self.layout.members[0].cost.having(HasModel))
         most = _PLOTTED // 2 if has_three_panels else _PLOTTED
         spread = np.linspace(0, len(self._misfits) - 1, most - 1).round().astype(int).tolist()
         sets = (
@@ -128,12 +128,12 @@ class PooledRecord(FitRecord):
         return [k * each + j for k in sets for j in range(each)] + [*range(each * len(self._misfits), len(self.labels))]
 
     def title_of(self, number: int) -> str:
-        is_set = self._layout.sets and number < self._layout.sets * self._parts_in_a_set
+        is_set = self.layout.sets and number < self.layout.sets * self._parts_in_a_set
         return self.labels[number] or (f"Data set {number // self._parts_in_a_set}" if is_set else f"Part {number}")
 
     @lazy
     def curves(self) -> Sequence[Curve | None]:
-        layout = self._layout
+        layout = self.layout
         if layout.sets is None or len(self.labels) > layout.sets * self._parts_in_a_set or len(self._term.groups) > 1:
             return [curve_of(*self.part(number)) for number in range(len(self.labels))]
         assert self.estimate.blocks is not None
@@ -172,7 +172,7 @@ class PooledRecord(FitRecord):
         return Fit.of(descend(Cost(term, *fit.cost.terms[1:]), ParameterSpace(lower, upper, inverted), values), values)
 
     def _refitted(self, values: Array) -> PooledRecord:
-        return PooledRecord(self._layout, values[: len(self.main_names)], "auto")
+        return PooledRecord(self.layout, values[: len(self.main_names)], "auto")
 
 
 def _opened(group: Group, k: int, j: int, where: int) -> list[Group]:

@@ -6,6 +6,7 @@ import itertools
 import math
 import warnings
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.data import arrays
 from keenfit.data.arrays import Column, column_of
 from keenfit.data.ranges import intervals_of
+from keenfit.data.readings import is_uncertain
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import FitWarning, InputError, listed
 from keenfit.inference.records import Part, Record
@@ -58,6 +60,16 @@ def _own_errors(record: Record, part: Part, x: Array, y: Array, yerr: Any, like:
     return np.asarray(np.sqrt(variances))
 
 
+def _rises(record: Record, part: Part, x: Array) -> Any:
+    """Of the curve, within the error of a new point's x."""
+    term = record.chosen_part(part)[0] if record.has_data else None
+    if not (isinstance(term, SquaresTerm) and term.has_xerr):
+        return 0.0
+    step = 1e-3 * term.like_the_data(term.inputs.named()["xerr"], x.ravel()).reshape(x.shape)
+    above, below = (propagation.predict(record.curve(part), record.true_estimate, x + side * step) for side in (1, -1))
+    return np.nan_to_num(above - below) / 2e-3
+
+
 def band(record: Record, part: Part, x: Any, cl: float | None, prediction: bool, yerr: Any) -> Array:
     curve, estimate = record.curve(part), record.true_estimate
     width = propagation.band(curve, estimate, x)
@@ -70,6 +82,7 @@ def band(record: Record, part: Part, x: Any, cl: float | None, prediction: bool,
         width = np.hypot(
             width, np.broadcast_to(_own_errors(record, part, places, y, yerr, None), y.size).reshape(y.shape)
         )
+        width = np.hypot(width, _rises(record, part, places)) if is_plain and yerr is None else width
     elif yerr is not None:
         raise InputError("yerr is the error of a new reading, so it needs prediction=True.")
     if cl is None:
@@ -144,6 +157,10 @@ def _roots(curve: Callable[[Array], Array], y: Array, span: tuple[float, float] 
 @np.errstate(all="ignore")
 def invert(record: Record, part: Part, y: Any, yerr: Any, within: Any) -> tuple[Array, Array]:
     own, estimate = record.curve(part), record.true_estimate
+    if yerr is None and hasattr(y, "std_dev"):
+        y, yerr = y.nominal_value, y.std_dev
+    elif yerr is None and is_uncertain(y):
+        y, yerr = (np.vectorize(attrgetter(name))(y) for name in ("nominal_value", "std_dev"))
     if own.prediction.kind != "curve" or len(own.prediction.intervals) > 1:
         raise InputError("invert needs a real curve in one variable.")
     term = record.chosen_part(part)[0] if record.has_data else None

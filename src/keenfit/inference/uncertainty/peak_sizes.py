@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from keenfit.engine.ir.graph import ONE, ZERO, Array, Node, sum_of, walk
+from keenfit.engine.ir.graph import ONE, ZERO, Array, Node, parameter, substitute, sum_of, walk
 from keenfit.engine.ir.operation import Op
+from keenfit.engine.ir.structure import is_affine
 from keenfit.errors import InputError
 from keenfit.inference.estimate import Curve
 from keenfit.models.components import outer_shapes, part_of_curve
@@ -23,6 +24,7 @@ from keenfit.objective.estimate import Estimate
 Jet = Callable[[Array], Array]  # (1 + parameters, points)
 _AROUND = np.sinh(np.linspace(-9, 9, 721))  # in widths
 _ZOOMS, _STEP = 5, 1e-3
+_SYMMETRIC = 1e-6  # of its width: a peak that is highest so near to its position is highest there
 
 
 def _places_and_widths(node: Node) -> tuple[list[Node], list[Node]]:
@@ -57,8 +59,10 @@ def _graphs(prediction: Prediction, own: list[Node], every: list[Node]) -> tuple
     with_it, as_one, without = (
         part_of_curve(prediction, root, others | put) for put in ({}, dict.fromkeys(own, ONE), dict.fromkeys(own, ZERO))
     )
-    peak, area = with_it - without, as_one - without
-    return peak, area if all(node.op is Op.DENSITY or node.args[0] is variable(0) for node in own) else None
+    first = len(prediction.model.names)  # of the parameters that stand for its shapes
+    marked = substitute(root, others | {node: parameter(first + k) for k, node in enumerate(own)})
+    is_plain = all(node.op is Op.DENSITY or node.args[0] is variable(0) for node in own)
+    return with_it - without, as_one - without if is_plain and is_affine(marked, (1 << len(own)) - 1 << first) else None
 
 
 def _zoomed(heights: Callable[[Array], Array], grid: Array, pick: Callable[[Array], int]) -> float:
@@ -121,8 +125,10 @@ def peak_sizes(curve: Curve, whole: Estimate) -> list[list[tuple[float, float]]]
         ends = span if np.isfinite(span).all() else prediction.anchors[0][[0, -1]]
         grid = place + max(sizes) * _AROUND if is_direct else np.linspace(ends[0], ends[1], 20_001)
         position, height, width = _sizes(jet, heights, grid)
-        if not height[0]:
-            position = jet(np.zeros(1), sum_of(places))[:, 0]
+        named = jet(np.zeros(1), sum_of(places))[:, 0]
+        scales = np.append(1, np.nan_to_num(estimate.errors, posinf=0))
+        if not height[0] or (abs(position - named) * scales < _SYMMETRIC * width[0]).all():
+            position = named
         factors = (
             None
             if area_graph is None

@@ -125,7 +125,7 @@ FACTORIES[PEAK] = lambda name, sign: FACTORIES[name]()
 
 
 @constructor
-def baseline(kind: Any = "linear", size: Any = None, *, of: Any = None) -> Expression:
+def baseline(kind: Any = "linear", size: Any = None, *, prefix: str = "", of: Any = None) -> Expression:
     """A background across the data, with the parameters ``baseline0``, ``baseline1``, ... from its low end up.
 
     The first and the last are its heights at the two ends, and the others pull it towards their heights in between. In
@@ -139,7 +139,10 @@ def baseline(kind: Any = "linear", size: Any = None, *, of: Any = None) -> Expre
         peaks up to x.
     size
         The degree of a polynomial, or the number of a spline's parameters, which is 6 by default.
+    prefix
+        It goes before each name, to give each cost of a sum a baseline of its own.
     """
+    kind, size = kind if type(kind) is tuple and size is None else (kind, size)
     kind, size = ("polynomial", kind) if not isinstance(kind, str) and size is None else (str(kind).lower(), size)
     if kind not in (kinds := (*_DEGREES, "polynomial", "spline", _SHIRLEY)):
         raise InputError(f"There is no baseline {kind!r}. {suggest(kind, kinds)}")
@@ -151,8 +154,8 @@ def baseline(kind: Any = "linear", size: Any = None, *, of: Any = None) -> Expre
         raise InputError(f"A {kind} baseline takes no size.")
     else:
         count = 1 + (degree := _DEGREES.get(kind, 0))
-    whole = sum_of(symbol(f"baseline{k}") * baseline_part(k, count, degree, of=of).node for k in range(count))
-    return Expression(whole + shape_node(_SHIRLEY, [_SHIRLEY], of).node if kind == _SHIRLEY else whole)
+    whole = sum_of(symbol(f"{prefix}baseline{k}") * baseline_part(k, count, degree, of=of).node for k in range(count))
+    return Expression(whole + shape_node(_SHIRLEY, [prefix + _SHIRLEY], of).node if kind == _SHIRLEY else whole)
 
 
 @constructor
@@ -261,6 +264,13 @@ def with_steps(root: Node) -> Node:
         raise InputError("Shirley's baseline is added once, to peaks that are plain shapes, such as those of peaks().")
     stepped = {node: node + marks[0].args[1] * step_under(Expression(node)).node for node in found}
     return sum_of(sign * substitute(term, stepped) for sign, term in terms_of(root) if term is not marks[0])
+
+
+def baseline_parameters(root: Node) -> dict[int, ShapeName]:
+    """Those whose meaning depends on the span of the data."""
+    products = ([one for _, one in factors_of(term)] for _, term in terms_of(root))
+    parts = ((own, one) for own in products for one in own if is_named(one, BASELINE) and one.payload.settings[1] > 1)
+    return {node.payload: one.payload for own, one in parts for node in own if node.op is Op.PARAMETER}
 
 
 def numbered_peaks(root: Node) -> list[tuple[Node, Node]]:

@@ -15,7 +15,7 @@ from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.solve.doubts import doubtful_rows
 from keenfit.solve.newton.descent import descend, descend_rows
-from keenfit.solve.newton.minimiser import Minima
+from keenfit.solve.newton.minimiser import Minima, Tolerance, minimise, unit_of
 from keenfit.solve.search.candidates import fixed_values
 from keenfit.solve.search.choice import choose, explained_and_left, kept_share
 from keenfit.solve.search.exploration import ALL, landscape_of
@@ -37,6 +37,7 @@ _FAIRLY, _SURELY = 4.0, 200.0  # merits of a start: with the first a search is b
 _LEAST_LEFT = 20.0  # in χ², by a fit that is poor
 _WORTH_A_DESCENT = 0.1  # in χ²
 _MANY_TERMS = 8
+_TRIAL = Tolerance(1e-4, 1e-2, 40)
 
 
 class Review:
@@ -126,6 +127,19 @@ class Review:
         relocate(land, minima, rows, Need.GREAT)
         return self._offer(rows, minima)
 
+    def follow_the_others(self, rows: Array) -> None:
+        """A peak that is faint in each row is plain in what most of them agree on."""
+        found = self.found
+        if found.sound.sum() < _SAMPLED:
+            return
+        starts = np.tile(np.median(found.theta[found.sound], axis=0), (len(rows), 1))
+        minima = minimise(
+            self.cost.objective(self.space), self.space, starts, rows, unit_of(self.cost, self.space), _TRIAL
+        )
+        is_better = minima.reached < found.fmin[rows] - _WORTH_A_DESCENT * found.unit[rows]
+        is_better |= minima.converged & ~found.sound[rows]
+        self._offer(rows[is_better], minima[is_better])
+
     def draw_for(self, rows: Array) -> bool:
         """Try candidates that these rows share, and the minima of rows that fit well."""
         found, scores = self.found, self._badness()
@@ -197,6 +211,8 @@ def review(found: Solutions, given: Array, always: bool = False, resampled: bool
     if not moved:
         look.relocate(rows)
         look.relocate(np.flatnonzero(look.unexplained))  # a full descent may have led on to where a move can help
+    elif len(found) > 1:
+        look.follow_the_others(rows)
     if not always:
         look.rescue()
     elif found.cost.extent.batch is None:
