@@ -12,7 +12,7 @@ from keenfit.costs.fidelity import check_at
 from keenfit.costs.integrals import refine
 from keenfit.costs.least_squares.cost import LeastSquares
 from keenfit.costs.least_squares.term import SquaresTerm
-from keenfit.costs.modelled import model_and_columns, named_variables
+from keenfit.costs.reading import model_and_columns, named_variables
 from keenfit.data.arrays import column_of, count_of, number_of, refuse
 from keenfit.data.ranges import categories_of, intervals_of
 from keenfit.engine.ir.graph import Array

@@ -10,7 +10,8 @@ import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.costs.fidelity import refuse_rebound_functions
-from keenfit.costs.modelled import ModelTerm, has_shapes
+from keenfit.costs.modelled import ModelTerm
+from keenfit.costs.reading import has_shapes
 from keenfit.costs.term import HasImage, OwnsConstraints, Prior
 from keenfit.errors import InputError, listed, suggest
 from keenfit.models.shapes.spectra import baseline_parameters

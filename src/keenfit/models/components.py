@@ -20,7 +20,7 @@ from keenfit.engine.ir.graph import (
 from keenfit.engine.ir.operation import Op
 from keenfit.models.bands import movables_of
 from keenfit.models.model import Model
-from keenfit.models.normalisation.lowering import Treatment, at_columns
+from keenfit.models.normalisation.pieces import Treatment, at_columns
 from keenfit.models.prediction import Prediction
 from keenfit.models.roles import is_background, roles_of
 from keenfit.models.shape import SHAPES

@@ -24,8 +24,9 @@ from keenfit.models.convolution.rules import ConvolutionRule, Peak, peak_scalars
 from keenfit.models.functions.grids import PLACE, locate
 from keenfit.models.model import Model, variable
 from keenfit.models.normalisation.categories import Categories
-from keenfit.models.normalisation.lowering import Lowering, Slice, Treatment, at_columns, lower
+from keenfit.models.normalisation.lowering import Lowering, lower
 from keenfit.models.normalisation.meshes import Tabulated, first_mesh, grids_of
+from keenfit.models.normalisation.pieces import Slice, Treatment, at_columns
 from keenfit.models.normalisation.quadrature import ORDER, Intervals, Panels, first_panels, is_discrete, unit_rule
 
 if TYPE_CHECKING:

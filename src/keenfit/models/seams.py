@@ -11,7 +11,7 @@ from keenfit.engine.ir.structure import depending_on
 from keenfit.engine.math.functions import STEPS
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.models.model import variable
-from keenfit.models.normalisation.lowering import at_columns
+from keenfit.models.normalisation.pieces import at_columns
 from keenfit.models.prediction import Prediction
 
 _KINKS = (STEPS - {"eq"}) | {"abs"}

@@ -10,9 +10,7 @@ import numpy as np
 
 from keenfit.costs.binned.term import BinsTerm, counts_inputs
 from keenfit.costs.cost import Cost
-from keenfit.costs.modelled import (
-    Reading,
-)
+from keenfit.costs.reading import Reading
 from keenfit.data.arrays import Column
 from keenfit.data.axis_variables import model_and_axes
 from keenfit.data.guard import Guard

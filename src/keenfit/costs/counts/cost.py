@@ -9,7 +9,7 @@ import numpy as np
 from keenfit.costs.cost import Cost
 from keenfit.costs.counts.term import CountsTerm
 from keenfit.costs.least_squares.cost import term_of_points
-from keenfit.costs.modelled import model_and_columns, named_variables, refuse_columns_as_parameters
+from keenfit.costs.reading import model_and_columns, named_variables, refuse_columns_as_parameters
 from keenfit.data.arrays import Column, column_or_stream, refuse
 from keenfit.data.points import checked_points
 from keenfit.data.selection import Selection

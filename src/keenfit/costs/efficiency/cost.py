@@ -8,7 +8,7 @@ import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.costs.efficiency.term import CountedTrials, SingleTrials
-from keenfit.costs.modelled import (
+from keenfit.costs.reading import (
     Reading,
     curve_prediction,
     model_and_columns,

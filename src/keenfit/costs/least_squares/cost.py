@@ -11,12 +11,7 @@ import numpy as np
 from keenfit.costs.cost import Cost
 from keenfit.costs.least_squares.error_models import LOSSES
 from keenfit.costs.least_squares.term import SquaresTerm
-from keenfit.costs.modelled import (
-    model_and_columns,
-    named_variables,
-    refuse_columns_as_parameters,
-    without_data,
-)
+from keenfit.costs.reading import model_and_columns, named_variables, refuse_columns_as_parameters, without_data
 from keenfit.data.arrays import Column, column_of, column_or_stream, is_plain, is_quantity, plain_ratio
 from keenfit.data.covariances import cholesky_of
 from keenfit.data.cubes import in_rows

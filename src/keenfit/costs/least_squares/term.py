@@ -20,12 +20,8 @@ from keenfit.costs.least_squares.error_models import (
     squares,
     whitening_of,
 )
-from keenfit.costs.modelled import (
-    ModelTerm,
-    Reading,
-    curve_prediction,
-    has_shapes,
-)
+from keenfit.costs.modelled import ModelTerm
+from keenfit.costs.reading import Reading, curve_prediction, has_shapes
 from keenfit.costs.reports import Plots, Remarks
 from keenfit.costs.search_data import Leftovers, SearchData
 from keenfit.costs.simulation import Simulates

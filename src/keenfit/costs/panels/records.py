@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from keenfit.engine.ir.graph import Array
-from keenfit.models.normalisation.lowering import Slice
+from keenfit.models.normalisation.pieces import Slice
 from keenfit.models.normalisation.quadrature import Intervals
 
 

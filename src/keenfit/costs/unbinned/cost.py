@@ -10,10 +10,7 @@ from typing import Any
 import numpy as np
 
 from keenfit.costs.cost import Cost
-from keenfit.costs.modelled import (
-    Reading,
-    model_and_columns,
-)
+from keenfit.costs.reading import Reading, model_and_columns
 from keenfit.costs.unbinned.term import EventsTerm
 from keenfit.data import arrays
 from keenfit.data.arrays import Column

@@ -23,7 +23,7 @@ from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 from keenfit.models.components import components_of
 from keenfit.models.normalisation.categories import FEW
-from keenfit.models.normalisation.lowering import at_columns
+from keenfit.models.normalisation.pieces import at_columns
 from keenfit.models.normalisation.quadrature import Panels
 from keenfit.models.roles import peaks
 from keenfit.objective.estimate import Estimate

@@ -30,7 +30,7 @@ from keenfit.engine.ir.graph import ONE, Array, Node, sum_of
 from keenfit.engine.runtime.caches import lazy
 from keenfit.engine.runtime.kernel import Inputs
 from keenfit.errors import InputError, suggest
-from keenfit.models.normalisation.lowering import at_columns
+from keenfit.models.normalisation.pieces import at_columns
 from keenfit.models.normalisation.quadrature import Intervals, Panels
 from keenfit.models.normalisation.simulated import SimulatedLowering, Simulation, form_of
 from keenfit.objective.compiled import CompiledObjective

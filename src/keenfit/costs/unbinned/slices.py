@@ -13,7 +13,7 @@ from keenfit.costs.unbinned.given import typical_values
 from keenfit.costs.unbinned.term import EventsTerm
 from keenfit.data.ranges import categories_of, describe, inside, intervals_of
 from keenfit.errors import InputError, suggest
-from keenfit.models.normalisation.lowering import Slice
+from keenfit.models.normalisation.pieces import Slice
 from keenfit.models.normalisation.quadrature import Intervals, is_discrete
 
 Cuts = dict[int, Intervals]

@@ -8,7 +8,7 @@ from keenfit.costs.unbinned.term import EventsTerm
 from keenfit.engine.ir.graph import Array, Node, factors_of, parameter, product_of, sum_of
 from keenfit.errors import InputError
 from keenfit.models.normalisation.categories import FEW
-from keenfit.models.normalisation.lowering import Summand
+from keenfit.models.normalisation.pieces import Summand
 
 _MOST_STEPS = 100
 

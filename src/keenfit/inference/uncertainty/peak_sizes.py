@@ -14,7 +14,7 @@ from keenfit.errors import InputError
 from keenfit.inference.estimate import Curve
 from keenfit.models.components import outer_shapes, part_of_curve
 from keenfit.models.model import variable
-from keenfit.models.normalisation.lowering import at_columns
+from keenfit.models.normalisation.pieces import at_columns
 from keenfit.models.normalisation.quadrature import unit_rule
 from keenfit.models.prediction import Prediction
 from keenfit.models.shape import shape_of

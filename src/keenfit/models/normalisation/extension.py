@@ -31,7 +31,8 @@ from keenfit.engine.targets import twin
 from keenfit.errors import InputError
 from keenfit.models.model import Model, variable
 from keenfit.models.normalisation.categories import FEW
-from keenfit.models.normalisation.lowering import Lowering, Summand, at_columns
+from keenfit.models.normalisation.lowering import Lowering
+from keenfit.models.normalisation.pieces import Summand, at_columns
 from keenfit.models.normalisation.quadrature import Intervals
 from keenfit.models.prediction import Prediction
 

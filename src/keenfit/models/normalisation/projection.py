@@ -8,7 +8,7 @@ import numpy as np
 
 from keenfit.engine.ir.graph import ONE, Array, Node
 from keenfit.engine.runtime.caches import FrozenDict
-from keenfit.models.normalisation.lowering import Slice
+from keenfit.models.normalisation.pieces import Slice
 from keenfit.models.normalisation.quadrature import ORDER, Panels
 from keenfit.models.prediction import Prediction
 

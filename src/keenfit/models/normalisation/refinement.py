@@ -17,8 +17,8 @@ from keenfit.models.convolution.rules import Peak, narrow_peaks
 from keenfit.models.model import variable
 from keenfit.models.normalisation import quadrature
 from keenfit.models.normalisation.categories import FEW
-from keenfit.models.normalisation.lowering import at_columns
 from keenfit.models.normalisation.meshes import MOST_PANELS, Tabulated, refine_mesh
+from keenfit.models.normalisation.pieces import at_columns
 from keenfit.models.normalisation.quadrature import Panels
 from keenfit.models.prediction import Prediction
 

@@ -16,7 +16,8 @@ from keenfit.engine.runtime.caches import MODELS, PARTS, FrozenDict, cached, laz
 from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.errors import InputError
 from keenfit.models.model import variable
-from keenfit.models.normalisation.lowering import Lowering, Summand, Treatment, at_columns
+from keenfit.models.normalisation.lowering import Lowering
+from keenfit.models.normalisation.pieces import Summand, Treatment, at_columns
 from keenfit.models.normalisation.separation import separate
 
 AXIS = "simulated"

@@ -1,0 +1,157 @@
+"""From a user's model and columns to the prediction that is fitted."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keenfit.costs.units.angles import in_radians
+from keenfit.data.arrays import Column, column_names, column_or_stream, is_streamed, quantiles
+from keenfit.data.selection import Selection
+from keenfit.engine.ir.graph import Array, Node, walk
+from keenfit.engine.runtime.caches import MODELS, cached
+from keenfit.errors import InputError
+from keenfit.models.model import Model, columns_as_parameters, model_of
+from keenfit.models.normalisation.categories import without_overflow
+from keenfit.models.normalisation.extension import is_extended
+from keenfit.models.normalisation.quadrature import is_discrete
+from keenfit.models.normalisation.recentring import recentre, without_constant_factor
+from keenfit.models.prediction import Prediction
+from keenfit.models.shape import SHAPES
+from keenfit.models.shapes.spectra import STEP, is_named
+
+_NOTHING, _NO_RANGE = np.empty(0), ((-np.inf, np.inf),)
+
+
+def model_and_columns(
+    source: Any,
+    data: Any,
+    name: str,
+    convert: Any = column_or_stream,
+    is_grid: bool = False,
+    is_complex: bool = False,
+    fitted: tuple[str, ...] = (),
+) -> tuple[Model, list[Any]]:
+    """The model, and the data's column for each of its variables. Only the columns that it uses are read."""
+    present = column_names(data)
+    columns: dict[str, Any] = {}
+
+    def read(key: str) -> Any:
+        if key not in columns:
+            if present is None:
+                columns[key] = convert(name, data)
+            else:
+                found = convert(key, data[key])
+                described = hasattr(type(data), "label")  # a table from a file knows its units
+                columns[key] = found._replace(label=data.label(key) if described else found.label or key)
+        return columns[key]
+
+    def points(key: str) -> Array:
+        values = np.empty(0) if is_streamed(read(key).values) else read(key).values.reshape(-1)
+        return np.asarray(values[np.linspace(0, len(values) - 1, 5).astype(int)] if len(values) else np.ones(5))
+
+    def grid(keys: Sequence[str]) -> list[Array] | None:
+        own = [read(key) for key in keys]
+        is_whole = all(not is_streamed(one.values) and one.values.ndim == 1 and one.mask is None for one in own)
+        return [one.values for one in own] if is_whole else None
+
+    if present == []:
+        raise InputError(f"{name} has no named columns.")
+    if is_complex:
+        from keenfit.models.complex_valued import complex_model
+
+        model = complex_model(source, present, points)
+        return model, [read(model.variables[0])]
+    model = model_of(source, present, points, grid if is_grid else None, fitted)
+    return model, [read(key) for key in model.variables]
+
+
+def named_variables(source: Any, arrays: tuple[Any, ...], measured: Any = None) -> tuple[Any, Any]:
+    """A tuple of arrays holds several variables, as in curve_fit; unless it has one for each row of the data."""
+    from keenfit.models.functions.signatures import taking_a_tuple
+
+    if len(arrays) < 2 or not np.ndim(arrays[0]) or np.shape(measured) == (len(arrays), *np.shape(arrays[0])):
+        return source, arrays
+    if np.shape(measured) == (np.size(arrays[0]),) and np.ndim(arrays[0]) > 1:  # grids, and a flattened image
+        arrays = tuple(one.ravel() if hasattr(one, "ravel") else np.ravel(one) for one in arrays)
+    if not callable(source):
+        if len(arrays) > 3:
+            raise InputError("A formula calls the arrays of a tuple x, y and z. For more, give a mapping of names.")
+        return source, dict(zip("xyz", arrays, strict=False))
+    source, names = taking_a_tuple(source, len(arrays))
+    return source, dict(zip(names, arrays, strict=True))
+
+
+def refuse_columns_as_parameters(model: Model, allowed: Any = ()) -> None:
+    for name, shape in columns_as_parameters(model) if len(model.variables) > 1 else ():
+        if name not in allowed:
+            raise InputError(
+                f"{name} is a column of the data, and stands where {shape} expects a parameter. If it is a parameter,"
+                f" rename it; if it is known for each event of an unbinned fit, pass given=[{name!r}]."
+            )
+
+
+class Reading(NamedTuple):
+    """How the user asked for the model to be read. ``extended`` is None if its form is to say.
+
+    ``extents`` are the least and greatest values of the given columns.
+    """
+
+    prediction: Prediction
+    extended: bool | None
+    extents: Mapping[int, tuple[float, float]] = {}
+
+
+def read_model(model: Model, asked: Reading, axes: Sequence[Column]) -> tuple[Prediction, bool]:
+    """The model as it is fitted; and whether only parameters that suit the data can show if it is extended."""
+    prediction, extended, extents = asked
+    if not isinstance(extended, bool | np.bool_ | None):
+        raise InputError(f"extended must be True, False or None, not {extended!r}.")
+    for axis in axes:
+        if axis.unit is not None:
+            model = in_radians(model, axes)
+            break
+    if prediction.kind != "curve" and has_shapes(model.root) and _has_steps(model.root):
+        raise InputError("Shirley's baseline belongs to a curve. Fit the spectrum with Counts or LeastSquares.")
+    if prediction.kind == "density" and any(map(is_discrete, filter(None, prediction.intervals))):
+        model = replace(model, root=without_overflow(model.root))
+    prediction = (prediction if model is prediction.model else replace(prediction, model=model)).with_panels()
+    if extended is None:
+        extended = is_extended(prediction)
+    if extended:
+        prediction = replace(prediction, extended=True)
+    elif extended is not None and prediction.kind == "density":
+        plain = without_constant_factor(model)
+        plain = recentre(plain, prediction.anchors)
+        prediction = prediction if plain is model else replace(prediction, model=plain).with_panels()
+    return prediction.with_meshes(extents) if prediction.kind == "density" else prediction, extended is None
+
+
+@cached(MODELS)
+def has_shapes(root: Node) -> bool:
+    return any(node.op in SHAPES for node in walk([root]))
+
+
+@cached(MODELS)
+def _has_steps(root: Node) -> bool:
+    return any(is_named(node, STEP) for node in walk([root]))
+
+
+def curve_prediction(model: Model, data: Selection, variables: int) -> Prediction:
+    """Some shapes take their scale from the span of the data, and have integrals over it."""
+    if not has_shapes(model.root):
+        return Prediction(model, "curve", (_NO_RANGE,) * variables)
+    columns = {f"x{k}": data.inputs.columns[f"x{k}"] for k in range(variables)}
+    ends = (
+        data.partitions.extremes if data.partitions else {k: (np.nanmin(v), np.nanmax(v)) for k, v in columns.items()}
+    )
+    spans = tuple(((float(ends[key][0]), float(ends[key][1])),) for key in columns)
+    return Prediction(model, "curve", spans, anchors=tuple(map(quantiles, columns.values())))
+
+
+def without_data(column: Column) -> Column:
+    """Its name, label and unit."""
+    return Column(column.name, _NOTHING, None, column.label, column.unit)
