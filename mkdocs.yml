@@ -40,6 +40,27 @@ plugins:
             filters: ["!^_"]
 nav:
   - index.md
+  - gallery.md
+  - Which fit suits my data?:
+      - choosing.md
+      - errors.md
+      - spectra.md
+      - global.md
+      - flavour.md
+      - workspaces.md
+      - command.md
+      - files.md
+      - large.md
+  - How do I write the model?:
+      - models.md
+      - functions.md
+      - migrating.md
+      - minimum.md
+  - What did the fit find?:
+      - results.md
+      - findings.md
+      - answers.md
+      - methods.md
   - Tutorials:
       - tutorials/line.md
       - tutorials/calibration.md
@@ -49,24 +70,8 @@ nav:
       - tutorials/templates.md
       - tutorials/search.md
       - tutorials/cp.md
-  - Look up:
-      - choosing.md
-      - minimum.md
-      - models.md
-      - functions.md
-      - errors.md
-      - spectra.md
-      - global.md
-      - workspaces.md
-      - flavour.md
-      - results.md
-      - answers.md
-      - findings.md
-      - methods.md
-      - files.md
-      - command.md
-      - large.md
+      - tutorials/short.md
+  - How does it work?:
       - performance.md
-      - migrating.md
       - architecture.md
       - reference.md

@@ -120,3 +120,11 @@ def test_calibration_tutorial():
     assert abs(names["sample"].value - 11.25) < 3 * names["sample"].error
     assert names["sample"].error > 2 * names["bent"].invert(0.52, 0).error
     assert kf.compare(names["line"], names["bent"]).pvalue < 1e-6
+
+
+def test_short_examples():
+    names = tutorial("short")
+    assert abs(names["cell"].values["n"] - 0.85) < 3 * names["cell"].errors["n"]
+    assert names["pixels"].values["position1"] == pytest.approx(names["strained"][..., 0], abs=0.25)
+    low, high = names["drawn"].interval("slope", 0.99)
+    assert low < 0.8 < high and abs(names["scan"].points["m"][names["scan"].significance.argmax()] - 125) < 2

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from keenfit.engine.derivatives.forward import chain_rule
-from keenfit.engine.ir.graph import ONE, ZERO, Node, Operand, const, frozen, make, where
+from keenfit.engine.ir.graph import ONE, ZERO, Node, const, frozen, make, where
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.math.arithmetic import define_carrier
+from keenfit.engine.math.complexes import Complex
 from keenfit.engine.math.functions import ROOT_PI, call, define_function, exp, horner, log1p
 from keenfit.engine.runtime.caches import PARTS, cached
 
@@ -45,25 +46,6 @@ def chebyshev_series(coefficients: Sequence[float], x: Node) -> Node:
     return make(Op.CHEBYSHEV_SERIES, (v * current + (coefficients[0] - previous), x), tuple(coefficients))
 
 
-class _Complex(NamedTuple):
-    real: Node
-    imag: Node
-
-    def plus(self, other: _Complex) -> _Complex:
-        return _Complex(self.real + other.real, self.imag + other.imag)
-
-    def times(self, other: _Complex) -> _Complex:
-        return _Complex(
-            self.real * other.real - self.imag * other.imag, self.real * other.imag + self.imag * other.real
-        )
-
-    def by(self, factor: Operand) -> _Complex:
-        return _Complex(factor * self.real, factor * self.imag)
-
-    def inverse(self) -> _Complex:
-        return _Complex(self.real, -self.imag).by(1 / (self.real**2 + self.imag**2))
-
-
 class VoigtPart(NamedTuple):
     order: int = 0
     imaginary: bool = False
@@ -74,31 +56,31 @@ def voigt_profile(x: Node, sigma: Node, gamma: Node, order: int = 0, imaginary: 
 
     With ``order``, the real or imaginary part of that derivative of F by x. It is NaN for a negative width.
     """
-    value = _faddeeva(frozen(x), frozen(sigma), frozen(gamma), order)[imaginary]
-    return make(Op.VOIGT_PART, (value, x, sigma, gamma), VoigtPart(order, imaginary))
+    whole = _faddeeva(frozen(x), frozen(sigma), frozen(gamma), order)
+    return make(Op.VOIGT_PART, (whole.imag if imaginary else whole.real, x, sigma, gamma), VoigtPart(order, imaginary))
 
 
 @cached(PARTS)
-def _faddeeva(x: Node, sigma: Node, gamma: Node, order: int) -> _Complex:
+def _faddeeva(x: Node, sigma: Node, gamma: Node, order: int) -> Complex:
     gamma = where(sigma < 0, math.nan, where(gamma < 0, math.nan, gamma))
     unit = math.sqrt(0.5) / sigma
     across, up = x * unit, gamma * unit
     near = across**2 < _NEAR**2 - up**2
     gaussian = exp(-(across**2)) * (unit / ROOT_PI)
-    zeta, precision = _Complex(x, gamma), 1 / sigma**2
+    zeta, precision = Complex(x, gamma), 1 / sigma**2
 
     # sigma^2 F' = i/pi - zeta F. Upwards its recurrence loses few digits near the origin, and all of them far away.
-    inner, below = _trapezoidal(across, up, near).by(gaussian), _Complex(ZERO, const(-1 / math.pi))
+    inner, below = _trapezoidal(across, up, near) * gaussian, Complex(ZERO, const(-1 / math.pi))
     wing, wing_below = gaussian, ZERO
     for k in range(order):
-        inner, below = zeta.times(inner).plus(below.by(max(k, 1))).by(-precision), inner
+        inner, below = (zeta * inner + below * max(k, 1)) * -precision, inner
         wing, wing_below = -precision * (x * wing + k * wing_below), wing
     outer = _continued_fraction(zeta, sigma, order)
     # Close to the real axis the fraction misses the Gaussian, which is all that is left as gamma goes to 0.
-    return _Complex(where(near, inner.real, outer.real + where(up < 0.5, wing, 0)), where(near, inner.imag, outer.imag))
+    return Complex(where(near, inner.real, outer.real + where(up < 0.5, wing, 0)), where(near, inner.imag, outer.imag))
 
 
-def _trapezoidal(x: Node, y: Node, near: Node) -> _Complex:
+def _trapezoidal(x: Node, y: Node, near: Node) -> Complex:
     """exp(x²) w(x + iy), by the trapezoidal rule on nodes that straddle x, with the residue of the pole.
 
     The terms of the real part are all positive, so it keeps its relative precision however small y is.
@@ -117,22 +99,26 @@ def _trapezoidal(x: Node, y: Node, near: Node) -> _Complex:
     )
     residue, phase = 2 * exp(y * y) / (1 + exp(2 * math.pi / _STEP * y)), where(near, x * (2 * y), 0)
     odd = inward_moment - outward_moment
-    return _Complex(
+    return Complex(
         y * (inward + outward) + residue * call(Op.COS, phase), where(x < 0, -odd, odd) - residue * call(Op.SIN, phase)
     )
 
 
-def _continued_fraction(zeta: _Complex, sigma: Node, order: int) -> _Complex:
+def _inverse(z: Complex) -> Complex:
+    return z.conjugate() * (1 / z.norm())
+
+
+def _continued_fraction(zeta: Complex, sigma: Node, order: int) -> Complex:
     """A derivative of F by the recurrence run downwards. At sigma = 0 it is exactly the Cauchy distribution's."""
-    inverse = zeta.inverse()
-    ratio = inverse.times(inverse).by(sigma**2)
-    terms = dict.fromkeys((_FRACTION_DEPTH, _FRACTION_DEPTH - 1), _Complex(ONE, ZERO))
+    inverse = _inverse(zeta)
+    ratio = inverse * inverse * sigma**2
+    terms = dict.fromkeys((_FRACTION_DEPTH, _FRACTION_DEPTH - 1), Complex(ONE, ZERO))
     for k in reversed(range(_FRACTION_DEPTH)):
-        terms[k - 1] = terms[k].plus(ratio.times(terms[k + 1]).by(-k - 1))
-    front = terms[-1].inverse()
+        terms[k - 1] = terms[k] + ratio * terms[k + 1] * (-k - 1)
+    front = _inverse(terms[-1])
     for _ in range(order + 1):
-        front = front.times(inverse)
-    return front.times(terms[order]).times(_Complex(ZERO, const((-1) ** order * math.factorial(order) / math.pi)))
+        front = front * inverse
+    return front * terms[order] * Complex(ZERO, const((-1) ** order * math.factorial(order) / math.pi))
 
 
 def _voigt_by_x(f: Node, *args: Node) -> Node:

@@ -13,7 +13,7 @@ import numpy as np
 from keenfit.engine.ir.graph import Array, Node, const, parameter, scalar, substitute, symbol, walk
 from keenfit.engine.ir.operation import Op
 from keenfit.errors import InputError
-from keenfit.files.saved.strict_json import each, pair, real, reals, typed
+from keenfit.files.saved.schema import SavedModel, pair, reals
 from keenfit.inference.estimate import Curve
 from keenfit.models.formula import Parser
 from keenfit.models.model import Model, variable
@@ -21,7 +21,6 @@ from keenfit.models.normalisation.quadrature import Panels
 from keenfit.models.normalisation.refinement import refine_convolutions
 from keenfit.models.prediction import Prediction
 
-_MOST_BIN_PANELS = 1 << 14
 # Names with plain powers. Pint would work out any arithmetic in a unit, however long that takes.
 _UNIT = re.compile(r"(1|[^\W\d]\w*( \*\* -?\d{1,2}(\.\d+)?)?)( [*/] [^\W\d]\w*( \*\* -?\d{1,2}(\.\d+)?)?)*")
 
@@ -32,7 +31,6 @@ def curve_record(curve: Curve) -> dict[str, Any] | None:
     prediction, model = curve.prediction, curve.prediction.model
     if model.functions or prediction.simulation is not None:
         return None
-    # The user's names need not be valid in a formula, so it has p0, p1, ... and x0, x1, ... in their place.
     numbered = replace(model, names=_numbered("p", len(model.names)), variables=_numbered("x", len(model.variables)))
     return {
         "text": model.text,
@@ -50,27 +48,23 @@ def curve_record(curve: Curve) -> dict[str, Any] | None:
     }
 
 
-def curve_from(record: Any, names: tuple[str, ...], values: Array) -> Curve:
-    """Raises ValueError or KeyError if the record is damaged."""
-    places, variables = each(typed(record, dict)["parameters"], int), each(record["variables"], str)
-    if not variables or not all(0 <= place < len(names) for place in places):
-        raise ValueError("a model has no variable, or a parameter that the result lacks")
-    constants = {f"constant{k}": real(value) for k, value in enumerate(typed(record["constants"], list))}
-    root = _graph(typed(record["formula"], str), len(places), len(variables), constants)
-    model = Model(root, tuple(names[k] for k in places), variables, constants, (), typed(record["text"], str))
-    ranges = tuple(tuple(map(pair, one)) for one in each(record["ranges"], list))
-    anchors = tuple(map(reals, typed(record["anchors"], list)))
-    units = tuple(map(_unit_from, typed(record["units"], list)))
+def curve_from(record: SavedModel, names: tuple[str, ...], values: Array) -> Curve:
+    """Raises ValueError if the record is damaged."""
+    places, variables = record.parameters, record.variables
+    if max(places, default=0) >= len(names):
+        raise ValueError("a model has a parameter that the result lacks")
+    constants = {f"constant{k}": float(value) for k, value in enumerate(record.constants)}
+    root = _graph(record.formula, len(places), len(variables), constants)
+    model = Model(root, tuple(names[k] for k in places), variables, constants, (), record.text)
+    ranges = tuple(tuple(map(pair, one)) for one in record.ranges)
+    anchors, units = tuple(map(reals, record.anchors)), tuple(map(_unit_from, record.units))
     if len(ranges) != len(variables) or {len(anchors), len(units)} - {0, len(variables)}:
         raise ValueError("a model's ranges, anchors or units do not match its variables")
-    kind, bin_panels = record["kind"], typed(record["bin_panels"], int)
-    if kind not in ("curve", "density", "cdf") or not 0 < bin_panels <= _MOST_BIN_PANELS:
-        raise ValueError("a model's kind or bin_panels is impossible")
-    panels = {int(k): _panels(ends) for k, ends in typed(record["panels"], dict).items()}
-    prediction = Prediction(model, kind, ranges, typed(record["extended"], bool), anchors, panels, bin_panels)
+    panels = {int(k): Panels(reals(lows), reals(highs, len(lows))) for k, (lows, highs) in record.panels.items()}
+    prediction = Prediction(model, record.kind, ranges, record.extended, anchors, panels, record.bin_panels)
     if not set(panels) >= frozenset().union(*prediction.integrands.values()):
         prediction = prediction.with_panels()  # it was saved by a version that had a closed form here
-    prediction = refine_convolutions(prediction, values[list(places)])  # their rule follows from the values
+    prediction = refine_convolutions(prediction, values[places])  # their rule follows from the values
     return Curve(prediction, np.array(places, dtype=np.int64), units)
 
 
@@ -94,24 +88,17 @@ def _graph(formula: str, parameters: int, variables: int, constants: dict[str, f
     return substitute(root, leaves | {const(value): scalar(name) for name, value in constants.items()})
 
 
-def _panels(ends: Any) -> Panels:
-    lows, highs = each(ends, list)
-    if not lows:
-        raise ValueError("a model has an integral with no panels")
-    return Panels(reals(lows), reals(highs, len(lows)))
-
-
 def _unit_record(unit: Any) -> list[str] | None:
     if unit is None:
         return None
     return ["pint", f"{unit.units:D}"] if hasattr(unit, "magnitude") else ["astropy", str(unit.unit)]
 
 
-def _unit_from(record: Any) -> Any:
+def _unit_from(record: tuple[str, str] | None) -> Any:
     """None if the unit cannot be rebuilt here. ``predict`` then refuses quantities, and still takes plain numbers."""
     if record is None:
         return None
-    library, text = each(record, str)
+    library, text = record
     if len(text) < 200:
         with contextlib.suppress(ImportError, ValueError, AttributeError, TypeError):
             if library == "astropy":

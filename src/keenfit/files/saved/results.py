@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding, InputError
 from keenfit.files.saved.models import curve_from, curve_record
-from keenfit.files.saved.strict_json import each, encoded, pair, real, reals, typed
+from keenfit.files.saved.schema import SavedResult, pair, reals
+from keenfit.files.saved.strict_json import encoded
 from keenfit.files.writing import write_atomically
 from keenfit.inference.estimate import Curve, Quality, SetCurves, Summary
 from keenfit.inference.records import Saved
@@ -75,12 +76,8 @@ def read_saved(path: str | os.PathLike[str]) -> Saved:
             f"{source} has format version {version}, and this keenfit reads up to version {VERSION}. Upgrade keenfit."
         )
     try:
-        if typed(version, int) < 1:
-            raise ValueError(f"there is no format version {version}")
-        return _saved(record)
-    except KeyError as error:
-        raise InputError(f"{source} is damaged: it has no entry {error}.") from None
-    except (ValueError, OverflowError) as error:
+        return _saved(msgspec.convert(record, SavedResult))
+    except (ValueError, OverflowError, msgspec.ValidationError) as error:
         raise InputError(f"{source} is damaged: {str(error).rstrip('.')}.") from None
 
 
@@ -100,84 +97,58 @@ def _record(source: str) -> Any:
         return None
 
 
-def _saved(record: dict[str, Any]) -> Saved:
+def _saved(record: SavedResult) -> Saved:
     estimate = _estimate(record)
-
-    def by_name(key: str, read: Any) -> dict[str, Any]:
-        entries = typed(record[key], dict)
-        if unknown := set(entries).difference(estimate.names):
+    for key in ("states", "fractions", "intervals", "priors"):
+        if unknown := set(getattr(record, key)).difference(estimate.names):
             raise ValueError(f"{key} names {min(unknown)!r}, which is no parameter")
-        return {name: read(entry) for name, entry in entries.items()}
-
-    chi2, ndof, pvalue = record["chi2"], record["ndof"], record["pvalue"]
-    quality = Quality(
-        None if chi2 is None else real(chi2),
-        None if ndof is None else typed(ndof, int),
-        None if pvalue is None else real(pvalue),
+    chi2, pvalue = (None if value is None else float(value) for value in (record.chi2, record.pvalue))
+    if (chi2 or 0) < 0 or (pvalue or 0) < 0 or not set(record.intervals_shown) <= record.intervals.keys():
+        raise ValueError("its goodness of fit, or an interval that it shows, is impossible")
+    intervals, fractions, priors = (
+        {name: pair(ends) for name, ends in own.items()} for own in (record.intervals, record.fractions, record.priors)
     )
-    if any(value is not None and value < 0 for value in (quality.chi2, quality.pvalue)) or abs(ndof or 0) > 1e18:
-        raise ValueError("its goodness of fit is impossible")
-    intervals = by_name("intervals", pair)
     summary = Summary(
-        title=typed(record["title"], str),
-        data=typed(record["data"], str),
+        title=record.title,
+        data=record.data,
         estimate=estimate,
-        valid=typed(record["valid"], bool),
-        fmin=real(record["fmin"]),
-        statistic=typed(record["statistic"], str),
-        quality=quality,
-        findings=tuple(map(_finding, each(record["findings"], dict))),
-        states=by_name("states", lambda state: typed(state, str)),
-        fractions=by_name("fractions", pair),
-        intervals={name: intervals[name] for name in each(record["intervals_shown"], str)},
-        priors=by_name("priors", _prior) if "priors" in record else {},
+        valid=record.valid,
+        fmin=float(record.fmin),
+        statistic=record.statistic,
+        quality=Quality(chi2, record.ndof, pvalue),
+        findings=tuple(Finding(*msgspec.structs.astuple(one)) for one in record.findings),
+        states=record.states,
+        fractions=fractions,
+        intervals={name: intervals[name] for name in record.intervals_shown},
+        priors=priors,
     )
     curves: Sequence[Curve | None] = [
-        None if one is None else curve_from(one, estimate.names, estimate.values)
-        for one in typed(record["models"], list)
+        None if one is None else curve_from(one, estimate.names, estimate.values) for one in record.models
     ]
-    if estimate.blocks is not None and record["models_repeated"] is not None:
-        curves = SetCurves(curves, typed(record["models_repeated"], int), estimate.blocks >= 0)
-        if not 0 < curves.sets <= len(estimate.names) or any(
+    if estimate.blocks is not None and record.models_repeated is not None:
+        curves = SetCurves(curves, record.models_repeated, estimate.blocks >= 0)
+        if curves.sets > len(estimate.names) or any(
             one and one.places.max(initial=0) >= len(estimate.names)
             for one in (curves[-1 - j] for j in range(len(curves.first)))
         ):
             raise ValueError("its data sets do not match its parameters")
-    pulls = None if record["pulls"] is None else reals(record["pulls"])
-    labels = each(record.get("part_names", [""] * len(curves)), str)  # files from 0.1.0 have none
+    labels = [""] * len(curves) if record.part_names is None else record.part_names
     if len(labels) != len(curves):
         raise ValueError("its part names do not match its models")
-    return Saved(summary, curves, labels, intervals, pulls, typed(record["pulls_left_out"], bool))
-
-
-def _estimate(record: dict[str, Any]) -> Estimate:
-    names, rows = each(record["names"], str), each(record["covariance_root"], list)
-    if len(set(names)) < len(names) or len(rows) != len(names):
-        raise ValueError("its names are repeated, or do not match its covariance")
-    plain = Estimate(
-        names, reals(record["values"], len(names)), _matrix(rows), reals(record["unknown_errors"], len(names))
+    return Saved(
+        summary, curves, labels, intervals, None if record.pulls is None else reals(record.pulls), record.pulls_left_out
     )
-    if record["version"] == 1 or (record["version"] > 2 and "own_roots" not in record):
+
+
+def _estimate(record: SavedResult) -> Estimate:
+    if not 0 < len(set(record.names)) == (size := len(record.names)):
+        raise ValueError("it has no names, or some twice")
+    plain = Estimate(
+        record.names, *(reals(one, size) for one in (record.values, record.covariance_root, record.unknown_errors))
+    )
+    if record.version == 1 or (record.version > 2 and record.own_roots is None):
         return plain
-    own, blocks = _matrix(each(record["own_roots"], list)), np.array(each(record["blocks"], int), np.int64)
-    ties = None if record["ties"] is None else _matrix(each(record["ties"], list))
-    if not len(own) == len(blocks) == len(names) == len(own if ties is None else ties):
+    if record.own_roots is None or record.blocks is None or len(record.blocks) != size:
         raise ValueError("its blocks do not match its names")
-    return plain._replace(own=own, blocks=blocks, ties=ties)
-
-
-def _matrix(rows: Sequence[Any]) -> Array:
-    width = len(rows[0]) if rows else 0
-    return np.array([reals(row, width) for row in rows]).reshape(len(rows), width)
-
-
-def _prior(entry: Any) -> tuple[float, float]:
-    if not (known := pair(entry))[1] > 0:
-        raise ValueError("a constraint has no error")
-    return known
-
-
-def _finding(record: dict[str, Any]) -> Finding:
-    code, message = typed(record["code"], str), typed(record["message"], str)
-    part = None if record["part"] is None else typed(record["part"], int)
-    return Finding(code, message, each(record["parameters"], str), each(record["points"], int), part)
+    ties = None if record.ties is None else reals(record.ties, size)
+    return plain._replace(own=reals(record.own_roots, size), blocks=np.array(record.blocks, np.int64), ties=ties)
