@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import struct
+import sys
 import weakref
 from functools import cache
 from typing import Any
@@ -19,6 +21,11 @@ def _llvm() -> Any:
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    if sys.platform == "win32":
+        # Several DLLs have a log or a pow, and LLVM would take the one loaded last. These are Python's own.
+        for name in dir(math):
+            if name.isalnum() and (function := getattr(ctypes.cdll.ucrtbase, name, None)):
+                llvm.add_symbol(name, ctypes.cast(function, ctypes.c_void_p).value)
     return llvm
 
 
