@@ -125,6 +125,7 @@ def test_calibration_tutorial():
 def test_short_examples():
     names = tutorial("short")
     assert abs(names["cell"].values["n"] - 0.85) < 3 * names["cell"].errors["n"]
-    assert names["pixels"].values["position1"] == pytest.approx(names["strained"][..., 0], abs=0.25)
+    pulls = (names["pixels"].values["position1"] - names["strained"][..., 0]) / names["pixels"].errors["position1"]
+    assert abs(pulls.mean()) < 0.08 and pulls.std() == pytest.approx(1, abs=0.06) and abs(pulls).max() < 4.5
     low, high = names["drawn"].interval("slope", 0.99)
     assert low < 0.8 < high and abs(names["scan"].points["m"][names["scan"].significance.argmax()] - 125) < 2

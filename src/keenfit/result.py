@@ -211,6 +211,17 @@ class Result(Shown):
             raise InputError("expected() is for binned and template fits. Use predict(x).")
         return np.array(term.bin_means(self._record.true_estimate.values[None, places])[0])
 
+    def yields(self, *, part: Part = None) -> Mapping[str, Measured]:
+        """The events that each template has after the fit; or each sample of a workspace, or of one of its regions."""
+        from keenfit.inference.uncertainty import propagation
+
+        self._record.fit("yields")
+        if self._record.blind_names:
+            raise InputError("The yields would show what is blind.")
+        term, places, _ = self._record.chosen_part(part)
+        found = propagation.sample_yields(term, self._record.estimate.of(places))
+        return ByName({name: _measured(pair) for name, pair in found.items()})
+
     def integral(self, region: Any, *, of: str | None = None, part: Part = None) -> Measured:
         """``(value, error)`` of a density's integral over ``(low, high)``, which may be the gap between sidebands.
 
@@ -306,7 +317,7 @@ class Result(Shown):
 
     def impacts(self, name: str) -> Impacts:
         """How far each systematic or constraint moves ``name``, the largest first. It prints as a table and plots."""
-        from keenfit.inference.uncertainty.impacts import impacts
+        from keenfit.inference.uncertainty.impacts import impacts, left_out
         from keenfit.scans import Impacts
 
         rows = self._build_on("impacts", lambda fit: impacts(fit, name), name)
@@ -317,6 +328,7 @@ class Result(Shown):
                 row._replace(pull=np.nan) if hidden & {*re.findall(r"\w+(?:\[\d+\])?", row.source)} else row
                 for row in rows
             ),
+            left_out(self._record.fit("impacts")),
         )
 
     def nuisances(self) -> Nuisances:
@@ -325,7 +337,8 @@ class Result(Shown):
         from keenfit.scans import Nuisances
 
         if not (rows := nuisances_of(self._record.summary)):
-            raise InputError("The fit has no systematics or constraints on its parameters.")
+            but = " that are not blind" * bool(self._record.blind_names)
+            raise InputError(f"The fit has no systematics or constraints on its parameters{but}.")
         return Nuisances(tuple(rows))
 
     def goodness(self, toys: int = 1000, *, rng: Any = None, executor: Any = None) -> float:

@@ -108,6 +108,7 @@ class Impacts(Shown):
 
     name: str
     rows: tuple[Impact, ...]
+    note: str = ""
 
     def __iter__(self) -> Iterator[Impact]:
         return iter(self.rows)
@@ -122,7 +123,7 @@ class Impacts(Shown):
     def _document(self) -> Document:
         from keenfit.report.studies import impacts_document
 
-        return impacts_document(self.name, self.rows)
+        return impacts_document(self.name, self.rows, self.note)
 
     def plot(self, ax: Any = None, *, most: int = 25) -> Any:
         """Draw the ``most`` largest impacts as bars, with each source's pull on top, and return the Axes."""

@@ -312,3 +312,98 @@ def test_a_relative_error_may_be_a_percentage():
     assert next(costs)(TRUTH) == pytest.approx(next(costs)(TRUTH))
     with pytest.raises(kf.InputError, match=r"For 8%, give 0\.08"):
         kf.LeastSquares(MODEL, X, Y, relative=8)
+
+
+LINE_X = np.linspace(0, 10, 40)
+LINES = np.random.default_rng(5).normal(1 + 2 * LINE_X, 0.3, (100, 40))
+
+
+@pytest.mark.parametrize("yerr", [0.05, 0.15, 0.2])
+def test_a_step_that_a_limit_has_cut_short_is_no_sign_of_a_minimum(yerr):
+    squares = np.polyfit(LINE_X, LINES.T, 1, full=True)[1] / len(LINE_X)
+    costs = [kf.LeastSquares("a + b*x", LINE_X, y, yerr, scatter="s") for y in (LINES, *LINES[:30])]
+    exact = np.sqrt(np.maximum(squares - yerr**2, 0))
+    assert kf.fit_many(costs[0]).values["s"] == pytest.approx(exact, abs=1e-4)
+    assert [kf.fit(cost).values["s"] for cost in costs[1:]] == pytest.approx(exact[:30], abs=1e-4)
+
+
+@pytest.mark.parametrize("yerr", [(0.25, 0.35), (0.6, 0.1)])
+def test_asymmetric_errors_make_no_local_minima(yerr):
+    cost = kf.LeastSquares("m + 0*x", [0], [0.0], yerr)
+    assert (np.diff(cost({"m": np.linspace(-3, 3, 601)}), 2) > 0).all()
+
+
+@pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
+@pytest.mark.parametrize("more", [{}, {"scatter": "s"}, {"xerr": 0.05}, {"relative": 0.03}])
+def test_a_row_with_a_covariance_does_without_its_masked_points(more):
+    rng = np.random.default_rng(2)
+    y, masked = rng.normal(MEAN, 0.3, (3, len(X))), rng.random((3, len(X))) < [[0], [0.15], [0.3]]
+    rows = kf.LeastSquares(MODEL, X, np.ma.array(y + 50 * masked, mask=masked), covariance=CORRELATED, **more)
+
+    def alone(k, model):
+        kept = ~masked[k]
+        return kf.LeastSquares(model, X[kept], y[k, kept], covariance=CORRELATED[kept][:, kept], **more)
+
+    fits = kf.fit_many(rows)
+    for k in range(3):
+        single = kf.fit(alone(k, MODEL))
+        assert fits[k].fmin == pytest.approx(single.fmin) and fits[k].chi2 == pytest.approx(single.chi2, rel=1e-5)
+        assert fits.errors["tau"][k] == pytest.approx(single.errors["tau"], rel=3e-3)
+        assert fits[k].pulls == pytest.approx(single.pulls, abs=1e-4)
+    joint = kf.fit(rows, shared=[name for name in rows.names if name != "a"])
+    parts = [alone(k, MODEL.replace("a*", f"a{k}*")) for k in range(3)]
+    summed = kf.fit(parts[0] + parts[1] + parts[2])
+    assert joint.fmin == pytest.approx(summed.fmin) and joint.chi2 == pytest.approx(summed.chi2, rel=1e-4)
+    assert joint.errors["tau"] == pytest.approx(summed.errors["tau"], rel=1e-3)
+    assert np.std(joint.toys(60, rng=1).values["tau"]) == pytest.approx(joint.errors["tau"], rel=0.3)
+
+
+def test_a_masked_point_is_no_misfit_in_a_global_fit():
+    y = np.ma.array(LINES[:2])
+    y[1, 4] = np.ma.masked
+    result = kf.fit(kf.LeastSquares("a + b*x", LINE_X, y, 0.15, scatter="s"), shared=["b", "s"])
+    assert "poor-fit" not in [finding.code for finding in result.findings]
+
+
+def test_limits_count_alike_in_data_that_is_read_in_pieces():
+    import dask.array
+
+    columns = LINE_X, np.maximum(LINES[0], 10), LINES[0] < 10
+    whole, pieces = (
+        kf.fit(kf.LeastSquares("a + b*x", x, y, 0.3, upper_limits=unseen))
+        for x, y, unseen in (columns, [dask.array.from_array(one, 15) for one in columns])
+    )
+    assert (pieces.chi2, pieces.pvalue) == pytest.approx((whole.chi2, whole.pvalue))
+
+
+def test_the_error_of_a_new_reading_is_converted_to_the_unit_of_y():
+    result = kf.fit(kf.LeastSquares("a + b*x", LINE_X * units.s, LINES[0] * units.V, 0.3 * units.V))
+    band = result.band(2 * units.s, prediction=True, yerr=100 * units.mV)
+    assert band == pytest.approx(np.hypot(result.band(2.0), 0.1))
+
+
+def test_fits_with_a_shared_calibration_are_compared():
+    y, models = unumpy.uarray(LINES[0], 0.3) * uncertainties.ufloat(1, 0.05), ("a + b*x", "a + b*x + c*x^2")
+    shared, plain = (
+        kf.compare(*(kf.fit(kf.LeastSquares(model, LINE_X, *data)) for model in models))
+        for data in ([y], [LINES[0], 0.3])
+    )
+    assert shared.pvalue == pytest.approx(plain.pvalue, rel=0.01)  # a factor on the curve is no shape
+
+
+def test_the_limit_of_an_envelope_with_a_covariance_and_a_relative_error():
+    models = [f"n*normal(5, 0.4) + {MODEL}{more}" for more in ("", " + d*x")]
+    y, errors = MEAN + 0.2 * np.sin(40 * X), np.full(len(X), 0.2)
+    dense, plain = (
+        kf.envelope([kf.LeastSquares(model, X, y, relative=0.01, **own) for model in models]).upper_limit("n")
+        for own in ({"covariance": np.diag(errors**2)}, {"yerr": errors})
+    )
+    assert dense.observed == pytest.approx(plain.observed, rel=0.01)
+
+
+@pytest.mark.parametrize(("sigma", "is_flagged"), [(0.7, True), (1.0, True), (3.0, False)])
+def test_channels_that_widen_a_peak_are_reported(sigma, is_flagged):
+    counts = np.random.default_rng(1).poisson(1e5 * np.diff(stats.norm.cdf(np.arange(41) - 0.5, 20.2, sigma)) + 200)
+    result = kf.fit(kf.Counts("a*normal(m, s) + b", np.arange(40), counts))
+    assert ("coarse-bins" in [finding.code for finding in result.findings]) == is_flagged
+    assert result.values["s"] == pytest.approx(np.hypot(sigma, 12**-0.5), rel=0.015)

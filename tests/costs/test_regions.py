@@ -114,6 +114,7 @@ def test_the_templates_statistics_cover_with_scales():
         assert np.std((fits.values[name] - 1) / fits.errors[name]) == pytest.approx(1, abs=0.06)
 
 
+@pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
 def test_a_region_may_have_no_parameter():
     free = kf.Templates(SEEN, MADE, scale={"s": "mu"}, method="fixed")
     both = kf.fit(free + kf.Templates(SEEN, MADE | {"s": np.zeros(4)}, scale={"s": "mu"}, method="fixed"))

@@ -49,9 +49,8 @@ def test_the_offset_is_the_same_in_other_fits():
     rows = kf.Unbinned(MODEL, EVENTS.reshape(4, -1), range=(79, 82))
     for fit in (kf.fit_many, lambda cost, **options: kf.fit(cost, shared=["s"], **options)):
         assert fit(rows, blind=BLIND).values["mass"] - fit(rows).values["mass"] == pytest.approx([SHIFT] * 4)
-    assert kf.fit(COST, blind={"mass": ("open sesame", 10)}).values["mass"] - SEEN.values["mass"] == pytest.approx(
-        10 * SHIFT
-    )
+    wide = [kf.fit(COST, blind={"mass": (phrase, 10)}).values["mass"] - SEEN.values["mass"] for phrase in "abcdefgh"]
+    assert 5 < max(map(abs, wide)) < 10
 
 
 def test_no_text_or_file_holds_it(tmp_path):
@@ -107,3 +106,30 @@ def test_what_would_show_it_is_refused():
     with pytest.raises(kf.InputError, match="give the offset away"):
         kf.fit(COST, fixed={"mass": 80}, blind=BLIND)
     assert HIDDEN.toys(50, values={"mass": 80}, rng=1).values["mass"].mean() == pytest.approx(80, abs=0.001)
+
+
+def test_no_title_counts_the_events_of_a_blind_yield():
+    peak, counts = "n*normal(mass, s)", np.histogram(EVENTS[:1234], 30, (79, 82))
+    events = kf.sample(peak, 1234, {"n": 1234, "mass": 80, "s": 0.3}, range=(79, 82), rng=1)
+    results = [
+        kf.fit(kf.Unbinned(peak, events, range=(79, 82)), blind={"n": "x"}),
+        kf.fit(kf.Binned(MODEL, *counts), blind={"ns": "x"}),
+        kf.fit(kf.Templates(counts[0], {"n": counts[0] + 1, "b": np.ones(30)}), blind={"n": "x"}),
+    ]
+    for result in results:
+        assert not re.search("1,?234", f"{result} {result.toys(5, rng=1)} {result.bootstrap(5, rng=1)}")
+    with pytest.raises(kf.InputError, match="blind"):
+        results[0].integral((79, 82))
+
+
+def test_offsets_of_other_sizes_say_nothing_of_each_other():
+    shifts = [kf.fit(COST, blind={"mass": ("x", size)}).values["mass"] - SEEN.values["mass"] for size in (1, 1000)]
+    assert shifts[1] != pytest.approx(1000 * shifts[0], rel=0.01)
+
+
+def test_the_pull_of_a_constraint_on_a_blind_parameter_is_hidden():
+    x = np.arange(5.0)
+    cost = kf.LeastSquares("a + b*x", x, 1 + 2 * x, 0.3) + kf.Constraint("b", 2.5, 1) + kf.Constraint("a", 0, 1)
+    result = kf.fit(cost, blind={"b": "x"})
+    assert np.isnan(result.pulls).tolist() == [False] * 5 + [True, False]
+    assert result.pulls[-1] == kf.fit(cost).pulls[-1]

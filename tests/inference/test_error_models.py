@@ -72,6 +72,7 @@ def test_a_curve_with_errors_in_x(kind):
     assert_same(result, with_true_x(curve, truth, x, y, xerr, 0.05))
 
 
+@pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
 def test_errors_in_x_together_with_a_limit():
     (curve, truth), rng, true = CURVES["decay"], np.random.default_rng(2), np.linspace(0, 4, 20)
     x, y = rng.normal(true, 0.1), rng.normal(curve(true, *truth), 0.05)

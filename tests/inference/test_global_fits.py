@@ -332,3 +332,13 @@ def test_a_set_with_one_event_has_the_error_that_it_has_alone():
     model = "ns*normal(m, 2) + nb*uniform()"
     events = [kf.sample(model, 200, {"ns": 1, "nb": 1, "m": 125}, range=(100, 150), rng=1), np.array([110.0])]
     assert kf.fit(kf.Unbinned(model, events, range=(100, 150)), shared=["m"]).errors["nb[1]"] == pytest.approx(1, 1e-3)
+
+
+def test_the_intervals_of_a_robust_global_fit_are_those_of_the_sum():
+    x = np.linspace(0, 10, 40)
+    y = np.random.default_rng(3).normal(1 + 2 * x, 0.3, (3, 40))
+    parts = [kf.LeastSquares(f"a{k} + b*x", x, y[k], 0.3, loss="huber") for k in range(3)]
+    joint = kf.fit(kf.LeastSquares("a + b*x", x, y, 0.3, loss="huber"), shared=["b"])
+    summed = kf.fit(parts[0] + parts[1] + parts[2])
+    for ours, theirs in (("b", "b"), ("a[1]", "a1")):
+        assert np.ptp(joint.interval(ours)) == pytest.approx(np.ptp(summed.interval(theirs)), rel=0.04)

@@ -62,6 +62,7 @@ def with_systematics():
     return kf.fit(cost, fixed={"b": BACKGROUND.sum()}), model, [*COUNTS, *model.config.auxdata]
 
 
+@pytest.mark.filterwarnings("ignore:jsonschema.RefResolver")
 def test_systematics_agree_with_pyhf(with_systematics):
     result, model, data = with_systematics
     fitted = pyhf.infer.mle.fit(data, model, return_uncertainties=True)

@@ -88,3 +88,39 @@ def test_derived_quantities_and_bands_cover():
     assert np.mean(abs(areas - 7.5) < errors) == pytest.approx(0.683, abs=0.055)
     inside = [abs(result.predict(3.0) - 5 * np.exp(-2)) < result.band(3.0) for result in results]
     assert np.mean(inside) == pytest.approx(0.683, abs=0.055)
+
+
+def test_a_factor_of_a_yield_has_no_fraction():
+    events = kf.sample("z*normal(5, 0.3) + (1-z)*uniform()", 600, {"z": 0.8}, range=(0, 10), rng=1)
+    cost = kf.Unbinned("1000*ratio*eff*normal(5, 0.3) + nb*uniform()", events, range=(0, 10))
+    assert list(kf.fit(cost + kf.Constraint("eff", 0.8, 0.05)).fractions) == ["nb"]
+
+
+def test_the_yields_of_templates_after_the_fit():
+    shapes = {"s": [2, 9, 21], "b": [80, 45, 15]}
+    free = kf.fit(kf.Templates([93, 62, 44], shapes, method="fixed"))
+    scaled = kf.fit(kf.Templates([93, 62, 44], shapes, method="fixed", scale={"s": "mu", "b": "k"}))
+    for result in (free, scaled):
+        for name, measured in result.yields().items():
+            assert measured == pytest.approx((free.values[name], free.errors[name]), rel=1e-4)
+
+
+def test_the_yields_of_a_workspace_after_the_fit():
+    def samples(signal, background):
+        free = [{"name": name, "type": "normfactor", "data": None} for name in ("mu", "k")]
+        return [
+            {"name": n, "data": d, "modifiers": [m]} for n, d, m in zip("sb", (signal, background), free, strict=True)
+        ]
+
+    spec = {
+        "channels": [
+            {"name": "SR", "samples": samples([5, 10], [20, 10])},
+            {"name": "CR", "samples": samples([1], [100])},
+        ],
+        "observations": [{"name": "SR", "data": [26, 22]}, {"name": "CR", "data": [95]}],
+        "measurements": [{"name": "m", "config": {"poi": "mu", "parameters": []}}],
+        "version": "1.0.0",
+    }
+    result = kf.fit(kf.Workspace(spec))
+    assert result.yields()["s"] == pytest.approx(result.derive("16*mu"), rel=1e-4)
+    assert result.yields(part="CR")["b"] == pytest.approx(result.derive("100*k"), rel=1e-4)

@@ -193,6 +193,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("name", FORMS)
+@pytest.mark.filterwarnings("ignore:invalid value encountered in sqrt")
 def test_a_form(name):
     assert_compiled(FORMS[name])
 
@@ -294,6 +295,7 @@ def test_what_would_be_traced_wrongly_is_called(function):
     assert "not-compiled" in {finding.code for finding in result.findings}
 
 
+@pytest.mark.filterwarnings("ignore:invalid value encountered")
 def test_a_function_that_catches_what_it_raises_keeps_that_branch():
     @np.vectorize
     def threshold(x, a, b):

@@ -351,6 +351,7 @@ def test_voigt_as_a_width_vanishes(sigma, gamma):
         ("density(exp(-abs(x)^2.3))", "student_t(mu, sigma, nu)", "nu"),
     ],
 )
+@pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
 def test_infinite_index_is_a_valid_limit(truth, model, name):
     result = kf.fit(kf.Unbinned(model, kf.sample(truth, 20_000, {}, range=(-9, 5), rng=1), range=(-9, 5)))
     assert result.values[name] == math.inf

@@ -131,6 +131,7 @@ def test_models_that_do_not_exist_everywhere(formula, start, search):
 
 
 @pytest.mark.parametrize("far", [-300, 300, 1e5])
+@pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
 def test_one_event_far_out(far):
     events = np.append(noisy(np.zeros(20_000), 1), far)
     result = kf.fit(kf.Unbinned("normal(m, s)", events, range=EVERYWHERE), start={"m": 0, "s": 1}, search=False)

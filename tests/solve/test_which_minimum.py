@@ -351,3 +351,11 @@ def test_a_few_events_that_lie_close_seldom_replace_a_peak_at_the_start():
     costs = (kf.Unbinned(model, kf.sample(model, 516, truth, range=(0, 60), rng=k), range=(0, 60)) for k in range(60))
     fits = [kf.fit(cost, start=truth, check=False) for cost in costs]
     assert sum("restarted" in codes(fit) and fit.values["s"] < 0.03 for fit in fits) <= 1
+
+
+def test_without_a_search_peaks_stay_where_they_were_put():
+    x, places = np.arange(2000.0), {"position1": 300, "position2": 900, "position3": 1500, "position4": 1700}
+    mean = 100 + sum(3000 * np.exp(-0.5 * ((x - place) / 3) ** 2) for place in places.values())
+    cost = kf.Counts(kf.peaks(4, "gaussian") + kf.baseline("linear"), x, np.random.default_rng(1).poisson(mean))
+    result = kf.fit(cost, start=places, search=False)
+    assert {name: result.values[name] for name in places} == pytest.approx(places, abs=0.1)

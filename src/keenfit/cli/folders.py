@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from keenfit.cli.streams import complain, print_out
 from keenfit.errors import InputError
 from keenfit.files.formats.parquet_sets import files_matching, is_pattern
 from keenfit.files.saved.strict_json import encoded
-from keenfit.report.document import Cell, Grid, shortened
+from keenfit.report.document import Cell, Grid, Paragraph, shortened
 from keenfit.report.rounding import measured, number
 from keenfit.report.text import as_text
 
@@ -29,6 +30,7 @@ class Outcome(NamedTuple):
     values: Mapping[str, tuple[float, float]]
     record: Mapping[str, Any]
     reason: str = ""
+    note: str = ""
 
     @property
     def codes(self) -> str:
@@ -43,7 +45,7 @@ def expanded(files: Sequence[str]) -> list[str]:
         if matches is None or any(one.lower().endswith((".parquet", ".parq", ".pq")) for one in (file, *matches)):
             found.append(file)
         elif own := files_matching(os.path.join(glob.escape(file), "*")) if os.path.isdir(file) else matches:
-            found += own
+            found += sorted(own, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
         else:
             raise InputError(f"There is no file in {file}.")
     return found
@@ -56,7 +58,7 @@ def outcome_of(path: str, fitted: Fitted) -> Outcome:
     values = {name: (result.values[name], result.errors[name]) for name in result.names} | dict(fitted.derived)
     for k, peak in enumerate(fitted.peaks or (), 1):
         values |= {f"{name}{k}": getattr(peak, name) for name in ("height", "fwhm") if f"{name}{k}" not in values}
-    return Outcome(path, 0, values, fitted.record())
+    return Outcome(path, 0, values, fitted.record(), note=fitted.peaks.note if fitted.peaks else "")
 
 
 def _names(outcomes: Sequence[Outcome]) -> list[str]:
@@ -107,4 +109,5 @@ def show_all(outcomes: Sequence[Outcome], as_json: bool) -> None:
         )
     more = len(_names(outcomes)) - len(names)
     caption = f"{len(outcomes)} files" + f"; --table has {more} more values for each" * bool(more)
-    print_out(as_text([Grid(caption, ["file", *names, "p", "findings"], rows)]) + "\n")
+    notes = map(Paragraph, dict.fromkeys(one.note for one in outcomes if one.note))
+    print_out(as_text([Grid(caption, ["file", *names, "p", "findings"], rows), *list(notes)[:_MOST_SHOWN]]) + "\n")

@@ -63,6 +63,11 @@ class Constraint(Cost):
         refuse(measured, ~np.isfinite(measured.values), NOT_FINITE)
         errors = column_of(f"the error of {listed(names)}", error, measured)
         refuse_masked(errors, "Leave the constraint out instead.")
+        if errors.values.ndim == 1 and errors.values.size != len(names):
+            raise InputError(
+                f"{errors.name} has {errors.values.size} values. Give one for each name: a constraint is symmetric, and"
+                " the same in all rows."
+            )
         measured, errors = _in_order(names, measured, errors)
         if errors.values.ndim < 2:
             refuse(

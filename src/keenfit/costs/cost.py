@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ from keenfit.objective.objective import Objective
 from keenfit.objective.space import ParameterSpace
 from keenfit.objective.sums import ProfiledScale, Summed
 
+_TABLE = r"\[[-+\d.e, ]{60,}(?:\]|…)"  # the numbers of a shape from simulation
 T = TypeVar("T")
 
 
@@ -71,7 +73,8 @@ class Cost:
         return Cost(*(replace(term, label=name) if term in chosen else term for term in self.terms))
 
     def title(self) -> str:
-        return "\n".join(f"{term.label}: {term.title()}" if term.label else term.title() for term in self.terms)
+        titles = (f"{term.label}: {term.title()}" if term.label else term.title() for term in self.terms)
+        return re.sub(_TABLE, "[…]", "\n".join(titles))
 
     def having(self, protocol: Callable[..., T]) -> list[tuple[T, Array]]:
         """The terms of this class, each with the places of its parameters."""

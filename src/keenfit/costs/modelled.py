@@ -31,7 +31,7 @@ from keenfit.engine.ir.structure import linear_parameters, nested_extents
 from keenfit.engine.runtime.caches import MODELS, cached, lazy
 from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.errors import InputError
-from keenfit.models.bands import Movables, movables_of, phases_of
+from keenfit.models.bands import Movables, movables_of, phases_of, places_of
 from keenfit.models.functions.called import name_of
 from keenfit.models.functions.calls import Call, calls_at, faithful
 from keenfit.models.functions.grids import is_pointwise
@@ -369,6 +369,10 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
         typical = {f"x{k}": anchors[8:9] for k, anchors in enumerate(prediction.anchors)}
         for k in self.roles.yields:
             terms = [term for term in lowering.terms if parameter(k) in walk([term.coefficient])]
+            if any(
+                places_of(term.coefficient.varies & sum(1 << j for j in self.roles.yields)) != [k] for term in terms
+            ):
+                continue  # one factor of a yield, such as an efficiency, has no share
             share = sum_of(lowering.term(term, lowering.everywhere("range")) for term in terms) / prediction.total()
             shares[self.model.names[k]] = prediction.with_gradient(share, values, typical)[:, 0]
         return shares

@@ -62,6 +62,12 @@ class HasBins:
         """(rows, bins): the counts that the model expects."""
 
 
+class HasSamples:
+    @abstractmethod
+    def sample_totals(self, values: Array) -> dict[str, Array]:
+        """For each row of the values, the events that each sample is expected to have."""
+
+
 class HasNominal:
     @abstractmethod
     def nominal_values(self) -> Mapping[str, float]:

@@ -67,6 +67,7 @@ class Likelihood(NamedTuple):
     noisy: bool = False  # it is normalised on simulated events, whose scatter adds to its errors
     constants: bool = False  # it keeps those of −2 ln L, so its minimum is not its deviance
     determinant: bool = False  # its errors depend on the parameters, so its minimum is −2 ln L and not its χ²
+    stiffness: float = 1.0  # of a global fit's robust loss: its true curvature, over the one that the solver sees
 
     @property
     def has_free_scale(self) -> bool:

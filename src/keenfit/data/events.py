@@ -37,6 +37,8 @@ def events_inputs(columns: Mapping[str, Array], offsets: Array | None) -> Inputs
 def checked_events(intervals: Sequence[Intervals], data: dict[str, Column]) -> Selection:
     """One sample. Its arrays are used as they are unless some events must be left out."""
     guard, conditions = Guard(), []
+    if not data["x0"].values.size:
+        raise InputError(f"{data['x0'].name} is empty. If none was seen, fit Binned(model, [0], (low, high)).")
     for column in data.values():
         arrays.require_points(column)
         arrays.same_length(data["x0"], column)

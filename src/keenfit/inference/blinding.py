@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from keenfit.costs.goodness import HasChi2
 from keenfit.costs.reports import HasYields
-from keenfit.costs.term import Term
+from keenfit.costs.term import Prior, Term
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import Finding, InputError, listed, suggest
@@ -43,7 +44,8 @@ _WITHOUT_VALUES = frozenset(
         "no-dof",
     ]
 )
-_COUNT = re.compile(r"(?<= on )[\d,]+ ")  # of the events: less the other yields, it is the blind one
+# Less the other yields, the number of events is the blind one.
+_COUNT = re.compile(r"(?<= on )(?:up to )?[\d,]+ (?=(?:weighted )?events)| with -?\d[\d,.e+-]* (?:weighted )?events")
 _NUMBER = re.compile(
     r"(?:(?P<name>[^\W\d][\w\[\]]*) = )?(?<![\w\[.])[-−+]?(?:\d[\d,]*\d|\d)(?:\.\d+)?(?:e[-+]?\d+)?(?![\w\]])"
 )
@@ -92,7 +94,9 @@ class Blinding(NamedTuple):
             own = errors[..., families == name]
             own = own[np.isfinite(own)]
             sizes[name] = size or _size_for(float(np.median(own)) if own.size else math.nan)
-            share = int.from_bytes(hashlib.sha256(phrase.encode(errors="surrogatepass")).digest()[:8]) / 2**63 - 1
+            # An offset far larger than its parameter can be read off, so it must say nothing of those of other sizes.
+            seed = phrase if sizes[name] == 1 else f"{phrase}, up to {sizes[name]:g}"
+            share = int.from_bytes(hashlib.sha256(seed.encode(errors="surrogatepass")).digest()[:8]) / 2**63 - 1
             offsets |= {names[k]: share * sizes[name] for k in np.flatnonzero(families == name).tolist()}
         return cls(offsets, sizes)
 
@@ -117,6 +121,10 @@ class Blinding(NamedTuple):
             return match[0] if name in names and name not in self.offsets else f"{name} = " * bool(name) + "(blind)"
 
         return _NUMBER.sub(masked, message)
+
+    @staticmethod
+    def title(title: str) -> str:
+        return _COUNT.sub("", title)
 
     def finding(self, finding: Finding, names: Sequence[str]) -> Finding:
         if finding.code == "at-limit" and (own := [name for name in finding.parameters if name in self.offsets]):
@@ -179,7 +187,7 @@ class BlindRecord(Record):
         return replace(
             own,
             estimate=self.estimate,
-            title=_COUNT.sub("", own.title) if self._moves_yields else own.title,
+            title=self.blinding.title(own.title),
             findings=(*self._findings(own.findings), self.blinding.notice()),
             states={**own.states, **dict.fromkeys(hidden, "blind")},
             fractions=self.fractions,
@@ -193,6 +201,9 @@ class BlindRecord(Record):
     @lazy
     def _moves_yields(self) -> bool:
         fit = self._inner.fit("fractions", reads=False, calls=False)
+        known = fit.cost.parameters
+        if not self.blinding.offsets.keys().isdisjoint([*known.yields, *(known.names[k] for k in known.amplitudes)]):
+            return True
         for term, places in fit.cost.having(HasYields) if fit.solution.started else ():
             own = self.blinding.shifts([fit.cost.names[k] for k in places]) != 0
             scales = np.nan_to_num(fit.estimate.errors[places], nan=1, posinf=1)
@@ -225,7 +236,15 @@ class BlindRecord(Record):
         return self._inner.main_names
 
     def pulls(self) -> Array | None:
-        return self._inner.pulls()
+        """That of a constraint on a blind parameter would show it."""
+        if (pulls := self._inner.pulls()) is None or self.estimate.blocks is not None:
+            return pulls
+        fit = self._inner.fit("pulls")
+        moved, hidden = fit.values + self.blinding.shifts(fit.cost.names), []
+        for term, places in fit.cost.having(HasChi2):
+            own = np.asarray(term.pulls(fit.values[places]))
+            hidden.append(term.pulls(moved[places]) != own if isinstance(term, Prior) else np.zeros(len(own), bool))
+        return np.where(np.concatenate(hidden), np.nan, pulls)
 
     def part(self, number: int) -> tuple[Term, Array]:
         return self._inner.part(number)

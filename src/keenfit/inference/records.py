@@ -103,6 +103,8 @@ class Record:
         return self._saved.labels
 
     def pulls(self) -> Array | None:
+        if self._saved.pulls_left_out and self.blind_names:
+            raise InputError("A blind result is saved without its pulls. Fit again.")
         if self._saved.pulls_left_out:
             self.fit("pulls")
         return self._saved.pulls

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from keenfit.engine.derivatives.expansion import expand_sums
 from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import DATA, ZERO, Array, Node, frozen, once, parameter, transform
 from keenfit.engine.ir.operation import Op
+from keenfit.engine.runtime.blas import serial_algebra
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.runtime.kernel import Inputs, Kernel, NativeCall, Run, compile_kernel
 from keenfit.objective.curvature import Gradients, Quadratics, triangle_of
@@ -19,6 +21,7 @@ from keenfit.objective.objective import DIFFERENCED_MODEL, EXACT, ONLY_ROW, Obje
 from keenfit.objective.space import ParameterSpace
 
 WIDEST_FUSED = 14  # with more parameters the p² products of first derivatives go to BLAS
+_THREADED_PRODUCT = 1 << 18  # multiplications, from which BLAS calls on its threads
 _CELLS_AT_ONCE = 1 << 21
 
 
@@ -135,7 +138,8 @@ class CompiledObjective(Objective):
             whole.value[:] = self.values(theta, rows)
         else:
             whole = Quadratics(self._run("without products", theta, rows), count)
-        with np.errstate(all="ignore"):
+        is_threaded = count * count * self._inputs.length > _THREADED_PRODUCT
+        with np.errstate(all="ignore"), serial_algebra(with_scipy=False) if is_threaded else nullcontext():
             for which, slope, curvature, jacobian in self.points(theta, rows):
                 whole.gradient[which] += (jacobian @ slope[..., None])[..., 0]
                 whole.hessian[which] += (jacobian * curvature[:, None]) @ jacobian.swapaxes(1, 2)

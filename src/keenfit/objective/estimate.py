@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,8 @@ class Estimate(NamedTuple):
             raise UnknownName("No parameter was named. A workspace without its signal has no poi: give it a patch.")
         if name not in self.names:
             hint = f"It has several entries: name one, such as '{name}[0]'." if f"{name}[0]" in self.names else ""
+            if sum(word in self.names for word in re.findall(r"\w+", str(name))) > 1:
+                hint = "derive() takes a formula. For its profile, write the model with it as a parameter."
             raise UnknownName(f"{name!r} is not a parameter. {hint or suggest(name, self.names)}")
         return self.names.index(name)
 

@@ -138,7 +138,7 @@ def binnings_document(title: str, comparisons: Sequence[Comparison]) -> Document
     ]
 
 
-def impacts_document(name: str, impacts: Sequence[Impact]) -> Document:
+def impacts_document(name: str, impacts: Sequence[Impact], note: str) -> Document:
     largest = max((abs(shift) for one in impacts for shift in (one.down, one.up) if shift == shift), default=0.0)
     rows: list[list[Cell]] = [
         [
@@ -154,7 +154,7 @@ def impacts_document(name: str, impacts: Sequence[Impact]) -> Document:
         Grid("", ["source", "pull ± constraint", "at −1σ", "at +1σ"], rows),
         Paragraph(
             f"The last two columns are the change of {name} when the source is held one fitted error from its best"
-            " value. Pull and constraint are in units of the source's prior error."
+            " value. Pull and constraint are in units of the source's prior error." + note
         ),
     ]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from operator import methodcaller
 from typing import TYPE_CHECKING, Self
@@ -22,6 +23,7 @@ from keenfit.engine.math.functions import call, log
 from keenfit.engine.runtime.caches import MODELS, cached, lazy
 from keenfit.errors import Finding
 from keenfit.models.bands import places_of
+from keenfit.models.roles import peaks
 from keenfit.models.shapes.spectra import BASELINE, is_named
 from keenfit.objective.compiled import CompiledObjective, Form, outer_products
 from keenfit.objective.objective import Objective
@@ -30,6 +32,7 @@ from keenfit.objective.space import ParameterSpace
 if TYPE_CHECKING:
     from keenfit.costs.panels.records import Panel
 
+_NOTABLE_BIAS = 0.01  # of a width
 _WIDEST_MEAN = 15  # points
 _DENSE = 20.0  # counts, from which a point is as good as Gaussian
 
@@ -157,17 +160,34 @@ class CountsTerm(LikelihoodTerm, Counting):
         return without, present
 
     def remarks(self, values: Array, free: Array, valid: bool) -> list[Finding]:
-        """Sparse counts have longer tails than a Gaussian, so their pulls stand in for their residuals."""
         term = self.sample()
         if not valid or (means := term.curve(values[None])[0]).max() < _DENSE:
             return []
-        plain = term.as_squares(errors := np.sqrt(np.maximum(means, 1)))
+        return [*term._narrow_peaks(values, means), *term._remarks_on_pulls(values, free, means)]
+
+    def _narrow_peaks(self, values: Array, means: Array) -> Iterator[Finding]:
+        """A channel adds a twelfth of its width squared to the variance of a peak (Sheppard's correction)."""
+        for width, k, place, size in peaks(self.prediction, values):
+            x = self.inputs.columns[f"x{k}"]
+            is_near = abs(x - place) < 4 * size
+            if (steps := np.diff(np.unique(x[is_near]))).size and size > 0:
+                bias, events = (steps.min() / size) ** 2 / 24, (means[is_near] - means[is_near].min()).sum()
+                if bias > _NOTABLE_BIAS and 2 * events * bias**2 > 1:
+                    message = (
+                        f"The peak at {place:.6g} has {width} = {size:.3g}, and the points are {steps.min():.3g} apart."
+                        f" If each counts a whole channel, that adds {bias:.0%} to this width. Binned takes it out."
+                    )
+                    yield Finding("coarse-bins", message, (width,) * (width in self.model.names))
+
+    def _remarks_on_pulls(self, values: Array, free: Array, means: Array) -> list[Finding]:
+        """Sparse counts have longer tails than a Gaussian, so their pulls stand in for their residuals."""
+        plain = self.as_squares(errors := np.sqrt(np.maximum(means, 1)))
         # With few counts even the pulls are not centred on 0.
         pulls = np.where(
-            means < _DENSE, 0.8 * (term.inputs.columns["y"] - means) / errors, term.residuals(values[None])[0]
+            means < _DENSE, 0.8 * (self.inputs.columns["y"] - means) / errors, self.residuals(values[None])[0]
         )
         inputs = plain.inputs.updated({"y": means + errors * np.where(means < _DENSE, np.clip(pulls, -3, 3), pulls)})
-        return replace(plain, data=plain.data._replace(inputs=inputs)).remarks(values, free, valid)
+        return replace(plain, data=plain.data._replace(inputs=inputs)).remarks(values, free, True)
 
     def shown(self, panel: Panel) -> Panel:
         counts = self.inputs.columns["y"]

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from keenfit.costs.least_squares.error_models import widened
 from keenfit.costs.least_squares.gaussian import GaussianTerm
 from keenfit.costs.least_squares.term import SquaresTerm, of_rows
 from keenfit.engine.ir.graph import ONE, ZERO, Array, Node, column, total
@@ -14,7 +15,7 @@ from keenfit.engine.runtime.kernel import Inputs
 from keenfit.errors import InputError
 from keenfit.objective.compiled import CompiledObjective, Form
 from keenfit.objective.curvature import Quadratics
-from keenfit.objective.objective import DIFFERENCED_MODEL, EXACT, Objective
+from keenfit.objective.objective import DIFFERENCED_MODEL, EXACT, ONLY_ROW, Objective
 from keenfit.objective.space import ParameterSpace
 
 _CELLS_AT_ONCE = 1 << 21
@@ -24,25 +25,27 @@ _CELLS_AT_ONCE = 1 << 21
 class CorrelatedTerm(GaussianTerm):
     """Its graphs have only the variances that are added to the diagonal of its covariance."""
 
-    def matrices(self, added: Array) -> Array:
+    def matrices(self, added: Array, used: Any = True) -> Array:
         """(problems, points, points). Where the model has no value, they are those that were given."""
         assert self.correlations
-        root = self.correlations[0]
-        return np.asarray(root @ root.T + np.nan_to_num(added, posinf=0)[..., None] * np.eye(len(root)))
+        return widened(self.correlations[0], np.nan_to_num(added, posinf=0), used)
 
-    def _root_at(self, values: Array, rows: Array | None = None) -> Array:
-        return np.linalg.cholesky(self.matrices(self.at_points(self.graphs.added, values, None, rows)))
+    def used(self, rows: Array) -> Array:
+        return np.asarray(np.isfinite(of_rows(self.errors(), rows)))
+
+    def _root_at(self, values: Array, rows: Array = ONLY_ROW) -> Array:
+        return np.linalg.cholesky(self.matrices(self.at_points(self.graphs.added, values, None, rows), self.used(rows)))
 
     def local_objective(self, space: ParameterSpace, rough: bool) -> Objective:
         return _Dense(self, space, rough)
 
     def moments(self, values: Array, rows: Array | None = None) -> tuple[Array, Array]:
         mean, added = super().moments(values, rows)
-        return mean, np.hypot(added, self.errors())
+        return mean, np.hypot(added, of_rows(self.errors(), np.arange(len(values)) if rows is None else rows))
 
     def _with_root(self, root: Array) -> SquaresTerm:
         term = self._without_xerr().as_squares(1.0, correlations=(root, np.linalg.inv(root)))
-        columns = {key: one for key, one in term.inputs.columns.items() if key != "yerr"}
+        columns = {key: one for key, one in term.inputs.columns.items() if key != "yerr" or key in self.inputs.columns}
         return replace(term, data=term.data._replace(inputs=term.inputs._replace(columns=columns)))
 
     def at(self, values: Array) -> SquaresTerm:
@@ -57,7 +60,7 @@ class CorrelatedTerm(GaussianTerm):
 
     def residuals(self, values: Array, rows: Array | None = None) -> Array:
         rows = np.arange(len(values)) if rows is None else rows
-        misses = of_rows(self.inputs.columns["y"], rows) - self.moments(values, rows)[0]
+        misses = (of_rows(self.inputs.columns["y"], rows) - self.moments(values, rows)[0]) * self.used(rows)
         return np.array(
             [
                 np.linalg.solve(self._root_at(values[k : k + 1], rows[k : k + 1])[0], miss)
@@ -111,10 +114,13 @@ class _Dense(Objective):
         scalars: dict[str, Any] = {key: one[rows] if np.ndim(one) else one for key, one in whole.scalars.items()}
         inputs = Inputs({key: of_rows(one, rows) for key, one in whole.columns.items()}, scalars)
         (means, slopes), (extra, growth) = (self._jet(node, inputs, theta) for node in (mean, added))
-        matrices, misses = self._term.matrices(extra), inputs.columns["y"] - means
-        inverse = np.linalg.inv(matrices)
+        used = self._term.used(rows)
+        matrices, misses = self._term.matrices(extra, used), inputs.columns["y"] - means
+        inverse, constant = np.linalg.inv(matrices) * used[..., None], self._constant
+        if not used.all():
+            constant = np.linalg.slogdet(self._term.matrices(np.zeros(extra.shape), used))[1]
         pulls = (inverse @ misses[..., None])[..., 0]
-        value = (misses * pulls + 0 * extra).sum(axis=1) + np.linalg.slogdet(matrices)[1] - self._constant
+        value = (misses * pulls + 0 * extra).sum(axis=1) + np.linalg.slogdet(matrices)[1] - constant
         # The gradient, and the curvatures of the mean and the variance themselves, are those of a weighted sum.
         weights = {"by mean": -2 * pulls, "by variance": np.diagonal(inverse, axis1=1, axis2=2) - pulls * pulls}
         weighted = column("by mean") * mean + column("by variance") * added

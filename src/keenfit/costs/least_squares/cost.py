@@ -98,7 +98,8 @@ class LeastSquares(Cost):
             raise InputError(
                 "Limits need yerr: the noise that they were set against."
                 if has_limits
-                else "xerr needs yerr: only their ratio says how much of the scatter belongs to x."
+                else "xerr needs yerr: only their ratio says how much of the scatter belongs to x. If y"
+                " is exact, fit x as a function of y, and use invert()."
             )
         if is_quantity(relative):
             relative = plain_ratio("relative", relative)

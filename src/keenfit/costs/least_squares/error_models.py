@@ -169,11 +169,16 @@ def whitening_of(term: SquaresTerm, inputs: Inputs) -> Array:
     assert term.correlations
     if "tilt" not in inputs.columns:
         return term.correlations[1]
-    return np.linalg.inv(np.linalg.cholesky(_tilted(term.correlations[0], inputs.columns["tilt"])))
+    tilts, used = inputs.columns["tilt"], np.isfinite(inputs.columns["yerr"])
+    return np.asarray(
+        np.linalg.inv(np.linalg.cholesky(widened(term.correlations[0], tilts * tilts, used))) * used[:, None]
+    )
 
 
-def _tilted(root: Array, tilts: Array) -> Array:
-    return np.asarray(root @ root.T + (tilts * tilts)[..., None] * np.eye(len(root)))
+def widened(root: Array, added: Array, used: Any = True) -> Array:
+    """The covariance with these variances added. A point that is not used has a variance of 1, and no correlation."""
+    matrices, identity = root @ root.T + added[..., None] * np.eye(len(root)), np.eye(len(root))
+    return np.asarray(matrices if np.all(used) else np.where(used[..., None] & used[..., None, :], matrices, identity))
 
 
 @np.errstate(all="ignore")
@@ -181,15 +186,28 @@ def _project_together(term: SquaresTerm, values: Array, rows: Array) -> Inputs:
     """Correlated points move together. The column tilt is what the error of x adds to each along the tangent."""
     assert term.correlations
     named, (root, whitening), shape = term.inputs.named(), term.correlations, (len(values), term.size)
-    x, y, xerr = (
-        np.broadcast_to(v[rows] if np.ndim(v) == 2 else v, shape) for v in map(named.__getitem__, ("x0", "y", "xerr"))
+    x, y, xerr, yerr = (
+        np.broadcast_to(v[rows] if np.ndim(v) == 2 else v, shape)
+        for v in (named["x0"], named["y"], named.get("xerr", 0.0), term.errors())
     )
+    others = {key: np.broadcast_to(v[rows] if v.ndim == 2 else v, shape) for key, v in term.inputs.columns.items()}
+    columns = {key: np.ascontiguousarray(v) for key, v in others.items()} | {
+        "yerr": yerr.copy(),
+        "tilt": np.zeros(shape),
+    }
+    still = Inputs(columns, {"gain": named["gain"], "yerr": 1.0})
+    if not term.has_xerr:
+        return still
+    if not (used := np.isfinite(yerr)).all():
+        whitening = whitening_of(term, still)
 
     def curve(shift: Array) -> Array:
         return term.curve(values, Inputs({"x0": np.ascontiguousarray(x + shift * xerr)}), np.arange(len(values)))
 
     def chi2(shift: Array, there: Array) -> Array:
-        return np.asarray((((y - there) @ whitening.T) ** 2 + shift * shift).sum(axis=1, keepdims=True))
+        return np.asarray(
+            ((whitening @ (y - there)[..., None])[..., 0] ** 2 + shift * shift).sum(axis=1, keepdims=True)
+        )
 
     shift, reach = np.zeros(shape), np.ones((len(values), 1))
     here = curve(shift)
@@ -198,8 +216,10 @@ def _project_together(term: SquaresTerm, values: Array, rows: Array) -> Inputs:
         tilt = np.nan_to_num(
             np.where(np.isnan(below), above, np.where(np.isnan(above), -below, (above - below) / 2)), posinf=0, neginf=0
         )
-        tilt = np.clip(tilt / _TANGENT, -1e6 * term.errors(), 1e6 * term.errors())
-        pulls = np.linalg.solve(_tilted(root, tilt), np.nan_to_num(y - here + tilt * shift)[..., None])[..., 0]
+        tilt = np.clip(tilt / _TANGENT, -1e6 * yerr, 1e6 * yerr) * used
+        pulls = np.linalg.solve(widened(root, tilt * tilt, used), np.nan_to_num(y - here + tilt * shift)[..., None])[
+            ..., 0
+        ]
         move = reach * (tilt * pulls - shift)
         if attempt + 1 == _MOST_PROJECTIONS or not (abs(move) > 1e-7).any():
             break
@@ -207,7 +227,7 @@ def _project_together(term: SquaresTerm, values: Array, rows: Array) -> Inputs:
         better = chi2(shift + move, there) <= chi2(shift, here) + 1e-9
         shift, here = np.where(better, shift + move, shift), np.where(better, there, here)
         reach = np.where(better, np.minimum(2 * reach, 1), reach / 4)
-    columns = {"x0": x + shift * xerr, "y": y + tilt * shift, "yerr": np.hypot(term.errors(), tilt), "tilt": tilt}
+    columns = {"x0": x + shift * xerr, "y": y + tilt * shift, "yerr": np.hypot(yerr, tilt), "tilt": tilt}
     return Inputs({key: np.ascontiguousarray(v) for key, v in columns.items()}, {"gain": named["gain"], "yerr": 1.0})
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -200,7 +201,7 @@ class GaussianTerm(LikelihoodTerm):
 
     def agreement(self, values: Array, fmin: Array, free: Array | None = None) -> Agreement:
         chi2, count, unseen = self._squares(values), self.count, np.zeros(len(values))
-        if "side" in self.inputs.columns and self.data.partitions is None:
+        if "side" in self.inputs.columns:
             chi2, unseen = self._with_limits(values)
         fitted = [k for k, name in enumerate(self.model.names) if name in self.parameters.noise]
         if fitted and (free is None or free[fitted].any()):
@@ -222,6 +223,9 @@ class GaussianTerm(LikelihoodTerm):
         """χ², in which a limit counts what its reading would on average; and the variance that this takes away."""
         from scipy.special import log_ndtr
 
+        if self.data.partitions is not None:
+            chi2, unseen = np.sum(self.in_pieces(methodcaller("_with_limits", values)), axis=0)
+            return chi2, unseen
         mean, deviations = self.moments(values)
         y, side = (self.inputs.columns[key] for key in ("y", "side"))
         z, used = (y - mean) / deviations * np.where(side < 0, -1, 1), np.isfinite(self.errors())

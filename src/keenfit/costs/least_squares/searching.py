@@ -37,7 +37,7 @@ def leftover(term: SquaresTerm, axes: tuple[int, ...], values: Array, rows: Arra
         deviation,
         variance,
         False,
-        term.correlations and term.correlations[1],
+        None if term.is_projected and np.ndim(term.count) else term.correlations and term.correlations[1],
     )
 
 

@@ -66,6 +66,7 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
     image: dict[str, Column] | None
     growth: Growth | None = None
     shifted_at: Array | None = None  # the readings, or the curve, that the shifts in its covariance belong to
+    given_root: Array | None = None  # of its covariance, before those shifts were taken from the curve
     peak_limits: Mapping[str, tuple[float, float]] | None = None
 
     @classmethod
@@ -123,7 +124,12 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
         kept, offered = np.flatnonzero(np.isfinite(part.errors())), part.size
         if not kept.size:
             return replace(part, notes=())
-        data = Selection(part.inputs.points(kept), part.data.guard, offered, kept, offered - len(kept))
+        inputs = part.inputs.points(kept)
+        if self.correlations:
+            root = np.linalg.cholesky(self.correlations[0][kept] @ self.correlations[0][kept].T)
+            inputs = inputs._replace(columns={key: one for key, one in inputs.columns.items() if key != "yerr"})
+            part = replace(part, correlations=(root, np.linalg.inv(root)))
+        data = Selection(inputs, part.data.guard, offered, kept, offered - len(kept))
         return replace(part, data=data, notes=data.notes("points"))
 
     @property
@@ -171,10 +177,15 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
         inputs = self.data.inputs
         return "xerr" in inputs.columns or "xerr" in inputs.scalars
 
+    @property
+    def is_projected(self) -> bool:
+        """Whether each problem has errors of its own: for those in x, or for the correlated points that a row masks."""
+        return self.has_xerr or bool(self.correlations and "yerr" in self.data.inputs.columns)
+
     def errors(self) -> Any:
-        """The standard deviation of y: a number, or an array."""
+        """The standard deviation of y: a number, or an array. It is infinite where a row of a batch is masked."""
         if self.correlations:
-            return np.linalg.norm(self.correlations[0], axis=1)
+            return np.linalg.norm(self.correlations[0], axis=1) * self.inputs.columns.get("yerr", 1)
         return self.inputs.columns.get("yerr", self.inputs.scalars["yerr"])
 
     def title(self) -> str:
@@ -188,10 +199,10 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
         return Robust(objective, self.sample(), space) if self.is_robust else objective
 
     def local_objective(self, space: ParameterSpace, rough: bool) -> Objective:
-        prediction, has_xerr = self.prediction, self.has_xerr
+        prediction = self.prediction
         functions = prediction.model.callers((space.lower, space.upper), rough) if prediction.model.functions else ()
         form = squares(prediction.graph(), self.loss, "yerr" in self.data.inputs.columns)
-        if has_xerr:
+        if self.is_projected:
             form = squares(prediction.graph(), self.loss, not self.correlations)
             return ErrorsInX(self, space, lambda moved: CompiledObjective(form, self.bound(moved), space, functions))
         objective = CompiledObjective(form, self.bound(), space, functions)
@@ -254,7 +265,7 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
     def residuals(self, values: Array, rows: Array | None = None) -> Array:
         """(rows, points), each divided by its error, and uncorrelated."""
         inputs, rows = self.inputs, np.arange(len(values)) if rows is None else rows
-        if self.has_xerr:
+        if self.is_projected:
             inputs, rows = project_onto_curve(self.sample(), values, rows), np.arange(len(values))
         with np.errstate(all="ignore"):
             misses = of_rows(inputs.columns["y"], rows) - self.curve(values, inputs, rows)
@@ -319,7 +330,8 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
         """A shared error that is in proportion to the readings would pull the fit below them (Peelle's puzzle). So it
         is taken from the curve, as in the t0 method (Ball and others, JHEP 05, 2010, 075)."""
         own = Growth(*(one if self.data.kept is None else one[self.data.kept] for one in growth))
-        return replace(self, growth=own, shifted_at=self.inputs.columns["y"])
+        assert self.correlations
+        return replace(self, growth=own, shifted_at=self.inputs.columns["y"], given_root=self.correlations[0])
 
     def _with_shifts_of(self, at: Array) -> Self:
         assert self.growth and self.correlations and self.shifted_at is not None
@@ -374,7 +386,10 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
         signs = np.sign(np.take_along_axis(residuals, order, axis=1))
         runs = (signs[:, 1:] * signs[:, :-1]).sum(axis=1) / math.sqrt(term.size)
         with np.errstate(all="ignore"):
-            left = np.median(abs(residuals * term.errors()), axis=1) / np.std(columns["y"], axis=-1)
+            misses = abs(residuals * term.errors())
+            if np.ndim(self.count):  # a masked point is 0 times infinity
+                misses = np.where(np.isinf(term.errors()), np.nan_to_num(misses).mean(axis=1, keepdims=True), misses)
+            left = np.median(misses, axis=1) / np.std(columns["y"], axis=-1)
         return np.where(~(left < (0.03 if term.size < 25 else 0.4)), 10.0, np.where(left > 1e-10, 1.5 * runs, 0))
 
     def search_data(self, values: Array | None) -> SearchData:

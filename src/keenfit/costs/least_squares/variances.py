@@ -67,8 +67,11 @@ def _moments(curve: Node, layout: Layout) -> Moments:
     # Linear in the curve, and exact at both ends of the bar (Barlow, arXiv:physics/0406120).
     down, up = layout.read("yerr"), layout.read("up")
     skew = (up - down) / (1 + added / (down * up))  # symmetric errors beside it keep the third cumulant
-    given = maximum(down * up + skew * (mean - column("y")), _LEAST_VARIANCE * minimum(down, up) ** 2)
-    return Moments(mean, given, added)
+    linear, least = down * up + skew * (mean - column("y")), _LEAST_VARIANCE * minimum(down, up) ** 2
+    # Beyond the least variance χ² goes on as a parabola with the slope that it had: a kink would make local minima.
+    given, deficit, gap = maximum(linear, least), maximum(least - linear, 0), down * up - least
+    steeper = deficit * (gap / (gap + deficit)) ** 2
+    return Moments(mean, given - steeper * (given + added) / (given + added + steeper), added)
 
 
 moments_of = cached(MODELS)(_moments)

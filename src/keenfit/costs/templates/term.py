@@ -13,7 +13,7 @@ from keenfit.costs.binned import poisson
 from keenfit.costs.binned.term import counts_inputs
 from keenfit.costs.goodness import Agreement, HasChi2
 from keenfit.costs.panels.records import Image, Panel
-from keenfit.costs.reports import HasBins, HasNominal, HasYields, Plots, Remarks
+from keenfit.costs.reports import HasBins, HasNominal, HasSamples, HasYields, Plots, Remarks
 from keenfit.costs.simulation import Counting, HasTemplates, Simulates
 from keenfit.costs.templates.agreement import two_sided_agreement
 from keenfit.costs.templates.barlow_beeston import BarlowBeeston
@@ -44,7 +44,18 @@ def _sum_of_shapes(count: int) -> Node:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TemplatesTerm(
-    Term, Simulates, Counting, HasTemplates, HasChi2, HasBins, HasYields, HasNominal, Remarks, Plots, Borrows
+    Term,
+    Simulates,
+    Counting,
+    HasTemplates,
+    HasChi2,
+    HasBins,
+    HasSamples,
+    HasYields,
+    HasNominal,
+    Remarks,
+    Plots,
+    Borrows,
 ):
     """``kept`` are the bins as they were given that are in the fit."""
 
@@ -200,6 +211,9 @@ class TemplatesTerm(
         if self.morphing:
             return self._stacks[0].cells(values, self._rows_for(values)).reshape(len(values), -1, self.size)
         return np.stack([values[:, k, None] * shape for k, shape in enumerate(self._shapes)], axis=1)
+
+    def sample_totals(self, values: Array) -> dict[str, Array]:
+        return dict(zip(self.yields, self.components(values).sum(axis=2).T, strict=True))
 
     def with_gradient(self, values: Array) -> Array:
         """The expected counts, and then their derivative by each parameter."""

@@ -11,7 +11,7 @@ import numpy as np
 from keenfit.costs.binned import poisson
 from keenfit.costs.goodness import Agreement, HasChi2
 from keenfit.costs.panels.records import Image, Panel
-from keenfit.costs.reports import Explains, HasBins, HasNominal, HasRegions, Objects, Plots
+from keenfit.costs.reports import Explains, HasBins, HasNominal, HasRegions, HasSamples, Objects, Plots
 from keenfit.costs.simulation import Counting, Simulates
 from keenfit.costs.tables import kernel
 from keenfit.costs.tables.model import Tables
@@ -41,7 +41,18 @@ class Region(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class WorkspaceTerm(
-    Term, Simulates, Counting, HasChi2, HasBins, HasRegions, HasNominal, OwnsConstraints, Explains, Objects, Plots
+    Term,
+    Simulates,
+    Counting,
+    HasChi2,
+    HasBins,
+    HasSamples,
+    HasRegions,
+    HasNominal,
+    OwnsConstraints,
+    Explains,
+    Objects,
+    Plots,
 ):
     """In toys ``counts`` and the auxiliary measurements have rows. ``shown`` is the one region to report on, if any."""
 
@@ -101,6 +112,14 @@ class WorkspaceTerm(
 
     def bin_means(self, values: Array) -> Array:
         return self.means(values)[:, self.shown.span if self.shown else slice(None)]
+
+    def sample_totals(self, values: Array) -> dict[str, Array]:
+        cells = self.tables.jets(values, self.nominal, np.zeros(len(values))).cells
+        owners, totals = [(region, name) for region in self.regions for name in region.samples], dict[str, Array]()
+        for (region, name), own in zip(owners, np.add.reduceat(cells.T, self.tables.first_cells[:-1]), strict=True):
+            if self.shown in (None, region):
+                totals[name] = totals.get(name, 0) + own
+        return totals
 
     def with_gradient(self, values: Array) -> tuple[Array, Array, Array]:
         """The cells, the bins, and their gradients (parameters, bins)."""

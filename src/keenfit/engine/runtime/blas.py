@@ -14,18 +14,19 @@ _users, _limit = 0, list[Any]()
 
 
 @cache
-def _pools() -> Any:
-    import scipy.linalg  # noqa: F401  (its library must be loaded to be found)
+def _pools(with_scipy: bool) -> Any:
+    if with_scipy:
+        import scipy.linalg  # noqa: F401  (its library must be loaded to be found)
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager
-def serial_algebra() -> Iterator[None]:
+def serial_algebra(with_scipy: bool = True) -> Iterator[None]:
     """The setting is the whole process's, so the last thread to leave restores it."""
     global _users
-    pools = _pools()
+    pools = _pools(with_scipy)
     with compiling:  # a fork waits for this lock
         _users += 1
         if _users == 1:

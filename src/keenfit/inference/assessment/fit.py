@@ -177,9 +177,8 @@ class Fit:
             for name, share in term.shares(self.values[places]).items():
                 error = self.estimate.of(places).error_of(share[1:])
                 found.setdefault(name, []).append((float(share[0]), float(error)))
-        return {
-            name: shares[0] for name, shares in found.items() if len(shares) == 1
-        }  # a shared yield has no one total
+        # A shared yield has no one total, and no events have no shares.
+        return {name: shares[0] for name, shares in found.items() if len(shares) == 1 and not np.isnan(shares[0][0])}
 
     @property
     def curves(self) -> list[Curve | None]:

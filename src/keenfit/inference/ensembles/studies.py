@@ -82,8 +82,11 @@ class Study:
     def blinded(self, blinding: Any) -> Study:
         if not (blinding and any(name in blinding.offsets for name in self.names)):
             return self
-        outcomes = self.outcomes._replace(values=self.outcomes.values + blinding.shifts(self.names))
-        title = f"{self.title}, with {listed(blinding.sizes)} blind"
+        codes = self.outcomes.codes.copy()
+        for k, own in enumerate(codes.tolist()):
+            codes[k] = tuple(dict.fromkeys("asymmetric" if code == "at-limit" else code for code in own))
+        outcomes = self.outcomes._replace(values=self.outcomes.values + blinding.shifts(self.names), codes=codes)
+        title = f"{blinding.title(self.title)}, with {listed(blinding.sizes)} blind"
         return replace(
             self,
             title=title,

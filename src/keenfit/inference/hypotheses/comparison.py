@@ -70,7 +70,7 @@ def _data_of(term: Term) -> dict[Any, Any]:
         named |= {} if is_curve else {("range", names[k] if len(names) > 1 else ""): term.prediction.intervals[k]}
     if isinstance(term, SquaresTerm):
         named |= {
-            "covariance": term.correlations[0] if term.correlations else 0,
+            "covariance": term.given_root if term.growth else term.correlations[0] if term.correlations else 0,
             "kind": term.likelihood.family is Family.COUNTS and not term.likelihood.determinant,
         }
     return named | {"size": term.size, "extended": term.prediction.extended}

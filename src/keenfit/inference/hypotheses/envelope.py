@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from keenfit.costs.binned.poisson import confidence
+from keenfit.costs.least_squares.correlated import CorrelatedTerm
 from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.simulation import expect
 from keenfit.engine.ir.graph import Array
@@ -73,7 +74,11 @@ def upper_limit(fits: Sequence[Fit], gaps: Sequence[float], name: str, cl: float
     (backgrounds, heights), best = _without_signal(tests, gaps, "The limit"), tests[int(np.argmin(gaps))]
     chosen, floor = int(heights.argmin()), heights.min() if best.best < 0 else 0.0
     asimov = expect(fits[chosen].cost, backgrounds[chosen])
-    costs = [with_data_of(fit.cost, asimov) for fit in fits]
+    # What these expect has errors that stand still.
+    costs = [
+        with_data_of(fit.cost.map(CorrelatedTerm, lambda term, own, at=fit.values: term.at(at[own])), asimov)  # type: ignore[misc]
+        for fit in fits
+    ]
 
     def expected(points: Array) -> Array:
         each = zip(tests, costs, backgrounds, strict=True)

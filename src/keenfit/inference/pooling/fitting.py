@@ -64,8 +64,8 @@ def _heading(layout: Layout) -> str:
     return f"Global fit of {layout.sets:,} data sets, which share {shared}. In each:\n{each}"
 
 
-def _robustness(groups: Sequence[Group]) -> float | None:
-    """Huber's correction of the errors, from all the points together."""
+def _robustness(groups: Sequence[Group]) -> tuple[float | None, float]:
+    """Huber's correction of the variances, from all the points together; and the loss's stiffness."""
     found = []
     for group in (group for group in groups if group.cost.likelihood.robust):
         assert group.rows is not None
@@ -77,9 +77,10 @@ def _robustness(groups: Sequence[Group]) -> float | None:
                     [*objective.factors(np.ascontiguousarray(group.theta[:, at]), group.rows, counts, fitted), counts]
                 )
     if not found:
-        return None
-    stiffness, spread, counts = np.hstack(found)
-    return float(np.average(spread, weights=counts) / np.average(stiffness, weights=counts) ** 2)
+        return None, 1.0
+    *factors, counts = np.hstack(found)
+    stiffness, spread = np.average(factors, axis=1, weights=counts).tolist()
+    return spread / stiffness**2, stiffness
 
 
 def _troubles(layout: Layout, all_sets: Sequence[Sets]) -> tuple[Finding, ...]:
@@ -109,13 +110,14 @@ def _cost_of(layout: Layout, all_sets: Sequence[Sets], is_judged: bool = False) 
     groups = tuple(group for sets in all_sets for group in sets.groups())
     kind = Cost(*(term for sets in all_sets for term in sets.member.cost.terms)).likelihood
     kind = all_sets[0].member.cost.likelihood if layout.sets else kind
+    robustness, stiffness = _robustness(groups) if is_judged else (None, 1.0)
     term = PooledTerm(
         described=layout.parameters,
-        kind=kind._replace(scatter=kind.has_free_scale),
+        kind=kind._replace(scatter=kind.has_free_scale, stiffness=stiffness),
         heading=_heading(layout) if is_judged else "",
         groups=groups,
         troubles=_troubles(layout, all_sets) if is_judged else (),
-        robustness=_robustness(groups) if is_judged else None,
+        robustness=robustness,
     )
     return Cost(term, *layout.others)
 

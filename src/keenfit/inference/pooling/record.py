@@ -69,7 +69,10 @@ class PooledRecord(FitRecord):
     @lazy
     def poor_sets(self) -> Finding | None:
         """One bad set among thousands does not show in their sum."""
-        if self._term.kind.robust or self._term.kind.scatter:  # their misfit calls for a search, and is no test
+        kind = self._term.kind
+        if (
+            kind.robust or kind.scatter or self.layout.cost.parameters.noise
+        ):  # their misfit calls for a search, and is no test
             return None
         if not self.valid or not (poor := np.flatnonzero(self._misfits > self._term.worst_by_chance)).size:
             return None

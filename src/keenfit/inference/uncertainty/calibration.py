@@ -37,10 +37,16 @@ def _degrees_of_freedom(record: Record, part: Part) -> float:
     return float(fit.dofs[places].min())
 
 
-def _own_errors(record: Record, part: Part, x: Array, y: Array, yerr: Any, like: Column | None) -> Array:
+def _in_unit_of_y(record: Record, part: Part, name: str, given: Any, difference: bool = False) -> Column:
+    term = record.chosen_part(part)[0] if record.has_data else None
+    like = term.measured if isinstance(term, SquaresTerm) else Column("the saved result", np.empty(0))
+    return column_of(name, given, like if arrays.is_quantity(given) else None, difference=difference)
+
+
+def _own_errors(record: Record, part: Part, x: Array, y: Array, yerr: Any) -> Array:
     """Of new readings: as they are given, or like those of the data."""
     if yerr is not None:
-        errors = column_of("yerr", yerr, like if arrays.is_quantity(yerr) else None, difference=True)
+        errors = _in_unit_of_y(record, part, "yerr", yerr, difference=True)
         arrays.refuse(errors, ~(errors.values >= 0), "; it must be 0 or more.")
         if errors.values.size not in (1, y.size):
             raise InputError(f"yerr has {errors.values.size} values, for {y.size} readings.")
@@ -79,9 +85,7 @@ def band(record: Record, part: Part, x: Any, cl: float | None, prediction: bool,
             raise InputError("A new reading belongs to a fit of real points: LeastSquares or Counts.")
         is_plain = len(curve.prediction.intervals) == 1 and arrays.column_names(x) is None
         places = column_of("x", x, propagation.like_variable(curve, 0)).values if is_plain else np.full(y.shape, np.nan)
-        width = np.hypot(
-            width, np.broadcast_to(_own_errors(record, part, places, y, yerr, None), y.size).reshape(y.shape)
-        )
+        width = np.hypot(width, np.broadcast_to(_own_errors(record, part, places, y, yerr), y.size).reshape(y.shape))
         width = np.hypot(width, _rises(record, part, places)) if is_plain and yerr is None else width
     elif yerr is not None:
         raise InputError("yerr is the error of a new reading, so it needs prediction=True.")
@@ -163,9 +167,7 @@ def invert(record: Record, part: Part, y: Any, yerr: Any, within: Any) -> tuple[
         y, yerr = (np.vectorize(attrgetter(name))(y) for name in ("nominal_value", "std_dev"))
     if own.prediction.kind != "curve" or len(own.prediction.intervals) > 1:
         raise InputError("invert needs a real curve in one variable.")
-    term = record.chosen_part(part)[0] if record.has_data else None
-    like = term.measured if isinstance(term, SquaresTerm) else Column("the saved result", np.empty(0))
-    given = column_of("y", y, like if arrays.is_quantity(y) else None)
+    given = _in_unit_of_y(record, part, "y", y)
     readings = np.ravel(given.values if given.mask is None else np.where(given.mask, np.nan, given.values))
 
     def curve(x: Array) -> Array:
@@ -182,6 +184,6 @@ def invert(record: Record, part: Part, y: Any, yerr: Any, within: Any) -> tuple[
     step = _STEP * (np.minimum(span[1] - span[0], np.maximum(abs(x), 1e-3 * (span[1] - span[0]))) if span else abs(x))
     slope = np.fmax(*(abs(curve(x + side * step) - readings) for side in (1, -1))) / step
     slope = np.where(np.isnan(both := abs(curve(x + step) - curve(x - step))), slope, both / (2 * step))
-    spread = np.hypot(propagation.band(own, estimate, x), _own_errors(record, part, x, readings, yerr, like))
+    spread = np.hypot(propagation.band(own, estimate, x), _own_errors(record, part, x, readings, yerr))
     shape = np.shape(y) if np.isscalar(y) or arrays.is_quantity(y) else given.values.shape
     return x.reshape(shape), (spread / slope).reshape(shape)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keenfit.costs.cost import Cost
+from keenfit.costs.templates.term import TemplatesTerm
 from keenfit.costs.term import Prior
 from keenfit.errors import InputError
 from keenfit.inference.assessment.fit import Fit
@@ -85,3 +86,9 @@ def _of_parameters(fit: Fit, k: int) -> list[Impact]:
         )
         for j, (down, up) in zip(sources, shifts, strict=True)
     ]
+
+
+def left_out(fit: Fit) -> str:
+    if all(term.method == "fixed" for term, _ in fit.cost.having(TemplatesTerm)):
+        return ""
+    return " The templates' own statistics are in the error but in no row: a fit with method='fixed' does without them."

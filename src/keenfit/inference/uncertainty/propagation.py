@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from keenfit.costs.reports import HasSamples
+from keenfit.costs.term import Term
 from keenfit.data import arrays
 from keenfit.data.arrays import Column, column_of
 from keenfit.data.ranges import intervals_of
@@ -107,3 +109,11 @@ def integrate(curve: Curve, estimate: Estimate, region: Any, component: str | No
     if not chosen:
         raise InputError(f"{component} multiplies no term of the model. Name a yield or a fraction.")
     return by_differences(estimate, lambda values: float(project(prediction, values, k, lows, highs)[chosen].sum()))
+
+
+def sample_yields(term: Term, estimate: Estimate) -> dict[str, tuple[float, float]]:
+    if not isinstance(term, HasSamples):
+        raise InputError("yields() is for templates and workspaces. Use integral(region, of=name).")
+    steps = 1e-5 * np.where(np.isfinite(estimate.errors) & (estimate.errors > 0), estimate.errors, 1)
+    totals = term.sample_totals(estimate.values + np.vstack([0 * steps, np.diag(steps)]))
+    return {name: (float(own[0]), float(estimate.error_of((own[1:] - own[0]) / steps))) for name, own in totals.items()}

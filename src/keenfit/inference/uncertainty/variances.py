@@ -102,9 +102,14 @@ def _share(part: Term, space: ParameterSpace, theta: Array, rows: Array, roots: 
     if (triangle := objective.triangles(theta, rows) if kind.is_squares else None) is None:
         weighted = objective.gradient_variance(theta, rows) if kind.weighted else None
         scatter = objective.quadratics(theta, rows).hessian / 2 if weighted is None else weighted / 4
+        bending = (
+            (kind.stiffness - 1) * objective.quadratics(theta, rows).hessian / 2 if kind.stiffness != 1 else 0 * scatter
+        )
         scatter = scatter + part.gradient_noise(space, theta, rows) / 4 if isinstance(part, Noisy) else scatter
-        variance = roots.swapaxes(1, 2) @ np.nan_to_num(scatter, posinf=0, neginf=0) @ roots
-        return _Share(np.zeros_like(variance), variance, known)
+        bending, variance = (
+            roots.swapaxes(1, 2) @ np.nan_to_num(one, posinf=0, neginf=0) @ roots for one in (bending, scatter)
+        )
+        return _Share(bending, variance * kind.stiffness**2, known)
     factor = np.nan_to_num(triangle[:, :, :-1], posinf=0, neginf=0) @ roots
     curvature = factor.swapaxes(1, 2) @ factor
     if not (profiled or kind.robust):

@@ -93,7 +93,7 @@ def smoothed(x: Array, weights: Array, bandwidth: float | None) -> tuple[Array, 
     if bandwidth is None:
         reaches = [np.full(len(knots), np.ptp(ends) * 1.6**-j) for j in range(12)]
         reaches += [whole.holding(knots, 1.8**-j) for j in range(10)]
-        between = np.sqrt(whole.holding(knots, 0.05))
+        between = np.sqrt(np.maximum(whole.holding(knots, 0.05), 1e-9 * np.ptp(ends)))  # one event may hold it all
         reaches += [between / between.min() * whole.holding(knots, 1.8**-j).min() for j in range(10)]
         scores = np.zeros(len(reaches))
         for fold in range(_FOLDS):

@@ -61,12 +61,15 @@ def draw_fit(canvas: Canvas, panels: Sequence[Panel | Image], summary: Summary, 
     # A component keeps its colour from panel to panel.
     names = dict.fromkeys(name for panel in panels if isinstance(panel, Panel) for name in panel.model.components)
     styles = {name: k for k, name in enumerate(names)}
+    boxed: set[tuple[str, ...]] = set()
     for ax, panel in zip(axes, panels, strict=True):
         options = asked._replace(logy=getattr(panel, "logy", False) if asked.logy is None else asked.logy)
         logx = options.logx if isinstance(panel, Image) or panel.logx is None else panel.logx
         ax.set(**{scale: "log" for scale, log in (("xscale", logx), ("yscale", options.logy)) if log})
         label_axes(ax, y=panel.ylabel, title=panel.title)
-        box = _box(ax, box_lines(summary, panel.names)) if options.box and panel.names else None
+        lines = tuple(box_lines(summary, panel.names)) if options.box and panel.names else ()
+        box = None if lines in boxed else _box(ax, lines)
+        boxed.add(lines)
         if box is not None and isinstance(panel, Image):
             _put_outside(ax, box, below=True)
         lowest = _draw_image(ax, panel) if isinstance(panel, Image) else _draw_panel(ax, panel, box, options, styles)
@@ -92,7 +95,7 @@ def _box(ax: Any, lines: Sequence[str]) -> Any:
 
 def _put_outside(ax: Any, box: Any, below: bool = False) -> None:
     box.loc = AnchoredText.codes["upper left"]
-    box.set_bbox_to_anchor((0, -0.13) if below else (1, 1), ax.transAxes)
+    box.set_bbox_to_anchor((0, -0.17) if below else (1, 1), ax.transAxes)
     box.set_in_layout(True)
     box.set_clip_on(False)
 

@@ -140,6 +140,8 @@ def _propose(
         if blocked > 0 and abs(trial[i] - upper[i]) < 1e-12 * abs(step[i]):
             trial[i] = upper[i]
         moves = moves or trial[i] != theta[i]
+    if blocked > 0:  # the distance that was estimated last is only that of the parameters that were not stopped
+        state[EDM] = max(state[EDM], predicted)
     undamped = state[DAMPING] <= NEGLIGIBLE
     last = state[LAST_EDM]
     state[PREDICTED] = predicted

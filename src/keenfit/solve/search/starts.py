@@ -18,6 +18,8 @@ from keenfit.models.bands import places_of
 from keenfit.objective.objective import ONLY_ROW
 from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton.descent import descend, descend_rows
+from keenfit.solve.newton.minimiser import VALUE_ONLY
+from keenfit.solve.newton.routes import minimise_batch
 from keenfit.solve.search.candidates import Candidates, fixed_values, tamed
 from keenfit.solve.search.choice import choose, placed_by
 from keenfit.solve.search.exploration import ALL, SAMPLE, landscape_of, search_minimum
@@ -171,7 +173,12 @@ def first_minima(
         one, is_narrowed = complete(cost, space, given, held)
         return Solutions.of(one), is_narrowed
     starts = np.tile(space.flipped(given if start is None else start), (cost.extent.batch or 1, 1))
-    starts = complete_rows(cost, space, given, starts, held) if searching else starts
+    if searching:
+        starts = complete_rows(cost, space, given, starts, held)
+    elif np.isnan(given).any() and 0 < len(stay := placed(cost, space, given)) < len(space.free_places):
+        # With widths and heights that are only guessed, the first steps would throw the bands far from their places.
+        inner, rows = space.holding(stay, space.flipped(given)), np.arange(len(starts))
+        starts = minimise_batch(cost, inner, starts, rows, VALUE_ONLY, space)[1].theta.copy()
     return descend_rows(cost, space, start_morphs(cost, space, starts) if morphs else starts, full_steps), bool(held)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from keenfit.costs.cost import Cost
+from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
 from keenfit.objective.space import ParameterSpace
 from keenfit.solve.doubts import hidden_gain
@@ -31,16 +32,30 @@ def blind_bank(cost: Cost, space: ParameterSpace, given: Array) -> Array:
     )
 
 
+def _movable_bands(cost: Cost, space: ParameterSpace) -> list[tuple[frozenset[int], list[int]]]:
+    """The free parameters that move each, and its witnesses."""
+    bands: dict[tuple[int, frozenset[int]], list[int]] = {}
+    for number, (term, places) in enumerate(cost.having(Term)):
+        for k, movers in term.parameters.witnesses:
+            if free := frozenset(places[list(movers)].tolist()).intersection(space.free_places):
+                bands.setdefault((number, free), []).append(int(places[k]))
+    return [(movers, witnesses) for (_, movers), witnesses in bands.items()]
+
+
 @np.errstate(all="ignore")
 def improve_toys(toys: Cost, space: ParameterSpace, minima: Minima, bank: Array | None) -> None:
     """In place. ``bank`` is None unless some parameters mean nothing where the toys were drawn."""
-    witnesses = [k for k, movers in toys.parameters.witnesses if space.free[list(movers)].any()]
-    if bank is None and not witnesses:
+    bands = _movable_bands(toys, space)
+    if bank is None and not bands:
         return
     land, rows = landscape_of(toys, space, ALL, Budget()), np.arange(len(minima.value))
     land.budget.grant(len(rows) * THOROUGH.of(land.work))
     if bank is None:
-        rows = rows[~(land.strengths(minima)[:, witnesses].min(axis=1) > hidden_gain(toys))]
+        strengths = land.strengths(minima)
+        is_plain = np.array([strengths[:, witnesses].min(axis=1) > hidden_gain(toys) for _, witnesses in bands])
+        # A faint band stays where a plain one in another part holds it, as a normalisation channel does.
+        holds = np.array([[movers <= others for others, _ in bands] for movers, _ in bands])
+        rows = rows[~(holds @ is_plain).all(axis=0)]
     if not rows.size:
         return
     best = land.descend(minima.theta[rows], rows, 1) if bank is None or not len(bank) else best_of(land, rows, bank)
