@@ -113,6 +113,10 @@ def test_a_background_with_no_events_leaves_the_rest_as_it_is_without_it(backgro
     result = kf.fit(kf.Unbinned(f"n*normal(m, s) + b*{background}", masses, range=(70, 110)))
     assert result.values["b"] == 0 and result.errors["t"] == np.inf and "vanished" in str(result)
     assert (result.values["m"], result.errors["m"]) == pytest.approx((91, alone.errors["m"]), rel=1e-2)
+    assert "better-minimum" not in str(result)
+    for name in "nms":
+        assert result.interval(name) == pytest.approx(alone.interval(name), abs=0.1 * alone.errors[name])
+    assert 0.5 <= result.interval("b")[1] < 2  # half an event, if it lay where there are none
 
 
 @pytest.mark.filterwarnings("ignore::keenfit.FitWarning")

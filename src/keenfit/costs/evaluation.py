@@ -10,8 +10,8 @@ import numpy as np
 from keenfit.costs import integrals
 from keenfit.costs.cost import Cost
 from keenfit.costs.fidelity import check_at
+from keenfit.costs.goodness import impossible
 from keenfit.costs.preparation import prepare
-from keenfit.costs.reports import Objects
 from keenfit.data.arrays import column_of, refuse
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, listed, suggest
@@ -34,8 +34,7 @@ def evaluate(cost: Cost, values: Mapping[str, Any]) -> Any:
     if len(theta) > 1 and (finer := integrals.stricter(refined)) is not None:
         for k in np.flatnonzero(abs(_values(finer, theta, rows) - answers) > _TOLERANCE).tolist():
             answers[k] = _values(integrals.refine(cost, theta[k]), theta[k : k + 1], rows[k : k + 1])[0]
-    for term, places in refined.having(Objects):
-        answers[term.impossible(theta.take(places, axis=1))] = np.inf
+    answers[impossible(refined, theta)] = np.inf
     answers = np.where(np.isnan(answers), np.inf, answers).reshape(shape)
     return answers if shape else float(answers)
 

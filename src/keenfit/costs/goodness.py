@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keenfit.costs.cost import Cost
+from keenfit.costs.reports import Objects
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
 from keenfit.objective.space import ParameterSpace
@@ -109,6 +110,14 @@ def chi2(cost: Cost, values: Array, fmin: Array) -> Array | None:
     ):
         return None if (whole := agreement(cost, values, fmin)) is None else whole.chi2
     return fmin if len(cost.having(HasChi2)) == len(cost.terms) else None
+
+
+def impossible(cost: Cost, values: Array) -> Array:
+    """For each of these parameter vectors: whether the cost is no likelihood there, as with a negative density."""
+    found = np.zeros(len(values), dtype=bool)
+    for term, places in cost.having(Objects):
+        found |= term.impossible(values.take(places, axis=1))
+    return found
 
 
 def misfit(cost: Cost, values: Array, fmin: Array, fitted: int) -> Array:

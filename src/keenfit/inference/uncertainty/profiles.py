@@ -10,6 +10,7 @@ import numpy as np
 
 from keenfit.costs.binned.poisson import confidence
 from keenfit.costs.cost import Cost
+from keenfit.costs.goodness import impossible
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding, InputError, stated
 from keenfit.inference.assessment.fit import Fit
@@ -66,6 +67,10 @@ def held_minima(
         other = run(again, np.where(held, starts, safe)[again])
         better = other.reached < minima.reached[again]
         minima.states[again[better]] = other.states[better]
+    # The shape of a background with no events would run away, to gain by being negative where the data has none.
+    if fit.solution.has_lost_a_background and (phantoms := impossible(cost, space.flipped(minima.theta))).any():
+        pinned = pinned | fit.solution.undetermined
+        minima.states[phantoms] = run(phantoms, np.where(pinned & ~held, fit.solution.theta, starts)[phantoms]).states
     return minima
 
 
@@ -88,7 +93,9 @@ def _refuse_better(fit: Fit, minima: Minima) -> None:
     best = int(np.argmin(np.where(minima.converged, minima.reached, np.inf)))
     gain = (fit.solution.fmin - minima.reached[best]) / fit.solution.unit
     if minima.converged[best] and gain > 0.02:
-        raise BetterMinimum(fit.space.flipped(minima.theta[best]), float(gain))
+        values = fit.space.flipped(minima.theta[best])
+        if not impossible(fit.cost, values[None])[0]:
+            raise BetterMinimum(values, float(gain))
 
 
 def crossings(fit: Fit, held: Array, moves: Array, rises: Array, logarithmic: bool = False) -> Array:
@@ -309,7 +316,7 @@ def contour(fit: Fit, a: str, b: str, cl: float | None, points: int) -> Array:
 def asymmetry(fit: Fit) -> list[Finding]:
     """A finding if a one-sigma interval differs from the symmetric error by more than a fifth."""
     solution, space = fit.solution, fit.space
-    which = np.flatnonzero(space.free & ~solution.limited & ~solution.unbounded)
+    which = np.flatnonzero(space.free & ~solution.limited & ~solution.unbounded & ~solution.undetermined)
     if len(which) > _MOST_PROFILED:  # the errors of so many nuisances are seldom quoted
         which = np.array([k for k in which.tolist() if fit.cost.names[k] not in fit.priors], np.int64)
     if not which.size or fit.cost.is_parabola(space):

@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from keenfit.costs.cost import Cost
-from keenfit.costs.goodness import DEVIATIONS_IN_A_MEDIAN
+from keenfit.costs.goodness import DEVIATIONS_IN_A_MEDIAN, impossible
 from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.modelled import ModelTerm
-from keenfit.costs.reports import Objects
 from keenfit.costs.search_data import Leftover
 from keenfit.engine.ir.graph import Array
 from keenfit.objective.objective import ONLY_ROW
@@ -46,7 +45,7 @@ def _on_one_scale(solutions: Sequence[Solution]) -> Array:
         values = cost.objective(common.space).values(np.array(thetas), ONLY_ROW.repeat(len(thetas)))
     values = values / min(one.unit for one in started)
     for k, one in enumerate(solutions):
-        if not one.started or one.collapse or _is_impossible(one):
+        if not one.started or one.collapse or impossible(one.cost, one.values[None])[0]:
             values[k] = np.inf
         else:
             values[k] += sum(term.handicap(one.values[places]) for term, places in one.cost.having(ModelTerm))
@@ -66,10 +65,6 @@ def best_among(solutions: Sequence[Solution], land: Landscape) -> Solution:
 
 def _scales(cost: Cost) -> list[float]:
     return [term.scale for term, _ in cost.having(SquaresTerm) if term.scatter and term.is_robust]
-
-
-def _is_impossible(one: Solution) -> bool:
-    return any(term.impossible(one.values[None, places])[0] for term, places in one.cost.having(Objects))
 
 
 def placed_by(placer: Placer, given: Array) -> Array:
