@@ -18,6 +18,7 @@ from keenfit.engine.runtime.jit import register_width
 from keenfit.engine.runtime.kernel import BLOCK, Inputs, Run, compile_kernel
 from keenfit.engine.targets import twin
 from keenfit.engine.targets.codegen import Generator
+from keenfit.engine.targets.strips import STRIP
 from keenfit.models.formula import parse
 from keenfit.objective.compiled import CompiledObjective, Form
 from keenfit.objective.objective import ONLY_ROW
@@ -76,7 +77,7 @@ def by_twin(node, x, theta=(0.7, 1.3)):
 
 
 @settings(max_examples=120)
-@given(FORMULAS, st.integers(1, 40))
+@given(FORMULAS, st.integers(1, 40) | st.integers(STRIP - 8, 2 * STRIP + 8))
 @example("clip(polyval([a, b, 3], x), -1, 2)", 9)
 def test_a_kernel_is_its_twin(formula, length):
     x, node = np.random.default_rng(length).uniform(-3, 3, length), graph(formula)
@@ -96,7 +97,9 @@ def test_edge_values(formula):
     np.testing.assert_allclose(run([node], EDGES)[0], by_twin(node, EDGES), rtol=3e-13, atol=1e-308)
 
 
-@pytest.mark.parametrize("length", [*range(1, 35), BLOCK - 1, BLOCK, BLOCK + 1, 3 * BLOCK + 5])
+@pytest.mark.parametrize(
+    "length", [*range(1, 35), *range(STRIP - 9, STRIP + 10), 2 * STRIP, BLOCK - 1, BLOCK, BLOCK + 1, 3 * BLOCK + 5]
+)
 def test_sums_at_every_length(length):
     x = np.random.default_rng(length).uniform(0.1, 3, length)
     found = run([total(call("log", X) / (A - 1)), total_log(B * X), total(1 / X)], x, per_point=False)

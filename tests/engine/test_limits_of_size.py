@@ -74,7 +74,7 @@ def watched(self, *args):
     return run(self, *args)
 kernel.Run._run, timer = watched, threading.Timer(0.5, _thread.interrupt_main)
 try:
-    cost = kf.Unbinned(model, {"x": x, "dt": 1 + x**2}, range={"x": (-np.inf, np.inf)}, given="dt")
+    cost = kf.LeastSquares(model, {"x": x, "dt": 1 + x**2}, x, 1.0)
     objective = cost.objective(kf.solve.request.parameter_space(cost, None, None, None, False)[0])
     kf.engine.runtime.threads.in_parallel(lambda k: objective.quadratics(np.ones((1, 2)), np.zeros(1, int)), range(%d))
 except KeyboardInterrupt:
@@ -85,7 +85,7 @@ except KeyboardInterrupt:
 @pytest.mark.parametrize("jobs", [1, 4], ids=["one fit", "chunks of fits"])
 @pytest.mark.processes
 def test_ctrl_c_stops_a_kernel_that_would_run_for_an_hour(jobs):
-    assert run(INTERRUPTED % (16_000, jobs)) == (["stopped"], "")
+    assert run(INTERRUPTED % (5_000_000, jobs)) == (["stopped"], "")
 
 
 FORKED = """

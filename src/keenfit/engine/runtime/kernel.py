@@ -31,7 +31,6 @@ _TASK_OVERHEAD = 30  # points' worth of operations, to enter and leave a loop
 _GRAIN = 6_000_000  # operations that are worth handing to another thread
 _CELLS_AT_ONCE = 1 << 17  # of one call of a user's function, so that its arrays stay in the processor's cache
 _LONG_QUADRATURE = 32  # nodes for each point; with no more than these, the function gets all points in one call
-_MOST_NODES_TWO_REGISTERS_WIDE = 300  # two at a time hide latency, until the values no longer fit in registers
 _FLOAT64, _NO_SCALARS = np.dtype(np.float64), np.zeros(1)
 
 
@@ -99,9 +98,8 @@ class Kernel:
         extents = nested_extents(roots, {})
         counts = Counter((node.axes, size) for node, size in extents.items())
         self.loops = tuple((axes, count * size) for (axes, size), count in counts.items())
-        self.width = register_width() * (2 if self.size <= _MOST_NODES_TWO_REGISTERS_WIDE else 1)
-        generator = Generator(roots, self.width, per_point)
-        schedule = generator.schedule
+        generator = Generator(roots, register_width(), per_point)
+        schedule, self.width = generator.schedule, generator.out.width
         self.scalars, self.columns, self.axes = schedule.scalars, schedule.columns, schedule.axes
         self.code = MachineCode(generator.text(), "kernel", _SIGNATURE)
         self.grids, self.work = tuple(one for one in self.columns if one.axis != DATA), self.count_work({})

@@ -44,8 +44,8 @@ class Writer:
         self.line(f"br label %{label}")
         self.start(label)
 
-    def offset(self, pointer: str, index: str | int) -> str:
-        return self.value(f"getelementptr double, ptr {pointer}, i64 {index}")
+    def offset(self, pointer: str, index: str | int, place: list[Any] | None = None) -> str:
+        return self.value(f"getelementptr double, ptr {pointer}, i64 {index}", place)
 
     def load(self, kind: str, pointer: str, index: str | int) -> str:
         return self.value(f"load {kind}, ptr {self.offset(pointer, index)}, align 8")

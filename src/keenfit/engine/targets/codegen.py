@@ -5,7 +5,8 @@ The outermost loop runs on vectors, and loops inside it run one value at a time.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, cast
 
 from keenfit.engine.ir.graph import Node, make, walk
@@ -14,14 +15,26 @@ from keenfit.engine.ir.schedule import Loop, schedule_of
 from keenfit.engine.runtime.jit import literal
 from keenfit.engine.targets.assembly import Writer
 from keenfit.engine.targets.library import Library
+from keenfit.engine.targets.stages import is_nested, stages_of
+from keenfit.engine.targets.strips import STRIP, Strip
 from keenfit.engine.targets.task import Task
+
+_MOST_NODES = 300  # a longer turn has enough work that does not wait, and more values than the nearest cache holds
+
+Fetch = Callable[[Node, list[Any] | None], str | None]
 
 
 class _Scope:
     """The values that one loop computes. ``before`` is the place just ahead of the loop now open inside it."""
 
-    def __init__(self, out: Writer, parent: _Scope | None = None, axis: str | None = None) -> None:
-        self.out, self.parent = out, parent
+    def __init__(
+        self,
+        out: Writer,
+        parent: _Scope | None = None,
+        axis: str | None = None,
+        fetch: Fetch | None = None,
+    ) -> None:
+        self.out, self.parent, self._fetch = out, parent, fetch
         self.vector_axis: str | None = (parent and parent.vector_axis) or axis
         self.values: dict[Node, str] = {}
         self.spread: dict[Node, str] = {}
@@ -29,6 +42,8 @@ class _Scope:
         self.before: list[Any] | None = None
 
     def owner(self, node: Node) -> _Scope:
+        if self._fetch and node not in self.values and (fetched := self._fetch(node, self.before)):
+            self.values[node] = fetched
         return self if node in self.values or self.parent is None else self.parent.owner(node)
 
     def kind(self, node: Node) -> str:
@@ -102,10 +117,13 @@ class Site:
 
 
 class Generator:
-    """Writes the kernel of these outputs, once."""
+    """Writes the kernel of these outputs, once, for registers of so many doubles."""
 
-    def __init__(self, outputs: Sequence[Node], width: int, per_point: bool) -> None:
-        self.schedule, self.out = schedule_of(outputs, per_point), Writer(width, {})
+    def __init__(self, outputs: Sequence[Node], register: int, per_point: bool) -> None:
+        self.schedule = schedule_of(outputs, per_point)
+        self._is_small = sum(bool(node.axes) for node in walk(outputs)) < _MOST_NODES
+        # A loop with another inside has no stages. Two registers at a time hide its latency instead.
+        self.out = Writer(register * (2 if self._is_small and any(map(is_nested, self.schedule.body)) else 1), {})
         self._library, self._pointers = Library(self.out, walk(outputs)), dict[Node, str]()
         self._allocated: list[str] = []
 
@@ -166,10 +184,10 @@ class Generator:
         scope.before = None
 
     def _write_vector_loop(self, loop: Loop, scope: _Scope) -> None:
-        """The body runs over the whole vectors, then once more on a padded copy of the rest, whose spare lanes are
-        put back as they were. So it is written once, and no iteration pays for a mask."""
-        out, value, inner = self.out, self.out.value, _Scope(self.out, scope, loop.axis)
-        length = self._task.lengths[loop.axis]
+        """The stages run over strips of whole vectors, then once more on a padded copy of the rest, whose spare lanes
+        are not kept. So they are written once, and no turn pays for a mask."""
+        out, value, length = self.out, self.out.value, self._task.lengths[loop.axis]
+        stages = stages_of(loop) if self._is_small else (loop,)
         rest = value(f"and i64 {length}, {out.width - 1}")
         whole = value(f"sub i64 {length}, {rest}")
         copies = {node: value(f"alloca {out.vector}", self._stack) for node in loop.arrays}
@@ -179,52 +197,55 @@ class Generator:
         kept = [node for node in loop.reductions if isinstance(OPERATIONS[node.op].code, Kept)]
         scope.values |= {node: self._allocate(length) for node in kept}
         scope.before, entry = out.place(), out.block
-        phase, body, after, done = (out.label() for _ in range(4))
-        out.jump(phase)
-        is_rest, phase_phis = value(f"phi i1 [false, %{entry}], [true, %{after}]"), out.place()
-        count = value(f"select i1 {is_rest}, i64 {rest}, i64 {whole}")
-        skipped = value(f"add i64 {self._task.begin}, {value(f'select i1 {is_rest}, i64 {whole}, i64 0')}")
-        sources = {
-            node: value(f"select i1 {is_rest}, ptr {copy}, ptr {self._pointers[node]}") for node, copy in copies.items()
-        }
-        out.line(f"br i1 {value(f'icmp sgt i64 {count}, 0')}, label %{body}, label %{after}")
+        head, body, done, begin, end = out.label(), out.label(), out.label(), out.name(), out.name()
+        out.jump(head)
+        phis, left = out.place(), value(f"sub i64 {whole}, {begin}")
+        out.line(f"br i1 {value(f'icmp slt i64 {begin}, {length}')}, label %{body}, label %{done}")
         out.start(body)
-        body_phis, index = out.place(), out.name()
-        for node, source in sources.items():
-            inner.values[node] = out.load(out.vector, source, index)
-        self._write_steps(loop.body, inner)
-        if loop.stored:
-            vectors = [inner.use(node, out.vector) for node in loop.stored]
-            self._task.store_points(vectors, value(f"add i64 {skipped}, {index}"))
-        for node in kept:
-            target = out.offset(
-                scope.values[node], value(f"add i64 {value(f'select i1 {is_rest}, i64 {whole}, i64 0')}, {index}")
-            )
-            out.line(f"store {out.vector} {inner.use(node.args[0], out.vector)}, ptr {target}, align 8")
-        running = {
-            node: _reduction_of(node).accumulate(out, out.vector, inner.use(node.args[0], out.vector))
-            for node in loop.reductions
-            if node not in kept
+        is_rest = value(f"icmp eq i64 {left}, 0")
+        if len(stages) > 1:
+            left = value(f"select i1 {value(f'icmp slt i64 {left}, {STRIP}')}, i64 {left}, i64 {STRIP}")
+        addresses = {
+            node: value(f"select i1 {is_rest}, ptr {copy}, ptr {out.offset(self._pointers[node], begin)}")
+            for node, copy in copies.items()
         }
-        following, latch = value(f"add i64 {index}, {out.width}"), out.block
-        body_phis.append(f"{index} = phi i64 [0, %{phase}], [{following}, %{latch}]")
-        out.line(f"br i1 {value(f'icmp slt i64 {following}, {count}')}, label %{body}, label %{after}")
-        out.start(after)
-        after_phis = out.place()
-        out.line(f"br i1 {is_rest}, label %{done}, label %{phase}")
+        count = value(f"select i1 {is_rest}, i64 {rest}, i64 {left}")
+        strip = Strip(out, self._stack, scope.before, addresses, begin, count)
+        for stage in stages:
+            self._write_stage(stage, scope, strip)
+        out.line(f"{end} = add i64 {begin}, {count}")
+        phis.append(f"{begin} = phi i64 [0, %{entry}], [{end}, %{out.block}]")
+        out.line(f"br label %{head}")
         out.start(done)
         scope.before = None
-        lanes = "<" + ", ".join(f"double {literal(lane)}" for lane in range(out.width)) + ">"
-        used = value(f"fcmp olt {out.vector} {lanes}, {out.spread(value(f'sitofp i64 {rest} to double'))}")
-        for node, accumulators in running.items():
-            finals = []
-            for kind, initial, old, new in accumulators:
-                so_far, ended = out.name(), out.name()
-                phase_phis.append(f"{so_far} = phi {kind} [{initial}, %{entry}], [{ended}, %{after}]")
-                body_phis.append(f"{old} = phi {kind} [{so_far}, %{phase}], [{new}, %{latch}]")
-                after_phis.append(f"{ended} = phi {kind} [{so_far}, %{phase}], [{new}, %{latch}]")
-                finals.append(value(f"select {out.mask} {used}, {kind} {ended}, {kind} {so_far}"))
+        for node, finals in strip.finals().items():
             scope.values[node] = _reduction_of(node).finish(out, finals, length)
+
+    def _write_stage(self, stage: Loop, scope: _Scope, strip: Strip) -> None:
+        out, running = self.out, {}
+        ahead, entry, body, done, index = out.place(), out.block, out.label(), out.label(), out.name()
+        out.jump(body)
+        phis, inner = out.place(), _Scope(out, scope, stage.axis, partial(strip.fetch, index))
+        self._write_steps(stage.body, inner)
+        position = out.value(f"add i64 {strip.begin}, {index}")
+        if stage.stored:
+            vectors = [inner.use(node, out.vector) for node in stage.stored]
+            self._task.store_points(vectors, out.value(f"add i64 {self._task.begin}, {position}"))
+        for node in stage.reductions:
+            code, term = OPERATIONS[node.op].code, inner.use(node.args[0], out.vector)
+            if isinstance(code, Reduction):
+                running[node] = code.accumulate(out, out.vector, term)
+            else:
+                out.line(f"store {out.vector} {term}, ptr {out.offset(scope.values[node], position)}, align 8")
+        strip.offer(inner.values, index)
+        following, latch = out.value(f"add i64 {index}, {out.width}"), out.block
+        phis.append(f"{index} = phi i64 [0, %{entry}], [{following}, %{latch}]")
+        out.line(f"br i1 {out.value(f'icmp slt i64 {following}, {strip.count}')}, label %{body}, label %{done}")
+        out.start(done)
+        for node, accumulators in running.items():
+            for one in accumulators:
+                so_far = strip.carry(node, one, ahead)
+                phis.append(f"{one.before} = phi {one.kind} [{so_far}, %{entry}], [{one.after}, %{latch}]")
 
     def _allocate(self, length: str) -> str:
         """Room for so many values and a spare vector, until the task ends. A thread's stack may be too small."""
