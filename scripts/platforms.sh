@@ -50,7 +50,8 @@ windows() {
   ld -m i386pep --shared -e 0 -o "$home/windows/bcryptprimitives.dll" "$home/random.def"
   export WINEPREFIX=$home/wine WINEDLLOVERRIDES="ucrtbase=n,b" WINEDEBUG=-all
   wine winecfg -v win10 >/dev/null 2>&1
-  PYTHONPATH=Z:$PWD/src wine "$home/windows/python.exe" -m pytest --assert=plain "${emulated[@]}" </dev/null 2>&1 | cat
+  # Dask's own cluster does not start under Wine.
+  PYTHONPATH=Z:$PWD/src wine "$home/windows/python.exe" -m pytest --assert=plain "${tests[@]}" -k "not cluster" </dev/null 2>&1 | cat
 }
 
 arm() {

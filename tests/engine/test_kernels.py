@@ -106,6 +106,13 @@ def test_sums_at_every_length(length):
     assert found == pytest.approx([np.log(x).sum() / -0.3, np.log(1.3 * x).sum(), (1 / x).sum()], rel=1e-11)
 
 
+@pytest.mark.parametrize("count", [10, 11, 25, 50])
+def test_more_sums_than_registers(count):
+    x = np.random.default_rng(count).uniform(0.5, 1.5, 3 * STRIP + 3)
+    found = run([total(call("exp", -A * X) * X**k) for k in range(count)], x, per_point=False)
+    assert found == pytest.approx([(np.exp(-0.7 * x) * x**k).sum() for k in range(count)], rel=1e-12)
+
+
 @pytest.mark.parametrize("name", sorted(INLINE))
 def test_inline_functions_are_within_two_ulp(name):
     rng = np.random.default_rng(0)

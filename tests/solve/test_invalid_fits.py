@@ -67,6 +67,15 @@ def test_redundant_parameters(kind, model, plain, lost, kept, started):
     assert result.errors[kept] == pytest.approx(expected.errors[kept], rel=0.02)
 
 
+@pytest.mark.parametrize("model", ["normal(m, s*t)", "normal(m, s*exp(t))", "normal(m, s + t^2)"])
+def test_a_curved_valley_is_degenerate_wherever_the_fit_ends_in_it(model):
+    rng = np.random.default_rng(1)
+    for _ in range(300):
+        cost = kf.Unbinned(model, rng.normal(1, 0.2, rng.integers(50, 500)), range=(-1, 3))
+        start = {"m": 0.9, "s": rng.uniform(0.1, 1), "t": 10 ** rng.uniform(-2, 0)}
+        assert not kf.fit(cost, start=start, check=False, search=False).valid
+
+
 @pytest.mark.parametrize("model", ["a + b*x + c*x**2", "a*exp(-x/tau) + c"])
 @pytest.mark.parametrize("yerr", [0.1, None])
 @pytest.mark.parametrize("x", [[1.0], [1.0, 2.0], [1.0, 1.0, 2.0, 2.0]])

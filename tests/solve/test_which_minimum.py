@@ -11,6 +11,9 @@ from hypothesis import strategies as st
 from scipy import integrate, optimize, stats
 
 import keenfit as kf
+from keenfit.solve.newton.descent import descend_rows
+from keenfit.solve.request import parameter_space
+from keenfit.solve.search.symmetries import tidy
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 quiet = pytest.mark.filterwarnings("error::keenfit.FitWarning")
@@ -141,6 +144,20 @@ def test_the_search_of_a_tied_doublet_ends_where_the_truth_leads(splitting, rati
 
 def written_out(x, f, m, s, t):
     return f * np.exp(-0.5 * ((x - m) / s) ** 2) / s + (1 - f) * np.exp(-x / t) / t
+
+
+@pytest.mark.parametrize("fraction", [0.05, 0.3])
+def test_a_negative_width_is_not_made_up_for_by_a_negative_fraction(fraction):
+    rng = np.random.default_rng(0)
+    events = np.append(rng.exponential(4, 3000), rng.normal(6, 0.3, int(3000 * fraction)))
+    cost, start = kf.Unbinned(written_out, events, range=(0, 10)), {"f": 0.1, "m": 6, "s": 0.3, "t": 4}
+    usual = kf.fit(cost, start=start, search=False)
+    f, m, s, t = usual.values.values()
+    space, given = parameter_space(cost, start, None, None, False)
+    found = descend_rows(cost, space, np.array([[-f / (1 - 2 * f), m, -s, t]]))
+    assert found.theta[0, 2] < 0 and found.fmin[0] == pytest.approx(usual.fmin)
+    tidy(found, given, False)
+    assert found[0].values == pytest.approx([f, m, s, t], rel=1e-5)
 
 
 @pytest.mark.parametrize("model", ["f*normal(m, s) + (1 - f)*exponential(t)", written_out])

@@ -64,7 +64,7 @@ def gives_complex(source: Any, x: Any, values: Mapping[str, float]) -> bool:
         return isinstance(whole, Complex) and whole.imag is not ZERO
     try:
         with np.errstate(all="ignore"):
-            answer = source(np.array(x, float), **values)
+            answer = source(np.array(getattr(x, "magnitude", x), float), **values)
             return bool(abs(np.imag(getattr(answer, "magnitude", answer))).max() > 0)
     except Exception:  # making the model will name the cause
         return False

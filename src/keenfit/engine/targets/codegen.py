@@ -187,7 +187,7 @@ class Generator:
         """The stages run over strips of whole vectors, then once more on a padded copy of the rest, whose spare lanes
         are not kept. So they are written once, and no turn pays for a mask."""
         out, value, length = self.out, self.out.value, self._task.lengths[loop.axis]
-        stages = stages_of(loop) if self._is_small else (loop,)
+        stages = stages_of(loop, out.width) if self._is_small else (loop,)
         rest = value(f"and i64 {length}, {out.width - 1}")
         whole = value(f"sub i64 {length}, {rest}")
         copies = {node: value(f"alloca {out.vector}", self._stack) for node in loop.arrays}

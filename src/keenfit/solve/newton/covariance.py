@@ -82,17 +82,18 @@ def _of_hessian(
     doubtful = ~null & (values < 10 * TRUSTED)  # an eigenvalue this small may be real or may be noise
     if doubtful.any() and (variance := objective.gradient_variance(minimum.theta.copy(), row)) is not None:
         # Fisher's information has a true degeneracy exactly, and is blind to how the valley curves.
-        information = variance[0] / (4 * minimum.unit[0])
-        steps = vectors / norms[used, None]
-        along = (steps * (information[np.ix_(used, used)] @ steps)).sum(axis=0)
-        doubtful &= ~((values > _LEAST_RESOLVED) & (along > values / 3) & (along < 3 * values))
+        information = (variance[0] / (4 * minimum.unit[0]))[np.ix_(used, used)] / norms[used] / norms[used, None]
+        # Its own eigenvalues count too: the Hessian's direction may be just enough off the valley to seem informed.
+        along, own = (vectors * (information @ vectors)).sum(axis=0), np.linalg.eigvalsh(np.nan_to_num(information))
+        doubtful &= ~((values > _LEAST_RESOLVED) & (np.minimum(along, own) > values / 3) & (along < 3 * values))
     for k in np.flatnonzero(doubtful):
-        # One standard deviation along it must cost about 1.
-        points = np.tile(minimum.theta, (2, 1))
-        points[:, used] += np.outer([-1, 1], vectors[:, k] / norms[used] / np.sqrt(values[k]))
-        points = np.clip(points, space.lower, space.upper)
-        rise = (objective.values(points, np.repeat(row, 2)) - minimum.value[0]).mean() / minimum.unit[0]
-        null[k] = not 0.1 < rise < 100
+        # One standard deviation along it must cost about 1. So may any step far out of a curved valley, since a
+        # likelihood levels off; but then a tenth of that step costs as much.
+        points = np.tile(minimum.theta, (4, 1))
+        points[:, used] += np.outer([-1, 1, -0.1, 0.1], vectors[:, k] / norms[used] / np.sqrt(values[k]))
+        rises = objective.values(np.clip(points, space.lower, space.upper), np.repeat(row, 4)) - minimum.value[0]
+        far, near = rises.reshape(2, 2).mean(axis=1) / minimum.unit[0]
+        null[k] = not (0.1 < far < 100 and near < 0.1)
     errors = _without(null, np.sqrt(abs(values)), vectors.T, norms, used, free)
     return errors._replace(saddle=bool((values < -1e-3).any()))
 

@@ -13,6 +13,7 @@ from keenfit.solve.newton.logarithms import continue_in_logarithms
 from keenfit.solve.newton.minimiser import Minima, Tolerance, Unit, minimise, unit_of
 from keenfit.solve.newton.secant import Secant
 from keenfit.solve.newton.structured import polish
+from keenfit.solve.newton.valleys import renew_hessians
 
 _MOST_FOR_NATIVE_STEPS = 400  # parameters; with more, each takes a tenth of a second
 
@@ -46,21 +47,13 @@ def minimise_batch(
     if objective.has_blocks:
         return objective, _by_blocks(objective, space, starts, rows, unit, tolerance)
     minima = minimise(objective, space, starts, rows, unit, tolerance)
-    if not minima.all_regular and minima.conditioning.min() < newton.NARROW:
+    if minima.all_regular:
+        return objective, minima
+    if is_narrow := minima.conditioning.min() < newton.NARROW:
         continue_in_logarithms(cost, objective, space, minima, rows, unit, tolerance)
-        if objective.newton:
-            # The Hessian belongs to the point before the last step. In a curved valley that hides a degeneracy.
-            again = np.flatnonzero((minima.conditioning < newton.NARROW) & (minima.status == newton.CONVERGED))
-            repeated = minimise(
-                objective,
-                space.of_problems(again),
-                minima.theta[again],
-                rows[again],
-                unit,
-                tolerance._replace(goal=1e-20, close=1e-12, most=20),
-            )
-            better = repeated.started & (repeated.status != newton.EXHAUSTED)
-            minima.states[again[better]] = repeated.states[better]
+    if objective.newton:
+        renew_hessians(objective, space, minima, rows, unit)
+    if is_narrow:
         polish(objective, space, minima, rows, unit)
     return objective, minima
 

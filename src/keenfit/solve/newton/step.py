@@ -19,9 +19,10 @@ RUNNING, CONVERGED, STALLED, EXHAUSTED, NO_START = range(5)
 GOAL, CLOSE, DOF, FLOOR, MOST, QUADRATIC, FIRST_RADIUS = range(7)
 NEGLIGIBLE = 1e-10  # damping that only makes a singular matrix solvable
 HUGE = 1e300
-# A minimum is REGULAR, and needs no second look, if it is clear of these three.
+# A minimum is REGULAR, and needs no second look, if it is clear of these four.
 NARROW = 1e-3  # conditioning below which a valley may be curved, so that one Hessian does not describe it
 FAINT = 0.02  # value² times curvature: the error of a parameter by itself is ten times its value
+BENT = 1e-5  # that times conditioning²: a valley like that of s + t² curves most where t is near 0
 ON_LIMIT = 1e-8  # squared distance to a limit, in errors
 
 
@@ -313,8 +314,10 @@ def _invert(state: Floats, lower: Floats, upper: Floats, work: Floats, index: In
             root[i * size + index[b]] = work[b]
             variance += work[b] * work[b]
         curvature = matrix[a * count + a]
-        conditioning = min(conditioning, 2 * unit / (variance * curvature))
+        share = 2 * unit / (variance * curvature)
+        conditioning = min(conditioning, share)
         room = min(theta[i] - lower[i], upper[i] - theta[i])
-        regular = regular and theta[i] * theta[i] * curvature > FAINT * unit and room * room > ON_LIMIT * variance
+        effect = theta[i] * theta[i] * curvature / unit
+        regular = regular and effect > FAINT and share * share * effect > BENT and room * room > ON_LIMIT * variance
     state[CONDITIONING] = conditioning
     state[REGULAR] = 1.0 if regular and conditioning > NARROW else 0.0

@@ -85,7 +85,18 @@ def tidy(found: Solutions, given: Array, searched: bool) -> None:
     starts = found.theta.copy()
     sample = thin(found.cost, _ENOUGH) if alone else found.cost
     starts[rows] = canonicalise(sample, space, starts[rows], rows, found.unit[rows], given)
-    if not (moved := np.flatnonzero(wanted & (starts != found.theta).any(axis=1))).size:
+    _move_if_as_good(found, starts)
+    # In f*exp(-x²/s²)/s + (1 - f)*b a negative s is made up for by an f that is negative, and of another size too.
+    parameters, is_wrong = found.cost.parameters, wanted[:, None] & space.free & (found.theta < 0) & ~(given < 0)
+    widths = is_wrong & [name in parameters.widths for name in found.cost.names]
+    amplitudes = is_wrong & np.isin(np.arange(len(given)), parameters.amplitudes)
+    turned = (widths | amplitudes) & (widths.any(axis=1) & amplitudes.any(axis=1))[:, None]
+    _move_if_as_good(found, np.where(turned, -found.theta, found.theta))
+
+
+def _move_if_as_good(found: Solutions, starts: Array) -> None:
+    space = found.space
+    if not (moved := np.flatnonzero((abs(starts - found.theta) > 0).any(axis=1))).size:
         return
     again = descend_rows(found.cost, space, starts) if len(moved) > len(found) / 20 else None
     for k in moved.tolist():
