@@ -88,9 +88,9 @@ def tidy(found: Solutions, given: Array, searched: bool) -> None:
     _move_if_as_good(found, starts)
     # In f*exp(-x²/s²)/s + (1 - f)*b a negative s is made up for by an f that is negative, and of another size too.
     parameters, is_wrong = found.cost.parameters, wanted[:, None] & space.free & (found.theta < 0) & ~(given < 0)
-    widths = is_wrong & [name in parameters.widths for name in found.cost.names]
+    widths = is_wrong & [name in parameters.band_widths for name in found.cost.names]
     amplitudes = is_wrong & np.isin(np.arange(len(given)), parameters.amplitudes)
-    turned = (widths | amplitudes) & (widths.any(axis=1) & amplitudes.any(axis=1))[:, None]
+    turned = (widths | amplitudes) & widths.any(axis=1, keepdims=True) & amplitudes.any(axis=1, keepdims=True)
     _move_if_as_good(found, np.where(turned, -found.theta, found.theta))
 
 
