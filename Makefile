@@ -1,14 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Each core has a worker already, and idle BLAS threads spin.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal
 
-.PHONY: demo test lint docs bench wheel platforms
+.PHONY: demo test test-long lint docs bench wheel platforms
 
 demo: $(VENV)/.installed
 	$(BIN)/python -m keenfit.demo
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -n auto
+	$(PYTEST) -m "not long"
+
+test-long: $(VENV)/.installed-test
+	$(PYTEST) -m long
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check

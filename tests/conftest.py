@@ -1,3 +1,5 @@
+import gc
+
 import matplotlib
 import matplotlib.pyplot as plt
 import pytest
@@ -9,6 +11,11 @@ from keenfit.models.functions import standins
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()  # or each later collection walks all that the tests have imported
 
 
 @pytest.fixture(autouse=True)

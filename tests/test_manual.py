@@ -88,12 +88,14 @@ def test_templates_tutorial():
     assert names["parts"].errors["signal"] == pytest.approx(total, rel=0.1)
 
 
+@pytest.mark.long
 def test_search_tutorial():
     names = tutorial("search")
     assert 1.5 < names["overall"] < names["local"] - 0.4
     assert names["limit"].expected[0] < names["limit"].observed < names["limit"].expected[-1]
 
 
+@pytest.mark.long
 def test_cp_tutorial():
     names = tutorial("cp")
     final, blind = names["final"], names["blind"]

@@ -96,6 +96,7 @@ def test_a_pmf_on_a_range_is_led_to_categories():
         assert "whole-numbers" in codes(kf.fit(kf.Unbinned("mu^x/gamma(x + 1)", n, range=(0, 20))))
 
 
+@pytest.mark.long
 def test_toys_cover_and_goodness_sees_a_wrong_correlation():
     toys = kf.fit(cost_of(), start=TRUTH).toys(600, rng=1)
     assert toys.valid.all() and all(abs(share - 0.683) < 0.06 for share in toys.coverage.values())

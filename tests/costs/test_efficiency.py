@@ -121,6 +121,7 @@ def test_a_background_with_no_events_leaves_the_rest_as_it_is_without_it(backgro
 
 @pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
 @pytest.mark.parametrize("shared", [None, ["m", "s"]])
+@pytest.mark.long
 def test_pass_and_fail_in_many_bins_where_backgrounds_vanish(shared):
     rng, truth, count = np.random.default_rng(0), np.linspace(0.5, 0.95, 50), 50
 

@@ -135,6 +135,7 @@ def test_a_fraction_has_the_right_error_with_a_small_simulation():
 
 
 @pytest.mark.parametrize("traced", [True, False])
+@pytest.mark.long
 def test_a_function_of_several_columns_is_a_shape(traced):
     def signal(y, x, a, phase):
         y = y if traced else np.frombuffer(np.ascontiguousarray(y).tobytes())

@@ -102,6 +102,7 @@ def test_derivatives_are_differences(method):
     np.testing.assert_allclose(here.hessian[0], (above.gradient - below.gradient) / 2e-6, 1e-6, 1e-7)
 
 
+@pytest.mark.long
 def test_the_templates_statistics_cover_with_scales():
     rng, weight = np.random.default_rng(0), 0.5
     made = {name: weight * rng.poisson(20 * values / weight, (1500, 4)) for name, values in MADE.items()}

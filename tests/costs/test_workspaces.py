@@ -139,6 +139,7 @@ def test_auxiliary_counts_of_0_send_their_parameters_to_the_limit():
         _ = toys.covariance
 
 
+@pytest.mark.long
 def test_toys_fluctuate_the_auxiliary_measurements_and_cover():
     result = kf.fit(kf.Workspace(random_workspace(4, 3, 12, size=30)), limits={"mu": (-5, 5)})
     with ThreadPoolExecutor(2) as pool:

@@ -124,6 +124,7 @@ def numbers_printed_by(script):
 
 @pytest.mark.parametrize("fit", ["one_model", "new_constants", "new_closures"])
 @pytest.mark.processes
+@pytest.mark.long
 def test_500_fits_leave_fewer_bytes_than_50_results_take(fit):
     leaked, kept = numbers_printed_by(f"""
 {fit}(0)
@@ -137,6 +138,7 @@ print(growth(traced, {fit}, range(600, 1100)), growth(traced, lambda k: results.
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Resident memory is read from /proc.")
 @pytest.mark.processes
+@pytest.mark.long
 def test_compiled_code_is_given_back():
     """A kernel takes about 1 MB, which Python does not see. The first 200 fill the caches."""
     leaked, compiled = numbers_printed_by("""
@@ -183,6 +185,7 @@ with ThreadPoolExecutor(4) as pool:
 
 
 @pytest.mark.processes
+@pytest.mark.long
 def test_threads_that_compile_the_same_code_at_once():
     done = subprocess.run([sys.executable, "-c", RACE], capture_output=True, text=True)
     assert (done.stdout.split(), done.stderr) == (["2.0"] * 4, "")

@@ -26,6 +26,7 @@ def test_a_line_read_backwards_has_the_textbook_error(tmp_path):
 
 @pytest.mark.parametrize("kind", ["relative", "growing", "counts"])
 @pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
+@pytest.mark.long
 def test_new_readings_are_covered(kind):
     rng, mean, truth, pulls = np.random.default_rng(1), 900 * X / (X + 4), 900 * 3.3 / 7.3, []
     for _ in range(250):

@@ -114,6 +114,7 @@ def test_a_robust_loss_is_scipys(loss):
 @pytest.mark.parametrize("loss", ROBUST)
 @pytest.mark.parametrize("yerr", [0.1, None])
 @pytest.mark.parametrize("outliers", [0, 0.1])
+@pytest.mark.long
 def test_robust_errors_cover(loss, yerr, outliers):
     rng, x = np.random.default_rng(6), np.linspace(0, 1, 40)
     y = rng.normal(1 + 2 * x, np.where(rng.random((200 if yerr is None else 1000, 40)) < outliers, 2, 0.1))

@@ -126,7 +126,9 @@ def both_ways(kind, seed):
 
 
 @pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "kind", [pytest.param(k, marks=[pytest.mark.long] * (k in ("called", "weighted"))) for k in KINDS]
+)
 @settings(max_examples=2, phases=[Phase.generate])
 @given(seed=st.integers(0, 10_000))
 def test_it_is_the_sum_of_its_sets(kind, seed):

@@ -106,6 +106,7 @@ def test_limits_cover():
     assert np.mean(np.array(limits) > 38) == pytest.approx(0.9, abs=0.06)
 
 
+@pytest.mark.long
 def test_a_peak_that_floats_is_tested_by_toys():
     rng, edges = np.random.default_rng(1), np.linspace(0, 1, 41)
 

@@ -39,6 +39,7 @@ def test_many_events_need_no_toys():
     assert "asymptotic" in str(limit) and limit.observed == pytest.approx(exact_cls(410, 400), rel=0.015)
 
 
+@pytest.mark.long
 def test_what_counts_is_the_events_under_the_signal():
     """With none near so narrow a peak, the limit is that of an empty count."""
     events = np.r_[0:0.45:40j, 0.55:1:40j]

@@ -56,6 +56,7 @@ def ridge(width):
     return kf.fit(kf.LeastSquares("where(x < 1, a, b - a^2)", [0, 1], [0, 0], [1, width]), start={"a": 0.1, "b": 0})
 
 
+@pytest.mark.long
 def test_a_curved_ridge_has_its_own_moments():
     drawn = ridge(0.7).posterior(rng=4)
     assert (drawn.values["a"].std(), drawn.values["b"].mean()) == pytest.approx((1, 1), abs=0.12)

@@ -38,6 +38,7 @@ def test_a_part_with_no_scatter_left_is_invalid():
 
 
 @pytest.mark.parametrize("known", [False, True])
+@pytest.mark.long
 def test_a_parameter_shared_by_parts_without_errors_is_covered(known):
     rng, inside = np.random.default_rng(2), []
     for _ in range(400):

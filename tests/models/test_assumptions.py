@@ -118,6 +118,7 @@ def test_terms_that_differ_in_a_given_column_make_the_fit_invalid():
 
 
 @pytest.mark.parametrize("ends", [(-4, 30), (-np.inf, np.inf), (-4, np.inf)])
+@pytest.mark.long
 def test_a_crystal_ball_with_negative_alpha_is_the_mirror_image(ends):
     events = -stats.crystalball.rvs(1.2, 5, size=4000, random_state=3)
     mirrored = kf.fit(kf.Unbinned("crystal_ball(m, s, alpha, n)", -events, range=(-ends[1], -ends[0])))

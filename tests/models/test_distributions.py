@@ -155,6 +155,7 @@ METHODS = [
 
 
 @pytest.mark.parametrize(("name", "method"), METHODS)
+@pytest.mark.long
 def test_a_distribution_of_numba_stats(name, method):
     function, values = getattr(importlib.import_module(f"numba_stats.{name}"), method), np.array(NUMBA_STATS[name])
     x = np.arange(12.0) if name == "poisson" else np.linspace(0.1, 5, 22)
@@ -163,6 +164,7 @@ def test_a_distribution_of_numba_stats(name, method):
 
 
 @pytest.mark.parametrize("method", ["density", "integral"])
+@pytest.mark.long
 def test_bernstein_and_binom_of_numba_stats(method):
     from numba_stats import bernstein, binom
 

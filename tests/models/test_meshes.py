@@ -42,6 +42,7 @@ MESHED = {
 
 
 @pytest.mark.parametrize("name", MESHED)
+@pytest.mark.long
 def test_a_mesh_gives_what_a_quadrature_for_each_event_does(name):
     model, truth, options = MESHED[name]
     rng = np.random.default_rng(0)
@@ -108,6 +109,7 @@ def test_a_smeared_oscillation_is_its_integral(tau, dm, sigma, c, s, dgamma, t):
     )
 
 
+@pytest.mark.long
 def test_a_tagged_fit_covers_and_needs_no_start():
     rng, truth = np.random.default_rng(0), {"tau": 1.5, "dm": 17.8, "c": 0.3, "s": 0.4, "k": 1}
     known = {"dt": rng.gamma(8, 0.005, 3000), "q": rng.choice([-1, 1], 3000)}

@@ -98,6 +98,7 @@ def test_sharp_boundaries_and_square_root_ends(model, dimensions, power):
     assert result.values["a"] == pytest.approx(optimize.minimize_scalar(cost).x, abs=0.05 * result.errors["a"])
 
 
+@pytest.mark.long
 def test_a_boundary_that_the_nodes_cannot_follow_makes_the_fit_invalid():
     rng = np.random.default_rng(0)
     x = rng.uniform(0.05, 0.95, 20_000)
@@ -108,6 +109,7 @@ def test_a_boundary_that_the_nodes_cannot_follow_makes_the_fit_invalid():
     assert caught.value.result.findings[0].code == "inexact-integral"
 
 
+@pytest.mark.long
 def test_three_variables_on_the_whole_line():
     points = np.random.default_rng(0).normal(0, 2, (3, 500))
     cost = kf.Unbinned(

@@ -280,6 +280,7 @@ def test_sampler(name):
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.values])
+@pytest.mark.long
 def test_fit_without_starts_and_unit_pulls(name):
     case = CASES[name]
     events = kf.sample(formula(name), 10_000, case.values, range=case.range, rng=2)
@@ -315,6 +316,7 @@ def test_prints_and_pickles(name):
 
 @pytest.mark.parametrize("sigma", [0, 1e-9, 1e-3, 0.11, 1])
 @pytest.mark.parametrize("gamma", [0, 1e-20, 1e-6, 0.3, 1, 9])
+@pytest.mark.long
 def test_voigt_as_a_width_vanishes(sigma, gamma):
     if not sigma * gamma and sigma + gamma < 0.1:
         sigma = 2.0 if gamma == 0 else sigma  # a spike of no width has no value

@@ -22,6 +22,7 @@ def heights(shape, x, *theta):
 
 
 @pytest.mark.parametrize("name", TRUTHS)
+@pytest.mark.long
 def test_a_kernel_estimate_is_close_up_to_the_edges(name):
     truth, ends = TRUTHS[name]
     x = np.linspace(*ends, 200)

@@ -113,7 +113,9 @@ def codes(result):
 
 
 @pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "kind", [pytest.param(k, marks=[pytest.mark.long] * (k in ("called", "integrated"))) for k in KINDS]
+)
 @settings(max_examples=3, phases=[Phase.generate])
 @given(seed=st.integers(0, 10_000), with_start=st.booleans())
 def test_each_row_is_the_same_fit_alone(kind, seed, with_start):

@@ -103,6 +103,7 @@ def test_units_and_order_change_nothing_in_a_likelihood(unit, seed):
 @pytest.mark.parametrize("place", [1.7, 3.1, 8.4])
 @pytest.mark.parametrize("level", [1, 1e5])
 @pytest.mark.usefixtures("without_stand_ins")
+@pytest.mark.long
 def test_a_narrow_peak_in_a_function_that_cannot_be_traced(place, level):
     def peak(x, a, m, s, c):
         return a * stats.norm.pdf(x, m, s) + c

@@ -187,6 +187,7 @@ def called(x, a, m, s, c):
 @pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
 @pytest.mark.parametrize("start", [None, START, {"s": 1}])
 @pytest.mark.parametrize("model", [PEAK, called])
+@pytest.mark.long
 def test_rows_with_a_modest_peak_end_where_they_do_alone(model, start):
     places = np.linspace(4, 96, 40 if model == PEAK else 8)
     y = np.array([peaks((3, m), seed=k) for k, m in enumerate(places)])
@@ -225,6 +226,7 @@ def test_a_toy_is_fitted_like_its_data_alone(search):
     assert (moved > 0) == (search == "auto")
 
 
+@pytest.mark.long
 def test_toys_find_the_largest_bump_as_a_grid_does():
     x, masses = np.arange(300.0), np.arange(5, 295, 0.1)
     profiles = np.exp(-0.5 * ((x - masses[:, None]) / 1.5) ** 2)
@@ -318,6 +320,7 @@ def test_a_long_search_shows_its_progress(monkeypatch):
 
 
 @pytest.mark.parametrize("limits", [{}, {"a": (0, None)}])
+@pytest.mark.long
 def test_the_global_significance_of_a_wave_is_that_of_a_periodogram(limits):
     rng = np.random.default_rng(0)
     x = np.sort(rng.uniform(0, 100, 80))
