@@ -327,7 +327,7 @@ def test_filling_as_numpy_does_on_and_beside_every_edge(edges, weighted):
     bins, ends = len(edges) - 1, (edges[:-1], edges[1:])
     for guided in (0, bins):
         guide, sums = filling._guide(*ends), np.zeros(6 * bins)
-        assert_as_python(filling._fill, x, weights, offsets, *ends, guide, sums, 3, bins, guided, weighted)
+        assert_as_python(filling.add_events, x, weights, offsets, *ends, guide, sums, 3, bins, guided, weighted)
 
 
 def test_events_between_bins_are_left_out():
@@ -342,7 +342,7 @@ def test_summed_deviances_are_likelihood_ratios():
     counts[0, 0] = means[0, 0] = 0
     expected = 2 * (stats.poisson.logpmf(counts, counts) - stats.poisson.logpmf(counts, means)).sum(axis=1)
     np.testing.assert_allclose(poisson.summed_deviances(counts, means), expected, 1e-10)
-    assert_as_python(poisson._sum_deviances, counts.ravel(), means.ravel(), np.zeros(5), 5, 14)
+    assert_as_python(poisson.add_deviances, counts.ravel(), means.ravel(), np.zeros(5), 5, 14)
 
 
 def test_counts_where_none_can_be():

@@ -43,7 +43,9 @@ class Calls:
 def check_at(cost: Cost, values: Array, errors: Callable[[], Array], row: int = 0) -> Cost:
     """The same cost if all is well, or one that must be fitted in its place."""
     if len(cost.terms) == 1:
-        return cost.map(HasModel, lambda term, _: term.check(values, errors, row, ()))
+        [one] = cost.terms
+        checked = one.check(values, errors, row, ()) if isinstance(one, HasModel) else one
+        return cost if checked is one else Cost(checked)
     # One definition with several traces was changed between the costs, as in a loop. Each keeps its own.
     roots: dict[Any, set[Node]] = {}
     for term, _ in cost.having(HasModel):

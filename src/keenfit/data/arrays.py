@@ -299,10 +299,10 @@ def spread_indices(length: int, count: int) -> Array:
 
 def quantiles(values: Array) -> Array:
     """17 typical values, from the least to the greatest of a sample."""
-    ordered = np.array(strided(values.reshape(-1), 1024))
+    ordered = values.flatten() if values.size <= 1024 else np.array(strided(values.reshape(-1), 1024))
     ordered.sort()
     ordered = ordered[np.isfinite(ordered)] if not math.isfinite(ordered.item(-1) - ordered.item(0)) else ordered
-    return ordered[_sixteenths(len(ordered))] if len(ordered) else np.zeros(17)
+    return ordered.take(_sixteenths(len(ordered))) if len(ordered) else np.zeros(17)
 
 
 @cached(PARTS)

@@ -10,7 +10,7 @@ import numpy as np
 from keenfit.data import arrays
 from keenfit.data.arrays import Column, column_of
 from keenfit.data.columnar import flattened, is_columnar
-from keenfit.data.guard import Guard
+from keenfit.data.guard import LARGEST_COPIED, Guard
 from keenfit.data.labels import labels_of_rows
 from keenfit.data.pairing import require_paired
 from keenfit.data.ranges import categories_of, describe, inside, intervals_of
@@ -36,7 +36,10 @@ def events_inputs(columns: Mapping[str, Array], offsets: Array | None) -> Inputs
 
 def checked_events(intervals: Sequence[Intervals], data: dict[str, Column]) -> Selection:
     """One sample. Its arrays are used as they are unless some events must be left out."""
-    guard, conditions = Guard(), []
+    guard, conditions, (name, x, mask, *_), (own, *_) = Guard(), [], data["x0"], intervals
+    is_plain = len(data) == len(own) == x.ndim == 1 and mask is None and 0 < x.size <= LARGEST_COPIED
+    if is_plain and not is_discrete(own) and all(guard.inspect(name, x, *own[0])):  # as usual, all are kept
+        return Selection(events_inputs({"x0": x}, None), guard, len(x))
     if not data["x0"].values.size:
         raise InputError(f"{data['x0'].name} is empty. If none was seen, fit Binned(model, [0], (low, high)).")
     for column in data.values():
@@ -106,7 +109,7 @@ def checked_samples(intervals: Sequence[Intervals], data: dict[str, Column], len
 
 def joined_rows(name: str, value: Any) -> tuple[Column, Array | None]:
     """Rows of events as one flat column, and the length of each row; a plain array has no rows."""
-    if is_columnar(value):
+    if type(value) is not np.ndarray and is_columnar(value):
         flat, lengths = flattened(value)
         if (column := column_of(name, flat)).values.ndim != 1:
             raise InputError(f"Each row of {name} must be a flat array.")

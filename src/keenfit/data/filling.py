@@ -29,7 +29,7 @@ def fill(x: Array, weights: Array | None, offsets: Array | None, lows: Array, hi
     sums = np.zeros((2, len(offsets) - 1, len(lows)))
     guide = _guide(lows, highs) if len(lows) > _FEW_BINS else _NO_GUIDE
     pointers = map(address, (x, x if weights is None else weights, offsets, lows, highs, guide, sums))
-    native(_fill).call(*pointers, len(offsets) - 1, len(lows), len(guide) - 1, weights is not None)
+    native(add_events).call(*pointers, len(offsets) - 1, len(lows), len(guide) - 1, weights is not None)
     return sums[0], sums[1]
 
 
@@ -38,7 +38,7 @@ def _guide(lows: Array, highs: Array) -> Array:
     return np.asarray(np.searchsorted(lows, np.linspace(lows[0], highs[-1], len(lows) + 1), "right") - 1)
 
 
-def _fill(
+def add_events(
     x: Floats,
     weights: Floats,
     offsets: Ints,

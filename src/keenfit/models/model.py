@@ -76,7 +76,7 @@ class Model:
     def callers(self, limits: tuple[Array, Array] | None = None, rough: bool = False) -> list[Opaque]:
         if self.grid:
             return [Opaque(OnGrid(self.functions[0], self.grid), limits, rough)]
-        return [Opaque(function, limits, rough) for function in self.functions]
+        return [Opaque(function, limits, rough) for function in self.functions] if self.functions else []
 
     def untraced(self, calls: Container[Node]) -> Model:
         """With the functions themselves in place of these calls' traces."""

@@ -95,7 +95,7 @@ class CompiledObjective(Objective):
         self._form, self._inputs, self._space, self._functions, self._scores = form, inputs, space, functions, scores
         self._count = space.lower.shape[-1]
         self._runs: dict[tuple[Part, bool], Run] = {}
-        self.newton = not form.gauss_newton and not any(function.rough for function in functions)
+        self.newton = not form.gauss_newton and not (functions and any(function.rough for function in functions))
         self.precision = DIFFERENCED_MODEL if functions else EXACT
 
     def with_scalars(self, scalars: Mapping[str, float]) -> CompiledObjective:

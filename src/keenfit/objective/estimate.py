@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import re
+from itertools import starmap
+from math import hypot
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +13,7 @@ import numpy as np
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, suggest
 
+_FEW = 8  # parameters, for which plain Python is quicker than NumPy
 MOST_IN_A_MATRIX = 20_000  # parameters, whose covariance takes 3 GB
 
 
@@ -59,6 +63,8 @@ class Estimate(NamedTuple):
 
     @property
     def errors(self) -> Array:
+        if self.own is None and len(self.names) <= _FEW:
+            return np.array([*map(add, starmap(hypot, self.root.tolist()), self.unknown.tolist())])
         root = self.root if self.own is None else np.hstack([self.root, self.own])
         return np.asarray(np.hypot.reduce(root, axis=1, initial=0.0) + self.unknown)
 

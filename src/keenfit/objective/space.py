@@ -41,11 +41,12 @@ class ParameterSpace(NamedTuple):
         """From the user's values to the solver's, or back."""
         if not self.inverted:
             return values
-        flipped = values.astype(np.float64)
-        if flipped.size == flipped.shape[-1]:  # one vector: Python's own division is quicker than silencing NumPy's
+        if values.size == values.shape[-1]:  # one vector: Python's own division is quicker than silencing NumPy's
+            numbers = values.ravel().tolist()
             for k in self.inverted:
-                flipped.flat[k] = 1 / value if (value := flipped.item(k)) else math.copysign(math.inf, value)
-            return flipped
+                numbers[k] = 1 / value if (value := numbers[k]) else math.copysign(math.inf, value)
+            return np.array(numbers, np.float64, ndmin=values.ndim)
+        flipped = values.astype(np.float64)
         with np.errstate(divide="ignore", over="ignore"):
             for k in self.inverted:
                 flipped[..., k] = 1 / flipped[..., k]
@@ -64,10 +65,12 @@ class ParameterSpace(NamedTuple):
             return roots
         roots = roots.copy()
         for k in self.inverted:
-            if values.size == values.shape[-1]:
-                roots[..., k, :] *= -(value * value) if abs(value := values.item(k)) < AS_GOOD_AS_INFINITE else 1
+            if roots.ndim == 2:
+                factor = -(value * value) if abs(value := values.item(k)) < AS_GOOD_AS_INFINITE else 1
+                roots[k] = [factor * one for one in roots[k].tolist()]
             else:
-                roots[:, k] *= -(np.where(abs(values[:, k]) < AS_GOOD_AS_INFINITE, values[:, k], 1)[:, None] ** 2)
+                own = values[..., k, None]
+                roots[:, k] *= -(np.where(abs(own) < AS_GOOD_AS_INFINITE, own, 1) ** 2)
         return roots
 
     def of_problems(self, which: Array | slice | list[int] | int) -> ParameterSpace:

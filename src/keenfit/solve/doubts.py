@@ -77,7 +77,7 @@ def _witnesses(found: Solutions) -> list[int]:
 def is_clear(found: Solutions, given: Array, resampled: bool) -> bool:
     """Whether every row fits well, with no faint band, and with the signs that it started with."""
     misfit = np.zeros(len(found)) if resampled else found.misfit
-    if not (worst := misfit.item(misfit.argmax())) < BAD_FIT:
+    if not (worst := misfit.item(misfit.argmax() if len(misfit) > 1 else 0)) < BAD_FIT:
         return False
     if len(misfit) > 1:
         return not ((found.theta * given < 0).any() or faint_rows(found, given, misfit).any())

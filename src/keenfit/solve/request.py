@@ -37,7 +37,9 @@ def _by_name(what: str, given: Any, names: tuple[str, ...]) -> Mapping[str, Any]
 
 def own_start(start: Any, cost: Any, fixed: Any) -> Any:
     """Without the names that belong to a related fit. One that may be a slip is left in, to be refused."""
-    if not isinstance(start, Mapping) or not isinstance(cost, Cost):
+    if not isinstance(cost, Cost) or (type(start) is dict and tuple(start) == cost.names):
+        return start
+    if not isinstance(start, Mapping):
         return start
     names, blind = cost.names, getattr(start, "blind", None)
     known = names if len(names) < _FEW else frozenset(names)

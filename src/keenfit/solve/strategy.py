@@ -43,9 +43,9 @@ def solve_rows(
         return _one_by_one(cost, space, given, search, resampled)
     is_complete, is_narrowed = not any(map(math.isnan, numbers)), False
     if is_complete and cost.likelihood.compiled and not morphs:
-        found = descend_rows(
-            cost, space, space.flipped(given)[None].repeat(count, 0), full_steps, linear or not searching
-        )
+        starts = space.flipped(given)[None]
+        starts = starts.repeat(count, 0) if count > 1 else starts
+        found = descend_rows(cost, space, starts, full_steps, linear or not searching)
         # Most fits end here, and never load the search.
         if not searching or (found.regular and (linear or (search == "auto" and is_clear(found, given, resampled)))):
             return found

@@ -80,11 +80,11 @@ def deviances(counts: Array, means: Array) -> Array:
 def summed_deviances(counts: Array, means: Array) -> Array:
     """Of each row. It is NaN where a mean is negative and its count is not 0."""
     counts, means, sums = np.ascontiguousarray(counts), np.ascontiguousarray(means), np.empty(len(means))
-    native(_sum_deviances).call(address(counts), address(means), address(sums), *means.shape)
+    native(add_deviances).call(address(counts), address(means), address(sums), *means.shape)
     return sums
 
 
-def _sum_deviances(counts: Floats, means: Floats, sums: Floats, rows: int, bins: int) -> int:
+def add_deviances(counts: Floats, means: Floats, sums: Floats, rows: int, bins: int) -> int:
     for row in range(rows):
         whole = 0.0
         for k in range(row * bins, (row + 1) * bins):

@@ -77,9 +77,11 @@ class Unbinned(Cost):
             return column
 
         known, columns = [given] if isinstance(given, str) else list(given), arrays.column_names(events) or ()
-        apart = [*known, *(categories if isinstance(categories, Mapping) else ())]
-        ranged = range if isinstance(range, Mapping) and normalise is None else columns
-        fitted = tuple([name for name in columns if name in ranged and name not in apart])
+        fitted: tuple[str, ...] = ()
+        if columns:
+            apart = [*known, *(categories if isinstance(categories, Mapping) else ())]
+            ranged = range if isinstance(range, Mapping) and normalise is None else columns
+            fitted = tuple([name for name in columns if name in ranged and name not in apart])
         parsed, axes = model_and_columns(model, events, "events", joined, fitted=fitted)
         kind, simulation = EventsTerm, None
         if normalise is not None:
@@ -111,12 +113,13 @@ class Unbinned(Cost):
             selection = selection._replace(
                 inputs=inputs.updated(gain=inputs.scalars["events"] / inputs.scalars["squares"])
             )
-        anchors = tuple([arrays.quantiles(inputs.columns[f"x{k}"]) for k, _ in enumerate(axes)])
-        extents = {
-            k: (float(inputs.columns[f"x{k}"].min()), float(inputs.columns[f"x{k}"].max()))
-            for k, ranges in enumerate(intervals if known and not selection.partitions else ())
-            if not ranges
-        }
+        anchors: tuple[Array, ...] = ()
+        extents = {}
+        for k, ranges in enumerate(intervals):
+            x = inputs.columns[f"x{k}"]
+            anchors += (arrays.quantiles(x),)
+            if not (ranges or selection.partitions):
+                extents[k] = float(x.min()), float(x.max())
         asked = Reading(
             Prediction(parsed, "density", intervals, anchors=anchors, simulation=simulation), extended, extents
         )

@@ -23,6 +23,7 @@ from keenfit.costs.reports import Objects, PlotsSlices, Remarks
 from keenfit.costs.search_data import Leftovers, SearchData
 from keenfit.costs.simulation import Counting, Simulates
 from keenfit.costs.term import Family, Likelihood, Term
+from keenfit.costs.unbinned.check_bins import CHECK_BINS, CheckBins, check_bins
 from keenfit.costs.unbinned.discrete import whole_numbers, yields_in_each_category
 from keenfit.costs.unbinned.distances import distances, equally_filled_bins
 from keenfit.costs.unbinned.forms import likelihood_forms, log_density
@@ -32,9 +33,9 @@ from keenfit.data.filling import even_bins, fill
 from keenfit.data.guard import Guard
 from keenfit.data.ranges import cells_around, describe
 from keenfit.data.selection import Selection
-from keenfit.engine.ir.graph import Array, Node
-from keenfit.engine.runtime.caches import MODELS, cached, lazy
-from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
+from keenfit.engine.ir.graph import Array
+from keenfit.engine.runtime.caches import lazy
+from keenfit.engine.runtime.kernel import Inputs
 from keenfit.errors import Finding, InputError, stated
 from keenfit.models.model import variable
 from keenfit.models.normalisation.projection import project
@@ -47,7 +48,6 @@ from keenfit.objective.estimate import Estimate
 from keenfit.objective.objective import Objective
 from keenfit.objective.space import ParameterSpace
 
-_CHECK_BINS = 32
 _MOST_EXPECTED = 1 << 21  # weighted points that stand for the data that a model expects
 _CHECK_EVENTS = 1 << 14
 _WEIGHT_SPAN = 20.0  # how far a toy's weights may lie from the typical one; lighter ones add work but no variance
@@ -178,18 +178,19 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
 
     def misfit(self, values: Array) -> Array:
         """From coarse histograms of a sample of the events: enough to tell a wrong minimum from the right one."""
+        if (plain := self._plain_misfit(values)) is not None:
+            return plain
         sample, roughly = self.thin(_CHECK_EVENTS), self.data.batch is not None and bool(self.prediction.panels)
         worst = None
         for k in self.prediction.lowering.fitted:
-            lows, highs = self.bins(k, _CHECK_BINS)
+            lows, highs = self.bins(k, CHECK_BINS)
             counts, squares = sample.histogram(k, lows, highs)
             means = sample._means_in_check_bins(values, k, roughly)
             if self.weighted:
                 agreement = poisson.weighted_agreement(counts, squares, means, len(lows), 0)
                 score = excess(agreement.chi2, agreement.mean, agreement.variance)
             else:
-                # In sparse bins the deviance exceeds χ² by up to 16%.
-                score = excess(poisson.summed_deviances(counts, means), 1.1 * len(lows), 2.2 * len(lows))
+                score = _score_of(poisson.summed_deviances(counts, means), len(lows))
             if means.item(means.argmin()) < 0:
                 score[sample._negative_events(means) > _NEGATIVE] = IMPOSSIBLE
             worst = score if worst is None else np.maximum(worst, score)
@@ -201,13 +202,32 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
             worst[row] = self.rows(row).misfit(values[row : row + 1])[0]
         return worst
 
-    def _means_in_check_bins(self, values: Array, k: int, roughly: bool) -> Array:
-        prediction, span = self.prediction, self.span(k)
-        if self.given or prediction.model.functions or not self.is_exact or k in prediction.lowering.categories:
-            return self.means(values, k, *self.bins(k, _CHECK_BINS), roughly)
+    def _plain_misfit(self, values: Array) -> Array | None:
+        """The same in one native call, if there is one short column of events and they fit."""
+        inputs = self.data.inputs
+        if len(inputs.columns) > 1 or self.data.batch is not None or self.data.partitions is not None:
+            return None
+        bins = self._check_bins(0) if len(values) == 1 and self.size < 2 * _CHECK_EVENTS else None
+        if bins is None or bins.call is None:
+            return None
+        events = inputs.scalars["share" if self.prediction.extended else "events"]
+        deviance, least = bins.compare(np.ascontiguousarray(values), inputs.columns["x0"], events)
+        score = _score_of(np.array([deviance]), bins.count)
+        return score if least >= 0 and score.item() < _CHANCE_MISFIT else None
+
+    def _check_bins(self, k: int) -> CheckBins | None:
+        prediction = self.prediction
+        if () in prediction.intervals or prediction.model.functions or not self.is_exact:
+            return None
+        if k in prediction.lowering.categories:
+            return None
         node = prediction.stable(prediction.graph(*prediction.lowering.along(k, "bin")))
-        run = _shares_in_check_bins(node, k, span, tuple(prediction.scalars.items()), values.shape[1])
-        return self._in_events(run(np.ascontiguousarray(values), np.arange(len(values)))[0][:, 0])
+        return check_bins(node, k, self.span(k), tuple(prediction.scalars.items()), len(prediction.model.names))
+
+    def _means_in_check_bins(self, values: Array, k: int, roughly: bool) -> Array:
+        if (bins := self._check_bins(k)) is None:
+            return self.means(values, k, *self.bins(k, CHECK_BINS), roughly)
+        return self._in_events(bins.shares(np.ascontiguousarray(values), np.arange(len(values)))[0][:, 0])
 
     def _in_events(self, shares: Array) -> Array:
         events = self.data.inputs.scalars["share" if self.prediction.extended else "events"]
@@ -230,7 +250,8 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
     def rows_in_doubt(self, rows: Array, misfit: Array) -> Array:
         if () in self.prediction.intervals:  # it has a given variable
             return rows
-        return rows[:0] if misfit.item(misfit.argmax()) < IMPOSSIBLE / 2 else rows[misfit[rows] > IMPOSSIBLE / 2]
+        worst = misfit.item(misfit.argmax() if len(misfit) > 1 else 0)
+        return rows[:0] if worst < IMPOSSIBLE / 2 else rows[misfit[rows] > IMPOSSIBLE / 2]
 
     def objections(self, values: Array, free: Array, rows: Array, misfit: Array) -> list[tuple[int, Finding]]:
         found = []
@@ -247,7 +268,7 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
 
     def _negative_density(self, values: Array, free: Array) -> list[Finding]:
         for k in self.prediction.lowering.fitted:
-            lows, highs = self.bins(k, _CHECK_BINS)
+            lows, highs = self.bins(k, CHECK_BINS)
             if self._negative_events(means := self.means(values[None], k, lows, highs)[0]) > _NEGATIVE:
                 message = (
                     f"At {stated(self.model.names, values)} the density is negative around {self.model.variables[k]} ="
@@ -445,12 +466,5 @@ def _sampler(prediction: Prediction, values: Array) -> Sampler:
     return known[1]
 
 
-@cached(MODELS)
-def _shares_in_check_bins(
-    node: Node, k: int, span: Intervals, scalars: tuple[tuple[str, float], ...], size: int
-) -> Run:
-    """Every fit asks for them, and they depend on the model and its range alone."""
-    lows, highs = even_bins(span, _CHECK_BINS)
-    return Run(
-        compile_kernel((node,), per_point=True), Inputs({f"low{k}": lows, f"high{k}": highs}, dict(scalars)), size
-    )
+def _score_of(deviances: Array, bins: int) -> Array:
+    return excess(deviances, 1.1 * bins, 2.2 * bins)  # in sparse bins the deviance exceeds χ² by up to 16%

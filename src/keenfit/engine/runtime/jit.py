@@ -7,6 +7,7 @@ import math
 import struct
 import sys
 import weakref
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -51,10 +52,10 @@ def literal(value: float) -> str:
 def address(array: np.ndarray) -> int:
     """Of a NumPy array's first value. NumPy's ABI has it first in the object, and ``ctypes.data`` is ten times
     slower."""
-    return _pointer_at(id(array) + object.__basicsize__).value
+    return _FIRST_FIELDS[id(array) >> 3]
 
 
-_pointer_at = ctypes.c_size_t.from_address
+_FIRST_FIELDS: Sequence[int] = (ctypes.c_uint64 * (sys.maxsize // 8)).from_address(object.__basicsize__)  # type: ignore[assignment]
 
 
 def scipy_address(name: str, arity: int) -> int:

@@ -12,6 +12,7 @@ from keenfit.costs.simulation import HasTemplates
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding
 from keenfit.inference.uncertainty import variances
+from keenfit.objective.objective import ONLY_ROW
 from keenfit.objective.space import AS_GOOD_AS_INFINITE
 from keenfit.solve.newton.covariance import root_of
 from keenfit.solve.solution import Solutions
@@ -28,6 +29,19 @@ class Assessment(NamedTuple):
     has_errors: Array
     valid: Array
     objections: dict[int, list[Finding]]
+
+
+def needs_no_assessment(found: Solutions) -> bool:
+    """Whether it is one clear minimum whose errors are the solver's own, as most are."""
+    cost, space, kind = found.cost, found.space, found.cost.likelihood
+    if not (found.regular and kind.exact) or kind.scatter or cost.extent.batch is not None or len(cost.terms) > 1:
+        return False
+    if variances.needs_correction(cost) or isinstance(term := cost.terms[0], HasTemplates):
+        return False
+    for k in space.inverted:
+        if space.lower.item(k) == space.upper.item(k):
+            return False
+    return not (isinstance(term, Objects) and term.rows_in_doubt(ONLY_ROW, found.misfit).size)
 
 
 def assess(found: Solutions, given: Array, resampled: bool = False) -> Assessment:

@@ -14,7 +14,8 @@ from keenfit.costs.reports import HasYields
 from keenfit.costs.term import Family, Measures, Term
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
-from keenfit.inference.assessment.batch import assess, unknown_errors
+from keenfit.errors import Finding
+from keenfit.inference.assessment.batch import assess, needs_no_assessment, unknown_errors
 from keenfit.inference.assessment.chances import tails
 from keenfit.inference.estimate import Curve, Quality
 from keenfit.inference.uncertainty.variances import Sandwich, needs_correction, sandwich, spare_points
@@ -30,21 +31,18 @@ class Fit:
 
     def __init__(self, found: Solutions, given: Array, resampled: bool = False, searches: bool = True) -> None:
         self.searches = searches  # and so do its toys and replicas
-        assessment = assess(found, given, resampled)
+        assessment = None if needs_no_assessment(found) else assess(found, given, resampled)
         self.solution = solution = found[0]
         self.cost, self.space = solution.cost, solution.space
-        self.values, self.root, self.objections = (
-            assessment.values[0],
-            assessment.roots[0],
-            assessment.objections.get(0, []),
-        )
-        self.has_errors, self.valid = bool(assessment.has_errors[0]), bool(assessment.valid[0])
-        self.estimate = Estimate(
-            self.cost.names,
-            self.values,
-            self.space.user_roots(self.root, self.values),
-            unknown_errors(found, assessment)[0],
-        )
+        if assessment is None:
+            self.values, self.root = self.space.flipped(solution.theta), solution.root
+            self.has_errors, self.valid, unknown = True, True, np.zeros(len(given))
+            self.objections: list[Finding] = []
+        else:
+            self.values, self.root = assessment.values[0], assessment.roots[0]
+            self.has_errors, self.valid = bool(assessment.has_errors[0]), bool(assessment.valid[0])
+            self.objections, unknown = assessment.objections.get(0, []), unknown_errors(found, assessment)[0]
+        self.estimate = Estimate(self.cost.names, self.values, self.space.user_roots(self.root, self.values), unknown)
         kind = self.cost.likelihood
         self._fingerprint = (
             fingerprint(self.cost, self.values) if not kind.compiled or kind.family is Family.OTHER else None

@@ -148,7 +148,7 @@ def minimise(
 ) -> Minima:
     """``starts`` is (problems, p), and ``rows`` says which row of the data each problem fits."""
     count, size = starts.shape
-    trials = np.minimum(np.maximum(starts, space.lower), space.upper, order="C")
+    trials = np.array(starts, np.float64, order="C")
     minima, rows = Minima.blank(count, size), np.ascontiguousarray(rows, np.int64)
     problems, settings = ONLY_ROW if count == 1 else np.arange(count), _settings(tolerance, unit, objective.newton)
     lower, upper = np.ascontiguousarray(space.lower), np.ascontiguousarray(space.upper)
@@ -162,8 +162,12 @@ def minimise(
 
     running = count
     if (kernel := objective.for_native_loop()) is not None and (step := _WORK_AT_ONCE // (kernel.work + size**3)):
-        job = partial(run, kernel.function, kernel.table, 0, step)
-        running = job(0) if count <= step else sum(in_parallel(job, range(0, count, step)))
+        if count <= step:
+            running = run(kernel.function, kernel.table, 0, step, 0)
+        else:
+            running = sum(in_parallel(partial(run, kernel.function, kernel.table, 0, step), range(0, count, step)))
+    else:
+        np.clip(trials, lower, upper, out=trials)  # the native loop does this itself
     while running:
         if running < len(problems):
             alive = minima.states[problems, newton.STATUS] == newton.RUNNING

@@ -45,6 +45,8 @@ def advance(
         high = upper[problems[k] * stride :]
         trial = trials[k * size :]
         answer = scratch if table != 0 else answers[k * width :]
+        for i in range(size if state[EVALUATIONS] == 0 else 0):
+            trial[i] = low[i] if trial[i] < low[i] else high[i] if trial[i] > high[i] else trial[i]
         while state[STATUS] == RUNNING:
             doubtful = 0
             if table != 0:
