@@ -28,7 +28,7 @@ from keenfit.data.selection import Selection
 from keenfit.engine.ir.graph import DATA, Array, Node, parameter, sum_of, walk
 from keenfit.engine.ir.operation import OPERATIONS
 from keenfit.engine.ir.structure import linear_parameters, nested_extents
-from keenfit.engine.runtime.caches import MODELS, cached, lazy
+from keenfit.engine.runtime.caches import LARGE, MODELS, PARTS, cached, lazy, read_only
 from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.errors import InputError
 from keenfit.models.bands import Movables, movables_of, phases_of, places_of
@@ -324,14 +324,14 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
         """The data, or a sample of it; and for a density, places where it is integrated."""
         inputs, prediction = self.data.inputs, self.prediction
         if self.size > most and inputs.length > most:
-            inputs = inputs.points(spread_indices(inputs.length, most))
+            inputs = inputs.points(_checked_indices(inputs.length, most))
         if prediction.kind == "curve":
             return inputs.columns
-        rng, columns = np.random.default_rng(0), {}
+        columns = {}
         for k, anchors in enumerate(prediction.anchors):
             data = inputs.columns[f"x{k}" if f"x{k}" in inputs.columns else f"low{k}"]
             nodes = prediction.panels[k].rule()[0] if k in prediction.panels else anchors
-            columns[f"x{k}"] = np.append(data, rng.choice(nodes, _NODES_CHECKED))
+            columns[f"x{k}"] = np.concatenate([data.ravel(), nodes.take(_checked_nodes(len(nodes), k))])
         return columns
 
     def fingerprint(self, values: Array) -> Array:
@@ -376,3 +376,11 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
             share = sum_of(lowering.term(term, lowering.everywhere("range")) for term in terms) / prediction.total()
             shares[self.model.names[k]] = prediction.with_gradient(share, values, typical)[:, 0]
         return shares
+
+
+@cached(PARTS)
+def _checked_nodes(count: int, variable: int) -> Array:
+    return read_only(np.random.default_rng(variable).integers(count, size=_NODES_CHECKED))
+
+
+_checked_indices = cached(LARGE)(spread_indices)

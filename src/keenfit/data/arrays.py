@@ -294,7 +294,7 @@ def strided(values: Array, most: int) -> Array:
 def spread_indices(length: int, count: int) -> Array:
     """One index from each of ``count`` equal stretches: as even as a stride, but blind to no frequency."""
     starts = np.arange(count + 1) * length // max(count, 1)
-    return np.asarray(starts[:-1] + (np.random.default_rng(0).random(count) * np.diff(starts)).astype(np.int64))
+    return read_only(starts[:-1] + (np.random.default_rng(0).random(count) * np.diff(starts)).astype(np.int64))
 
 
 def quantiles(values: Array) -> Array:

@@ -14,19 +14,22 @@ import numpy as np
 
 from keenfit.engine.derivatives.differences import Opaque
 from keenfit.engine.ir.graph import DATA, Array, Node, column, total, transform, walk
-from keenfit.engine.ir.operation import Op
+from keenfit.engine.ir.operation import OPERATIONS, Op
 from keenfit.engine.ir.structure import nested_extents
 from keenfit.engine.runtime.caches import MODELS, FrozenDict, cached
 from keenfit.engine.runtime.jit import MachineCode, address, register_width
 from keenfit.engine.runtime.threads import in_parallel
 from keenfit.engine.targets import twin
 from keenfit.engine.targets.codegen import Generator
+from keenfit.engine.targets.library import LibraryCall
 from keenfit.engine.targets.task import HEADER
 
 _SIGNATURE = [*[ctypes.c_void_p] * 4, ctypes.c_int64, ctypes.c_int64]
 BLOCK = 16384  # points of one task, whose sums are added in a fixed order
 _LONGEST_TASK = 200_000_000  # operations; Ctrl-C is seen between tasks
 _LEAST_USEFUL = 8  # times what a block repeats: the least work that is left to its points
+_LITTLE_REPEATED = 64  # the same, for blocks that are shortened only so that all threads get some
+_A_FUNCTION = 25  # operations
 _TASK_OVERHEAD = 30  # points' worth of operations, to enter and leave a loop
 _GRAIN = 6_000_000  # operations that are worth handing to another thread
 _CELLS_AT_ONCE = 1 << 17  # of one call of a user's function, so that its arrays stay in the processor's cache
@@ -96,8 +99,10 @@ class Kernel:
         self.size = sum(bool(node.axes) for node in walk(roots)) + 1
         # For each set of axes, how many operations run along it, and how often in the tables among them.
         extents = nested_extents(roots, {})
-        counts = Counter((node.axes, size) for node, size in extents.items())
-        self.loops = tuple((axes, count * size) for (axes, size), count in counts.items())
+        counts = Counter[Any]()
+        for node, size in extents.items():
+            counts[node.axes] += size * (_A_FUNCTION if isinstance(OPERATIONS[node.op].code, LibraryCall) else 1)
+        self.loops = tuple(counts.items())
         generator = Generator(roots, register_width(), per_point)
         schedule, self.width = generator.schedule, generator.out.width
         self.scalars, self.columns, self.axes = schedule.scalars, schedule.columns, schedule.axes
@@ -163,8 +168,9 @@ class Run:
         ]
         each_point, each_task = kernel.count_work(dict(lengths)) if lengths else kernel.work
         # Points with integrals of their own come in shorter blocks, unless what each block repeats would outweigh them.
-        block = BLOCK
-        while block * each_point > max(_LONGEST_TASK, _LEAST_USEFUL * each_task) and block > kernel.width:
+        block, most = BLOCK, max(_GRAIN, _LITTLE_REPEATED * each_task)
+        most = max(_LONGEST_TASK, _LEAST_USEFUL * each_task) if most > _LONGEST_TASK else most
+        while block * each_point > most and block > kernel.width:
             block //= 2
         while 0 < block * each_point < each_task:  # as where each block is normalised on a large simulation
             block *= 2
