@@ -87,15 +87,19 @@ def is_clear(found: Solutions, given: Array, resampled: bool) -> bool:
         return False
     if not (witnesses := found.cost.parameters.witnesses):
         return True
-    variances, upper = [math.hypot(*row) ** 2 for row in found.root[0].tolist()], found.space.upper.tolist()
-    for k in found.space.inverted:
-        start[k] = 1 / start[k] if start[k] else math.inf
-    widths, bound = _are_widths(found.cost), hidden_gain(found.cost)
-    is_unsettled = worst > _UNEASY or any(map(_has_strayed, theta, start, variances, widths))
-    if any(map(_is_vague, theta, variances, widths)):
-        return not faint_rows(found, given, misfit)[0]
+    cost, space, rows = found.cost, found.space, found.root[0].tolist()
+    widths, is_unsettled = cost.parameters.band_widths, worst > _UNEASY
+    for k, name in enumerate(cost.names):
+        value, variance, first = theta[k], math.hypot(*rows[k]) ** 2, start[k]
+        if _is_vague(value, variance, is_width := name in widths):
+            return not faint_rows(found, given, misfit)[0]
+        if k in space.inverted:
+            first = 1 / first if first else math.inf
+        is_unsettled = is_unsettled or _has_strayed(value, first, variance, is_width)
+    bound = hidden_gain(cost)
     for k, _ in witnesses:
-        if _is_faint(bound, min(abs(theta[k]), upper[k] - theta[k]), variances[k], is_unsettled):
+        room = min(abs(theta[k]), space.upper.item(k) - theta[k])
+        if _is_faint(bound, room, math.hypot(*rows[k]) ** 2, is_unsettled):
             return not faint_rows(found, given, misfit)[0]
     return True
 

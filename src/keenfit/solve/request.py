@@ -96,11 +96,10 @@ def parameter_space(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any
         raise InputError("The model has no parameters.")
     if search not in ("auto", True, False):
         raise InputError(f"search must be 'auto', True or False, not {search!r}.")
-    start, limits, fixed = (
-        _by_name("start", start, names),
-        _by_name("limits", limits, names),
-        _by_name("fixed", fixed, names),
-    )
+    if type(start) is not dict or tuple(start) != names:
+        start = _by_name("start", start, names)
+    limits = {} if limits is None else _by_name("limits", limits, names)
+    fixed = {} if fixed is None else _by_name("fixed", fixed, names)
     if cost.likelihood.constants:  # a start moves what a workspace fixes, and None frees it
         own = {name: start.get(name, value) for name, value in cost.parameters.fixed.items()}
         fixed = {name: value for name, value in {**own, **fixed}.items() if value is not None}
@@ -132,6 +131,5 @@ def parameter_space(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any
         lower.append(low)
         upper.append(high)
         given.append(value)
-    return ParameterSpace(
-        np.array(lower, np.float64), np.array(upper, np.float64), tuple(inverted), tuple(inferred)
-    ), np.array(given)
+    table = np.array([lower, upper, given], np.float64)
+    return ParameterSpace(table[0], table[1], tuple(inverted), tuple(inferred)), table[2]

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from array import array
 
+import numpy as np
+
 from keenfit.costs.binned.poisson import add_deviances
+from keenfit.costs.goodness import excess
 from keenfit.data.filling import add_events, even_bins
 from keenfit.engine.ir.graph import Array, Node
 from keenfit.engine.runtime.caches import MODELS, cached
@@ -17,13 +20,19 @@ CHECK_BINS = 32
 _SPARE = 16  # a kernel writes whole vectors
 
 
+def score_of(deviances: Array, bins: int) -> Array:
+    return excess(deviances, 1.1 * bins, 2.2 * bins)  # in sparse bins the deviance exceeds χ² by up to 16%
+
+
 class CheckBins:
     """``shares`` gives what the model puts in each bin of variable k. It depends on the model and its range alone."""
 
     def __init__(self, node: Node, k: int, span: Intervals, scalars: tuple[tuple[str, float], ...], size: int) -> None:
         self._edges = lows, highs = even_bins(span, CHECK_BINS)
         inputs = Inputs({f"low{k}": lows, f"high{k}": highs}, dict(scalars))
-        self.shares, self.count = Run(compile_kernel((node,), per_point=True), inputs, size), len(lows)
+        self.shares = Run(compile_kernel((node,), per_point=True), inputs, size)
+        self.offset, at_one = score_of(np.array([0.0, 1.0]), len(lows)).tolist()
+        self.slope = at_one - self.offset  # the score is linear in the deviance's cube root
         self.call, self._zeros = self.shares.for_native_loop(), array("d", [0]) * (4 + 3 * len(lows) + _SPARE)
         self._places = address(lows), address(highs), len(lows)
 

@@ -23,7 +23,7 @@ from keenfit.costs.reports import Objects, PlotsSlices, Remarks
 from keenfit.costs.search_data import Leftovers, SearchData
 from keenfit.costs.simulation import Counting, Simulates
 from keenfit.costs.term import Family, Likelihood, Term
-from keenfit.costs.unbinned.check_bins import CHECK_BINS, CheckBins, check_bins
+from keenfit.costs.unbinned.check_bins import CHECK_BINS, CheckBins, check_bins, score_of
 from keenfit.costs.unbinned.discrete import whole_numbers, yields_in_each_category
 from keenfit.costs.unbinned.distances import distances, equally_filled_bins
 from keenfit.costs.unbinned.forms import likelihood_forms, log_density
@@ -190,7 +190,7 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
                 agreement = poisson.weighted_agreement(counts, squares, means, len(lows), 0)
                 score = excess(agreement.chi2, agreement.mean, agreement.variance)
             else:
-                score = _score_of(poisson.summed_deviances(counts, means), len(lows))
+                score = score_of(poisson.summed_deviances(counts, means), len(lows))
             if means.item(means.argmin()) < 0:
                 score[sample._negative_events(means) > _NEGATIVE] = IMPOSSIBLE
             worst = score if worst is None else np.maximum(worst, score)
@@ -212,8 +212,8 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
             return None
         events = inputs.scalars["share" if self.prediction.extended else "events"]
         deviance, least = bins.compare(np.ascontiguousarray(values), inputs.columns["x0"], events)
-        score = _score_of(np.array([deviance]), bins.count)
-        return score if least >= 0 and score.item() < _CHANCE_MISFIT else None
+        score = math.cbrt(deviance) * bins.slope + bins.offset
+        return np.array([score]) if least >= 0 and score < _CHANCE_MISFIT else None
 
     def _check_bins(self, k: int) -> CheckBins | None:
         prediction = self.prediction
@@ -221,7 +221,8 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
             return None
         if k in prediction.lowering.categories:
             return None
-        node = prediction.stable(prediction.graph(*prediction.lowering.along(k, "bin")))
+        how = prediction.lowering.along(k, "bin") if len(prediction.intervals) > 1 else ("bin",)
+        node = prediction.stable(prediction.graph(*how))
         return check_bins(node, k, self.span(k), tuple(prediction.scalars.items()), len(prediction.model.names))
 
     def _means_in_check_bins(self, values: Array, k: int, roughly: bool) -> Array:
@@ -464,7 +465,3 @@ def _sampler(prediction: Prediction, values: Array) -> Sampler:
             weakref.finalize(prediction, _samplers.pop, key, None)
         known = _samplers[key] = values.tobytes(), Sampler(replace(prediction), values)
     return known[1]
-
-
-def _score_of(deviances: Array, bins: int) -> Array:
-    return excess(deviances, 1.1 * bins, 2.2 * bins)  # in sparse bins the deviance exceeds χ² by up to 16%

@@ -149,7 +149,7 @@ def minimise(
     """``starts`` is (problems, p), and ``rows`` says which row of the data each problem fits."""
     count, size = starts.shape
     trials = np.array(starts, np.float64, order="C")
-    minima, rows = Minima.blank(count, size), np.ascontiguousarray(rows, np.int64)
+    minima, rows = Minima.blank(count, size), rows if rows is ONLY_ROW else np.ascontiguousarray(rows, np.int64)
     problems, settings = ONLY_ROW if count == 1 else np.arange(count), _settings(tolerance, unit, objective.newton)
     lower, upper = np.ascontiguousarray(space.lower), np.ascontiguousarray(space.upper)
     fixed = address(minima.states), address(lower), address(upper), size * (lower.ndim - 1), address(settings), size
