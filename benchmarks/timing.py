@@ -70,10 +70,8 @@ def report(work, peer, ours, theirs, within=0.05):
     ((value, error), our_time), ((want, sigma), their_time) = ours, theirs
     if not (abs(value - want) <= within * sigma and abs(error - sigma) <= 0.1 * sigma):
         raise SystemExit(f"{work}: keenfit has {value} ± {error}, but {peer} has {want} ± {sigma}")
-    print(
-        f"| {work} | {peer} | {seconds(their_time)} | {seconds(our_time)} | {float(f'{their_time / our_time:.3g}'):,g}× |",
-        flush=True,
-    )
+    ratio = float(f"{their_time / our_time:.3g}")
+    print(f"| {work} | {peer} | {seconds(their_time)} | {seconds(our_time)} | {ratio:,g}× |", flush=True)
 
 
 def race(work, peer, ours, theirs, within=0.05):
