@@ -63,3 +63,14 @@ def test_few_weighted_events_are_refused():
 def test_empty_counts_on_and_off_the_source():
     on, off = (kf.Binned(model, [0], [0, 1]) for model in ("s*uniform() + b*uniform()", "4*b*uniform()"))
     assert kf.fit(on + off).upper_limit("s").observed == pytest.approx(-np.log(0.05), rel=0.03)
+
+
+def test_a_peak_that_another_channel_holds_has_the_limit_of_a_fixed_one():
+    rng = np.random.default_rng(3)
+    rare = kf.Unbinned("n*normal(m, s) + b*uniform()", rng.uniform(0, 2, 12), range=(0, 2))
+    common = kf.Binned("k*normal(m, s)", *np.histogram(rng.normal(1, 0.1, 100_000), 40, (0.5, 1.5)), extended=True)
+    both = kf.fit(rare + common, start={"n": 1, "m": 1, "s": 0.1, "b": 10, "k": 1e5})
+    alone = kf.fit(rare, start={"n": 1, "b": 10}, fixed={name: both.values[name] for name in "ms"})
+    assert both.upper_limit("n", toys=1000, rng=1)[0] == pytest.approx(
+        alone.upper_limit("n", toys=4000, rng=2)[0], 0.08
+    )
