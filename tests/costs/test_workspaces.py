@@ -304,3 +304,18 @@ def test_a_source_is_constrained_once_in_a_sum():
     for other in (kf.Workspace(second), templates):
         result = kf.fit(kf.Workspace(first) + other)
         assert result.errors == pytest.approx(whole.errors, rel=1e-5) and result.ndof == whole.ndof
+
+
+def test_a_lopsided_variation_ends_in_its_lowest_minimum():
+    rng, grid = np.random.default_rng(0), np.linspace(-5, 5, 2001)[:, None]
+    even = np.where(abs(grid) < 1, grid**2 * (15 - 10 * grid**2 + 3 * grid**4) / 8, abs(grid))
+    for _ in range(300):
+        up, down, seen = rng.normal(100, 6, 3), rng.normal(100, 6, 3), rng.normal(100, 20, 3).round()
+        shape = modifier("histosys", "shape", {"hi_data": up.tolist(), "lo_data": down.tolist()})
+        spec = counting(0, 1, 100, shape)
+        signal, background = spec["channels"][0]["samples"]
+        signal["data"], background["data"], spec["observations"][0]["data"] = [1] * 3, [100] * 3, seen.tolist()
+        means = 100 + grid * (up - down) / 2 + even * ((up + down) / 2 - 100)
+        curve = grid[:, 0] ** 2 - 2 * stats.poisson.logpmf(seen, means).sum(axis=1)
+        found = kf.fit(kf.Workspace(spec), fixed={"mu": 0}).values["shape"]
+        assert np.interp(found, grid[:, 0], curve) < np.nanmin(curve) + 2e-3

@@ -1,4 +1,5 @@
-"""A variation that differs from the nominal in the same direction on both sides may give a minimum on each side."""
+"""A variation that differs from the nominal in the same direction on both sides may give a minimum on each side,
+or two on one."""
 
 from __future__ import annotations
 
@@ -13,6 +14,10 @@ from keenfit.solve.newton.routes import minimise_batch
 # The odd part of the cost balances its even part at a minimum, so the other side can be lower only if the even part
 # falls outwards there. A unit constraint gives it a slope of 2α; the margin is for what other parameters add.
 _FOLDED = -1.5
+# Near α = ±0.8 the even part curves the other way, by a third as much as at 0. If that outweighs the constraint's
+# curvature of 2, one side has two minima.
+_BENT, _BEND = 5.0, 0.8
+_MIDDLE = 0.2  # a minimum this near 0 is on neither side
 _MOST_AT_ONCE, _MOST_ROUNDS = 6, 4
 _BARELY = 1e-3  # in χ²
 
@@ -28,16 +33,22 @@ def across_folds(
         if not open_.size or (folds := objective.folds(theta[open_], rows[open_])) is None:
             break
         size = abs(theta[open_])
+        is_bent = (folds > _BENT) & (abs(size - _BEND) < _BEND)
         # From the interpolation's curvature at 0 to its slope here, over α.
         folds *= np.where(size < 1, 1 - size**2 * (4 / 3 - 0.6 * size**2), 1 / (3.75 * np.maximum(size, 1)))
-        folds = np.where(free[open_] & ~tried[open_], folds, 0)
+        folds = np.where(free[open_] & ~tried[open_], np.where(is_bent, 2 * _FOLDED, folds), 0)
         worst = np.argsort(folds, axis=1)[:, :_MOST_AT_ONCE]
         among, rank = np.nonzero(np.take_along_axis(folds, worst, axis=1) < _FOLDED)
         if not among.size:
             break
-        problems, which = open_[among], worst[among, rank]
-        starts, own = theta[problems], theta[problems, which]
-        starts[np.arange(len(starts)), which] = -np.copysign(np.clip(abs(own), 0.5, 1), own)
+        which = worst[among, rank]
+        own = theta[open_[among], which]
+        beyond = np.where(is_bent[among, which], np.where(abs(own) < _BEND, 1.2, 0.4), -np.clip(abs(own), 0.5, 1))
+        beyond *= np.copysign(1, own)
+        twice = abs(own) < _MIDDLE
+        problems, which = open_[np.append(among, among[twice])], np.append(which, which[twice])
+        starts = theta[problems]
+        starts[np.arange(len(starts)), which] = np.append(beyond, -beyond[twice])
         minima = minimise_batch(cost, space.of_problems(problems), starts, rows[problems], VALUE_ONLY, base)[1]
         reached, gainers = np.where(minima.converged, minima.reached, np.inf), dict[int, None]()
         for k in np.argsort(reached).tolist():
