@@ -3,6 +3,7 @@
 import io
 import sys
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,7 +14,9 @@ from scipy import integrate, optimize, stats
 import keenfit as kf
 from keenfit.solve.newton.descent import descend_rows
 from keenfit.solve.request import parameter_space
+from keenfit.solve.search.policy import Review
 from keenfit.solve.search.symmetries import tidy
+from keenfit.solve.solution import Solutions
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 quiet = pytest.mark.filterwarnings("error::keenfit.FitWarning")
@@ -379,3 +382,19 @@ def test_without_a_search_peaks_stay_where_they_were_put():
     cost = kf.Counts(kf.peaks(4, "gaussian") + kf.baseline("linear"), x, np.random.default_rng(1).poisson(mean))
     result = kf.fit(cost, start=places, search=False)
     assert {name: result.values[name] for name in places} == pytest.approx(places, abs=0.1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@quiet
+def test_a_peak_that_has_taken_the_backgrounds_place_is_searched_for(seed):
+    rng = np.random.default_rng(seed)
+    wide = rng.normal(0.3, 1.5, 1_500_000)
+    events = rng.permutation(np.append(wide[(wide > 0) & (wide < 1)], rng.normal(0.477, 0.00035, 500)))
+    cost = kf.Unbinned("s*normal(m, w) + b*chebyshev([c, d])", events, range=(0, 1))
+    space, given = parameter_space(cost, {"s": 400, "m": 0.23, "w": 1e-4, "b": 4e5, "c": 0, "d": 0}, None, None, True)
+    start = np.array([len(events), 0.3, 1.5, 0, 0, 0])
+    alone = descend_rows(cost, space.holding([3, 4, 5], start), start[None])[0]
+    found = Solutions.of(replace(alone, space=space, undetermined=np.arange(6) > 3))
+    assert found[0].has_lost_a_background
+    Review(found, given).rescue()  # as when moving the peak has not helped
+    assert found[0].values[1:3] == pytest.approx([0.477, 0.00035], abs=1e-4)

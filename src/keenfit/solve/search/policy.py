@@ -62,8 +62,17 @@ class Review:
         """Above ``BAD_FIT`` where draws may find what moving a band does not."""
         found, curved = self.found, np.ones(len(self.given), dtype=bool)
         curved[list(self.cost.linear(self.space.free_places))] = False
-        misfit = np.maximum(self.misfit, (self._bad_fit + 1) * (found.limited_in(curved) | self.unexplained))
+        is_suspect = found.limited_in(curved) | self.unexplained | self._have_ousted_a_background()
+        misfit = np.maximum(self.misfit, (self._bad_fit + 1) * is_suspect)
         return np.where(found.usable, np.where(found.sound, misfit, np.inf), 0)
+
+    def _have_ousted_a_background(self) -> Array:
+        """A peak that has left its start to do that has no background under it to which it could be moved back."""
+        ousted = np.zeros(len(self.found), dtype=bool)
+        lost = [k for k, one in self.found.examined.items() if one.has_lost_a_background]
+        if lost and not np.isnan(self.given).any():
+            ousted[lost] = kept_share(self.land, self.space.flipped(self.found.theta[lost]), self.given) < _MOSTLY
+        return ousted
 
     @np.errstate(all="ignore")
     def _merit(self, rows: Array) -> Array:
