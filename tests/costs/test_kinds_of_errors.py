@@ -155,6 +155,7 @@ def _experiments(kind, rng, count):
         "relative scatter xerr limits",
     ],
 )
+@pytest.mark.long
 def test_coverage(kind):
     truth = TRUTH | {"s": 0.4} if "scatter" in kind else TRUTH
     fits = kf.fit_many(_experiments(kind, np.random.default_rng(2), 500), start=truth)
@@ -188,6 +189,7 @@ def test_a_line_with_scatter_keeps_its_slope_under_large_errors_in_x():
     ],
     ids=" ".join,
 )
+@pytest.mark.long
 def test_toys_replicas_plots_and_saving(options, tmp_path):
     result = kf.fit(kf.LeastSquares(MODEL, X, Y, **options))
     toys = result.toys(250, rng=1)

@@ -81,6 +81,7 @@ def test_data_that_no_template_covers_is_not_lost(method):
 
 
 @pytest.mark.parametrize("simulated", [80, 2000])
+@pytest.mark.long
 def test_errors_cover_and_p_values_are_calibrated(simulated):
     counts, made = experiment(4, simulated=simulated, rows=(250,))
     results = [kf.fit(kf.Templates(counts[k], {name: rows[k] for name, rows in made.items()})) for k in range(250)]

@@ -250,6 +250,7 @@ def test_too_many_parameters_are_refused():
 
 
 @pytest.mark.parametrize("places", [[(m, n) for m in (200, 400, 800) for n in (0, 50)], [(200,), (400,), (800,)]])
+@pytest.mark.long
 def test_the_command_scans_a_patch_set(tmp_path, monkeypatch, capsys, places):
     whole, patches = background_and_patches(0, places)
     patches["patches"].append({"metadata": {"name": "=bad()", "values": [1, 1]}, "patch": []})

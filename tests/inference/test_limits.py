@@ -65,6 +65,7 @@ def test_empty_counts_on_and_off_the_source():
     assert kf.fit(on + off).upper_limit("s").observed == pytest.approx(-np.log(0.05), rel=0.03)
 
 
+@pytest.mark.long
 def test_a_peak_that_another_channel_holds_has_the_limit_of_a_fixed_one():
     rng = np.random.default_rng(3)
     rare = kf.Unbinned("n*normal(m, s) + b*uniform()", rng.uniform(0, 2, 12), range=(0, 2))

@@ -50,6 +50,7 @@ def test_scaling_the_weights_changes_no_shape(model, binned, factor):
 
 @pytest.mark.parametrize("binned", [False, True])
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.long
 def test_weighted_errors_and_intervals_cover(model, binned):
     rng, by_error, by_interval = np.random.default_rng(2), [], []
     for _ in range(250):

@@ -68,6 +68,7 @@ def test_a_distribution_of_scipy(name, method):
 
 @pytest.mark.filterwarnings("ignore:The shape parameter of the erlang")
 @pytest.mark.parametrize("name", DISTRIBUTIONS)
+@pytest.mark.long
 def test_a_saved_result_still_predicts(name, tmp_path):
     original, known = getattr(stats, name), DISTRIBUTIONS[name]
     shapes = SHAPES.get(name, (2.3,) * len(known.shapes.split()))

@@ -30,6 +30,7 @@ def test_a_kernel_estimate_is_close_up_to_the_edges(name):
     assert abs(ratios - 1).max() < 0.12 and np.average(abs(ratios - 1), weights=truth.pdf(x)) < 0.02
 
 
+@pytest.mark.long
 def test_a_kernel_estimate_keeps_a_narrow_peak_and_follows_weights():
     rng, x = np.random.default_rng(0), np.linspace(0.01, 1.99, 400)
     events = np.append(rng.uniform(0, 2, 50_000), rng.normal(1, 0.01, 10_000))

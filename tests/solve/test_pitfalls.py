@@ -47,6 +47,7 @@ def noisy(values, yerr=0.05, seed=0):
     [(1.7e9, 10, 0, 1), (4.7e14, 1e6, 0, 1e-19), (0, 1e-15, 0, 1e15), (0, 1, 1e9, 1), (-1e6, 1, -1e7, 1)],
 )
 @pytest.mark.usefixtures("without_stand_ins")
+@pytest.mark.long
 def test_offsets_and_units(model, started, origin, width, level, height):
     x, y = origin + width * X, level + height * noisy(peak(X, 2, 0.4, 0.05, 1))
     values, errors = reference(peak, (x - origin) / width, (y - level) / height, 0.05, [2, 0.4, 0.05, 1])

@@ -262,6 +262,7 @@ def test_a_curve_gains_nothing_by_oscillating_through_the_bars_in_x(seed):
 
 
 @pytest.mark.parametrize("failure", [RuntimeError, KeyError, AssertionError, None])
+@pytest.mark.long
 def test_a_function_that_fails_at_a_trial_costs_only_that_trial(failure):
     failures, x = [], np.linspace(0, 5, 30)
 
@@ -386,6 +387,7 @@ def test_without_a_search_peaks_stay_where_they_were_put():
 
 @pytest.mark.parametrize("seed", range(3))
 @quiet
+@pytest.mark.long
 def test_a_peak_that_has_taken_the_backgrounds_place_is_searched_for(seed):
     rng = np.random.default_rng(seed)
     wide = rng.normal(0.3, 1.5, 1_500_000)
