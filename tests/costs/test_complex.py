@@ -101,7 +101,9 @@ def test_the_plots_of_nyquist_and_bode(model):
     ("job", "message"),
     [
         (lambda: kf.LeastSquares(FORMULA, F, F), "gives complex numbers"),
-        (lambda: kf.fit(kf.LeastSquares(impedance, F, F), search=False), "returns complex numbers"),
+        pytest.param(
+            lambda: kf.fit(kf.LeastSquares(impedance, F, F)), "returns complex numbers", marks=pytest.mark.long
+        ),
         (lambda: kf.LeastSquares(FORMULA, F, readings(), 1, xerr=1), "no xerr, covariance"),
         (lambda: kf.LeastSquares(FORMULA, F[1:], readings()), "49 values, but y has 50"),
         (lambda: kf.LeastSquares("a*(2j < x)", F, readings()), "not defined for complex numbers"),

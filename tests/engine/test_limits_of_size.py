@@ -74,7 +74,7 @@ def watched(self, *args):
     return run(self, *args)
 kernel.Run._run, timer = watched, threading.Timer(0.5, _thread.interrupt_main)
 try:
-    cost = kf.LeastSquares(model, {"x": x, "dt": 1 + x**2}, x, 1.0)
+    cost = %s
     objective = cost.objective(kf.solve.request.parameter_space(cost, None, None, None, False)[0])
     kf.engine.runtime.threads.in_parallel(lambda k: objective.quadratics(np.ones((1, 2)), np.zeros(1, int)), range(%d))
 except KeyboardInterrupt:
@@ -84,8 +84,20 @@ except KeyboardInterrupt:
 
 @pytest.mark.parametrize("jobs", [1, 4], ids=["one fit", "chunks of fits"])
 @pytest.mark.processes
-def test_ctrl_c_stops_a_kernel_that_would_run_for_an_hour(jobs):
-    assert run(INTERRUPTED % (5_000_000, jobs)) == (["stopped"], "")
+@pytest.mark.parametrize(
+    ("size", "cost"),
+    [
+        pytest.param(5_000_000, 'kf.LeastSquares(model, {"x": x, "dt": 1 + x**2}, x, 1.0)', id="many short tasks"),
+        pytest.param(
+            16_000,
+            'kf.Unbinned(model, {"x": x, "dt": 1 + x**2}, range={"x": (-np.inf, np.inf)}, given="dt")',
+            id="a long normalisation",
+            marks=pytest.mark.long,
+        ),
+    ],
+)
+def test_ctrl_c_stops_a_kernel_that_would_run_for_an_hour(size, cost, jobs):
+    assert run(INTERRUPTED % (size, cost, jobs)) == (["stopped"], "")
 
 
 FORKED = """

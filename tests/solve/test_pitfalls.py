@@ -17,7 +17,7 @@ def peak(x, a, m, s, c):
 
 
 def hidden_peak(x, a, m, s, c):
-    return peak(np.asarray(x), a, m, s if s > 0 else np.nan, c)
+    return a * stats.norm.pdf(x, m, s) * s * np.sqrt(2 * np.pi) + c
 
 
 def decay(x, a, tau, c):
