@@ -55,6 +55,7 @@ def address(array: np.ndarray) -> int:
     return _FIRST_FIELDS[id(array) >> 3]
 
 
+# All memory as words, shifted by an object's header: indexing it makes no ctypes object.
 _FIRST_FIELDS: Sequence[int] = (ctypes.c_uint64 * (sys.maxsize // 8)).from_address(object.__basicsize__)  # type: ignore[assignment]
 
 

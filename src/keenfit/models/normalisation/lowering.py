@@ -110,11 +110,7 @@ class Lowering:
 
     def along(self, k: int, treatment: Treatment, slices: Mapping[int, Slice] = FrozenDict()) -> tuple[Treatment, ...]:
         """This treatment of one variable, and the whole range of the others unless they have slices."""
-        how = [*self.everywhere("range")]
-        for j, one in slices.items():
-            how[j] = one
-        how[k] = treatment
-        return tuple(how)
+        return tuple(treatment if j == k else slices.get(j, other) for j, other in enumerate(self.everywhere("range")))
 
     @cached(PARTS)
     def plain(self, node: Node) -> Node:
