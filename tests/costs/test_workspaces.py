@@ -320,3 +320,23 @@ def test_a_lopsided_variation_ends_in_its_lowest_minimum():
         curve = grid[:, 0] ** 2 - 2 * stats.poisson.logpmf(seen, means).sum(axis=1)
         found = kf.fit(kf.Workspace(spec), fixed={"mu": 0}).values["shape"]
         assert np.interp(found, grid[:, 0], curve) < np.nanmin(curve) + 2e-3
+
+
+def test_two_variations_change_sides_together():
+    rng, grid = np.random.default_rng(0), np.linspace(-4, 4, 161)[:, None]
+    even = np.where(abs(grid) < 1, grid**2 * (15 - 10 * grid**2 + 3 * grid**4) / 8, abs(grid))
+    for _ in range(100):
+        odd, common, seen = rng.normal(0, 10, 3), rng.normal(10, 2, (2, 3)), rng.normal(140, 10, 3).round()
+        odds = np.array([odd, -odd]) + rng.normal(0, 1, (2, 3))
+        shapes = [
+            modifier("histosys", name, {"hi_data": (100 + c + o).tolist(), "lo_data": (100 + c - o).tolist()})
+            for name, c, o in zip("ab", common, odds, strict=True)
+        ]
+        spec = counting(0, 1, 100, *shapes)
+        signal, background = spec["channels"][0]["samples"]
+        signal["data"], background["data"], spec["observations"][0]["data"] = [1] * 3, [100] * 3, seen.tolist()
+        a, b = grid * odds[:, None] + even * common[:, None]
+        surface = grid**2 + grid.T**2 - 2 * stats.poisson.logpmf(seen, 100 + a[:, None] + b).sum(axis=-1)
+        i, j = np.unravel_index(np.nanargmin(surface), surface.shape)
+        cost = kf.Workspace(spec)
+        assert kf.fit(cost, fixed={"mu": 0}).fmin < cost({"mu": 0, "a": grid[i, 0], "b": grid[j, 0]}) + 2e-3

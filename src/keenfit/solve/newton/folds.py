@@ -18,7 +18,7 @@ _FOLDED = -1.5
 # curvature of 2, one side has two minima.
 _BENT, _BEND = 5.0, 0.8
 _MIDDLE = 0.2  # a minimum this near 0 is on neither side
-_MOST_AT_ONCE, _MOST_ROUNDS = 6, 4
+_MOST_AT_ONCE, _PAIRED, _MOST_ROUNDS = 6, 4, 4
 _BARELY = 1e-3  # in χ²
 
 
@@ -45,10 +45,16 @@ def across_folds(
         own = theta[open_[among], which]
         beyond = np.where(is_bent[among, which], np.where(abs(own) < _BEND, 1.2, 0.4), -np.clip(abs(own), 0.5, 1))
         beyond *= np.copysign(1, own)
-        twice = abs(own) < _MIDDLE
-        problems, which = open_[np.append(among, among[twice])], np.append(which, which[twice])
-        starts = theta[problems]
-        starts[np.arange(len(starts)), which] = np.append(beyond, -beyond[twice])
+        # From the middle both sides are tried; and from far out, the inner minimum that the other side may have too.
+        twice = (abs(own) < _MIDDLE) | ((abs(own) > _BEND) & ~is_bent[among, which])
+        other = np.where(abs(own) < _MIDDLE, -beyond, beyond / 2)[twice]
+        # Two variations that make up for each other can only change sides together.
+        second, back = np.nonzero((rank[:, None] > np.arange(_PAIRED)) & (rank[:, None] < _PAIRED))
+        first, moved = second - 1 - back, np.concatenate([np.arange(len(own)), np.flatnonzero(twice), second])
+        starts = theta[problems := open_[among[moved]]]
+        starts[np.arange(len(moved) - len(first), len(moved)), which[first]] = beyond[first]
+        which = which[moved]
+        starts[np.arange(len(moved)), which] = np.concatenate([beyond, other, beyond[second]])
         minima = minimise_batch(cost, space.of_problems(problems), starts, rows[problems], VALUE_ONLY, base)[1]
         reached, gainers = np.where(minima.converged, minima.reached, np.inf), dict[int, None]()
         for k in np.argsort(reached).tolist():
