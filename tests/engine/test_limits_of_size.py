@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import keenfit as kf
+from keenfit.engine.ir.graph import column, total
 from keenfit.engine.runtime import kernel
 
 X = np.linspace(0.9, 1, 50)
@@ -92,12 +93,48 @@ except KeyboardInterrupt:
             16_000,
             'kf.Unbinned(model, {"x": x, "dt": 1 + x**2}, range={"x": (-np.inf, np.inf)}, given="dt")',
             id="a long normalisation",
-            marks=pytest.mark.long,
         ),
     ],
 )
 def test_ctrl_c_stops_a_kernel_that_would_run_for_an_hour(size, cost, jobs):
     assert run(INTERRUPTED % (size, cost, jobs)) == (["stopped"], "")
+
+
+ENDLESS = """
+import _thread, threading, time, numpy as np
+from keenfit.engine.ir.graph import column, total
+from keenfit.engine.runtime import kernel, threads
+a, b, c = (column(name, name) for name in "abc")
+grid = np.linspace(1, 2, 10**5)
+inputs = kernel.Inputs({}, grids={"a": grid, "b": grid, "c": grid})
+run = kernel.Run(kernel.compile_kernel((total(total(total(a / (b + c), "c"), "b"), "a"),)), inputs, 1)
+def job(k):
+    if k < %d:
+        return time.sleep(0.1)
+    run(np.ones((1, 1)), np.zeros(1, int))
+try:
+    threading.Timer(0.5, _thread.interrupt_main).start()
+    threads.in_parallel(job, range(%d))
+except KeyboardInterrupt:
+    print("stopped")
+"""
+
+
+@pytest.mark.processes
+@pytest.mark.parametrize(("idle", "jobs"), [(0, 1), (0, 4), (1, 2)], ids=["alone", "all threads", "only a helper"])
+def test_ctrl_c_stops_a_single_task_that_would_run_for_days(idle, jobs):
+    assert run(ENDLESS % (idle, jobs)) == (["stopped"], "")
+
+
+def test_a_watched_task_gives_the_same_sums_each_time(monkeypatch):
+    a, b = column("a", "a"), column("b", "b")
+    grid = np.linspace(1, 2, 5000)
+    inputs = kernel.Inputs({}, grids={"a": grid, "b": grid})
+    monkeypatch.setattr(kernel, "_LONGEST_TASK", 1)
+    watched = kernel.Run(kernel.compile_kernel((total(total(a / b, "b"), "a"),)), inputs, 1)
+    for _ in range(2):
+        sums, _ = watched(np.ones((3, 1)), np.zeros(3, int))
+        assert sums == pytest.approx(grid.sum() * (1 / grid).sum(), rel=1e-12)
 
 
 FORKED = """

@@ -8,6 +8,7 @@ import sys
 from array import array
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,15 +19,15 @@ from keenfit.engine.ir.operation import OPERATIONS, Op
 from keenfit.engine.ir.structure import nested_extents
 from keenfit.engine.runtime.caches import MODELS, FrozenDict, cached
 from keenfit.engine.runtime.jit import MachineCode, address, register_width
-from keenfit.engine.runtime.threads import in_parallel
+from keenfit.engine.runtime.threads import in_parallel, watch
 from keenfit.engine.targets import twin
 from keenfit.engine.targets.codegen import Generator
 from keenfit.engine.targets.library import LibraryCall
-from keenfit.engine.targets.task import HEADER
+from keenfit.engine.targets.task import HEADER, STOP
 
 _SIGNATURE = [*[ctypes.c_void_p] * 4, ctypes.c_int64, ctypes.c_int64]
 BLOCK = 16384  # points of one task, whose sums are added in a fixed order
-_LONGEST_TASK = 200_000_000  # operations; Ctrl-C is seen between tasks
+_LONGEST_TASK = 200_000_000  # operations; Ctrl-C is seen between tasks, and a longer one must be told to stop
 _LEAST_USEFUL = 8  # times what a block repeats: the least work that is left to its points
 _LITTLE_REPEATED = 64  # the same, for blocks that are shortened only so that all threads get some
 _A_FUNCTION = 25  # operations
@@ -184,14 +185,13 @@ class Run:
             self._scalars = np.array(values, np.float64) if values else _NO_SCALARS
         if not kernel.external:
             self._table = self._tabulate({})
-            self._table_address = self._table.buffer_info()[0]
 
     def _tabulate(self, external: Mapping[str, Array]) -> array[int]:
         inputs, kernel, scalars = self._inputs, self._kernel, self._scalars
         offsets = 0 if inputs.offsets is None else address(inputs.offsets)
         start, stride = address(scalars), scalars.shape[1] if scalars.ndim == 2 else 0
         table = [self._parameters, self._blocks, self._length, self._padded, offsets, start, stride, self._block]
-        table += [0] * len(kernel.axes)
+        table += [0] * (1 + len(kernel.axes))
         for axis, name in kernel.columns:
             values = external[name] if name in external else (inputs.columns if axis == DATA else inputs.grids)[name]
             if (values.dtype is not _FLOAT64 and values.dtype != _FLOAT64) or not values.flags.c_contiguous:
@@ -205,21 +205,23 @@ class Run:
         """None if NumPy has a part in it, or the data has several blocks."""
         if self._kernel.external or self._blocks > 1:
             return None
-        return NativeCall(self._kernel.code.address, self._table_address, self._work)
+        return NativeCall(self._kernel.code.address, self._table.buffer_info()[0], self._work)
 
     def __call__(self, theta: Array, rows: Array) -> tuple[Array, bool]:
         """``theta`` is contiguous float64 and ``rows`` contiguous int64."""
         if self._kernel.external:
-            return self._with_external(theta, rows) if len(theta) else self._run(0, theta, rows)
-        return self._run(self._table_address, theta, rows)
+            return self._with_external(theta, rows) if len(theta) else self._run(array("q"), theta, rows)
+        return self._run(self._table, theta, rows)
 
-    def _run(self, table: int, theta: Array, rows: Array) -> tuple[Array, bool]:
+    def _run(self, table: array[int], theta: Array, rows: Array) -> tuple[Array, bool]:
         kernel, count = self._kernel, len(theta)
         tasks = count * self._blocks
         out = np.empty((count, len(kernel.outputs), self._padded) if kernel.per_point else (tasks, len(kernel.outputs)))
-        call, pointers = kernel.code.call, (table, address(theta), address(rows), address(out))
+        call, pointers = kernel.code.call, (table.buffer_info()[0], address(theta), address(rows), address(out))
         if tasks * self._work < 2 * _GRAIN:
             doubtful = tasks and call(*pointers, 0, tasks)
+        elif self._work > _LONGEST_TASK:
+            doubtful = sum(in_parallel(partial(self._long_task, table, (theta, rows, out)), range(tasks)))
         else:
             step = -(-_GRAIN // self._work)
             doubtful = sum(
@@ -231,6 +233,13 @@ class Run:
             with np.errstate(all="ignore"):
                 out = out.reshape(count, self._blocks, len(kernel.outputs)).cumsum(axis=1)[:, -1].copy()
         return out, doubtful > 0
+
+    def _long_task(self, shared: array[int], arrays: tuple[Array, ...], task: int) -> int:
+        table, call = shared[:], self._kernel.code.call  # so that stopping it leaves the run as it was
+        return watch(
+            lambda: int(call(table.buffer_info()[0], *map(address, arrays), task, task + 1)),
+            stop=partial(table.__setitem__, STOP, 1),
+        )
 
     def _external_values(self, inputs: Inputs, theta: Array) -> list[Array]:
         """In one call of the user's function; but in pieces if each point has a long quadrature of its own."""
@@ -255,8 +264,7 @@ class Run:
             run = Run(kernel, inputs, self._parameters) if ragged else self
             values = self._external_values(inputs, theta[k])
             external = {f"external {j}": np.ascontiguousarray(value).reshape(-1) for j, value in enumerate(values)}
-            table = run._tabulate(external)
-            answers.append(run._run(table.buffer_info()[0], theta[k : k + 1], rows[k : k + 1]))
+            answers.append(run._run(run._tabulate(external), theta[k : k + 1], rows[k : k + 1]))
         if len(answers) == 1:
             return answers[0]
         return np.concatenate([out for out, _ in answers]), any(doubtful for _, doubtful in answers)

@@ -8,12 +8,13 @@ import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from keenfit.errors import InputError
 
 T = TypeVar("T")
+_GLANCE = 0.05  # seconds; on Windows, Ctrl-C does not end a wait
 _local = threading.local()
 _jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
 _workers: list[threading.Thread] = []
@@ -81,9 +82,24 @@ def _unless_stopped(item: T) -> T:
     return item
 
 
-def _wait_for(busy: Sequence[threading.Lock]) -> None:
+def watch(call: Callable[[], T], stop: Callable[[], None]) -> T:
+    """Native code sees no Ctrl-C. So a long call runs in another thread, and this one waits, ready to ``stop`` it."""
+    from concurrent.futures import ThreadPoolExecutor, wait
+
+    with ThreadPoolExecutor(1, "keenfit") as aside:
+        try:
+            running = aside.submit(call)
+            while not wait([_unless_stopped(running)], _GLANCE).done:
+                pass
+        finally:
+            stop()
+    return running.result()
+
+
+def _wait_for(busy: Sequence[threading.RLock]) -> None:
+    """Takes each lock for good, which turns away a helper that has not begun. It can be repeated."""
     for lock in busy:
-        with lock:  # a helper that has not begun by now will find nothing left to do
+        while not lock.acquire(timeout=_GLANCE):
             pass
 
 
@@ -95,10 +111,10 @@ def in_parallel(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     results: list[Any] = [None] * len(items)
     errors: list[BaseException] = []
     waiting = iter(range(len(items)))
-    busy = [threading.Lock() for _ in range(helpers + 1)]
+    busy = [threading.RLock() for _ in range(helpers)]
 
-    def work(lock: threading.Lock) -> None:
-        with lock, single_threaded():
+    def work() -> None:
+        with single_threaded():
             _local.errors = errors
             try:
                 for index in waiting:
@@ -109,13 +125,18 @@ def in_parallel(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
             finally:
                 _local.errors = ()
 
+    def help_unless_late(lock: threading.RLock) -> None:
+        if lock.acquire(blocking=False):
+            work()
+            lock.release()
+
     while len(_workers) < helpers:
         _workers.append(threading.Thread(target=_serve, name="keenfit", daemon=True))
         _workers[-1].start()
-    for lock in busy[1:]:
-        _jobs.put(lambda lock=lock: work(lock))  # type: ignore[misc]
-    work(busy[0])
     try:
+        for lock in busy:
+            _jobs.put(partial(help_unless_late, lock))
+        work()
         _wait_for(busy)
     except BaseException as error:
         errors.insert(0, error)

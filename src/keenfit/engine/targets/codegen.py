@@ -139,8 +139,7 @@ class Generator:
         self._write_steps(schedule.body, scope)
         totals = [scope.values[node] for node in schedule.totals]
         flagged = self._task.store_totals(totals) if totals else "0"
-        for memory in self._allocated:
-            out.line(f"call void @free(ptr {memory})")
+        self._free()
         out.jump("finish")
         out.line(f"%now_doubtful = add i64 %doubtful, {flagged}")
         out.line("%next_task = add i64 %task_number, 1")
@@ -160,9 +159,19 @@ class Generator:
             if not isinstance(step, Loop):
                 scope.values[step] = self._write_node(step, scope)
             elif scope.vector_axis:
+                self._write_way_out()
                 self._write_serial_loop(step, scope)
             else:
                 self._write_vector_loop(step, scope)
+
+    def _write_way_out(self) -> None:
+        """Only loops within loops can make a task last much longer than reading its inputs does."""
+        out, leave, stay = self.out, self.out.label(), self.out.label()
+        out.line(f"br i1 {self._task.is_stopped()}, label %{leave}, label %{stay}")
+        out.start(leave)
+        self._free()
+        out.line("ret i64 0")
+        out.start(stay)
 
     def _write_serial_loop(self, loop: Loop, scope: _Scope) -> None:
         out, inner, length = self.out, _Scope(self.out, scope, loop.axis), self._task.lengths[loop.axis]
@@ -254,6 +263,10 @@ class Generator:
         size = out.value(f"mul i64 {out.value(f'add i64 {length}, {out.width}')}, 8")
         self._allocated.append(out.value(f"call ptr @malloc(i64 {size})"))
         return self._allocated[-1]
+
+    def _free(self) -> None:
+        for memory in self._allocated:
+            self.out.line(f"call void @free(ptr {memory})")
 
 
 def _reduction_of(node: Node) -> Reduction:

@@ -10,8 +10,9 @@ from keenfit.engine.ir.schedule import Schedule
 from keenfit.engine.targets.assembly import Writer
 
 # The table of whole numbers that a kernel reads: these, each other axis's length, and two for each column
-# (its address and its stride from row to row).
-HEADER = ("parameters", "blocks", "length", "padded", "offsets", "scalars", "scalar_stride", "block")
+# (its address and its stride from row to row). Another thread may set "stop" while the kernel runs.
+HEADER = ("parameters", "blocks", "length", "padded", "offsets", "scalars", "scalar_stride", "block", "stop")
+STOP = HEADER.index("stop")
 
 
 class Task:
@@ -51,6 +52,10 @@ class Task:
 
     def is_first_block(self) -> str:
         return self._out.value(f"uitofp i1 {self._out.value(f'icmp eq i64 {self._block}, 0')} to double")
+
+    def is_stopped(self) -> str:
+        word = self._out.value(f"load atomic i64, ptr {self._out.offset('%table', STOP)} monotonic, align 8")
+        return self._out.value(f"icmp ne i64 {word}, 0")
 
     def locate_column(self, column: ColumnName) -> str:
         out, at = self._out, len(HEADER) + len(self._axes) + 2 * self._columns.index(column)
