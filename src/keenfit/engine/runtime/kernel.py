@@ -202,8 +202,8 @@ class Run:
         return array("q", table)
 
     def for_native_loop(self) -> NativeCall | None:
-        """None if NumPy has a part in it, or the data has several blocks."""
-        if self._kernel.external or self._blocks > 1:
+        """None if NumPy has a part in it, the data has several blocks, or a task is long."""
+        if self._kernel.external or self._blocks > 1 or self._work > _LONGEST_TASK:
             return None
         return NativeCall(self._kernel.code.address, self._table.buffer_info()[0], self._work)
 
