@@ -114,7 +114,7 @@ def background_fit(test: Test, signal: float | None = None) -> tuple[Array, Arra
 
 
 def _lowest(test: Test, point: Any, minimum: Minima, starts: list[Array], cost: Cost | None = None) -> Minima:
-    for other in (test.at(point, cost, start) for start in starts):
+    for other in (test.at(point, cost, start, minimum.reached) for start in starts):
         lower = other.converged & (other.reached < minimum.reached)
         minimum.states[lower] = other.states[lower]
     return minimum

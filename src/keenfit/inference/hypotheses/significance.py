@@ -49,10 +49,12 @@ class Test:
         self.mask = np.arange(len(fit.values)) == self.k
         self.best, self.unit = float(fit.values[self.k]), float(fit.units[self.k])
 
-    def at(self, points: Any, cost: Cost | None = None, around: Array | None = None) -> Minima:
+    def at(
+        self, points: Any, cost: Cost | None = None, around: Array | None = None, known: Array | None = None
+    ) -> Minima:
         fit = self.fit
         values = np.where(self.mask, np.atleast_1d(points)[:, None], fit.values if around is None else around)
-        return held_minima(fit, np.tile(self.mask, (len(values), 1)), fit.space.flipped(values), cost)
+        return held_minima(fit, np.tile(self.mask, (len(values), 1)), fit.space.flipped(values), cost, known=known)
 
     def rise(self, minima: Minima) -> Array:
         return np.asarray(np.maximum(minima.reached - self.fit.solution.fmin, 0) / self.unit)

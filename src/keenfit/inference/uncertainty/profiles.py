@@ -44,10 +44,16 @@ class ProfilePoints(NamedTuple):
 
 
 def held_minima(
-    fit: Fit, held: Array, starts: Array, cost: Cost | None = None, fallback: Array | None = None
+    fit: Fit,
+    held: Array,
+    starts: Array,
+    cost: Cost | None = None,
+    fallback: Array | None = None,
+    known: Array | None = None,
 ) -> Minima:
     """Minimise with the parameters in the mask ``held`` (problems, p) kept as in ``starts``. Where the cost does not
-    exist at a start, the free parameters begin at ``fallback`` (by default, the fit's) instead."""
+    exist at a start, the free parameters begin at ``fallback`` (by default, the fit's) instead. ``known`` are the
+    values that other starts have led to."""
     space, cost = fit.space, cost or fit.cost
     pinned = held | fit.solution.unbounded
     rows = np.arange(len(starts)) if cost.extent.batch else np.zeros(len(starts), dtype=np.int64)
@@ -58,7 +64,7 @@ def held_minima(
         )
         minima = minimise_batch(cost, limits, theta, rows[which], VALUE_ONLY, space)[1]
         if fit.searches:
-            unfold(cost, limits, minima, rows[which], space)
+            unfold(cost, limits, minima, rows[which], space, None if known is None else known[which])
         return minima
 
     minima = run(slice(None), starts)

@@ -19,7 +19,7 @@ _FOLDED = -1.5
 _BENT, _BEND = 5.0, 0.8
 _MIDDLE = 0.2  # a minimum this near 0 is on neither side
 _MOST_AT_ONCE, _PAIRED, _MOST_ROUNDS = 6, 4, 4
-_BARELY = 1e-3  # in χ²
+_BARELY, _SAME = 1e-3, 1e-6  # in χ²
 
 
 def across_folds(
@@ -65,9 +65,14 @@ def across_folds(
     return np.array([*lower], np.int64), Minima(np.array([*lower.values()]), theta.shape[1]) if lower else None
 
 
-def unfold(cost: Cost, space: ParameterSpace, minima: Minima, rows: Array, base: ParameterSpace) -> None:
-    """In place, for minima without errors."""
+def unfold(
+    cost: Cost, space: ParameterSpace, minima: Minima, rows: Array, base: ParameterSpace, known: Array | None = None
+) -> None:
+    """In place, for minima without errors. One with the ``known`` value has been unfolded before."""
     if cost.parameters.morphs:
-        problems, lower = across_folds(cost, space, minima.theta, minima.reached, rows, base)
+        values = minima.reached
+        if known is not None:
+            values[np.isclose(values, known, rtol=0, atol=_SAME)] = np.inf
+        problems, lower = across_folds(cost, space, minima.theta, values, rows, base)
         if lower is not None:
             minima.states[problems] = lower.states
