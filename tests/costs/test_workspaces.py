@@ -322,6 +322,28 @@ def test_a_lopsided_variation_ends_in_its_lowest_minimum():
         assert np.interp(found, grid[:, 0], curve) < np.nanmin(curve) + 2e-3
 
 
+@pytest.mark.parametrize(
+    ("signal", "own", "background", "other", "seen"),
+    [
+        ([5, 9, 15], [2, -2, 4], [41, 47, 35], [3, 17, 6], [41, 93, 76]),
+        ([12, 9, 7], [-4, 2, 0], [25, 44, 29], [-1, -13, -11], [31, 65, 21]),
+        ([13, 14, 9], [-2, 4, 2], [48, 43, 58], [15, 5, 1], [83, 55, 77]),
+        ([12, 6, 10], [-8, -4, -4], [25, 57, 43], [-8, 9, -15], [39, 74, 85]),
+    ],
+)
+def test_a_loose_scale_with_a_lower_minimum_further_up(signal, own, background, other, seen):
+    spec, parts = counting(0, 1, 1), np.array([[signal, own], [background, other]], float)
+    spec["observations"][0]["data"] = seen
+    for sample, (nominal, shift) in zip(spec["channels"][0]["samples"], parts, strict=True):
+        ends = {"hi_data": (nominal + shift).tolist(), "lo_data": (nominal - shift).tolist()}
+        sample.update(data=nominal.tolist(), modifiers=[*sample["modifiers"], modifier("histosys", "a", ends)])
+    mu, a = np.linspace(0, 10, 501)[:, None, None], np.linspace(-5, 5, 501)[:, None]
+    surface = a[:, 0] ** 2 - 2 * stats.poisson.logpmf(seen, mu * (signal + a * own) + background + a * other).sum(-1)
+    i, j = np.unravel_index(np.nanargmin(surface), surface.shape)
+    values = kf.fit(kf.Workspace(spec)).values
+    assert (values["mu"], values["a"]) == pytest.approx((mu[i, 0, 0], a[j, 0]), abs=0.1)
+
+
 def test_two_variations_change_sides_together():
     rng, grid = np.random.default_rng(0), np.linspace(-4, 4, 161)[:, None]
     even = np.where(abs(grid) < 1, grid**2 * (15 - 10 * grid**2 + 3 * grid**4) / 8, abs(grid))

@@ -19,6 +19,7 @@ from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton.folds import unfold
 from keenfit.solve.newton.minimiser import VALUE_ONLY, Minima
 from keenfit.solve.newton.routes import minimise_batch
+from keenfit.solve.newton.scales import errors_of_scales
 
 _FARTHEST = 1e9  # standard deviations; a profile that has not crossed by then never does
 _MOST_FOLDS = 250.0  # factors of e; beyond them the square of a parameter overflows
@@ -63,8 +64,9 @@ def held_minima(
             np.where(pinned[which], theta, space.lower), np.where(pinned[which], theta, space.upper), space.inverted
         )
         minima = minimise_batch(cost, limits, theta, rows[which], VALUE_ONLY, space)[1]
-        if fit.searches:
-            unfold(cost, limits, minima, rows[which], space, None if known is None else known[which])
+        if fit.searches and cost.parameters.morphs:
+            errors = errors_of_scales(cost, fit.solution.root) if cost is fit.cost else None
+            unfold(cost, limits, minima, rows[which], space, None if known is None else known[which], errors)
         return minima
 
     minima = run(slice(None), starts)

@@ -8,8 +8,9 @@ import numpy as np
 from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array
 from keenfit.objective.space import ParameterSpace
-from keenfit.solve.newton.minimiser import VALUE_ONLY, Minima
+from keenfit.solve.newton.minimiser import ROUGH, VALUE_ONLY, Minima
 from keenfit.solve.newton.routes import minimise_batch
+from keenfit.solve.newton.scales import beyond_scales
 
 # The odd part of the cost balances its even part at a minimum, so the other side can be lower only if the even part
 # falls outwards there. A unit constraint gives it a slope of 2α; the margin is for what other parameters add.
@@ -55,7 +56,11 @@ def across_folds(
         starts[np.arange(len(moved) - len(first), len(moved)), which[first]] = beyond[first]
         which = which[moved]
         starts[np.arange(len(moved)), which] = np.concatenate([beyond, other, beyond[second]])
-        minima = minimise_batch(cost, space.of_problems(problems), starts, rows[problems], VALUE_ONLY, base)[1]
+        minima = minimise_batch(cost, space.of_problems(problems), starts, rows[problems], ROUGH, base)[1]
+        if (hopeful := np.flatnonzero(minima.reached < values[problems] - _BARELY)).size:
+            some, ends = problems[hopeful], minima.theta[hopeful]
+            finished = minimise_batch(cost, space.of_problems(some), ends, rows[some], VALUE_ONLY, base)[1]
+            minima.states[hopeful] = finished.states
         reached, gainers = np.where(minima.converged, minima.reached, np.inf), dict[int, None]()
         for k in np.argsort(reached).tolist():
             if reached[k] < values[problem := problems[k]] - _BARELY:
@@ -66,13 +71,25 @@ def across_folds(
 
 
 def unfold(
-    cost: Cost, space: ParameterSpace, minima: Minima, rows: Array, base: ParameterSpace, known: Array | None = None
+    cost: Cost,
+    space: ParameterSpace,
+    minima: Minima,
+    rows: Array,
+    base: ParameterSpace,
+    known: Array | None = None,
+    errors: Array | None = None,
 ) -> None:
-    """In place, for minima without errors. One with the ``known`` value has been unfolded before."""
-    if cost.parameters.morphs:
-        values = minima.reached
-        if known is not None:
-            values[np.isclose(values, known, rtol=0, atol=_SAME)] = np.inf
-        problems, lower = across_folds(cost, space, minima.theta, values, rows, base)
+    """In place, for minima without errors. One with the ``known`` value has been unfolded before. With their
+    ``errors``, scales are raised too."""
+    if not cost.parameters.morphs:
+        return
+    is_new = known is None or ~np.isclose(minima.reached, known, rtol=0, atol=_SAME)
+    problems, lower = across_folds(cost, space, minima.theta, np.where(is_new, minima.reached, np.inf), rows, base)
+    if lower is not None:
+        minima.states[problems] = lower.states
+    if errors is not None:
+        values = np.where(is_new, minima.reached, np.inf)
+        problems, lower = beyond_scales(cost, space, minima.theta, values, errors, rows, base)
         if lower is not None:
+            unfold(cost, space.of_problems(problems), lower, rows[problems], base)
             minima.states[problems] = lower.states

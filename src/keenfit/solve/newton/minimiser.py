@@ -34,6 +34,7 @@ class Tolerance(NamedTuple):
 
 
 VALUE_ONLY = Tolerance(1e-8, 1e-3, 200, errors=False)
+ROUGH = Tolerance(1e-3, 0.03, 200, errors=False)  # enough to tell whether a start leads to something lower
 _STEPS_AT_ONCE = 20_000_000  # problems times p³; Ctrl-C is seen between the calls
 _WORK_AT_ONCE = 1_000_000  # operations in one step of the problems of a native call, which is about 0.1 ms
 _LITTLE_ALGEBRA = 600  # problems times p³; below it, optimising the solver's code would take longer than it saves

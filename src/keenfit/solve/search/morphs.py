@@ -11,8 +11,9 @@ from keenfit.engine.ir.graph import Array
 from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton.descent import descend
 from keenfit.solve.newton.folds import across_folds
-from keenfit.solve.newton.minimiser import VALUE_ONLY
+from keenfit.solve.newton.minimiser import VALUE_ONLY, Minima
 from keenfit.solve.newton.routes import minimise_batch
+from keenfit.solve.newton.scales import beyond_scales, errors_of_scales
 from keenfit.solve.solution import OtherMinimum, Solutions
 
 
@@ -31,9 +32,23 @@ def start_morphs(cost: Cost, space: ParameterSpace, starts: Array) -> Array:
 
 def mirror_morphs(found: Solutions, given: Array) -> None:
     cost, space, rows = found.cost, found.space, np.flatnonzero(found.usable)
-    problems, lower = across_folds(cost, space, found.theta[rows], found.fmin[rows], rows, space)
+    _take(found, given, rows, across_folds(cost, space, found.theta[rows], found.fmin[rows], rows, space))
+    errors = errors_of_scales(cost, found.root)[rows]
+    raised = beyond_scales(cost, space, found.theta[rows], found.fmin[rows], errors, rows, space)
+    if (rows := _take(found, given, rows, raised)).size:
+        _take(found, given, rows, across_folds(cost, space, found.theta[rows], found.fmin[rows], rows, space))
+
+
+def _take(found: Solutions, given: Array, rows: Array, better: tuple[Array, Minima | None]) -> Array:
+    """Returns the rows that were offered a lower minimum."""
+    cost, space, (problems, lower) = found.cost, found.space, better
     for row, theta in zip(rows[problems].tolist(), () if lower is None else lower.theta, strict=True):
         if (other := descend(cost.rows(row), space, space.flipped(theta))).sound:
             first = found[row]
             gap = first.fmin - other.fmin if first.sound else np.inf
-            found[row] = other if np.isnan(given).any() else replace(other, abandoned=OtherMinimum(first.values, gap))
+            if earlier := first.abandoned:
+                left = earlier._replace(gap=earlier.gap + gap)
+            else:
+                left = OtherMinimum(first.values, gap)
+            found[row] = other if np.isnan(given).any() else replace(other, abandoned=left)
+    return np.asarray(rows[problems])
