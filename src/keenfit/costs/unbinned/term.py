@@ -49,6 +49,7 @@ from keenfit.objective.objective import Objective
 from keenfit.objective.space import ParameterSpace
 
 _MOST_EXPECTED = 1 << 21  # weighted points that stand for the data that a model expects
+_MOST_DRAWN, _MOST_OVER_DATA = 10**8, 100  # toys may have so many events at once, or so many times the data's
 _CHECK_EVENTS = 1 << 14
 _WEIGHT_SPAN = 20.0  # how far a toy's weights may lie from the typical one; lighter ones add work but no variance
 _NEGATIVE = 0.25  # expected events below 0; each one lowers the cost by 2 for nothing
@@ -353,6 +354,11 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
         return float(self.prediction.evaluate([self.prediction.total()], values, given).mean())
 
     def _sizes(self, mean: float, count: int, rng: np.random.Generator) -> Array:
+        if mean > max(_MOST_DRAWN / count, _MOST_OVER_DATA * self.extent.size):
+            raise InputError(
+                f"At these parameters the model expects {mean:.3g} events, where the data has {self.extent.size:,}."
+                " That is too many to draw toys of. Give limits, or use toys=0."
+            )
         return np.append(
             0, np.cumsum(rng.poisson(mean, count) if self.prediction.extended else np.full(count, round(mean)))
         )

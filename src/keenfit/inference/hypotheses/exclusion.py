@@ -54,7 +54,7 @@ def cls(fit: Fit, name: str, value: Any, toys: Any, rng: Any, executor: Any) -> 
         raise InputError(
             f"CLs tests a value of {name} above 0 and within its limits ({low:g}, {high:g}), not {point:g}."
         )
-    background, floating, _, present = background_fit(test, point)
+    background, floating, null, present = background_fit(test, point)
     assert present is not None
     seen = float(test.rise(present)[0]) if test.best < point else 0.0
     if toys is None or not (toys := count_of("toys", toys, 0)):
@@ -71,7 +71,7 @@ def cls(fit: Fit, name: str, value: Any, toys: Any, rng: Any, executor: Any) -> 
         rng = 0 if rng is None else rng
     [ratios] = ratios_by_toys(
         test,
-        background,
+        null,
         present,
         np.array([seen]),
         False,

@@ -26,6 +26,8 @@ from keenfit.solve.newton.minimiser import Minima
 
 BANDS = np.arange(-2.0, 3.0)
 _DEFICIT = 0.7  # the share of toys without signal that lie as low as the data, below which they are weighted
+# Toys without signal that are as low as the data: if they can be weighted; and if not, and they are a small share.
+_FEWEST_WEIGHTED, _FEWEST_COUNTED, _DEEP = 5, 200, 0.05
 # For a single count, the asymptotic limit is 17% too low at 4 events, and 4% at this many.
 _ENOUGH_EVENTS = 50.0
 # Toys at each trial value. The most give a limit to 1.5% and the fewest to 4%; between them, time decides.
@@ -175,7 +177,7 @@ def upper_limit(fit: Fit, name: str, cl: float, toys: Any, rng: Any, executor: A
         if toys == 0 or not (toys := toys_needed(test, asimov, background, limit.expected[2], "The limit")):
             return unless_capped(limit, name, ceiling)
         rng = 0 if rng is None else rng
-    limit = _limit_by_toys(test, background, floor, ceiling, alpha, partial(test.toys, toys, rng, executor, floating))
+    limit = _limit_by_toys(test, null, floor, ceiling, alpha, partial(test.toys, toys, rng, executor, floating))
     limit.toys = toys
     return unless_capped(limit, name, ceiling)
 
@@ -235,7 +237,7 @@ def asymptotic_limit(
 
 
 def ratios_by_toys(
-    test: Test, background: Array, minima: Minima, observed: Array, from_zero: bool, run: Callable[..., Toys]
+    test: Test, null: Minima, minima: Minima, observed: Array, from_zero: bool, run: Callable[..., Toys]
 ) -> Array:
     """(points, 6): CLs of the ``observed`` statistics and of the expected ones, at the points of these minima.
 
@@ -250,7 +252,8 @@ def ratios_by_toys(
         return np.where(best[:, None] < points, np.maximum(rises, 0), 0), odds
 
     is_exact = all(term.is_chance_of_its_toys() for term, _ in test.fit.cost.having(Simulates))
-    points, table = minima.theta[:, test.k], []
+    points, table, background = minima.theta[:, test.k], [], test.fit.space.flipped(null.theta[0])
+    own_odds = np.exp(np.minimum(test.rise(null) - test.rise(minima), 0) / 2)
     without, odds = statistics(background, points, minima.theta.copy() if is_exact else None)
     for j in range(len(points)):
         signal = statistics(test.fit.space.flipped(minima.theta[j]), points[j : j + 1])[0][:, 0]
@@ -263,12 +266,15 @@ def ratios_by_toys(
             sums, squares = beyond @ odds[:, j], beyond @ odds[:, j] ** 2
             effective = np.where(counts < _DEFICIT * len(without), sums**2 / np.maximum(squares, 1e-300), 0)
             ratio = np.where(effective > (signal >= marks).sum(axis=1), sums / counts, ratio)
+        # What lies beyond a deficit that the toys do not reach lies just beyond it, and has nearly the data's odds.
+        if counts[0] < (_FEWEST_WEIGHTED if is_exact else min(_FEWEST_COUNTED, _DEEP * len(without))):
+            ratio[0] = own_odds[j]
         table.append(ratio)
     return np.array(table)
 
 
 def _limit_by_toys(
-    test: Test, background: Array, floor: float, ceiling: float, alpha: float, run: Callable[..., Toys]
+    test: Test, null: Minima, floor: float, ceiling: float, alpha: float, run: Callable[..., Toys]
 ) -> Limit:
     points, table = np.empty(0), np.empty((0, 6))
     new = np.linspace(0, 1, 13)[1:] ** 1.4 * (max(test.best, 0) + 2 * reach_of(test))
@@ -277,7 +283,7 @@ def _limit_by_toys(
         minima = test.at(new)
         observed = np.where(new > test.best, np.maximum(test.rise(minima) - floor, 0), 0)
         points = np.append(points, new)
-        table = np.vstack([table, ratios_by_toys(test, background, minima, observed, True, run)])
+        table = np.vstack([table, ratios_by_toys(test, null, minima, observed, True, run)])
         if (table[-1] < alpha).all() or points[-1] >= ceiling:
             break
         new = points[-1] * np.array([1.2, 1.45, 1.75, 2.1])

@@ -75,6 +75,10 @@ def held_minima(
         other = run(again, np.where(held, starts, safe)[again])
         better = other.reached < minima.reached[again]
         minima.states[again[better]] = other.states[better]
+    # A background that the fit has done without may be needed once the signal is held.
+    if (again := np.flatnonzero(~minima.started)).size and fit.solution.limited.any():
+        other = run(again, np.where(held, starts, _off_limits(fit))[again])
+        minima.states[again[other.started]] = other.states[other.started]
     # The shape of a background with no events would run away, to gain by being negative where the data has none.
     if fit.solution.has_lost_a_background and (phantoms := impossible(cost, space.flipped(minima.theta))).any():
         pinned = pinned | fit.solution.undetermined
@@ -85,6 +89,12 @@ def held_minima(
 def _scales(fit: Fit) -> Array:
     errors, theta = np.sqrt((fit.root**2).sum(axis=1)), fit.solution.theta
     return np.where((errors > 0) & ~fit.solution.undetermined, errors, np.where(theta != 0, 0.5 * abs(theta), 1.0))
+
+
+def _off_limits(fit: Fit) -> Array:
+    theta, space = fit.solution.theta, fit.space
+    steps = np.minimum(_scales(fit), (space.upper - space.lower) / 2) * fit.solution.limited
+    return np.asarray(theta + np.where(theta - space.lower < space.upper - theta, steps, -steps))
 
 
 def following(fit: Fit, held: Array, moves: Array) -> Array:
@@ -154,7 +164,8 @@ def crossings(fit: Fit, held: Array, moves: Array, rises: Array, logarithmic: bo
         last[taken], inner[taken], outer[open_[~below]] = minima.theta[below], here[below], here[~below]
         low, high = inner[open_], outer[open_]
         outward = np.minimum(np.where(newton > here, np.minimum(newton, 4 * here), 4 * here), room[open_])
-        between = np.where((newton > low) & (newton < high), newton, np.where(low > 0, (low + high) / 2, high / 4))
+        inward = high / np.maximum(np.nan_to_num(height, posinf=0), 4)
+        between = np.where((newton > low) & (newton < high), newton, np.where(low > 0, (low + high) / 2, inward))
         endless = np.isinf(high) & (low > _FARTHEST)
         at[open_] = np.where(
             exact,

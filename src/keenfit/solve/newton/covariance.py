@@ -13,6 +13,7 @@ from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton.minimiser import Minima
 
 TRUSTED = 1e-6  # of the conditioning; above it the plain inverse of the Hessian is the covariance
+_FAR_BEYOND = 100.0  # times the distance over which a slope costs 1
 _LEAST_RESOLVED = 1e-12  # eigenvalue; sums of products round at a ten-thousandth of it
 
 
@@ -37,6 +38,29 @@ def singular_roots(covariances: Array) -> Array:
     safe = np.where(scale > 0, scale, 1)
     values, vectors = np.linalg.eigh(covariances / safe[..., None, :] / safe[..., None])
     return np.asarray(scale[..., None] * vectors * np.sqrt(np.maximum(values, 0))[..., None, :])
+
+
+@np.errstate(all="ignore")
+def steepen_at_limits(space: ParameterSpace, minima: Minima) -> None:
+    """In place. A likelihood may rise from a limit with next to no curvature, as for a peak with no event near it.
+
+    The error is then the distance over which its slope costs 1, as where there is no curvature at all.
+    """
+    slopes, hessians = minima.gradient, minima.hessian
+    is_pressed = space.free & np.where(slopes > 0, minima.theta <= space.lower, minima.theta >= space.upper)
+    steep, diagonal = 2 * slopes**2 / minima.unit[:, None], np.einsum("rii->ri", hessians)
+    is_pressed &= (abs(diagonal) * _FAR_BEYOND**2 < steep) & np.isfinite(steep) & minima.converged[:, None]
+    if not (rows := np.flatnonzero(is_pressed.any(axis=1))).size:
+        return
+    # It is held to its limit, so the errors of the others are those without it.
+    loose = space.free & ~is_pressed[rows]
+    diagonal[is_pressed] = steep[is_pressed]
+    hessians[rows] *= (loose[:, None] & loose[..., None]) | np.eye(len(space.free), dtype=bool)
+    if (rows := rows[minima.conditioning[rows] > 0]).size:
+        free = np.flatnonzero(space.free)
+        block = rows[:, None, None], free[:, None], free
+        lower = np.linalg.cholesky(hessians[block] / (2 * minima.unit[rows, None, None]))
+        minima.root[block] = np.linalg.inv(lower).swapaxes(1, 2)
 
 
 def analyse_singular(objective: Objective, space: ParameterSpace, minimum: Minima, row: Array, linear: bool) -> Errors:

@@ -9,6 +9,7 @@ from keenfit.engine.ir.graph import Array
 from keenfit.objective.objective import Objective
 from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton import step as newton
+from keenfit.solve.newton.covariance import steepen_at_limits
 from keenfit.solve.newton.logarithms import continue_in_logarithms
 from keenfit.solve.newton.minimiser import Minima, Tolerance, Unit, minimise, unit_of
 from keenfit.solve.newton.secant import Secant
@@ -55,6 +56,8 @@ def minimise_batch(
         renew_hessians(objective, space, minima, rows, unit)
     if is_narrow:
         polish(objective, space, minima, rows, unit)
+    if tolerance.errors and not cost.likelihood.is_squares and space.lower.ndim == 1:
+        steepen_at_limits(space, minima)
     return objective, minima
 
 

@@ -11,6 +11,8 @@ from keenfit.engine.ir.graph import Array
 from keenfit.objective.space import ParameterSpace
 from keenfit.solve.search.draws import StartSampler
 
+_ABSURD = 1e15  # for a likelihood, as with a peak that has been scaled up to reach events far out in its tails
+
 
 class Candidates:
     """They look where the data stands out from the model at ``around``; or everywhere alike, if ``blind``."""
@@ -58,6 +60,11 @@ class Candidates:
 def hints_of(term: Term, default: float) -> list[float]:
     known = term.parameters
     return [known.hints.get(name, default) for name in known.names]
+
+
+def are_lost(cost: Cost, reached: Array) -> Array:
+    """The candidates from which no descent would return."""
+    return np.asarray(~(abs(reached) < (np.inf if cost.likelihood.is_squares else _ABSURD)))
 
 
 def tamed(values: Array, open_: Array, rng: np.random.Generator) -> Array:

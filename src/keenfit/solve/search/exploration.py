@@ -21,7 +21,7 @@ from keenfit.objective.objective import ONLY_ROW
 from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton.descent import descend
 from keenfit.solve.newton.minimiser import Minima
-from keenfit.solve.search.candidates import Candidates, fixed_values, hints_of, tamed
+from keenfit.solve.search.candidates import Candidates, are_lost, fixed_values, hints_of, tamed
 from keenfit.solve.search.choice import best_among
 from keenfit.solve.search.labels import relabelled
 from keenfit.solve.search.landscape import BRIEF, SUSPECT, THOROUGH, Budget, Effort, Landscape
@@ -94,7 +94,7 @@ class Search:
         land, kind = self.land, self.whole.likelihood
         values = values[: max(land.affordable // 8, 0 if len(self.found.value) or seeds else _FEWEST)]
         theta, reached = land.screen(values, ONLY_ROW.repeat(len(values)))
-        if (lost := ~np.isfinite(reached)).sum() > 0.8 * len(values):
+        if (lost := are_lost(self.whole, reached)).sum() > 0.8 * len(values):
             theta[lost], reached[lost] = land.screen(tamed(values[lost], open_, self.rng), ONLY_ROW.repeat(lost.sum()))
         order, share = (
             _sorted_where(reached, np.isfinite(reached)),

@@ -20,7 +20,7 @@ from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton.descent import descend, descend_rows
 from keenfit.solve.newton.minimiser import VALUE_ONLY
 from keenfit.solve.newton.routes import minimise_batch
-from keenfit.solve.search.candidates import Candidates, fixed_values, tamed
+from keenfit.solve.search.candidates import Candidates, are_lost, fixed_values, tamed
 from keenfit.solve.search.choice import choose, placed_by
 from keenfit.solve.search.exploration import ALL, SAMPLE, landscape_of, search_minimum
 from keenfit.solve.search.labels import relabelled
@@ -53,7 +53,7 @@ def guess_start(cost: Cost, space: ParameterSpace, given: Array) -> Array:
     drawn = Candidates(cost, space, rng).draw(_GUESSES, given)
     for _ in range(4):
         theta, values = solve_linear(sample, space, objective, space.flipped(drawn), ONLY_ROW.repeat(_GUESSES), linear)
-        if np.isfinite(values).any():
+        if not are_lost(cost, values).all():
             break
         drawn = tamed(drawn, np.isnan(given), rng)
     return space.flipped(theta[np.argmin(values)])
