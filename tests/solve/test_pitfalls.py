@@ -222,3 +222,17 @@ def test_a_width_keeps_the_sign_of_its_start():
         assert kf.fit(cost, start={"f": 0.3, "m": 3, "s": width}).values["s"] == pytest.approx(
             events[:100].std(), rel=0.02
         )
+
+
+def broken_power(energy, below, above, knee):
+    return np.where(energy < knee, (energy / knee) ** -below, (energy / knee) ** -above)
+
+
+def test_a_free_yield_changes_nothing_about_a_shape_with_a_kink():
+    events = kf.sample(broken_power, 5000, {"below": 1.7, "above": 3.1, "knee": 10}, range=(1, 100), rng=0)
+    plain = kf.fit(kf.Unbinned(broken_power, events, range=(1, 100)))
+    flux = kf.Unbinned(lambda x, n, below, above, knee: n * broken_power(x, below, above, knee), events, range=(1, 100))
+    extended = kf.fit(flux, start={"n": 80, **plain.values})
+    for name, error in plain.errors.items():
+        assert extended.values[name] == pytest.approx(plain.values[name], abs=0.1 * error)
+        assert extended.errors[name] == pytest.approx(error, rel=0.01)

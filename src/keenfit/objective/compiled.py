@@ -29,7 +29,7 @@ class Form(NamedTuple):
     """A cost of ``data + extra``. ``data`` sums a loss over the points, which depends on the parameters through
     ``model`` alone; ``slope`` and ``curvature`` are its derivatives by the model. ``extra`` belongs to no point.
 
-    With ``gauss_newton`` the model's own second derivatives are left out of the Hessian.
+    With ``gauss_newton`` the second derivatives of the model and of ``extra``, which would cancel, are left out.
     """
 
     model: Node
@@ -74,9 +74,8 @@ def kernel_of(form: Form, count: int, inverted: tuple[int, ...], part: Part, car
         weighted = d.times(curvature, first[i]) if fused else ZERO
         for j in range(i + 1):
             second = ZERO if form.gauss_newton else d.times(slope, d.of(first[i], j))
-            hessian[i, j] = hessian[j, i] = d.total(d.times(weighted, first[j]) + second, DATA) + once(
-                d.of(extra_first[i], j)
-            )
+            rest = ZERO if form.gauss_newton else once(d.of(extra_first[i], j))
+            hessian[i, j] = hessian[j, i] = d.total(d.times(weighted, first[j]) + second, DATA) + rest
     outputs = [value, *gradient, *(hessian[i, j] for i in range(count) for j in range(count))]
     return compile_kernel(tuple(outputs if careful else expand_sums(outputs, [value, model, slope, curvature])))
 
