@@ -400,3 +400,17 @@ def test_a_peak_that_has_taken_the_backgrounds_place_is_searched_for(seed):
     assert found[0].has_lost_a_background
     Review(found, given).rescue()  # as when moving the peak has not helped
     assert found[0].values[1:3] == pytest.approx([0.477, 0.00035], abs=1e-4)
+
+
+@pytest.mark.parametrize("seed", [0, 2, 4])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_point_source_that_could_slip_between_the_nodes_of_its_integral(seed, weighted):
+    def sky(x, y, n, x0, y0, width, flat):
+        return n * np.exp(-((x - x0) ** 2 + (y - y0) ** 2) / (2 * width**2)) / (2 * np.pi * width**2) + flat
+
+    rng = np.random.default_rng(seed)
+    events = {k: np.r_[rng.normal(m, 0.05, 60), rng.uniform(-10, 10, 2000)] for k, m in (("x", 3.3), ("y", -2.1))}
+    weights = rng.uniform(0.5, 1.5, 2060) if weighted else None
+    values = kf.fit(kf.Unbinned(sky, events, range=dict.fromkeys("xy", (-10, 10)), weights=weights)).values
+    assert (values["x0"], values["y0"], values["width"]) == pytest.approx((3.3, -2.1, 0.05), abs=0.025)
+    assert values["n"] == pytest.approx(60, abs=8)

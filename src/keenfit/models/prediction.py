@@ -96,7 +96,7 @@ class Prediction:
         for k, panels in self.panels.items():
             grids[f"range{k} nodes"], grids[f"range{k} weights"] = panels.rule(self.order)
             grids[f"bin{k} nodes"], grids[f"bin{k} weights"] = unit_rule(
-                self.bin_panels, NODES_IN_A_BIN if len(self.panels) == 1 else 4
+                self.bin_panels, NODES_IN_A_BIN if len(self.panels) == 1 else min(self.order, 4)
             )
         for k, mesh in self.meshes.items():
             grids |= grids_of(k, mesh)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -33,6 +34,7 @@ from keenfit.objective.objective import Objective
 from keenfit.objective.space import ParameterSpace
 
 _MOST_NODES = 1 << 22  # in all bins together
+_NODES_IN_A_SEARCH = 1 << 14  # in two variables, unless the bins are many
 _MOST_PANELS = 4096  # in one
 # In χ²: how far finer integrals over the bins may differ before they are refined, and once they have been.
 _DOUBT_TO_REFINE, _DOUBT_TO_STOP = 1e-7, 1e-8
@@ -176,10 +178,14 @@ class BinsTerm(ModelTerm, Simulates, Counting, HasChi2, HasBins, Remarks, Plots)
         """Normalised on the very nodes of its bins, so that no peak can hide from one integral and show in the
         other."""
         prediction, columns = self.prediction, self.inputs.columns
-        if len(self.axes) > 1 or not prediction.panels or prediction.lowering.convolutions:
+        if len(self.axes) > 2 or not prediction.panels or prediction.lowering.convolutions:
             return self
-        panels = {0: Panels(columns["low0"], columns["high0"])}
-        return replace(self, prediction=replace(prediction, panels=panels, order=NODES_IN_A_BIN, bin_panels=1))
+        along = [Panels(*(np.unique(columns[f"{end}{k}"]) for end in ("low", "high"))) for k in range(len(self.axes))]
+        if math.prod(len(one.lows) for one in along) != self.size:  # they are no grid
+            return self
+        panels = {k: along[k] for k in prediction.panels}
+        order = NODES_IN_A_BIN if len(panels) == 1 else min(max(math.isqrt(_NODES_IN_A_SEARCH // self.size), 2), 4)
+        return replace(self, prediction=replace(prediction, panels=panels, order=order, bin_panels=1))
 
     def coordinates(self, axis: int) -> Array:
         return np.asarray((self.inputs.columns[f"low{axis}"] + self.inputs.columns[f"high{axis}"]) / 2)

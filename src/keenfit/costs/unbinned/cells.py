@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 _EVENTS_IN_A_CELL = 4
 _FEWEST, _MOST, _MOST_NUMERICAL, _MOST_CONVOLVED = 256, 1 << 15, 1 << 12, 1 << 9
-_ALONG_EACH_OF_TWO = 64
+_ALONG_EACH_OF_TWO, _MOST_QUARTERED = 64, 6
+_UNEVEN = 60.0  # in χ², among the 16 parts of a cell
 _WORTH_BINNING = 8  # events in a bin, whose integral takes about as long as they do
 _DETAIL = 20.0  # in χ², between the halves of a bin
 
@@ -29,8 +30,16 @@ def cells_along(term: EventsTerm, k: int, count: int) -> Panels:
     """At least half of ``count``. As many are spread like the events as evenly, in runs of a power of 2 equal ones."""
     if k in term.prediction.lowering.categories:
         return Panels(*term.bins(k, count))
-    coarse = Panels(*term.bins(k, 16)).cut(term.prediction.anchors[k][1:-1])[0]
-    steps = np.linspace(0, 1, (1 << max(count // len(coarse.lows), 1).bit_length() - 1) + 1)
+    coarse = _coarse_cells(term, k)
+    return _divided(coarse, 1 << max(count // len(coarse.lows), 1).bit_length() - 1)
+
+
+def _coarse_cells(term: EventsTerm, k: int) -> Panels:
+    return Panels(*term.bins(k, 16)).cut(term.prediction.anchors[k][1:-1])[0]
+
+
+def _divided(coarse: Panels, parts: int) -> Panels:
+    steps = np.linspace(0, 1, parts + 1)
     edges = np.minimum(coarse.lows[:, None] + (coarse.highs - coarse.lows)[:, None] * steps, coarse.highs[:, None])
     edges[:, -1] = coarse.highs
     return Panels(edges[:, :-1].ravel(), edges[:, 1:].ravel())
@@ -74,17 +83,43 @@ def as_histogram(term: EventsTerm, bins: int) -> BinsTerm | None:
     prediction = term.prediction
     is_numerical = bool(prediction.panels) and not prediction.lowering.convolutions
     is_large = term.size > _WORTH_BINNING * min(bins, cell_count(term))
-    if len(term.axes) > 1 or term.on_grid or prediction.lowering.categories or not (is_numerical or is_large):
+    if term.on_grid or prediction.lowering.categories or not (is_numerical or is_large):
         return None
+    if len(term.axes) > 1:
+        is_plane = len(term.axes) == 2 and not term.given and prediction.simulation is None
+        return _as_image(term, bins) if is_plane and is_numerical and term.data.partitions is None else None
     (lows, highs), counts, squares = finest(term, 0)
     if term.data.batch is None and (run := len(lows) // max(bins, _FEWEST)) > 1:
         firsts = _first_cells(counts[0], squares[0], math.gcd(1 << run.bit_length() - 1, len(lows)))
         counts, squares = (np.add.reduceat(table, firsts, axis=1) for table in (counts, squares))
         lows, highs = lows[firsts], highs[np.append(firsts[1:], 0) - 1]
+    return _binned(term, {"low0": lows, "high0": highs}, counts, squares, bins)
+
+
+def _as_image(term: EventsTerm, bins: int) -> BinsTerm:
+    """A grid whose rows and columns are quartered where a cell of theirs is uneven, and once more."""
+    fine = [_divided(_coarse_cells(term, k), 16) for k in range(2)]
+    counts = np.bincount(_cells_of(term, (0, 1), fine), minlength=math.prod(len(one.lows) for one in fine))
+    counts, firsts = counts.reshape(len(fine[0].lows), -1), [np.arange(0, len(one.lows), 16) for one in fine]
+    for run in (4, 1):
+        parts = counts.reshape(len(counts) // (4 * run), 4, run, -1, 4, run).sum(axis=(2, 5))
+        means = parts.mean(axis=(1, 3), keepdims=True)
+        uneven = ((parts - means) ** 2 / np.maximum(means, 0.25)).sum(axis=(1, 3))
+        for k, worst in enumerate((uneven.max(axis=1), uneven.max(axis=0))):
+            chosen = np.argsort(-worst, kind="stable")[:_MOST_QUARTERED]
+            firsts[k] = np.union1d(firsts[k], run * (4 * chosen[worst[chosen] > _UNEVEN, None] + np.arange(4)))
+    own = [Panels(one.lows[at], one.highs[np.append(at[1:], 0) - 1]) for one, at in zip(fine, firsts, strict=True)]
+    cells, counts = _filled(term, (0, 1), own, weights := term.inputs.columns.get("weights"))
+    edges = {f"{end}{k}": cells[k][j] for k in range(2) for j, end in enumerate(("low", "high"))}
+    return _binned(term, edges, counts, counts if weights is None else _filled(term, (0, 1), own, weights**2)[1], bins)
+
+
+def _binned(term: EventsTerm, edges: dict[str, Array], counts: Array, squares: Array, bins: int) -> BinsTerm:
+    size = counts.shape[1]
     counts, squares = (table if term.data.batch else table[0] for table in (counts, squares))
-    inputs = counts_inputs({"low0": lows, "high0": highs}, counts, squares if term.weighted else None)
+    inputs = counts_inputs(edges, counts, squares if term.weighted else None)
     fields = {name: getattr(term, name) for name in ("prediction", "axes", "asked", "undecided")}
-    data = Selection(inputs, Guard(), len(lows), batch=term.data.batch, bad_rows=term.data.bad_rows)
+    data = Selection(inputs, Guard(), size, batch=term.data.batch, bad_rows=term.data.bad_rows)
     return BinsTerm(data=data, **fields).simplified(bins)
 
 
@@ -117,11 +152,22 @@ def _joint_histogram(term: EventsTerm, axes: tuple[int, ...]) -> tuple[list[Pane
         sample = term.thin(term.inputs.length)
         cells, counts = _joint_histogram(sample, axes)
         return cells, counts / sample.inputs.scalars["share"]
-    inputs, own = term.inputs, [cells_along(term, k, _ALONG_EACH_OF_TWO) for k in axes]
-    sizes = np.diff(inputs.offsets) if inputs.offsets is not None else np.array([inputs.length])
-    cell = np.repeat(np.arange(len(sizes)), sizes)
+    own = [cells_along(term, k, _ALONG_EACH_OF_TWO) for k in axes]
+    return _filled(term, axes, own, term.inputs.columns.get("weights"))
+
+
+def _cells_of(term: EventsTerm, axes: tuple[int, ...], own: list[Panels]) -> Array:
+    cell = np.zeros(1, np.int64)
     for k, (lows, _) in zip(axes, own, strict=True):
-        cell = cell * len(lows) + np.searchsorted(lows[1:], inputs.columns[f"x{k}"], "right")
-    places = np.indices([len(lows) for lows, _ in own]).reshape(len(axes), -1)
-    counts = np.bincount(cell, inputs.columns.get("weights"), len(sizes) * places.shape[1]).reshape(len(sizes), -1)
-    return [Panels(lows[at], highs[at]) for (lows, highs), at in zip(own, places, strict=True)], counts
+        cell = cell * len(lows) + np.searchsorted(lows[1:], term.inputs.columns[f"x{k}"], "right")
+    return cell
+
+
+def _filled(
+    term: EventsTerm, axes: tuple[int, ...], own: list[Panels], weights: Array | None
+) -> tuple[list[Panels], Array]:
+    inputs, places = term.inputs, np.indices([len(lows) for lows, _ in own]).reshape(len(axes), -1)
+    sizes = np.diff(inputs.offsets) if inputs.offsets is not None else np.array([inputs.length])
+    cell = np.repeat(np.arange(len(sizes)), sizes) * places.shape[1] + _cells_of(term, axes, own)
+    counts = np.bincount(cell, weights, len(sizes) * places.shape[1]).reshape(len(sizes), -1)
+    return [Panels(lows[at], highs[at]) for (lows, highs), at in zip(own, places, strict=True)], counts.astype(float)
