@@ -75,3 +75,52 @@ def test_a_peak_that_another_channel_holds_has_the_limit_of_a_fixed_one():
     assert both.upper_limit("n", toys=1000, rng=1)[0] == pytest.approx(
         alone.upper_limit("n", toys=4000, rng=2)[0], 0.08
     )
+
+
+@pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
+@pytest.mark.parametrize(("seen", "background"), [(0, 12.0), (4, 20.0), (10, 30.0)])
+def test_a_deficit_that_no_toy_reaches(seen, background):
+    result = counting(seen, background)
+    assert result.upper_limit("s", toys=1000, rng=7).observed == pytest.approx(exact_cls(seen, background), rel=0.03)
+    exact = stats.poisson.cdf(seen, 1 + background) / stats.poisson.cdf(seen, background)
+    assert result.cls("s", 1, toys=1000, rng=7).observed == pytest.approx(exact, rel=0.03)
+
+
+@pytest.mark.parametrize("distance", [6, 12, 16, 22, 26, 37, 50])
+@pytest.mark.parametrize(
+    "model",
+    ["s*normal(0, 1) + b*uniform()", lambda x, s, b: s * stats.norm.pdf(x) + b / 200],
+    ids=["formula", "function"],
+)
+def test_a_peak_with_no_event_near_it(model, distance):
+    """Its cost is 2s, however little curvature the nearest event lends it."""
+    events = np.array([-90, -70, distance, 60, 75, 95.0])
+    result = kf.fit(kf.Unbinned(model, events, range=(-100, 100)), limits={"s": (0, None)})
+    assert dict(result.values) == pytest.approx({"s": 0, "b": 6}, abs=1e-4)
+    assert dict(result.errors) == pytest.approx({"s": 0.5, "b": 6**0.5}, rel=1e-4)
+    assert result.interval("s", 0.9) == pytest.approx((0, stats.chi2.ppf(0.9, 1) / 2), rel=2e-3)
+    assert 1.9 < result.upper_limit("s", toys=0).observed < 3
+
+
+@pytest.mark.parametrize("on", [1, 3, 12])
+def test_a_background_that_only_the_null_hypothesis_needs(on):
+    """Li and Ma's formula, with no counts off the source."""
+    cost = kf.Templates([on], {"S": [1.0], "B": [0.2]}, scale={"S": "s", "B": "b"}, method="fixed")
+    result = kf.fit(cost + kf.Templates([0], {"B": [1.0]}, scale={"B": "b"}, method="fixed"))
+    assert result.significance("s") == pytest.approx(np.sqrt(2 * on * np.log(6)), rel=1e-5)
+    assert on < result.upper_limit("s", toys=0).observed < 2 * on + 5
+
+
+def test_toys_far_larger_than_the_data_are_refused():
+    result = kf.fit(kf.Unbinned("10^s*normal(0, 1) + b*uniform()", [-90, -70, 0, 60, 75.0], range=(-100, 100)))
+    with pytest.raises(kf.InputError, match="too many to draw"):
+        result.cls("s", 9, toys=100)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_limit_on_a_mixing_angle_is_that_on_its_sine(seed):
+    x = np.linspace(0.3, 3, 20)
+    counts = np.random.default_rng(seed).poisson(200, 20)
+    angle = kf.fit(kf.Counts("b + 2000*sin(2*th)^2*sin(1.27/x)^2", x, counts)).upper_limit("th", toys=0)
+    square = kf.fit(kf.Counts("b + 2000*s*sin(1.27/x)^2", x, counts), limits={"s": (0, 1)}).upper_limit("s", toys=0)
+    assert np.sin(2 * angle.observed) ** 2 == pytest.approx(square.observed, rel=1e-3)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import IN_PRODUCTS, IN_SUMS, Node, factors_of, sum_of, terms_of, walk
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.structure import depending_on
@@ -254,3 +255,24 @@ def phases_of(root: Node) -> frozenset[int]:
     }
     elsewhere = {term for node in outside for _, term in terms_of(node)}
     return frozenset(node.payload for node in whole_turns - elsewhere if node.op is Op.PARAMETER)
+
+
+class Turn(NamedTuple):
+    """Of a parameter that adds to an angle, at this ``rate``. If the angle has no variable in it, it ``is_angle``."""
+
+    place: int
+    rate: Node
+    is_angle: bool
+
+
+@cached(MODELS)
+def turns_of(root: Node) -> tuple[Turn, ...]:
+    def is_constant(node: Node) -> bool:
+        return all(one.args or one.op in (Op.PARAMETER, Op.CONST, Op.SCALAR) for one in walk([node]))
+
+    derivatives, found = Derivatives(careful=True), list[Turn]()
+    for angle in dict.fromkeys(node.args[0] for node in walk([root]) if node.op in PERIODIC):
+        if all(node.op not in _HIDDEN for node in walk([angle])):
+            rates = ((k, derivatives.of(angle, k)) for k in places_of(angle.varies))
+            found += [Turn(k, r, is_constant(angle)) for k, r in rates if is_constant(r) and not r.varies >> k & 1]
+    return tuple(dict.fromkeys(found))

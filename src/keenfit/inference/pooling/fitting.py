@@ -214,7 +214,10 @@ def _searched(layout: Layout, given: Array, search: Searching) -> Outcome:
             < _SAME * outcomes[-1].solution.unit
         ):
             break
-    return _settled(layout, min(outcomes, key=lambda outcome: outcome.rank), search)
+    # Of equal ones the last comes from single sets, and so has their signs. Mirrored, they may have taken aliases.
+    is_invalid, lowest = min(one.rank for one in outcomes)
+    [*_, best] = (one for one in outcomes if not one.rank > (is_invalid, lowest + _SAME * one.solution.unit))
+    return _settled(layout, best, search)
 
 
 def _is_in_doubt(layout: Layout, outcome: Outcome) -> bool:

@@ -24,6 +24,7 @@ _SURELY_MORE = 20.0  # in χ², than the greatest bump of noise
 _BROAD = 0.1  # of the data
 _FIRM = 25.0  # in χ²: a band that is surely there
 _KNOWN_WIDTH = (1 / 2.5, 2.5)  # the widths that are scanned for, beside one that is fixed
+_ORDERS = (-8, -4, -3, -2, -1, 1, 2, 3, 4, 8)
 _FRINGES = math.pi * np.array([-2, -1, 1, 2])
 _TURNS = (
     math.pi / 4 * np.array([0, 3, -2, 1])
@@ -265,9 +266,8 @@ class _WaveMoves:
         within = _within_limits(placer, self._standing, placer.cycles)
         for k in self._waves:
             if (tones := in_x) is None or not placer.is_straight(k):
-                tones = find_tones(
-                    leftover, placer.progress(self._values, k, leftover.coordinates[0]), placer.most_cycles, within
-                )
+                phases = placer.progress(self._values, k, leftover.coordinates[0])
+                tones = find_tones(leftover, phases, placer.farthest_cycles, within, placer.most_cycles)
                 in_x = tones if placer.is_straight(k) else in_x
             worth = tones.gain > self._standing.bar(self._strengths[:, k], leftover.deviation.shape[1])[:, None]
             yield k, np.where(worth, tones.cycles, np.nan).T[: max(TONES + 1 - len(self._waves), 2)]
@@ -296,6 +296,10 @@ class _WaveMoves:
         yield *self._made(jumps), 4
         yield *self._made(pairs), 3
         yield *self._made(aliases), 2
+        if not placer.has_free_phase:  # far from where its phase is 0, a wave fits nearly as well a fringe further on
+            steps = placer.half_turns(self._values).T
+            steps = np.where((steps < 1) & (self._standing.need > Need.SLIGHT), steps, np.nan)
+            yield *self._made([{k: now[k] + n * steps[k]} for k in self._waves for n in _ORDERS]), 3
         if placer.has_free_phase and placer.term.movables.bands:  # the fringes of a band may be one off
             same = np.where(self._standing.need > Need.FINER, now, np.nan)
             yield *self._made([{k: same[k]} for k in self._waves], _FRINGES), 2

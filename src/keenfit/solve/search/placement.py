@@ -23,6 +23,7 @@ from keenfit.solve.search.equations import Equations, table_of
 _OFFSETS = np.geomspace(1e-9, 10, 21)  # in spans of the data: where a band's width is looked for
 _GRID = np.linspace(0, 1, 65)
 _MOST_CYCLES, _MOST_INTEGRATED = 1 << 15, 600  # across uneven data; and in a density, whose integral must follow them
+_CYCLES_FOR_A_POINT, _FARTHEST = 200, 1 << 13
 
 
 class Placer:
@@ -239,6 +240,9 @@ class WavePlacer(Placer):
             self.most_cycles = min(self.most_cycles, len(gaps) + 1)
         if self.term.prediction.panels:
             self.most_cycles = min(self.most_cycles, _MOST_INTEGRATED)
+        # Points at uneven times have no aliases, and show a strong wave that is far faster than their closest pairs.
+        is_uneven = self.term.prediction.kind == "curve" and short > 2.5 * typical
+        self.farthest_cycles = max(self.most_cycles, min(_CYCLES_FOR_A_POINT * len(gaps), _FARTHEST) * is_uneven)
 
     @lazy
     def leftovers(self) -> Leftovers:
@@ -256,6 +260,12 @@ class WavePlacer(Placer):
         phase = table_of([self.waves[k].phase], values, self._inputs, {variable(self.axis): np.atleast_2d(x)})[..., 0]
         phase = phase - phase.min(axis=1, keepdims=True)
         return np.asarray(phase / phase.max(axis=1, keepdims=True))
+
+    @np.errstate(all="ignore")
+    def half_turns(self, values: Array) -> Array:
+        """(problems, waves): the change of its cycles that turns a wave with no free phase over, in the middle."""
+        phases = table_of(self._graphs.phases.nodes, values, self._inputs, self._points)
+        return np.asarray(self.cycles(values) * math.pi / abs(phases))
 
     def is_straight(self, k: int) -> bool:
         return self._graphs.straight[k]

@@ -18,6 +18,7 @@ _MOST_CELLS, _MOST_ALONG_TWO = 1 << 17, 256
 _WIDTHS_IN_A_BOX = 2.4  # the box that best matches a Gaussian is 2.8 σ long, and a Lorentzian 2.3 half widths
 _SIDEBAND = 3  # boxes on each side; a box is compared with them, so that a wrong background hides nothing
 _ALIKE = 2.6  # boxes that overlap are one bump if their lengths differ by less than this factor
+_UNLIKELY = 0.8
 _OVERSAMPLING = 2  # of a periodogram
 _CELLS_AT_ONCE = 1 << 22
 
@@ -207,10 +208,12 @@ def _keep(kept: Floats, gain: float, length: int, i: int, j: int) -> float:
 
 
 @np.errstate(all="ignore")
-def find_tones(leftover: Leftover, phases: Array, most: float, within: Array | None = None) -> Tones:
+def find_tones(
+    leftover: Leftover, phases: Array, most: float, within: Array | None = None, likely: float = math.inf
+) -> Tones:
     """The periodogram's highest peaks, up to ``most`` cycles and ``within`` each problem's own (least, most).
 
-    ``phases`` run from 0 to 1 across the data.
+    ``phases`` run from 0 to 1 across the data. Peaks beyond ``likely`` cycles count for less.
     """
     amount, weight = _sums(leftover)
     amount = leftover.deviation if leftover.counts else amount
@@ -229,8 +232,9 @@ def find_tones(leftover: Leftover, phases: Array, most: float, within: Array | N
         power = abs(np.fft.rfft(series, length)[:, : int(max(most, TONES + 1) * per_cycle) + 2]) ** 2
         before, middle, after = power[:, :-2], power[:, 1:-1], power[:, 2:]
         heights = np.where((middle >= before) & (middle > after), middle, 0)
+        cycles = np.arange(1, heights.shape[1] + 1) / per_cycle
+        heights[:, cycles > likely + 1] *= _UNLIKELY
         if within is not None:
-            cycles = np.arange(1, heights.shape[1] + 1) / per_cycle
             heights *= (cycles > within[part, :1] - 0.5) & (cycles < within[part, 1:] + 0.5)
         best = np.argpartition(-heights, TONES - 1, axis=1)[:, :TONES]
         best = np.take_along_axis(best, np.argsort(-np.take_along_axis(heights, best, 1), kind="stable"), 1)

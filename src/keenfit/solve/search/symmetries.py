@@ -5,18 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
 from keenfit.costs.cost import Cost
+from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.search_data import thin
 from keenfit.engine.ir.graph import Array
+from keenfit.models.bands import turns_of
 from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton.descent import descend, descend_rows
+from keenfit.solve.search.equations import table_of
 from keenfit.solve.solution import Solutions
 
 _MOST_PARAMETERS = 30
 _ENOUGH = 2048  # points, to show a symmetry
+_LITTLE = 0.3  # what the other sign may cost, as a share of what half the size does
 _PROBED = 3  # problems; a change that is no symmetry of these is not tried on the rest
 
 
@@ -26,7 +31,8 @@ def canonicalise(cost: Cost, space: ParameterSpace, theta: Array, rows: Array, u
     if len(free) > _MOST_PARAMETERS:
         return theta
     objective, signs = cost.objective(space), np.where(given < 0, -1, 1)
-    nonlinear = [k for k in free if k not in cost.linear(tuple(free))]
+    amplitudes = {*cost.linear(tuple(free)), *cost.parameters.amplitudes}
+    nonlinear = [k for k in free if k not in amplitudes]
     phases = [k for k in free if cost.names[k] in cost.parameters.phases]
     before = objective.values(theta, rows)
 
@@ -36,7 +42,8 @@ def canonicalise(cost: Cost, space: ParameterSpace, theta: Array, rows: Array, u
 
     for _ in range(len(free)):
         moved = False
-        for wanted, changes in _changes(theta, signs, free, nonlinear, phases):
+        plain = _changes(theta, signs, free, nonlinear, phases)
+        for wanted, changes in chain(plain, _turns(cost, space, theta, given)):
             points = theta.copy()
             for k, values in changes.items():
                 points[:, k] = values
@@ -72,6 +79,44 @@ def _changes(
                 yield wrong(k) & (abs(theta[:, j]) <= math.pi) & is_allowed, {k: -theta[:, k], j: phase}
 
 
+def _turns(cost: Cost, space: ParameterSpace, theta: Array, given: Array) -> Iterator[tuple[Array, dict[int, Array]]]:
+    """As ``_changes``: half a turn for the signs of the amplitudes, and a mixing angle as near to 0 as it can be."""
+    for term, places in cost.having(ModelTerm):
+        amplitudes = [k for wave in term.movables.waves for k in places[list(wave.amplitudes)].tolist()]
+        for turn in turns_of(term.model.root):
+            if not space.free[k := int(places[turn.place])] or k in space.inverted:
+                continue
+            with np.errstate(all="ignore"):
+                rates = table_of([turn.rate], space.flipped(theta)[:, places], term.prediction.scalars, {})
+                half = math.pi / abs(rates[:, 0])
+                if turn.is_angle and math.isnan(given[k]):
+                    for period in (half, 2 * half):
+                        yield abs(theta[:, k]) > 0.51 * period, {k: (theta[:, k] + period / 2) % period - period / 2}
+                    yield theta[:, k] > 0.51 * half, {k: half - theta[:, k]}
+                for some in dict.fromkeys([*((j,) for j in amplitudes), tuple(amplitudes)]):
+                    is_wrong = (theta[:, some] * np.where(given[[*some]] < 0, -1, 1) < 0).all(axis=1) & bool(some)
+                    towards = np.copysign(half, theta[:, k] - np.nan_to_num(given[k]))
+                    yield np.asarray(is_wrong), {k: theta[:, k] - towards} | {j: -theta[:, j] for j in some}
+
+
+def _mirrored(found: Solutions, sample: Cost, rows: Array, given: Array) -> Array:
+    """With the other sign for a parameter of which the model feels little but the size, such as a film's thickness."""
+    starts, space = found.theta.copy(), found.space
+    is_wrong = (starts[rows] < 0) & ~(given < 0) & (space.upper > -starts[rows]) & space.free
+    is_wrong[:, [*sample.linear(space.free_places)]] = False
+    is_wrong &= [name not in sample.parameters.phases for name in sample.names]
+    if not is_wrong.any() or len(given) > _MOST_PARAMETERS:
+        return starts
+    problems, which = np.nonzero(is_wrong)
+    points = np.repeat(starts[rows[problems], None], 3, axis=1)
+    points[np.arange(len(which)), :, which] *= [1, -1, 0.5]
+    values = sample.objective(space).values(points.reshape(-1, len(given)), rows[problems].repeat(3)).reshape(-1, 3)
+    with np.errstate(invalid="ignore"):
+        is_alike = values[:, 1] - values[:, 0] < _LITTLE * (values[:, 2] - values[:, 0])
+    starts[rows[problems[is_alike]], which[is_alike]] *= -1
+    return starts
+
+
 def tidy(found: Solutions, given: Array, searched: bool) -> None:
     """Give the rows that were searched for, or that changed a sign of the start, the signs and phases that are
     usual."""
@@ -86,6 +131,7 @@ def tidy(found: Solutions, given: Array, searched: bool) -> None:
     sample = thin(found.cost, _ENOUGH) if alone else found.cost
     starts[rows] = canonicalise(sample, space, starts[rows], rows, found.unit[rows], given)
     _move_if_as_good(found, starts)
+    _move_if_as_good(found, _mirrored(found, sample, rows, given))
     # In f*exp(-x²/s²)/s + (1 - f)*b a negative s is made up for by an f that is negative, and of another size too.
     parameters, is_wrong = found.cost.parameters, wanted[:, None] & space.free & (found.theta < 0) & ~(given < 0)
     widths = is_wrong & [name in parameters.band_widths for name in found.cost.names]

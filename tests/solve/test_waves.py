@@ -1,0 +1,77 @@
+"""Periodic models with no start: each must do as well as SciPy does from the truth, with the usual signs."""
+
+import numpy as np
+import pytest
+from scipy import optimize
+
+import keenfit as kf
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+seeds = pytest.mark.parametrize("seed", range(4))
+
+
+def readings(model, x, truth, noise, seed):
+    y = np.random.default_rng(seed).normal(model(x, *truth), noise)
+    return y, optimize.curve_fit(model, x, y, truth, np.broadcast_to(noise, x.shape), True)
+
+
+def assert_found(model, x, truth, noise, seed, start=None, compared=slice(None)):
+    y, (values, covariance) = readings(model, x, truth, noise, seed)
+    result = kf.fit(kf.LeastSquares(model, x, y, noise), start=start)
+    assert result.chi2 < (((y - model(x, *values)) / noise) ** 2).sum() + 1e-3
+    assert abs((list(result.values.values()) - values) / np.sqrt(covariance.diagonal()))[compared].max() < 1
+
+
+def orbit(t, period, size, passage, offset):
+    return offset - size * np.sin(2 * np.pi * (t - passage) / period)
+
+
+@seeds
+@pytest.mark.parametrize("period", [0.4, 1.5, 3.5])
+def test_a_period_far_shorter_than_the_gaps_between_uneven_points(period, seed):
+    t = np.sort(np.random.default_rng(seed).uniform(0, 1000, 40))
+    y, (values, _) = readings(orbit, t, [period, 20, 500, 100], 3.0, seed)
+    found = kf.fit(kf.LeastSquares(orbit, t, y, 1.0, scatter="s")).values
+    assert (found["period"], found["size"]) == pytest.approx(values[:2], rel=1e-4)
+
+
+def film(wavelength, thickness, contrast, mean):
+    return mean + contrast * np.cos(6 * np.pi * thickness / wavelength)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_fringes_of_a_high_order(seed):
+    assert_found(film, np.linspace(600e-9, 700e-9, 300), [20e-6, 0.05, 0.9], 0.01, seed)
+
+
+def reflectivity(q, d, rho, top, bottom):
+    k = [np.sqrt((q / 2) ** 2 - 4 * np.pi * one + 0j) for one in (0, rho, 2e15 - 4e13j)]
+    upper, lower = ((a - b) / (a + b) * np.exp(-2 * a * b * s**2) for a, b, s in [(*k[:2], top), (*k[1:], bottom)])
+    return abs((upper + lower * np.exp(2j * k[1] * d)) / (1 + upper * lower * np.exp(2j * k[1] * d))) ** 2
+
+
+def test_a_thickness_whose_other_sign_fits_nearly_as_well():
+    q, truth = np.linspace(2e8, 4e9, 300), [3e-8, 6e15, 5e-10, 3e-10]
+    start = {"d": 2.7e-8, "rho": 5e15, "top": 4e-10, "bottom": 4e-10}
+    assert_found(reflectivity, q, truth, 0.03 * reflectivity(q, *truth), 1, start)
+
+
+def two_waves(t, a, w, rate, phase, b, v):
+    return a * np.exp(-0.5 * (rate * t) ** 2) * np.cos(w * t + phase) + b * np.cos(v * t + phase)
+
+
+@seeds
+def test_waves_that_share_a_phase_have_positive_amplitudes(seed):
+    assert_found(two_waves, np.linspace(0, 10, 800), [0.18, 24.7, 0.6, 0.2, 0.04, 25.5], 0.01, seed)
+
+
+@pytest.mark.parametrize("seed", [2, 19, 42])
+def test_the_sets_of_a_global_fit_take_no_aliases(seed):
+    def spin(t, a, f, rate, phase):
+        return a * np.exp(-rate * t) * np.cos(2 * np.pi * f * t + phase)
+
+    t, frequencies = np.linspace(0, 8e-6, 400), np.array([1e6, 2e6, 3e6, 3.5e6, 3.7e6])
+    y = spin(t, 0.2, frequencies[:, None], np.c_[[1e6, 5e5, 3e5, 2e5, 1e5]], 0.3)
+    y += 0.02 * np.random.default_rng(seed).normal(size=y.shape)
+    result = kf.fit(kf.LeastSquares(spin, t, y, 0.02), shared=["a", "phase"])
+    assert result.values["f"] == pytest.approx(frequencies, rel=0.02)
