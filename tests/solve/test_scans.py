@@ -11,6 +11,7 @@ from keenfit.costs.search_data import Leftover
 from keenfit.costs.unbinned.cells import as_histogram
 from keenfit.solve.search import scans
 from keenfit.solve.search.placement import Positions, placers_of
+from keenfit.solve.search.tones import find_tones
 
 ANY_WIDTH = np.array([scans.ANYWHERE])
 
@@ -80,7 +81,7 @@ def test_the_highest_tone_is_that_of_lomb_and_scargle(even):
     y = 0.6 * np.sin(2 * np.pi * 183.3 * x + 1) + rng.normal(size=500)
     cycles = np.arange(1, 249, 0.01)
     power = signal.lombscargle(x, y - y.mean(), 2 * np.pi * cycles)
-    tones = scans.find_tones(leftover([x], y), x, 249.5)
+    tones = find_tones(leftover([x], y), x, 249.5)
     assert tones.cycles[0, 0] == pytest.approx(cycles[power.argmax()], abs=0.1)
     assert tones.gain[0, 0] == pytest.approx(2 * power.max(), rel=0.3)
 

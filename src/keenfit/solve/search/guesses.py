@@ -12,7 +12,8 @@ from keenfit.costs.modelled import ModelTerm
 from keenfit.engine.ir.graph import Array
 from keenfit.solve.search.landscape import Landscape
 from keenfit.solve.search.moves import Need, Proposal, Standing
-from keenfit.solve.search.scans import ANYWHERE, find_bumps, find_tones
+from keenfit.solve.search.scans import ANYWHERE, find_bumps
+from keenfit.solve.search.tones import find_tones
 
 _MOST_GUESSED = 8  # parameters
 _LEAST_STEPS = 200  # with fewer left, not even one kind of guess can be tried

@@ -14,7 +14,8 @@ from keenfit.engine.ir.graph import Array
 from keenfit.models.bands import places_of
 from keenfit.solve.search.equations import LOOSELY
 from keenfit.solve.search.placement import BandPlacer, Placer, Positions, WavePlacer
-from keenfit.solve.search.scans import ANYWHERE, BUMPS, TONES, find_bumps, find_tones
+from keenfit.solve.search.scans import ANYWHERE, BUMPS, find_bumps
+from keenfit.solve.search.tones import TONES, find_tones
 
 _WORTH_A_TRY = 0.3  # of a part's own gain in χ²: what a scan must promise elsewhere, if the fit is good as it is
 _WEAKEST = (BUMPS, 3, 2, 1, 1, 1)  # how many bumps the weakest band tries, the next weakest, and so on

@@ -1,4 +1,4 @@
-"""What a model has left out of the data: bumps of any width, and tones of any frequency."""
+"""What a model has left out of the data: bumps of any width."""
 
 from __future__ import annotations
 
@@ -12,15 +12,12 @@ from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.jit import address
 from keenfit.engine.targets.native import Floats, native
 
-BUMPS, TONES = 8, 4  # that are kept for each problem
+BUMPS = 8  # that are kept for each problem
 ANYWHERE = (0, math.inf, -math.inf, math.inf)
 _MOST_CELLS, _MOST_ALONG_TWO = 1 << 17, 256
 _WIDTHS_IN_A_BOX = 2.4  # the box that best matches a Gaussian is 2.8 σ long, and a Lorentzian 2.3 half widths
 _SIDEBAND = 3  # boxes on each side; a box is compared with them, so that a wrong background hides nothing
 _ALIKE = 2.6  # boxes that overlap are one bump if their lengths differ by less than this factor
-_UNLIKELY = 0.8
-_OVERSAMPLING = 2  # of a periodogram
-_CELLS_AT_ONCE = 1 << 22
 
 
 class Bumps(NamedTuple):
@@ -31,15 +28,8 @@ class Bumps(NamedTuple):
     widths: Array
 
 
-class Tones(NamedTuple):
-    """(problems, tones), in cycles across the data."""
-
-    gain: Array
-    cycles: Array
-
-
 @np.errstate(all="ignore")
-def _sums(leftover: Leftover) -> tuple[Array, Array]:
+def sums_of(leftover: Leftover) -> tuple[Array, Array]:
     """What adds up over points, and whose ratio is the level of the data there."""
     deviation, variance, counts = leftover[1:4]
     amount, weight = (deviation + variance, np.maximum(variance, 0)) if counts else (deviation / variance, 1 / variance)
@@ -80,7 +70,7 @@ def _along_two(axes: list[Array], sums: tuple[Array, Array]) -> tuple[list[Array
 def find_bumps(leftover: Leftover, bounds: Array, upward: bool, resolved: bool = False) -> Bumps:
     """``bounds`` is (problems, 4): the least and greatest width and place that count, along the first variable. A bump
     that must be ``resolved``, for its width to be fitted, has two points at least."""
-    axes, sums = list(leftover.coordinates), _sums(leftover)
+    axes, sums = list(leftover.coordinates), sums_of(leftover)
     borders, tables = _along_one(axes[0], sums) if len(axes) == 1 else _along_two(axes, sums)
     count, along, across = tables[0].shape
     borders = [np.ascontiguousarray(np.broadcast_to(one, (count, one.shape[-1]))) for one in borders]
@@ -205,40 +195,3 @@ def _keep(kept: Floats, gain: float, length: int, i: int, j: int) -> float:
     for k in range(BUMPS):
         least = min(least, kept[4 * k])
     return least
-
-
-@np.errstate(all="ignore")
-def find_tones(
-    leftover: Leftover, phases: Array, most: float, within: Array | None = None, likely: float = math.inf
-) -> Tones:
-    """The periodogram's highest peaks, up to ``most`` cycles and ``within`` each problem's own (least, most).
-
-    ``phases`` run from 0 to 1 across the data. Peaks beyond ``likely`` cycles count for less.
-    """
-    amount, weight = _sums(leftover)
-    amount = leftover.deviation if leftover.counts else amount
-    whole, cells = weight.sum(axis=1, keepdims=True), max(round(2 * most), 8)
-    some = phases[..., :: max(phases.shape[-1] // 64, 1)] * cells
-    cells *= 1 if (abs(some - np.rint(some)) < 0.05).all() else 2  # points off the grid are moved to it
-    amount = np.nan_to_num(amount - weight * amount.sum(axis=1, keepdims=True) / whole)
-    at = np.rint(np.clip(np.nan_to_num(phases), 0, 1) * cells).astype(np.int64)
-    length = 1 << math.ceil(math.log2(_OVERSAMPLING * cells))
-    per_cycle, gains, peaks = length / cells, [], []
-    step = max(_CELLS_AT_ONCE // length, 1)
-    for part in (slice(begin, begin + step) for begin in range(0, len(amount), step)):
-        count = len(amount[part])
-        cell = np.broadcast_to(at, amount.shape)[part] + (cells + 1) * np.arange(count)[:, None]
-        series = np.bincount(cell.ravel(), amount[part].ravel(), count * (cells + 1)).reshape(count, -1)
-        power = abs(np.fft.rfft(series, length)[:, : int(max(most, TONES + 1) * per_cycle) + 2]) ** 2
-        before, middle, after = power[:, :-2], power[:, 1:-1], power[:, 2:]
-        heights = np.where((middle >= before) & (middle > after), middle, 0)
-        cycles = np.arange(1, heights.shape[1] + 1) / per_cycle
-        heights[:, cycles > likely + 1] *= _UNLIKELY
-        if within is not None:
-            heights *= (cycles > within[part, :1] - 0.5) & (cycles < within[part, 1:] + 0.5)
-        best = np.argpartition(-heights, TONES - 1, axis=1)[:, :TONES]
-        best = np.take_along_axis(best, np.argsort(-np.take_along_axis(heights, best, 1), kind="stable"), 1)
-        before, middle, after, heights = (np.take_along_axis(one, best, 1) for one in (before, middle, after, heights))
-        gains.append(2 * heights / whole[part])
-        peaks.append(best + 1 + np.clip((before - after) / (before - 2 * middle + after) / 2, -0.5, 0.5))
-    return Tones(np.nan_to_num(np.concatenate(gains)), np.concatenate(peaks) / per_cycle)
