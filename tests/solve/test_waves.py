@@ -75,3 +75,47 @@ def test_the_sets_of_a_global_fit_take_no_aliases(seed):
     y += 0.02 * np.random.default_rng(seed).normal(size=y.shape)
     result = kf.fit(kf.LeastSquares(spin, t, y, 0.02), shared=["a", "phase"])
     assert result.values["f"] == pytest.approx(frequencies, rel=0.02)
+
+
+def transit(t, period, middle, duration, depth, flux):
+    since = (t - middle + period / 2) % period - period / 2
+    return flux - depth / (1 + np.exp((abs(since) - duration / 2) / 0.01))
+
+
+def flashes(t, period, first, width, height, level):
+    turns = (t - first) / period
+    return level + height * np.exp(-0.5 * ((turns - np.round(turns)) * period / width) ** 2)
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@seeds
+@pytest.mark.parametrize(
+    ("model", "truth", "noise", "start"),
+    [
+        (transit, [3.7, 1.2, 0.12, 0.002, 1], 1e-3, None),
+        (
+            transit,
+            [3.7, 1.2, 0.12, 0.002, 1],
+            1e-3,
+            {"period": 3.6, "middle": 1, "duration": 0.1, "depth": 0.002, "flux": 1},
+        ),
+        (flashes, [2.1, 0.4, 0.04, 1.5, 3], 1.0, None),
+    ],
+    ids=["transit", "transit from a start", "flashes"],
+)
+def test_pulses_that_no_single_harmonic_shows(model, truth, noise, start, seed):
+    assert_found(model, np.linspace(0, 27, 2000), truth, noise, seed, start, compared=[0])
+
+
+@seeds
+@pytest.mark.parametrize(
+    ("model", "truth"),
+    [
+        (lambda t, a, f, k, p: a * np.sin(2 * np.pi * (f * t + k * t * t / 2) + p), [0.5, 30, 80, 0.3]),
+        (lambda t, a, f, k, p: a * np.cos(2 * np.pi * f * t * (1 + k * t) + p), [0.6, 60, -0.3, 0.3]),
+        (lambda t, a, f, tau, p: a * np.cos(2 * np.pi * f * tau * (1 - np.exp(-t / tau)) + p), [0.6, 60, 3, 0.3]),
+    ],
+    ids=["rising", "falling", "slowing"],
+)
+def test_a_chirp_below_the_noise(model, truth, seed):
+    assert_found(model, np.linspace(0, 1, 1000), truth, 1.0, seed)

@@ -2,11 +2,12 @@
 
 No formula is known here. A band lies where a difference of x and parameters vanishes, and its width is the distance
 from there at which the function or the sum around that difference takes notice. A wave is the argument of a periodic
-function.
+function, or a remainder.
 """
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from keenfit.engine.derivatives.forward import Derivatives
@@ -42,9 +43,12 @@ class Band(NamedTuple):
 
 
 class Wave(NamedTuple):
+    """One that ``is_folded`` is a function of a remainder, and may have any form."""
+
     axis: int
     phase: Node
     amplitudes: tuple[int, ...]
+    is_folded: bool = False
 
 
 class Movables(NamedTuple):
@@ -119,13 +123,29 @@ class _Reader:
         factors: dict[Node, tuple[int, ...]] = {}
         for node in (node for node in self._order if node.op in PERIODIC):
             factors[node.args[0]] = factors.get(node.args[0], ()) + self._factors[node][:1]
-        inside = (self._wave_of_shape(node) for node in self._order if node.op is Op.SHAPE)
+        inside = (self._wave_of_shape(one) if one.op is Op.SHAPE else self._wave_of_fold(one) for one in self._order)
         return tuple(dict.fromkeys(filter(None, inside))) + tuple(
             Wave(axis, phase, tuple(k for k in dict.fromkeys(own) if not phase.varies >> k & 1))
             for phase, own in factors.items()
             # In sin(u)/u it only shapes a band.
             if (axis := self._axis(phase)) is not None and not any(user.op is Op.ABS for user in self._users[phase])
         )
+
+    def _wave_of_fold(self, node: Node) -> Wave | None:
+        """Of a remainder, also where it is written as u − floor(u) or a − b*round(a/b)."""
+        if node.op is Op.FMOD and node.args[1] not in self._moves:
+            cycles = node.args[0] / node.args[1]
+        elif node.op in (Op.FLOOR, Op.RINT):
+            above = [top for user in self._users[node] for top in (self._users[user] if user.op is Op.MUL else [user])]
+            if not any(one.op is Op.SUB and one.args[0] in self._moves for one in above):
+                return None
+            cycles = node.args[0]
+        else:
+            return None
+        if (axis := self._axis(node)) is None:
+            return None
+        amplitudes = [k for k in self._factors[node] if not node.varies >> k & 1]
+        return Wave(axis, math.tau * cycles, tuple(amplitudes[:1]), is_folded=True)
 
     def _wave_of_shape(self, node: Node) -> Wave | None:
         """Its amplitudes are the two arguments after the frequency."""

@@ -26,6 +26,7 @@ from keenfit.solve.search.choice import best_among
 from keenfit.solve.search.labels import relabelled
 from keenfit.solve.search.landscape import BRIEF, SUSPECT, THOROUGH, Budget, Effort, Landscape
 from keenfit.solve.search.moves import Need
+from keenfit.solve.search.placement import WavePlacer
 from keenfit.solve.search.relocation import PROGRESS, leaves_a_bump, relocate, stand_ins
 from keenfit.solve.solution import BAD_FIT, Solution
 
@@ -201,8 +202,10 @@ class Search:
         kind, land, idle = self.whole.likelihood, self.land, 0
         if rounds and land.placers and land.affordable and (not self.fits_well() or self.is_in_doubt()):
             self.build(slice(1))
+        # Moves keep the form of a pulse or a chirp, which may be wrong too.
+        is_plain = not any(isinstance(one, WavePlacer) and one.has_free_form for one in land.placers)
         for round_ in range(rounds):
-            is_confirmed = idle or (not round_ and kind.compiled and (self.agreeing > 1 or land.placers))
+            is_confirmed = idle or (not round_ and kind.compiled and is_plain and (self.agreeing > 1 or land.placers))
             if not land.affordable or idle >= (3 if kind.compiled else 2) or (is_confirmed and self.fits_well()):
                 break
             before = self.best_value()

@@ -15,7 +15,7 @@ from keenfit.models.bands import places_of
 from keenfit.solve.search.equations import LOOSELY
 from keenfit.solve.search.placement import BandPlacer, Placer, Positions, WavePlacer
 from keenfit.solve.search.scans import ANYWHERE, BUMPS, find_bumps
-from keenfit.solve.search.tones import TONES, find_tones
+from keenfit.solve.search.tones import TONES, find_chirps, find_pulses, find_tones
 
 _WORTH_A_TRY = 0.3  # of a part's own gain in χ²: what a scan must promise elsewhere, if the fit is good as it is
 _WEAKEST = (BUMPS, 3, 2, 1, 1, 1)  # how many bumps the weakest band tries, the next weakest, and so on
@@ -26,6 +26,7 @@ _BROAD = 0.1  # of the data
 _FIRM = 25.0  # in χ²: a band that is surely there
 _KNOWN_WIDTH = (1 / 2.5, 2.5)  # the widths that are scanned for, beside one that is fixed
 _ORDERS = (-8, -4, -3, -2, -1, 1, 2, 3, 4, 8)
+_SLIDES = np.linspace(-math.pi, math.pi, 64, endpoint=False)  # of a pulse
 _FRINGES = math.pi * np.array([-2, -1, 1, 2])
 _TURNS = (
     math.pi / 4 * np.array([0, 3, -2, 1])
@@ -266,7 +267,12 @@ class _WaveMoves:
         placer, leftover, in_x = self._placer, self._placer.leftovers(self._values, self._standing.rows), None
         within = _within_limits(placer, self._standing, placer.cycles)
         for k in self._waves:
-            if (tones := in_x) is None or not placer.is_straight(k):
+            if placer.waves[k].is_folded:
+                phases = placer.progress(self._values, k, leftover.coordinates[0])
+                tones = find_pulses(leftover, phases, placer.most_cycles, within)
+            elif in_x is not None and placer.is_straight(k):
+                tones = in_x
+            else:
                 phases = placer.progress(self._values, k, leftover.coordinates[0])
                 tones = find_tones(leftover, phases, placer.farthest_cycles, within, placer.most_cycles)
                 in_x = tones if placer.is_straight(k) else in_x
@@ -289,6 +295,14 @@ class _WaveMoves:
         for k, tones in self._tones():
             # A square has twice the frequency of its argument. A wave may have locked on to a harmonic.
             harmonics = [np.where(self._standing.poor, now[k] * factor, np.nan) for factor in (0.5, 2)]
+            if placer.waves[k].is_folded:
+                yield (
+                    *self._made(
+                        [{k: cycles} for cycles in (*tones, now[k], now[k] / 2, now[k] / 3, tones[0] / 2)], _SLIDES
+                    ),
+                    6,
+                )
+                continue
             jumps += [{k: cycles} for cycles in (*tones, *tones / 2, *harmonics)]
             pairs += [move for other in self._waves if other != k for move in self._with_another(k, other, tones)]
             for rate in (placer.steps, placer.steps / 2):
@@ -297,6 +311,8 @@ class _WaveMoves:
         yield *self._made(jumps), 4
         yield *self._made(pairs), 3
         yield *self._made(aliases), 2
+        for k in placer.chirping:
+            yield *self._chirps(k), 4
         if not placer.has_free_phase:  # far from where its phase is 0, a wave fits nearly as well a fringe further on
             steps = placer.half_turns(self._values).T
             steps = np.where((steps < 1) & (self._standing.need > Need.SLIGHT), steps, np.nan)
@@ -304,6 +320,26 @@ class _WaveMoves:
         if placer.has_free_phase and placer.term.movables.bands:  # the fringes of a band may be one off
             same = np.where(self._standing.need > Need.FINER, now, np.nan)
             yield *self._made([{k: same[k]} for k in self._waves], _FRINGES), 2
+
+    def _chirps(self, k: int) -> tuple[Array, Array]:
+        """The scan is slow, and so is for those alone whose wave is worth less than what it leaves over."""
+        placer, standing = self._placer, self._standing
+        leftover = placer.leftovers(self._values, standing.rows)
+        left = np.nansum(leftover.deviation**2 / leftover.variance, axis=1)
+        if not (some := np.flatnonzero((standing.need >= Need.USUAL) & (self._strengths[:, k] < left))).size:
+            return self._values[some], some
+        leftover = placer.leftovers(self._values[some], standing.rows[some])
+        x = (leftover.coordinates[0] - placer.ends[placer.axis, 0]) / np.ptp(placer.ends[placer.axis])
+        chirps, bar = find_chirps(leftover, x, placer.most_cycles), standing.bar(self._strengths[:, k], x.shape[-1])
+        among, which = np.nonzero(chirps.gain > bar[some, None])
+        turns = _TURNS if placer.has_free_phase else _TURNS[:1]
+        tries = np.array([*itertools.product(range(len(among)), (1, 0.5), turns)]).reshape(-1, 3)
+        if not len(problems := some[among[chosen := tries[:, 0].astype(np.int64)]]):
+            return self._values[problems], problems
+        values = placer.bend(self._values[problems], k, chirps.halves[among, which][chosen] * tries[:, 1:2])
+        moved = np.tile(np.arange(len(placer.waves)) == k, (len(values), 1))
+        values = placer.tune(values, placer.cycles(values), moved * tries[:, 2:], np.where(moved, 1, LOOSELY))
+        return _without(placer, values, moved), problems
 
     def _made(self, moves: list[dict[int, Array]], turns: Array = _TURNS) -> tuple[Array, Array]:
         turns = turns if self._placer.has_free_phase else turns[:1]

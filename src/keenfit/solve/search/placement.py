@@ -202,6 +202,7 @@ class _WaveGraphs(NamedTuple):
     phases: Equations
     straight: list[bool]
     movers: list[int]
+    halves: dict[int, Equations]  # of each wave whose frequency can change at will: its cycles in each half of the data
 
 
 @cached(MODELS)
@@ -216,9 +217,13 @@ def _wave_graphs(waves: tuple[Wave, ...], free: int, size: int) -> _WaveGraphs:
         Equations(cycles, places_of(_union(rates) & free), True),
         Equations(middle, places_of(offsets & free), False),
     )
-    return _WaveGraphs(
-        points, *equations, [not rate >> size & 1 for rate in rates], [rate & ~(1 << size) for rate in rates]
-    )
+    straight, movers = [not rate >> size & 1 for rate in rates], [rate & ~(1 << size) for rate in rates]
+    halves = {
+        k: Equations([(middle[k] - low[k]) / math.tau, (high[k] - middle[k]) / math.tau], unknowns, False)
+        for k, mask in enumerate(movers)
+        if not straight[k] and len(unknowns := places_of(mask & free)) > 1
+    }
+    return _WaveGraphs(points, *equations, straight, movers, halves)
 
 
 class WavePlacer(Placer):
@@ -230,7 +235,8 @@ class WavePlacer(Placer):
         self._graphs = graphs = _wave_graphs(waves, self.free, len(self.places))
         self.witnesses = self.amplitudes
         self.movers, self.has_free_phase = graphs.movers, bool(graphs.phases.unknowns)
-        low, high = self.ends[self.axis]
+        self.chirping, (low, high) = list(graphs.halves), self.ends[self.axis]
+        self.has_free_form = bool(self.chirping) or any(wave.is_folded for wave in waves)
         self._points = dict(zip(graphs.points, (low, (low + high) / 2, high), strict=True))
         gaps = np.diff(np.unique(self.coordinates[self.axis]))
         # How many of its typical steps the data spans; and the fastest wave that its shortest ones could show.
@@ -266,6 +272,10 @@ class WavePlacer(Placer):
         """(problems, waves): the change of its cycles that turns a wave with no free phase over, in the middle."""
         phases = table_of(self._graphs.phases.nodes, values, self._inputs, self._points)
         return np.asarray(self.cycles(values) * math.pi / abs(phases))
+
+    def bend(self, values: Array, k: int, halves: Array) -> Array:
+        """With so many cycles of wave k in each half of the data."""
+        return self._graphs.halves[k].solve(values, self._inputs, self._points, halves, np.ones_like(halves))
 
     def is_straight(self, k: int) -> bool:
         return self._graphs.straight[k]
