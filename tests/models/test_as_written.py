@@ -448,3 +448,37 @@ def test_grids_with_a_flattened_image():
 def test_a_tuple_with_an_array_for_each_row_is_still_a_batch():
     fits = kf.fit_many(kf.LeastSquares("a*x", (X, 2 * X), [X, X], 1))
     assert fits.values["a"] == pytest.approx([1, 0.5])
+
+
+PLACES, HEIGHTS = np.array([0.5, 1.1, 2.0]), np.array([3, 2, 1])
+
+
+@pytest.mark.parametrize(
+    "multiplet",
+    [
+        lambda x, a, b: sum(h / (a + (x - m) ** 2) for h, m in zip(HEIGHTS, PLACES * b + a / 9, strict=True)),
+        lambda x, a, b: (HEIGHTS / (a + (x[:, None] - b * PLACES) ** 2)).sum(axis=1),
+        lambda x, a, b: np.sum(a * HEIGHTS[:, None] * np.exp(-((x[None, :] - (b * PLACES)[:, None]) ** 2)), axis=0),
+        lambda x, a, b: np.exp(-a * (x[..., np.newaxis] - b * PLACES) ** 2) @ HEIGHTS + x,
+        lambda x, a, b: np.sum(HEIGHTS * special.voigt_profile(x[:, None] - PLACES * b, a / 9, 0.1), axis=-1),
+        lambda x, a, b: x[:, None] ** np.arange(3) @ np.array([a, b, a * b]),
+    ],
+)
+def test_arrays_of_terms(multiplet):
+    assert_compiled(multiplet)
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [
+        lambda x, b: np.exp(-(((x[:, None] - x[None, :]) / b) ** 2)),
+        lambda x, b: np.exp(-(((x[:, None] - x) / b) ** 2)),
+        lambda x, b: (lines := np.exp(-(((x[:, None] - PLACES) / b) ** 2))) / lines.sum(axis=0),
+    ],
+)
+def test_a_sum_over_the_points_is_not_taken_for_one_over_terms(weights):
+    def model(x, a, b):
+        return a * weights(x, b).sum(axis=1)
+
+    result = kf.fit(kf.LeastSquares(model, X, model(X, 3, 0.7), 0.01), start={"a": 2, "b": 0.6})
+    assert dict(result.values) == pytest.approx({"a": 3, "b": 0.7})

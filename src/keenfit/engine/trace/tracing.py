@@ -14,6 +14,7 @@ from keenfit.engine.ir.graph import Node, const, where
 from keenfit.engine.ir.printing import formula_of
 from keenfit.engine.math.complexes import Complex
 from keenfit.engine.trace.rehearsal import EACH_POINT, rehearsal
+from keenfit.engine.trace.terms import MOST_TERMS, boxed, term_by_term
 from keenfit.engine.trace.vocabulary import NAMES, VOCABULARY, Untraceable, apply
 
 _LISTS = {"polyval": (0,), "interp": (1, 2), "select": (0, 1)}
@@ -42,6 +43,8 @@ def node_of(value: Any) -> Node:
 def number_of(value: Any) -> Node | Complex:
     if isinstance(value, Expression):
         return cast("Node | Complex", value.node)
+    if isinstance(value, np.ndarray) and value.dtype == object and value.shape == (1,):
+        return number_of(value[0])
     if isinstance(value, numbers.Real | np.bool_) or (
         type(value) is np.ndarray and not value.ndim and value.dtype.kind in "fiub"
     ):
@@ -73,9 +76,18 @@ def _apply(function: Any, args: Sequence[Any]) -> Expression:
         elif type(arg) in (float, int, np.float64):
             nodes.append(const(arg))
         else:
-            return _apply_any(function, args, {})
+            return term_by_term(function, args) if _meets_terms(args) else _apply_any(function, args, {})
     build = _ON_DOUBLES.get(function)
     return Tracer(build(*nodes), sample) if build else _apply_any(function, args, {})
+
+
+def _meets_terms(args: Sequence[Any]) -> bool:
+    """Whether a parameter meets a short array, such as the positions of a multiplet; or x meets a column of them."""
+    arrays = [arg for arg in args if isinstance(arg, np.ndarray) and (arg.size > 1 or arg.ndim > 1)]
+    if not arrays or any(array.size > MOST_TERMS for array in arrays) or Expression in map(type, args):
+        return False
+    is_column = all(array.shape[-1] == 1 < array.size for array in arrays)
+    return is_column or not any(arg.ndim for arg in args if isinstance(arg, Tracer))
 
 
 def _apply_any(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Expression:
@@ -83,7 +95,7 @@ def _apply_any(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -
     lists, keywords = _LISTS.get(name, ()), _KEYWORDS.get(name, ())
     options = dict(options)
     args = [
-        arg.item() if type(arg) is np.ndarray and arg.dtype == object and arg.size == 1 and k not in lists else arg
+        arg.item() if isinstance(arg, np.ndarray) and arg.dtype == object and arg.size == 1 and k not in lists else arg
         for k, arg in enumerate(args)
     ]
     args = [*args, *(options.pop(key) for key in keywords[len(args) :] if key in options)]
@@ -293,6 +305,10 @@ class Tracer(Expression):
         key = key[0] if isinstance(key, tuple) and len(key) == 1 else key
         if self.ndim and (key is EACH_POINT or _is_mask(key) or _is_whole(key)):
             return self if _is_whole(key) else self.as_array(key is not EACH_POINT)
+        if self.ndim and isinstance(key, tuple) and len(key) == 2 and _is_whole(key[0]) and key[1] is None:
+            return boxed(self).reshape(1, 1)  # it is about to meet a row of terms
+        if self.ndim and isinstance(key, tuple) and len(key) == 2 and key[0] is None and _is_whole(key[1]):
+            return self
         return self.on_grid("it looks at the elements of an array")[key]
 
     def __iter__(self) -> Iterator[Tracer]:  # type: ignore[override]
