@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from scipy import integrate, optimize, stats
+from scipy import integrate, optimize, special, stats
 
 import keenfit as kf
 from keenfit.solve.newton.descent import descend_rows
@@ -414,3 +414,15 @@ def test_a_point_source_that_could_slip_between_the_nodes_of_its_integral(seed, 
     values = kf.fit(kf.Unbinned(sky, events, range=dict.fromkeys("xy", (-10, 10)), weights=weights)).values
     assert (values["x0"], values["y0"], values["width"]) == pytest.approx((3.3, -2.1, 0.05), abs=0.025)
     assert values["n"] == pytest.approx(60, abs=8)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_sextet_of_scipys_voigt_profiles(seed):
+    def sextet(v, level, depth, field, shift, width):
+        places = shift + field * np.array([-0.161, -0.0932, -0.0254, 0.0254, 0.0932, 0.161])
+        lines = special.voigt_profile(v[:, None] - places, width, width / 3)
+        return level * (1 - depth * (lines * [3, 2, 1, 1, 2, 3]).sum(axis=1))
+
+    v, truth = np.linspace(-11, 11, 512), {"level": 1e6, "depth": 0.006, "field": 51, "shift": 0.37, "width": 0.3}
+    cost = kf.LeastSquares(sextet, v, np.random.default_rng(seed).normal(sextet(v, **truth), 1e3), 1e3)
+    assert kf.fit(cost).fmin == pytest.approx(from_truth(cost, truth))

@@ -212,7 +212,7 @@ class _Reader:
                     continue
                 if user.op in _SIZE_KEEPING and (user.op is not Op.POWER or user.args[0] is node):
                     vanishing.append(user)
-                elif user.op in (Op.ARCTAN2, Op.HYPOT):
+                elif user.op in (Op.ARCTAN2, Op.HYPOT) or (user.op is Op.VOIGT_PROFILE and user.args[0] is zero):
                     scales += [node / other for other in user.args if other is not node]
                 elif user.op not in _SUMS:
                     scales += [node] if node is not zero and user.op is not Op.WHERE else []

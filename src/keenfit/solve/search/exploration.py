@@ -267,8 +267,20 @@ def search_minimum(
             budget.grant(effort.of(land.work, steps=0.25))
             starts = _on_all_data(search, land, starts)
         starts = relabelled(search.land, starts, ONLY_ROW.repeat(len(starts)), given)
-        solutions = [descend(cost, space, start) for start in space.flipped(starts)]
+        solutions = [_finished(cost, space, land, start) for start in starts]
     return best_among(solutions, land)
+
+
+def _finished(cost: Cost, space: ParameterSpace, land: Landscape, start: Array) -> Solution:
+    """The simpler cost's minimum may lie just where the true one has no value, as with a chance below 0."""
+    if (solution := descend(cost, space, space.flipped(start))).started:
+        return solution
+    [root], rng = land.descend(start[None], ONLY_ROW, 1).root, np.random.default_rng(0)
+    steps = np.geomspace(1, 10, _FEWEST)[:, None] * rng.standard_normal((_FEWEST, len(start))) @ root.T
+    points = np.clip(start + steps, space.lower, space.upper)
+    values = cost.objective(space).values(points, ONLY_ROW.repeat(_FEWEST))
+    order = _sorted_where(values, np.isfinite(values))
+    return descend(cost, space, space.flipped(points[order[0]])) if order.size else solution
 
 
 def _on_all_data(search: Search, land: Landscape, starts: Array) -> Array:
