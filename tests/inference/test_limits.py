@@ -124,3 +124,11 @@ def test_the_limit_on_a_mixing_angle_is_that_on_its_sine(seed):
     angle = kf.fit(kf.Counts("b + 2000*sin(2*th)^2*sin(1.27/x)^2", x, counts)).upper_limit("th", toys=0)
     square = kf.fit(kf.Counts("b + 2000*s*sin(1.27/x)^2", x, counts), limits={"s": (0, 1)}).upper_limit("s", toys=0)
     assert np.sin(2 * angle.observed) ** 2 == pytest.approx(square.observed, rel=1e-3)
+
+
+@pytest.mark.parametrize("seen", [300, 10_000])
+def test_the_limits_after_a_large_excess(seen):
+    limit = counting(seen, 1.0).upper_limit("s", toys=4000, rng=0)
+    exact = optimize.brentq(lambda s: stats.poisson.cdf(seen, s + 1) - 0.05, seen, 2 * seen)
+    assert limit.observed - seen == pytest.approx(exact - seen, rel=0.07)
+    assert limit.expected == pytest.approx([exact_cls(n, 1.0) for n in (0, 0, 1, 2, 3)], rel=0.04)

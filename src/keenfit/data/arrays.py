@@ -288,7 +288,7 @@ def require_points(data: Column) -> None:
 
 
 def strided(values: Array, most: int) -> Array:
-    return values[..., :: -(-values.shape[-1] // most)]
+    return values[..., :: -(-values.shape[-1] // most) or 1]
 
 
 def spread_indices(length: int, count: int) -> Array:

@@ -290,7 +290,7 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
         return whole_numbers(self) + yields_in_each_category(self)
 
     def collapse(self, values: Array, free: Array) -> Finding | None:
-        if not self.size:
+        if not (self.size and self.prediction.lowering.continuous):
             return None
         logs = np.nan_to_num(self.at_points(log_density(self.prediction.graph()), values[None])[0], nan=-np.inf)
         even = sum(math.log(np.ptp(self.span(k)) or 1.0) for k in self.prediction.lowering.fitted)
@@ -410,7 +410,7 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
         if self.weighted:
             raise InputError(
                 "The data that a weighted fit expects is unknown: the model does not say how the weights are"
-                " distributed."
+                " distributed. For a limit, fit a weighted histogram of the events."
             )
         prediction, events = refine(self.prediction, values, whole=True), self.mean_count(values)
         rules = [
@@ -429,7 +429,7 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
             columns = {f"x{k}": grid.ravel() for k, grid in enumerate(nodes)}
             mass = prediction.evaluate([prediction.graph()], values, columns)[0] * np.prod(weights, axis=0).ravel()
         used = mass > 1e-14 * mass.sum()
-        columns = {key: v[used] for key, v in columns.items()} | {"weights": mass[used] * (events / mass.sum())}
+        columns = {key: v[used] for key, v in columns.items()} | {"weights": mass[used] * events / mass.sum()}
         return replace(
             self.with_inputs(Inputs(columns, {"events": events, "gain": 1.0, "share": 1.0}), None), on_grid=True
         )

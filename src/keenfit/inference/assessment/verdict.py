@@ -145,7 +145,7 @@ def _simulation_error(fit: Fit) -> list[Finding]:
 
 def on_limits(names: tuple[str, ...]) -> Finding:
     message = f"{listed(names, 4)} {'are on their limits' if names[1:] else 'is on its limit'}"
-    return Finding("at-limit", f"{message}, where a symmetric error is only the curvature. Quote interval().", names)
+    return Finding("at-limit", f"{message}, where a symmetric error is only a rough guide. Quote interval().", names)
 
 
 def remarks(fit: Fit) -> list[Finding]:
@@ -166,7 +166,7 @@ def remarks(fit: Fit) -> list[Finding]:
                 " rest of the fit stands."
             )
         else:
-            message = f"{name} is on its limit, {value:.6g}, so its symmetric error is only the curvature there."
+            message = f"{name} is on its limit, {value:.6g}, so its symmetric error is only a rough guide."
             if k in fit.space.inferred and fit.cost.likelihood.constants:
                 message += " That limit is the workspace's; limits= replaces it."
             elif k in fit.space.inferred:

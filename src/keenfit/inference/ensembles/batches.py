@@ -20,7 +20,7 @@ def chunks(cost: Cost, count: int) -> list[tuple[int, int]]:
     """They depend on the cost alone, so a seed gives the same result however the work is spread."""
     extent = cost.extent
     rows = min((1 << 16) // (extent.size + 8 + 4 * len(cost.names) ** 2), 2048 if cost.likelihood.compiled else 8)
-    rows = max(1, rows, min(extent.least_rows, (1 << 23) // extent.size))
+    rows = max(1, rows, min(extent.least_rows, (1 << 23) // max(extent.size, 1)))
     return [(begin, min(begin + rows, count)) for begin in range(0, count, rows)]
 
 

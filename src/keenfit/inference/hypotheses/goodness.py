@@ -34,6 +34,8 @@ def goodness(fit: Fit, toys: Any, rng: Any, executor: Any) -> float:
         )
     if any(isinstance(term, HasDistances) and term.likelihood.weighted for term in cost.terms):
         raise InputError("Weighted events have no calibrated test. Fit their histogram, and see its pvalue.")
+    if not cost.extent.size:
+        raise InputError("There are no events, so there is nothing to compare the model with.")
     spans = chunks(cost, count_of("toys", toys, 10))
     seeds = seeds_of(rng, len(spans) + 1)
     some = simulate(cost, fit.values, 1 + min(20_000 // cost.extent.size, 200), np.random.default_rng(seeds[-1]))

@@ -32,6 +32,7 @@ _FEWEST_WEIGHTED, _FEWEST_COUNTED, _DEEP = 5, 200, 0.05
 _ENOUGH_EVENTS = 50.0
 # Toys at each trial value. The most give a limit to 1.5% and the fewest to 4%; between them, time decides.
 _FEWEST_TOYS, _MOST_TOYS, _POINTS_IN_TOYS = 1500, 10_000, 2e6
+_MOST_GRIDS, _COARSE = 16, 0.45  # a limit is not interpolated across a greater share of it
 
 
 class _Ends(NamedTuple):
@@ -276,17 +277,28 @@ def ratios_by_toys(
 def _limit_by_toys(
     test: Test, null: Minima, floor: float, ceiling: float, alpha: float, run: Callable[..., Toys]
 ) -> Limit:
-    points, table = np.empty(0), np.empty((0, 6))
-    new = np.linspace(0, 1, 13)[1:] ** 1.4 * (max(test.best, 0) + 2 * reach_of(test))
-    for _ in range(8):
-        new = np.unique(np.minimum(new, ceiling))
-        minima = test.at(new)
+    points, table, best = np.zeros(1), np.ones((1, 6)), max(test.best, 0)
+    new = np.linspace(0, 1, 13)[1:] ** 1.4 * (best + 2 * reach_of(test))
+    for _ in range(_MOST_GRIDS):
+        minima = test.at(new := np.unique(np.minimum(new, ceiling)))
         observed = np.where(new > test.best, np.maximum(test.rise(minima) - floor, 0), 0)
-        points = np.append(points, new)
+        order = np.argsort(points := np.append(points, new), kind="stable")
         table = np.vstack([table, ratios_by_toys(test, null, minima, observed, True, run)])
-        if (table[-1] < alpha).all() or points[-1] >= ceiling:
+        points, table = points[order], table[order]
+        if (table[-1] >= alpha).any() and points[-1] < ceiling:
+            new = points[-1] * np.array([1.2, 1.45, 1.75, 2.1])
+        elif not (new := _finer_points(points, table >= alpha, best)).size:
             break
-        new = points[-1] * np.array([1.2, 1.45, 1.75, 2.1])
-    points, logs = np.append(0, points), np.log(np.maximum(np.vstack([np.ones(6), table]), alpha / 20) / alpha)
+    logs = np.log(np.maximum(table, alpha / 20) / alpha)
     ends = [last_crossing(points, column, ceiling) for column in logs.T]
     return Limit(ends[0], tuple(np.maximum.accumulate(ends[1:]).tolist()), 1 - alpha)
+
+
+def _finer_points(points: Array, is_allowed: Array, best: float) -> Array:
+    """After a large excess the observed limit lies just above the best value, and the expected ones just above 0."""
+    found = [np.empty(0)]
+    for column, origin in zip(is_allowed.T, [best, *0 * BANDS], strict=True):
+        low, high = np.maximum(np.append(points, np.nan)[np.flatnonzero(column)[-1] :][:2] - origin, 0)
+        if high - low > _COARSE * high:
+            found.append(origin + (np.geomspace(low, high, 5) if low else high * 2.0 ** np.arange(-4, 1))[1:-1])
+    return np.concatenate(found)

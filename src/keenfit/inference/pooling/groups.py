@@ -120,6 +120,12 @@ class Solver:
             other = self._minimise(group.theta[again % sets], lower[again], upper[again], rows[again])
             better = other.reached < minima.reached[again]
             minima.states[again[better]] = other.states[better]
+        # A background that a set has done without may be needed once the shared signal is gone.
+        if not minima.all_regular and (again := np.flatnonzero(~minima.started)).size:
+            low, high, own = lower[again], upper[again], group.theta[again % sets]
+            inwards = np.minimum((high - low) / 2, 1) * ((own <= low) * 1 - (own >= high))
+            other = self._minimise(own + np.nan_to_num(inwards), low, high, rows[again])
+            minima.states[again[other.started]] = other.states[other.started]
         inner = self._at(minima, lower, upper, len(held))
         totals = inner.value.sum(axis=1)
         for k in (

@@ -32,6 +32,7 @@ from keenfit.inference.uncertainty.variances import roots_of, scatter_factor, te
 from keenfit.objective.estimate import Estimate
 from keenfit.objective.objective import ONLY_ROW
 from keenfit.objective.space import AS_GOOD_AS_INFINITE, ParameterSpace
+from keenfit.solve.newton.covariance import are_pressed
 from keenfit.solve.newton.descent import descend
 from keenfit.solve.newton.step import ON_LIMIT
 from keenfit.solve.request import Searching
@@ -216,6 +217,8 @@ def _whole_estimate(layout: Layout, fit: Fit, all_sets: Sequence[Sets]) -> tuple
         inverse[is_flat] = _with_limits_held(
             inner.hessian[0][is_flat], group.free[is_flat], ((theta <= group.lower) | (theta >= group.upper))[is_flat]
         )
+        if not (is_inside.all() or group.cost.likelihood.is_squares):
+            _steepen(group, theta, inner.hessian[0], inverse)
         following, covariance = np.tensordot(response, fit.root[group.where], 1), 2 * scale * inverse
         if term.likelihood.weighted:
             # Weights tie a set's own scatter to that of the shared parameters.
@@ -249,6 +252,17 @@ def _whole_estimate(layout: Layout, fit: Fit, all_sets: Sequence[Sets]) -> tuple
         False,
     )
     return Estimate(layout.names, values, root, unknown, own, blocks, ties), is_limited
+
+
+def _steepen(group: Group, theta: Array, hessians: Array, inverse: Array) -> None:
+    """In place, as ``steepen_at_limits`` does for a fit alone."""
+    assert group.rows is not None
+    slopes = group.cost.objective(group.space).gradients(np.ascontiguousarray(theta), group.rows).gradient
+    own = 2 * np.einsum("rii->ri", inverse)
+    limits = ParameterSpace(group.lower, group.upper, group.space.inverted)
+    is_pressed = group.free & are_pressed(limits, theta, slopes, np.where(own > 0, own, np.inf))
+    sets, steep = is_pressed.any(axis=1), np.where(is_pressed, 0.5 / slopes**2, 0)
+    inverse[sets] = inverses(hessians[sets], (group.free & ~is_pressed)[sets]) + steep[sets, None] * np.eye(len(own[0]))
 
 
 def _with_limits_held(hessians: Array, free: Array, on_limit: Array) -> Array:

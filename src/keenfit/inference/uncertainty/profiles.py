@@ -119,14 +119,14 @@ def _refuse_better(fit: Fit, minima: Minima) -> None:
 def crossings(fit: Fit, held: Array, moves: Array, rises: Array, logarithmic: bool = False) -> Array:
     """(rays, p): where the profile reaches ``rises`` along each ray of held parameters.
 
-    ``moves`` is the first guess of the way there. A ray ends on a limit, or at infinity, if it does not. A
-    ``logarithmic`` one sets out in the same way but goes on by equal factors, and is NaN if it does not cross.
+    ``moves`` is the first guess of the way there. A ray ends on a limit, or at infinity, if it does not; but
+    first it slides along that limit. A ``logarithmic`` one sets out in the same way but goes on by equal factors,
+    and is NaN if it does not cross.
     """
     space, centre, count = fit.space, fit.solution.theta, len(held)
     with np.errstate(all="ignore"):
-        room = np.where(
-            held & (moves != 0), np.where(moves > 0, space.upper - centre, space.lower - centre) / moves, np.inf
-        ).min(axis=1)
+        rooms = np.where(moves > 0, space.upper - centre, space.lower - centre) / moves
+        room = np.where(held & (moves != 0), rooms, 0).max(axis=1)
         if logarithmic:
             rates = np.where(held, moves / centre, 0)
             reach = np.log(np.maximum(np.where(moves > 0, space.upper, space.lower) / centre, 0))
@@ -137,7 +137,9 @@ def crossings(fit: Fit, held: Array, moves: Array, rises: Array, logarithmic: bo
         if logarithmic:
             points = centre * np.exp(at[:, None] * rates[rays])
             return points, points * rates[rays]
-        return centre + np.where(moves[rays] != 0, at[:, None] * moves[rays], 0), moves[rays]
+        return centre + np.where(moves[rays] != 0, at[:, None] * moves[rays], 0), moves[rays] * (
+            at[:, None] <= rooms[rays]
+        )
 
     inner, outer, at = np.zeros(count), np.full(count, np.inf), np.minimum(1.0, room)
     last, paths, open_ = np.tile(centre, (count, 1)), following(fit, held, moves), np.flatnonzero(room > 0)
@@ -316,6 +318,7 @@ def contour(fit: Fit, a: str, b: str, cl: float | None, points: int) -> Array:
     held, moves = np.zeros((points, len(fit.values)), dtype=bool), np.zeros((points, len(fit.values)))
     held[:, pair] = True
     ellipse = _ellipse(fit.root[pair], _scales(fit)[pair]) @ [np.cos(angles), np.sin(angles)]
+    ellipse[abs(ellipse) < 1e-6 * abs(ellipse).max(axis=1, keepdims=True)] = 0  # or it would creep along a limit
     moves[:, pair] = math.sqrt(squared) * ellipse.T
     rises = np.full(points, fit.solution.unit * (rarity if fit.profiled & set(pair) else squared))
     if (

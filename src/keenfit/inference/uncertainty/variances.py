@@ -85,12 +85,26 @@ def sandwich(cost: Cost, space: ParameterSpace, theta: Array, rows: Array, roots
         parts = np.array([((response @ share.variance) * response).sum(axis=2) for share in shares])
         spare = np.array([share.spare for share in shares])
         doubt = ((parts / parts.sum(axis=0)) ** 2 / spare[..., None]).sum(axis=0)
+        root = response @ roots_of(np.sum([share.variance for share in shares], axis=0))
         return Sandwich(
-            response @ roots_of(np.sum([share.variance for share in shares], axis=0)),
+            _with_typical_weights(root, roots, space, theta) if cost.likelihood.weighted else root,
             roots @ roots_of(bread),
             np.where(doubt > 1e-9, 1 / doubt, np.inf),
             np.asarray((spare > _LEAST_SPARE).all(axis=0)),
         )
+
+
+def _with_typical_weights(proper: Array, plain: Array, space: ParameterSpace, theta: Array) -> Array:
+    """A yield of 0 may have no events to show their scatter. Those that it could have are taken to be like the rest."""
+    is_limited = space.free & ((theta <= space.lower) | (theta >= space.upper))
+    missing = is_limited * np.maximum((plain**2).sum(axis=2) - (proper**2).sum(axis=2), 0)
+    if not (rows := (missing > 0).any(axis=1)).any():
+        return proper
+    size = theta.shape[1]
+    proper = np.pad(proper, ((0, 0), (0, 0), (0, max(size - proper.shape[2], 0))))
+    covariances = proper[rows] @ proper[rows].swapaxes(1, 2) + missing[rows, None] * np.eye(size)
+    proper[rows] = np.pad(roots_of(covariances), ((0, 0), (0, 0), (0, proper.shape[2] - size)))
+    return proper
 
 
 def _share(part: Term, space: ParameterSpace, theta: Array, rows: Array, roots: Array, in_sum: bool) -> _Share:

@@ -13,7 +13,7 @@ from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton.minimiser import Minima
 
 TRUSTED = 1e-6  # of the conditioning; above it the plain inverse of the Hessian is the covariance
-_FAR_BEYOND = 100.0  # times the distance over which a slope costs 1
+_FAR_BEYOND = 10.0  # times the distance over which a slope costs 1
 _LEAST_RESOLVED = 1e-12  # eigenvalue; sums of products round at a ten-thousandth of it
 
 
@@ -41,20 +41,27 @@ def singular_roots(covariances: Array) -> Array:
 
 
 @np.errstate(all="ignore")
+def are_pressed(space: ParameterSpace, theta: Array, slopes: Array, variances: Array) -> Array:
+    """On a limit, from which the slope lets them stray far less than these variances say."""
+    is_limited = np.where(slopes > 0, theta <= space.lower, theta >= space.upper)
+    return np.asarray(is_limited & np.isfinite(slopes**2) & (variances * slopes**2 > _FAR_BEYOND**2))
+
+
+@np.errstate(all="ignore")
 def steepen_at_limits(space: ParameterSpace, minima: Minima) -> None:
-    """In place. A likelihood may rise from a limit with next to no curvature, as for a peak with no event near it.
+    """In place. A likelihood may rise from a limit with little curvature, as for a peak with no event near it.
 
     The error is then the distance over which its slope costs 1, as where there is no curvature at all.
     """
     slopes, hessians = minima.gradient, minima.hessian
-    is_pressed = space.free & np.where(slopes > 0, minima.theta <= space.lower, minima.theta >= space.upper)
-    steep, diagonal = 2 * slopes**2 / minima.unit[:, None], np.einsum("rii->ri", hessians)
-    is_pressed &= (abs(diagonal) * _FAR_BEYOND**2 < steep) & np.isfinite(steep) & minima.converged[:, None]
+    unit, diagonal = minima.unit[:, None], np.einsum("rii->ri", hessians)
+    variances = np.maximum((minima.root**2).sum(axis=2), 2 * unit / abs(diagonal))
+    is_pressed = space.free & are_pressed(space, minima.theta, slopes / unit, variances) & minima.converged[:, None]
     if not (rows := np.flatnonzero(is_pressed.any(axis=1))).size:
         return
     # It is held to its limit, so the errors of the others are those without it.
     loose = space.free & ~is_pressed[rows]
-    diagonal[is_pressed] = steep[is_pressed]
+    diagonal[is_pressed] = (2 * slopes**2 / unit)[is_pressed]
     hessians[rows] *= (loose[:, None] & loose[..., None]) | np.eye(len(space.free), dtype=bool)
     if (rows := rows[minima.conditioning[rows] > 0]).size:
         free = np.flatnonzero(space.free)
