@@ -119,3 +119,76 @@ def test_pulses_that_no_single_harmonic_shows(model, truth, noise, start, seed):
 )
 def test_a_chirp_below_the_noise(model, truth, seed):
     assert_found(model, np.linspace(0, 1, 1000), truth, 1.0, seed)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_order_of_a_sharp_etalon(seed):
+    def etalon(wavelength, peak, finesse, gap, floor):
+        return peak / (1 + finesse * np.sin(2 * np.pi * gap / wavelength) ** 2) + floor
+
+    gap = np.random.default_rng(seed).uniform(2e5, 5e5)
+    assert_found(etalon, np.linspace(1540, 1560, 1000), [1, 40, gap, 0.05], 0.04, seed)
+
+
+@pytest.mark.parametrize("rates", [(19e3, 18.5e3), (-3e3, 19.4e3), (12e3, -18e3)])
+def test_fine_fringes_on_a_cloud(rates):
+    def cloud(xy, a, x0, y0, width, contrast, kx, ky, phase):
+        x, y = xy
+        return (
+            a
+            * np.exp(-((x - x0) ** 2 + (y - y0) ** 2) / (2 * width**2))
+            * (1 + contrast * np.cos(kx * x + ky * y + phase))
+        )
+
+    grid = tuple(np.meshgrid(*[np.linspace(0, 4e-3, 56)] * 2))
+    image = np.random.default_rng(0).normal(cloud(grid, 1, 2.1e-3, 1.8e-3, 7e-4, 0.3, *rates, 1), 0.1)
+    values = kf.fit(kf.LeastSquares(cloud, grid, image)).values
+    assert np.abs([values["kx"], values["ky"]]) == pytest.approx(np.abs(rates), abs=300)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("frequency", [1.99, 3.61, 3.83])
+def test_the_pulses_of_a_pulsar_in_its_events(frequency):
+    def rate(t, f, sharpness, phase, height):
+        return 1 + height * np.exp(sharpness * (np.cos(2 * np.pi * f * t + phase) - 1))
+
+    grid, truth = np.linspace(0, 100, 200_001), {"f": frequency, "sharpness": 5, "phase": 1, "height": 1}
+    shares = np.cumsum(rate(grid, **truth))
+    times = np.interp(np.random.default_rng(0).uniform(shares[0], shares[-1], 3000), shares, grid)
+    cost = kf.Unbinned(rate, times, range=(0, 100))
+    assert kf.fit(cost).fmin < kf.fit(cost, start=truth, search=False).fmin + 1e-3
+
+
+@seeds
+def test_the_carriers_of_beats_that_share_their_envelope(seed):
+    def beats(t, a, f, split, p, q, life):
+        return a * np.exp(-t / life) * np.cos(2 * np.pi * f * t + p) * np.cos(np.pi * split * t + q)
+
+    rng, t = np.random.default_rng(seed), np.linspace(0, 20, 600)
+    carriers = rng.uniform(2, 5, 6)
+    y = rng.normal(beats(t, 0.35, carriers[:, None], 0.27, 1, 0.4, 12), 0.2)
+    assert kf.fit(kf.LeastSquares(beats, t, y, 0.2), shared=["split", "life"]).values["f"] == pytest.approx(
+        carriers, abs=0.03
+    )
+
+
+def test_a_fit_without_errors_warns_of_a_pattern_that_it_leaves():
+    t = np.linspace(0, 10, 400)
+    y = np.random.default_rng(0).normal(np.sin(3 * t) + 0.8 * np.sin(7 * t), 0.2)
+    with pytest.warns(kf.FitWarning, match="3[0-9]% of its variance"):
+        kf.fit(kf.LeastSquares("a*sin(w*x + p)", t, y))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_minimum_where_the_corners_of_a_trapezoid_meet_several_points(seed):
+    def trapezoid(t, period, middle, depth, duration, ingress):
+        since = abs((t - middle + period / 2) % period - period / 2)
+        return 1 - depth * np.clip((duration / 2 - since) / ingress, 0, 1)
+
+    t, truth = (
+        np.linspace(0, 27, 3000),
+        {"period": 3.1, "middle": 1.3, "depth": 0.003, "duration": 0.14, "ingress": 0.03},
+    )
+    y, (values, _) = readings(trapezoid, t, list(truth.values()), 0.001, seed)
+    result = kf.fit(kf.LeastSquares(trapezoid, t, y, 0.001), start=truth, search=False)
+    assert result.chi2 < (((y - trapezoid(t, *values)) / 0.001) ** 2).sum() + 0.5

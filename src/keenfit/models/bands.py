@@ -22,6 +22,7 @@ PERIODIC = frozenset([Op.SIN, Op.COS, Op.TAN])
 _SUMS, _PRODUCTS = frozenset([Op.ADD, Op.SUB]), frozenset(IN_PRODUCTS)
 _SIZE_KEEPING = frozenset([*_PRODUCTS, Op.ABS, Op.SQRT, Op.POWER])  # they turn a 0 into 0 or infinity
 _ALGEBRAIC = frozenset([*_SIZE_KEEPING, *_SUMS, Op.SYMBOL, Op.LOG])
+_PLAIN = frozenset([*_SUMS, Op.NEG, Op.MUL, Op.DIV, Op.SQUARE, Op.WHERE, Op.DENSITY])
 _HIDDEN = frozenset([Op.SHAPE, Op.DENSITY, Op.OPAQUE])  # they have no value until they are lowered or called
 
 
@@ -43,17 +44,19 @@ class Band(NamedTuple):
 
 
 class Wave(NamedTuple):
-    """One that ``is_folded`` is a function of a remainder, and may have any form."""
+    """One that ``is_folded`` is a function of a remainder. One that ``is_shaped`` is no plain sine, as in exp(cos)."""
 
     axis: int
     phase: Node
     amplitudes: tuple[int, ...]
     is_folded: bool = False
+    is_shaped: bool = False
 
 
 class Movables(NamedTuple):
     bands: tuple[Band, ...] = ()
     waves: tuple[Wave, ...] = ()
+    fringes: tuple[Node, ...] = ()  # the phases of waves in both of two variables
 
     @property
     def amplitudes(self) -> list[int]:
@@ -88,7 +91,7 @@ def places_of(mask: int) -> list[int]:
 @cached(MODELS)
 def movables_of(root: Node, variables: int) -> Movables:
     reader = _Reader(root, variables)
-    return Movables(reader.bands(), reader.waves())
+    return Movables(reader.bands(), reader.waves(), reader.fringes())
 
 
 class _Reader:
@@ -125,11 +128,34 @@ class _Reader:
             factors[node.args[0]] = factors.get(node.args[0], ()) + self._factors[node][:1]
         inside = (self._wave_of_shape(one) if one.op is Op.SHAPE else self._wave_of_fold(one) for one in self._order)
         return tuple(dict.fromkeys(filter(None, inside))) + tuple(
-            Wave(axis, phase, tuple(k for k in dict.fromkeys(own) if not phase.varies >> k & 1))
+            Wave(
+                axis,
+                phase,
+                tuple(k for k in dict.fromkeys(own) if not phase.varies >> k & 1),
+                False,
+                self._is_shaped(phase),
+            )
             for phase, own in factors.items()
             # In sin(u)/u it only shapes a band.
-            if (axis := self._axis(phase)) is not None and not any(user.op is Op.ABS for user in self._users[phase])
+            if (axis := self._axis(phase)) is not None
+            and not self._is_angle_of_power(phase)
+            and not any(user.op is Op.ABS for user in self._users[phase])
         )
+
+    def fringes(self) -> tuple[Node, ...]:
+        phases = dict.fromkeys(node.args[0] for node in self._order if node.op in PERIODIC and len(self._moving) == 2)
+        return tuple(one for one in phases if all(one in moving for moving in self._moving) and one not in self._hidden)
+
+    def _is_shaped(self, phase: Node) -> bool:
+        above = depending_on(self._order[-1], [user for user in self._users[phase] if user.op in PERIODIC])
+        return any(
+            (node.op not in _PLAIN and not above.isdisjoint(node.args)) or (node.op is Op.DIV and node.args[1] in above)
+            for node in above
+        )
+
+    def _is_angle_of_power(self, phase: Node) -> bool:
+        """As in (1j*x)**n, which does not oscillate."""
+        return any(factor.op is Op.ARCTAN2 and factor in self._moves for _, factor in factors_of(phase))
 
     def _wave_of_fold(self, node: Node) -> Wave | None:
         """Of a remainder, also where it is written as u − floor(u) or a − b*round(a/b)."""
@@ -145,7 +171,7 @@ class _Reader:
         if (axis := self._axis(node)) is None:
             return None
         amplitudes = [k for k in self._factors[node] if not node.varies >> k & 1]
-        return Wave(axis, math.tau * cycles, tuple(amplitudes[:1]), is_folded=True)
+        return Wave(axis, math.tau * cycles, tuple(amplitudes[:1]), is_folded=True, is_shaped=True)
 
     def _wave_of_shape(self, node: Node) -> Wave | None:
         """Its amplitudes are the two arguments after the frequency."""

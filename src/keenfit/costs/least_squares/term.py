@@ -392,6 +392,15 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
             left = np.median(misses, axis=1) / np.std(columns["y"], axis=-1)
         return np.where(~(left < (0.03 if term.size < 25 else 0.4)), 10.0, np.where(left > 1e-10, 1.5 * runs, 0))
 
+    def share_in_pattern(self, values: Array) -> float:
+        """How much of the data's variance neighbouring residuals have in common, if noise cannot have done that."""
+        term = self.thin(_MOST_FOR_MISFIT)
+        y, keys = term.inputs.columns["y"], [term.inputs.columns[f"x{k}"] for k in range(len(self.axes))]
+        misses = (y - term.curve(values[None])[0])[np.lexsort(keys)]
+        common = abs(float(misses[1:] @ misses[:-1]))
+        is_real = common * math.sqrt(len(y)) > 6 * float(misses @ misses) and not self.is_robust
+        return common / float(len(y) * y.var()) if is_real and y.var() else 0.0
+
     def search_data(self, values: Array | None) -> SearchData:
         term = self.thin(_MOST_SEARCHED)
         columns = term.inputs.columns
@@ -400,6 +409,11 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
         variables = {variable(k): columns[f"x{k}"] for k in range(len(self.axes))}
         size = float(y[np.argmax(abs(y))]) or 1.0
         return SearchData(self.model.root, self.prediction.scalars, variables, np.nan_to_num(heights), size, False)
+
+    def sizes_in_a_search(self) -> Array:
+        """Of y, at the points of ``search_data``."""
+        y = self.thin(_MOST_SEARCHED).inputs.columns["y"]
+        return np.tile(np.hypot(*np.split(y, 2)), 2) if self.model.is_complex and not len(y) % 2 else abs(y)
 
     def coordinates(self, axis: int) -> Array:
         x = self.inputs.columns[f"x{axis}"]

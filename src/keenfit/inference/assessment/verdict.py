@@ -12,6 +12,7 @@ from keenfit.inference.assessment.fit import Fit
 from keenfit.objective.objective import ONLY_ROW
 
 _MOST_NAMED = 3  # parameters on limits that each get a finding
+_GROSS = 0.15  # of the data's variance
 _NOTICEABLE = 0.02  # of an error
 
 
@@ -95,6 +96,12 @@ def poor_fit(fit: Fit) -> Finding | None:
             " model may be wrong, or the errors too small."
         )
         return Finding("poor-fit", message, names)
+    if fit.cost.likelihood.scatter and (share := _share_in_pattern(fit)) > _GROSS:
+        message = (
+            f"The model does not describe the data: {min(share, 1):.0%} of its variance is left as a pattern in the"
+            f" residuals, so {listed(names)} mean little. Look at plot(): the model may be wrong, or need a start."
+        )
+        return Finding("poor-fit", message, names)
     if fit.agreement is None:
         for term, [own] in event_misfits(fit.cost, fit.values[None], np.array([fit.solution.misfit])):
             if own:
@@ -105,6 +112,15 @@ def poor_fit(fit: Fit) -> Finding | None:
                 )
                 return Finding("poor-fit", message, term.parameters.names)
     return None
+
+
+def _share_in_pattern(fit: Fit) -> float:
+    """Without errors, nothing else would warn of a wrong minimum. A linear model has none."""
+    from keenfit.costs.least_squares.term import SquaresTerm
+
+    [term, *others] = fit.cost.terms
+    is_open = not others and not fit.cost.is_linear(fit.space)
+    return term.share_in_pattern(fit.values) if is_open and isinstance(term, SquaresTerm) else 0.0
 
 
 def better_minimum(fit: Fit) -> Finding | None:

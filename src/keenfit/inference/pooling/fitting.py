@@ -26,6 +26,7 @@ from keenfit.inference.pooling.sets import Sets, first_sets, judged_sets
 from keenfit.inference.pooling.term import PooledTerm
 from keenfit.solve.newton.descent import descend_rows
 from keenfit.solve.request import Searching
+from keenfit.solve.search.labels import with_waves_swapped
 from keenfit.solve.solution import BAD_FIT, OtherMinimum, Solution
 from keenfit.solve.strategy import solve_rows
 
@@ -174,18 +175,21 @@ def _merged(layout: Layout) -> list[Member]:
 
 def _candidates(layout: Layout, given: Array, members: Sequence[Member], search: Searching) -> list[Array]:
     """What the shared parameters come to in each of these by itself; and the middle of those."""
-    found = []
+    found, swapped = list[Array](), list[Array]()
     for member in members:
         space, own = member.each.of(0)
         own[member.outer] = given[member.where]
         if (one := solve_rows(member.cost, space, own, search)[0]).started:
             found.append(np.full(len(given), np.nan))
             found[-1][member.where] = one.values[member.outer]
+            for values in with_waves_swapped(one) if len(members) > 1 else ():
+                swapped.append(np.full(len(given), np.nan))
+                swapped[-1][member.where] = values[member.outer]
     hints = np.array([layout.parameters.hints.get(name, 1.0) for name in layout.parameters.names])
     known = [column[np.isfinite(column)] for column in np.reshape(found, (-1, len(given))).T]
     middle = np.array([np.median(column) if column.size else np.nan for column in known])
     middle = np.where(np.isnan(middle), np.where(np.isnan(given), hints, given), middle)
-    whole = [np.where(np.isfinite(one), one, middle) for one in found] + [middle] * (len(found) != 1)
+    whole = [np.where(np.isfinite(one), one, middle) for one in found + swapped] + [middle] * (len(found) != 1)
     return [np.where(layout.space.free, np.clip(one, *layout.space.outer_limits()), given) for one in whole]
 
 

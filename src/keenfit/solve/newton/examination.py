@@ -14,6 +14,8 @@ from keenfit.solve.newton.minimiser import Minima, Tolerance, minimise, unit_of
 from keenfit.solve.newton.routes import minimise_batch
 from keenfit.solve.solution import Solution
 
+_PROBES, _MOST_PROBINGS = 60, 30  # for each parameter; and rounds of them
+
 
 def suspects(cost: Cost, space: ParameterSpace) -> Array:
     """The free parameters whose curvature could mislead: not the linear ones, nor those for which 0 stands for
@@ -145,5 +147,25 @@ def _at_kink(cost: Cost, space: ParameterSpace, objective: Objective, minimum: M
             return found
         minimum = minimise(objective, space, tries.theta[[best]], ONLY_ROW, unit_of(cost, space), tolerance)
         if minimum.converged[0]:
+            return minimum
+    return _among_kinks(cost, space, objective, minimum, tolerance)
+
+
+def _among_kinks(
+    cost: Cost, space: ParameterSpace, objective: Objective, minimum: Minima, tolerance: Tolerance
+) -> Minima:
+    """Where several meet, no single parameter can be held. It counts if no probe in the errors' ellipsoid is lower."""
+    rng, size = np.random.default_rng(0), len(cost.names)
+    lengths = np.geomspace(0.003, 1, _PROBES * len(space.free_places))[:, None]
+    for _ in range(_MOST_PROBINGS):
+        if minimum.converged[0] or not (minimum.conditioning[0] > TRUSTED and minimum.edm[0] < minimum.unit[0]):
             break
+        ways = rng.standard_normal((len(lengths), size)) * space.free
+        steps = lengths * ways / np.linalg.norm(ways, axis=1, keepdims=True) @ minimum.root[0].T
+        points = np.clip(minimum.theta + steps, space.lower, space.upper)
+        values = np.nan_to_num(objective.values(points, ONLY_ROW.repeat(len(points))), nan=np.inf)
+        if values.min() > minimum.value[0] - 1e-4 * minimum.unit[0]:
+            minimum.status[:] = newton.CONVERGED
+        else:
+            minimum = minimise(objective, space, points[[values.argmin()]], ONLY_ROW, unit_of(cost, space), tolerance)
     return minimum

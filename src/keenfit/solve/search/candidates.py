@@ -5,10 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from keenfit.costs.cost import Cost
+from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.search_data import Searchable, SearchData
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
 from keenfit.objective.space import ParameterSpace
+from keenfit.solve.search.dimensions import draw_by_dimensions
 from keenfit.solve.search.draws import StartSampler
 
 _ABSURD = 1e15  # for a likelihood, as with a peak that has been scaled up to reach events far out in its tails
@@ -25,7 +27,8 @@ class Candidates:
         around: Array | None = None,
         blind: bool = False,
     ) -> None:
-        ends = space.outer_limits()
+        ends = self._ends = space.outer_limits()
+        self._rng = rng
         self._parts: list[tuple[Term, Array, StartSampler | None]] = []
         for term, places in sorted(cost.having(Term), key=lambda pair: isinstance(pair[0], Searchable)):
             data: SearchData | None = None
@@ -46,6 +49,16 @@ class Candidates:
                     sampler.draw(count, own) if sampler else np.where(np.isnan(own), hints_of(term, 1.0), own)
                 )
         return values
+
+    def draw_by_dimensions(self, count: int, given: Array) -> Array:
+        """As ``draw``. There are none unless the cost is a single curve in which every number has its dimension."""
+        [(term, _, sampler), *others] = self._parts
+        if others or sampler is None or not isinstance(term, SquaresTerm) or len(term.axes) > 1 + term.model.is_complex:
+            return np.empty((0, len(given)))
+        values = draw_by_dimensions(sampler.search_data, term.sizes_in_a_search(), count, self._rng)
+        if values is None or values.shape[1] != len(given):
+            return np.empty((0, len(given)))
+        return np.where(np.isnan(given), np.clip(values, *self._ends), given)
 
     def groups(self) -> list[frozenset[int]]:
         """The parameters that it makes sense to draw afresh together."""

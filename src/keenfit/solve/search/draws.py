@@ -90,6 +90,8 @@ class StartSampler:
                 self._draw(
                     parameter(k), Target(self._uniform(0.02, 0.98) * (self._upper[k] - self._lower[k]) + self._lower[k])
                 )
+            for exponent in self._complex_exponents():
+                self._draw(exponent, Target(self._uniform(0.3, 1.1)))
             self._draw(self.search_data.root, Target(np.full((count, 1), self.search_data.size), "amplitude"))
             for k in range(len(self._theta)):
                 self._draw(parameter(k), Target())
@@ -101,6 +103,12 @@ class StartSampler:
         parts += [factor for part in parts for _, factor in factors_of(part)]
         masks = dict.fromkeys(part.varies for part in parts)
         return [[k for k in range(mask.bit_length()) if mask >> k & 1] for mask in masks]
+
+    def _complex_exponents(self) -> list[Node]:
+        """In the graph, (1j*x)**n is a sine of n times an angle, which would pass for a wave."""
+        phases = [factors_of(node.args[0]) for node in self._order if node.op in PERIODIC]
+        powers = [own for own in phases if any(one.op is Op.ARCTAN2 and one in self._moving for _, one in own)]
+        return [one for own in powers for _, one in own if one not in self._moving]
 
     def _at(self, points: Array) -> dict[Node, Any]:
         known: dict[Node, Any] = {node: values[points] for node, values in self.search_data.columns.items()}

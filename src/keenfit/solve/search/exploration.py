@@ -17,6 +17,7 @@ from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.engine.runtime.progress import progress
+from keenfit.models.bands import places_of
 from keenfit.objective.objective import ONLY_ROW
 from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton.descent import descend
@@ -160,6 +161,9 @@ class Search:
         groups = self.candidates.groups()
         if not self.whole.likelihood.compiled or len(nonlinear) < 5:
             groups += [frozenset([k]) for k in sorted(nonlinear)]
+        for placer in (one for one in self.land.placers if isinstance(one, WavePlacer) and one.has_free_form):
+            timing = {int(placer.places[k]) for wave in placer.waves for k in places_of(wave.phase.varies)}
+            groups.append(frozenset(placer.places.tolist()) - timing)
         # Groups that differ only in linear parameters are the same draw, and the widest of them is kept.
         chosen = list(
             {frozenset(group & nonlinear): group for group in sorted(groups, key=len) if group & nonlinear}.values()
@@ -196,6 +200,12 @@ class Search:
         kind = self.whole.likelihood
         count = min(self.count, _FIRST_ROUND) if kind.compiled else self.count
         self.explore(self.candidates.draw(count, given), np.isnan(given), seeds)
+        if self.land.is_complex:
+            self.explore_by_dimensions(count, given)
+
+    def explore_by_dimensions(self, count: int, given: Array) -> None:
+        if len(values := self.candidates.draw_by_dimensions(count, given)):
+            self.explore(values, np.isnan(given))
 
     def go_on(self, given: Array, rounds: int) -> Minima:
         """The user's starts are kept while that gives a good fit, since they may say which peak is which."""
@@ -213,6 +223,7 @@ class Search:
                 self.explore(self.mutations(given), np.isnan(given))
             if idle or not round_ or before == math.inf:
                 self.explore(self.candidates.draw(self.count, given), np.isnan(given))
+                self.explore_by_dimensions(self.count, given)
             if not round_:
                 self.build(slice(1, None))
             self.relocate(1 + 2 * bool(idle))

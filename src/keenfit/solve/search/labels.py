@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from keenfit.costs.modelled import ModelTerm
@@ -10,7 +12,8 @@ from keenfit.engine.ir.operation import Op
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.models.bands import places_of
 from keenfit.solve.search.landscape import Landscape
-from keenfit.solve.search.placement import position_parameters
+from keenfit.solve.search.placement import WavePlacer, placers_of, position_parameters
+from keenfit.solve.solution import Solution
 
 _SAME = 1e-6  # in χ²
 
@@ -71,3 +74,12 @@ def relabelled(land: Landscape, theta: Array, rows: Array, given: Array) -> Arra
             same &= ((other >= space.lower) & (other <= space.upper)).all(axis=1)
             theta[some[same]] = other[same]
     return theta
+
+
+def with_waves_swapped(one: Solution) -> Iterator[Array]:
+    """One set of a global fit cannot tell which of two waves is the one that all sets share."""
+    for placer in placers_of(one.cost, one.space.free):
+        if isinstance(placer, WavePlacer) and len(placer.waves) == 2:
+            values, own = one.values.copy(), one.values[None, placer.places]
+            values[placer.places] = placer.tune(own, placer.cycles(own)[:, ::-1], np.zeros((1, 2)), np.ones((1, 2)))[0]
+            yield values

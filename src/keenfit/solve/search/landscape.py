@@ -23,6 +23,7 @@ from keenfit.solve.search.placement import BandPlacer, WavePlacer, placers_of
 SUSPECT = 25.0  # a spike on one point or on a handful of events, or a wave that is faster than the data was sampled
 UNSOUND = 4.0  # a minimum that does not determine all its parameters
 _FASTEST_WAVE = 0.05  # which is next to nothing, but decides between aliases
+_NEGATIVE = 0.05  # and between a circuit and its equal with negative parts
 _COLLAPSING = 1e6
 _FEWEST_EVENTS = 5
 _PROBES = 40
@@ -129,9 +130,20 @@ class Landscape:
         """The terms with a function that cannot be looked into."""
         return [pair for pair in self.cost.having(ModelTerm) if pair[0].model.functions and pair[0].size]
 
+    @lazy
+    def is_complex(self) -> bool:
+        return any(term.model.is_complex for term, _ in self.cost.having(ModelTerm))
+
+    @lazy
+    def fringed(self) -> list[tuple[ModelTerm, Array]]:
+        terms = self.cost.having(ModelTerm)
+        return [
+            (term, at) for term, at in terms if term.movables.fringes and all(term.prediction.intervals) and term.size
+        ]
+
     @property
     def has_moves(self) -> bool:
-        return bool(self.placers or self.called)
+        return bool(self.placers or self.called or self.fringed)
 
     @lazy
     def solvable(self) -> list[int]:
@@ -179,6 +191,7 @@ class Landscape:
     def penalties(self, theta: Array, curvatures: Array, unsound: Array) -> Array:
         """In χ². ``curvatures`` are the Hessian's diagonal, in that unit too."""
         suspect, extra = np.zeros(len(theta), dtype=bool), np.zeros(len(theta))
+        extra += _NEGATIVE * (theta < 0).any(axis=1) * self.is_complex
         if self._widths and not self.cost.likelihood.is_squares:
             widths = theta[:, self._widths]
             events, narrow = widths**2 * curvatures[:, self._widths] / 4, widths < 0.01 * self._span

@@ -28,7 +28,7 @@ _KNOWN_WIDTH = (1 / 2.5, 2.5)  # the widths that are scanned for, beside one tha
 _ORDERS = (-8, -4, -3, -2, -1, 1, 2, 3, 4, 8)
 _SLIDES = np.linspace(-math.pi, math.pi, 64, endpoint=False)  # of a pulse
 _FRINGES = math.pi * np.array([-2, -1, 1, 2])
-_TURNS = (
+TURNS = (
     math.pi / 4 * np.array([0, 3, -2, 1])
 )  # spread evenly over half a turn, for a square or a free sign, and over a whole
 
@@ -289,6 +289,16 @@ class _WaveMoves:
             moves += [{k: abs(tones[0] - one) / 2, other: (tones[0] + one) / 2} for one in (now[other], tones[1])]
         return moves
 
+    def _beating_with(self, k: int) -> list[int]:
+        """The waves of known frequency that multiply this one."""
+        own, others = set(self._placer.amplitudes[k]), enumerate(self._placer.amplitudes)
+        return [j for j, amplitudes in others if j not in self._waves and set(amplitudes) <= own]
+
+    def _to_sideband(self, k: int, other: int, tones: Array) -> list[dict[int, Array]]:
+        now = np.where(self._standing.need > Need.SLIGHT, self._cycles.T, np.nan)
+        centres = [one + side * now[other] * n for one, n in ((tones[0], 1), (now[k], 2)) for side in (1, -1)]
+        return [{k: abs(cycles), other: now[other]} for cycles in centres]
+
     def all(self) -> Iterator[tuple[Array, Array, int]]:
         placer, now = self._placer, self._cycles.T
         jumps, pairs, aliases = (list[dict[int, Array]]() for _ in range(3))
@@ -305,6 +315,7 @@ class _WaveMoves:
                 continue
             jumps += [{k: cycles} for cycles in (*tones, *tones / 2, *harmonics)]
             pairs += [move for other in self._waves if other != k for move in self._with_another(k, other, tones)]
+            pairs += [move for other in self._beating_with(k) for move in self._to_sideband(k, other, tones)]
             for rate in (placer.steps, placer.steps / 2):
                 folded = abs((now[k] + rate / 2) % rate - rate / 2)
                 aliases.append({k: np.where(folded < now[k] - 0.5, folded, np.nan)})
@@ -316,7 +327,7 @@ class _WaveMoves:
         if not placer.has_free_phase:  # far from where its phase is 0, a wave fits nearly as well a fringe further on
             steps = placer.half_turns(self._values).T
             steps = np.where((steps < 1) & (self._standing.need > Need.SLIGHT), steps, np.nan)
-            yield *self._made([{k: now[k] + n * steps[k]} for k in self._waves for n in _ORDERS]), 3
+            yield *self._made([{k: now[k] + n * steps[k]} for k in self._waves for n in _ORDERS], afresh=False), 3
         if placer.has_free_phase and placer.term.movables.bands:  # the fringes of a band may be one off
             same = np.where(self._standing.need > Need.FINER, now, np.nan)
             yield *self._made([{k: same[k]} for k in self._waves], _FRINGES), 2
@@ -332,7 +343,7 @@ class _WaveMoves:
         x = (leftover.coordinates[0] - placer.ends[placer.axis, 0]) / np.ptp(placer.ends[placer.axis])
         chirps, bar = find_chirps(leftover, x, placer.most_cycles), standing.bar(self._strengths[:, k], x.shape[-1])
         among, which = np.nonzero(chirps.gain > bar[some, None])
-        turns = _TURNS if placer.has_free_phase else _TURNS[:1]
+        turns = TURNS if placer.has_free_phase else TURNS[:1]
         tries = np.array([*itertools.product(range(len(among)), (1, 0.5), turns)]).reshape(-1, 3)
         if not len(problems := some[among[chosen := tries[:, 0].astype(np.int64)]]):
             return self._values[problems], problems
@@ -341,7 +352,7 @@ class _WaveMoves:
         values = placer.tune(values, placer.cycles(values), moved * tries[:, 2:], np.where(moved, 1, LOOSELY))
         return _without(placer, values, moved), problems
 
-    def _made(self, moves: list[dict[int, Array]], turns: Array = _TURNS) -> tuple[Array, Array]:
+    def _made(self, moves: list[dict[int, Array]], turns: Array = TURNS, afresh: bool = True) -> tuple[Array, Array]:
         turns = turns if self._placer.has_free_phase else turns[:1]
         tries = [(move, both) for move in moves for both in itertools.product(turns, repeat=len(move))]
         cycles = np.repeat(self._cycles[None], len(tries), 0)
@@ -354,4 +365,4 @@ class _WaveMoves:
             return self._values[problems], problems
         weights = np.where(moved[worth], 1, LOOSELY)
         values = self._placer.tune(self._values[problems], cycles[worth], turned[worth], weights)
-        return _without(self._placer, values, moved[worth]), problems
+        return _without(self._placer, values, moved[worth] & afresh), problems

@@ -236,7 +236,7 @@ class WavePlacer(Placer):
         self.witnesses = self.amplitudes
         self.movers, self.has_free_phase = graphs.movers, bool(graphs.phases.unknowns)
         self.chirping, (low, high) = list(graphs.halves), self.ends[self.axis]
-        self.has_free_form = bool(self.chirping) or any(wave.is_folded for wave in waves)
+        self.has_free_form = bool(self.chirping) or any(wave.is_shaped for wave in waves)
         self._points = dict(zip(graphs.points, (low, (low + high) / 2, high), strict=True))
         gaps = np.diff(np.unique(self.coordinates[self.axis]))
         # How many of its typical steps the data spans; and the fastest wave that its shortest ones could show.
@@ -295,7 +295,7 @@ def placers_of(cost: Cost, free: Array) -> list[BandPlacer | WavePlacer]:
     """For all that the ``free`` parameters can move."""
     placers: list[BandPlacer | WavePlacer] = []
     for number, (term, _) in enumerate(cost.having(ModelTerm)):
-        bands, waves = term.movables
+        bands, waves, _ = term.movables
         for axes in dict.fromkeys(tuple(locus.axis for locus in band.loci) for band in bands):
             own = tuple(band for band in bands if tuple(locus.axis for locus in band.loci) == axes)
             placers += [BandPlacer(cost, number, free, own)] if term.size else []

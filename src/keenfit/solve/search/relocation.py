@@ -12,6 +12,7 @@ from keenfit.engine.ir.graph import Array
 from keenfit.solve.doubts import STAND_IN, hidden_gain
 from keenfit.solve.newton import step as newton
 from keenfit.solve.newton.minimiser import Minima
+from keenfit.solve.search.fringes import moved_fringes
 from keenfit.solve.search.guesses import guesses
 from keenfit.solve.search.landscape import UNSOUND, Landscape
 from keenfit.solve.search.moves import Need, Proposal, Standing, broadest, has_bump, proposals
@@ -79,6 +80,8 @@ def _offered(landscape: Landscape, minima: Minima, rows: Array, need: Array, see
         yield from proposals(placer, standing, rng)
     for term, places in landscape.called:
         yield from guesses(landscape, term, places, standing)
+    for term, places in landscape.fringed:
+        yield from moved_fringes(term, places, landscape.space.free, standing)
 
 
 def leaves_a_bump(landscape: Landscape, theta: Array, rows: Array) -> Array:
