@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from keenfit.costs.cost import Cost
+from keenfit.costs.modelled import ModelTerm
 from keenfit.engine.ir.graph import Array
 from keenfit.objective.objective import ONLY_ROW, Objective
 from keenfit.objective.space import ParameterSpace
@@ -148,7 +149,9 @@ def _at_kink(cost: Cost, space: ParameterSpace, objective: Objective, minimum: M
         minimum = minimise(objective, space, tries.theta[[best]], ONLY_ROW, unit_of(cost, space), tolerance)
         if minimum.converged[0]:
             return minimum
-    return _among_kinks(cost, space, objective, minimum, tolerance)
+    # With errors in x alone, a run that stalls like this has a curve that oscillates through the bars.
+    has_kinks = not all(term.smooth for term, _ in cost.having(ModelTerm))
+    return _among_kinks(cost, space, objective, minimum, tolerance) if has_kinks else minimum
 
 
 def _among_kinks(

@@ -12,12 +12,13 @@ from keenfit.engine.targets import twin
 _STEP, _EXACT = 1e-5, 1e-6
 _PLAIN = (0.3, 1.1)  # a number without a dimension, such as an exponent or a fraction
 _DECADES = 30.0  # the ratio of the ends, from which x is a scale and not a place
-_PLAIN_DRAWS = 8
+_PLAIN_DRAWS, _OFTEN = 8, 0.4
 
 
 @np.errstate(all="ignore")
 def _dimensions(data: SearchData, theta: Array) -> Array | None:
-    """(2, p): the powers of y and of x in each parameter, if another unit of either can be made up for by them."""
+    """(3, p): the powers of y and of x in each parameter, if they can make up for other units; and the chance that it
+    is a place, which is known if they can make up for a shift of x too."""
     (variable, _), *others = data.columns.items()
     x, size = np.geomspace(0.1, 2, 4 * len(theta)).repeat(2), len(theta)
     rest: dict[Node, Array] = {node: np.arange(len(x)) % 2.0 for node, _ in others}  # the real and imaginary parts
@@ -28,10 +29,11 @@ def _dimensions(data: SearchData, theta: Array) -> Array | None:
     slopes, level = (up - down) / (2 * _STEP), (up[0] + down[0]) / 2
     if not (np.isfinite(slopes).all() and level.any()):
         return None
-    wanted = np.stack([level, -slopes[-1]], axis=1)
+    wanted = np.stack([level, -slopes[-1], -slopes[-1] / x], axis=1)
     powers = np.linalg.lstsq(slopes[:-1].T, wanted, rcond=_EXACT)[0]
-    is_exact = abs(slopes[:-1].T @ powers - wanted).max() < _EXACT * abs(wanted).max()
-    return np.asarray(powers.T.round(4)) if is_exact else None
+    is_exact = abs(slopes[:-1].T @ powers - wanted).max(axis=0) < _EXACT * abs(wanted).max()
+    powers[:, 2] = powers[:, 2] * theta if is_exact[2] else _OFTEN * (powers[:, 1].round(4) == 1)
+    return np.asarray(powers.T.round(4)) if is_exact[:2].all() else None
 
 
 @np.errstate(all="ignore")
@@ -48,8 +50,8 @@ def draw_by_dimensions(data: SearchData, y: Array, count: int, rng: np.random.Ge
             return None
         at = rng.choice(len(x), (-(-count // _PLAIN_DRAWS), size), p=chances)
         widths = np.ptp(x) * 10 ** (rng.uniform(-2.5, -0.3, at.shape) + 2 * (powers[1] < 0))
-        lengths = x[at] if is_scale else np.where((rng.random(at.shape) < 0.4) & (powers[1] == 1), x[at], widths)
+        lengths = x[at] if is_scale else np.where(rng.random(at.shape) < powers[2], x[at], widths)
         # Far from 0, a number may be a quality factor.
         numbers = np.where((rng.random(at.shape) < 0.5) & (x.min() > 10 * np.ptp(x)), x[at] / widths, plain)
-        batches.append(np.where(powers.any(axis=0), abs(y[at]) ** powers[0] * lengths ** powers[1], numbers))
+        batches.append(np.where(powers[:2].any(axis=0), abs(y[at]) ** powers[0] * lengths ** powers[1], numbers))
     return np.asarray(np.nan_to_num(rng.permutation(np.vstack(batches)), nan=1, posinf=1)[:count])

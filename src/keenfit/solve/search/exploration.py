@@ -212,8 +212,9 @@ class Search:
         kind, land, idle = self.whole.likelihood, self.land, 0
         if rounds and land.placers and land.affordable and (not self.fits_well() or self.is_in_doubt()):
             self.build(slice(1))
-        # Moves keep the form of a pulse or a chirp, which may be wrong too.
-        is_plain = not any(isinstance(one, WavePlacer) and one.has_free_form for one in land.placers)
+        # Moves keep the form of a pulse or a chirp, which may be wrong too; and errors in x let many waves fit well.
+        has_xerr = any(term.has_xerr for term, _ in self.whole.having(SquaresTerm))
+        is_plain = not any(isinstance(one, WavePlacer) and (one.has_free_form or has_xerr) for one in land.placers)
         for round_ in range(rounds):
             is_confirmed = idle or (not round_ and kind.compiled and is_plain and (self.agreeing > 1 or land.placers))
             if not land.affordable or idle >= (3 if kind.compiled else 2) or (is_confirmed and self.fits_well()):
