@@ -48,6 +48,7 @@ def test_unbinned_array_with_partitions_outside_the_range(client, events):
     assert f"{(events > 2).sum():,}" in result.findings[-1].message
 
 
+@pytest.mark.long
 def test_weighted_extended_fit_of_parquet_with_no_start(client, events, tmp_path):
     space = pd.DataFrame({"mass": events, "w": np.random.default_rng(2).normal(1, 0.7, len(events))})
     dd.from_pandas(space, npartitions=5).to_parquet(tmp_path)

@@ -184,6 +184,7 @@ def test_without_yerr_the_scatter_is_common_or_robust(loss):
     assert np.median(ratios) == pytest.approx(known.reduced_chi2**0.5, rel=1e-6 if loss == "linear" else 0.12)
 
 
+@pytest.mark.long
 def test_a_robust_loss_covers_with_outliers():
     rng, pulls = np.random.default_rng(0), []
     for _ in range(150):
@@ -195,6 +196,7 @@ def test_a_robust_loss_covers_with_outliers():
     assert [np.std(np.array(pulls)[:, 0]), np.std(np.array(pulls)[:, 1:])] == pytest.approx([1, 1], abs=0.13)
 
 
+@pytest.mark.long
 def test_a_line_that_no_single_set_shows_needs_no_start():
     x, rng = np.linspace(0, 100, 200), np.random.default_rng(0)
     y = rng.normal(0.8 * np.exp(-0.5 * ((x - 71) / 0.8) ** 2) + rng.uniform(0, 3, (300, 1)), 1)

@@ -99,6 +99,7 @@ def test_narrow_types(dtype):
 @pytest.mark.parametrize("yerr", [None, 1e-9, 0.1])
 @pytest.mark.parametrize("model", [PEAK, hidden_peak])
 @pytest.mark.usefixtures("without_stand_ins")
+@pytest.mark.long
 def test_exact_data(model, yerr):
     result = kf.fit(kf.LeastSquares(model, X, peak(X, 2, 0.4, 0.05, 0), yerr))
     np.testing.assert_allclose(list(result.values.values()), [2, 0.4, 0.05, 0], atol=1e-9)

@@ -159,6 +159,7 @@ def test_the_pulses_of_a_pulsar_in_its_events(frequency):
     assert kf.fit(cost).fmin < kf.fit(cost, start=truth, search=False).fmin + 1e-3
 
 
+@pytest.mark.long
 @seeds
 def test_the_carriers_of_beats_that_share_their_envelope(seed):
     def beats(t, a, f, split, p, q, life):

@@ -70,7 +70,8 @@ def _of_parameters(fit: Fit, k: int) -> list[Impact]:
     starts = fit.solution.theta + following(
         fit, held, np.nan_to_num(ends - fit.solution.theta, posinf=0, neginf=0) * held
     )
-    minima = held_minima(fit, held, np.where(held, ends, np.clip(starts, fit.space.lower, fit.space.upper)))
+    starts = np.where(held, ends, np.clip(starts, fit.space.lower, fit.space.upper))
+    minima = held_minima(fit, held, starts, stays_near=True)
     shifts = (
         np.where(minima.converged, fit.space.flipped(minima.theta)[:, k] - fit.values[k], np.nan)
         .reshape(-1, 2)

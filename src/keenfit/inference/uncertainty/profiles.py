@@ -51,10 +51,11 @@ def held_minima(
     cost: Cost | None = None,
     fallback: Array | None = None,
     known: Array | None = None,
+    stays_near: bool = False,
 ) -> Minima:
     """Minimise with the parameters in the mask ``held`` (problems, p) kept as in ``starts``. Where the cost does not
     exist at a start, the free parameters begin at ``fallback`` (by default, the fit's) instead. ``known`` are the
-    values that other starts have led to."""
+    values that other starts have led to. One that ``stays_near`` does not raise loose scales."""
     space, cost = fit.space, cost or fit.cost
     pinned = held | fit.solution.unbounded
     rows = np.arange(len(starts)) if cost.extent.batch else np.zeros(len(starts), dtype=np.int64)
@@ -65,7 +66,7 @@ def held_minima(
         )
         minima = minimise_batch(cost, limits, theta, rows[which], VALUE_ONLY, space)[1]
         if fit.searches and cost.parameters.morphs:
-            errors = errors_of_scales(cost, fit.solution.root) if cost is fit.cost else None
+            errors = errors_of_scales(cost, fit.solution.root) if cost is fit.cost and not stays_near else None
             unfold(cost, limits, minima, rows[which], space, None if known is None else known[which], errors)
         return minima
 
