@@ -193,3 +193,13 @@ def test_a_minimum_where_the_corners_of_a_trapezoid_meet_several_points(seed):
     y, (values, _) = readings(trapezoid, t, list(truth.values()), 0.001, seed)
     result = kf.fit(kf.LeastSquares(trapezoid, t, y, 0.001), start=truth, search=False)
     assert result.chi2 < (((y - trapezoid(t, *values)) / 0.001) ** 2).sum() + 0.5
+
+
+@pytest.mark.parametrize("seed", [5, 6, 13])
+def test_rabi_flops_whose_least_squares_have_a_chance_below_0(seed):
+    def excited(t, rate, dark, contrast, life):
+        return contrast / 2 * (1 - np.exp(-t / life) * np.cos(rate * t)) + dark
+
+    t, truth = np.linspace(0, 1e-4, 60), {"rate": 3e5, "dark": 0.01, "contrast": 0.98, "life": 2e-4}
+    cost = kf.Efficiency(excited, t, np.random.default_rng(seed).binomial(100, excited(t, **truth)), np.full(60, 100))
+    assert kf.fit(cost).fmin == pytest.approx(kf.fit(cost, start=truth, search=False).fmin)

@@ -231,6 +231,10 @@ class Search:
             best = self.best_value()
             idle = 0 if best < math.inf and before - best > PROGRESS * land.unit(np.array(best)) else idle + 1
             given = self.fixed if idle or round_ > 2 else given
+        # A gain in one part may make up for too much loss in another, and fit nearly as well as the true losses.
+        values = self.space.flipped(self.found.theta[:1])
+        if rounds and (values < 0).any() and len(self.candidates.draw_by_dimensions(1, self.fixed)):
+            self._add(land.descend(self.space.flipped(np.where(self.space.free, abs(values), values)), ONLY_ROW, 100))
         return self.found
 
 
