@@ -11,6 +11,7 @@ from typer import Argument, Option
 import keenfit
 from keenfit.cli import costs
 from keenfit.cli.options import Extended, Files, Formula, Points, Shared, column, pairs_of, with_shared
+from keenfit.cli.points import points_cost
 from keenfit.cli.running import run
 from keenfit.cli.sources import Source
 from keenfit.cli.streams import complain, discard, print_out
@@ -61,7 +62,7 @@ def keenfit_command(
 @with_shared
 def line(shared: Shared, points: Points, files: Files) -> None:
     """Fit the straight line intercept + slope*x."""
-    run(files, shared, lambda source: costs.points_cost(source, LINE, points), line=True)
+    run(files, shared, lambda source: points_cost(source, LINE, points), line=True)
 
 
 @app.command(
@@ -74,7 +75,7 @@ def line(shared: Shared, points: Points, files: Files) -> None:
 @with_shared
 def curve(shared: Shared, points: Points, files: Files, formula: Formula) -> None:
     """Fit a curve to points."""
-    run(files, shared, lambda source: costs.points_cost(source, formula, points), formula)
+    run(files, shared, lambda source: points_cost(source, formula, points), formula)
 
 
 def _ranges(ends: tuple[float, float], gap: tuple[float, float] | None) -> list[tuple[float, float]]:
