@@ -11,6 +11,7 @@ from typer import Argument, Option
 import keenfit
 from keenfit.cli import costs
 from keenfit.cli.options import Extended, Files, Formula, Points, Shared, column, pairs_of, with_shared
+from keenfit.cli.parsing import StrictCommand, refuse_idle
 from keenfit.cli.points import points_cost
 from keenfit.cli.running import run
 from keenfit.cli.sources import Source
@@ -27,6 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+command = partial(app.command, cls=StrictCommand)
 
 X = Annotated[str | None, column("The variable.")]
 Weights = Annotated[str | None, column("A weight for each event.")]
@@ -58,14 +60,14 @@ def keenfit_command(
     """
 
 
-@app.command(epilog=_examples("line ohm.csv", "line ohm.csv --x current --y 3 --sigma 0.05 --fix intercept=0"))
+@command(epilog=_examples("line ohm.csv", "line ohm.csv --x current --y 3 --sigma 0.05 --fix intercept=0"))
 @with_shared
 def line(shared: Shared, points: Points, files: Files) -> None:
     """Fit the straight line intercept + slope*x."""
     run(files, shared, lambda source: points_cost(source, LINE, points), line=True)
 
 
-@app.command(
+@command(
     epilog=_examples(
         "curve decay.csv 'a*exp(-x/tau) + c' --x time --y volts --yerr error --plot decay.png",
         "curve runs/*.txt 'a*exp(-x/tau)' --range 0 10 --derive 'half=tau*log(2)' --table decays.csv",
@@ -84,9 +86,7 @@ def _ranges(ends: tuple[float, float], gap: tuple[float, float] | None) -> list[
     return [ends] if gap is None else [(ends[0], gap[0]), (gap[1], ends[1])]
 
 
-@app.command(
-    epilog=_examples("unbinned events.csv 'ns*normal(mu, sigma) + nb*exponential(tau)' --x mass --range 3.5 3.9")
-)
+@command(epilog=_examples("unbinned events.csv 'ns*normal(mu, sigma) + nb*exponential(tau)' --x mass --range 3.5 3.9"))
 @with_shared
 def unbinned(
     shared: Shared,
@@ -107,7 +107,7 @@ def unbinned(
     )
 
 
-@app.command(
+@command(
     epilog=_examples(
         "binned events.csv 'n*normal(mu, sigma)' --x mass --bins 40 --range 80 100",
         "binned spectrum.csv 'n*normal(mu, sigma) + b*uniform()' --low from --high to --counts counts",
@@ -154,7 +154,7 @@ def binned(
     run(files, shared, build, formula)
 
 
-@app.command(
+@command(
     epilog=_examples(
         "templates bins.csv --counts data --template signal --template background --plot stack.png",
         "templates run.root --counts data --template signal --template background",
@@ -178,7 +178,10 @@ def templates(
     resample: Annotated[Literal["data", "templates", "both"] | None, Option(help="What --bootstrap redraws.")] = None,
 ) -> None:
     """Fit the yield of each template in a histogram."""
-    variances, edges = pairs_of("--variance", variance, "COL"), {"x": x, "low": low, "high": high}
+    if shared.bootstrap is None:
+        refuse_idle({"--resample": resample}, "without --bootstrap")
+    variances = pairs_of("--variance", variance, "COL")
+    edges = {"x": x, "low": low, "high": high}
     run(
         [f"{file}:{counts}" if file.lower().endswith(".root") else file for file in files],
         shared,
@@ -187,7 +190,7 @@ def templates(
     )
 
 
-@app.command(
+@command(
     epilog=_examples(
         "workspace model.json --cls --upper-limit",
         "workspace background.json --patch patchset.json --toys 0 --table scan.csv --plot contour.png",

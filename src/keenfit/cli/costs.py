@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from keenfit.cli.parsing import refuse_idle
 from keenfit.cli.sources import Source, variances_role
 from keenfit.costs.binned.cost import Binned
 from keenfit.costs.cost import Cost
@@ -128,12 +129,16 @@ def _contents(source: Source, role: str, column: str, variances: str | None, exa
     return counts, squares
 
 
+def _refuse_centres_with_edges(columns: Mapping[str, str | None]) -> None:
+    if columns["x"] and (columns["low"] or columns["high"]):
+        raise InputError("Give the bins' centres with --x, or their edges with --low and --high, not both.")
+
+
 def bins_cost(
     source: Source, formula: str, columns: Mapping[str, str | None], ranges: Ranges | None, extended: bool | None
 ) -> Cost:
     """``columns`` has what the user gave for counts, variances, and either x or low and high."""
-    if columns["x"] and (columns["low"] or columns["high"]):
-        raise InputError("Give the bins' centres with --x, or their edges with --low and --high, not both.")
+    _refuse_centres_with_edges(columns)
     if source.is_spectrum and not (columns["low"] or columns["high"]):
         columns = {**columns, "x": columns["x"] or "channel", "counts": columns["counts"] or "counts"}
     roles = ("x", "counts") if columns["x"] else ("low", "high", "counts")
@@ -157,7 +162,10 @@ def templates_cost(
     method: str,
 ) -> Cost:
     """``edges`` has what the user gave for x, low and high."""
+    _refuse_centres_with_edges(edges)
     if source.is_histogram:
+        of_tables = {"--variance": variances or None} | {f"--{role}": column for role, column in edges.items()}
+        refuse_idle(of_tables, "on histograms, which have their own edges and variances")
         if len({name.strip("/").partition(";")[0] for name in (counts, *templates)}) <= len(templates):
             raise InputError("A histogram is named twice among --counts and --template.")
         file = file_and_object(source.path)[0]

@@ -8,7 +8,10 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from keenfit.cli.parsing import refuse_idle
 from keenfit.data.arrays import number_of
+from keenfit.engine.ir.graph import Node, substitute, symbol
+from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
 from keenfit.models.formula import DEEPEST, LONGEST, parse
 
@@ -52,14 +55,13 @@ class Shared:
     limit: Annotated[list[str] | None, _fitting("NAME=0:5", "Limits. Either end may be left out.")] = None
     fix: Annotated[list[str] | None, _fitting("NAME=2", "Hold a parameter.")] = None
     search: Annotated[
-        bool, _fitting("", "Whether to look for a better minimum than the start's.", "--search/--no-search")
-    ] = True
-    derive: Annotated[list[str] | None, _fitting("NAME=FORMULA", "A function of the parameters, with its error.")] = (
-        None
-    )
+        bool | None,
+        _fitting("", "Always or never look for a better minimum. By default, when in doubt.", "--search/--no-search"),
+    ] = None
+    derive: Annotated[list[str] | None, _fitting("NAME=FORMULA", "A function of parameters or earlier ones.")] = None
     intervals: Annotated[bool, _fitting("", "Add profile-likelihood intervals.", "--intervals")] = False
     bootstrap: Annotated[int | None, _fitting("N", "Refit N replicas.", min=2, max=10_000_000)] = None
-    seed: Annotated[int, _fitting("N", "Of the bootstrap, or of toys.", min=0)] = 0
+    seed: Annotated[int | None, _fitting("N", "Of the bootstrap, or of toys. By default 0.", min=0)] = None
     scheduler: Annotated[
         str | None, _fitting("ADDRESS", "A Dask scheduler, for Parquet files or a workspace's tests.")
     ] = None
@@ -78,28 +80,46 @@ class Shared:
     dayfirst: Annotated[bool | None, _reading("", "How to read 01/02/2024.", "--dayfirst/--monthfirst")] = None
 
     def choices(self) -> dict[str, Any]:
-        """The arguments of ``fit``."""
-        return {
-            "start": _assigned("--start", self.start, "1", number_of),
-            "limits": _assigned("--limit", self.limit, "0:5", _ends),
-            "fixed": _assigned("--fix", self.fix, "2", number_of),
-        } | ({} if self.search else {"search": False})
+        """Return the arguments of ``fit``."""
+        start = _assigned("--start", self.start, "1", number_of)
+        limits = _assigned("--limit", self.limit, "0:5", _ends)
+        fixed = _assigned("--fix", self.fix, "2", number_of)
+        for name in fixed:
+            idle = {f"--start {name}": start.get(name), f"--limit {name}": limits.get(name)}
+            refuse_idle(idle, f"beside --fix {name}")
+        search = {} if self.search is None else {"search": self.search}
+        return {"start": start, "limits": limits, "fixed": fixed, **search}
 
-    def quantities(self) -> dict[str, str]:
-        pairs = [[part.strip() for part in word.partition("=")] for word in self.derive or ()]
-        named = {name: formula for name, sign, formula in pairs if sign and name.isidentifier()}
-        if len(named) < len(pairs):
-            raise InputError("--derive takes NAME=FORMULA, such as 'half=tau*log(2)', with a new name each time.")
-        for formula in named.values():
-            parse(formula)
-        return named
+    def quantities(self) -> dict[str, Expression]:
+        """Return each --derive as an expression of the parameters, with the earlier ones that it uses written out."""
+        graphs: dict[str, Node] = {}
+        for word in self.derive or ():
+            name, sign, formula = (part.strip() for part in word.partition("="))
+            if not sign or not name.isidentifier() or name in graphs:
+                raise InputError("--derive takes NAME=FORMULA, such as 'half=tau*log(2)', with a new name each time.")
+            if parse(name)[0] is not symbol(name):
+                raise InputError(f"--derive {name} would hide the constant of that name. Choose another.")
+            earlier = {symbol(known): graph for known, graph in graphs.items()}
+            graphs[name] = substitute(parse(formula)[0], earlier)
+        return {name: Expression(graph) for name, graph in graphs.items()}
+
+    def check_figure_options(self) -> None:
+        """Refuse the options of a figure if none is drawn."""
+        if self.plot is None and self.report is None:
+            refuse_idle({"--logx": self.logx, "--logy": self.logy}, "without --plot or --report")
 
 
 @dataclasses.dataclass(frozen=True)
 class Points:
     x: Annotated[str | None, column("The variable. Each column may be a formula of several, such as 'T^2'.")] = None
-    y: Annotated[str | None, column("The measurements. A cell like 189+-13 gives its error too.")] = None
-    yerr: Annotated[str | None, column("The errors of y. Without any, they are estimated from the scatter.")] = None
+    y: Annotated[
+        list[str] | None,
+        column("The measurements, which may be like 189+-13. Repeat it to pool replicates."),
+    ] = None
+    yerr: Annotated[
+        list[str] | None,
+        column("The errors of y, by default from the scatter. A second is the upper error."),
+    ] = None
     xerr: Annotated[str | None, column("The errors of x; or one for all, such as 0.1, 2.0 or 1%.")] = None
     sigma: Annotated[
         list[str] | None, _errors("NUMBER", "One error for every y; or a share of the model, such as 2%.")

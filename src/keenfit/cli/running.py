@@ -13,12 +13,17 @@ import typer
 from keenfit.cli.folders import Outcome, expanded, outcome_of, show_all, table_of
 from keenfit.cli.options import Shared
 from keenfit.cli.output import Fitted, check_paths, for_file, show, write_files
+from keenfit.cli.parsing import refuse_idle
+from keenfit.cli.points import place_of_point
 from keenfit.cli.sources import Source, connected
 from keenfit.cli.wording import in_options
 from keenfit.costs.cost import Cost
 from keenfit.costs.simulation import Resample
 from keenfit.costs.templates.term import TemplatesTerm
+from keenfit.engine.ir.graph import walk
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.runtime.progress import progress
+from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import Finding, FitError, FitWarning, InputError, listed, suggest
 from keenfit.files.writing import write_table
 from keenfit.fitting import fit, fit_straight_line
@@ -44,6 +49,7 @@ def run(
     paths = expanded(files)
     is_alone = paths == list(files[:1])
     check_paths(paths, shared, is_alone)
+    _check_effects(shared, is_alone)
     outcomes: list[Outcome] = []
     with connected(shared.scheduler), warnings.catch_warnings(action="ignore", category=FitWarning):
         try:
@@ -55,6 +61,16 @@ def run(
             if shared.table is not None and outcomes:
                 write_table(shared.table, *table_of(outcomes))
     raise typer.Exit(max(one.status for one in outcomes))
+
+
+def _check_effects(shared: Shared, is_alone: bool) -> None:
+    """Refuse the options whose work nothing would use or show."""
+    shared.check_figure_options()
+    if shared.bootstrap is None:
+        refuse_idle({"--seed": shared.seed}, "without --bootstrap")
+    if not (is_alone or shared.table or shared.json or shared.report):
+        unshown = {"--bootstrap": shared.bootstrap, "--intervals": shared.intervals and shared.save is None}
+        refuse_idle(unshown, "on several files without --table, --json or --report to show it")
 
 
 def _run_one(job: Callable[[str], Fitted], path: str, shared: Shared, outcomes: list[Outcome]) -> None:
@@ -90,7 +106,7 @@ def _failed(path: str, error: Exception) -> Outcome:
 def _fitted(
     shared: Shared,
     choices: dict[str, Any],
-    quantities: dict[str, str],
+    quantities: dict[str, Expression],
     build: Callable[[Source], Cost],
     line: bool,
     resample: Resample | None,
@@ -100,13 +116,7 @@ def _fitted(
     with source.with_places():
         cost = build(source)
     source.check_roles()
-    for name, formula in quantities.items():
-        if name in cost.names:
-            raise InputError(f"--derive {name} would hide the parameter of that name. Choose another.")
-        if unknown := [one for one in parse(formula)[1] if one not in cost.names]:
-            raise InputError(
-                f"--derive {name} uses {unknown[0]!r}, which is no parameter. {suggest(unknown[0], cost.names)}"
-            )
+    _check_quantities(quantities, cost)
     if line and not any(choices.values()):
         result = Result(FitRecord(fit_straight_line(cost)))
     else:
@@ -115,12 +125,27 @@ def _fitted(
     if shared.intervals and result.valid:
         result = _with_intervals(result)
     if shared.bootstrap and result.valid:
-        replicas = result.bootstrap(shared.bootstrap, resample or _resampled(cost), rng=shared.seed)
+        replicas = result.bootstrap(shared.bootstrap, resample or _resampled(cost), rng=shared.seed or 0)
     findings = tuple(_with_lines(one._replace(message=in_options(one.message)), source) for one in result.findings)
     result = Result(record_of(result).described(data=source.description(), findings=findings))
-    derived = {name: result.derive(formula) for name, formula in quantities.items()}
+    derived = {name: result.derive(quantity) for name, quantity in quantities.items()}
     has_peaks = any(curve and numbered_peaks(curve.prediction.model.root) for curve in record_of(result).curves)
     return Fitted(result, source, replicas, derived, result.peaks() if has_peaks and result.valid else None)
+
+
+def _check_quantities(quantities: dict[str, Expression], cost: Cost) -> None:
+    """Refuse, before the fit, a --derive that has the name of a parameter or uses a name that nothing has."""
+    known = list(cost.names)
+    for name, quantity in quantities.items():
+        if name in cost.names:
+            raise InputError(f"--derive {name} would hide the parameter of that name. Choose another.")
+        for node in walk([quantity.node]):
+            if node.op is Op.SYMBOL and node.payload not in known:
+                raise InputError(
+                    f"--derive {name} uses {node.payload!r}, which is no parameter and no earlier --derive."
+                    f" {suggest(node.payload, known)}"
+                )
+        known.append(name)
 
 
 def _with_intervals(result: Result) -> Result:
@@ -143,6 +168,5 @@ def _resampled(cost: Cost) -> Resample:
 def _with_lines(finding: Finding, source: Source) -> Finding:
     if finding.code not in ("outlier", "leverage", "collapsed") or source.streamed or source.is_histogram:
         return finding
-    return finding._replace(
-        message=f"{finding.message} In the file: {listed(map(source.table.place, finding.points))}."
-    )
+    places = listed(place_of_point(source, point) for point in finding.points)
+    return finding._replace(message=f"{finding.message} In the file: {places}.")

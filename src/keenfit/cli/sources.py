@@ -11,6 +11,7 @@ import numpy as np
 
 from keenfit.cli.expressions import Computed, computed, looks_like_a_formula
 from keenfit.cli.options import Shared
+from keenfit.cli.parsing import refuse_idle
 from keenfit.errors import InputError, listed, optional_module
 from keenfit.files.formats.parquet_sets import ParquetSet, is_pattern
 from keenfit.files.reading import read
@@ -32,6 +33,9 @@ class Source:
         self._computed: dict[str, Computed] = {}
         self.streamed = is_pattern(path) or shared.scheduler is not None
         options: Any = {key: getattr(shared, key) for key in ("sheet", "decimal", "separator", "dayfirst")}
+        if self.streamed:
+            given = {f"--{key}": value is not None for key, value in options.items()}
+            refuse_idle(given, "on Parquet files that are read as one data set")
         self.contents: Any = ParquetSet(path) if self.streamed else read(path, **options)
 
     @property

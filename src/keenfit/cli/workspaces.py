@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from keenfit.cli.options import Shared
 from keenfit.cli.output import check_outputs, kind_of, write_files
+from keenfit.cli.parsing import refuse_idle
 from keenfit.cli.sources import connected
 from keenfit.cli.streams import print_out
 from keenfit.cli.wording import in_options
@@ -38,10 +39,26 @@ def run_workspace(request: Request, shared: Shared) -> int:
     inputs = [os.path.expanduser(name) for name in (request.file, request.patch) if name]
     check_outputs(inputs, [(key, getattr(shared, key)) for key in ("table", "plot", "report", "save")])
     patch = None if request.patch is None else parsed_json(request.patch, "")[0]
+    is_scan = isinstance(patch, dict) and request.signal is None
+    _check_effects(request, shared, is_scan)
     with connected(shared.scheduler) as client, warnings.catch_warnings(action="ignore", category=FitWarning):
-        options = {"toys": request.toys, "rng": shared.seed, "executor": client}
-        job = _scan if isinstance(patch, dict) and request.signal is None else _one
+        options = {"toys": request.toys, "rng": shared.seed or 0, "executor": client}
+        job = _scan if is_scan else _one
         return job(request, patch, shared, options)
+
+
+def _check_effects(request: Request, shared: Shared, is_scan: bool) -> None:
+    """Refuse the options that this kind of run would not use."""
+    shared.check_figure_options()
+    if request.toys == 0:
+        refuse_idle({"--seed": shared.seed}, "beside --toys 0")
+    if is_scan:
+        refuse_idle({"--logy": shared.logy}, "on a scan of all the signals, without --signal")
+    elif not (request.cls or request.upper_limit):
+        of_tests = {"--toys": request.toys, "--seed": shared.seed, "--scheduler": shared.scheduler}
+        refuse_idle(of_tests, "without --cls or --upper-limit")
+    elif request.toys == 0:
+        refuse_idle({"--scheduler": shared.scheduler}, "on one fit with --toys 0")
 
 
 def _scan(request: Request, patches: Any, shared: Shared, options: dict[str, Any]) -> int:
