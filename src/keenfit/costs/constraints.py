@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from keenfit.containers.labels import Labels, misplaced, permutation
 from keenfit.costs.cost import Cost
 from keenfit.costs.goodness import Agreement, HasChi2
 from keenfit.costs.simulation import Simulates
 from keenfit.costs.term import Extent, Family, Likelihood, Measured, Parameters, Prior, Term
 from keenfit.data.arrays import NOT_FINITE, Column, column_of, refuse, refuse_masked
 from keenfit.data.covariances import cholesky_of
-from keenfit.data.labels import Labels, misplaced, permutation
 from keenfit.data.pairing import by_label, taken, with_common_labels
 from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import Array, Node, parameter, substitute, sum_of, symbol, walk

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keenfit.data.columnar import as_masked, field_names, is_columnar
+from keenfit.containers.columnar import as_masked, field_names, is_columnar
+from keenfit.containers.labels import Labels, labels_of, labels_of_rows
 from keenfit.data.guard import LARGEST_COPIED, Guard
-from keenfit.data.labels import Labels, labels_of, labels_of_rows
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import PARTS, cached, read_only
 from keenfit.errors import InputError

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from keenfit.containers.labels import misplaced
 from keenfit.data.arrays import Column
 from keenfit.data.bin_axes import BinAxis
-from keenfit.data.labels import misplaced
 from keenfit.engine.ir.graph import parameter, walk
 from keenfit.errors import InputError
 from keenfit.models.model import Model, model_of

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keenfit.containers import uhi
+from keenfit.containers.labels import Labels, misplaced, permutation
 from keenfit.data.arrays import Column, column_of, in_unit_of, refuse, refuse_masked
-from keenfit.data.labels import Labels, misplaced, permutation
 from keenfit.data.pairing import order_by_label, taken, transposed
 from keenfit.errors import InputError
-from keenfit.models import uhi
 
 _NO_LABELS = Labels()
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keenfit.containers.labels import Labels, conflict
 from keenfit.data.arrays import Column, column_of
-from keenfit.data.labels import Labels, conflict
 from keenfit.data.pairing import transposed
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError

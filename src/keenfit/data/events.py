@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from keenfit.containers.columnar import flattened, is_columnar
+from keenfit.containers.labels import labels_of_rows
 from keenfit.data import arrays
 from keenfit.data.arrays import Column, column_of
-from keenfit.data.columnar import flattened, is_columnar
 from keenfit.data.guard import LARGEST_COPIED, Guard
-from keenfit.data.labels import labels_of_rows
 from keenfit.data.pairing import require_paired
 from keenfit.data.ranges import categories_of, describe, inside, intervals_of
 from keenfit.data.selection import Selection

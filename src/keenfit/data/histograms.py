@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keenfit.containers import uhi
+from keenfit.containers.labels import Labels, permutation
 from keenfit.data import bin_axes
 from keenfit.data.arrays import NOT_FINITE, Column, column_of, in_unit_of, refuse, squared
 from keenfit.data.bin_axes import BinAxis, Binning
 from keenfit.data.bin_axes import checked_edges as checked_edges
-from keenfit.data.labels import Labels, permutation
 from keenfit.data.pairing import by_label, require_paired, taken, transposed, with_common_labels
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
-from keenfit.models import uhi
 from keenfit.models.shapes.tabulated import refuse_shuffled
 
 

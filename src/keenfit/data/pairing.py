@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from keenfit.containers.labels import Labels, agree, conflict, misplaced, permutation
 from keenfit.data.arrays import Column, refuse_masked
-from keenfit.data.labels import Labels, agree, conflict, misplaced, permutation
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from keenfit.containers import uhi
 from keenfit.engine.ir.graph import ONE, ZERO, Array, Node, lookup, make, where
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.printing import numbers
 from keenfit.engine.runtime.caches import LARGE, cached
 from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
-from keenfit.models import uhi
 from keenfit.models.shape import FACTORIES, SPELLINGS, Shape, Span, constructor, shape_node, spell_shape, variable_of
 from keenfit.models.shapes.two_way import Histogram2D
 
