@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from keenfit.data.blind_numbers import is_blind, marked
 from keenfit.data.cubes import Cube
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import read_only
 from keenfit.errors import InputError, optional_module
 from keenfit.inference.assessment.fit import curve_of
+from keenfit.inference.censorship import Censor, Gated
 from keenfit.inference.ensembles.studies import Study
 from keenfit.inference.estimate import ByName
 from keenfit.inference.records import FitRecord
@@ -34,6 +36,9 @@ class Ensemble(Shown):
     """
 
     __slots__ = ("_study",)
+
+    def __new__(cls, study: Study) -> Ensemble:
+        return object.__new__(cls if study.blinding is None else _BlindEnsemble)
 
     def __init__(self, study: Study) -> None:
         self._study = study
@@ -104,7 +109,8 @@ class Ensemble(Shown):
     @property
     def values(self) -> Mapping[str, Array]:
         """Each parameter's best values."""
-        return self._by_name(self._study.outcomes.values)
+        values = self._by_name(self._study.outcomes.values)
+        return ByName({name: marked(own) if name in self._study.blind_names else own for name, own in values.items()})
 
     @property
     def errors(self) -> Mapping[str, Array]:
@@ -149,8 +155,11 @@ class Ensemble(Shown):
 
         study = self._study
         curves = [] if study.rows is None else [curve_of(*part) for part in study.rows.cost.data_terms]
-        values, errors = derive_rows(self.names, study.outcomes.values, study.covariance, curves, quantity)
-        return Measured(self._cube.shaped(values), self._cube.shaped(errors))
+        values, errors = derive_rows(
+            self.names, study.outcomes.values, study.covariance, curves, quantity, study.blind_names
+        )
+        shaped = self._cube.shaped(np.asarray(values))
+        return Measured(marked(shaped) if is_blind(values) else shaped, self._cube.shaped(errors))
 
     def _pulls(self) -> Array:
         if (pulls := self._study.pulls) is None:
@@ -228,3 +237,12 @@ class Ensemble(Shown):
             raise InputError(f"Two of the maps or dimensions would be called {twice[0]!r}. Rename the parameter.")
         maps = {label: (cube.dimensions, np.array(one)) for label, one in zip(labels, columns, strict=True)}
         return xarray.Dataset(maps, cube.coordinates)
+
+
+class _BlindEnsemble(Gated, Ensemble):
+    """Fits with a blind parameter."""
+
+    __slots__ = ()
+
+    def _censor(self) -> Censor:
+        return Censor(self._study.names, self._study.blind_names)

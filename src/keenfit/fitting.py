@@ -5,7 +5,8 @@ from __future__ import annotations
 import inspect
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from keenfit.data.arrays import column_names, count_of, number_of
 from keenfit.errors import FitError, FitWarning, InputError, listed
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.assessment.verdict import failures
+from keenfit.inference.censorship import Censor
 from keenfit.inference.records import FitRecord, Record
 from keenfit.models.functions.called import name_of
 from keenfit.result import Result
@@ -31,22 +33,31 @@ if TYPE_CHECKING:
 
 LINE = "intercept + slope*x"
 _MANY_PARAMETERS = 400  # from which a sum is fitted like a global fit, with no matrix of them all
+_NO_GATE = nullcontext()
 Values = Mapping[str, Any] | None
 Limits = Mapping[str, tuple[Any, Any]] | None
 
 
 def _result(fitted: FitRecord, check: bool, request: Any = None) -> Result:
+    """Return the result, blind if that was requested, once its failure is raised and its warnings are given."""
     record: Record = fitted
     if request:
         from keenfit.inference.blinding import Blinding, BlindRecord
 
         record = BlindRecord(fitted, Blinding.of(request, fitted.estimate.names, fitted.estimate.errors))
     result = Result(record)
-    if not record.valid and check:
-        raise FitError(record.censor("\n".join(finding.message for finding in failures(fitted.goodness))), result)
-    for finding in record.warnings():
+    with _gate(fitted.estimate.names, record.blind_names, stacklevel=3):
+        if not record.valid and check:
+            raise FitError("\n".join(finding.message for finding in failures(fitted.goodness)), result)
+        findings = record.warnings()
+    for finding in findings:
         warnings.warn(finding.message, FitWarning, stacklevel=3)
     return result
+
+
+def _gate(names: Sequence[str], blind: Collection[str] | None, stacklevel: int = 2) -> AbstractContextManager[None]:
+    """Return the context that keeps blind values out of exceptions and warnings, if there are any."""
+    return Censor(names, blind).gate(stacklevel) if blind else _NO_GATE
 
 
 def _blinding_request(cost: Cost, blind: Any, fixed: Any) -> Any:
@@ -106,19 +117,29 @@ def fit(
     cost = cost if shared is not None else prepare(cost, batch=False)
     hidden = None if blind is None else _blinding_request(prepare(cost, None), blind, fixed)
     start = own_start(start, cost, fixed)
+    with _gate(cost.names if hidden else (), hidden):
+        record = _minimum(cost, shared, start, limits, fixed, search)
+    return _result(record, check, hidden)
+
+
+def _minimum(
+    cost: Cost, shared: Sequence[str] | None, start: Values, limits: Limits, fixed: Values, search: Searching
+) -> FitRecord:
+    """Return the record of the fit, which is repeated if its model proves at the minimum not to be the user's."""
     if shared is not None or (len(cost.terms) > 2 and len(cost.names) >= _MANY_PARAMETERS):
         from keenfit.inference.pooling.layout import layout_of_batch, layout_of_sum
         from keenfit.inference.pooling.record import PooledRecord
 
         request = start, limits, fixed, search
         if layout := layout_of_sum(cost, *request) if shared is None else layout_of_batch(cost, shared, *request):
-            return _result(PooledRecord(layout, layout.given, search), check, hidden)
+            return PooledRecord(layout, layout.given, search)
     while True:
         space, given = parameter_space(cost, start, limits, fixed, search)
         found = with_phases_wrapped(solve_rows(cost, space, given, search))
         fitted = Fit(found, given, searches=search is not False)
-        if (cost := check_at(found.cost, fitted.values, lambda: fitted.solution.errors)) is found.cost:  # noqa: B023
-            return _result(FitRecord(fitted), check, hidden)
+        cost = check_at(found.cost, fitted.values, lambda: fitted.solution.errors)  # noqa: B023
+        if cost is found.cost:
+            return FitRecord(fitted)
 
 
 def fit_line(
@@ -184,12 +205,15 @@ def fit_many(
 
     cost = prepare(cost, batch=True)
     hidden, start = None if blind is None else _blinding_request(cost, blind, fixed), own_start(start, cost, fixed)
-    while True:
-        study = fit_rows(cost, row_spaces(cost, start, limits, fixed, search), search, executor)
-        if (checked := check_rows(cost, study)) is cost:
-            break
-        cost = checked
-    if rows := poor_rows(study):
+    with _gate(cost.names, hidden):
+        while True:
+            study = fit_rows(cost, row_spaces(cost, start, limits, fixed, search), search, executor)
+            checked = check_rows(cost, study)
+            if checked is cost:
+                break
+            cost = checked
+        rows = poor_rows(study)
+    if rows:
         message = (
             f"The model does not describe the data in {len(rows):,} of {cost.extent.batch:,} rows ({listed(rows, 5)}),"
             f" so their errors mean little. Print or plot the result of one: fits[{rows[0]}]."

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from keenfit.costs.binned.poisson import confidence
+from keenfit.data.blind_numbers import is_blind, marked
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import read_only
 from keenfit.errors import optional_module
@@ -27,14 +28,21 @@ class Posterior(Shown):
     """
 
     def __init__(self, draws: Draws, best: Mapping[str, float], curves: Sequence[Curve | None]) -> None:
+        self._blind = [name for name, value in best.items() if is_blind(value)]
         self._draws, self._curves = draws, curves if any(curve and any(curve.units) for curve in curves) else ()
         flat = dict(zip(draws.names, read_only(draws.chains.reshape(-1, len(draws.names))).T, strict=True))
         self.names = tuple(best)
         self.values: Mapping[str, Array] = ByName(
-            {name: flat[name] if name in flat else np.broadcast_to(value, len(self)) for name, value in best.items()}
+            {
+                name: self._shown(name, flat[name]) if name in flat else np.broadcast_to(value, len(self))
+                for name, value in best.items()
+            }
         )
         self.rhat: Mapping[str, float] = ByName(zip(draws.names, draws.rhat.tolist(), strict=True))
         self.ess: Mapping[str, float] = ByName(zip(draws.names, draws.ess.tolist(), strict=True))
+
+    def _shown(self, name: str, values: Any) -> Any:
+        return marked(values) if name in self._blind else values
 
     def __len__(self) -> int:
         return int(self._draws.chains[..., 0].size)
@@ -43,13 +51,14 @@ class Posterior(Shown):
         """The central credible interval; 68.3% unless ``cl`` is given."""
         tail = (1 - confidence(cl)) / 2
         low, high = np.quantile(self.values[name], [tail, 1 - tail]).tolist()
-        return low, high
+        return self._shown(name, low), self._shown(name, high)
 
     def derive(self, quantity: Any) -> Array:
         """The draws of a formula, expression or function of the parameters."""
         from keenfit.inference.uncertainty.derived import derive_rows
 
-        return derive_rows(self.names, np.column_stack([*self.values.values()]), None, self._curves, quantity)[0]
+        table = np.column_stack([*self.values.values()])
+        return derive_rows(self.names, table, None, self._curves, quantity, self._blind)[0]
 
     def _document(self) -> Document:
         rows: list[list[Cell]] = []

@@ -17,6 +17,7 @@ from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy, read_only
 from keenfit.errors import Finding, FitError, InputError, Message, optional_module
 from keenfit.inference.assessment.fit import Fit
+from keenfit.inference.censorship import Censor, Gated
 from keenfit.inference.estimate import ByName, ByParameter, FittedValues
 from keenfit.inference.records import Part, Record, Untrusted
 from keenfit.report.shown import Shown
@@ -44,6 +45,9 @@ class Result(Shown):
 
     _record: Record
 
+    def __new__(cls, record: Record) -> Result:
+        return object.__new__(cls if record.blinding is None else _BlindResult)
+
     def __init__(self, record: Record) -> None:
         self.__dict__["_record"] = record
 
@@ -67,9 +71,10 @@ class Result(Shown):
     @lazy
     def values(self) -> Mapping[str, Any]:
         """The best value of each parameter. Where there are ``a[0]``, ``a[1]`` and so on, ``a`` gives their array."""
-        values = FittedValues(zip(self.names, self._record.estimate.values.tolist(), strict=True))
-        values.blind = self._record.blind_names
-        return values
+        values = self._record.estimate.values.tolist()
+        if self._record.blind_names:
+            values = list(map(self._record.shown, self.names, values))
+        return FittedValues(zip(self.names, values, strict=True))
 
     @lazy
     def errors(self) -> Mapping[str, Any]:
@@ -162,7 +167,9 @@ class Result(Shown):
         """The fitted curve or density at ``x`` (a mapping, for several variables); if extended, events per unit x."""
         from keenfit.inference.uncertainty import propagation
 
-        return propagation.predict(self._record.curve(part), self._record.true_estimate, x)[()]
+        curve = propagation.predict(self._record.curve(part), self._record.true_estimate, x)[()]
+        self._record.screened("predict", curve)
+        return curve
 
     def band(
         self, x: Any, cl: float | None = None, prediction: bool = False, *, yerr: Any = None, part: Part = None
@@ -184,6 +191,7 @@ class Result(Shown):
         from keenfit.inference.uncertainty import calibration
 
         x, error = calibration.invert(self._record, part, y, yerr, range)
+        self._record.screened("invert", x)
         return _measured((x, error) if x.ndim else (float(x), float(error)))
 
     def peaks(self, *, part: Part = None) -> Peaks:
@@ -201,7 +209,10 @@ class Result(Shown):
         """Each term of the model at ``x``, under the name of its yield or amplitude. They add up to ``predict(x)``."""
         from keenfit.inference.uncertainty import propagation
 
-        return ByName(propagation.components(self._record.curve(part), self._record.true_estimate, x))
+        components = propagation.components(self._record.curve(part), self._record.true_estimate, x)
+        for curve in components.values():
+            self._record.screened("components", curve)
+        return ByName(components)
 
     def expected(self, *, part: Part = None) -> Array:
         """The counts that a binned or template fit, or a workspace or one of its regions, expects in each bin."""
@@ -209,7 +220,9 @@ class Result(Shown):
         term, places, _ = self._record.chosen_part(part)
         if not isinstance(term, HasBins):
             raise InputError("expected() is for binned and template fits. Use predict(x).")
-        return np.array(term.bin_means(self._record.true_estimate.values[None, places])[0])
+        counts = np.array(term.bin_means(self._record.true_estimate.values[None, places])[0])
+        self._record.screened("expected", np.append(counts, counts.sum()))
+        return counts
 
     def yields(self, *, part: Part = None) -> Mapping[str, Measured]:
         """The events that each template has after the fit; or each sample of a workspace, or of one of its regions."""
@@ -259,7 +272,7 @@ class Result(Shown):
         """``(value, error)`` of a formula, expression or function of the parameters, such as ``"tau*log(2)"``."""
         from keenfit.inference.uncertainty.derived import derive
 
-        return _measured(derive(self._record.estimate, self._record.curves, quantity))
+        return _measured(derive(self._record.estimate, self._record.curves, quantity, self._record.blind_names))
 
     def interval(
         self, name: str, cl: float | None = None, *, toys: int | None = None, rng: Any = None, executor: Any = None
@@ -275,7 +288,8 @@ class Result(Shown):
             low, high = self._build_on(
                 "interval", lambda fit: feldman_cousins(fit, name, cl, toys, rng, executor), name
             )
-            return low + self._record.offset(name), high + self._record.offset(name)
+            offset = self._record.offset(name)
+            return self._ends(name, (low + offset, high + offset))
         return self.intervals(cl, [name])[name]
 
     def intervals(
@@ -286,7 +300,11 @@ class Result(Shown):
         In a global fit they are by default those of the shared parameters.
         """
         wanted = self._record.main_names if names is None else [names] if isinstance(names, str) else names
-        return ByName(_trusting(self._record.intervals_of, wanted, cl))
+        found = _trusting(self._record.intervals_of, wanted, cl)
+        return ByName({name: self._ends(name, ends) for name, ends in found.items()})
+
+    def _ends(self, name: str, ends: tuple[float, float]) -> tuple[float, float]:
+        return self._record.shown(name, ends[0]), self._record.shown(name, ends[1])
 
     def profile(self, name: str, points: Any = 41, *, sigmas: float = 3.0) -> Profile:
         """The rise of the cost along one parameter, with the others refitted.
@@ -297,7 +315,9 @@ class Result(Shown):
 
         at = column_of("points", points).values.ravel() if np.ndim(points) else count_of("points", points, 3)
         scan = _trusting(self._record.profile, name, at, sigmas)
-        return Profile(*scan[:3], ByName(zip(scan.names, scan.values.T, strict=True)), scan.best, scan.error)
+        shown = self._record.shown
+        values = ByName({one: shown(one, column) for one, column in zip(scan.names, scan.values.T, strict=True)})
+        return Profile(name, shown(name, scan.points), scan.rise, values, shown(name, scan.best), scan.error)
 
     def contour(self, a: str, b: str, cl: float | None = None, *, points: int = 48) -> Contour:
         """The outline of the region that holds both true values with probability ``cl`` (68.3% by default)."""
@@ -414,7 +434,8 @@ class Result(Shown):
         ----------
         values
             The truth of some parameters in place of their fitted values, such as an injected signal. One that is
-            fixed is still fitted at its fixed value, which shows the bias of a wrong one.
+            fixed is still fitted at its fixed value, which shows the bias of a wrong one. A blind parameter stays
+            blind at this result's own value, and is not blind at a number of yours.
         fit_with
             Another cost on the same variables and range, whose model fits the toys in place of this one. What is fixed
             or limited here is so there. Or that cost's ``Result``, with its own fixed values and limits.
@@ -425,6 +446,10 @@ class Result(Shown):
         other = fit_with._record.fit("fit_with") if isinstance(fit_with, Result) else fit_with
         if lost := [one for one in self._record.blind_names if one not in getattr(fit_with, "names", [one])]:
             raise InputError(f"The other model must have {lost[0]} too. Under another name it would not be blind.")
+        if self._record.blind_names and isinstance(values, Mapping):
+            # This result's own blind value stands for the fitted one, which the toys have by default.
+            own = {name: self.values[name] for name in self._record.blind_names}
+            values = {name: value for name, value in values.items() if not np.array_equal(value, own.get(name, np.nan))}
         study = self._build_on("toys", lambda fit: studies.toys(fit, n, rng, executor, values, other))
         # Beside a truth that the user has chosen, a shifted value would give the offset away.
         return Ensemble(study.blinded(self._record.blinding and self._record.blinding.without(values or ())))
@@ -543,6 +568,13 @@ class Result(Shown):
         from keenfit.files.saved.results import write_saved
 
         write_saved(path, self._record.saved())
+
+
+class _BlindResult(Gated, Result):
+    """A result with a blind parameter, and with the data that could show it."""
+
+    def _censor(self) -> Censor:
+        return self._record.censor  # type: ignore[attr-defined, no-any-return]
 
 
 def _measured(pair: tuple[Any, Any]) -> Measured:

@@ -15,6 +15,7 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.preparation import prepare
 from keenfit.data.arrays import column_of
+from keenfit.data.blind_numbers import refuse_blind
 from keenfit.data.ranges import describe
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import read_only
@@ -169,6 +170,7 @@ def scan(
             raise InputError(f"{one!r} is not a parameter. {suggest(one, names)}")
     if name in over:
         raise InputError(f"{name} is the signal, so it cannot be scanned over too. For its own scan, use profile().")
+    refuse_blind("A value in over", list(over.values()))
     points = {key: read_only(np.array(column_of(key, values).values)) for key, values in over.items()}
     if len({values.shape for values in points.values()}) > 1 or not all(
         values.ndim == 1 and values.size and np.isfinite(values).all() for values in points.values()

@@ -14,6 +14,7 @@ from keenfit.costs.goodness import Agreement, HasChi2
 from keenfit.costs.simulation import Simulates
 from keenfit.costs.term import Extent, Family, Likelihood, Measured, Parameters, Prior, Term
 from keenfit.data.arrays import NOT_FINITE, Column, column_of, refuse, refuse_masked
+from keenfit.data.blind_numbers import refuse_blind
 from keenfit.data.covariances import cholesky_of
 from keenfit.data.pairing import by_label, taken, with_common_labels
 from keenfit.engine.derivatives.forward import Derivatives
@@ -50,6 +51,7 @@ class Constraint(Cost):
         names = (name,) if isinstance(name, str) else tuple(name) if np.iterable(name) else ()
         if not names or not all(isinstance(one, str) for one in names) or len(set(names)) < len(names):
             raise InputError(f"A constraint needs a name or a list of different names, not {name!r}.")
+        refuse_blind(f"The value of {listed(names)}", value)
         measured = column_of(f"the value of {listed(names)}", value)
         if measured.unit is not None:
             raise InputError(f"{measured.name} has a unit. Give plain numbers, in the units of the data.")

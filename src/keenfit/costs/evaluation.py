@@ -13,6 +13,7 @@ from keenfit.costs.fidelity import check_at
 from keenfit.costs.goodness import impossible
 from keenfit.costs.preparation import prepare
 from keenfit.data.arrays import column_of, refuse
+from keenfit.data.blind_numbers import refuse_blind
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, listed, suggest
 from keenfit.objective.space import ParameterSpace
@@ -51,6 +52,8 @@ def _points(cost: Cost, values: Mapping[str, Any]) -> tuple[Array, Array, tuple[
         raise InputError(f"{unknown[0]!r} is not a parameter. {suggest(unknown[0], cost.names)}")
     if missing := [name for name in cost.names if name not in values]:
         raise InputError(f"The cost needs a value of {listed(missing)}.")
+    for name in cost.names:
+        refuse_blind(f"The value of {name}", values[name])
     columns = [column_of(name, values[name]) for name in cost.names]
     for column in columns:
         if column.unit is not None or column.mask is not None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from keenfit.containers.columnar import as_masked, field_names, is_columnar
 from keenfit.containers.labels import Labels, labels_of, labels_of_rows
+from keenfit.data.blind_numbers import refuse_blind
 from keenfit.data.guard import LARGEST_COPIED, Guard
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import PARTS, cached, read_only
@@ -313,6 +314,7 @@ def _sixteenths(length: int) -> Array:
 def number_of(name: str, value: Any) -> float:
     if type(value) in _NUMBERS and value == value:
         return float(value)
+    refuse_blind(name, value)
     if is_quantity(value):
         raise InputError(f"{name} has a unit. Give a plain number, in the units of the data.")
     if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):

@@ -5,8 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -19,6 +18,7 @@ from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import Finding, InputError, listed, suggest
 from keenfit.inference.assessment.fit import Fit
+from keenfit.inference.censorship import Censor
 from keenfit.inference.estimate import Curve, Quality, Summary
 from keenfit.inference.records import Record, Saved, Untrusted
 from keenfit.objective.estimate import Estimate
@@ -29,14 +29,12 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Request = dict[str, tuple[str, float | None]]  # the phrase, and the size if it was given
 _USUAL_ERRORS = 1e-7, 0.5  # for which the size is 1; so wide that the variants of one analysis share their offset
+_SAME_NUMBER = 1e-11  # relative; above the rounding of a model, and too narrow to be met by chance
 _TELLING = ("significance", "upper_limit", "cls")  # they say how far a parameter is from 0
 _WITHOUT_VALUES = frozenset(
     [
         "poor-fit",
         "too-good",
-        "asymmetric",
-        "dropped",
-        "not-compiled",
         "simulation-error",
         "whole-numbers",
         "per-category",
@@ -46,9 +44,6 @@ _WITHOUT_VALUES = frozenset(
 )
 # Less the other yields, the number of events is the blind one.
 _COUNT = re.compile(r"(?<= on )(?:up to )?[\d,]+ (?=(?:weighted )?events)| with -?\d[\d,.e+-]* (?:weighted )?events")
-_NUMBER = re.compile(
-    r"(?:(?P<name>[^\W\d][\w\[\]]*) = )?(?<![\w\[.])[-−+]?(?:\d[\d,]*\d|\d)(?:\.\d+)?(?:e[-+]?\d+)?(?![\w\]])"
-)
 
 
 def request_of(blind: Any, names: Sequence[str], fixed: Any) -> Request:
@@ -113,27 +108,9 @@ class Blinding(NamedTuple):
         offsets, sizes = ({name: value for name, value in own.items() if name not in names} for own in self)
         return Blinding(offsets, sizes)
 
-    def text(self, message: str, names: Sequence[str]) -> str:
-        """Any number may give a value away, as the place of a peak does. Only the other parameters' own are kept."""
-
-        def masked(match: re.Match[str]) -> str:
-            name = match["name"]
-            return match[0] if name in names and name not in self.offsets else f"{name} = " * bool(name) + "(blind)"
-
-        return _NUMBER.sub(masked, message)
-
     @staticmethod
     def title(title: str) -> str:
         return _COUNT.sub("", title)
-
-    def finding(self, finding: Finding, names: Sequence[str]) -> Finding:
-        if finding.code == "at-limit" and (own := [name for name in finding.parameters if name in self.offsets]):
-            return Finding(
-                "asymmetric", f"The symmetric error of {listed(own)} misleads. Quote interval() instead.", tuple(own)
-            )
-        return (
-            finding if finding.code in _WITHOUT_VALUES else finding._replace(message=self.text(finding.message, names))
-        )
 
     def notice(self) -> Finding:
         shifted = listed(f"{name} (by up to ±{size:g})" for name, size in self.sizes.items())
@@ -144,23 +121,13 @@ class Blinding(NamedTuple):
         )
 
 
-@contextmanager
-def masked_messages(blinding: Blinding, names: Sequence[str]) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        if any(f"{name} = " in str(error) for name in blinding.offsets):
-            raise InputError(blinding.text(str(error), names)) from None
-        raise
-
-
 class BlindRecord(Record):
     has_data = True
 
     def __init__(self, inner: Record, blinding: Blinding) -> None:
         self._inner, self.blinding, self.intervals = inner, blinding, {}
         self.estimate, self.valid, self.fmin = blinding.estimate(inner.estimate), inner.valid, inner.fmin
-        inner.censor = self.censor = lambda message: blinding.text(message, inner.estimate.names)
+        self.censor = Censor(inner.estimate.names, blinding.offsets)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle is a saved file too."""
@@ -179,7 +146,20 @@ class BlindRecord(Record):
         return self._inner.estimate
 
     def _findings(self, findings: Sequence[Finding]) -> list[Finding]:
-        return [self.blinding.finding(one, self.estimate.names) for one in findings]
+        return [self._censored(one) for one in findings]
+
+    def _censored(self, finding: Finding) -> Finding:
+        """Return the finding without what could show a blind value."""
+        own = tuple(name for name in finding.parameters if name in self.blinding.offsets)
+        # An interval that ends on a limit reaches down by the true distance from that limit.
+        if own and finding.code in ("at-limit", "asymmetric"):
+            names = finding.parameters if finding.code == "asymmetric" else own
+            message = f"The symmetric error of {listed(names)} misleads. Quote interval() instead."
+            return Finding("asymmetric", message, names)
+        counts_no_yield = finding.code == "dropped" and not self._moves_yields
+        if finding.code in (*_WITHOUT_VALUES, "asymmetric") or counts_no_yield:
+            return finding
+        return finding._replace(message=self.censor.text(finding.message))
 
     @lazy
     def summary(self) -> Summary:
@@ -195,8 +175,9 @@ class BlindRecord(Record):
         )
 
     @property
-    def blind_names(self) -> Sequence[str]:
-        return list(self.blinding.offsets)
+    def blind_names(self) -> Collection[str]:
+        names: Collection[str] = self.blinding.offsets.keys()
+        return names
 
     @lazy
     def _moves_yields(self) -> bool:
@@ -269,10 +250,9 @@ class BlindRecord(Record):
 
     def _guarded(self, job: Callable[[], T]) -> T:
         try:
-            with masked_messages(self.blinding, self.estimate.names):
-                return job()
+            return job()
         except Untrusted as failure:
-            raise Untrusted(self.censor(failure.message), BlindRecord(failure.record, self.blinding)) from None
+            raise Untrusted(failure.message, BlindRecord(failure.record, self.blinding)) from None
 
     def build_on(self, what: str, job: Callable[[Fit], T], names: Sequence[str] = ()) -> T:
         if what in _TELLING and (own := [name for name in names if name in self.blinding.offsets]):
@@ -280,6 +260,17 @@ class BlindRecord(Record):
         if what in ("sweights", "integral") and self._moves_yields:
             raise InputError(f"{what} would show a yield that is blind.")
         return self._guarded(lambda: self._inner.build_on(what, job, names))
+
+    def screened(self, what: str, numbers: Any) -> None:
+        places = np.flatnonzero([name in self.blind_names for name in self.estimate.names])
+        truths = self.true_estimate.values[places]
+        found = np.sort(np.ravel(getattr(numbers, "magnitude", np.asarray(numbers))))
+        room = _SAME_NUMBER * abs(truths)
+        # A value of 0 is passed over, since a curve may vanish for any reason.
+        is_shown = np.searchsorted(found, truths - room, "right") < np.searchsorted(found, truths + room, "left")
+        if is_shown.any():
+            name = self.estimate.names[places[is_shown.argmax()]]
+            raise InputError(f"{what} would show the true value of {name}, which is blind. To see the fit, use plot().")
 
     def offset(self, name: str) -> float:
         return float(self.blinding.offsets.get(name, 0.0))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keenfit.data.blind_numbers import is_blind, marked
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import FrozenDict, read_only
 from keenfit.errors import Finding, suggest
@@ -29,13 +30,16 @@ class ByParameter(ByName):
         entries = list[float]()
         while (key := f"{name}[{len(entries)}]") in self:
             entries.append(self[key])
-        return read_only(np.array(entries)) if entries else super().__missing__(name)
+        if not entries:
+            return super().__missing__(name)
+        array = read_only(np.array(entries))
+        return marked(array) if is_blind(entries[0]) else array
 
 
 class FittedValues(ByParameter):
-    """As the start of another fit they may have names that it lacks. Those that are ``blind`` are no start."""
+    """As the start of another fit they may have names that it lacks."""
 
-    blind: Sequence[str] = ()
+    are_fitted = True
 
 
 class Curve(NamedTuple):

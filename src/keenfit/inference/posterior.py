@@ -182,7 +182,9 @@ def draw(fit: Fit, count: int, rng: np.random.Generator) -> Draws:
             (emcee.moves.StretchMove(), local / 2),
             (emcee.moves.DEMove(), local / 2),
         ]
-        return emcee.EnsembleSampler(walkers, len(free), density, moves=moves, vectorize=True)
+        sampler = emcee.EnsembleSampler(walkers, len(free), density, moves=moves, vectorize=True)
+        sampler.log_prob_fn = density  # emcee's wrapper prints the walkers' values on any exception, even on Ctrl-C
+        return sampler
 
     local = 0.3
     with progress("Posterior", 100) as advance:

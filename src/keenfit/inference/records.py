@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
@@ -15,6 +15,7 @@ from keenfit.costs import goodness
 from keenfit.costs.goodness import HasChi2
 from keenfit.costs.reports import HasRegions
 from keenfit.costs.term import Term
+from keenfit.data.blind_numbers import marked
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import CHANGED, Finding, FitWarning, InputError, stated, suggest
@@ -57,7 +58,6 @@ class Record:
 
     has_data = False
     blinding: Any = None
-    censor: Callable[[str], str] = str  # what its warnings pass through
 
     def __init__(self, saved: Saved) -> None:
         self._saved, self.intervals = saved, dict(saved.intervals)
@@ -74,12 +74,23 @@ class Record:
         return self.estimate
 
     @property
-    def blind_names(self) -> Sequence[str]:
-        return () if self.has_data else [name for name, state in self.summary.states.items() if state == "blind"]
+    def blind_names(self) -> Collection[str]:
+        return () if self.has_data else self._saved_as_blind
+
+    @lazy
+    def _saved_as_blind(self) -> Collection[str]:
+        return dict.fromkeys(name for name, state in self.summary.states.items() if state == "blind")
 
     def offset(self, name: str) -> float:
         """What is added to the parameter wherever it is shown."""
         return 0.0
+
+    def shown(self, name: str, values: Any) -> Any:
+        """Return shifted values of a parameter as users get them, which is with a mark if it is blind."""
+        return marked(values) if name in self.blind_names else values
+
+    def screened(self, what: str, numbers: Any) -> None:
+        """Refuse numbers that were computed from the model, if the true value of a blind parameter is among them."""
 
     @property
     def goodness(self) -> Fit | Quality:
@@ -207,7 +218,7 @@ class Record:
         if better:
             where = stated(scan.names, better.values)
             message = f"The profile met a better minimum, lower by {better.gain:.3g}, at {where}. Fit again from there."
-            warnings.warn(self.censor(message), FitWarning, stacklevel=4)
+            warnings.warn(message, FitWarning, stacklevel=4)
         return scan
 
     def intervals_of(self, names: Sequence[str], cl: float | None) -> dict[str, tuple[float, float]]:
@@ -250,7 +261,7 @@ class FitRecord(Record):
         findings = findings_of(fit)
         for finding in findings if fit.solution.rival is None else ():
             if finding.code == "better-minimum":  # a profile has met it only now
-                warnings.warn(self.censor(finding.message), FitWarning, stacklevel=4)
+                warnings.warn(finding.message, FitWarning, stacklevel=4)
         return summary_of(fit, findings, self.fmin)
 
     @property

@@ -11,6 +11,7 @@ import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.data.arrays import number_of
+from keenfit.data.blind_numbers import BlindArray, BlindNumber, is_blind
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, suggest
 from keenfit.objective.space import ParameterSpace
@@ -18,6 +19,7 @@ from keenfit.objective.space import ParameterSpace
 Searching = bool | Literal["auto"]
 _UNLIMITED = -math.inf, math.inf
 _FEW = 20
+_BLIND_TYPES = frozenset([BlindNumber, BlindArray])
 
 
 def _by_name(what: str, given: Any, names: tuple[str, ...]) -> Mapping[str, Any]:
@@ -36,21 +38,22 @@ def _by_name(what: str, given: Any, names: tuple[str, ...]) -> Mapping[str, Any]
 
 
 def own_start(start: Any, cost: Any, fixed: Any) -> Any:
-    """Without the names that belong to a related fit. One that may be a slip is left in, to be refused."""
-    if not isinstance(cost, Cost) or (type(start) is dict and tuple(start) == cost.names):
+    """Return the start without blind values, and without the names that belong to a related fit.
+
+    A name that may be a slip is left in, to be refused.
+    """
+    if not isinstance(cost, Cost) or not (type(start) is dict or isinstance(start, Mapping)):
         return start
-    if not isinstance(start, Mapping):
+    names = cost.names
+    if tuple(start) == names and _BLIND_TYPES.isdisjoint(map(type, start.values())):
         return start
-    names, blind = cost.names, getattr(start, "blind", None)
     known = names if len(names) < _FEW else frozenset(names)
     extra = {name for name in start if name not in known and str(name).rpartition("[")[0] not in known}
-    if not (extra or blind):
-        return start
-    lacking = [name for name in names if name not in start and name not in (fixed or ())]
-    if blind is None:  # it is no result's own mapping, and may have been typed
+    if extra and not hasattr(start, "are_fitted"):  # it is no result's own mapping, and may have been typed
+        lacking = [name for name in names if name not in start and name not in (fixed or ())]
         is_related = len(start) - len(extra) >= 2 or not lacking
         extra = {name for name in extra if is_related and not _may_be_a_slip(str(name), lacking, names)}
-    return {name: value for name, value in start.items() if name not in extra and name not in (blind or ())}
+    return {name: value for name, value in start.items() if name not in extra and not is_blind(value)}
 
 
 def _may_be_a_slip(name: str, lacking: Sequence[str], names: Sequence[str]) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.data.arrays import column_of, number_of, refuse
+from keenfit.data.blind_numbers import refuse_blind
 from keenfit.data.cubes import Cube
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
@@ -65,6 +66,7 @@ def _split(what: str, given: Any, names: Collection[str], cube: Cube) -> tuple[A
 
     def table(name: str, value: Any, rows: int) -> Array:
         label = f"A limit of {name}" if is_pair else f"The {what} of {name}"
+        refuse_blind(label, value)
         if not is_pair:
             return _in_rows(label, cube.flat(label, value), rows, what == "start")
         if not (isinstance(value, tuple | list | np.ndarray) and len(value) == 2):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -77,6 +77,7 @@ class Study:
     counted: Resample = "data"
     templates_exact: bool = False  # their error is then in neither the fit's errors nor the data's
     blinding: Any = None
+    blind_names: Collection[str] = ()  # a pickled study keeps these, and not the offsets
     cube: Cube | None = None  # the leading axes of the data
 
     def blinded(self, blinding: Any) -> Study:
@@ -93,6 +94,7 @@ class Study:
             outcomes=outcomes,
             origin=self.origin and blinding.estimate(self.origin),
             blinding=blinding,
+            blind_names=tuple(blinding.offsets),
         )
 
     @property

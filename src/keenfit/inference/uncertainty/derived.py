@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from keenfit.costs.units.angles import angle_parameters, convert_phases
 from keenfit.data.arrays import number_of
+from keenfit.data.blind_numbers import marked
 from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import Array, Node, parameter, substitute, symbol, walk
 from keenfit.engine.ir.operation import Op
@@ -39,6 +40,10 @@ class _Quantity(NamedTuple):
             slopes = Derivatives(careful=True).gradient(self.graph, len(self.places))
             return twin.evaluate([self.graph, *slopes], values, self.constants)
 
+    def shown(self, values: Any, names: Sequence[str], blind: Collection[str]) -> Any:
+        """Return values of this quantity, with a mark if it depends on a blind parameter."""
+        return marked(values) if any(names[place] in blind for place in self.places) else values
+
     def of(self, estimate: Estimate) -> tuple[float, float]:
         own = estimate.of(self.places)
         if self.graph is None:
@@ -47,12 +52,20 @@ class _Quantity(NamedTuple):
         return float(value), float(own.error_of(np.array(slopes)))
 
 
-def derive(estimate: Estimate, curves: Curves, quantity: Any) -> tuple[float, float]:
-    return _read(estimate, curves, quantity).of(estimate)
+def derive(estimate: Estimate, curves: Curves, quantity: Any, blind: Collection[str] = ()) -> tuple[float, float]:
+    """Return the value and its error. The value is marked if it depends on a parameter that is ``blind``."""
+    own = _read(estimate, curves, quantity)
+    value, error = own.of(estimate)
+    return own.shown(value, estimate.names, blind), error
 
 
 def derive_rows(
-    names: tuple[str, ...], values: Array, covariances: Array | None, curves: Curves, quantity: Any
+    names: tuple[str, ...],
+    values: Array,
+    covariances: Array | None,
+    curves: Curves,
+    quantity: Any,
+    blind: Collection[str],
 ) -> tuple[Array, Array]:
     """``values`` is (rows, p), with NaN for a row that has none. Without covariances the errors are 0."""
     rows, found, nothing = (
@@ -75,7 +88,7 @@ def derive_rows(
     if own.graph is None:
         for k in rows.tolist():
             found[:, k] = own.of(estimate(k))
-        return found[0], found[1]
+        return own.shown(found[0], names, blind), found[1]
     value, *slopes = (np.broadcast_to(one, len(rows)) for one in own.jet(values[np.ix_(rows, own.places)].T))
     found[:, rows] = value, 0 * value
     if covariances is not None and slopes:
@@ -83,7 +96,7 @@ def derive_rows(
         with np.errstate(all="ignore"):
             terms = gradients[:, :, None] * gradients[:, None] * matrices
             found[1, rows] = np.sqrt(abs(np.where(matrices == 0, 0, terms).sum(axis=(1, 2))))
-    return found[0], found[1]
+    return own.shown(found[0], names, blind), found[1]
 
 
 def _read(estimate: Estimate, curves: Curves, quantity: Any) -> _Quantity:
