@@ -74,7 +74,7 @@ def test_parquet(tmp_path):
         "t": [dt.datetime(2024, 1, 1, hour) for hour in range(3)],
         "wait": [dt.timedelta(seconds=1.5), None, dt.timedelta(0)],
         "text": ["1+-1", "2+-1", "3+-2"],
-        "nan": [1, np.nan, 3],
+        "inf": [1, np.inf, 3],
         "lists": [[1], [2], []],
     }
     pyarrow.parquet.write_table(pa.table(columns), tmp_path / "a.parquet")
@@ -83,8 +83,8 @@ def test_parquet(tmp_path):
     assert table["t"].tolist() == [0, 3600, 7200]
     assert table["wait"].tolist() == [1.5, None, 0]
     assert table.errors("text").tolist() == [1, 1, 2]
-    with pytest.raises(InputError, match=r"row 2, column 5 \(nan\)"):
-        table["nan"]
+    with pytest.raises(InputError, match=r"row 2, column 5 \(inf\)"):
+        table["inf"]
     with pytest.raises(InputError, match="not one real number"):
         table["lists"]
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from keenfit.errors import InputError
 from keenfit.files.formats import text
-from keenfit.files.formats.text import TextOptions, read_text
+from keenfit.files.formats.text import read_text
+from keenfit.files.options import CellOptions
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 
@@ -23,7 +24,7 @@ slips = st.sampled_from(["", "NaN", "1.O", "oops", "1..2", "#N/A", '"', "1 2", "
 
 
 def parse(contents):
-    return read_text(contents, "data", None, TextOptions(separator=None, decimal=None, dayfirst=None))
+    return read_text(contents, "data", None, CellOptions())
 
 
 def cells_of(rows, mark):

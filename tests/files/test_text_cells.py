@@ -29,7 +29,7 @@ def test_numbers(column, cells, values):
 
 
 @pytest.mark.parametrize(
-    "cell", ["NaN", "inf", "1e999", "n/a", "#DIV/0!", "2.5V", "2,5", "1_0", "0x10", "10²", "3+--1"]
+    "cell", ["none", "inf", "1e999", "#N/A", "#DIV/0!", "2.5V", "2,5", "1_0", "0x10", "10²", "3+--1"]
 )
 def test_a_bad_cell_matters_only_in_its_column(column, cell):
     table = column(["1.5", cell, "3.5"])

@@ -80,7 +80,7 @@ def test_headings(load, header, labels):
 
 
 @pytest.mark.parametrize("header", ["", "x,y\n", "x,y\ns,V\n"])
-@pytest.mark.parametrize("row", ["1.O,2.5", "abc,2.5", "1.O,2.O", "NaN,NaN", "#N/A,2.5", "1;2.5", "1,2,5", "1,oops"])
+@pytest.mark.parametrize("row", ["1.O,2.5", "abc,2.5", "1.O,2.O", "inf,inf", "#N/A,2.5", "1;2.5", "1,2,5", "1,oops"])
 def test_a_slip_in_the_first_row_is_not_a_title(load, header, row):
     with pytest.raises(InputError, match=rf"line {header.count(chr(10)) + 1}\b"):
         contents(load(f"{header}{row}\n{ROWS}"))
@@ -92,7 +92,7 @@ def test_a_misfit_among_the_rows_is_refused(load, row):
         contents(load(f"x,y\n{ROWS}{row}\n{ROWS}"))
 
 
-@pytest.mark.parametrize("row", ["5,6,7", "5;6", "oops,7", "5,NaN"])
+@pytest.mark.parametrize("row", ["5,6,7", "5;6", "oops,7", "5,inf"])
 def test_a_slip_in_the_last_row_is_not_a_footer(load, row):
     with pytest.raises(InputError, match=r"line 5\b"):
         contents(load(f"x,y\n{ROWS}{row}\n"))

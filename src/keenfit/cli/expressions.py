@@ -44,6 +44,8 @@ def computed(table: Table, text: str, resolve: Callable[[str], str]) -> Computed
     with np.errstate(all="ignore"):
         values, *slopes = twin.evaluate([root, *Derivatives(careful=True).gradient(root, len(names))], arrays)
     values, empty = values * np.ones(table.rows), np.isnan(arrays).any(axis=0)
+    if any(isinstance(table.errors(name), tuple) for name in columns):
+        raise InputError(f"The asymmetric errors in {table.source} cannot be carried through {text.strip()!r}.")
     parts = [
         slope * np.ma.filled(own, np.nan)
         for slope, own in zip(slopes, map(table.errors, columns), strict=True)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from keenfit.cli.output import Fitted
 from keenfit.cli.streams import complain, print_out
 from keenfit.errors import InputError
-from keenfit.files.formats.parquet_sets import files_matching, is_pattern
+from keenfit.files.formats.parquet_folders import files_matching, is_pattern
 from keenfit.files.saved.strict_json import encoded
 from keenfit.report.document import Cell, Grid, Paragraph, shortened
 from keenfit.report.rounding import measured, number

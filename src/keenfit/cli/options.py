@@ -78,6 +78,7 @@ class Shared:
     decimal: Annotated[Literal[".", ","] | None, _reading("MARK", "The decimal mark: . or ,")] = None
     separator: Annotated[str | None, _reading("CHAR", "What stands between cells; or tab, or space.")] = None
     dayfirst: Annotated[bool | None, _reading("", "How to read 01/02/2024.", "--dayfirst/--monthfirst")] = None
+    missing: Annotated[list[str] | None, _reading("WORD", "A word or number for no reading, such as -99.99.")] = None
 
     def choices(self) -> dict[str, Any]:
         """Return the arguments of ``fit``."""

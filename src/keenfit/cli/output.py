@@ -16,7 +16,7 @@ from keenfit.cli.sources import Source
 from keenfit.cli.streams import print_out
 from keenfit.ensemble import Ensemble
 from keenfit.errors import InputError
-from keenfit.files.formats.parquet_sets import files_matching
+from keenfit.files.formats.parquet_folders import files_matching
 from keenfit.files.reading import file_and_object
 from keenfit.files.saved.strict_json import encoded
 from keenfit.files.writing import write_atomically

@@ -14,6 +14,7 @@ from keenfit.cli.options import Points
 from keenfit.cli.sources import Source
 from keenfit.costs.cost import Cost
 from keenfit.costs.counts.cost import Counts
+from keenfit.costs.efficiency.cost import Efficiency
 from keenfit.costs.least_squares.cost import LeastSquares
 from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.data.selection import note_dropped
@@ -44,6 +45,8 @@ def points_cost(source: Source, formula: str, points: Points) -> Cost:
     """Return the cost of a curve through the points that the options choose."""
     if points.poisson and any((points.sigma, points.yerr, points.xerr, points.scatter, points.loss != "linear")):
         raise InputError("--poisson takes the errors from the counts, so it has no others and no --loss.")
+    if source.is_efficiency and points == Points(ends=points.ends):
+        return _efficiency_cost(source, formula, points.ends)
     sides, relative = _errors_of_y(source, points)
     readings = _read(source, points, sides)
     outside = 0
@@ -63,6 +66,15 @@ def points_cost(source: Source, formula: str, points: Points) -> Cost:
         return cost
     total = len(readings.x)
     return cost.changed(notes=note_dropped(total - term.size - outside, total, "points", "empty"))
+
+
+def _efficiency_cost(source: Source, formula: str, ends: tuple[float, float] | None) -> Cost:
+    """Return the binomial likelihood of an efficiency's counts, which stays right where all pass or none does."""
+    readings = _Readings(source.take("x", "x"), source.take("passed", "passed"), None, None)
+    if ends is not None:
+        readings, _ = _within(source, readings, ends)
+    cost = Efficiency(formula, {variable_of(source, formula): readings.x}, readings.y, source.take("total", "total"))
+    return labelled(cost, source.label("x"))
 
 
 def place_of_point(source: Source, point: int) -> str:
@@ -160,6 +172,8 @@ def _pooled(source: Source, first: _Readings, columns: Sequence[str], errors_in_
         values.append(source.take(role, column))
         errors.append(source.errors(_role("yerr", replicate), role) if errors_in_cells else first.yerr)
     _check_alike(source, errors)
+    if any(isinstance(own, tuple) for own in errors):
+        raise InputError("Replicates cannot have asymmetric errors. Give --yerr or --sigma.")
     yerr = _end_to_end(errors) if np.ndim(first.yerr) else first.yerr
     return _Readings(_end_to_end([first.x] * len(values)), _end_to_end(values), yerr, None)
 

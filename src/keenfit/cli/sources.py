@@ -13,9 +13,11 @@ from keenfit.cli.expressions import Computed, computed, looks_like_a_formula
 from keenfit.cli.options import Shared
 from keenfit.cli.parsing import refuse_idle
 from keenfit.errors import InputError, listed, optional_module
-from keenfit.files.formats.parquet_sets import ParquetSet, is_pattern
+from keenfit.files.formats.parquet_folders import is_pattern
+from keenfit.files.formats.parquet_sets import ParquetSet
+from keenfit.files.missing import Missing
 from keenfit.files.reading import read
-from keenfit.files.table import Table, UnknownColumnError
+from keenfit.files.table import Table, UnknownColumnError, restart_notes
 
 
 def variances_role(role: str) -> str:
@@ -36,7 +38,9 @@ class Source:
         if self.streamed:
             given = {f"--{key}": value is not None for key, value in options.items()}
             refuse_idle(given, "on Parquet files that are read as one data set")
-        self.contents: Any = ParquetSet(path) if self.streamed else read(path, **options)
+            self.contents: Any = ParquetSet(path, Missing.of(shared.missing))
+        else:
+            self.contents = read(path, missing=shared.missing, **options)
 
     @property
     def is_histogram(self) -> bool:
@@ -45,6 +49,11 @@ class Source:
     @property
     def is_spectrum(self) -> bool:
         return (self.heading("x"), self.heading("y")) == ("channel", "counts")
+
+    @property
+    def is_efficiency(self) -> bool:
+        """Whether the file declares counts of trials and of those that passed, as a TEfficiency does."""
+        return "passed" in self.table.roles
 
     @property
     def table(self) -> Table:
@@ -96,17 +105,24 @@ class Source:
         return values
 
     def errors(self, role: str, of: str) -> Any:
-        """From cells like 189+-13, if the column of the role ``of`` has them."""
-        own = self._computed.get(of)
-        if (errors := own.errors if own else self.table.errors(self.used[of])) is not None:
-            self.used[role] = self.used[of]
+        """Return the errors of the column in the role ``of``: those in its cells, or those that the file declares."""
+        if of in self._computed:
+            errors: Any = self._computed[of].errors
+            columns: Sequence[str] = ()
+        else:
+            errors = self.table.errors(self.used[of])
+            columns = self.table.error_columns.get(self.used[of], ())
+        if errors is not None:
+            self.used[role] = " and ".join(columns) or self.used[of]
         return errors
 
     def label(self, role: str) -> str:
         return self.used[role] if role in self._computed else self.table.label(self.used[role])
 
     def heading(self, role: str) -> str | None:
-        """The column whose header says this role."""
+        """Return the column that the file declares to have this role, or else the one whose header says it."""
+        if role in self.table.roles:
+            return self.table.roles[role]
         try:
             return self.table.resolve(role)
         except UnknownColumnError:
@@ -117,7 +133,9 @@ class Source:
         ``others``."""
         table, self.guessed = self.table, not any(given.values())
         columns = [self.heading(role) for role in given] if self.guessed else list(given.values())
-        spare = [name for name in table.names if name not in {self.heading(one) for one in others if one}]
+        columns = [column or table.roles.get(role) for role, column in zip(given, columns, strict=True)]
+        taken = {self.heading(one) for one in others if one}
+        spare = [name for name in table.names if name not in taken]
         if self.guessed and len(spare) == len(given) and not (table.lacks_times and len(given) > 1):
             unnamed = iter(self._unmistakable(name) for name in spare if name not in columns)
             columns = [column or next(unnamed) for column in columns]
@@ -141,7 +159,9 @@ class Source:
         if self.is_histogram:
             return []
         # Where the user chose, only errors are worth a word: without them the fit weighs all points alike.
-        offered = self.table.names if self.guessed else [self.heading("yerr"), self.heading("xerr")]
+        is_chosen = not self.guessed or self.table.roles
+        offered = [self.heading("yerr"), self.heading("xerr")] if is_chosen else self.table.names
+        offered = [] if self.is_efficiency else offered
         used = {*self.used.values(), *(name for own in self._computed.values() for name in own.columns)}
         unused = [repr(name) for name in offered if name and name not in used]
         literal = [
@@ -151,7 +171,12 @@ class Source:
             if role in self._computed and role + "err" in self.used and role + "err" not in self._computed
             if self.used[role + "err"] != self.used[role]
         ]
-        return [*self.table.notes, *literal, *[f"Not used: {listed(unused)}."] * bool(unused)]
+        notes = [*self.table.notes, *literal]
+        if "x" in self.used and "x" not in self._computed and not self.streamed:
+            notes += restart_notes(self.table, self.used["x"])
+        if unused:
+            notes.append(f"Not used: {listed(unused)}.")
+        return list(dict.fromkeys(notes))
 
     def description(self) -> str:
         if self.is_histogram:

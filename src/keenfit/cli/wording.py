@@ -29,7 +29,7 @@ _OPTIONS = [
     (r"; or use LeastSquares", "; or leave out --poisson"),
     (r" Correct it, or mask the points to leave out \(np\.ma\.masked_invalid\)\.", " Correct it, or leave it out."),
     (r" If it is a count, a charge or a tag, .* in place of its range\.", " A discrete variable needs Python."),
-    (r"\b(separator|sheet|decimal|dayfirst)=\S* \((--[^)]*)\)", r"\2"),
+    (r"\b(separator|sheet|decimal|dayfirst|missing)=\S* \((--[^)]*)\)", r"\2"),
     (r"^relative is (\S+), which is (\S+)\. .*", r"An error of \2 is too large for a Gaussian."),
     (r"^start names", "--start names"),
     (r"^limits names", "--limit names"),

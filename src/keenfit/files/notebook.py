@@ -46,7 +46,9 @@ def as_html(table: Table) -> str:
 
 
 def _cells(table: Table, name: str, rows: list[int | None]) -> list[str]:
-    parts = [part for part in (table[name], table.errors(name)) if part is not None]
+    errors = table.errors(name)
+    # Asymmetric errors have columns of their own.
+    parts = [table[name], errors] if isinstance(errors, np.ndarray) else [table[name]]
 
     def cell(row: int) -> str:
         return " ± ".join(f"{part[row]:.10g}" for part in parts if not np.ma.is_masked(part[row]))

@@ -6,7 +6,7 @@ import io
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -19,9 +19,12 @@ from keenfit.files.formats.fits import read_fits
 from keenfit.files.formats.foreign import SIGNATURE_BYTES, refuse_by_signature
 from keenfit.files.formats.hdf5 import read_hdf5
 from keenfit.files.formats.npz import is_npz, read_npz
+from keenfit.files.formats.parquet_folders import read_parquet_folder
 from keenfit.files.formats.root import RootHistogram, read_root
 from keenfit.files.formats.spectra import is_chn, read_chn
-from keenfit.files.table import Table
+from keenfit.files.missing import Missing
+from keenfit.files.options import CellOptions
+from keenfit.files.table import Table, with_missing
 
 MAX_TEXT_BYTES = 4 << 30
 MAX_WORKBOOK_BYTES = 200 << 20
@@ -38,6 +41,7 @@ def read(
     decimal: str | None = None,
     separator: str | None = None,
     dayfirst: bool | None = None,
+    missing: str | float | Iterable[str | float] | None = None,
 ) -> Table | RootHistogram:
     """Read a data file as it was saved: text, a spreadsheet, an instrument's spectrum, or a file of arrays.
 
@@ -49,7 +53,8 @@ def read(
     Parameters
     ----------
     path : str or path
-        The file; ``"-"`` for standard input; ``"file.root:name"`` for an object in a ROOT file.
+        The file; ``"-"`` for standard input; ``"file.root:name"`` for an object in a ROOT file;
+        or a folder of Parquet files.
     sheet : str or int, optional
         A spreadsheet's sheet, or one of the tables in any other file, by name or by position from 1.
     decimal : {".", ","}, optional
@@ -58,11 +63,15 @@ def read(
         The character between the cells of a text file, ``"tab"``, or ``"space"`` for any run of white space.
     dayfirst : bool, optional
         Whether 01/02/2024 is the first of February.
+    missing : str, number or several of these, optional
+        What stands for no reading, such as ``"-99.99"`` or ``"BDL"``. Those cells are empty, as are ``NaN``,
+        ``NA``, ``N/A`` and ``null``. A number matches however it is written.
 
     Returns
     -------
     Table or histogram
-        A histogram, which follows the UHI protocol, only where a ROOT histogram is read.
+        A histogram, which follows the UHI protocol, only where a ROOT histogram is read. ROOT's graphs,
+        profiles and efficiencies are tables.
 
     Raises
     ------
@@ -82,27 +91,30 @@ def read(
     """
     if decimal not in (None, ".", ","):
         raise InputError(f'decimal (--decimal) is {decimal!r}. Give "." or ",".')
+    options = CellOptions(separator, decimal, dayfirst, Missing.of(missing))
     source, name = file_and_object(os.fspath(path))
     try:
+        if os.path.isdir(os.path.expanduser(source)):
+            chosen([Choice()], sheet, source)
+            return with_missing(read_parquet_folder(source, options), options.missing)
         reopen = _opener(source)
         source = "standard input" if source == "-" else source
         with reopen() as file:
             if file.read(2) == b"\x1f\x8b":
                 file.seek(0)
                 reopen = partial(io.BytesIO, gunzipped(file, source))
-        return _read_by_contents(reopen, source, name, sheet, separator, decimal, dayfirst)
+        contents = _read_by_contents(reopen, source, name, sheet, options)
     except OSError as error:
         raise InputError(f"{source} cannot be read: {error.strerror or error}.") from error
+    if isinstance(contents, Table):
+        return with_missing(contents, options.missing)
+    if options.missing != Missing():
+        raise InputError(f"{os.fspath(path)} is a histogram, which has no cells for missing= (--missing) to empty.")
+    return contents
 
 
 def _read_by_contents(
-    reopen: Callable[[], BinaryIO],
-    source: str,
-    name: str | None,
-    sheet: Sheet,
-    separator: str | None,
-    decimal: str | None,
-    dayfirst: bool | None,
+    reopen: Callable[[], BinaryIO], source: str, name: str | None, sheet: Sheet, options: CellOptions
 ) -> Table | RootHistogram:
     """The contents decide, since instruments give text files any extension, .xls included."""
     with reopen() as file:
@@ -116,10 +128,10 @@ def _read_by_contents(
             from keenfit.files.formats.sheets import read_workbook
 
             _check_size(source, size, MAX_WORKBOOK_BYTES)
-            return read_workbook(file, source, sheet=sheet, decimal=decimal, dayfirst=dayfirst)
+            return read_workbook(file, source, sheet, options)
         if start.startswith(b"PAR1\x15"):
             chosen([Choice()], sheet, source)
-            return read_parquet(reopen, source, decimal=decimal, dayfirst=dayfirst)
+            return read_parquet(reopen, source, options)
         if start.startswith(b"\x93NUMPY"):
             chosen([Choice()], sheet, source)
             return array_table(load_npy(file, source), source)
@@ -133,9 +145,9 @@ def _read_by_contents(
             chosen([Choice()], sheet, source)
             return read_chn(file.read(), source)
 
-        from keenfit.files.formats.text import TextOptions, read_text
+        from keenfit.files.formats.text import read_text
 
-        return read_text(file.read(), source, sheet, TextOptions(separator, decimal, dayfirst))
+        return read_text(file.read(), source, sheet, options)
 
 
 def file_and_object(path: str) -> tuple[str, str | None]:

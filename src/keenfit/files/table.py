@@ -2,40 +2,56 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from keenfit.errors import InputError, encodable, listed, suggest
+from keenfit.files.missing import Missing, emptied_notes
+from keenfit.files.patterns import restarts_in
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
+# Up to this many rows, the first column is loaded just to see whether it starts again.
+_ROWS_CHECKED_UNASKED = 1 << 20
+
 
 @dataclass(frozen=True)
 class ParsedColumn:
-    """A parsed column. An empty cell is NaN, which nothing in a file may otherwise become."""
+    """A parsed column, in which an empty cell is NaN.
+
+    `is_computed` says that the file does not hold these very numbers, as with dates, so none is a mark for no reading.
+    """
 
     values: Floats
     errors: Floats | None = None
     unit: str = ""
     notes: tuple[str, ...] = ()
+    is_computed: bool = False
 
 
 @dataclass(frozen=True)
 class Field:
-    """A column as the file describes it, with the means to parse it on first use."""
+    """A column as the file describes it, with the means to parse it on first use.
+
+    `errors` names the column that holds its errors, or the two that hold the lower and the upper ones.
+    `role` is what the file declares it to be in a fit, such as "x" or "y".
+    """
 
     name: str
     parse: Callable[[], ParsedColumn]
     unit: str = ""
     aliases: Sequence[str] = ()
+    errors: tuple[str, ...] = ()
+    role: str = ""
 
 
 class BadCellError(Exception):
@@ -66,6 +82,10 @@ class Table(Mapping[str, Floats]):
         The number of data rows.
     lacks_times : bool
         Whether the settings above the table give a step in time, but no column holds the times.
+    roles : dict of str to str
+        The columns that the file itself declares to be ``"x"``, ``"y"`` and so on, as NeXus and ROOT do.
+    error_columns : dict of str to tuple of str
+        Likewise for the errors of a column: the column that holds them, or the two for down and up.
     """
 
     def __init__(
@@ -85,16 +105,21 @@ class Table(Mapping[str, Floats]):
         self.lacks_times = lacks_times
         self.names = _distinct_names([each.name for each in fields])
         self._fields = dict(zip(self.names, fields, strict=True))
+        self.roles = {field.role: name for name, field in self._fields.items() if field.role}
+        self.error_columns = {name: field.errors for name, field in self._fields.items() if field.errors}
         self._lines = lines
         self._line_word = line_word
         self._notes = (*notes, *self._notes_on_names())
         self._parsed: dict[str, ParsedColumn] = {}
+        self._missing = Missing()
+        self._restarts: dict[str, tuple[str, ...]] = {}
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What the user should be told. Parsing a column may add to these, so look after taking the columns."""
         of_columns = (f"Column {name!r}: {note}" for name, column in self._parsed.items() for note in column.notes)
-        return (*self._notes, *of_columns)
+        abscissa = self.roles.get("x", "x" if "x" in self else self.names[0])
+        return (*self._notes, *restart_notes(self, abscissa), *of_columns)
 
     def resolve(self, column: str | int) -> str:
         """The name of a column.
@@ -134,9 +159,15 @@ class Table(Mapping[str, Floats]):
         """The names of the columns that have this heading in the file."""
         return [name for name, field in self._fields.items() if _tidy(field.name) == _tidy(heading)]
 
-    def errors(self, column: str | int) -> Floats | None:
-        """The errors of a column whose cells are like ``189+-13``, or None if it has none."""
+    def errors(self, column: str | int) -> Floats | tuple[Floats, Floats] | None:
+        """The errors of a column, from cells like ``189+-13`` or as the file declares them; None if it has none.
+
+        The asymmetric errors of a ROOT graph are the pair ``(down, up)``, which ``yerr`` takes as it is.
+        """
         name = self.resolve(column)
+        sides = [self[each] for each in self._fields[name].errors]
+        if sides:
+            return sides[0] if len(sides) == 1 else (sides[0], sides[1])
         parsed = self._column(name)
         if parsed.errors is None:
             return None
@@ -210,7 +241,7 @@ class Table(Mapping[str, Floats]):
     def _column(self, name: str) -> ParsedColumn:
         if name not in self._parsed:
             try:
-                self._parsed[name] = self._fields[name].parse()
+                self._parsed[name] = _checked(self._fields[name].parse(), self._missing)
             except BadCellError as error:
                 raise InputError(f"{self._cell(error.row, name)}: {error}") from None
         return self._parsed[name]
@@ -218,6 +249,42 @@ class Table(Mapping[str, Floats]):
     def _cell(self, row: int, name: str) -> str:
         position = f"column {self.names.index(name) + 1}"
         return f"{self.source}, {self.place(row)}, {position}" + ("" if name == position else f" ({name})")
+
+
+def with_missing(table: Table, missing: Missing) -> Table:
+    """Return a table whose columns are yet to be parsed, now set to read these numbers as empty cells."""
+    table._missing = missing
+    return table
+
+
+def restart_notes(table: Table, name: str) -> tuple[str, ...]:
+    """Return a note if this column starts again, as x does where several runs were joined."""
+    is_at_hand = name in table._parsed or table.rows <= _ROWS_CHECKED_UNASKED
+    if name not in table._restarts and is_at_hand and len(table) > 1:
+        table._restarts[name] = ()
+        with contextlib.suppress(BadCellError, InputError):  # a fault in the column is reported if it is used
+            column = table._parsed.get(name) or _checked(table._fields[name].parse(), table._missing)
+            rows = restarts_in(column.values)
+            if len(rows):
+                places = listed([table.place(row) for row in rows], most=3)
+                finding = f"Column {name!r} starts again on {places}, so the table may hold {len(rows) + 1} runs."
+                table._restarts[name] = (f"{finding} They were read as one.",)
+    return table._restarts.get(name, ())
+
+
+def _checked(column: ParsedColumn, missing: Missing) -> ParsedColumn:
+    """Return a column with the user's marks as empty cells. An infinite value is a bad cell."""
+    if missing.numbers and not column.is_computed:
+        marked = missing.among(column.values)
+        notes = emptied_notes(int(marked.sum()), "named as missing")
+        errors = None if column.errors is None else np.where(marked, np.nan, column.errors)
+        values = np.where(marked, np.nan, column.values)
+        column = replace(column, values=values, errors=errors, notes=column.notes + notes)
+    infinite = np.isinf(column.values)
+    if infinite.any():
+        row = int(infinite.argmax())
+        raise BadCellError(row, f"{column.values[row]} is not a finite number.")
+    return column
 
 
 def _masked(values: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import IO, TYPE_CHECKING, Any, BinaryIO
 
@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 
 from keenfit.errors import InputError
 from keenfit.files.layout.sideways import is_wide_and_ordered
+from keenfit.files.missing import emptied_notes
+from keenfit.files.options import CellOptions
+from keenfit.files.patterns import zeroed_run_in
 from keenfit.files.table import BadCellError, Field, Flags, ParsedColumn, Table
 
 if TYPE_CHECKING:
@@ -18,39 +21,28 @@ if TYPE_CHECKING:
 
 
 def from_parquet(reopen: Callable[[], BinaryIO], source: str, take: Callable[[Any], Any]) -> Any:
+    """Return what `take` takes from the opened file."""
     import pyarrow as pa
     import pyarrow.parquet
 
     try:
         with reopen() as file:
-            return take(pyarrow.parquet.ParquetFile(file))
+            return take(pyarrow.parquet.ParquetFile(file, page_checksum_verification=True))
     except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{source} cannot be read as Parquet: {error}") from error
+        raise InputError(f"{source} cannot be read as Parquet, and may be damaged or cut short: {error}") from error
 
 
-def read_parquet(
-    reopen: Callable[[], BinaryIO],
-    source: str,
-    *,
-    decimal: str | None = None,
-    dayfirst: bool | None = None,
-    part: tuple[Sequence[int], range] | None = None,
-) -> Table:
-    """A Parquet file, whose columns are each loaded on first use.
-
-    ``part`` is some of its row groups, with their rows.
-    """
+def read_parquet(reopen: Callable[[], BinaryIO], source: str, options: CellOptions) -> Table:
+    """Return a Parquet file, whose columns are each loaded on first use."""
 
     def parse(name: str) -> ParsedColumn:
-        loaded = from_parquet(
-            reopen, source, lambda file: file.read_row_groups(part[0], [name]) if part else file.read([name])
-        )
-        return _arrow_column(loaded.column(0), decimal, dayfirst)
+        loaded = from_parquet(reopen, source, lambda file: file.read([name]))
+        return arrow_column(loaded.column(0), options)
 
     names, rows = from_parquet(reopen, source, lambda file: (file.schema_arrow.names, file.metadata.num_rows))
     if len(set(names)) < len(names):
         raise InputError(f"{source} has several columns with one name. Give each its own.")
-    return Table(source, [Field(name, partial(parse, name)) for name in names], part[1] if part else range(1, rows + 1))
+    return Table(source, [Field(name, partial(parse, name)) for name in names], range(1, rows + 1))
 
 
 def load_npy(file: IO[bytes], source: str) -> NDArray[Any]:
@@ -59,7 +51,7 @@ def load_npy(file: IO[bytes], source: str) -> NDArray[Any]:
     except (ValueError, EOFError, MemoryError) as error:
         if "allow_pickle" in str(error):
             raise InputError(f"{source} holds Python objects, which are never unpickled. Save plain numbers.") from None
-        raise InputError(f"{source} cannot be read as npy: {error}") from error
+        raise InputError(f"{source} cannot be read as npy, and may be damaged or cut short: {error}") from error
 
 
 def array_table(array: NDArray[Any], source: str) -> Table:
@@ -83,15 +75,19 @@ def _lies_sideways(array: NDArray[Any]) -> bool:
 
 
 def numeric_column(array: NDArray[Any], empty: Flags | None = None) -> ParsedColumn:
-    """A column from one real number a row. Those not marked as empty must be finite."""
+    """Return a column from one real number a row. NaN is an empty cell, like those that `empty` marks."""
     if array.ndim != 1 or array.dtype.kind not in "biuf":
         held = "several values" if array.ndim != 1 or array.dtype.kind == "O" else f"{array.dtype} values"
         raise BadCellError(0, f"it holds {held}, not one real number a row.")
     values = np.ascontiguousarray(array, dtype=np.float64)
-    bad = ~np.isfinite(values) if empty is None else ~np.isfinite(values) & ~empty
-    if bad.any():
-        raise BadCellError(int(bad.argmax()), f"{values[bad.argmax()]} is not a finite number.")
-    return ParsedColumn(values if empty is None or not empty.any() else np.where(empty, np.nan, values))
+    if empty is not None and empty.any():
+        values = np.where(empty, np.nan, values)
+    notes = emptied_notes(int(np.count_nonzero(np.isnan(values))), "marked as no reading")
+    zeroed = zeroed_run_in(values)
+    if zeroed:
+        rows = f"rows {zeroed.start + 1} to {zeroed.stop}"
+        notes += (f"{rows} are exactly zero, as they would be in a block that is damaged or was never written.",)
+    return ParsedColumn(values, notes=notes)
 
 
 def array_column(array: NDArray[Any]) -> ParsedColumn:
@@ -101,11 +97,13 @@ def array_column(array: NDArray[Any]) -> ParsedColumn:
     import pyarrow as pa
 
     unit = "ns" if np.datetime_data(array.dtype)[0] == "ns" else "us"
-    return _arrow_column(pa.chunked_array([array.astype(f"{array.dtype.kind}8[{unit}]")]), None, None)
+    return arrow_column(pa.chunked_array([array.astype(f"{array.dtype.kind}8[{unit}]")]), CellOptions())
 
 
-def _arrow_column(cells: pa.ChunkedArray, decimal: str | None, dayfirst: bool | None) -> ParsedColumn:
+def arrow_column(cells: pa.ChunkedArray, options: CellOptions) -> ParsedColumn:
+    """Return a column from Arrow's numbers, times or text."""
     import pyarrow as pa
+    import pyarrow.compute as pc
     from pyarrow import types
 
     from keenfit.files.layout.columns import parse_text
@@ -122,7 +120,11 @@ def _arrow_column(cells: pa.ChunkedArray, decimal: str | None, dayfirst: bool | 
     if types.is_decimal(kind):
         return parse_text(cells.cast(pa.string()), DecimalMark("."), None)
     if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind) or types.is_time(kind):
-        return parse_text(cells.cast(pa.string()), DecimalMark(decimal), dayfirst)
+        texts = cells.cast(pa.string())
+        if options.missing.words:
+            marked = pc.is_in(pc.utf8_trim_whitespace(texts), pa.array(options.missing.words))
+            texts = pc.if_else(marked, "NaN", texts)
+        return parse_text(texts, DecimalMark(options.decimal), options.dayfirst)
     if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind) or types.is_null(kind):
-        return numeric_column(np.asarray(cells.cast(pa.float64(), safe=False)), np.asarray(cells.is_null()))
+        return numeric_column(np.asarray(cells.cast(pa.float64(), safe=False)))
     raise BadCellError(0, f"it holds {kind} values, not one real number a row.")

@@ -14,10 +14,9 @@ import numpy as np
 
 from keenfit.errors import InputError
 from keenfit.files.choosing import Choice, Sheet, chosen, source_of
-from keenfit.files.formats.arrays import numeric_column
 from keenfit.files.formats.jcamp_lines import DamagedLineError, Ordinates, ordinates, points
 from keenfit.files.layout.cells import is_plain_number, quoted
-from keenfit.files.table import Field, Floats, Table
+from keenfit.files.table import Field, Floats, ParsedColumn, Table
 
 is_jcamp = re.compile(rb"(?im)^[ \t]*##(?:JCAMP[- ]?DX|XY ?DATA|XY ?POINTS|PEAK ?TABLE|DATA ?TABLE) *=").search
 
@@ -166,7 +165,7 @@ def _table(spectrum: _Spectrum, source: str) -> Table:
         raise DamagedLineError(spectrum.table.line, f"tables of the form {quoted(spectrum.table.value)} are not read")
     names = ["x", "y", *(symbol.lower() for symbol in symbols[2:])]
     fields = [
-        Field(name, partial(numeric_column, column, np.isnan(column)), spectrum.text(f"{symbol}UNITS", "UNITS", symbol))
+        Field(name, partial(ParsedColumn, column), spectrum.text(f"{symbol}UNITS", "UNITS", symbol))
         for name, symbol, column in zip(names, symbols, columns, strict=True)
         if name != "m"
     ]

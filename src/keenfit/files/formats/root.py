@@ -1,19 +1,22 @@
-"""ROOT files: trees as tables, and histograms."""
+"""ROOT files: trees, graphs, profiles and efficiencies as tables, and histograms."""
 
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, BinaryIO, Protocol
 
 from keenfit.errors import InputError, optional_module, suggest
 from keenfit.files.choosing import Choice, Sheet, chosen
-from keenfit.files.formats.arrays import numeric_column
+from keenfit.files.formats.arrays import array_column
+from keenfit.files.formats.root_points import GRAPHS, efficiency_table, graph_table, profile_table
 from keenfit.files.table import BadCellError, Field, ParsedColumn, Table
 
 _TREES = ("TTree", "TNtuple", "ROOT::RNTuple")
-_HISTOGRAMS = ("TH1", "TH2", "TH3", "TProfile")
+_HISTOGRAMS = ("TH1", "TH2", "TH3", "TProfile2D", "TProfile3D")
+_POINTS = {"TProfile": profile_table, "TEfficiency": efficiency_table} | dict.fromkeys(GRAPHS, graph_table)
 
 
 class RootHistogram(Protocol):
@@ -29,13 +32,16 @@ class RootHistogram(Protocol):
 
 
 def read_root(reopen: Callable[[], BinaryIO], source: str, name: str | None, sheet: Sheet) -> Table | RootHistogram:
-    """The named tree or histogram, or the only one in the file."""
+    """Return the named object, or the only one in the file that holds data."""
     with _opened(reopen, source) as file:
-        kinds = {
-            key: kind for key, kind in file.classnames(cycle=False).items() if kind.startswith(_TREES + _HISTOGRAMS)
-        }
+        classes = file.classnames(cycle=False)
+        kinds = {key: kind for key, kind in classes.items() if kind.startswith(_TREES + _HISTOGRAMS) or kind in _POINTS}
+        unread = classes.keys() - kinds.keys()
+        if name and name.strip("/") in unread:
+            kind = classes[name.strip("/")]
+            raise InputError(f"{source}:{name} is a {kind}, which is not read. {suggest('', kinds)}")
         if not kinds:
-            raise InputError(f"{source} holds no tree and no histogram.")
+            raise InputError(f"{source} holds no tree, histogram, graph, profile or efficiency.")
         if sheet is not None:
             if name:
                 raise InputError(f"Choose in {source} by :{name} or by sheet= (--sheet), not both.")
@@ -45,8 +51,10 @@ def read_root(reopen: Callable[[], BinaryIO], source: str, name: str | None, she
         name = name.strip("/") if name else next(iter(kinds))
         kind = kinds.get(name.partition(";")[0])
         if kind is None:
-            raise InputError(f"{source} has no tree or histogram {name!r}. {suggest(name, kinds)}")
+            raise InputError(f"{source} has no object {name!r}. {suggest(name, kinds)}")
         item = file[name]
+        if kind in _POINTS:
+            return _POINTS[kind](item, f"{source}:{name}")
         if kind.startswith(_HISTOGRAMS):
             histogram: RootHistogram = item
             return histogram
@@ -62,16 +70,20 @@ def _branch(reopen: Callable[[], BinaryIO], source: str, tree: str, key: str) ->
         values = array.to_numpy() if flat else None
     if values is None:
         raise BadCellError(0, "it holds several values an entry. Select or flatten them with uproot first.")
-    return numeric_column(values)
+    return array_column(values)
 
 
 @contextlib.contextmanager
 def _opened(reopen: Callable[[], BinaryIO], source: str) -> Iterator[Any]:
     uproot = optional_module("uproot", "Reading a ROOT file", "keenfit[root]")
     try:
-        with reopen() as stream, uproot.open(stream, array_cache=None) as file:
-            yield file
+        with reopen() as stream:
+            size = stream.seek(0, os.SEEK_END)
+            with uproot.open(stream, array_cache=None) as file:
+                if size < file.file.fEND:
+                    raise InputError(f"{source} is a ROOT file that is cut short, after {size:,} bytes.")
+                yield file
     except InputError:
         raise
     except Exception as error:  # uproot and its decompressors share no base class for a damaged file
-        raise InputError(f"{source} cannot be read as a ROOT file: {error}") from error
+        raise InputError(f"{source} cannot be read as a ROOT file, and may be damaged or cut short: {error}") from error

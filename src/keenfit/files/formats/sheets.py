@@ -8,7 +8,7 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import BinaryIO
 from xml.etree.ElementTree import ParseError
@@ -24,6 +24,8 @@ from keenfit.files.layout.assembly import Plan
 from keenfit.files.layout.columns import TextColumn, decimal_mark, fields_of
 from keenfit.files.layout.rows import Row
 from keenfit.files.layout.start import head_of
+from keenfit.files.missing import Missing
+from keenfit.files.options import CellOptions
 from keenfit.files.table import Table
 
 _WIDEST_GAP = 50  # empty columns in a run that count in positions; a stray cell may lie thousands away
@@ -48,9 +50,7 @@ class _Sheet:
                 yield Row(line, texts)
 
 
-def read_workbook(
-    file: BinaryIO, source: str, *, sheet: str | int | None, decimal: str | None, dayfirst: bool | None
-) -> Table:
+def read_workbook(file: BinaryIO, source: str, sheet: str | int | None, options: CellOptions) -> Table:
     """The table on the chosen sheet, or on the only one that has data."""
     try:
         _refuse_other_archives(file, source)
@@ -58,11 +58,13 @@ def read_workbook(
         file.seek(0)
         with CalamineWorkbook.from_filelike(file) as book:
             names = _visible_sheets(book) if sheet is None else [_sheet_name(book.sheet_names, sheet, source)]
-            sheets = [_loaded(book, file, name, source) for name in names]
+            sheets = [_respelled(_loaded(book, file, name, source), options.missing) for name in names]
     except InputError:
         raise
     except _DAMAGE as error:
-        raise InputError(f"{source} cannot be read as a spreadsheet: {error}") from error
+        raise InputError(
+            f"{source} cannot be read as a spreadsheet, and may be damaged or cut short: {error}"
+        ) from error
 
     with_data = [(each, plan) for each in sheets if (plan := Plan.of(head_of(each.rows()), "row"))]
     # A date or a number on a sheet of notes does not make it a table.
@@ -75,7 +77,7 @@ def read_workbook(
             "Choose one with sheet= (--sheet)."
         )
     chosen, plan = tables[0]
-    return _table(chosen, plan, f"{source} [{chosen.name}]", decimal, dayfirst)
+    return _table(chosen, plan, f"{source} [{chosen.name}]", options)
 
 
 def _refuse_other_archives(file: BinaryIO, source: str) -> None:
@@ -115,6 +117,13 @@ def _loaded(book: CalamineWorkbook, file: BinaryIO, name: str, source: str) -> _
     return _Sheet(name, _without_wide_gaps(cells) if sheet.width > _WIDEST_GAP else cells)
 
 
+def _respelled(sheet: _Sheet, missing: Missing) -> _Sheet:
+    """Return the sheet with NaN for each of the user's words for no reading."""
+    if not missing.words:
+        return sheet
+    return replace(sheet, cells={line: missing.respelled_cells(row) for line, row in sheet.cells.items()})
+
+
 def _mark_placeholders(formulas: Sequence[tuple[list[object], int]]) -> None:
     """Programs that cannot calculate save 0, or nothing, for every formula."""
     if all(row[index] in (0, "") for row, index in formulas):
@@ -137,7 +146,7 @@ def _is_table(plan: Plan) -> bool:
     return len(typical) > (4 if labelled else 1)
 
 
-def _table(sheet: _Sheet, plan: Plan, source: str, decimal: str | None, dayfirst: bool | None) -> Table:
+def _table(sheet: _Sheet, plan: Plan, source: str, options: CellOptions) -> Table:
     body = plan.body(source, "row")
     lines = [row.line for row in body.data_rows(row for row in sheet.rows() if row.line >= plan.layout.first_line)]
     data = [sheet.cells[line] for line in lines]
@@ -147,7 +156,8 @@ def _table(sheet: _Sheet, plan: Plan, source: str, decimal: str | None, dayfirst
         numbers = np.array([cell if _is_number(cell) else math.nan for cell in column], dtype=np.float64)
         texts = pa.chunked_array([[None if _is_number(cell) else _text(cell) for cell in column]], pa.string())
         columns.append(TextColumn(heading, texts, numbers))
-    return plan.table(body, fields_of(columns, decimal_mark(columns, decimal), dayfirst), np.array(lines))
+    fields = fields_of(columns, decimal_mark(columns, options.decimal), options.dayfirst)
+    return plan.table(body, fields, np.array(lines))
 
 
 def _is_number(cell: object) -> bool:

@@ -167,7 +167,7 @@ def _spectrum(
     """The aliases make a command fit counts against channel. A bad calibration spoils only the energy."""
     channels = first + np.arange(len(counts), dtype=np.float64)
     fields = [
-        Field("channel", lambda: ParsedColumn(channels), aliases=("x",)),
+        Field("channel", lambda: ParsedColumn(channels, is_computed=True), aliases=("x",)),
         Field("counts", lambda: ParsedColumn(counts), aliases=("y",)),
     ]
     try:
@@ -185,4 +185,5 @@ def _energy(channels: Floats, calibration: _Calibration, source: str) -> ParsedC
         values = np.asarray(polynomial.polyval(channels, calibration.coefficients), dtype=np.float64)
     if not np.isfinite(values).all():
         raise InputError(f"{source}: the calibration from {calibration.origin} gives energies that are not finite.")
-    return ParsedColumn(values, unit=calibration.unit, notes=(f"its calibration is from {calibration.origin}.",))
+    note = f"its calibration is from {calibration.origin}."
+    return ParsedColumn(values, unit=calibration.unit, notes=(note,), is_computed=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 
 import charset_normalizer
@@ -29,6 +29,7 @@ from keenfit.files.layout.sections import Section, choices_of, sections_of, titl
 from keenfit.files.layout.separators import find_separator, named_separator
 from keenfit.files.layout.splitting import SPACES, TABS, rows_of
 from keenfit.files.layout.start import Layout, head_of
+from keenfit.files.options import CellOptions
 from keenfit.files.table import Table
 
 HEAD_BYTES = 1 << 20
@@ -43,23 +44,15 @@ _MARK_BYTES = 1 << 16  # an instrument's format shows within these
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 
 
-@dataclass(frozen=True)
-class TextOptions:
-    """What the user has said of a text file."""
-
-    separator: str | None
-    decimal: str | None
-    dayfirst: bool | None
-
-
-def read_text(data: bytes, source: str, sheet: Sheet, options: TextOptions) -> Table:
+def read_text(data: bytes, source: str, sheet: Sheet, options: CellOptions) -> Table:
     """The only table in a text file's bytes, or the chosen one."""
-    if sheet is None and len(data) > 2 * HEAD_BYTES and (table := _read_clean(data, source, options)):
+    may_be_clean = sheet is None and not options.missing.words and len(data) > 2 * HEAD_BYTES
+    if may_be_clean and (table := _read_clean(data, source, options)):
         return table
     text = _normalised(data)
     if table := _read_instrument(text, source, sheet):
         return table
-    text, options = _without_hint(text, options)
+    text, options = _without_hint(options.missing.respelled_text(text), options)
     separator, plan = _survey(text, source, options)
     if sheet is not None:
         return _read_section(text, _sections(text, separator, plan, options), source, sheet, options)
@@ -81,7 +74,7 @@ def _read_instrument(text: bytes, source: str, sheet: Sheet) -> Table | None:
     return None
 
 
-def _sections(text: bytes, separator: str, plan: Plan, options: TextOptions) -> list[Section]:
+def _sections(text: bytes, separator: str, plan: Plan, options: CellOptions) -> list[Section]:
     lines = text.split(b"\n")
 
     def are_one(first: int, last: int, has_empty_line: bool) -> bool:
@@ -96,7 +89,7 @@ def _sections(text: bytes, separator: str, plan: Plan, options: TextOptions) -> 
     return sections_of(rows_of(text, separator), plan.layout, are_one)
 
 
-def _read_section(text: bytes, sections: list[Section], source: str, sheet: Sheet, options: TextOptions) -> Table:
+def _read_section(text: bytes, sections: list[Section], source: str, sheet: Sheet, options: CellOptions) -> Table:
     choices = choices_of(sections) or [Choice()]
     index = chosen(choices, sheet, source)
     if len(choices) == 1:
@@ -114,7 +107,7 @@ def _read_section(text: bytes, sections: list[Section], source: str, sheet: Shee
 
 
 def _surveyed_section(
-    text: bytes, sections: list[Section], index: int, source: str, options: TextOptions
+    text: bytes, sections: list[Section], index: int, source: str, options: CellOptions
 ) -> tuple[bytes, str, Plan]:
     """The text of one table, in which empty lines keep the numbers of the others, its separator and its layout."""
     start, end = sections[index].start, sections[index + 1].start - 1 if sections[index + 1 :] else None
@@ -127,7 +120,7 @@ def _surveyed_section(
     return own, *_survey(own, source, options)
 
 
-def _table(data: bytes, separator: str, plan: Plan, source: str, options: TextOptions) -> Table:
+def _table(data: bytes, separator: str, plan: Plan, source: str, options: CellOptions) -> Table:
     body = plan.body(source, "line")
     blocks = list(_blocks(data, separator, body))
     if not blocks:
@@ -140,14 +133,14 @@ def _table(data: bytes, separator: str, plan: Plan, source: str, options: TextOp
     return plan.table(body, fields, np.concatenate([lines for _, lines in blocks]))
 
 
-def _without_hint(text: bytes, options: TextOptions) -> tuple[bytes, TextOptions]:
+def _without_hint(text: bytes, options: CellOptions) -> tuple[bytes, CellOptions]:
     """Excel's first line, which names the separator."""
     if declared := re.match(rb'"?sep=([\t,;|])"?(?=\n)', text):
         return text[declared.end() :], replace(options, separator=options.separator or declared[1].decode())
     return text, options
 
 
-def _survey(data: bytes, source: str, options: TextOptions) -> tuple[str, Plan]:
+def _survey(data: bytes, source: str, options: CellOptions) -> tuple[str, Plan]:
     """The separator and the layout of normalised text."""
     refuse_unless_table(data, source)
     choice = options.separator
@@ -160,7 +153,7 @@ def _survey(data: bytes, source: str, options: TextOptions) -> tuple[str, Plan]:
     return separator, plan
 
 
-def _read_clean(data: bytes, source: str, options: TextOptions) -> Table | None:
+def _read_clean(data: bytes, source: str, options: CellOptions) -> Table | None:
     """The same table sooner, without decoding the file, if nothing but plain rows follows its header."""
     raw_head = data[: data.rfind(b"\n", 0, HEAD_BYTES) + 1]
     head, options = _without_hint(_normalised(raw_head), options)

@@ -15,6 +15,7 @@ from keenfit.files.layout.cells import is_clock, is_date, is_moment
 from keenfit.files.layout.dates import parse_moments
 from keenfit.files.layout.headings import Heading
 from keenfit.files.layout.numerals import DecimalMark, parse_numbers, plain_numbers
+from keenfit.files.missing import NO_READING, emptied_notes
 from keenfit.files.table import BadCellError, Field, Floats, ParsedColumn
 
 SAMPLE_CELLS = 50
@@ -76,15 +77,24 @@ def _refuse(row: int, label: str) -> ParsedColumn:
 def parse_text(cells: pa.ChunkedArray, mark: DecimalMark, dayfirst: bool | None, heading: str = "") -> ParsedColumn:
     """Parse a column of text as whatever most of its first cells are."""
     values = plain_numbers(cells, mark)
-    if values is None:
-        cells = trimmed(cells)
-        values = plain_numbers(cells, mark)
     if values is not None:
         return ParsedColumn(values)
+    cells, notes = _readings(cells)
+    values = plain_numbers(cells, mark)
+    if values is not None:
+        return ParsedColumn(values, notes=notes)
     sample = _sample(cells.drop_null())
-    if 2 * sum(bool(is_moment(cell)) for cell in sample) > len(sample):
-        return parse_moments(cells, dayfirst, heading)
-    return parse_numbers(cells, mark)
+    are_moments = 2 * sum(bool(is_moment(cell)) for cell in sample) > len(sample)
+    parsed = parse_moments(cells, dayfirst, heading) if are_moments else parse_numbers(cells, mark)
+    return replace(parsed, notes=notes + parsed.notes)
+
+
+def _readings(cells: pa.ChunkedArray) -> tuple[pa.ChunkedArray, tuple[str, ...]]:
+    """Return trimmed cells that are null where they say NaN or the like, and a note that counts those."""
+    cells = trimmed(cells)
+    marked = pc.is_in(pc.ascii_lower(cells), pa.array(NO_READING))
+    count = pc.sum(marked).as_py() or 0
+    return pc.if_else(marked, None, cells), emptied_notes(count, "marked as no reading")
 
 
 def _with_doubts(column: ParsedColumn, heading: str) -> ParsedColumn:
@@ -111,15 +121,18 @@ def _parse(column: TextColumn, mark: DecimalMark, dayfirst: bool | None) -> Pars
         parsed = parse_text(column.cells, mark, dayfirst, heading)
     else:
         # Dates cannot share a scale with plain numbers, so the text between these must be numbers too.
-        parsed = parse_numbers(trimmed(column.cells), mark)
-        parsed = replace(parsed, values=np.where(np.isnan(stored), parsed.values, stored))
+        cells, notes = _readings(column.cells)
+        parsed = parse_numbers(cells, mark)
+        parsed = replace(parsed, values=np.where(np.isnan(stored), parsed.values, stored), notes=notes + parsed.notes)
     return _with_doubts(parsed, heading)
 
 
 def _parse_pair(dates: TextColumn, clocks: TextColumn, dayfirst: bool | None) -> ParsedColumn:
     """A date alone would put a day's rows on one point, and a time alone would lose the days."""
-    parsed = parse_moments(pc.binary_join_element_wise(trimmed(dates.cells), trimmed(clocks.cells), " "), dayfirst)
-    return replace(parsed, notes=("the date and the time beside it were read together.", *parsed.notes))
+    days, notes = _readings(dates.cells)
+    times, _ = _readings(clocks.cells)
+    parsed = parse_moments(pc.binary_join_element_wise(days, times, " "), dayfirst)
+    return replace(parsed, notes=("the date and the time beside it were read together.", *notes, *parsed.notes))
 
 
 def _sample(cells: pa.ChunkedArray) -> list[str]:

@@ -32,7 +32,8 @@ def seconds_since_first(moments: pa.ChunkedArray) -> ParsedColumn:
     per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[moments.type.unit]
     start = str(np.datetime64(present[0].value, moments.type.unit)).replace("T", " ")
     start = start.rstrip("0").rstrip(".") if "." in start else start
-    column = ParsedColumn(np.asarray(ticks) / per_second, unit=f"s since {start}" + (" UTC" if moments.type.tz else ""))
+    unit = f"s since {start} UTC" if moments.type.tz else f"s since {start}"
+    column = ParsedColumn(np.asarray(ticks) / per_second, unit=unit, is_computed=True)
     return column if moments.type.tz else checked_for_clock_change(column, np.datetime64(start))
 
 
@@ -149,4 +150,4 @@ def _elapsed(
 ) -> ParsedColumn:
     values = np.full(len(cells), np.nan)
     values[[cell is not None for cell in cells]] = [(tick - ticks[0]) / _SECOND for tick in ticks]
-    return ParsedColumn(values, unit=f"s since {start}", notes=notes)
+    return ParsedColumn(values, unit=f"s since {start}", notes=notes, is_computed=True)

@@ -17,6 +17,7 @@ _OTHER = {".": ",", ",": "."}
 _WORD = {".": "point", ",": "comma"}
 _is_number = {mark: re.compile(number_pattern(mark)).fullmatch for mark in _OTHER}
 _CHOOSE = 'Give decimal="." or decimal="," (--decimal . or --decimal ,).'
+_CORRECT = "Correct it, or empty the cell. If it stands for no reading, name it with missing= (--missing)."
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def parse_numbers(cells: pa.ChunkedArray, decimal: DecimalMark) -> ParsedColumn:
     for mark, misfit in misfits.items():
         for part in parts:
             misfit |= np.asarray(part.is_valid()) & ~_matches(part, number_pattern(mark))
-    _refuse(misfits["."] & misfits[","], cells, "is not a number. Correct it, or empty the cell to leave the row out.")
+    _refuse(misfits["."] & misfits[","], cells, f"is not a number. {_CORRECT}")
 
     mark, notes = _choose_mark(cells, parts, misfits, decimal)
     numbers = [_floats(_in_plain_spelling(part, mark)) for part in parts]

@@ -33,7 +33,7 @@ class TimeAxis:
             if any(map(_may_be_times, fields)):
                 return list(fields), [], False
             return list(fields), [f"{line_word.capitalize()} {self.line} gives a step, but no column has times."], True
-        times = ParsedColumn(self.start + self.step * np.arange(rows))
+        times = ParsedColumn(self.start + self.step * np.arange(rows), is_computed=True)
         first, *rest = fields
         if first.name == "X_Value":
             if not np.isnan(_values(first)).all():

@@ -1,0 +1,57 @@
+"""Patterns in a column's numbers that tell of joined runs or of damage."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Fewer measured values than this are often in order by chance.
+_SHORTEST_SWEEP = 4
+# A disk loses at least 512 bytes at once, which are 16 rows of four doubles.
+_SHORTEST_ZEROED_RUN = 16
+_SAMPLE_ROWS = 1000
+
+
+def restarts_in(values: NDArray[np.float64]) -> NDArray[np.intp]:
+    """Return the rows where a column that is otherwise in order falls back and covers its ground again."""
+    rows = np.flatnonzero(~np.isnan(values))
+    steps = np.diff(values[rows])
+    direction = 1 if np.count_nonzero(steps > 0) >= np.count_nonzero(steps < 0) else -1
+    rising = direction * values[rows]
+    starts = np.flatnonzero(direction * steps < 0) + 1
+    none = starts[:0]
+    if not len(starts):
+        return none
+
+    firsts = np.concatenate([[0], starts])
+    lasts = np.concatenate([starts, [len(rows)]]) - 1
+    advances = np.concatenate([[0], np.cumsum(direction * steps > 0)])
+    distinct = advances[lasts] - advances[firsts] + 1
+    begin_alike = np.ptp(rising[firsts]) == 0
+    shortest = _SHORTEST_SWEEP - 1 if begin_alike else _SHORTEST_SWEEP
+    # The last sweep may have been stopped early.
+    if distinct[:-1].min() < shortest or distinct[-1] < 2:
+        return none
+    middles = rising[(firsts[:-1] + lasts[:-1]) // 2]
+    return np.asarray(rows[starts[rising[starts] <= middles]])
+
+
+def zeroed_run_in(values: NDArray[np.float64]) -> range:
+    """Return the rows of a long run of exact zeros in a column of fractions that has no others, or no rows.
+
+    A binary file without a checksum shows a block that was lost in no other way.
+    """
+    none = range(0)
+    if len(values) - np.count_nonzero(values) < _SHORTEST_ZEROED_RUN:
+        return none
+    zeros = np.flatnonzero(values == 0)
+    # An axis often begins at 0.
+    zeros = zeros[1:] if zeros[0] == 0 and zeros[1] != 1 else zeros
+    firsts = np.flatnonzero(np.diff(zeros, prepend=-2) > 1)
+    lengths = np.diff(firsts, append=len(zeros))
+    if lengths.min() < _SHORTEST_ZEROED_RUN:
+        return none
+    others = values[values != 0][:_SAMPLE_ROWS]
+    if np.array_equal(others, np.rint(others), equal_nan=True):  # counts are often 0 over a long stretch
+        return none
+    return range(zeros[0], zeros[0] + lengths[0])
