@@ -31,6 +31,7 @@ class Op(StrEnum):
     FMOD, FLOOR, CEIL, RINT = auto(), auto(), auto(), auto()
     ERF, ERFC, ERFCX, DAWSN, WRIGHTOMEGA, VOIGT_PROFILE = auto(), auto(), auto(), auto(), auto(), auto()
     GAMMA, GAMMALN, PSI, GAMMAINC, GAMMAINCC = auto(), auto(), auto(), auto(), auto()
+    BETA, BETALN, BINOM, RGAMMA, ERFINV = auto(), auto(), auto(), auto(), auto()
     JV, YV, IV, KV, IVE, KVE = auto(), auto(), auto(), auto(), auto(), auto()
     EXPI, EXP1, NDTRI, LOG_NDTR, BETAINC, OWENS_T = auto(), auto(), auto(), auto(), auto(), auto()
     ELLIPK, ELLIPE, CHNDTR, GAMMAINCINV = auto(), auto(), auto(), auto()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from keenfit.engine.ir.graph import ONE, ZERO, Node, const, equal, where, wrap
+from keenfit.engine.ir.graph import ONE, ZERO, Node, const, equal, held, where, wrap
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.math import functions as real
 from keenfit.engine.math.functions import ROOT_PI, call
@@ -92,7 +92,8 @@ def power(z: Complex, exponent: Complex) -> Complex:
         if abs(number) <= _LONGEST_POWER and (number.is_integer() or abs(number) == 0.5):
             whole = reduce(Complex.__mul__, [z] * int(abs(number)), _ONE) if number.is_integer() else sqrt(z)
             return _ONE / whole if number < 0 else whole
-    return choose(z.size(), exp(exponent * log(z)), 0j)
+    at_zero = where(held(exponent.real) > 0, 0, where(held(exponent.size()), math.nan, 1))
+    return choose(z.size(), exp(exponent * log(z)), at_zero)
 
 
 def _hyperbolic(z: Complex, first: Op, second: Op) -> Complex:
@@ -132,13 +133,24 @@ def erfc(z: Complex) -> Complex:
 
 
 def loggamma(z: Complex) -> Complex:
-    """For a positive real part."""
+    """Return the principal branch of log Γ, which is reflected from 1 − z where the real part is not above 0."""
+    is_right = held(z.real) > 0
+    right = _loggamma_on_the_right(choose(is_right, z, _ONE - z))
+    # The logarithm of the sine jumps by a whole turn at every other pole, and these turns undo that.
+    turns = call(Op.FLOOR, held(z.real) / 2 + 0.25) * where(held(z.imag) < 0, -1, 1)
+    sine = sinh(_I * z * math.pi) / _I
+    left = Complex(const(math.log(math.pi)), 2 * math.pi * turns) - log(sine) - right
+    return choose(is_right, right, left)
+
+
+def _loggamma_on_the_right(z: Complex) -> Complex:
+    """Return log Γ for a real part above 0, by Stirling's series and the recurrence."""
     far, steps = z + _STIRLING_FROM, [log(z + k) for k in range(_STIRLING_FROM)]
     inverse, series = _ONE / far, Complex.of(0j)
     for coefficient in (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12):
         series = series * inverse * inverse + coefficient
     whole = (far - 0.5) * log(far) - far + 0.5 * math.log(2 * math.pi) + series * inverse
-    return choose(z.real > 0, reduce(Complex.__sub__, steps, whole), complex(math.nan, math.nan))
+    return reduce(Complex.__sub__, steps, whole)
 
 
 def _polyval(coefficients: list[Any], z: Complex) -> Complex:
@@ -163,7 +175,7 @@ COMPLEX: dict[str, Callable[..., Complex | Node]] = {
     "conjugate": Complex.conjugate,
     "angle": lambda z, deg=None: z.angle() * where(wrap(deg.real if deg else 0), 180 / math.pi, 1),
     "equal": lambda a, b: where(equal(a.real, b.real), equal(a.imag, b.imag), 0),
-    "where": lambda condition, x, y: choose(condition.real, x, y),
+    "where": lambda condition, x, y: choose(condition.size(), x, y),
     "zeros_like": lambda z: Complex.of(0j),
     "ones_like": lambda z: _ONE,
     "full_like": lambda z, fill_value: fill_value,

@@ -109,6 +109,11 @@ def log_beta(a: Node, b: Node) -> Node:
     return call(Op.GAMMALN, a) + call(Op.GAMMALN, b) - call(Op.GAMMALN, a + b)
 
 
+def _log_beta_slope(a: Node, b: Node) -> Node:
+    """Return the derivative of the beta function's logarithm by ``a``."""
+    return call(Op.PSI, a) - call(Op.PSI, a + b)
+
+
 def _normal(x: Node) -> Node:
     return exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
 
@@ -182,12 +187,22 @@ define_function(Op.CEIL, lambda at: at.intrinsic("ceil"), lambda f, x: ZERO, is_
 define_function(Op.RINT, lambda at: at.intrinsic("rint"), lambda f, x: ZERO, is_step=True)
 define_function(Op.ERF, "erf", lambda f, x: 2 / ROOT_PI * exp(-(x * x)))
 define_function(Op.ERFC, "erfc", lambda f, x: -2 / ROOT_PI * exp(-(x * x)))
+define_function(Op.ERFINV, None, lambda f, x: ROOT_PI / 2 * exp(f * f))
 define_function(Op.ERFCX, None, _erfcx_slope)
 define_function(Op.DAWSN, None, lambda f, x: 1 - 2 * x * f)
 define_function(Op.WRIGHTOMEGA, None, lambda f, x: f / (1 + f))
 define_function(Op.GAMMA, None, lambda f, x: f * call(Op.PSI, x))
 define_function(Op.GAMMALN, None, lambda f, x: call(Op.PSI, x))
 define_function(Op.PSI, None, lambda f, x: _trigamma(x))
+define_function(Op.RGAMMA, None, lambda f, x: -f * call(Op.PSI, x))
+define_function(Op.BETA, None, lambda f, a, b: f * _log_beta_slope(a, b), lambda f, a, b: f * _log_beta_slope(b, a))
+define_function(Op.BETALN, None, lambda f, a, b: _log_beta_slope(a, b), lambda f, a, b: _log_beta_slope(b, a))
+define_function(
+    Op.BINOM,
+    None,
+    lambda f, n, k: call(Op.ABSORB, f, call(Op.PSI, n + 1) - call(Op.PSI, n - k + 1)),
+    lambda f, n, k: call(Op.ABSORB, f, call(Op.PSI, n - k + 1) - call(Op.PSI, k + 1)),
+)
 define_function(Op.GAMMAINC, None, _by_shape(0), lambda f, a, x: _gamma_density(a, x))
 define_function(Op.GAMMAINCC, None, _by_shape(0), lambda f, a, x: -_gamma_density(a, x))
 define_function(

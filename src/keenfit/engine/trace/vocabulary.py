@@ -17,6 +17,7 @@ from keenfit.engine.ir.graph import (
     ZERO,
     Array,
     Node,
+    Operand,
     add,
     const,
     div,
@@ -70,7 +71,8 @@ def _sinc(x: Node) -> Node:
 
 
 def _logaddexp(a: Node, b: Node) -> Node:
-    return where(held(a) > held(b), a + log1p(exp(b - a)), b + log1p(exp(a - b)))
+    value = where(held(a) > held(b), a + log1p(exp(b - a)), b + log1p(exp(a - b)))
+    return where(equal(held(a), -math.inf), b, value)  # two logarithms of 0 have no difference
 
 
 def _select(condlist: Sequence[Node], choicelist: Sequence[Node], default: Node = ZERO) -> Node:
@@ -121,7 +123,7 @@ def _interp(
         inside = fp[-1]
         for (a, b), (at_a, at_b) in reversed(list(zip(pairwise(xp), pairwise(fp), strict=True))):
             inside = where(x < b, at_a + (at_b - at_a) / (b - a) * (x - a), inside)
-        inside = where(x < xp[0], fp[0], inside)
+        inside = _unless_nan(x, where(x < xp[0], fp[0], inside))
     inside = inside if left is None else where(x < xp[0], left, inside)
     return inside if right is None else where(x > xp[-1], right, inside)
 
@@ -141,22 +143,61 @@ def _lambertw(x: Node, k: Node = ZERO) -> Node:
     return w
 
 
-def _spherical(op: Op, parity: int | None) -> Callable[..., Node]:
-    def function(n: Node, z: Node) -> Node:
-        size = z if parity is None else where(held(z) < 0, -z, z)
-        value = sqrt(math.pi / 2 / size) * call(op, n + 0.5, size)
-        if parity is None:
-            return value
-        sign = where(held(z) < 0, 1 - 2 * call(Op.FMOD, n + parity, 2), 1)
-        return sign * value if parity else where(z, sign * value, equal(n, 0))
+def _unless_nan(argument: Node, value: Node) -> Node:
+    """Return the value, or NaN where the argument is NaN.
 
-    return function
+    A comparison with NaN is false, so a function that is built from comparisons would otherwise hide it.
+    """
+    if argument.op is Op.CONST:
+        return argument if math.isnan(argument.payload) else value
+    known = held(argument)
+    return where(equal(known, known), value, math.nan)
+
+
+def _truncated(a: Node) -> Node:
+    """Return the number without its fraction, which is how SciPy takes an order that must be whole."""
+    if a.op is Op.CONST:
+        return const(np.trunc(a.payload))
+    return where(a < 0, call(Op.CEIL, a), call(Op.FLOOR, a))
+
+
+def _spherical(op: Op, n: Node, z: Node) -> Node:
+    """Return the spherical form of a Bessel function, for z above 0."""
+    value = sqrt(math.pi / 2 / z) * call(op, _truncated(n) + 0.5, z)
+    return where(held(n) <= -1, math.nan, value)
+
+
+def _alternating(n: Node) -> Node:
+    """Return 1 for an even order and −1 for an odd one."""
+    return 1 - 2 * call(Op.FMOD, _truncated(n), 2)
+
+
+def _size(z: Node) -> Node:
+    """Return |z| in a form that is not taken for a kink."""
+    return where(held(z) < 0, -z, z)
+
+
+def _regular_spherical(op: Op, n: Node, z: Node) -> Node:
+    """Return one of the two spherical Bessel functions that are finite at 0 and have the parity of their order."""
+    value = where(held(z) < 0, _alternating(n), 1) * _spherical(op, n, _size(z))
+    at_zero = where(held(n) > -1, equal(_truncated(n), 0), math.nan)
+    return where(z, value, at_zero)
+
+
+def _spherical_y(n: Node, z: Node) -> Node:
+    return where(held(z) < 0, -_alternating(n), 1) * _spherical(Op.YV, n, _size(z))
+
+
+def _spherical_k(n: Node, z: Node) -> Node:
+    decaying = _spherical(Op.KV, n, _size(z))
+    reflected = -math.pi * _spherical(Op.IV, n, _size(z)) - _alternating(n) * decaying
+    return where(held(z) < 0, reflected, decaying)
 
 
 def _spherical_j(n: Node, z: Node) -> Node:
     """The lowest orders in sines and cosines, which are quicker, and show the search that it is a wave."""
     if n.op is not Op.CONST or n.payload not in (0, 1, 2):
-        return _spherical(Op.JV, 0)(n, z)
+        return _regular_spherical(Op.JV, n, z)
     order, sine, cosine = int(n.payload), call(Op.SIN, z), call(Op.COS, z)
     closed = (sine / z, (sine - z * cosine) / z**2, ((3 - z**2) * sine - 3 * z * cosine) / z**3)[order]
     terms = [(-0.5) ** k / math.factorial(k) / math.prod(range(1, 2 * (order + k) + 2, 2)) for k in reversed(range(9))]
@@ -198,9 +239,11 @@ def _is_finite(a: Node) -> Node:
     return abs(a) < math.inf
 
 
-def _nan_to_num(
-    x: Node, copy: Any = None, nan: Node = ZERO, posinf: Node | None = None, neginf: Node | None = None
-) -> Node:
+def _is_close(a: Node, b: Node, rtol: Operand = 1e-5, atol: Operand = 1e-8) -> Node:
+    return where(_is_finite(b), abs(a - b) <= atol + rtol * abs(b), equal(a, b))
+
+
+def _nan_to_num(x: Node, *, nan: Node = ZERO, posinf: Node | None = None, neginf: Node | None = None) -> Node:
     high, low = (const(side * sys.float_info.max) if end is None else end for side, end in ((1, posinf), (-1, neginf)))
     return where(_is_finite(x), x, where(x > 0, high, where(x < 0, low, nan)))
 
@@ -215,20 +258,18 @@ def _student_cdf(df: Node, t: Node) -> Node:
     tail = 0.5 * call(Op.BETAINC, df / 2, 0.5, df / (df + t * t))
     # Next to 0 the incomplete beta function has an infinite slope.
     middle = 0.5 + t * (1 - (df + 1) / df * t * t / 6) / sqrt(df) * exp(-log_beta(df / 2, const(0.5)))
-    return where(abs(held(t)) < 1e-3, middle, where(held(t) < 0, tail, 1 - tail))
+    value = where(abs(held(t)) < 1e-3, middle, where(held(t) < 0, tail, 1 - tail))
+    return where(df > 0, value, math.nan)
 
 
-def _erfinv(a: Node) -> Node:
-    side = where(held(a) < 0, 1, -1)
-    return side * call(Op.NDTRI, 0.5 * (1 + side * a)) * math.sqrt(0.5)
+def _combinations(n: Node, k: Node) -> Node:
+    """Return SciPy's ``comb``, which unlike ``binom`` is 0 wherever k does not lie between 0 and n."""
+    return where(where(k >= 0, k <= n, 0), call(Op.BINOM, n, k), 0)
 
 
-def _gamma_sign(a: Node) -> Node:
-    return where(a > 0, 1, 1 + 2 * call(Op.FMOD, call(Op.FLOOR, a), 2))
-
-
-def _choices(n: Node, k: Node) -> Node:
-    return where(k - n < 1, exp(-log_beta(k + 1, n - k + 1)) / (n + 1), 0)
+def _times_logarithm(a: Node, b: Node, logarithm: Node) -> Node:
+    """Return ``a`` times a logarithm of ``b``. It is 0 where ``a`` is, whatever number ``b`` may be."""
+    return _unless_nan(a, _unless_nan(b, call(Op.ABSORB, a, logarithm)))
 
 
 VOCABULARY: dict[str, Callable[..., Node]] = {
@@ -260,7 +301,7 @@ VOCABULARY: dict[str, Callable[..., Node]] = {
     "maximum": maximum,
     "clip": _clip,
     "sign": lambda a: where(a > 0, 1, where(a < 0, -1, a)),
-    "heaviside": lambda a, middle: where(a > 0, 1, where(a < 0, 0, middle)),
+    "heaviside": lambda a, middle: where(a > 0, 1, where(a < 0, 0, _unless_nan(a, middle))),
     "polyval": lambda p, x: horner(p, x),
     "interp": _interp,
     "lookup": _lookup,
@@ -275,7 +316,7 @@ VOCABULARY: dict[str, Callable[..., Node]] = {
     "expit": lambda a: 1 / (1 + exp(-a)),
     "logit": lambda a: log(a / (1 - a)),
     "ndtr": lambda a: 0.5 * call(Op.ERFC, a * -math.sqrt(0.5)),
-    "xlogy": lambda a, b: call(Op.ABSORB, a, log(b)),
+    "xlogy": lambda a, b: _times_logarithm(a, b, log(b)),
     "empty_like": lambda a: const(math.nan),
     "ones_like": lambda a: ONE,
     "zeros_like": lambda a: ZERO,
@@ -283,20 +324,19 @@ VOCABULARY: dict[str, Callable[..., Node]] = {
     **{f"{op[0]}{order}": partial(call, op, order) for op in (Op.JV, Op.YV, Op.IV, Op.KV) for order in (0, 1)},
     **{f"{op[0]}{order}e": partial(call, op, order) for op in (Op.IVE, Op.KVE) for order in (0, 1)},
     "spherical_jn": _spherical_j,
-    "spherical_yn": _spherical(Op.YV, 1),
-    "spherical_in": _spherical(Op.IV, 0),
-    "spherical_kn": _spherical(Op.KV, None),
+    "spherical_yn": _spherical_y,
+    "spherical_in": partial(_regular_spherical, Op.IV),
+    "spherical_kn": _spherical_k,
+    "yn": lambda n, x: call(Op.YV, _truncated(n), x),
+    "kn": lambda n, x: call(Op.KV, _truncated(n), x),
     "lambertw": _lambertw,
-    "erfinv": _erfinv,
     "erfcinv": lambda a: call(Op.NDTRI, 0.5 * a) * -math.sqrt(0.5),
     "erfi": lambda a: call(Op.DAWSN, a) * exp(a * a) * (2 / math.sqrt(math.pi)),
     "stdtr": _student_cdf,
-    "betaln": log_beta,
-    "beta": lambda a, b: _gamma_sign(a) * _gamma_sign(b) * _gamma_sign(a + b) * exp(log_beta(a, b)),
-    "binom": _choices,
+    "comb": _combinations,
+    "loggamma": lambda a: where(held(a) < 0, math.nan, call(Op.GAMMALN, a)),
     "factorial": lambda n: where(n < 0, 0, call(Op.GAMMA, n + 1)),
-    "rgamma": lambda a: 1 / call(Op.GAMMA, a),
-    "xlog1py": lambda a, b: call(Op.ABSORB, a, log1p(b)),
+    "xlog1py": lambda a, b: _times_logarithm(a, b, log1p(b)),
     "exprel": _exprel,
     "log_expit": lambda a: -_logaddexp(ZERO, -a),
     "eval_legendre": _orthogonal("legendre"),
@@ -306,13 +346,13 @@ VOCABULARY: dict[str, Callable[..., Node]] = {
     "eval_hermite": _orthogonal("hermite"),
     "eval_hermitenorm": _orthogonal("hermite_e"),
     "copysign": lambda a, b: where(b < 0, -abs(a), abs(a)),
-    "trunc": lambda a: where(a < 0, call(Op.CEIL, a), call(Op.FLOOR, a)),
+    "trunc": _truncated,
     "fmax": lambda a, b: where(equal(b, b), where(a > b, a, b), a),
     "fmin": lambda a, b: where(equal(b, b), where(a < b, a, b), a),
     "isnan": lambda a: equal(equal(a, a), 0),
     "isfinite": _is_finite,
     "isinf": lambda a: equal(abs(a), math.inf),
-    "isclose": lambda a, b, rtol=1e-5, atol=1e-8: abs(a - b) <= atol + rtol * abs(b),
+    "isclose": _is_close,
     "nan_to_num": _nan_to_num,
     "logical_xor": lambda a, b: equal(equal(_truth(a), _truth(b)), 0),
     "imag": lambda a: ZERO,
@@ -329,11 +369,8 @@ _SYNONYMS = {
     "rad2deg": "degrees",
     "log": "ln",
     "psi": "digamma",
-    "gammaln": "lgamma loggamma",
-    "binom": "comb",
+    "gammaln": "lgamma",
     "jv": "jn",
-    "yv": "yn",
-    "kv": "kn",
     "logical_xor": "bitwise_xor",
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
 }
