@@ -32,25 +32,44 @@ def is_each_point(value: Any) -> bool:
     return not rehearsal("it makes a list").variables.isdisjoint(walk(roots))
 
 
-def _array(value: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0, **_: Any) -> Any:
+def _array(value: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0) -> Any:
+    """Stand in for ``np.array``."""
+    if ndmin > 1:
+        raise Untraceable("it makes an array of several dimensions")
     if is_each_point(value):
         value = value[0].as_array()
     if not isinstance(value, Tracer):
-        objects = np.empty(len(value), object)
-        for k, item in enumerate(value):
-            objects[k] = item
-        return objects
-    value = value.as_array() if ndmin and not value.ndim else value
+        return _array_of_terms(value, dtype)
+    if ndmin and not value.ndim:
+        value = value.as_array()
     if dtype is not None and np.dtype(dtype) != value.dtype:
         return value.astype(dtype)
     return value.copy() if copy else value
 
 
-def _filled(shape: Any, fill_value: Any, dtype: Any = float) -> Any:
+def _array_of_terms(terms: Any, dtype: Any) -> Any:
+    """Return the terms as an array of objects. It holds them as they are, so no type may round them."""
+    if dtype is not None and np.dtype(dtype) not in (np.float64, np.complex128, object):
+        raise Untraceable(f"it converts numbers to the type {np.dtype(dtype)}")
+    objects = np.empty(len(terms), object)
+    for k, term in enumerate(terms):
+        objects[k] = term
+    return objects
+
+
+def _as_it_is(value: Any, dtype: Any = None) -> Any:
+    """Stand in for ``np.asarray``."""
+    return _array(value, dtype, copy=False)
+
+
+def _filled(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    """Stand in for ``np.full``, for an array as long as the data."""
     [length] = shape if isinstance(shape, tuple) and len(shape) == 1 else [shape]
     if not isinstance(length, Length):
         raise Untraceable("it makes an array of another shape than its variable's")
-    return Tracer.of(number_of(fill_value), True).astype(complex if isinstance(fill_value, complex) else dtype or float)
+    if dtype is None:
+        dtype = fill_value.dtype if isinstance(fill_value, Tracer) else type(fill_value)
+    return Tracer.of(number_of(fill_value), True).astype(dtype)
 
 
 def _piecewise(x: Tracer, condlist: Any, funclist: Sequence[Any], *args: Any, **options: Any) -> Any:
@@ -62,17 +81,28 @@ def _piecewise(x: Tracer, condlist: Any, funclist: Sequence[Any], *args: Any, **
     return whole
 
 
-def _over_terms(combine: Callable[[Any, Any], Any], function: Callable[..., Any]) -> Callable[..., Any]:
-    """A reduction over a list of terms; or over the grid."""
+def _over_terms(combine: np.ufunc, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the stand-in of a reduction such as ``np.sum``, which may run over a list of terms or over the grid."""
+    is_logical = combine in (np.logical_or, np.logical_and)
+
+    def over_points(array: Tracer, axis: int | None, options: Mapping[str, Any]) -> Any:
+        if not array.ndim and axis is None and not options:
+            return array != 0 if is_logical else array
+        is_guard = array.dtype == bool and combine not in (np.add, np.multiply) and axis is None and not options
+        if is_guard and not array.is_on_grid():
+            return array.as_array(False)  # `if mask.any():` nearly always guards work on the masked points alone
+        return _on_grid(function, (array,), {"axis": axis, **options})
 
     def reduction(terms: Any, axis: int | None = None, **options: Any) -> Any:
         if isinstance(terms, Tracer):
-            if terms.ndim and terms.dtype == bool and combine not in (np.add, np.multiply) and not terms.is_on_grid():
-                return terms.as_array(False)  # `if mask.any():` nearly always guards work on the masked points alone
-            return _on_grid(function, (terms,), options) if terms.ndim else terms
-        if is_each_point(terms) or (axis is None and any(getattr(term, "ndim", 0) for term in terms)):
+            return over_points(terms, axis, options)
+        if options:
+            raise Untraceable(f"it calls {function.__name__} with {next(iter(options))}=")
+        are_numbers = not any(np.ndim(term) for term in terms)
+        runs_over_terms = axis == 0 or (are_numbers and axis in (None, -1))
+        if is_each_point(terms) or not runs_over_terms:
             raise Untraceable(f"it calls {function.__name__} on a whole array")
-        return reduce(combine, terms)
+        return reduce(combine, terms, combine.identity) if is_logical else reduce(combine, terms)
 
     return reduction
 
@@ -92,7 +122,7 @@ def vectorised(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     return Tracer.of(number_of(result), True) if is_array else result
 
 
-def _series(family: str, x: Any, c: Sequence[Any], tensor: bool = True) -> Any:
+def _series(family: str, x: Any, c: Sequence[Any]) -> Any:
     return series(family, x, list(c))
 
 
@@ -109,26 +139,35 @@ class Polynomial:
         return series(self._family, self._map[0] + self._map[1] * x, self._coefficients)
 
 
+def _dot(a: Any, b: Any) -> Any:
+    """Stand in for ``np.dot``, of a number and anything or of a list of numbers and a list of terms."""
+    if isinstance(a, Tracer) and not a.ndim:
+        return np.multiply(a, b)
+    if isinstance(a, Tracer) or isinstance(b, Tracer) or any(np.ndim(number) for number in a):
+        raise Untraceable("it calls dot on a whole array")
+    return sum(number * term for number, term in zip(a, b, strict=True))
+
+
 def _mask_of(condition: Tracer) -> tuple[Any]:
     return (condition != 0,) if condition.dtype != bool else (condition,)
 
 
 _VALUES = {"polynomial": "polyval", "chebyshev": "chebval", "legendre": "legval", "laguerre": "lagval"}
 _VALUES |= {"hermite": "hermval", "hermite_e": "hermeval"}
-_as_it_is = partial(_array, copy=False)
-# Each takes the place of NumPy's own where an argument holds tracers.
+# Each takes the place of NumPy's own where an argument holds tracers. It lists the arguments that it understands, so
+# any other raises TypeError, which stops the trace.
 ARRAY_FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.array: _array,
     **dict.fromkeys((np.asarray, np.asanyarray, np.ascontiguousarray), _as_it_is),
-    np.atleast_1d: partial(_as_it_is, ndmin=1),
-    np.squeeze: _as_it_is,
+    np.atleast_1d: lambda a: _array(a, copy=False, ndmin=1),
+    np.squeeze: lambda a: _as_it_is(a),
     np.ravel: lambda a: _as_it_is(a).ravel(),
     np.reshape: lambda a, shape: _as_it_is(a).reshape(shape),
     np.round: lambda a, decimals=0: np.rint(a * 10.0**decimals) / 10.0**decimals,
     np.diff: lambda a: _on_grid(np.diff, (a,), {}) if isinstance(a, Tracer) else np.diff(_as_it_is(a)),
-    np.zeros: lambda shape, dtype=float: _filled(shape, 0, dtype),
-    np.ones: lambda shape, dtype=float: _filled(shape, 1, dtype),
-    np.empty: lambda shape, dtype=float: _filled(shape, math.nan, dtype),
+    np.zeros: lambda shape, dtype=float: _filled(shape, 0, dtype or float),
+    np.ones: lambda shape, dtype=float: _filled(shape, 1, dtype or float),
+    np.empty: lambda shape, dtype=float: _filled(shape, math.nan, dtype or float),
     np.full: _filled,
     np.ndim: lambda a: a.ndim,
     np.shape: lambda a: a.shape,
@@ -144,7 +183,7 @@ ARRAY_FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.min: _over_terms(np.minimum, np.min),
     np.any: _over_terms(np.logical_or, np.any),
     np.all: _over_terms(np.logical_and, np.all),
-    np.dot: lambda a, b: np.multiply(a, b) if isinstance(a, Tracer) and not a.ndim else sum(_pairs(a, b)),
+    np.dot: _dot,
     np.poly1d: lambda c: partial(np.polyval, list(c)),
     **{getattr(getattr(np.polynomial, family), name): partial(_series, family) for family, name in _VALUES.items()},
 }
@@ -154,12 +193,6 @@ POLYNOMIALS: Any = tuple(
     if isinstance(kind, type) and kind.__module__.rpartition(".")[2] in RECURRENCES
 )
 ARRAY_FUNCTIONS |= {kind: partial(Polynomial, kind) for kind in POLYNOMIALS}
-
-
-def _pairs(a: Any, b: Any) -> list[Any]:
-    if isinstance(a, Tracer) or isinstance(b, Tracer):
-        raise Untraceable("it calls dot on a whole array")
-    return [first * second for first, second in zip(a, b, strict=True)]
 
 
 def array_function(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Any:

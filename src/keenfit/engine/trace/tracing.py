@@ -209,9 +209,8 @@ class Expression:
     def copy(self) -> Expression:
         return Expression(self.node)
 
-    def clip(self, *ends: Any, **named: Any) -> Expression:
-        low, high = [*ends, None, None][:2]
-        return _apply_any(np.clip, (self, named.get("min", low), named.get("max", high)), {})
+    def clip(self, min: Any = None, max: Any = None) -> Expression:
+        return _apply_any(np.clip, (self, min, max), {})
 
     conj = conjugate = _operator(np.conjugate)
     __xor__ = __rxor__ = _operator(np.bitwise_xor)
@@ -329,7 +328,9 @@ class Tracer(Expression):
             else Untraceable(f"it calls the method {name}")
         )
 
-    def astype(self, dtype: Any, copy: bool = True) -> Tracer:
+    def astype(self, dtype: Any, *, copy: bool = True) -> Tracer:
+        if not copy and self.dtype == dtype:
+            return self
         sample = self.sample.astype(dtype)
         if sample.dtype == np.complex128:
             return Tracer(Complex.of(self.node), sample)

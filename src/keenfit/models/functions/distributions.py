@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from keenfit.engine.ir.graph import ONE, ZERO, Node, const, equal, terms_of, where
+from keenfit.engine.ir.graph import ONE, ZERO, Node, const, equal, held, terms_of, where
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.structure import seamless
 from keenfit.engine.math.functions import call, exp, log, log1p, log_beta, maximum, sqrt
@@ -21,78 +21,122 @@ from keenfit.models.shape import FACTORIES, Span
 from keenfit.models.shapes.integrals import ROOT_TWO_PI, normal_mass
 
 Graph = Callable[..., Node]
+Conditions = Callable[..., list[Node]]
 _WHOLE_LINE = Span(None, None)
 
 
+def _all_positive(*shapes: Node) -> list[Node]:
+    return [shape > 0 for shape in shapes]
+
+
+def _any_shapes(*shapes: Node) -> list[Node]:
+    return []
+
+
 class Distribution(NamedTuple):
-    """``positive`` has those of its ``shapes`` that must be above 0. A ``discrete`` one has no scale."""
+    """The graphs of one distribution.
+
+    ``shapes`` names its shape parameters. ``requires`` takes them, and returns the conditions without which SciPy gives
+    NaN. A ``discrete`` distribution has no scale. One that ``cancels_in_tails`` has a ``cdf`` and ``sf`` that are good
+    to 1e-16 of the whole only, which is too little for their logarithms.
+    """
 
     shapes: str
     pdf: Graph
     cdf: Graph | None = None
     sf: Graph | None = None
-    positive: str = ""
+    requires: Conditions = _all_positive
     discrete: bool = False
+    cancels_in_tails: bool = False
 
 
-def _of_shape(name: str, shapes: str, arguments: Callable[..., tuple[Node, ...]], positive: str = "") -> Distribution:
-    """``arguments`` gives the shape's from the scale and SciPy's shape parameters."""
+def _of_shape(
+    name: str, shapes: str, arguments: Callable[..., tuple[Node, ...]], requires: Conditions = _all_positive
+) -> Distribution:
+    """Return the distribution of one of keenfit's shapes.
+
+    ``arguments`` gives the shape's arguments from the scale and SciPy's shape parameters.
+    """
     shape = FACTORIES[name]()
 
     def scaled(value: Node, args: tuple[Node, ...]) -> Node:
         return value if shape.unit_area or not shape.mass else value / shape.mass(None, None, _WHOLE_LINE, *args)
 
     def pdf(d: Node, *given: Node) -> Node:
-        return scaled(shape.density(d, _WHOLE_LINE, *(args := arguments(*given))), args)
+        args = arguments(*given)
+        return scaled(shape.density(d, _WHOLE_LINE, *args), args)
 
     def tail(below: bool) -> Graph | None:
         def mass(d: Node, *given: Node) -> Node:
             assert shape.mass
-            return scaled(
-                shape.mass(*((None, d) if below else (d, None)), _WHOLE_LINE, *(args := arguments(*given))), args
-            )
+            args = arguments(*given)
+            ends = (None, d) if below else (d, None)
+            return scaled(shape.mass(*ends, _WHOLE_LINE, *args), args)
 
         return seamless(mass) if shape.mass else None
 
-    return Distribution(shapes, seamless(pdf), tail(True), tail(False), positive)
+    return Distribution(shapes, seamless(pdf), tail(True), tail(False), requires)
 
 
-def _above_zero(
-    shapes: str, pdf: Graph, cdf: Graph | None, sf: Graph | None, positive: str | None = None
+def _above_zero(shapes: str, pdf: Graph, cdf: Graph, sf: Graph, requires: Conditions = _all_positive) -> Distribution:
+    """Return a distribution from functions of z = d/scale that hold above 0."""
+
+    def from_zero(function: Graph, below: float) -> Graph:
+        return lambda d, scale, *args: where(d > 0, function(d / scale, *args), below)
+
+    def density(d: Node, scale: Node, *args: Node) -> Node:
+        return from_zero(pdf, 0)(d, scale, *args) / scale
+
+    return Distribution(shapes, density, from_zero(cdf, 0), from_zero(sf, 1), requires)
+
+
+def _with_value_at_zero(distribution: Distribution, power: Graph, height: Graph) -> Distribution:
+    """Return the distribution with SciPy's density at the very start of its support.
+
+    Near 0 the density goes as z to a ``power``. So at 0 it is 0 or infinite, or has this ``height`` if the power is 0.
+    """
+
+    def density(d: Node, scale: Node, *args: Node) -> Node:
+        known = [held(arg) for arg in args]
+        at_zero = where(power(*known) > 0, 0, where(power(*known) < 0, math.inf, height(*known))) / scale
+        return where(equal(held(d), 0), at_zero, distribution.pdf(d, scale, *args))
+
+    return distribution._replace(pdf=density)
+
+
+def _on_line(
+    shapes: str, pdf: Graph, cdf: Graph | None, sf: Graph | None = None, requires: Conditions = _all_positive
 ) -> Distribution:
-    """From functions of z = d/scale that hold above 0."""
-
-    def beyond(function: Graph | None, below: float) -> Any:
-        return function and (lambda d, scale, *args: where(d > 0, function(d / scale, *args), below))
-
-    density = beyond(pdf, 0)
-    return Distribution(
-        shapes,
-        lambda d, scale, *args: density(d, scale, *args) / scale,
-        beyond(cdf, 0),
-        beyond(sf, 1),
-        shapes if positive is None else positive,
-    )
-
-
-def _on_line(shapes: str, pdf: Graph, cdf: Graph | None, sf: Graph | None = None, positive: str = "") -> Distribution:
-    """From functions of z = d/scale. Without ``sf`` it is symmetric."""
+    """Return a distribution from functions of z = d/scale. Without ``sf`` it is symmetric."""
 
     def of_distance(function: Graph | None, side: int = 1) -> Any:
         return function and (lambda d, scale, *args: function(side * (d / scale), *args))
 
     tails = of_distance(cdf), of_distance(sf) if sf else of_distance(cdf, -1)
-    return Distribution(shapes, lambda d, scale, *args: pdf(d / scale, *args) / scale, *tails, positive)
+    return Distribution(shapes, lambda d, scale, *args: pdf(d / scale, *args) / scale, *tails, requires)
 
 
-def _gamma_like(shapes: str, order: Graph, variable: Graph, slope: Graph) -> Distribution:
-    """Of a ``variable`` of z that rises with this ``slope`` and has a gamma distribution."""
+def _gamma_like(shapes: str, order: Graph, factor: Graph, exponent: int) -> Distribution:
+    """Return the distribution of z if factor × z^exponent has a gamma distribution of this order."""
     gamma = FACTORIES["gamma_dist"]()
-    return _above_zero(
+
+    def variable(z: Node, *args: Node) -> Node:
+        return factor(*args) * z**exponent
+
+    def pdf(z: Node, *args: Node) -> Node:
+        slope = exponent * factor(*args) * z ** (exponent - 1)
+        return gamma.density(variable(z, *args), _WHOLE_LINE, order(*args), ONE) * slope
+
+    distribution = _above_zero(
         shapes,
-        lambda z, *args: gamma.density(variable(z, *args), _WHOLE_LINE, order(*args), ONE) * slope(z, *args),
+        pdf,
         lambda z, *args: call(Op.GAMMAINC, order(*args), variable(z, *args)),
         lambda z, *args: call(Op.GAMMAINCC, order(*args), variable(z, *args)),
+    )
+    return _with_value_at_zero(
+        distribution,
+        power=lambda *args: exponent * order(*args) - 1,
+        height=lambda *args: exponent * factor(*args) ** (1 / exponent) / math.gamma(1 / exponent),
     )
 
 
@@ -143,7 +187,11 @@ def exponential_between(low: Node, high: Node, scale: Node) -> Node:
     )
 
 
-def _cut(shapes: str, name: str, mass: Graph, ends: Callable[..., tuple[Node, Node]]) -> Distribution:
+def _cut(
+    shapes: str, name: str, mass: Graph, ends: Callable[..., tuple[Node, Node]], requires: Conditions = _all_positive
+) -> Distribution:
+    """Return the distribution of this name, cut off at ``ends`` that are given in units of its scale."""
+
     def method(which: str) -> Graph:
         def graph(d: Node, scale: Node, *args: Node) -> Node:
             low, high = (end if _finite(end) is None else _edge(end, scale) for end in ends(*args))
@@ -151,33 +199,35 @@ def _cut(shapes: str, name: str, mass: Graph, ends: Callable[..., tuple[Node, No
 
         return graph
 
-    return Distribution(shapes, method("pdf"), method("cdf"), method("sf"))
+    return Distribution(shapes, method("pdf"), method("cdf"), method("sf"), requires)
 
 
-def _within_unit(shapes: str, pdf: Graph, cdf: Graph, sf: Graph, positive: str | None = None) -> Distribution:
-    """From functions of z that hold between 0 and 1."""
+def _within_unit(shapes: str, pdf: Graph, cdf: Graph, sf: Graph, requires: Conditions = _all_positive) -> Distribution:
+    """Return a distribution from functions of z = d/scale that hold between 0 and 1."""
 
     def inside(function: Graph, below: float, above: float) -> Graph:
         return lambda d, scale, *args: where(d < 0, below, where(d > scale, above, function(d / scale, *args)))
 
-    density = inside(pdf, 0, 0)
-    tails = inside(cdf, 0, 1), inside(sf, 1, 0)
-    return Distribution(
-        shapes,
-        lambda d, scale, *args: density(d, scale, *args) / scale,
-        *tails,
-        shapes if positive is None else positive,
-    )
+    def density(d: Node, scale: Node, *args: Node) -> Node:
+        return inside(pdf, 0, 0)(d, scale, *args) / scale
+
+    return Distribution(shapes, density, inside(cdf, 0, 1), inside(sf, 1, 0), requires)
 
 
-def _counting(shapes: str, log_pmf: Graph, cdf: Graph, sf: Graph, first: int = 0) -> Distribution:
+def _is_whole(number: Node) -> Node:
+    return equal(call(Op.FLOOR, number), number)
+
+
+def _counting(shapes: str, log_pmf: Graph, cdf: Graph, sf: Graph, requires: Conditions, first: int = 0) -> Distribution:
+    """Return a distribution of the whole numbers from ``first`` on."""
+
     def at_most(function: Graph, below: float) -> Graph:
         return lambda k, scale, *args: where(k < first, below, function(call(Op.FLOOR, k), *args))
 
     def pmf(k: Node, scale: Node, *args: Node) -> Node:
-        return where(where(k < first, 0, equal(call(Op.FLOOR, k), k)), exp(log_pmf(k, *args)), 0)
+        return where(where(k < first, 0, _is_whole(k)), exp(log_pmf(k, *args)), 0)
 
-    return Distribution(shapes, pmf, at_most(cdf, 0), at_most(sf, 1), discrete=True)
+    return Distribution(shapes, pmf, at_most(cdf, 0), at_most(sf, 1), requires, discrete=True)
 
 
 _ndtr = seamless(partial(normal_mass, None))
@@ -224,23 +274,51 @@ def _power_tail(z: Node, beta: Node) -> Node:
     return where(z < 0, tail, 1 - tail)
 
 
-def _triangle(z: Node, c: Node) -> Node:
-    return where(z < c, z * z / c, 1 - (1 - z) ** 2 / (1 - c))
+def _triangle_density(z: Node, c: Node) -> Node:
+    is_at_peak = equal(held(z), held(c))  # where the peak is at an end, one side has no width
+    return 2 * where(is_at_peak, 1, where(z < c, z / c, (1 - z) / (1 - c)))
+
+
+def _triangle_cdf(z: Node, c: Node) -> Node:
+    falling = where(held(c) < 1, 1 - (1 - z) ** 2 / (1 - c), 1)
+    return where(z < c, z * z / c, falling)
+
+
+def _power_law_density(z: Node, a: Node) -> Node:
+    is_open_end = where(held(a) < 1, equal(held(z), 0), 0)  # SciPy leaves out the point where it is infinite
+    return where(is_open_end, 0, a * z ** (a - 1))
+
+
+def _extreme_density(z: Node, c: Node) -> Node:
+    at_end = equal(held(c * z), 1) * equal(held(c), 1)
+    return where(c * z < 1, exp((1 - c) * _extreme(z, c) - exp(_extreme(z, c))), at_end)
 
 
 _HALF_PI = math.pi / 2
-_student = _of_shape("student_t", "df", lambda scale, df: (ZERO, scale, df), "df")
-_gamma = _gamma_like("a", lambda a: a, lambda z, a: z, lambda z, a: ONE)
+_student = _of_shape("student_t", "df", lambda scale, df: (ZERO, scale, df))
+_gamma = _gamma_like("a", order=lambda a: a, factor=lambda a: ONE, exponent=1)
+_fisher = _above_zero(
+    "dfn dfd",
+    lambda z, n, m: exp(n / 2 * log(n * z / m) - (n + m) / 2 * log1p(n * z / m) - log_beta(n / 2, m / 2)) / z,
+    lambda z, n, m: call(Op.BETAINC, n / 2, m / 2, n * z / (n * z + m)),
+    lambda z, n, m: call(Op.BETAINC, m / 2, n / 2, m / (n * z + m)),
+)
 DISTRIBUTIONS = {
     "norm": _of_shape("normal", "", lambda scale: (ZERO, scale)),
     "expon": _of_shape("decay", "", lambda scale: (scale,)),
     "cauchy": _of_shape("cauchy", "", lambda scale: (ZERO, scale)),
-    "lognorm": _of_shape("lognormal", "s", lambda scale, s: (scale, s), "s"),
-    "weibull_min": _of_shape("weibull", "c", lambda scale, c: (c, scale), "c"),
-    "exponnorm": _of_shape("exponnorm", "K", lambda scale, k: (ZERO, scale, k * scale), "K"),
-    "johnsonsu": _of_shape("johnson_su", "a b", lambda scale, a, b: (ZERO, scale, a, b), "b"),
-    "crystalball": _of_shape("crystal_ball", "beta m", lambda scale, beta, m: (ZERO, scale, beta, m), "beta m"),
-    "rel_breitwigner": _of_shape("relativistic_breit_wigner", "rho", lambda scale, rho: (rho * scale, scale), "rho"),
+    "lognorm": _of_shape("lognormal", "s", lambda scale, s: (scale, s))._replace(
+        cdf=lambda d, scale, s: where(d > 0, _ndtr(log(d / scale) / s), 0)
+    ),
+    "weibull_min": _with_value_at_zero(
+        _of_shape("weibull", "c", lambda scale, c: (c, scale)), power=lambda c: c - 1, height=lambda c: ONE
+    ),
+    "exponnorm": _of_shape("exponnorm", "K", lambda scale, k: (ZERO, scale, k * scale)),
+    "johnsonsu": _of_shape("johnson_su", "a b", lambda scale, a, b: (ZERO, scale, a, b), lambda a, b: [b > 0]),
+    "crystalball": _of_shape(
+        "crystal_ball", "beta m", lambda scale, beta, m: (ZERO, scale, beta, m), lambda beta, m: [beta > 0, m > 1]
+    ),
+    "rel_breitwigner": _of_shape("relativistic_breit_wigner", "rho", lambda scale, rho: (rho * scale, scale)),
     "landau": _of_shape("landau", "", lambda scale: (-scale * (math.log(_HALF_PI) / _HALF_PI), scale / _HALF_PI)),
     "t": _student._replace(
         cdf=lambda d, scale, df: VOCABULARY["stdtr"](df, d / scale),
@@ -248,11 +326,11 @@ DISTRIBUTIONS = {
     ),
     "gamma": _gamma,
     "erlang": _gamma,
-    "chi2": _gamma_like("df", lambda df: df / 2, lambda z, df: z / 2, lambda z, df: const(0.5)),
-    "chi": _gamma_like("df", lambda df: df / 2, lambda z, df: z * z / 2, lambda z, df: z),
-    "maxwell": _gamma_like("", lambda: const(1.5), lambda z: z * z / 2, lambda z: z),
-    "nakagami": _gamma_like("nu", lambda nu: nu, lambda z, nu: nu * z * z, lambda z, nu: 2 * nu * z),
-    "truncnorm": _cut("a b", "norm", normal_between, lambda a, b: (a, b)),
+    "chi2": _gamma_like("df", order=lambda df: df / 2, factor=lambda df: const(0.5), exponent=1),
+    "chi": _gamma_like("df", order=lambda df: df / 2, factor=lambda df: const(0.5), exponent=2),
+    "maxwell": _gamma_like("", order=lambda: const(1.5), factor=lambda: const(0.5), exponent=2),
+    "nakagami": _gamma_like("nu", order=lambda nu: nu, factor=lambda nu: nu, exponent=2),
+    "truncnorm": _cut("a b", "norm", normal_between, lambda a, b: (a, b), lambda a, b: [a < b]),
     "truncexpon": _cut("b", "expon", exponential_between, lambda b: (ZERO, b)),
     "halfnorm": _cut("", "norm", normal_between, lambda: (ZERO, const(math.inf))),
     "rayleigh": _above_zero(
@@ -275,25 +353,17 @@ DISTRIBUTIONS = {
         lambda z, b: z * exp(-0.5 * (z - b) ** 2) * call(Op.IVE, 0, z * b),
         lambda z, b: call(Op.CHNDTR, z * z, 2, b * b),
         lambda z, b: 1 - call(Op.CHNDTR, z * z, 2, b * b),
-        "",
+        lambda b: [b >= 0],
     ),
-    "f": _above_zero(
-        "dfn dfd",
-        lambda z, n, m: exp(n / 2 * log(n * z / m) - (n + m) / 2 * log1p(n * z / m) - log_beta(n / 2, m / 2)) / z,
-        lambda z, n, m: call(Op.BETAINC, n / 2, m / 2, n * z / (n * z + m)),
-        lambda z, n, m: call(Op.BETAINC, m / 2, n / 2, m / (n * z + m)),
-    ),
+    "f": _with_value_at_zero(_fisher, power=lambda n, m: n / 2 - 1, height=lambda n, m: ONE),
     "pareto": Distribution(
         "b",
         lambda d, scale, b: where(d < scale, 0, exp(-(b + 1) * log(d / scale))) * b / scale,
         lambda d, scale, b: where(d < scale, 0, -call(Op.EXPM1, -b * log(d / scale))),
         lambda d, scale, b: where(d < scale, 1, exp(-b * log(d / scale))),
-        "b",
     ),
     "uniform": _within_unit("", lambda z: ONE, lambda z: z, lambda z: 1 - z),
-    "powerlaw": _within_unit(
-        "a", lambda z, a: a * z ** (a - 1), lambda z, a: z**a, lambda z, a: -call(Op.EXPM1, a * log(z))
-    ),
+    "powerlaw": _within_unit("a", _power_law_density, lambda z, a: z**a, lambda z, a: -call(Op.EXPM1, a * log(z))),
     "beta": _within_unit(
         "a b",
         lambda z, a, b: exp(_times_log(a - 1, z) + _times_log(b - 1, 1 - z) - log_beta(a, b)),
@@ -302,27 +372,22 @@ DISTRIBUTIONS = {
     ),
     "argus": _within_unit("chi", _argus, lambda z, chi: 1 - _argus_tail(z, chi), _argus_tail),
     "triang": _within_unit(
-        "c",
-        lambda z, c: 2 * where(z < c, z / c, (1 - z) / (1 - c)),
-        _triangle,
-        lambda z, c: _triangle(1 - z, 1 - c),
-        "",
+        "c", _triangle_density, _triangle_cdf, lambda z, c: _triangle_cdf(1 - z, 1 - c), lambda c: [c >= 0, c <= 1]
     ),
     "laplace": _on_line("", lambda z: 0.5 * exp(-abs(z)), lambda z: where(z < 0, 0.5 * exp(z), 1 - 0.5 * exp(-z))),
     "logistic": _on_line(
         "", lambda z: exp(-abs(z)) / (1 + exp(-abs(z))) ** 2, lambda z: exp(VOCABULARY["log_expit"](z))
     ),
     "hypsecant": _on_line("", lambda z: 1 / (math.pi * call(Op.COSH, z)), lambda z: call(Op.ARCTAN, exp(z)) / _HALF_PI),
-    "gennorm": _on_line(
-        "beta", lambda z, beta: exp(-(abs(z) ** beta) - _lgamma(1 / beta)) * (beta / 2), _power_tail, None, "beta"
-    ),
+    "gennorm": _on_line("beta", lambda z, beta: exp(-(abs(z) ** beta) - _lgamma(1 / beta)) * (beta / 2), _power_tail),
     "gumbel_r": _on_line("", lambda z: exp(-z - exp(-z)), lambda z: exp(-exp(-z)), lambda z: -call(Op.EXPM1, -exp(-z))),
     "gumbel_l": _on_line("", lambda z: exp(z - exp(z)), lambda z: -call(Op.EXPM1, -exp(z)), lambda z: exp(-exp(z))),
     "genextreme": _on_line(
         "c",
-        lambda z, c: where(c * z < 1, exp((1 - c) * _extreme(z, c) - exp(_extreme(z, c))), 0),
+        _extreme_density,
         lambda z, c: where(c * z < 1, exp(-exp(_extreme(z, c))), c > 0),
         lambda z, c: where(c * z < 1, -call(Op.EXPM1, -exp(_extreme(z, c))), c < 0),
+        _any_shapes,
     ),
     "moyal": _on_line(
         "",
@@ -330,15 +395,21 @@ DISTRIBUTIONS = {
         lambda z: call(Op.ERFC, exp(-0.5 * z) * math.sqrt(0.5)),
         lambda z: call(Op.ERF, exp(-0.5 * z) * math.sqrt(0.5)),
     ),
-    "skewnorm": _on_line("a", lambda z, a: 2 * _normal(z) * _ndtr(a * z), _skew_cdf, lambda z, a: _skew_cdf(-z, -a)),
+    "skewnorm": _on_line(
+        "a", lambda z, a: 2 * _normal(z) * _ndtr(a * z), _skew_cdf, lambda z, a: _skew_cdf(-z, -a), _any_shapes
+    )._replace(cancels_in_tails=True),
     "vonmises": _on_line(
-        "kappa", lambda z, kappa: exp(kappa * (call(Op.COS, z) - 1)) / (2 * math.pi * call(Op.IVE, 0, kappa)), None
+        "kappa",
+        lambda z, kappa: exp(kappa * (call(Op.COS, z) - 1)) / (2 * math.pi * call(Op.IVE, 0, kappa)),
+        None,
+        requires=lambda kappa: [kappa >= 0],
     ),
     "poisson": _counting(
         "mu",
         lambda k, mu: _times_log(k, mu) - mu - _lgamma(k + 1),
         lambda k, mu: call(Op.GAMMAINCC, k + 1, mu),
         lambda k, mu: call(Op.GAMMAINC, k + 1, mu),
+        lambda mu: [mu >= 0],
     ),
     "binom": _counting(
         "n p",
@@ -347,18 +418,21 @@ DISTRIBUTIONS = {
         ),
         lambda k, n, p: where(k < n, call(Op.BETAINC, n - k, k + 1, 1 - p), 1),
         lambda k, n, p: where(k < n, call(Op.BETAINC, k + 1, n - k, p), 0),
+        lambda n, p: [n >= 0, _is_whole(n), p >= 0, p <= 1],
     ),
     "nbinom": _counting(
         "n p",
         lambda k, n, p: n * log(p) + _times_log(k, 1 - p) - log_beta(k + 1, n) - log(n + k),
         lambda k, n, p: call(Op.BETAINC, n, k + 1, p),
         lambda k, n, p: call(Op.BETAINC, k + 1, n, 1 - p),
+        lambda n, p: [n > 0, p > 0, p <= 1],
     ),
     "geom": _counting(
         "p",
         lambda k, p: _times_log(k - 1, 1 - p) + log(p),
         lambda k, p: -call(Op.EXPM1, k * log1p(-p)),
         lambda k, p: exp(k * log1p(-p)),
+        lambda p: [p > 0, p <= 1],
         first=1,
     ),
 }
