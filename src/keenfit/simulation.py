@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.costs.fidelity import check_at
+from keenfit.costs.fidelity import faithful_at
 from keenfit.costs.integrals import refine
 from keenfit.costs.least_squares.cost import LeastSquares
 from keenfit.costs.least_squares.term import SquaresTerm
@@ -23,6 +23,7 @@ from keenfit.models.functions.calls import calls_at, faithful
 from keenfit.models.model import Model, model_of
 from keenfit.models.normalisation.refinement import with_other_nodes
 from keenfit.models.prediction import Prediction
+from keenfit.models.roles import why_no_area
 from keenfit.models.sampling import Sampler
 
 _ROUGHEST = 1e-4  # of its peak: the error that a simulated curve may have
@@ -110,6 +111,8 @@ def sample(
 
 
 def _curve(prediction: Prediction, theta: Array, columns: Mapping[str, Array]) -> Array:
+    if cause := why_no_area(prediction, theta):
+        raise InputError(f"The model has no value: {cause}. Change that argument.")
     y = prediction.evaluate([prediction.graph()], theta, columns)[0]
     if (other := with_other_nodes(prediction)) is not None:
         doubt = np.nanmax(abs(other.evaluate([other.graph()], theta, columns)[0] - y)) / np.nanmax(abs(y))
@@ -129,7 +132,7 @@ def _simulate_complex(model: Any, x: Any, values: Mapping[str, float], yerr: Any
     parsed, [axis] = model_and_columns(model, x, "x", is_complex=True)
     theta, errors = _theta(parsed, values), np.asarray(yerr)
     cost = LeastSquares(model, x, np.zeros(axis.values.shape, complex))
-    [term] = check_at(cost, theta, lambda: 0 * theta).terms
+    [term] = faithful_at(cost, theta).terms
     assert isinstance(term, SquaresTerm)
     parts = zip(
         np.split(term.curve(theta[None])[0], 2),
@@ -159,9 +162,7 @@ def simulate(model: Any, x: Any, values: Mapping[str, float], yerr: Any, *, rng:
         for name, axis, array in zip(parsed.variables, axes, points, strict=True)
     }
     theta = _theta(parsed, values)
-    [term] = refine(
-        check_at(LeastSquares(model, flat, np.zeros(points[0].size)), theta, lambda: 0 * theta), theta
-    ).terms
+    [term] = refine(faithful_at(LeastSquares(model, flat, np.zeros(points[0].size)), theta), theta).terms
     assert isinstance(term, SquaresTerm)
     if term.model.grid:  # the function gets an image whole, or one row at a time, as it does in a fit
         rows = np.reshape(points, (len(points), -1, *points[0].shape[-1:])).swapaxes(0, 1)

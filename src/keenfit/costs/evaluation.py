@@ -9,7 +9,7 @@ import numpy as np
 
 from keenfit.costs import integrals
 from keenfit.costs.cost import Cost
-from keenfit.costs.fidelity import check_at
+from keenfit.costs.fidelity import check_at_extremes
 from keenfit.costs.goodness import impossible
 from keenfit.costs.preparation import prepare
 from keenfit.data.arrays import column_of, refuse
@@ -29,7 +29,7 @@ def evaluate(cost: Cost, values: Mapping[str, Any]) -> Any:
     if cost.estimates_its_scale:
         raise InputError("A robust loss without yerr has no scale until it is fitted. Give yerr.")
     unknown = np.zeros(len(cost.names))
-    while (checked := check_at(cost, theta[0], unknown.copy, int(rows[0]))) is not cost:
+    while (checked := check_at_extremes(cost, theta, lambda k: unknown.copy(), rows)) is not cost:
         cost = checked
     answers = _values(refined := integrals.refine(cost, theta[0]), theta, rows)
     if len(theta) > 1 and (finer := integrals.stricter(refined)) is not None:

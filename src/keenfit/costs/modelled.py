@@ -33,7 +33,7 @@ from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.errors import InputError
 from keenfit.models.bands import Movables, movables_of, phases_of, places_of
 from keenfit.models.functions.called import name_of
-from keenfit.models.functions.calls import Call, calls_at, faithful
+from keenfit.models.functions.calls import MOST_CHECKED, Call, calls_at, faithful, refuse_changed_formula
 from keenfit.models.functions.grids import is_pointwise
 from keenfit.models.model import Model
 from keenfit.models.normalisation.extension import is_extended
@@ -47,8 +47,6 @@ from keenfit.objective.pieces import InPieces
 from keenfit.objective.space import ParameterSpace
 
 T = TypeVar("T")
-# A trace is compared with its function on this many points at most, since one call on all can take longer than the fit.
-_MOST_CHECKED = 1 << 14
 _NODES_CHECKED = 256
 _NUDGE = 1e-8
 # In operations: a function such as exp with its derivatives; a call of a user's function, and each point in it.
@@ -170,7 +168,10 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
     def parameters(self) -> Parameters:
         prediction = self.prediction
         known = _parameters_of(prediction.lowering, prediction.kind == "density", prediction.model.names)
-        return known._replace(hints=prediction.model.hints) if prediction.model.hints else known
+        model = prediction.model
+        if not model.hints:
+            return known
+        return known._replace(hints=model.hints, limits={**known.limits, **model.limits}, fixed=model.fixed)
 
     @property
     def extent(self) -> Extent:
@@ -265,13 +266,17 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
         return self if other is None or other is own else replace(self, prediction=other)
 
     def check(self, values: Array, errors: Callable[[], Array], row: int, remembered: Container[Any]) -> Self:
-        if (model := self.prediction.model).source is None:
+        model = self.prediction.model
+        if model.source is None:
+            refuse_changed_formula(model, remembered)
             return self
         one = self if self.data.batch is None else self.rows(row)
         calls = one._calls_at(values)
         if (other := faithful(model, calls, remembered)) is not model:
             return self.with_model(other)
         for function in model.functions:
+            if function.surroundings:
+                function.surroundings.forget_scratch()
             # Of a mistake in the function, rather than in the numbers that it was given, the traceback says most.
             error = function.last_error
             is_mistake = isinstance(error, InputError) or not isinstance(error, ArithmeticError | ValueError | None)
@@ -296,7 +301,7 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
             self._refuse_misread(self._calls_at(values))
 
     def _calls_at(self, values: Array) -> list[Call]:
-        columns = self._points_to_check(_MOST_CHECKED)
+        columns = self._points_to_check(MOST_CHECKED)
         return calls_at(self.prediction.model, values, [columns[f"x{k}"] for k in range(len(self.axes))])
 
     def _refuse_misread(self, calls: list[Call]) -> None:
@@ -337,7 +342,7 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
     def fingerprint(self, values: Array) -> Array:
         if not self.model.functions:
             return np.empty(0)
-        most = _MOST_CHECKED if self.prediction.kind == "curve" else _NODES_CHECKED
+        most = MOST_CHECKED if self.prediction.kind == "curve" else _NODES_CHECKED
         return np.asarray(self.prediction.evaluate([self.prediction.graph()], values, self._points_to_check(most))[0])
 
     def _fault_among(self, answers: Array, column: str, what: str) -> str:

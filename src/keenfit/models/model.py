@@ -16,8 +16,9 @@ from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
 from keenfit.models.formula import parse, real_part, refuse_name_of_a_model
 from keenfit.models.functions.called import Called, arguments_of, name_of
-from keenfit.models.functions.closed import Closed, close, is_formula
+from keenfit.models.functions.closed import Closed, ReadAsFormula, close, is_formula
 from keenfit.models.functions.grids import DataGrid, OnGrid
+from keenfit.models.functions.signatures import ForeignModel, as_function
 from keenfit.models.functions.traces import trace_function
 from keenfit.models.shape import THE_VARIABLE, is_convolution, shape_of
 from keenfit.models.shapes.convolved import with_variables_found
@@ -56,6 +57,7 @@ class Model:
 
     If the model has a user's functions in it, ``source`` is its graph with their calls, in the user's names; the
     variables are ``symbols`` there. With a ``grid`` the model is one function that is called on all of it.
+    ``limits`` and ``fixed`` are those that came with the model, as an astropy model's do.
     """
 
     root: Node
@@ -68,6 +70,10 @@ class Model:
     source: Node | None = None
     symbols: tuple[str, ...] = ()
     grid: DataGrid | None = None
+    read_as_formula: ReadAsFormula | None = None
+    converts_angles: bool = False  # its graph turns a variable into radians, which its function does not
+    limits: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    fixed: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def is_complex(self) -> bool:
@@ -82,7 +88,14 @@ class Model:
         """With the functions themselves in place of these calls' traces."""
         assert self.source is not None
         given = {node: node.payload.abandon(node.args[1:]) for node in walk([self.source]) if node in calls}
-        return _number(substitute(self.source, given), self.names, self.symbols, self.text, self.variables, self.hints)
+        model = _number(substitute(self.source, given), self.names, self.symbols, self.text, self.variables, self.hints)
+        return replace(model, limits=self.limits, fixed=self.fixed)
+
+    def read_from(self, origin: ReadAsFormula) -> Model:
+        """Return the same model as that of this function."""
+        twin = object.__new__(Model)  # `replace` would take a twentieth of a small fit's time
+        vars(twin).update(vars(self), read_as_formula=origin)
+        return twin
 
     def written(self, node: Node | None = None, variables: bool = True) -> str:
         """A part of the model as a formula in the user's names. Without ``variables``, shapes leave out ``of=``."""
@@ -120,13 +133,23 @@ def model_of(
     if not callable(source):
         raise InputError(f"The model must be a function, a formula or an expression, not {type(source).__name__}.")
     if (closed := close(source)) and (model := _as_formula(closed, keys)):
-        return model
-    return _from_function(source, keys, points, grid)
+        return model.read_from(ReadAsFormula(source, closed))
+    function = as_function(source)
+    model = _from_function(function, keys, points, grid)
+    return _with_own_settings(model, function) if isinstance(function, ForeignModel) else model
+
+
+def _with_own_settings(model: Model, function: ForeignModel) -> Model:
+    """Return the model with the limits and the fixed values that its function brings from another library."""
+    if len(model.variables) != len(function.inputs):
+        inputs = ", ".join(function.inputs)
+        raise InputError(f"{name_of(function)} has the variables {inputs}. Give them as a tuple, or by these names.")
+    return replace(model, limits=function.limits, fixed=function.fixed)
 
 
 @cached(MODELS)
 def _as_formula(closed: Closed, keys: tuple[str, ...] | None) -> Model | None:
-    """Like a formula, it is read once, and has no function left to be held to."""
+    """Return the model of a function that is a formula. It is read once, and needs no check against a call."""
     if not is_formula(closed) or (model := _from_function(closed.function(), keys, None)).functions:
         return None
     return replace(model, source=None, hints=FrozenDict(model.hints))

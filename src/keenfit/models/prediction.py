@@ -21,7 +21,8 @@ from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.engine.targets import twin
 from keenfit.models.convolution.profiles import NODES
 from keenfit.models.convolution.rules import ConvolutionRule, Peak, peak_scalars
-from keenfit.models.functions.grids import PLACE, locate
+from keenfit.models.functions.calls import faithful_away_from_data
+from keenfit.models.functions.grids import PLACE, DataGrid, locate
 from keenfit.models.model import Model, variable
 from keenfit.models.normalisation.categories import Categories
 from keenfit.models.normalisation.lowering import Lowering, lower
@@ -121,15 +122,35 @@ class Prediction:
         return _graph(self.lowering, self.kind, self.extended, how or self.lowering.everywhere("point"))
 
     def locate(self, theta: Array, columns: Mapping[str, Array]) -> tuple[Prediction, Mapping[str, Array]]:
-        """The prediction and the columns that give the fitted model at points other than the data's."""
-        if not (grid := self.model.grid):
+        """Return the prediction and the columns that give the fitted model at points other than the data's."""
+        keys = [f"x{k}" for k in range(len(self.intervals))]
+        if self.model.source is None or not all(key in columns for key in keys):
             return self, columns
-        points = [columns[f"x{k}"] for k in range(len(self.intervals))]
-        numbers = theta.tolist()[: len(self.model.functions[0].parameters)]
-        found = locate(self.model.functions[0], grid, points, numbers) if len(points[0]) else None
-        return replace(self, model=replace(self.model, grid=found and found[0])), {
-            PLACE: found[1]
-        } if found else columns
+        points = [columns[key] for key in keys]
+        if not len(points[0]):
+            return self._with_grid(None), columns
+        prediction = self._held_to_its_functions(theta, points)
+        model = prediction.model
+        if model.grid is None:
+            return prediction, columns
+        numbers = theta.tolist()[: len(model.functions[0].parameters)]
+        found = locate(model.functions[0], model.grid, points, numbers)
+        if found is None:
+            return prediction._with_grid(None), columns
+        grid, places = found
+        return prediction._with_grid(grid), {PLACE: places}
+
+    def _with_grid(self, grid: DataGrid | None) -> Prediction:
+        return replace(self, model=replace(self.model, grid=grid))
+
+    def _held_to_its_functions(self, theta: Array, points: Sequence[Array]) -> Prediction:
+        """Return the same prediction, or one that calls the functions whose traces differ from them at these points."""
+        model = faithful_away_from_data(self.model, theta, points)
+        if model is self.model:
+            return self
+        called = replace(self, model=model, meshes={}, peaks={}).with_panels()
+        fitted_on = model.functions[0].grid if model.root.op is Op.OPAQUE else None
+        return called._with_grid(DataGrid(tuple(fitted_on), fitted_on[0].shape)) if fitted_on else called
 
     def in_bins(self) -> Node:
         return self.graph(*self.lowering.everywhere("bin"))

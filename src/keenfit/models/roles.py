@@ -146,6 +146,25 @@ def peaks(prediction: Prediction, theta: Array, moved_by: int | None = None) -> 
     return found
 
 
+def why_no_area(prediction: Prediction, theta: Array) -> str:
+    """Return a sentence about the first shape of a curve whose area is infinite at these parameters, or nothing."""
+    if prediction.kind != "curve":
+        return ""
+    variables = {variable(k) for k in range(len(prediction.model.variables))}
+    for node in walk([prediction.model.root], keep=lambda node: not is_convolution(node)):
+        if node.op is not Op.SHAPE or not variables.isdisjoint(walk(node.args[1:])):
+            continue
+        shape = shape_of(node)
+        if shape.unit_area or shape.needs_range or shape.mass is None:
+            continue
+        arguments = [prediction.lowering.plain(arg) for arg in node.args[1:]]
+        area, *values = prediction.evaluate([shape.mass(None, None, Span(None, None), *arguments), *arguments], theta)
+        if not math.isfinite(area[0]):
+            stated = ", ".join(f"{role.name} = {value[0]:g}" for role, value in zip(shape.roles, values, strict=True))
+            return f"{shape.name} has no finite area with {stated}, and in a curve a shape is divided by its area"
+    return ""
+
+
 def _sole_factor(node: Node) -> Node | None:
     """The parameter in a width such as fwhm/2.355 or scale*resolution, where nothing else can change its sign."""
     factors = factors_of(node)

@@ -103,7 +103,7 @@ def parameter_space(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any
         start = _by_name("start", start, names)
     limits = {} if limits is None else _by_name("limits", limits, names)
     fixed = {} if fixed is None else _by_name("fixed", fixed, names)
-    if cost.likelihood.constants:  # a start moves what a workspace fixes, and None frees it
+    if cost.likelihood.constants or cost.parameters.fixed:  # a start moves what a model fixes, and None frees it
         own = {name: start.get(name, value) for name, value in cost.parameters.fixed.items()}
         fixed = {name: value for name, value in {**own, **fixed}.items() if value is not None}
     natural, reciprocals = cost.parameters.limits, cost.parameters.reciprocals

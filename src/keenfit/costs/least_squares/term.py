@@ -39,6 +39,7 @@ from keenfit.errors import Finding, InputError
 from keenfit.models.functions.calls import Call
 from keenfit.models.functions.grids import PLACE, DataGrid, is_pointwise, moves_alone
 from keenfit.models.model import Model, variable
+from keenfit.models.roles import why_no_area
 from keenfit.models.shapes.spectra import numbered_peaks
 from keenfit.objective.compiled import CompiledObjective
 from keenfit.objective.estimate import Estimate
@@ -372,6 +373,8 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
         return Agreement(fmin, count) if self.scatter else Agreement(fmin, count, count, 2 * count)
 
     def fault(self, values: Array) -> str:
+        if cause := why_no_area(self.prediction, values):
+            return f": {cause}"
         return self._fault_among(self.curve(values[None])[0], "x0", "NaN or infinite at the point")
 
     def misfit(self, values: Array) -> Array | None:

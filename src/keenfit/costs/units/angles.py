@@ -131,7 +131,7 @@ def in_radians(model: Model, axes: Sequence[Column]) -> Model:
     names |= {parameter(k): name for k, name in enumerate(model.names)}
     constants = dict(model.constants)
     root = convert_phases(model.root, angles | angle_parameters(model, units), constants, names)
-    return replace(model, root=root, constants=constants)
+    return replace(model, root=root, constants=constants, converts_angles=root is not model.root)
 
 
 def refuse_periodic_in_radians(call: Call, axes: Sequence[Column]) -> None:

@@ -28,7 +28,9 @@ class Rehearsal:
         self.variables, self.grid, self.has_read_grid = frozenset(variables), grid, False
         self.paths: list[Path] = []
         self.raises: Node = ZERO  # the condition under which the function has no value
+        # By the id of each original: that original, and what the function sees in its place.
         self.stand_ins: dict[int, tuple[Any, Any]] = {}
+        self.shared: dict[int, tuple[Any, Any]] = {}  # the same, for globals and outer variables
 
     def decide(self, condition: Node) -> bool:
         if condition.op is Op.CONST:

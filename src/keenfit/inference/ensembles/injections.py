@@ -10,6 +10,7 @@ import numpy as np
 
 from keenfit.costs import integrals, simulation
 from keenfit.costs.cost import Cost
+from keenfit.costs.fidelity import faithful_at
 from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.preparation import prepare
 from keenfit.costs.term import Prior, Term
@@ -107,7 +108,7 @@ def _chunk(draw: Callable[[], Cost], space: ParameterSpace, start: Array, search
 
 def injected_toys(fit: Fit, count: int, rng: Any, executor: Any, values: Any, other: Any) -> Study:
     truth, search = _truth(fit, {} if values is None else values), fit.searches and "auto"
-    source, target = integrals.refine(fit.cost, truth), None
+    source, target = integrals.refine(faithful_at(fit.cost, truth), truth), None
     cost, space, start = source, fit.space, np.where(fit.space.free, truth, fit.values)
     spans = chunks(source, count)
     seeds = seeds_of(rng, len(spans))
@@ -120,7 +121,7 @@ def injected_toys(fit: Fit, count: int, rng: Any, executor: Any, values: Any, ot
         )
         found = solve_rows(with_data_of(cost, typical), space, start, "auto")[0]
         space, start = found.space, found.values
-        target = cost = integrals.refine(cost, start)
+        target = cost = integrals.refine(faithful_at(cost, start), start)
 
     def draw(j: int) -> Callable[[], Cost]:
         return partial(_draw, source, truth, target, start, spans[j][1] - spans[j][0], seeds[j])

@@ -12,7 +12,7 @@ import numpy as np
 
 from keenfit.costs import simulation
 from keenfit.costs.cost import Cost
-from keenfit.costs.fidelity import check_at
+from keenfit.costs.fidelity import check_at_extremes
 from keenfit.costs.simulation import HasTemplates, Resample
 from keenfit.data.arrays import count_of
 from keenfit.data.cubes import Cube
@@ -30,7 +30,6 @@ from keenfit.solve.row_request import RowSpaces
 from keenfit.solve.strategy import pilot, solve_each, solve_rows, with_phases_wrapped
 
 _SAME_VALUE = 0.05  # in χ²; a run's last step is taken without looking, so its fmin is a forecast
-_MOST_CHECKED = 16  # rows whose trace is compared with their function; each costs a call
 
 
 class Rows(NamedTuple):
@@ -187,15 +186,9 @@ def fit_rows(cost: Cost, each: RowSpaces, search: Searching, executor: Any) -> S
 
 
 def check_rows(cost: Cost, study: Study) -> Cost:
-    """``check_at`` the rows in which some parameter is least or greatest, where a fault would show first."""
-    values, valid = study.outcomes.values, np.flatnonzero(study.outcomes.valid)
-    if not valid.size:
-        return cost
-    extremes = np.unique(np.append(values[valid].argmin(axis=0), values[valid].argmax(axis=0)))
-    for k in valid[extremes[:_MOST_CHECKED]].tolist():
-        if (checked := check_at(cost, values[k], study.errors[k].copy, k)) is not cost:
-            return checked
-    return cost
+    """Return the same cost if its functions are what was fitted in the valid rows, or else one to fit in its place."""
+    valid = np.flatnonzero(study.outcomes.valid)
+    return check_at_extremes(cost, study.outcomes.values[valid], lambda k: study.errors[valid[k]].copy(), valid)
 
 
 def _draw(cost: Cost, values: Array, resample: Resample | None, count: int, seed: np.random.SeedSequence) -> Cost:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keenfit.costs.cost import Cost
-from keenfit.costs.fidelity import check_at
+from keenfit.costs.fidelity import check_at_extremes
 from keenfit.costs.least_squares.error_models import Robust
 from keenfit.costs.search_data import Searchable
 from keenfit.costs.simulation import HasTemplates
@@ -36,7 +36,6 @@ _MOST_ROUNDS = 12
 _SAME = 0.02  # in χ²
 _DECISIVE = 1.0  # in χ²
 _MOST_RANKED = 3  # candidates that are tried on all the data
-_MOST_CHECKED = 16  # sets whose trace is compared with their function
 _FAILURES = ("not-converged", "degenerate", "collapsed", "inexact-integral", "given-differs")
 
 
@@ -276,13 +275,7 @@ def _checked(layout: Layout, outcome: Outcome) -> Layout:
                     "The templates have so few events that errors would need a bootstrap, which a global fit does not"
                     " have. Simulate more events or merge bins; or add the data sets as separate costs."
                 )
-        rows, cost = (
-            np.unique(np.append(values.argmin(axis=0), values.argmax(axis=0)))[:_MOST_CHECKED].tolist(),
-            member.cost,
-        )
-        for k in rows:
-            if cost is member.cost:
-                cost = check_at(cost, values[k], partial(_errors_of, sets, k), k)
+        cost = check_at_extremes(member.cost, values, partial(_errors_of, sets), np.arange(len(values)))
         members.append(member._replace(cost=cost))
     is_same = all(new.cost is old.cost for new, old in zip(members, layout.members, strict=True))
     return layout if is_same else replace(layout, members=tuple(members))

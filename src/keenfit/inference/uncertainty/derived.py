@@ -12,18 +12,22 @@ from keenfit.costs.units.angles import angle_parameters, convert_phases
 from keenfit.data.arrays import number_of
 from keenfit.data.blind_numbers import marked
 from keenfit.engine.derivatives.forward import Derivatives
-from keenfit.engine.ir.graph import Array, Node, parameter, substitute, symbol, walk
+from keenfit.engine.ir.graph import Array, Node, parameter, substitute, walk
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.runtime.caches import FrozenDict
 from keenfit.engine.targets import twin
-from keenfit.engine.trace.tracing import Expression, node_of, traced_call
+from keenfit.engine.trace.tracing import Expression, node_of
 from keenfit.errors import InputError
 from keenfit.inference.estimate import Curve, SetCurves
 from keenfit.inference.uncertainty.variances import roots_of
 from keenfit.models.formula import parse
+from keenfit.models.functions.called import Arguments, Called
+from keenfit.models.functions.signatures import taking_keywords
+from keenfit.models.functions.traces import graph_of
 from keenfit.objective.estimate import Estimate
 
 Curves = Sequence[Curve | None]
+_AGREEMENT = 1e-6  # of its error: how far a traced quantity may lie from a direct call, where terms cancel
 
 
 class _Quantity(NamedTuple):
@@ -106,21 +110,20 @@ def _read(estimate: Estimate, curves: Curves, quantity: Any) -> _Quantity:
         raise InputError(
             f"derive takes a formula, an expression or a function of the parameters, not {type(quantity).__name__}."
         )
-    names = _arguments(estimate, quantity)
+    names = tuple(_arguments(estimate, quantity))
     places = np.array([estimate.index(name) for name in names], np.int64)
-
-    def called(*values: Any) -> Any:
-        return quantity(**dict(zip(names, values, strict=True)))
-
-    plain = _Quantity(places, None, function=lambda values: number_of("What the function returns", called(*values)))
+    function = taking_keywords(quantity, names)
+    plain = _Quantity(places, None, function=lambda values: number_of("What the function returns", function(*values)))
     try:
-        root = node_of(Expression(traced_call(called, (), [*map(symbol, names)])))
+        root = graph_of(Called(function, Arguments(names, {}, {}), variables=()))
     except Exception:
         return plain
     value, error = _numbered(estimate, (), root).of(estimate)
     with np.errstate(all="ignore"):
-        differs = abs(value - called(*estimate.values[places])) > 1e-9 * abs(value) + 1e-6 * error
-    return plain if differs else _numbered(estimate, curves, root)
+        direct = function(*estimate.values[places])
+    allowed = _AGREEMENT * error if np.isfinite(error) else 0.0
+    agrees = np.isclose(value, direct, rtol=1e-9, atol=allowed, equal_nan=True)
+    return _numbered(estimate, curves, root) if agrees else plain
 
 
 def _numbered(estimate: Estimate, curves: Curves, root: Node) -> _Quantity:

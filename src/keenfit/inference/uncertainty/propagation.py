@@ -22,6 +22,8 @@ from keenfit.models.normalisation.projection import project
 from keenfit.models.prediction import Prediction
 from keenfit.objective.estimate import Estimate
 
+_CHECKED_IN_A_REGION = 64  # points at which a trace is compared with its function, before it is integrated there
+
 
 def like_variable(curve: Curve, k: int) -> Column:
     return Column(
@@ -68,6 +70,8 @@ def components(curve: Curve, estimate: Estimate, x: Any) -> dict[str, Any]:
         return {"model": predict(curve, estimate, x)[()]}
 
     def job(graph: Node, prediction: Prediction, columns: Mapping[str, Array]) -> Array:
+        if prediction.model.root is not curve.prediction.model.root:
+            raise InputError("At these points the function has to be called, and has no components. Use predict.")
         return np.asarray(prediction.evaluate([graph], theta, columns)[0])
 
     return {name: _at_points(curve, x, theta, partial(job, graph))[()] for name, graph in graphs.items()}
@@ -100,6 +104,9 @@ def integrate(curve: Curve, estimate: Estimate, region: Any, component: str | No
     lows, highs = np.array(intervals_of("the region", ends, like_variable(curve, k))).T
     if not np.isfinite(highs - lows).all():
         raise InputError("The region must have finite ends.")
+    if len(variables) == 1:
+        across = np.linspace(lows, highs, _CHECKED_IN_A_REGION).ravel()
+        prediction, _ = prediction.locate(estimate.values, {"x0": across})
     terms = prediction.lowering.terms
     chosen = [
         j

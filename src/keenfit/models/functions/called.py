@@ -8,14 +8,16 @@ import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from types import CodeType, FunctionType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.errors import InputError
-from keenfit.models.functions.bindings import Bindings
+
+if TYPE_CHECKING:
+    from keenfit.models.functions.surroundings import Surroundings
 
 
 def name_of(function: Any) -> str:
@@ -94,7 +96,7 @@ class Called:
     """
 
     reason = ""  # why it was not traced
-    bindings = Bindings()  # of one that is not traced
+    surroundings: Surroundings | None = None  # of one that is not traced
     unit: Any = None  # 1 of the unit that an answer with a unit is converted to
     last_error: Exception | None = None
     grid: list[Array] | None = None  # the variables, if its trace may take constants from them
@@ -186,21 +188,33 @@ class Called:
         return np.asarray(answer, dtype=np.float64) if answer.ndim else np.full(count, float(answer))
 
     def _answer(self, points: Sequence[Array], values: Sequence[float]) -> Any:
-        if self._takes_arrays is not False:
-            try:
-                answer = self.direct(*[point.copy() for point in points], *values)
-            except (TypeError, ValueError) as error:
-                if self._takes_arrays or (len(points[0]) == 1 and isinstance(error, ValueError)):
-                    raise
-                refusal = error
-            else:
-                self._takes_arrays = self._takes_arrays or (len(points[0]) > 1 or None)
-                return answer
+        """Return what the function gives for the arrays, or for one point at a time if it was written for numbers."""
+        if self._takes_arrays is False:
+            return self._point_by_point(points, values)
+        is_one_point = len(points[0]) == 1
         try:
-            answer = [self.direct(*point, *values) for point in zip(*points, strict=True)]
-        except (TypeError, IndexError, AttributeError):
-            if self._takes_arrays is False:
+            answer = self.direct(*[point.copy() for point in points], *values)
+        except (TypeError, ValueError) as error:
+            if self._takes_arrays or (is_one_point and isinstance(error, ValueError)):
                 raise
+            return self._after_refusal(error, points, values)
+        if not is_one_point:  # an array of one element can pass for a number
+            self._takes_arrays = True
+        return answer
+
+    def _after_refusal(self, refusal: Exception, points: Sequence[Array], values: Sequence[float]) -> Any:
+        """Return the answer for one point at a time. If that fails too, raise the error that names the cause."""
+        try:
+            answer = self._point_by_point(points, values)
+        except (TypeError, IndexError, AttributeError):
             raise refusal from None  # it was not written for single numbers either
+        except ValueError as error:
+            # These are how Python and NumPy say that they were given an array in the place of a number.
+            if isinstance(refusal, TypeError) or "truth value" in str(refusal) or str(refusal) == str(error):
+                raise
+            raise ValueError(f"{str(refusal).rstrip('.')} (and for one point at a time: {error})") from refusal
         self._takes_arrays = False
         return answer
+
+    def _point_by_point(self, points: Sequence[Array], values: Sequence[float]) -> list[Any]:
+        return [self.direct(*point, *values) for point in zip(*points, strict=True)]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import dis
 from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from keenfit.models.functions.bytecode import facts_of
 from keenfit.models.functions.called import plain_code
 
 # Built-ins, and what a function may take from NumPy, that give the same answer every time.
@@ -17,8 +17,6 @@ _IN_FORMULAS = {
     *("abs", "sqrt", "square", "power", "exp", "expm1", "log", "log10", "log1p", "pi", "e"),
     *("sin", "cos", "tan", "arctan", "sinh", "cosh", "tanh"),
 }
-_STRAIGHT = ("LOAD_", "STORE_FAST", "RESUME", "PUSH_NULL", "PRECALL", "UNARY_NEGATIVE", "RETURN_VALUE")
-_ARITHMETIC = ("+", "-", "*", "/", "**")
 
 
 class Closed(NamedTuple):
@@ -34,6 +32,7 @@ class Closed(NamedTuple):
 
 
 def close(function: Any) -> Closed | None:
+    """Return all that there is to the function, or None if it can reach more than NumPy and global numbers."""
     code = plain_code(function)
     if not code or code.co_freevars or code.co_kwonlyargcount or CodeType in map(type, code.co_consts):
         return None
@@ -51,18 +50,36 @@ def close(function: Any) -> Closed | None:
 
 
 def is_formula(closed: Closed) -> bool:
-    """Whether it is one run of arithmetic and elementary functions: no branch, no mask, nothing changed in place and no
-    global number. Its trace then means just what the same text would as a formula."""
+    """Return whether the function means just what the same text would as a formula.
+
+    It does if it is one run of arithmetic and elementary functions: with no branch, no mask, nothing changed in place
+    and no global number.
+    """
     values = {name: value for name, value, _ in closed.known}
-    for step in dis.get_instructions(closed.code):
-        if step.opname == "BINARY_OP":
-            allowed = step.argrepr in _ARITHMETIC
-        elif step.opcode in dis.hasname:
-            value = values.get(step.argval) if step.opname == "LOAD_GLOBAL" else None
-            name = step.argval if value is None else getattr(value, "__name__", "")
-            allowed = step.opname.startswith("LOAD_") and (value is np or name in _IN_FORMULAS)
-        else:
-            allowed = step.opname.startswith(_STRAIGHT) or step.opname == "CALL"
-        if not allowed:
-            return False
-    return True
+
+    def is_elementary(name: str) -> bool:
+        if name not in values:
+            return name in _IN_FORMULAS
+        return values[name] is np or getattr(values[name], "__name__", "") in _IN_FORMULAS
+
+    if 0 in closed.code.co_consts:
+        return False  # a graph drops whatever is multiplied by 0, even where that would be NaN
+    return facts_of(closed.code).is_straight and all(map(is_elementary, closed.code.co_names))
+
+
+class ReadAsFormula:
+    """A function that was read as a formula, and what it was when it was read."""
+
+    __slots__ = ("closed", "function")
+
+    def __init__(self, function: Callable[..., Any], closed: Closed) -> None:
+        self.function = function
+        self.closed = closed
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # a worker needs the graph alone, and a lambda could not travel
+
+    def has_changed(self) -> bool:
+        """Return whether the function now has other code, or reads other globals."""
+        now = close(self.function)
+        return now is None or now.code != self.closed.code or now.known != self.closed.known

@@ -72,11 +72,22 @@ def agree(values: Array | None, wanted: Array) -> bool:
 
 
 def _some(points: Sequence[Array]) -> Array:
-    """A mask with another first point, step, last point, least and greatest value: what functions look at."""
-    count = len(points[0])
-    wanted = (np.random.default_rng(0).random(count) < 0.5) | (np.arange(count) < 4)
-    wanted[[0, min(2, count - 1), -1, *(int(pick(x)) for x in points for pick in (np.argmin, np.argmax))]] = False
-    return wanted if wanted.any() else np.arange(count) == count // 2
+    """Return a mask of points with another first point, step, last point, least and greatest value than all have.
+
+    Those are what functions look at. A point is left out together with all its repeats, which would take its place.
+    """
+    _, first_places, kinds = np.unique(np.column_stack(points), axis=0, return_index=True, return_inverse=True)
+    kinds = kinds.ravel()
+    count = len(first_places)
+    in_order = np.argsort(first_places)
+    wanted = np.random.default_rng(0).random(count) < 0.5
+    wanted[in_order[:4]] = True
+    wanted[in_order[[0, min(2, count - 1)]]] = False
+    ends = [-1, *(int(pick(x)) for x in points for pick in (np.argmin, np.argmax))]
+    wanted[kinds[ends]] = False
+    if not wanted.any():
+        wanted[in_order[count // 2]] = True
+    return np.asarray(wanted[kinds])
 
 
 @np.errstate(all="ignore")
@@ -122,7 +133,11 @@ def locate(
     own, whole = grid.flat(), function.on_mesh(grid.row(0), numbers)
     if all(map(np.array_equal, points, own)):
         return grid, grid.places
-    if np.isnan(whole).all() or is_pointwise(function, own, numbers, whole=whole, any_order=True):
+    if np.isnan(whole).all():
+        return None
+    if is_pointwise(function, own, numbers, whole=whole, any_order=True) and _needs_no_data(
+        function, points, own, numbers
+    ):
         return None
     steps = np.diff(own[0])
     if len(own) == 1 and ((steps >= 0).all() or (steps <= 0).all()):
@@ -140,6 +155,15 @@ def locate(
         " on these points it would not be the fitted curve. Ask for points of the fit's own grid, or call the function"
         " yourself with result.values."
     )
+
+
+def _needs_no_data(function: Called, points: Sequence[Array], own: Sequence[Array], numbers: Sequence[float]) -> bool:
+    """Return whether the function has the same values at these points alone as it has when they follow the data's."""
+    alone = function.attempt(*points, *numbers)
+    together = function.attempt(*map(np.append, own, points), *numbers)
+    if alone is None or together is None:
+        return True  # it has no value at some of the points, and the prediction will show that
+    return agree(np.append(together[: len(own[0])], alone), together)
 
 
 def _snap(wanted: Array, x: Array) -> Array:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import inspect
 import keyword
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from inspect import Parameter
 from typing import Any
 
@@ -41,6 +42,25 @@ class Adapter:
         return self.func(*first, *args[self.packed : count], **dict(zip(self.by_name, args[count:], strict=True)))
 
 
+@dataclass(frozen=True, eq=False)
+class ForeignModel(Adapter):
+    """A model of another library. It says which arguments are its ``inputs``, and limits or fixes some others."""
+
+    inputs: tuple[str, ...] = ()
+    limits: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    fixed: Mapping[str, float] = field(default_factory=dict)
+
+
+def as_function(source: Any) -> Any:
+    """Return the function that a model of another library stands for, or else the source itself."""
+    modeling = sys.modules.get("astropy.modeling")
+    if modeling is None or not isinstance(source, modeling.Model):
+        return source
+    from keenfit.models.functions.astropy_models import function_of
+
+    return function_of(source)
+
+
 def _plain(name: str, default: Any = Parameter.empty) -> Parameter:
     return Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=default)
 
@@ -74,7 +94,9 @@ def model(function: Callable[..., Any], names: str | Sequence[str]) -> Callable[
         isinstance(one, str) and one.isidentifier() and not keyword.iskeyword(one) for one in listed
     ):
         raise InputError(f"model needs names separated by spaces, none of them a word of Python's; not {names!r}.")
-    (kept, kinds), new = positional(function), [_plain(name) for name in listed]
+    function = as_function(function)
+    kept, kinds = positional(function)
+    new = [_plain(name) for name in listed]
     by_name = Parameter.VAR_KEYWORD in kinds and Parameter.VAR_POSITIONAL not in kinds
     if Parameter.VAR_POSITIONAL in kinds or by_name:
         kept = [_plain(one.name) for one in kept] or [_plain("x")]
@@ -91,8 +113,18 @@ def model(function: Callable[..., Any], names: str | Sequence[str]) -> Callable[
     return Adapter(function, (*kept, *new), by_name=tuple(listed) if by_name else ())
 
 
+def taking_keywords(function: Callable[..., Any], names: tuple[str, ...]) -> Adapter:
+    """Return a function of values in this order, which hands them on by these names."""
+    return Adapter(function, tuple(_plain(f"value_{k}") for k in range(len(names))), by_name=names)
+
+
 def taking_a_tuple(function: Callable[..., Any], count: int) -> tuple[Adapter, list[str]]:
     """For f(xy, ...) with so many variables in its first argument; and their names."""
+    function = as_function(function)
+    if isinstance(function, ForeignModel):  # it takes each variable by itself already
+        if len(function.inputs) != count:
+            raise InputError(f"{function.__name__} has {len(function.inputs)} variables, but the tuple has {count}.")
+        return function, list(function.inputs)
     first, *rest = positional(function)[0] or [_plain("x")]
     taken = {one.name for one in rest}
     choices = list(first.name), list("xyz"[:count]), [f"{first.name}_{k}" for k in range(count)]

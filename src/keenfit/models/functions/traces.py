@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import linecache
 import os
 from collections.abc import Callable, Sequence
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -19,9 +21,10 @@ from keenfit.engine.targets import twin
 from keenfit.engine.trace.tracing import traced_call
 from keenfit.engine.trace.vocabulary import Untraceable
 from keenfit.errors import InputError
-from keenfit.models.functions.bindings import Bindings
 from keenfit.models.functions.called import Called, arguments_of, plain_code
 from keenfit.models.functions.closed import Closed, close
+from keenfit.models.functions.reach import is_self_contained
+from keenfit.models.functions.signatures import Adapter
 
 DIFFERS = "it gives other values on arrays than when it is traced"
 _TOLERANCE = 1e-9  # relative; powers and special functions are worked out in another way than NumPy's
@@ -35,33 +38,67 @@ _passed = BoundedSet()  # the code, graph and variables of the traces that have 
 
 
 class Trace:
-    """A function's graph in symbols named after its arguments. It is the payload of a CALL node, whose arguments are
-    that graph and then what the function is called with."""
+    """A function's graph, in symbols that are named after its arguments.
+
+    It is the payload of a CALL node, whose arguments are that graph and then what the function is called with.
+    """
 
     def __init__(self, function: Called, root: Node) -> None:
-        self.function, self.root = function, root
+        self.function = function
+        self.root = root
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # a worker needs the graph alone, and a lambda could not travel
 
     @np.errstate(all="ignore")
-    def agrees(self, points: Sequence[Array], numbers: Sequence[float], everywhere: bool = True) -> bool:
-        """Whether the graph has the function's values, wherever the function has any; or else wherever both do."""
-        points = self.function.grid if self.function.has_read_grid and self.function.grid else points
-        if (direct := self.function.attempt(*points, *numbers)) is None:
-            return not everywhere
-        if (recorded := self._at(points, numbers)).tobytes() == direct.tobytes():
+    def agrees(self, points: Sequence[Array], numbers: Sequence[float]) -> bool:
+        """Return whether the graph has the function's values at these points, its NaNs and infinities included."""
+        points = self._comparable(points)
+        direct = self.function.attempt(*points, *numbers)
+        if direct is not None:
+            return self._gives(direct, points, numbers)
+        # A function that raises at one point has no answer for any, where the graph has NaN for that point alone.
+        has_value = np.broadcast_to(np.isfinite(self._at(points, numbers)), len(points[0]))
+        if has_value.all():
+            return False
+        if self.function.has_read_grid or not has_value.any():
             return True
-        gap, allowed, defined = abs(direct - recorded), _TOLERANCE * abs(direct), np.isfinite(direct)
-        if not everywhere and np.isfinite(recorded).any():
-            defined &= ~np.isnan(recorded)
-        if (gap <= allowed)[defined].all():
+        return self.agrees([x[has_value] for x in points], numbers)
+
+    @np.errstate(all="ignore")
+    def is_plainly_wrong(self, points: Sequence[Array], numbers: Sequence[float]) -> bool:
+        """Return whether the graph differs from the function at made-up values, where both have a value there."""
+        points = self._comparable(points)
+        direct = self.function.attempt(*points, *numbers)
+        if direct is None:
+            return False
+        compared = np.isfinite(direct)
+        has_value = np.isfinite(self._at(points, numbers))
+        if has_value.any():
+            compared &= has_value
+        return not self._gives(direct, points, numbers, compared)
+
+    def _comparable(self, points: Sequence[Array]) -> Sequence[Array]:
+        """Return the points to call the function on: all of the data, if the graph has taken numbers from it."""
+        return self.function.grid if self.function.has_read_grid and self.function.grid else points
+
+    def _gives(self, direct: Array, points: Sequence[Array], numbers: Sequence[float], compared: Any = True) -> bool:
+        """Return whether the graph gives these values, at the points that are ``compared``."""
+        recorded = self._at(points, numbers)
+        if recorded.tobytes() == direct.tobytes():
+            return True
+        is_finite = np.isfinite(direct)
+        is_identical = (direct == recorded) | (np.isnan(direct) & np.isnan(recorded))
+        gap = np.where(is_identical | np.logical_not(compared), 0, abs(direct - recorded))
+        allowed = np.where(is_finite, _TOLERANCE * abs(direct), 0)
+        if (gap <= allowed).all():
             return True
         # Where terms cancel, both are only as good as the last bits of the arguments allow.
         for k in range(len(numbers)):
-            nudged = [value * (1 + _NUDGE * (j == k)) for j, value in enumerate(numbers)]
-            allowed += np.nan_to_num(abs(self._at(points, nudged) - recorded))
-        return bool((gap <= allowed + _NUDGE * abs(direct[defined]).max())[defined].all())
+            nudged = [value * (1 + _NUDGE) if j == k else value for j, value in enumerate(numbers)]
+            allowed += np.nan_to_num(abs(self._at(points, nudged) - recorded), posinf=0)
+        allowed += _NUDGE * abs(direct).max(where=is_finite, initial=0)
+        return bool((gap <= allowed).all())
 
     def _at(self, points: Sequence[Array], numbers: Sequence[float]) -> Array:
         arrays, scalars = _symbols(self.function.variables, self.function.parameters)
@@ -70,23 +107,23 @@ class Trace:
         return as_array(program.run(twin.Frame(program.axes, (), {}, ()), known)[0])
 
     def is_stale(self) -> bool:
-        """Whether the function now has another graph, as it has once a global that it reads is changed."""
+        """Return whether the function now has another graph, as it has once a global that it reads is changed."""
         try:
-            return _graph_of(self.function) is not self.root
+            return graph_of(copy.copy(self.function)) is not self.root
         except Exception:
             return True
 
     def abandon(self, arguments: Sequence[Node]) -> Node:
-        """A call of the function itself, in place of the graph."""
-        self.function.reason, count = DIFFERS, len(self.function.variables)
-        return opaque(self.function, arguments[:count], arguments[count:])
+        """Return a call of the function itself, in place of the graph."""
+        count = len(self.function.variables)
+        return _call_of(copy.copy(self.function), DIFFERS, arguments[:count], arguments[count:])
 
 
 define(Op.CALL, arity=None, payload=Trace, text=lambda node, args: Text(args[0].words))
 
 
 def trace_function(called: Called, points: Callable[[str], Array] | None = None, columns: Sequence[str] = ()) -> Node:
-    """A call of the function, with its trace if that is sound.
+    """Return a call of the function, with its trace if that is sound.
 
     ``points`` gives a few values of each variable's column, for a first check of the trace.
     """
@@ -94,50 +131,75 @@ def trace_function(called: Called, points: Callable[[str], Array] | None = None,
     try:
         closed = close(called.function)
         root = _graph_of_closed(closed, called.variables) if closed else None
-        trace = Trace(called, _graph_of(called) if root is None else root)
-        key = plain_code(called.function), trace.root, arrays
-        if key not in _passed:
+        trace = Trace(called, graph_of(called) if root is None else root)
+        code = _code_behind(called.function)
+        if (code, trace.root, arrays) not in _passed:
             if any(node.op in (Op.SHAPE, Op.DENSITY) for node in walk([trace.root])):
                 return trace.root  # one that builds an expression of shapes has no values of its own
             _check_first(trace, [points(name) for name in columns] if points else [])
-            if key[0]:
-                _passed.add(key)
+            if code:
+                _passed.add((code, trace.root, arrays))
         return make_unshared(Op.CALL, (trace.root, *arrays, *scalars), trace)
     except InputError:
         raise
     except Exception as error:
-        called.reason, called.has_read_grid = _reason(error), False
-        called.bindings = Bindings(called.function)
-        return opaque(called, arrays, scalars)
+        return _call_of(called, _reason(error), arrays, scalars)
+
+
+def _code_behind(function: Any) -> CodeType | None:
+    """Return the code that a function, a method or a callable object runs first."""
+    if isinstance(function, Adapter):
+        return _code_behind(function.func)
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    return code if isinstance(code, CodeType) else None
+
+
+def _call_of(function: Called, reason: str, arrays: Sequence[Node], scalars: Sequence[Node]) -> Node:
+    """Return the node that calls the function as it is."""
+    from keenfit.models.functions.surroundings import Surroundings
+
+    function.reason = reason
+    function.has_read_grid = False
+    function.surroundings = Surroundings(function.function)
+    return opaque(function, arrays, scalars)
 
 
 def _reason(error: Exception) -> str:
-    """With the last line of the user's own that was reached."""
-    import sysconfig
+    """Return why a trace stopped, with the last line of the user's own that it reached."""
     import traceback
 
+    from keenfit.models.functions.surroundings import INSTALLED
+
     cause = str(error) if isinstance(error, Untraceable) else f"tracing it raised {type(error).__name__}: {error}"
-    installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
     own = [
         (frame.f_code.co_filename, number)
         for frame, number in traceback.walk_tb(error.__traceback__)
         if str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES
-        and not frame.f_code.co_filename.startswith(installed)
+        and not frame.f_code.co_filename.startswith(INSTALLED)
     ]
     if not own:
         return cause
-    (path, number), text = own[-1], linecache.getline(*own[-1]).strip()
-    return f"{cause.rstrip('.')}, in line {number} of {os.path.basename(path)}" + f": {text[:_LONGEST_LINE]}" * bool(
-        text
-    )
+    path, number = own[-1]
+    located = f"{cause.rstrip('.')}, in line {number} of {os.path.basename(path)}"
+    text = linecache.getline(path, number).strip()
+    return f"{located}: {text[:_LONGEST_LINE]}" if text else located
 
 
 def _check_first(trace: Trace, points: Sequence[Array]) -> None:
-    """It spares a fit with a wrong trace. What decides is the check at the minimum, which is never skipped."""
+    """Raise Untraceable for a trace that is wrong already at made-up values.
+
+    This only spares a fit with a wrong trace. What decides is the check at the minimum, which is never skipped.
+    """
     called = trace.function
+    if not is_self_contained(called.function):
+        from keenfit.models.functions.standins import remembers
+
+        # Such a function would go on using what it worked out from the made-up values.
+        if remembers(called, *_symbols(called.variables, called.parameters)):
+            raise Untraceable("it keeps values from one call for the next")
     xs = [np.append(_ORDINARY + k / 7, points[k] if points else ()) for k in range(len(called.variables))]
     numbers = [called.hints.get(name) or 0.6 + 0.9 * (k * 0.618 % 1) for k, name in enumerate(called.parameters)]
-    if not trace.agrees(xs, numbers, everywhere=False):
+    if trace.is_plainly_wrong(xs, numbers):
         raise Untraceable(DIFFERS)
 
 
@@ -146,10 +208,11 @@ def _symbols(variables: tuple[str, ...], parameters: tuple[str, ...]) -> tuple[t
     return tuple(map(symbol, variables)), tuple(map(symbol, parameters))
 
 
-def _graph_of(function: Called) -> Node:
-    """By a plain call on tracers if that will do, and else by a call of a copy with stand-ins."""
-    symbols, code = _symbols(function.variables, function.parameters), plain_code(function.function)
-    if code not in _needs_stand_ins:
+def graph_of(function: Called) -> Node:
+    """Return the function's graph: by a plain call on tracers if that is safe and will do, and else from a copy."""
+    symbols = _symbols(function.variables, function.parameters)
+    code = plain_code(function.function)
+    if code not in _needs_stand_ins and is_self_contained(function.function):
         try:
             return _real(traced_call(function.direct, *symbols))
         except InputError:
@@ -172,9 +235,9 @@ def _real(root: Node | Complex) -> Node:
 
 @cached(MODELS)
 def _graph_of_closed(closed: Closed, variables: tuple[str, ...]) -> Node | None:
-    """None if it needs more than it holds, such as the grid."""
+    """Return the graph of a closed function, or None if it needs more than it holds, such as the grid."""
     function = closed.function()
     try:
-        return _graph_of(Called(function, arguments_of(function), variables))
+        return graph_of(Called(function, arguments_of(function), variables))
     except Untraceable:
         return None

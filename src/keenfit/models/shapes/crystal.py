@@ -53,7 +53,7 @@ def _tail_mass(near: Node | None, far: Node | None, alpha: Node, n: Node) -> Nod
     begin = ZERO if near is None else where(near > alpha, _fall(near - alpha, alpha, n), 0)
     end = None if far is None else _fall(far - alpha, alpha, n)
     mass = exponential_mass(begin, end, 1 - 1 / n) * exp(-0.5 * alpha**2) / alpha
-    return where(n > 1, mass, math.inf) if far is None else where(far > alpha, mass, 0)
+    return where(n > 1, mass, math.nan) if far is None else where(far > alpha, mass, 0)
 
 
 def _mass(a: Node | None, b: Node | None, span: Span, mu: Node, sigma: Node, *tails: Node) -> Node:

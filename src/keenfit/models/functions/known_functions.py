@@ -1,0 +1,88 @@
+"""Finding the stand-in of a function or class of NumPy, SciPy, numba or ``math``, whose own code is not followed."""
+
+from __future__ import annotations
+
+import cmath
+import math
+from collections.abc import Callable
+from functools import partial
+from types import BuiltinFunctionType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from keenfit.engine.trace.arrays import ARRAY_FUNCTIONS, POLYNOMIALS, Polynomial, vectorised
+from keenfit.engine.trace.vocabulary import NAMES, Untraceable
+from keenfit.models.functions.python_standins import BUILTINS, CONVERTERS, by_name, of_math, where_traced
+from keenfit.models.functions.reach import package_of
+
+Follow = Callable[[FunctionType], Callable[..., Any]]  # it makes a stand-in from a function's own code
+
+
+def of_a_library(value: Any, follow: Follow) -> Any:
+    """Return the stand-in of a value that one of these libraries defines, or None if it has none."""
+    is_definition = isinstance(value, type | FunctionType | BuiltinFunctionType)
+    package = package_of(value if is_definition else type(value))
+    if package in ("numpy", "builtins"):
+        return _of_numpy(value, follow)
+    if package in ("math", "cmath") and any(value is vars(module).get(value.__name__) for module in (math, cmath)):
+        return partial(where_traced, value, partial(of_math, value))
+    if package == "numba":
+        return _of_numba(value, follow)
+    if package in ("scipy", "numba_stats"):
+        return _of_statistics(value, package, follow)
+    # numba-stats reaches SciPy's C functions through objects whose classes have their names.
+    if hasattr(type(value), "__wrapper_address__") and type(value).__name__ in NAMES:
+        return partial(by_name, type(value).__name__)
+    return None
+
+
+def _of_numpy(value: Any, follow: Follow) -> Any:
+    kind = type(value)
+    if value is np.vectorize:
+        return _vectorize
+    if kind is np.vectorize:
+        function = (
+            follow(value.pyfunc) if isinstance(value.pyfunc, FunctionType) else of_a_library(value.pyfunc, follow)
+        )
+        return _vectorize(function or value.pyfunc, value.otypes, signature=value.signature)
+    if kind in POLYNOMIALS:
+        return partial(where_traced, value, Polynomial(kind, value.coef, value.domain, value.window))
+    if kind is np.poly1d:
+        return partial(np.polyval, value.coeffs)
+    if not callable(value) or kind.__hash__ is None:
+        return None
+    if value in ARRAY_FUNCTIONS:
+        return partial(where_traced, value, ARRAY_FUNCTIONS[value])
+    return CONVERTERS.get(value)
+
+
+def _vectorize(pyfunc: Callable[..., Any], otypes: Any = None, *, excluded: Any = None, signature: Any = None) -> Any:
+    """Stand in for ``np.vectorize``. The arguments that are ``excluded`` reach the function as they are anyway."""
+    if signature is not None:
+        raise Untraceable("it vectorizes a function of whole arrays")
+    if otypes is not None and any(np.dtype(kind) not in (np.float64, np.complex128) for kind in otypes):
+        raise Untraceable("it vectorizes a function into another type than float")
+    return partial(vectorised, pyfunc)
+
+
+def _of_numba(value: Any, follow: Follow) -> Any:
+    if getattr(value, "__name__", "") == "prange":
+        return BUILTINS["range"]
+    if hasattr(value, "py_func"):
+        return follow(value.py_func)
+    if hasattr(value, "_dispatcher"):  # of numba.vectorize
+        return partial(vectorised, follow(value._dispatcher.py_func))
+    return None
+
+
+def _of_statistics(value: Any, package: str, follow: Follow) -> Any:
+    from keenfit.models.functions.libraries import of_statistics
+
+    distribution = of_statistics(value, follow)
+    if distribution is not None or not callable(value):
+        return distribution
+    name = getattr(value, "__name__", "")
+    if package == "scipy" and name in NAMES and ".special" in value.__module__:
+        return partial(where_traced, value, partial(by_name, name))
+    return None

@@ -1,0 +1,199 @@
+"""The settings that a function reads besides its arguments, remembered so that a change in them is noticed.
+
+A compiled function shows a change by its trace. This serves the functions that are called.
+"""
+
+from __future__ import annotations
+
+import inspect
+import numbers
+import operator
+import sys
+import sysconfig
+from collections.abc import Callable
+from functools import partial
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keenfit.models.functions.bytecode import facts_of
+from keenfit.models.functions.reach import NO_VALUE, SIMPLE_TYPES, variables_of
+from keenfit.models.functions.signatures import Adapter
+
+INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+# A model has a few helpers and settings. These limits keep a long list of data from being surveyed.
+_MOST_FUNCTIONS = 100
+_MOST_SETTINGS = 2000
+_MOST_ELEMENTS = 4096  # of an array; a larger one is remembered by an even sample
+# The attributes by which each kind of wrapper refers to what it wraps.
+_WRAPPED = {
+    MethodType: ("__func__", "__self__"),
+    partial: ("func",),
+    Adapter: ("func",),
+    property: ("fget",),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    np.vectorize: ("pyfunc",),
+}
+
+
+class _Setting(NamedTuple):
+    """One value that a function reads. ``names`` are the variable and the attributes that lead to it."""
+
+    label: str
+    names: frozenset[str]
+    read: Callable[[], Any]
+    value: Any
+
+    def has_changed(self) -> bool:
+        """Return whether reading the setting now gives another value."""
+        try:
+            now = _remembered(self.read())
+        except LookupError:
+            return False  # the function will raise, and that names the cause better
+        if now is self.value or now is NO_VALUE or self.value is NO_VALUE:
+            return False
+        if isinstance(now, np.ndarray) and isinstance(self.value, np.ndarray):
+            return now.tobytes() != self.value.tobytes()
+        are_plain = all(isinstance(one, numbers.Number | str) for one in (now, self.value))
+        return not (are_plain and now == self.value)
+
+
+def _remembered(value: Any) -> Any:
+    """Return the value, or a copy of its elements if it is an array, since an array can be changed in place."""
+    if not isinstance(value, np.ndarray):
+        return value
+    step = 1 + value.size // _MOST_ELEMENTS
+    return np.asarray(value).flat[::step]
+
+
+class Surroundings:
+    """The settings of one function, as they stood when this object was made."""
+
+    def __init__(self, function: Any) -> None:
+        self._settings = _Survey(function).settings()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Surroundings, (None,)  # another process has globals of its own
+
+    def first_change(self) -> str | None:
+        """Return the name of a setting that has another value now, if there is one."""
+        return next((setting.label for setting in self._settings if setting.has_changed()), None)
+
+    def forget_scratch(self) -> None:
+        """Drop the settings that have changed in a fit. The function itself has written those."""
+        self._settings = [setting for setting in self._settings if not setting.has_changed()]
+
+
+def _is_users(module_name: str | None) -> bool:
+    """Return whether the module is the user's own: a script, a notebook, or a file that is not installed."""
+    package = (module_name or "").partition(".")[0]
+    if package == "__main__":
+        return True
+    if package == "keenfit" or package in sys.stdlib_module_names:
+        return False
+    path = getattr(sys.modules.get(package), "__file__", None) or ""
+    return not path.startswith(INSTALLED)
+
+
+class _Holder(NamedTuple):
+    """An object or a container that may hold settings. ``opened`` has the labels of those that were looked at."""
+
+    label: str
+    names: frozenset[str]
+    value: Any
+    opened: set[str]
+
+
+class _Survey:
+    """A walk through the user's own functions and objects, which lists the settings that their code reads."""
+
+    def __init__(self, function: Any) -> None:
+        self._settings: list[_Setting] = []
+        self._holders: list[_Holder] = []
+        self._seen: set[int] = set()
+        self._functions = 0
+        self._attributes = {"__call__"}
+        self._keys: set[str] = set()
+        self._written: set[str] = set()
+        self._meet("self", frozenset(), function)
+        # A method that is met late may read more attributes of an object that was met early.
+        known = None
+        while known != (self._functions, len(self._settings)):
+            known = self._functions, len(self._settings)
+            for holder in list(self._holders):
+                self._open(holder)
+
+    def settings(self) -> list[_Setting]:
+        """Return the settings, without those that the functions themselves assign to."""
+        return [setting for setting in self._settings if self._written.isdisjoint(setting.names)]
+
+    def _add(self, label: str, names: frozenset[str], read: Callable[[], Any]) -> None:
+        if len(self._settings) >= _MOST_SETTINGS:
+            return
+        value = read()
+        self._settings.append(_Setting(label, names, read, _remembered(value)))
+        self._meet(label, names, value)
+
+    def _meet(self, label: str, names: frozenset[str], value: Any) -> None:
+        """Follow a function, unwrap a wrapper, or note a value that may hold settings."""
+        if type(value) in SIMPLE_TYPES or id(value) in self._seen:
+            return
+        self._seen.add(id(value))
+        if isinstance(value, FunctionType):
+            self._follow(value)
+            return
+        for kind, attributes in _WRAPPED.items():
+            if isinstance(value, kind):
+                for attribute in attributes:
+                    self._meet(label, names, getattr(value, attribute))
+                return
+        module_name = value.__name__ if isinstance(value, ModuleType) else _class_of(value).__module__
+        if isinstance(value, dict | list | tuple | SimpleNamespace) or _is_users(module_name):
+            self._holders.append(_Holder(label, names, value, set()))
+
+    def _follow(self, function: FunctionType) -> None:
+        """Add what one of the user's functions reads and writes."""
+        if not _is_users(function.__globals__.get("__name__")) or self._functions >= _MOST_FUNCTIONS:
+            return
+        self._functions += 1
+        facts = facts_of(function.__code__)
+        self._attributes |= facts.attributes_read
+        self._keys |= facts.words
+        self._written |= facts.names_written
+        for name, read in variables_of(function):
+            self._add(name, frozenset([name]), read)
+
+    def _open(self, holder: _Holder) -> None:
+        """Add those items and attributes of the holder that the code may read, and follow the methods it may call."""
+        value = holder.value
+        if isinstance(value, dict):
+            keys: Any = [key for key in self._keys if key in value]
+        else:
+            keys = range(min(len(value), _MOST_SETTINGS)) if isinstance(value, list | tuple) else ()
+        for key in keys:
+            label = f"{holder.label}[{key!r}]"
+            if label not in holder.opened:
+                holder.opened.add(label)
+                self._add(label, holder.names, partial(operator.getitem, value, key))
+        for name in self._attributes - holder.opened:
+            holder.opened.add(name)
+            self._open_attribute(holder, name)
+
+    def _open_attribute(self, holder: _Holder, name: str) -> None:
+        member = inspect.getattr_static(holder.value, name, NO_VALUE)
+        if member is NO_VALUE:
+            return
+        definitions = [vars(base)[name] for base in _class_of(holder.value).__mro__ if name in vars(base)]
+        is_method = any(member is one for one in definitions) and hasattr(member, "__get__")
+        if is_method and not inspect.ismemberdescriptor(member):
+            for definition in definitions:  # those of the base classes may be reached through super()
+                self._meet(holder.label, holder.names, definition)
+        else:
+            self._add(f"{holder.label}.{name}", holder.names | {name}, partial(getattr, holder.value, name, NO_VALUE))
+
+
+def _class_of(value: Any) -> type:
+    """Return the class whose members the value has: itself, if it is a class."""
+    return value if isinstance(value, type) else type(value)
