@@ -71,13 +71,21 @@ def agree(values: Array | None, wanted: Array) -> bool:
     return bool(np.allclose(values, wanted, 0, allowed, equal_nan=True))
 
 
+def _distinct(points: Sequence[Array]) -> tuple[Array, Array]:
+    """Return where each distinct point first occurs, and for each point the number of its distinct one."""
+    _, first_places, kinds = np.unique(points[0], return_index=True, return_inverse=True)
+    for x in points[1:]:  # one variable at a time, which is far quicker than sorting rows
+        pairs = kinds * len(x) + np.unique(x, return_inverse=True)[1]
+        _, first_places, kinds = np.unique(pairs, return_index=True, return_inverse=True)
+    return first_places, kinds
+
+
 def _some(points: Sequence[Array]) -> Array:
     """Return a mask of points with another first point, step, last point, least and greatest value than all have.
 
     Those are what functions look at. A point is left out together with all its repeats, which would take its place.
     """
-    _, first_places, kinds = np.unique(np.column_stack(points), axis=0, return_index=True, return_inverse=True)
-    kinds = kinds.ravel()
+    first_places, kinds = _distinct(points)
     count = len(first_places)
     in_order = np.argsort(first_places)
     wanted = np.random.default_rng(0).random(count) < 0.5
@@ -188,9 +196,7 @@ def _same_curve(function: Called, joined: Array, old: Array, whole: Array, numbe
 def _look_up(points: Sequence[Array], own: Sequence[Array]) -> Array | None:
     """The places of points that each occur once in the grid."""
     size = len(own[0])
-    both = np.column_stack([np.append(*pair) for pair in zip(own, points, strict=True)])
-    _, first, kinds = np.unique(both, axis=0, return_index=True, return_inverse=True)
-    kinds = kinds.ravel()
+    first, kinds = _distinct([np.append(*pair) for pair in zip(own, points, strict=True)])
     if (np.bincount(kinds[:size], minlength=len(first))[kinds[size:]] != 1).any():
         return None
     return np.asarray(first[kinds[size:]], dtype=np.float64)
