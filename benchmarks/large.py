@@ -1,4 +1,7 @@
-"""Thousands of parameters, on workspaces and data that are generated here: python benchmarks/large.py [NAME ...]"""
+"""Thousands of parameters, on workspaces and data that are generated here: python benchmarks/large.py [NAME ...]
+
+For a likelihood from HEPData: python benchmarks/large.py published BACKGROUND.json PATCHSET.json SIGNAL
+"""
 
 import json
 import subprocess
@@ -64,26 +67,35 @@ def signal(whole, strength):
 MEDIUM, LARGE = workspace(8, 2, 9, 108, 0.5, "staterror"), workspace(50, 1, 7, 270, 0.05, "shapesys")
 
 
-def pyhf_race():
+def against_pyhf(work, background, patch, name):
+    """Both sides start from the parsed JSON, and must agree in the parameter of this name."""
     import pyhf
 
-    patch = signal(MEDIUM, 2)
-
     def ours():
-        result = kf.fit(kf.Workspace(MEDIUM, patch=patch))
-        return result.values["k"], result.errors["k"]
+        result = kf.fit(kf.Workspace(background, patch=patch))
+        return result.values[name], result.errors[name]
 
     def theirs():
         pyhf.set_backend("numpy", pyhf.optimize.minuit_optimizer(strategy=1))
-        whole = pyhf.Workspace(MEDIUM, validate=False)
+        whole = pyhf.Workspace(background, validate=False)
         model = whole.model(patches=[patch], validate=False)
-        return pyhf.infer.mle.fit(whole.data(model), model, return_uncertainties=True)[
-            model.config.par_names.index("k")
-        ]
+        fitted = pyhf.infer.mle.fit(whole.data(model), model, return_uncertainties=True)
+        return fitted[model.config.par_names.index(name)]
 
-    report(
-        "a workspace of 126 parameters, from parsed JSON", "pyhf with Minuit", fastest(ours), fastest(theirs, 0, 0), 0.2
-    )
+    report(work, "pyhf with Minuit", fastest(ours), fastest(theirs, 0, 0), 0.2)
+
+
+def pyhf_race():
+    against_pyhf("a generated workspace of 126 parameters, from parsed JSON", MEDIUM, signal(MEDIUM, 2), "k")
+
+
+def published(background_path, patches_path, signal_name):
+    """A likelihood from HEPData: its file of backgrounds, its patch set, and the name of one signal in that."""
+    background = json.loads(Path(background_path).read_text())
+    patches = json.loads(Path(patches_path).read_text())["patches"]
+    [patch] = [one["patch"] for one in patches if one["metadata"]["name"] == signal_name]
+    poi = background["measurements"][0]["config"]["poi"]
+    against_pyhf(f"{signal_name}, from parsed JSON", background, patch, poi)
 
 
 def decays(sets):
@@ -160,6 +172,8 @@ def alone():
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     print(f"{hardware()}\n\n| Work, with errors | Peer | Its time | keenfit | Ratio |\n|---|---|---|---|---|")
+    if sys.argv[1:2] == ["published"]:
+        published(*sys.argv[2:])
     for one in (pyhf_race, scipy_race, alone):
         if one.__name__ in sys.argv or not sys.argv[1:]:
             one()

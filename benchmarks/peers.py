@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from iminuit import Minuit
 from iminuit import cost as minuit_costs
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 from timing import MIXTURE, RANGE, START, fastest, hardware, mixture_events, race, report, tuned_minuit
 
 import keenfit as kf
@@ -109,19 +109,40 @@ def peak(x, a, mu, sigma, c):
 
 
 def spectra():
-    rng, x, start = np.random.default_rng(0), np.linspace(-5, 5, 100), {"a": 8, "mu": 0, "sigma": 1.2, "c": 0.5}
-    rows, yerr = rng.normal(peak(x, 10, rng.uniform(-0.5, 0.5, (5000, 1)), 1, 1), 0.3), np.full(100, 0.3)
+    """Five draws of the noise are timed together, since one may by chance have no row that needs a second look."""
+    x = np.linspace(-5, 5, 100)
+    yerr = np.full(100, 0.3)
+    start = {"a": 8, "mu": 0, "sigma": 1.2, "c": 0.5}
+    rng = np.random.default_rng(0)
+    draws = [rng.normal(peak(x, 10, rng.uniform(-0.5, 0.5, (5000, 1)), 1, 1), 0.3) for _ in range(5)]
+
+    def ours():
+        fits = [kf.fit_many(kf.LeastSquares(peak, x, rows, yerr), start=start) for rows in draws]
+        return np.mean(pair(fits[0], "a"), axis=1)
 
     def theirs():
-        fits = (optimize.curve_fit(peak, x, y, list(start.values()), yerr, absolute_sigma=True) for y in rows)
+        fits = (optimize.curve_fit(peak, x, y, list(start.values()), yerr, absolute_sigma=True) for y in draws[0])
         return np.mean([(best[0], covariance[0, 0] ** 0.5) for best, covariance in fits], axis=0)
 
-    race(
-        "5,000 spectra",
-        "curve_fit loop",
-        lambda: np.mean(pair(kf.fit_many(kf.LeastSquares(peak, x, rows, yerr), start=start), "a"), axis=1),
-        theirs,
-    )
+    answer, took = fastest(ours)
+    report("5,000 spectra", "curve_fit loop", (answer, took / len(draws)), fastest(theirs, least=1))
+
+
+def misfit():
+    """A Gaussian is fitted to a peak with wider tails, as a real line has."""
+    x = np.linspace(-5, 5, 200)
+    yerr = np.full(200, 0.05)
+    y = np.random.default_rng(0).normal(1 + 25 * special.voigt_profile(x, 0.7, 0.4), yerr)
+    start = {"a": 8, "mu": 0, "sigma": 1.2, "c": 0.5}
+
+    def ours():
+        return pair(kf.fit(kf.LeastSquares(peak, x, y, yerr), start=start), "a")
+
+    def theirs():
+        best, covariance = optimize.curve_fit(peak, x, y, list(start.values()), yerr, True)
+        return best[0], covariance[0, 0] ** 0.5
+
+    race("a peak of 200 points that the model does not describe exactly", "curve_fit", ours, theirs)
 
 
 def decay(x, a, tau, c):
@@ -310,6 +331,7 @@ RACES = [
     replicas,
     spectra,
     curve,
+    misfit,
     line,
     cold,
     written,
