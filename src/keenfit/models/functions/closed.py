@@ -81,5 +81,8 @@ class ReadAsFormula:
 
     def has_changed(self) -> bool:
         """Return whether the function now has other code, or reads other globals."""
-        now = close(self.function)
-        return now is None or now.code != self.closed.code or now.known != self.closed.known
+        scope = self.function.__globals__
+        for name, value, _ in self.closed.known:
+            if scope.get(name) is not value:
+                return True
+        return self.function.__code__ != self.closed.code
