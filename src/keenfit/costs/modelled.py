@@ -18,7 +18,7 @@ from keenfit.costs.reading import (
     read_model,
     without_data,
 )
-from keenfit.costs.reports import Explains, HasBackgrounds, HasYields
+from keenfit.costs.reports import ExpectedEvents, Explains, HasBackgrounds, HasYields
 from keenfit.costs.search_data import Searchable
 from keenfit.costs.term import Borrows, Extent, Parameters, Term
 from keenfit.costs.units.angles import refuse_periodic_in_radians
@@ -366,21 +366,24 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
                 needed |= term.coefficient.varies | term.source.varies
         return np.array([prediction.kind == "density" and not needed >> k & 1 for k in range(len(values))])
 
-    def shares(self, values: Array) -> dict[str, Array]:
+    def expected_events(self, values: Array) -> ExpectedEvents | None:
         prediction = self.prediction
-        if prediction.kind != "density" or not prediction.extended:
-            return {}
-        lowering, shares = prediction.lowering, {}
+        if prediction.kind != "density" or not prediction.extended or not self.roles.yields:
+            return None
+        lowering = prediction.lowering
         typical = {f"x{k}": anchors[8:9] for k, anchors in enumerate(prediction.anchors)}
+        all_yields = sum(1 << k for k in self.roles.yields)
+        by_yield = {}
+        factors = set()
         for k in self.roles.yields:
+            name = self.model.names[k]
             terms = [term for term in lowering.terms if parameter(k) in walk([term.coefficient])]
-            if any(
-                places_of(term.coefficient.varies & sum(1 << j for j in self.roles.yields)) != [k] for term in terms
-            ):
-                continue  # one factor of a yield, such as an efficiency, has no share
-            share = sum_of(lowering.term(term, lowering.everywhere("range")) for term in terms) / prediction.total()
-            shares[self.model.names[k]] = prediction.with_gradient(share, values, typical)[:, 0]
-        return shares
+            events = sum_of(lowering.term(term, lowering.everywhere("range")) for term in terms)
+            by_yield[name] = prediction.with_gradient(events, values, typical)[:, 0]
+            if any(places_of(term.coefficient.varies & all_yields) != [k] for term in terms):
+                factors.add(name)
+        total = prediction.with_gradient(prediction.total(), values, typical)[:, 0]
+        return ExpectedEvents(total, by_yield, frozenset(factors))
 
 
 @cached(PARTS)

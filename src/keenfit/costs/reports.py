@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding
@@ -44,10 +44,21 @@ class Remarks:
         """The findings that leave a fit valid."""
 
 
+class ExpectedEvents(NamedTuple):
+    """The events that a term expects in all, and in proportion to each yield. Each is followed by its gradient.
+
+    ``factors`` are the yields that multiply another one, as an efficiency does.
+    """
+
+    total: Array
+    by_yield: dict[str, Array]
+    factors: frozenset[str] = frozenset()
+
+
 class HasYields:
     @abstractmethod
-    def shares(self, values: Array) -> dict[str, Array]:
-        """Each yield's share of the total, followed by its gradient."""
+    def expected_events(self, values: Array) -> ExpectedEvents | None:
+        """Return the events that its yields stand for, or None if it has no yields."""
 
 
 class HasBackgrounds:

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 
 from keenfit.costs.goodness import HasChi2
-from keenfit.costs.reports import HasYields
 from keenfit.costs.term import Prior, Term
+from keenfit.costs.yields import yield_fractions
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import Finding, InputError, listed, suggest
@@ -185,12 +185,10 @@ class BlindRecord(Record):
         known = fit.cost.parameters
         if not self.blinding.offsets.keys().isdisjoint([*known.yields, *(known.names[k] for k in known.amplitudes)]):
             return True
-        for term, places in fit.cost.having(HasYields) if fit.solution.started else ():
-            own = self.blinding.shifts([fit.cost.names[k] for k in places]) != 0
-            scales = np.nan_to_num(fit.estimate.errors[places], nan=1, posinf=1)
-            if any((abs(share[1:] * scales)[own] > 1e-10).any() for share in term.shares(fit.values[places]).values()):
-                return True
-        return False
+        jets = yield_fractions(fit.cost, fit.values) if fit.solution.started else {}
+        is_blind = self.blinding.shifts(fit.cost.names) != 0
+        scales = np.nan_to_num(fit.estimate.errors, nan=1, posinf=1)
+        return any((abs(jet[1:] * scales)[is_blind] > 1e-10).any() for jet in jets.values())
 
     @property
     def fractions(self) -> Mapping[str, tuple[float, float]]:

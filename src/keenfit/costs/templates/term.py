@@ -13,7 +13,7 @@ from keenfit.costs.binned import poisson
 from keenfit.costs.binned.term import counts_inputs
 from keenfit.costs.goodness import Agreement, HasChi2
 from keenfit.costs.panels.records import Image, Panel
-from keenfit.costs.reports import HasBins, HasNominal, HasSamples, HasYields, Plots, Remarks
+from keenfit.costs.reports import ExpectedEvents, HasBins, HasNominal, HasSamples, HasYields, Plots, Remarks
 from keenfit.costs.simulation import Counting, HasTemplates, Simulates
 from keenfit.costs.templates.agreement import two_sided_agreement
 from keenfit.costs.templates.barlow_beeston import BarlowBeeston
@@ -303,16 +303,14 @@ class TemplatesTerm(
         message = f"Few effective events stand behind a template: {described}. {advice}"
         return [Finding("sparse-template", message, () if self.scales else tuple(sizes))] if sizes else []
 
-    def shares(self, values: Array) -> dict[str, Array]:
+    def expected_events(self, values: Array) -> ExpectedEvents | None:
         if self.scales:
-            return {}
+            return None
         [totals], [slopes] = (
             self._stacks[2].slopes(values[None], ONLY_ROW) if self.morphing else ([values], [np.eye(len(values))])
         )
-        with np.errstate(all="ignore"):
-            shares = totals / totals.sum()
-            table = np.column_stack([shares, (slopes - shares[:, None] * slopes.sum(axis=0)) / totals.sum()])
-        return dict(zip(self.yields, table, strict=True))
+        table = np.column_stack([totals, slopes])
+        return ExpectedEvents(table.sum(axis=0), dict(zip(self.yields, table, strict=True)))
 
     def rows(self, which: slice | int) -> Self:
         whole = isinstance(which, slice)

@@ -10,8 +10,8 @@ from keenfit.costs import goodness
 from keenfit.costs.fidelity import fingerprint
 from keenfit.costs.goodness import Agreement
 from keenfit.costs.modelled import ModelTerm
-from keenfit.costs.reports import HasYields
 from keenfit.costs.term import Family, Measures, Term
+from keenfit.costs.yields import yield_fractions
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import Finding
@@ -170,13 +170,8 @@ class Fit:
 
     @lazy
     def fractions(self) -> dict[str, tuple[float, float]]:
-        found: dict[str, list[tuple[float, float]]] = {}
-        for term, places in self.cost.having(HasYields) if self.solution.started else ():
-            for name, share in term.shares(self.values[places]).items():
-                error = self.estimate.of(places).error_of(share[1:])
-                found.setdefault(name, []).append((float(share[0]), float(error)))
-        # A shared yield has no one total, and no events have no shares.
-        return {name: shares[0] for name, shares in found.items() if len(shares) == 1 and not np.isnan(shares[0][0])}
+        jets = yield_fractions(self.cost, self.values) if self.solution.started else {}
+        return {name: (float(jet[0]), float(self.estimate.error_of(jet[1:]))) for name, jet in jets.items()}
 
     @property
     def curves(self) -> list[Curve | None]:
