@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from keenfit.containers.refusals import plain_numbers
+from keenfit.containers.unwrapping import is_array
 from keenfit.costs.binned.cost import Binned
 from keenfit.costs.unbinned.cost import Unbinned
 from keenfit.costs.unbinned.term import EventsTerm
@@ -81,11 +83,11 @@ def compare_binnings(
         raise InputError("compare_binnings works on one interval of one variable.")
     results: dict[Any, Result] = {"unbinned": fit(cost, start=start, limits=limits, fixed=fixed)}
     for binning in bins if np.iterable(bins) else [bins]:
-        if not np.ndim(binning) and not np.isfinite(intervals).all():
+        if not is_array(binning) and not np.isfinite(intervals).all():
             raise InputError("Equal bins need a finite range.")
         edges = (
-            np.asarray(binning, dtype=np.float64)
-            if np.ndim(binning)
+            plain_numbers("bins", binning, unbinned.axes[0])
+            if is_array(binning)
             else np.linspace(*intervals[0], count_of("bins", binning) + 1)
         )
         if (

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from keenfit.containers.refusals import plain_numbers
+from keenfit.containers.unwrapping import is_array
 from keenfit.costs.cost import Cost
 from keenfit.costs.preparation import prepare
-from keenfit.data.arrays import column_of, count_of, number_of
+from keenfit.data.arrays import count_of, number_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import FitError, FitWarning, InputError, suggest
 from keenfit.fitting import fit
@@ -67,8 +69,8 @@ class Envelope(Shown):
 
     def _profiles(self, name: str, points: Any) -> tuple[Array, dict[str, Array]]:
         at = (
-            column_of("points", points).values.ravel()
-            if np.ndim(points)
+            plain_numbers("points", points).ravel()
+            if is_array(points)
             else np.linspace(*self.interval(name, 0.995), count_of("points", points, 3))
         )
         return at, {label: one.profile(name, at).rise + self.gaps[label] for label, one in self.results.items()}

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from keenfit.containers.refusals import plain_numbers
 from keenfit.costs.cost import Cost
 from keenfit.costs.fidelity import check_at
 from keenfit.costs.least_squares.cost import LeastSquares
@@ -268,7 +269,7 @@ def minimize(
     if isinstance(start, Mapping):
         names, values = _arguments(function, [*start, *(fixed or ())]), start
     else:
-        values = {f"x{k}": value for k, value in enumerate(np.atleast_1d(start))}
+        values = {f"x{k}": value for k, value in enumerate(np.atleast_1d(plain_numbers("start", start)))}
         names = tuple(values)
     count, by_name = None if ndata is None else count_of("ndata", ndata), isinstance(start, Mapping)
     cost = Cost(FunctionTerm(function=function, names=names, by_name=by_name, errordef=float(errordef), ndata=count))

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
 
+from keenfit.containers.refusals import plain_numbers
+from keenfit.containers.unwrapping import is_array
 from keenfit.costs.reports import HasBins
 from keenfit.costs.simulation import Resample
-from keenfit.data.arrays import column_of, count_of
+from keenfit.data.arrays import count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy, read_only
 from keenfit.errors import Finding, FitError, InputError, Message, optional_module
@@ -313,7 +315,7 @@ class Result(Shown):
         """
         from keenfit.scans import Profile
 
-        at = column_of("points", points).values.ravel() if np.ndim(points) else count_of("points", points, 3)
+        at = plain_numbers("points", points).ravel() if is_array(points) else count_of("points", points, 3)
         scan = _trusting(self._record.profile, name, at, sigmas)
         shown = self._record.shown
         values = ByName({one: shown(one, column) for one, column in zip(scan.names, scan.values.T, strict=True)})

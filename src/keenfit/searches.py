@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from keenfit.containers.refusals import plain_numbers
 from keenfit.costs.binned.poisson import confidence
 from keenfit.costs.cost import Cost
 from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.preparation import prepare
-from keenfit.data.arrays import column_of
 from keenfit.data.blind_numbers import refuse_blind
 from keenfit.data.ranges import describe
 from keenfit.engine.ir.graph import Array
@@ -171,7 +171,7 @@ def scan(
     if name in over:
         raise InputError(f"{name} is the signal, so it cannot be scanned over too. For its own scan, use profile().")
     refuse_blind("A value in over", list(over.values()))
-    points = {key: read_only(np.array(column_of(key, values).values)) for key, values in over.items()}
+    points = {key: read_only(plain_numbers(key, values)) for key, values in over.items()}
     if len({values.shape for values in points.values()}) > 1 or not all(
         values.ndim == 1 and values.size and np.isfinite(values).all() for values in points.values()
     ):

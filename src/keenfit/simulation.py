@@ -8,13 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from keenfit.containers.refusals import plain_numbers, refuse_masked, refuse_ragged, refuse_unit, without_uncertainty
+from keenfit.containers.unwrapping import unwrap
 from keenfit.costs.fidelity import faithful_at
 from keenfit.costs.integrals import refine
 from keenfit.costs.least_squares.cost import LeastSquares
 from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.reading import model_and_columns, named_variables
-from keenfit.data.arrays import column_of, count_of, number_of, refuse
+from keenfit.data.arrays import Column, column_of, count_of, flat_beside, number_of, refuse
+from keenfit.data.pairing import require_paired
 from keenfit.data.ranges import categories_of, intervals_of
+from keenfit.data.readings import refuse_covariance
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, suggest
 from keenfit.inference.ensembles.batches import generator_of
@@ -72,7 +76,10 @@ def sample(
     >>> sample("normal(mu, sigma)", 1000, {"mu": 0, "sigma": 1}, rng=1).shape
     (1000,)
     """
-    count, given = count_of("n", n, 0), {name: column_of(name, column).values for name, column in (given or {}).items()}
+    count = count_of("n", n, 0)
+    known = {name: column_of(name, column) for name, column in ({} if given is None else given).items()}
+    require_paired(known.values())
+    given = {name: plain_numbers(name, column) for name, column in known.items()}
     if categories is not None and not isinstance(categories, Mapping):
         raise InputError("categories maps the name of each discrete variable to its values, such as {'q': [-1, 1]}.")
     discrete = {name: categories_of(name, own) for name, own in (categories or {}).items()}
@@ -124,13 +131,23 @@ def _curve(prediction: Prediction, theta: Array, columns: Mapping[str, Array]) -
     return np.asarray(y)
 
 
-def _with_unit(values: Array, unit: Any) -> Any:
-    return type(unit)(values, unit.units) if hasattr(unit, "magnitude") else values * unit
+def _errors_at(axes: list[Column], yerr: Any) -> Column:
+    """Return the errors of the points to simulate. Nothing can be left out of these, or converted to a unit of y."""
+    errors = without_uncertainty(unwrap("yerr", yerr))
+    refuse_ragged(errors)
+    refuse_unit(errors, "The curve is plain numbers, so give a plain number too.")
+    refuse_covariance(errors, axes[0])
+    errors = flat_beside(errors, axes[0])
+    require_paired([*axes, errors])
+    for column in (*axes, errors):
+        refuse_masked(column, "Simulate at the other points alone.")
+    return errors
 
 
 def _simulate_complex(model: Any, x: Any, values: Mapping[str, float], yerr: Any, rng: Any) -> Array:
     parsed, [axis] = model_and_columns(model, x, "x", is_complex=True)
-    theta, errors = _theta(parsed, values), np.asarray(yerr)
+    theta = _theta(parsed, values)
+    errors = _errors_at([axis], yerr).values
     cost = LeastSquares(model, x, np.zeros(axis.values.shape, complex))
     [term] = faithful_at(cost, theta).terms
     assert isinstance(term, SquaresTerm)
@@ -156,9 +173,10 @@ def simulate(model: Any, x: Any, values: Mapping[str, float], yerr: Any, *, rng:
     if gives_complex(model, x, values):
         return _simulate_complex(model, x, values, yerr, rng)
     parsed, axes = model_and_columns(model, x, "x", is_grid=True)
+    errors = _errors_at(axes, yerr)
     points = np.broadcast_arrays(*[axis.values for axis in axes])
     flat = {
-        name: array.ravel() if axis.unit is None else _with_unit(array.ravel(), axis.unit)
+        name: Column(name, array.ravel(), unit=axis.unit)
         for name, axis, array in zip(parsed.variables, axes, points, strict=True)
     }
     theta = _theta(parsed, values)
@@ -170,7 +188,7 @@ def simulate(model: Any, x: Any, values: Mapping[str, float], yerr: Any, *, rng:
         y = np.concatenate([term.model.functions[0].on_mesh(mesh, theta.tolist()) for mesh in meshes])
     else:
         y = _curve(term.prediction, theta, term.inputs.columns)
-    return _with_noise(y.reshape(points[0].shape), yerr, rng)
+    return _with_noise(y.reshape(points[0].shape), errors, rng)
 
 
 def _with_noise(y: Array, yerr: Any, rng: Any) -> Array:

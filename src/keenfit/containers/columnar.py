@@ -27,8 +27,8 @@ def field_names(data: Any) -> list[str] | None:
     return (getattr(data, "fields", None) or None) if _library(data) == "awkward" else None
 
 
-def flattened(value: Any) -> tuple[Any, Array | None]:
-    """An array of lists as one array and the lists' lengths; a null list is empty. Any other has no lengths."""
+def _flattened(value: Any) -> tuple[Any, Array | None]:
+    """Return an array of lists as one array, with the lists' lengths. A null list is empty."""
     if _library(value) == "awkward":
         import awkward as ak
 
@@ -42,19 +42,25 @@ def flattened(value: Any) -> tuple[Any, Array | None]:
     return pc.list_flatten(value), np.asarray(pc.list_value_length(value).fill_null(0), dtype=np.int64)
 
 
-def as_masked(name: str, value: Any) -> Any:
-    """A NumPy array, masked where there are nulls."""
-    if fields := field_names(value):
-        raise InputError(f"{name} holds records. Give one of their fields, such as {name}[{fields[0]!r}].")
-    flat, lengths = flattened(value)
+def holds_records(name: str, field: str) -> InputError:
+    """Return the error for an array of records, where numbers are wanted."""
+    return InputError(f"{name} holds records. Give one of their fields, such as {name}[{field!r}].")
+
+
+def contents_of(name: str, value: Any) -> tuple[Any, Array | None]:
+    """Return what an Arrow or Awkward array holds, with the length of each row if it is an array of lists.
+
+    The rows lie end to end. Any other array becomes a NumPy array that is masked where it had nulls.
+    """
+    fields = field_names(value)
+    if fields:
+        raise holds_records(name, fields[0])
+    flat, lengths = _flattened(value)
     if lengths is not None:
-        if len(set(lengths.tolist())) > 1:
-            raise InputError(f"The rows of {name} differ in length. Fill them up with nulls, or add their costs.")
-        values = as_masked(name, flat)
-        return values.reshape(len(lengths), lengths.max(initial=0), *values.shape[1:])
+        return flat, lengths
     if _library(value) == "pyarrow":
-        return np.ma.MaskedArray(np.asarray(value), np.asarray(value.is_null()))
+        return np.ma.MaskedArray(np.asarray(value), np.asarray(value.is_null())), None
     try:
-        return value.to_numpy(allow_missing=True)
+        return value.to_numpy(allow_missing=True), None
     except ValueError:
         raise InputError(f"{name} must be numbers, not {value.type}.") from None

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from keenfit.errors import InputError
+
+BY_POSITION = "to pair them by position, pass .to_numpy()"
+
 
 class Labels(NamedTuple):
-    """Of one axis. ``index`` is a pandas index or None; for categories a tuple; for rows, each one's own ``Labels``."""
+    """Of one axis. ``index`` is a pandas index or None; for categories or bins a tuple; for rows, their ``Labels``."""
 
     dimension: str = ""
     index: Any = None
-    kind: Literal["index", "headings", "categories", "rows"] = "index"
+    kind: Literal["index", "headings", "categories", "bins", "rows"] = "index"
 
     @property
     def texts(self) -> list[str]:
@@ -34,22 +38,36 @@ def labels_of(value: Any) -> tuple[Labels, ...]:
     """One for each axis, or none at all."""
     if hasattr(type(value), "iloc") and isinstance(axes := getattr(value, "axes", None), list):
         return Labels("", axes[0]), *(Labels("", headings, "headings") for headings in axes[1:])
-    if hasattr(type(value), "dims") and isinstance(indexes := getattr(value, "indexes", None), Mapping):
+    if hasattr(type(value), "dims"):
+        indexes = getattr(value, "indexes", {})
         return tuple(Labels(str(dimension), indexes.get(dimension)) for dimension in value.dims)
     return ()
 
 
-def labels_of_rows(rows: Sequence[tuple[Labels, ...]]) -> tuple[Labels, ...]:
-    """Of a list of flat arrays, each with its own."""
-    if not any(len(row) == 1 for row in rows):
+def labels_of_rows(name: str, rows: Sequence[tuple[Labels, ...]]) -> tuple[Labels, ...]:
+    """Return the labels of a list of arrays. Flat arrays may each have their own, but tables must agree in theirs."""
+    labelled = [row for row in rows if row]
+    if not labelled:
         return ()
-    return Labels(), Labels("", tuple(row[-1] if row else Labels() for row in rows), "rows")
+    first = labelled[0]
+    if len(first) == 1:
+        return Labels(), Labels("", tuple(row[-1] if row else Labels() for row in rows), "rows")
+    for row in labelled[1:]:
+        is_turned = misplaced([axis.dimension for axis in row], [axis.dimension for axis in first])
+        if is_turned or any(map(conflict, row, first)):
+            raise InputError(
+                f"The items of {name} differ in their index or in the order of their dimensions. Bring them to one"
+                f" order; {BY_POSITION}."
+            )
+    return Labels(), *first
 
 
 def conflict(first: Labels, other: Labels) -> bool:
     """Whether pairing by position would join values whose labels say that they do not belong together."""
     a, b = first.index, other.index
     if a is None or b is None or a is b:
+        return False
+    if (first.kind == "bins") != (other.kind == "bins"):  # a range of x and a row's name say nothing of each other
         return False
     if first.kind == other.kind == "rows":
         return any(map(conflict, a, b))
@@ -64,6 +82,14 @@ def conflict(first: Labels, other: Labels) -> bool:
         return "categories" in (first.kind, other.kind) and permutation(first.texts, other.texts) is not None
     # The columns of a table of errors may well have other headings than those of its values.
     return "headings" not in (first.kind, other.kind) or not set(first.texts).isdisjoint(other.texts)
+
+
+def other_index(first: str, other: str) -> InputError:
+    """Return the error for two columns whose labels conflict."""
+    return InputError(
+        f"{first} and {other} differ in their index, as happens when one is sorted or filtered. To pair them by"
+        f" label, take both from one table or use .reindex; {BY_POSITION}."
+    )
 
 
 def agree(first: Labels, other: Labels) -> bool:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from keenfit.containers.labels import Labels
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 
@@ -24,10 +26,45 @@ def is_uhi(source: Any) -> bool:
     return hasattr(source, "axes") and callable(getattr(source, "values", None))
 
 
+def is_profile(histogram: Any) -> bool:
+    """Return whether each bin holds the mean of some quantity, and not a count."""
+    return str(getattr(histogram, "kind", "COUNT")).upper().endswith("MEAN")
+
+
+def variances_of_means(profile: Any) -> Array:
+    """Return the variance of each mean of a profile: the spread's square over the effective number of entries."""
+    if not hasattr(profile, "storage_type"):
+        return np.asarray(profile.variances())
+    # boost-histogram's own variances() divides by the sum of weights, so that doubling them all would halve it.
+    return np.asarray(profile.view().variance / profile.counts())
+
+
+def refuse_profile(name: str, value: Any) -> None:
+    """Refuse a profile where counts are wanted."""
+    if is_uhi(value) and is_profile(value):
+        raise InputError(
+            f"{name} is a profile of means, not a histogram of counts. Fit it with LeastSquares(model, centres,"
+            " profile), which takes its errors."
+        )
+
+
 def axes_of(name: str, histogram: Any) -> list[Axis]:
-    if str(getattr(histogram, "kind", "COUNT")).upper().endswith("MEAN"):
-        raise InputError(f"{name} is a profile of means, not a histogram of counts. Fit it with LeastSquares.")
+    """Return the axes of a histogram of counts."""
+    refuse_profile(name, histogram)
     return [_axis(axis) for axis in histogram.axes]
+
+
+def labels_of_bins(histogram: Any) -> tuple[Labels, ...]:
+    """Return a label for each bin of each axis, so that histograms with other bins are not paired with this one."""
+    labels = []
+    for axis in map(_axis, histogram.axes):
+        if axis.edges is None:
+            labels.append(Labels(axis.name, axis.categories, "categories"))
+        else:
+            # Six digits are as many as an edge keeps in single precision.
+            bins = tuple(f"[{low:.6g}, {high:.6g})" for low, high in itertools.pairwise(axis.edges))
+            labels.append(Labels(axis.name, bins, "bins"))
+    return tuple(labels)
 
 
 def _axis(axis: Any) -> Axis:

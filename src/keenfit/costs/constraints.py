@@ -9,13 +9,17 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from keenfit.containers.labels import Labels, misplaced, permutation
+from keenfit.containers.refusals import refuse_complex, refuse_masked, refuse_ragged, refuse_unit
+from keenfit.containers.unwrapping import unwrap
 from keenfit.costs.cost import Cost
 from keenfit.costs.goodness import Agreement, HasChi2
 from keenfit.costs.simulation import Simulates
 from keenfit.costs.term import Extent, Family, Likelihood, Measured, Parameters, Prior, Term
-from keenfit.data.arrays import NOT_FINITE, Column, column_of, refuse, refuse_masked
+from keenfit.data.arrays import NOT_FINITE, Column, column_of, refuse
 from keenfit.data.blind_numbers import refuse_blind
 from keenfit.data.covariances import cholesky_of
+from keenfit.data.cubes import Cube
+from keenfit.data.own_errors import are_independent, own_covariance, own_errors
 from keenfit.data.pairing import by_label, taken, with_common_labels
 from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import Array, Node, parameter, substitute, sum_of, symbol, walk
@@ -40,30 +44,39 @@ class Constraint(Cost):
     value
         The measured value, or one for each name. For ``fit_many`` it may have a leading axis.
     error
-        Its standard deviation; for several names, their covariance matrix (or their independent errors).
+        Its standard deviation; for several names, their covariance matrix (or their independent errors). Leave it
+        out if the value has an uncertainty of its own, as a number of the uncertainties package does.
 
     Examples
     --------
     >>> known = Constraint("sigma", 0.10, 0.01)
     """
 
-    def __init__(self, name: Any, value: Any, error: Any) -> None:
+    def __init__(self, name: Any, value: Any, error: Any = None) -> None:
         names = (name,) if isinstance(name, str) else tuple(name) if np.iterable(name) else ()
         if not names or not all(isinstance(one, str) for one in names) or len(set(names)) < len(names):
             raise InputError(f"A constraint needs a name or a list of different names, not {name!r}.")
         refuse_blind(f"The value of {listed(names)}", value)
-        measured = column_of(f"the value of {listed(names)}", value)
-        if measured.unit is not None:
-            raise InputError(f"{measured.name} has a unit. Give plain numbers, in the units of the data.")
+        measured = unwrap(f"the value of {listed(names)}", value)
+        refuse_ragged(measured)
+        refuse_complex(measured)
+        refuse_unit(measured)
         refuse_masked(measured, "Leave the constraint out instead.")
         if isinstance(name, str):
-            measured = measured._replace(values=measured.values[..., None], labels=())
+            labels = (*measured.labels, Labels()) if measured.labels else ()
+            measured = measured.rearranged(lambda array: array[..., None])._replace(labels=labels)
         if measured.values.shape[-1:] != (len(names),) or measured.values.ndim > 2:
             raise InputError(
                 f"The constraint has {len(names)} names, but its values have shape {measured.values.shape}."
             )
         refuse(measured, ~np.isfinite(measured.values), NOT_FINITE)
-        errors = column_of(f"the error of {listed(names)}", error, measured)
+        cube = Cube((len(measured.values),), measured.labels[:1]) if len(measured.labels) == 2 else None
+        if measured.uncertainty is not None:
+            measured = _by_name(names, measured, -1)
+            error = _own_error(measured, error)
+        elif error is None:
+            raise InputError(f"The constraint on {listed(names)} needs an error. To hold a parameter, use fixed=.")
+        errors = column_of(f"the error of {listed(names)}", error, measured, difference=True)
         refuse_masked(errors, "Leave the constraint out instead.")
         if errors.values.ndim == 1 and errors.values.size != len(names):
             raise InputError(
@@ -80,7 +93,16 @@ class Constraint(Cost):
             errors = errors._replace(values=np.diag(np.atleast_1d(errors.values) ** 2))
         root = cholesky_of("the constraint's covariance", errors.values, measured)
         # A copy whatever its size, since nothing guards it.
-        super().__init__(ConstraintTerm(texts=names, measured=measured.values.copy(), root=root))
+        super().__init__(ConstraintTerm(texts=names, measured=measured.values.copy(), root=root, cube=cube))
+
+
+def _own_error(measured: Column, given: Any) -> Array:
+    """Return the errors, or the covariance, that came with a constraint's values."""
+    if given is not None:
+        raise InputError(f"{measured.name} has an uncertainty of its own. Leave out the error.")
+    if measured.values.ndim > 1:
+        raise InputError(f"{measured.name} has uncertainties, but a constraint's error is the same in all rows.")
+    return own_errors(measured, measured.name).values if are_independent(measured) else own_covariance(measured)
 
 
 def _in_order(names: tuple[str, ...], measured: Column, errors: Column) -> tuple[Column, Column]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from keenfit.containers.refusals import refuse_masked, refuse_unit
 from keenfit.costs import integrals
 from keenfit.costs.cost import Cost
 from keenfit.costs.fidelity import check_at_extremes
@@ -14,6 +15,7 @@ from keenfit.costs.goodness import impossible
 from keenfit.costs.preparation import prepare
 from keenfit.data.arrays import column_of, refuse
 from keenfit.data.blind_numbers import refuse_blind
+from keenfit.data.pairing import require_paired
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, listed, suggest
 from keenfit.objective.space import ParameterSpace
@@ -55,9 +57,10 @@ def _points(cost: Cost, values: Mapping[str, Any]) -> tuple[Array, Array, tuple[
     for name in cost.names:
         refuse_blind(f"The value of {name}", values[name])
     columns = [column_of(name, values[name]) for name in cost.names]
+    require_paired(columns)
     for column in columns:
-        if column.unit is not None or column.mask is not None:
-            raise InputError(f"{column.name} has a unit or a mask. Give plain numbers, in the units of the data.")
+        refuse_unit(column)
+        refuse_masked(column, "Give a number.")
         refuse(column, np.isnan(column.values), "; a parameter must be a number.")
     rows = 0 if cost.extent.batch is None else np.arange(cost.extent.batch)
     try:

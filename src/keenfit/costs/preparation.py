@@ -13,6 +13,8 @@ from keenfit.costs.fidelity import refuse_rebound_functions
 from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.reading import has_shapes
 from keenfit.costs.term import HasImage, OwnsConstraints, Prior
+from keenfit.data.arrays import FLATTEN, Column
+from keenfit.data.pairing import require_paired
 from keenfit.errors import InputError, listed, suggest
 from keenfit.models.shapes.spectra import baseline_parameters
 
@@ -34,7 +36,18 @@ def prepare(cost: Any, batch: bool | None, shared: Collection[str] = ()) -> Cost
         cost = cost.map(HasImage, lambda term, _: term.as_one())
     if len(cost.terms) > 1:
         _check_sum(cost)
+        if any(term.why_empty for term in cost.terms):
+            from keenfit.costs.unbinned.empty import with_weights_like_the_rest
+
+            cost = with_weights_like_the_rest(cost)
+    elif batch is not None and cost.terms[0].why_empty and not cost.extent.size:
+        raise InputError(cost.terms[0].why_empty)
     if batch is False and cost.extent.batch is not None:
+        if cost.extent.batch > 1 and any(term.extent.batch and term.extent.size == 1 for term, _ in cost.data_terms):
+            raise InputError(
+                f"The data has a spare axis: its shape is ({cost.extent.batch}, 1). {FLATTEN} To fit each row by"
+                " itself, use fit_many."
+            )
         raise InputError(
             f"The data has a spare axis, of length {cost.extent.batch}. To fit each row by itself use fit_many, and"
             " with parameters in common, shared=. To fit it as a whole, flatten it or give the edges of each axis;"
@@ -79,6 +92,7 @@ def _check_sum(cost: Cost) -> None:
 
     if len(batches := {term.extent.batch for term in cost.terms if term.extent.batch is not None}) > 1:
         raise InputError(f"The costs in the sum have different numbers of rows: {sorted(batches)}.")
+    _require_paired_rows(cost)
     if twice := [
         name for name, uses in Counter(term.label for term, _ in cost.data_terms).items() if name and uses > 1
     ]:
@@ -96,6 +110,15 @@ def _check_sum(cost: Cost) -> None:
             )
     refuse_mixed_units([term for term, _ in cost.data_terms])
     _refuse_mixed_spectra(cost)
+
+
+def _require_paired_rows(cost: Cost) -> None:
+    """Refuse parts whose rows are fitted together, though their labels say that they stand for different things."""
+    cubes = {k: term.cube for k, term in enumerate(cost.terms) if term.cube and term.extent.batch is not None}
+    labelled = [Column(f"the rows of part {k}", np.empty(0), labels=cube.labels) for k, cube in cubes.items()]
+    labelled = [rows for rows in labelled if rows.labels]
+    for other in labelled[1:]:
+        require_paired([labelled[0], other])
 
 
 def _refuse_mixed_spectra(cost: Cost) -> None:

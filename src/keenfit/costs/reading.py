@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keenfit.costs.units.angles import in_radians
-from keenfit.data.arrays import Column, column_names, column_or_stream, is_streamed, quantiles
+from keenfit.data.arrays import Column, as_given, column_names, column_or_stream, is_streamed, quantiles
+from keenfit.data.pairing import require_paired
 from keenfit.data.selection import Selection
 from keenfit.engine.ir.graph import Array, Node, walk
 from keenfit.engine.runtime.caches import MODELS, cached
@@ -56,7 +58,8 @@ def model_and_columns(
     def grid(keys: Sequence[str]) -> list[Array] | None:
         own = [read(key) for key in keys]
         is_whole = all(not is_streamed(one.values) and one.values.ndim == 1 and one.mask is None for one in own)
-        return [one.values for one in own] if is_whole else None
+        is_exact = all(one.uncertainty is None for one in own)
+        return [one.values for one in own] if is_whole and is_exact else None
 
     if present == []:
         raise InputError(f"{name} has no named columns.")
@@ -69,20 +72,31 @@ def model_and_columns(
     return model, [read(key) for key in model.variables]
 
 
-def named_variables(source: Any, arrays: tuple[Any, ...], measured: Any = None) -> tuple[Any, Any]:
-    """A tuple of arrays holds several variables, as in curve_fit; unless it has one for each row of the data."""
+def named_variables(source: Any, arrays: tuple[Any, ...], measured: Column | None = None) -> tuple[Any, Any]:
+    """Return the model and a mapping of the variables in a tuple, as in curve_fit.
+
+    A tuple of single numbers, or of an array for each row of the data, is one variable and stays as it is.
+    """
     from keenfit.models.functions.signatures import taking_a_tuple
 
-    if len(arrays) < 2 or not np.ndim(arrays[0]) or np.shape(measured) == (len(arrays), *np.shape(arrays[0])):
+    if len(arrays) < 2:
         return source, arrays
-    if np.shape(measured) == (np.size(arrays[0]),) and np.ndim(arrays[0]) > 1:  # grids, and a flattened image
-        arrays = tuple(one.ravel() if hasattr(one, "ravel") else np.ravel(one) for one in arrays)
-    if not callable(source):
-        if len(arrays) > 3:
-            raise InputError("A formula calls the arrays of a tuple x, y and z. For more, give a mapping of names.")
-        return source, dict(zip("xyz", arrays, strict=False))
-    source, names = taking_a_tuple(source, len(arrays))
-    return source, dict(zip(names, arrays, strict=True))
+    shape = as_given("x", arrays[0]).values.shape
+    shape_of_data = () if measured is None else measured.values.shape
+    if not shape or (len(shape_of_data) > 1 and shape_of_data == (len(arrays), *shape)):
+        return source, arrays
+    if callable(source):
+        source, names = taking_a_tuple(source, len(arrays))
+    elif len(arrays) > 3:
+        raise InputError("A formula calls the arrays of a tuple x, y and z. For more, give a mapping of names.")
+    else:
+        names = list("xyz")[: len(arrays)]
+    variables = dict(zip(names, arrays, strict=True))
+    if len(shape) > 1 and shape_of_data == (math.prod(shape),):  # grids, and a flattened image
+        grids = [as_given(name, grid) for name, grid in variables.items()]
+        require_paired(grids)
+        variables = {grid.name: grid.rearranged(np.ravel)._replace(labels=()) for grid in grids}
+    return source, variables
 
 
 def refuse_columns_as_parameters(model: Model, allowed: Any = ()) -> None:

@@ -93,11 +93,15 @@ class Extent(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Term(ABC):
-    """A model, its data and their likelihood. It never changes. ``notes`` say what happened to its input."""
+    """A model, its data and their likelihood. It never changes. ``notes`` say what happened to its input.
+
+    One that holds no data can only be a part of a sum. ``why_empty`` is then the message for fitting it alone.
+    """
 
     label: str = ""
     notes: tuple[Finding, ...] = ()
     cube: Cube | None = None
+    why_empty: str = ""
 
     @property
     @abstractmethod

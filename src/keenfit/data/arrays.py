@@ -1,17 +1,27 @@
-"""Users' data as float64 arrays: converted once, with their masks, units and labels, and checked."""
+"""Users' data as float64 arrays: converted once, with all that their containers carry, and checked."""
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from keenfit.containers.columnar import as_masked, field_names, is_columnar
-from keenfit.containers.labels import Labels, labels_of, labels_of_rows
-from keenfit.data.blind_numbers import refuse_blind
+from keenfit.containers.column import Column as Column
+from keenfit.containers.column import shown_index
+from keenfit.containers.columnar import field_names
+from keenfit.containers.layers import is_branch
+from keenfit.containers.refusals import (
+    exact_column,
+    refuse_complex,
+    refuse_masked,
+    refuse_ragged,
+    refuse_unit,
+    without_uncertainty,
+)
+from keenfit.containers.units import size_as_a_number, without_scale
+from keenfit.containers.unwrapping import unwrap
 from keenfit.data.guard import LARGEST_COPIED, Guard
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import PARTS, cached, read_only
@@ -19,210 +29,96 @@ from keenfit.errors import InputError
 
 LARGEST_MAPPED = 1 << 22  # values; a larger memory map is read in pieces
 _NUMBERS = frozenset([float, int, np.float64])
-
-
 _FLOAT64 = np.dtype(np.float64)
-
-
-class Column(NamedTuple):
-    """``mask`` is None if nothing is masked. ``unit`` is 1 of the data's unit, as a pint or astropy quantity.
-
-    ``labels`` has an entry for each axis that the container had, or none.
-    """
-
-    name: str
-    values: Array
-    mask: Array | None = None
-    label: str = ""
-    unit: Any = None
-    labels: tuple[Labels, ...] = ()
-
-
-def is_quantity(value: Any) -> bool:
-    if hasattr(value, "magnitude"):
-        return hasattr(value, "units")
-    return isinstance(value, np.ndarray) and getattr(value, "unit", None) is not None
-
-
-def _split_unit(name: str, value: Any, like: Column | None, difference: bool) -> tuple[Any, Any]:
-    """The plain numbers of a quantity, in the unit of ``like`` if that is given; and 1 of their unit."""
-    pint = hasattr(value, "magnitude")
-    if not pint and not hasattr(value, "to_value"):
-        value = value.quantity  # a column of an astropy table
-    if type(getattr(value, "unit", None)).__name__ == "UnrecognizedUnit":
-        raise InputError(f"{name} has the unit '{value.unit}', which astropy does not know. Correct it, or pass .data.")
-    if like is not None:
-        target = like.unit
-        if target is None:
-            raise InputError(f"{name} has a unit but {like.name} has none. Give both a unit, or neither.")
-        if pint != hasattr(target, "magnitude"):
-            raise InputError(f"{name} and {like.name} have units of different libraries. Use astropy or pint for both.")
-        if pint and difference and any(levels := [str(one.units).startswith("decibel") for one in (value, target)]):
-            if not all(levels):
-                raise InputError(f"Only one of {name} and {like.name} is in decibels. Convert the other, too.")
-            return value.magnitude, target  # a difference of levels has no reference to convert
-        try:
-            if pint and difference:  # an error of 1 K is 1 °C wide, not -272 °C
-                value, target = value - type(value)(0, value.units), target - target
-            value = value.to(target.units if pint else target.unit)
-        except (TypeError, ValueError, AttributeError) as error:
-            raise InputError(f"{name} cannot be converted to the unit of {like.name}: {error}") from None
-    return (value.magnitude, type(value)(1.0, value.units)) if pint else (value.value, 1.0 * value.unit)
-
-
-def in_unit_of(data: Column, like: Column) -> Column:
-    """Converted, if both have a unit."""
-    if data.unit is None or like.unit is None:
-        return data
-    quantity = type(data.unit)(data.values, data.unit.units if hasattr(data.unit, "magnitude") else data.unit.unit)
-    return data._replace(values=np.asarray(_split_unit(data.name, quantity, like, False)[0]), unit=like.unit)
-
-
-def plain_ratio(name: str, value: Any) -> Any:
-    """Of a quantity such as 2 percent."""
-    try:
-        return (value.m_as("") if hasattr(value, "magnitude") else value.to_value("")) * 1.0
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be a pure number, or a percentage: {error}") from None
-
-
-def squared(data: Column) -> Column:
-    """Something to convert its variances to."""
-    return data if data.unit is None else data._replace(name=f"{data.name}²", unit=(data.unit - 0 * data.unit) ** 2)
+FLATTEN = "A column of shape (n, 1) is read as n data sets of one point each. Flatten it, with np.ravel()."
 
 
 def column_of(name: str, value: Any, like: Column | None = None, *, difference: bool = False) -> Column:
-    """Convert any array-like. A quantity is converted to the unit of ``like``."""
-    if is_plain(value):
-        return Column(name, _contiguous(value))
-    if type(value) in _NUMBERS:
-        return Column(name, _floats(name, value))
-    value = as_masked(name, value) if is_columnar(value) else value
-    value = list(value) if hasattr(value, "__next__") else value
-    if isinstance(value, list | tuple):
-        if _holds_containers(value):
-            return _stacked(name, value, like, difference)
-        return Column(name, np.ascontiguousarray(_floats(name, value)))
-    label, unit, labels = getattr(value, "name", None), None, labels_of(value)
-    label = label if isinstance(label, str) else ""
-    value, mask = _split_mask(value, bool(labels))
-    if is_quantity(value):
-        value, unit = _split_unit(name, value, like, difference)
-        shown = f"{unit.units:~P}" if hasattr(unit, "magnitude") else str(unit.unit)
-        label = f"{label or name} / {shown}" if shown else label
-    return Column(name, _contiguous(_floats(name, value)), mask, label, unit, labels)
-
-
-def _split_mask(value: Any, labelled: bool) -> tuple[Any, Array | None]:
-    """The numbers or the quantity that a container holds, and a copy of its mask if that hides anything."""
-    if labelled:
-        if hasattr(getattr(value, "dtype", None), "units"):
-            value = value.pint.quantity
-        elif hasattr(type(value), "dims"):
-            value = value.data
-        else:
-            return value, None
-    mask = getattr(value, "mask", None)
-    mask = np.array(mask, dtype=bool) if getattr(mask, "dtype", None) == np.bool_ and np.any(mask) else None
-    unit = getattr(value, "unit", None)
-    if isinstance(value, np.ndarray):
-        if hasattr(value, "unmasked"):  # astropy's Masked
-            value = value.unmasked
-        elif unit is None and isinstance(value, np.ma.MaskedArray):  # it may wrap a quantity
-            value = value.data
-    elif hasattr(unit, "physical_type") and hasattr(value, "data"):  # astropy's NDData and CCDData
-        value = value.data << unit
-    return value, mask
-
-
-def _holds_containers(items: list[Any] | tuple[Any, ...]) -> bool:
-    """Whether any item, at any depth, may have a mask, a unit or labels, which NumPy would drop."""
-    kinds = set(map(type, items)) - _NUMBERS
-    if any(hasattr(kind, mark) for kind in kinds for mark in ("mask", "unit", "magnitude", "dims", "null_count")):
-        return True
-    if not any(issubclass(kind, list | tuple) for kind in kinds):
-        return False
-    return _holds_containers(list(itertools.chain.from_iterable(i for i in items if isinstance(i, list | tuple))))
-
-
-def _stacked(name: str, items: list[Any] | tuple[Any, ...], like: Column | None, difference: bool) -> Column:
-    parts, unit = [], None
-    for item in items:
-        parts.append(column_of(name, item, like, difference=difference))
-        if unit is None and parts[-1].unit is not None:
-            unit, like = parts[-1].unit, like or parts[-1]
-    values, mask = _floats(name, [part.values for part in parts]), None
-    if any(part.mask is not None for part in parts):
-        mask = np.array([np.zeros(values.shape[1:], bool) if part.mask is None else part.mask for part in parts])
-    return Column(name, values, mask, "", unit, labels_of_rows([part.labels for part in parts]))
-
-
-def _contiguous(values: Array) -> Array:
-    return np.array(values, order="C", copy=True if values.size <= LARGEST_COPIED else None)
-
-
-def _floats(name: str, value: Any) -> Array:
-    if value is None or isinstance(value, str | bytes | Mapping):
-        raise InputError(f"{name} must be numbers, not {type(value).__name__}.")
-    try:
-        raw = np.asarray(value)
-    except ValueError:
-        raise InputError(
-            f"The rows of {name} differ in length. Fill them up and mask the rest, or add their costs."
-        ) from None
-    if raw.dtype.kind in "Mm":
-        raise InputError(
-            f"{name} holds dates or durations. Choose an origin and a unit: (t - t[0]) / np.timedelta64(1, 's')."
-        )
-    if raw.dtype.kind == "c":
-        raise InputError(f"{name} is complex. Only LeastSquares takes complex numbers, as y and yerr.")
-    try:
-        return np.asarray(raw, dtype=np.float64)
-    except (TypeError, ValueError):
-        for index, item in np.ndenumerate(raw):
-            try:
-                float(item)
-            except (TypeError, ValueError):
-                shown = item.item() if isinstance(item, np.generic) else item
-                raise InputError(f"{name} is {shown!r} at index {_shown(index)}, which is not a number.") from None
-        raise InputError(f"{name} must be numbers, not {raw.dtype}.") from None
-
-
-def _shown(index: tuple[Any, ...]) -> str:
-    return str(int(index[0])) if len(index) == 1 else str(tuple(map(int, index)))
-
-
-def column_names(data: Any) -> list[str] | None:
-    """The keys of a mapping, data frame, Arrow table or array of records; None for a plain array."""
-    if type(data) is np.ndarray and data.dtype.names is None:
-        return None
-    if (fields := field_names(data)) is not None:
-        return fields
-    if getattr(data, "ndim", 2) == 1 and not isinstance(data, np.ndarray):
-        return None
-    names = data if isinstance(data, Mapping) else getattr(data, "columns", None)
-    names = getattr(getattr(data, "dtype", None), "names", None) if names is None else names
-    return None if names is None else [name for name in names if isinstance(name, str)]
-
-
-def is_plain(value: Any) -> bool:
-    return type(value) is np.ndarray and value.dtype == np.float64
-
-
-def is_streamed(value: Any) -> bool:
-    """Whether this is one column that must be read in pieces: a Dask collection, or a large memory map."""
-    if isinstance(value, np.ndarray):
-        return isinstance(value, np.memmap) and value.ndim == 1 and value.size > LARGEST_MAPPED
-    return type(value).__module__.startswith("dask") and getattr(value, "ndim", 0) == 1
+    """Return any container's real numbers, in the unit of ``like``. They may have no uncertainty."""
+    if type(value) is np.ndarray and value.dtype is _FLOAT64:
+        return Column(name, _own_array(value))
+    if type(value) is float:
+        return Column(name, np.array(value))
+    data = exact_column(name, value, like, difference=difference)
+    return data._replace(values=_own_array(data.values))
 
 
 def column_or_stream(name: str, value: Any, like: Column | None = None, *, difference: bool = False) -> Column:
-    """As ``column_of``, but what is to be read in pieces is left as it is."""
+    """Return what ``column_of`` does, but leave as it is what is to be read in pieces."""
+    if type(value) is not float and type(value) is not np.ndarray and is_streamed(value):
+        return _stream(name, value)
+    return column_of(name, value, like, difference=difference)
+
+
+def as_given(name: str, value: Any) -> Column:
+    """Return an array that may be complex, have an uncertainty, or be read in pieces. The caller sees to those."""
     if type(value) is np.ndarray and value.dtype is _FLOAT64 and value.size <= LARGEST_COPIED:
         return Column(name, value.copy())
-    if not is_streamed(value):
-        return column_of(name, value, like, difference=difference)
+    if is_streamed(value):
+        return _stream(name, value)
+    data = unwrap(name, value)
+    refuse_ragged(data)
+    return data._replace(values=_own_array(data.values))
+
+
+def variable_beside(readings: Column, name: str, value: Any, *, uncertain: bool = False) -> Column:
+    """Return a variable that these readings depend on. It keeps its uncertainty if it may be ``uncertain``."""
+    data = as_given(name, value)
+    refuse_complex(data)
+    return flat_beside(data if uncertain else without_uncertainty(data), readings)
+
+
+def flat_beside(data: Column, other: Column) -> Column:
+    """Return a column of shape (n, 1) as a flat array, if it goes with n flat values and so can mean nothing else."""
+    if data.values.ndim != 2 or other.values.ndim != 1 or not isinstance(other.values, np.ndarray):
+        return data
+    return flattened(data) if data.values.shape == (len(other.values), 1) else data
+
+
+def flattened(data: Column) -> Column:
+    """Return a column of shape (n, 1) as a flat array. Any other stays as it is, and so does a batch of one."""
+    if data.values.ndim != 2 or data.values.shape[1] != 1 or len(data.values) == 1:
+        return data
+    return data.rearranged(np.ravel)._replace(labels=data.labels[:1])
+
+
+def pure_numbers(name: str, value: Any) -> Column:
+    """Return numbers that have no dimension, such as 0.02 for 2 percent."""
+    data = column_or_stream(name, value)
+    if size_as_a_number(data.unit) is None:
+        refuse_unit(data, "It must be a pure number, or a percentage.")
+    return without_scale(data)
+
+
+def _stream(name: str, value: Any) -> Column:
     return Column(name, value, label=value.name if hasattr(value, "divisions") and isinstance(value.name, str) else "")
+
+
+def _own_array(values: Array) -> Array:
+    """Return a contiguous copy. A large array is used where it lies if it can be, and a guard then watches it."""
+    return np.array(values, order="C", copy=True if values.size <= LARGEST_COPIED else None)
+
+
+def column_names(data: Any) -> list[str] | None:
+    """Return the keys of a mapping, data frame, table, tree or array of records; or None for a single array."""
+    if type(data) is np.ndarray and data.dtype.names is None:
+        return None
+    fields = field_names(data)
+    if fields is not None:
+        return fields
+    if is_branch(data) or (getattr(data, "ndim", 2) == 1 and not isinstance(data, np.ndarray)):
+        return None
+    names = data.keys() if isinstance(data, Mapping) else getattr(data, "columns", None)
+    if names is None:
+        names = getattr(getattr(data, "dtype", None), "names", None)
+    return None if names is None else [name for name in names if isinstance(name, str)]
+
+
+def is_streamed(value: Any) -> bool:
+    """Return whether this is one column that must be read in pieces: a Dask collection, or a large memory map."""
+    if isinstance(value, np.ndarray):
+        return isinstance(value, np.memmap) and value.ndim == 1 and value.size > LARGEST_MAPPED
+    return type(value).__module__.startswith("dask") and getattr(value, "ndim", 0) == 1
 
 
 def refuse(data: Column, bad: Array, advice: str) -> None:
@@ -232,7 +128,7 @@ def refuse(data: Column, bad: Array, advice: str) -> None:
     if count := np.count_nonzero(bad):
         index = np.unravel_index(np.argmax(bad), bad.shape)
         value = data.values[index]
-        place = f" at index {_shown(index)}" if index else ""
+        place = f" at index {shown_index(index)}" if index else ""
         others = f" (and {count - 1:,} more like it)" if count > 1 else ""
         error = InputError(f"{data.name} is {'NaN' if np.isnan(value) else f'{value:g}'}{place}{others}{advice}")
         error.argument, error.index = data.name, int(index[-1]) if index else None
@@ -240,13 +136,6 @@ def refuse(data: Column, bad: Array, advice: str) -> None:
 
 
 NOT_FINITE = ". Correct it, or mask the points to leave out (np.ma.masked_invalid)."
-
-
-def refuse_masked(data: Column, advice: str) -> None:
-    """For values that cannot be left out."""
-    if data.mask is not None and data.mask.any():
-        index = np.unravel_index(np.argmax(data.mask), data.mask.shape)
-        raise InputError(f"{data.name} is masked{f' at index {_shown(index)}' if index else ''}. {advice}")
 
 
 def checked_within(data: Column, guard: Guard, low: float = -math.inf, high: float = math.inf) -> bool:
@@ -258,10 +147,14 @@ def checked_within(data: Column, guard: Guard, low: float = -math.inf, high: flo
 
 
 def same_length(first: Column, other: Column) -> None:
-    if first.values.shape[-1] != other.values.shape[-1]:
-        raise InputError(
-            f"{first.name} has {first.values.shape[-1]} values but {other.name} has {other.values.shape[-1]}."
-        )
+    """Refuse two columns that differ in their numbers of points."""
+    if first.values.shape[-1] == other.values.shape[-1]:
+        return
+    message = f"{first.name} has {first.values.shape[-1]} values but {other.name} has {other.values.shape[-1]}."
+    for data in (first, other):
+        if flattened(data) is not data:
+            raise InputError(f"{message} {data.name} has shape {data.values.shape}. {FLATTEN}")
+    raise InputError(message)
 
 
 def batch_of(columns: list[Column]) -> int | None:
@@ -312,13 +205,16 @@ def _sixteenths(length: int) -> Array:
 
 
 def number_of(name: str, value: Any) -> float:
+    """Return one number that carries nothing else."""
     if type(value) in _NUMBERS and value == value:
         return float(value)
-    refuse_blind(name, value)
-    if is_quantity(value):
-        raise InputError(f"{name} has a unit. Give a plain number, in the units of the data.")
-    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
-        raise InputError(f"{name} is masked. Give a number.")
+    if value is not None and not isinstance(value, str):
+        data = exact_column(name, value)
+        refuse_masked(data, "Give a number.")
+        refuse_unit(data, "Give a plain number, in the units of the data.")
+        if data.values.ndim:
+            raise InputError(f"{name} must be a number, not {value!r}.")
+        value = data.values
     try:
         number = float(value)
     except (TypeError, ValueError):

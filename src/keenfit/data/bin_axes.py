@@ -9,7 +9,10 @@ import numpy as np
 
 from keenfit.containers import uhi
 from keenfit.containers.labels import Labels, misplaced, permutation
-from keenfit.data.arrays import Column, column_of, in_unit_of, refuse, refuse_masked
+from keenfit.containers.refusals import refuse_masked
+from keenfit.containers.units import in_unit_of
+from keenfit.containers.unwrapping import is_array
+from keenfit.data.arrays import Column, column_of, flattened, refuse
 from keenfit.data.pairing import order_by_label, taken, transposed
 from keenfit.errors import InputError
 
@@ -35,8 +38,9 @@ class BinAxis(NamedTuple):
 _PLAIN = BinAxis()
 
 
-def checked_edges(edges: Any) -> Column:
-    data = column_of("edges", edges)
+def checked_edges(edges: Any, like: Column | None = None) -> Column:
+    """Return the edges of one axis, in the unit of ``like`` if that is given."""
+    data = flattened(column_of("edges", edges, like))
     values = data.values
     if values.ndim != 1 or len(values) < 2:
         raise InputError("edges must list at least two bin edges; for several dimensions, give one such list for each.")
@@ -53,7 +57,7 @@ def axes_from_edges(edges: Any) -> list[BinAxis]:
         return []
     if isinstance(edges, Mapping):
         return [BinAxis(checked_edges(one), name=name) for name, one in edges.items()]
-    several = isinstance(edges, list | tuple) and len(edges) and np.ndim(edges[0])
+    several = isinstance(edges, list | tuple) and len(edges) and is_array(edges[0])
     return [BinAxis(checked_edges(one)) for one in (edges if several else [edges])]
 
 
@@ -191,5 +195,6 @@ def _lie_in_bins(labels: Labels, edges: Column, given: bool) -> bool:
 
 
 def _same_edges(own: Column, known: Column) -> bool:
-    a, b = in_unit_of(own, known).values, known.values
+    a = own.values if known.unit is None else in_unit_of(own, known).values
+    b = known.values
     return a.shape == b.shape and bool((abs(a - b) <= 1e-6 * (b[1:] - b[:-1]).min()).all())

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.data.arrays import NOT_FINITE, Column, column_of, refuse, squared
+from keenfit.containers.units import in_square_unit_of
+from keenfit.data.arrays import NOT_FINITE, Column, column_of, refuse
 from keenfit.data.pairing import paired_matrix
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
@@ -19,7 +20,8 @@ _MANY_ENTRIES = 6
 
 def cholesky_of(name: str, matrix: Any, like: Column, kept: Array | None = None) -> Array:
     """The lower root of a covariance matrix of the values in ``like``."""
-    data, size = column_of(name, matrix, squared(like)), like.values.shape[-1]
+    data = in_square_unit_of(column_of(name, matrix), like)
+    size = like.values.shape[-1]
     if data.values.shape != (size, size):
         raise InputError(f"{name} has shape {data.values.shape}, but {like.name} has {size} values.")
     data = paired_matrix(data, like, kept)

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keenfit.containers.labels import Labels, conflict
+from keenfit.containers.refusals import refuse_unit
 from keenfit.data.arrays import Column, column_of
-from keenfit.data.pairing import transposed
+from keenfit.data.pairing import require_paired, transposed
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 
@@ -34,11 +35,14 @@ class Cube(NamedTuple):
         return rows.reshape(*self.shape, *rows.shape[1:])
 
     def flat(self, name: str, value: Any) -> Any:
-        """A map, such as one of starts, with an entry for each row. Anything else is left as it is."""
-        is_flat = np.shape(value) == (math.prod(self.shape),) or len(self.shape) == 1
-        if not np.ndim(value) or (is_flat and not hasattr(value, "dims")):
-            return value
-        column = _spread(column_of(name, value), self.shape, self.labels, "the data", 0)
+        """Return a map, such as one of starts, with an entry for each row. A single number stays as it is."""
+        column = column_of(name, value)
+        refuse_unit(column)
+        is_flat = column.values.shape == (math.prod(self.shape),) or len(self.shape) == 1
+        if column.values.ndim and (not is_flat or _dimensions(column)):
+            column = _spread(column, self.shape, self.labels, "the data", 0)
+        elif column.values.ndim == len(self.shape):
+            require_paired([column, Column("the rows of the data", np.empty(0), labels=self.labels)])
         return np.ma.array(column.values, mask=False if column.mask is None else column.mask)
 
 
@@ -82,6 +86,7 @@ def _spread(column: Column, shape: tuple[int, ...], labels: tuple[Labels, ...], 
         sizes = iter(column.values.shape)
         padded = tuple(next(sizes) if name in own else 1 for name in wanted)
     else:
+        require_paired([column, Column(other, np.empty(0), labels=labels)])
         padded = column.values.shape
     lead = len(shape) - kept
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.containers.columnar import flattened, is_columnar
-from keenfit.containers.labels import labels_of_rows
+from keenfit.containers import uhi
+from keenfit.containers.refusals import refuse_complex, without_uncertainty
+from keenfit.containers.unwrapping import unwrap
 from keenfit.data import arrays
-from keenfit.data.arrays import Column, column_of
+from keenfit.data.arrays import Column
 from keenfit.data.guard import LARGEST_COPIED, Guard
 from keenfit.data.pairing import require_paired
 from keenfit.data.ranges import categories_of, describe, inside, intervals_of
@@ -40,8 +41,8 @@ def checked_events(intervals: Sequence[Intervals], data: dict[str, Column]) -> S
     is_plain = len(data) == len(own) == x.ndim == 1 and mask is None and 0 < x.size <= LARGEST_COPIED
     if is_plain and not is_discrete(own) and all(guard.inspect(name, x, *own[0])):  # as usual, all are kept
         return Selection(events_inputs({"x0": x}, None), guard, len(x))
-    if not data["x0"].values.size:
-        raise InputError(f"{data['x0'].name} is empty. If none was seen, fit Binned(model, [0], (low, high)).")
+    if all(column.values.shape == (0,) for column in data.values()):
+        return Selection(events_inputs({key: column.values for key, column in data.items()}, None), guard, 0)
     for column in data.values():
         arrays.require_points(column)
         arrays.same_length(data["x0"], column)
@@ -69,9 +70,10 @@ def checked_events(intervals: Sequence[Intervals], data: dict[str, Column]) -> S
     return Selection(inputs, Guard(), offered, kept, hidden, offered - len(kept) - hidden)
 
 
-def checked_samples(intervals: Sequence[Intervals], data: dict[str, Column], lengths: dict[str, Array]) -> Selection:
-    """Many samples, laid end to end. ``lengths`` has the rows' lengths for each column that is not shared by all."""
+def checked_samples(intervals: Sequence[Intervals], data: dict[str, Column]) -> Selection:
+    """Return many samples, laid end to end. A column without rows is shared by all of them."""
     require_paired(data.values())
+    lengths = {column.name: column.lengths for column in data.values() if column.lengths is not None}
     first, sizes = next(iter(lengths.items()))
     guard, masked, faults = Guard(), None, []
     offsets, bad_rows, conditions, columns = np.append(0, np.cumsum(sizes)), np.zeros(len(sizes), dtype=bool), [], {}
@@ -107,34 +109,39 @@ def checked_samples(intervals: Sequence[Intervals], data: dict[str, Column], len
     return Selection(inputs, guard, offered, kept, hidden, outside, len(sizes), bad_rows, None, starts, in_rows)
 
 
-def joined_rows(name: str, value: Any) -> tuple[Column, Array | None]:
-    """Rows of events as one flat column, and the length of each row; a plain array has no rows."""
-    if type(value) is not np.ndarray and is_columnar(value):
-        flat, lengths = flattened(value)
-        if (column := column_of(name, flat)).values.ndim != 1:
-            raise InputError(f"Each row of {name} must be a flat array.")
-        return column, lengths
-    if not (isinstance(value, (list, tuple)) and value and _is_row(value[0])):
-        column = arrays.column_or_stream(name, value)
-        if column.values.ndim != 2:
-            return column, None
-        mask = None if column.mask is None else column.mask.reshape(-1)
-        rows, length = column.values.shape
-        return column._replace(values=column.values.reshape(-1), mask=mask), np.full(rows, length)
-    first = column_of(name, value[0])
-    parts = [Column(name, row) if arrays.is_plain(row) else column_of(name, row, first) for row in value]
-    if any(part.values.ndim != 1 for part in parts):
+def events_of(name: str, value: Any) -> Column:
+    """Return a column of events. Rows of events lie end to end in it, and ``lengths`` then has the length of each."""
+    if type(value) is np.ndarray and value.ndim == 1 and value.dtype.kind == "f":
+        return arrays.column_of(name, value)
+    if arrays.is_streamed(value):
+        return arrays.column_or_stream(name, value)
+    if uhi.is_uhi(value):
+        raise InputError(f"{name} is a histogram, and holds no events. Fit it with Binned.")
+    advice = " A resolution for each event is a column of its own, which is named in given=."
+    column = without_uncertainty(unwrap(name, value), "" if name == "weights" else advice)
+    refuse_complex(column)
+    if column.values.ndim > 2:
         raise InputError(f"Each row of {name} must be a flat array.")
-    mask = None
-    if any(part.mask is not None for part in parts):
-        mask = np.concatenate([np.zeros(len(p.values), dtype=bool) if p.mask is None else p.mask for p in parts])
-    values, labels = np.concatenate([part.values for part in parts]), labels_of_rows([part.labels for part in parts])
-    return first._replace(values=values, mask=mask, labels=labels), np.array([len(part.values) for part in parts])
+    if column.values.ndim == 2:
+        rows, length = column.values.shape
+        column = column.rearranged(np.ravel)._replace(lengths=np.full(rows, length))
+    return column._replace(values=arrays.column_of(name, column.values).values)
 
 
-def _is_row(item: Any) -> bool:
-    """NumPy is not asked about a list, since it cannot convert one that holds quantities."""
-    return isinstance(item, list | tuple) or np.ndim(item) == 1
+def has_rows(data: dict[str, Column]) -> bool:
+    """Return whether any column holds rows of events, for a batch."""
+    return any(column.lengths is not None for column in data.values())
+
+
+def with_columns_flat(data: dict[str, Column]) -> dict[str, Column]:
+    """Return the columns, with those of shape (n, 1) as n events where they stand beside one flat sample of n."""
+    counts = {one.values.size for one in data.values() if one.lengths is None and isinstance(one.values, np.ndarray)}
+    flat = {}
+    for key, column in data.items():
+        lengths = column.lengths
+        if lengths is not None and len(lengths) > 1 and counts == {len(lengths)} and (lengths == 1).all():
+            flat[key] = column._replace(lengths=None, labels=column.labels[:1])
+    return data | flat
 
 
 def ranges_of(

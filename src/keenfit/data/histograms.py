@@ -9,10 +9,15 @@ import numpy as np
 
 from keenfit.containers import uhi
 from keenfit.containers.labels import Labels, permutation
+from keenfit.containers.refusals import refuse_complex
+from keenfit.containers.units import are_the_same, in_square_unit_of
+from keenfit.containers.unwrapping import is_array
 from keenfit.data import bin_axes
-from keenfit.data.arrays import NOT_FINITE, Column, column_of, in_unit_of, refuse, squared
+from keenfit.data.arrays import NOT_FINITE, Column, as_given, column_of, flat_beside, flattened, is_streamed, refuse
 from keenfit.data.bin_axes import BinAxis, Binning
 from keenfit.data.bin_axes import checked_edges as checked_edges
+from keenfit.data.counts import are_plain_counts
+from keenfit.data.own_errors import are_independent, own_errors
 from keenfit.data.pairing import by_label, require_paired, taken, transposed, with_common_labels
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
@@ -32,13 +37,17 @@ class Histogram(NamedTuple):
 
 
 class HistogramSource(NamedTuple):
-    """A histogram as it came. ``axes`` is empty for a bare array. If ``exact`` its contents need no variances."""
+    """A histogram as it came. ``axes`` is empty for a bare array. If ``exact`` its contents need no variances.
+
+    Variances that are all 0 say that a template is exact, which one that ``is_data`` cannot be.
+    """
 
     counts: Column
     squares: Column | None
     axes: list[BinAxis]
     exact: bool
     variances_lost: bool
+    is_data: bool = True
 
 
 def source_of(name: str, counts: Any, variances: Any = None, *, exact: bool = False) -> HistogramSource:
@@ -59,8 +68,26 @@ def source_of(name: str, counts: Any, variances: Any = None, *, exact: bool = Fa
             " keeps none. Fill it with Weight storage, or give the sums of squared weights as variances (for plain"
             " counts, its values)."
         )
-    data = with_common_labels(column_of(name, counts))
+    data = with_common_labels(column_of(name, counts) if is_streamed(counts) else as_given(name, counts))
+    refuse_complex(data)
+    if data.uncertainty is not None:
+        variances = _own_variances(data, variances)
+        data = data._replace(uncertainty=None)
     return HistogramSource(data, None if variances is None else _squares_of(data, variances), axes, exact, lost)
+
+
+def _own_variances(data: Column, given: Any) -> Array:
+    """Return the variances of contents that came with their uncertainties."""
+    if given is not None:
+        raise InputError(
+            f"{data.name} has uncertainties of its own. Leave out its variances, or give its values alone."
+        )
+    if not are_independent(data):
+        raise InputError(
+            f"The uncertainties of {data.name} are correlated, as those of counts in different bins are not. Fit it"
+            " with LeastSquares, or make what the bins share a parameter."
+        )
+    return np.asarray(own_errors(data, data.name).values ** 2)
 
 
 def _batch_of(name: str, rows: Sequence[Any], variances: Any, exact: bool) -> HistogramSource:
@@ -90,7 +117,7 @@ def histogram_of(
     name: str, counts: Any, edges: Any = None, variances: Any = None, *, exact: bool = False
 ) -> tuple[Histogram, Binning]:
     """One that stands alone, with its bins in rising order."""
-    source = source_of(name, counts, variances, exact=exact)
+    source = source_of(name, counts, variances, exact=exact)._replace(is_data=name == "counts")
     binning = binning_of([source], edges)
     histogram = histogram_in(binning, source, numbers=True)
     for axis in binning.axes:
@@ -113,7 +140,10 @@ def histogram_in(binning: Binning, source: HistogramSource, *, numbers: bool = F
     """With ``numbers``, categories that are whole numbers are sorted."""
     columns = [source.counts] if source.squares is None else [source.counts, source.squares]
     count = len(source.axes) or len(binning.axes)
-    axes = list(source.axes) or bin_axes.axes_from_labels(source.counts, count)
+    edges = binning.axes[0].edges or (source.axes[0].edges if source.axes else None)
+    if count == 1 and edges and source.counts.values.shape == (len(edges.values) - 1, 1):
+        columns = [flattened(column) for column in columns]
+    axes = list(source.axes) or bin_axes.axes_from_labels(columns[0], count)
     for k, axis in enumerate(axes):
         if order := bin_axes.rising_order(axis.labels, numbers=numbers):
             columns, index = [taken(column, k - count, order) for column in columns], axis.labels.index
@@ -127,7 +157,7 @@ def histogram_in(binning: Binning, source: HistogramSource, *, numbers: bool = F
 def _is_numpy_histogram(pair: Any) -> bool:
     if not isinstance(pair, tuple) or len(pair) < 2 or not getattr(pair[0], "shape", ()):
         return False
-    edges = pair[1] if len(pair) == 2 and isinstance(pair[1], list | tuple) and np.ndim(pair[1][0]) else pair[1:]
+    edges = pair[1] if len(pair) == 2 and isinstance(pair[1], list | tuple) and is_array(pair[1][0]) else pair[1:]
     return bool(tuple(np.size(axis) - 1 for axis in edges) == pair[0].shape)
 
 
@@ -136,10 +166,10 @@ def _squares_of(data: Column, variances: Any) -> Column:
     name = "variances" if data.name == "counts" else f"the variances of {data.name}"
     squares = with_common_labels(column_of(name, variances))
     # Counts are their own variances, so that these are often given in the unit of the counts.
-    if squares.unit is not None and str(squares.unit) != str(data.unit):
-        if data.unit is None:
-            raise InputError(f"{squares.name} has a unit but {data.name} has none. Give both a unit, or neither.")
-        squares = in_unit_of(squares, squared(data))
+    if squares.unit is not None and (data.unit is None or not are_the_same(squares.unit, data.unit)):
+        squares = in_square_unit_of(squares, data)
+    if squares.values.ndim != data.values.ndim:
+        squares = flat_beside(squares, data)
     labelled = len(squares.labels) == len(data.labels) > 0
     dimensions = ([one.dimension for one in column.labels] for column in (squares, data))
     if labelled and (order := permutation(*dimensions)):
@@ -180,9 +210,16 @@ def _checked(data: Column, squares: Column | None, source: HistogramSource) -> H
             (squares, ~np.isfinite(squares.values), NOT_FINITE),
             (squares, squares.values < 0, ", and cannot be negative."),
         ]
-        plain = (squares.values == values) & (values == np.rint(values))
-        if (plain if data.mask is None else plain | data.mask).all():
+        if are_plain_counts(data, squares.values):
+            values = np.rint(values)
+            data = data._replace(values=values)
             squares = None
+        elif not source.exact and (source.is_data or squares.values.any()):
+            advice = (
+                f", though that bin of {data.name} is filled, which would make it exact. Give its variance (for plain"
+                " counts, the count), or mask the bin."
+            )
+            faults.append((squares, (squares.values == 0) & (values != 0), advice))
     elif not source.exact:
         advice = (
             ", so it is not a plain count. If it is weighted, scaled or subtracted, give the sums of squared weights as"

@@ -7,12 +7,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from keenfit.containers.labels import Labels, agree, conflict, misplaced, permutation
-from keenfit.data.arrays import Column, refuse_masked
+from keenfit.containers.labels import BY_POSITION, Labels, agree, conflict, misplaced, other_index, permutation
+from keenfit.containers.refusals import refuse_masked
+from keenfit.data.arrays import Column
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
-
-_BY_POSITION = "to pair them by position, pass .to_numpy()"
 
 
 def require_paired(columns: Iterable[Column]) -> None:
@@ -23,17 +22,10 @@ def require_paired(columns: Iterable[Column]) -> None:
         if name := misplaced([one.dimension for one in ours], [one.dimension for one in theirs]):
             raise InputError(
                 f"{first.name} and {other.name} have the dimension {name!r} in different places. Broadcast and"
-                f" transpose them to one order, with the points last; {_BY_POSITION}."
+                f" transpose them to one order, with the points last; {BY_POSITION}."
             )
         if any(map(conflict, ours, theirs)):
-            raise _other_index(first.name, other.name)
-
-
-def _other_index(first: str, other: str) -> InputError:
-    return InputError(
-        f"{first} and {other} differ in their index, as happens when one is sorted or filtered. To pair them by"
-        f" label, take both from one table or use .reindex; {_BY_POSITION}."
-    )
+            raise other_index(first.name, other.name)
 
 
 def with_common_labels(data: Column) -> Column:
@@ -42,24 +34,21 @@ def with_common_labels(data: Column) -> Column:
         return data
     first, *others = [row for row in data.labels[-1].index if row.index is not None] or [Labels()]
     if any(conflict(first._replace(kind="headings"), row) for row in others):
-        raise _other_index(f"Some rows of {data.name}", "the first")
+        raise other_index(f"Some rows of {data.name}", "the first")
     return data._replace(labels=(Labels(), first) if all(agree(first, row) for row in others) else ())
 
 
 def taken(data: Column, axis: int, order: Sequence[int] | Array) -> Column:
-    mask = None if data.mask is None else data.mask.take(order, axis)
-    return data._replace(values=data.values.take(order, axis), mask=mask)
+    """Return these entries along one axis."""
+    return data.rearranged(lambda array: array.take(order, axis))
 
 
 def transposed(data: Column, order: Sequence[int]) -> Column:
     """With its last axes in this order."""
     lead = data.values.ndim - len(order)
     axes = [*range(lead), *(lead + k for k in order)]
-    return data._replace(
-        values=np.ascontiguousarray(data.values.transpose(axes)),
-        mask=None if data.mask is None else data.mask.transpose(axes),
-        labels=tuple(data.labels[k] for k in axes) if data.labels else (),
-    )
+    turned = data.rearranged(lambda array: np.ascontiguousarray(array.transpose(axes)))
+    return turned._replace(labels=tuple(data.labels[k] for k in axes) if data.labels else ())
 
 
 def order_by_label(name: str, own: Labels, other: str, wanted: Labels) -> list[int] | None:
@@ -75,7 +64,7 @@ def order_by_label(name: str, own: Labels, other: str, wanted: Labels) -> list[i
         )
     # Row numbers may have been given after the values were sorted, or before.
     if order is None or own.are_row_numbers or wanted.are_row_numbers:
-        raise _other_index(other, name)
+        raise other_index(other, name)
     return order
 
 

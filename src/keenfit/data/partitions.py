@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from keenfit.containers.refusals import refuse_unit
 from keenfit.data import arrays
 from keenfit.data.arrays import Column, column_of
 from keenfit.data.guard import Guard
@@ -36,6 +37,8 @@ class _Reader(NamedTuple):
         """The piece, or None if it is empty, and its checksum."""
         try:
             data = {key: column_of(self.names[key], values) for key, values in piece.items()}
+            for column in data.values():
+                refuse_unit(column, "Data that is read in pieces must be plain numbers.")
             if not any(column.values.size for column in data.values()):
                 return None, ""
             return self.check(data | dict(self.numbers)), " ".join(str(scan(c.values).checksum) for c in data.values())
@@ -104,7 +107,8 @@ class Partitions:
     def _joined(self, surveys: list[_Survey]) -> Selection:
         parts = [(survey, survey.selection) for survey in surveys if survey.selection]
         if not parts:
-            raise InputError(f"{self._reader.names['x0']} is empty.")
+            nothing = {key: Column(name, np.empty(0)) for key, name in self._reader.names.items()}
+            return self._reader.check(nothing | dict(self._reader.numbers))
         # Each piece is thinned to the rate of the sparsest, so that the sample is a fair one.
         rate = min([SAMPLE / max(self.size, 1), *(len(s.ranks) / s.size for s, _ in parts if s.size)])
         ends = np.rint(rate * np.cumsum([0, *(survey.size for survey, _ in parts)])).astype(int)
@@ -141,4 +145,4 @@ def select(data: dict[str, Column], check: Check) -> Selection:
     if not any(arrays.is_streamed(column.values) for column in data.values()):
         return check(data)
     partitions = Partitions(data, check)
-    return partitions.selection._replace(partitions=partitions)
+    return partitions.selection._replace(partitions=partitions if partitions.size else None)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from keenfit.containers.refusals import refuse_masked
 from keenfit.data import arrays
 from keenfit.data.arrays import Column
 from keenfit.data.guard import LARGEST_COPIED, Guard
@@ -76,7 +77,7 @@ def _any_points(data: dict[str, Column]) -> Selection:
     numbers = {key: c for key, c in data.items() if key in _LEAST and not c.values.ndim}
     full = {key: _for_each_point(key, c, data["y"]) for key, c in data.items() if key not in numbers}
     for column in numbers.values():
-        arrays.refuse_masked(column, "Give a number, or an error for each point.")
+        refuse_masked(column, "Give a number, or an error for each point.")
     for column in full.values():
         arrays.require_points(column)
         arrays.same_length(data["x0"], column)

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.data.arrays import Column, column_of, is_quantity, number_of, refuse_masked
+from keenfit.containers.refusals import plain_numbers
+from keenfit.data.arrays import Column, number_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 from keenfit.models.normalisation.categories import MOST_CATEGORIES
@@ -24,11 +25,7 @@ def intervals_of(name: str, value: Any, like: Column | None = None) -> Intervals
             return float(item)
         if item is None:
             return missing
-        if is_quantity(item):
-            converted = column_of(name, item, like)
-            refuse_masked(converted, "Give a number, or None for an open end.")
-            item = converted.values
-        return number_of(name, item)
+        return number_of(name, item if isinstance(item, str) else plain_numbers(name, item, like)[()])
 
     try:
         pairs = value if isinstance(value[0], list | tuple) or getattr(value[0], "ndim", 0) > 0 else [value]
@@ -49,9 +46,9 @@ def intervals_of(name: str, value: Any, like: Column | None = None) -> Intervals
 def categories_of(name: str, values: Any) -> Intervals:
     if isinstance(values, range) and len(values) > MOST_CATEGORIES:
         values = values[: MOST_CATEGORIES + 1]
-    listed = column_of(
+    listed = plain_numbers(
         f"The list of categories of {name}", [*values] if isinstance(values, range | set | frozenset) else values
-    ).values
+    )
     if (
         listed.ndim != 1
         or not np.isfinite(listed).all()
@@ -69,6 +66,17 @@ def cells_around(categories: Intervals) -> tuple[Array, Array]:
     halves = np.diff(values) / 2 if len(values) > 1 else np.array([0.5])
     edges = np.concatenate([[values[0] - halves[0]], (values[1:] + values[:-1]) / 2, [values[-1] + halves[-1]]])
     return edges[:-1], edges[1:]
+
+
+def places_across(intervals: Intervals) -> Array:
+    """Return 17 typical values for a sample that has no events to show any. An open end lies 1 from the other."""
+    low = intervals[0][0]
+    high = intervals[-1][1]
+    if math.isinf(low):
+        low = min(intervals[0][1], 0.0) - 1 if math.isinf(high) else high - 1
+    if math.isinf(high):
+        high = max(intervals[-1][0], low) + 1
+    return np.linspace(low, high, 17)
 
 
 def inside(values: Array, intervals: Intervals) -> Array:

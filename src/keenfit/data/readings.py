@@ -1,44 +1,106 @@
-"""The ways in which readings bring their errors: two of them for each point, limits, or the uncertainties package."""
+"""The errors that are given beside readings: one or two for each point, and limits."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
-from keenfit.data.arrays import Column, column_of, refuse
-from keenfit.engine.ir.graph import Array
+from keenfit.containers.layers import deviations_of
+from keenfit.data.arrays import Column, column_of, column_or_stream, flat_beside, is_streamed, refuse
+from keenfit.data.pairing import require_paired
 from keenfit.errors import InputError
 
+_SYMMETRIC = 1e-6  # a few roundings in single precision
 
-def two_sided(yerr: Any, y: Column) -> tuple[Any, Any] | None:
-    """``(down, up)``, if that is what it is. Errors in the shape of y are one for each point."""
-    shape = y.values.shape
-    if type(yerr) is tuple and len(yerr) == 2:
-        depth = _depth(yerr)
-        return None if depth == len(shape) and shape[0] == 2 else yerr
-    is_pair = isinstance(yerr, list | np.ndarray) and _depth(yerr) == len(shape) + 1 and len(yerr) == 2
-    return (yerr[0], yerr[1]) if is_pair else None
+
+def errors_of(name: str, value: Any, data: Column) -> Column:
+    """Return the standard deviations of the data, in its unit."""
+    if hasattr(type(value), "uncertainty_type"):
+        value = deviations_of(name, value, data)
+    errors = column_or_stream(name, value, data, difference=True)
+    refuse_covariance(errors, data)
+    return flat_beside(errors, data)
+
+
+def refuse_covariance(errors: Column, data: Column) -> None:
+    """Refuse a covariance matrix in the place of errors, where its rows would be taken for those of many fits."""
+    matrix = errors.values
+    if matrix.ndim != 2 or is_streamed(data.values):
+        return
+    count = len(matrix)
+    if count < 2 or matrix.shape != (count, count) or data.values.shape[-1:] != (count,):
+        return
+    # One row settles it for nearly every array, without a pass over all of it.
+    if not np.allclose(matrix[0], matrix[:, 0], _SYMMETRIC, 0) or not np.allclose(matrix, matrix.T, _SYMMETRIC, 0):
+        return
+    # Errors for each pixel of a square image, or (down, up) for two points, may be symmetric too.
+    has_another_meaning = data.values.shape[-2:] == matrix.shape or count == 2
+    if has_another_meaning and not (np.isfinite(matrix).all() and _is_positive_definite(matrix)):
+        return
+    advice = (
+        "Give it to LeastSquares as covariance=; or, if the points are independent, the roots of its diagonal."
+        if errors.name == "yerr"
+        else "Errors that are correlated cannot be used here: give the roots of its diagonal."
+    )
+    pair = " If it is (down, up), write that as a tuple." if count == 2 else ""
+    raise InputError(
+        f"{errors.name} is a symmetric {count} × {count} matrix, as a covariance is, but it takes standard deviations."
+        f" {advice}{pair}"
+    )
+
+
+def _is_positive_definite(matrix: Any) -> bool:
+    sizes = np.linalg.eigvalsh(matrix)
+    return bool(sizes[0] > _SYMMETRIC * sizes[-1])
+
+
+def errors_of_y(yerr: Any, y: Column) -> list[Column]:
+    """Return the errors of y; or, if they are asymmetric, those that reach down and those that reach up."""
+    if is_pair(yerr, y):
+        sides = [errors_of("yerr", side, y) for side in yerr]
+    else:
+        errors = errors_of("yerr", yerr, y)
+        if errors.values.ndim != y.values.ndim + 1 or len(errors.values) != 2:
+            return [errors]
+        sides = [errors.rearranged(itemgetter(k))._replace(labels=errors.labels[1:]) for k in range(2)]
+    if not is_streamed(sides[0].values) and (sides[0].values < 0).all():
+        raise InputError("The errors that reach down are negative. Give (down, up) as two lengths, both above 0.")
+    return sides
+
+
+def is_pair(errors: Any, data: Column) -> bool:
+    """Return whether the errors are written as ``(down, up)``. In the shape of the data, they are one a point."""
+    if not isinstance(errors, list | tuple) or len(errors) != 2:
+        return False
+    depth = _depth(errors)
+    if isinstance(errors, list):  # one whose sides have one shape is an array like any other
+        return depth == data.values.ndim + 1 and _depth(errors[0]) != _depth(errors[1])
+    return not (depth == data.values.ndim and data.values.shape[0] == 2)
 
 
 def _depth(values: Any) -> int:
-    """As ``np.ndim``, which cannot take a list of quantities."""
+    """Return the number of axes, as ``np.ndim`` would if it could take a list of quantities."""
     if isinstance(values, list | tuple):
         return 1 + max(map(_depth, values[:2]), default=0)
     return int(getattr(values, "ndim", hasattr(values, "__len__")))
 
 
 def sides_of(upper: Any, lower: Any, y: Column, yerr: Column | None) -> Column:
-    """1 where y is an upper limit, −1 where it is a lower one, and 0 where it is a measurement."""
-    flags = []
-    for name, value in (("upper_limits", upper), ("lower_limits", lower)):
-        flags.append(column := column_of(name, np.zeros(y.values.shape[-1]) if value is None else value))
-        refuse(column, (column.values != 0) & (column.values != 1), "; it is true where y is a limit, and else false.")
-        if column.values.shape not in (y.values.shape, y.values.shape[-1:]):
-            raise InputError(f"{name} has shape {column.values.shape}, but y has {y.values.shape}.")
-    if (flags[0].values * flags[1].values).any():
+    """Return 1 where y is an upper limit, −1 where it is a lower one, and 0 where it is a measurement."""
+    flags = [_flags(name, value, y) for name, value in (("upper_limits", upper), ("lower_limits", lower))]
+    require_paired(flags)
+    is_upper, is_lower = (np.ma.array(one.values, mask=False if one.mask is None else one.mask) for one in flags)
+    if (is_upper * is_lower).filled(0).any():
         raise InputError("A point cannot be both an upper and a lower limit.")
-    sides = flags[upper is None]._replace(values=flags[0].values - flags[1].values)
+    signs = is_upper - is_lower
+    sides = Column(
+        "lower_limits" if upper is None else "upper_limits",
+        signs.filled(0),
+        np.ma.getmaskarray(signs) if np.ma.is_masked(signs) else None,
+        labels=max((one.labels for one in flags), key=len),
+    )
     if yerr is not None and yerr.values.shape == sides.values.shape:
         advice = (
             ", where y is a limit. A limit needs its noise too: for one of three standard deviations, a third of it."
@@ -47,98 +109,9 @@ def sides_of(upper: Any, lower: Any, y: Column, yerr: Column | None) -> Column:
     return sides
 
 
-class Growth(NamedTuple):
-    """(points, sources): the shifts by errors that the points share, such as a calibration's; and how each grows with
-    its reading."""
-
-    shifts: Array
-    slopes: Array
-
-
-class Unpacked(NamedTuple):
-    x: Any
-    y: Any
-    yerr: Any
-    xerr: Any
-    covariance: Any
-    growth: Growth | None = None
-
-
-def is_uncertain(values: Any) -> bool:
-    """Whether they are numbers of the uncertainties package."""
-    if isinstance(values, list | tuple):
-        return bool(values) and (hasattr(values[0], "std_dev") or is_uncertain(values[0]))
-    if getattr(getattr(values, "dtype", None), "kind", "") != "O" or not values.size:
-        return False
-    return hasattr(np.asarray(values).flat[0], "std_dev")
-
-
-def _parts(name: str, values: Any) -> tuple[Array, list[dict[Any, float]]]:
-    """The nominal values, and how each depends on the independent quantities behind it."""
-    items = np.asarray(values, dtype=object)
-    if not all(hasattr(item, "std_dev") for item in items.flat):
-        raise InputError(f"Only some of the values in {name} have an uncertainty.")
-    nominal = np.array([item.nominal_value for item in items.flat], np.float64).reshape(items.shape)
-    pairs = ((item.derivatives.items()) for item in items.flat)
-    return nominal, [
-        {source: slope * source.std_dev for source, slope in own if slope * source.std_dev} for own in pairs
-    ]
-
-
-def _are_independent(parts: list[dict[Any, float]]) -> bool:
-    return sum(map(len, parts)) == len(set().union(*parts))
-
-
-def _errors(parts: list[dict[Any, float]], shape: tuple[int, ...]) -> Array:
-    return np.array([np.hypot.reduce([0, *own.values()]) for own in parts]).reshape(shape)
-
-
-def unpacked(given: Unpacked) -> Unpacked:
-    """With plain numbers, and the errors and correlations that they came with."""
-    sources: set[Any] = set()
-    if is_uncertain(given.x):
-        x, parts = _parts("x", given.x)
-        if given.xerr is not None:
-            raise InputError("x has uncertainties of its own. Leave out xerr.")
-        if not _are_independent(parts):
-            raise InputError(
-                "The uncertainties of x are correlated. Make what they share a parameter, with a Constraint."
-            )
-        given, sources = given._replace(x=x, xerr=_errors(parts, x.shape)), set().union(*parts)
-    if not is_uncertain(given.y):
-        return given
-    y, parts = _parts("y", given.y)
-    if given.yerr is not None or given.covariance is not None:
-        raise InputError("y has uncertainties of its own. Leave out yerr and covariance.")
-    if any(not sources.isdisjoint(own) for own in parts):
-        raise InputError("The uncertainties of x and y are correlated. Fit the quantities that were measured instead.")
-    if _are_independent(parts):
-        return given._replace(y=y, yerr=_errors(parts, y.shape))
-    if y.ndim > 1:
-        raise InputError("The uncertainties of y are correlated, so it must be one flat array.")
-    from scipy.sparse import csr_array
-
-    places: dict[Any, int] = {}
-    rows, columns, sizes = zip(
-        *(
-            (k, places.setdefault(source, len(places)), size)
-            for k, own in enumerate(parts)
-            for source, size in own.items()
-        ),
-        strict=True,
-    )
-    root: Any = csr_array((np.array(sizes), (np.array(rows), np.array(columns))), (len(y), len(places)))
-    return given._replace(
-        y=y, covariance=(root @ root.T).toarray(), growth=_growth(root[:, (root != 0).sum(axis=0) > 2].toarray(), y)
-    )
-
-
-def _growth(shifts: Array, y: Array) -> Growth | None:
-    slopes = np.zeros_like(shifts)
-    for k, own in enumerate(shifts.T):
-        if np.ptp(y[touched := own != 0]) and np.ptp(own[touched]) > 1e-9 * abs(own).max():
-            offsets, changes = (one[touched] - one[touched].mean() for one in (y, own))
-            slope = offsets @ changes / (offsets @ offsets)
-            slopes[touched, k] = slope * np.allclose(slope * offsets, changes, 0, 1e-6 * np.ptp(changes))
-    grows = slopes.any(axis=0)
-    return Growth(shifts[:, grows], slopes[:, grows]) if grows.any() else None
+def _flags(name: str, value: Any, y: Column) -> Column:
+    flags = flat_beside(column_of(name, np.zeros(y.values.shape[-1]) if value is None else value), y)
+    refuse(flags, (flags.values != 0) & (flags.values != 1), "; it is true where y is a limit, and else false.")
+    if flags.values.shape not in (y.values.shape, y.values.shape[-1:]):
+        raise InputError(f"{name} has shape {flags.values.shape}, but y has {y.values.shape}.")
+    return flags

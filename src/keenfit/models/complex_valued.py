@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from keenfit.containers.unwrapping import unwrap
 from keenfit.engine.ir.graph import ZERO, Array, substitute, symbol, where
 from keenfit.engine.math.complexes import Complex
 from keenfit.engine.trace.tracing import Expression
@@ -64,7 +65,7 @@ def gives_complex(source: Any, x: Any, values: Mapping[str, float]) -> bool:
         return isinstance(whole, Complex) and whole.imag is not ZERO
     try:
         with np.errstate(all="ignore"):
-            answer = source(np.array(getattr(x, "magnitude", x), float), **values)
+            answer = source(np.array(unwrap("x", x).values), **values)
             return bool(abs(np.imag(getattr(answer, "magnitude", answer))).max() > 0)
     except Exception:  # making the model will name the cause
         return False

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keenfit.containers.refusals import refuse_unit
+from keenfit.containers.unwrapping import is_array
 from keenfit.costs.cost import Cost
 from keenfit.data.arrays import column_of, number_of, refuse
 from keenfit.data.blind_numbers import refuse_blind
@@ -47,6 +49,7 @@ class RowSpaces(NamedTuple):
 def _in_rows(what: str, value: Any, count: int, may_be_missing: bool = False) -> Array:
     """A missing start is NaN, or masked."""
     column = column_of(what, value)
+    refuse_unit(column)
     if column.values.shape not in ((), (count,)):
         raise InputError(
             f"{what} must be a number, or one for each of the {count:,} rows; it has shape {column.values.shape}."
@@ -85,7 +88,7 @@ def _split(what: str, given: Any, names: Collection[str], cube: Cube) -> tuple[A
                 )
             )
         elif name in names and any(
-            map(np.ndim, value if is_pair and isinstance(value, tuple | list | np.ndarray) else [value])
+            map(is_array, value if is_pair and isinstance(value, tuple | list | np.ndarray) else [value])
         ):
             arrays[name] = table(name, value, count)
         else:

@@ -10,7 +10,8 @@ import numpy as np
 
 from keenfit.costs.binned.random_counts import poisson_numbers
 from keenfit.costs.goodness import Agreement
-from keenfit.data.arrays import NOT_FINITE, column_of, number_of, refuse
+from keenfit.data.arrays import NOT_FINITE, number_of, refuse
+from keenfit.data.counts import counts_of
 from keenfit.engine.ir.graph import Array, Node, column, scalar, total, where
 from keenfit.engine.ir.scaling import split_exponent
 from keenfit.engine.math.functions import call, exp, log, log1p
@@ -46,10 +47,16 @@ def poisson_interval(counts: Any, cl: float | None = None) -> tuple[Array, Array
     """
     from scipy.special import gammainccinv, gammaincinv
 
-    data, tail = column_of("counts", counts), (1 - confidence(cl)) / 2
+    data = counts_of("counts", counts)
+    tail = (1 - confidence(cl)) / 2
     refuse(data, ~np.isfinite(data.values), NOT_FINITE)
     refuse(data, data.values < 0, ", and cannot be negative.")
-    return np.where(data.values > 0, gammaincinv(data.values, tail), 0.0)[()], gammainccinv(data.values + 1, tail)
+    values = np.asarray(data.values, dtype=np.float64)
+    low = np.where(values > 0, gammaincinv(values, tail), 0.0)[()]
+    high = gammainccinv(values + 1, tail)
+    if data.mask is None:
+        return low, high
+    return np.ma.array(low, mask=data.mask), np.ma.array(high, mask=data.mask)
 
 
 def deviance_graph(counts: Node, mean: Node, log_mean: Node) -> Node:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.counts.term import CountsTerm
 from keenfit.costs.least_squares.cost import term_of_points
 from keenfit.costs.reading import model_and_columns, named_variables, refuse_columns_as_parameters
-from keenfit.data.arrays import Column, column_or_stream, refuse
+from keenfit.data.arrays import Column, flat_beside, refuse, variable_beside
+from keenfit.data.counts import counts_of
 from keenfit.data.points import checked_points
 from keenfit.data.selection import Selection
 
@@ -34,10 +36,12 @@ class Counts(Cost):
     """
 
     def __init__(self, model: Any, x: Any, counts: Any) -> None:
-        model, x = named_variables(model, x, counts) if type(x) is tuple else (model, x)
-        parsed, axes = model_and_columns(model, x, "x", is_grid=True)
+        measured = counts_of("counts", counts)
+        if type(x) is tuple:
+            model, x = named_variables(model, x, measured)
+        parsed, axes = model_and_columns(model, x, "x", partial(variable_beside, measured), is_grid=True)
         refuse_columns_as_parameters(parsed)
-        readings = {"y": column_or_stream("counts", counts)}
+        readings = {"y": flat_beside(measured, axes[0])}
         super().__init__(term_of_points(CountsTerm, parsed, axes, readings, check=_checked_counts, scatter=False))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,9 @@ from keenfit.costs.reading import (
     named_variables,
     refuse_columns_as_parameters,
 )
-from keenfit.data.arrays import Column, column_of, refuse
+from keenfit.data.arrays import Column, column_of, flat_beside, is_streamed, refuse
+from keenfit.data.counts import counts_of
+from keenfit.data.pairing import require_paired
 from keenfit.data.points import checked_points
 from keenfit.data.selection import Selection
 from keenfit.engine.ir.graph import Array
@@ -43,16 +46,25 @@ class Efficiency(Cost):
     """
 
     def __init__(self, model: Any, x: Any, passed: Any, total: Any = None) -> None:
-        model, x = named_variables(model, x, passed) if type(x) is tuple else (model, x)
-        parsed, axes = model_and_columns(model, x, "x", column_of)
+        passes = _in_memory(counts_of("passed", passed))
+        trials = _in_memory(counts_of("total", 1 if total is None else total))
+        if type(x) is tuple:
+            model, x = named_variables(model, x, passes)
+
+        def read_variable(name: str, value: Any) -> Column:
+            return flat_beside(column_of(name, value), passes)
+
+        parsed, axes = model_and_columns(model, x, "x", read_variable)
         refuse_columns_as_parameters(parsed)
-        passes, trials = column_of("passed", passed), column_of("total", 1 if total is None else total)
+        passes = flat_beside(passes, axes[0])
+        trials = flat_beside(trials, passes)
+        require_paired([*axes, passes, trials])
         if passes.values.ndim and axes[0].values.shape[-1:] == (passes.values.shape[-1] + 1,):
             raise InputError(
                 "x has one more entry than passed. Give the mean x of each bin, or its centre, not the edges."
             )
         if not trials.values.ndim:
-            trials = trials._replace(values=np.full(passes.values.shape[-1:], trials.values))
+            trials = trials.rearranged(partial(np.full, passes.values.shape[-1:]))
         if trials.values.ndim == 1 and all(axis.values.shape == trials.values.shape for axis in axes):
             axes = [_with_empty_bins_placed(axis, trials.values) for axis in axes]
         selection = checked_points({f"x{k}": axis for k, axis in enumerate(axes)} | {"y": passes, "total": trials})
@@ -62,6 +74,10 @@ class Efficiency(Cost):
         kind = CountedTrials if selection.inputs.columns["total"].max() > 1 else SingleTrials
         asked = Reading(curve_prediction(parsed, selection, len(axes)), False)
         super().__init__(kind.of(asked, selection, axes, notes=selection.notes("points")))
+
+
+def _in_memory(data: Column) -> Column:
+    return column_of(data.name, data.values) if is_streamed(data.values) else data
 
 
 def _with_empty_bins_placed(axis: Column, trials: Array) -> Column:

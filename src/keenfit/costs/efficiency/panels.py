@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from keenfit.containers.unwrapping import is_array
 from keenfit.costs.efficiency import binomial
 from keenfit.costs.efficiency.term import SingleTrials, TrialsTerm
 from keenfit.costs.panels.records import Dots, Line, Panel
@@ -25,7 +26,7 @@ def efficiency_panels(term: TrialsTerm, estimate: Estimate, bins: Any, logx: boo
     for k in range(len(term.axes)):
         x = term.inputs.columns[f"x{k}"]
         shown = x[x > 0] if logx and x.max() > 0 else x
-        edges = _edges(term, shown, bins, logx)
+        edges = _edges(term, k, shown, bins, logx)
         places = np.unique(x, return_inverse=True)[1] if edges is None else np.searchsorted(edges[:-1], x, "right") - 1
         count = places.max() + 1 if edges is None else len(edges) - 1
         places = places if edges is None else np.where((places < 0) | (x > edges[-1]), count, places)
@@ -53,10 +54,10 @@ def efficiency_panels(term: TrialsTerm, estimate: Estimate, bins: Any, logx: boo
     return panels
 
 
-def _edges(term: TrialsTerm, x: Array, bins: Any, logx: bool) -> Array | None:
+def _edges(term: TrialsTerm, k: int, x: Array, bins: Any, logx: bool) -> Array | None:
     """None if each value of x is to have a point of its own."""
-    if np.ndim(bins):
-        return checked_edges(bins).values
+    if is_array(bins):
+        return checked_edges(bins, term.axes[k]).values
     if bins is None and (
         len(np.unique(x)) <= _MOST_BINS or (len(term.axes) == 1 and not isinstance(term, SingleTrials))
     ):

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from keenfit.containers.labels import Labels
+from keenfit.containers.refusals import refuse_ragged, without_uncertainty
+from keenfit.containers.unwrapping import unwrap
 from keenfit.costs.panels.records import Dots, Line, Panel
 from keenfit.costs.panels.traces import label_of, spaced
-from keenfit.data.arrays import Column, column_of
+from keenfit.data.arrays import Column, flat_beside, is_streamed
+from keenfit.data.pairing import require_paired
+from keenfit.data.readings import refuse_covariance
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding, InputError
 from keenfit.models.model import PART
@@ -22,40 +26,33 @@ _GRID = 1000
 _DECADES = 100.0  # a variable that spans this factor gets a logarithmic axis
 
 
-def _parts(name: str, value: Any, like: Column | None = None) -> list[Column]:
-    is_error = like is not None
-    value = np.asarray(value) if isinstance(value, list | tuple) else value
-    if not np.iscomplexobj(value):
-        return [column_of(name, value, like, difference=is_error)] * 2
-    label = getattr(value, "name", None)
-    value = value if hasattr(value, "imag") else np.asarray(value)
-    columns = [column_of(name, part, like, difference=is_error) for part in (value.real, value.imag)]
-    return [column._replace(label=column.label or label) if isinstance(label, str) else column for column in columns]
+def _doubled(data: Column, count: int) -> Column:
+    """Return the real parts followed by the imaginary ones. A real column holds for both."""
+    if data.values.ndim and data.values.shape[-1] != count:
+        raise InputError(f"{data.name} has {data.values.shape[-1]} values, but y has {count}.")
+    parts = (data.values.real, data.values.imag) if np.iscomplexobj(data.values) else (data.values, data.values)
+    values = np.concatenate([part * np.ones(count) for part in parts], axis=-1)
+    mask = None if data.mask is None else np.concatenate([data.mask | np.zeros(count, dtype=bool)] * 2, axis=-1)
+    labels = (*data.labels[:-1], Labels()) if data.labels else ()
+    return data._replace(values=values, mask=mask, labels=labels)
 
 
-def _joined(parts: Sequence[Column], count: int) -> Column:
-    first = parts[0]
-    if first.values.ndim and first.values.shape[-1] != count:
-        raise InputError(f"{first.name} has {first.values.shape[-1]} values, but y has {count}.")
-    values = np.concatenate([part.values * np.ones(count) for part in parts], axis=-1)
-    mask = None if first.mask is None else np.concatenate([first.mask] * 2, axis=-1)
-    return first._replace(values=values, mask=mask, labels=())
-
-
-def complex_columns(x: Column, y: Any, yerr: Any, relative: Any) -> tuple[list[Column], dict[str, Column]]:
-    """The two variables; and y with its errors."""
-    if not isinstance(x.values, np.ndarray) or hasattr(y, "dask"):
+def complex_columns(x: Column, readings: dict[str, Column], yerr: Any) -> tuple[list[Column], dict[str, Column]]:
+    """Return the two variables, and the readings with their errors. A complex ``yerr`` has the error of each part."""
+    y = readings["y"]
+    if is_streamed(x.values) or is_streamed(y.values):
         raise InputError("Complex data must be in memory. Call .compute() on it.")
-    parts = _parts("y", y)
-    if not parts[0].values.ndim:
+    if not y.values.ndim:
         raise InputError("y must be an array.")
-    count = parts[0].values.shape[-1]
-    data = {"y": _joined(parts, count)}
     if yerr is not None:
-        data["yerr"] = _joined(_parts("yerr", yerr, parts[0]), count)
-    if relative is not None:
-        data["relative"] = _joined([column_of("relative", relative)] * 2, count)
-    return [_joined([x, x], count), Column(PART, np.repeat([0.0, 1.0], count))], data
+        errors = without_uncertainty(unwrap("yerr", yerr, y, difference=True))
+        refuse_ragged(errors)
+        refuse_covariance(errors, y)
+        readings = readings | {"yerr": flat_beside(errors, y)}
+    require_paired([x, *readings.values()])
+    count = y.values.shape[-1]
+    doubled = {key: _doubled(column, count) for key, column in readings.items()}
+    return [_doubled(x, count), Column(PART, np.repeat([0.0, 1.0], count))], doubled
 
 
 def on_their_points(term: SquaresTerm, finding: Finding) -> Finding:

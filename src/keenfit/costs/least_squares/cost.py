@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,25 +13,18 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.least_squares.error_models import LOSSES
 from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.reading import model_and_columns, named_variables, refuse_columns_as_parameters, without_data
-from keenfit.data.arrays import Column, column_of, column_or_stream, is_plain, is_quantity, plain_ratio
+from keenfit.data.arrays import Column, as_given, flat_beside, pure_numbers, variable_beside
 from keenfit.data.covariances import cholesky_of
 from keenfit.data.cubes import in_rows
+from keenfit.data.own_errors import Errors, with_own_errors
 from keenfit.data.partitions import select
 from keenfit.data.points import checked_points, grid_of, reshape
-from keenfit.data.readings import Unpacked, is_uncertain, sides_of, two_sided, unpacked
+from keenfit.data.readings import errors_of, errors_of_y, is_pair, sides_of
 from keenfit.data.selection import Selection
 from keenfit.errors import InputError, suggest
 from keenfit.models.model import Model
 
 T = TypeVar("T", bound=SquaresTerm)
-
-
-def _is_complex(y: Any) -> bool:
-    if isinstance(y, list | tuple):
-        return any(map(_is_complex, y if len(y) and np.ndim(y[0]) else ())) or not {complex, np.complex128}.isdisjoint(
-            map(type, y)
-        )
-    return getattr(getattr(y, "dtype", None), "kind", "") == "c"
 
 
 class LeastSquares(Cost):
@@ -48,7 +42,7 @@ class LeastSquares(Cost):
     yerr
         Their standard deviations, a number or an array; or ``(down, up)``, if they are asymmetric. They are absolute,
         and never rescaled. Without any errors they are estimated from the scatter, and there is no p-value. Arrays of
-        the uncertainties package bring their own, in x or in y.
+        the uncertainties package, NDData and profile histograms bring their own, in x or in y.
     xerr
         Standard deviations of x. Each point's true x is then profiled, which for a line is York's fit.
     covariance
@@ -84,52 +78,49 @@ class LeastSquares(Cost):
     ) -> None:
         if loss not in LOSSES:
             raise InputError(f"There is no loss {loss!r}. {suggest(loss, LOSSES)}")
+        measured = as_given("y", y)
+        if type(x) is tuple:
+            model, x = named_variables(model, x, measured)
+        is_complex = measured.values.dtype.kind == "c"
+        read_variable = partial(variable_beside, measured, uncertain=not is_complex)
+        parsed, axes = model_and_columns(model, x, "x", read_variable, is_grid=xerr is None, is_complex=is_complex)
+        measured = flat_beside(measured, axes[0])
         growth = None
-        if not (is_plain(x) and is_plain(y)) and (is_uncertain(x) or is_uncertain(y)):
-            x, y, yerr, xerr, covariance, growth = unpacked(Unpacked(x, y, yerr, xerr, covariance))
+        if measured.uncertainty is not None or any(axis.uncertainty is not None for axis in axes):
+            yerr, xerr, covariance, growth = with_own_errors(Errors(yerr, xerr, covariance), axes, measured)
+            measured = measured._replace(uncertainty=None)
+            axes = [axis._replace(uncertainty=None) for axis in axes]
+        has_errors = yerr is not None or covariance is not None
+        is_added = relative is not None or scatter is not None
+        has_limits = upper_limits is not None or lower_limits is not None
         if covariance is not None and (yerr is not None or loss != "linear"):
             raise InputError("covariance takes no yerr and no loss. Add the squares of yerr to its diagonal.")
-        has_errors = yerr is not None or covariance is not None
-        is_added, has_limits = (
-            relative is not None or scatter is not None,
-            upper_limits is not None or lower_limits is not None,
-        )
-        if not (has_errors or is_added) and (xerr is not None or has_limits):
+        if has_limits and not (has_errors or is_added):
+            raise InputError("Limits need yerr: the noise that they were set against.")
+        if xerr is not None and not (has_errors or is_added):
             raise InputError(
-                "Limits need yerr: the noise that they were set against."
-                if has_limits
-                else "xerr needs yerr: only their ratio says how much of the scatter belongs to x. If y"
-                " is exact, fit x as a function of y, and use invert()."
+                "xerr needs yerr: only their ratio says how much of the scatter belongs to x. If y is exact, fit x as a"
+                " function of y, and use invert()."
             )
-        if is_quantity(relative):
-            relative = plain_ratio("relative", relative)
-        if isinstance(relative, int | float) and relative >= 1:
-            raise InputError(
-                f"relative is {relative:g}, which is {relative:.0%}. For {relative:g}%, give {relative / 100:g}."
-            )
-        if type(xerr) is tuple and len(xerr) == 2 and np.shape(y)[-1:] != (2,):
-            raise InputError("xerr cannot be asymmetric. Give the mean of its two sides.")
-        if type(x) is tuple:
-            model, x = named_variables(model, x, y)
-        is_complex = _is_complex(y)
-        parsed, axes = model_and_columns(model, x, "x", is_grid=xerr is None, is_complex=is_complex)
+        readings = {"y": measured}
         if is_complex:
             from keenfit.costs.least_squares.complex_data import complex_columns
 
             if xerr is not None or covariance is not None or has_limits:
                 raise InputError("Complex data takes yerr, relative and scatter; but no xerr, covariance or limits.")
-            axes, readings = complex_columns(axes[0], y, yerr, None if isinstance(relative, str) else relative)
+            axes, readings = complex_columns(axes[0], readings | _shares(relative, measured), yerr)
         else:
             refuse_columns_as_parameters(parsed)
-            readings = _readings(y, yerr, relative)
+            if yerr is not None:
+                readings.update(zip(("yerr", "up"), errors_of_y(yerr, measured), strict=False))
+            if relative is not None:
+                readings |= _shares(relative, measured)
         if has_limits:
             if covariance is not None:
                 raise InputError("Limits cannot have a covariance. Put them in a cost of their own, and add that.")
-            readings["side"] = sides_of(upper_limits, lower_limits, readings["y"], readings.get("yerr"))
+            readings["side"] = sides_of(upper_limits, lower_limits, measured, readings.get("yerr"))
         if xerr is not None:
-            if len(axes) > 1:
-                raise InputError("xerr works with one variable only.")
-            readings["xerr"] = column_or_stream("xerr", xerr, axes[0], difference=True)
+            readings["xerr"] = _errors_of_x(xerr, axes, measured)
         if not (is_added or has_limits or "up" in readings):
             term = term_of_points(SquaresTerm, parsed, axes, readings, covariance, loss=loss, scatter=not has_errors)
         elif loss != "linear":
@@ -139,17 +130,23 @@ class LeastSquares(Cost):
         super().__init__(term if growth is None else term.with_growth(growth))
 
 
-def _readings(y: Any, yerr: Any, relative: Any) -> dict[str, Column]:
-    readings = {"y": (measured := column_or_stream("y", y))}
-    if yerr is not None:
-        sides = None if type(yerr) is float else two_sided(yerr, measured)
-        if sides and (column_of("yerr", sides[0], measured, difference=True).values < 0).all():
-            raise InputError("The errors that reach down are negative. Give (down, up) as two lengths, both above 0.")
-        for key, errors in zip(("yerr", "up"), sides or [yerr], strict=False):
-            readings[key] = column_or_stream("yerr", errors, measured, difference=True)
-    if relative is not None and not isinstance(relative, str):
-        readings["relative"] = column_or_stream("relative", relative)
-    return readings
+def _shares(relative: Any, y: Column) -> dict[str, Column]:
+    """Return the column of relative errors, if they are given as numbers and not fitted."""
+    if relative is None or isinstance(relative, str):
+        return {}
+    shares = flat_beside(pure_numbers("relative", relative), y)
+    if not shares.values.ndim and shares.values >= 1:
+        share = float(shares.values)
+        raise InputError(f"relative is {share:g}, which is {share:.0%}. For {share:g}%, give {share / 100:g}.")
+    return {"relative": shares}
+
+
+def _errors_of_x(xerr: Any, axes: list[Column], y: Column) -> Column:
+    if len(axes) > 1:
+        raise InputError("xerr works with one variable only.")
+    if is_pair(xerr, y):
+        raise InputError("xerr cannot be asymmetric. Give the mean of its two sides.")
+    return errors_of("xerr", xerr, axes[0])
 
 
 def _gaussian_term(

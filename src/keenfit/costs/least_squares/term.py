@@ -28,8 +28,8 @@ from keenfit.costs.simulation import Simulates
 from keenfit.costs.term import Extent, Family, HasImage, Likelihood, Parameters
 from keenfit.data import arrays
 from keenfit.data.arrays import Column
+from keenfit.data.own_errors import Growth
 from keenfit.data.points import checked_points, reshape
-from keenfit.data.readings import Growth
 from keenfit.data.selection import Selection
 from keenfit.engine.ir.graph import Array, Node
 from keenfit.engine.ir.operation import Op
@@ -86,7 +86,8 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
     def with_model(self, model: Model) -> Self:
         term = self
         if model.root.op is Op.OPAQUE:
-            model.functions[0].unit = self.measured.unit
+            unit = self.measured.unit
+            model.functions[0].unit = None if isinstance(unit, str) else unit
             if self.grid and not self.has_xerr:
                 model, places = replace(model, grid=self.grid), self.grid.places
                 kept = places if self.data.kept is None else np.ascontiguousarray(places[..., self.data.kept])

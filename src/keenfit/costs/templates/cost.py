@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from keenfit.containers.units import are_the_same
 from keenfit.costs.cost import Cost
 from keenfit.costs.templates.template_set import TemplateSet
 from keenfit.costs.templates.term import TemplatesTerm
@@ -69,7 +70,11 @@ class Templates(Cost):
             raise InputError(f"There is no method {method!r}. {suggest(method, METHODS)}")
         names, variances = _names_of(templates), _variances_of(variances, _names_of(templates))
         sources = [source_of("counts", counts, None if "counts" in names else variances.get("counts"))]
-        sources += [source_of(name, templates[name], variances.get(name), exact=method == "fixed") for name in names]
+        for name in names:
+            source = source_of(name, templates[name], variances.get(name), exact=method == "fixed")
+            sources.append(source._replace(is_data=False))
+        if scale is not None:
+            _require_one_unit([source.counts for source in sources])
         (data, *made), binning = histograms_of(sources, edges)
         for one in made:
             arrays.same_length(data.counts, one.counts)
@@ -113,6 +118,17 @@ class Templates(Cost):
         else:
             term = replace(term, bad_rows=term.bad_rows | _unusable_rows(term))
         super().__init__(term)
+
+
+def _require_one_unit(histograms: list[Column]) -> None:
+    """Refuse templates that keep their normalisation, unless they are in the unit of the data and of each other."""
+    with_units = [one for one in histograms if one.unit is not None]
+    for other in with_units[1:]:
+        if not are_the_same(other.unit, with_units[0].unit):
+            raise InputError(
+                f"{with_units[0].name} and {other.name} have different units, and with scale= a template keeps its"
+                " normalisation. Convert them to one unit."
+            )
 
 
 def _morphing(

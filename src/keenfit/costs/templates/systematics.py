@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keenfit.data.arrays import Column, in_unit_of, number_of, refuse_masked
+from keenfit.containers.refusals import refuse_masked
+from keenfit.containers.units import in_unit_of
+from keenfit.data.arrays import Column, number_of
 from keenfit.data.bin_axes import Binning
 from keenfit.data.histograms import histogram_in, source_of
 from keenfit.engine.ir.graph import Array

@@ -9,16 +9,26 @@ from typing import Any
 
 import numpy as np
 
+from keenfit.containers.units import without_scale
 from keenfit.costs.cost import Cost
 from keenfit.costs.reading import Reading, model_and_columns
 from keenfit.costs.unbinned.term import EventsTerm
 from keenfit.data import arrays
 from keenfit.data.arrays import Column
-from keenfit.data.events import checked_events, checked_samples, joined_rows, ranges_of
+from keenfit.data.events import (
+    checked_events,
+    checked_samples,
+    events_inputs,
+    events_of,
+    has_rows,
+    ranges_of,
+    with_columns_flat,
+)
 from keenfit.data.partitions import select
-from keenfit.data.ranges import describe, intervals_of
+from keenfit.data.ranges import describe, intervals_of, places_across
+from keenfit.data.selection import Selection
 from keenfit.engine.ir.graph import Array
-from keenfit.errors import InputError
+from keenfit.errors import InputError, listed
 from keenfit.models.normalisation.quadrature import Intervals
 from keenfit.models.prediction import Prediction
 
@@ -32,7 +42,7 @@ class Unbinned(Cost):
         A density, as a NumPy function, a formula or an expression. It is normalised on the range.
     events
         An array; or a mapping or data frame whose keys name several variables. For ``fit_many``, a list of arrays.
-        Dask columns and large memory maps are read in pieces.
+        Dask columns and large memory maps are read in pieces. In a sum of costs, a sample may be empty.
     range
         Where the sample was cut: ``(low, high)``, whose ends may be infinite, or a list of intervals for sidebands.
         With several variables, a mapping from each to its range. Events outside are left out and counted.
@@ -68,21 +78,13 @@ class Unbinned(Cost):
         normalise: Any = None,
         normalise_weights: Any = None,
     ) -> None:
-        lengths: dict[str, Array] = {}
-
-        def joined(name: str, value: Any) -> Column:
-            column, sizes = joined_rows(name, value)
-            if sizes is not None:
-                lengths[name] = sizes
-            return column
-
         known, columns = [given] if isinstance(given, str) else list(given), arrays.column_names(events) or ()
         fitted: tuple[str, ...] = ()
         if columns:
             apart = [*known, *(categories if isinstance(categories, Mapping) else ())]
             ranged = range if isinstance(range, Mapping) and normalise is None else columns
             fitted = tuple([name for name in columns if name in ranged and name not in apart])
-        parsed, axes = model_and_columns(model, events, "events", joined, fitted=fitted)
+        parsed, axes = model_and_columns(model, events, "events", events_of, fitted=fitted)
         kind, simulation = EventsTerm, None
         if normalise is not None:
             from keenfit.costs.unbinned.simulated import SimulatedTerm, read_simulation
@@ -99,37 +101,57 @@ class Unbinned(Cost):
             intervals = ranges_of(parsed.variables, axes, range, known, columns, categories)
         data = {f"x{k}": axis for k, axis in enumerate(axes)}
         if weights is not None:
-            data["weights"] = joined("weights", weights)
-        if lengths:
-            selection = checked_samples(intervals, data, lengths)
-        else:
-            selection = select(data, partial(checked_events, intervals))
+            data["weights"] = without_scale(events_of("weights", weights))
+        selection = _selection(intervals, data)
         inputs = selection.inputs
-        if not inputs.length:
-            raise InputError(_none_inside(axes[0], intervals))
-        if selection.batch is None and not inputs.scalars["events"] > 0:
-            raise InputError(f"The weights add up to {inputs.scalars['events']:g}; their sum must be above 0.")
-        if selection.partitions:
-            selection = selection._replace(
-                inputs=inputs.updated(gain=inputs.scalars["events"] / inputs.scalars["squares"])
+        why_empty = "" if inputs.length else _none_inside(axes[0], intervals)
+        if why_empty and known:
+            raise InputError(
+                f"{why_empty} Without events nothing says which values {listed(known)} has, so write a typical number"
+                " in its place in this part's model, and leave out given=."
             )
         anchors: tuple[Array, ...] = ()
         extents = {}
         for k, ranges in enumerate(intervals):
             x = inputs.columns[f"x{k}"]
-            anchors += (arrays.quantiles(x),)
+            anchors += (arrays.quantiles(x) if x.size else places_across(ranges),)
             if not (ranges or selection.partitions):
                 extents[k] = float(x.min()), float(x.max())
         asked = Reading(
             Prediction(parsed, "density", intervals, anchors=anchors, simulation=simulation), extended, extents
         )
-        term = kind.of(asked, selection, axes, notes=selection.notes("events"))
+        term = kind.of(asked, selection, axes, notes=selection.notes("events"), why_empty=why_empty)
+        if why_empty and weights is not None:
+            term = replace(term, lacks_weights=True)
         if selection.bad_rows is not None and not term.prediction.extended:  # only a yield is measured by no events
             term = replace(term, data=selection._replace(bad_rows=selection.bad_rows | (inputs.scalars["events"] == 0)))
         super().__init__(term)
 
 
+def _selection(intervals: tuple[Intervals, ...], data: dict[str, Column]) -> Selection:
+    """Return the events that lie in the range: of one sample, which may be empty, or of a batch."""
+    if has_rows(data):
+        data = with_columns_flat(data)
+    if has_rows(data):
+        return checked_samples(intervals, data)
+    selection = select(data, partial(checked_events, intervals))
+    inputs = selection.inputs
+    if not inputs.length:
+        nothing = {key: inputs.columns[key] for key in data if key != "weights"}
+        return selection._replace(inputs=events_inputs(nothing, None))
+    if not inputs.scalars["events"] > 0:
+        raise InputError(f"The weights add up to {inputs.scalars['events']:g}; their sum must be above 0.")
+    if selection.partitions:
+        return selection._replace(inputs=inputs.updated(gain=inputs.scalars["events"] / inputs.scalars["squares"]))
+    return selection
+
+
 def _none_inside(axis: Column, intervals: tuple[Intervals, ...]) -> str:
+    """Return the message for a sample that has no event in its range."""
+    if not arrays.is_streamed(axis.values) and not axis.values.size:
+        return (
+            f"{axis.name} is empty. Such a sample may be a part of a sum. Alone, fit Binned(model, [0], (low, high))."
+        )
     message = f"No event lies in the range {' × '.join(describe(ranges) for ranges in intervals if ranges)}"
     if arrays.is_streamed(axis.values) or not np.isfinite(axis.values).any():
         return message + "."

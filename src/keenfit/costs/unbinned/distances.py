@@ -27,6 +27,9 @@ def equally_filled_bins(term: EventsTerm, toys: EventsTerm) -> dict[int, Panels]
             continue
         x = toys.inputs.columns[f"x{k}"]
         both = np.append(x, term.inputs.columns[f"x{k}"])
+        if not both.size:  # neither an empty part of a sum nor its toys have an event to go by
+            bins[k] = Panels(*term.bins(k, _FINE))
+            continue
         lows, highs = np.clip(
             np.array(term.prediction.intervals[k]).T, both.min() - np.ptp(both), both.max() + np.ptp(both)
         )
@@ -71,7 +74,8 @@ def _joint_deviance(term: EventsTerm, values: Array, bins: dict[int, Panels]) ->
     cell = cell_numbers(term.inputs.columns, bins, np.repeat(np.arange(len(values)), np.diff(offsets)))
     means = term.joint_means(values, bins)
     counts = np.bincount(cell, minlength=means.size).reshape(means.shape)
-    scale = counts.sum(axis=1, keepdims=True) / means.sum(axis=1, keepdims=True)
+    seen = counts.sum(axis=1, keepdims=True)
+    scale = np.divide(seen, means.sum(axis=1, keepdims=True), out=np.zeros(seen.shape), where=seen > 0)
     return np.asarray(poisson.deviances(counts, means * scale).sum(axis=1))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from keenfit.containers.unwrapping import is_array
 from keenfit.costs.efficiency import binomial
 from keenfit.costs.panels.counts import ShownBins, density_panel, grid_across
 from keenfit.costs.panels.records import Dots, Line, Panel, View
@@ -155,8 +156,8 @@ def _bins(term: EventsTerm, estimate: Estimate, k: int, bins: Any, logx: bool, c
     if logx and extent[0, 0] <= 0:
         x = term.inputs.columns[f"x{k}"]
         extent[0, 0] = x[x > 0].min() if x.max() > 0 else extent[0, 0]
-    if np.ndim(bins):
-        edges = checked_edges(bins).values
+    if is_array(bins):
+        edges = checked_edges(bins, term.axes[k]).values
         extent = np.array(term.prediction.intervals[k])
     else:
         bins = _bin_count(term, estimate, k, extent, coarser) if bins is None else bins

@@ -25,6 +25,7 @@ from keenfit.data import arrays
 from keenfit.data.arrays import Column, column_of
 from keenfit.data.events import checked_events, events_inputs
 from keenfit.data.filling import fill
+from keenfit.data.pairing import require_paired
 from keenfit.data.ranges import inside, intervals_of
 from keenfit.engine.ir.graph import ONE, Array, Node, sum_of
 from keenfit.engine.runtime.caches import lazy
@@ -72,6 +73,8 @@ def read_simulation(
     }
     if weights is not None:
         data["weights"] = column_of("normalise_weights", events[weights] if isinstance(weights, str) else weights)
+    data = {key: arrays.flattened(column) for key, column in data.items()}
+    require_paired(data.values())
     if any(column.values.ndim != 1 for column in data.values()):
         raise InputError("The simulated events must be flat arrays: one sample serves all rows.")
     if ranges is not None and not isinstance(ranges, Mapping):

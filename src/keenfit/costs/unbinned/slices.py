@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from keenfit.containers.refusals import plain_numbers
 from keenfit.costs.panels.records import View
 from keenfit.costs.unbinned.given import typical_values
 from keenfit.costs.unbinned.term import EventsTerm
@@ -33,7 +34,7 @@ def cuts_of(term: EventsTerm, where: Mapping[str, Any]) -> Cuts:
         k = _axis(term, "where", name)
         is_value = np.isscalar(value) or (is_discrete(term.prediction.intervals[k]) and not isinstance(value, tuple))
         cuts[k] = (
-            categories_of(name, np.atleast_1d(value))
+            categories_of(name, np.atleast_1d(plain_numbers(f"where[{name!r}]", value)))
             if is_value
             else intervals_of(f"where[{name!r}]", value, term.axes[k])
         )

@@ -60,6 +60,7 @@ _CHANCE_MISFIT = 2.0  # standard deviations; up to here a rough integral over th
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Objects, Remarks, PlotsSlices):
     on_grid: bool = False  # the events are the weighted nodes of a quadrature rule, not a sample
+    lacks_weights: bool = False  # it was given weights, but has no event to show how large they are
 
     @property
     def weighted(self) -> bool:

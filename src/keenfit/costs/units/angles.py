@@ -36,6 +36,8 @@ Terms = list[tuple[float, Node]]
 
 def radians_in(unit: Any) -> float | None:
     """None unless it is a unit of angle."""
+    if isinstance(unit, str):
+        return None
     if hasattr(unit, "magnitude"):
         base = unit.to_base_units()
         return float(base.magnitude) if f"{base.units:D}" == "radian" else None

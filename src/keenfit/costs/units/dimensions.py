@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from keenfit.containers.units import are_the_same
 from keenfit.costs.least_squares.gaussian import GaussianTerm
 from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.modelled import ModelTerm
@@ -64,6 +65,8 @@ def _compare(first_number: int, first: ModelTerm, number: int, part: ModelTerm, 
 
 
 def _name(unit: Any) -> str:
+    if isinstance(unit, str):
+        return unit
     return f"{unit.units:D}" if hasattr(unit, "magnitude") else str(unit.unit)
 
 
@@ -71,6 +74,8 @@ def _log_ratio(unit: Any, other: Any) -> float | None:
     """None if one cannot be converted to the other. Another origin, as of °C and K, counts as some other scale."""
     if unit is None or other is None:
         return None
+    if isinstance(unit, str) or isinstance(other, str):  # two names that differ may stand for any two scales
+        return 0.0 if are_the_same(unit, other) else 1.0
     try:
         if pint := [type(one) for one in (unit, other) if hasattr(one, "magnitude")]:  # it reads astropy's names too
             zero, one = (pint[0](value, _name(unit)).to(_name(other)).magnitude for value in (0.0, 1.0))

@@ -6,17 +6,20 @@ import itertools
 import math
 import warnings
 from collections.abc import Callable
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from keenfit.containers.refusals import refuse_complex, refuse_ragged
+from keenfit.containers.unwrapping import unwrap
 from keenfit.costs.binned.poisson import confidence
 from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.data import arrays
 from keenfit.data.arrays import Column, column_of
+from keenfit.data.own_errors import own_errors
+from keenfit.data.pairing import require_paired
 from keenfit.data.ranges import intervals_of
-from keenfit.data.readings import is_uncertain
+from keenfit.data.readings import errors_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import FitWarning, InputError, listed
 from keenfit.inference.records import Part, Record
@@ -37,20 +40,25 @@ def _degrees_of_freedom(record: Record, part: Part) -> float:
     return float(fit.dofs[places].min())
 
 
-def _in_unit_of_y(record: Record, part: Part, name: str, given: Any, difference: bool = False) -> Column:
+def _like_y(record: Record, part: Part) -> Column:
+    """Return the column whose unit a new reading is converted to."""
     term = record.chosen_part(part)[0] if record.has_data else None
-    like = term.measured if isinstance(term, SquaresTerm) else Column("the saved result", np.empty(0))
-    return column_of(name, given, like if arrays.is_quantity(given) else None, difference=difference)
+    return term.measured if isinstance(term, SquaresTerm) else Column("the saved result", np.empty(0))
 
 
-def _own_errors(record: Record, part: Part, x: Array, y: Array, yerr: Any) -> Array:
-    """Of new readings: as they are given, or like those of the data."""
-    if yerr is not None:
-        errors = _in_unit_of_y(record, part, "yerr", yerr, difference=True)
-        arrays.refuse(errors, ~(errors.values >= 0), "; it must be 0 or more.")
-        if errors.values.size not in (1, y.size):
-            raise InputError(f"yerr has {errors.values.size} values, for {y.size} readings.")
-        return np.ravel(errors.values)
+def _given_errors(record: Record, part: Part, yerr: Any, readings: Column) -> Array:
+    """Return the errors of new readings, one for all or one for each. A masked one is NaN."""
+    errors = errors_of("yerr", yerr, readings._replace(name="y", unit=_like_y(record, part).unit))
+    errors = column_of("yerr", errors.values) if arrays.is_streamed(errors.values) else errors
+    arrays.refuse(errors, ~(errors.values >= 0), "; it must be 0 or more.")
+    if errors.values.size not in (1, readings.values.size):
+        raise InputError(f"yerr has {errors.values.size} values, for {readings.values.size} readings.")
+    require_paired([readings, errors])
+    return np.ravel(errors.values if errors.mask is None else np.where(errors.mask, np.nan, errors.values))
+
+
+def _errors_like_the_data(record: Record, part: Part, x: Array, y: Array) -> Array:
+    """Return the errors that new readings at these points would have."""
     summary = None if record.has_data and record.estimate.blocks is None else record.summary
     if summary and summary.statistic == "sum of squares" and summary.quality.ndof:
         return np.full(y.size, math.sqrt(summary.fmin / summary.quality.ndof))
@@ -84,9 +92,15 @@ def band(record: Record, part: Part, x: Any, cl: float | None, prediction: bool,
         if np.iscomplexobj(y) or curve.prediction.kind != "curve":
             raise InputError("A new reading belongs to a fit of real points: LeastSquares or Counts.")
         is_plain = len(curve.prediction.intervals) == 1 and arrays.column_names(x) is None
-        places = column_of("x", x, propagation.like_variable(curve, 0)).values if is_plain else np.full(y.shape, np.nan)
-        width = np.hypot(width, np.broadcast_to(_own_errors(record, part, places, y, yerr), y.size).reshape(y.shape))
-        width = np.hypot(width, _rises(record, part, places)) if is_plain and yerr is None else width
+        points = Column("x", np.full(y.shape, np.nan))
+        if is_plain:
+            points = column_of("x", x, propagation.like_variable(curve, 0))
+        if yerr is None:
+            noise = _errors_like_the_data(record, part, points.values, y)
+        else:
+            noise = _given_errors(record, part, yerr, points)
+        width = np.hypot(width, np.broadcast_to(noise, y.size).reshape(y.shape))
+        width = np.hypot(width, _rises(record, part, points.values)) if is_plain and yerr is None else width
     elif yerr is not None:
         raise InputError("yerr is the error of a new reading, so it needs prediction=True.")
     if cl is None:
@@ -161,13 +175,15 @@ def _roots(curve: Callable[[Array], Array], y: Array, span: tuple[float, float] 
 @np.errstate(all="ignore")
 def invert(record: Record, part: Part, y: Any, yerr: Any, within: Any) -> tuple[Array, Array]:
     own, estimate = record.curve(part), record.true_estimate
-    if yerr is None and hasattr(y, "std_dev"):
-        y, yerr = y.nominal_value, y.std_dev
-    elif yerr is None and is_uncertain(y):
-        y, yerr = (np.vectorize(attrgetter(name))(y) for name in ("nominal_value", "std_dev"))
     if own.prediction.kind != "curve" or len(own.prediction.intervals) > 1:
         raise InputError("invert needs a real curve in one variable.")
-    given = _in_unit_of_y(record, part, "y", y)
+    given = unwrap("y", y, _like_y(record, part))
+    refuse_ragged(given)
+    refuse_complex(given)
+    if given.uncertainty is not None:
+        if yerr is not None:
+            raise InputError("y has uncertainties of its own. Leave out yerr.")
+        yerr = own_errors(given, "yerr")
     readings = np.ravel(given.values if given.mask is None else np.where(given.mask, np.nan, given.values))
 
     def curve(x: Array) -> Array:
@@ -184,6 +200,8 @@ def invert(record: Record, part: Part, y: Any, yerr: Any, within: Any) -> tuple[
     step = _STEP * (np.minimum(span[1] - span[0], np.maximum(abs(x), 1e-3 * (span[1] - span[0]))) if span else abs(x))
     slope = np.fmax(*(abs(curve(x + side * step) - readings) for side in (1, -1))) / step
     slope = np.where(np.isnan(both := abs(curve(x + step) - curve(x - step))), slope, both / (2 * step))
-    spread = np.hypot(propagation.band(own, estimate, x), _own_errors(record, part, x, readings, yerr))
-    shape = np.shape(y) if np.isscalar(y) or arrays.is_quantity(y) else given.values.shape
-    return x.reshape(shape), (spread / slope).reshape(shape)
+    noise = (
+        _errors_like_the_data(record, part, x, readings) if yerr is None else _given_errors(record, part, yerr, given)
+    )
+    spread = np.hypot(propagation.band(own, estimate, x), noise)
+    return x.reshape(given.values.shape), (spread / slope).reshape(given.values.shape)

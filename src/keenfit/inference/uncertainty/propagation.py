@@ -12,6 +12,7 @@ from keenfit.costs.reports import HasSamples
 from keenfit.costs.term import Term
 from keenfit.data import arrays
 from keenfit.data.arrays import Column, column_of
+from keenfit.data.pairing import require_paired
 from keenfit.data.ranges import intervals_of
 from keenfit.engine.ir.graph import Array, Node, parameter, walk
 from keenfit.errors import InputError, suggest
@@ -49,6 +50,7 @@ def _at_points(curve: Curve, x: Any, theta: Array, job: Callable[[Prediction, Ma
     given = [
         column_of(name, x if keys is None else x[name], like_variable(curve, k)) for k, name in enumerate(variables)
     ]
+    require_paired(given)
     values = np.broadcast_arrays(*[column.values for column in given])
     points = {f"x{k}": array.ravel() for k, array in enumerate(values)}
     if model.is_complex:

@@ -15,7 +15,7 @@ from keenfit.engine.runtime.caches import LARGE, cached
 from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
 from keenfit.models.shape import FACTORIES, SPELLINGS, Feature, Role, Shape, Span, constructor, shape_node, spell_shape
-from keenfit.models.shapes.tabulated import MOST_BINS, checked_histogram, flat_numbers, has_unit
+from keenfit.models.shapes.tabulated import MOST_BINS, checked_histogram, flat_column, flat_numbers, paired_numbers
 from keenfit.models.shapes.two_way import entry
 
 _FEWEST_EVENTS, _MOST_MORPHED = 20, 64
@@ -34,10 +34,9 @@ def kde(events: Any, weights: Any = None, *, bandwidth: float | None = None, of:
     """
     from keenfit.models.shapes.smoothing import smoothed
 
-    if has_unit(events):
-        raise InputError("The events of kde have a unit. Give plain numbers, in the unit of the data.")
-    x = flat_numbers("events", events, "kde")
-    weights = np.ones(len(x)) if weights is None else flat_numbers("weights", weights, "kde")
+    sample = flat_column("events", events, "kde")
+    weights = np.ones(len(sample.values)) if weights is None else weights
+    x, weights = paired_numbers(sample, flat_column("weights", weights, "kde", any_unit=True))
     if len(weights) != len(x):
         raise InputError(f"kde has {len(x):,} events but {len(weights):,} weights.")
     x, weights = x[weights != 0], weights[weights != 0]
@@ -51,7 +50,9 @@ def kde(events: Any, weights: Any = None, *, bandwidth: float | None = None, of:
 @constructor
 def interpolated(points: Any, heights: Any, *, of: Any = None) -> Expression:
     """A density that runs straight from each of these points to the next, and is 0 outside them."""
-    x, y = flat_numbers("points", points, "interpolated"), flat_numbers("heights", heights, "interpolated")
+    x, y = paired_numbers(
+        flat_column("points", points, "interpolated"), flat_column("heights", heights, "interpolated", any_unit=True)
+    )
     if not 2 <= len(x) == len(y) <= MOST_BINS or (np.diff(x) <= 0).any():
         raise InputError(f"interpolated needs from 2 to {MOST_BINS:,} points that increase, and a height for each.")
     if (y < 0).any() or not y.any():

@@ -8,6 +8,10 @@ from typing import Any
 import numpy as np
 
 from keenfit.containers import uhi
+from keenfit.containers.column import Column
+from keenfit.containers.labels import conflict, other_index
+from keenfit.containers.refusals import exact_column, refuse_masked
+from keenfit.containers.unwrapping import is_array
 from keenfit.engine.ir.graph import ONE, ZERO, Array, Node, lookup, make, where
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.printing import numbers
@@ -48,9 +52,13 @@ def _of_two_variables(counts: Any, edges: Any, of: Sequence[Any]) -> Expression:
         counts, *edges = counts
     if len(of) != 2 or not isinstance(edges, tuple | list) or len(edges) != 2 or not all(map(np.ndim, edges)):
         raise InputError("A histogram of two variables needs two names in of=, and a pair of arrays of edges.")
-    rows = [flat_numbers("counts", row) for row in (counts.to_numpy() if hasattr(counts, "to_numpy") else counts)]
-    if len({*map(len, rows)}) != 1 or (contents := np.array(rows)).size > MOST_BINS:
+    table = exact_column("The table of counts of histogram", counts)
+    refuse_masked(table, "Give 0 for an empty bin.")
+    contents = table.values
+    if contents.ndim != 2 or contents.size > MOST_BINS:
         raise InputError(f"The counts of histogram must be a table of at most {MOST_BINS:,} bins.")
+    if [axis.dimension for axis in table.labels] == list(map(str, of))[::-1]:
+        raise InputError("The dimensions of the counts of histogram are not in the order of of=. Transpose them.")
     if (negative := np.argwhere(contents < 0)).size:
         raise InputError(
             f"The counts of histogram are negative at index {tuple(negative[0].tolist())}. Merge bins until none is."
@@ -64,12 +72,12 @@ def checked_histogram(counts: Any, edges: Any = None) -> tuple[Array, Array]:
     if uhi.is_uhi(counts):
         counts, edges = _from_uhi(counts, edges)
     elif edges is None:
-        if not (isinstance(counts, tuple | list) and len(counts) == 2 and np.ndim(counts[0])):
+        if not (isinstance(counts, tuple | list) and len(counts) == 2 and is_array(counts[0])):
             raise InputError("histogram needs counts and edges, the pair from np.histogram, or a UHI histogram.")
         counts, edges = counts
-    if has_unit(edges):
-        raise InputError("The edges of histogram have a unit. Give plain numbers, in the unit of the data.")
-    contents, ends = flat_numbers("counts", counts), flat_numbers("edges", edges)
+    ends = flat_numbers("edges", edges)
+    heights = flat_column("counts", counts, "histogram", any_unit=True)
+    contents = heights.values
     if len(contents) > MOST_BINS:
         raise InputError(f"histogram takes at most {MOST_BINS:,} bins, not {len(contents):,}.")
     if len(ends) != len(contents) + 1:
@@ -78,7 +86,7 @@ def checked_histogram(counts: Any, edges: Any = None) -> tuple[Array, Array]:
         )
     if (falling := np.flatnonzero(np.diff(ends) <= 0)).size:
         raise InputError(f"The edges of histogram must increase, and do not at index {falling[0] + 1}.")
-    refuse_shuffled("the counts of histogram", getattr(counts, "index", None), ends)
+    refuse_shuffled("the counts of histogram", heights.labels[0].index if heights.labels else None, ends)
     if (negative := np.flatnonzero(contents < 0)).size:
         raise InputError(f"The counts of histogram are negative at index {negative[0]}. Merge bins until none is.")
     if not contents.any():
@@ -105,12 +113,6 @@ def _from_uhi(source: Any, edges: Any) -> tuple[Any, Any]:
     return counts, own if edges is None else edges
 
 
-def has_unit(values: Any) -> bool:
-    if isinstance(values, list | tuple):
-        return any(map(has_unit, values))
-    return hasattr(values, "magnitude") or getattr(values, "unit", None) is not None
-
-
 def refuse_shuffled(name: str, index: Any, edges: Array) -> None:
     """value_counts orders a Series by frequency. But its index may also be the row numbers of a sorted table."""
     if getattr(index, "is_monotonic_increasing", True) or len(index) != len(edges) - 1:
@@ -127,15 +129,30 @@ def refuse_shuffled(name: str, index: Any, edges: Array) -> None:
 
 
 def flat_numbers(name: str, values: Any, owner: str = "histogram") -> Array:
-    try:
-        array = np.ma.filled(np.ma.asarray(getattr(values, "magnitude", values), dtype=np.float64), np.nan)
-    except (TypeError, ValueError):
-        raise InputError(f"The {name} of {owner} must be numbers.") from None
-    if array.ndim != 1:
-        raise InputError(f"The {name} of {owner} must be a flat list, not of shape {array.shape}.")
-    if (bad := np.flatnonzero(~np.isfinite(array))).size:
-        raise InputError(f"The {name} of {owner} are masked or not finite at index {bad[0]}.")
-    return np.asarray(array)
+    """Return plain numbers that define a shape."""
+    return flat_column(name, values, owner).values
+
+
+def flat_column(name: str, values: Any, owner: str, *, any_unit: bool = False) -> Column:
+    """Return numbers that define a shape, with their index. Heights may have ``any_unit``, since it is normalised."""
+    data = exact_column(f"The list of {name} of {owner}", values)
+    if not any_unit and not isinstance(data.unit, str | None):
+        raise InputError(f"The {name} of {owner} have a unit. Give plain numbers, in the unit of the data.")
+    if data.values.ndim != 1:
+        raise InputError(
+            f"The {name} of {owner} must be a flat list, not of shape {data.values.shape}. Use np.ravel()."
+        )
+    is_bad = ~np.isfinite(data.values) if data.mask is None else ~np.isfinite(data.values) | data.mask
+    if is_bad.any():
+        raise InputError(f"The {name} of {owner} are masked or not finite at index {np.argmax(is_bad)}.")
+    return data
+
+
+def paired_numbers(first: Column, other: Column) -> tuple[Array, Array]:
+    """Return the values of two flat columns, unless their indexes say that they do not belong together."""
+    if any(map(conflict, first.labels, other.labels)):
+        raise other_index(first.name, other.name[0].lower() + other.name[1:])
+    return first.values, other.values
 
 
 @cached(LARGE)
