@@ -13,15 +13,17 @@ from keenfit.files.reading import read
 TABLE = {(row, column): row + 1.5 * column for row in range(4) for column in range(2)}
 
 
-def write_xlsx(path, cells):
+def write_xlsx(path, cells, hidden=()):
     book = openpyxl.Workbook()
     book.active.title = "data"
     for (row, column), value in cells.items():
         book.active.cell(row + 1, column + 1, value)
+    for row in hidden:
+        book.active.row_dimensions[row + 1].hidden = True
     book.save(path)
 
 
-def write_ods(path, cells):
+def write_ods(path, cells, hidden=(), how='<table:table-row table:visibility="filter">{}</table:table-row>'):
     def empty(kind, count):
         return f'<table:table-{kind} table:number-{kind.replace("cell", "column")}s-repeated="{count}">' * (count > 0)
 
@@ -29,12 +31,12 @@ def write_ods(path, cells):
     for row in sorted({row for row, _ in cells}):
         if gap := empty("row", row - last_row - 1):
             body += f"{gap}<table:table-cell/></table:table-row>"
-        body, last_row, last_column = body + "<table:table-row>", row, -1
+        above, body, last_row, last_column = body, "", row, -1
         for column in sorted(column for each, column in cells if each == row):
             body += empty("cell", column - last_column - 1).replace(">", "/>")
             body += f'<table:table-cell office:value-type="float" office:value="{cells[row, column]}"/>'
             last_column = column
-        body += "</table:table-row>"
+        body = above + (how if row in hidden else "<table:table-row>{}</table:table-row>").format(body)
     # As LibreOffice pads a sheet whose cells have a style.
     body += f"{empty('row', 1_000_000)}{empty('cell', 1024).replace('>', '/>')}</table:table-row>"
     with zipfile.ZipFile(path, "w") as archive:
@@ -48,7 +50,34 @@ def write_ods(path, cells):
         )
 
 
-def write_xls(path, cells, small=False):
+def write_ods_groups(path, cells, hidden):
+    how = '<table:table-row-group table:display="false"><table:table-row>{}</table:table-row></table:table-row-group>'
+    write_ods(path, cells, hidden, how)
+
+
+def write_xlsb(path, cells, hidden):
+    def record(kind, data=b""):
+        return bytes([kind] if kind < 128 else [kind % 128 + 128, kind // 128]) + bytes([len(data)]) + data
+
+    def wide(text):
+        return struct.pack("<I", len(text)) + text.encode("utf-16-le")
+
+    rows = b""
+    for row in sorted({row for row, _ in cells}):
+        rows += record(0, struct.pack("<2IH3BI", row, 0, 300, 0, 0x10 * (row in hidden), 0, 0))
+        rows += b"".join(record(5, struct.pack("<2Id", at[1], 0, cells[at])) for at in sorted(cells) if at[0] == row)
+    with zipfile.ZipFile(path, "w") as archive:
+        link = '<Relationships><Relationship Id="{}" Type="{}" Target="{}"/></Relationships>'
+        office = "http://schemas.openxmlformats.org/officeDocument/2006/relationships/"
+        archive.writestr("_rels/.rels", link.format("r", office + "officeDocument", "xl/workbook.bin"))
+        archive.writestr("xl/_rels/workbook.bin.rels", link.format("r1", office + "worksheet", "worksheets/sheet1.bin"))
+        sheet = record(156, bytes(8) + wide("r1") + wide("data"))
+        archive.writestr("xl/workbook.bin", record(131) + record(143) + sheet + record(144) + record(132))
+        extent = record(148, struct.pack("<4I", 0, max(cells)[0], 0, 1))
+        archive.writestr("xl/worksheets/sheet1.bin", record(129) + extent + record(145) + rows + record(146))
+
+
+def write_xls(path, cells, hidden=(), small=False):
     def record(kind, data=b""):
         return struct.pack("<2H", kind, len(data)) + data
 
@@ -61,6 +90,7 @@ def write_xls(path, cells, small=False):
         return struct.pack("<64sHBB3i36xiQ", name, len(name), kind, 1, -1, -1, child, start, size)
 
     numbers = b"".join(record(0x203, struct.pack("<3Hd", *cell, 0, value)) for cell, value in sorted(cells.items()))
+    numbers = b"".join(record(0x208, struct.pack("<8H", row, 0, 2, 255, 0, 0, 0x120, 0)) for row in hidden) + numbers
     stream = globals_(len(globals_(0))) + record(0x809, struct.pack("<2H12x", 0x600, 16)) + numbers + record(0xA)
     header = struct.pack(
         "<8s16x5H6x9i109i", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", 0x3E, 3, 0xFFFE, 9, 6,
@@ -137,6 +167,37 @@ def test_a_workbook_cut_short(tmp_path, write):
     write(path := tmp_path / "book", TABLE)
     path.write_bytes(path.read_bytes()[:600])
     with pytest.raises(InputError, match="cannot be read as a spreadsheet"):
+        read(path)
+
+
+def test_a_zeroed_block_in_an_xls_file(tmp_path):
+    write_xls(path := tmp_path / "book", {(row, 0): row for row in range(99)})
+    contents = path.read_bytes()
+    path.write_bytes(contents[:2048] + bytes(512) + contents[2560:])
+    with pytest.raises(InputError, match=r"damaged.*zeros"):
+        read(path)
+
+
+@pytest.mark.parametrize("write", [write_xlsx, write_ods, write_ods_groups, write_xls, write_xlsb])
+@pytest.mark.parametrize("hidden", [[0], [5, 6, 7, 8], [1, 3, 14], [13, 14]])
+def test_hidden_rows_are_left_out_and_leave_no_gap(tmp_path, write, hidden):
+    values = [(7 * row) % 11 + 0.5 for row in range(15)]
+    cells = {(row, column): values[row] + column for row in range(15) for column in range(2)}
+    write(path := tmp_path / "book", cells, hidden)
+    table = read(path)
+    visible = [row for row in range(15) if row not in hidden]
+    assert table[1].tolist() == [values[row] for row in visible]
+    assert [table.line(row) - 1 for row in range(table.rows)] == visible
+    [note] = table.notes
+    assert note.startswith(f"{len(hidden)} hidden row")
+
+
+def test_a_hidden_header_still_names_the_columns(tmp_path):
+    cells = {(0, 0): "t", (0, 1): "v", (5, 0): "oops", (5, 1): "bad"} | {(r + 1, c): v for (r, c), v in TABLE.items()}
+    write_xlsx(path := tmp_path / "book", cells, [0, 5])
+    assert read(path)["t"].tolist() == [0, 1, 2, 3]
+    write_xlsx(path, cells, range(6))
+    with pytest.raises(InputError, match="except hidden"):
         read(path)
 
 

@@ -1,6 +1,7 @@
-"""How far a workbook's cells reach, found without loading it.
+"""How far a workbook's cells reach, and which rows are hidden, found without loading it.
 
 The library that loads a sheet fills the whole rectangle around its cells, so one stray cell can cost gigabytes.
+Nor does it tell which rows are hidden.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ import io
 import posixpath
 import struct
 import zipfile
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import IO, BinaryIO
@@ -24,8 +26,13 @@ MAX_SPARSE_CELLS = 2_000_000
 SPARSENESS = 20
 
 _XLS_BEGIN, _XLS_SHEET, _XLS_NUMBERS = 0x809, 0x85, 0xBD
+_XLS_END, _XLS_ROW = 0xA, 0x208
 _XLS_CELLS = {0x6, 0xD6, 0xFD, 0x203, 0x204, 0x205, 0x27E, _XLS_NUMBERS}
-_XLSB_ROW, _XLSB_CELLS = 0, range(2, 12)
+_XLSB_ROW, _XLSB_CELLS, _XLSB_SHEET = 0, range(2, 12), 156
+# The byte and the bit of a row's record that say that its height is zero.
+_XLS_HIDDEN = 12, 0x20
+_XLSB_HIDDEN = 11, 0x10
+_TRUE = ("1", "true")
 
 
 @dataclass
@@ -33,6 +40,7 @@ class SheetExtent:
     """The cells of one sheet that hold anything. Rows and columns count from 0.
 
     `formulas` has those with a formula, if the file says that they have yet to be calculated.
+    `hidden` has the rows that are hidden by hand, by a filter or in a collapsed group, in order.
     """
 
     sheet: str
@@ -42,6 +50,7 @@ class SheetExtent:
     lowest_cell: tuple[int, int] = (-1, -1)
     rightmost_cell: tuple[int, int] = (-1, -1)
     formulas: list[tuple[int, int]] = field(default_factory=list)
+    hidden: list[range] = field(default_factory=list)
 
     def add(self, row: int, column: int, height: int = 1, width: int = 1) -> None:
         """Count a block of filled cells."""
@@ -54,6 +63,11 @@ class SheetExtent:
             self.rightmost_cell = corner
         if self.filled > MAX_CELLS:
             raise _TooManyCellsError(self)
+
+    def is_hidden(self, row: int) -> bool:
+        """Return whether the row with this index is hidden."""
+        before = bisect_right(self.hidden, row, key=lambda rows: rows.start)
+        return before > 0 and row in self.hidden[before - 1]
 
     @property
     def spanned(self) -> int:
@@ -74,6 +88,8 @@ def checked_extents(scan: Iterable[SheetExtent], source: str) -> list[SheetExten
         extents = list(error.args)
     if not extents:
         return []
+    for extent in extents:
+        extent.hidden.sort(key=lambda rows: rows.start)
     largest = max(extents, key=lambda each: each.spanned)
     spanned, filled = sum(each.spanned for each in extents), sum(each.filled for each in extents)
     if spanned > max(MAX_SPARSE_CELLS, SPARSENESS * filled):
@@ -99,13 +115,14 @@ def scan_at_opening(file: BinaryIO) -> Iterator[SheetExtent]:
         yield from _xls_extents(stream_of(file.read(), ("Workbook", "Book")))
         return
     with zipfile.ZipFile(file) as archive:
+        sheets = _xlsb_sheets(archive)
         for name in archive.namelist():
             if name == "content.xml":
                 with archive.open(name) as part:
                     yield from _ods_extents(part)
             elif posixpath.dirname(name) == "xl/worksheets" and name.endswith(".bin"):
                 with archive.open(name) as part:
-                    yield _xlsb_extent(part, posixpath.basename(name).removesuffix(".bin"))
+                    yield _xlsb_extent(part, sheets.get(posixpath.basename(name), name))
 
 
 def scan_xlsx_sheet(file: BinaryIO, sheet: str) -> Iterator[SheetExtent]:
@@ -126,7 +143,7 @@ def scan_xlsx_sheet(file: BinaryIO, sheet: str) -> Iterator[SheetExtent]:
         path = posixpath.normpath(posixpath.join(folder, target)).lstrip("/")
         with archive.open(parts.get(path) or parts[target]) as part:
             extent, formulas = _xlsx_extent(part, sheet)
-        if any(each.get("fullCalcOnLoad") in ("1", "true") for each in book.iterfind("{*}calcPr")):
+        if any(each.get("fullCalcOnLoad") in _TRUE for each in book.iterfind("{*}calcPr")):
             extent.formulas = formulas
         yield extent
 
@@ -150,6 +167,8 @@ def _xlsx_extent(part: IO[bytes], sheet: str) -> tuple[SheetExtent, list[tuple[i
             extent.add(row, column)
         elif tag == "row":
             row, column = int(attributes.get("r", row + 2)) - 1, -1
+            if attributes.get("hidden") in _TRUE or float(attributes.get("ht", 1)) == 0:
+                extent.hidden.append(range(row, row + 1))
         elif tag == "f":
             formulas.append((row, column))
 
@@ -160,6 +179,7 @@ def _xlsx_extent(part: IO[bytes], sheet: str) -> tuple[SheetExtent, list[tuple[i
 def _ods_extents(part: IO[bytes]) -> list[SheetExtent]:
     extents: list[SheetExtent] = []
     row = column = height = 0
+    are_collapsed: list[bool] = []  # for each group of rows that is open
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         nonlocal row, column, height
@@ -169,19 +189,30 @@ def _ods_extents(part: IO[bytes]) -> list[SheetExtent]:
             row = height = 0
         elif tag == "table:table-row":
             row, column, height = row + height, 0, int(attributes.get("table:number-rows-repeated", 1))
+            if any(are_collapsed) or attributes.get("table:visibility") in ("collapse", "filter"):
+                extents[-1].hidden.append(range(row, row + height))
+        elif tag == "table:table-row-group":
+            are_collapsed.append(attributes.get("table:display") == "false")
         elif tag in ("table:table-cell", "table:covered-table-cell"):
             width = int(attributes.get("table:number-columns-repeated", 1))
             if any(key.endswith(("value", "value-type", "formula")) for key in attributes):
                 extents[-1].add(row, column, height, width)
             column += width
 
-    _scan_xml(part, start)
+    def end(tag: str) -> None:
+        if tag == "table:table-row-group":
+            are_collapsed.pop()
+
+    _scan_xml(part, start, end)
     return extents
 
 
-def _scan_xml(part: IO[bytes], start: Callable[[str, dict[str, str]], None]) -> None:
+def _scan_xml(
+    part: IO[bytes], start: Callable[[str, dict[str, str]], None], end: Callable[[str], None] | None = None
+) -> None:
     parser = expat.ParserCreate()
     parser.StartElementHandler = start
+    parser.EndElementHandler = end
     while chunk := part.read(1 << 20):
         parser.Parse(chunk)
 
@@ -190,10 +221,19 @@ def _xls_extents(stream: bytes) -> list[SheetExtent]:
     """From the records of [MS-XLS]: each has a kind and a size, and a cell's begins with its row and column."""
     sheets: dict[int, SheetExtent] = {}
     extent, offset, unicode = SheetExtent(""), 0, True
-    while offset + 8 <= len(stream):
-        kind, size, row, column = struct.unpack_from("<4H", stream, offset)
+    depth = 0  # of the parts that have begun and not ended, since a chart lies inside its sheet
+    while offset + 4 <= len(stream):
+        kind, size = struct.unpack_from("<2H", stream, offset)
         record = stream[offset + 4 : offset + 4 + size]
-        if kind == _XLS_BEGIN:
+        row, column = struct.unpack("<2H", record[:4].ljust(4, b"\0"))
+        if depth and not kind and not size:  # the library would pass over it, and the cells that were there
+            raise ValueError("a block of it holds only zeros")
+        if kind == _XLS_END:
+            depth = max(0, depth - 1)
+        elif kind == _XLS_ROW and _has_flag(record, _XLS_HIDDEN):
+            extent.hidden.append(range(row, row + 1))
+        elif kind == _XLS_BEGIN:
+            depth += 1
             unicode = row >= 0x600 if offset == 0 else unicode
             extent = sheets.get(offset, extent)
         elif kind == _XLS_SHEET:
@@ -202,18 +242,50 @@ def _xls_extents(stream: bytes) -> list[SheetExtent]:
         elif kind in _XLS_CELLS:
             extent.add(row, column, width=(size - 6) // 6 if kind == _XLS_NUMBERS else 1)
         offset += 4 + size
+    if depth:
+        raise ValueError("its last sheet has no end")
     return list(sheets.values())
+
+
+def _has_flag(record: bytes, flag: tuple[int, int]) -> bool:
+    place, bit = flag
+    return len(record) > place and bool(record[place] & bit)
+
+
+def _xlsb_sheets(archive: zipfile.ZipFile) -> dict[str, str]:
+    """Return the names of a binary workbook's sheets, by the names of their files. Other workbooks have none."""
+    if "xl/_rels/workbook.bin.rels" not in archive.namelist():
+        return {}
+    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.bin.rels"))
+    files = {each.get("Id"): posixpath.basename(each.get("Target", "")) for each in links}
+    sheets = {}
+    with archive.open("xl/workbook.bin") as part:
+        for kind, record in _xlsb_records(part):
+            if kind == _XLSB_SHEET:
+                # After two numbers come the sheet's link and its name, each behind its length in characters.
+                end = 12 + 2 * int.from_bytes(record[8:12], "little")
+                link = record[12:end].decode("utf-16-le")
+                sheets[files.get(link, "")] = record[end + 4 :].decode("utf-16-le")
+    return sheets
+
+
+def _xlsb_records(part: IO[bytes]) -> Iterator[tuple[int, bytes]]:
+    stream = io.BufferedReader(part)  # type: ignore[type-var]
+    while stream.peek(1):
+        kind = _varying_integer(stream)
+        yield kind, stream.read(_varying_integer(stream))
 
 
 def _xlsb_extent(part: IO[bytes], sheet: str) -> SheetExtent:
     """From the records of [MS-XLSB]: a row's begins with its index, and a cell's with its column."""
-    stream = io.BufferedReader(part)  # type: ignore[type-var]
-    extent, row = SheetExtent(sheet), 0
-    while stream.peek(1):
-        kind, size = _varying_integer(stream), _varying_integer(stream)
-        index = int.from_bytes(stream.read(size)[:4], "little")
+    extent = SheetExtent(sheet)
+    row = 0
+    for kind, record in _xlsb_records(part):
+        index = int.from_bytes(record[:4], "little")
         if kind == _XLSB_ROW:
             row = index
+            if _has_flag(record, _XLSB_HIDDEN):
+                extent.hidden.append(range(row, row + 1))
         elif kind in _XLSB_CELLS:
             extent.add(row, index)
     return extent

@@ -18,9 +18,10 @@ import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
-from keenfit.errors import InputError, suggest
-from keenfit.files.formats.extents import checked_extents, scan_at_opening, scan_xlsx_sheet
+from keenfit.errors import InputError, listed, suggest
+from keenfit.files.formats.extents import SheetExtent, checked_extents, scan_at_opening, scan_xlsx_sheet
 from keenfit.files.layout.assembly import Plan
+from keenfit.files.layout.cells import is_value
 from keenfit.files.layout.columns import TextColumn, decimal_mark, fields_of
 from keenfit.files.layout.rows import Row
 from keenfit.files.layout.start import head_of
@@ -38,27 +39,40 @@ _DAMAGE = (
 
 @dataclass(frozen=True)
 class _Sheet:
-    """`cells` has the rows that hold anything, by their numbers."""
+    """`cells` has the rows that hold anything, by their numbers, and `hidden` those of them that are left out."""
 
     name: str
     cells: dict[int, list[object]]
+    hidden: Sequence[int] = ()
 
     def rows(self) -> Iterator[Row]:
+        """Yield the visible rows. Each is as high as itself and the hidden ones under it, so that those are no gap."""
+        hidden = set(self.hidden)
+        last: Row | None = None
         for line, row in self.cells.items():
+            if line in hidden:
+                last = last and last._replace(height=last.height + 1)
+                continue
             texts = [_text(cell) for cell in row]
             if any(texts):
-                yield Row(line, texts)
+                if last:
+                    yield last
+                last = Row(line, texts)
+        if last:
+            yield last
 
 
 def read_workbook(file: BinaryIO, source: str, sheet: str | int | None, options: CellOptions) -> Table:
     """The table on the chosen sheet, or on the only one that has data."""
     try:
         _refuse_other_archives(file, source)
-        checked_extents(scan_at_opening(file), source)
+        extents = {each.sheet: each for each in checked_extents(scan_at_opening(file), source)}
         file.seek(0)
         with CalamineWorkbook.from_filelike(file) as book:
             names = _visible_sheets(book) if sheet is None else [_sheet_name(book.sheet_names, sheet, source)]
-            sheets = [_respelled(_loaded(book, file, name, source), options.missing) for name in names]
+            sheets = [
+                _respelled(_loaded(book, file, name, extents.get(name), source), options.missing) for name in names
+            ]
     except InputError:
         raise
     except _DAMAGE as error:
@@ -70,7 +84,9 @@ def read_workbook(file: BinaryIO, source: str, sheet: str | int | None, options:
     # A date or a number on a sheet of notes does not make it a table.
     tables = [(each, plan) for each, plan in with_data if _is_table(plan)] or with_data
     if not tables:
-        raise InputError(f"{source} has no rows of numbers" + ("." if sheet is None else f" on sheet {names[0]!r}."))
+        where = "" if sheet is None else f" on sheet {names[0]!r}"
+        but = ", except hidden ones" if any(each.hidden for each in sheets) else ""
+        raise InputError(f"{source} has no rows of numbers{where}{but}.")
     if len(tables) > 1:
         raise InputError(
             f"{source} has data on several sheets: {', '.join(repr(each.name) for each, _ in tables)}. "
@@ -105,16 +121,20 @@ def _sheet_name(names: list[str], sheet: str | int, source: str) -> str:
     return name
 
 
-def _loaded(book: CalamineWorkbook, file: BinaryIO, name: str, source: str) -> _Sheet:
-    extents = checked_extents(scan_xlsx_sheet(file, name), source)
+def _loaded(book: CalamineWorkbook, file: BinaryIO, name: str, extent: SheetExtent | None, source: str) -> _Sheet:
+    """Return a sheet. `extent` is what was found at the opening, which an xlsx file leaves until here."""
+    extent = extent or next(iter(checked_extents(scan_xlsx_sheet(file, name), source)), SheetExtent(name))
     sheet = book.get_sheet_by_name(name, load_merged_cells=False)
     if sheet.start is None:
         return _Sheet(name, {})
     rows: Iterator[Sequence[object]] = sheet.iter_rows(preserve_errors=True, empty_as_none=False)
     cells = {line: list(row) for line, row in enumerate(rows, 1) if row.count("") < len(row)}
-    formulas = [(cells.get(row + 1, []), column - sheet.start[1]) for each in extents for row, column in each.formulas]
+    formulas = [(cells.get(row + 1, []), column - sheet.start[1]) for row, column in extent.formulas]
     _mark_placeholders([(row, index) for row, index in formulas if 0 <= index < len(row)])
-    return _Sheet(name, _without_wide_gaps(cells) if sheet.width > _WIDEST_GAP else cells)
+    # A hidden header still names the columns.
+    first_line = next((line for line, row in cells.items() if any(map(_is_reading, row))), 0)
+    hidden = [line for line in cells if line >= first_line and extent.is_hidden(line - 1)]
+    return _Sheet(name, _without_wide_gaps(cells) if sheet.width > _WIDEST_GAP else cells, hidden)
 
 
 def _respelled(sheet: _Sheet, missing: Missing) -> _Sheet:
@@ -148,6 +168,9 @@ def _is_table(plan: Plan) -> bool:
 
 def _table(sheet: _Sheet, plan: Plan, source: str, options: CellOptions) -> Table:
     body = plan.body(source, "row")
+    if sheet.hidden:
+        count = "1 hidden row was" if len(sheet.hidden) == 1 else f"{len(sheet.hidden):,} hidden rows were"
+        body.notes.append(f"{count} left out, as in the sheet's own charts: {listed(sheet.hidden)}.")
     lines = [row.line for row in body.data_rows(row for row in sheet.rows() if row.line >= plan.layout.first_line)]
     data = [sheet.cells[line] for line in lines]
     columns = []
@@ -158,6 +181,10 @@ def _table(sheet: _Sheet, plan: Plan, source: str, options: CellOptions) -> Tabl
         columns.append(TextColumn(heading, texts, numbers))
     fields = fields_of(columns, decimal_mark(columns, options.decimal), options.dayfirst)
     return plan.table(body, fields, np.array(lines))
+
+
+def _is_reading(cell: object) -> bool:
+    return _is_number(cell) or bool(is_value(_text(cell)))
 
 
 def _is_number(cell: object) -> bool:

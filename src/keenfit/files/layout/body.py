@@ -48,11 +48,11 @@ class Body:
                 comments += [row] if any(map(is_value, row.cells[:1])) else []
             elif last_line is None or self._is_data(row, after_text=bool(held)):
                 if held and last_line is not None:
-                    self._refuse_heading_among(held, spaced=row.line - last_line > len(held) + 1)
+                    self._refuse_heading_among(held, spaced=row.line - last_line > sum(one.height for one in held) + 1)
                     yield from held
                     held.clear()
                 yield row
-                last_line = row.line
+                last_line = row.line + row.height - 1
             else:
                 held.append(row)
         refuse_table_among(held, self.layout, self.source, self.line_word)

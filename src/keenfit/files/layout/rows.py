@@ -27,7 +27,7 @@ class Row(NamedTuple):
     cells: list[str]
     text: str = ""
     comment: bool = False
-    height: int = 1  # in lines, which a quoted cell may span
+    height: int = 1  # in lines: a quoted cell may span several, and a sheet's row covers the hidden ones under it
 
     @property
     def lead(self) -> str:
