@@ -166,5 +166,93 @@ def test_other_fits_axes(load):
     iraf = spectrum([Y], CRVAL1=2.0, CRPIX1=1, CD1_1=1.0, **{"DC-FLAG": 1})
     assert load(fits_file(iraf))["x"] == pytest.approx([100, 1000, 10000])
     assert contents_of(load(fits_file(spectrum()))) == {"pixel": [1, 2, 3], "value": Y}
-    with pytest.raises(InputError, match="WAVE-F2W"):
-        load(fits_file(spectrum(CTYPE1="WAVE-F2W", CRVAL1=1.0, CDELT1=1.0)))["x"]
+
+
+@pytest.mark.parametrize(
+    ("cards", "cause"),
+    [
+        ({"CTYPE1": "RA---TAN", "CRVAL1": 1.0}, "RA---TAN"),
+        ({"CTYPE1": "VOPT-F2W", "CRVAL1": 1.0}, "VOPT-F2W"),
+        ({"CTYPE1": "MULTISPE"}, "MULTISPEC"),
+        ({"CTYPE1": "LINEAR", "CD1_1": 1.0, "WAT0_001": "system=multispec"}, "MULTISPEC"),
+        ({"CRVAL1": 1.0, "CDELT1": 1.0, "CPDIS1": "Lookup"}, "distortion"),
+    ],
+)
+def test_a_fits_axis_that_is_not_understood_is_named(load, cards, cause):
+    with pytest.raises(InputError, match=cause):
+        load(fits_file(spectrum(**cards)))["x"]
+
+
+@pytest.mark.parametrize(
+    "cards",
+    [
+        {"CDELT1": 2.0},
+        {"CRVAL1": 5.0, "PC1_1": 0.5},
+        {"CRVAL1": 5.0, "CDELT1": 2.0, "CD1_1": 3.0},
+        {"CRVAL1": 5.0, "CDELT1": 2.0, "CD1_1": 3.0, "PC1_1": 2.0},
+        {"CRVAL1": 5.0, "CD1_1": 3.0, "CD1_2": 0.5, "CD2_2": 1.0, "CRPIX2": 7.0},
+        {"CRVAL1": 5.0, "CDELT1": 2.0, "PC001001": 4.0},
+        {"CRVAL1": 5.0, "CD1_1": 3.0, "CD2_2": 1.0, "CRPIX1": -9.0, "LTV1": -10.0, "LTM1_1": 1.0},
+        {"CRVAL1": 5.0, "CDELT1": 2.0, "CTYPE1": "FREQ-LSR"},
+    ],
+)
+def test_the_keywords_of_a_linear_axis_combine_as_in_wcslib(load, cards):
+    hdu = spectrum([Y], **cards)
+    expected = WCS(hdu.header).all_pix2world(np.arange(3), 0, 0)[0]
+    assert load(fits_file(hdu))["x"] == pytest.approx(expected)
+
+
+def test_wavelengths_that_are_even_in_frequency(load):
+    hdu = spectrum(CTYPE1="WAVE-F2W", CUNIT1="nm", CRVAL1=500.0, CRPIX1=1.0, CDELT1=50.0)
+    assert load(fits_file(hdu))["x"] == pytest.approx(500 / (1 - 0.1 * np.arange(3)))
+
+
+def test_a_scaled_fits_image_keeps_its_digits_and_its_blanks(load):
+    hdu = spectrum(np.array([1, -32768, 3], "i2"))
+    hdu.header.update(BSCALE=1e-3, BZERO=2.45e6, BLANK=-32768)
+    assert load(fits_file(hdu))["value"].tolist() == [2450000.001, None, 2450000.003]
+    assert load(fits_file(spectrum(np.array([1, 2, 65000], "u2"))))["value"].tolist() == [1, 2, 65000]
+
+
+def test_coded_columns_of_a_fits_table(load):
+    columns = [fits.Column("n", "I", null=-9, array=[2, -9, 4]), fits.Column("flag", "L", array=[True, False, True])]
+    hdu = fits.BinTableHDU.from_columns(columns)
+    hdu.header.update(TSCAL1=0.5, TZERO1=10)
+    table = load(fits_file(fits.PrimaryHDU(), hdu).replace(b"\x04T", b"\x04\0"))
+    assert contents_of(table) == {"n": [11, None, 12], "flag": [1, 0, None]}
+    contents = fits_table(fits.Column("v", "F6.2", array=[1.25, 22.75]), kind=fits.TableHDU)
+    assert load(contents.replace(b"22.75", b" 2275"))["v"].tolist() == [1.25, 22.75]
+
+
+def test_fits_checksums(load):
+    contents = fits_file(spectrum(CRVAL1=500.0, CDELT1=1.0), checksum=True)
+    assert load(contents).notes == ()
+    assert "CHECKSUM" in load(contents.replace(b"500.0", b"600.0")).notes[0]
+    hdu = spectrum()
+    hdu.add_checksum(override_datasum=True)
+    assert load(fits_file(hdu))["value"].tolist() == Y
+    with pytest.raises(InputError, match="CHECKSUM"):
+        load(fits_file(hdu).replace(b"\x40\x04\0", b"\x40\x05\0"))
+    packed = fits.CompImageHDU(np.arange(50, dtype="i4"))
+    assert load(fits_file(fits.PrimaryHDU(), packed, checksum=True))["value"].tolist() == list(range(50))
+
+
+def test_a_zeroed_header_hides_no_fits_table(load):
+    contents = FILES["FITS"] + bytes(512) + FILES["FITS"][2880 + 512 :]
+    with pytest.raises(InputError, match="damaged"):
+        load(contents)
+
+
+@pytest.mark.parametrize("write", [lambda y: hdf5({"y": y}), lambda y: fits_table(fits.Column("y", "D", array=y))])
+def test_a_zeroed_block_in_a_file_without_checksums_is_noted(load, write):
+    values = np.random.default_rng(0).normal(size=300)
+    table = load(
+        write(values)
+        .replace(values[100:164].tobytes(), bytes(512))
+        .replace(values[100:164].byteswap().tobytes(), bytes(512))
+    )
+    assert not table["y"][100]
+    assert "rows 101 to 164 are exactly zero" in table.notes[0]
+    counts = load(write(np.r_[np.zeros(64), np.arange(1, 9)]))
+    assert not counts["y"][0]
+    assert counts.notes == ()

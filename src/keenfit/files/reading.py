@@ -45,7 +45,7 @@ def read(
 ) -> Table | RootHistogram:
     """Read a data file as it was saved: text, a spreadsheet, an instrument's spectrum, or a file of arrays.
 
-    The spectra are Ortec's, Amptek's and JCAMP-DX; the arrays Parquet, npy, npz, ROOT, HDF5 and FITS.
+    The spectra are Ortec's, Amptek's and JCAMP-DX; the arrays Parquet, npy, npz, ROOT, HDF5, netCDF and FITS.
     Any of them may be packed with gzip.
     The format, the separator, the decimal mark and the header are found from the contents.
     The options are needed only where a file is ambiguous, and the error then names the one to give.
@@ -137,6 +137,10 @@ def _read_by_contents(
             return array_table(load_npy(file, source), source)
         if _is_fits(start):
             return read_fits(file, size, source, sheet)
+        if start.startswith((b"CDF\x01", b"CDF\x02")):
+            from keenfit.files.formats.netcdf import read_netcdf
+
+            return read_netcdf(file, source, sheet)
         refuse_by_signature(start, source)  # before HDF5, on which MATLAB's newer files are built
         if _is_hdf5(start):
             return read_hdf5(reopen, source, sheet)

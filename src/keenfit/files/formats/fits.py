@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import warnings
 from functools import partial
 from typing import Any, BinaryIO
@@ -15,9 +14,10 @@ from keenfit.errors import InputError, listed, optional_module
 from keenfit.files.choosing import Choice, Sheet, chosen, source_of
 from keenfit.files.formats.arrays import numeric_column
 from keenfit.files.formats.compressed import check_unpacked
+from keenfit.files.formats.fits_axes import axis_field
 from keenfit.files.table import Field, ParsedColumn, Table
 
-_QUANTITIES = {"WAVE": "wavelength", "AWAV": "wavelength", "FREQ": "frequency", "ENER": "energy", "WAVN": "wavenumber"}
+_ALL_ONES = 0xFFFFFFFF
 
 
 def read_fits(file: BinaryIO, size: int, source: str, sheet: Sheet) -> Table:
@@ -25,8 +25,9 @@ def read_fits(file: BinaryIO, size: int, source: str, sheet: Sheet) -> Table:
     fits = optional_module("astropy.io.fits", "Reading a FITS file", "keenfit[fits]")
     try:
         # astropy warns of untidy headers and of a file cut short alike, so the length is checked here.
-        with warnings.catch_warnings(action="ignore"), fits.open(file, memmap=False, lazy_load_hdus=False) as hdus:
-            _check_length(hdus[-1], size, source)
+        options = {"memmap": False, "lazy_load_hdus": False, "do_not_scale_image_data": True}
+        with warnings.catch_warnings(action="ignore"), fits.open(file, **options) as hdus:
+            _check_length(hdus[-1], file, size, source)
             usable = [hdu for hdu in hdus if _rows(hdu)]
             if not usable:
                 held = listed(f"an image of shape {hdu.shape}" for hdu in hdus if hdu.is_image and hdu.shape)
@@ -37,22 +38,56 @@ def read_fits(file: BinaryIO, size: int, source: str, sheet: Sheet) -> Table:
             index = chosen(choices, sheet, source)
             hdu, source = usable[index], source_of(choices, index, source)
             check_unpacked(source, hdu.size, size)
-            if hdu.verify_datasum() == 0:
-                raise InputError(f"{source} fails its FITS checksum, DATASUM: it is damaged, or was changed since.")
-            return _spectrum(hdu, source) if hdu.is_image else _table(hdu, source)
+            notes = _check_sums(hdu, file, source)
+            fields, rows = _spectrum(hdu, hdus, source) if hdu.is_image else _table(hdu, source)
+            return Table(source, fields, range(1, rows + 1), notes=notes)
     except InputError:
         raise
     except Exception as error:  # astropy has no base class for a damaged file
-        raise InputError(f"{source} cannot be read as FITS: {error}") from error
+        raise InputError(f"{source} cannot be read as FITS, and may be damaged or cut short: {error}") from error
 
 
-def _check_length(last: Any, size: int, source: str) -> None:
-    """Only the padding at the very end may be missing."""
+def _check_length(last: Any, file: BinaryIO, size: int, source: str) -> None:
+    """Refuse a file that lacks more than the padding at its end, or that goes on beyond what astropy could read."""
     place = last.fileinfo()
-    start, padded = place["datLoc"], place["datSpan"]
-    place["file"].seek(min(size, start + padded))
-    if size < start + min(last.size, padded) or place["file"].read(8) == b"XTENSION":
+    end = place["datLoc"] + place["datSpan"]
+    file.seek(min(size, end))
+    rest = file.read()
+    if size < place["datLoc"] + min(last.size, place["datSpan"]) or (rest and b"XTENSION".startswith(rest[:8])):
         raise InputError(f"{source} is a FITS file that is cut short, after {size:,} bytes.")
+    if rest.startswith(b"\0") and rest.strip(b"\0"):
+        raise InputError(f"{source} is a damaged FITS file: at byte {end:,} it has zeros in place of a header.")
+
+
+def _check_sums(hdu: Any, file: BinaryIO, source: str) -> list[str]:
+    """Refuse a unit that fails its checksums, and return a note if only its header does.
+
+    The sums are taken of the file's own bytes. astropy takes them of what it would write, which may differ.
+    """
+    from astropy.io.fits import Header
+
+    place = hdu.fileinfo()
+    file.seek(place["hdrLoc"])
+    header_bytes = file.read(place["datLoc"] - place["hdrLoc"])
+    header = Header.fromstring(header_bytes)
+    data_sum = str(header.get("DATASUM", "")).strip()
+    has_checksum = bool(str(header.get("CHECKSUM", "")).strip())
+    if not data_sum and not has_checksum:
+        return []
+    found = _sum_of(file.read(place["datSpan"]))
+    if data_sum and (int(data_sum) - found) % _ALL_ONES:
+        raise InputError(f"{source} fails its FITS checksum, DATASUM: it is damaged, or was changed since.")
+    if not has_checksum or not (found + _sum_of(header_bytes)) % _ALL_ONES:
+        return []
+    if not data_sum:
+        raise InputError(f"{source} fails its FITS CHECKSUM: it is damaged, or was changed since.")
+    return ["The header fails its FITS CHECKSUM, so it was changed after the data was written. Check axes and units."]
+
+
+def _sum_of(data: bytes) -> int:
+    """Return the sum of 32-bit words. Their sum in ones' complement is its remainder by `_ALL_ONES`."""
+    padded = data + bytes(-len(data) % 4)
+    return int(np.frombuffer(padded, ">u4").sum(dtype=np.uint64))
 
 
 def _rows(hdu: Any) -> int:
@@ -62,79 +97,62 @@ def _rows(hdu: Any) -> int:
     return int(hdu.header["NAXIS2"]) if hdu.header.get("XTENSION") in ("BINTABLE", "TABLE") else 0
 
 
-def _table(hdu: Any, source: str) -> Table:
-    stored, columns = hdu.data.view(np.ndarray), []
-    for index, column in enumerate(hdu.columns):
-        raw = stored[stored.dtype.names[index]]
-        null: Any
-        # astropy turns the nulls of a table of text into 0.
-        if hdu.header["XTENSION"] == "TABLE":
-            null = np.isin(np.char.strip(raw), [b"", str(column.null or "").strip().encode()])
-        else:
-            null = raw == column.null if isinstance(column.null, int) and raw.dtype.kind in "iu" else False
-        values = hdu.data.field(index)
-        columns.append((column, values, np.broadcast_to(null if values.dtype.kind != "O" else False, values.shape)))
+def _table(hdu: Any, source: str) -> tuple[list[Field], int]:
+    """Return the fields of a table, and its number of rows."""
+    columns = [(column, *_values_and_nulls(hdu, index)) for index, column in enumerate(hdu.columns)]
     # Archives often keep a whole spectrum in a single row, with an array in each cell.
-    if len(stored) == 1 and (length := max(np.size(values[0]) for _, values, _ in columns)) > 1:
+    length = max(np.size(values[0]) for _, values, _ in columns)
+    if len(hdu.data) == 1 and length > 1:
         columns = [
             (column, np.ravel(values[0]), np.ravel(null[0]))
             for column, values, null in columns
             if np.size(values[0]) == length
         ]
     fields = [
-        Field(column.name or "", partial(_column, values, null), column.unit or "") for column, values, null in columns
+        Field(column.name or "", partial(_column, column, values, null, source), column.unit or "")
+        for column, values, null in columns
     ]
-    return Table(source, fields, range(1, len(columns[0][1]) + 1))
+    return fields, len(columns[0][1])
 
 
-def _column(values: NDArray[Any], null: Any = False) -> ParsedColumn:
-    """NaN is the standard's mark for a missing value."""
-    values = np.asarray(values)
-    return numeric_column(
-        values, null | np.isnan(values) if values.dtype.kind == "f" else np.broadcast_to(null, values.shape)
-    )
+def _values_and_nulls(hdu: Any, index: int) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Return a column's scaled values, and which of its stored ones are null. astropy would turn those into 0."""
+    column = hdu.columns[index]
+    stored = hdu.data.view(np.ndarray)
+    raw = stored[stored.dtype.names[index]]
+    values = hdu.data.field(index)
+    null: Any = False
+    if hdu.header["XTENSION"] == "TABLE":
+        null = np.isin(np.char.strip(raw), [b"", str(column.null or "").strip().encode()])
+        if values.dtype.kind == "f":
+            # Fortran's formats put the point before the last digits of a number that is written without one.
+            shift = np.where(np.char.find(raw, b".") < 0, 10.0 ** -(column.format.precision or 0), 1)
+            zero = column.bzero or 0
+            values = np.where(shift == 1, values, (values - zero) * shift + zero)
+    elif column.format.format == "L":
+        null = raw == 0
+    elif isinstance(column.null, int) and raw.dtype.kind in "iu" and values.dtype.kind != "O":
+        null = raw == column.null
+    return values, np.broadcast_to(null, values.shape)
 
 
-def _spectrum(hdu: Any, source: str) -> Table:
-    header, count = hdu.header.copy(), _rows(hdu)
-    axis = len(hdu.shape) - hdu.shape.index(count)
-    values = hdu.data.reshape(-1)
-    # astropy leaves BLANK in place among unsigned integers.
-    blank = values.dtype.kind == "u" and "BLANK" in header and values == header["BLANK"] + header.get("BZERO", 0)
-    measured = Field("value", partial(_column, values, blank), str(header.get("BUNIT", "")), ("y", "flux"))
-    pixels = np.arange(1.0, count + 1)
-    kind = str(header.get(f"CTYPE{axis}", "")).upper()
-    if f"CRVAL{axis}" not in header and kind != "MULTISPE":
-        return Table(
-            source, [Field("pixel", lambda: ParsedColumn(pixels), aliases=("x",)), measured], range(1, count + 1)
-        )
-    name = _QUANTITIES.get(kind[:4], "x" if kind in ("", "LINEAR", "LOG-LINEAR") else kind.lower())
-    unit = str(header.get(f"CUNIT{axis}", ""))
-    along = Field(name, partial(_coordinates, header, axis, kind, pixels, source), unit, ("x",))
-    return Table(source, [along, measured], range(1, count + 1))
-
-
-def _coordinates(header: Any, axis: int, kind: str, pixels: NDArray[np.float64], source: str) -> ParsedColumn:
-    """In the file's unit, which astropy.wcs would convert; nor does that know IRAF's DC-FLAG."""
-
-    def number(key: str, default: float) -> float:
-        if not isinstance(value := header.get(key, default), int | float):
-            raise InputError(f"{source}: {key} is {value!r}, which is not a number.")
-        return value
-
-    code = match[1] if (match := re.fullmatch(r".{4}-(\w{3})", kind)) else ""
-    flag, matrix = number("DC-FLAG", 0), f"CD{axis}_{axis}"
-    if code not in ("", "LOG") or kind == "MULTISPE" or flag > 1 or (code and flag == 1):
+def _column(column: Any, values: NDArray[Any], null: NDArray[np.bool_], source: str) -> ParsedColumn:
+    is_coded = column.null is not None or column.bscale not in (None, 1) or column.bzero not in (None, 0)
+    if is_coded and getattr(column.format, "p_format", None):
         raise InputError(
-            f"{source} has a FITS axis that is not plainly linear or logarithmic (CTYPE{axis} = {kind}, "
-            f"DC-FLAG = {flag}). Compute it with astropy.wcs or specutils."
+            f"{source}: {column.name!r} is an array of varying length with TSCAL, TZERO or TNULL, which is not read."
         )
-    if matrix not in header and f"CDELT{axis}" not in header:
-        raise InputError(f"{source} gives its FITS axis no step, in CDELT{axis} or {matrix}.")
-    step = number(matrix, 0) or number(f"CDELT{axis}", 0) * number(f"PC{axis}_{axis}", 1)
-    reference, offsets = number(f"CRVAL{axis}", 0), step * (pixels - number(f"CRPIX{axis}", 0))
-    with np.errstate(all="ignore"):
-        values = reference * np.exp(offsets / reference) if code else reference + offsets
-        values = numeric_column(10**values if flag == 1 else values).values
-    unplaced = f"the header has no CRPIX{axis}, so CRVAL{axis} was taken for pixel 0, one step before the first."
-    return ParsedColumn(values, notes=() if f"CRPIX{axis}" in header else (unplaced,))
+    return numeric_column(np.asarray(values), np.broadcast_to(null, values.shape))
+
+
+def _spectrum(hdu: Any, hdus: Any, source: str) -> tuple[list[Field], int]:
+    """Return the coordinate and the values of an image with one axis, and its length."""
+    header = hdu.header.copy()
+    count = _rows(hdu)
+    stored = hdu.data.reshape(-1)
+    blank = stored == header["BLANK"] if stored.dtype.kind in "iu" and "BLANK" in header else None
+    # astropy would scale short integers in single precision.
+    values = stored.astype(np.float64) * header.get("BSCALE", 1) + header.get("BZERO", 0)
+    measured = Field("value", partial(numeric_column, values, blank), str(header.get("BUNIT", "")), ("y", "flux"))
+    axis = len(hdu.shape) - hdu.shape.index(count)
+    return [axis_field(header, hdus, axis, count, source), measured], count

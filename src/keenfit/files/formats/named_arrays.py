@@ -1,13 +1,15 @@
-"""The tables among the named arrays of an npz or HDF5 file."""
+"""The tables among the named arrays of an npz, netCDF or HDF5 file."""
 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from keenfit.errors import InputError, listed
@@ -18,17 +20,28 @@ from keenfit.files.table import Field, ParsedColumn, Table
 
 @dataclass(frozen=True)
 class NamedArray:
-    """An array that is not yet loaded. `path` has a slash after each group."""
+    """An array that is not yet loaded. `path` has a slash after each group.
+
+    `dimension` is the path of the netCDF dimension along which it runs, and `errors` the name of the array that holds
+    its errors. `role` is what the file declares it to be in a fit.
+    """
 
     path: str
     shape: tuple[int, ...]
     has_fields: bool
     load: Callable[[], NDArray[Any]]
     unit: str = ""
+    dimension: str = ""
+    errors: str = ""
+    role: str = ""
 
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
+
+    @property
+    def group(self) -> str:
+        return self.path.rpartition("/")[0]
 
     @property
     def size(self) -> int:
@@ -44,27 +57,64 @@ class NamedArray:
         return not self.is_column and len(self.shape) == (1 if self.has_fields else 2)
 
 
-def table_among(arrays: Sequence[NamedArray], source: str, sheet: Sheet) -> Table:
-    """A group's columns of one length are a table, and so is each array with two dimensions or with fields."""
-    tables: dict[tuple[str, int | None], list[NamedArray]] = {}
+def table_among(arrays: Sequence[NamedArray], source: str, sheet: Sheet, default: str = "") -> Table:
+    """Return the only table or the chosen one; or else the one that holds the signal of the group `default`."""
+    tables = _tables(arrays)
+    if not tables:
+        held = listed(f"{array.path!r} has shape {array.shape}" for array in arrays) or "it has no arrays"
+        raise InputError(f"{source} holds no table, which has one or two dimensions: {held}.")
+    uses = Counter(path for path, _ in tables)
+    choices = [_choice(path, members, uses[path] > 1 and not _has_signal(members)) for path, members in tables]
+    notes = []
+    defaults = [k for k, (path, members) in enumerate(tables) if default == path != "" and _has_signal(members)]
+    if sheet is None and defaults and len(tables) > 1:
+        sheet = defaults[0] + 1
+        notes.append(f"The file's default data, {default!r}, was read. For another table, give sheet= (--sheet).")
+    index = chosen(choices, sheet.strip("/") if isinstance(sheet, str) else sheet, source)
+    members = tables[index][1]
+    source = source_of(choices, index, source)
+    if members[0].is_table:
+        return array_table(members[0].load(), source)
+
+    rows = max(array.size for array in members)
+    names = {array.name for array in members}
+    fields = []
+    for array in members:
+        errors = (array.errors,) if array.errors in names else ()
+        fields.append(Field(array.name, partial(_column, array, rows), array.unit, errors=errors, role=array.role))
+    return Table(source, fields, range(1, rows + 1), notes=notes)
+
+
+def _tables(arrays: Sequence[NamedArray]) -> list[tuple[str, list[NamedArray]]]:
+    """Return the tables, each with its path.
+
+    A group's columns along one dimension are a table, or those of one length where the file names no dimensions.
+    So is each array with two dimensions or with fields.
+    """
+    tables: dict[tuple[str, object], list[NamedArray]] = {}
+    by_path = {array.path: array for array in arrays}
     # Beside longer arrays, single values are settings.
     least = 2 if any(array.size > 1 for array in arrays) else 1
     for array in arrays:
         if array.is_table and array.size:
             tables[array.path, None] = [array]
         elif array.is_column and array.size >= least:
-            tables.setdefault((array.path.rpartition("/")[0], array.size), []).append(array)
-    if not tables:
-        held = listed(f"{array.path!r} has shape {array.shape}" for array in arrays) or "it has no arrays"
-        raise InputError(f"{source} holds no table, which has one or two dimensions: {held}.")
-    paths = [path for path, _ in tables]
-    choices = [_choice(path, members, paths.count(path) > 1) for (path, _), members in tables.items()]
-    index = chosen(choices, sheet.strip("/") if isinstance(sheet, str) else sheet, source)
-    members, source = list(tables.values())[index], source_of(choices, index, source)
-    if members[0].is_table:
-        return array_table(members[0].load(), source)
-    fields = [Field(array.name, partial(_column, array), array.unit) for array in members]
-    return Table(source, fields, range(1, members[0].size + 1))
+            # A dimension's coordinate comes first, where the command looks for x. It may lie in a group above.
+            coordinate = by_path.get(array.dimension)
+            first = [coordinate] if coordinate and coordinate.is_column else []
+            members = tables.setdefault((array.group, array.dimension or array.size), first)
+            if array is not coordinate:
+                members.append(array)
+    with_others = {members[0].path for members in tables.values() if len(members) > 1}
+    return [
+        (path, members)
+        for (path, _), members in tables.items()
+        if len(members) > 1 or members[0].path not in with_others
+    ]
+
+
+def _has_signal(members: Sequence[NamedArray]) -> bool:
+    return any(array.role == "y" for array in members)
 
 
 def _choice(path: str, members: Sequence[NamedArray], is_shared: bool) -> Choice:
@@ -74,5 +124,9 @@ def _choice(path: str, members: Sequence[NamedArray], is_shared: bool) -> Choice
     return Choice(name, f"{members[0].size} rows")
 
 
-def _column(array: NamedArray) -> ParsedColumn:
-    return array_column(array.load().reshape(-1))
+def _column(array: NamedArray, rows: int) -> ParsedColumn:
+    """Return an array as a column. Along an unlimited dimension it ends with the last value that was written."""
+    values = array.load().reshape(-1)
+    if len(values) < rows:
+        values = np.append(np.ma.filled(values.astype(np.float64), np.nan), np.full(rows - len(values), np.nan))
+    return array_column(values)
