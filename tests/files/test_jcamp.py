@@ -143,3 +143,20 @@ def test_a_first_value_that_disagrees_is_noted(load):
 def test_any_line_is_read_or_refused(data, form):
     with contextlib.suppress(InputError):
         dict(read_jcamp(block(f"400{data}\n", f"XYDATA={form}", "##FIRSTX=400\n##DELTAX=1\n"), "band", None))
+
+
+def nmr(rows, first, last, factor, count="##NPOINTS=4\n"):
+    settings = f"##FIRSTX={first}\n##LASTX={last}\n##XFACTOR={factor}\n{count}"
+    return f"##TITLE=a\n##JCAMP-DX=5\n{settings}##XYDATA=(X++(Y..Y))\n{rows}##END=\n"
+
+
+def test_the_ends_give_x_and_the_lines_only_check_it(load):
+    assert load(nmr("103 5 6\n101 7 8\n", 4, -2, 2))["x"].tolist() == [4, 2, 0, -2]
+    assert load(nmr("0 5\n0.5 6\n1 7\n1.5 8\n", 0, 1.5, 0.01))["x"].tolist() == [0, 0.5, 1, 1.5]
+    for contents in (
+        nmr("103 5 6\n101 7 8\n", 4, -2, 2, count=""),
+        nmr("103 5 6\n91 7 8\n", 4, -2, 2),
+        nmr("0 5\n5.5 6\n11 7\n16.5 8\n", 0, 1.5, 1),
+    ):
+        with pytest.raises(InputError, match="LAST"):
+            load(contents)

@@ -1,6 +1,8 @@
-"""Patterns in a column's numbers that tell of joined runs or of damage."""
+"""Patterns in a column's numbers that tell of joined runs, of damage, or of a mark for no reading."""
 
 from __future__ import annotations
+
+import re
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +12,9 @@ _SHORTEST_SWEEP = 4
 # A disk loses at least 512 bytes at once, which are 16 rows of four doubles.
 _SHORTEST_ZEROED_RUN = 16
 _SAMPLE_ROWS = 1000
+# Nines, the -999.25 of well logs, and the 9.9e37 by which instruments report an overflow.
+_is_usual_mark = re.compile(r"-?99+(\.9+)?|-999\.25|-?9\.91?e\+37|-?1e\+(20|3\d)").fullmatch
+_FAR = 2  # in ranges of the other values
 
 
 def restarts_in(values: NDArray[np.float64]) -> NDArray[np.intp]:
@@ -55,3 +60,15 @@ def zeroed_run_in(values: NDArray[np.float64]) -> range:
     if np.array_equal(others, np.rint(others), equal_nan=True):  # counts are often 0 over a long stretch
         return none
     return range(zeros[0], zeros[0] + lengths[0])
+
+
+def likely_mark_in(values: NDArray[np.float64]) -> str | None:
+    """Return a number such as -999 that lies far from all of a column's other values, if there is one."""
+    for extreme in (np.fmin.reduce(values), np.fmax.reduce(values)):
+        text = f"{extreme:.7g}"
+        if not _is_usual_mark(text):
+            continue
+        others = values[(values != extreme) & ~np.isnan(values)]
+        if len(others) > 1 and abs(others - extreme).min() > _FAR * np.ptp(others):
+            return text
+    return None

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from keenfit.errors import InputError, encodable, listed, suggest
 from keenfit.files.missing import Missing, emptied_notes
-from keenfit.files.patterns import restarts_in
+from keenfit.files.patterns import likely_mark_in, restarts_in
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -257,6 +257,12 @@ def with_missing(table: Table, missing: Missing) -> Table:
     return table
 
 
+def with_notes(table: Table, notes: Sequence[str]) -> Table:
+    """Return a table that has just been read, now with these notes on its file too."""
+    table._notes = (*table._notes, *notes)
+    return table
+
+
 def restart_notes(table: Table, name: str) -> tuple[str, ...]:
     """Return a note if this column starts again, as x does where several runs were joined."""
     is_at_hand = name in table._parsed or table.rows <= _ROWS_CHECKED_UNASKED
@@ -284,7 +290,11 @@ def _checked(column: ParsedColumn, missing: Missing) -> ParsedColumn:
     if infinite.any():
         row = int(infinite.argmax())
         raise BadCellError(row, f"{column.values[row]} is not a finite number.")
-    return column
+    mark = None if column.is_computed else likely_mark_in(column.values)
+    if mark is None:
+        return column
+    note = f"{mark} lies far from the other values. If it stands for no reading, name it with missing= (--missing)."
+    return replace(column, notes=(*column.notes, note))
 
 
 def _masked(values: Floats) -> Floats:

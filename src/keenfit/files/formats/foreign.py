@@ -31,7 +31,6 @@ _OTHERS = bytes(code for code in range(256) if code not in _CONTROLS)
 
 _YAML_LINE = re.compile(rb"""\s*(?:-(?:\s|$)|[\w "'.-]+:(?:\s|$))""")
 _YAML_NESTING = re.compile(rb"(?m)^[ \w-]+:[ ]*\n(?: *- | +[\w ]+:\s|-$)")
-_PACKED_EMSA = re.compile(rb"(?im)^#NCOLUMNS *: *[2-9].*\n(?:#.*\n){0,9}#DATATYPE *: *Y *$")
 
 
 def refuse_by_signature(start: bytes, source: str) -> None:
@@ -51,10 +50,6 @@ def refuse_unless_table(text: bytes, source: str) -> None:
     head, tail = text[:_END_BYTES].lstrip(), text[-_END_BYTES:].rstrip()
     if notation := _notation(head, tail):
         raise InputError(f"{source} is {notation}, not a table. Export the table as CSV.")
-    if _PACKED_EMSA.search(head):
-        raise InputError(
-            f"{source} is an EMSA spectrum, packed several counts a line. Export the channels and their counts as CSV."
-        )
 
 
 def is_binary(text: bytes) -> bool:

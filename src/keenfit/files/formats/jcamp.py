@@ -77,11 +77,13 @@ class _Spectrum:
     def end(self, which: str, symbol: str) -> float | None:
         return self.number(f"{which}{symbol}", which, symbol)
 
+    def announced_count(self, symbol: str, is_even: bool) -> float | None:
+        """Return the stated number of points. The pages of a table of peaks differ, so only their own count holds."""
+        own = self._parsed(self.settings["NPOINTS"].value) if "NPOINTS" in self.settings else None
+        return self.number("NPOINTS", "VARDIM", symbol) if own is None and is_even else own
+
     def check_count(self, found: int, symbol: str, is_even: bool) -> None:
-        """The pages of a table of peaks differ in length, so that only their own count holds."""
-        expected = self._parsed(self.settings["NPOINTS"].value) if "NPOINTS" in self.settings else None
-        if expected is None and is_even:
-            expected = self.number("NPOINTS", "VARDIM", symbol)
+        expected = self.announced_count(symbol, is_even)
         if expected not in (None, found):
             raise DamagedLineError(self.table.line, f"the table has {found} points, but {expected:.0f} are announced")
 
@@ -138,7 +140,8 @@ def _spectra(text: str) -> list[_Spectrum]:
             spectra.append(_Spectrum(record, blocks[-1]))
             if record.label != "DATATABLE":
                 blocks[-1] = _without_count(blocks[-1])
-        blocks[-1][record.label] = record
+        if not record.label.startswith(("$", ".")):  # a maker's own settings are many, and every page would copy them
+            blocks[-1][record.label] = record
     for block in blocks[1:]:
         # A LINK file that lacks only its own ##END has lost nothing.
         if "BLOCKS" not in block or block["BLOCKS"].value != str(closed):
@@ -176,22 +179,39 @@ def _table(spectrum: _Spectrum, source: str) -> Table:
 
 
 def _abscissae(spectrum: _Spectrum, symbol: str, found: Ordinates) -> Floats:
-    """Even steps from the first x to the last, which are exact; those that open the lines are rounded."""
-    factor, count = spectrum.factor(symbol), len(found.y)
-    written, first, last = found.x * factor, spectrum.end("FIRST", symbol), spectrum.end("LAST", symbol)
+    """Return even steps from the first x to the last, which are exact. Those that open the lines are only a check."""
+    factor = spectrum.factor(symbol)
+    count = len(found.y)
+    written = found.x * factor
     rounding = abs(factor) * _last_place(found.x)
-    if first is not None and last is None and (step := spectrum.number(f"DELTA{symbol}", "", symbol)):
-        last = first + step * (count - 1)
-    even = None if first is None or last is None else np.linspace(first, last, count)
-    if found.at == list(range(count)) and (even is None or not np.all(abs(even - written) < rounding)):
-        return written  # with one point a line, some spectrometers write uneven steps
-    if even is None:
+    first = spectrum.end("FIRST", symbol)
+    last = spectrum.end("LAST", symbol)
+    stated_step = spectrum.number(f"DELTA{symbol}", "", symbol)
+    if first is not None and last is None and stated_step:
+        last = first + stated_step * (count - 1)
+    has_all_x = found.at == list(range(count))
+    if first is None or last is None:
+        if has_all_x:
+            return written
         raise DamagedLineError(spectrum.table.line, "the table has no ##FIRSTX and ##LASTX to give its points their x")
-    astray = ~(abs(even[found.at] - written) <= _X_TOLERANCE * np.ptp(even) / max(count - 1, 1) + rounding)
-    if astray.any():
+
+    even = np.linspace(first, last, count)
+    tolerance = _X_TOLERANCE * abs(last - first) / max(count - 1, 1) + rounding
+    if has_all_x and abs(written[0] - first) <= tolerance and abs(written[-1] - last) <= tolerance:
+        # With one point a line, some spectrometers write uneven steps.
+        return even if np.all(abs(even - written) < rounding) else written
+    if has_all_x and np.all(abs(even - found.x) < min(tolerance, _last_place(found.x))):
+        return even  # the lines have the true x, to which the factor was not meant to apply
+
+    # NMR programs move the ends to a reference, and leave the lines as they were. That is safe to follow where the
+    # count of the points shows that no line was lost.
+    shift = written[0] - first if spectrum.announced_count(symbol, is_even=True) else 0.0
+    expected = even[found.at]
+    astray = ~(abs(expected - written) <= tolerance)
+    if astray.any() and not np.all(abs(expected + shift - written) <= tolerance):
         row = int(astray.argmax())
-        problem = f"it opens with x = {written[row]:.8g}, but even steps from {first:.8g} to {last:.8g} lead to"
-        raise DamagedLineError(spectrum.table.rows[row][0], f"{problem} {even[found.at[row]]:.8g}")
+        steps = f"even steps from FIRST = {first:.8g} to LAST = {last:.8g} lead to {expected[row]:.8g}"
+        raise DamagedLineError(spectrum.table.rows[row][0], f"it opens with x = {written[row]:.8g}, but {steps}")
     return even
 
 

@@ -14,23 +14,28 @@ import pyarrow as pa
 
 from keenfit.errors import InputError
 from keenfit.files.choosing import Choice, Sheet, chosen, offer, source_of
+from keenfit.files.formats.astronomy import astronomical_format, read_astronomical
 from keenfit.files.formats.bulk import Block, read_as_numbers, read_as_text
+from keenfit.files.formats.damage import judged_last_row, without_zeros
+from keenfit.files.formats.emsa import is_emsa, read_emsa
 from keenfit.files.formats.foreign import binary_error, is_binary, refuse_unless_table
 from keenfit.files.formats.jcamp import is_jcamp, read_jcamp
 from keenfit.files.formats.spectra import is_mca, is_spe, read_mca, read_spe
+from keenfit.files.formats.spice import is_ac_analysis, with_pairs_split
 from keenfit.files.layout.assembly import Plan
 from keenfit.files.layout.body import Body
 from keenfit.files.layout.boundaries import DOUBTFUL_GAP, SeveralTablesError
 from keenfit.files.layout.cells import quoted
 from keenfit.files.layout.columns import SAMPLE_CELLS, TextColumn, decimal_mark, fields_of, trimmed
 from keenfit.files.layout.numerals import DecimalMark, plain_numbers
-from keenfit.files.layout.rows import HEAD_ROWS, Row
+from keenfit.files.layout.packed import counting_line, refuse_packed
+from keenfit.files.layout.rows import HEAD_ROWS, Row, skipped_note
 from keenfit.files.layout.sections import Section, choices_of, sections_of, title_lines
 from keenfit.files.layout.separators import find_separator, named_separator
 from keenfit.files.layout.splitting import SPACES, TABS, rows_of
 from keenfit.files.layout.start import Layout, head_of
 from keenfit.files.options import CellOptions
-from keenfit.files.table import Table
+from keenfit.files.table import Table, with_notes
 
 HEAD_BYTES = 1 << 20
 """The layout of a file over twice this size is first sought in this much of it."""
@@ -38,6 +43,7 @@ HEAD_BYTES = 1 << 20
 TAIL_BYTES = 1 << 16
 """This much of a file's end is always read row by row, because it may hold a footer."""
 
+_SPECTRA = ((is_spe, read_spe), (is_mca, read_mca), (is_emsa, read_emsa))
 _BATCH_ROWS = 1 << 16
 _MARK_BYTES = 1 << 16  # an instrument's format shows within these
 # In order of preference: a few letters in a header are too little to guess from, and a wrong guess garbles ± and µ.
@@ -49,29 +55,65 @@ def read_text(data: bytes, source: str, sheet: Sheet, options: CellOptions) -> T
     may_be_clean = sheet is None and not options.missing.words and len(data) > 2 * HEAD_BYTES
     if may_be_clean and (table := _read_clean(data, source, options)):
         return table
-    text = _normalised(data)
-    if table := _read_instrument(text, source, sheet):
-        return table
+    text, notes = without_zeros(_decoded(data), source)
+    text = _with_plain_line_ends(text)
+    table = _read_instrument(text, source, sheet, options)
+    if table is None:
+        table = _read_general(text, source, sheet, options)
+    return with_notes(table, notes)
+
+
+def _read_instrument(text: bytes, source: str, sheet: Sheet, options: CellOptions) -> Table | None:
+    """Return the table of a format that has a specification, or None if the text is in no such format."""
+    if is_jcamp(text, 0, _MARK_BYTES):
+        return read_jcamp(text.decode(), source, sheet)
+    for is_format, read_format in _SPECTRA:
+        if is_format(text, 0, _MARK_BYTES):
+            chosen([Choice()], sheet, source)
+            return read_format(text.decode(), source)
+    kind = astronomical_format(text)
+    return None if kind is None else read_astronomical(text.decode(), kind, source, sheet, options)
+
+
+def _has_own_reader(head: bytes) -> bool:
+    is_spectrum = any(is_format(head, 0, _MARK_BYTES) for is_format, _ in _SPECTRA)
+    return bool(is_spectrum or is_jcamp(head, 0, _MARK_BYTES) or is_ac_analysis(head) or astronomical_format(head))
+
+
+def _read_general(text: bytes, source: str, sheet: Sheet, options: CellOptions) -> Table:
+    """Return the only table or the chosen one, of text whose layout must be found from its rows."""
+    if is_ac_analysis(text):
+        text = with_pairs_split(text)
     text, options = _without_hint(options.missing.respelled_text(text), options)
     separator, plan = _survey(text, source, options)
+    refuse_packed(plan.head, text, plan.layout, source)
+    is_cut, notes = _judged_ending(text, separator)
+    count = counting_line(plan.head, text, plan.layout)
+    if count:
+        notes += skipped_note([count], "line", "which counts the rows")
+        text = text[: _offset_of(text, count.line)] + text[_offset_of(text, count.line + 1) - 1 :]
+        separator, plan = _survey(text, source, options)
+    if is_cut:
+        text = text[: text.rfind(b"\n") + 1]
     if sheet is not None:
-        return _read_section(text, _sections(text, separator, plan, options), source, sheet, options)
+        return with_notes(_read_section(text, _sections(text, separator, plan, options), source, sheet, options), notes)
     try:
-        return _table(text, separator, plan, source, options)
+        return with_notes(_table(text, separator, plan, source, options), notes)
     except SeveralTablesError as error:
-        if len(sections := _sections(text, separator, plan, options)) < 2:
+        sections = _sections(text, separator, plan, options)
+        if len(sections) < 2:
             raise
         raise SeveralTablesError(error.finding, error.if_one, offer(choices_of(sections))) from None
 
 
-def _read_instrument(text: bytes, source: str, sheet: Sheet) -> Table | None:
-    if is_jcamp(text, 0, _MARK_BYTES):
-        return read_jcamp(text.decode(), source, sheet)
-    for is_format, read_format in ((is_spe, read_spe), (is_mca, read_mca)):
-        if is_format(text, 0, _MARK_BYTES):
-            chosen([Choice()], sheet, source)
-            return read_format(text.decode(), source)
-    return None
+def _judged_ending(text: bytes, separator: str) -> tuple[bool, list[str]]:
+    """Return whether the last line was surely cut short, and a note if it may have been."""
+    if text[-1:].isspace():
+        return False, []
+    start = text.rfind(b"\n", 0, max(0, len(text) - TAIL_BYTES)) + 1
+    rows = list(rows_of(text, separator, start, text.count(b"\n", 0, start) + 1))
+    ends_in_row = rows and rows[-1].line == text.count(b"\n") + 1 and not rows[-1].comment
+    return judged_last_row(rows) if ends_in_row else (False, [])
 
 
 def _sections(text: bytes, separator: str, plan: Plan, options: CellOptions) -> list[Section]:
@@ -157,7 +199,7 @@ def _read_clean(data: bytes, source: str, options: CellOptions) -> Table | None:
     """The same table sooner, without decoding the file, if nothing but plain rows follows its header."""
     raw_head = data[: data.rfind(b"\n", 0, HEAD_BYTES) + 1]
     head, options = _without_hint(_normalised(raw_head), options)
-    if any(is_format(head, 0, _MARK_BYTES) for is_format in (is_jcamp, is_spe, is_mca)):
+    if b"\0" in raw_head or _has_own_reader(head):
         return None
     try:
         separator, plan = _survey(head, source, options)
@@ -165,6 +207,9 @@ def _read_clean(data: bytes, source: str, options: CellOptions) -> Table | None:
     except InputError:
         return None
     layout = plan.layout
+    refuse_packed(plan.head, data, layout, source)
+    if counting_line(plan.head, data, layout):
+        return None
     width = layout.shape.width
     # A run of blanks is one separator in aligned columns, but Arrow would see an empty cell in it.
     aligned = separator in (SPACES, TABS) and width > 1
@@ -178,6 +223,8 @@ def _read_clean(data: bytes, source: str, options: CellOptions) -> Table | None:
     end = len(data) - len(tail) + len(tail.rstrip(b"\r\n"))
     last_rows = list(rows_of(_normalised(data[data.rfind(b"\n", 0, end) + 1 : end]), separator))
     if not numeric or not last_rows or last_rows[-1].is_summary or not layout.shape.is_typical(last_rows[-1]):
+        return None
+    if _judged_ending(_normalised(tail[tail.find(b"\n") + 1 :]), separator)[1]:
         return None
 
     start = _offset_of(raw_head, layout.first_line)
@@ -205,14 +252,22 @@ def _offset_of(data: bytes, line: int) -> int:
 
 
 def _normalised(data: bytes) -> bytes:
-    """UTF-8 with one kind of line end. A Ctrl-Z is how DOS programs end a file."""
+    return _with_plain_line_ends(_decoded(data))
+
+
+def _decoded(data: bytes) -> bytes:
+    """Return text as UTF-8. A Ctrl-Z is how DOS programs end a file."""
     valid = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
     data = str(min(valid, key=lambda text: _ENCODINGS.index(text.encoding))).encode()
-    for stray in (b"\0", b"\x1a", "\ufeff".encode()):
+    for stray in (b"\x1a", "\ufeff".encode()):
         data = data.replace(stray, b"") if stray[:1] in data else data
-    if b"\r" in data:
-        data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return data
+
+
+def _with_plain_line_ends(text: bytes) -> bytes:
+    if b"\r" not in text:
+        return text
+    return text.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
 def _blocks(data: bytes, separator: str, body: Body) -> Iterator[Block]:

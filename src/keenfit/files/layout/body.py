@@ -7,7 +7,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from keenfit.errors import InputError
-from keenfit.files.layout.boundaries import SeveralTablesError, is_heading, refuse_table_among, several_tables
+from keenfit.files.layout.boundaries import (
+    SeveralTablesError,
+    are_alike,
+    is_heading,
+    refuse_table_among,
+    several_tables,
+)
 from keenfit.files.layout.cells import is_meant_as_value, is_value, quoted
 from keenfit.files.layout.rows import Row, skipped_note
 from keenfit.files.layout.start import Layout
@@ -68,6 +74,9 @@ class Body:
         for row in rows:
             cells = self.layout.shape.value_cells(row)
             titled = spaced and not row.is_summary and not all(map(is_meant_as_value, cells))
+            titled = titled or any(
+                are_alike(row, title) for title in self.layout.titles[-2:] if not any(title.cells[1:])
+            )
             if titled or is_heading(row, self.layout):
                 sign = f"{self._place(row)}, {quoted(row.shown)}, stands between rows of data"
                 remedy = f"start that {self.line_word} with #" if row.text else f"delete that {self.line_word}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -19,7 +20,7 @@ from keenfit.files.layout.start import Layout
 from keenfit.files.table import BadCellError, Field, Floats
 
 _COMPARED_COLUMNS = 4
-_MANY_GAPS = 1000  # so many plain gaps in ordered rows only space them out, and are slow to check one by one
+_MANY_GAPS = 1000  # once so many gaps of a kind were no boundaries, a program has put them there to space the rows
 # In units of the widest step within a block: beyond these, values do not simply go on across a gap.
 _JUMP_IN_X, _JUMP_IN_Y = 10, 3
 
@@ -122,9 +123,12 @@ def check_gaps(
 
     notes: list[str] = []
     ends = [0, *(gap.row for gap in gaps), len(rows)]
-    in_order = not np.isnan(column(0)).any() and _direction(column(0))
+    passed: Counter[object] = Counter()
     for gap, begin, end in zip(gaps, ends, ends[2:], strict=False):
-        if in_order and gap.empty <= 1 and not gap.remarks and len(gaps) > _MANY_GAPS:
+        falls = column(0)[gap.row] < column(0)[gap.row - 1]
+        kind = (gap.empty, falls, *(re.sub(r"\d+", "0", row.shown) for row in gap.remarks))
+        passed[kind] += 1
+        if passed[kind] > _MANY_GAPS:
             continue
         blocks = _Blocks(column, len(fields), slice(begin, gap.row), slice(gap.row, end), layout)
         place = f"{line_word} {lines[gap.row]}"
@@ -243,7 +247,7 @@ def _sign_of_new_table(gap: _Gap, blocks: _Blocks, layout: Layout, line_word: st
         return f"under the header {quoted(names.text.strip())}"
     if blocks.start_again():
         return "where the values start again after a gap"
-    title = next((row for row in comments if any(_are_alike(row, other) for other in layout.comments)), None)
+    title = next((row for row in comments if any(are_alike(row, other) for other in layout.comments)), None)
     if title and gap.empty:
         return f"under the title {quoted(title.text.strip())}"
     if gap.empty > 1 and comments:
@@ -273,7 +277,8 @@ def _could_be_header(row: Row, layout: Layout) -> bool:
     return bool(styled) and len(row.cells) == layout.width > 1 and not any(map(is_meant_as_value, row.cells))
 
 
-def _are_alike(one: Row, other: Row) -> bool:
+def are_alike(one: Row, other: Row) -> bool:
     """Titles like "run 1" and "run 2", or "sample A" and "sample B"."""
-    words, others = (re.findall(r"#|[^\W\d]+", re.sub(r"\d[\d.]*", "#", row.text)) for row in (one, other))
-    return len(words) == len(others) > 0 and words[0] == others[0]
+    words, others = (re.findall(r"#|[^\W\d]+", re.sub(r"\d[\d.]*", "#", row.shown)) for row in (one, other))
+    # A long title may gain a word, as where a number in it takes a prefix.
+    return (len(words) == len(others) > 0 and words[0] == others[0]) or (len(words) > 3 and words[:3] == others[:3])

@@ -16,7 +16,17 @@ _UNIT = (
     r"|degrees?|kelvin|celsius|counts?|sekunden?|hh:mm(?::ss)?|mm:ss))(?:\^?[-⁻]?[\d²³¹])?"
 )
 _is_unit = re.compile(rf"[(\[].*[)\]]|(?:in )?{_UNIT}(?:[/*· ]{_UNIT}){{0,4}}").fullmatch
-_INTRODUCTION = re.compile(r'^(?:(?i:columns?|fields|names|labels)\s*[:=]|\w+\s*=\s*(?="))')
+_INTRODUCTION = re.compile(r'^(?:(?i:columns?|cols|fields|names|labels)\s*[:=]|\w+\s*=\s*(?=")|FIELDS\s)')
+# A label that is set off from the names as they are from each other, as in "Data:   y   x".
+_LABEL = re.compile(r"[^\W\d]+:\s{2,}(?=\S+(?:\s{2,}\S+)+$)")
+# Marks that open a comment in some programs, though in others they separate cells.
+_OTHER_MARK = re.compile(r"[;*]+\s*|~A\w*\s+")
+_NUMBERED = re.compile(r"(?i)\s*(?:col(?:umn)?[\s._]*)?(\d{1,4})(?:\s*[-:=)]\s*|\.?\s+)([^\W\d].*)")
+# Words that join a sentence together, and are not what columns are called.
+_is_prose = re.compile(r"the|of|and|or|for|from|with(out)?|by|in|at|is|are|was|were|vs\.?|versus|against").fullmatch
+# A name that no sentence has, such as dy, flux_err or "time (s)".
+_is_symbol = re.compile(r"[xyzt]\w{0,3}|\w{1,2}|(?=.*(_|err))\w+|[^([]+(\(.+\)|\[.+\]| / \S+)").fullmatch
+_SEARCHED_ROWS = 5
 _NAME_WITH_UNIT = re.compile(r'"[^"]*"|\S+(?:\s+/\s+\S+|\s+in\s+\S+)?(?:\s*\([^()]*\)|\s*\[[^][]*\])?')
 _SPLITS = [re.compile(pattern) for pattern in (r"\t+", r";", r",(?![^()[\]]{0,40}[)\]])", r"\|", r"\s{2,}")]
 
@@ -44,20 +54,29 @@ class HeadingReader:
         shape = self.shape
         if self.delimited and self._names_most_values(row):
             return [_INTRODUCTION.sub("", row.cells[0]).strip(), *row.cells[1:]]
-        for cells in self._splits(row):
-            if all(map(is_value, filter(None, cells))):
-                continue
-            if shape.needed <= len(cells) <= self.widest:
-                return cells
-            if len(cells) == shape.width - 1 and (clock := self._clock_after_date()):
-                return [*cells[:clock], "", *cells[clock:]]
-        return None
+        fitting = [cells for cells in map(self._fitted, self._splits(row)) if cells and not _is_setting(cells)]
+        if not self.delimited:
+            fitting.sort(key=lambda cells: len(cells) < shape.width)
+        if fitting:
+            return fitting[0]
+        # R quotes the name of each row, and gives that column no heading.
+        has_row_names = row.text.startswith('"') and self.example.text.startswith('"') and not row.comment
+        return ["", *row.cells] if has_row_names and len(row.cells) == shape.width - 1 > 1 else None
+
+    def _fitted(self, cells: list[str]) -> list[str] | None:
+        """Return words as a heading for each column, or None if they are too few, too many or only numbers."""
+        if all(map(is_value, filter(None, cells))):
+            return None
+        if self.shape.needed <= len(cells) <= self.widest:
+            return cells
+        clock = self._clock_after_date() if len(cells) == self.shape.width - 1 else None
+        return [*cells[:clock], "", *cells[clock:]] if clock else None
 
     def headings(self, above: Sequence[Row]) -> tuple[list[Heading], list[Row]]:
         """The columns' headings, and the rows that gave them. `above` ends just before the data."""
         found = self._header_rows(above)
         if not found:
-            return [], []
+            return self._numbered_headings(above), []
         names, units, used = found[0][1], [], found[:1]
         for index in range(min(2, len(found) - 1)):
             lower, upper = found[index][1], found[index + 1][1]
@@ -71,25 +90,63 @@ class HeadingReader:
         ]
         return headings, [row for row, _ in used]
 
+    def _numbered_headings(self, above: Sequence[Row]) -> list[Heading]:
+        """Return the headings from comments such as "Column 1: time", if there is one for each column."""
+        matches = [_NUMBERED.fullmatch(row.text) for row in above if row.comment]
+        numbered = [(int(match[1]), match[2].strip()) for match in matches if match]
+        positions = [position for position, _ in numbered]
+        if positions not in (list(range(first, first + self.shape.width)) for first in (0, 1)):
+            return []
+        return [Heading(name) for _, name in numbered]
+
     def _header_rows(self, above: Sequence[Row]) -> list[tuple[Row, list[str]]]:
-        """Up to three rows that fit the columns, the nearest to the data first."""
+        """Return up to three rows that fit the columns, the nearest to the data first."""
+        # A comment that says that it names the columns may stand anywhere, but is outranked by a real header.
+        for row in reversed(above):
+            if not row.comment:
+                break
+            cells = self.names_in(row) if _is_introduced(row) else None
+            if cells and not any(_are_units(each.cells) for each in above[-1:] if each is not row):
+                return [(row, cells)]
         found: list[tuple[Row, list[str]]] = []
-        for row in reversed(above[-5:]):
+        is_next_to_data = True  # nothing but other rows of the header stands between
+        for row in reversed(above[-_SEARCHED_ROWS:]):
             cells = self.names_in(row)
             if cells and len(cells) == 2 and is_value(cells[1]) and not found:  # a setting and its value
                 cells = None
             if cells is None and not found and self.delimited and _are_units(row.cells):
                 cells = row.cells
-            if cells is None and not row.comment:
-                break
+            if cells and row.comment and not self._is_surely_header(row, cells, is_next_to_data):
+                cells = None
             if cells is not None:
                 found.append((row, cells))
+            elif row.comment or (not found and self._is_title(row)):
+                is_next_to_data = False
+            else:
+                break
         # A remark with the right number of words does not outrank a real header.
         if any(not row.comment for row, _ in found):
             found = [(row, cells) for row, cells in found if not row.comment or _are_units(cells)] + [
                 (row, cells) for row, cells in found if row.comment and not _are_units(cells)
             ]
         return found[:3]
+
+    def _is_surely_header(self, row: Row, cells: Sequence[str], is_next_to_data: bool) -> bool:
+        """Return whether a comment that has a word for each column names them, and is no remark or setting."""
+        if _is_introduced(row):
+            return True
+        if _is_setting(cells) or "=" in cells[0] or is_value(cells[0]):
+            return False
+        if _are_units(cells):
+            return True
+        if any(cells[self.shape.width :]) or any(map(_is_prose, cells[1:-1])):
+            return False
+        is_split_as_data = self.delimited and len(cells) > 1 and cells[1:] == row.cells[1:]
+        return is_next_to_data or is_split_as_data or all(map(_is_symbol, cells))
+
+    def _is_title(self, row: Row) -> bool:
+        """Return whether a row is one cell in a table of several, such as the title of a run under the header."""
+        return self.delimited and self.shape.needed > 1 and not any(row.cells[1:])
 
     def _names_most_values(self, row: Row) -> bool:
         named = self.shape.value_cells(row)
@@ -109,16 +166,42 @@ class HeadingReader:
             text = text[1:-1].strip()
         if not text:
             return
+        if _is_spec_labels(row):
+            yield re.split(r"\s{2,}", text[1:].strip())
+        prefix = _LABEL.match(text) or (None if self.delimited else _OTHER_MARK.match(text))
+        text = text[prefix.end() :] if prefix else text
         for split in _SPLITS:
             yield [cell.strip().strip('"') for cell in split.split(text)]
         if row.comment or not self.delimited or "\t" in self.example.text:
             yield [cell.strip('"') for cell in _NAME_WITH_UNIT.findall(text)]
             yield text.split()
-            yield re.split(r"(?<!\s)\s++(?!\d+\b)", text)  # Channel 1 Channel 2
+            yield re.split(r"(?<=\d)\s++|(?<!\s)\s++(?!\d+\b)", text)  # Channel 1 Channel 2
 
     def _clock_after_date(self) -> int | None:
         cells = self.example.cells
         return next((i for i in range(1, len(cells)) if is_date(cells[i - 1]) and is_clock(cells[i])), None)
+
+
+def _is_introduced(row: Row) -> bool:
+    """Return whether a row says that what follows are the columns' names."""
+    return bool(_INTRODUCTION.match(row.text.strip())) or _is_spec_labels(row)
+
+
+def _is_setting(cells: Sequence[str]) -> bool:
+    """Return whether words are a setting or a plotting program's command, though there is one for each column.
+
+    Columns may be called by their temperatures, say, but numbers among several words are values.
+    """
+    numbers = sum(bool(is_value(cell)) for cell in cells)
+    # Names may each have a label of their own, as in "1: time  2: flux".
+    is_labelled = ": " in " ".join(cells) and not all(re.match(r"\w+:", cell) for cell in cells)
+    is_equation = any(cell.startswith("=") for cell in cells)
+    return is_equation or cells[0].startswith("@") or is_labelled or 0 < numbers < len(cells) - 1
+
+
+def _is_spec_labels(row: Row) -> bool:
+    """Return whether a row is SPEC's line of labels, which has one space after #L and two between its names."""
+    return row.comment and bool(re.match(r"L \S.*\S  \S|L \S  \S", row.text))
 
 
 def _are_units(cells: Sequence[str]) -> bool:

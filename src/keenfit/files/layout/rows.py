@@ -13,6 +13,7 @@ from keenfit.files.layout.cells import is_meant_as_value, is_value, quoted
 HEAD_ROWS = 2000
 """The data must begin within this many rows, not counting comments and empty rows."""
 
+_SURE_ROWS = 5  # so many rows of nothing but values are a table, however many settings stand above them
 _is_summary = re.compile(
     r"(?i)((grand |sub)?totals?|totale|sum|summe|somme|suma|gesamt|Σ|mean|average|avg|mittelwert|moyenne|median"
     r"|std|stdev|std\.? ?dev|standard deviation|min|max|minimum|maximum|end|eof)\W*"
@@ -61,7 +62,19 @@ class RowShape:
             if columns and not row.comment:
                 # An instrument's "setting, value" lines can outnumber its data.
                 weights[cls(len(row.cells), columns)] += len(columns) * (1 if is_value(row.lead) else 0.1)
-        return max(reversed(weights), key=weights.__getitem__, default=None)
+        best = max(reversed(weights), key=weights.__getitem__, default=None)
+        last = cls._of_last_rows(rows)
+        is_list_of_settings = best is not None and len(best.value_columns) == 1 and best.value_columns[0] > 0
+        return last if last and is_list_of_settings else best
+
+    @classmethod
+    def _of_last_rows(cls, rows: Sequence[Row]) -> RowShape | None:
+        """Return the shape of the last rows, if those are several values each and nothing else."""
+        last = [row for row in rows if not row.comment][-_SURE_ROWS:]
+        width = len(last[0].cells) if len(last) == _SURE_ROWS else 0
+        if width > 1 and all(len(row.cells) == width and all(map(is_value, row.cells)) for row in last):
+            return cls(width, tuple(range(width)))
+        return None
 
     @property
     def needed(self) -> int:

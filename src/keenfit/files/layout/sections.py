@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise, takewhile
 
 from keenfit.files.choosing import Choice
@@ -13,6 +13,7 @@ from keenfit.files.layout.cells import is_meant_as_value, is_moment, is_value
 from keenfit.files.layout.rows import Row
 from keenfit.files.layout.start import Layout
 
+_CONTEXT_LINES = 6
 _MANY_GAPS = 200  # trying each of so many is slow, and a program has then put them there
 
 
@@ -34,19 +35,27 @@ def sections_of(rows: Iterable[Row], layout: Layout, are_one: Callable[[int, int
     `are_one` says whether a span of lines is one table, and is told whether the gap in it has an empty line.
     """
     runs = _runs(rows, layout)
-    tables = runs[:1]
-    for before, run in pairwise(runs):
+    tables = [replace(run) for run in runs[:1]]
+    members = runs[:1]  # the runs of the last table
+    for run in runs[1:]:
         is_cut = len(runs) > _MANY_GAPS or _opens_table(run)
-        if is_cut or not are_one(_context(tables[-1], before), run.last, run.empty > 0):
-            tables.append(run)
+        if is_cut or not are_one(_context(members), run.last, run.empty > 0):
+            tables.append(replace(run))
+            members = [run]
         else:
             tables[-1].last = run.last
+            members.append(run)
     return tables
 
 
-def _context(table: Section, last_run: Section) -> int:
-    """A run of a line or two shows too little by itself."""
-    return last_run.start if last_run.last - last_run.first > 5 else table.start
+def _context(runs: Sequence[Section]) -> int:
+    """Return the line from which enough of these runs is seen. One of a line or two shows too little by itself."""
+    lines = 0
+    for run in reversed(runs):
+        lines += run.last - run.first + 1
+        if lines > _CONTEXT_LINES:
+            return run.start
+    return runs[0].start
 
 
 def _opens_table(run: Section) -> bool:

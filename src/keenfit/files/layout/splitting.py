@@ -73,7 +73,11 @@ def _with_rest_of_quote(text: str, ahead: deque[tuple[int, str]], separator: str
 
 
 def _without_remark(text: str) -> str:
+    """Return a line without the remark that follows a value, unless that is inside quotes."""
+    quotes = counted = 0
     for match in _REMARK.finditer(text):
-        if is_value(match[1]) and not text.count('"', 0, match.start()) % 2:
+        quotes += text.count('"', counted, match.start())
+        counted = match.start()
+        if is_value(match[1]) and not quotes % 2:
             return text[: match.end(1)]
     return text

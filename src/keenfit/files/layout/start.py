@@ -109,6 +109,9 @@ def _first_data_row(head: Sequence[Row], anchor: int, reader: HeadingReader) -> 
         return anchor
 
     headed = _is_under_header(head, doubtful[-1], reader)
+    is_titled = any(not row.comment for row in head[: doubtful[-1]])
+    if _are_numeric_settings([head[index] for index in doubtful], reader, is_titled and not headed):
+        return anchor
     labelled = sum(not shape.looks_like_data(head[index]) for index in doubtful)
     top = next(index for index, row in enumerate(head) if not row.comment)
     start = anchor
@@ -128,6 +131,20 @@ def _first_data_row(head: Sequence[Row], anchor: int, reader: HeadingReader) -> 
                 break
         start = index
     return start
+
+
+def _are_numeric_settings(rows: Sequence[Row], reader: HeadingReader, is_titled: bool) -> bool:
+    """Return whether these rows, just above the data, are an instrument's settings and not data with slips in it.
+
+    None has the width of the table. A slip makes a single row too wide, and a gap makes none so.
+    """
+    width = reader.shape.width
+    if any(len(row.cells) == width for row in rows):
+        return False
+    too_wide = any(sum(bool(is_value(cell)) for cell in row.cells) > width for row in rows)
+    are_counts = all(cell.isdecimal() for row in rows for cell in row.cells)
+    has_fractions = not any(cell.isdecimal() for cell in reader.example.cells)
+    return (too_wide and len(rows) > 1) or (is_titled and are_counts and has_fractions)
 
 
 def _holds_values(row: Row, shape: RowShape) -> bool:

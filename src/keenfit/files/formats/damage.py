@@ -1,0 +1,90 @@
+"""What a crash or an interrupted copy leaves in a text file: a block of zeros, or half of its last number."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from keenfit.errors import InputError
+from keenfit.files.formats.foreign import binary_error, is_binary
+from keenfit.files.layout.cells import is_plain_number, quoted
+from keenfit.files.layout.rows import Row
+
+# A disk loses a sector of 512 bytes or more, which are 128 characters in UTF-32. No field is padded that far.
+_LOST_BLOCK = 128
+_COMPARED_ROWS = 50
+_ENOUGH_ROWS = 4  # to show how a column's numbers are written
+_ENDING = re.compile(r"(?:[.,]\d*)?(?:[eE][-+]?\d*)?$")
+
+
+def without_zeros(text: bytes, source: str) -> tuple[bytes, list[str]]:
+    """Return UTF-8 text without the NUL bytes that only pad it, and a note on those at its end.
+
+    NULs that stand where rows were lost are refused, since the halves of two rows would join to one.
+    """
+    if b"\0" not in text:
+        return text, []
+    written = text.rstrip(b"\0")
+    cleaned = written.replace(b"\0", b"")
+    if not cleaned.strip():
+        raise InputError(f"{source} is damaged: it holds nothing but NUL bytes.")
+    codes = np.frombuffer(written, np.uint8)
+    edges = np.flatnonzero(np.diff(codes == 0, prepend=False, append=False))
+    starts = edges[::2]
+    ends = edges[1::2]
+    lengths = ends - starts
+    if 2 * len(starts) > cleaned.count(b"\n") > 1:
+        # Most lines have some, as in records of one length or in UTF-16 without its mark.
+        is_lost = lengths >= max(_LOST_BLOCK, 2 * np.median(lengths))
+    else:
+        is_digit = (codes >= ord("0")) & (codes <= ord("9"))
+        follows_digit = is_digit[starts - 1] & (starts > 0)
+        # One NUL before a line is what a serial port sends when it is opened.
+        is_lost = (lengths >= _LOST_BLOCK) | follows_digit | (is_digit[ends] & (lengths > 1))
+    if is_lost.any():
+        if is_binary(cleaned):
+            raise binary_error(cleaned, source)
+        first = int(is_lost.argmax())
+        line = len(written[: starts[first] + 1].splitlines())
+        raise InputError(
+            f"{source} is damaged: line {line} holds {lengths[first]:,} NUL bytes, as a crash or a bad disk leaves. "
+            "What stood there is lost. Restore the file, or delete that line to read the rest."
+        )
+    padding = len(text) - len(written)
+    if padding < _LOST_BLOCK and (cleaned.endswith((b"\n", b"\r")) or padding < 4):
+        return cleaned, []
+    return cleaned, [f"The file ends in {padding:,} NUL bytes, as after a crash, so rows may be lost at its end."]
+
+
+def judged_last_row(rows: Sequence[Row]) -> tuple[bool, list[str]]:
+    """Return whether the last row of a file without a final line end was surely cut short, and a note if it may be.
+
+    It was if its last number lacks digits that a program wrote in every row above.
+    """
+    rows = [row for row in rows[-_COMPARED_ROWS:] if not row.comment]
+    if not rows:
+        return False, []
+    last = rows[-1]
+    cell = last.cells[-1]
+    above = [row.cells[-1] for row in rows[:-1] if len(row.cells) == len(last.cells) and is_plain_number(row.cells[-1])]
+    if len(above) < _ENOUGH_ROWS or not re.fullmatch(r"[-+]?[\d.,]*(?:\d[eE][-+]?\d*)?", cell) or not cell:
+        return False, []
+
+    endings = {_ending_of(each) for each in above}
+    # People and spreadsheets write no zeros at the end of a fraction, but a fixed format does.
+    is_fixed = len(endings) == 1 and any(re.search(r"[eE]|[.,]\d*0$", each) for each in above)
+    own = _ending_of(cell)
+    usual = min(endings)
+    if is_fixed and usual.startswith(own) and own != usual:
+        return True, [f"Line {last.line}, which is cut short, was not read as data: {quoted(last.shown)}."]
+    if not is_fixed and len(cell.lstrip("+-")) < min(len(each.lstrip("+-")) for each in above):
+        return False, [f"The file stops without a line end, so its last number, {cell}, may be cut short."]
+    return False, []
+
+
+def _ending_of(number: str) -> str:
+    """Return how a number is written from its decimal mark on, with 0 for each digit and without signs."""
+    ending = _ENDING.search(number)
+    return re.sub(r"[-+]", "", re.sub(r"\d", "0", ending[0] if ending else ""))
