@@ -8,7 +8,9 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.workspace.modifiers import term_of
 from keenfit.costs.workspace.schema import Patch, PatchSet
 from keenfit.errors import InputError, suggest
-from keenfit.files.workspaces import parsed_json, patch_set_of, patched, specification_of
+from keenfit.files.workspaces import parsed_json, patch_set_of, patched, specification_of, with_settings_placed
+
+Signal = str | tuple[float | str, ...] | None
 
 
 class Workspace(Cost):
@@ -19,11 +21,11 @@ class Workspace(Cost):
     Parameters
     ----------
     source
-        The file, which may be gzipped; or the parsed object.
+        The file, which may be gzipped; or the parsed object, or pyhf's ``Workspace``.
     patch
-        A JSON Patch or a patch set, likewise.
+        A JSON Patch or a patch set, likewise; or a list of patches, which are applied in turn.
     signal
-        The name of one patch in the set.
+        The name of one patch in the set, or its values, such as ``(700, 250)``.
     measurement
         The name of the measurement to use; by default the first.
 
@@ -39,29 +41,46 @@ class Workspace(Cost):
     regions: tuple[str, ...]
 
     def __init__(
-        self, source: Any, *, patch: Any = None, signal: str | None = None, measurement: str | None = None
+        self, source: Any, *, patch: Any = None, signal: Signal = None, measurement: str | None = None
     ) -> None:
         whole, what = parsed_json(source, "The workspace")
         if isinstance(whole, dict) and "patches" in whole:
             raise InputError(f"{what} is a patch set. Give the workspace that it belongs to, and this as the patch.")
-        operations, name = (None, "") if patch is None else parsed_json(patch, "The patch")
-        patches = None if patch is None else patch_set_of(operations, name, whole)
-        if patches is None and signal is not None:
+        operations, name = ([], "") if patch is None else parsed_json(patch, "The patch")
+        patches = patch_set_of(operations, name, whole)
+        if patches is not None:
+            operations = chosen_patch(patches, signal).patch
+        elif signal is not None:
             raise InputError(f"The signal {signal!r} would be one of a patch set, but no patch set was given.")
         if patch is not None:
-            whole = patched(whole, operations if patches is None else chosen_patch(patches, signal).patch, name)  # type: ignore[arg-type]
+            whole = patched(whole, with_settings_placed(operations, _position_of(measurement, whole)), name)
             what += ", once patched,"
         term = term_of(specification_of(whole, what), measurement)
-        self.poi, self.regions = term.poi, tuple(term.region_names())
+        self.poi = term.poi
+        self.regions = tuple(term.region_names())
         super().__init__(term)
 
 
-def chosen_patch(patches: PatchSet, signal: str | None) -> Patch:
+def _position_of(measurement: str | None, whole: Any) -> int:
+    """Return the index of a measurement in a workspace that is yet to be checked; 0 if it cannot be found."""
+    try:
+        return [one["name"] for one in whole["measurements"]].index(measurement)
+    except (LookupError, TypeError, ValueError):
+        return 0
+
+
+def chosen_patch(patches: PatchSet, signal: Signal) -> Patch:
+    """Return the patch with this name or these values, or the only one."""
     by_name = {patch.metadata.name: patch for patch in patches.patches}
     if len(by_name) < len(patches.patches):
         raise InputError("Two patches of the set have the same name.")
     if signal is None and len(by_name) > 1:
         raise InputError(f"The patch set has {len(by_name):,} signals; name one with signal=. {suggest('', by_name)}")
+    if isinstance(signal, tuple | list):
+        matches = [patch for patch in patches.patches if patch.metadata.values == list(signal)]
+        if len(matches) != 1:
+            raise InputError(f"{len(matches)} signals of the set have the values {signal}. {suggest('', by_name)}")
+        return matches[0]
     if signal is not None and signal not in by_name:
         raise InputError(f"The patch set has no signal {signal!r}. {suggest(signal, by_name)}")
     return patches.patches[0] if signal is None else by_name[signal]

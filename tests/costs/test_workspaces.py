@@ -362,3 +362,68 @@ def test_two_variations_change_sides_together():
         i, j = np.unravel_index(np.nanargmin(surface), surface.shape)
         cost = kf.Workspace(spec)
         assert kf.fit(cost, fixed={"mu": 0}).fmin < cost({"mu": 0, "a": grid[i, 0], "b": grid[j, 0]}) + 2e-3
+
+
+def assert_value_is_pyhfs(cost, model, data):
+    point = np.array(model.config.suggested_init()) + np.linspace(0.01, 0.05, model.config.npars)
+    assert list(cost.names) == model.config.par_names
+    assert cost(dict(zip(cost.names, point, strict=True))) == pytest.approx(-2 * model.logpdf(point, data)[0])
+
+
+def test_pyhfs_objects_are_taken_as_they_are():
+    spec, patches = background_and_patches(0, [(300, 10), (600, 10)])
+    about = {
+        "references": {"hepdata": "ins1234567"},
+        "description": "",
+        "digests": {"md5": pyhf.utils.digest(spec, "md5")},
+    }
+    whole = pyhf.Workspace(spec)
+    patches = pyhf.PatchSet(patches | {"metadata": patches["metadata"] | about})
+    one = patches["m_600_10"]
+    model = whole.model(patches=[one])
+    for options in ({"patch": one}, {"patch": patches, "signal": one.name}, {"patch": patches, "signal": (600, 10)}):
+        assert_value_is_pyhfs(kf.Workspace(whole, **options), model, whole.data(model))
+    assert [row.name for row in kf.exclusion(whole, patches, signals=[one.name], toys=0)] == [one.name]
+    with pytest.raises(kf.InputError, match="no observations"):
+        kf.Workspace(model)
+
+
+def test_several_patches_and_one_of_the_settings():
+    whole = pyhf.Workspace(counting(9, 4.0, 5.0, modifier("normsys", "a", {"lo": 0.9, "hi": 1.2})))
+    patches = [
+        [{"op": "replace", "path": "/channels/0/samples/0/data/0", "value": 7}],
+        [{"op": "add", "path": "/parameters/-", "value": {"name": "a", "auxdata": [0.5]}}],
+    ]
+    model = whole.model(patches=patches)
+    assert_value_is_pyhfs(kf.Workspace(whole, patch=patches), model, whole.data(model))
+
+
+def test_a_shapefactor_is_shared_by_channels_of_different_length():
+    free = modifier("shapefactor", "f")
+    spec = counting(9, 4.0, 5.0, free)
+    spec["channels"].append({"name": "control", "samples": [{"name": "b", "data": [20, 30], "modifiers": [free]}]})
+    spec["observations"].append({"name": "control", "data": [22, 27]})
+    assert_value_is_pyhfs(kf.Workspace(spec), *by_pyhf(spec))
+    spec["measurements"][0]["config"]["poi"] = "f"
+    with pytest.raises(kf.InputError, match="a parameter for each bin"):
+        kf.Workspace(spec)
+
+
+def test_settings_that_pyhf_takes():
+    spec = counting(9, 4.0, 5.0, modifier("shapefactor", "f"))
+    settings = [{"name": "lumi", "sigmas": [0]}, {"name": "mu", "bounds": [[2, 5]]}]
+    spec["measurements"][0]["config"] = {"poi": "f", "parameters": settings}
+    cost = kf.Workspace(spec)
+    assert_value_is_pyhfs(cost, *by_pyhf(spec))
+    assert cost.poi == "f[0]"
+    assert cost.parameters.hints["mu"] == 2
+
+
+def test_a_file_is_unpacked_by_its_contents_and_its_damage_is_named(tmp_path):
+    contents = json.dumps(counting(9, 4.0, 5.0)).encode()
+    (path := tmp_path / "model.json").write_bytes(gzip.compress(contents))
+    assert kf.Workspace(path).poi == "mu"
+    for damaged, cause in ((contents[:-9], "cut short"), (contents[:40] + bytes(64) + contents[104:], "NUL")):
+        path.write_bytes(damaged)
+        with pytest.raises(kf.InputError, match=cause):
+            kf.Workspace(path)

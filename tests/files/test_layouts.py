@@ -252,7 +252,8 @@ def test_the_work_on_gaps_grows_no_faster_than_the_file(load):
     with (
         mock.patch.object(boundaries, "_MANY_GAPS", 5),
         mock.patch.object(boundaries, "_sign_of_new_table", wraps=boundaries._sign_of_new_table) as judging,
-        pytest.raises(InputError, match="several tables"),
     ):
-        load(contents + TWO)
-    assert judging.call_count == 6
+        assert load(contents).rows == 240
+        assert judging.call_count == 5
+        with pytest.raises(InputError, match="several tables"):
+            load(contents + TWO)

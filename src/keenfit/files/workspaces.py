@@ -20,6 +20,7 @@ from keenfit.costs.workspace.schema import PatchSet, Specification, checked
 from keenfit.errors import InputError
 
 MOST_BYTES = 1 << 29  # of JSON, also once it is unzipped
+_GZIP = b"\x1f\x8b"
 _MOST_COPIED = 1 << 24  # bytes; a copy of a copy doubles the size
 _FAULTS = (
     jsonpatch.JsonPatchException,
@@ -51,14 +52,14 @@ def specification_of(workspace: Any, what: str) -> Specification:
 
 
 def parsed_json(source: Any, what: str) -> tuple[Any, str]:
-    """With what messages call it."""
+    """Return the contents of a file, or an object as plain JSON; and what messages call it."""
     if not isinstance(source, str | os.PathLike):
-        return source, what
+        return _from_objects(source, what), what
     if (name := os.fspath(source)).lstrip().startswith(("{", "[")) and not os.path.exists(name):
         raise InputError(f"{what} is JSON text. Give the name of its file, or json.loads(text).")
     try:
-        with (gzip.open if name.lower().endswith(".gz") else open)(Path(name).expanduser(), "rb") as file:
-            contents = file.read(MOST_BYTES + 1)
+        with Path(name).expanduser().open("rb") as file:
+            contents = (gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file).read(MOST_BYTES + 1)
     except (OSError, ValueError, EOFError, zlib.error) as error:
         raise InputError(f"{name[:200]} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
     if len(contents) > MOST_BYTES:
@@ -68,8 +69,36 @@ def parsed_json(source: Any, what: str) -> tuple[Any, str]:
     except RecursionError:
         raise InputError(f"{name} is nested too deeply for a workspace.") from None
     except ValueError as error:
-        hint = " For HistFactory's XML, run pyhf xml2json." * contents.lstrip().startswith(b"<")
-        raise InputError(f"{name} is not valid JSON: {error}.{hint}") from None
+        raise InputError(f"{name} is not valid JSON: {error}.{_hint_at(contents)}") from None
+
+
+def _hint_at(contents: bytes) -> str:
+    """Return what the contents of a file that is no valid JSON suggest."""
+    if contents.lstrip().startswith(b"<"):
+        return " For HistFactory's XML, run pyhf xml2json."
+    if bytes(4) in contents:
+        return " It is damaged: it holds a block of NUL bytes."
+    is_open = contents.count(b"{") + contents.count(b"[") > contents.count(b"}") + contents.count(b"]")
+    return " It may be cut short." if is_open else ""
+
+
+def _from_objects(source: Any, what: str) -> Any:
+    """Return the JSON that pyhf's PatchSet or Patch was made from. Its Workspace is a dictionary already.
+
+    Several patches in a list, as pyhf's ``patches=`` takes them, are applied one after another.
+    """
+    if isinstance(source, jsonpatch.JsonPatch):
+        return list(source)
+    if isinstance(source, list | tuple) and all(isinstance(one, jsonpatch.JsonPatch | list) for one in source):
+        return [operation for one in source for operation in one]
+    if hasattr(source, "patches") and hasattr(source, "metadata"):
+        patches = [{"metadata": one.metadata, "patch": list(one)} for one in source.patches]
+        return {"metadata": source.metadata, "patches": patches}
+    if hasattr(source, "spec") and hasattr(source, "logpdf"):
+        raise InputError(
+            f"{what} is a model of pyhf, which has no observations. Give pyhf.Workspace.build(model, data)."
+        )
+    return dict(source) if isinstance(source, Mapping) else source
 
 
 def patch_set_of(parsed: Any, what: str, workspace: Any) -> PatchSet | None:
@@ -97,6 +126,19 @@ def _unshared(whole: Any, pointer: Any) -> Any:
         except (LookupError, TypeError):  # applying it will say so
             break
     return whole
+
+
+def with_settings_placed(operations: list[Any], measurement: int) -> list[Any]:
+    """Return a patch in which /parameters are those of this measurement, as they are to pyhf's ``model(patches=)``."""
+
+    def placed(pointer: Any) -> Any:
+        is_setting = isinstance(pointer, str) and pointer.split("/")[:2] == ["", "parameters"]
+        return f"/measurements/{measurement}/config{pointer}" if is_setting else pointer
+
+    return [
+        {**one, **{key: placed(one[key]) for key in ("path", "from") if key in one}} if isinstance(one, dict) else one
+        for one in operations
+    ]
 
 
 def patched(workspace: Any, operations: list[Any], what: str) -> Any:

@@ -129,14 +129,12 @@ class _Reader:
 
 def _by_bin(kind: type, uses: list[_Use]) -> tuple[dict[str, int], dict[str, Any]]:
     """Where each channel's parameters begin among those of this name, and what the modifiers say about them."""
-    count = len(uses[0].sample.data)
-    for use in uses:
-        if kind is ShapeFactor and len(use.sample.data) != count:
-            raise use.refusal(f"has {len(use.sample.data)} bins, but {count} in {uses[0].channel.name!r}")
-        if kind is not ShapeFactor and len(use.modifier.data) != len(use.sample.data):
-            raise use.refusal(f"has {len(use.modifier.data)} bins, but the sample has {len(use.sample.data)}")
     if kind is ShapeFactor:
-        return {}, {"fixed": [False] * count}
+        # Channels share these bin by bin, from the first, and the longest has the further ones to itself.
+        return {}, {"fixed": [False] * max(len(use.sample.data) for use in uses)}
+    for use in uses:
+        if len(use.modifier.data) != len(use.sample.data):
+            raise use.refusal(f"has {len(use.modifier.data)} bins, but the sample has {len(use.sample.data)}")
     if kind is ShapeSys:
         if uses[1:]:
             raise uses[1].refusal(
@@ -168,15 +166,24 @@ def _configured(
             raise InputError(f"The measurement gives {len(given)} {key} for {name!r}, which has {count} parameters.")
         elif kind is ShapeSys and key == "auxdata" and min(given) < 0:
             raise InputError(f"The auxdata of {name!r} are counts, so they cannot be negative.")
+        elif key in ("sigmas", "factors") and min(given) <= 0:
+            raise InputError(f"The measurement gives {name!r} the {key} {given}, but they must be above 0.")
         else:
             own[key] = [given] * count if key == "fixed" else given
+    if setting is not None and setting.inits is None and not setting.fixed:
+        # The usual start is nobody's choice, so it gives way to the bounds.
+        own["inits"] = [
+            min(max(start, low), high) for start, (low, high) in zip(own["inits"], own["bounds"], strict=True)
+        ]
     return own
 
 
 def _by_name(what: str, items: Iterable[Any]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for item in items:
-        if found.setdefault(item.name, item) != item or (found[item.name] is not item and what != "parameters"):
+        first = found.setdefault(item.name, item)
+        may_be_repeated = what in ("parameters", "observations")
+        if first is not item and (first != item or not may_be_repeated):
             raise InputError(f"Two {what} are named {item.name!r}.")
     return found
 
@@ -228,6 +235,15 @@ def _measured(rows: list[tuple[int, float, float]]) -> Measured:
     return Measured(places.astype(np.int64), values.copy(), widths.copy())
 
 
+def _parameter_of_interest(name: str, names: Sequence[str]) -> str | None:
+    """Return the parameter that a measurement means, which may be the only one of a modifier by bin."""
+    if f"{name}[1]" in names:
+        raise InputError(
+            f"The parameter of interest, {name!r}, has a parameter for each bin. Name one, as '{name}[0]'."
+        )
+    return next((each for each in (name, f"{name}[0]") if each in names), None)
+
+
 def term_of(whole: schema.Specification, measurement: str | None) -> WorkspaceTerm:
     chosen, (regions, counts) = _measurement(whole, measurement), _regions(whole)
     samples = [(channel, sample) for channel in whole.channels for sample in channel.samples]
@@ -255,7 +271,7 @@ def term_of(whole: schema.Specification, measurement: str | None) -> WorkspaceTe
     )
     return WorkspaceTerm(
         measurement=chosen.name,
-        poi=chosen.config.poi if chosen.config.poi in names else None,
+        poi=_parameter_of_interest(chosen.config.poi, names),
         signals=frozenset(use.sample.name for use in by_name.get(chosen.config.poi, ())),
         described=parameters,
         regions=tuple(regions),

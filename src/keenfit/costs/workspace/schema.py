@@ -85,8 +85,8 @@ class Setting(_Record):
     inits: Numbers | None = None
     bounds: list[tuple[float, float]] | None = None
     auxdata: Numbers | None = None
-    factors: list[Factor] | None = None
-    sigmas: list[Factor] | None = None
+    factors: Numbers | None = None
+    sigmas: Numbers | None = None
     fixed: bool | None = None
 
 
