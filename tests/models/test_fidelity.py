@@ -356,7 +356,7 @@ def tied_by_value():
             True,
         ),
         (constrained(), True),
-        (tied_by_value(), False),
+        pytest.param(tied_by_value(), False, marks=pytest.mark.long),
     ],
 )
 def test_an_astropy_model_is_fitted_as_astropy_fits_it(model, compiles):
@@ -368,6 +368,19 @@ def test_an_astropy_model_is_fitted_as_astropy_fits_it(model, compiles):
     assert (model.parameters == before).all() and is_compiled(result) == compiles
 
 
+def test_the_parameters_of_an_astropy_model_are_put_in_the_units_of_the_data():
+    wavelength, flux = (T * units.um).to(units.nm), (2500 * np.exp(-((T - 3.2) ** 2)) + 100) * units.mJy
+    line = models.Gaussian1D(2 * units.Jy, 3 * units.um, 5000 * units.AA, bounds={"mean": (2, 4)})
+    model = line + models.Const1D(0.1 * units.Jy, fixed={"amplitude": True})
+    result = kf.fit(kf.LeastSquares(model, wavelength, flux, 20 * units.mJy))
+    assert list(result.values.values()) == pytest.approx([2500, 3200, 1000 * 0.5**0.5, 100]) and is_compiled(result)
+    assert result.predict(3.2 * units.um) == pytest.approx(2600)
+    with pytest.raises(kf.InputError, match="not convertible"):
+        kf.LeastSquares(model, wavelength, T * units.kg)
+    with pytest.raises(kf.InputError, match="converts its inputs"):
+        kf.LeastSquares(models.BlackBody(5000 * units.K), T * units.um, T)
+
+
 def test_an_astropy_model_of_two_variables():
     x, y = np.meshgrid(T[::2], T[::3])
     truth = models.Gaussian2D(3, 4, 5, 1.5, 0.8, 0.4)
@@ -376,6 +389,12 @@ def test_an_astropy_model_of_two_variables():
         assert result.predict(variables) == pytest.approx(truth(x, y), abs=1e-6)
     with pytest.raises(kf.InputError, match="has the variables x, y"):
         kf.LeastSquares(truth, T, T)
+
+
+def test_an_astropy_model_with_other_names_keeps_what_it_fixes():
+    renamed = kf.model(models.Gaussian1D(1, 3, 0.5, fixed={"stddev": True}), "height place width")
+    result = kf.fit(kf.LeastSquares(renamed, T, models.Gaussian1D(2, 3, 0.6)(T), 1))
+    assert result.values["width"] == 0.5 and is_compiled(result)
 
 
 def test_an_astropy_model_in_rows_and_as_a_density():
@@ -390,7 +409,7 @@ def test_an_astropy_model_in_rows_and_as_a_density():
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
-        (models.Gaussian1D(1 * units.Jy, 5 * units.um, 1 * units.um), "without_units_for_data"),
+        (models.Gaussian1D(1 * units.Jy, 5 * units.um, 1 * units.um), "the data has none"),
         (models.Linear1D([1, 2], [0, 0], n_models=2), "a set of models"),
         (models.Rotation2D(10), "several outputs"),
     ],

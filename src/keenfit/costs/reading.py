@@ -16,6 +16,7 @@ from keenfit.data.selection import Selection
 from keenfit.engine.ir.graph import Array, Node, walk
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.errors import InputError
+from keenfit.models.functions.signatures import DataUnits, as_function, taking_a_tuple
 from keenfit.models.model import Model, columns_as_parameters, model_of
 from keenfit.models.normalisation.categories import without_overflow
 from keenfit.models.normalisation.extension import is_extended
@@ -36,8 +37,9 @@ def model_and_columns(
     is_grid: bool = False,
     is_complex: bool = False,
     fitted: tuple[str, ...] = (),
+    measured_unit: Any = None,
 ) -> tuple[Model, list[Any]]:
-    """The model, and the data's column for each of its variables. Only the columns that it uses are read."""
+    """Return the model, and the data's column for each of its variables. Only the columns that it uses are read."""
     present = column_names(data)
     columns: dict[str, Any] = {}
 
@@ -63,6 +65,12 @@ def model_and_columns(
 
     if present == []:
         raise InputError(f"{name} has no named columns.")
+
+    def unit_of(variable: str) -> Any:
+        keys = present or ["x"]
+        return read(variable if variable in keys else keys[0]).unit
+
+    source = as_function(source, lambda: DataUnits(unit_of, measured_unit))
     if is_complex:
         from keenfit.models.complex_valued import complex_model
 
@@ -77,8 +85,6 @@ def named_variables(source: Any, arrays: tuple[Any, ...], measured: Column | Non
 
     A tuple of single numbers, or of an array for each row of the data, is one variable and stays as it is.
     """
-    from keenfit.models.functions.signatures import taking_a_tuple
-
     if len(arrays) < 2:
         return source, arrays
     shape = as_given("x", arrays[0]).values.shape

@@ -83,7 +83,9 @@ class LeastSquares(Cost):
             model, x = named_variables(model, x, measured)
         is_complex = measured.values.dtype.kind == "c"
         read_variable = partial(variable_beside, measured, uncertain=not is_complex)
-        parsed, axes = model_and_columns(model, x, "x", read_variable, is_grid=xerr is None, is_complex=is_complex)
+        parsed, axes = model_and_columns(
+            model, x, "x", read_variable, is_grid=xerr is None, is_complex=is_complex, measured_unit=measured.unit
+        )
         measured = flat_beside(measured, axes[0])
         growth = None
         if measured.uncertainty is not None or any(axis.uncertainty is not None for axis in axes):

@@ -12,9 +12,10 @@ import numpy as np
 
 from keenfit.engine.trace.arrays import holds_tracers
 from keenfit.errors import InputError
-from keenfit.models.functions.signatures import ForeignModel
+from keenfit.models.functions.signatures import DataUnits, ForeignModel
 
-_TRIED_AT = np.array([0.4, 1.3, 2.9])  # places at which `evaluate` is compared with a call of the model
+_TRIED_AT = np.array([0.4, 1.3, 2.9])  # places at which the function is compared with a call of the model
+_ADVICE = "Write a function that calls the model or its evaluate, and give it a start."
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,9 +30,9 @@ class AstropyFunction(ForeignModel):
 
     def __call__(self, *args: Any, **named: Any) -> Any:
         model: Any = self.func
-        given = self.__signature__.bind(*args, **named).arguments
-        inputs = [given.pop(name) for name in self.inputs]
-        values = _with_ties(model, given)
+        values = self.__signature__.bind(*args, **named).arguments
+        inputs = [values.pop(name) for name in self.inputs]
+        values = _with_ties(model, values)
         return model.evaluate(*inputs, *(values[name] for name in model.param_names))
 
 
@@ -40,32 +41,42 @@ def _with_ties(model: Any, values: dict[str, Any]) -> dict[str, Any]:
     tied = [name for name in model.param_names if name not in values]
     if not tied:
         return values
-    # A tie that needs more of the model than its parameters by name stops a trace, and is then called on the model.
-    holder = SimpleNamespace() if holds_tracers(list(values.values())) else model
+    if holds_tracers(list(values.values())):
+        # A tie that needs more of the model than its parameters by name stops the trace here.
+        known = SimpleNamespace(**values)
+        for name in tied:
+            setattr(known, name, model.tied[name](known))
+        return vars(known)
     for name, value in values.items():
-        setattr(holder, name, value)
+        getattr(model, name).value = value
     for name in tied:
-        value = model.tied[name](holder)
-        setattr(holder, name, value)
-        values[name] = value if holds_tracers(value) else np.float64(value)
+        values[name] = np.float64(model.tied[name](model))
+        getattr(model, name).value = values[name]
     return values
 
 
-def function_of(model: Any) -> AstropyFunction:
+def function_of(model: Any, units: DataUnits) -> AstropyFunction:
     """Return the function that an astropy model stands for. Later changes to the model do not reach it."""
     name = model.name or type(model).__name__
-    _refuse_unfit(model, name)
-    own = model.copy()
-    untied = {key: getattr(own, key) for key in own.param_names if not own.tied[key]}
+    if len(model) > 1 or model.n_outputs > 1 or len(model.parameters) != len(model.param_names):
+        raise InputError(f"{name} is a set of models, or has several outputs or an array as a parameter. {_ADVICE}")
+    try:
+        plain = _on_plain_numbers(model, units)
+    except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
+        cause = str(error).rstrip(".")
+        raise InputError(
+            f"{name} cannot be put in plain numbers in the units of the data: {cause}. {_ADVICE}"
+        ) from None
+    untied = {key: getattr(plain, key) for key in plain.param_names if not plain.tied[key]}
     kind = Parameter.POSITIONAL_OR_KEYWORD
-    arguments = [Parameter(key, kind) for key in own.inputs]
+    arguments = [Parameter(key, kind) for key in plain.inputs]
     arguments += [Parameter(key, kind, default=float(one.value)) for key, one in untied.items()]
     return AstropyFunction(
-        own,
+        plain,
         tuple(arguments),
-        limits={key: _limits_of(one) for key, one in untied.items() if one.bounds != (None, None)},
+        inputs=tuple(plain.inputs),
+        limits={key: _limits_of(one) for key, one in untied.items() if tuple(one.bounds) != (None, None)},
         fixed={key: float(one.value) for key, one in untied.items() if one.fixed},
-        inputs=tuple(own.inputs),
         name=name,
     )
 
@@ -75,23 +86,37 @@ def _limits_of(parameter: Any) -> tuple[float, float]:
     return -math.inf if low is None else float(low), math.inf if high is None else float(high)
 
 
-def _refuse_unfit(model: Any, name: str) -> None:
-    """Refuse a model that is not one real function of plain numbers, which its ``evaluate`` gives."""
-    advice = "Write a function that calls its evaluate, such as lambda x, a, b: model.evaluate(x, a, b)."
-    if len(model) > 1 or model.n_outputs > 1 or len(model.parameters) != len(model.param_names):
-        raise InputError(f"{name} is a set of models, or has several outputs or an array as a parameter. {advice}")
-    if any(getattr(model, key).unit is not None for key in model.param_names):
-        raise InputError(
-            f"The parameters of {name} have units, and keenfit's are plain numbers in the units of the data. Pass"
-            f" model.without_units_for_data({', '.join(f'{key}=...' for key in (*model.inputs, *model.outputs))}) with"
-            " your data, or a function that calls its evaluate."
-        )
-    inputs = [_TRIED_AT] * model.n_inputs
-    with np.errstate(all="ignore"):
-        try:
-            called = model(*inputs)
-            evaluated = model.evaluate(*inputs, *model.parameters)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{name} cannot be called on plain numbers: {error} {advice}") from None
-    if not np.allclose(called, evaluated, rtol=1e-12, atol=0, equal_nan=True):
-        raise InputError(f"{name} converts its parameters before it uses them. {advice}")
+@np.errstate(all="ignore")
+def _on_plain_numbers(model: Any, units: DataUnits) -> Any:
+    """Return a copy of the model whose ``evaluate`` gives its values from plain numbers, or raise ValueError."""
+    places = [_TRIED_AT] * model.n_inputs
+    if all(getattr(model, name).unit is None for name in model.param_names):
+        plain = model.copy()
+        wanted = plain(*places)
+    else:
+        of_inputs = {name: units.of_variable(name) for name in model.inputs}
+        if not all(hasattr(one, "unit") for one in of_inputs.values()):
+            raise ValueError("its parameters have units, but the data has none of astropy's")
+        wanted = model.copy()(*(_TRIED_AT * one for one in of_inputs.values()))
+        of_output = 1.0 * wanted.unit if units.measured is None else units.measured
+        wanted = wanted.to_value(of_output.unit)
+        plain = _without_units(model, of_inputs | {model.outputs[0]: of_output})
+    # The model gives each parameter to `evaluate` as an array of one number.
+    evaluated = plain.evaluate(*places, *plain.parameters[:, None])
+    if not np.allclose(wanted, evaluated, rtol=1e-9, atol=0, equal_nan=True):
+        raise ValueError("it converts its inputs or its parameters before it uses them")
+    return plain
+
+
+def _without_units(model: Any, data: dict[str, Any]) -> Any:
+    """Return a copy of the model with its parameters, and their bounds, as plain numbers in the units of the data."""
+    plain = model.without_units_for_data(**data)
+    if isinstance(plain, tuple):
+        raise ValueError("it is a product of models with units")
+    converted = plain.with_units_from_data(**data)
+    for name in model.param_names:
+        own = getattr(model, name)
+        if own.unit is not None:
+            factor = own.unit.to(getattr(converted, name).unit)
+            getattr(plain, name).bounds = tuple(None if end is None else end * factor for end in own.bounds)
+    return plain

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from inspect import Parameter
-from typing import Any
+from typing import Any, NamedTuple
 
 from keenfit.errors import InputError
 
@@ -50,15 +50,38 @@ class ForeignModel(Adapter):
     limits: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     fixed: Mapping[str, float] = field(default_factory=dict)
 
+    def with_arguments(self, arguments: tuple[Parameter, ...]) -> ForeignModel:
+        """Return the same model with other names for its arguments."""
+        new_name = {old.name: new.name for old, new in zip(self.arguments, arguments, strict=True)}
+        return ForeignModel(
+            self,
+            arguments,
+            inputs=tuple(new_name[name] for name in self.inputs),
+            limits={new_name[name]: ends for name, ends in self.limits.items()},
+            fixed={new_name[name]: value for name, value in self.fixed.items()},
+        )
 
-def as_function(source: Any) -> Any:
-    """Return the function that a model of another library stands for, or else the source itself."""
+
+def is_astropy_model(source: Any) -> bool:
+    """Return whether the source is one of astropy's models, without importing astropy."""
     modeling = sys.modules.get("astropy.modeling")
-    if modeling is None or not isinstance(source, modeling.Model):
+    return modeling is not None and isinstance(source, modeling.Model)
+
+
+class DataUnits(NamedTuple):
+    """The unit of each variable, by its name, and that of the measured values. None stands for plain numbers."""
+
+    of_variable: Callable[[str], Any] = lambda name: None
+    measured: Any = None
+
+
+def as_function(source: Any, units: Callable[[], DataUnits] = DataUnits) -> Any:
+    """Return the function that a model of another library stands for, or else the source itself."""
+    if not is_astropy_model(source):
         return source
     from keenfit.models.functions.astropy_models import function_of
 
-    return function_of(source)
+    return function_of(source, units())
 
 
 def _plain(name: str, default: Any = Parameter.empty) -> Parameter:
@@ -95,22 +118,29 @@ def model(function: Callable[..., Any], names: str | Sequence[str]) -> Callable[
     ):
         raise InputError(f"model needs names separated by spaces, none of them a word of Python's; not {names!r}.")
     function = as_function(function)
-    kept, kinds = positional(function)
-    new = [_plain(name) for name in listed]
+    own, kinds = positional(function)
     by_name = Parameter.VAR_KEYWORD in kinds and Parameter.VAR_POSITIONAL not in kinds
     if Parameter.VAR_POSITIONAL in kinds or by_name:
-        kept = [_plain(one.name) for one in kept] or [_plain("x")]
-    elif len(kept) <= len(listed):
-        raise InputError(
-            f"There are {len(listed)} names, but the function has {max(len(kept) - 1, 0)} arguments after its variable."
-        )
+        variables = [one.name for one in own] or ["x"]
+        arguments = tuple(map(_plain, variables + listed))
     else:
-        new = [_plain(name, one.default) for name, one in zip(listed, kept[-len(listed) :], strict=True)]
-        kept = kept[: -len(listed)]
-    everything = [one.name for one in (*kept, *new)]
+        arguments = _renamed(own, listed)
+    everything = [one.name for one in arguments]
     if twice := [name for name in everything if everything.count(name) > 1]:
         raise InputError(f"{twice[0]} would name two arguments of the function.")
-    return Adapter(function, (*kept, *new), by_name=tuple(listed) if by_name else ())
+    if isinstance(function, ForeignModel):
+        return function.with_arguments(arguments)
+    return Adapter(function, arguments, by_name=tuple(listed) if by_name else ())
+
+
+def _renamed(arguments: list[Parameter], names: list[str]) -> tuple[Parameter, ...]:
+    """Return the arguments with these names for the last ones, which keep their defaults."""
+    kept = len(arguments) - len(names)
+    if kept < 1:
+        after = max(len(arguments) - 1, 0)
+        raise InputError(f"There are {len(names)} names, but the function has {after} arguments after its variable.")
+    renamed = [_plain(name, one.default) for name, one in zip(names, arguments[kept:], strict=True)]
+    return (*arguments[:kept], *renamed)
 
 
 def taking_keywords(function: Callable[..., Any], names: tuple[str, ...]) -> Adapter:
@@ -118,12 +148,11 @@ def taking_keywords(function: Callable[..., Any], names: tuple[str, ...]) -> Ada
     return Adapter(function, tuple(_plain(f"value_{k}") for k in range(len(names))), by_name=names)
 
 
-def taking_a_tuple(function: Callable[..., Any], count: int) -> tuple[Adapter, list[str]]:
+def taking_a_tuple(function: Any, count: int) -> tuple[Callable[..., Any], list[str]]:
     """For f(xy, ...) with so many variables in its first argument; and their names."""
-    function = as_function(function)
-    if isinstance(function, ForeignModel):  # it takes each variable by itself already
+    if is_astropy_model(function):  # it takes each variable by itself already
         if len(function.inputs) != count:
-            raise InputError(f"{function.__name__} has {len(function.inputs)} variables, but the tuple has {count}.")
+            raise InputError(f"The model has {len(function.inputs)} variables, but the tuple has {count}.")
         return function, list(function.inputs)
     first, *rest = positional(function)[0] or [_plain("x")]
     taken = {one.name for one in rest}

@@ -10,7 +10,7 @@ from keenfit.engine.ir.operation import Op
 from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
 from keenfit.models.functions.called import Called, arguments_of
-from keenfit.models.functions.signatures import ForeignModel, as_function
+from keenfit.models.functions.signatures import is_astropy_model
 from keenfit.models.functions.traces import trace_function
 from keenfit.models.shape import THE_VARIABLE, constructor, operand, variable_of
 
@@ -24,9 +24,10 @@ def density(form: Any, *, of: Any = None) -> Expression:
     if not callable(form):
         renamed = {} if of is None else dict.fromkeys((symbol("x"), THE_VARIABLE), variable_of(of, "density"))
         return Expression(make(Op.DENSITY, (substitute(operand(form, "density"), renamed),)))
-    form = as_function(form)
-    if isinstance(form, ForeignModel) and form.fixed:
-        raise InputError(f"density cannot keep {', '.join(form.fixed)} fixed. Free it in the model, and use fixed=.")
+    if is_astropy_model(form):
+        raise InputError(
+            "density cannot keep an astropy model's bounds and fixed values. Give it the model's evaluate."
+        )
     variable = arguments_of(form).names[0]
     return Expression(make(Op.DENSITY, (_call_of(form, {variable: variable_of(of, "density")}),)))
 
