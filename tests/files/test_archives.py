@@ -73,6 +73,7 @@ def test_plain_and_gzipped(load, kind):
         (FILES["FITS"][:5770], "FITS.*cut short"),
         (FILES["FITS"] + FILES["FITS"][2880:3000], "FITS.*cut short"),
         (FILES["FITS"][:100], "FITS"),
+        (bytes(512) + FILES["HDF5"][512:], "damaged.*NUL"),
         (fits_file(spectrum(), checksum=True).replace(b"\x40\x04\0", b"\x40\x05\0"), "DATASUM"),
         (npz(x=X, y=np.array([{}, {}, {}])), "never unpickled"),
         (npz(cube=np.zeros((2, 2, 2))), r"no table.*\(2, 2, 2\)"),
@@ -196,6 +197,7 @@ def test_a_fits_axis_that_is_not_understood_is_named(load, cards, cause):
         {"CRVAL1": 5.0, "CDELT1": 2.0, "CTYPE1": "FREQ-LSR"},
     ],
 )
+@pytest.mark.filterwarnings("ignore::astropy.wcs.FITSFixedWarning")
 def test_the_keywords_of_a_linear_axis_combine_as_in_wcslib(load, cards):
     hdu = spectrum([Y], **cards)
     expected = WCS(hdu.header).all_pix2world(np.arange(3), 0, 0)[0]
@@ -205,6 +207,13 @@ def test_the_keywords_of_a_linear_axis_combine_as_in_wcslib(load, cards):
 def test_wavelengths_that_are_even_in_frequency(load):
     hdu = spectrum(CTYPE1="WAVE-F2W", CUNIT1="nm", CRVAL1=500.0, CRPIX1=1.0, CDELT1=50.0)
     assert load(fits_file(hdu))["x"] == pytest.approx(500 / (1 - 0.1 * np.arange(3)))
+
+
+def test_wavelengths_from_a_table(load):
+    cards = {"CTYPE1": "WAVE-TAB", "CUNIT1": "nm", "CRVAL1": 1.0, "CRPIX1": 1.0, "PS1_0": "WCS-TAB", "PS1_1": "W"}
+    column = fits.Column("W", "3D", unit="nm", dim="(1,3)", array=[[[400.0], [450.0], [700.0]]])
+    contents = fits_file(spectrum(**cards), fits.BinTableHDU.from_columns([column], name="WCS-TAB"))
+    assert load(contents, sheet=1)["x"] == pytest.approx([400, 450, 700])
 
 
 def test_a_scaled_fits_image_keeps_its_digits_and_its_blanks(load):

@@ -12,14 +12,9 @@ from keenfit.cli.sources import Source
 from keenfit.errors import InputError
 
 
-class Unclosed(io.BytesIO):
-    def close(self):
-        pass
-
-
 def classic(variables):
     """Each variable is its dimensions, its values and its attributes."""
-    with netcdf_file(stream := Unclosed(), "w") as file:
+    with netcdf_file(stream := io.BytesIO(), "w") as file:
         for name, (dimensions, values, attributes) in variables.items():
             for dimension, length in zip(dimensions, values.shape, strict=True):
                 if dimension not in file.dimensions:
@@ -28,7 +23,8 @@ def classic(variables):
             variable[:] = values
             for key, value in attributes.items():
                 setattr(variable, key, value)
-    return stream.getvalue()
+        file.flush()
+        return stream.getvalue()
 
 
 def netcdf4(variables):

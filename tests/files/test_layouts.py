@@ -34,6 +34,7 @@ NAMELESS = ("column 1", "column 2", "column 3")
         ('@ legend "y"', NAMELESS),
         ("BANK 1 6 6 CONS 1000.0 2.0 0 0 FXYE", NAMELESS),
         ("# time flux error", ("time", "flux", "error")),
+        ("# time flux error\n# -1 9.5 0.25", ("time", "flux", "error")),
         ("# from to counts", ("from", "to", "counts")),
         ("# x y yerr\n# T = 4 K", ("x", "y", "yerr")),
         ("# nm 10 20", ("nm", "10", "20")),
@@ -118,6 +119,8 @@ def test_the_formats_of_astropy(load, kind):
     assert table["t"].tolist() == [1.5, 2.5, None]
     assert table["flux"].tolist() == [10.25, None, 12.5]
     assert table.label("t") == ("t" if kind == "ascii.rdb" else "t / d")
+    if kind == "ascii.ecsv":
+        assert "cut short" in load(stream.getvalue()[:-2]).notes[0]
 
 
 def test_a_catalogue_with_a_vector_among_its_columns(load, monkeypatch):

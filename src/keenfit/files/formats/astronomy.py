@@ -67,7 +67,10 @@ def read_astronomical(text: str, kind: str, source: str, sheet: Sheet, options: 
     for name, column in table.columns.items():
         unit = getattr(column, "unit", None)
         fields.append(Field(name, partial(_column, column, options), "" if unit is None else str(unit)))
-    return Table(source_of(choices, index, source), fields, range(1, len(table) + 1))
+    notes = []
+    if kind != "VOTable" and not text.endswith("\n"):
+        notes.append("The file stops without a line end, so its last row may be cut short.")
+    return Table(source_of(choices, index, source), fields, range(1, len(table) + 1), notes=notes)
 
 
 def _tables(text: str, kind: str, source: str) -> list[tuple[str, Any]]:

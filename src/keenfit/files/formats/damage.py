@@ -16,6 +16,7 @@ from keenfit.files.layout.rows import Row
 _LOST_BLOCK = 128
 _COMPARED_ROWS = 50
 _ENOUGH_ROWS = 4  # to show how a column's numbers are written
+_MOST = 0.8  # of the numbers above; one in ten is shorter than the rest, since it would end in 0
 _ENDING = re.compile(r"(?:[.,]\d*)?(?:[eE][-+]?\d*)?$")
 
 
@@ -44,6 +45,8 @@ def without_zeros(text: bytes, source: str) -> tuple[bytes, list[str]]:
         # One NUL before a line is what a serial port sends when it is opened.
         is_lost = (lengths >= _LOST_BLOCK) | follows_digit | (is_digit[ends] & (lengths > 1))
     if is_lost.any():
+        if is_binary(cleaned) and starts[0] == 0 and lengths[0] >= _LOST_BLOCK:
+            raise InputError(f"{source} is damaged: it has {lengths[0]:,} NUL bytes where its format would be named.")
         if is_binary(cleaned):
             raise binary_error(cleaned, source)
         first = int(is_lost.argmax())
@@ -79,7 +82,8 @@ def judged_last_row(rows: Sequence[Row]) -> tuple[bool, list[str]]:
     usual = min(endings)
     if is_fixed and usual.startswith(own) and own != usual:
         return True, [f"Line {last.line}, which is cut short, was not read as data: {quoted(last.shown)}."]
-    if not is_fixed and len(cell.lstrip("+-")) < min(len(each.lstrip("+-")) for each in above):
+    longer = sum(len(each.lstrip("+-")) > len(cell.lstrip("+-")) for each in above)
+    if not is_fixed and longer > _MOST * len(above):
         return False, [f"The file stops without a line end, so its last number, {cell}, may be cut short."]
     return False, []
 

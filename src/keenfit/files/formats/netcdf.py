@@ -19,7 +19,7 @@ def read_netcdf(file: BinaryIO, source: str, sheet: Sheet) -> Table:
     try:
         with netcdf_file(file, mmap=False) as dataset:
             variables = dict(dataset.variables)
-    except (ValueError, TypeError, LookupError, MemoryError, OverflowError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, MemoryError, OverflowError) as error:
         raise InputError(f"{source} cannot be read as netCDF, and may be damaged or cut short: {error}") from error
 
     attributes = {

@@ -121,7 +121,8 @@ class HeadingReader:
             if cells is not None:
                 found.append((row, cells))
             elif row.comment or (not found and self._is_title(row)):
-                is_next_to_data = False
+                is_commented_out = self.shape.is_typical(row._replace(comment=False))
+                is_next_to_data = is_next_to_data and is_commented_out
             else:
                 break
         # A remark with the right number of words does not outrank a real header.
@@ -139,7 +140,7 @@ class HeadingReader:
             return False
         if _are_units(cells):
             return True
-        if any(cells[self.shape.width :]) or any(map(_is_prose, cells[1:-1])):
+        if any(cells[self.widest :]) or any(map(_is_prose, cells[1:-1])):
             return False
         is_split_as_data = self.delimited and len(cells) > 1 and cells[1:] == row.cells[1:]
         return is_next_to_data or is_split_as_data or all(map(_is_symbol, cells))
