@@ -1,6 +1,8 @@
 """Spreadsheets, Parquet, npy and ROOT."""
 
 import datetime as dt
+import zipfile
+from unittest import mock
 
 import awkward as ak
 import numpy as np
@@ -156,3 +158,26 @@ def test_root_object_must_be_named(root_file):
         read(root_file)
     with pytest.raises(InputError, match="Did you mean 'spectrum'"):
         read(f"{root_file}:spectra")
+
+
+@pytest.mark.parametrize("kind", ["npz", "parquet", "root"])
+def test_the_directory_of_many_columns_is_parsed_once(tmp_path, kind):
+    columns = {f"c{k}": np.arange(3.0) + k for k in range(5)}
+    path = tmp_path / f"a.{kind}"
+    if kind == "root":
+        with uproot.recreate(path) as file:
+            file.mktree("tree", dict.fromkeys(columns, "f8")).extend(columns)
+    elif kind == "npz":
+        np.savez(path, **columns)
+    else:
+        pyarrow.parquet.write_table(pa.table(columns), path)
+    module, name = {"npz": (zipfile, "ZipFile"), "parquet": (pyarrow.parquet, "ParquetFile"), "root": (uproot, "open")}[
+        kind
+    ]
+    with mock.patch.object(module, name, wraps=getattr(module, name)) as opening:
+        table = read(path)
+        assert [table[k][0] for k in range(1, 5)] == [0, 1, 2, 3]
+    assert opening.call_count == 1
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(InputError, match="changed since it was opened"):
+        table["c4"]

@@ -160,7 +160,9 @@ class Source:
             return []
         # Where the user chose, only errors are worth a word: without them the fit weighs all points alike.
         is_chosen = not self.guessed or self.table.roles
-        offered = [self.table.roles.get("y"), self.heading("yerr"), self.heading("xerr")] if is_chosen else self.table.names
+        offered = (
+            [self.table.roles.get("y"), self.heading("yerr"), self.heading("xerr")] if is_chosen else self.table.names
+        )
         offered = [] if self.is_efficiency else offered
         used = {*self.used.values(), *(name for own in self._computed.values() for name in own.columns)}
         unused = [repr(name) for name in offered if name and name not in used]

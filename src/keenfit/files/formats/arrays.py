@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keenfit.errors import InputError
+from keenfit.files.formats.revisiting import Revisited
 from keenfit.files.layout.sideways import is_wide_and_ordered
 from keenfit.files.missing import emptied_notes
 from keenfit.files.options import CellOptions
@@ -20,26 +21,34 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
-def from_parquet(reopen: Callable[[], BinaryIO], source: str, take: Callable[[Any], Any]) -> Any:
-    """Return what `take` takes from the opened file."""
-    import pyarrow as pa
+def parquet_file(reopen: Callable[[], BinaryIO], source: str) -> Revisited:
+    """Return a Parquet file for `from_parquet`, which is not opened yet."""
     import pyarrow.parquet
 
+    return Revisited(reopen, source, partial(pyarrow.parquet.ParquetFile, page_checksum_verification=True))
+
+
+def from_parquet(file: Revisited, take: Callable[[Any], Any]) -> Any:
+    """Return what `take` takes from the opened file."""
+    import pyarrow as pa
+
+    source = file.source
     try:
-        with reopen() as file:
-            return take(pyarrow.parquet.ParquetFile(file, page_checksum_verification=True))
+        with file.visit() as reader:
+            return take(reader)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{source} cannot be read as Parquet, and may be damaged or cut short: {error}") from error
 
 
 def read_parquet(reopen: Callable[[], BinaryIO], source: str, options: CellOptions) -> Table:
     """Return a Parquet file, whose columns are each loaded on first use."""
+    stored = parquet_file(reopen, source)
 
     def parse(name: str) -> ParsedColumn:
-        loaded = from_parquet(reopen, source, lambda file: file.read([name]))
+        loaded = from_parquet(stored, lambda file: file.read([name]))
         return arrow_column(loaded.column(0), options)
 
-    names, rows = from_parquet(reopen, source, lambda file: (file.schema_arrow.names, file.metadata.num_rows))
+    names, rows = from_parquet(stored, lambda file: (file.schema_arrow.names, file.metadata.num_rows))
     if len(set(names)) < len(names):
         raise InputError(f"{source} has several columns with one name. Give each its own.")
     return Table(source, [Field(name, partial(parse, name)) for name in names], range(1, rows + 1))

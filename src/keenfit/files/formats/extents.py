@@ -125,27 +125,31 @@ def scan_at_opening(file: BinaryIO) -> Iterator[SheetExtent]:
                     yield _xlsb_extent(part, sheets.get(posixpath.basename(name), name))
 
 
-def scan_xlsx_sheet(file: BinaryIO, sheet: str) -> Iterator[SheetExtent]:
-    """One sheet of an xlsx file, and nothing of any other kind."""
+def xlsx_scanner(file: BinaryIO) -> Callable[[str], Iterator[SheetExtent]]:
+    """Return a function that scans one sheet of an xlsx file by its name, and finds nothing in any other kind."""
     file.seek(0)
-    if file.read(2) != b"PK":
-        return
-    with zipfile.ZipFile(file) as archive:
-        parts = {name.lower().replace("\\", "/"): name for name in archive.namelist()}
-        if (main := next((name for name in parts if posixpath.basename(name) == "workbook.xml"), None)) is None:
-            return
-        folder = posixpath.dirname(main)
-        book = ElementTree.fromstring(archive.read(parts[main]))
-        links = ElementTree.fromstring(archive.read(parts[posixpath.join(folder, "_rels/workbook.xml.rels")]))
-        entry = {each.get("name"): each for each in book.iterfind(".//{*}sheet")}[sheet]
-        link = {_local(key): value for key, value in entry.items()}["id"]
-        target = {each.get("Id"): each.get("Target", "") for each in links}[link].lower()
+    archive = zipfile.ZipFile(file) if file.read(2) == b"PK" else None
+    parts = {name.lower().replace("\\", "/"): name for name in archive.namelist()} if archive else {}
+    main = next((name for name in parts if posixpath.basename(name) == "workbook.xml"), None)
+    if archive is None or main is None:
+        return lambda sheet: iter(())
+    folder = posixpath.dirname(main)
+    book = ElementTree.fromstring(archive.read(parts[main]))
+    links = ElementTree.fromstring(archive.read(parts[posixpath.join(folder, "_rels/workbook.xml.rels")]))
+    entries = {each.get("name"): each for each in book.iterfind(".//{*}sheet")}
+    targets = {each.get("Id"): each.get("Target", "").lower() for each in links}
+    is_uncalculated = any(each.get("fullCalcOnLoad") in _TRUE for each in book.iterfind("{*}calcPr"))
+
+    def scan(sheet: str) -> Iterator[SheetExtent]:
+        target = targets[{_local(key): value for key, value in entries[sheet].items()}["id"]]
         path = posixpath.normpath(posixpath.join(folder, target)).lstrip("/")
         with archive.open(parts.get(path) or parts[target]) as part:
             extent, formulas = _xlsx_extent(part, sheet)
-        if any(each.get("fullCalcOnLoad") in _TRUE for each in book.iterfind("{*}calcPr")):
+        if is_uncalculated:
             extent.formulas = formulas
         yield extent
+
+    return scan
 
 
 def _xlsx_extent(part: IO[bytes], sheet: str) -> tuple[SheetExtent, list[tuple[int, int]]]:

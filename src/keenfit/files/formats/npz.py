@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -18,6 +17,7 @@ from keenfit.files.choosing import Sheet
 from keenfit.files.formats.arrays import load_npy
 from keenfit.files.formats.compressed import check_unpacked
 from keenfit.files.formats.named_arrays import NamedArray, table_among
+from keenfit.files.formats.revisiting import Revisited
 from keenfit.files.table import Table
 
 
@@ -30,28 +30,29 @@ def is_npz(start: bytes) -> bool:
 def read_npz(reopen: Callable[[], BinaryIO], source: str, sheet: Sheet) -> Table:
     """Each array is loaded on first use."""
     arrays = []
-    with _opened(reopen, source) as archive:
+    file = Revisited(reopen, source, zipfile.ZipFile)
+    with _opened(file) as archive:
+        check_unpacked(source, sum(each.file_size for each in archive.infolist()), file.size or 0)
         for name in (name for name in archive.namelist() if name.endswith(".npy")):
             with archive.open(name) as member:
                 read_header = npy.read_array_header_1_0 if npy.read_magic(member)[0] == 1 else npy.read_array_header_2_0
                 shape, _, dtype = read_header(member)
-            load = partial(_load, reopen, source, name)
+            load = partial(_load, file, name)
             arrays.append(NamedArray(name.removesuffix(".npy"), shape, bool(dtype.names), load))
     return table_among(arrays, source, sheet)
 
 
-def _load(reopen: Callable[[], BinaryIO], source: str, name: str) -> NDArray[Any]:
-    with _opened(reopen, source) as archive, archive.open(name) as member:
-        return load_npy(member, f"{source} [{name.removesuffix('.npy')}]")
+def _load(file: Revisited, name: str) -> NDArray[Any]:
+    with _opened(file) as archive, archive.open(name) as member:
+        return load_npy(member, f"{file.source} [{name.removesuffix('.npy')}]")
 
 
 @contextlib.contextmanager
-def _opened(reopen: Callable[[], BinaryIO], source: str) -> Iterator[zipfile.ZipFile]:
+def _opened(file: Revisited) -> Iterator[zipfile.ZipFile]:
     try:
-        with reopen() as file, zipfile.ZipFile(file) as archive:
-            check_unpacked(source, sum(each.file_size for each in archive.infolist()), file.seek(0, os.SEEK_END))
+        with file.visit() as archive:
             yield archive
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError, RuntimeError) as error:
-        raise InputError(f"{source} cannot be read as npz, and may be damaged or cut short: {error}") from error
+        raise InputError(f"{file.source} cannot be read as npz, and may be damaged or cut short: {error}") from error

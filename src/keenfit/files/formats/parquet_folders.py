@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePath
@@ -12,7 +12,8 @@ from typing import Any, BinaryIO
 from urllib.parse import unquote
 
 from keenfit.errors import InputError
-from keenfit.files.formats.arrays import arrow_column, from_parquet
+from keenfit.files.formats.arrays import arrow_column, from_parquet, parquet_file
+from keenfit.files.formats.revisiting import Revisited
 from keenfit.files.options import CellOptions
 from keenfit.files.table import Field, ParsedColumn, Table
 
@@ -31,12 +32,12 @@ class Part:
     group_sizes: tuple[int, ...]
     keys: dict[str, str | None]
 
-    def cells(self, name: str, groups: Sequence[int]) -> Any:
-        """Return the Arrow cells of one column in these row groups."""
+    def cells(self, name: str, groups: Sequence[int], file: Revisited | None = None) -> Any:
+        """Return the Arrow cells of one column in these row groups. `file` is this part's, if that is at hand."""
         import pyarrow as pa
 
         if name in self.names:
-            loaded = from_parquet(_opener(self.path), self.path, lambda file: file.read_row_groups(groups, [name]))
+            loaded = from_parquet(file or _file_at(self.path), lambda reader: reader.read_row_groups(groups, [name]))
             return loaded.column(0)
         rows = sum(self.group_sizes[group] for group in groups)
         return pa.chunked_array([pa.repeat(pa.scalar(self.keys[name], pa.string()), rows)])
@@ -96,16 +97,20 @@ def check_in_all(parts: Sequence[Part], name: str) -> None:
 def read_parquet_folder(pattern: str, options: CellOptions) -> Table:
     """Return the files of a folder as one table, whose columns are each loaded on first use."""
     parts = parts_of(pattern)
-    fields = [Field(name, partial(_joined_column, parts, name, options)) for name in names_in(parts)]
+    files = [_file_at(part.path) for part in parts]
+    fields = [Field(name, partial(_joined_column, parts, files, name, options)) for name in names_in(parts)]
     rows = sum(sum(part.group_sizes) for part in parts)
     return Table(pattern, fields, range(1, rows + 1), notes=[f"The rows of {len(parts):,} files were joined."])
 
 
-def _joined_column(parts: Sequence[Part], name: str, options: CellOptions) -> ParsedColumn:
+def _joined_column(parts: Sequence[Part], files: Sequence[Revisited], name: str, options: CellOptions) -> ParsedColumn:
     import pyarrow as pa
 
     check_in_all(parts, name)
-    pieces = [pa.table({name: part.cells(name, range(len(part.group_sizes)))}) for part in parts]
+    pieces = [
+        pa.table({name: part.cells(name, range(len(part.group_sizes)), file)})
+        for part, file in zip(parts, files, strict=True)
+    ]
     try:
         joined = pa.concat_tables(pieces, promote_options="permissive")
     except pa.ArrowException as error:
@@ -113,8 +118,11 @@ def _joined_column(parts: Sequence[Part], name: str, options: CellOptions) -> Pa
     return arrow_column(joined.column(0), options)
 
 
-def _opener(path: str) -> Callable[[], BinaryIO]:
-    return lambda: Path(path).open("rb")
+def _file_at(path: str) -> Revisited:
+    def reopen() -> BinaryIO:
+        return Path(path).open("rb")
+
+    return parquet_file(reopen, path)
 
 
 def _root_of(pattern: str) -> str:
@@ -148,7 +156,7 @@ def _part(path: str, root: str) -> Part:
         key, sign, value = folder.partition("=")
         if sign:
             keys[unquote(key)] = None if value == _HIVE_NULL else unquote(value)
-    part: Part = from_parquet(_opener(path), path, described)
+    part: Part = from_parquet(_file_at(path), described)
     if len(set(part.names)) < len(part.names):
         raise InputError(f"{path} has several columns with one name. Give each its own.")
     return part

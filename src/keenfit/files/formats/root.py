@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, BinaryIO, Protocol
@@ -11,6 +10,7 @@ from typing import Any, BinaryIO, Protocol
 from keenfit.errors import InputError, optional_module, suggest
 from keenfit.files.choosing import Choice, Sheet, chosen
 from keenfit.files.formats.arrays import array_column
+from keenfit.files.formats.revisiting import Revisited
 from keenfit.files.formats.root_points import GRAPHS, efficiency_table, graph_table, profile_table
 from keenfit.files.table import BadCellError, Field, ParsedColumn, Table
 
@@ -33,7 +33,9 @@ class RootHistogram(Protocol):
 
 def read_root(reopen: Callable[[], BinaryIO], source: str, name: str | None, sheet: Sheet) -> Table | RootHistogram:
     """Return the named object, or the only one in the file that holds data."""
-    with _opened(reopen, source) as file:
+    uproot = optional_module("uproot", "Reading a ROOT file", "keenfit[root]")
+    stored = Revisited(reopen, source, partial(uproot.open, array_cache=None, use_threads=False))
+    with _opened(stored) as file:
         classes = file.classnames(cycle=False)
         kinds = {key: kind for key, kind in classes.items() if kind.startswith(_TREES + _HISTOGRAMS) or kind in _POINTS}
         unread = classes.keys() - kinds.keys()
@@ -58,14 +60,14 @@ def read_root(reopen: Callable[[], BinaryIO], source: str, name: str | None, she
         if kind.startswith(_HISTOGRAMS):
             histogram: RootHistogram = item
             return histogram
-        fields = [Field(key, partial(_branch, reopen, source, name, key)) for key in item.keys()]  # noqa: SIM118
+        fields = [Field(key, partial(_branch, stored, item, key)) for key in item.keys()]  # noqa: SIM118
         return Table(f"{source}:{name}", fields, range(1, item.num_entries + 1))
 
 
-def _branch(reopen: Callable[[], BinaryIO], source: str, tree: str, key: str) -> ParsedColumn:
-    with _opened(reopen, source) as file:
+def _branch(stored: Revisited, tree: Any, key: str) -> ParsedColumn:
+    with _opened(stored):
         # Indexed by name, since uproot's `arrays` would evaluate the name as an expression.
-        array = file[tree][key].array()
+        array = tree[key].array()
         flat = array.ndim == 1 and not array.fields
         values = array.to_numpy() if flat else None
     if values is None:
@@ -74,15 +76,13 @@ def _branch(reopen: Callable[[], BinaryIO], source: str, tree: str, key: str) ->
 
 
 @contextlib.contextmanager
-def _opened(reopen: Callable[[], BinaryIO], source: str) -> Iterator[Any]:
-    uproot = optional_module("uproot", "Reading a ROOT file", "keenfit[root]")
+def _opened(stored: Revisited) -> Iterator[Any]:
+    source = stored.source
     try:
-        with reopen() as stream:
-            size = stream.seek(0, os.SEEK_END)
-            with uproot.open(stream, array_cache=None) as file:
-                if size < file.file.fEND:
-                    raise InputError(f"{source} is a ROOT file that is cut short, after {size:,} bytes.")
-                yield file
+        with stored.visit() as file:
+            if stored.size < file.file.fEND:
+                raise InputError(f"{source} is a ROOT file that is cut short, after {stored.size:,} bytes.")
+            yield file
     except InputError:
         raise
     except Exception as error:  # uproot and its decompressors share no base class for a damaged file

@@ -19,7 +19,7 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from keenfit.errors import InputError, listed, suggest
-from keenfit.files.formats.extents import SheetExtent, checked_extents, scan_at_opening, scan_xlsx_sheet
+from keenfit.files.formats.extents import SheetExtent, checked_extents, scan_at_opening, xlsx_scanner
 from keenfit.files.layout.assembly import Plan
 from keenfit.files.layout.cells import is_value
 from keenfit.files.layout.columns import TextColumn, decimal_mark, fields_of
@@ -70,9 +70,12 @@ def read_workbook(file: BinaryIO, source: str, sheet: str | int | None, options:
         file.seek(0)
         with CalamineWorkbook.from_filelike(file) as book:
             names = _visible_sheets(book) if sheet is None else [_sheet_name(book.sheet_names, sheet, source)]
-            sheets = [
-                _respelled(_loaded(book, file, name, extents.get(name), source), options.missing) for name in names
-            ]
+            scan = xlsx_scanner(file)
+            sheets = []
+            for name in names:
+                # An xlsx file is not loaded at its opening, so only the sheets that are wanted need be scanned.
+                extents |= {each.sheet: each for each in checked_extents(scan(name), source)}
+                sheets.append(_respelled(_loaded(book, extents.get(name, SheetExtent(name))), options.missing))
     except InputError:
         raise
     except _DAMAGE as error:
@@ -121,9 +124,9 @@ def _sheet_name(names: list[str], sheet: str | int, source: str) -> str:
     return name
 
 
-def _loaded(book: CalamineWorkbook, file: BinaryIO, name: str, extent: SheetExtent | None, source: str) -> _Sheet:
-    """Return a sheet. `extent` is what was found at the opening, which an xlsx file leaves until here."""
-    extent = extent or next(iter(checked_extents(scan_xlsx_sheet(file, name), source)), SheetExtent(name))
+def _loaded(book: CalamineWorkbook, extent: SheetExtent) -> _Sheet:
+    """Return the sheet whose extent this is."""
+    name = extent.sheet
     sheet = book.get_sheet_by_name(name, load_merged_cells=False)
     if sheet.start is None:
         return _Sheet(name, {})
