@@ -15,7 +15,7 @@ from keenfit.costs.integrals import refine
 from keenfit.costs.least_squares.cost import LeastSquares
 from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.reading import model_and_columns, named_variables
-from keenfit.data.arrays import Column, column_of, count_of, flat_beside, number_of, refuse
+from keenfit.data.arrays import Column, column_names, column_of, count_of, flat_beside, number_of, refuse
 from keenfit.data.pairing import require_paired
 from keenfit.data.ranges import categories_of, intervals_of
 from keenfit.data.readings import refuse_covariance
@@ -170,7 +170,10 @@ def simulate(model: Any, x: Any, values: Mapping[str, float], yerr: Any, *, rng:
     (3,)
     """
     model, x = named_variables(model, x) if type(x) is tuple else (model, x)
-    if gives_complex(model, x, values):
+    names = column_names(x)
+    if names is None:
+        x = column_of("x", x)
+    if gives_complex(model, x[names[0]] if names and len(names) == 1 else x, values):
         return _simulate_complex(model, x, values, yerr, rng)
     parsed, axes = model_and_columns(model, x, "x", is_grid=True)
     errors = _errors_at(axes, yerr)

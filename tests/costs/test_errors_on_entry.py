@@ -299,3 +299,45 @@ def test_a_covariance_in_the_place_of_errors_is_told_what_to_write(matrix):
 def test_equal_errors_of_a_square_batch_are_no_covariance():
     fits = kf.fit_many(kf.LeastSquares(LINE, X, [Y] * 10, np.full((10, 10), 0.2)))
     assert fits.errors["slope"] == pytest.approx(0.2 * PER_UNIT_ERROR)
+
+
+def test_an_error_that_parts_share_is_refused():
+    gain = ufloat(1, 0.05)
+
+    def readings(values):
+        return unumpy.uarray(values, 0.2)
+
+    first = kf.LeastSquares(LINE, X, readings(Y) * gain)
+    counts = readings(COUNTS)
+    for wrong in (
+        lambda: first + kf.LeastSquares(LINE, X, readings(Y) * gain),
+        lambda: first + kf.Constraint("slope", 0.5 * gain),
+        lambda: kf.Binned("n*uniform()", counts, EDGES) + kf.Templates(X, {"n": counts}),
+        lambda: kf.Templates(X, {"a": counts, "b": counts[::-1]}),
+    ):
+        with pytest.raises(kf.InputError, match="are correlated"):
+            kf.fit(wrong())
+    y = readings(Y)
+    assert_line(kf.fit(kf.LeastSquares(LINE, X[:4], y[:4]) + kf.LeastSquares(LINE, X[4:], y[4:])))
+
+
+def test_degrees_that_are_only_named_are_not_taken_for_radians():
+    angles = named(20 * X, "degrees")
+    y = 3 * np.cos(np.deg2rad(20 * X))
+    assert kf.fit(kf.LeastSquares("a*cos(deg2rad(x))", angles, y, 0.1)).values["a"] == pytest.approx(3)
+    with pytest.raises(kf.InputError, match="attrs of x say that it is in degrees"):
+        kf.LeastSquares("a*cos(x)", angles, y, 0.1)
+
+
+def test_the_effect_of_a_systematic_may_be_a_quantity():
+    def cost(nominal, effect):
+        return kf.Templates(COUNTS, {"n": nominal}, systematics={"s": {"n": effect}})({"n": 300, "s": 0.7})
+
+    assert cost(X, 5 * u.percent) == pytest.approx(cost(X, 0.05))
+    varied = np.array([X[::-1] + 3, X + 3])
+    assert cost(X * PINT.m, 1000 * varied * PINT.mm) == pytest.approx(cost(X, tuple(varied)))
+
+
+def test_a_complex_curve_is_simulated_at_any_kind_of_x():
+    for x in (X, {"x": X}, iter(X), X * PINT.s):
+        assert kf.simulate(lambda x, a: a * x + 1j, x, {"a": 2}, 0) == pytest.approx(2 * X + 1j)

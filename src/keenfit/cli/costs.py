@@ -125,7 +125,7 @@ def _contents(source: Source, role: str, column: str, variances: str | None, exa
         squares = None if (errors := source.errors(name, role)) is None else errors**2
     if squares is not None and np.ma.is_masked(squares):
         counts = np.ma.masked_where(squares.mask, counts)
-    histogram_of(role, counts, None, squares, exact=exact)
+    histogram_of(role, counts, None, squares, exact=exact, is_data=role == "counts")
     return counts, squares
 
 

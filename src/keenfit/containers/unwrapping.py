@@ -65,6 +65,8 @@ def is_array(value: Any) -> bool:
 
 
 def _opened(value: Any, request: _Request) -> Column:
+    if type(value) is np.ndarray and value.dtype == np.float64:
+        return Column(request.name, value)
     if isinstance(value, Column):
         return value._replace(name=request.name)
     if isinstance(value, list | tuple | deque):

@@ -19,7 +19,7 @@ from keenfit.data.arrays import NOT_FINITE, Column, column_of, refuse
 from keenfit.data.blind_numbers import refuse_blind
 from keenfit.data.covariances import cholesky_of
 from keenfit.data.cubes import Cube
-from keenfit.data.own_errors import are_independent, own_covariance, own_errors
+from keenfit.data.own_errors import are_independent, own_covariance, own_errors, sources_of
 from keenfit.data.pairing import by_label, taken, with_common_labels
 from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import Array, Node, parameter, substitute, sum_of, symbol, walk
@@ -93,7 +93,11 @@ class Constraint(Cost):
             errors = errors._replace(values=np.diag(np.atleast_1d(errors.values) ** 2))
         root = cholesky_of("the constraint's covariance", errors.values, measured)
         # A copy whatever its size, since nothing guards it.
-        super().__init__(ConstraintTerm(texts=names, measured=measured.values.copy(), root=root, cube=cube))
+        super().__init__(
+            ConstraintTerm(
+                texts=names, measured=measured.values.copy(), root=root, cube=cube, sources=sources_of([measured])
+            )
+        )
 
 
 def _own_error(measured: Column, given: Any) -> Array:

@@ -93,6 +93,7 @@ def _check_sum(cost: Cost) -> None:
     if len(batches := {term.extent.batch for term in cost.terms if term.extent.batch is not None}) > 1:
         raise InputError(f"The costs in the sum have different numbers of rows: {sorted(batches)}.")
     _require_paired_rows(cost)
+    _require_independent_parts(cost)
     if twice := [
         name for name, uses in Counter(term.label for term, _ in cost.data_terms).items() if name and uses > 1
     ]:
@@ -119,6 +120,19 @@ def _require_paired_rows(cost: Cost) -> None:
     labelled = [rows for rows in labelled if rows.labels]
     for other in labelled[1:]:
         require_paired([labelled[0], other])
+
+
+def _require_independent_parts(cost: Cost) -> None:
+    """Refuse parts whose data came with a common error, since a sum takes its parts to be independent."""
+    owners: dict[Any, int] = {}
+    for k, term in enumerate(cost.terms):
+        for source in term.sources:
+            if owners.setdefault(source, k) != k:
+                raise InputError(
+                    f"The uncertainties of parts {owners[source]} and {k} are correlated, but a sum takes its parts to"
+                    " be independent. Make what they share a parameter, with a Constraint; or give plain values and"
+                    " their errors."
+                )
 
 
 def _refuse_mixed_spectra(cost: Cost) -> None:

@@ -96,12 +96,14 @@ class Term(ABC):
     """A model, its data and their likelihood. It never changes. ``notes`` say what happened to its input.
 
     One that holds no data can only be a part of a sum. ``why_empty`` is then the message for fitting it alone.
+    ``sources`` are those of the errors that came with its data, which no other part of a sum may share.
     """
 
     label: str = ""
     notes: tuple[Finding, ...] = ()
     cube: Cube | None = None
     why_empty: str = ""
+    sources: frozenset[Any] = frozenset()
 
     @property
     @abstractmethod

@@ -45,7 +45,9 @@ def column_of(name: str, value: Any, like: Column | None = None, *, difference: 
 
 def column_or_stream(name: str, value: Any, like: Column | None = None, *, difference: bool = False) -> Column:
     """Return what ``column_of`` does, but leave as it is what is to be read in pieces."""
-    if type(value) is not float and type(value) is not np.ndarray and is_streamed(value):
+    if type(value) is np.ndarray and value.dtype is _FLOAT64 and value.size <= LARGEST_COPIED:
+        return Column(name, value.copy())
+    if type(value) is not float and is_streamed(value):
         return _stream(name, value)
     return column_of(name, value, like, difference=difference)
 
@@ -106,7 +108,13 @@ def column_names(data: Any) -> list[str] | None:
     fields = field_names(data)
     if fields is not None:
         return fields
-    if is_branch(data) or (getattr(data, "ndim", 2) == 1 and not isinstance(data, np.ndarray)):
+    if hasattr(type(data), "collect"):  # a query of polars has names, but no columns yet
+        return None
+    if (
+        isinstance(data, Column)
+        or is_branch(data)
+        or (getattr(data, "ndim", 2) == 1 and not isinstance(data, np.ndarray))
+    ):
         return None
     names = data.keys() if isinstance(data, Mapping) else getattr(data, "columns", None)
     if names is None:

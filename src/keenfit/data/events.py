@@ -111,9 +111,7 @@ def checked_samples(intervals: Sequence[Intervals], data: dict[str, Column]) -> 
 
 def events_of(name: str, value: Any) -> Column:
     """Return a column of events. Rows of events lie end to end in it, and ``lengths`` then has the length of each."""
-    if type(value) is np.ndarray and value.ndim == 1 and value.dtype.kind == "f":
-        return arrays.column_of(name, value)
-    if arrays.is_streamed(value):
+    if (type(value) is np.ndarray and value.ndim == 1 and value.dtype.kind == "f") or arrays.is_streamed(value):
         return arrays.column_or_stream(name, value)
     if uhi.is_uhi(value):
         raise InputError(f"{name} is a histogram, and holds no events. Fit it with Binned.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from keenfit.data.arrays import NOT_FINITE, Column, as_given, column_of, flat_be
 from keenfit.data.bin_axes import BinAxis, Binning
 from keenfit.data.bin_axes import checked_edges as checked_edges
 from keenfit.data.counts import are_plain_counts
-from keenfit.data.own_errors import are_independent, own_errors
+from keenfit.data.own_errors import are_independent, own_errors, sources_of
 from keenfit.data.pairing import by_label, require_paired, taken, transposed, with_common_labels
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
@@ -27,13 +28,15 @@ from keenfit.models.shapes.tabulated import refuse_shuffled
 class Histogram(NamedTuple):
     """``counts`` and ``variances`` are flat: (bins,) or (rows, bins). ``variances`` is None for plain counts.
 
-    One whose ``variances_lost`` is not plain counts, though its contents may be whole numbers.
+    One whose ``variances_lost`` is not plain counts, though its contents may be whole numbers. ``sources`` are
+    those of the uncertainties that its contents came with.
     """
 
     counts: Column
     variances: Array | None
     bad_rows: Array | None
     variances_lost: bool
+    sources: frozenset[Any]
 
 
 class HistogramSource(NamedTuple):
@@ -48,6 +51,7 @@ class HistogramSource(NamedTuple):
     exact: bool
     variances_lost: bool
     is_data: bool = True
+    sources: frozenset[Any] = frozenset()
 
 
 def source_of(name: str, counts: Any, variances: Any = None, *, exact: bool = False) -> HistogramSource:
@@ -70,10 +74,12 @@ def source_of(name: str, counts: Any, variances: Any = None, *, exact: bool = Fa
         )
     data = with_common_labels(column_of(name, counts) if is_streamed(counts) else as_given(name, counts))
     refuse_complex(data)
+    sources = sources_of([data])
     if data.uncertainty is not None:
         variances = _own_variances(data, variances)
         data = data._replace(uncertainty=None)
-    return HistogramSource(data, None if variances is None else _squares_of(data, variances), axes, exact, lost)
+    squares = None if variances is None else _squares_of(data, variances)
+    return HistogramSource(data, squares, axes, exact, lost, sources=sources)
 
 
 def _own_variances(data: Column, given: Any) -> Array:
@@ -114,10 +120,10 @@ def binning_of(sources: Sequence[HistogramSource], edges: Any) -> Binning:
 
 
 def histogram_of(
-    name: str, counts: Any, edges: Any = None, variances: Any = None, *, exact: bool = False
+    name: str, counts: Any, edges: Any = None, variances: Any = None, *, exact: bool = False, is_data: bool = True
 ) -> tuple[Histogram, Binning]:
-    """One that stands alone, with its bins in rising order."""
-    source = source_of(name, counts, variances, exact=exact)._replace(is_data=name == "counts")
+    """Return a histogram that stands alone, with its bins in rising order."""
+    source = source_of(name, counts, variances, exact=exact)._replace(is_data=is_data)
     binning = binning_of([source], edges)
     histogram = histogram_in(binning, source, numbers=True)
     for axis in binning.axes:
@@ -129,6 +135,12 @@ def histogram_of(
 def histograms_of(sources: Sequence[HistogramSource], edges: Any) -> tuple[list[Histogram], Binning]:
     """Several in the same bins, which are in the order of the first that has labels."""
     binning = binning_of(sources, edges)
+    for first, other in itertools.combinations([one for one in sources if one.sources and not one.exact], 2):
+        if not first.sources.isdisjoint(other.sources):
+            raise InputError(
+                f"The uncertainties of {first.counts.name} and {other.counts.name} are correlated. Make what they share"
+                " a systematic, and give plain contents with their variances."
+            )
     # Those that know their edges go first, so that the shapes of the others can be checked.
     order = sorted(range(len(sources)), key=lambda k: not (sources[k].axes or sources[k].counts.labels))
     made = {k: histogram_in(binning, sources[k]) for k in order}
@@ -158,7 +170,7 @@ def _is_numpy_histogram(pair: Any) -> bool:
     if not isinstance(pair, tuple) or len(pair) < 2 or not getattr(pair[0], "shape", ()):
         return False
     edges = pair[1] if len(pair) == 2 and isinstance(pair[1], list | tuple) and is_array(pair[1][0]) else pair[1:]
-    return bool(tuple(np.size(axis) - 1 for axis in edges) == pair[0].shape)
+    return all(map(is_array, edges)) and bool(tuple(len(axis) - 1 for axis in edges) == pair[0].shape)
 
 
 def _squares_of(data: Column, variances: Any) -> Column:
@@ -230,7 +242,7 @@ def _checked(data: Column, squares: Column | None, source: HistogramSource) -> H
     if values.ndim == 1:
         for column, wrong, advice in faults:
             refuse(column if data.mask is None else column._replace(mask=data.mask), wrong, advice)
-        return Histogram(data, variances, None, source.variances_lost)
+        return Histogram(data, variances, None, source.variances_lost, source.sources)
     if data.mask is not None:
         raise InputError(
             f"{data.name} has masked bins, which only a single histogram may have. Leave bins out with range=."
@@ -238,4 +250,4 @@ def _checked(data: Column, squares: Column | None, source: HistogramSource) -> H
     bad = np.logical_or.reduce([wrong.any(axis=1) for _, wrong, _ in faults])
     if bad.all() and not np.isnan(values).any():
         refuse(*next(fault for fault in faults if fault[1].any()))
-    return Histogram(data, variances, bad, source.variances_lost)
+    return Histogram(data, variances, bad, source.variances_lost, source.sources)

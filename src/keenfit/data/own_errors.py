@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,19 @@ class Growth(NamedTuple):
     slopes: Array
 
 
+class Sources(frozenset[Any]):
+    """The independent sources of error, in the uncertainties package, that some data depends on."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # They are known by their identity, which means nothing in another process.
+        return Sources, ()
+
+
+def sources_of(columns: Iterable[Column]) -> Sources:
+    """Return all the sources of error behind these columns."""
+    return Sources(source for column in columns for own in _visible_shifts(column) for source in own)
+
+
 class Errors(NamedTuple):
     """The arguments of a fit that give its errors."""
 
@@ -34,7 +48,6 @@ class Errors(NamedTuple):
 
 def with_own_errors(given: Errors, axes: list[Column], y: Column) -> Errors:
     """Return the errors of a fit, with those that came with its variables and readings."""
-    sources_of_x: set[Any] = set()
     for x in axes:
         if x.uncertainty is None:
             continue
@@ -47,14 +60,13 @@ def with_own_errors(given: Errors, axes: list[Column], y: Column) -> Errors:
                 "The uncertainties of x are correlated. Make what they share a parameter, with a Constraint."
             )
         given = given._replace(xerr=own_errors(x, "xerr"))
-        sources_of_x = set().union(*_visible_shifts(x))
     if y.uncertainty is None:
         return given
     if np.iscomplexobj(y.values):
         raise InputError("y is complex, and its uncertainty does not say what each part has. Give its .data and yerr.")
     if given.covariance is not None or (given.yerr is not None and not _repeats_own_errors("yerr", given.yerr, y)):
         raise InputError("y has uncertainties of its own. Leave out yerr and covariance, or give its values alone.")
-    if any(not sources_of_x.isdisjoint(own) for own in _visible_shifts(y)):
+    if not sources_of(axes).isdisjoint(sources_of([y])):
         raise InputError("The uncertainties of x and y are correlated. Fit the quantities that were measured instead.")
     if are_independent(y):
         return given._replace(yerr=own_errors(y, "yerr"))

@@ -58,6 +58,8 @@ def _is_positive_definite(matrix: Any) -> bool:
 
 def errors_of_y(yerr: Any, y: Column) -> list[Column]:
     """Return the errors of y; or, if they are asymmetric, those that reach down and those that reach up."""
+    if type(yerr) is float or (type(yerr) is np.ndarray and yerr.ndim == 1 and y.values.ndim):
+        return [column_or_stream("yerr", yerr, y, difference=True)]
     if is_pair(yerr, y):
         sides = [errors_of("yerr", side, y) for side in yerr]
     else:

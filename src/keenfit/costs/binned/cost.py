@@ -71,7 +71,9 @@ class Binned(Cost):
         anchors = tuple(np.linspace(ranges[0][0], ranges[-1][1], 17) for ranges in intervals)
         asked = Reading(Prediction(parsed, "cdf" if cdf else "density", intervals, anchors=anchors), extended)
         notes = note_dropped(selection.outside, selection.offered, "bins", "outside the range, or masked")
-        term = BinsTerm.of(asked, selection, [axes[key] for key in parsed.variables], notes=notes)
+        term = BinsTerm.of(
+            asked, selection, [axes[key] for key in parsed.variables], notes=notes, sources=histogram.sources
+        )
         events = selection.inputs.scalars["events"]
         unusable = ~(events > 0) & (term.weighted or not term.prediction.extended)
         if selection.bad_rows is not None:

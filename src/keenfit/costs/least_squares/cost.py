@@ -16,7 +16,7 @@ from keenfit.costs.reading import model_and_columns, named_variables, refuse_col
 from keenfit.data.arrays import Column, as_given, flat_beside, pure_numbers, variable_beside
 from keenfit.data.covariances import cholesky_of
 from keenfit.data.cubes import in_rows
-from keenfit.data.own_errors import Errors, with_own_errors
+from keenfit.data.own_errors import Errors, sources_of, with_own_errors
 from keenfit.data.partitions import select
 from keenfit.data.points import checked_points, grid_of, reshape
 from keenfit.data.readings import errors_of, errors_of_y, is_pair, sides_of
@@ -88,8 +88,10 @@ class LeastSquares(Cost):
         )
         measured = flat_beside(measured, axes[0])
         growth = None
+        sources = None
         if measured.uncertainty is not None or any(axis.uncertainty is not None for axis in axes):
             yerr, xerr, covariance, growth = with_own_errors(Errors(yerr, xerr, covariance), axes, measured)
+            sources = sources_of([*axes, measured])
             measured = measured._replace(uncertainty=None)
             axes = [axis._replace(uncertainty=None) for axis in axes]
         has_errors = yerr is not None or covariance is not None
@@ -129,6 +131,8 @@ class LeastSquares(Cost):
             raise InputError("A robust loss takes no relative or asymmetric errors, no scatter and no limits.")
         else:
             term = _gaussian_term(parsed, axes, readings, covariance, relative, scatter)
+        if sources:
+            term = replace(term, sources=sources)
         super().__init__(term if growth is None else term.with_growth(growth))
 
 

@@ -114,7 +114,7 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
         mesh = self.image["y"].values.shape
         axes = [self.image[f"x{k}"]._replace(label=axis.label) for k, axis in enumerate(self.axes)]
         flat = checked_points(reshape(self.image, mesh, (-1,)))
-        kept = ("label", "loss", "measured", "scatter", "correlations", "errors_of")
+        kept = ("label", "sources", "loss", "measured", "scatter", "correlations", "errors_of")
         fields = {name: getattr(self, name) for name in kept if hasattr(self, name)}
         return self.of_points(self.asked.prediction.model, flat, axes, mesh, image=None, **fields)
 

@@ -17,6 +17,7 @@ from keenfit.data.arrays import Column
 from keenfit.data.bin_axes import Binning
 from keenfit.data.guard import Guard
 from keenfit.data.histograms import histograms_of, source_of
+from keenfit.data.own_errors import Sources
 from keenfit.data.selection import note_dropped
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, listed, suggest
@@ -108,6 +109,7 @@ class Templates(Cost):
             method=method,
             edges=binning.edges(numeric=False),
             kept=places,
+            sources=Sources(source for one in sources if not one.exact for source in one.sources),
             guard=guard,
             bad_rows=None
             if batch is None

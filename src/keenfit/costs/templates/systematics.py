@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keenfit.containers import uhi
 from keenfit.containers.refusals import refuse_masked
 from keenfit.containers.units import in_unit_of
-from keenfit.data.arrays import Column, number_of
+from keenfit.containers.unwrapping import is_array
+from keenfit.data.arrays import Column, number_of, pure_numbers
 from keenfit.data.bin_axes import Binning
 from keenfit.data.histograms import histogram_in, source_of
 from keenfit.engine.ir.graph import Array
@@ -43,8 +45,9 @@ def effects_of(
                     f"The systematic {source} names {name!r}, which is no template. {suggest(name, templates)}"
                 )
             what = f"the effect of {source} on {name}"
-            pair = isinstance(change, list | tuple | np.ndarray) and len(change) == 2
-            if pair and not np.isscalar(change[0]):
+            pair = isinstance(change, list | tuple) and len(change) == 2
+            pair = pair or (getattr(change, "shape", ())[:1] == (2,) and not hasattr(change, "iloc"))
+            if pair and (uhi.is_uhi(change[0]) or is_array(change[0])):
                 varied = np.array([_varied(what, side, templates[name], binning, kept) for side in change])
                 if (abs(varied - 1) < 0.5).all() and np.median(abs(templates[name].values[kept])) > 5:
                     raise InputError(f"The histograms of {what} look like factors. Multiply the template by them.")
@@ -65,11 +68,15 @@ def _varied(what: str, given: Any, nominal: Column, binning: Binning, kept: Arra
     return np.asarray(in_unit_of(varied, nominal).values[kept])
 
 
+def _pure_number(what: str, value: Any) -> float:
+    return number_of(what, value if isinstance(value, int | float | str | None) else pure_numbers(what, value))
+
+
 def _factors(what: str, factors: Any, relative: Any) -> Array:
     if factors is None:
-        up = 1 + number_of(what, relative)
+        up = 1 + _pure_number(what, relative)
         factors = 1 / up if up else 0.0, up
-    down, up = (number_of(what, factor) for factor in factors)
+    down, up = (_pure_number(what, factor) for factor in factors)
     if not (0 < down < math.inf and 0 < up < math.inf):
         raise InputError(
             f"{what.capitalize()} must be a relative error such as 0.05, or factors (down, up) above 0 such as (0.9,"

@@ -132,8 +132,8 @@ def _selection(intervals: tuple[Intervals, ...], data: dict[str, Column]) -> Sel
     """Return the events that lie in the range: of one sample, which may be empty, or of a batch."""
     if has_rows(data):
         data = with_columns_flat(data)
-    if has_rows(data):
-        return checked_samples(intervals, data)
+        if has_rows(data):
+            return checked_samples(intervals, data)
     selection = select(data, partial(checked_events, intervals))
     inputs = selection.inputs
     if not inputs.length:

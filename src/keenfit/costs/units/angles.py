@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -31,13 +32,14 @@ from keenfit.models.model import Model, variable
 
 TRIGONOMETRIC = (Op.SIN, Op.COS, Op.TAN)
 _HIGHEST_HARMONIC = 1000
+_NAMES_OF_DEGREES = re.compile(r"°|deg|degrees?(_?(north|east|N|E))?")  # those of netCDF's conventions, too
 Terms = list[tuple[float, Node]]
 
 
 def radians_in(unit: Any) -> float | None:
     """None unless it is a unit of angle."""
     if isinstance(unit, str):
-        return None
+        return math.pi / 180 if _NAMES_OF_DEGREES.fullmatch(unit) else None
     if hasattr(unit, "magnitude"):
         base = unit.to_base_units()
         return float(base.magnitude) if f"{base.units:D}" == "radian" else None
@@ -133,6 +135,13 @@ def in_radians(model: Model, axes: Sequence[Column]) -> Model:
     names |= {parameter(k): name for k, name in enumerate(model.names)}
     constants = dict(model.constants)
     root = convert_phases(model.root, angles | angle_parameters(model, units), constants, names)
+    named = [axis for axis in axes if isinstance(axis.unit, str) and radians_in(axis.unit)]
+    if named and root is not model.root:
+        # xarray keeps the attributes through np.deg2rad, so the name does not show what the numbers are.
+        raise InputError(
+            f"The attrs of {named[0].name} say that it is in {named[0].unit}, and it goes into a function that takes"
+            " radians. If it is in degrees, write the conversion, as in cos(deg2rad(x)); if not, pass .to_numpy()."
+        )
     return replace(model, root=root, constants=constants, converts_angles=root is not model.root)
 
 

@@ -43,12 +43,14 @@ def _degrees_of_freedom(record: Record, part: Part) -> float:
 def _like_y(record: Record, part: Part) -> Column:
     """Return the column whose unit a new reading is converted to."""
     term = record.chosen_part(part)[0] if record.has_data else None
-    return term.measured if isinstance(term, SquaresTerm) else Column("the saved result", np.empty(0))
+    if isinstance(term, SquaresTerm):
+        return term.measured._replace(name="the fit's y")
+    return Column("the saved result", np.empty(0))
 
 
 def _given_errors(record: Record, part: Part, yerr: Any, readings: Column) -> Array:
     """Return the errors of new readings, one for all or one for each. A masked one is NaN."""
-    errors = errors_of("yerr", yerr, readings._replace(name="y", unit=_like_y(record, part).unit))
+    errors = errors_of("yerr", yerr, _like_y(record, part)._replace(values=readings.values))
     errors = column_of("yerr", errors.values) if arrays.is_streamed(errors.values) else errors
     arrays.refuse(errors, ~(errors.values >= 0), "; it must be 0 or more.")
     if errors.values.size not in (1, readings.values.size):
