@@ -22,6 +22,7 @@ from keenfit.containers.refusals import (
 )
 from keenfit.containers.units import size_as_a_number, without_scale
 from keenfit.containers.unwrapping import unwrap
+from keenfit.data.blind_numbers import refuse_blind
 from keenfit.data.guard import LARGEST_COPIED, Guard
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import PARTS, cached, read_only
@@ -216,6 +217,7 @@ def number_of(name: str, value: Any) -> float:
     """Return one number that carries nothing else."""
     if type(value) in _NUMBERS and value == value:
         return float(value)
+    refuse_blind(name, value)
     if value is not None and not isinstance(value, str):
         data = exact_column(name, value)
         refuse_masked(data, "Give a number.")
