@@ -78,3 +78,30 @@ def test_nearly_empty_histograms_are_not_called_poor(mean):
     results = [kf.fit(kf.Binned("n*exponential(tau)", row, edges), start={"n": 500 * mean, "tau": 1e4}) for row in rows]
     assert np.mean([result.pvalue < 0.05 for result in results]) < 0.09
     assert np.mean([bool(ALARMS & set(found(result))) for result in results]) < 0.02
+
+
+def is_called_curved(model, points, y, yerr, start=None):
+    result = kf.fit(kf.LeastSquares(model, points, y, yerr), start=start)
+    return "curvature" in [finding.code for finding in result.findings]
+
+
+@pytest.mark.parametrize(("span", "yerr", "jitter"), [(6.28, 0.03, 0), (1.0, None, 0), (6.28, None, 0.003)])
+@pytest.mark.parametrize(("stretch", "tilt"), [(0, 0), (0.05, 0), (0.05, np.pi / 4)])
+@pytest.mark.filterwarnings("ignore::keenfit.FitWarning")
+def test_an_implicit_circle_is_questioned_only_if_it_is_none(span, yerr, jitter, stretch, tilt):
+    alarms = 0
+    for rng in map(np.random.default_rng, range(8)):
+        angles = rng.uniform(0, 6.28 if stretch else span, 50)
+        ring = (2 + 2 * stretch * np.cos(2 * (angles - tilt))) * np.exp(1j * angles)
+        points = {"u": rng.normal(7 + ring.real, 0.03), "v": rng.normal(ring.imag, 0.03)}
+        start = {"u0": 7, "v0": 0, "r": 2}
+        alarms += is_called_curved("hypot(u - u0, v - v0) - r", points, rng.normal(0, jitter, 50), yerr, start)
+    assert alarms == (8 if stretch else 0)
+
+
+@pytest.mark.parametrize("interaction", [0, 0.2])
+def test_a_missing_product_of_two_variables(interaction):
+    rng = np.random.default_rng(5)
+    u, v = rng.uniform(-1, 1, (2, 60))
+    y = rng.normal(u + interaction * u * v, 0.05)
+    assert is_called_curved("a + b*u + c*v", {"u": u, "v": v}, y, None) == bool(interaction)

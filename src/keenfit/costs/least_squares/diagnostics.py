@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -15,6 +17,9 @@ if TYPE_CHECKING:
     from keenfit.costs.least_squares.term import SquaresTerm
 
 _ALARM = 0.004  # the share of sound fits that each diagnostic questions
+_MOST_PAIRS = 6  # of variables, along whose product a pattern is looked for
+_PROJECTIONS = 4  # steps onto an implicit curve; each squares the distance that is left
+_STEP = 1e-6  # of a variable's spread, for a central difference
 _LARGEST = 1 << 17  # points; of more, a sample and the worst are examined
 
 
@@ -39,6 +44,11 @@ def diagnose(term: SquaresTerm, values: Array, free: Array) -> list[Finding]:
     part = term.with_inputs(term.inputs.points(chosen), None)
     inputs = project_onto_curve(part, values[None], ONLY_ROW).row(0) if term.has_xerr else part.inputs
     columns = inputs.columns
+    # The model of an implicit curve, f = 0, varies by its residuals alone, and so by more than y does.
+    fitted = term.prediction.evaluate([term.prediction.graph()], values, columns)[0]
+    is_implicit = np.ptp(columns["y"]) < np.ptp(fitted) / 2
+    if is_implicit and len(term.axes) > 1 and not term.model.grid:
+        columns = _on_the_curve(term, values, columns)
     curve, *slopes = term.prediction.with_gradient(term.prediction.graph(), values, columns)
     xs = [columns[f"x{k}"] for k in range(len(term.axes))]
 
@@ -50,7 +60,10 @@ def diagnose(term: SquaresTerm, values: Array, free: Array) -> list[Finding]:
     own = _basis(whitened(np.array(slopes)[free]))
     points = Points(residuals[chosen], own, not term.scatter)
     bends = [whitened(np.array([_scaled(x) ** power for power in range(own.shape[1] + 2)])) for x in xs]
-    bends.append(whitened(np.array([_scaled(curve) ** 2, _scaled(curve) ** 3])))
+    pairs = itertools.islice(itertools.combinations(xs, 2), _MOST_PAIRS)
+    bends += [whitened(np.array([_scaled(first) * _scaled(second)])) for first, second in pairs]
+    if not is_implicit:  # or the model's value is the residual itself
+        bends.append(whitened(np.array([_scaled(curve) ** 2, _scaled(curve) ** 3])))
     bends = [_basis(bend, own)[:, :2] for bend in bends]
     order = np.argsort(xs[0], kind="stable") if len(xs) == 1 else None
     outliers = _outliers(points, total)
@@ -103,6 +116,29 @@ def diagnose(term: SquaresTerm, values: Array, free: Array) -> list[Finding]:
         )
         found.append(Finding("leverage", message, names, indices))
     return found
+
+
+@np.errstate(all="ignore")
+def _on_the_curve(term: SquaresTerm, values: Array, columns: Mapping[str, Array]) -> Mapping[str, Array]:
+    """Return the columns with each point moved onto an implicit curve, by Newton's steps along the gradient.
+
+    The noise of such data is in its variables, so a pattern along them as they were measured would be that noise.
+    """
+    keys = [f"x{k}" for k in range(len(term.axes))]
+    points = np.array([columns[key] for key in keys])
+    steps = _STEP * np.ptp(points, axis=1)
+
+    def misses(at: Array) -> Array:
+        curve = term.prediction.evaluate([term.prediction.graph()], values, dict(zip(keys, at, strict=True)))[0]
+        return np.asarray(curve - columns["y"])
+
+    for _ in range(_PROJECTIONS):
+        rises = np.array(
+            [misses(points + shift[:, None]) - misses(points - shift[:, None]) for shift in np.diag(steps)]
+        )
+        moves = misses(points) * rises / (rises**2).sum(axis=0) * 2 * steps[:, None]
+        points = points - np.where(np.isfinite(moves), moves, 0)
+    return {**columns, **dict(zip(keys, points, strict=True))}
 
 
 def _scaled(x: Array) -> Array:
