@@ -74,14 +74,14 @@ class Jacobian:
     condition number. Directions that are weaker than the derivatives' ``precision`` are left alone."""
 
     def __init__(self, triangle: Array, precision: float) -> None:
-        self.factor, self._residuals, self._precision = triangle[:-1, :-1], triangle[:-1, -1], precision
-        self.gradient = 2 * self._residuals @ self.factor
+        self.factor, self.residuals, self._precision = triangle[:-1, :-1], triangle[:-1, -1], precision
+        self.gradient = 2 * self.residuals @ self.factor
 
     def solve(self, movable: Array) -> Steps:
         norms = np.linalg.norm(self.factor, axis=0)
         movable = movable & (norms > 0) & np.isfinite(norms)
         left, singular, right = np.linalg.svd(self.factor[:, movable] / norms[movable], full_matrices=False)
-        along = np.where(singular > 100 * self._precision, self._residuals @ left, 0)
+        along = np.where(singular > 100 * self._precision, self.residuals @ left, 0)
 
         def at(damping: float) -> Array:
             step = np.zeros(len(movable))

@@ -53,7 +53,7 @@ class Estimate(NamedTuple):
             present, owners = np.unique(self.blocks[places], return_inverse=True)
             apart = np.zeros((len(places), len(present), self.own.shape[1]))
             apart[np.arange(len(places)), owners] = self.own[places]
-            root = np.hstack([root, apart.reshape(len(places), -1)])
+            root = np.hstack([root, apart.reshape(len(places), len(present) * self.own.shape[1])])
             if self.ties is not None and np.count_nonzero(present >= 0) > 1:
                 scale = np.hypot.reduce(root, axis=1)[:, None] + 1e-300
                 rows, ties = np.nan_to_num(root / scale), np.nan_to_num(self.ties[places] / scale)

@@ -10,6 +10,7 @@ from keenfit.errors import Finding, listed, stated
 from keenfit.inference.assessment.chances import ALARM, SUSPICIOUS, event_misfits
 from keenfit.inference.assessment.fit import Fit
 from keenfit.objective.objective import ONLY_ROW
+from keenfit.solve.origins import LOST, FarOrigin, far_origin
 
 _MOST_NAMED = 3  # parameters on limits that each get a finding
 _GROSS = 0.15  # of the data's variance
@@ -41,11 +42,15 @@ def failures(fit: Fit) -> list[Finding]:
             " Give a start, or limits, where the model exists."
         )
         return [Finding("not-converged", message, free)]
+    origin = None if solution.sound or solution.collapse else _origin_to_blame(fit)
     if solution.collapse:
         found.append(solution.collapse)
+    elif origin:
+        names = _named(fit, solution.undetermined) or free
+        found.append(Finding("degenerate" if solution.undetermined.any() else "not-converged", origin.advice(), names))
     elif solution.undetermined.any() and not solution.has_lost_a_background:
         found.append(_degenerate(fit))
-    if not solution.converged and not solution.collapse:
+    if not solution.converged and not solution.collapse and not origin:
         message = (
             f"The fit did not reach a minimum; it stopped at {_stated(fit, fit.values)}. A parameter may be running"
             " away, or the model may cease to exist there (a density that reaches 0, a root of a negative number)."
@@ -62,6 +67,13 @@ def failures(fit: Fit) -> list[Finding]:
         )
         found.append(Finding("no-dof", message, free))
     return found + fit.objections
+
+
+def _origin_to_blame(fit: Fit) -> FarOrigin | None:
+    """Return the far origin of a variable, if that entangles what is undetermined."""
+    origin = far_origin(fit.cost, fit.values, fit.space.free)
+    undetermined = _named(fit, fit.solution.undetermined) if fit.solution.converged else ()
+    return None if origin is None or (undetermined and set(undetermined).isdisjoint(origin.names)) else origin
 
 
 def _degenerate(fit: Fit) -> Finding:
@@ -95,13 +107,13 @@ def poor_fit(fit: Fit) -> Finding | None:
             f" {fit.tails[0]:.2g}), so the errors of {listed(names)} mean little. Look at the pulls in plot(): the"
             " model may be wrong, or the errors too small."
         )
-        return Finding("poor-fit", message, names)
+        return Finding("poor-fit", message + _doubt_of_the_search(fit), names)
     if fit.cost.likelihood.scatter and (share := _share_in_pattern(fit)) > _GROSS:
         message = (
             f"The model does not describe the data: {min(share, 1):.0%} of its variance is left as a pattern in the"
             f" residuals, so {listed(names)} mean little. Look at plot(): the model may be wrong, or need a start."
         )
-        return Finding("poor-fit", message, names)
+        return Finding("poor-fit", message + _doubt_of_the_search(fit), names)
     if fit.agreement is None:
         for term, [own] in event_misfits(fit.cost, fit.values[None], np.array([fit.solution.misfit])):
             if own:
@@ -112,6 +124,12 @@ def poor_fit(fit: Fit) -> Finding | None:
                 )
                 return Finding("poor-fit", message, term.parameters.names)
     return None
+
+
+def _doubt_of_the_search(fit: Fit) -> str:
+    """Return advice if a far origin has blinded the search, which works with normal equations; or else nothing."""
+    origin = None if fit.cost.is_linear(fit.space) else far_origin(fit.cost, fit.values, fit.space.free, LOST)
+    return "" if origin is None else f" The search may also have missed the minimum. {origin.advice()}"
 
 
 def _share_in_pattern(fit: Fit) -> float:

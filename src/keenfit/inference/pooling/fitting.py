@@ -24,7 +24,9 @@ from keenfit.inference.pooling.groups import Group
 from keenfit.inference.pooling.layout import Layout, Member
 from keenfit.inference.pooling.sets import Sets, first_sets, judged_sets
 from keenfit.inference.pooling.term import PooledTerm
+from keenfit.objective.objective import ONLY_ROW
 from keenfit.solve.newton.descent import descend_rows
+from keenfit.solve.origins import LOST, far_origin
 from keenfit.solve.request import Searching
 from keenfit.solve.search.labels import with_waves_swapped
 from keenfit.solve.solution import BAD_FIT, OtherMinimum, Solution
@@ -123,7 +125,18 @@ def _cost_of(layout: Layout, all_sets: Sequence[Sets], is_judged: bool = False) 
 
 
 def _descend(layout: Layout, cost: Cost, values: Array) -> Solution:
-    return descend_rows(cost, layout.space, layout.space.flipped(values)[None])[0]
+    """Return the minimum in the shared parameters; or a failure at once, if the sets' own cannot be solved for.
+
+    That takes normal equations, which lose what a far origin entangles. The errors would then be too small.
+    """
+    space = layout.space
+    theta = space.flipped(values)[None]
+    none = np.zeros(len(values), dtype=bool)
+    if far_origin(cost, values, none, LOST) is None:
+        return descend_rows(cost, space, theta)[0]
+    fmin = cost.objective(space).values(theta, ONLY_ROW).item()
+    root = np.zeros((len(values), len(values)))
+    return Solution(cost, space, theta[0], fmin, 1.0, root, False, math.isfinite(fmin), space.free.copy(), none)
 
 
 def _roughly(layout: Layout, members: Sequence[Member], values: Array, search: Searching) -> Outcome:

@@ -24,6 +24,7 @@ from keenfit.solve.newton.step import HEADER, UNIT
 
 _INNER = Tolerance(1e-14, 1e-7, 100)
 _CELLS_AT_ONCE = 1 << 22
+_REFINEMENTS = 3  # of a response; an inverse that is nearly singular gives it to three digits each time
 _ABSORBED = 1e-10  # of a shared parameter's curvature: what rounding leaves when the sets' own take it all up
 
 
@@ -147,7 +148,9 @@ class Solver:
             movable = (theta > lower) & (theta < upper)
             odd = np.flatnonzero((movable != (lower < upper)).any(axis=1) | ~(minima.conditioning > TRUSTED))
             inverse[odd] = inverses(hessian[odd], movable[odd])
-            response[odd] = np.eye(size)[:, outer] - inverse[odd] @ hessian[odd][:, :, outer]
+            response[odd] = np.eye(size)[:, outer]
+            for _ in range(_REFINEMENTS):
+                response[odd] -= inverse[odd] @ (hessian[odd] @ response[odd])
         parts = theta, minima.reached, minima.gradient[:, outer], hessian, inverse, response
         return Inner(*(one.reshape(problems, count // problems, *one.shape[1:]) for one in parts))
 
@@ -216,7 +219,8 @@ class Pooled(Objective):
             step = max(_CELLS_AT_ONCE // (solver.group.theta.size * solver.group.theta.shape[1]), 1)
             for some in (slice(begin, begin + step) for begin in range(0, len(theta), step)):
                 inner, slopes = self.inner(solver, theta[some], rows[some])
-                columns = inner.hessian[..., outer].reshape(len(inner.value), inner.theta[0].size, len(outer))
+                # With the response on both sides, its own rounding counts only in the second order.
+                columns = (inner.hessian @ inner.response).reshape(len(inner.value), inner.theta[0].size, len(outer))
                 left = columns.swapaxes(1, 2) @ inner.response.reshape(columns.shape)
                 value[some] += inner.value.sum(axis=1)
                 gradient[some, where] += inner.gradient.sum(axis=1) * slopes

@@ -21,6 +21,7 @@ from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import Finding
 from keenfit.inference.pooling.groups import Group, Inner, Pooled
 from keenfit.objective.space import ParameterSpace
+from keenfit.solve.origins import HasSets
 
 _ALARM = 3.5  # standard deviations of misfit, for one set
 _TOYS_AT_ONCE = 64
@@ -28,7 +29,7 @@ _SETS_CALIBRATED = 60
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class PooledTerm(Term, Simulates, Counting, HasChi2, HasOwnMisfit, Objects, Borrows, Calls):
+class PooledTerm(Term, Simulates, Counting, HasChi2, HasOwnMisfit, Objects, Borrows, Calls, HasSets):
     """``troubles`` are what makes some of the sets invalid. ``robustness`` is as for ``Pooled``."""
 
     described: Parameters
@@ -73,10 +74,21 @@ class PooledTerm(Term, Simulates, Counting, HasChi2, HasOwnMisfit, Objects, Borr
         for cost in {id(group.cost): group.cost for group in self.groups}.values():
             cost.verify()
 
+    def _first_cost(self) -> Cost:
+        first = self.groups[0]
+        return first.alone(0) if first.rows is not None else first.cost.rows(0)
+
     def fingerprint(self, values: Array) -> Array:
         first = self.groups[0]
-        cost = first.alone(0) if first.rows is not None else first.cost.rows(0)
-        return fingerprint(cost, first.space.flipped(first.theta[0]))
+        return fingerprint(self._first_cost(), first.space.flipped(first.theta[0]))
+
+    def first_set(self, values: Array, free: Array) -> tuple[Cost, Array, Array]:
+        first = self.groups[0]
+        own_values = first.space.flipped(first.theta[0]).copy()
+        own_values[first.outer] = values[first.where]
+        own_free = first.free[0].copy()
+        own_free[first.outer] = free[first.where]
+        return self._first_cost(), own_values, own_free
 
     def rows(self, which: slice | int) -> Self:
         rows = None if isinstance(which, slice) else np.zeros(1, np.int64)

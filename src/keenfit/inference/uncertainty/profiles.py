@@ -24,6 +24,7 @@ from keenfit.solve.newton.scales import errors_of_scales
 _FARTHEST = 1e9  # standard deviations; a profile that has not crossed by then never does
 _MOST_FOLDS = 250.0  # factors of e; beyond them the square of a parameter overflows
 _MOST_PROFILED = 30
+_ROUNDING = 1e-14  # of a value; a step this small is resolved to a per cent at best
 _SURELY_PRESENT = 200.0  # ten standard deviations from 0, if the other parameters are held
 
 
@@ -342,7 +343,10 @@ def asymmetry(fit: Fit) -> list[Finding]:
     which = np.flatnonzero(space.free & ~solution.limited & ~solution.unbounded & ~solution.undetermined)
     if len(which) > _MOST_PROFILED:  # the errors of so many nuisances are seldom quoted
         which = np.array([k for k in which.tolist() if fit.cost.names[k] not in fit.priors], np.int64)
-    if not which.size or fit.cost.is_parabola(space):
+    # The errors of exact data are those of rounding, and so is the shape of its profiles.
+    which = which[fit.estimate.errors[which] > _ROUNDING * abs(fit.values[which])]
+    is_exact = solution.fmin <= fit.cost.likelihood.rounding * fit.cost.extent.size and fit.cost.likelihood.scatter
+    if not which.size or is_exact or fit.cost.is_parabola(space):
         return []
     # Along the straight line that the correlations predict, one value on each side clears most parameters.
     rays, errors = np.repeat(which, 2), fit.estimate.errors

@@ -13,6 +13,8 @@ from keenfit.solve.newton import step as newton
 from keenfit.solve.newton.covariance import TRUSTED, Errors, analyse_singular, not_quadratic
 from keenfit.solve.newton.minimiser import Minima, Tolerance, minimise, unit_of
 from keenfit.solve.newton.routes import minimise_batch
+from keenfit.solve.newton.structured import solve_in_all_digits
+from keenfit.solve.origins import far_origin
 from keenfit.solve.solution import Solution
 
 _PROBES, _MOST_PROBINGS = 60, 30  # for each parameter; and rounds of them
@@ -76,6 +78,11 @@ def examine(cost: Cost, space: ParameterSpace, objective: Objective, minimum: Mi
             minimum = minimise_batch(cost, rest, minimum.theta.copy(), ONLY_ROW, tolerance, space)[1]
             converged = minimum.converged[0]
         errors = analyse_singular(objective, rest, minimum, ONLY_ROW, not suspects(cost, space).any())
+        is_lost = errors.undetermined.any() or not converged
+        if is_lost and cost.is_linear(space) and far_origin(cost, minimum.theta[0], space.free):
+            finer = solve_in_all_digits(objective, space, minimum, unit_of(cost, space))
+            if finer is not None:
+                return Solution.clear(cost, space, *finer)
     return Solution(
         cost,
         space,

@@ -5,13 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from keenfit.engine.ir.graph import Array
-from keenfit.objective.objective import Objective
+from keenfit.objective.objective import EXACT, ONLY_ROW, Objective
 from keenfit.objective.space import ParameterSpace
 from keenfit.solve.newton import step as newton
 from keenfit.solve.newton.minimiser import Minima, Unit
 
 _WELL_CONDITIONED = 1e-7  # above it, normal equations keep half the digits
 _BLIND = 1e-7  # in χ²; so small a gain is lost in the rounding of the values, and only the gradient can show it
+_LEAST_SINGULAR = 1e-14  # relative; rounding then changes an error by about a per cent
+_NOISE = 0.02  # in χ²; with more rounding than that, neither the minimum nor a profile could be trusted
+_REFINEMENTS = 4  # steps, each of which mends the rounding of the last
 _GOAL, _MOST_STEPS, _MOST_DAMPINGS = 1e-20, 100, 30
 
 
@@ -59,3 +62,39 @@ def _descend(
     minimum.theta[:], minimum.value[:], minimum.gradient[:], minimum.status[:] = theta, value, gradient, status
     minimum.hessian[:], minimum.unit[:], minimum.edm[:] = curvature.dense(), one, steps.gain
     return True
+
+
+@np.errstate(all="ignore")
+def solve_in_all_digits(
+    objective: Objective, space: ParameterSpace, minimum: Minima, unit: Unit
+) -> tuple[Array, float, float, Array] | None:
+    """Return the parameters, the minimum, its unit and the covariance's root; or None if rounding hides them.
+
+    It is for linear least squares whose weakest directions are known to be real, and so need no margin.
+    """
+    if objective.newton or objective.precision > EXACT:
+        return None
+    theta = minimum.theta.copy()
+    free = space.free
+    for _ in range(_REFINEMENTS):
+        jacobian = objective.jacobian(theta, ONLY_ROW)
+        if jacobian is None:
+            return None
+        norms = np.linalg.norm(jacobian.factor[:, free], axis=0)
+        if not norms.all():
+            return None
+        left, singular, right = np.linalg.svd(jacobian.factor[:, free] / norms, full_matrices=False)
+        if not singular[-1] > _LEAST_SINGULAR:
+            return None
+        along = jacobian.residuals @ left
+        inverse = right.T / singular / norms[:, None]
+        theta[0, free] -= inverse @ along
+    value = objective.values(theta, ONLY_ROW)
+    one = float(unit.at(value)[0])
+    is_inside = ((theta[0] > space.lower) & (theta[0] < space.upper))[free].all()
+    rounding = np.finfo(float).eps * abs(theta[0, free] * norms).max() / np.sqrt(one)  # of the terms that cancel
+    if not (is_inside and max(rounding, along @ along / one) < _NOISE):
+        return None
+    root = np.zeros((len(free), len(singular)))
+    root[free] = inverse * np.sqrt(one)
+    return theta[0], float(value[0]), one, root
