@@ -24,7 +24,7 @@ from keenfit.models.convolution.rules import ConvolutionRule, Peak, peak_scalars
 from keenfit.models.functions.calls import faithful_away_from_data
 from keenfit.models.functions.grids import PLACE, DataGrid, locate
 from keenfit.models.model import Model, variable
-from keenfit.models.normalisation.categories import Categories
+from keenfit.models.normalisation.categories import categories_among, refuse_many_combinations
 from keenfit.models.normalisation.lowering import Lowering, lower
 from keenfit.models.normalisation.meshes import Tabulated, first_mesh, grids_of
 from keenfit.models.normalisation.pieces import Slice, Treatment, at_columns
@@ -296,10 +296,10 @@ def _lowering(
     meshed: frozenset[int],
     is_simulated: bool,
 ) -> Lowering:
+    discrete = {k: tuple(low for low, _ in ranges) for k, ranges in enumerate(intervals) if is_discrete(ranges)}
+    categories = categories_among(discrete)
     layout = tuple(
-        Categories(k, tuple(low for low, _ in ranges))
-        if is_discrete(ranges)
-        else tuple((isfinite(low), isfinite(high)) for low, high in ranges)
+        categories[k] if k in categories else tuple((isfinite(low), isfinite(high)) for low, high in ranges)
         for k, ranges in enumerate(intervals)
     )
     kind = Lowering
@@ -307,6 +307,8 @@ def _lowering(
         from keenfit.models.normalisation.simulated import SimulatedLowering
 
         kind = SimulatedLowering
+    else:
+        refuse_many_combinations(categories.values())
     return lower(root, layout, ConvolutionRule(nodes, peaks), meshed, kind)
 
 

@@ -38,6 +38,7 @@ from keenfit.engine.runtime.caches import lazy
 from keenfit.engine.runtime.kernel import Inputs
 from keenfit.errors import Finding, InputError, stated
 from keenfit.models.model import variable
+from keenfit.models.normalisation.pieces import Treatment
 from keenfit.models.normalisation.projection import project
 from keenfit.models.normalisation.quadrature import Intervals, Panels, is_discrete
 from keenfit.models.normalisation.refinement import refine
@@ -163,8 +164,15 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
             return np.array(
                 [one.projection(v, k, lows, highs).sum(axis=0) for one, v in zip(rows, values, strict=True)]
             )
+        how: Treatment = "bin"
         bins = Inputs({f"low{k}": lows, f"high{k}": highs})
-        shares = self.at_points(prediction.graph(*prediction.lowering.along(k, "bin")), values, bins)
+        categories = prediction.lowering.categories.get(k)
+        if categories is not None and not categories.written_out and len(categories.values) == len(lows):
+            own = np.array(categories.values)
+            if ((lows <= own) & (own < highs)).all():  # then no bin needs a sum over all the categories
+                how = "point"
+                bins = Inputs({f"x{k}": own})
+        shares = self.at_points(prediction.graph(*prediction.lowering.along(k, how)), values, bins)
         return self._in_events(shares)
 
     def joint_means(self, values: Array, bins: Mapping[int, Panels]) -> Array:
