@@ -13,7 +13,7 @@ from keenfit.containers.unwrapping import is_array
 from keenfit.costs.binned.cost import Binned
 from keenfit.costs.unbinned.cost import Unbinned
 from keenfit.costs.unbinned.term import EventsTerm
-from keenfit.data.arrays import count_of
+from keenfit.data.sizes import BINS, count_of
 from keenfit.errors import InputError
 from keenfit.fitting import Limits, Values, fit
 from keenfit.inference.estimate import ByName
@@ -81,14 +81,16 @@ def compare_binnings(
     [(unbinned, _)] = cost.having(EventsTerm)
     if len(unbinned.axes) > 1 or len(intervals := unbinned.prediction.intervals[0]) > 1:
         raise InputError("compare_binnings works on one interval of one variable.")
+    bins = list(bins) if np.iterable(bins) else [bins]
+    bins = [binning if is_array(binning) else count_of("bins", binning, BINS) for binning in bins]
     results: dict[Any, Result] = {"unbinned": fit(cost, start=start, limits=limits, fixed=fixed)}
-    for binning in bins if np.iterable(bins) else [bins]:
+    for binning in bins:
         if not is_array(binning) and not np.isfinite(intervals).all():
             raise InputError("Equal bins need a finite range.")
         edges = (
             plain_numbers("bins", binning, unbinned.axes[0])
             if is_array(binning)
-            else np.linspace(*intervals[0], count_of("bins", binning) + 1)
+            else np.linspace(*intervals[0], binning + 1)
         )
         if (
             edges.ndim != 1

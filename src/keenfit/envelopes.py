@@ -14,7 +14,8 @@ from keenfit.containers.refusals import plain_numbers
 from keenfit.containers.unwrapping import is_array
 from keenfit.costs.cost import Cost
 from keenfit.costs.preparation import prepare
-from keenfit.data.arrays import count_of, number_of
+from keenfit.data.arrays import number_of
+from keenfit.data.sizes import POINTS, count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import FitError, FitWarning, InputError, suggest
 from keenfit.fitting import fit
@@ -68,11 +69,11 @@ class Envelope(Shown):
         return self._ask(lambda fits, gaps: discrete.upper_limit(fits, gaps, name, cl, self.penalty))
 
     def _profiles(self, name: str, points: Any) -> tuple[Array, dict[str, Array]]:
-        at = (
-            plain_numbers("points", points).ravel()
-            if is_array(points)
-            else np.linspace(*self.interval(name, 0.995), count_of("points", points, 3))
-        )
+        if is_array(points):
+            at = plain_numbers("points", points).ravel()
+        else:
+            count = count_of("points", points, POINTS, 3)
+            at = np.linspace(*self.interval(name, 0.995), count)
         return at, {label: one.profile(name, at).rise + self.gaps[label] for label, one in self.results.items()}
 
     def profile(self, name: str, points: Any = 61) -> tuple[Array, Array]:

@@ -12,7 +12,7 @@ import numpy as np
 from keenfit.costs.cost import Cost
 from keenfit.costs.workspace.modifiers import term_of
 from keenfit.costs.workspace.schema import Patch
-from keenfit.data.arrays import count_of
+from keenfit.data.sizes import TOYS, count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import FitError, FitWarning, InputError, listed, optional_module
 from keenfit.files.workspaces import parsed_json, patch_set_of, patched, specification_of
@@ -141,7 +141,7 @@ def exclusion(
     if not (chosen := [chosen_patch(found, one) for one in names]):
         raise InputError("signals is empty.")
     options = {
-        "toys": toys if toys is None else count_of("toys", toys, 0),
+        "toys": toys if toys is None else count_of("toys", toys, TOYS, 0),
         "rng": seeds_of(0 if rng is None else rng, 1)[0],
     }
     spans, wanted = [(k, k + 1) for k in range(len(chosen))], (cls, upper_limit)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -16,13 +15,14 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.fidelity import check_at
 from keenfit.costs.least_squares.cost import LeastSquares
 from keenfit.costs.preparation import prepare
-from keenfit.data.arrays import column_names, count_of, number_of
+from keenfit.data.arrays import column_names, number_of
+from keenfit.data.blind_numbers import refuse_blind
+from keenfit.data.sizes import DATA, count_of
 from keenfit.errors import FitError, FitWarning, InputError, listed
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.assessment.verdict import failures
 from keenfit.inference.censorship import Censor
 from keenfit.inference.records import FitRecord, Record
-from keenfit.models.functions.called import name_of
 from keenfit.result import Result
 from keenfit.solve.newton.line import solve_line
 from keenfit.solve.request import Searching, own_start, parameter_space
@@ -249,6 +249,7 @@ def minimize(
     ----------
     function
         ``f(a, b)`` if ``start`` is a mapping; ``f(array)`` if it is a sequence, and the names are then x0, x1, ...
+        ``f(*p)`` gets the values in the order of ``start``.
     errordef
         The rise that is one standard deviation: 1 for χ² or −2 ln L, 0.5 for −ln L.
     ndata
@@ -260,30 +261,20 @@ def minimize(
     >>> round(result.values["a"], 6), round(result.errors["a"], 6)
     (3.0, 0.5)
     """
-    from keenfit.costs.function import FunctionTerm
+    from keenfit.costs.function import FunctionTerm, call_by_names, call_in_order
 
     if not callable(function):
         raise InputError(f"minimize takes a function, not {type(function).__name__}. To minimise a cost, use fit.")
     if not 0 < number_of("errordef", errordef) < math.inf:
         raise InputError(f"errordef is {errordef}; it must be above 0.")
     if isinstance(start, Mapping):
-        names, values = _arguments(function, [*start, *(fixed or ())]), start
+        values = start
+        call = call_by_names(function, list(start), list(fixed or ()))
     else:
+        refuse_blind("start", start)
         values = {f"x{k}": value for k, value in enumerate(np.atleast_1d(plain_numbers("start", start)))}
-        names = tuple(values)
-    count, by_name = None if ndata is None else count_of("ndata", ndata), isinstance(start, Mapping)
-    cost = Cost(FunctionTerm(function=function, names=names, by_name=by_name, errordef=float(errordef), ndata=count))
+        call = call_in_order(function, tuple(values))
+    count = None if ndata is None else count_of("ndata", ndata, DATA)
+    cost = Cost(FunctionTerm(call=call, errordef=float(errordef), ndata=count))
     space, given = parameter_space(cost, values, limits, fixed, False)
     return _result(FitRecord(Fit(solve_rows(cost, space, given, False), given), float(errordef)), check)
-
-
-def _arguments(function: Callable[..., float], given: list[str]) -> tuple[str, ...]:
-    """The parameters, in the order of the function's signature."""
-    arguments = inspect.signature(function).parameters.values()
-    named = [one for one in arguments if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)]
-    if missing := [one.name for one in named if one.default is one.empty and one.name not in given]:
-        raise InputError(
-            f"start has no value for {missing[0]}, an argument of {name_of(function)}. It names: {', '.join(given)}."
-        )
-    takes_any = any(one.kind is one.VAR_KEYWORD for one in arguments)
-    return tuple(dict.fromkeys([one.name for one in named if one.name in given] + given * takes_any))

@@ -14,7 +14,7 @@ from keenfit.containers.refusals import plain_numbers
 from keenfit.containers.unwrapping import is_array
 from keenfit.costs.reports import HasBins
 from keenfit.costs.simulation import Resample
-from keenfit.data.arrays import count_of
+from keenfit.data.sizes import DRAWS, POINTS, count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy, read_only
 from keenfit.errors import Finding, FitError, InputError, Message, optional_module
@@ -315,11 +315,20 @@ class Result(Shown):
         """
         from keenfit.scans import Profile
 
-        at = plain_numbers("points", points).ravel() if is_array(points) else count_of("points", points, 3)
+        at: Array | int
+        if is_array(points):
+            at = plain_numbers("points", points).ravel()
+            self._count_of_points(len(at), 1)
+        else:
+            at = self._count_of_points(points, 3)
         scan = _trusting(self._record.profile, name, at, sigmas)
         shown = self._record.shown
         values = ByName({one: shown(one, column) for one, column in zip(scan.names, scan.values.T, strict=True)})
         return Profile(name, shown(name, scan.points), scan.rise, values, shown(name, scan.best), scan.error)
+
+    def _count_of_points(self, points: Any, least: int) -> int:
+        """Return the number of points of a profile or a contour, at each of which the solver keeps a few matrices."""
+        return count_of("The number of points", points, POINTS, least, 4 * len(self._record.main_names) ** 2)
 
     def contour(self, a: str, b: str, cl: float | None = None, *, points: int = 48) -> Contour:
         """The outline of the region that holds both true values with probability ``cl`` (68.3% by default)."""
@@ -327,9 +336,8 @@ class Result(Shown):
         from keenfit.inference.uncertainty import profiles
         from keenfit.scans import Contour
 
-        outline = self._build_on(
-            "contour", lambda fit: profiles.contour(fit, a, b, cl, count_of("points", points, 4)), a, b
-        )
+        count = self._count_of_points(points, 4)
+        outline = self._build_on("contour", lambda fit: profiles.contour(fit, a, b, cl, count), a, b)
         return Contour(
             (a, b),
             outline + np.array([*map(self._record.offset, (a, b))]),
@@ -472,8 +480,9 @@ class Result(Shown):
 
         if self._record.estimate.blocks is not None:
             raise InputError("A global fit has no posterior, since it profiles its data sets. Add a few costs instead.")
+        count = count_of("n", n, DRAWS, 1, 4 * len(self.names))  # the chains are held in a few forms
         try:
-            draws = self._build_on("posterior", lambda fit: posterior.draw(fit, count_of("n", n), generator_of(rng)))
+            draws = self._build_on("posterior", lambda fit: posterior.draw(fit, count, generator_of(rng)))
         except posterior.NoPosterior as failure:
             raise FitError(str(failure), self) from None
         shifted = draws._replace(chains=draws.chains + [self._record.offset(name) for name in draws.names])

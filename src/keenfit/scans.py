@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keenfit.data.arrays import count_of
+from keenfit.data.sizes import DRAWN, count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.inference.estimate import ByName
 from keenfit.inference.uncertainty.impacts import Impact
@@ -99,7 +99,7 @@ class Nuisances(Shown):
         from keenfit.report.plots.canvas import Canvas
         from keenfit.report.plots.scans import draw_nuisances
 
-        return draw_nuisances(Canvas(ax), self.rows[: count_of("most", most)])
+        return draw_nuisances(Canvas(ax), self.rows[: count_of("most", most, DRAWN)])
 
 
 @dataclass(frozen=True, repr=False)
@@ -130,4 +130,4 @@ class Impacts(Shown):
         from keenfit.report.plots.canvas import Canvas
         from keenfit.report.plots.scans import draw_impacts
 
-        return draw_impacts(Canvas(ax), self.name, self.rows[: count_of("most", most)])
+        return draw_impacts(Canvas(ax), self.name, self.rows[: count_of("most", most, DRAWN)])

@@ -17,6 +17,7 @@ from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.preparation import prepare
 from keenfit.data.blind_numbers import refuse_blind
 from keenfit.data.ranges import describe
+from keenfit.data.sizes import POINTS, TOYS, count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import read_only
 from keenfit.errors import FitError, FitWarning, InputError, listed, optional_module, suggest
@@ -176,7 +177,8 @@ def scan(
         values.ndim == 1 and values.size and np.isfinite(values).all() for values in points.values()
     ):
         raise InputError("over needs a flat list of numbers for each parameter, all of one length.")
-    count = len(next(iter(points.values())))
+    count = count_of("The number of points", len(next(iter(points.values()))), POINTS)
+    toys = None if toys is None else count_of("toys", toys, TOYS, 0)
     options = {"cl": confidence(cl), "toys": toys, "rng": None if rng is None else seeds_of(rng, 1)[0]}
 
     def choices(k: int) -> dict[str, Any]:

@@ -15,10 +15,11 @@ from keenfit.costs.integrals import refine
 from keenfit.costs.least_squares.cost import LeastSquares
 from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.reading import model_and_columns, named_variables
-from keenfit.data.arrays import Column, column_names, column_of, count_of, flat_beside, number_of, refuse
+from keenfit.data.arrays import Column, column_names, column_of, flat_beside, number_of, refuse
 from keenfit.data.pairing import require_paired
 from keenfit.data.ranges import categories_of, intervals_of
 from keenfit.data.readings import refuse_covariance
+from keenfit.data.sizes import EVENTS, count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, suggest
 from keenfit.inference.ensembles.batches import generator_of
@@ -30,6 +31,7 @@ from keenfit.models.prediction import Prediction
 from keenfit.models.roles import why_no_area
 from keenfit.models.sampling import Sampler
 
+_EVENTS_AT_ONCE = 1 << 22  # drawing holds about ten arrays of that length
 _ROUGHEST = 1e-4  # of its peak: the error that a simulated curve may have
 
 
@@ -76,7 +78,7 @@ def sample(
     >>> sample("normal(mu, sigma)", 1000, {"mu": 0, "sigma": 1}, rng=1).shape
     (1000,)
     """
-    count = count_of("n", n, 0)
+    count = count_of("n", n, EVENTS, 0)
     known = {name: column_of(name, column) for name, column in ({} if given is None else given).items()}
     require_paired(known.values())
     given = {name: plain_numbers(name, column) for name, column in known.items()}
@@ -112,9 +114,23 @@ def sample(
     columns = {f"x{k}": given[name] for k, name in enumerate(parsed.variables) if name in given}
     extents = {k: (float(anchors[k][0]), float(anchors[k][-1])) for k, own in enumerate(intervals) if not own}
     prediction = Prediction(parsed, "density", intervals, True, anchors).with_panels().with_meshes(extents)
-    events = Sampler(prediction, theta).draw(count, generator_of(rng), columns)
+    events = _drawn(Sampler(prediction, theta), count, generator_of(rng), columns)
     named = {name: events[f"x{k}"] for k, name in enumerate(parsed.variables)}
     return named if is_named else named["x"]
+
+
+def _drawn(sampler: Sampler, count: int, rng: np.random.Generator, given: Mapping[str, Array]) -> dict[str, Array]:
+    """Return the columns of so many events, drawn in blocks so that little is held beside them."""
+    if count <= _EVENTS_AT_ONCE:
+        return sampler.draw(count, rng, given)
+    events: dict[str, Array] = {}
+    for begin in range(0, count, _EVENTS_AT_ONCE):
+        block = slice(begin, min(begin + _EVENTS_AT_ONCE, count))
+        drawn = sampler.draw(block.stop - begin, rng, {name: column[block] for name, column in given.items()})
+        events = events or {name: np.empty(count) for name in drawn}
+        for name, column in drawn.items():
+            events[name][block] = column
+    return events
 
 
 def _curve(prediction: Prediction, theta: Array, columns: Mapping[str, Array]) -> Array:

@@ -72,3 +72,36 @@ def test_no_minimum_is_not_called_one(cost, code, culprits):
     assert not result.valid
     assert [finding.code for finding in result.findings] == [code]
     assert set(result.findings[0].parameters) >= set(culprits)
+
+
+def bowl(a, b):
+    return (a - 1) ** 2 + ((b - 5) / 2) ** 2
+
+
+@pytest.mark.parametrize(
+    ("function", "start"),
+    [
+        (lambda *p: bowl(p[0], p[1]), {"z": 0, "y": 0}),
+        (lambda *p: bowl(p[0], p[1]), [0, 0]),
+        (lambda a, *rest: bowl(a, *rest), {"other": 0, "a": 0}),
+        (lambda a, b, /: bowl(a, b), {"b": 0, "a": 0}),
+        (lambda *p, b: bowl(*p, b), {"b": 0, "a": 0}),
+        (lambda *args, **named: bowl(*args, **named), {"a": 0, "b": 0}),
+        (lambda p, *args: bowl(*p), [0, 0]),
+        (bowl, [0, 0]),
+    ],
+)
+def test_every_way_of_taking_arguments(function, start):
+    result = kf.minimize(function, start)
+    assert list(result.values.values()) == pytest.approx([1, 5], abs=1e-5)
+    assert list(result.errors.values()) == pytest.approx([1, 2], rel=1e-4)
+
+
+def test_arguments_whose_places_are_in_doubt_are_refused():
+    assert kf.minimize(lambda *p: bowl(*p), {"a": 0, "b": 0}, fixed={"a": 3}).fmin == pytest.approx(4)
+    with pytest.raises(kf.InputError, match="start must name a too"):
+        kf.minimize(lambda *p: bowl(*p), {"b": 0}, fixed={"a": 3})
+    with pytest.raises(kf.InputError, match="start must name scale too"):
+        kf.minimize(lambda a, scale=1, *rest: bowl(a, *rest), {"a": 0, "b": 0})
+    with pytest.raises(kf.InputError, match="start has 3 values"):
+        kf.minimize(bowl, [0, 0, 0])

@@ -19,6 +19,7 @@ from keenfit.cli.streams import complain, discard, print_out
 from keenfit.cli.wording import in_options
 from keenfit.costs.binned.cost import Binned
 from keenfit.costs.cost import Cost
+from keenfit.data.sizes import BINS, TOYS
 from keenfit.errors import FitError, InputError
 from keenfit.fitting import LINE
 
@@ -121,7 +122,7 @@ def binned(
     formula: Formula,
     ends: Annotated[tuple[float, float] | None, _RANGE] = None,
     gap: Gap = None,
-    bins: Annotated[int | None, Option(metavar="N", min=1, max=10_000_000, help="Sort events into N bins.")] = None,
+    bins: Annotated[int | None, Option(metavar="N", min=1, max=BINS.most, help="Sort events into N bins.")] = None,
     x: Annotated[str | None, column("The events; or, with --counts, the centres of equal bins.")] = None,
     weights: Weights = None,
     low: Low = None,
@@ -210,7 +211,10 @@ def workspace(
     toys: Annotated[
         int | None,
         Option(
-            metavar="N", min=0, help="0 for the asymptotic formulas. By default toys are used where events are few."
+            metavar="N",
+            min=0,
+            max=TOYS.most,
+            help="0 for the asymptotic formulas. By default toys are used where events are few.",
         ),
     ] = None,
 ) -> None:

@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from keenfit.cli.parsing import refuse_idle
 from keenfit.data.arrays import number_of
+from keenfit.data.sizes import FITS
 from keenfit.engine.ir.graph import Node, substitute, symbol
 from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
@@ -60,7 +61,7 @@ class Shared:
     ] = None
     derive: Annotated[list[str] | None, _fitting("NAME=FORMULA", "A function of parameters or earlier ones.")] = None
     intervals: Annotated[bool, _fitting("", "Add profile-likelihood intervals.", "--intervals")] = False
-    bootstrap: Annotated[int | None, _fitting("N", "Refit N replicas.", min=2, max=10_000_000)] = None
+    bootstrap: Annotated[int | None, _fitting("N", "Refit N replicas.", min=2, max=FITS.most)] = None
     seed: Annotated[int | None, _fitting("N", "Of the bootstrap, or of toys. By default 0.", min=0)] = None
     scheduler: Annotated[
         str | None, _fitting("ADDRESS", "A Dask scheduler, for Parquet files or a workspace's tests.")

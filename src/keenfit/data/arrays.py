@@ -232,14 +232,3 @@ def number_of(name: str, value: Any) -> float:
     if math.isnan(number):
         raise InputError(f"{name} is NaN.")
     return number
-
-
-def count_of(name: str, value: Any, least: int = 1) -> int:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, int | float | np.integer)
-        or not least <= value < 1e12
-        or value != int(value)
-    ):
-        raise InputError(f"{name} must be a whole number from {least} up, not {value!r}.")
-    return int(value)

@@ -20,7 +20,7 @@ from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.uncertainty import profiles
 from keenfit.objective.space import ParameterSpace
 
-MOST_PARAMETERS, MOST_DRAWS = 60, 10_000_000
+MOST_PARAMETERS = 60
 WORST_RHAT = 1.01
 _WALKERS, _WORK_OF_A_STEP = (32, 256), 2e6  # the fewest and the most; points, beyond which more walkers save nothing
 _WARM_ROUNDS, _WARM_STEPS, _FEWEST_STEPS, _MOST_STEPS = 4, 12, 100, 12_800
@@ -154,8 +154,8 @@ def draw(fit: Fit, count: int, rng: np.random.Generator) -> Draws:
             "A fit with weights, a robust loss or normalise= has no true likelihood, and so no posterior."
             " Use bootstrap()."
         )
-    if not 0 < len(free) <= MOST_PARAMETERS or count > MOST_DRAWS:
-        raise InputError(f"A posterior takes 1 to {MOST_PARAMETERS} free parameters, and up to {MOST_DRAWS:,} draws.")
+    if not 0 < len(free) <= MOST_PARAMETERS:
+        raise InputError(f"A posterior takes 1 to {MOST_PARAMETERS} free parameters.")
     emcee = optional_module("emcee", "A posterior", "keenfit[posterior]")
     names = tuple(fit.cost.names[k] for k in free)
     if (unknown := ~np.isfinite(fit.estimate.errors[free])).any():

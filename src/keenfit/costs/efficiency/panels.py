@@ -11,8 +11,8 @@ from keenfit.costs.efficiency import binomial
 from keenfit.costs.efficiency.term import SingleTrials, TrialsTerm
 from keenfit.costs.panels.records import Dots, Line, Panel
 from keenfit.costs.panels.traces import grid_for, label_of, spaced, trace_of
-from keenfit.data.arrays import count_of
 from keenfit.data.histograms import checked_edges
+from keenfit.data.sizes import DRAWN, count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.objective.estimate import Estimate
 
@@ -62,7 +62,11 @@ def _edges(term: TrialsTerm, k: int, x: Array, bins: Any, logx: bool) -> Array |
         len(np.unique(x)) <= _MOST_BINS or (len(term.axes) == 1 and not isinstance(term, SingleTrials))
     ):
         return None
-    count = int(np.clip(2 * len(x) ** (1 / 3), 5, _MOST_BINS)) if bins is None else min(count_of("bins", bins), len(x))
+    count = (
+        int(np.clip(2 * len(x) ** (1 / 3), 5, _MOST_BINS))
+        if bins is None
+        else min(count_of("bins", bins, DRAWN), len(x))
+    )
     even = spaced(x.min(), x.max(), count + 1, logx)
     if bins is not None:
         return even

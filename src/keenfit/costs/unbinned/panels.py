@@ -16,9 +16,9 @@ from keenfit.costs.panels.traces import along, label_of, spaced
 from keenfit.costs.unbinned.simulated import SimulatedTerm
 from keenfit.costs.unbinned.slices import cuts_of, describe_cuts, part_of, sides_of
 from keenfit.costs.unbinned.term import EventsTerm
-from keenfit.data.arrays import count_of
 from keenfit.data.histograms import checked_edges
 from keenfit.data.ranges import bins_inside
+from keenfit.data.sizes import DRAWN, count_of
 from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
@@ -29,7 +29,7 @@ from keenfit.models.normalisation.quadrature import Panels
 from keenfit.models.roles import peaks
 from keenfit.objective.estimate import Estimate
 
-_MOST_BINS, _BINS_IN_A_CYCLE = 100_000, 8
+_BINS_IN_A_CYCLE = 8
 
 
 def event_panels(
@@ -161,9 +161,7 @@ def _bins(term: EventsTerm, estimate: Estimate, k: int, bins: Any, logx: bool, c
         extent = np.array(term.prediction.intervals[k])
     else:
         bins = _bin_count(term, estimate, k, extent, coarser) if bins is None else bins
-        if count_of("bins", bins) > _MOST_BINS:
-            raise InputError(f"bins is {bins}; a plot shows {_MOST_BINS:,} at most.")
-        edges = spaced(extent[0, 0], extent[-1, 1], int(bins) + 1, logx)
+        edges = spaced(extent[0, 0], extent[-1, 1], count_of("bins", bins, DRAWN) + 1, logx)
         if len(extent) > 1:  # a sideband that is narrower than two bins is one bin of its own
             narrow = np.diff(np.searchsorted(edges, extent), axis=1)[:, 0] < 2
             edges = np.union1d(edges, extent[narrow])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,15 +13,30 @@ from keenfit.engine.runtime.progress import progress
 from keenfit.engine.runtime.threads import in_parallel, single_threaded
 from keenfit.errors import InputError
 
+T = TypeVar("T")
 _QUEUED = 256  # chunks that wait on an executor at one time
 
 
-def chunks(cost: Cost, count: int) -> list[tuple[int, int]]:
+class _Made(Sequence[T]):
+    """A sequence whose items are made when they are asked for, since a job may have millions of chunks."""
+
+    def __init__(self, keys: range, make: Callable[[int], T]) -> None:
+        self._keys = keys
+        self._make = make
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._make(self._keys[index])
+
+
+def chunks(cost: Cost, count: int) -> Sequence[tuple[int, int]]:
     """They depend on the cost alone, so a seed gives the same result however the work is spread."""
     extent = cost.extent
     rows = min((1 << 16) // (extent.size + 8 + 4 * len(cost.names) ** 2), 2048 if cost.likelihood.compiled else 8)
     rows = max(1, rows, min(extent.least_rows, (1 << 23) // max(extent.size, 1)))
-    return [(begin, min(begin + rows, count)) for begin in range(0, count, rows)]
+    return _Made(range(0, count, rows), lambda begin: (begin, min(begin + rows, count)))
 
 
 def generator_of(rng: Any) -> np.random.Generator:
@@ -31,9 +46,9 @@ def generator_of(rng: Any) -> np.random.Generator:
         raise InputError(f"rng must be a seed (a whole number from 0 up) or a NumPy Generator, not {rng!r}.") from None
 
 
-def seeds_of(rng: Any, count: int) -> list[np.random.SeedSequence]:
+def seeds_of(rng: Any, count: int) -> Sequence[np.random.SeedSequence]:
     entropy = generator_of(rng).integers(1 << 32, size=4, dtype=np.uint32)
-    return [np.random.SeedSequence(entropy, spawn_key=(k,)) for k in range(count)]
+    return _Made(range(count), lambda k: np.random.SeedSequence(entropy, spawn_key=(k,)))
 
 
 def _alone(function: Callable[..., Any], *args: Any) -> Any:

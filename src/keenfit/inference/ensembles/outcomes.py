@@ -52,6 +52,12 @@ class States(NamedTuple):
         return Solution.of_row(batch, row, space, self.theta[k], self.fmin.item(k), self.unit.item(k), self.root[k])
 
 
+def numbers_kept(parameters: int) -> int:
+    """Return how many numbers ``record`` keeps of one fit: three vectors, two matrices, and a few single ones."""
+    matrix = 0 if parameters > _MOST_WITH_MATRICES else parameters**2
+    return 3 * parameters + 2 * matrix + 7
+
+
 def record(found: Solutions, given: Array, resampled: bool = False) -> tuple[Array, ...]:
     """The arrays of ``Outcomes``, and then those of ``States``."""
     assessment = assess(found, given, resampled)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -14,14 +14,14 @@ from keenfit.costs import simulation
 from keenfit.costs.cost import Cost
 from keenfit.costs.fidelity import check_at_extremes
 from keenfit.costs.simulation import HasTemplates, Resample
-from keenfit.data.arrays import count_of
 from keenfit.data.cubes import Cube
+from keenfit.data.sizes import FITS, count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import CHANGED, InputError, listed, suggest
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.ensembles.batches import chunks, run_chunks, seeds_of
-from keenfit.inference.ensembles.outcomes import Outcomes, States, record
+from keenfit.inference.ensembles.outcomes import Outcomes, States, numbers_kept, record
 from keenfit.objective.estimate import Estimate
 from keenfit.objective.objective import ONLY_ROW
 from keenfit.objective.space import ParameterSpace
@@ -37,7 +37,7 @@ class Rows(NamedTuple):
 
     cost: Cost
     batch: Callable[[int], Cost]
-    spans: list[tuple[int, int]]
+    spans: Sequence[tuple[int, int]]
     space: ParameterSpace
     given: Array
     states: States
@@ -204,8 +204,14 @@ def _replica_chunk(
     return record(solve_rows(draw(), space, values, searches and "auto", values, resampled), values, resampled)
 
 
+def _count_of_fits(count: Any, fit: Fit) -> int:
+    return count_of("The number of fits", count, FITS, 1, numbers_kept(len(fit.cost.names)))
+
+
 def _replicas(fit: Fit, count: Any, rng: Any, resample: Resample | None, executor: Any) -> Study:
-    cost, spans, resampled = fit.cost, chunks(fit.cost, count_of("The number of fits", count)), resample is not None
+    cost = fit.cost
+    spans = chunks(cost, _count_of_fits(count, fit))
+    resampled = resample is not None
     seeds, label = seeds_of(rng, len(spans)), "Replicas" if resampled else "Toys"
 
     def draw(j: int) -> Callable[[], Cost]:
@@ -222,7 +228,7 @@ def toys(fit: Fit, count: Any, rng: Any, executor: Any, values: Any = None, othe
         return _replicas(fit, count, rng, None, executor)
     from keenfit.inference.ensembles.injections import injected_toys
 
-    return injected_toys(fit, count_of("The number of fits", count), rng, executor, values, other)
+    return injected_toys(fit, _count_of_fits(count, fit), rng, executor, values, other)
 
 
 def bootstrap(fit: Fit, count: Any, resample: Resample, rng: Any, executor: Any) -> Study:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keenfit.costs.simulation import expect
-from keenfit.data.arrays import count_of, number_of
+from keenfit.data.arrays import number_of
+from keenfit.data.sizes import TOYS, count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, encodable
 from keenfit.inference.assessment.fit import Fit
@@ -57,7 +58,7 @@ def cls(fit: Fit, name: str, value: Any, toys: Any, rng: Any, executor: Any) -> 
     background, floating, null, present = background_fit(test, point)
     assert present is not None
     seen = float(test.rise(present)[0]) if test.best < point else 0.0
-    if toys is None or not (toys := count_of("toys", toys, 0)):
+    if toys is None or not (toys := count_of("toys", toys, TOYS, 0)):
         test.refuse_floating(floating, "cls")
         asimov = expect(fit.cost, background)
         if toys == 0 or not (toys := toys_needed(test, asimov, background, point, "The test")):

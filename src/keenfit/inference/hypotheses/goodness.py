@@ -11,7 +11,7 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.goodness import HasDistances, chi2, term_values
 from keenfit.costs.simulation import simulate
 from keenfit.costs.term import Term
-from keenfit.data.arrays import count_of
+from keenfit.data.sizes import TOYS, count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import FitError, InputError
 from keenfit.inference.assessment.fit import Fit
@@ -36,7 +36,7 @@ def goodness(fit: Fit, toys: Any, rng: Any, executor: Any) -> float:
         raise InputError("Weighted events have no calibrated test. Fit their histogram, and see its pvalue.")
     if not cost.extent.size:
         raise InputError("There are no events, so there is nothing to compare the model with.")
-    spans = chunks(cost, count_of("toys", toys, 10))
+    spans = chunks(cost, count_of("toys", toys, TOYS, 10))
     seeds = seeds_of(rng, len(spans) + 1)
     some = simulate(cost, fit.values, 1 + min(20_000 // cost.extent.size, 200), np.random.default_rng(seeds[-1]))
     distances: Distances = [

@@ -15,7 +15,7 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.simulation import Counting, Simulates, expect
-from keenfit.data.arrays import count_of
+from keenfit.data.sizes import TOYS, count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import FitWarning, InputError, encodable
 from keenfit.inference.assessment.fit import Fit
@@ -164,7 +164,7 @@ def upper_limit(fit: Fit, name: str, cl: float, toys: Any, rng: Any, executor: A
     ceiling = float(fit.space.outer_limits()[1, test.k])
     # A negative best value counts as 0.
     floor = float(test.rise(null)[0]) if test.best < 0 else 0.0
-    if toys is None or not (toys := count_of("toys", toys, 0)):
+    if toys is None or not (toys := count_of("toys", toys, TOYS, 0)):
         test.refuse_floating(floating, "upper_limit")
         asimov = expect(fit.cost, background)
         limit = asymptotic_limit(

@@ -16,7 +16,7 @@ from keenfit.costs.binned.poisson import confidence
 from keenfit.costs.cost import Cost
 from keenfit.costs.reports import HasBins
 from keenfit.costs.simulation import HasTemplates, simulate
-from keenfit.data.arrays import count_of
+from keenfit.data.sizes import TOYS, count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import FitError, FitWarning, InputError, listed
 from keenfit.inference.assessment.fit import Fit
@@ -104,7 +104,7 @@ class Test:
         rivals: Array | None = None,
     ) -> Toys:
         """Toys drawn at ``truth``. ``rivals`` are other parameters, in the solver's space."""
-        fit, spans = self.fit, chunks(self.fit.cost, count_of("toys", count, 10))
+        fit, spans = self.fit, chunks(self.fit.cost, count_of("toys", count, TOYS, 10))
         if fit.cost.likelihood.weighted:
             raise InputError(
                 "A test by toys needs to know how the weights are distributed, which the model does not say. Leave out"
