@@ -43,16 +43,7 @@ def prepare(cost: Any, batch: bool | None, shared: Collection[str] = ()) -> Cost
     elif batch is not None and cost.terms[0].why_empty and not cost.extent.size:
         raise InputError(cost.terms[0].why_empty)
     if batch is False and cost.extent.batch is not None:
-        if cost.extent.batch > 1 and any(term.extent.batch and term.extent.size == 1 for term, _ in cost.data_terms):
-            raise InputError(
-                f"The data has a spare axis: its shape is ({cost.extent.batch}, 1). {FLATTEN} To fit each row by"
-                " itself, use fit_many."
-            )
-        raise InputError(
-            f"The data has a spare axis, of length {cost.extent.batch}. To fit each row by itself use fit_many, and"
-            " with parameters in common, shared=. To fit it as a whole, flatten it or give the edges of each axis;"
-            " several variables go in a tuple."
-        )
+        raise _spare_axis(cost)
     if batch and cost.extent.batch is None:
         raise InputError(
             "The data has no leading axis of rows. For one data set use fit; for many, stack them (rows × points)."
@@ -66,6 +57,20 @@ def prepare(cost: Any, batch: bool | None, shared: Collection[str] = ()) -> Cost
     return Cost(
         *prepared.terms,
         *(UnitConstraints(names=tuple(group), measured=np.zeros(len(group))) for group in groups if group),
+    )
+
+
+def _spare_axis(cost: Cost) -> InputError:
+    """Return the error for a batch that is to be fitted as one data set."""
+    rows = cost.extent.batch
+    if rows != 1 and any(term.extent.batch and term.extent.size == 1 for term, _ in cost.data_terms):
+        return InputError(
+            f"The data has a spare axis: its shape is ({rows}, 1). {FLATTEN} To fit each row by itself, use fit_many."
+        )
+    return InputError(
+        f"The data has a spare axis, of length {rows}. To fit each row by itself use fit_many, and with parameters in"
+        " common, shared=. To fit it as a whole, flatten it or give the edges of each axis; several variables go in a"
+        " tuple."
     )
 
 

@@ -99,13 +99,8 @@ class LeastSquares(Cost):
         has_limits = upper_limits is not None or lower_limits is not None
         if covariance is not None and (yerr is not None or loss != "linear"):
             raise InputError("covariance takes no yerr and no loss. Add the squares of yerr to its diagonal.")
-        if has_limits and not (has_errors or is_added):
-            raise InputError("Limits need yerr: the noise that they were set against.")
-        if xerr is not None and not (has_errors or is_added):
-            raise InputError(
-                "xerr needs yerr: only their ratio says how much of the scatter belongs to x. If y is exact, fit x as a"
-                " function of y, and use invert()."
-            )
+        if not (has_errors or is_added):
+            _refuse_what_needs_yerr(xerr, has_limits)
         readings = {"y": measured}
         if is_complex:
             from keenfit.costs.least_squares.complex_data import complex_columns
@@ -134,6 +129,16 @@ class LeastSquares(Cost):
         if sources:
             term = replace(term, sources=sources)
         super().__init__(term if growth is None else term.with_growth(growth))
+
+
+def _refuse_what_needs_yerr(xerr: Any, has_limits: bool) -> None:
+    if has_limits:
+        raise InputError("Limits need yerr: the noise that they were set against.")
+    if xerr is not None:
+        raise InputError(
+            "xerr needs yerr: only their ratio says how much of the scatter belongs to x. If y is exact, fit x as a"
+            " function of y, and use invert()."
+        )
 
 
 def _shares(relative: Any, y: Column) -> dict[str, Column]:
