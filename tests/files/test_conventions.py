@@ -142,6 +142,12 @@ def test_a_nexus_histogram_has_centres_and_edges(load):
     assert {name: column.tolist() for name, column in table.items()} == expected
 
 
+@pytest.mark.parametrize("axis", ["offset", "n_offset"])
+def test_a_nexus_axis_may_be_called_offset(load, axis):
+    table = load(nexus({"n": [5, 6, 7], axis: [1, 2, 3]}, {"signal": "n", "axes": axis}))
+    assert table["n"].tolist() == [5, 6, 7]
+
+
 def test_the_good_part_of_a_nexus_axis(load):
     contents = nexus({"n": [5, 6, 7], "t": [1, 2, 3]}, {"signal": "n", "axes": "t"}, {"t": {"first_good": 1}})
     assert load(contents)["t"].tolist() == [None, 2, 3]

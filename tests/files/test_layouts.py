@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from astropy.table import MaskedColumn, Table
 
+from keenfit.cli.options import Shared
+from keenfit.cli.sources import Source
 from keenfit.errors import InputError
 from keenfit.files.formats import text
 from keenfit.files.layout import boundaries
@@ -35,6 +37,11 @@ NAMELESS = ("column 1", "column 2", "column 3")
         ("BANK 1 6 6 CONS 1000.0 2.0 0 0 FXYE", NAMELESS),
         ("# time flux error", ("time", "flux", "error")),
         ("# time flux error\n# -1 9.5 0.25", ("time", "flux", "error")),
+        ('# sample = "a silicon wafer"', NAMELESS),
+        ('VARIABLES = "x" "y" "dy"', ("x", "y", "dy")),
+        ("# Columns: t v dv\n# s mV mV", ("t / s", "v / mV", "dv / mV")),
+        ("t v dv\n# Columns: a b c", ("t", "v", "dv")),
+        ('DEF="x" "y" "dy"', ("x", "y", "dy")),
         ("# from to counts", ("from", "to", "counts")),
         ("# x y yerr\n# T = 4 K", ("x", "y", "yerr")),
         ("# nm 10 20", ("nm", "10", "20")),
@@ -220,7 +227,7 @@ def test_a_zeroed_block_is_refused(load, encoding, start, length):
 
 def test_padding_with_zeros_is_no_damage(load):
     assert load("".join(line.ljust(200, "\0") + "\n" for line in LONG.splitlines())).rows == 200
-    assert load("Sample\0\0\0\0\n" + LONG).rows == 200
+    assert load("Run1\0\0\0\0\n" + LONG[:-1] + "\0\n").rows == 200
     table = load(LONG[:-5] + "\0" * 512)
     assert table.rows == 199
     assert "512 NUL bytes" in table.notes[-1]
@@ -260,3 +267,9 @@ def test_the_work_on_gaps_grows_no_faster_than_the_file(load):
         assert judging.call_count == 5
         with pytest.raises(InputError, match="several tables"):
             load(contents + TWO)
+
+
+def test_dates_in_the_second_column_are_not_taken_for_y_unasked(tmp_path):
+    (path := tmp_path / "log.csv").write_text("level,day\n" + lines("{square}.5,2024-03-1{k}"))
+    with pytest.raises(InputError, match="Say which columns"):
+        Source(str(path), Shared()).needed({"x": None, "y": None})

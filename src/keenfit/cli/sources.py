@@ -129,23 +129,34 @@ class Source:
             return None
 
     def needed(self, given: Mapping[str, str | None], others: Sequence[str | None] = ()) -> list[str]:
-        """The columns for these roles: those given; or else by their headers, or the only ones apart from
-        ``others``."""
-        table, self.guessed = self.table, not any(given.values())
-        columns = [self.heading(role) for role in given] if self.guessed else list(given.values())
-        columns = [column or table.roles.get(role) for role, column in zip(given, columns, strict=True)]
+        """Return the columns for these roles: those given or declared; or else by their headers, or the only ones
+        apart from ``others``."""
+        table = self.table
+        self.guessed = not any(given.values())
+        columns = [
+            self.heading(role) if self.guessed else column or table.roles.get(role) for role, column in given.items()
+        ]
         taken = {self.heading(one) for one in others if one}
         spare = [name for name in table.names if name not in taken]
-        if self.guessed and len(spare) == len(given) and not (table.lacks_times and len(given) > 1):
+        if self.guessed and len(spare) == len(given) and not self._is_order_in_doubt(spare):
             unnamed = iter(self._unmistakable(name) for name in spare if name not in columns)
             columns = [column or next(unnamed) for column in columns]
-        if missing := [f"--{role}" for role, column in zip(given, columns, strict=True) if column is None]:
-            timeless = " Its times are only given as a step above the table; add a column for them." * table.lacks_times
+        missing = [f"--{role}" for role, column in zip(given, columns, strict=True) if column is None]
+        if missing:
+            which = "columns" if len(missing) > 1 else "column"
+            timeless = " Its times are only given as a step above the table; add a column for them."
             raise InputError(
-                f"Say which column{'s' * (len(missing) > 1)} to use, with {listed(missing)}. "
-                f"{table.source} has: {self._columns()}.{timeless}"
+                f"Say which {which} to use, with {listed(missing)}. "
+                f"{table.source} has: {self._columns()}.{timeless if table.lacks_times else ''}"
             )
         return [column for column in columns if column is not None]
+
+    def _is_order_in_doubt(self, names: Sequence[str]) -> bool:
+        """Return whether the first of these columns may not be x, since the times are lacking or are in the second."""
+        if len(names) < 2:
+            return False
+        first, second = (" / s since " in self.table.label(name) for name in names[:2])
+        return self.table.lacks_times or (second and not first)
 
     def _unmistakable(self, name: str) -> str:
         return f"column {self.table.names.index(name) + 1}" if len(self.table.headed(name)) > 1 else name
@@ -158,14 +169,6 @@ class Source:
     def notes(self) -> list[str]:
         if self.is_histogram:
             return []
-        # Where the user chose, only errors are worth a word: without them the fit weighs all points alike.
-        is_chosen = not self.guessed or self.table.roles
-        offered = (
-            [self.table.roles.get("y"), self.heading("yerr"), self.heading("xerr")] if is_chosen else self.table.names
-        )
-        offered = [] if self.is_efficiency else offered
-        used = {*self.used.values(), *(name for own in self._computed.values() for name in own.columns)}
-        unused = [repr(name) for name in offered if name and name not in used]
         literal = [
             f"{self.used[role + 'err']} is taken as the error of {self.used[role]} itself. If it is not, give"
             f" --{role}err a formula too."
@@ -176,9 +179,21 @@ class Source:
         notes = [*self.table.notes, *literal]
         if "x" in self.used and "x" not in self._computed and not self.streamed:
             notes += restart_notes(self.table, self.used["x"])
+        unused = self._unused()
         if unused:
             notes.append(f"Not used: {listed(unused)}.")
         return list(dict.fromkeys(notes))
+
+    def _unused(self) -> list[str]:
+        """Return the quoted names of the columns that the user may have expected to be used."""
+        offered: Sequence[str | None] = self.table.names
+        if self.is_efficiency:
+            offered = []
+        elif self.table.roles or not self.guessed:
+            # Where the user or the file chose, errors are worth a word: without them the fit weighs all points alike.
+            offered = [self.table.roles.get("y"), self.heading("yerr"), self.heading("xerr")]
+        used = {*self.used.values(), *(name for own in self._computed.values() for name in own.columns)}
+        return [repr(name) for name in offered if name and name not in used]
 
     def description(self) -> str:
         if self.is_histogram:

@@ -17,7 +17,7 @@ from keenfit.files.formats.arrays import array_column, arrow_column
 from keenfit.files.options import CellOptions
 from keenfit.files.table import Field, ParsedColumn, Table
 
-# Each format, by the name that astropy has for it, with what only a file of that format has near its top.
+# Each format, with what only a file of that format has near its top.
 _SIGNATURES = {
     "ECSV": rb"\A# %ECSV ",
     "IPAC": rb"\A(?:\\.*\n| *\n)*+(\|.*\| *\n){1,4}+(.+)",
@@ -26,7 +26,7 @@ _SIGNATURES = {
     "DAOphot": rb"\A#K \w+ *= [\s\S]*?^#N \w",
     "RDB": rb"\A(?:#.*\n)*+[^#\n]*\t.*\n\d*[NS](?:\t\d*[NS])+$",
     "QDP": rb"\A(?:[!@].*\n| *\n)*+(?i:READ [ST]ERR)",
-    "VOTable": rb"\A\s*<[\s\S]{0,2000}?<?\bVOTABLE\b",
+    "VOTable": rb"\A\s*<[\s\S]{0,2000}?(?<=[<:])VOTABLE\b",
 }
 _PATTERNS = {kind: re.compile(signature, re.MULTILINE) for kind, signature in _SIGNATURES.items()}
 _HEADER_BYTES = 1 << 20  # an archive describes each of hundreds of columns above its table

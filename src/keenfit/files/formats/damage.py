@@ -17,6 +17,7 @@ _LOST_BLOCK = 128
 _COMPARED_ROWS = 50
 _ENOUGH_ROWS = 4  # to show how a column's numbers are written
 _MOST = 0.8  # of the numbers above; one in ten is shorter than the rest, since it would end in 0
+_ENDS_IN_NUMBER = re.compile(rb"(?<![\w.])\.?\d[-+.\deE]*\Z")
 _ENDING = re.compile(r"(?:[.,]\d*)?(?:[eE][-+]?\d*)?$")
 
 
@@ -40,10 +41,9 @@ def without_zeros(text: bytes, source: str) -> tuple[bytes, list[str]]:
         # Most lines have some, as in records of one length or in UTF-16 without its mark.
         is_lost = lengths >= max(_LOST_BLOCK, 2 * np.median(lengths))
     else:
-        is_digit = (codes >= ord("0")) & (codes <= ord("9"))
-        follows_digit = is_digit[starts - 1] & (starts > 0)
-        # One NUL before a line is what a serial port sends when it is opened.
-        is_lost = (lengths >= _LOST_BLOCK) | follows_digit | (is_digit[ends] & (lengths > 1))
+        is_lost = np.array(
+            [_has_taken_digits(written, start, end) for start, end in zip(starts, ends, strict=True)], bool
+        )
     if is_lost.any():
         if is_binary(cleaned) and starts[0] == 0 and lengths[0] >= _LOST_BLOCK:
             raise InputError(f"{source} is damaged: it has {lengths[0]:,} NUL bytes where its format would be named.")
@@ -59,6 +59,19 @@ def without_zeros(text: bytes, source: str) -> tuple[bytes, list[str]]:
     if padding < _LOST_BLOCK and (cleaned.endswith((b"\n", b"\r")) or padding < 4):
         return cleaned, []
     return cleaned, [f"The file ends in {padding:,} NUL bytes, as after a crash, so rows may be lost at its end."]
+
+
+def _has_taken_digits(text: bytes, start: int, end: int) -> bool:
+    """Return whether a run of NULs is long, or stands in a number.
+
+    A serial port sends one before a line, and C ends a text with one or pads it with several.
+    """
+    if end - start >= _LOST_BLOCK:
+        return True
+    before = text[max(0, start - _LOST_BLOCK) : start]
+    follows_number = _ENDS_IN_NUMBER.search(before) is not None
+    precedes_number = text[end : end + 1].isdigit() or text[end : end + 1] == b"."
+    return (follows_number and precedes_number) or (end - start > 1 and (follows_number or precedes_number))
 
 
 def judged_last_row(rows: Sequence[Row]) -> tuple[bool, list[str]]:

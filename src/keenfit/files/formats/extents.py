@@ -222,9 +222,14 @@ def _scan_xml(
 
 
 def _xls_extents(stream: bytes) -> list[SheetExtent]:
-    """From the records of [MS-XLS]: each has a kind and a size, and a cell's begins with its row and column."""
+    """Return the extents of an xls file's sheets.
+
+    In [MS-XLS] each record has a kind and a size, and a cell's begins with its row and column.
+    """
     sheets: dict[int, SheetExtent] = {}
-    extent, offset, unicode = SheetExtent(""), 0, True
+    extent = SheetExtent("")
+    offset = 0
+    unicode = True
     depth = 0  # of the parts that have begun and not ended, since a chart lies inside its sheet
     while offset + 4 <= len(stream):
         kind, size = struct.unpack_from("<2H", stream, offset)
@@ -281,7 +286,7 @@ def _xlsb_records(part: IO[bytes]) -> Iterator[tuple[int, bytes]]:
 
 
 def _xlsb_extent(part: IO[bytes], sheet: str) -> SheetExtent:
-    """From the records of [MS-XLSB]: a row's begins with its index, and a cell's with its column."""
+    """Return a sheet's extent. In [MS-XLSB] a row's record begins with its index, and a cell's with its column."""
     extent = SheetExtent(sheet)
     row = 0
     for kind, record in _xlsb_records(part):

@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -33,15 +33,17 @@ class DataGroup:
     fields: Mapping[str, NamedArray]
     field_attributes: Mapping[str, Attributes]
 
-    @property
+    @cached_property
     def signal(self) -> str:
         """The name of the measured field. Older files mark that field with signal=1."""
         marked = [name for name, own in self.field_attributes.items() if _integer(own.get("signal")) == 1]
         return text_of(self.attributes.get("signal")) or next(iter(marked), "")
 
-    @property
+    @cached_property
     def axis(self) -> str:
         """The name of the axis along which a signal of one dimension runs, or nothing."""
+        if self.signal not in self.fields or not self.fields[self.signal].shape:
+            return ""
         shape = self.fields[self.signal].shape
         declared = self.attributes.get("axes", self.field_attributes[self.signal].get("axes", []))
         names = [name for entry in np.ravel(declared).tolist() for name in re.split(r"\s*[:,]\s*", text_of(entry))]
@@ -60,14 +62,19 @@ class DataGroup:
 
     def correction(self, name: str, kind: str) -> NamedArray | None:
         """Return a field's scaling factor, offset or mask. Older files have the signal's without its name."""
-        plain = self.fields.get(kind) if name == self.signal and kind != "mask" else None
-        return self.fields.get(f"{name}_{kind}", plain)
+        found = self.fields.get(f"{name}_{kind}")
+        plain = self.fields.get(kind)
+        if found is None and plain and plain.size == 1 and name == self.signal and kind != "mask":
+            found = plain
+        # What was scanned or measured may itself be an offset.
+        return None if found and found.name in (self.signal, self.axis) else found
 
 
 def arrays_of(group: DataGroup) -> list[NamedArray]:
     """Return a group's fields with their corrections, roles and errors, and the axis and the signal first."""
     signal = group.signal
-    corrections = {own.name for name in group.fields for kind in _CORRECTIONS if (own := group.correction(name, kind))}
+    found = (group.correction(name, kind) for name in group.fields for kind in _CORRECTIONS)
+    corrections = {field.name for field in found if field}
     measured = {group.errors_of(name): name for name in group.fields}
     arrays = {}
     for name, field in group.fields.items():
@@ -118,8 +125,10 @@ def is_data(attributes: Attributes) -> bool:
 
 
 def _corrected(group: DataGroup, name: str, measured: str | None) -> NDArray[Any]:
-    """Return (field + offset) * scaling factor. The errors of the field `measured` take its factor, unless they
-    have their own."""
+    """Return (field + offset) * scaling factor, without what is masked.
+
+    If the field holds the errors of the field `measured`, and has no factor of its own, it takes that one's.
+    """
     values = group.fields[name].load()
     if values.dtype.kind not in "iuf":
         return values

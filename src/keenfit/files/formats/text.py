@@ -53,7 +53,8 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 def read_text(data: bytes, source: str, sheet: Sheet, options: CellOptions) -> Table:
     """The only table in a text file's bytes, or the chosen one."""
     may_be_clean = sheet is None and not options.missing.words and len(data) > 2 * HEAD_BYTES
-    if may_be_clean and (table := _read_clean(data, source, options)):
+    table = _read_clean(data, source, options) if may_be_clean else None
+    if table is not None:
         return table
     text, notes = without_zeros(_decoded(data), source)
     text = _with_plain_line_ends(text)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from keenfit.files.layout.cells import is_clock, is_date, is_value
 from keenfit.files.layout.rows import Row, RowShape
@@ -16,7 +17,9 @@ _UNIT = (
     r"|degrees?|kelvin|celsius|counts?|sekunden?|hh:mm(?::ss)?|mm:ss))(?:\^?[-⁻]?[\d²³¹])?"
 )
 _is_unit = re.compile(rf"[(\[].*[)\]]|(?:in )?{_UNIT}(?:[/*· ]{_UNIT}){{0,4}}").fullmatch
-_INTRODUCTION = re.compile(r'^(?:(?i:columns?|cols|fields|names|labels)\s*[:=]|\w+\s*=\s*(?=")|FIELDS\s)')
+_ANNOUNCEMENT = re.compile(r"(?i:columns?|cols|fields|names|labels|variables)\s*[:=]|FIELDS\s")
+# What may stand before the first name. CASSY writes DEF="Time".
+_INTRODUCTION = re.compile(rf'^(?:{_ANNOUNCEMENT.pattern}|\w+\s*=\s*(?="))')
 # A label that is set off from the names as they are from each other, as in "Data:   y   x".
 _LABEL = re.compile(r"[^\W\d]+:\s{2,}(?=\S+(?:\s{2,}\S+)+$)")
 # Marks that open a comment in some programs, though in others they separate cells.
@@ -50,7 +53,7 @@ class HeadingReader:
     delimited: bool
 
     def names_in(self, row: Row) -> list[str] | None:
-        """A row's cells if they can head the columns, else None. Headers are often split unlike their data."""
+        """Return a row's cells if they can head the columns, else None. Headers are often split unlike their data."""
         shape = self.shape
         if self.delimited and self._names_most_values(row):
             return [_INTRODUCTION.sub("", row.cells[0]).strip(), *row.cells[1:]]
@@ -100,43 +103,55 @@ class HeadingReader:
         return [Heading(name) for _, name in numbered]
 
     def _header_rows(self, above: Sequence[Row]) -> list[tuple[Row, list[str]]]:
-        """Return up to three rows that fit the columns, the nearest to the data first."""
-        # A comment that says that it names the columns may stand anywhere, but is outranked by a real header.
-        for row in reversed(above):
-            if not row.comment:
-                break
-            cells = self.names_in(row) if _is_introduced(row) else None
-            if cells and not any(_are_units(each.cells) for each in above[-1:] if each is not row):
-                return [(row, cells)]
-        found: list[tuple[Row, list[str]]] = []
-        is_next_to_data = True  # nothing but other rows of the header stands between
-        for row in reversed(above[-_SEARCHED_ROWS:]):
-            cells = self.names_in(row)
-            if cells and len(cells) == 2 and is_value(cells[1]) and not found:  # a setting and its value
-                cells = None
-            if cells is None and not found and self.delimited and _are_units(row.cells):
-                cells = row.cells
-            if cells and row.comment and not self._is_surely_header(row, cells, is_next_to_data):
-                cells = None
-            if cells is not None:
-                found.append((row, cells))
-            elif row.comment or (not found and self._is_title(row)):
-                is_commented_out = self.shape.is_typical(row._replace(comment=False))
-                is_next_to_data = is_next_to_data and is_commented_out
-            else:
-                break
-        # A remark with the right number of words does not outrank a real header.
+        """Return up to three rows that fit the columns, each with its names, the nearest to the data first."""
+        found = self._fitting_rows(self._without_run_title(above)[-_SEARCHED_ROWS:])
+        remarks = [(row, cells) for row, cells in found if row.comment and not _are_units(cells)]
         if any(not row.comment for row, _ in found):
-            found = [(row, cells) for row, cells in found if not row.comment or _are_units(cells)] + [
-                (row, cells) for row, cells in found if row.comment and not _are_units(cells)
-            ]
+            # A remark with the right number of words does not outrank a real header.
+            return ([each for each in found if each not in remarks] + remarks)[:3]
+        # A comment that says that it names the columns outranks the others, wherever it stands.
+        for row in takewhile(lambda row: row.comment, reversed(above)):
+            cells = self.names_in(row) if _is_introduced(row) else None
+            if cells:
+                units = [each for each in found[:1] if each not in remarks and each[0] is not row]
+                return [*units, (row, cells)]
         return found[:3]
+
+    def _fitting_rows(self, above: Sequence[Row]) -> list[tuple[Row, list[str]]]:
+        """Return the rows that could be a header, from the data up to the first other row that is no comment."""
+        found: list[tuple[Row, list[str]]] = []
+        is_next_to_data = True  # nothing stands between but the rest of the header, and data that is commented out
+        for row in reversed(above):
+            cells = self.names_in(row) if found else self._lowest_names_in(row)
+            if cells and (not row.comment or self._is_surely_header(row, cells, is_next_to_data)):
+                found.append((row, cells))
+            elif not row.comment:
+                break
+            elif not self.shape.is_typical(row._replace(comment=False)):
+                is_next_to_data = False
+        return found
+
+    def _lowest_names_in(self, row: Row) -> list[str] | None:
+        """Return the cells of a header's lowest row, which may give units to only some of the columns."""
+        cells = self.names_in(row)
+        is_setting = cells is not None and len(cells) == 2 and is_value(cells[1])
+        if cells is not None and not is_setting:
+            return cells
+        return row.cells if self.delimited and _are_units(row.cells) else None
+
+    def _without_run_title(self, above: Sequence[Row]) -> Sequence[Row]:
+        """Return the rows without a title such as "Step 1 of 3", if only that stands under the file's first row."""
+        if len(above) != 2 or not self.delimited or self.shape.needed < 2:
+            return above
+        title = above[1]
+        is_title = not title.comment and not any(title.cells[1:]) and re.search(r"\d", title.lead)
+        return above[:1] if is_title and self.names_in(title) is None else above
 
     def _is_surely_header(self, row: Row, cells: Sequence[str], is_next_to_data: bool) -> bool:
         """Return whether a comment that has a word for each column names them, and is no remark or setting."""
         if _is_introduced(row):
             return True
-        if _is_setting(cells) or "=" in cells[0] or is_value(cells[0]):
+        if _is_setting(cells) or re.match(r"\s*\w+\s*=", row.text) or is_value(cells[0]):
             return False
         if _are_units(cells):
             return True
@@ -144,10 +159,6 @@ class HeadingReader:
             return False
         is_split_as_data = self.delimited and len(cells) > 1 and cells[1:] == row.cells[1:]
         return is_next_to_data or is_split_as_data or all(map(_is_symbol, cells))
-
-    def _is_title(self, row: Row) -> bool:
-        """Return whether a row is one cell in a table of several, such as the title of a run under the header."""
-        return self.delimited and self.shape.needed > 1 and not any(row.cells[1:])
 
     def _names_most_values(self, row: Row) -> bool:
         named = self.shape.value_cells(row)
@@ -185,7 +196,7 @@ class HeadingReader:
 
 def _is_introduced(row: Row) -> bool:
     """Return whether a row says that what follows are the columns' names."""
-    return bool(_INTRODUCTION.match(row.text.strip())) or _is_spec_labels(row)
+    return bool(_ANNOUNCEMENT.match(row.text.strip())) or _is_spec_labels(row)
 
 
 def _is_setting(cells: Sequence[str]) -> bool:
