@@ -400,7 +400,7 @@ def test_histogram_in_its_three_forms_and_beside_a_shape():
         (([1, 2], [0, 1, 1]), "must increase"),
         (([0, 0], [0, 1, 2]), "all 0"),
         (([1, 2, 3],), "needs counts and edges"),
-        ((["a"], [0, 1]), "must be numbers"),
+        ((["a"], [0, 1]), "'a' at index 0, which is not a number"),
         (([[1]], [0, 1]), "flat"),
         ((np.ones(10_001), np.arange(10_002)), "at most"),
     ],
