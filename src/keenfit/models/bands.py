@@ -14,7 +14,7 @@ from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import IN_PRODUCTS, IN_SUMS, Node, factors_of, sum_of, terms_of, walk
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.structure import depending_on
-from keenfit.engine.runtime.caches import MODELS, cached
+from keenfit.engine.runtime.caches import MODELS, cached, lazy
 from keenfit.models.model import variable
 from keenfit.models.shape import shape_of
 
@@ -147,11 +147,18 @@ class _Reader:
         return tuple(one for one in phases if all(one in moving for moving in self._moving) and one not in self._hidden)
 
     def _is_shaped(self, phase: Node) -> bool:
-        above = depending_on(self._order[-1], [user for user in self._users[phase] if user.op in PERIODIC])
-        return any(
-            (node.op not in _PLAIN and not above.isdisjoint(node.args)) or (node.op is Op.DIV and node.args[1] in above)
-            for node in above
-        )
+        return any(user in self._reshaped for user in self._users[phase] if user.op in PERIODIC)
+
+    @lazy
+    def _reshaped(self) -> set[Node]:
+        """The nodes that go through more than sums and products on some way to the root."""
+        found: set[Node] = set()
+        for node in reversed(self._order):
+            if node in found or node.op not in _PLAIN:
+                found.update(node.args)
+            elif node.op is Op.DIV:
+                found.add(node.args[1])
+        return found
 
     def _is_angle_of_power(self, phase: Node) -> bool:
         """As in (1j*x)**n, which does not oscillate."""
@@ -253,12 +260,21 @@ class _Reader:
 
     def _beside_square(self, whole: Node, term: Node) -> Node | None:
         """The other terms of a sum that is divided by, or that a function is taken of, if this one is an even power."""
-        while self._is_inside(whole, _SUMS):
-            whole = self._users[whole][0]
         moving = [(power, factor) for power, factor in factors_of(term) if factor in self._moves]
         is_even = all(factor.op in (Op.ABS, Op.POWER) or (power > 0 and power % 2 == 0) for power, factor in moving)
+        whole = self._outermost_sums[whole]
+        if not is_even or not self._users[whole] or whole in self._hidden:
+            return None
         rest = [sign * other for sign, other in terms_of(whole) if other is not term]
-        return sum_of(rest) if is_even and rest and self._users[whole] and whole not in self._hidden else None
+        return sum_of(rest) if rest else None
+
+    @lazy
+    def _outermost_sums(self) -> dict[Node, Node]:
+        """For each node, the whole sum that it is only a part of; or else the node itself."""
+        found: dict[Node, Node] = {}
+        for node in reversed(self._order):
+            found[node] = found[self._users[node][0]] if self._is_inside(node, _SUMS) else node
+        return found
 
 
 def _with_witnesses(band: Band, overall: set[int]) -> Band:
