@@ -1,5 +1,6 @@
 """Long and deep models, Ctrl-C and forks: each ends with an answer or a clear error."""
 
+import cProfile
 import json
 import os
 import subprocess
@@ -11,6 +12,8 @@ import pytest
 import keenfit as kf
 from keenfit.engine.ir.graph import column, total
 from keenfit.engine.runtime import kernel
+from keenfit.engine.targets import assembly
+from keenfit.objective import compiled
 
 X = np.linspace(0.9, 1, 50)
 
@@ -167,3 +170,43 @@ os._exit(0)
 @pytest.mark.processes
 def test_a_fork_while_another_thread_fits():
     assert run(FORKED) == (["2"], "")
+
+
+@pytest.mark.parametrize(
+    "cost",
+    [
+        lambda: kf.LeastSquares("+".join(f"exp(-a*x*{1 + k / 50})" for k in range(50)), X, 50 * np.exp(-X), 1.0),
+        lambda: kf.Unbinned("+".join(f"a*normal({0.9 + k / 50}, s)" for k in range(5)), X, range=(0.8, 1.1)),
+        lambda: kf.Unbinned("+".join(f"exp(-a*x^{1 + k / 4})" for k in range(6)), X**9, range=(0.3, 3)),
+    ],
+)
+def test_code_that_is_not_optimised_gives_the_same_fit(cost, monkeypatch):
+    expected = kf.fit(cost())
+    levels = []
+
+    def spy(text, *args, level=2):
+        levels.append(level)
+        return machine_code(text, *args, level=level)
+
+    machine_code = kernel.MachineCode
+    monkeypatch.setattr(kernel, "MachineCode", spy)
+    monkeypatch.setattr(kernel, "_LONG_TEXT", 0)
+    monkeypatch.setattr(kernel, "_PASSES", 0)
+    monkeypatch.setattr(assembly, "_LINES_IN_A_BLOCK", 7)
+    monkeypatch.setattr(compiled, "kernel_of", compiled.kernel_of.__wrapped__)
+    monkeypatch.setattr(compiled, "compile_kernel", lambda outputs, per_point=False: kernel.Kernel(outputs, per_point))
+    found = kf.fit(cost())
+    assert set(levels) == {0}
+    assert found.values == pytest.approx(expected.values, rel=1e-8)
+    assert found.errors == pytest.approx(expected.errors, rel=1e-8)
+
+
+@pytest.mark.parametrize("term", ["sin(a*x + {k})", "abs(x - a*{k})"])
+def test_reading_a_long_sum_takes_steps_in_proportion_to_its_length(term):
+    def calls(count):
+        formula = "+".join(term.format(k=k + count) for k in range(count))
+        profile = cProfile.Profile()
+        profile.runcall(kf.LeastSquares, formula, X, X, 1.0)
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert calls(400) < 5 * calls(100)

@@ -17,10 +17,11 @@ from keenfit.engine.derivatives.differences import Opaque
 from keenfit.engine.ir.graph import DATA, Array, Node, column, total, transform, walk
 from keenfit.engine.ir.operation import OPERATIONS, Op
 from keenfit.engine.ir.structure import nested_extents
-from keenfit.engine.runtime.caches import MODELS, FrozenDict, cached
+from keenfit.engine.runtime.caches import MODELS, FrozenDict, cached, lazy
 from keenfit.engine.runtime.jit import MachineCode, address, register_width
 from keenfit.engine.runtime.threads import in_parallel, watch
 from keenfit.engine.targets import twin
+from keenfit.engine.targets.assembly import in_short_blocks
 from keenfit.engine.targets.codegen import Generator
 from keenfit.engine.targets.library import LibraryCall
 from keenfit.engine.targets.task import HEADER, STOP
@@ -36,6 +37,8 @@ _GRAIN = 6_000_000  # operations that are worth handing to another thread
 _CELLS_AT_ONCE = 1 << 17  # of one call of a user's function, so that its arrays stay in the processor's cache
 _LONG_QUADRATURE = 32  # nodes for each point; with no more than these, the function gets all points in one call
 _FLOAT64, _NO_SCALARS = np.dtype(np.float64), np.zeros(1)
+_LONG_TEXT = 15_000  # lines of a kernel, from which optimising it takes over a second
+_PASSES = 4  # a fit's few dozen passes, weighed by what an operation saves against what a line costs to optimise
 
 
 class Inputs(NamedTuple):
@@ -107,8 +110,30 @@ class Kernel:
         generator = Generator(roots, register_width(), per_point)
         schedule, self.width = generator.schedule, generator.out.width
         self.scalars, self.columns, self.axes = schedule.scalars, schedule.columns, schedule.axes
-        self.code = MachineCode(generator.text(), "kernel", _SIGNATURE)
+        text = generator.text()
+        self._lines = text.count("\n")
+        self._text = text if self._lines > _LONG_TEXT else ""
+        self._code = None if self._text else MachineCode(text, "kernel", _SIGNATURE)
         self.grids, self.work = tuple(one for one in self.columns if one.axis != DATA), self.count_work({})
+
+    def code_for(self, inputs: Inputs, each_point: int, each_task: int) -> MachineCode:
+        """Return the machine code for this much work.
+
+        Optimising takes time as the square of a kernel's length, which only much data repays for a very long one.
+        """
+        if self._code is not None:
+            return self._code
+        points = max((values.size for values in inputs.columns.values()), default=1)
+        is_repaid = _PASSES * (points * each_point + each_task) > self._lines**2
+        return self._optimised if is_repaid else self._unoptimised
+
+    @lazy
+    def _optimised(self) -> MachineCode:
+        return MachineCode(self._text, "kernel", _SIGNATURE)
+
+    @lazy
+    def _unoptimised(self) -> MachineCode:
+        return MachineCode(in_short_blocks(self._text), "kernel", _SIGNATURE, level=0)
 
     def count_work(self, lengths: Mapping[str, int]) -> tuple[int, int]:
         """The operations for each point and for each task, given the lengths of the grids."""
@@ -168,6 +193,7 @@ class Run:
             (axis, len(inputs.grids[name])) for axis, name in kernel.grids if name in inputs.grids
         ]
         each_point, each_task = kernel.count_work(dict(lengths)) if lengths else kernel.work
+        self._code = kernel.code_for(inputs, each_point, each_task)
         # Points with integrals of their own come in shorter blocks, unless what each block repeats would outweigh them.
         block, most = BLOCK, max(_GRAIN, _LITTLE_REPEATED * each_task)
         most = max(_LONGEST_TASK, _LEAST_USEFUL * each_task) if most > _LONGEST_TASK else most
@@ -205,7 +231,7 @@ class Run:
         """None if NumPy has a part in it, the data has several blocks, or a task is long."""
         if self._kernel.external or self._blocks > 1 or self._work > _LONGEST_TASK:
             return None
-        return NativeCall(self._kernel.code.address, self._table.buffer_info()[0], self._work)
+        return NativeCall(self._code.address, self._table.buffer_info()[0], self._work)
 
     def __call__(self, theta: Array, rows: Array) -> tuple[Array, bool]:
         """``theta`` is contiguous float64 and ``rows`` contiguous int64."""
@@ -217,7 +243,7 @@ class Run:
         kernel, count = self._kernel, len(theta)
         tasks = count * self._blocks
         out = np.empty((count, len(kernel.outputs), self._padded) if kernel.per_point else (tasks, len(kernel.outputs)))
-        call, pointers = kernel.code.call, (table.buffer_info()[0], address(theta), address(rows), address(out))
+        call, pointers = self._code.call, (table.buffer_info()[0], address(theta), address(rows), address(out))
         if tasks * self._work < 2 * _GRAIN:
             doubtful = tasks and call(*pointers, 0, tasks)
         elif self._work > _LONGEST_TASK:
@@ -235,7 +261,7 @@ class Run:
         return out, doubtful > 0
 
     def _long_task(self, shared: array[int], arrays: tuple[Array, ...], task: int) -> int:
-        table, call = shared[:], self._kernel.code.call  # so that stopping it leaves the run as it was
+        table, call = shared[:], self._code.call  # so that stopping it leaves the run as it was
         return watch(
             lambda: int(call(table.buffer_info()[0], *map(address, arrays), task, task + 1)),
             stop=partial(table.__setitem__, STOP, 1),

@@ -3,9 +3,38 @@
 from __future__ import annotations
 
 import itertools
+import re
 from typing import Any
 
 from keenfit.engine.runtime.jit import literal
+
+_LINES_IN_A_BLOCK = 200  # short enough that the square of it costs LLVM nothing
+
+
+def in_short_blocks(module: str) -> str:
+    """Return the module with its long blocks cut, since LLVM takes time as the square of a block's length."""
+    return "".join(map(_function_in_short_blocks, re.split(r"(?m)^(?=define )", module)))
+
+
+def _function_in_short_blocks(function: str) -> str:
+    lines: list[str] = []
+    last_piece: dict[str, str] = {}
+    block = None
+    length = 0
+    for line in function.split("\n"):
+        length += 1
+        if line.endswith(":"):
+            block = line[:-1]
+            length = 0
+        elif block and length > _LINES_IN_A_BLOCK and " = " in line and " = phi " not in line:
+            last_piece[block] = f"{block}.{len(lines)}"
+            lines += [f"br label %{last_piece[block]}", f"{last_piece[block]}:"]
+            length = 0
+        elif line == "}":
+            block = None
+        lines.append(line)
+    # A phi names the block that jumps to it, which is now the last piece of that block.
+    return re.sub(r", %(\w+)\]", lambda match: f", %{last_piece.get(match[1], match[1])}]", "\n".join(lines))
 
 
 class Writer:
