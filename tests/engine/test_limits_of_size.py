@@ -210,3 +210,13 @@ def test_reading_a_long_sum_takes_steps_in_proportion_to_its_length(term):
         return sum(entry.callcount for entry in profile.getstats())
 
     assert calls(400) < 5 * calls(100)
+
+
+@pytest.mark.parametrize(("opening", "closing"), [("(a + x*", ")"), ("tanh(a + x*", ")"), ("a/(1 + x*", ")")])
+def test_a_formula_may_be_nested_as_deep_as_is_stated(opening, closing):
+    def curve(levels):
+        return kf.simulate(opening * levels + "a" + closing * levels, X / 2, {"a": 0.5}, 0)
+
+    assert curve(100) == pytest.approx(curve(60), rel=1e-12)
+    with pytest.raises(kf.InputError, match="nested more than 100 deep"):
+        curve(101)

@@ -22,6 +22,7 @@ from keenfit.models.shape import CONSTRUCTORS, THE_VARIABLE
 
 LONGEST = 100_000  # characters; it bounds the work that a saved file can ask for
 DEEPEST = 100  # levels; the parser recurses, and must stay within Python's stack
+_MOST_CALLS = 4 * DEEPEST + 4  # of the parser within itself: a level may hold a comparison, a sum and a product
 _TOKEN = re.compile(
     r"\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?:[jJ](?!\w))?)"
     r"|(?P<name>(?:(?:np|numpy|math|kf|keenfit|special|scipy\.special)\.)?[^\W\d]\w*)"
@@ -91,7 +92,7 @@ class Parser:
         ]
         self._tokens += [("end", "", len(self._text))] * 2
         self._defined = defined or {}
-        self._at = self._depth = 0
+        self._at = self._depth = self._calls = 0
         self.names: dict[str, None] = {}
 
     def whole(self) -> Node:
@@ -130,13 +131,16 @@ class Parser:
             self._refuse("a comma stands outside a call. Write decimals with a point.")
         self._refuse(f"{sign!r} is missing." if kind == "end" else f"{token!r} does not belong here.")
 
-    def _nest(self, step: int) -> None:
-        self._depth += step
-        if self._depth > DEEPEST:
+    def _nest(self, step: int, is_level: bool = True) -> None:
+        """Go into a part of the formula or out of it. The right side of a sum or a product is no level to a reader."""
+        self._calls += step
+        self._depth += step if is_level else 0
+        if self._depth > DEEPEST + 1 or self._calls > _MOST_CALLS:  # the whole formula is the first level
             self._refuse(f"it is nested more than {DEEPEST} deep.")
 
     def _expression(self, floor: int) -> Any:
-        self._nest(1)
+        is_level = floor in (0, _PREFIX)  # in brackets, or after a sign or a power
+        self._nest(1, is_level)
         if (sign := self._peek()) in _PREFIXES:
             self._at += 1
             left = self._operate(_PREFIXES[sign], self._at - 1, self._expression(_PREFIX))
@@ -154,7 +158,7 @@ class Parser:
             else:
                 left = self._operate(name, at, left, right)
             compared = right if rank == _COMPARISON else None
-        self._nest(-1)
+        self._nest(-1, is_level)
         return left
 
     def _operate(self, name: str, at: int, *args: Any) -> Any:
