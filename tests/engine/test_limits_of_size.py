@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -220,3 +221,15 @@ def test_a_formula_may_be_nested_as_deep_as_is_stated(opening, closing):
     assert curve(100) == pytest.approx(curve(60), rel=1e-12)
     with pytest.raises(kf.InputError, match="nested more than 100 deep"):
         curve(101)
+
+
+def test_the_search_among_many_waves_does_not_try_all_their_pairs():
+    formula = "+".join(f"sin(a*x + {k / 200})" for k in range(200))
+    x = np.linspace(0, 1, 60)
+    cost = kf.LeastSquares(formula, x, kf.simulate(formula, x, {"a": 2}, 0), 0.1)
+    tracemalloc.start()
+    result = kf.fit(cost)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert result.values["a"] == pytest.approx(2)
+    assert peak < 100e6

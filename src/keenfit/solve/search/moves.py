@@ -20,6 +20,7 @@ from keenfit.solve.search.tones import TONES, find_chirps, find_pulses, find_ton
 _WORTH_A_TRY = 0.3  # of a part's own gain in χ²: what a scan must promise elsewhere, if the fit is good as it is
 _WEAKEST = (BUMPS, 3, 2, 1, 1, 1)  # how many bumps the weakest band tries, the next weakest, and so on
 _MOST_PAIRS = 12
+_MOST_WAVE_PAIRS = 1024  # moves grow with the square of the waves, so of over 32 only the weakest move in a round
 _MOST_CORNERS = 4  # parameters whose limits are tried in every combination
 _SURELY_MORE = 20.0  # in χ², than the greatest bump of noise
 _BROAD = 0.1  # of the data
@@ -260,7 +261,8 @@ class _WaveMoves:
         self._values = np.ascontiguousarray(standing.values[:, placer.places])
         self._cycles, self._strengths = placer.cycles(self._values), strengths_of(placer, standing)
         weakest = np.argsort(np.minimum(self._strengths, 1e300).mean(axis=0), kind="stable").tolist()
-        self._waves = [k for k in weakest if placer.movers[k] & placer.free]
+        self._movable = [k for k in weakest if placer.movers[k] & placer.free]
+        self._waves = self._movable[: max(_MOST_WAVE_PAIRS // len(weakest), 2)]
 
     def _tones(self) -> Iterator[tuple[int, Array]]:
         """For each wave, those that are worth a try: (tones, problems)."""
@@ -292,7 +294,7 @@ class _WaveMoves:
     def _beating_with(self, k: int) -> list[int]:
         """The waves of known frequency that multiply this one."""
         own, others = set(self._placer.amplitudes[k]), enumerate(self._placer.amplitudes)
-        return [j for j, amplitudes in others if j not in self._waves and set(amplitudes) <= own]
+        return [j for j, amplitudes in others if j not in self._movable and set(amplitudes) <= own]
 
     def _to_sideband(self, k: int, other: int, tones: Array) -> list[dict[int, Array]]:
         now = np.where(self._standing.need > Need.SLIGHT, self._cycles.T, np.nan)
