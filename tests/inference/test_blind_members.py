@@ -204,9 +204,10 @@ class Faulty:
 
     def __call__(self, x, a, tau, c):
         tau = float(tau)
-        self.calls_left -= 1
-        if self.fault and self.calls_left < 0:
-            self.fault(tau)
+        if abs(tau - 2) < 0.1:  # and not at the probes by which a cost gets to know it
+            self.calls_left -= 1
+            if self.fault and self.calls_left < 0:
+                self.fault(tau)
         return a * np.exp(-x / tau) + c
 
 
@@ -251,8 +252,8 @@ def test_nothing_that_a_function_raises_or_warns_shows_it(fault, route, capsys):
     cost, rows = (kf.LeastSquares(model, X, y, 0.01) for y in (Y, np.array([Y, Y])))
     result, many = kf.fit(cost, **options), kf.fit_many(rows, **options)
     jobs = {
-        "fit": lambda: kf.fit(cost, **options),
-        "fit_many": lambda: kf.fit_many(rows, **options),
+        "fit": lambda: kf.fit(kf.LeastSquares(model, X, Y, 0.01), **options),
+        "fit_many": lambda: kf.fit_many(kf.LeastSquares(model, X, [Y, Y], 0.01), **options),
         "posterior": lambda: result.posterior(100, rng=1),
         "interval": lambda: result.interval("tau"),
         "toys": lambda: result.toys(3, rng=1),
