@@ -266,7 +266,7 @@ def test_nothing_that_a_function_raises_or_warns_shows_it(fault, route, capsys):
     model.calls_left = 3000 if route == "posterior" and fault not in (complain, warn) else 0
     said = all_that_is_said(jobs[route], capsys)
     numbers = np.array(re.findall(r"\d+\.\d{3,}", said), float)
-    assert model.calls_left < 0
+    assert model.calls_left < 0, said
     assert not (abs(numbers - fits()[0].values["tau"]) < 5 * fits()[0].errors["tau"]).any(), said
 
 
