@@ -12,7 +12,7 @@ import sys
 import sysconfig
 from collections.abc import Callable
 from functools import partial
-from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import FunctionType, MethodType, MethodWrapperType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,7 +56,8 @@ class _Setting(NamedTuple):
             return False
         if isinstance(now, np.ndarray) and isinstance(self.value, np.ndarray):
             return now.tobytes() != self.value.tobytes()
-        are_plain = all(isinstance(one, numbers.Number | str) for one in (now, self.value))
+        # The __call__ of a class is a new wrapper each time that it is read.
+        are_plain = all(isinstance(one, numbers.Number | str | MethodWrapperType) for one in (now, self.value))
         return not (are_plain and now == self.value)
 
 
