@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import enum
 import math
 import types
 
@@ -193,6 +194,32 @@ def test_what_a_called_function_writes_itself_or_never_reads_is_no_change():
     calls["unread"], own.note = 1, "calibrated"
     for cost in costs * 2:
         assert kf.fit(cost, start={"a": 1}).values["a"] == pytest.approx(3)
+
+
+class Order(enum.Enum):
+    FIRST = 1
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    gain: float = 1.0
+    order: Order = Order.FIRST
+
+    @classmethod
+    def unit(cls):
+        return 1.0
+
+    def __call__(self, t, a):
+        return np.cumsum(a * self.gain * Slotted.unit() * t**self.order.value) * (self.order is Order.FIRST)
+
+
+def test_classes_enumerations_and_slots_change_only_when_they_are_changed():
+    own = Slotted()
+    cost = kf.LeastSquares(own, T, own(T, 3), 1)
+    assert kf.fit(cost, start={"a": 1}).values["a"] == pytest.approx(3)
+    own.gain = 2.0
+    with pytest.raises(kf.InputError, match=r"self\.gain"):
+        kf.fit(cost, start={"a": 1})
 
 
 # State

@@ -12,7 +12,7 @@ import sys
 import sysconfig
 from collections.abc import Callable
 from functools import partial
-from types import FunctionType, MethodType, MethodWrapperType, ModuleType, SimpleNamespace
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,8 +56,7 @@ class _Setting(NamedTuple):
             return False
         if isinstance(now, np.ndarray) and isinstance(self.value, np.ndarray):
             return now.tobytes() != self.value.tobytes()
-        # The __call__ of a class is a new wrapper each time that it is read.
-        are_plain = all(isinstance(one, numbers.Number | str | MethodWrapperType) for one in (now, self.value))
+        are_plain = all(isinstance(one, numbers.Number | str) for one in (now, self.value))
         return not (are_plain and now == self.value)
 
 
@@ -188,11 +187,14 @@ class _Survey:
             return
         definitions = [vars(base)[name] for base in _class_of(holder.value).__mro__ if name in vars(base)]
         is_method = any(member is one for one in definitions) and hasattr(member, "__get__")
-        if is_method and not inspect.ismemberdescriptor(member):
+        is_slot = inspect.ismemberdescriptor(member)
+        if is_method and not is_slot:
             for definition in definitions:  # those of the base classes may be reached through super()
                 self._meet(holder.label, holder.names, definition)
-        else:
-            self._add(f"{holder.label}.{name}", holder.names | {name}, partial(getattr, holder.value, name, NO_VALUE))
+            return
+        # An ordinary read may run a descriptor, which can make a new object each time.
+        read: Callable[..., Any] = getattr if is_slot else inspect.getattr_static
+        self._add(f"{holder.label}.{name}", holder.names | {name}, partial(read, holder.value, name, NO_VALUE))
 
 
 def _class_of(value: Any) -> type:
