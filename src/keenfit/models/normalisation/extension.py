@@ -37,6 +37,7 @@ from keenfit.models.normalisation.quadrature import Intervals
 from keenfit.models.prediction import Prediction
 
 _POINTS = 96  # of each kind; well over the parameters of a density, so that no combination fits by chance
+_TRIALS_WITH_BRANCHES = 48  # enough that each branch is taken in some, even if most have invalid parameters
 _EXACT, _DIFFERENCED = 1e-9, 1e-5  # the error that rounding leaves in exact derivatives, and in differences
 
 
@@ -104,12 +105,24 @@ def _by_slopes(prediction: Prediction, theta: Array | None) -> bool | None:
     if prediction.kind == "cdf":
         edges = np.sort(columns["x0"])
         columns = {"low0": edges[:-8], "high0": edges[8:]}
-    for trial in [theta] if theta is not None else rng.uniform(0.3, 0.9, (4, count)) * [[1], [10], [0.1], [1000]]:
-        slopes = prediction.with_panels().evaluate(_log_gradient(form, count), trial, columns).T
+    prediction = prediction.with_panels()
+
+    def can_rescale(trial: Array) -> bool | None:
+        slopes = prediction.evaluate(_log_gradient(form, count), trial, columns).T
         slopes = slopes[np.isfinite(slopes).all(axis=1)]
-        if len(slopes) > 2 * count + 2:
-            return _spans_one(slopes, _DIFFERENCED if model.functions else _EXACT)
-    return None
+        if len(slopes) <= 2 * count + 2:
+            return None  # the model has too few values at these parameters
+        return _spans_one(slopes, _DIFFERENCED if model.functions else _EXACT)
+
+    if theta is not None:
+        return can_rescale(theta)
+    answers = map(can_rescale, rng.uniform(0.3, 0.9, (4, count)) * [[1], [10], [0.1], [1000]])
+    answer = next((one for one in answers if one is not None), None)
+    if answer and any(node.op is Op.WHERE for node in walk([form])):
+        # The parameters of a branch that no point takes may seem to do nothing but rescale the rest.
+        trials = np.exp(rng.uniform(math.log(0.3), math.log(4), (_TRIALS_WITH_BRANCHES, count)))
+        return all(can_rescale(trial) is not False for trial in trials)
+    return answer
 
 
 @cached(MODELS)
