@@ -28,7 +28,7 @@ from keenfit.models.normalisation.categories import categories_among, refuse_man
 from keenfit.models.normalisation.lowering import Lowering, lower
 from keenfit.models.normalisation.meshes import Tabulated, first_mesh, grids_of
 from keenfit.models.normalisation.pieces import Slice, Treatment, at_columns
-from keenfit.models.normalisation.quadrature import ORDER, Intervals, Panels, first_panels, is_discrete, unit_rule
+from keenfit.models.normalisation.quadrature import ORDER, Intervals, Panels, first_panels, graded_rule, is_discrete
 
 if TYPE_CHECKING:
     from keenfit.models.normalisation.simulated import Simulation
@@ -62,6 +62,7 @@ class Prediction:
     peaks: Mapping[Node, Sequence[Peak]] = field(default_factory=dict)
     meshes: Mapping[int, Panels] = field(default_factory=dict)
     simulation: Simulation | None = None
+    bin_rungs: int = 0
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("lowering", "scalars")}
@@ -96,8 +97,8 @@ class Prediction:
         grids = {}
         for k, panels in self.panels.items():
             grids[f"range{k} nodes"], grids[f"range{k} weights"] = panels.rule(self.order)
-            grids[f"bin{k} nodes"], grids[f"bin{k} weights"] = unit_rule(
-                self.bin_panels, NODES_IN_A_BIN if len(self.panels) == 1 else min(self.order, 4)
+            grids[f"bin{k} nodes"], grids[f"bin{k} weights"] = graded_rule(
+                self.bin_panels, NODES_IN_A_BIN if len(self.panels) == 1 else min(self.order, 4), self.bin_rungs
             )
         for k, mesh in self.meshes.items():
             grids |= grids_of(k, mesh)

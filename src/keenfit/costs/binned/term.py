@@ -26,7 +26,7 @@ from keenfit.engine.runtime.kernel import Inputs
 from keenfit.errors import Finding
 from keenfit.models.model import variable
 from keenfit.models.normalisation.quadrature import Panels
-from keenfit.models.prediction import NODES_IN_A_BIN
+from keenfit.models.prediction import NODES_IN_A_BIN, Prediction
 from keenfit.models.roles import peaks
 from keenfit.objective.compiled import CompiledObjective
 from keenfit.objective.estimate import Estimate
@@ -52,6 +52,17 @@ def counts_inputs(columns: Mapping[str, Array], counts: Array, variances: Array 
             {**columns, "counts": counts, "variances": variances},
             {"events": events, "gain": events / variances.sum(axis=-1)},
         )
+
+
+_PANELS_WITH_LADDER = 8  # a bin that needs this many even panels may have a pole at its edge
+_MOST_RUNGS = 16  # with more, the outermost nodes would be rounded onto the edge
+
+
+def _with_bins_split(prediction: Prediction, panels: int) -> Prediction:
+    """Return the prediction with this many panels in each bin, and a ladder to its edges that deepens with them."""
+    has_ladder = panels >= _PANELS_WITH_LADDER and len(prediction.panels) == 1
+    rungs = min(2 * panels.bit_length(), _MOST_RUNGS) if has_ladder else 0
+    return replace(prediction, bin_panels=panels, bin_rungs=rungs)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -109,7 +120,7 @@ class BinsTerm(ModelTerm, Simulates, Counting, HasChi2, HasBins, Remarks, Plots)
         events = max(float(one.inputs.scalars["events"] * one.inputs.scalars["gain"]), 1.0)
 
         def shares(panels: int) -> Array:
-            prediction = replace(term.prediction, extended=False, bin_panels=panels)
+            prediction = replace(_with_bins_split(term.prediction, panels), extended=False)
             return replace(one, prediction=prediction).at_points(prediction.in_bins(), values[None]).ravel()
 
         panels, present = term.prediction.bin_panels, shares(term.prediction.bin_panels)
@@ -122,7 +133,7 @@ class BinsTerm(ModelTerm, Simulates, Counting, HasChi2, HasBins, Remarks, Plots)
         return (
             term
             if panels == term.prediction.bin_panels
-            else replace(term, prediction=replace(term.prediction, bin_panels=panels))
+            else replace(term, prediction=_with_bins_split(term.prediction, panels))
         )
 
     def agreement(self, values: Array, fmin: Array, free: Array | None = None) -> Agreement:
@@ -185,7 +196,7 @@ class BinsTerm(ModelTerm, Simulates, Counting, HasChi2, HasBins, Remarks, Plots)
             return self
         panels = {k: along[k] for k in prediction.panels}
         order = NODES_IN_A_BIN if len(panels) == 1 else min(max(math.isqrt(_NODES_IN_A_SEARCH // self.size), 2), 4)
-        return replace(self, prediction=replace(prediction, panels=panels, order=order, bin_panels=1))
+        return replace(self, prediction=replace(prediction, panels=panels, order=order, bin_panels=1, bin_rungs=0))
 
     def coordinates(self, axis: int) -> Array:
         return np.asarray((self.inputs.columns[f"low{axis}"] + self.inputs.columns[f"high{axis}"]) / 2)

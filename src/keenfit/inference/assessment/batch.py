@@ -122,8 +122,8 @@ def _inexact_integral(shift: float, stretch: float) -> Finding:
     message = (
         "The model's numerical integrals cannot be made accurate enough for this data: with other nodes the result"
         f" moves by {shift:.2g} standard deviations, and its errors by {stretch:.0%}. The density has an edge or a"
-        " singularity that the quadrature cannot follow. Use variables in which its edges are ends of the range, or"
-        " a built-in shape."
+        " singularity that the quadrature cannot follow. Use variables in which its edges are ends of the range, a"
+        " built-in shape, or in Binned the cumulative distribution with cdf=True."
     )
     return Finding("inexact-integral", message)
 

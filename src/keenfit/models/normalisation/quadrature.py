@@ -11,7 +11,7 @@ from keenfit.engine.ir.graph import ONE, ZERO, Array, Node, substitute, walk
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.structure import keeps_affine
 from keenfit.engine.math.functions import sqrt
-from keenfit.engine.runtime.caches import LARGE, cached
+from keenfit.engine.runtime.caches import LARGE, cached, read_only
 from keenfit.engine.targets import twin
 
 Intervals = tuple[tuple[float, float], ...]
@@ -21,6 +21,8 @@ _SLIGHT = 1e-3  # a share of an integral, or of the greatest doubt, that earns n
 _TAIL = 1e-10  # of an integral, in its outermost panel: the tolerance of refinement
 _FADED = 1e-30  # of an integral: a formula that overflows beyond such a panel had died away
 _FARTHEST = 1e90  # reaching out from further would overflow the square of x
+_NARROWEST = 64  # roundings: in a narrower panel the outer nodes would fall on its ends, where a pole may lie
+_RUNG = 4.0  # the ratio of neighbouring panels in a ladder that closes in on an end
 _MOST_SPLITS = 50  # a panel halved so often is as narrow as rounding
 # The growth and number of the panels that reach out towards an infinite end, and of those that a slow tail adds. An
 # integral in more variables can afford fewer.
@@ -55,12 +57,28 @@ class Panels(NamedTuple):
     def cut(self, points: Array) -> tuple[Panels, Array]:
         """These panels cut at the points, and for each new panel the old one that it lies in."""
         owner = np.maximum(np.searchsorted(self.lows, points, "right") - 1, 0)
-        lows = np.union1d(self.lows, points[(points > self.lows[owner]) & (points < self.highs[owner])])
+        room = _NARROWEST * np.spacing(abs(points))
+        is_inside = (points - room > self.lows[owner]) & (points + room < self.highs[owner])
+        lows = np.union1d(self.lows, points[is_inside])
         parent = np.searchsorted(self.lows, lows, "right") - 1
         return Panels(lows, np.minimum(np.append(lows[1:], np.inf), self.highs[parent])), parent
 
     def halve(self) -> Panels:
         return self.cut((self.lows + self.highs) / 2)[0]
+
+
+@cached(LARGE)
+def graded_rule(panels: int, order: int, rungs: int) -> tuple[Array, Array]:
+    """Return nodes and weights on [0, 1], with a ladder of ever narrower panels towards each end.
+
+    Even panels converge very slowly on a pole or a root at an end, and a ladder does so quickly.
+    """
+    if not rungs:
+        return unit_rule(panels, order)
+    ladder = _RUNG ** -np.arange(1.0, rungs + 1) / panels
+    edges = np.unique(np.concatenate([np.linspace(0, 1, panels + 1), ladder, 1 - ladder]))
+    nodes, weights = Panels(edges[:-1], edges[1:]).rule(order)
+    return read_only(nodes), read_only(weights)
 
 
 def first_panels(intervals: Intervals, anchors: Array, count: int, joint: int = 1) -> Panels:

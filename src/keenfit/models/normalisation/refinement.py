@@ -128,6 +128,7 @@ def with_other_nodes(prediction: Prediction) -> Prediction | None:
         prediction,
         order=prediction.order + crowded,
         bin_panels=prediction.bin_panels + 1,
+        bin_rungs=prediction.bin_rungs * 3 // 4,  # what a ladder misses of a pole shows only with another depth
         convolution_nodes=prediction.convolution_nodes * (5 if many else 4) // 4,
     )
 
