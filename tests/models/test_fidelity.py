@@ -222,6 +222,59 @@ def test_classes_enumerations_and_slots_change_only_when_they_are_changed():
         kf.fit(cost, start={"a": 1})
 
 
+def test_a_change_after_the_fit_that_shows_only_beyond_the_data_is_refused():
+    end = 20.0
+    result = fitted(lambda t, a: np.roll(a * np.minimum(t, end), 0), {"a": 2})
+    end = 10.0
+    with pytest.raises(kf.InputError, match="changed since the fit"):
+        result.predict(18.0)
+
+
+# Arguments and normalisation
+
+
+def test_an_argument_whose_default_is_none_is_fitted_if_it_is_named():
+    def line(x, slope=1.0, level=None):
+        return slope * x + (slope if level is None else level)
+
+    y = 2 * T + 5
+    assert dict(kf.fit(kf.LeastSquares(kf.model(line, "a b"), T, y, 1)).values) == pytest.approx({"a": 2, "b": 5})
+    with pytest.raises(kf.InputError, match="its default is no number"):
+        kf.fit(kf.LeastSquares(line, T, y, 1), start={"slope": 1, "level": 4})
+
+
+@pytest.mark.parametrize("ends", [(-8, 8), (-5, 3), (5100, 5500), (2.9, 3.3), (60, math.inf)])
+def test_a_branch_that_made_up_parameters_miss_does_not_make_a_density_extended(ends):
+    def peak(x, beta, m, loc, scale):
+        return stats.crystalball.pdf(x, beta, m, loc, scale)
+
+    events = np.linspace(ends[0], min(ends[1], ends[0] + 400), 9)
+    assert not kf.Unbinned(peak, events, range=ends).terms[0].prediction.extended
+    counted = kf.Unbinned(lambda x, k, m, s: np.exp(k) * peak(x, 1, 3, m, s), events, range=ends)
+    assert counted.terms[0].prediction.extended
+
+
+@pytest.mark.parametrize(("shape", "events", "must_be_valid"), [(0.5, 1e6, True), (0.3, 1e5, True), (0.08, 1e4, False)])
+def test_bins_beside_a_pole_are_right_or_invalid(shape, events, must_be_valid):
+    edges = np.linspace(0, 10, 21)
+    counts = np.round(events * np.diff(stats.gamma.cdf(edges, shape, scale=2)))
+    start = {"k": shape, "s": 2}
+    exact = kf.fit(kf.Binned("gamma_dist(k, s)", counts, edges), start=start)
+    result = kf.fit(kf.Binned("x^(k - 1)*exp(-x/s)", counts, edges), start=start, search=False, check=False)
+    assert result.valid or not must_be_valid
+    assert not result.valid or abs(result.values["k"] - exact.values["k"]) < 0.2 * exact.errors["k"]
+
+
+def test_a_pole_at_the_upper_end_of_the_range():
+    def density(x, a, b):
+        return stats.beta.pdf(x, a, b)
+
+    events = kf.sample(density, 3000, {"a": 2, "b": 0.3}, range=(0, 1), rng=1)
+    assert stats.kstest(events, stats.beta(2, 0.3).cdf).pvalue > 0.01
+    result = kf.fit(kf.Unbinned(density, events, range=(0, 1)), start={"a": 2, "b": 0.3})
+    assert result.integral((0.9, 1))[0] == pytest.approx(stats.beta.sf(0.9, **result.values), rel=1e-4)
+
+
 # State
 
 
@@ -424,6 +477,31 @@ def test_an_astropy_model_with_other_names_keeps_what_it_fixes():
     assert result.values["width"] == 0.5 and is_compiled(result)
 
 
+def test_ties_and_angles_of_an_astropy_model_with_units():
+    def doublet(tie):
+        model = models.Gaussian1D(2, 3 * units.um, 0.5 * units.um) + models.Gaussian1D(1, 6 * units.um, 0.5 * units.um)
+        model.mean_1.tied = tie
+        return model
+
+    y = doublet(False)(T * units.um)
+    result = kf.fit(kf.LeastSquares(doublet(lambda m: 2 * m.mean_0.value), 1000 * T * units.nm, y, 0.1))
+    assert result.values["mean_0"] == pytest.approx(3000) and result.chi2 < 1e-9 and is_compiled(result)
+    with pytest.raises(kf.InputError, match="the tie of mean_1"):
+        kf.LeastSquares(doublet(lambda m: m.mean_0.value + 3), 1000 * T * units.nm, y, 0.1)
+    x, y = np.meshgrid(T[::4], T[::4])
+    tilted = models.Gaussian2D(3, 4, 5, 1.5, 0.8, 30 * units.deg)
+    result = kf.fit(kf.LeastSquares(tilted, (x, y), tilted(x, y), 0.1), search=False)
+    assert result.values["theta"] == pytest.approx(math.pi / 6)
+
+
+def test_parts_that_fix_one_name_at_two_values_are_refused():
+    lines = [models.Linear1D(2, level, fixed={"intercept": True}) for level in (1, 1.5)]
+    cost = sum(kf.LeastSquares(line, T, line(T), 0.1) for line in lines)
+    with pytest.raises(kf.InputError, match="fix intercept at different values"):
+        kf.fit(cost)
+    assert kf.fit(cost, fixed={"intercept": None}).values["intercept"] == pytest.approx(1.25)
+
+
 def test_an_astropy_model_in_rows_and_as_a_density():
     rows = [models.Gaussian1D(2, mean, 0.5)(T) for mean in (3, 4)]
     fits = kf.fit_many(kf.LeastSquares(models.Gaussian1D(1, 3, 0.5, fixed={"stddev": True}), T, rows, 0.1))
@@ -436,7 +514,7 @@ def test_an_astropy_model_in_rows_and_as_a_density():
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
-        (models.Gaussian1D(1 * units.Jy, 5 * units.um, 1 * units.um), "the data has none"),
+        (models.Gaussian1D(1 * units.Jy, 5 * units.um, 1 * units.um), "could not be converted"),
         (models.Linear1D([1, 2], [0, 0], n_models=2), "a set of models"),
         (models.Rotation2D(10), "several outputs"),
     ],

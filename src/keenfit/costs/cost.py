@@ -213,10 +213,19 @@ def _joined_parameters(parts: list[Parameters]) -> Parameters:
             for k, movers in part.witnesses
         ),
         frozenset().union(*(part.band_widths for part in parts)),
-        {name: value for part in parts for name, value in part.fixed.items()},
+        _joined_fixed(parts),
         phases=frozenset(names).difference(*(set(part.names) - part.phases for part in parts)),
         noise=frozenset(names).difference(*(set(part.names) - part.noise for part in parts)),
     )
+
+
+def _joined_fixed(parts: list[Parameters]) -> dict[str, float]:
+    """Return the values at which the parts fix their parameters, with NaN where two of them disagree."""
+    fixed: dict[str, float] = {}
+    for part in parts:
+        for name, value in part.fixed.items():
+            fixed[name] = value if fixed.get(name, value) == value else np.nan
+    return fixed
 
 
 def _joined_likelihood(parts: list[Likelihood]) -> Likelihood:

@@ -209,6 +209,10 @@ class Record:
             )
         if self.has_data:
             self.fit("The model", reads=False)
+            # A changed setting may show only away from the data, where the fit cannot tell.
+            for function in curve.prediction.model.functions:
+                if function.surroundings and function.surroundings.first_change():
+                    raise InputError(f"The model cannot be computed. {CHANGED}")
         return curve
 
     def profile(self, name: str, points: Array | int, sigmas: float) -> ProfilePoints:

@@ -71,6 +71,7 @@ class Model:
     symbols: tuple[str, ...] = ()
     grid: DataGrid | None = None
     read_as_formula: ReadAsFormula | None = None
+    settings: tuple[str, ...] = ()  # the arguments of its function that stay at their defaults
     converts_angles: bool = False  # its graph turns a variable into radians, which its function does not
     limits: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     fixed: Mapping[str, float] = field(default_factory=dict)
@@ -170,7 +171,8 @@ def _from_function(
     if root.op is not Op.CALL:  # an expression of shapes may bring names of its own
         names += tuple(name for name in names_in(root) if name not in arguments.names)
     text = f"{name_of(source)}({', '.join(arguments.names)})"
-    return _number(root, names, called.variables, text, used, called.hints)
+    model = _number(root, names, called.variables, text, used, called.hints)
+    return replace(model, settings=arguments.setting_names) if arguments.settings else model
 
 
 def names_in(root: Node) -> list[str]:

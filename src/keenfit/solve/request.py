@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from keenfit.costs.cost import Cost
+from keenfit.costs.fidelity import HasModel
 from keenfit.data.arrays import number_of
 from keenfit.data.blind_numbers import BlindArray, BlindNumber, is_blind
 from keenfit.engine.ir.graph import Array
@@ -50,10 +51,21 @@ def own_start(start: Any, cost: Any, fixed: Any) -> Any:
     known = names if len(names) < _FEW else frozenset(names)
     extra = {name for name in start if name not in known and str(name).rpartition("[")[0] not in known}
     if extra and not hasattr(start, "are_fitted"):  # it is no result's own mapping, and may have been typed
+        _refuse_settings(extra, cost)
         lacking = [name for name in names if name not in start and name not in (fixed or ())]
         is_related = len(start) - len(extra) >= 2 or not lacking
         extra = {name for name in extra if is_related and not _may_be_a_slip(str(name), lacking, names)}
     return {name: value for name, value in start.items() if name not in extra and not is_blind(value)}
+
+
+def _refuse_settings(names: set[str], cost: Cost) -> None:
+    """Refuse a start for an argument that a function keeps at its default, since the user means it to be fitted."""
+    for term, _ in cost.having(HasModel):
+        for name in names.intersection(term.model.settings):
+            raise InputError(
+                f"start names {name!r}, which is no parameter of {term.model.text}, since its default is no number. To"
+                " fit it, name it with the others in kf.model(function, names)."
+            )
 
 
 def _may_be_a_slip(name: str, lacking: Sequence[str], names: Sequence[str]) -> bool:
@@ -92,6 +104,19 @@ def _limits(name: str, ends: Any) -> tuple[float, float]:
     return low, high
 
 
+def _with_own_fixed(cost: Cost, start: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the user's fixed values together with the model's own. A start moves one of those, and None frees it."""
+    own = {}
+    for name, value in cost.parameters.fixed.items():
+        if math.isnan(value) and name not in fixed:
+            raise InputError(
+                f"Parts of the sum fix {name} at different values, and equal names are one parameter. Rename it in one"
+                " part, or choose its value with fixed=."
+            )
+        own[name] = start.get(name, value)
+    return {name: value for name, value in {**own, **fixed}.items() if value is not None}
+
+
 def parameter_space(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any) -> tuple[ParameterSpace, Array]:
     """The space, and the user's values with NaN for those that were left out."""
     names = cost.names
@@ -103,9 +128,8 @@ def parameter_space(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any
         start = _by_name("start", start, names)
     limits = {} if limits is None else _by_name("limits", limits, names)
     fixed = {} if fixed is None else _by_name("fixed", fixed, names)
-    if cost.likelihood.constants or cost.parameters.fixed:  # a start moves what a model fixes, and None frees it
-        own = {name: start.get(name, value) for name, value in cost.parameters.fixed.items()}
-        fixed = {name: value for name, value in {**own, **fixed}.items() if value is not None}
+    if cost.likelihood.constants or cost.parameters.fixed:
+        fixed = _with_own_fixed(cost, start, fixed)
     natural, reciprocals = cost.parameters.limits, cost.parameters.reciprocals
     lower, upper, given, inverted, inferred = [], [], [], [], []
     for k, name in enumerate(names):

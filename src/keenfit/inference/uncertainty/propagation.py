@@ -90,11 +90,13 @@ def integrate(curve: Curve, estimate: Estimate, region: Any, component: str | No
     """What a density expects in a region of one variable, which may lie outside the fit range."""
     prediction, estimate = curve.prediction, estimate.of(curve.places)
     variables = prediction.model.variables
-    if prediction.kind != "density" or len(prediction.lowering.fitted) < len(variables):
+    if prediction.kind != "density":
         raise InputError(
-            "integral needs a density with no given columns. For the area of a peak in least squares, use its"
-            " coefficient."
+            "integral is for the densities of Unbinned and Binned. In a curve, the coefficient of a shape is its area;"
+            " for any other integral, give derive a function of the parameters that works it out."
         )
+    if len(prediction.lowering.fitted) < len(variables):
+        raise InputError("integral needs a density with no given columns.")
     region = region if isinstance(region, Mapping) else {variables[0]: region} if len(variables) == 1 else {}
     if len(region) != 1 or next(iter(region)) not in variables:
         raise InputError(

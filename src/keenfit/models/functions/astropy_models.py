@@ -9,8 +9,10 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from astropy.units import Quantity, UnitsError
 
 from keenfit.engine.trace.arrays import holds_tracers
+from keenfit.engine.trace.tracing import Tracer, node_of
 from keenfit.errors import InputError
 from keenfit.models.functions.signatures import DataUnits, ForeignModel
 
@@ -36,6 +38,16 @@ class AstropyFunction(ForeignModel):
         return model.evaluate(*inputs, *(values[name] for name in model.param_names))
 
 
+class _TracedParameter(Tracer):
+    """A parameter as a tie sees it, which may ask for its ``value``."""
+
+    __slots__ = ()
+
+    @property
+    def value(self) -> Tracer:
+        return self
+
+
 def _with_ties(model: Any, values: dict[str, Any]) -> dict[str, Any]:
     """Return the values with those of the tied parameters, each of which is a function of the model."""
     tied = [name for name in model.param_names if name not in values]
@@ -43,10 +55,10 @@ def _with_ties(model: Any, values: dict[str, Any]) -> dict[str, Any]:
         return values
     if holds_tracers(list(values.values())):
         # A tie that needs more of the model than its parameters by name stops the trace here.
-        known = SimpleNamespace(**values)
         for name in tied:
-            setattr(known, name, model.tied[name](known))
-        return vars(known)
+            parameters = {key: _TracedParameter.of(node_of(value), False) for key, value in values.items()}
+            values[name] = model.tied[name](SimpleNamespace(**parameters))
+        return values
     for name, value in values.items():
         getattr(model, name).value = value
     for name in tied:
@@ -62,7 +74,7 @@ def function_of(model: Any, units: DataUnits) -> AstropyFunction:
         raise InputError(f"{name} is a set of models, or has several outputs or an array as a parameter. {_ADVICE}")
     try:
         plain = _on_plain_numbers(model, units)
-    except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
+    except (UnitsError, TypeError, ValueError, AttributeError, NotImplementedError) as error:
         cause = str(error).rstrip(".")
         raise InputError(
             f"{name} cannot be put in plain numbers in the units of the data: {cause}. {_ADVICE}"
@@ -94,11 +106,9 @@ def _on_plain_numbers(model: Any, units: DataUnits) -> Any:
         plain = model.copy()
         wanted = plain(*places)
     else:
-        of_inputs = {name: units.of_variable(name) for name in model.inputs}
-        if not all(hasattr(one, "unit") for one in of_inputs.values()):
-            raise ValueError("its parameters have units, but the data has none of astropy's")
-        wanted = model.copy()(*(_TRIED_AT * one for one in of_inputs.values()))
-        of_output = 1.0 * wanted.unit if units.measured is None else units.measured
+        of_inputs = {name: _as_quantity(units.of_variable(name)) for name in model.inputs}
+        wanted = Quantity(model.copy()(*(_TRIED_AT * one for one in of_inputs.values())))
+        of_output = 1.0 * wanted.unit if units.measured is None else _as_quantity(units.measured)
         wanted = wanted.to_value(of_output.unit)
         plain = _without_units(model, of_inputs | {model.outputs[0]: of_output})
     # The model gives each parameter to `evaluate` as an array of one number.
@@ -106,6 +116,13 @@ def _on_plain_numbers(model: Any, units: DataUnits) -> Any:
     if not np.allclose(wanted, evaluated, rtol=1e-9, atol=0, equal_nan=True):
         raise ValueError("it converts its inputs or its parameters before it uses them")
     return plain
+
+
+def _as_quantity(unit: Any) -> Any:
+    """Return 1 of a column's unit as a quantity of astropy's. Plain numbers have no dimension."""
+    if unit is not None and not isinstance(unit, Quantity):
+        raise ValueError("its parameters have astropy's units, but the data has another library's")
+    return Quantity(1.0) if unit is None else unit
 
 
 def _without_units(model: Any, data: dict[str, Any]) -> Any:
@@ -116,7 +133,17 @@ def _without_units(model: Any, data: dict[str, Any]) -> Any:
     converted = plain.with_units_from_data(**data)
     for name in model.param_names:
         own = getattr(model, name)
-        if own.unit is not None:
-            factor = own.unit.to(getattr(converted, name).unit)
-            getattr(plain, name).bounds = tuple(None if end is None else end * factor for end in own.bounds)
+        if own.unit is None:
+            continue
+        factor = own.unit.to(getattr(converted, name).unit)
+        getattr(plain, name).bounds = tuple(None if end is None else end * factor for end in own.bounds)
+        if own.tied and not np.isclose(_tied_value(model, name) * factor, np.float64(own.tied(plain)), atol=0):
+            raise ValueError(f"the tie of {name} holds a number that is in the unit of the model")
     return plain
+
+
+def _tied_value(model: Any, name: str) -> float:
+    """Return the value that its tie gives to a parameter with a unit, in that unit."""
+    parameter = getattr(model, name)
+    value = parameter.tied(model)
+    return float(Quantity(getattr(value, "quantity", value), parameter.unit).value)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import inspect
 import math
-import numbers
 from collections.abc import Callable, Mapping, Sequence
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,6 +14,7 @@ import numpy as np
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.errors import InputError
+from keenfit.models.functions.signatures import is_a_number
 
 if TYPE_CHECKING:
     from keenfit.models.functions.surroundings import Surroundings
@@ -25,11 +25,15 @@ def name_of(function: Any) -> str:
 
 
 class Arguments(NamedTuple):
-    """Those that take numbers, their numeric defaults, and by position the defaults of those that do not."""
+    """A function's arguments that take numbers, with their numeric defaults.
+
+    An argument with any other default is a setting, and stays at it. ``settings`` has those defaults by position.
+    """
 
     names: tuple[str, ...]
     hints: Mapping[str, float]
     settings: Mapping[int, Any]
+    setting_names: tuple[str, ...] = ()
 
 
 def plain_code(function: Any) -> CodeType | None:
@@ -46,13 +50,16 @@ def arguments_of(function: Callable[..., Any]) -> Arguments:
         names, defaults = _inspect_arguments(function)
     hints, settings = {}, {}
     for k, default in enumerate(defaults, len(names) - len(defaults)):
-        if type(default) is float or (isinstance(default, numbers.Real) and not isinstance(default, bool)):
+        if is_a_number(default):
             hints[names[k]] = float(default)
         else:
             settings[k] = default
-    if not (names := tuple(name for k, name in enumerate(names) if k not in settings) if settings else names):
+    setting_names = tuple(names[k] for k in settings)
+    if settings:
+        names = tuple(name for name in names if name not in setting_names)
+    if not names:
         raise InputError(f"{name_of(function)} takes no arguments.")
-    return Arguments(names, hints, settings)
+    return Arguments(names, hints, settings, setting_names)
 
 
 def _unnamed(function: Callable[..., Any], starred: str) -> str:

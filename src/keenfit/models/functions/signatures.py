@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import keyword
+import numbers
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -134,13 +135,21 @@ def model(function: Callable[..., Any], names: str | Sequence[str]) -> Callable[
 
 
 def _renamed(arguments: list[Parameter], names: list[str]) -> tuple[Parameter, ...]:
-    """Return the arguments with these names for the last ones, which keep their defaults."""
+    """Return the arguments with these names for the last ones, which are then parameters whatever their defaults."""
     kept = len(arguments) - len(names)
     if kept < 1:
         after = max(len(arguments) - 1, 0)
         raise InputError(f"There are {len(names)} names, but the function has {after} arguments after its variable.")
-    renamed = [_plain(name, one.default) for name, one in zip(names, arguments[kept:], strict=True)]
-    return (*arguments[:kept], *renamed)
+    defaults = [one.default for one in arguments[kept:]]
+    if any(default is not Parameter.empty and not is_a_number(default) for default in defaults):
+        # No argument without a default may follow one that has a default.
+        return (*(_plain(one.name) for one in arguments[:kept]), *map(_plain, names))
+    return (*arguments[:kept], *map(_plain, names, defaults))
+
+
+def is_a_number(default: Any) -> bool:
+    """Return whether an argument with this default is a parameter, and not a setting such as None or True."""
+    return type(default) is float or (isinstance(default, numbers.Real) and not isinstance(default, bool))
 
 
 def taking_keywords(function: Callable[..., Any], names: tuple[str, ...]) -> Adapter:
