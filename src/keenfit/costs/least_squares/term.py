@@ -52,6 +52,7 @@ if TYPE_CHECKING:
 _MOST_SEARCHED = 1 << 17
 _MOST_FOR_MISFIT = 4096
 _SCALE_TOLERANCE = 1e-3  # relative, of a robust loss's scale
+_PLAIN_INPUTS = frozenset(["x0", "y", "yerr", "gain", "count"])
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -210,8 +211,18 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
         objective = CompiledObjective(form, self.bound(), space, functions)
         return objective if not self.correlations else Whitened(objective, self.correlations[1], space)
 
+    @property
+    def is_plain_sum_of_squares(self) -> bool:
+        """Whether the whole cost is the sum of ((y − curve)/yerr)², which is all that ``objective_of`` knows.
+
+        It lists what may be there, so that a new kind of term or of input is not taken for plain.
+        """
+        if type(self) is not SquaresTerm or self.is_robust or self.correlations:
+            return False
+        return self.inputs.columns.keys() <= _PLAIN_INPUTS and self.inputs.scalars.keys() <= _PLAIN_INPUTS
+
     def objective_of(self, curve: Node, space: ParameterSpace, **scalars: float) -> Objective:
-        """The plain χ² of these points for another curve."""
+        """Return the χ² of these points for another curve. The term must be a plain sum of squares."""
         if self.data.partitions is not None:
             return self.objective_in_pieces(methodcaller("objective_of", curve, space, **scalars))
         form = squares(curve, "linear", "yerr" in self.inputs.columns)

@@ -15,13 +15,13 @@ from keenfit.solve.solution import Solution
 
 
 def solve_line(cost: Cost, space: ParameterSpace) -> Solution | None:
-    """None if all x are equal, or if there is more to the cost than errors in y.
+    """Return the line, or None if all x are equal or there is more to the cost than independent errors in y.
 
     The sums are taken about a provisional centre and line, from a sample, so that neither a far origin of x nor a large
     trend in y cancels in them.
     """
     [term] = cost.terms
-    if not isinstance(term, SquaresTerm) or not term.likelihood.quadratic:
+    if not isinstance(term, SquaresTerm) or not term.is_plain_sum_of_squares:
         return None
     sample = term.inputs.columns
     x, y = strided(sample["x0"], 1024), strided(sample["y"], 1024)
