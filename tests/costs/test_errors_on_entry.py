@@ -200,7 +200,7 @@ def test_a_histogram_as_points_or_counts():
     for wrong, cause in (
         (lambda: kf.Counts("a + 0*x", X, filled(COUNTS, 2.0)), "not those of plain counts"),
         (lambda: kf.Counts("a + 0*x", X, without_variances), "filled with weights"),
-        (lambda: kf.Efficiency("a + 0*x", X, filled(COUNTS), filled(COUNTS + 30, edges=EDGES + 0.1)), "differ in"),
+        (lambda: kf.Efficiency("a + 0*x", X, filled(COUNTS), filled(COUNTS + 30, edges=EDGES + 0.1)), "bin edges"),
         (lambda: kf.Unbinned("uniform()", filled(COUNTS), range=(0, 99)), "Binned"),
         (lambda: kf.Binned("n*uniform()", unumpy.uarray(COUNTS, 1) * ufloat(1, 0.1), EDGES), "correlated"),
         (lambda: kf.Binned("n*uniform()", unumpy.uarray(COUNTS, 1), EDGES, variances=COUNTS), "of its own"),

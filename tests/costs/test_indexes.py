@@ -18,8 +18,25 @@ LINE, OPEN = "a + b*x", (None, None)
 WIDE = pd.DataFrame([Y, 2 * Y, 3 * Y], index=list("pqr"), columns=X)
 SERIES = xr.DataArray(Y, {"t": X})
 SQUARE = xr.DataArray(np.outer(X, Y), dims=("run", "t"))
+BY_X = FRAME.set_index("x").y
+TALLY = pd.Series([0, 1, 1, 1, 2, 2]).value_counts()
+CUT = pd.cut(pd.Series([0.5, 1.5, 1.5, 1.5, 2.5, 2.5]), [0, 1, 2, 3]).value_counts()
+COLUMNS = pd.DataFrame({name: k * X[:4] for k, name in enumerate("ABCD", 1)})
 
 MISPAIRED = {
+    "an Index as x": lambda: kf.fit_line(BY_X.index, BY_X.sort_values()),
+    "an Index as y": lambda: kf.fit_line(BY_X.sort_values(), BY_X.index),
+    "an Index as events": lambda: kf.Unbinned("normal(mu, s)", BY_X.index, weights=BY_X.sort_values(), range=OPEN),
+    "the values of the index as x": lambda: kf.fit_line(X, BY_X.sort_values()),
+    "a tally": lambda: kf.Counts(LINE, [0, 1, 2], TALLY),
+    "a tally of bins": lambda: kf.Counts(LINE, [0.5, 1.5, 2.5], CUT),
+    "bins in reverse": lambda: kf.Counts(LINE, [0.5, 1.5, 2.5], CUT.sort_index(ascending=False)),
+    "bins in another unit": lambda: kf.LeastSquares(LINE, [500, 1500, 2500], CUT, 1),
+    "a tally of passes": lambda: kf.Efficiency(LINE, [0.5, 1.5, 2.5], CUT, 10),
+    "a square frame": lambda: kf.LeastSquares(LINE, COLUMNS.A, COLUMNS),
+    "a square frame and its Index": lambda: kf.LeastSquares(LINE, COLUMNS.index, COLUMNS),
+    "a tall frame": lambda: kf.LeastSquares(LINE, COLUMNS.A, COLUMNS[["B", "C"]]),
+    "an error for each row": lambda: kf.LeastSquares(LINE, X[:3], WIDE.iloc[:, :3], WIDE.std(axis=1)),
     "y sorted": lambda: kf.fit_line(FRAME.x, SORTED.y),
     "yerr sorted": lambda: kf.fit_line(X, FRAME.y, SORTED.e),
     "xerr sorted": lambda: kf.fit_line(FRAME.x, Y, 1, xerr=SORTED.e),
@@ -50,9 +67,10 @@ def test_indexes_that_differ_are_refused(make):
         make()
 
 
-def test_dimensions_in_another_order_follow_that_of_x_or_are_refused():
-    with pytest.raises(kf.InputError, match=r"dimension '.*' in different places"):
-        kf.LeastSquares(LINE, X, SQUARE, abs(SQUARE).T)
+def test_dimensions_in_another_order_follow_those_of_x_and_y():
+    fits = kf.fit_many(kf.LeastSquares(LINE, X, SQUARE, abs(SQUARE).T))
+    want = [np.polyfit(X, row, 1, w=1 / abs(row))[0] for row in SQUARE.to_numpy()]
+    assert fits.values["b"] == pytest.approx(want)
     turned, plain = (kf.fit_many(kf.LeastSquares(LINE, xr.DataArray(X, dims="t"), y, 1e3)) for y in (SQUARE.T, SQUARE))
     assert (turned.fmin == plain.fmin).all()
 
@@ -148,3 +166,27 @@ def test_a_labelled_covariance_follows_the_points():
         assert list(kf.fit(kf.LeastSquares(LINE, x, y, covariance=matrix)).values.values()) == pytest.approx(want)
     with pytest.raises(kf.InputError, match="differ in their index"):
         kf.LeastSquares(LINE, SORTED.x, SORTED.y, covariance=pd.DataFrame(COVARIANCE))
+
+
+def test_an_index_that_agrees_or_was_computed_pairs_by_position():
+    shuffled = BY_X.sort_values()
+    slope = np.polyfit(X, Y, 1)[0]
+    assert kf.fit_line(shuffled.index, shuffled).values["slope"] == pytest.approx(slope)
+    assert kf.fit_line(2 * shuffled.index, shuffled).values["slope"] == pytest.approx(slope / 2)
+    assert kf.fit_line(shuffled.index, shuffled.reset_index(drop=True)).values["slope"] == pytest.approx(slope)
+
+
+def test_sorted_values_are_fitted_against_their_rank():
+    slope = np.polyfit(np.arange(12), np.sort(Y), 1)[0]
+    assert kf.fit_line(np.arange(12), SORTED.y).values["slope"] == pytest.approx(slope)
+
+
+def test_bins_in_the_order_of_x_are_fitted():
+    for counts in (CUT, CUT.sort_index()):
+        assert kf.fit_line([one.mid for one in counts.index], counts, 1).values["slope"] == pytest.approx(0.5)
+
+
+def test_a_square_frame_is_fitted_along_its_rows():
+    assert kf.fit_many(kf.LeastSquares(LINE, COLUMNS.A, COLUMNS.T, 1)).values["b"] == pytest.approx([1, 2, 3, 4])
+    headed = pd.DataFrame(COLUMNS.T.to_numpy(), columns=X[:4])
+    assert kf.fit_many(kf.LeastSquares(LINE, COLUMNS.A, headed, 1)).values["b"] == pytest.approx([1, 2, 3, 4])

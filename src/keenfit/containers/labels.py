@@ -13,11 +13,14 @@ BY_POSITION = "to pair them by position, pass .to_numpy()"
 
 
 class Labels(NamedTuple):
-    """Of one axis. ``index`` is a pandas index or None; for categories or bins a tuple; for rows, their ``Labels``."""
+    """Of one axis. ``index`` is a pandas index or None; for categories or bins a tuple; for rows, their ``Labels``.
+
+    The kind "values" is that of a pandas Index that is given as data, and so is its own labels.
+    """
 
     dimension: str = ""
     index: Any = None
-    kind: Literal["index", "headings", "categories", "bins", "rows"] = "index"
+    kind: Literal["index", "headings", "categories", "bins", "rows", "values"] = "index"
 
     @property
     def texts(self) -> list[str]:
@@ -38,6 +41,8 @@ def labels_of(value: Any) -> tuple[Labels, ...]:
     """One for each axis, or none at all."""
     if hasattr(type(value), "iloc") and isinstance(axes := getattr(value, "axes", None), list):
         return Labels("", axes[0]), *(Labels("", headings, "headings") for headings in axes[1:])
+    if hasattr(type(value), "get_indexer"):
+        return (Labels("", value, "values"),)
     if hasattr(type(value), "dims"):
         indexes = getattr(value, "indexes", {})
         return tuple(Labels(str(dimension), indexes.get(dimension)) for dimension in value.dims)
@@ -74,9 +79,13 @@ def conflict(first: Labels, other: Labels) -> bool:
     if "rows" in (first.kind, other.kind):
         # Rows that were cut from one table share no labels, and one of them may lend its x to all.
         rows, shared = (a, other) if first.kind == "rows" else (b, first)
-        return any(conflict(row, shared._replace(kind="headings")) for row in rows)
+        lent = shared if shared.kind == "values" else shared._replace(kind="headings")
+        return any(conflict(row, lent) for row in rows)
     if len(a) != len(b) or agree(first, other):  # lengths have their own check
         return False
+    if "values" in (first.kind, other.kind):
+        # What is computed from an Index, such as its logarithm, is an Index too, and says nothing of the labels.
+        return first.kind != other.kind and have_same_members(first, other) and list(a) != list(b)
     if (first.are_row_numbers and not other.are_integers) or (other.are_row_numbers and not first.are_integers):
         # Such an index says nothing, unless the categories are these very numbers.
         return "categories" in (first.kind, other.kind) and permutation(first.texts, other.texts) is not None
@@ -97,6 +106,11 @@ def agree(first: Labels, other: Labels) -> bool:
     if not isinstance(a, tuple) and not isinstance(b, tuple) and a.equals(b):
         return True
     return len(a) == len(b) and all(str(one) == str(another) for one, another in zip(a, b, strict=True))
+
+
+def have_same_members(first: Labels, other: Labels) -> bool:
+    """Return whether both have the same labels, in whatever order."""
+    return len(first.index) == len(other.index) and set(first.index) == set(other.index)
 
 
 def permutation(own: Sequence[str], wanted: Sequence[str]) -> list[int] | None:

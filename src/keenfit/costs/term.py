@@ -97,6 +97,7 @@ class Term(ABC):
 
     One that holds no data can only be a part of a sum. ``why_empty`` is then the message for fitting it alone.
     ``sources`` are those of the errors that came with its data, which no other part of a sum may share.
+    ``common_to_rows`` names an input whose errors are the same ones in every row of a batch, if there is such.
     """
 
     label: str = ""
@@ -104,6 +105,7 @@ class Term(ABC):
     cube: Cube | None = None
     why_empty: str = ""
     sources: frozenset[Any] = frozenset()
+    common_to_rows: str = ""
 
     @property
     @abstractmethod

@@ -7,7 +7,16 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from keenfit.containers.labels import BY_POSITION, Labels, agree, conflict, misplaced, other_index, permutation
+from keenfit.containers.labels import (
+    BY_POSITION,
+    Labels,
+    agree,
+    conflict,
+    have_same_members,
+    misplaced,
+    other_index,
+    permutation,
+)
 from keenfit.containers.refusals import refuse_masked
 from keenfit.data.arrays import Column
 from keenfit.engine.ir.graph import Array
@@ -19,13 +28,40 @@ def require_paired(columns: Iterable[Column]) -> None:
     labelled = [column for column in columns if column.labels]
     for first, other in itertools.combinations(labelled, 2):
         ours, theirs = first.labels[::-1], other.labels[::-1]
-        if name := misplaced([one.dimension for one in ours], [one.dimension for one in theirs]):
+        our_names = [one.dimension for one in ours]
+        their_names = [one.dimension for one in theirs]
+        name = misplaced(our_names, their_names) or misplaced(their_names, our_names)
+        if name:
             raise InputError(
                 f"{first.name} and {other.name} have the dimension {name!r} in different places. Broadcast and"
                 f" transpose them to one order, with the points last; {BY_POSITION}."
             )
-        if any(map(conflict, ours, theirs)):
+        _refuse_along_rows(first, other)
+        _refuse_along_rows(other, first)
+        for our_axis, their_axis in zip(ours, theirs, strict=False):
+            if not conflict(our_axis, their_axis):
+                continue
+            if our_axis.kind == their_axis.kind == "bins":
+                raise InputError(f"{first.name} and {other.name} have different bin edges. Fill both in the same bins.")
             raise other_index(first.name, other.name)
+
+
+def _refuse_along_rows(flat: Column, frame: Column) -> None:
+    """Refuse a column that carries the row index of a data frame, since it would be paired with the frame's columns."""
+    if len(flat.labels) != 1 or len(frame.labels) != 2 or frame.labels[1].kind != "headings":
+        return
+    [own] = flat.labels
+    rows, headings = frame.labels
+    if own.index is None or not have_same_members(own, rows) or have_same_members(own, headings):
+        return
+    # Row numbers agree by chance in a square frame. If its headings are these values, they settle the matter.
+    if flat.values.ndim == 1 and list(headings.index) == flat.values.tolist():
+        return
+    raise InputError(
+        f"{flat.name} has the index of the rows of {frame.name}, but the points of a data frame run along each row. If"
+        f" each column is a data set, give the frame's .T. If {flat.name} does have a value for each column, pass"
+        " .to_numpy(); and if it has one for each data set, .to_numpy()[:, None]."
+    )
 
 
 def with_common_labels(data: Column) -> Column:

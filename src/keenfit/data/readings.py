@@ -9,6 +9,7 @@ import numpy as np
 
 from keenfit.containers.layers import deviations_of
 from keenfit.data.arrays import Column, column_of, column_or_stream, flat_beside, is_streamed, refuse
+from keenfit.data.dimensions import broadcast_by_name, dimensions_of
 from keenfit.data.pairing import require_paired
 from keenfit.errors import InputError
 
@@ -112,7 +113,11 @@ def sides_of(upper: Any, lower: Any, y: Column, yerr: Column | None) -> Column:
 
 
 def _flags(name: str, value: Any, y: Column) -> Column:
-    flags = flat_beside(column_of(name, np.zeros(y.values.shape[-1]) if value is None else value), y)
+    if value is None:
+        return Column(name, np.zeros(y.values.shape[-1]))
+    flags = flat_beside(column_of(name, value), y)
+    if dimensions_of(y) and not set(dimensions_of(flags)).isdisjoint(dimensions_of(y)):
+        flags = broadcast_by_name(flags, y)
     refuse(flags, (flags.values != 0) & (flags.values != 1), "; it is true where y is a limit, and else false.")
     if flags.values.shape not in (y.values.shape, y.values.shape[-1:]):
         raise InputError(f"{name} has shape {flags.values.shape}, but y has {y.values.shape}.")

@@ -16,9 +16,11 @@ from keenfit.costs.reading import (
     named_variables,
     refuse_columns_as_parameters,
 )
-from keenfit.data.arrays import Column, column_of, flat_beside, is_streamed, refuse
+from keenfit.data.arrays import Column, column_of, flat_beside, is_streamed, refuse, variable_beside
 from keenfit.data.counts import counts_of
+from keenfit.data.dimensions import matched_by_name, with_points_last
 from keenfit.data.pairing import require_paired
+from keenfit.data.places import require_in_their_places
 from keenfit.data.points import checked_points
 from keenfit.data.selection import Selection
 from keenfit.engine.ir.graph import Array
@@ -52,13 +54,18 @@ class Efficiency(Cost):
             model, x = named_variables(model, x, passes)
 
         def read_variable(name: str, value: Any) -> Column:
-            return flat_beside(column_of(name, value), passes)
+            return _in_memory(variable_beside(passes, name, value))
 
         parsed, axes = model_and_columns(model, x, "x", read_variable)
         refuse_columns_as_parameters(parsed)
         passes = flat_beside(passes, axes[0])
         trials = flat_beside(trials, passes)
+        columns = {f"x{k}": axis for k, axis in enumerate(axes)} | {"y": passes, "total": trials}
+        *axes, passes, trials = matched_by_name(with_points_last(columns)).values()
         require_paired([*axes, passes, trials])
+        if len(axes) == 1:
+            require_in_their_places(axes[0], passes)
+            require_in_their_places(axes[0], trials)
         if passes.values.ndim and axes[0].values.shape[-1:] == (passes.values.shape[-1] + 1,):
             raise InputError(
                 "x has one more entry than passed. Give the mean x of each bin, or its centre, not the edges."

@@ -12,7 +12,9 @@ from keenfit.containers.unwrapping import unwrap
 from keenfit.costs.panels.records import Dots, Line, Panel
 from keenfit.costs.panels.traces import label_of, spaced
 from keenfit.data.arrays import Column, flat_beside, is_streamed
+from keenfit.data.dimensions import matched_by_name, with_points_last
 from keenfit.data.pairing import require_paired
+from keenfit.data.places import require_in_their_places
 from keenfit.data.readings import refuse_covariance
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding, InputError
@@ -49,7 +51,11 @@ def complex_columns(x: Column, readings: dict[str, Column], yerr: Any) -> tuple[
         refuse_ragged(errors)
         refuse_covariance(errors, y)
         readings = readings | {"yerr": flat_beside(errors, y)}
+    readings = matched_by_name(with_points_last({"x0": x} | readings))
+    x = readings.pop("x0")
+    y = readings["y"]
     require_paired([x, *readings.values()])
+    require_in_their_places(x, y)
     count = y.values.shape[-1]
     doubled = {key: _doubled(column, count) for key, column in readings.items()}
     return [_doubled(x, count), Column(PART, np.repeat([0.0, 1.0], count))], doubled

@@ -16,8 +16,11 @@ from keenfit.costs.reading import model_and_columns, named_variables, refuse_col
 from keenfit.data.arrays import Column, as_given, flat_beside, pure_numbers, variable_beside
 from keenfit.data.covariances import cholesky_of
 from keenfit.data.cubes import in_rows
+from keenfit.data.dimensions import matched_by_name, named_image, with_grids_like_y
 from keenfit.data.own_errors import Errors, sources_of, with_own_errors
+from keenfit.data.pairing import require_paired
 from keenfit.data.partitions import select
+from keenfit.data.places import require_in_their_places
 from keenfit.data.points import checked_points, grid_of, reshape
 from keenfit.data.readings import errors_of, errors_of_y, is_pair, sides_of
 from keenfit.data.selection import Selection
@@ -88,10 +91,9 @@ class LeastSquares(Cost):
         )
         measured = flat_beside(measured, axes[0])
         growth = None
-        sources = None
-        if measured.uncertainty is not None or any(axis.uncertainty is not None for axis in axes):
+        uncertain = [column for column in (*axes, measured) if column.uncertainty is not None]
+        if uncertain:
             yerr, xerr, covariance, growth = with_own_errors(Errors(yerr, xerr, covariance), axes, measured)
-            sources = sources_of([*axes, measured])
             measured = measured._replace(uncertainty=None)
             axes = [axis._replace(uncertainty=None) for axis in axes]
         has_errors = yerr is not None or covariance is not None
@@ -126,9 +128,17 @@ class LeastSquares(Cost):
             raise InputError("A robust loss takes no relative or asymmetric errors, no scatter and no limits.")
         else:
             term = _gaussian_term(parsed, axes, readings, covariance, relative, scatter)
-        if sources:
-            term = replace(term, sources=sources)
+        if uncertain:
+            term = replace(term, sources=sources_of(uncertain), common_to_rows=_repeated_in_rows(uncertain, term))
         super().__init__(term if growth is None else term.with_growth(growth))
+
+
+def _repeated_in_rows(columns: list[Column], term: SquaresTerm) -> str:
+    """Return the name of the first column whose values each stand in several rows of a batch, or nothing."""
+    if term.data.batch is None:
+        return ""
+    cells = term.data.batch * term.inputs.length
+    return next((column.name for column in columns if column.values.size < cells), "")
 
 
 def _refuse_what_needs_yerr(xerr: Any, has_limits: bool) -> None:
@@ -191,10 +201,23 @@ def term_of_points(
     **fields: Any,
 ) -> T:
     data, measured = {f"x{k}": axis for k, axis in enumerate(axes)} | readings, readings["y"]
+    if measured.labels and len(axes) == 1:
+        require_in_their_places(axes[0], measured)
     # One image could also be a batch of rows. fit and fit_many each read it their own way.
-    grid, whole = grid_of(data, len(axes)) if len(axes) > 1 + model.is_complex else (), data
+    grid: tuple[int, ...] = ()
+    image = None
+    if len(axes) > 1 + model.is_complex:
+        image = named_image(data, len(axes))
+        data = with_grids_like_y(data)
+        grid = grid_of(data, len(axes))
     is_image = bool(grid) and measured.values.ndim == 2
-    data, cube = reshape(data, grid, grid if is_image else (-1,)) if grid else data, None
+    if grid:
+        data = matched_by_name(data)
+        require_paired(data.values())
+        axes = [data[f"x{k}"] for k in range(len(axes))]
+        image = data if is_image else None
+        data = reshape(data, grid, grid if is_image else (-1,))
+    cube = None
     if measured.values.ndim > 1:
         data, cube = in_rows(data)
         if grid and not is_image and cube:
@@ -216,7 +239,7 @@ def term_of_points(
         loss=loss,
         measured=without_data(measured),
         correlations=correlations,
-        image=whole if is_image else None,
+        image=image,
         cube=cube,
         **fields,
     )

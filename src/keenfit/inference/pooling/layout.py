@@ -105,6 +105,23 @@ def _member(cost: Cost, each: RowSpaces, places: Array, shared: Sequence[str]) -
     )
 
 
+def _require_independent_sets(terms: Sequence[Term]) -> None:
+    """Refuse an error that enters every data set, since a global fit would average it away as if each had its own."""
+    for term in terms:
+        if term.common_to_rows:
+            raise InputError(
+                f"All the data sets share the uncertainties of {term.common_to_rows}, but a global fit takes its sets"
+                f" to be independent. Average the sets, or make what they share a parameter. If each set does have"
+                " errors of its own, give plain values and their errors."
+            )
+        if term.sources and term.extent.batch is None:
+            raise InputError(
+                f"One uncertain number constrains {listed(term.parameters.names)} in every data set, but a global fit"
+                " takes its sets to be independent. List that parameter in shared; or, if each set was measured by"
+                " itself, give the Constraint a plain value and error."
+            )
+
+
 def layout_of_batch(cost: Any, shared: Any, start: Any, limits: Any, fixed: Any, search: Any) -> Layout:
     wanted = (
         shared.replace(",", " ").split() if isinstance(shared, str) else list(shared) if np.iterable(shared) else []
@@ -136,6 +153,8 @@ def layout_of_batch(cost: Any, shared: Any, start: Any, limits: Any, fixed: Any,
                 f"{term.title()} has no axis of data sets, so it can depend only on shared parameters, and not on"
                 f" {listed(name for name in term.parameters.names if name in own)}."
             )
+    if sets > 1:
+        _require_independent_sets(inner)
     if len(inner) > 1 and any(term.likelihood.scatter for term in inner):
         raise InputError("In a global fit, data sets that are sums of costs need their yerr.")
     if cost.likelihood.noisy:
