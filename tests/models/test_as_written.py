@@ -142,6 +142,7 @@ FORMS = {
     "a list of terms": lambda x, a, b: np.sum([a * np.exp(-x / (k * b)) for k in (1, 2, 3)], axis=0),
     "an array of terms": lambda x, a, b: np.array([a * x, np.sin(b * x)]).sum(axis=0),
     "an array of parameters": lambda x, a, b: np.dot(np.exp(np.array([a, b]) / 2), [x, x**2]),
+    "dot with a number": lambda x, a, b: np.dot(2.0, a * x) + np.dot([a, 1], b)[0] + np.dot(b, x**2),
     "imports inside": imports_inside,
     "isinstance": of_numbers_or_arrays,
     "helpers with branches": many_branches,

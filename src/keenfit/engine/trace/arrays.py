@@ -140,12 +140,12 @@ class Polynomial:
 
 
 def _dot(a: Any, b: Any) -> Any:
-    """Stand in for ``np.dot``, of a number and anything or of a list of numbers and a list of terms."""
-    if isinstance(a, Tracer) and not a.ndim:
-        return np.multiply(a, b)
-    if isinstance(a, Tracer) or isinstance(b, Tracer) or any(np.ndim(number) for number in a):
+    """Stand in for ``np.dot``, where one side is a single number, or ``a`` lists the weights of the terms in ``b``."""
+    if any(not isinstance(side, list | tuple) and not np.ndim(side) for side in (a, b)):
+        return np.multiply(*(_as_it_is(side) if isinstance(side, list | tuple) else side for side in (a, b)))
+    if isinstance(a, Tracer) or isinstance(b, Tracer) or any(np.ndim(weight) for weight in a):
         raise Untraceable("it calls dot on a whole array")
-    return sum(number * term for number, term in zip(a, b, strict=True))
+    return sum(weight * term for weight, term in zip(a, b, strict=True))
 
 
 def _mask_of(condition: Tracer) -> tuple[Any]:

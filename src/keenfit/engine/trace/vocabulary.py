@@ -150,7 +150,7 @@ def _unless_nan(argument: Node, value: Node) -> Node:
     """
     if argument.op is Op.CONST:
         return argument if math.isnan(argument.payload) else value
-    known = held(argument)
+    known = held(argument)  # without its derivatives, so that the test is not taken for a step in the model
     return where(equal(known, known), value, math.nan)
 
 

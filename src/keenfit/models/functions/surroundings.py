@@ -98,12 +98,12 @@ def _is_users(module_name: str | None) -> bool:
 
 
 class _Holder(NamedTuple):
-    """An object or a container that may hold settings. ``opened`` has the labels of those that were looked at."""
+    """An object or a container that may hold settings. ``surveyed`` has the labels of those that were looked at."""
 
     label: str
     names: frozenset[str]
     value: Any
-    opened: set[str]
+    surveyed: set[str]
 
 
 class _Survey:
@@ -117,43 +117,44 @@ class _Survey:
         self._attributes = {"__call__"}
         self._keys: set[str] = set()
         self._written: set[str] = set()
-        self._meet("self", frozenset(), function)
+        self._look_into("self", frozenset(), function)
         # A method that is met late may read more attributes of an object that was met early.
         known = None
         while known != (self._functions, len(self._settings)):
             known = self._functions, len(self._settings)
             for holder in list(self._holders):
-                self._open(holder)
+                self._survey_contents(holder)
 
     def settings(self) -> list[_Setting]:
         """Return the settings, without those that the functions themselves assign to."""
         return [setting for setting in self._settings if self._written.isdisjoint(setting.names)]
 
-    def _add(self, label: str, names: frozenset[str], read: Callable[[], Any]) -> None:
+    def _remember_setting(self, label: str, names: frozenset[str], read: Callable[[], Any]) -> None:
+        """Keep the present value of a setting, with the way to read it again, and look for further settings in it."""
         if len(self._settings) >= _MOST_SETTINGS:
             return
         value = read()
         self._settings.append(_Setting(label, names, read, _remembered(value)))
-        self._meet(label, names, value)
+        self._look_into(label, names, value)
 
-    def _meet(self, label: str, names: frozenset[str], value: Any) -> None:
-        """Follow a function, unwrap a wrapper, or note a value that may hold settings."""
+    def _look_into(self, label: str, names: frozenset[str], value: Any) -> None:
+        """Look for settings behind a value: in a function's code, in what a wrapper wraps, or in an object."""
         if type(value) in SIMPLE_TYPES or id(value) in self._seen:
             return
         self._seen.add(id(value))
         if isinstance(value, FunctionType):
-            self._follow(value)
+            self._survey_function(value)
             return
         for kind, attributes in _WRAPPED.items():
             if isinstance(value, kind):
                 for attribute in attributes:
-                    self._meet(label, names, getattr(value, attribute))
+                    self._look_into(label, names, getattr(value, attribute))
                 return
         module_name = value.__name__ if isinstance(value, ModuleType) else _class_of(value).__module__
         if isinstance(value, dict | list | tuple | SimpleNamespace) or _is_users(module_name):
             self._holders.append(_Holder(label, names, value, set()))
 
-    def _follow(self, function: FunctionType) -> None:
+    def _survey_function(self, function: FunctionType) -> None:
         """Add what one of the user's functions reads and writes."""
         if not _is_users(function.__globals__.get("__name__")) or self._functions >= _MOST_FUNCTIONS:
             return
@@ -163,9 +164,9 @@ class _Survey:
         self._keys |= facts.words
         self._written |= facts.names_written
         for name, read in variables_of(function):
-            self._add(name, frozenset([name]), read)
+            self._remember_setting(name, frozenset([name]), read)
 
-    def _open(self, holder: _Holder) -> None:
+    def _survey_contents(self, holder: _Holder) -> None:
         """Add those items and attributes of the holder that the code may read, and follow the methods it may call."""
         value = holder.value
         if isinstance(value, dict):
@@ -174,27 +175,30 @@ class _Survey:
             keys = range(min(len(value), _MOST_SETTINGS)) if isinstance(value, list | tuple) else ()
         for key in keys:
             label = f"{holder.label}[{key!r}]"
-            if label not in holder.opened:
-                holder.opened.add(label)
-                self._add(label, holder.names, partial(operator.getitem, value, key))
-        for name in self._attributes - holder.opened:
-            holder.opened.add(name)
-            self._open_attribute(holder, name)
+            if label not in holder.surveyed:
+                holder.surveyed.add(label)
+                self._remember_setting(label, holder.names, partial(operator.getitem, value, key))
+        for name in self._attributes - holder.surveyed:
+            holder.surveyed.add(name)
+            self._survey_attribute(holder, name)
 
-    def _open_attribute(self, holder: _Holder, name: str) -> None:
+    def _survey_attribute(self, holder: _Holder, name: str) -> None:
+        """Remember one attribute as a setting; or if it is a method or a property, survey what its code reads."""
         member = inspect.getattr_static(holder.value, name, NO_VALUE)
         if member is NO_VALUE:
             return
         definitions = [vars(base)[name] for base in _class_of(holder.value).__mro__ if name in vars(base)]
-        is_method = any(member is one for one in definitions) and hasattr(member, "__get__")
+        is_code = any(member is one for one in definitions) and hasattr(member, "__get__")
         is_slot = inspect.ismemberdescriptor(member)
-        if is_method and not is_slot:
+        if is_code and not is_slot:
             for definition in definitions:  # those of the base classes may be reached through super()
-                self._meet(holder.label, holder.names, definition)
+                self._look_into(holder.label, holder.names, definition)
             return
         # An ordinary read may run a descriptor, which can make a new object each time.
         read: Callable[..., Any] = getattr if is_slot else inspect.getattr_static
-        self._add(f"{holder.label}.{name}", holder.names | {name}, partial(read, holder.value, name, NO_VALUE))
+        self._remember_setting(
+            f"{holder.label}.{name}", holder.names | {name}, partial(read, holder.value, name, NO_VALUE)
+        )
 
 
 def _class_of(value: Any) -> type:
