@@ -37,7 +37,8 @@ class Column(NamedTuple):
     ``mask`` is None if nothing is masked. ``label`` is for plots. ``unit`` is 1 of the data's unit as a pint or astropy
     quantity, or the unit's name if the container had no more than that. ``labels`` has an entry for each axis that the
     container had, or none. If the rows differ in length, they lie end to end in ``values``, and ``lengths`` has the
-    length of each.
+    length of each. If its items came in units of different sizes, ``steps`` says for each value how much a step of 1 in
+    its own unit is in ``unit``.
     """
 
     name: str
@@ -48,6 +49,7 @@ class Column(NamedTuple):
     labels: tuple[Labels, ...] = ()
     uncertainty: Uncertainty | None = None
     lengths: Array | None = None
+    steps: Array | None = None
 
     def rearranged(self, change: Callable[[Array], Array]) -> Column:
         """Return the column after a change of shape or order, which is made to its mask and uncertainty too."""
@@ -56,7 +58,8 @@ class Column(NamedTuple):
         if uncertainty is not None:
             shifts = None if uncertainty.shifts is None else change(uncertainty.shifts)
             uncertainty = Uncertainty(change(uncertainty.errors), shifts)
-        return self._replace(values=change(self.values), mask=mask, uncertainty=uncertainty)
+        steps = None if self.steps is None else change(self.steps)
+        return self._replace(values=change(self.values), mask=mask, uncertainty=uncertainty, steps=steps)
 
 
 def shown_index(index: tuple[Any, ...]) -> str:

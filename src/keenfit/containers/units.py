@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import re
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -92,6 +93,71 @@ def are_the_same(unit: Any, other: Any) -> bool:
     return _is_pint(unit) == _is_pint(other) and name_of_unit(unit) == name_of_unit(other)
 
 
+def zero_and_step(unit: Any, other: Any) -> tuple[float, float] | None:
+    """Return where 0 of a unit lies in the other, and how far a step of 1 goes; or None if they cannot be converted.
+
+    They may be of different libraries. Two names that differ may stand for any two scales, and get a step of 10.
+    """
+    if isinstance(unit, str) or isinstance(other, str):
+        return 0.0, 1.0 if are_the_same(unit, other) else 10.0
+    names = [f"{one.units:D}" if _is_pint(one) else str(one.unit) for one in (unit, other)]
+    of_pint = [type(one) for one in (unit, other) if _is_pint(one)]  # it reads astropy's names too
+    ends = np.arange(2.0)
+    try:
+        with np.errstate(all="ignore"):
+            zero, one = of_pint[0](ends, names[0]).to(names[1]).magnitude if of_pint else _converted(ends, unit, other)
+    except _UNCONVERTIBLE:
+        return None
+    # On a logarithmic scale the other's 0 lies at infinity, and a step has no one size.
+    return float(zero), float(abs(one - zero)) if math.isfinite(zero) else 1.0
+
+
+def is_plain_number(unit: Any) -> bool:
+    """Return whether data with this unit, or with none, is nothing but its numbers."""
+    return unit is None or size_as_a_number(unit) == 1
+
+
+def steps_of(parts: Sequence[Column], unit: Any) -> list[Array] | None:
+    """Return the ``steps`` that the parts of one argument have in this unit, or None if all have the same."""
+    # Errors that came with the values have been converted with them, and no others may stand beside those.
+    if unit is None or isinstance(unit, str) or any(part.uncertainty is not None for part in parts):
+        return None
+    names = [name_of_unit(unit if part.unit is None else part.unit) for part in parts]
+    sizes = {name: _step_or_nan(part.unit, unit) for name, part in dict(zip(names, parts, strict=True)).items()}
+    is_uniform = len(sizes) == 1 or np.allclose([*sizes.values()], sizes[names[0]], _SAME_SIZE, 0)
+    if is_uniform and all(part.steps is None for part in parts):
+        return None
+    own = [np.ones(part.values.shape) if part.steps is None else part.steps for part in parts]
+    return [steps * sizes[name] for steps, name in zip(own, names, strict=True)]
+
+
+def _step_or_nan(unit: Any, target: Any) -> float:
+    if unit is None or are_the_same(unit, target):
+        return 1.0
+    try:
+        return _step_ratio(unit, target)
+    except _UNCONVERTIBLE:
+        return math.nan
+
+
+def _plain_errors_beside(errors: Column, data: Column, steps: Array) -> Column:
+    """Return plain errors, each of which is in the unit that its own value came in, in the one unit of the data."""
+    own = steps
+    for axis in range(-steps.ndim, 0):
+        if errors.values.ndim < -axis or errors.values.shape[axis] != steps.shape[axis]:
+            own = own.take([0], axis)  # one error stands for all the values along this axis
+    if not np.allclose(own, steps, _SAME_SIZE, 0):
+        raise _in_which_unit(errors, data)
+    return errors._replace(values=np.asarray(errors.values * own), unit=data.unit)
+
+
+def _in_which_unit(errors: Column, data: Column) -> InputError:
+    return InputError(
+        f"The values of {data.name} are in different units, so a plain number in {errors.name} could be in any of"
+        f" them. Give {errors.name} its units too, or convert {data.name} to one unit."
+    )
+
+
 def _needs_conversion(data: Column, like: Column) -> bool:
     """Return whether the data must be converted to the unit of ``like``, and refuse it if that cannot be done."""
     if data.unit is None or (isinstance(data.unit, str) and like.unit is None):
@@ -135,6 +201,8 @@ def in_unit_of(data: Column, like: Column, *, difference: bool = False) -> Colum
 
     With ``difference`` the values are widths, such as errors: 1 K is then 1 °C, and not −272 °C.
     """
+    if difference and data.unit is None and like.steps is not None:
+        return _plain_errors_beside(data, like, like.steps)
     if not _needs_conversion(data, like):
         return data
     uncertainty = data.uncertainty
@@ -147,12 +215,14 @@ def in_unit_of(data: Column, like: Column, *, difference: bool = False) -> Colum
             values = _converted(data.values, data.unit, like.unit)
         except _UNCONVERTIBLE as error:
             raise _unconvertible(data, like, error) from None
-    return data._replace(values=values, unit=like.unit, uncertainty=uncertainty)
+    return data._replace(values=values, unit=like.unit, uncertainty=uncertainty, steps=None)
 
 
 def in_square_unit_of(variances: Column, like: Column) -> Column:
     """Return variances or covariances in the square of the unit of ``like``."""
     if variances.unit is None:
+        if like.steps is not None:
+            raise _in_which_unit(variances, like)
         return variances
     if isinstance(variances.unit, str):
         root = re.sub(r"^\(?(.*?)\)?(\^2|\*\*2|²|2)$", r"\1", variances.unit)

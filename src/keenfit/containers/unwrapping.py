@@ -15,7 +15,7 @@ from keenfit.containers.column import Column, Uncertainty, shown_index
 from keenfit.containers.columnar import holds_records
 from keenfit.containers.labels import Labels, labels_of_rows
 from keenfit.containers.layers import DATES, Layer, outer_layer
-from keenfit.containers.units import are_the_same, in_unit_of, name_of_unit
+from keenfit.containers.units import are_the_same, in_unit_of, name_of_unit, steps_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 
@@ -189,7 +189,9 @@ def _side_by_side(columns: list[Any], request: _Request) -> Column:
 
 def _stacked(parts: list[Column], request: _Request) -> Column:
     """Return the parts as the rows of one column, in one unit."""
-    parts, unit = _in_one_unit(parts, request)
+    given = parts
+    parts, unit = _in_one_unit(given, request)
+    steps = steps_of(given, unit)
     shapes = {part.values.shape for part in parts}
     is_ragged = len(shapes) > 1
     if any(part.lengths is not None for part in parts) or (is_ragged and any(len(shape) != 1 for shape in shapes)):
@@ -210,6 +212,7 @@ def _stacked(parts: list[Column], request: _Request) -> Column:
         labels=labels_of_rows(request.name, [part.labels for part in parts]),
         uncertainty=uncertainty,
         lengths=np.array([len(part.values) for part in parts]) if is_ragged else None,
+        steps=None if steps is None else join(steps),
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from keenfit.containers.layers import deviations_of
+from keenfit.containers.units import in_unit_of
 from keenfit.data.arrays import Column, column_of, column_or_stream, flat_beside, is_streamed, refuse
 from keenfit.data.dimensions import broadcast_by_name, dimensions_of
 from keenfit.data.pairing import require_paired
@@ -22,6 +23,8 @@ def errors_of(name: str, value: Any, data: Column) -> Column:
         value = deviations_of(name, value, data)
     errors = column_or_stream(name, value, data, difference=True)
     refuse_covariance(errors, data)
+    if data.steps is not None:  # a plain array is read without a look at the data
+        errors = in_unit_of(errors, data, difference=True)
     return flat_beside(errors, data)
 
 
@@ -59,7 +62,8 @@ def _is_positive_definite(matrix: Any) -> bool:
 
 def errors_of_y(yerr: Any, y: Column) -> list[Column]:
     """Return the errors of y; or, if they are asymmetric, those that reach down and those that reach up."""
-    if type(yerr) is float or (type(yerr) is np.ndarray and yerr.ndim == 1 and y.values.ndim):
+    is_plain = type(yerr) is float or (type(yerr) is np.ndarray and yerr.ndim == 1 and y.values.ndim)
+    if is_plain and y.steps is None:
         return [column_or_stream("yerr", yerr, y, difference=True)]
     if is_pair(yerr, y):
         sides = [errors_of("yerr", side, y) for side in yerr]
