@@ -14,7 +14,8 @@ from keenfit.containers.unwrapping import unwrap
 from keenfit.costs.cost import Cost
 from keenfit.costs.goodness import Agreement, HasChi2
 from keenfit.costs.simulation import Simulates
-from keenfit.costs.term import Extent, Family, Likelihood, Measured, Parameters, Prior, Term
+from keenfit.costs.term import Extent, Family, Likelihood, Measured, Parameters, Prior, TakesPhases, Term
+from keenfit.costs.units.angles import formulas_in_radians
 from keenfit.data.arrays import NOT_FINITE, Column, column_of, refuse
 from keenfit.data.blind_numbers import refuse_blind
 from keenfit.data.covariances import cholesky_of
@@ -153,10 +154,11 @@ def _quantities(texts: tuple[str, ...], literal: frozenset[str]) -> tuple[tuple[
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ConstraintTerm(Term, Prior, Simulates, HasChi2):
+class ConstraintTerm(Term, Prior, TakesPhases, Simulates, HasChi2):
     """``literal`` are the texts that name a parameter although they read as a formula, as a template "Z+jets" does.
 
-    Among sums of ``squares`` a formula's second derivatives are left out, as those of the models are.
+    Among sums of ``squares`` a formula's second derivatives are left out, as those of the models are. ``in_radians``
+    are the quantities with their phases converted, if the models beside it make a parameter an angle.
     """
 
     texts: tuple[str, ...]
@@ -164,10 +166,15 @@ class ConstraintTerm(Term, Prior, Simulates, HasChi2):
     root: Array
     literal: frozenset[str] = frozenset()
     squares: bool = True
+    in_radians: tuple[Node, ...] = ()
 
     @property
     def graphs(self) -> tuple[Node, ...]:
-        return _quantities(self.texts, self.literal)[1]
+        return self.in_radians or _quantities(self.texts, self.literal)[1]
+
+    def with_phases(self, sizes: Mapping[str, float]) -> Self:
+        names, graphs = _quantities(self.texts, self.literal)
+        return replace(self, in_radians=formulas_in_radians(graphs, names, sizes))
 
     @property
     def parameters(self) -> Parameters:

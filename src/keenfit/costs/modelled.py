@@ -20,7 +20,7 @@ from keenfit.costs.reading import (
 )
 from keenfit.costs.reports import ExpectedEvents, Explains, HasBackgrounds, HasYields
 from keenfit.costs.search_data import Searchable
-from keenfit.costs.term import Borrows, Extent, Parameters, Term
+from keenfit.costs.term import Borrows, Extent, Parameters, TakesPhases, Term
 from keenfit.costs.units.angles import refuse_periodic_in_radians
 from keenfit.data.arrays import Column, spread_indices
 from keenfit.data.guard import Guard
@@ -89,7 +89,7 @@ def _ask(build: Callable[[Any], Objective], question: Callable[[Objective], T], 
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields, HasBackgrounds, Borrows):
+class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields, HasBackgrounds, Borrows, TakesPhases):
     """``prediction`` is the model on its range; ``axes`` keep each variable's label and unit."""
 
     prediction: Prediction
@@ -108,6 +108,12 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
     def with_model(self, model: Model) -> Self:
         prediction, undecided = read_model(model, self.asked, self.axes)
         return replace(self, prediction=prediction, undecided=undecided)
+
+    def with_phases(self, sizes: Mapping[str, float]) -> Self:
+        phases = {name: sizes[name] for name in self.model.names if name in sizes}
+        if phases == self.asked.phases:
+            return self
+        return replace(self, asked=self.asked._replace(phases=phases)).with_model(self.asked.prediction.model)
 
     def with_inputs(self, inputs: Inputs, batch: int | None) -> Self:
         return replace(self, data=self.data.with_inputs(inputs, batch))
@@ -306,7 +312,7 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
 
     def _refuse_misread(self, calls: list[Call]) -> None:
         for call in (call for call in calls if call.trace is None):
-            refuse_periodic_in_radians(call, self.axes)
+            refuse_periodic_in_radians(call, self.axes, self.asked.phases)
             whole = None if self.model.grid else call.function.attempt(*call.points, *call.numbers)
             if whole is not None and (cause := self._why_not_pointwise(call, whole)):
                 raise InputError(

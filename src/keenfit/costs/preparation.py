@@ -35,7 +35,10 @@ def prepare(cost: Any, batch: bool | None, shared: Collection[str] = ()) -> Cost
     if not batch and cost.extent.batch is not None:
         cost = cost.map(HasImage, lambda term, _: term.as_one())
     if len(cost.terms) > 1:
+        from keenfit.costs.units.phases import with_common_phases
+
         _check_sum(cost)
+        cost = with_common_phases(cost)
         if any(term.why_empty for term in cost.terms):
             from keenfit.costs.unbinned.empty import with_weights_like_the_rest
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keenfit.costs.units.angles import in_radians
 from keenfit.data.arrays import Column, as_given, column_names, column_or_stream, is_streamed, quantiles
 from keenfit.data.pairing import require_paired
 from keenfit.data.selection import Selection
@@ -117,23 +116,29 @@ def refuse_columns_as_parameters(model: Model, allowed: Any = ()) -> None:
 class Reading(NamedTuple):
     """How the user asked for the model to be read. ``extended`` is None if its form is to say.
 
-    ``extents`` are the least and greatest values of the given columns.
+    ``extents`` are the least and greatest values of the given columns. ``y`` has the unit of a curve's data.
+    ``phases`` are the parameters that a sum of costs makes angles, each with its unit in radians.
     """
 
     prediction: Prediction
     extended: bool | None
     extents: Mapping[int, tuple[float, float]] = {}
+    y: Column | None = None
+    phases: Mapping[str, float] = {}
 
 
 def read_model(model: Model, asked: Reading, axes: Sequence[Column]) -> tuple[Prediction, bool]:
     """The model as it is fitted; and whether only parameters that suit the data can show if it is extended."""
-    prediction, extended, extents = asked
+    prediction, extended, extents, y, phases = asked
     if not isinstance(extended, bool | np.bool_ | None):
         raise InputError(f"extended must be True, False or None, not {extended!r}.")
+    has_units = y is not None and y.unit is not None
     for axis in axes:
-        if axis.unit is not None:
-            model = in_radians(model, axes)
-            break
+        has_units |= axis.unit is not None
+    if has_units or phases:
+        from keenfit.costs.units.models import with_units
+
+        model = with_units(model, asked, axes)
     if prediction.kind != "curve" and has_shapes(model.root) and _has_steps(model.root):
         raise InputError("Shirley's baseline belongs to a curve. Fit the spectrum with Counts or LeastSquares.")
     if prediction.kind == "density" and any(map(is_discrete, filter(None, prediction.intervals))):

@@ -174,6 +174,14 @@ class Prior(Measures):
         raise KeyError(text)
 
 
+class TakesPhases:
+    """A term with formulas of its parameters, which other terms may make angles in degrees or another unit."""
+
+    @abstractmethod
+    def with_phases(self, sizes: Mapping[str, float]) -> Term:
+        """Return the term as it is meant if these parameters are angles, in units of so many radians."""
+
+
 class Borrows:
     """A term that uses large arrays of the user's where they lie."""
 

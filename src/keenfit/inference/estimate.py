@@ -43,11 +43,12 @@ class FittedValues(ByParameter):
 
 
 class Curve(NamedTuple):
-    """One part's model, with the places of its parameters, and 1 of each variable's unit if the data had units."""
+    """One part's model, with the places of its parameters, and the units of its variables and of y if they had any."""
 
     prediction: Prediction
     places: Array
     units: tuple[Any, ...] = ()
+    y_unit: Any = None
 
 
 class SetCurves(Sequence[Curve | None]):

@@ -76,7 +76,7 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
         if not data.inputs.length:
             raise InputError("Every point is masked or empty.")
         grid = None if model.source is None or data.partitions else _whole_grid(axes, mesh, data.kept)
-        asked = Reading(curve_prediction(model, data, len(axes)), False)
+        asked = Reading(curve_prediction(model, data, len(axes)), False, y=fields["measured"])
         if has_shapes(model.root) and numbered_peaks(model.root):
             from keenfit.costs.least_squares.spectra import limits_of_peaks
 

@@ -18,7 +18,8 @@ from keenfit.costs.simulation import Counting, HasTemplates, Simulates
 from keenfit.costs.templates.agreement import two_sided_agreement
 from keenfit.costs.templates.barlow_beeston import BarlowBeeston
 from keenfit.costs.templates.template_set import TemplateSet, rows_of
-from keenfit.costs.term import Borrows, Extent, Family, Likelihood, Parameters, Term
+from keenfit.costs.term import Borrows, Extent, Family, Likelihood, Parameters, TakesPhases, Term
+from keenfit.costs.units.angles import formulas_in_radians
 from keenfit.data.arrays import Column
 from keenfit.data.guard import Guard
 from keenfit.engine.ir.graph import Array, Node, column, parameter, sum_of
@@ -56,6 +57,7 @@ class TemplatesTerm(
     Remarks,
     Plots,
     Borrows,
+    TakesPhases,
 ):
     """``kept`` are the bins as they were given that are in the fit."""
 
@@ -88,6 +90,13 @@ class TemplatesTerm(
     @property
     def scales(self) -> Scales | None:
         return self.morphing.scales if self.morphing else None
+
+    def with_phases(self, sizes: Mapping[str, float]) -> Self:
+        scales = self.scales
+        if self.morphing is None or scales is None:
+            return self
+        graphs = formulas_in_radians(scales.graphs, scales.names, sizes)
+        return replace(self, morphing=self.morphing._replace(scales=scales._replace(graphs=graphs)))
 
     @lazy
     def parameters(self) -> Parameters:

@@ -9,22 +9,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
+from keenfit.costs.units.arcs import constant_for, in_unit_of_y, offsets_of_y, refuse_arcs_beside_angles
+from keenfit.costs.units.factors import linear_terms
 from keenfit.data.arrays import Column
-from keenfit.engine.ir.graph import (
-    Array,
-    Node,
-    factors_of,
-    make,
-    parameter,
-    product_of,
-    scalar,
-    terms_of,
-    transform,
-    walk,
-)
+from keenfit.engine.ir.graph import Array, Node, const, factors_of, make, parameter, scalar, substitute, transform, walk
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.math.functions import STEPS
-from keenfit.engine.targets import twin
 from keenfit.errors import InputError
 from keenfit.models.functions.calls import Call
 from keenfit.models.functions.grids import agree
@@ -33,7 +23,6 @@ from keenfit.models.model import Model, variable
 TRIGONOMETRIC = (Op.SIN, Op.COS, Op.TAN)
 _HIGHEST_HARMONIC = 1000
 _NAMES_OF_DEGREES = re.compile(r"°|deg|degrees?(_?(north|east|N|E))?")  # those of netCDF's conventions, too
-Terms = list[tuple[float, Node]]
 
 
 def radians_in(unit: Any) -> float | None:
@@ -46,34 +35,20 @@ def radians_in(unit: Any) -> float | None:
     return float(unit.to_value("rad")) if unit is not None and unit.unit.is_equivalent("rad") else None
 
 
+def _size_unless_radian(unit: Any) -> float | None:
+    """Return how many radians a unit is, if it is one of angle but not the radian."""
+    size = radians_in(unit)
+    return None if size == 1 else size
+
+
 def _angles(units: Sequence[Any]) -> dict[Node, float]:
-    return {
-        variable(k): size for k, unit in enumerate(units) if unit is not None and (size := radians_in(unit) or 1) != 1
-    }
+    sizes = map(_size_unless_radian, units)
+    return {variable(k): size for k, size in enumerate(sizes) if size}
 
 
 def _is_harmonic(factor: float) -> bool:
     """Such as 1, 2, 1/2 or 2/3. A factor with π or 1/1000 in it is the user's own conversion."""
     return 0 < abs(factor) <= _HIGHEST_HARMONIC and abs(60 * factor - round(60 * factor)) < 1e-9 * abs(factor)
-
-
-def linear_terms(phase: Node, constants: Mapping[str, float]) -> Terms:
-    """The phase as a sum of (number, rest)."""
-    found, pending = [], [(1.0, phase)]
-    while pending:
-        outer, node = pending.pop()
-        for sign, term in terms_of(node):
-            number, rest = outer * sign, []
-            for power, factor in factors_of(term):
-                if any(part.op in (Op.SYMBOL, Op.PARAMETER) for part in walk([factor])):
-                    rest.append(factor**power)
-                else:
-                    number *= float(twin.evaluate([factor**power], (), constants)[0])
-            if len(rest) == 1 and rest[0].op in (Op.ADD, Op.SUB):
-                pending.append((number, rest[0]))
-            else:
-                found.append((number, product_of(rest)))
-    return found
 
 
 def _unconverted(phase: Node, angles: Mapping[Node, float], constants: Mapping[str, float]) -> Node | None:
@@ -98,9 +73,11 @@ def _refuse(angle: str, where: str) -> NoReturn:
     )
 
 
-def angle_parameters(model: Model, units: Sequence[Any]) -> dict[Node, float]:
-    """The parameters that are added to an angle in a phase, and so have its unit; each with that unit in radians."""
-    angles, found = _angles(units), {}
+def angle_parameters(model: Model, units: Sequence[Any], y_unit: Any) -> dict[Node, float]:
+    """Return the parameters that are added to an angle, and so have its unit; each with that unit in radians."""
+    angles = _angles(units)
+    y_size = _size_unless_radian(y_unit)
+    found = dict.fromkeys(offsets_of_y(model.root, y_size, model.constants), y_size) if y_size else {}
     for node in walk([model.root]) if angles else ():
         terms = linear_terms(node.args[0], model.constants) if node.op in TRIGONOMETRIC else []
         for (own, angle), (number, rest) in itertools.product(terms, terms):
@@ -112,7 +89,7 @@ def angle_parameters(model: Model, units: Sequence[Any]) -> dict[Node, float]:
 def convert_phases(
     root: Node, angles: Mapping[Node, float], constants: dict[str, float], names: Mapping[Node, str]
 ) -> Node:
-    """With each phase that is a sum of angles in radians. The factors are added to ``constants``."""
+    """Return the graph with each phase that is a sum of angles in radians. Its factors are added to ``constants``."""
 
     def in_phase(node: Node) -> Node:
         if node.op not in TRIGONOMETRIC or (angle := _unconverted(node.args[0], angles, constants)) is None:
@@ -121,38 +98,76 @@ def convert_phases(
         terms, size = linear_terms(node.args[0], constants), angles[angle]
         if not all(angles.get(rest) == size and _is_harmonic(number) for number, rest in terms):
             _refuse(names[angle], node.op)
-        name = next((name for name, value in constants.items() if value == size), f"constant{len(constants)}")
-        constants[name] = size
-        return make(node.op, (node.args[0] * scalar(name),))
+        return make(node.op, (node.args[0] * constant_for(size, constants),))
 
-    return transform([root], in_phase)[0]
+    converted = transform([root], in_phase)[0]
+    refuse_arcs_beside_angles(root, angles, constants, names)
+    return converted
 
 
-def in_radians(model: Model, axes: Sequence[Column]) -> Model:
-    if not (angles := _angles(units := [axis.unit for axis in axes])):
+def formulas_in_radians(graphs: Sequence[Node], names: Sequence[str], sizes: Mapping[str, float]) -> tuple[Node, ...]:
+    """Return formulas of the parameters with these names, with the phases converted of those that have a size."""
+    nodes = {parameter(k): name for k, name in enumerate(names)}
+    angles = {node: sizes[name] for node, name in nodes.items() if name in sizes}
+    constants: dict[str, float] = {}
+    converted = [convert_phases(graph, angles, constants, nodes) for graph in graphs]
+    numbers = {scalar(name): const(value) for name, value in constants.items()}
+    return tuple(substitute(graph, numbers) for graph in converted)
+
+
+def with_y_converted(model: Model, axes: Sequence[Column], y: Column | None) -> Model:
+    """Return the model with the radians of its inverse functions in the unit of y, if that is another angle."""
+    if y is None:
+        return model
+    size = _size_unless_radian(y.unit)
+    if size is None:
+        return model
+    constants = dict(model.constants)
+    root = in_unit_of_y(model.root, size, _angles([axis.unit for axis in axes]), constants)
+    if root is model.root:
+        return model
+    _refuse_named([y], "is compared with a function that gives radians", "rad2deg(arctan(u))")
+    return replace(model, root=root, constants=constants, converts_angles=True)
+
+
+def in_radians(model: Model, axes: Sequence[Column], y: Column | None, phases: Mapping[str, float]) -> Model:
+    """Return the model with its phases in radians. ``phases`` are the parameters that a sum of costs makes angles."""
+    units = [axis.unit for axis in axes]
+    angles = _angles(units) | angle_parameters(model, units, None if y is None else y.unit)
+    shared = {parameter(k): phases[name] for k, name in enumerate(model.names) if name in phases}
+    if not (angles or shared):
         return model
     names = {variable(k): axis.name for k, axis in enumerate(axes)}
     names |= {parameter(k): name for k, name in enumerate(model.names)}
     constants = dict(model.constants)
-    root = convert_phases(model.root, angles | angle_parameters(model, units), constants, names)
-    named = [axis for axis in axes if isinstance(axis.unit, str) and radians_in(axis.unit)]
-    if named and root is not model.root:
-        # xarray keeps the attributes through np.deg2rad, so the name does not show what the numbers are.
-        raise InputError(
-            f"The attrs of {named[0].name} say that it is in {named[0].unit}, and it goes into a function that takes"
-            " radians. If it is in degrees, write the conversion, as in cos(deg2rad(x)); if not, pass .to_numpy()."
-        )
-    return replace(model, root=root, constants=constants, converts_angles=root is not model.root)
+    # Only its own angles can be misnamed, and not the phases that it is told of.
+    if convert_phases(model.root, angles, dict(constants), names) is not model.root:
+        _refuse_named(axes, "goes into a function that takes radians", "cos(deg2rad(x))")
+    root = convert_phases(model.root, angles | shared, constants, names)
+    return model if root is model.root else replace(model, root=root, constants=constants, converts_angles=True)
 
 
-def refuse_periodic_in_radians(call: Call, axes: Sequence[Column]) -> None:
-    """A function that was not traced shows that it takes radians by repeating itself after two turns of 2π."""
-    if len(call.points) != len(axes):
-        return
+def _refuse_named(columns: Sequence[Column], use: str, example: str) -> None:
+    """Refuse to convert an angle whose unit is only named: xarray keeps the attributes through np.deg2rad."""
+    for column in columns:
+        if isinstance(column.unit, str) and radians_in(column.unit):
+            raise InputError(
+                f"The attrs of {column.name} say that it is in {column.unit}, and it {use}. If it is in degrees, write"
+                f" the conversion, as in {example}; if not, pass .to_numpy()."
+            )
+
+
+def refuse_periodic_in_radians(call: Call, axes: Sequence[Column], phases: Mapping[str, float]) -> None:
+    """Refuse a function that was not traced and takes an angle in radians: it repeats itself after two turns of 2π."""
+    arguments: list[Any] = [*call.points, *call.numbers]
+    names = {k: arg.payload for k, arg in enumerate(call.node.args) if arg.op is Op.SYMBOL and arg.payload in phases}
+    if len(call.points) == len(axes):
+        names |= {k: axis.name for k, axis in enumerate(axes) if _size_unless_radian(axis.unit)}
 
     def moved(k: int, shift: float) -> Array | None:
-        return call.function.attempt(*[x + shift * (j == k) for j, x in enumerate(call.points)], *call.numbers)
+        return call.function.attempt(*arguments[:k], arguments[k] + shift, *arguments[k + 1 :])
 
-    for k in (k for k in range(len(axes)) if variable(k) in _angles([axis.unit for axis in axes])):
-        if (here := moved(k, 0)) is not None and agree(moved(k, 4 * math.pi), here) and not agree(moved(k, 1), here):
-            _refuse(axes[k].name, "the function")
+    for k, name in names.items():
+        here = moved(k, 0)
+        if here is not None and agree(moved(k, 4 * math.pi), here) and not agree(moved(k, 1), here):
+            _refuse(name, "the function")

@@ -183,4 +183,5 @@ def curve_of(term: Term, places: Array) -> Curve | None:
     if not isinstance(term, ModelTerm):
         return None
     everywhere = replace(term.prediction, meshes={}) if term.prediction.meshes else term.prediction
-    return Curve(everywhere, places, tuple(axis.unit for axis in term.axes))
+    y = term.asked.y
+    return Curve(everywhere, places, tuple(axis.unit for axis in term.axes), None if y is None else y.unit)

@@ -139,7 +139,7 @@ def _numbered(estimate: Estimate, curves: Curves, root: Node) -> _Quantity:
     for curve in curves.concerning(used) if isinstance(curves, SetCurves) else filter(None, curves):
         own = {
             int(curve.places[node.payload]): size
-            for node, size in angle_parameters(curve.prediction.model, curve.units).items()
+            for node, size in angle_parameters(curve.prediction.model, curve.units, curve.y_unit).items()
         }
         angles |= {local[place]: size for place, size in own.items() if place in local}
     root = convert_phases(root, angles, constants, {local[place]: estimate.names[place] for place in used})
