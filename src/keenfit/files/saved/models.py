@@ -38,6 +38,7 @@ def curve_record(curve: Curve) -> dict[str, Any] | None:
         "parameters": curve.places,
         "variables": model.variables,
         "units": [_unit_record(unit) for unit in curve.units],
+        "y_unit": _unit_record(curve.y_unit),
         "constants": list(model.constants.values()),
         "kind": prediction.kind,
         "extended": prediction.extended,
@@ -65,7 +66,7 @@ def curve_from(record: SavedModel, names: tuple[str, ...], values: Array) -> Cur
     if not set(panels) >= frozenset().union(*prediction.integrands.values()):
         prediction = prediction.with_panels()  # it was saved by a version that had a closed form here
     prediction = refine_convolutions(prediction, values[places])  # their rule follows from the values
-    return Curve(prediction, np.array(places, dtype=np.int64), units)
+    return Curve(prediction, np.array(places, dtype=np.int64), units, _unit_from(record.y_unit))
 
 
 def _numbered(letter: str, count: int) -> tuple[str, ...]:
@@ -91,6 +92,8 @@ def _graph(formula: str, parameters: int, variables: int, constants: dict[str, f
 def _unit_record(unit: Any) -> list[str] | None:
     if unit is None:
         return None
+    if isinstance(unit, str):
+        return ["name", unit]
     return ["pint", f"{unit.units:D}"] if hasattr(unit, "magnitude") else ["astropy", str(unit.unit)]
 
 
@@ -99,6 +102,8 @@ def _unit_from(record: tuple[str, str] | None) -> Any:
     if record is None:
         return None
     library, text = record
+    if library == "name":
+        return text
     if len(text) < 200:
         with contextlib.suppress(ImportError, ValueError, AttributeError, TypeError):
             if library == "astropy":

@@ -38,6 +38,7 @@ class SavedModel(Struct):
     anchors: Matrix
     panels: dict[str, tuple[Annotated[list[Real], Meta(min_length=1)], list[Real]]]
     bin_panels: Annotated[int, Meta(gt=0, le=1 << 14)]
+    y_unit: tuple[str, str] | None = None
 
 
 class SavedResult(Struct):
