@@ -188,7 +188,8 @@ class Result(Shown):
         """``(x, error)`` for a new reading, or for an array of them: where the curve has the value ``y``.
 
         The error holds the curve's and the reading's own, which is like the data's unless ``yerr`` is given. ``range``
-        chooses a stretch of x, if the curve has that value more than once.
+        chooses a stretch of x, if the curve has that value more than once. A source of error that a number of the
+        uncertainties package shares with the data, such as a blank, is allowed for.
         """
         from keenfit.inference.uncertainty import calibration
 

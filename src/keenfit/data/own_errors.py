@@ -27,6 +27,8 @@ class Growth(NamedTuple):
 class Sources(frozenset[Any]):
     """The independent sources of error, in the uncertainties package, that some data depends on."""
 
+    shifts_of_y: Array | None = None  # in least squares: those of each point, as its ``Uncertainty`` had them
+
     def __reduce__(self) -> tuple[Any, ...]:
         # They are known by their identity, which means nothing in another process.
         return Sources, ()

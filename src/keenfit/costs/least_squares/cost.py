@@ -92,6 +92,7 @@ class LeastSquares(Cost):
         measured = flat_beside(measured, axes[0])
         growth = None
         uncertain = [column for column in (*axes, measured) if column.uncertainty is not None]
+        shifts_of_y = None if measured.uncertainty is None else measured.uncertainty.shifts
         if uncertain:
             yerr, xerr, covariance, growth = with_own_errors(Errors(yerr, xerr, covariance), axes, measured)
             measured = measured._replace(uncertainty=None)
@@ -129,7 +130,9 @@ class LeastSquares(Cost):
         else:
             term = _gaussian_term(parsed, axes, readings, covariance, relative, scatter)
         if uncertain:
-            term = replace(term, sources=sources_of(uncertain), common_to_rows=_repeated_in_rows(uncertain, term))
+            sources = sources_of(uncertain)
+            sources.shifts_of_y = shifts_of_y
+            term = replace(term, sources=sources, common_to_rows=_repeated_in_rows(uncertain, term))
         super().__init__(term if growth is None else term.with_growth(growth))
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from keenfit.containers.refusals import refuse_complex, refuse_ragged
+from keenfit.containers.units import in_unit_of
 from keenfit.containers.unwrapping import unwrap
 from keenfit.costs.binned.poisson import confidence
 from keenfit.costs.least_squares.term import SquaresTerm
@@ -24,6 +25,7 @@ from keenfit.engine.ir.graph import Array
 from keenfit.errors import FitWarning, InputError, listed
 from keenfit.inference.records import Part, Record
 from keenfit.inference.uncertainty import propagation
+from keenfit.inference.uncertainty.shared_sources import errors_of_differences, shares_a_source
 
 _GRID, _HALVINGS = 2001, 60
 _BEYOND = np.geomspace(1e-3, 1e3, 400)  # spans of the data
@@ -42,16 +44,21 @@ def _degrees_of_freedom(record: Record, part: Part) -> float:
 
 def _like_y(record: Record, part: Part) -> Column:
     """Return the column whose unit a new reading is converted to."""
-    term = record.chosen_part(part)[0] if record.has_data else None
-    if isinstance(term, SquaresTerm):
-        return term.measured._replace(name="the fit's y")
-    return Column("the saved result", np.empty(0))
+    name = "the fit's y" if record.has_data else "the saved result's y"
+    return Column(name, np.empty(0), unit=record.curve(part).y_unit)
 
 
 def _given_errors(record: Record, part: Part, yerr: Any, readings: Column) -> Array:
-    """Return the errors of new readings, one for all or one for each. A masked one is NaN."""
-    errors = errors_of("yerr", yerr, _like_y(record, part)._replace(values=readings.values))
+    """Return the errors of new readings in the unit of the fit, one for all or one for each. A masked one is NaN.
+
+    Plain numbers are in the unit that the readings came in.
+    """
+    like = _like_y(record, part)
+    errors = errors_of("yerr", yerr, like._replace(values=readings.values))
     errors = column_of("yerr", errors.values) if arrays.is_streamed(errors.values) else errors
+    if errors.unit is None:
+        errors = in_unit_of(errors, readings, difference=True)
+        errors = in_unit_of(errors._replace(unit=readings.unit), like, difference=True)
     arrays.refuse(errors, ~(errors.values >= 0), "; it must be 0 or more.")
     if errors.values.size not in (1, readings.values.size):
         raise InputError(f"yerr has {errors.values.size} values, for {readings.values.size} readings.")
@@ -100,7 +107,7 @@ def band(record: Record, part: Part, x: Any, cl: float | None, prediction: bool,
         if yerr is None:
             noise = _errors_like_the_data(record, part, points.values, y)
         else:
-            noise = _given_errors(record, part, yerr, points)
+            noise = _given_errors(record, part, yerr, points._replace(unit=None, steps=None))
         width = np.hypot(width, np.broadcast_to(noise, y.size).reshape(y.shape))
         width = np.hypot(width, _rises(record, part, points.values)) if is_plain and yerr is None else width
     elif yerr is not None:
@@ -179,13 +186,15 @@ def invert(record: Record, part: Part, y: Any, yerr: Any, within: Any) -> tuple[
     own, estimate = record.curve(part), record.true_estimate
     if own.prediction.kind != "curve" or len(own.prediction.intervals) > 1:
         raise InputError("invert needs a real curve in one variable.")
-    given = unwrap("y", y, _like_y(record, part))
+    as_written = unwrap("y", y)
+    given = in_unit_of(as_written, _like_y(record, part))
     refuse_ragged(given)
     refuse_complex(given)
     if given.uncertainty is not None:
         if yerr is not None:
             raise InputError("y has uncertainties of its own. Leave out yerr.")
         yerr = own_errors(given, "yerr")
+        as_written = given  # its errors were converted with it
     readings = np.ravel(given.values if given.mask is None else np.where(given.mask, np.nan, given.values))
 
     def curve(x: Array) -> Array:
@@ -202,8 +211,12 @@ def invert(record: Record, part: Part, y: Any, yerr: Any, within: Any) -> tuple[
     step = _STEP * (np.minimum(span[1] - span[0], np.maximum(abs(x), 1e-3 * (span[1] - span[0]))) if span else abs(x))
     slope = np.fmax(*(abs(curve(x + side * step) - readings) for side in (1, -1))) / step
     slope = np.where(np.isnan(both := abs(curve(x + step) - curve(x - step))), slope, both / (2 * step))
-    noise = (
-        _errors_like_the_data(record, part, x, readings) if yerr is None else _given_errors(record, part, yerr, given)
-    )
-    spread = np.hypot(propagation.band(own, estimate, x), noise)
+    if yerr is None:
+        noise = _errors_like_the_data(record, part, x, readings)
+    else:
+        noise = _given_errors(record, part, yerr, as_written)
+    if shares_a_source(record, given):
+        spread = errors_of_differences(record, part, given, x)
+    else:
+        spread = np.hypot(propagation.band(own, estimate, x), noise)
     return x.reshape(given.values.shape), (spread / slope).reshape(given.values.shape)

@@ -86,6 +86,13 @@ def band(curve: Curve, estimate: Estimate, x: Any) -> Array:
     )
 
 
+def slopes(curve: Curve, estimate: Estimate, x: Array) -> Array:
+    """Return the derivatives of a real curve in one variable, as (its parameters, points)."""
+    theta = estimate.values[curve.places]
+    prediction, columns = curve.prediction.locate(theta, {"x0": x})
+    return np.asarray(prediction.with_gradient(prediction.graph(), theta, columns)[1:])
+
+
 def integrate(curve: Curve, estimate: Estimate, region: Any, component: str | None) -> tuple[float, float]:
     """What a density expects in a region of one variable, which may lie outside the fit range."""
     prediction, estimate = curve.prediction, estimate.of(curve.places)
