@@ -42,6 +42,7 @@ def test_a_trace_with_a_value_where_its_function_has_none_is_dropped():
     assert kf.LeastSquares(hidden, T, T, 0.1)({"a": 1, "b": [1, -1]}) == pytest.approx([4000, np.inf])
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 def test_derive_has_the_nan_of_its_function():
     result = kf.fit_line(T, 1 - T + NOISE, 0.02)
     with pytest.raises(kf.InputError, match="returns"):
@@ -425,6 +426,7 @@ def tied_by_value():
     return model
 
 
+@pytest.mark.filterwarnings("ignore:Model is linear")
 @pytest.mark.parametrize(
     ("model", "compiles"),
     [

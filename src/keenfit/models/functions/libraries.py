@@ -158,7 +158,10 @@ def _truncated(name: str, method: str, x: Node, low: Node, high: Node, loc: Node
     """Return the graph of a truncated distribution of numba-stats, whose ends are given in the units of x."""
     mass = normal_between if name == "norm" else exponential_between
     graphs = truncated(DISTRIBUTIONS[name], mass, x - loc, low - loc, high - loc, scale, is_closed=False)
-    return _finished(method, graphs[_plain(method)](), [scale > 0, low < high])
+    conditions = [scale > 0, low < high]
+    if name == "expon":
+        conditions.append(loc < high)  # or nothing of it lies between the ends
+    return _finished(method, graphs[_plain(method)](), conditions)
 
 
 def _in_numba_order(name: str, method: str, x: Node, *args: Node) -> Node:
