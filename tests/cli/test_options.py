@@ -80,7 +80,7 @@ def test_every_option_of_every_command_refuses_what_it_would_drop(keenfit, comma
         ("line r.csv --x t --y a --seed 0", "--seed has no effect"),
         ("line r.csv r.csv --x t --y a --intervals", "--intervals has no effect"),
         ("line r.csv r.csv --x t --y a --bootstrap 10", "--bootstrap has no effect"),
-        ("line *.parquet --x t --y a --monthfirst", "--dayfirst has no effect"),
+        ("line *.parquet --x t --y a --monthfirst", "--monthfirst has no effect"),
         ("line r.csv --x t --y a --y a", "used twice"),
         ("line r.csv --x t --y a --y b --yerr down --yerr up", "not that of a second --y"),
         ("line r.csv --x t --y a --y b --sigma 0.2 --xerr 0.1", "share their x"),

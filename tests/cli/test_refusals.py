@@ -156,3 +156,27 @@ def test_a_closed_pipe_costs_no_file(tmp_path):
         done = in_a_process(tmp_path, "line a.csv --save a.json", stdout=pipe)
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
     assert kf.load(tmp_path / "a.json").values["slope"] == pytest.approx(1.8)
+
+
+@pytest.mark.parametrize("option", ["--separator ,", "--decimal .", "--monthfirst"])
+def test_a_reading_option_that_the_only_file_has_no_use_for(keenfit, option):
+    np.save("b.npy", [[1, 3.5], [2, 4.5], [3, 7.5], [4, 8.5]])
+    status, printed = keenfit(f"line b.npy {option}")
+    assert status == 2
+    assert f"{option.split()[0]} has no effect" in printed
+    assert keenfit(f"line a.csv b.npy --x 1 --y 2 {option}")[0] == 0
+
+
+def test_no_heading_of_the_table_repeats(keenfit):
+    keenfit("line a.csv --derive slope_error=slope*2 --table out.csv")
+    header, row = (line.split(",") for line in Path("out.csv").read_text(encoding="utf-8-sig").splitlines())
+    cells = dict(zip(header, row, strict=True))
+    assert len(cells) == len(header)
+    assert float(cells["slope_error (parameter)"]) == pytest.approx(3.6)
+
+
+def test_signed_errors_get_advice_that_works(keenfit):
+    rows = "1,3.5,0,0,0.1,-0.2\n2,4.5,0,0,0.1,-0.2\n3,5.6,0,0,0.1,-0.2\n4,6.5,0,0,0.1,-0.2\n"
+    line = "line a.csv --x 1 --y 2 --yerr {} --yerr up"
+    assert "--yerr 'abs(col6)'" in keenfit(line.format("down"), "x,y,a,b,up,down", rows)[1]
+    assert keenfit(line.format("abs(col6)"), "x,y,a,b,up,down", rows)[0] == 0

@@ -75,8 +75,7 @@ def table_of(outcomes: Sequence[Outcome]) -> tuple[list[str], list[list[Any]]]:
         spread = [one.record.get("bootstrap", {}).get("errors", {}).get(name)] * has_replicas
         return [*one.values.get(name, (None, None)), *ends, *spread]
 
-    header, last = [name + ending for name in names for ending in endings], [*_GOODNESS, "findings", "reason"]
-    uses = Counter(["file", *header, *last])
+    last = [*_GOODNESS, "findings", "reason"]
     rows = [
         [
             one.path,
@@ -87,7 +86,20 @@ def table_of(outcomes: Sequence[Outcome]) -> tuple[list[str], list[list[Any]]]:
         ]
         for one in outcomes
     ]
-    return ["file", *(f"{name} (parameter)" if uses[name] > 1 else name for name in header), *last], rows
+    return ["file", *_headings(names, endings, ["file", *last]), *last], rows
+
+
+def _headings(names: Sequence[str], endings: Sequence[str], others: Sequence[str]) -> list[str]:
+    """Return a heading for each name with each ending, all unlike each other and the table's other headings."""
+    uses = Counter([*others, *(name + ending for name in names for ending in endings if ending)])
+    headings = []
+    for name in names:
+        for ending in endings:
+            if not ending:
+                headings.append(f"{name} (parameter)" if uses[name] else name)
+            else:
+                headings.append(f"{name}{ending} (of {name})" if uses[name + ending] > 1 else name + ending)
+    return headings
 
 
 def show_all(outcomes: Sequence[Outcome], as_json: bool) -> None:

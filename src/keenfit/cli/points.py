@@ -147,10 +147,11 @@ def _read(source: Source, points: Points, sides: Sequence[_Error]) -> _Readings:
 
 
 def _errors(source: Source, role: str, given: _Error | None) -> Any:
-    """Return the errors that were given; or else those of a column with that heading, or of the values' own cells."""
+    """Return the errors that were given; or else the declared ones, a column with that heading, or those in cells."""
     if given is not None:
         return given.number if given.column is None else source.take(role, given.column)
-    heading = source.heading(role) if source.guessed else None
+    is_declared = source.used[role[0]] in source.table.error_columns
+    heading = source.heading(role) if source.guessed and not is_declared else None
     if heading and heading not in source.used.values():
         return source.take(role, heading)
     return source.errors(role, role[0])

@@ -45,9 +45,9 @@ def run(
         raise InputError(f"The formula comes last, after the files; but {formula} is a file.")
     if formula:
         parse(formula)
-    job = partial(_fitted, shared, shared.choices(), shared.quantities(), build, line, resample)
     paths = expanded(files)
     is_alone = paths == list(files[:1])
+    job = partial(_fitted, shared, shared.choices(), shared.quantities(), build, line, resample, is_alone)
     check_paths(paths, shared, is_alone)
     _check_effects(shared, is_alone)
     outcomes: list[Outcome] = []
@@ -110,9 +110,10 @@ def _fitted(
     build: Callable[[Source], Cost],
     line: bool,
     resample: Resample | None,
+    is_alone: bool,
     path: str,
 ) -> Fitted:
-    source = Source(path, shared)
+    source = Source(path, shared, is_alone)
     with source.with_places():
         cost = build(source)
     source.check_roles()

@@ -24,10 +24,17 @@ def variances_role(role: str) -> str:
     return "variances" if role == "counts" else f"the variances of {role}"
 
 
+def _reading_options(shared: Shared) -> dict[str, str]:
+    """Return the options for reading that were given, each by its name in Python and as it was typed."""
+    words = {"sheet": "--sheet", "decimal": "--decimal", "separator": "--separator"}
+    words["dayfirst"] = "--dayfirst" if shared.dayfirst else "--monthfirst"
+    return {name: word for name, word in words.items() if getattr(shared, name) is not None}
+
+
 class Source:
     """``used`` records each role's column, as it is taken."""
 
-    def __init__(self, path: str, shared: Shared) -> None:
+    def __init__(self, path: str, shared: Shared, is_alone: bool = True) -> None:
         self.path, self.used, self.guessed = path, dict[str, str](), False
         self._taken: list[
             tuple[str, str]
@@ -35,12 +42,15 @@ class Source:
         self._computed: dict[str, Computed] = {}
         self.streamed = is_pattern(path) or shared.scheduler is not None
         options: Any = {key: getattr(shared, key) for key in ("sheet", "decimal", "separator", "dayfirst")}
+        # Among several files, an option may be meant for another.
+        given = _reading_options(shared) if is_alone else {}
         if self.streamed:
-            given = {f"--{key}": value is not None for key, value in options.items()}
-            refuse_idle(given, "on Parquet files that are read as one data set")
+            refuse_idle(dict.fromkeys(given.values(), True), "on Parquet files that are read as one data set")
             self.contents: Any = ParquetSet(path, Missing.of(shared.missing))
         else:
             self.contents = read(path, missing=shared.missing, **options)
+            heeded = ("sheet", *(() if self.is_histogram else self.table.reading_options))
+            refuse_idle({word: name not in heeded for name, word in given.items()}, f"on the format of {path}")
 
     @property
     def is_histogram(self) -> bool:
@@ -137,26 +147,38 @@ class Source:
             self.heading(role) if self.guessed else column or table.roles.get(role) for role, column in given.items()
         ]
         taken = {self.heading(one) for one in others if one}
+        taken.update(name for errors in table.error_columns.values() for name in errors)
         spare = [name for name in table.names if name not in taken]
-        if self.guessed and len(spare) == len(given) and not self._is_order_in_doubt(spare):
+        if self.guessed and len(spare) == len(given) and not self._is_order_in_doubt(spare, columns):
             unnamed = iter(self._unmistakable(name) for name in spare if name not in columns)
             columns = [column or next(unnamed) for column in columns]
         missing = [f"--{role}" for role, column in zip(given, columns, strict=True) if column is None]
+        if missing and self.guessed:
+            # Once one column is given, headings no longer choose the others.
+            missing = [f"--{role}" for role in given if role not in table.roles]
         if missing:
             which = "columns" if len(missing) > 1 else "column"
-            timeless = " Its times are only given as a step above the table; add a column for them."
+            timeless = " If x is only given as a step above the table, add a column for it."
             raise InputError(
                 f"Say which {which} to use, with {listed(missing)}. "
                 f"{table.source} has: {self._columns()}.{timeless if table.lacks_times else ''}"
             )
         return [column for column in columns if column is not None]
 
-    def _is_order_in_doubt(self, names: Sequence[str]) -> bool:
-        """Return whether the first of these columns may not be x, since the times are lacking or are in the second."""
-        if len(names) < 2:
-            return False
+    def _is_order_in_doubt(self, names: Sequence[str], headed: Sequence[str | None]) -> bool:
+        """Return whether these columns may not be in the order of their roles.
+
+        `headed` has, for each role, the column that its heading or the file gives to it, if there is one.
+        """
+        has_declared_x = "x" in self.table.roles and self.table.roles["x"] in headed
+        if len(names) < 2 or (len(names) == 2 and has_declared_x):
+            return False  # nothing is left to choose by position
+        is_contradicted = any(column not in (None, name) for name, column in zip(names, headed, strict=True))
+        has_errors = any(self.heading(role) in names for role in ("xerr", "yerr"))
+        if is_contradicted or has_errors or not self.table.is_ordered:
+            return True
         first, second = (" / s since " in self.table.label(name) for name in names[:2])
-        return self.table.lacks_times or (second and not first)
+        return second and not first
 
     def _unmistakable(self, name: str) -> str:
         return f"column {self.table.names.index(name) + 1}" if len(self.table.headed(name)) > 1 else name

@@ -24,6 +24,7 @@ _OPTIONS = [
     (r"\brange=(?:\(low, high\))?", "--range"),
     (r"\bNo yerr was given", "No errors were given"),
     (r"\bGive yerr\b", "Give --yerr or --sigma"),
+    (r"Give \(down, up\) as two lengths, both above 0\.", "Give their size, as in --yerr 'abs(col6)' for column 6."),
     (r"^xerr needs yerr", "--xerr needs --yerr or --sigma"),
     (r"\ba Poisson fit \(Counts or Binned\)", "--poisson"),
     (r"; or use LeastSquares", "; or leave out --poisson"),

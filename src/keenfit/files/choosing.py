@@ -28,9 +28,8 @@ def chosen(choices: Sequence[Choice], sheet: Sheet, source: str) -> int:
     words, names = str(sheet).strip(), [choice.name for choice in choices]
     if isinstance(sheet, str) and words and names.count(words) == 1:
         return names.index(words)
-    if not isinstance(sheet, str) or words.isdecimal():
-        matches = [index for index in range(len(names)) if str(index + 1) == words]
-    else:
+    matches = [index for index in range(len(names)) if str(index + 1) == words]
+    if isinstance(sheet, str) and not matches:
         # A point belongs to its number, so that "T = 4" does not find "T = 4.2".
         within = re.compile(rf"(?i)(?<![\w.]){re.escape(words)}(?!\w|\.\d)")
         matches = [index for index, name in enumerate(names) if name.casefold() == words.casefold()]

@@ -6,6 +6,12 @@ from dataclasses import dataclass, field
 
 from keenfit.files.missing import Missing
 
+OF_CELLS = ("decimal", "dayfirst")
+"""The options that bear on any format whose cells may hold text."""
+
+OF_TEXT = ("separator", *OF_CELLS)
+"""The options that bear on text whose layout is found from its rows."""
+
 
 @dataclass(frozen=True)
 class CellOptions:

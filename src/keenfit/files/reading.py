@@ -23,8 +23,8 @@ from keenfit.files.formats.parquet_folders import read_parquet_folder
 from keenfit.files.formats.root import RootHistogram, read_root
 from keenfit.files.formats.spectra import is_chn, read_chn
 from keenfit.files.missing import Missing
-from keenfit.files.options import CellOptions
-from keenfit.files.table import Table, with_missing
+from keenfit.files.options import OF_CELLS, CellOptions
+from keenfit.files.table import Table, with_missing, with_options
 
 MAX_TEXT_BYTES = 4 << 30
 MAX_WORKBOOK_BYTES = 200 << 20
@@ -96,7 +96,7 @@ def read(
     try:
         if os.path.isdir(os.path.expanduser(source)):
             chosen([Choice()], sheet, source)
-            return with_missing(read_parquet_folder(source, options), options.missing)
+            return with_missing(with_options(read_parquet_folder(source, options), *OF_CELLS), options.missing)
         reopen = _opener(source)
         source = "standard input" if source == "-" else source
         with reopen() as file:
@@ -128,10 +128,10 @@ def _read_by_contents(
             from keenfit.files.formats.sheets import read_workbook
 
             _check_size(source, size, MAX_WORKBOOK_BYTES)
-            return read_workbook(file, source, sheet, options)
+            return with_options(read_workbook(file, source, sheet, options), *OF_CELLS)
         if start.startswith(b"PAR1\x15"):
             chosen([Choice()], sheet, source)
-            return read_parquet(reopen, source, options)
+            return with_options(read_parquet(reopen, source, options), *OF_CELLS)
         if start.startswith(b"\x93NUMPY"):
             chosen([Choice()], sheet, source)
             return array_table(load_npy(file, source), source)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from keenfit.errors import InputError, encodable, listed, suggest
 from keenfit.files.missing import Missing, emptied_notes
 from keenfit.files.patterns import likely_mark_in, restarts_in
+from keenfit.files.units import error_factor
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -44,6 +45,7 @@ class Field:
 
     `errors` names the column that holds its errors, or the two that hold the lower and the upper ones.
     `role` is what the file declares it to be in a fit, such as "x" or "y".
+    `to_standard_error` is the factor that makes standard errors of a column that holds another's errors.
     """
 
     name: str
@@ -52,6 +54,7 @@ class Field:
     aliases: Sequence[str] = ()
     errors: tuple[str, ...] = ()
     role: str = ""
+    to_standard_error: float = 1.0
 
 
 class BadCellError(Exception):
@@ -81,7 +84,11 @@ class Table(Mapping[str, Floats]):
     rows : int
         The number of data rows.
     lacks_times : bool
-        Whether the settings above the table give a step in time, but no column holds the times.
+        Whether the settings above the table give a step, but no column is a time or runs in even steps.
+    is_ordered : bool
+        Whether the order of the columns may be taken to say which is x. It may not where the format sorts them.
+    reading_options : tuple of str
+        Which of ``separator``, ``decimal`` and ``dayfirst`` can have an effect on the file's format.
     roles : dict of str to str
         The columns that the file itself declares to be ``"x"``, ``"y"`` and so on, as NeXus and ROOT do.
     error_columns : dict of str to tuple of str
@@ -97,12 +104,15 @@ class Table(Mapping[str, Floats]):
         line_word: str = "row",
         notes: Sequence[str] = (),
         lacks_times: bool = False,
+        is_ordered: bool = True,
     ) -> None:
         if not len(lines) or not fields:
             raise InputError(f"{source} has no rows of data.")
         self.source = source
         self.rows = len(lines)
         self.lacks_times = lacks_times
+        self.is_ordered = is_ordered
+        self.reading_options: tuple[str, ...] = ()
         self.names = _distinct_names([each.name for each in fields])
         self._fields = dict(zip(self.names, fields, strict=True))
         self.roles = {field.role: name for name, field in self._fields.items() if field.role}
@@ -163,9 +173,10 @@ class Table(Mapping[str, Floats]):
         """The errors of a column, from cells like ``189+-13`` or as the file declares them; None if it has none.
 
         The asymmetric errors of a ROOT graph are the pair ``(down, up)``, which ``yerr`` takes as it is.
+        Declared errors are given as standard errors in the unit of their values, however the file stores them.
         """
         name = self.resolve(column)
-        sides = [self[each] for each in self._fields[name].errors]
+        sides = [self._declared_errors(each, name) for each in self._fields[name].errors]
         if sides:
             return sides[0] if len(sides) == 1 else (sides[0], sides[1])
         parsed = self._column(name)
@@ -216,6 +227,24 @@ class Table(Mapping[str, Floats]):
 
         return as_html(self)
 
+    def _declared_errors(self, stored: str, name: str) -> Floats:
+        """Return the column `stored` as the standard errors of the column `name`."""
+        field = self._fields[self.resolve(stored)]
+        unit = self._fields[name].unit
+        factor = error_factor(field.unit, unit)
+        if factor is None:
+            raise InputError(
+                f"{self.source}: {name!r} is in {unit!r}, but its errors {stored!r} are in {field.unit!r}. "
+                f"Give the errors yourself, with the factor between these units, as in --yerr '{stored}*1.0'."
+            )
+        factor *= field.to_standard_error
+        if factor == 1:
+            return self[stored]
+        note = f"The standard errors of {name!r} are {stored!r} times {factor:g}, as the file declares."
+        if note not in self._notes:
+            self._notes += (note,)
+        return _masked(self._column(self.resolve(stored)).values * factor)
+
     def _notes_on_names(self) -> list[str]:
         renamed = [
             name
@@ -260,6 +289,12 @@ def with_missing(table: Table, missing: Missing) -> Table:
 def with_notes(table: Table, notes: Sequence[str]) -> Table:
     """Return a table that has just been read, now with these notes on its file too."""
     table._notes = (*table._notes, *notes)
+    return table
+
+
+def with_options(table: Table, *options: str) -> Table:
+    """Return a table that has just been read, now with the names of the reading options that its format heeds."""
+    table.reading_options = options
     return table
 
 

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keenfit.errors import InputError
+from keenfit.files.formats.masks import with_masks_applied
+from keenfit.files.formats.pandas_index import has_stored_index, range_fields
 from keenfit.files.formats.revisiting import Revisited
 from keenfit.files.layout.sideways import is_wide_and_ordered
 from keenfit.files.missing import emptied_notes
@@ -48,10 +50,13 @@ def read_parquet(reopen: Callable[[], BinaryIO], source: str, options: CellOptio
         loaded = from_parquet(stored, lambda file: file.read([name]))
         return arrow_column(loaded.column(0), options)
 
-    names, rows = from_parquet(stored, lambda file: (file.schema_arrow.names, file.metadata.num_rows))
+    schema, rows = from_parquet(stored, lambda file: (file.schema_arrow, file.metadata.num_rows))
+    names = schema.names
     if len(set(names)) < len(names):
         raise InputError(f"{source} has several columns with one name. Give each its own.")
-    return Table(source, [Field(name, partial(parse, name)) for name in names], range(1, rows + 1))
+    fields = with_masks_applied([Field(name, partial(parse, name)) for name in names])
+    index = range_fields(schema, rows)
+    return Table(source, fields + index, range(1, rows + 1), is_ordered=not index and not has_stored_index(schema))
 
 
 def load_npy(file: IO[bytes], source: str) -> NDArray[Any]:
@@ -64,7 +69,12 @@ def load_npy(file: IO[bytes], source: str) -> NDArray[Any]:
 
 
 def array_table(array: NDArray[Any], source: str) -> Table:
-    """An array with one row a point, or with named fields."""
+    """Return the table of an array with one row a point, or with named fields."""
+    return Table(source, array_fields(array, source), range(1, len(array) + 1))
+
+
+def array_fields(array: NDArray[Any], source: str) -> list[Field]:
+    """Return the columns of an array with one row a point, or with named fields."""
     if array.dtype.names and array.ndim == 1:
         columns = [(name, array[name]) for name in array.dtype.names]
     elif array.ndim in (1, 2):
@@ -73,8 +83,7 @@ def array_table(array: NDArray[Any], source: str) -> Table:
         columns = [("", column) for column in np.atleast_2d(array.T)]
     else:
         raise InputError(f"{source} holds an array of shape {array.shape}; a table has one or two dimensions.")
-    fields = [Field(name, partial(array_column, column)) for name, column in columns]
-    return Table(source, fields, range(1, len(array) + 1))
+    return with_masks_applied([Field(name, partial(array_column, column)) for name, column in columns])
 
 
 def _lies_sideways(array: NDArray[Any]) -> bool:

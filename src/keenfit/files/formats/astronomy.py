@@ -5,6 +5,8 @@ from __future__ import annotations
 import io
 import re
 import warnings
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,9 +16,11 @@ import pyarrow as pa
 from keenfit.errors import InputError, optional_module
 from keenfit.files.choosing import Choice, Sheet, chosen, source_of
 from keenfit.files.formats.arrays import array_column, arrow_column
-from keenfit.files.options import CellOptions
-from keenfit.files.table import Field, ParsedColumn, Table
+from keenfit.files.options import OF_CELLS, CellOptions
+from keenfit.files.table import Field, ParsedColumn, Table, with_options
 
+# The USGS writes them in lower case, and d for a date. Without a width those would be units.
+_RDB_TYPES = r"(?:\d*[NS]|\d+[nsd])(?:\t(?:\d*[NS]|\d+[nsd]))+$"
 # Each format, with what only a file of that format has near its top.
 _SIGNATURES = {
     "ECSV": rb"\A# %ECSV ",
@@ -24,7 +28,7 @@ _SIGNATURES = {
     "SExtractor": rb"\A# +1 [A-Z][A-Z_\d]+\b.*\n(?:# +\d+ [A-Z].*\n)++ *[-+.\d]",
     "CDS": rb"^Byte-by-byte Description of file",
     "DAOphot": rb"\A#K \w+ *= [\s\S]*?^#N \w",
-    "RDB": rb"\A(?:#.*\n)*+[^#\n]*\t.*\n\d*[NS](?:\t\d*[NS])+$",
+    "RDB": rb"\A(?:#.*\n)*+[^#\n]*\t.*\n" + _RDB_TYPES.encode(),
     "QDP": rb"\A(?:[!@].*\n| *\n)*+(?i:READ [ST]ERR)",
     "VOTable": rb"\A\s*<[\s\S]{0,2000}?(?<=[<:])VOTABLE\b",
 }
@@ -67,10 +71,26 @@ def read_astronomical(text: str, kind: str, source: str, sheet: Sheet, options: 
     for name, column in table.columns.items():
         unit = getattr(column, "unit", None)
         fields.append(Field(name, partial(_column, column, options), "" if unit is None else str(unit)))
+    if kind == "QDP":
+        fields = _with_qdp_errors(fields)
     notes = []
     if kind != "VOTable" and not text.endswith("\n"):
         notes.append("The file stops without a line end, so its last row may be cut short.")
-    return Table(source_of(choices, index, source), fields, range(1, len(table) + 1), notes=notes)
+    return with_options(
+        Table(source_of(choices, index, source), fields, range(1, len(table) + 1), notes=notes), *OF_CELLS
+    )
+
+
+def _with_qdp_errors(fields: Sequence[Field]) -> list[Field]:
+    """Return the fields with the errors that READ SERR and READ TERR declare, which astropy shows in their names."""
+    names = {field.name for field in fields}
+    declared = []
+    for field in fields:
+        candidates = (field.name + ending for ending in ("_err", "_nerr", "_perr"))
+        errors = tuple(name for name in candidates if name in names)
+        is_signed = field.name.endswith("_nerr") and not np.any(field.parse().values > 0)
+        declared.append(replace(field, errors=errors, to_standard_error=-1 if is_signed else 1))
+    return declared
 
 
 def _tables(text: str, kind: str, source: str) -> list[tuple[str, Any]]:
@@ -89,6 +109,9 @@ def _tables(text: str, kind: str, source: str) -> list[tuple[str, Any]]:
         count = sum(bool(re.search(r"(?m)^[ \t]*[-+.\d]", block)) for block in blocks)
         lines = [line for line in lines if re.match(r"(?i)\s*(?:[-+.\d!]|READ\b|NO\b)", line)]  # not how to plot them
         return [("", ascii.read(lines, format="qdp", guess=False, table_id=index)) for index in range(count)]
+    if kind == "RDB":
+        types = next(index for index, line in enumerate(lines) if re.match(_RDB_TYPES, line))
+        lines[types] = lines[types].upper().replace("D", "S")  # astropy has no type for a date
     if kind == "IPAC":
         _check_last_row(lines, source)
     return [("", ascii.read(lines, format=kind.lower(), guess=False))]

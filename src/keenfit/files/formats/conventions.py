@@ -29,6 +29,7 @@ NAMES = (
     *_FOREIGN_FACTORS,
     *("scale_factor", "add_offset", "_Unsigned", "valid_range", "valid_min", "valid_max"),
     *("units", "unit", "bounds", "climatology", "standard_name", "ancillary_variables"),
+    *("coordinates", "standard_error_multiplier"),
 )
 """The attributes that are read."""
 
@@ -126,6 +127,19 @@ def _as_stored(numbers: NDArray[Any], stored: np.dtype[Any]) -> NDArray[Any]:
 def helpers_among(variables: Mapping[str, Mapping[str, Any]]) -> set[str]:
     """Return the names of the variables that only hold the bounds of another's cells."""
     return {text_of(attributes.get(key)) for attributes in variables.values() for key in ("bounds", "climatology")}
+
+
+def coordinates_among(variables: Mapping[str, Mapping[str, Any]]) -> set[str]:
+    """Return the names of the variables that another declares to be its auxiliary coordinates."""
+    return {name for attributes in variables.values() for name in text_of(attributes.get("coordinates")).split()}
+
+
+def to_standard_error(attributes: Mapping[str, Any], place: str) -> float:
+    """Return the factor that makes standard errors of a variable that holds a multiple of them."""
+    multiplier = _Attributes(attributes, place).single("standard_error_multiplier", 1)
+    if multiplier <= 0:
+        raise InputError(f"{place} has the attribute standard_error_multiplier = {multiplier:g}. It must be positive.")
+    return 1 / multiplier
 
 
 def errors_among(attributes: Mapping[str, Any], variables: Mapping[str, Mapping[str, Any]]) -> str:

@@ -14,8 +14,10 @@ from keenfit.files.layout.rows import Row
 
 # A disk loses a sector of 512 bytes or more, which are 128 characters in UTF-32. No field is padded that far.
 _LOST_BLOCK = 128
-_COMPARED_ROWS = 50
+COMPARED_ROWS = 50
 _ENOUGH_ROWS = 4  # to show how a column's numbers are written
+_UNTYPED_ROWS = 40  # so many in one fixed format come from a program; a person may type a few alike, and then 2.0
+_PADDED_EXPONENT = re.compile(r"[eE][-+]0\d$")  # which nobody types
 _MOST = 0.8  # of the numbers above; one in ten is shorter than the rest, since it would end in 0
 _ENDS_IN_NUMBER = re.compile(rb"(?<![\w.])\.?\d[-+.\deE]*\Z")
 _ENDING = re.compile(r"(?:[.,]\d*)?(?:[eE][-+]?\d*)?$")
@@ -77,9 +79,9 @@ def _has_taken_digits(text: bytes, start: int, end: int) -> bool:
 def judged_last_row(rows: Sequence[Row]) -> tuple[bool, list[str]]:
     """Return whether the last row of a file without a final line end was surely cut short, and a note if it may be.
 
-    It was if its last number lacks digits that a program wrote in every row above.
+    It was if its last number stops within an exponent, or lacks digits that a program surely wrote in every row above.
     """
-    rows = [row for row in rows[-_COMPARED_ROWS:] if not row.comment]
+    rows = [row for row in rows[-COMPARED_ROWS:] if not row.comment]
     if not rows:
         return False, []
     last = rows[-1]
@@ -93,10 +95,12 @@ def judged_last_row(rows: Sequence[Row]) -> tuple[bool, list[str]]:
     is_fixed = len(endings) == 1 and any(re.search(r"[eE]|[.,]\d*0$", each) for each in above)
     own = _ending_of(cell)
     usual = min(endings)
-    if is_fixed and usual.startswith(own) and own != usual:
+    lacks_digits = is_fixed and usual.startswith(own) and own != usual
+    is_by_program = len(above) >= _UNTYPED_ROWS or any(map(_PADDED_EXPONENT.search, above))
+    if own.endswith(("e", "E")) or (lacks_digits and is_by_program):
         return True, [f"Line {last.line}, which is cut short, was not read as data: {quoted(last.shown)}."]
     longer = sum(len(each.lstrip("+-")) > len(cell.lstrip("+-")) for each in above)
-    if not is_fixed and longer > _MOST * len(above):
+    if lacks_digits or (not is_fixed and longer > _MOST * len(above)):
         return False, [f"The file stops without a line end, so its last number, {cell}, may be cut short."]
     return False, []
 

@@ -15,6 +15,7 @@ from keenfit.files.choosing import Choice, Sheet, chosen, source_of
 from keenfit.files.formats.arrays import numeric_column
 from keenfit.files.formats.compressed import check_unpacked
 from keenfit.files.formats.fits_axes import axis_field
+from keenfit.files.formats.masks import with_masks_applied
 from keenfit.files.table import Field, ParsedColumn, Table
 
 _ALL_ONES = 0xFFFFFFFF
@@ -112,7 +113,7 @@ def _table(hdu: Any, source: str) -> tuple[list[Field], int]:
         Field(column.name or "", partial(_column, column, values, null, source), column.unit or "")
         for column, values, null in columns
     ]
-    return fields, len(columns[0][1])
+    return with_masks_applied(fields), len(columns[0][1])
 
 
 def _values_and_nulls(hdu: Any, index: int) -> tuple[NDArray[Any], NDArray[np.bool_]]:

@@ -23,6 +23,7 @@ from keenfit.files.table import Table
 
 _NAMES = frozenset([*conventions.NAMES, *nexus.NAMES, "NAME"])
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
+_ASTROPY_METADATA = ".__table_column_meta__"
 _MOST_LINKS = 16  # in a chain, as in the HDF5 library
 
 
@@ -51,7 +52,7 @@ def read_hdf5(reopen: Callable[[], BinaryIO], source: str, sheet: Sheet) -> Tabl
                 nexus.DataGroup(f"{source} [{folder}]", groups[folder], fields, attributes[folder])
             )
         else:
-            found += _variables(fields, attributes[folder])
+            found += _variables(fields, attributes[folder], source)
     default = nexus.default_group(groups)
     signal = conventions.text_of(groups[default].get("signal")) if default else ""
     if sheet is None and signal and signal not in arrays[default]:
@@ -59,13 +60,21 @@ def read_hdf5(reopen: Callable[[], BinaryIO], source: str, sheet: Sheet) -> Tabl
     return table_among([array for array in found if array.shape], source, sheet, default)
 
 
-def _variables(fields: Mapping[str, NamedArray], attributes: Mapping[str, Mapping[str, Any]]) -> list[NamedArray]:
-    """Return a plain group's datasets, with the errors that the CF conventions declare."""
+def _variables(
+    fields: Mapping[str, NamedArray], attributes: Mapping[str, Mapping[str, Any]], source: str
+) -> list[NamedArray]:
+    """Return a plain group's datasets, with the errors and coordinates that the CF conventions declare."""
     helpers = conventions.helpers_among(attributes)
+    coordinates = conventions.coordinates_among(attributes)
     return [
-        replace(array, errors=conventions.errors_among(attributes[name], attributes))
+        replace(
+            array,
+            errors=conventions.errors_among(attributes[name], attributes),
+            to_standard_error=conventions.to_standard_error(attributes[name], f"{source}: {array.path!r}"),
+            is_auxiliary=name in coordinates,
+        )
         for name, array in fields.items()
-        if name not in helpers
+        if name not in helpers and not name.endswith(_ASTROPY_METADATA)
     ]
 
 

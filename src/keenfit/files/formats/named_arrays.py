@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from keenfit.errors import InputError, listed
 from keenfit.files.choosing import Choice, Sheet, chosen, source_of
-from keenfit.files.formats.arrays import array_column, array_table
+from keenfit.files.formats.arrays import array_column, array_fields
 from keenfit.files.table import Field, ParsedColumn, Table
 
 
@@ -23,7 +23,8 @@ class NamedArray:
     """An array that is not yet loaded. `path` has a slash after each group.
 
     `dimension` is the path of the netCDF dimension along which it runs, and `errors` the name of the array that holds
-    its errors. `role` is what the file declares it to be in a fit.
+    its errors. `role` is what the file declares it to be in a fit, and `is_auxiliary` whether another array names it
+    as a coordinate. `to_standard_error` is as in a `Field`.
     """
 
     path: str
@@ -34,6 +35,13 @@ class NamedArray:
     dimension: str = ""
     errors: str = ""
     role: str = ""
+    is_auxiliary: bool = False
+    to_standard_error: float = 1.0
+
+    @property
+    def is_coordinate(self) -> bool:
+        """Whether the file declares that other arrays are measured along this one."""
+        return self.is_auxiliary or self.role == "x" or self.path == self.dimension
 
     @property
     def name(self) -> str:
@@ -57,8 +65,13 @@ class NamedArray:
         return not self.is_column and len(self.shape) == (1 if self.has_fields else 2)
 
 
-def table_among(arrays: Sequence[NamedArray], source: str, sheet: Sheet, default: str = "") -> Table:
-    """Return the only table or the chosen one; or else the one that holds the signal of the group `default`."""
+def table_among(
+    arrays: Sequence[NamedArray], source: str, sheet: Sheet, default: str = "", *, keeps_order: bool = False
+) -> Table:
+    """Return the only table or the chosen one; or else the one that holds the signal of the group `default`.
+
+    `keeps_order` says that the arrays are in the order that their author gave to the columns of a table.
+    """
     tables = _tables(arrays)
     if not tables:
         held = listed(f"{array.path!r} has shape {array.shape}" for array in arrays) or "it has no arrays"
@@ -74,15 +87,29 @@ def table_among(arrays: Sequence[NamedArray], source: str, sheet: Sheet, default
     members = tables[index][1]
     source = source_of(choices, index, source)
     if members[0].is_table:
-        return array_table(members[0].load(), source)
+        return _table_of_array(members[0], arrays, source)
 
+    members = sorted(members, key=lambda array: not array.is_coordinate)
     rows = max(array.size for array in members)
     names = {array.name for array in members}
     fields = []
     for array in members:
         errors = (array.errors,) if array.errors in names else ()
-        fields.append(Field(array.name, partial(_column, array, rows), array.unit, errors=errors, role=array.role))
-    return Table(source, fields, range(1, rows + 1), notes=notes)
+        field = Field(array.name, partial(_column, array, rows), array.unit, errors=errors, role=array.role)
+        fields.append(replace(field, to_standard_error=array.to_standard_error))
+    has_one_axis = sum(array.is_coordinate for array in members) == 1
+    return Table(source, fields, range(1, rows + 1), notes=notes, is_ordered=keeps_order or has_one_axis)
+
+
+def _table_of_array(array: NamedArray, arrays: Sequence[NamedArray], source: str) -> Table:
+    """Return one array as a table. Over named dimensions it is one quantity, and x is the coordinate of its rows."""
+    values = array.load()
+    fields = array_fields(values, source)
+    is_one_quantity = bool(array.dimension) and not array.has_fields
+    if is_one_quantity:
+        axes = [each for each in arrays if each.path == array.dimension and each.shape == array.shape[:1]]
+        fields += [Field(axis.name, partial(_column, axis, len(values)), axis.unit) for axis in axes]
+    return Table(source, fields, range(1, len(values) + 1), is_ordered=not is_one_quantity)
 
 
 def _tables(arrays: Sequence[NamedArray]) -> list[tuple[str, list[NamedArray]]]:

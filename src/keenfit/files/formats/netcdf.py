@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import BinaryIO
 
@@ -27,14 +28,18 @@ def read_netcdf(file: BinaryIO, source: str, sheet: Sheet) -> Table:
         for name, variable in variables.items()
     }
     helpers = conventions.helpers_among(attributes)
+    coordinates = conventions.coordinates_among(attributes)
     arrays = []
     for name, variable in variables.items():
         stored = variable.data
         if name in helpers or stored.dtype.kind == "S" or not stored.shape:
             continue
         own = attributes[name]
-        load = partial(conventions.decoded, stored, own, True, f"{source}: {name!r}")
+        place = f"{source}: {name!r}"
+        load = partial(conventions.decoded, stored, own, True, place)
         dimension = variable.dimensions[stored.shape.index(max(stored.shape))]
         errors = conventions.errors_among(own, attributes)
-        arrays.append(NamedArray(name, stored.shape, False, load, conventions.unit_of(own), dimension, errors))
+        array = NamedArray(name, stored.shape, False, load, conventions.unit_of(own), dimension, errors)
+        factor = conventions.to_standard_error(own, place)
+        arrays.append(replace(array, to_standard_error=factor, is_auxiliary=name in coordinates))
     return table_among(arrays, source, sheet)

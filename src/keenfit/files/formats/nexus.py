@@ -18,7 +18,10 @@ from keenfit.files.formats.named_arrays import NamedArray
 
 Attributes = Mapping[str, Any]
 
-NAMES = ("NX_class", "default", "signal", "axes", "axis", "primary", "uncertainties", "first_good", "last_good")
+NAMES = (
+    *("NX_class", "default", "signal", "axes", "axis", "primary", "uncertainties", "first_good", "last_good"),
+    *("I_axes", "mask"),  # NXcanSAS's
+)
 """The attributes that are read."""
 
 _CORRECTIONS = ("scaling_factor", "offset", "mask")
@@ -45,7 +48,8 @@ class DataGroup:
         if self.signal not in self.fields or not self.fields[self.signal].shape:
             return ""
         shape = self.fields[self.signal].shape
-        declared = self.attributes.get("axes", self.field_attributes[self.signal].get("axes", []))
+        of_signal = self.attributes.get("I_axes", self.field_attributes[self.signal].get("axes", []))
+        declared = self.attributes.get("axes", of_signal)
         names = [name for entry in np.ravel(declared).tolist() for name in re.split(r"\s*[:,]\s*", text_of(entry))]
         if names:
             name = names[shape.index(max(shape))] if len(names) == len(shape) else names[0]
@@ -66,6 +70,8 @@ class DataGroup:
         plain = self.fields.get(kind)
         if found is None and plain and plain.size == 1 and name == self.signal and kind != "mask":
             found = plain
+        if found is None and kind == "mask" and name == self.signal:
+            found = self.fields.get(text_of(self.attributes.get("mask")))
         # What was scanned or measured may itself be an offset.
         return None if found and found.name in (self.signal, self.axis) else found
 
@@ -81,6 +87,9 @@ def arrays_of(group: DataGroup) -> list[NamedArray]:
         if name not in corrections:
             load = partial(_corrected, group, name, measured.get(name))
             arrays[name] = replace(field, load=load, dimension="", errors=group.errors_of(name))
+    if signal in arrays and arrays[signal].is_table:
+        # Its columns are one quantity, which runs along the axis or else along nothing but its own rows.
+        arrays[signal] = replace(arrays[signal], dimension=arrays.get(group.axis, arrays[signal]).path)
     if signal not in arrays or not arrays[signal].is_column:
         return list(arrays.values())
 

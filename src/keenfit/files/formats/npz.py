@@ -39,7 +39,7 @@ def read_npz(reopen: Callable[[], BinaryIO], source: str, sheet: Sheet) -> Table
                 shape, _, dtype = read_header(member)
             load = partial(_load, file, name)
             arrays.append(NamedArray(name.removesuffix(".npy"), shape, bool(dtype.names), load))
-    return table_among(arrays, source, sheet)
+    return table_among(arrays, source, sheet, keeps_order=True)
 
 
 def _load(file: Revisited, name: str) -> NDArray[Any]:

@@ -13,6 +13,8 @@ from urllib.parse import unquote
 
 from keenfit.errors import InputError
 from keenfit.files.formats.arrays import arrow_column, from_parquet, parquet_file
+from keenfit.files.formats.masks import with_masks_applied
+from keenfit.files.formats.pandas_index import has_stored_index, range_fields
 from keenfit.files.formats.revisiting import Revisited
 from keenfit.files.options import CellOptions
 from keenfit.files.table import Field, ParsedColumn, Table
@@ -25,12 +27,16 @@ _LOGGED_TABLES = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.met
 
 @dataclass(frozen=True)
 class Part:
-    """One file of a data set. `keys` has the values that folders such as ``run=7`` give to all its rows."""
+    """One file of a data set. `keys` has the values that folders such as ``run=7`` give to all its rows.
+
+    `is_ordered` says that the columns are in their author's order, which an index or a key is not.
+    """
 
     path: str
     names: tuple[str, ...]
     group_sizes: tuple[int, ...]
     keys: dict[str, str | None]
+    is_ordered: bool
 
     def cells(self, name: str, groups: Sequence[int], file: Revisited | None = None) -> Any:
         """Return the Arrow cells of one column in these row groups. `file` is this part's, if that is at hand."""
@@ -100,7 +106,9 @@ def read_parquet_folder(pattern: str, options: CellOptions) -> Table:
     files = [_file_at(part.path) for part in parts]
     fields = [Field(name, partial(_joined_column, parts, files, name, options)) for name in names_in(parts)]
     rows = sum(sum(part.group_sizes) for part in parts)
-    return Table(pattern, fields, range(1, rows + 1), notes=[f"The rows of {len(parts):,} files were joined."])
+    notes = [f"The rows of {len(parts):,} files were joined."]
+    is_ordered = all(part.is_ordered for part in parts)
+    return Table(pattern, with_masks_applied(fields), range(1, rows + 1), notes=notes, is_ordered=is_ordered)
 
 
 def _joined_column(parts: Sequence[Part], files: Sequence[Revisited], name: str, options: CellOptions) -> ParsedColumn:
@@ -149,7 +157,9 @@ def _is_parquet(path: str) -> bool:
 def _part(path: str, root: str) -> Part:
     def described(file: Any) -> Part:
         sizes = tuple(file.metadata.row_group(group).num_rows for group in range(file.metadata.num_row_groups))
-        return Part(os.path.abspath(path), tuple(file.schema_arrow.names), sizes, keys)
+        schema = file.schema_arrow
+        has_index = has_stored_index(schema) or bool(range_fields(schema, sum(sizes)))
+        return Part(os.path.abspath(path), tuple(schema.names), sizes, keys, is_ordered=not keys and not has_index)
 
     keys: dict[str, str | None] = {}
     for folder in PurePath(os.path.relpath(path, root)).parts[:-1]:

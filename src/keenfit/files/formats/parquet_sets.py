@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, NoReturn
 
 from keenfit.errors import InputError, optional_module
 from keenfit.files.formats.arrays import arrow_column
+from keenfit.files.formats.masks import mask_name, with_masks_applied
 from keenfit.files.formats.parquet_folders import Part, check_in_all, names_in, parts_of
 from keenfit.files.missing import Missing
 from keenfit.files.options import CellOptions
-from keenfit.files.table import Field, Table, with_missing
+from keenfit.files.table import Field, ParsedColumn, Table, with_missing
 
 _PIECE = 1 << 22  # rows, unless one row group holds more
 
@@ -28,8 +29,9 @@ class ParquetSet(Table):
         optional_module("dask.array", "Reading several Parquet files", "keenfit[dask]")
         self._parts = parts_of(pattern)
         self._pieces = [piece for part in self._parts for piece in _pieces_of(part)]
-        fields = [Field(name, _never) for name in names_in(self._parts)]
-        super().__init__(pattern, fields, range(1, sum(len(piece.rows) for piece in self._pieces) + 1))
+        fields = with_masks_applied([Field(name, _never) for name in names_in(self._parts)])
+        rows = sum(len(piece.rows) for piece in self._pieces)
+        super().__init__(pattern, fields, range(1, rows + 1), is_ordered=all(part.is_ordered for part in self._parts))
         self._missing = missing
 
     @property
@@ -74,8 +76,13 @@ def _pieces_of(part: Part) -> list[_RowGroups]:
 
 def _read(piece: _RowGroups, name: str, missing: Missing) -> Any:
     path = piece.part.path
-    field = Field(name, lambda: arrow_column(piece.part.cells(name, piece.groups), CellOptions(missing=missing)))
-    table = with_missing(Table(path, [field], piece.rows), missing)
+
+    def parse(column: str) -> ParsedColumn:
+        return arrow_column(piece.part.cells(column, piece.groups), CellOptions(missing=missing))
+
+    names = [name, mask_name(name)] if mask_name(name) in piece.part.names else [name]
+    fields = with_masks_applied([Field(each, partial(parse, each)) for each in names])
+    table = with_missing(Table(path, fields, piece.rows), missing)
     values = table[1]
     if table.label(1) != table.resolve(1):  # each piece would count its seconds from its own first row
         raise InputError(f"{path}: {name} holds dates or times, which several files cannot share. Save plain numbers.")

@@ -16,7 +16,7 @@ from keenfit.errors import InputError
 from keenfit.files.choosing import Choice, Sheet, chosen, offer, source_of
 from keenfit.files.formats.astronomy import astronomical_format, read_astronomical
 from keenfit.files.formats.bulk import Block, read_as_numbers, read_as_text
-from keenfit.files.formats.damage import judged_last_row, without_zeros
+from keenfit.files.formats.damage import COMPARED_ROWS, judged_last_row, without_zeros
 from keenfit.files.formats.emsa import is_emsa, read_emsa
 from keenfit.files.formats.foreign import binary_error, is_binary, refuse_unless_table
 from keenfit.files.formats.jcamp import is_jcamp, read_jcamp
@@ -34,8 +34,8 @@ from keenfit.files.layout.sections import Section, choices_of, sections_of, titl
 from keenfit.files.layout.separators import find_separator, named_separator
 from keenfit.files.layout.splitting import SPACES, TABS, rows_of
 from keenfit.files.layout.start import Layout, head_of
-from keenfit.files.options import CellOptions
-from keenfit.files.table import Table, with_notes
+from keenfit.files.options import OF_TEXT, CellOptions
+from keenfit.files.table import Table, with_notes, with_options
 
 HEAD_BYTES = 1 << 20
 """The layout of a file over twice this size is first sought in this much of it."""
@@ -55,12 +55,12 @@ def read_text(data: bytes, source: str, sheet: Sheet, options: CellOptions) -> T
     may_be_clean = sheet is None and not options.missing.words and len(data) > 2 * HEAD_BYTES
     table = _read_clean(data, source, options) if may_be_clean else None
     if table is not None:
-        return table
+        return with_options(table, *OF_TEXT)
     text, notes = without_zeros(_decoded(data), source)
     text = _with_plain_line_ends(text)
     table = _read_instrument(text, source, sheet, options)
     if table is None:
-        table = _read_general(text, source, sheet, options)
+        table = with_options(_read_general(text, source, sheet, options), *OF_TEXT)
     return with_notes(table, notes)
 
 
@@ -111,7 +111,9 @@ def _judged_ending(text: bytes, separator: str) -> tuple[bool, list[str]]:
     """Return whether the last line was surely cut short, and a note if it may have been."""
     if text[-1:].isspace():
         return False, []
-    start = text.rfind(b"\n", 0, max(0, len(text) - TAIL_BYTES)) + 1
+    start = len(text) + 1
+    for _ in range(COMPARED_ROWS):
+        start = text.rfind(b"\n", 0, max(0, start - 1)) + 1
     rows = list(rows_of(text, separator, start, text.count(b"\n", 0, start) + 1))
     ends_in_row = rows and rows[-1].line == text.count(b"\n") + 1 and not rows[-1].comment
     return judged_last_row(rows) if ends_in_row else (False, [])

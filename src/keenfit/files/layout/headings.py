@@ -12,7 +12,7 @@ from keenfit.files.layout.rows import Row, RowShape
 
 _UNIT = (
     r"(?:[fpnuµμmckMGT]?(?:s|m|g|A|V|W|J|N|K|T|F|H|C|Hz|Pa|eV|Ω|Ω|[Oo]hms?|bar|mol|rad|[lL]|Bq|Gy|Sv|S)"
-    r"|°[CF]?|℃|%|-|1|Å|h|min|secs?|dB[mV]?|rpm|ppm|psi|Torr|cps|a\.? ?u\.?|arb\.?(?: units?)?|deg ?[CF]?"
+    r"|°[CF]?|℃|%|#|-|1|Å|h|min|secs?|dB[mV]?|rpm|ppm|psi|Torr|cps|a\.? ?u\.?|arb\.?(?: units?)?|[Dd]eg ?[CF]?"
     r"|(?i:(?:milli|micro|kilo)?(?:seconds?|minutes?|hours?|volts?|amps?|amperes?|met(?:er|re)s?|grams?)"
     r"|degrees?|kelvin|celsius|counts?|sekunden?|hh:mm(?::ss)?|mm:ss))(?:\^?[-⁻]?[\d²³¹])?"
 )
@@ -77,7 +77,7 @@ class HeadingReader:
 
     def headings(self, above: Sequence[Row]) -> tuple[list[Heading], list[Row]]:
         """The columns' headings, and the rows that gave them. `above` ends just before the data."""
-        found = self._header_rows(above)
+        found = self._header_rows(_with_marked_units(above))
         if not found:
             return self._numbered_headings(above), []
         names, units, used = found[0][1], [], found[:1]
@@ -85,7 +85,11 @@ class HeadingReader:
             lower, upper = found[index][1], found[index + 1][1]
             if _are_units(lower) and self._names_all_values(upper):
                 names, units, used = upper, lower, found[: index + 2]
+                if found[index][0].comment:
+                    units = _lined_up(units, names)
                 break
+        if used[-1][0].comment:
+            names = [name.lstrip("# ") or name for name in names]  # some programs mark each name
         columns = range(max(len(cells) for _, cells in used))
         headings = [
             Heading(_at(names, i), _bare_unit(_at(units, i)), tuple(_at(cells, i) for _, cells in found))
@@ -194,6 +198,27 @@ class HeadingReader:
         return next((i for i in range(1, len(cells)) if is_date(cells[i - 1]) and is_clock(cells[i])), None)
 
 
+def _with_marked_units(above: Sequence[Row]) -> Sequence[Row]:
+    """Return the rows with the last one as no comment, if its "#" or "%" is the first of a unit for each name."""
+    if len(above) < 2 or above[-2].comment:
+        return above
+    cells = list(above[-1].with_mark)
+    if len(cells) != len(above[-2].cells) or len(cells) < 2 or not _are_units(cells):
+        return above
+    return [*above[:-1], above[-1]._replace(cells=cells, text="\t".join(cells), comment=False)]
+
+
+def _lined_up(units: list[str], names: Sequence[str]) -> list[str]:
+    """Return a comment's units under their names, or none if its mark has shifted them by an unknown amount."""
+    if len(units) == len(names):
+        return units
+    filled = [unit for unit in units if unit]
+    if len(filled) != sum(map(bool, names)):
+        return []
+    remaining = iter(filled)
+    return [next(remaining) if name else "" for name in names]
+
+
 def _is_introduced(row: Row) -> bool:
     """Return whether a row says that what follows are the columns' names."""
     return bool(_ANNOUNCEMENT.match(row.text.strip())) or _is_spec_labels(row)
@@ -223,7 +248,7 @@ def _are_units(cells: Sequence[str]) -> bool:
 
 def _bare_unit(cell: str) -> str:
     unit = cell[1:-1].strip() if re.fullmatch(r"\([^()]*\)|\[.*\]", cell) else cell.removeprefix("in ")
-    return "" if unit in ("-", "1") else unit
+    return "" if unit in ("-", "1", "#") else unit
 
 
 def _at(cells: Sequence[str], index: int) -> str:

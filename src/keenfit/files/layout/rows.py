@@ -29,6 +29,7 @@ class Row(NamedTuple):
     text: str = ""
     comment: bool = False
     height: int = 1  # in lines: a quoted cell may span several, and a sheet's row covers the hidden ones under it
+    with_mark: tuple[str, ...] = ()  # a comment's cells, if its mark is a cell by itself and so may be a unit
 
     @property
     def lead(self) -> str:

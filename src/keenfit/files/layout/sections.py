@@ -137,7 +137,10 @@ def choices_of(sections: Sequence[Section]) -> list[Choice]:
     choices = []
     for section, own in zip(sections, titles, strict=True):
         distinct = [title for title in own if uses[title] == 1]
-        name = min(distinct, key=lambda title: openings[_opening(title)] == 1, default="")
+        # The file's own header stands above the first table too, and may repeat an opening such as that of a date.
+        repeats = Counter(map(_opening, own))
+        ranks = {title: (openings[_opening(title)] == 1, repeats[_opening(title)] > 1) for title in distinct}
+        name = min(ranks, key=ranks.__getitem__, default="")
         lines = f"lines {section.first} to {section.last}" if section.last > section.first else f"line {section.first}"
         choices.append(Choice(name, lines))
     return choices

@@ -47,7 +47,9 @@ def rows_of(data: bytes, separator: str, offset: int = 0, first_line: int = 1) -
     while entry := (ahead.popleft() if ahead else next(lines, None)):
         number, text = entry
         comment, height = bool(starts_comment(text)), 1
+        with_mark: tuple[str, ...] = ()
         if comment:
+            with_mark = _cells_with_mark(text, separator)
             text = text.lstrip().lstrip("#%!/").lstrip(" ")
         elif text.count('"') % 2 and separator not in (SPACES, TABS):
             ahead.extend(islice(lines, _QUOTED_LINES - len(ahead)))
@@ -57,7 +59,15 @@ def rows_of(data: bytes, separator: str, offset: int = 0, first_line: int = 1) -
         elif "#" in text:
             text = _without_remark(text)
         if not _is_decoration(text):
-            yield Row(number, split_line(text, separator), text, comment, height)
+            yield Row(number, split_line(text, separator), text, comment, height, with_mark)
+
+
+def _cells_with_mark(comment: str, separator: str) -> tuple[str, ...]:
+    """Return all the cells of a comment that opens with a cell "#" or "%", and none of any other."""
+    cells = split_line(comment, separator)
+    # Nearly every comment opens with "# ", so there it cannot show which column has no unit.
+    marks = ("%",) if separator == SPACES else ("#", "%")
+    return tuple(cells) if next(filter(None, cells), "") in marks else ()
 
 
 def _with_rest_of_quote(text: str, ahead: deque[tuple[int, str]], separator: str) -> str:

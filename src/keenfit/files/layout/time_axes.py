@@ -14,25 +14,41 @@ from keenfit.files.layout.rows import Row
 from keenfit.files.table import BadCellError, Field, Floats, ParsedColumn
 
 _STEP = re.compile(
-    r"(?i)\W*(?:(?:sampl(?:e|ing)|time|x|horizontal)[ _]?(?:interval|period|rate|frequency|step|incr(?:ement)?)"
-    r"|delta[ _]?[xt]|dt|increment|interval)\b.*\d"
+    r"(?i)(?:^\W*|[,;\t]\W{0,4})"
+    r"(?:(?:sampl(?:e|ing)|time|[xt]|horizontal)[ _]?(?:interval|period|rate|freq(?:uency)?|step|inc(?:r|rement)?)"
+    r"|delta[ _]?[xt]|dt|increment|interval)\b\D{0,40}(?<![a-z])\d"
+    r"|(?:^\W*f_?s\b|\bf_?s ?[=:])\W*\d|\d ?[kmg]?sa?/s\b"
 )
+# An axis is even but for rounding and the turns of a sweep. A smooth signal is not as even as this.
+_EVEN_TO = 0.01
+_EVEN_SHARE = 0.8
 
 
 @dataclass(frozen=True)
 class TimeAxis:
-    """What a header says of the times. Without `start` and `step`, it only speaks of a step."""
+    """What a header says of the times. Without `start` and `step`, it only speaks of a step.
+
+    `samples` is the number of rows that it announces.
+    """
 
     line: int
     start: float | None = None
     step: float | None = None
+    samples: float | None = None
+
+    def shortfall(self, rows: int) -> list[str]:
+        """Return a note if there are fewer rows than announced. A file of several segments has more."""
+        if self.samples is None or rows >= self.samples:
+            return []
+        return [f"The header announces {self.samples:,.0f} samples, but there are {rows:,}. The file may be cut short."]
 
     def completed(self, fields: Sequence[Field], rows: int, line_word: str) -> tuple[list[Field], list[str], bool]:
         """The fields with the times among them, notes, and whether the times are still lacking."""
         if self.start is None or self.step is None:
-            if any(map(_may_be_times, fields)):
+            if any(map(may_be_axis, fields)):
                 return list(fields), [], False
-            return list(fields), [f"{line_word.capitalize()} {self.line} gives a step, but no column has times."], True
+            note = f"{line_word.capitalize()} {self.line} gives a step, but no column has times or runs in even steps."
+            return list(fields), [note], True
         times = ParsedColumn(self.start + self.step * np.arange(rows), is_computed=True)
         first, *rest = fields
         if first.name == "X_Value":
@@ -40,7 +56,7 @@ class TimeAxis:
                 return list(fields), [], False
             name, fields = first.name, [replace(first, parse=lambda: times, aliases=("x",)), *rest]
         else:
-            name, fields = "time", [*fields, Field("time", lambda: times, "s", ("x",))]
+            name, fields = "time", [*fields, Field("time", lambda: times, "s", ("x",), role="x")]
         return fields, [f"Column {name!r} was computed from the start and the step on {line_word} {self.line}."], False
 
 
@@ -64,8 +80,11 @@ def time_axis_in(above: Sequence[Row]) -> TimeAxis | None:
     """What the settings above a table say: LabVIEW's X0 and Delta_X, or just that there is a step."""
     by_name = {row.lead: row for row in above}
     if {"X0", "Delta_X", "X_Value"} <= by_name.keys():
-        return TimeAxis(by_name["Delta_X"].line, *(_number(by_name[name].cells[1:]) for name in ("X0", "Delta_X")))
-    return next((TimeAxis(row.line) for row in above if _STEP.match(" ".join(row.cells))), None)
+        numbers = [
+            _number(by_name[name].cells[1:]) if name in by_name else None for name in ("X0", "Delta_X", "Samples")
+        ]
+        return TimeAxis(by_name["Delta_X"].line, *numbers)
+    return next((TimeAxis(row.line) for row in above if _STEP.search(row.shown)), None)
 
 
 def _number(cells: Sequence[str]) -> float | None:
@@ -81,9 +100,14 @@ def _values(field: Field) -> Floats:
         return np.zeros(1)
 
 
-def _may_be_times(field: Field) -> bool:
-    """Times rise in steps that are much alike; a signal that only rises seldom does."""
-    if re.match(r"(?i)(?:t|x|time\w*|zeit)\b", field.name) and not np.isnan(_values(field)).all():
-        return True
-    steps = np.diff(_values(field))
-    return bool(len(steps) and steps[0] and np.all(abs(steps - np.median(steps)) <= 0.5 * abs(np.median(steps))))
+def may_be_axis(field: Field) -> bool:
+    """Return whether a column is called a time, holds dates, or runs in even steps."""
+    try:
+        column = field.parse()
+    except BadCellError:
+        return False
+    if re.match(r"(?i)(?:t|x|x_value|time\w*|zeit)\b", field.name) or column.unit.startswith("s since"):
+        return not np.isnan(column.values).all()
+    steps = abs(np.diff(column.values[np.isfinite(column.values)]))
+    usual = np.median(steps) if len(steps) else 0
+    return bool(usual and np.mean(abs(steps - usual) <= _EVEN_TO * usual) >= _EVEN_SHARE)
