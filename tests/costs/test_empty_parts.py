@@ -1,5 +1,6 @@
 """A sample without events is a part of a sum like any other."""
 
+import astropy.units as u
 import dask.array as da
 import matplotlib.pyplot as plt
 import numpy as np
@@ -85,3 +86,45 @@ def test_an_empty_sample_is_refused_alone_and_with_a_given_column():
         kf.fit_many(part([[20.0], [30.0, 40.0]]))
     with pytest.raises(kf.InputError, match="typical number"):
         part({"x": [], "w": []}, "n*normal(5, w)", given="w")
+
+
+WEIGHTS = np.random.default_rng(8).uniform(0.5, 1.5, len(SEEN))
+FAINT = "0.05*s*normal(5, 0.5)"
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_empty_weighted_part_is_judged_in_events_and_not_in_weights():
+    light, heavy = (kf.fit(part(SEEN, weights=k * WEIGHTS) + part([], FAINT, weights=[])) for k in (1, 1000))
+    assert heavy.values["s"] == pytest.approx(1000 * light.values["s"], rel=1e-3)
+    assert not heavy.findings
+    spreads = [np.nanstd(result.toys(40, rng=1).values["s"]) for result in (light, heavy)]
+    assert spreads[1] == pytest.approx(1000 * spreads[0], rel=0.3)
+
+
+def test_an_empty_weighted_part_beside_a_weighted_batch():
+    want = kf.fit(part(SEEN, weights=50 * WEIGHTS)).values["b"] / 2
+    fits = kf.fit_many(part([SEEN] * 2, weights=[50 * WEIGHTS] * 2) + part([], weights=[]))
+    assert fits.values["b"] == pytest.approx([want] * 2, rel=1e-3)
+
+
+def test_a_weighted_global_fit_takes_an_empty_set():
+    alone = kf.fit(part(SEEN, weights=50 * WEIGHTS))
+    cost = part([SEEN, []], weights=[50 * WEIGHTS, []])
+    result = kf.fit(cost, shared=["s", "b"])
+    for name in "sb":
+        assert result.values[name] == pytest.approx(alone.values[name] / 2, rel=1e-3)
+        assert result.errors[name] == pytest.approx(alone.errors[name] / 2, rel=1e-2)
+    assert kf.fit_many(cost).valid.tolist() == [True, False]
+    with pytest.raises(kf.InputError, match="set 1 cannot be fitted"):
+        kf.fit(part([SEEN, [np.nan]], weights=[WEIGHTS, [1]]), shared=["s", "b"])
+
+
+def test_an_empty_list_takes_the_unit_of_its_range():
+    seen = kf.Unbinned(MODEL, SEEN * u.GeV, range=RANGE * u.GeV)
+    for ends in (RANGE * u.GeV, (0 * u.GeV, 10_000 * u.MeV)):
+        result = kf.fit(seen + kf.Unbinned(MODEL, [], range=ends))
+        assert result.values["b"] == pytest.approx(kf.fit(seen).values["b"] / 2, rel=1e-3)
+    peak = "s*normal(mu, 0.5)"
+    seen = kf.Unbinned(peak, SEEN * u.GeV, range=RANGE * u.GeV)
+    with pytest.raises(kf.InputError, match="MeV"):
+        kf.fit(seen + kf.Unbinned(peak, [], range=(0, 10_000) * u.MeV))

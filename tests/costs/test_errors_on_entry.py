@@ -341,3 +341,21 @@ def test_the_effect_of_a_systematic_may_be_a_quantity():
 def test_a_complex_curve_is_simulated_at_any_kind_of_x():
     for x in (X, {"x": X}, iter(X), X * PINT.s):
         assert kf.simulate(lambda x, a: a * x + 1j, x, {"a": 2}, 0) == pytest.approx(2 * X + 1j)
+
+
+def test_the_centres_of_all_axes_are_the_variables():
+    line = hist.Hist.new.Reg(4, 0, 4).Double()
+    line[...] = [3, 5, 7, 9]
+    assert kf.fit(kf.Counts("a + b*x", line.axes.centers, line)).values["b"] == pytest.approx(2, rel=1e-3)
+    plane = hist.Hist.new.Reg(4, 0, 4).Reg(3, 0, 3).Double()
+    plane[...] = 2 * plane.axes.centers[0] + 4 * plane.axes.centers[1]
+    result = kf.fit(kf.Counts("a*x + b*y", plane.axes.centers, plane))
+    assert [result.values["a"], result.values["b"]] == pytest.approx([2, 4], rel=1e-3)
+
+
+def test_an_axis_or_a_view_is_told_what_to_give():
+    profile = hist.Hist.new.Reg(4, 0, 4).Mean()
+    with pytest.raises(kf.InputError, match="Give its centers"):
+        kf.fit_line(profile.axes[0], [1, 2, 3, 4])
+    with pytest.raises(kf.InputError, match="Give the histogram itself"):
+        kf.fit_line([1, 2, 3, 4], profile.view())

@@ -1,5 +1,6 @@
 """Values with labels are never paired against those labels."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -190,3 +191,15 @@ def test_a_square_frame_is_fitted_along_its_rows():
     assert kf.fit_many(kf.LeastSquares(LINE, COLUMNS.A, COLUMNS.T, 1)).values["b"] == pytest.approx([1, 2, 3, 4])
     headed = pd.DataFrame(COLUMNS.T.to_numpy(), columns=X[:4])
     assert kf.fit_many(kf.LeastSquares(LINE, COLUMNS.A, headed, 1)).values["b"] == pytest.approx([1, 2, 3, 4])
+
+
+def test_dask_columns_that_cannot_be_aligned_are_refused():
+    frame = dd.from_pandas(FRAME, 3)
+    with pytest.raises(kf.InputError, match="not aligned"):
+        kf.fit_line(frame.x, frame.sort_values("e").y)
+
+
+def test_groups_of_a_frame_are_the_rows_of_a_batch():
+    groups = [group for _, group in FRAME.groupby(FRAME.x > 5)]
+    fits = kf.fit_many(kf.Unbinned("normal(mu, s, of=y)", groups, range={"y": OPEN}))
+    assert fits.values["mu"] == pytest.approx([Y[:5].mean(), Y[5:].mean()], rel=1e-3)

@@ -93,3 +93,19 @@ def test_sets_with_errors_of_their_own_are_fitted_together():
     flat = kf.LeastSquares(LINE, np.tile(X, 4), SETS.ravel(), 0.1, xerr=0.05) + kf.Constraint("slope", 3, 0.1)
     result = kf.fit(cost, shared=["intercept", "slope"])
     assert result.errors["slope"] == pytest.approx(kf.fit(flat).errors["slope"], rel=1e-3)
+
+
+def test_templates_that_all_sets_share_are_refused_where_their_errors_matter():
+    counts = np.random.default_rng(5).poisson([500, 700, 400], (8, 3))
+    few = {"s": np.array([1000, 4000, 1000]), "b": np.array([4000, 3000, 3000])}
+    with pytest.raises(kf.InputError, match="share the statistical errors"):
+        kf.fit(kf.Templates(counts, few), shared=["s", "b"])
+    many = {name: 1000 * contents for name, contents in few.items()}
+    summed = kf.fit(kf.Templates(counts.sum(axis=0), many))
+    result = kf.fit(kf.Templates(counts, many), shared=["s", "b"])
+    assert result.errors["s"] == pytest.approx(summed.errors["s"] / 8, rel=0.01)
+
+
+def test_errors_that_repeat_correlated_ones_keep_the_correlations():
+    y = unumpy.uarray(2 + 3 * X, 0.1) + ufloat(0, 0.5)
+    assert dict(kf.fit_line(X, y, unumpy.std_devs(y)).errors) == pytest.approx(dict(kf.fit_line(X, y).errors))

@@ -26,6 +26,27 @@ def is_uhi(source: Any) -> bool:
     return hasattr(source, "axes") and callable(getattr(source, "values", None))
 
 
+def is_tuple_of_axes(value: Any) -> bool:
+    """Return whether this is what ``axes.centers`` of a histogram gives: an array for each axis."""
+    return type(value).__name__ == "ArrayTuple"
+
+
+def refuse_part_of_histogram(name: str, value: Any) -> None:
+    """Refuse an axis or a view of a histogram, which hold several numbers for each bin."""
+    if type(value).__module__.partition(".")[0] not in ("hist", "boost_histogram", "uproot"):
+        return
+    if isinstance(value, np.ndarray) and value.dtype.names:
+        raise InputError(
+            f"{name} is the view of a histogram, with several numbers for each bin. Give the histogram itself, which"
+            " brings its values and their errors."
+        )
+    if hasattr(type(value), "traits") and _axis(value).edges is not None:
+        raise InputError(
+            f"{name} is the axis of a histogram, with two edges for each bin. Give its centers for points, or its edges"
+            " for bins."
+        )
+
+
 def is_profile(histogram: Any) -> bool:
     """Return whether each bin holds the mean of some quantity, and not a count."""
     return str(getattr(histogram, "kind", "COUNT")).upper().endswith("MEAN")

@@ -15,6 +15,7 @@ from keenfit.containers.column import Column, Uncertainty, shown_index
 from keenfit.containers.columnar import holds_records
 from keenfit.containers.labels import Labels, labels_of_rows
 from keenfit.containers.layers import DATES, Layer, outer_layer
+from keenfit.containers.uhi import is_tuple_of_axes
 from keenfit.containers.units import are_the_same, in_unit_of, name_of_unit, steps_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
@@ -69,6 +70,8 @@ def _opened(value: Any, request: _Request) -> Column:
         return Column(request.name, value)
     if isinstance(value, Column):
         return value._replace(name=request.name)
+    if is_tuple_of_axes(value) and len(value) == 1:
+        return _opened(value[0], request)
     if isinstance(value, list | tuple | deque):
         return _of_items(value, request)
     if type(value) is np.ndarray or isinstance(value, _BARE):
@@ -127,7 +130,7 @@ def _joined_labels(outer: tuple[Labels, ...], inner: Column) -> tuple[Labels, ..
 
 def _of_array(array: Array, request: _Request) -> Column:
     if array.dtype.names:
-        raise holds_records(request.name, array.dtype.names[0])
+        raise holds_records(request.name, array.dtype.names)
     if array.dtype.kind != "O" or _are_bare(array.ravel()):
         return Column(request.name, _floats(request.name, array))
     column = _of_items(array.ravel().tolist(), request)

@@ -58,6 +58,10 @@ class HasTemplates:
         """The rows whose curvature is known to understate their errors."""
 
     @abstractmethod
+    def templates_common_to_rows(self, values: Array) -> list[str]:
+        """Return the templates that all rows use, and whose errors are too large to be taken as each row's own."""
+
+    @abstractmethod
     def total_variances(self, values: Array) -> Array | None:
         """(rows, yields): what the templates' totals add to the variance of each yield, if the term counts them."""
 

@@ -20,6 +20,7 @@ from keenfit.containers.refusals import (
     refuse_unit,
     without_uncertainty,
 )
+from keenfit.containers.uhi import is_tuple_of_axes
 from keenfit.containers.units import size_as_a_number, without_scale
 from keenfit.containers.unwrapping import unwrap
 from keenfit.data.blind_numbers import refuse_blind
@@ -105,6 +106,8 @@ def _own_array(values: Array) -> Array:
 def column_names(data: Any) -> list[str] | None:
     """Return the keys of a mapping, data frame, table, tree or array of records; or None for a single array."""
     if type(data) is np.ndarray and data.dtype.names is None:
+        return None
+    if is_tuple_of_axes(data):  # it passes on any attribute to its arrays
         return None
     fields = field_names(data)
     if fields is not None:

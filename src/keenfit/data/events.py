@@ -31,7 +31,10 @@ def events_inputs(columns: Mapping[str, Array], offsets: Array | None) -> Inputs
     sums = np.array([(row.sum(), row @ row) for row in rows]).T
     events, squares = sums[:, 0] if offsets is None else sums
     with np.errstate(all="ignore"):
-        scalars = {"events": events, "squares": squares, "gain": events / squares, "share": 1.0}
+        gain = events / squares
+    if offsets is not None and squares.any():  # a row without events takes the typical weight of the rest
+        gain = np.where(squares == 0, events.sum() / squares.sum(), gain)
+    scalars = {"events": events, "squares": squares, "gain": gain, "share": 1.0}
     return Inputs(columns, scalars, offsets=offsets)
 
 
@@ -103,7 +106,7 @@ def checked_samples(intervals: Sequence[Intervals], data: dict[str, Column]) -> 
         guard = Guard()
     inputs = events_inputs(columns, offsets)
     if "weights" in columns:
-        bad_rows |= ~(inputs.scalars["events"] > 0)
+        bad_rows |= ~(inputs.scalars["events"] > 0) & (np.diff(offsets) > 0)
     outside = offered - hidden - int(offsets[-1])
     in_rows = None if masked is None else np.diff(np.searchsorted(np.flatnonzero(masked), starts))
     return Selection(inputs, guard, offered, kept, hidden, outside, len(sizes), bad_rows, None, starts, in_rows)
@@ -124,6 +127,17 @@ def events_of(name: str, value: Any) -> Column:
         rows, length = column.values.shape
         column = column.rearranged(np.ravel)._replace(lengths=np.full(rows, length))
     return column._replace(values=arrays.column_of(name, column.values).values)
+
+
+def as_one_table(samples: Sequence[Any]) -> Any:
+    """Return a list of tables as a mapping from each column to its rows of events. Any other list stays as it is."""
+    if not samples or not arrays.column_names(samples[0]):
+        return samples
+    names = arrays.column_names(samples[0]) or []
+    for k, sample in enumerate(samples):
+        if set(arrays.column_names(sample) or ()) != set(names):
+            raise InputError(f"The samples 0 and {k} of events have different columns. Give each the same ones.")
+    return {name: [sample[name] for sample in samples] for name in names}
 
 
 def has_rows(data: dict[str, Column]) -> bool:

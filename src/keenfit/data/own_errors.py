@@ -110,7 +110,7 @@ def _repeats_own_errors(name: str, value: Any, data: Column) -> bool:
     """Return whether the errors that are given are just those that the data has anyway."""
     given = errors_of(name, value, data)
     own = own_errors(data, name)
-    if given.mask is not None or given.values.shape not in ((), own.values.shape) or not are_independent(data):
+    if given.mask is not None or given.values.shape not in ((), own.values.shape):
         return False
     is_same = np.isclose(given.values, own.values, rtol=_SAME_ERROR, atol=0, equal_nan=True)
     return bool((is_same if data.mask is None else is_same | data.mask).all())

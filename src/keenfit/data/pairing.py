@@ -98,9 +98,14 @@ def order_by_label(name: str, own: Labels, other: str, wanted: Labels) -> list[i
         raise InputError(
             f"{name} has other bins than {other}: {cause}. Give both the same categories, index or bin edges."
         )
-    # Row numbers may have been given after the values were sorted, or before.
-    if order is None or own.are_row_numbers or wanted.are_row_numbers:
+    if order is None:
         raise other_index(other, name)
+    if own.are_row_numbers or wanted.are_row_numbers:
+        raise InputError(
+            f"{other} and {name} differ in their index, and that of {name if own.are_row_numbers else other} is 0, 1,"
+            " 2, ..., which may have been given before the values were sorted, or after. To pair them by label, put"
+            f" {name} in the order of {other} with .loc; {BY_POSITION}."
+        )
     return order
 
 

@@ -56,9 +56,12 @@ class _Dask:
             # As one frame, so that the columns are read together and Dask cannot partition them differently.
             try:
                 frame = dd.concat([values.rename(key) for key, values in columns.items()], axis=1)
-            except ValueError:
-                raise InputError("The Dask columns are not aligned. Take them from one data frame.") from None
-            self._pieces = list(frame.to_delayed())
+                self._pieces = list(frame.to_delayed())  # Dask aligns the columns only now
+            except ValueError as error:
+                raise InputError(
+                    "The Dask columns are not aligned, as happens when one is sorted or filtered. Take them all from"
+                    f" one data frame, after that step. Dask says: {error}"
+                ) from None
         else:
             parts = zip(*[array.to_delayed() for array in _aligned(list(columns.values()))], strict=True)
             self._pieces = [dask.delayed(_named)(self._keys, *part) for part in parts]

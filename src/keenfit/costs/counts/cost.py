@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from keenfit.containers.uhi import is_tuple_of_axes
 from keenfit.costs.cost import Cost
 from keenfit.costs.counts.term import CountsTerm
 from keenfit.costs.least_squares.cost import term_of_points
@@ -37,7 +38,7 @@ class Counts(Cost):
 
     def __init__(self, model: Any, x: Any, counts: Any) -> None:
         measured = counts_of("counts", counts)
-        if type(x) is tuple:
+        if type(x) is tuple or is_tuple_of_axes(x):
             model, x = named_variables(model, x, measured)
         parsed, axes = model_and_columns(model, x, "x", partial(variable_beside, measured), is_grid=True)
         refuse_columns_as_parameters(parsed)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from keenfit.containers.uhi import is_tuple_of_axes
 from keenfit.costs.cost import Cost
 from keenfit.costs.efficiency.term import CountedTrials, SingleTrials
 from keenfit.costs.reading import (
@@ -50,7 +51,7 @@ class Efficiency(Cost):
     def __init__(self, model: Any, x: Any, passed: Any, total: Any = None) -> None:
         passes = _in_memory(counts_of("passed", passed))
         trials = _in_memory(counts_of("total", 1 if total is None else total))
-        if type(x) is tuple:
+        if type(x) is tuple or is_tuple_of_axes(x):
             model, x = named_variables(model, x, passes)
 
         def read_variable(name: str, value: Any) -> Column:

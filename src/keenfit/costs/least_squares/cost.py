@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from keenfit.containers.uhi import is_tuple_of_axes
 from keenfit.costs.cost import Cost
 from keenfit.costs.least_squares.error_models import LOSSES
 from keenfit.costs.least_squares.term import SquaresTerm
@@ -82,7 +83,7 @@ class LeastSquares(Cost):
         if loss not in LOSSES:
             raise InputError(f"There is no loss {loss!r}. {suggest(loss, LOSSES)}")
         measured = as_given("y", y)
-        if type(x) is tuple:
+        if type(x) is tuple or is_tuple_of_axes(x):
             model, x = named_variables(model, x, measured)
         is_complex = measured.values.dtype.kind == "c"
         read_variable = partial(variable_beside, measured, uncertain=not is_complex)

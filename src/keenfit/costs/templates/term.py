@@ -275,6 +275,19 @@ class TemplatesTerm(
         sparse = self.templates.sparseness(self._scaled_yields(values)).sum(axis=1) > _SPARSE
         return np.asarray(self.weighted | sparse)
 
+    def templates_common_to_rows(self, values: Array) -> list[str]:
+        if self.method == "fixed":
+            return []
+        templates = self.templates
+        # Each row counts the error of its own yield, but not how that goes together with the other rows' errors.
+        shares = abs(self._scaled_yields(values)) / templates.effective_events
+        neglected = shares.sum(axis=0) - shares.max(axis=0)
+        return [
+            name
+            for name, contents, share in zip(templates.names, templates.contents, neglected, strict=True)
+            if contents.ndim == 1 and share > _NEGLECTED
+        ]
+
     def total_variances(self, values: Array) -> Array | None:
         if self.scales or not self.one_factor_a_bin:
             return None

@@ -12,10 +12,12 @@ import numpy as np
 from keenfit.containers.units import without_scale
 from keenfit.costs.cost import Cost
 from keenfit.costs.reading import Reading, model_and_columns
+from keenfit.costs.unbinned.empty import with_empty_rows_marked, with_unit_of_range
 from keenfit.costs.unbinned.term import EventsTerm
 from keenfit.data import arrays
 from keenfit.data.arrays import Column
 from keenfit.data.events import (
+    as_one_table,
     checked_events,
     checked_samples,
     events_inputs,
@@ -41,7 +43,7 @@ class Unbinned(Cost):
     model
         A density, as a NumPy function, a formula or an expression. It is normalised on the range.
     events
-        An array; or a mapping or data frame whose keys name several variables. For ``fit_many``, a list of arrays.
+        An array; or a mapping or data frame whose keys name several variables. For ``fit_many``, a list of them.
         Dask columns and large memory maps are read in pieces. In a sum of costs, a sample may be empty.
     range
         Where the sample was cut: ``(low, high)``, whose ends may be infinite, or a list of intervals for sidebands.
@@ -78,13 +80,18 @@ class Unbinned(Cost):
         normalise: Any = None,
         normalise_weights: Any = None,
     ) -> None:
-        known, columns = [given] if isinstance(given, str) else list(given), arrays.column_names(events) or ()
+        if isinstance(events, list | tuple):
+            events = as_one_table(events)
+        known = [given] if isinstance(given, str) else list(given)
+        columns = arrays.column_names(events) or ()
         fitted: tuple[str, ...] = ()
         if columns:
             apart = [*known, *(categories if isinstance(categories, Mapping) else ())]
             ranged = range if isinstance(range, Mapping) and normalise is None else columns
             fitted = tuple([name for name in columns if name in ranged and name not in apart])
         parsed, axes = model_and_columns(model, events, "events", events_of, fitted=fitted)
+        if type(axes[0].values) is np.ndarray and not axes[0].values.size:
+            axes = [with_unit_of_range(axis, name, range) for name, axis in zip(parsed.variables, axes, strict=True)]
         kind, simulation = EventsTerm, None
         if normalise is not None:
             from keenfit.costs.unbinned.simulated import SimulatedTerm, read_simulation
@@ -123,8 +130,8 @@ class Unbinned(Cost):
         term = kind.of(asked, selection, axes, notes=selection.notes("events"), why_empty=why_empty)
         if why_empty and weights is not None:
             term = replace(term, lacks_weights=True)
-        if selection.bad_rows is not None and not term.prediction.extended:  # only a yield is measured by no events
-            term = replace(term, data=selection._replace(bad_rows=selection.bad_rows | (inputs.scalars["events"] == 0)))
+        if selection.bad_rows is not None:
+            term = with_empty_rows_marked(term)
         super().__init__(term)
 
 

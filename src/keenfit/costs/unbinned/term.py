@@ -62,6 +62,7 @@ _CHANCE_MISFIT = 2.0  # standard deviations; up to here a rough integral over th
 class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Objects, Remarks, PlotsSlices):
     on_grid: bool = False  # the events are the weighted nodes of a quadrature rule, not a sample
     lacks_weights: bool = False  # it was given weights, but has no event to show how large they are
+    empty_weighted_rows: Array | None = None  # they are among the bad rows, but can be sets of a global fit
 
     @property
     def weighted(self) -> bool:
@@ -188,7 +189,8 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
 
     def misfit(self, values: Array) -> Array:
         """From coarse histograms of a sample of the events: enough to tell a wrong minimum from the right one."""
-        if (plain := self._plain_misfit(values)) is not None:
+        plain = None if self.lacks_weights else self._plain_misfit(values)
+        if plain is not None:
             return plain
         sample, roughly = self.thin(_CHECK_EVENTS), self.data.batch is not None and bool(self.prediction.panels)
         worst = None
@@ -201,6 +203,8 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
                 score = excess(agreement.chi2, agreement.mean, agreement.variance)
             else:
                 score = score_of(poisson.summed_deviances(counts, means), len(lows))
+            if self.lacks_weights or self.weighted:
+                score = np.where(squares.any(axis=-1), score, self._misfit_of_no_events(means))
             if means.item(means.argmin()) < 0:
                 score[sample._negative_events(means) > _NEGATIVE] = IMPOSSIBLE
             worst = score if worst is None else np.maximum(worst, score)
@@ -211,6 +215,11 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
         for row in np.flatnonzero(worst > _CHANCE_MISFIT).tolist() if roughly else ():
             worst[row] = self.rows(row).misfit(values[row : row + 1])[0]
         return worst
+
+    def _misfit_of_no_events(self, means: Array) -> Array:
+        """Return the misfit of weighted samples if they are empty: that of the events which their weights stand for."""
+        expected = means * np.reshape(self.inputs.scalars["gain"], (-1, 1))
+        return score_of(poisson.summed_deviances(np.zeros(expected.shape), expected), expected.shape[-1])
 
     def _plain_misfit(self, values: Array) -> Array | None:
         """The same in one native call, if there is one short column of events and they fit."""
@@ -374,6 +383,8 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
 
     def simulate(self, values: Array, count: int, rng: np.random.Generator) -> Self:
         self.require_memory("A toy")
+        if not self.size and (self.weighted or self.lacks_weights):
+            return self._simulated_with_typical_weight(values, count, rng)
         if self.weighted:
             return self._simulated_weighted(values, count, rng)
         offsets = self._sizes(self.mean_count(values), count, rng)
@@ -389,6 +400,13 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
         return _sampler(self.prediction, values).draw(
             size, rng, {key: self.inputs.columns[key][chosen] for key in self.given}
         )
+
+    def _simulated_with_typical_weight(self, values: Array, count: int, rng: np.random.Generator) -> Self:
+        """Return toys of a weighted sample that has no events, and so no weights of its own to imitate."""
+        gain = float(self.inputs.scalars["gain"])
+        offsets = self._sizes(self.mean_count(values) * gain, count, rng)
+        columns = self._drawn(values, int(offsets[-1]), rng) | {"weights": np.full(offsets[-1], 1 / gain)}
+        return self.with_inputs(events_inputs(columns, offsets).updated(gain=np.full(count, gain)), count)
 
     def _simulated_weighted(self, values: Array, count: int, rng: np.random.Generator) -> Self:
         """Each stretch of the first variable gets the one weight that gives it the model's mean and the data's

@@ -288,6 +288,13 @@ def _checked(layout: Layout, outcome: Outcome) -> Layout:
                     "The templates have so few events that errors would need a bootstrap, which a global fit does not"
                     " have. Simulate more events or merge bins; or add the data sets as separate costs."
                 )
+            common = term.templates_common_to_rows(values[:, at])
+            if common:
+                raise InputError(
+                    f"All the data sets share the statistical errors of the simulation of {listed(common)}, which"
+                    " matter beside so much data, but a global fit takes its sets to be independent. Fit the sum of"
+                    " the sets' histograms, give each set a simulation of its own, or simulate more events."
+                )
         cost = check_at_extremes(member.cost, values, partial(_errors_of, sets), np.arange(len(values)))
         members.append(member._replace(cost=cost))
     is_same = all(new.cost is old.cost for new, old in zip(members, layout.members, strict=True))

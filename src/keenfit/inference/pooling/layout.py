@@ -12,6 +12,7 @@ import numpy as np
 from keenfit.costs.cost import Cost
 from keenfit.costs.preparation import prepare
 from keenfit.costs.term import Parameters, Prior, Term
+from keenfit.costs.unbinned.empty import with_empty_sets_admitted
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import InputError, listed, suggest
@@ -111,7 +112,7 @@ def _require_independent_sets(terms: Sequence[Term]) -> None:
         if term.common_to_rows:
             raise InputError(
                 f"All the data sets share the uncertainties of {term.common_to_rows}, but a global fit takes its sets"
-                f" to be independent. Average the sets, or make what they share a parameter. If each set does have"
+                " to be independent. Average the sets, or make what they share a parameter. If each set does have"
                 " errors of its own, give plain values and their errors."
             )
         if term.sources and term.extent.batch is None:
@@ -135,7 +136,7 @@ def layout_of_batch(cost: Any, shared: Any, start: Any, limits: Any, fixed: Any,
             "shared= needs data with a leading axis of data sets, as fit_many takes it. In a sum of costs, equal names"
             " are one parameter already."
         )
-    cost = prepare(cost, True, wanted)
+    cost = with_empty_sets_admitted(prepare(cost, True, wanted))
     if unknown := [name for name in wanted if name not in cost.names]:
         raise InputError(f"shared names {unknown[0]!r}, which is not a parameter. {suggest(unknown[0], cost.names)}")
     sets, bad = cost.extent.batch, cost.extent.bad_rows
