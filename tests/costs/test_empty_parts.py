@@ -128,3 +128,11 @@ def test_an_empty_list_takes_the_unit_of_its_range():
     seen = kf.Unbinned(peak, SEEN * u.GeV, range=RANGE * u.GeV)
     with pytest.raises(kf.InputError, match="MeV"):
         kf.fit(seen + kf.Unbinned(peak, [], range=(0, 10_000) * u.MeV))
+
+
+def test_the_yield_of_an_empty_weighted_set_has_the_error_that_it_has_in_a_sum():
+    weights = 50 * WEIGHTS[:12]
+    together = kf.fit(part([SEEN[:12], []], "n*normal(mu, 0.5)", weights=[weights, []]), shared=["mu"])
+    summed = kf.fit(part(SEEN[:12], "k*normal(mu, 0.5)", weights=weights) + part([], "n*normal(mu, 0.5)", weights=[]))
+    assert together.errors["n"][1] == pytest.approx(summed.errors["n"], rel=1e-3)
+    assert together.errors["n"][1] > weights.min() / 2

@@ -85,3 +85,8 @@ def test_an_image_is_fitted_on_its_own_coordinates(rows, form):
     design = np.column_stack([(one / errors).broadcast_like(image).values.ravel() for one in (image.x, image.y)])
     assert [result.values["a"], result.values["b"]] == pytest.approx([2, -3])
     assert np.asarray(result.covariance) == pytest.approx(np.linalg.inv(design.T @ design))
+
+
+def test_a_dimension_that_may_be_that_of_unnamed_rows_is_refused():
+    with pytest.raises(kf.InputError, match="yerr has the dimension 'run', and the points have 't'"):
+        kf.LeastSquares(LINE, T, readings(6).to_numpy(), for_each_run(6))

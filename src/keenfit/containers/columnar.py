@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from keenfit.engine.ir.graph import Array
-from keenfit.errors import InputError, listed
+from keenfit.errors import InputError
 
 
 def _library(value: Any) -> str:
@@ -43,11 +42,9 @@ def _flattened(value: Any) -> tuple[Any, Array | None]:
     return pc.list_flatten(value), np.asarray(pc.list_value_length(value).fill_null(0), dtype=np.int64)
 
 
-def holds_records(name: str, fields: Sequence[str]) -> InputError:
+def holds_records(name: str, field: str) -> InputError:
     """Return the error for an array of records, where numbers are wanted."""
-    return InputError(
-        f"{name} holds records, with the fields {listed(map(repr, fields))}. Give one of them, as {name}[field]."
-    )
+    return InputError(f"{name} holds records. Give one of their fields, such as {name}[{field!r}].")
 
 
 def contents_of(name: str, value: Any) -> tuple[Any, Array | None]:
@@ -57,7 +54,7 @@ def contents_of(name: str, value: Any) -> tuple[Any, Array | None]:
     """
     fields = field_names(value)
     if fields:
-        raise holds_records(name, fields)
+        raise holds_records(name, fields[0])
     flat, lengths = _flattened(value)
     if lengths is not None:
         return flat, lengths

@@ -106,7 +106,7 @@ def _polars(name: str, value: Any) -> Layer | None:
     if not _is_a(value, "Series"):
         raise InputError(f"{name} is a {type(value).__name__} of polars, which holds no data yet. Call .collect().")
     if hasattr(value.dtype, "fields"):
-        raise columnar.holds_records(name, [field.name for field in value.dtype.fields])
+        raise columnar.holds_records(name, value.dtype.fields[0].name)
     if value.dtype.is_nested():
         return Layer([[] if row is None else row for row in value], title=value.name)
     return Layer(value.to_numpy(), mask=value.is_null().to_numpy(), title=value.name)

@@ -130,7 +130,7 @@ def _joined_labels(outer: tuple[Labels, ...], inner: Column) -> tuple[Labels, ..
 
 def _of_array(array: Array, request: _Request) -> Column:
     if array.dtype.names:
-        raise holds_records(request.name, array.dtype.names)
+        raise holds_records(request.name, array.dtype.names[0])
     if array.dtype.kind != "O" or _are_bare(array.ravel()):
         return Column(request.name, _floats(request.name, array))
     column = _of_items(array.ravel().tolist(), request)

@@ -11,6 +11,8 @@ from keenfit.data.arrays import Column
 from keenfit.data.pairing import transposed
 from keenfit.errors import InputError
 
+_UNNAMED = "dim_0"  # what xarray calls the dimension of a flat array that was given no name
+
 
 def dimensions_of(column: Column) -> list[str]:
     """Return the name of each axis, or no names at all if some axis has none."""
@@ -57,7 +59,23 @@ def beside_by_name(column: Column, whole: Column) -> Column:
 
 def matched_by_name(data: dict[str, Column]) -> dict[str, Column]:
     """Return the columns of a fit, each matched to the dimensions of y."""
-    return {key: beside_by_name(column, data["y"]) for key, column in data.items()}
+    matched = {key: beside_by_name(column, data["y"]) for key, column in data.items()}
+    for column in matched.values():
+        _refuse_unknown_dimension(column, data["x0"], data["y"])
+    return matched
+
+
+def _refuse_unknown_dimension(column: Column, x: Column, y: Column) -> None:
+    """Refuse a flat column whose dimension is not that of the points, if it is as long as the rows of y are many."""
+    own = dimensions_of(column)
+    along = dimensions_of(y)[-1:] or dimensions_of(x)[-1:]
+    if len(own) != 1 or not along or own == along or _UNNAMED in (*own, *along):
+        return
+    if len(column.values) in y.values.shape[:-1]:
+        raise InputError(
+            f"{column.name} has the dimension {own[0]!r}, and the points have {along[0]!r}. If it runs along the rows,"
+            f" give {y.name} that dimension too; to pair it with the points, pass .to_numpy()."
+        )
 
 
 def with_points_last(data: dict[str, Column]) -> dict[str, Column]:

@@ -74,6 +74,8 @@ def source_of(name: str, counts: Any, variances: Any = None, *, exact: bool = Fa
         )
     data = with_common_labels(column_of(name, counts) if is_streamed(counts) else as_given(name, counts))
     refuse_complex(data)
+    if data.labels and data.labels[-1].kind == "values":  # counts in an Index say nothing of their bins
+        data = data._replace(labels=())
     sources = sources_of([data])
     if data.uncertainty is not None:
         variances = _own_variances(data, variances)

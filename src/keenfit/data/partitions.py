@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from keenfit.containers.labels import Labels
 from keenfit.containers.refusals import refuse_unit
 from keenfit.data import arrays
 from keenfit.data.arrays import Column, column_of
@@ -134,6 +135,14 @@ class Partitions:
         return [answer for answer in answers if answer is not None]
 
 
+def _with_its_index(column: Column) -> Column:
+    """Return a Series of Dask with its index, which fits in memory if that of another column does."""
+    series: Any = column.values
+    if not hasattr(series, "divisions"):
+        return column
+    return Column(column.name, np.empty(0), labels=(Labels("", series.index.compute()),))
+
+
 def select(data: dict[str, Column], check: Check) -> Selection:
     """The checked data: in memory, or in partitions if any column is to be read in pieces."""
     for column in data.values():
@@ -144,5 +153,7 @@ def select(data: dict[str, Column], check: Check) -> Selection:
     require_paired(data.values())
     if not any(arrays.is_streamed(column.values) for column in data.values()):
         return check(data)
+    if any(column.labels for column in data.values()):
+        require_paired(map(_with_its_index, data.values()))
     partitions = Partitions(data, check)
     return partitions.selection._replace(partitions=partitions if partitions.size else None)

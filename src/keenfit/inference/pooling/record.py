@@ -224,7 +224,11 @@ def _whole_estimate(layout: Layout, fit: Fit, all_sets: Sequence[Sets]) -> tuple
             # Weights tie a set's own scatter to that of the shared parameters.
             variance = variances(Solver(group), inner, ONLY_ROW, term.robustness)[0]
             tie = inverse @ variance @ response @ plain[group.where] @ np.linalg.pinv(np.nan_to_num(fit.root)).T
-            following, covariance = following + tie, inverse @ variance @ inverse - tie @ tie.swapaxes(1, 2)
+            sandwich = inverse @ variance @ inverse
+            if group.cost.likelihood.weighted:
+                sandwich = _with_typical_weights(sandwich, covariance, group, theta)
+            following = following + tie
+            covariance = sandwich - tie @ tie.swapaxes(1, 2)
             if ties is not None:
                 ties[group.places] = group.space.user_roots(tie, group.space.flipped(theta))
         scattered, user = _roots(covariance, group.free), group.space.flipped(theta)
@@ -252,6 +256,16 @@ def _whole_estimate(layout: Layout, fit: Fit, all_sets: Sequence[Sets]) -> tuple
         False,
     )
     return Estimate(layout.names, values, root, unknown, own, blocks, ties), is_limited
+
+
+def _with_typical_weights(sandwich: Array, plain: Array, group: Group, theta: Array) -> Array:
+    """Return the sets' covariances, in which a parameter on its limit has at least its plain variance.
+
+    A yield of 0 may have no events to show their scatter. As in a fit alone, they are taken to be like the rest.
+    """
+    is_limited = group.free & ((theta <= group.lower) | (theta >= group.upper))
+    missing = np.where(is_limited, np.maximum(np.einsum("rii->ri", plain - sandwich), 0), 0)
+    return np.asarray(sandwich + missing[..., None] * np.eye(theta.shape[1]))
 
 
 def _steepen(group: Group, theta: Array, hessians: Array, inverse: Array) -> None:
