@@ -141,29 +141,35 @@ class Source:
     def needed(self, given: Mapping[str, str | None], others: Sequence[str | None] = ()) -> list[str]:
         """Return the columns for these roles: those given or declared; or else by their headers, or the only ones
         apart from ``others``."""
-        table = self.table
         self.guessed = not any(given.values())
-        columns = [
-            self.heading(role) if self.guessed else column or table.roles.get(role) for role, column in given.items()
-        ]
-        taken = {self.heading(one) for one in others if one}
-        taken.update(name for errors in table.error_columns.values() for name in errors)
-        spare = [name for name in table.names if name not in taken]
-        if self.guessed and len(spare) == len(given) and not self._is_order_in_doubt(spare, columns):
-            unnamed = iter(self._unmistakable(name) for name in spare if name not in columns)
-            columns = [column or next(unnamed) for column in columns]
-        missing = [f"--{role}" for role, column in zip(given, columns, strict=True) if column is None]
-        if missing and self.guessed:
-            # Once one column is given, headings no longer choose the others.
-            missing = [f"--{role}" for role in given if role not in table.roles]
-        if missing:
-            which = "columns" if len(missing) > 1 else "column"
-            timeless = " If x is only given as a step above the table, add a column for it."
-            raise InputError(
-                f"Say which {which} to use, with {listed(missing)}. "
-                f"{table.source} has: {self._columns()}.{timeless if table.lacks_times else ''}"
-            )
+        if self.guessed:
+            columns = self._guessed_columns(list(given), others)
+        else:
+            columns = [column or self.table.roles.get(role) for role, column in given.items()]
+        if None in columns:
+            raise self._unsettled([role for role, column in given.items() if not column])
         return [column for column in columns if column is not None]
+
+    def _guessed_columns(self, roles: Sequence[str], others: Sequence[str | None]) -> list[str | None]:
+        """Return the column for each role by its heading, or else by its position, or None where neither tells."""
+        headed = [self.heading(role) for role in roles]
+        taken = {self.heading(one) for one in others if one}
+        for errors in self.table.error_columns.values():
+            taken.update(errors)
+        spare = [name for name in self.table.names if name not in taken]
+        if len(spare) != len(roles) or self._is_order_in_doubt(spare, headed):
+            return headed
+        unnamed = (self._unmistakable(name) for name in spare if name not in headed)
+        return [column or next(unnamed) for column in headed]
+
+    def _unsettled(self, roles: Sequence[str]) -> InputError:
+        """Return the error that asks for these roles. Once one is given, headings no longer choose the others."""
+        options = [f"--{role}" for role in roles if role not in self.table.roles]
+        which = "columns" if len(options) > 1 else "column"
+        message = f"Say which {which} to use, with {listed(options)}. {self.table.source} has: {self._columns()}."
+        if self.table.lacks_times:
+            message += " If x is only given as a step above the table, add a column for it."
+        return InputError(message)
 
     def _is_order_in_doubt(self, names: Sequence[str], headed: Sequence[str | None]) -> bool:
         """Return whether these columns may not be in the order of their roles.
