@@ -275,7 +275,13 @@ class Result(Shown):
         """``(value, error)`` of a formula, expression or function of the parameters, such as ``"tau*log(2)"``."""
         from keenfit.inference.uncertainty.derived import derive
 
-        return _measured(derive(self._record.estimate, self._record.curves, quantity, self._record.blind_names))
+        found = derive(self._record.estimate, self._record.curves, quantity, self._record.blind_names)
+        if self._record.blind_names and np.isnan(found[0]):
+            raise InputError(
+                "The quantity has no value at the shifted values, from which derive works in a blind fit. Give the"
+                " offset a smaller size, with blind={name: (phrase, size)}."
+            )
+        return _measured(found)
 
     def interval(
         self, name: str, cl: float | None = None, *, toys: int | None = None, rng: Any = None, executor: Any = None
@@ -457,13 +463,16 @@ class Result(Shown):
         other = fit_with._record.fit("fit_with") if isinstance(fit_with, Result) else fit_with
         if lost := [one for one in self._record.blind_names if one not in getattr(fit_with, "names", [one])]:
             raise InputError(f"The other model must have {lost[0]} too. Under another name it would not be blind.")
-        if self._record.blind_names and isinstance(values, Mapping):
-            # This result's own blind value stands for the fitted one, which the toys have by default.
-            own = {name: self.values[name] for name in self._record.blind_names}
-            values = {name: value for name, value in values.items() if not np.array_equal(value, own.get(name, np.nan))}
+        if isinstance(values, Mapping):
+            values = self._other_than_fitted(values)
         study = self._build_on("toys", lambda fit: studies.toys(fit, n, rng, executor, values, other))
         # Beside a truth that the user has chosen, a shifted value would give the offset away.
         return Ensemble(study.blinded(self._record.blinding and self._record.blinding.without(values or ())))
+
+    def _other_than_fitted(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the values that differ from this result's own, which toys have anyway. So a blind one stays blind."""
+        own = self.values
+        return {name: value for name, value in values.items() if not np.array_equal(value, own.get(name, np.nan))}
 
     def posterior(self, n: int = 20_000, *, rng: Any = None) -> Posterior:
         """At least ``n`` draws from the posterior, with a prior that is flat inside the limits, times the constraints.

@@ -157,3 +157,11 @@ def test_a_density_that_goes_negative_where_there_are_no_events(model):
     assert not result.valid
     assert named(result, "not-converged") == set(result.names)
     assert kf.fit(kf.Unbinned(model, events, range=(0, 6.5))).valid
+
+
+def test_an_amplitude_that_makes_up_for_a_far_origin_is_not_to_be_fixed():
+    years = np.linspace(2000, 2020, 60)
+    y = np.random.default_rng(2).normal(1 + np.exp(-(years - 2000) / 5), 0.02)
+    with pytest.raises(kf.FitError, match="subtract a typical value"):
+        kf.fit(kf.LeastSquares("a*exp(-x/tau) + c", years, y, 0.02), start={"a": np.exp(400), "tau": 5, "c": 1})
+    assert kf.fit(kf.LeastSquares("a*exp(-(x - 2010)/tau) + c", years, y, 0.02)).values["tau"] == pytest.approx(5, 0.1)

@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 from scipy import optimize
@@ -105,3 +107,14 @@ def test_arguments_whose_places_are_in_doubt_are_refused():
         kf.minimize(lambda a, scale=1, *rest: bowl(a, *rest), {"a": 0, "b": 0})
     with pytest.raises(kf.InputError, match="start has 3 values"):
         kf.minimize(bowl, [0, 0, 0])
+
+
+def test_a_wrapper_that_takes_no_keywords():
+    def chi2(a, b):
+        return (a - 1) ** 2 + (b - 2) ** 2
+
+    @functools.wraps(chi2)
+    def counted(*args):
+        return chi2(*args)
+
+    assert dict(kf.minimize(counted, {"b": 0, "a": 0}).values) == pytest.approx({"a": 1, "b": 2})

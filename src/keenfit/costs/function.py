@@ -49,6 +49,14 @@ def _arguments(function: Callable[..., Any]) -> list[Parameter]:
         return [Parameter("args", Parameter.VAR_POSITIONAL), Parameter("named", Parameter.VAR_KEYWORD)]
 
 
+def _hands_on_in_order(function: Callable[..., Any]) -> bool:
+    """Return whether the function is a wrapper that shows the names of another, but takes no keywords itself."""
+    if not hasattr(function, "__wrapped__") or not inspect.isfunction(function):
+        return False
+    kinds = {one.kind for one in inspect.signature(function, follow_wrapped=False).parameters.values()}
+    return kinds == {Parameter.VAR_POSITIONAL}
+
+
 def call_in_order(function: Callable[..., Any], names: tuple[str, ...]) -> Call:
     """Return the call for a start that is a sequence: with one array, unless the function takes separate numbers."""
     arguments = _arguments(function)
@@ -82,6 +90,8 @@ def call_by_names(function: Callable[..., Any], started: list[str], fixed: list[
     in_order = [one.name for one in named if one.kind is one.POSITIONAL_ONLY and one.name in given]
     if others and Parameter.VAR_POSITIONAL in kinds and Parameter.VAR_KEYWORD not in kinds:
         in_order = [one.name for one in named if one.kind in _IN_ORDER] + others
+    elif _hands_on_in_order(function):
+        in_order = [one.name for one in named if one.kind in _IN_ORDER][: len(own)]
     expected = [one.name for one in named if one.kind in _IN_ORDER][: len(in_order)]
     unplaced = [name for name in expected if name not in given]
     unplaced += [name for name in others if name in in_order and name not in started]

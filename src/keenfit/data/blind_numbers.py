@@ -38,9 +38,15 @@ class BlindNumber(float):
     def __neg__(self) -> BlindNumber:
         return BlindNumber(-float(self))
 
+    def __abs__(self) -> BlindNumber:
+        return BlindNumber(abs(float(self)))
+
+    def __round__(self, digits: Any = None) -> Any:
+        return marked(round(float(self), digits))
+
 
 class BlindArray(np.ndarray[Any, Any]):
-    """An array of blind values. Its entries and slices are blind too, and what NumPy computes from it is plain."""
+    """An array of blind values. Its entries, slices and mean are blind too; all else that NumPy computes is plain."""
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         plain = np.asarray(array)
@@ -48,6 +54,9 @@ class BlindArray(np.ndarray[Any, Any]):
 
     def __getitem__(self, index: Any) -> Any:
         return marked(np.asarray(self)[index])
+
+    def mean(self, *args: Any, **options: Any) -> Any:
+        return marked(np.asarray(self).mean(*args, **options))
 
     def __repr__(self) -> str:
         return repr(np.asarray(self))
@@ -61,7 +70,9 @@ def marked(values: Any) -> Any:
 
 
 def is_blind(value: Any) -> bool:
-    """Return whether a number, an array or any entry of a list holds a hidden offset."""
+    """Return whether a number, an array or any entry of a list or a dict holds a hidden offset."""
+    if isinstance(value, dict):
+        value = list(value.values())
     if isinstance(value, list | tuple):
         return any(map(is_blind, value))
     return isinstance(value, BlindNumber | BlindArray)

@@ -14,7 +14,7 @@ from keenfit.data.dimensions import broadcast_by_name, dimensions_of
 from keenfit.data.pairing import require_paired
 from keenfit.errors import InputError
 
-_SYMMETRIC = 1e-6  # a few roundings in single precision
+_ROUNDING = 1e-6  # a few roundings in single precision
 
 
 def errors_of(name: str, value: Any, data: Column) -> Column:
@@ -36,9 +36,11 @@ def refuse_covariance(errors: Column, data: Column) -> None:
     count = len(matrix)
     if count < 2 or matrix.shape != (count, count) or data.values.shape[-1:] != (count,):
         return
-    # One row settles it for nearly every array, without a pass over all of it.
-    if not np.allclose(matrix[0], matrix[:, 0], _SYMMETRIC, 0) or not np.allclose(matrix, matrix.T, _SYMMETRIC, 0):
-        return
+    rounding = _ROUNDING * abs(matrix.diagonal()).min()  # which entries that should be 0 may hold
+    # Nearly every array fails on its first row, without a pass over all of it.
+    for one, mirrored in ((matrix[0], matrix[:, 0]), (matrix, matrix.T)):
+        if not np.allclose(one, mirrored, rtol=_ROUNDING, atol=rounding):
+            return
     # Errors for each pixel of a square image, or (down, up) for two points, may be symmetric too.
     has_another_meaning = data.values.shape[-2:] == matrix.shape or count == 2
     if has_another_meaning and not (np.isfinite(matrix).all() and _is_positive_definite(matrix)):
@@ -57,7 +59,7 @@ def refuse_covariance(errors: Column, data: Column) -> None:
 
 def _is_positive_definite(matrix: Any) -> bool:
     sizes = np.linalg.eigvalsh(matrix)
-    return bool(sizes[0] > _SYMMETRIC * sizes[-1])
+    return bool(sizes[0] > _ROUNDING * sizes[-1])
 
 
 def errors_of_y(yerr: Any, y: Column) -> list[Column]:

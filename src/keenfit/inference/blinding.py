@@ -116,7 +116,7 @@ class Blinding(NamedTuple):
         shifted = listed(f"{name} (by up to ±{size:g})" for name, size in self.sizes.items())
         return Finding(
             "blind",
-            f"A hidden offset shifts {shifted}. Fits with the same phrase and size can be compared.",
+            f"A hidden offset shifts {shifted}. Fits with the same phrase and size have the same offset.",
             tuple(self.sizes),
         )
 
@@ -156,6 +156,9 @@ class BlindRecord(Record):
             names = finding.parameters if finding.code == "asymmetric" else own
             message = f"The symmetric error of {listed(names)} misleads. Quote interval() instead."
             return Finding("asymmetric", message, names)
+        if finding.code == "vanished" and self._moves_yields:  # it would say that a yield is 0
+            message = f"The symmetric error of {listed(finding.parameters)} misleads. Quote interval() instead."
+            return Finding("asymmetric", message, finding.parameters)
         counts_no_yield = finding.code == "dropped" and not self._moves_yields
         if finding.code in (*_WITHOUT_VALUES, "asymmetric") or counts_no_yield:
             return finding

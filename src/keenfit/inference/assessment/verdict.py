@@ -14,6 +14,7 @@ from keenfit.solve.origins import LOST, FarOrigin, far_origin
 
 _MOST_NAMED = 3  # parameters on limits that each get a finding
 _GROSS = 0.15  # of the data's variance
+_EXTREME = 1e100  # the square of such a value, times that of the data, is near the end of the floats
 _NOTICEABLE = 0.02  # of an error
 
 
@@ -77,23 +78,41 @@ def _origin_to_blame(fit: Fit) -> FarOrigin | None:
 
 
 def _degenerate(fit: Fit) -> Finding:
-    names, gone = _named(fit, fit.solution.undetermined), _named(fit, fit.solution.limited & (fit.values == 0))
+    """Return the finding that names the parameters which the data does not determine, and says what to do."""
+    names = _named(fit, fit.solution.undetermined)
+    message = _why_undetermined(fit, names)
+    if fit.solution.converged:
+        message += " The other parameters keep their errors."
+    return Finding("degenerate", message, names)
+
+
+def _why_undetermined(fit: Fit, names: tuple[str, ...]) -> str:
+    values = fit.values[fit.solution.undetermined]
+    gone = _named(fit, fit.solution.limited & (fit.values == 0))
     if gone:
-        cause = (
-            f"With {listed(gone)} at 0, the data does not determine {listed(names)}. Fix"
-            f" {'them' if names[1:] else 'it'}, or drop that part of the model."
+        pronoun = "them" if len(names) > 1 else "it"
+        return (
+            f"With {listed(gone)} at 0, the data does not determine {listed(names)}. Fix {pronoun}, or drop that part"
+            " of the model."
         )
-    elif len(names) > 1:
-        cause = (
-            f"The data cannot tell {listed(names)} apart: some change of them leaves the fit as it is. "
-            "Fix one of them, merge them into one parameter, or add data that separates them."
+    is_extreme = (abs(values) > _EXTREME) | ((values != 0) & (abs(values) < 1 / _EXTREME))
+    if is_extreme.any():
+        k = int(is_extreme.argmax())
+        return (
+            f"{names[k]} has reached {values[k]:.3g}, where floating-point numbers cannot hold its error. If it makes"
+            " up for a variable far from 0, as in a*exp(-x/tau), subtract a typical value from that variable. Otherwise"
+            " it is running away: give it limits, or check that there is a minimum."
         )
-    else:
-        cause = (
-            f"The fit does not change with {names[0]} near {fit.values[fit.cost.names.index(names[0])]:.6g}, so it has"
-            " no error. Fix it; or, if it places a sharp step, give the step a width."
+    if len(names) > 1:
+        return (
+            f"The data cannot tell {listed(names)} apart: some change of them leaves the fit as it is. Fix one of"
+            " them, merge them into one parameter, or add data that separates them. If the fit has strayed, to"
+            f" {stated(names, values)}, give a start or limits instead."
         )
-    return Finding("degenerate", cause + " The other parameters keep their errors." * fit.solution.converged, names)
+    return (
+        f"The fit does not change with {names[0]} near {values[0]:.6g}, so it has no error. Fix it; or, if it places a"
+        " sharp step, give the step a width."
+    )
 
 
 def poor_fit(fit: Fit) -> Finding | None:

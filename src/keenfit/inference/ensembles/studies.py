@@ -80,11 +80,15 @@ class Study:
     cube: Cube | None = None  # the leading axes of the data
 
     def blinded(self, blinding: Any) -> Study:
-        if not (blinding and any(name in blinding.offsets for name in self.names)):
+        """Return the study as it may be shown: with shifted values, and without what would give a true one away."""
+        if blinding is None:
             return self
+        if not any(name in blinding.offsets for name in self.names):
+            # Less the other yields, the number of events is the blind one, whatever the toys were drawn at.
+            return replace(self, title=blinding.title(self.title))
         codes = self.outcomes.codes.copy()
         for k, own in enumerate(codes.tolist()):
-            codes[k] = tuple(dict.fromkeys("asymmetric" if code == "at-limit" else code for code in own))
+            codes[k] = tuple(dict.fromkeys("asymmetric" if code in ("at-limit", "vanished") else code for code in own))
         outcomes = self.outcomes._replace(values=self.outcomes.values + blinding.shifts(self.names), codes=codes)
         title = f"{blinding.title(self.title)}, with {listed(blinding.sizes)} blind"
         return replace(

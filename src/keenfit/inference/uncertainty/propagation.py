@@ -12,6 +12,7 @@ from keenfit.costs.reports import HasSamples
 from keenfit.costs.term import Term
 from keenfit.data import arrays
 from keenfit.data.arrays import Column, column_of
+from keenfit.data.blind_numbers import refuse_blind
 from keenfit.data.pairing import require_paired
 from keenfit.data.ranges import intervals_of
 from keenfit.engine.ir.graph import Array, Node, parameter, walk
@@ -34,6 +35,7 @@ def like_variable(curve: Curve, k: int) -> Column:
 
 def _at_points(curve: Curve, x: Any, theta: Array, job: Callable[[Prediction, Mapping[str, Array]], Array]) -> Array:
     """The job's answer for each point, in the shape of ``x`` and with its mask."""
+    refuse_blind("x", x)
     model = curve.prediction.model
     variables = model.variables[: -1 if model.is_complex else None]
     if type(x) is tuple and len(x) == len(variables) > 1:
@@ -95,6 +97,7 @@ def slopes(curve: Curve, estimate: Estimate, x: Array) -> Array:
 
 def integrate(curve: Curve, estimate: Estimate, region: Any, component: str | None) -> tuple[float, float]:
     """What a density expects in a region of one variable, which may lie outside the fit range."""
+    refuse_blind("The region", region)
     prediction, estimate = curve.prediction, estimate.of(curve.places)
     variables = prediction.model.variables
     if prediction.kind != "density":

@@ -32,7 +32,7 @@ class Canvas:
     def axes(self, count: int, size: tuple[float, float] = (6.4, 4.8)) -> list[Any]:
         """``size`` is that of a lone panel, in inches."""
         if not count:
-            raise InputError("There is nothing to draw: every parameter is fixed.")
+            raise InputError("There is nothing to draw: every parameter is fixed, or has an error of 0.")
         if self._given is not None:
             given = list(np.ravel(np.array(self._given, dtype=object)))
             if not all(isinstance(ax, Axes) for ax in given):
