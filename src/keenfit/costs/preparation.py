@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Collection
 from typing import Any
@@ -122,12 +123,18 @@ def _check_sum(cost: Cost) -> None:
 
 
 def _require_paired_rows(cost: Cost) -> None:
-    """Refuse parts whose rows are fitted together, though their labels say that they stand for different things."""
-    cubes = {k: term.cube for k, term in enumerate(cost.terms) if term.cube and term.extent.batch is not None}
-    labelled = [Column(f"the rows of part {k}", np.empty(0), labels=cube.labels) for k, cube in cubes.items()]
-    labelled = [rows for rows in labelled if rows.labels]
-    for other in labelled[1:]:
-        require_paired([labelled[0], other])
+    """Refuse a sum of batches whose rows carry labels that differ, or that stand in another order.
+
+    Row k of each batch goes into the same fit. Labels such as a data frame's index show when that is a mistake.
+    """
+    labelled = []
+    for number, term in enumerate(cost.terms):
+        is_batch = term.extent.batch is not None
+        if is_batch and term.cube and term.cube.labels:
+            # The check compares the labels of columns, so the rows' labels are given to it as a column without values.
+            labelled.append(Column(f"the rows of part {number}", np.empty(0), labels=term.cube.labels))
+    for first, second in itertools.pairwise(labelled):
+        require_paired([first, second])
 
 
 def _require_independent_parts(cost: Cost) -> None:

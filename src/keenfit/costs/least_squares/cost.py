@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.reading import model_and_columns, named_variables, refuse_columns_as_parameters, without_data
 from keenfit.data.arrays import Column, as_given, flat_beside, pure_numbers, variable_beside
 from keenfit.data.covariances import cholesky_of
-from keenfit.data.cubes import in_rows
+from keenfit.data.cubes import Cube, in_rows
 from keenfit.data.dimensions import matched_by_name, named_image, with_grids_like_y
 from keenfit.data.own_errors import Errors, sources_of, with_own_errors
 from keenfit.data.pairing import require_paired
@@ -194,23 +194,24 @@ def _gaussian_term(
     return term.with_spread_of_x() if term.has_xerr else term
 
 
-def term_of_points(
-    kind: type[T],
-    model: Model,
-    axes: list[Column],
-    readings: dict[str, Column],
-    covariance: Any = None,
-    check: Callable[[dict[str, Column]], Selection] = checked_points,
-    loss: str = "linear",
-    **fields: Any,
-) -> T:
-    data, measured = {f"x{k}": axis for k, axis in enumerate(axes)} | readings, readings["y"]
-    if measured.labels and len(axes) == 1:
-        require_in_their_places(axes[0], measured)
+class _Layout(NamedTuple):
+    """The columns of a cost, as one flat data set or as rows of them."""
+
+    data: dict[str, Column]
+    axes: list[Column]
+    mesh: tuple[int, ...]  # the shape of each data set's grid, where that has been flattened
+    image: dict[str, Column] | None  # the columns as they were given, if they could be one image
+    cube: Cube | None  # the shape and the labels of the rows
+
+
+def _laid_out(axes: list[Column], readings: dict[str, Column], has_several_variables: bool) -> _Layout:
+    """Return the columns with their points along the last axis, and their rows, if any, along the first."""
+    measured = readings["y"]
+    data = {f"x{k}": axis for k, axis in enumerate(axes)} | readings
     # One image could also be a batch of rows. fit and fit_many each read it their own way.
     grid: tuple[int, ...] = ()
     image = None
-    if len(axes) > 1 + model.is_complex:
+    if has_several_variables:
         image = named_image(data, len(axes))
         data = with_grids_like_y(data)
         grid = grid_of(data, len(axes))
@@ -224,11 +225,30 @@ def term_of_points(
     cube = None
     if measured.values.ndim > 1:
         data, cube = in_rows(data)
-        if grid and not is_image and cube:
-            cube = cube._replace(labels=measured.labels[: len(cube.shape)])
-        elif not grid:
+        if not grid:
             axes = [data[f"x{k}"] for k in range(len(axes))]
-    selection, correlations = select(data, check), None
+        elif cube and not is_image:
+            cube = cube._replace(labels=measured.labels[: len(cube.shape)])
+    return _Layout(data, axes, () if is_image else grid, image, cube)
+
+
+def term_of_points(
+    kind: type[T],
+    model: Model,
+    axes: list[Column],
+    readings: dict[str, Column],
+    covariance: Any = None,
+    check: Callable[[dict[str, Column]], Selection] = checked_points,
+    loss: str = "linear",
+    **fields: Any,
+) -> T:
+    """Return a term of this kind for the points, once their columns are paired, checked and laid out in rows."""
+    measured = readings["y"]
+    if measured.labels and len(axes) == 1:
+        require_in_their_places(axes[0], measured)
+    data, axes, mesh, image, cube = _laid_out(axes, readings, has_several_variables=len(axes) > 1 + model.is_complex)
+    selection = select(data, check)
+    correlations = None
     if covariance is not None:
         if selection.partitions:
             raise InputError("A covariance matrix needs the data in memory, and this data is read in pieces.")
@@ -239,7 +259,7 @@ def term_of_points(
         model,
         selection,
         axes,
-        () if is_image else grid,
+        mesh,
         loss=loss,
         measured=without_data(measured),
         correlations=correlations,
