@@ -26,8 +26,9 @@ MAX_SPARSE_CELLS = 2_000_000
 SPARSENESS = 20
 
 _XLS_BEGIN, _XLS_SHEET, _XLS_NUMBERS = 0x809, 0x85, 0xBD
-_XLS_END, _XLS_FIRST_WITH_UNICODE = 0x600  # the version of Excel 97
-_XLS_ROW = 0xA, 0x208
+_XLS_END = 0xA
+_XLS_ROW = 0x208
+_XLS_FIRST_WITH_UNICODE = 0x600  # the version of Excel 97
 _XLS_CELLS = {0x6, 0xD6, 0xFD, 0x203, 0x204, 0x205, 0x27E, _XLS_NUMBERS}
 _XLSB_ROW, _XLSB_CELLS, _XLSB_SHEET = 0, range(2, 12), 156
 # The byte and the bit of a row's record that say that its height is zero.
