@@ -18,7 +18,7 @@ from keenfit.costs.preparation import prepare
 from keenfit.data.arrays import column_names, number_of
 from keenfit.data.blind_numbers import refuse_blind
 from keenfit.data.sizes import DATA, count_of
-from keenfit.errors import FitError, FitWarning, InputError, listed
+from keenfit.errors import Finding, FitError, FitWarning, InputError, listed
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.assessment.verdict import failures
 from keenfit.inference.censorship import Censor
@@ -34,31 +34,36 @@ if TYPE_CHECKING:
 
 LINE = "intercept + slope*x"
 _MANY_PARAMETERS = 400  # from which a sum is fitted like a global fit, with no matrix of them all
-_NO_GATE = nullcontext()
 Values = Mapping[str, Any] | None
 Limits = Mapping[str, tuple[Any, Any]] | None
 
 
 def _result(fitted: FitRecord, check: bool, request: Any = None) -> Result:
     """Return the result, blind if that was requested, once its failure is raised and its warnings are given."""
-    record: Record = fitted
     if request:
         from keenfit.inference.blinding import Blinding, BlindRecord
 
         record = BlindRecord(fitted, Blinding.of(request, fitted.estimate.names, fitted.estimate.errors))
-    result = Result(record)
-    with _gate(fitted.estimate.names, record.blind_names, stacklevel=3):
-        if not record.valid and check:
-            raise FitError("\n".join(finding.message for finding in failures(fitted.goodness)), result)
-        findings = record.warnings()
+        with record.censor.gate(stacklevel=3):
+            result, findings = _judged(record, fitted, check)
+    else:
+        result, findings = _judged(fitted, fitted, check)
     for finding in findings:
         warnings.warn(finding.message, FitWarning, stacklevel=3)
     return result
 
 
+def _judged(shown: Record, fitted: FitRecord, check: bool) -> tuple[Result, list[Finding]]:
+    """Return the result and the findings to warn of. With ``check``, raise FitError for a fit that is not valid."""
+    result = Result(shown)
+    if check and not shown.valid:
+        raise FitError("\n".join(finding.message for finding in failures(fitted.goodness)), result)
+    return result, shown.warnings()
+
+
 def _gate(names: Sequence[str], blind: Collection[str] | None, stacklevel: int = 2) -> AbstractContextManager[None]:
     """Return the context that keeps blind values out of exceptions and warnings, if there are any."""
-    return Censor(names, blind).gate(stacklevel) if blind else _NO_GATE
+    return Censor(names, blind).gate(stacklevel) if blind else nullcontext()
 
 
 def _blinding_request(cost: Cost, blind: Any, fixed: Any) -> Any:
@@ -118,7 +123,9 @@ def fit(
     cost = cost if shared is not None else prepare(cost, batch=False)
     hidden = None if blind is None else _blinding_request(prepare(cost, None), blind, fixed)
     start = own_start(start, cost, fixed)
-    with _gate(cost.names if hidden else (), hidden):
+    if not hidden:
+        return _result(_minimum(cost, shared, start, limits, fixed, search), check)
+    with _gate(cost.names, hidden):
         record = _minimum(cost, shared, start, limits, fixed, search)
     return _result(record, check, hidden)
 

@@ -274,7 +274,8 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
     def check(self, values: Array, errors: Callable[[], Array], row: int, remembered: Container[Any]) -> Self:
         model = self.prediction.model
         if model.source is None:
-            refuse_changed_formula(model, remembered)
+            if model.read_as_formula:
+                refuse_changed_formula(model.read_as_formula, remembered)
             return self
         one = self if self.data.batch is None else self.rows(row)
         calls = one._calls_at(values)

@@ -15,7 +15,7 @@ from keenfit.data.selection import Selection
 from keenfit.engine.ir.graph import Array, Node, walk
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.errors import InputError
-from keenfit.models.functions.signatures import DataUnits, as_function, taking_a_tuple
+from keenfit.models.functions.signatures import DataUnits, as_function, is_astropy_model, taking_a_tuple
 from keenfit.models.model import Model, columns_as_parameters, model_of
 from keenfit.models.normalisation.categories import without_overflow
 from keenfit.models.normalisation.extension import is_extended
@@ -64,12 +64,10 @@ def model_and_columns(
 
     if present == []:
         raise InputError(f"{name} has no named columns.")
-
-    def unit_of(variable: str) -> Any:
+    if is_astropy_model(source):
         keys = present or ["x"]
-        return read(variable if variable in keys else keys[0]).unit
-
-    source = as_function(source, lambda: DataUnits(unit_of, measured_unit))
+        units = DataUnits(lambda variable: read(variable if variable in keys else keys[0]).unit, measured_unit)
+        source = as_function(source, units)
     if is_complex:
         from keenfit.models.complex_valued import complex_model
 

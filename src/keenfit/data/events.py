@@ -142,7 +142,10 @@ def as_one_table(samples: Sequence[Any]) -> Any:
 
 def has_rows(data: dict[str, Column]) -> bool:
     """Return whether any column holds rows of events, for a batch."""
-    return any(column.lengths is not None for column in data.values())
+    for column in data.values():  # noqa: SIM110 (a generator would cost a small fit a microsecond)
+        if column.lengths is not None:
+            return True
+    return False
 
 
 def with_columns_flat(data: dict[str, Column]) -> dict[str, Column]:

@@ -12,6 +12,7 @@ from keenfit.engine.ir.operation import Op
 from keenfit.engine.targets import twin
 from keenfit.errors import InputError
 from keenfit.models.functions.called import Called, name_of
+from keenfit.models.functions.closed import ReadAsFormula
 from keenfit.models.functions.traces import Trace
 from keenfit.models.model import Model
 from keenfit.models.shape import THE_VARIABLE
@@ -125,10 +126,9 @@ def _some_of(points: Sequence[Array]) -> Sequence[Array]:
     return [x[chosen] for x in points]
 
 
-def refuse_changed_formula(model: Model, remembered: Container[Any]) -> None:
-    """Refuse a model that was read as a formula from a function that has changed since."""
-    origin = model.read_as_formula
-    if origin and origin.has_changed() and origin.closed.code not in remembered:
+def refuse_changed_formula(origin: ReadAsFormula, remembered: Container[Any]) -> None:
+    """Refuse a function that has changed since it was read as a formula."""
+    if origin.has_changed() and origin.closed.code not in remembered:
         raise _stale_error(origin.function, _SOME_VARIABLE)
 
 

@@ -76,13 +76,16 @@ class DataUnits(NamedTuple):
     measured: Any = None
 
 
-def as_function(source: Any, units: Callable[[], DataUnits] = DataUnits) -> Any:
+_PLAIN_NUMBERS = DataUnits()
+
+
+def as_function(source: Any, units: DataUnits = _PLAIN_NUMBERS) -> Any:
     """Return the function that a model of another library stands for, or else the source itself."""
     if not is_astropy_model(source):
         return source
     from keenfit.models.functions.astropy_models import function_of
 
-    return function_of(source, units())
+    return function_of(source, units)
 
 
 def _plain(name: str, default: Any = Parameter.empty) -> Parameter:
