@@ -15,6 +15,7 @@ class StrictCommand(TyperCommand):
     """A command that refuses the words which its parser would otherwise pass over."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Parse the arguments as usual, once no option is repeated, contradicted or without its value."""
         values, _, occurrences = self.make_parser(ctx).parse_args(list(args))
         options = [one for one in self.get_params(ctx) if one.param_type_name == "option"]
         spellings = {word for option in options for word in (*option.opts, *option.secondary_opts)}

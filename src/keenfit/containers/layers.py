@@ -64,6 +64,7 @@ def _astropy_unit(name: str, unit: Any) -> Any:
 
 
 def _pandas(name: str, value: Any) -> Layer | None:
+    """Read a Series, a data frame, an Index or an extension array of pandas."""
     if not _is_a(value, "NDFrame", "Index", "ExtensionArray"):
         return None
     if _is_a(value, "ExtensionArray"):
@@ -84,6 +85,7 @@ def _array_in(series: Any) -> Any:
 
 
 def _extension_array(array: Any) -> Layer:
+    """Read one of pandas' own array types, whose missing values are masked."""
     if hasattr(array.dtype, "units"):  # pint-pandas
         return Layer(array.quantity)
     if hasattr(array.dtype, "pyarrow_dtype"):
@@ -99,6 +101,7 @@ def is_missing(item: Any) -> bool:
 
 
 def _polars(name: str, value: Any) -> Layer | None:
+    """Read a Series or a data frame of polars, whose nulls are masked."""
     if _library(value) != "polars":
         return None
     if hasattr(value, "get_columns"):
@@ -127,6 +130,7 @@ def _pint(name: str, value: Any) -> Layer | None:
 
 
 def _astropy(name: str, value: Any) -> Layer | None:
+    """Read a quantity, column, table, masked array or NDData of astropy, and refuse its other containers."""
     if _is_a(value, "Distribution"):
         raise InputError(
             f"{name} is a distribution of samples. Give its .pdf_mean(), and as its errors .pdf_std() or the covariance"
@@ -152,6 +156,7 @@ def _astropy(name: str, value: Any) -> Layer | None:
 
 
 def _nddata(name: str, value: Any) -> Layer:
+    """Read an NDData with its mask, unit and uncertainty."""
     unit = _astropy_unit(name, value.unit)
     # Its mask may hold flags, any of which makes a value bad.
     mask = np.asarray(False if value.mask is None else value.mask) != 0
@@ -213,6 +218,7 @@ def is_branch(value: Any) -> bool:
 
 
 def _uproot(name: str, value: Any) -> Layer | None:
+    """Read a branch of a ROOT file, and refuse a graph, which is more than one column."""
     if _library(value) != "uproot":
         return None
     if is_branch(value):
@@ -226,6 +232,7 @@ def _uproot(name: str, value: Any) -> Layer | None:
 
 
 def _arrow_or_awkward(name: str, value: Any) -> Layer | None:
+    """Read a table, an array or a scalar of Arrow, or an array of Awkward."""
     if _library(value) == "pyarrow" and hasattr(value, "column_names"):
         return Layer(value.columns, is_table=True)
     if _library(value) == "pyarrow" and hasattr(value, "as_py"):

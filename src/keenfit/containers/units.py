@@ -186,6 +186,7 @@ def _unconvertible(data: Column, like: Column, cause: Exception, advice: str = "
 
 
 def _width_in(data: Column, unit: Any, like: Column) -> float:
+    """Return how wide a difference of 1 in ``unit`` is in the unit of ``like``, or refuse the data that has it."""
     try:
         return _step_ratio(unit, like.unit)
     except _UNCONVERTIBLE as error:

@@ -66,6 +66,7 @@ def is_array(value: Any) -> bool:
 
 
 def _opened(value: Any, request: _Request) -> Column:
+    """Return the value as a column, by taking off its outermost container and opening what is inside."""
     if type(value) is np.ndarray and value.dtype == np.float64:
         return Column(request.name, value)
     if isinstance(value, Column):
@@ -129,6 +130,7 @@ def _joined_labels(outer: tuple[Labels, ...], inner: Column) -> tuple[Labels, ..
 
 
 def _of_array(array: Array, request: _Request) -> Column:
+    """Return a NumPy array as a column. If it holds objects, each of them is opened."""
     if array.dtype.names:
         raise holds_records(request.name, array.dtype.names[0])
     if array.dtype.kind != "O" or _are_bare(array.ravel()):
@@ -148,6 +150,7 @@ def _are_bare(items: Any) -> bool:
 
 
 def _of_items(items: Sequence[Any], request: _Request) -> Column:
+    """Return the items of a list as a column: plain numbers as they are, and containers as its rows."""
     if _are_bare(items):
         return Column(request.name, _floats(request.name, np.asarray(items)))
     kinds = set(map(type, items))
@@ -164,6 +167,7 @@ def _has_uncertainty(kind: type) -> bool:
 
 
 def _of_uncertain_numbers(items: Sequence[Any], name: str) -> Column:
+    """Return numbers of the uncertainties package as a column that keeps their sources of error."""
     shifts = np.empty(len(items), dtype=object)
     for k, item in enumerate(items):
         # A source without an error may have a slope that is not finite.
@@ -175,6 +179,7 @@ def _of_uncertain_numbers(items: Sequence[Any], name: str) -> Column:
 
 
 def _cut_into_rows(flat: Column, lengths: Array) -> Column:
+    """Return a flat column as rows of these lengths: a matrix if they are equal, and else rows end to end."""
     is_ragged = len(np.unique(lengths)) > 1
     if flat.lengths is not None or (is_ragged and flat.values.ndim > 1):
         raise rows_differ(flat.name)
@@ -227,6 +232,7 @@ def _errors_and_shifts(part: Column) -> tuple[Array, Array]:
 
 
 def _in_one_unit(parts: list[Column], request: _Request) -> tuple[list[Column], Any]:
+    """Return the parts converted to one unit, and that unit; or None for it if they are plain numbers."""
     with_units = [part for part in parts if part.unit is not None]
     if not with_units:
         return parts, None

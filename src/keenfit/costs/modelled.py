@@ -374,6 +374,7 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
         return np.array([prediction.kind == "density" and not needed >> k & 1 for k in range(len(values))])
 
     def expected_events(self, values: Array) -> ExpectedEvents | None:
+        """Return the events that an extended density expects, in all and for each yield, with their gradients."""
         prediction = self.prediction
         if prediction.kind != "density" or not prediction.extended or not self.roles.yields:
             return None

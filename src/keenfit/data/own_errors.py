@@ -143,6 +143,7 @@ def _root_of_covariance(data: Column) -> Any:
 
 
 def _growth(shifts: Array, y: Array) -> Growth | None:
+    """Return the sources of error whose shifts are straight lines in y, as a calibration's are; or None."""
     slopes = np.zeros_like(shifts)
     for k, own in enumerate(shifts.T):
         if np.ptp(y[touched := own != 0]) and np.ptp(own[touched]) > 1e-9 * abs(own).max():

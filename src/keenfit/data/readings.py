@@ -119,6 +119,7 @@ def sides_of(upper: Any, lower: Any, y: Column, yerr: Column | None) -> Column:
 
 
 def _flags(name: str, value: Any, y: Column) -> Column:
+    """Return a column that is 1 where y is a limit and 0 elsewhere. For None it is all 0."""
     if value is None:
         return Column(name, np.zeros(y.values.shape[-1]))
     flags = flat_beside(column_of(name, value), y)

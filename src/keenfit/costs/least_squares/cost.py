@@ -146,6 +146,7 @@ def _repeated_in_rows(columns: list[Column], term: SquaresTerm) -> str:
 
 
 def _refuse_what_needs_yerr(xerr: Any, has_limits: bool) -> None:
+    """Refuse limits and errors in x for data that has no errors in y."""
     if has_limits:
         raise InputError("Limits need yerr: the noise that they were set against.")
     if xerr is not None:

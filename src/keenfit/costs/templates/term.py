@@ -276,6 +276,7 @@ class TemplatesTerm(
         return np.asarray(self.weighted | sparse)
 
     def templates_common_to_rows(self, values: Array) -> list[str]:
+        """Return the templates that all rows share, if their statistical errors matter beside all the rows' data."""
         if self.method == "fixed":
             return []
         templates = self.templates

@@ -52,6 +52,7 @@ class Scales:
         return scale
 
     def _of_operation(self, node: Node) -> Array:
+        """Return the scale of an operation's result, and note what the scales of its arguments must satisfy."""
         if node.op in _ALIKE:
             scale = self._alike(node.args)
             if node.op in _PURE:
@@ -87,6 +88,7 @@ class Scales:
         return _POWERS.get(node.op)
 
     def _of_shape(self, node: Node) -> Array:
+        """Return the scale of a shape, which is one over its variable's, and note what its arguments must satisfy."""
         like_x = [node.args[0]]
         for role, arg in zip(shape_of(node).roles, node.args[1:], strict=True):
             if role.kind == "number":
@@ -124,6 +126,7 @@ class AbsorbingScales(Scales):
         super().__init__(model, variables, angles)
 
     def _of_operation(self, node: Node) -> Array:
+        """Return the scale of an operation's result, and note what the scales of its arguments must satisfy."""
         return self._only(next(self._spare)) if node.op is Op.OPAQUE else super()._of_operation(node)
 
     def _alike(self, nodes: Sequence[Node]) -> Array:
@@ -145,6 +148,7 @@ class AbsorbingScales(Scales):
         return super()._power(node)
 
     def _of_shape(self, node: Node) -> Array:
+        """Return the scale of a shape, which is one over its variable's, and note what its arguments must satisfy."""
         super()._of_shape(node)
         return self._only(next(self._spare))  # whether it is normalised depends on the cost
 

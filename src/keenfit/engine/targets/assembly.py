@@ -17,6 +17,7 @@ def in_short_blocks(module: str) -> str:
 
 
 def _function_in_short_blocks(function: str) -> str:
+    """Return the text of one LLVM function, with each long block cut into pieces that jump to one another."""
     lines: list[str] = []
     last_piece: dict[str, str] = {}
     block = None

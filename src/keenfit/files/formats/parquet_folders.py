@@ -112,6 +112,7 @@ def read_parquet_folder(pattern: str, options: CellOptions) -> Table:
 
 
 def _joined_column(parts: Sequence[Part], files: Sequence[Revisited], name: str, options: CellOptions) -> ParsedColumn:
+    """Return one column of all the files of a folder, end to end."""
     import pyarrow as pa
 
     check_in_all(parts, name)
@@ -155,6 +156,8 @@ def _is_parquet(path: str) -> bool:
 
 
 def _part(path: str, root: str) -> Part:
+    """Return what is known of one Parquet file without reading its rows, with the keys that its folders give it."""
+
     def described(file: Any) -> Part:
         sizes = tuple(file.metadata.row_group(group).num_rows for group in range(file.metadata.num_row_groups))
         schema = file.schema_arrow

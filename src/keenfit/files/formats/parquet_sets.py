@@ -63,6 +63,7 @@ def _never() -> NoReturn:
 
 
 def _pieces_of(part: Part) -> list[_RowGroups]:
+    """Return the file's row groups, gathered into pieces of a size that one task reads."""
     pieces: list[_RowGroups] = []
     for group, size in enumerate(part.group_sizes):
         begin = pieces[-1].rows.stop if pieces else 1
@@ -75,6 +76,7 @@ def _pieces_of(part: Part) -> list[_RowGroups]:
 
 
 def _read(piece: _RowGroups, name: str, missing: Missing) -> Any:
+    """Return the numbers of one column in one piece, masked where they are missing."""
     path = piece.part.path
 
     def parse(column: str) -> ParsedColumn:

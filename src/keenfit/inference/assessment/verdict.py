@@ -87,6 +87,7 @@ def _degenerate(fit: Fit) -> Finding:
 
 
 def _why_undetermined(fit: Fit, names: tuple[str, ...]) -> str:
+    """Return the likeliest cause for which these parameters are undetermined, and what to do about it."""
     values = fit.values[fit.solution.undetermined]
     gone = _named(fit, fit.solution.limited & (fit.values == 0))
     if gone:

@@ -38,6 +38,7 @@ def of_a_library(value: Any, follow: Follow) -> Any:
 
 
 def _of_numpy(value: Any, follow: Follow) -> Any:
+    """Return the stand-in of one of NumPy's functions, types or callable objects, or None if it needs none."""
     kind = type(value)
     if value is np.vectorize:
         return _vectorize
@@ -67,6 +68,7 @@ def _vectorize(pyfunc: Callable[..., Any], otypes: Any = None, *, excluded: Any 
 
 
 def _of_numba(value: Any, follow: Follow) -> Any:
+    """Return the stand-in of a function that numba has compiled, which runs its Python code; or None."""
     if getattr(value, "__name__", "") == "prange":
         return BUILTINS["range"]
     if hasattr(value, "py_func"):
@@ -77,6 +79,7 @@ def _of_numba(value: Any, follow: Follow) -> Any:
 
 
 def _of_statistics(value: Any, package: str, follow: Follow) -> Any:
+    """Return the stand-in of a distribution or a special function of SciPy or numba-stats, or None."""
     from keenfit.models.functions.libraries import of_statistics
 
     distribution = of_statistics(value, follow)

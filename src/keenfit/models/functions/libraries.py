@@ -128,6 +128,7 @@ class _ScipyDistribution:
         return partial(self._method, name) if callable(attribute) else attribute
 
     def _method(self, method: str, /, *args: Any, **options: Any) -> Any:
+        """Call the method of this name: SciPy's own on plain numbers, and its graph on tracers."""
         original = getattr(self._original, method)
         if not holds_tracers([*args, *options.values()]):
             return original(*args, **options)

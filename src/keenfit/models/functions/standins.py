@@ -124,6 +124,7 @@ class _Copy:
         return explore(self._copy, args, options)
 
     def _copied(self) -> FunctionType:
+        """Return a function with the same code, whose globals, outer variables and defaults are stand-ins."""
         function = self._function
         # Astropy's handlers are about units and shapes, which are the same for all values.
         if facts_of(function.__code__).catches and package_of(function) != "astropy":
