@@ -12,11 +12,13 @@ import numpy as np
 from keenfit.cli.costs import labelled, variable_of
 from keenfit.cli.options import Points
 from keenfit.cli.sources import Source
+from keenfit.containers.unit_names import DEGREES
 from keenfit.costs.cost import Cost
 from keenfit.costs.counts.cost import Counts
 from keenfit.costs.efficiency.cost import Efficiency
 from keenfit.costs.least_squares.cost import LeastSquares
 from keenfit.costs.least_squares.term import SquaresTerm
+from keenfit.costs.units.angles import takes_degrees_for_radians
 from keenfit.data.selection import note_dropped
 from keenfit.errors import InputError, listed
 
@@ -60,6 +62,11 @@ def points_cost(source: Source, formula: str, points: Points) -> Cost:
             options: Any = {"xerr": readings.xerr, "relative": relative, "scatter": points.scatter, "loss": points.loss}
             cost = LeastSquares(formula, variable, readings.y, readings.yerr, **options)
     [(term, _)] = cost.having(SquaresTerm)
+    if DEGREES.fullmatch(source.unit("x")) and takes_degrees_for_radians(term.model):
+        raise InputError(
+            f"{source.used['x']!r} is in degrees, but sin, cos and tan take radians. Write the conversion, as in"
+            " cos(deg2rad(x - p))."
+        )
     label = ", ".join(map(source.label, _roles_of_y(source)))
     cost = labelled(cost, source.label("x")).changed(measured=term.measured._replace(label=label))
     if not outside:
@@ -148,13 +155,14 @@ def _read(source: Source, points: Points, sides: Sequence[_Error]) -> _Readings:
 
 def _errors(source: Source, role: str, given: _Error | None) -> Any:
     """Return the errors that were given; or else the declared ones, a column with that heading, or those in cells."""
+    of = "x" if role == "xerr" else "y"
     if given is not None:
-        return given.number if given.column is None else source.take(role, given.column)
-    is_declared = source.used[role[0]] in source.table.error_columns
+        return given.number if given.column is None else source.take_errors(role, given.column, of)
+    is_declared = source.used[of] in source.table.error_columns
     heading = source.heading(role) if source.guessed and not is_declared else None
     if heading and heading not in source.used.values():
-        return source.take(role, heading)
-    return source.errors(role, role[0])
+        return source.take_errors(role, heading, of)
+    return source.errors(role, of)
 
 
 def _pooled(source: Source, first: _Readings, columns: Sequence[str], errors_in_cells: bool) -> _Readings:

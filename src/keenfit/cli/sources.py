@@ -18,6 +18,7 @@ from keenfit.files.formats.parquet_sets import ParquetSet
 from keenfit.files.missing import Missing
 from keenfit.files.reading import read
 from keenfit.files.table import Table, UnknownColumnError, restart_notes
+from keenfit.files.units import error_factor
 
 
 def variances_role(role: str) -> str:
@@ -36,10 +37,10 @@ class Source:
 
     def __init__(self, path: str, shared: Shared, is_alone: bool = True) -> None:
         self.path, self.used, self.guessed = path, dict[str, str](), False
-        self._taken: list[
-            tuple[str, str]
-        ] = []  # roles and columns, without the errors that come in the cells of their values
+        # Roles and columns, without the errors that come in the cells of their values.
+        self._taken: list[tuple[str, str]] = []
         self._computed: dict[str, Computed] = {}
+        self._notes_on_units: list[str] = []
         self.streamed = is_pattern(path) or shared.scheduler is not None
         options: Any = {key: getattr(shared, key) for key in ("sheet", "decimal", "separator", "dayfirst")}
         # Among several files, an option may be meant for another.
@@ -126,6 +127,29 @@ class Source:
             self.used[role] = " and ".join(columns) or self.used[of]
         return errors
 
+    def unit(self, role: str) -> str:
+        """Return the unit that the file gives to the column in this role. A formula of columns has none."""
+        return "" if role in self._computed or self.streamed else self.table.unit(self.used[role])
+
+    def take_errors(self, role: str, column: str, of: str) -> Any:
+        """Return a column of errors in the unit of the column in the role ``of``, or refuse one in another unit."""
+        errors = self.take(role, column)
+        own = self.unit(role)
+        wanted = self.unit(of)
+        factor = error_factor(own, wanted)
+        if own == "%" and wanted != "%":
+            raise InputError(
+                f"The errors {self.used[role]!r} are in %. If that is a share of each value, give them as a formula of"
+                f" the two columns, such as --{of}err 'col3*col2/100'; if not, as one of their own, such as 'col3*1'."
+            )
+        if factor == 1:
+            return errors
+        if factor is None:
+            self._notes_on_units.append(f"The errors {self.used[role]!r} ({own}) are taken to be in {wanted}.")
+            return errors
+        self._notes_on_units.append(f"The errors {self.used[role]!r} are converted from {own} to {wanted}.")
+        return errors * factor
+
     def label(self, role: str) -> str:
         return self.used[role] if role in self._computed else self.table.label(self.used[role])
 
@@ -204,7 +228,7 @@ class Source:
             if role in self._computed and role + "err" in self.used and role + "err" not in self._computed
             if self.used[role + "err"] != self.used[role]
         ]
-        notes = [*self.table.notes, *literal]
+        notes = [*self.table.notes, *literal, *self._notes_on_units]
         if "x" in self.used and "x" not in self._computed and not self.streamed:
             notes += restart_notes(self.table, self.used["x"])
         unused = self._unused()

@@ -23,6 +23,7 @@ Flags = NDArray[np.bool_]
 
 # Up to this many rows, the first column is loaded just to see whether it starts again.
 _ROWS_CHECKED_UNASKED = 1 << 20
+_UNIT_IN_HEADING = re.compile(r"(?:[(\[]|\s/\s)(?!column \d)([^()\[\]]+)[)\]]?\s*$")
 
 
 @dataclass(frozen=True)
@@ -193,6 +194,12 @@ class Table(Mapping[str, Floats]):
         name = self.resolve(column)
         unit = self._column(name).unit or self._fields[name].unit
         return f"{name} / {unit}" if unit else name
+
+    def unit(self, column: str | int) -> str:
+        """A column's unit, as the file declares it or as its heading ends, like ``U (mV)``; or an empty string."""
+        name = self.resolve(column)
+        in_heading = _UNIT_IN_HEADING.search(name)
+        return self._column(name).unit or self._fields[name].unit or (in_heading[1].strip() if in_heading else "")
 
     def line(self, row: int) -> int:
         """The line or sheet row, from 1, that holds the data row with this index."""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
+from keenfit.containers.unit_names import DEGREES
 from keenfit.costs.units.arcs import constant_for, in_unit_of_y, offsets_of_y, refuse_arcs_beside_angles
 from keenfit.costs.units.factors import linear_terms
 from keenfit.data.arrays import Column
@@ -22,13 +22,12 @@ from keenfit.models.model import Model, variable
 
 TRIGONOMETRIC = (Op.SIN, Op.COS, Op.TAN)
 _HIGHEST_HARMONIC = 1000
-_NAMES_OF_DEGREES = re.compile(r"°|deg|degrees?(_?(north|east|N|E))?")  # those of netCDF's conventions, too
 
 
 def radians_in(unit: Any) -> float | None:
     """None unless it is a unit of angle."""
     if isinstance(unit, str):
-        return math.pi / 180 if _NAMES_OF_DEGREES.fullmatch(unit) else None
+        return math.pi / 180 if DEGREES.fullmatch(unit) else None
     if hasattr(unit, "magnitude"):
         base = unit.to_base_units()
         return float(base.magnitude) if f"{base.units:D}" == "radian" else None
@@ -101,8 +100,41 @@ def convert_phases(
         return make(node.op, (node.args[0] * constant_for(size, constants),))
 
     converted = transform([root], in_phase)[0]
+    _refuse_angle_beside_its_sine(root, angles, constants, names)
     refuse_arcs_beside_angles(root, angles, constants, names)
     return converted
+
+
+def _refuse_angle_beside_its_sine(
+    root: Node, angles: Mapping[Node, float], constants: Mapping[str, float], names: Mapping[Node, str]
+) -> None:
+    """Refuse forms such as x - sin(x) and sin(x)/x, which need the angle in radians outside the sine too."""
+    nodes = walk([root]) if angles else []
+    inner_sums = {arg for node in nodes if node.op in (Op.ADD, Op.SUB) for arg in node.args}
+    for node in nodes:
+        if node.op in (Op.ADD, Op.SUB) and node not in inner_sums:
+            parts = [rest for number, rest in linear_terms(node, constants) if _is_harmonic(number)]
+            pairs = list(itertools.permutations([one for one in parts if one in angles or one.op in TRIGONOMETRIC], 2))
+        elif node.op is Op.DIV:
+            factors = factors_of(node)
+            pairs = [(a, b) for (m, a), (n, b) in itertools.permutations(factors, 2) if m * n < 0]
+        else:
+            continue
+        for angle, other in pairs:
+            if angle not in angles or other.op not in (Op.SIN, Op.TAN):
+                continue
+            if _unconverted(other.args[0], angles, constants) is not None:
+                raise InputError(
+                    f"{names[angle]} is not in radians, and stands both inside {other.op} and beside it. Write"
+                    " deg2rad() around it in both places, or convert the data to rad."
+                )
+
+
+def takes_degrees_for_radians(model: Model) -> bool:
+    """Return whether the model's one variable is a term of a phase, with no conversion or fitted factor before it."""
+    phases = [node.args[0] for node in walk([model.root]) if node.op in TRIGONOMETRIC]
+    terms = [term for phase in phases for term in linear_terms(phase, model.constants)]
+    return any(rest is variable(0) and _is_harmonic(number) for number, rest in terms)
 
 
 def formulas_in_radians(graphs: Sequence[Node], names: Sequence[str], sizes: Mapping[str, float]) -> tuple[Node, ...]:
