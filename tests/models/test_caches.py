@@ -105,7 +105,7 @@ def test_arguments_are_read_afresh_and_as_inspect_reads_them():
     def f(x, a, b=2, mode="linear", c=0.5, flag=True, **options):
         return a * x
 
-    wanted = ("x", "a", "b", "c"), {"b": 2, "c": 0.5}, {3: "linear", 5: True}
+    wanted = ("x", "a", "b", "c"), {"b": 2, "c": 0.5}, {3: "linear", 5: True}, ("mode", "flag")
     assert arguments_of(f) == arguments_of(functools.wraps(f)(lambda *args: f(*args))) == wanted
     f.__defaults__ = (3, None, 0.5, True)
     assert arguments_of(f).hints == {"b": 3, "c": 0.5}

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from keenfit.containers.column import Column
+from keenfit.containers.unit_names import are_one_unit, suits_errors
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 
@@ -76,7 +77,7 @@ def _step_ratio(unit: Any, target: Any) -> float:
 def _is_called(unit: Any, name: str) -> bool:
     """Return whether this name stands for this unit."""
     if isinstance(unit, str):
-        return unit == name
+        return are_one_unit(unit, name)
     try:
         named = type(unit)(1.0, name) if _is_pint(unit) else 1.0 * sys.modules["astropy.units"].Unit(name)
         return bool(np.allclose(_converted(np.arange(2.0), named, unit), np.arange(2.0), 0, _SAME_SIZE))
@@ -204,6 +205,9 @@ def in_unit_of(data: Column, like: Column, *, difference: bool = False) -> Colum
     """
     if difference and data.unit is None and like.steps is not None:
         return _plain_errors_beside(data, like, like.steps)
+    are_named = isinstance(data.unit, str) and isinstance(like.unit, str)
+    if difference and are_named and suits_errors(data.unit, like.unit):
+        return data
     if not _needs_conversion(data, like):
         return data
     uncertainty = data.uncertainty

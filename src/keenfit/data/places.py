@@ -43,6 +43,8 @@ def _values_contradict(index: Any, x: Array, readings: Column) -> bool:
     ordered = np.sort(places)
     if np.array_equal(places, x) or not np.array_equal(ordered, np.sort(x)):
         return False
+    if np.array_equal(places, np.arange(1, len(x) + 1)) and readings.label not in _TALLIES:
+        return False  # it only numbers the rows
     # A sorted table keeps its old row numbers, and is rightly fitted against the rank 0, 1, 2, ...
     may_be_row_numbers = index.dtype.kind != "f" and index.name is None and readings.label not in _TALLIES
     return not (may_be_row_numbers and np.array_equal(ordered, np.arange(len(x))))
