@@ -359,3 +359,24 @@ def test_an_axis_or_a_view_is_told_what_to_give():
         kf.fit_line(profile.axes[0], [1, 2, 3, 4])
     with pytest.raises(kf.InputError, match="Give the histogram itself"):
         kf.fit_line([1, 2, 3, 4], profile.view())
+
+
+@pytest.mark.parametrize(
+    ("formula", "relative"),
+    [("exp(-x/tau)", lambda r: r), ("1 - exp(-x/tau)", lambda r: 1 - r), ("-x/tau", unumpy.log)],
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_the_value_that_all_were_divided_by_has_no_error(formula, relative, seed):
+    t = X - X[0]
+    readings = unumpy.uarray(np.random.default_rng(seed).normal(5 * np.exp(-t / 4), 0.005), 0.005)
+    y = relative(readings / readings[0])
+    with pytest.raises(kf.InputError, match=r"index \(0, 0\).*leave it out"):
+        kf.LeastSquares(formula, t, y)
+    plain = kf.fit(kf.LeastSquares("a*exp(-x/tau)", t, readings))
+    assert kf.fit(kf.LeastSquares(formula, t[1:], y[1:])).errors["tau"] == pytest.approx(plain.errors["tau"], rel=0.01)
+
+
+def test_independent_errors_of_very_different_sizes_are_all_kept():
+    scales = 10 ** (-2 * X)
+    result = kf.fit(kf.LeastSquares("a*10^(-2*x)", X, unumpy.uarray(scales, 0.1 * scales)))
+    assert result.errors["a"] == pytest.approx(0.1 / np.sqrt(len(X)))

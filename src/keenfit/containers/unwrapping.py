@@ -23,6 +23,7 @@ from keenfit.errors import InputError
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 # These carry nothing beside their value. Text that is no numeral, and None, are refused once their index is known.
 _BARE = (numbers.Number, np.generic, str, type(None))
+_CANCELLED = 1e-11  # of the largest shift that the same source of error causes
 
 
 class _Request(NamedTuple):
@@ -173,9 +174,24 @@ def _of_uncertain_numbers(items: Sequence[Any], name: str) -> Column:
         # A source without an error may have a slope that is not finite.
         uncertain = [(source, slope) for source, slope in item.derivatives.items() if slope and source.std_dev]
         shifts[k] = {source: slope * source.std_dev for source, slope in uncertain}
+    _clear_cancelled(shifts)
     errors = np.array([math.hypot(*own.values()) for own in shifts])
     values = np.array([item.nominal_value for item in items], dtype=np.float64)
     return Column(name, values, uncertainty=Uncertainty(errors, shifts))
+
+
+def _clear_cancelled(shifts: Array) -> None:
+    """Take all shifts from a value whose errors cancel but for rounding, as those of the first in v/v[0] do.
+
+    Taken for an error, that rounding would have the correlations of a true measurement of its sources.
+    """
+    largest: dict[Any, float] = {}
+    for own in shifts:
+        for source, shift in own.items():
+            largest[source] = max(largest.get(source, 0.0), abs(shift))
+    for own in shifts:
+        if all(abs(shift) < _CANCELLED * largest[source] for source, shift in own.items()):
+            own.clear()
 
 
 def _cut_into_rows(flat: Column, lengths: Array) -> Column:

@@ -26,7 +26,11 @@ def cholesky_of(name: str, matrix: Any, like: Column, kept: Array | None = None)
         raise InputError(f"{name} has shape {data.values.shape}, but {like.name} has {size} values.")
     data = paired_matrix(data, like, kept)
     refuse(data, ~np.isfinite(data.values), NOT_FINITE)
-    refuse(data, np.diag(np.diag(data.values) <= 0), ", but a variance must be above 0.")
+    refuse(
+        data,
+        np.diag(np.diag(data.values) <= 0),
+        ", but a variance must be above 0. If the values were divided by that one, or measured from it, leave it out.",
+    )
     scale = np.sqrt(np.diag(data.values))
     correlation = data.values / scale / scale[:, None]
     refuse(

@@ -185,7 +185,7 @@ def _refuse_named(columns: Sequence[Column], use: str, example: str) -> None:
         if isinstance(column.unit, str) and radians_in(column.unit):
             raise InputError(
                 f"The attrs of {column.name} say that it is in {column.unit}, and it {use}. If it is in degrees, write"
-                f" the conversion, as in {example}; if not, pass .to_numpy()."
+                f" the conversion, as in {example}; if it is converted already, pass .to_numpy()."
             )
 
 
