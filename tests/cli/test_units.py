@@ -71,3 +71,11 @@ def test_degrees_without_their_conversion_are_refused(angles, capsys, formula):
 def test_degrees_with_a_conversion_or_a_fitted_factor(angles, capsys, formula):
     assert status(["curve", *angles, formula]) == 0
     assert json.loads(capsys.readouterr().out)["values"]["a"] == pytest.approx(5)
+
+
+def test_replicates_whose_headings_name_different_units_are_refused(tmp_path, capsys):
+    options = ["--x", "1", "--y", "2", "--y", "3", "--json"]
+    assert status(["line", written(tmp_path / "a.csv", "t,a (V),b (mV)", T, U, 1000 * U), *options]) == 2
+    assert "one unit" in capsys.readouterr().err
+    assert status(["line", written(tmp_path / "b.csv", "t,U (run 1),U (run 2)", T, U, U), *options]) == 0
+    assert json.loads(capsys.readouterr().out)["values"]["slope"] == pytest.approx(np.polyfit(T, U, 1)[0])

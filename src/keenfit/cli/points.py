@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.units.angles import takes_degrees_for_radians
 from keenfit.data.selection import note_dropped
 from keenfit.errors import InputError, listed
+from keenfit.files.units import error_factor
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)? ?%?")
 _UPPER = "upper yerr"  # the role of a second --yerr
@@ -201,7 +203,9 @@ def _check_alike(source: Source, errors: Sequence[Any]) -> None:
         raise InputError("A column is used twice as --y, which would count its readings twice. Name each once.")
     labels = [source.label(role) for role in roles]
     units = {label.removeprefix(name) for name, label in zip(names, labels, strict=True) if label != name}
-    if len(units) > 1:
+    # Brackets in a heading may hold anything, such as the number of a run, so only a prefix shows another unit there.
+    factors = {error_factor(*pair) for pair in itertools.combinations(map(source.unit, roles), 2)}
+    if len(units) > 1 or factors - {1, None}:
         raise InputError(f"Replicates have one unit, but these are {listed(labels)}. Convert one, as in --y 'b/1000'.")
     without = [repr(name) for name, own in zip(names, errors, strict=True) if own is None]
     if 0 < len(without) < len(names):
