@@ -65,3 +65,8 @@ class Column(NamedTuple):
 def shown_index(index: tuple[Any, ...]) -> str:
     """Return an index as users would write it: 3, or (0, 3)."""
     return str(int(index[0])) if len(index) == 1 else str(tuple(map(int, index)))
+
+
+def library_of(value: Any) -> str:
+    """Return the name of the package that defines the value's class."""
+    return type(value).__module__.partition(".")[0]

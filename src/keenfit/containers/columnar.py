@@ -6,30 +6,27 @@ from typing import Any
 
 import numpy as np
 
+from keenfit.containers.column import library_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 
 
-def _library(value: Any) -> str:
-    return type(value).__module__.partition(".")[0]
-
-
 def is_columnar(value: Any) -> bool:
     """Whether this is an array of either library, as opposed to an Arrow table or a single value."""
-    library, kind = _library(value), type(value)
+    library, kind = library_of(value), type(value)
     return (library == "pyarrow" and hasattr(kind, "null_count")) or (library == "awkward" and hasattr(kind, "ndim"))
 
 
 def field_names(data: Any) -> list[str] | None:
     """The columns of an Arrow table or batch, or the fields of Awkward records."""
-    if _library(data) == "pyarrow":
+    if library_of(data) == "pyarrow":
         return getattr(data, "column_names", None)
-    return (getattr(data, "fields", None) or None) if _library(data) == "awkward" else None
+    return (getattr(data, "fields", None) or None) if library_of(data) == "awkward" else None
 
 
 def _flattened(value: Any) -> tuple[Any, Array | None]:
     """Return an array of lists as one array, with the lists' lengths. A null list is empty."""
-    if _library(value) == "awkward":
+    if library_of(value) == "awkward":
         import awkward as ak
 
         if value.ndim < 2:
@@ -58,7 +55,7 @@ def contents_of(name: str, value: Any) -> tuple[Any, Array | None]:
     flat, lengths = _flattened(value)
     if lengths is not None:
         return flat, lengths
-    if _library(value) == "pyarrow":
+    if library_of(value) == "pyarrow":
         return np.ma.MaskedArray(np.asarray(value), np.asarray(value.is_null())), None
     try:
         return value.to_numpy(allow_missing=True), None

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keenfit.containers import columnar, uhi
-from keenfit.containers.column import Column
+from keenfit.containers.column import Column, library_of
 from keenfit.containers.labels import Labels, labels_of
 from keenfit.containers.units import in_square_unit_of, in_unit_of
 from keenfit.engine.ir.graph import Array
@@ -40,10 +40,6 @@ class Layer(NamedTuple):
     title: Any = None
     is_table: bool = False
     lengths: Array | None = None
-
-
-def _library(value: Any) -> str:
-    return type(value).__module__.partition(".")[0]
 
 
 def _is_a(value: Any, *names: str) -> bool:
@@ -102,7 +98,7 @@ def is_missing(item: Any) -> bool:
 
 def _polars(name: str, value: Any) -> Layer | None:
     """Read a Series or a data frame of polars, whose nulls are masked."""
-    if _library(value) != "polars":
+    if library_of(value) != "polars":
         return None
     if hasattr(value, "get_columns"):
         return Layer(value.get_columns(), is_table=True)
@@ -116,7 +112,7 @@ def _polars(name: str, value: Any) -> Layer | None:
 
 
 def _xarray(name: str, value: Any) -> Layer | None:
-    if not _is_a(value, "DataArray", "Variable") or _library(value) != "xarray":
+    if not _is_a(value, "DataArray", "Variable") or library_of(value) != "xarray":
         return None
     return Layer(value.data, unit=_named_unit(value), labels=labels_of(value), title=getattr(value, "name", None))
 
@@ -214,12 +210,12 @@ def _histogram(name: str, value: Any) -> Layer | None:
 
 def is_branch(value: Any) -> bool:
     """Return whether this is one column of a ROOT file. To uproot that is a mapping too, of the columns within it."""
-    return _library(value) == "uproot" and hasattr(value, "array") and not len(value)
+    return library_of(value) == "uproot" and hasattr(value, "array") and not len(value)
 
 
 def _uproot(name: str, value: Any) -> Layer | None:
     """Read a branch of a ROOT file, and refuse a graph, which is more than one column."""
-    if _library(value) != "uproot":
+    if library_of(value) != "uproot":
         return None
     if is_branch(value):
         return Layer(value.array(), title=value.name)
@@ -233,9 +229,9 @@ def _uproot(name: str, value: Any) -> Layer | None:
 
 def _arrow_or_awkward(name: str, value: Any) -> Layer | None:
     """Read a table, an array or a scalar of Arrow, or an array of Awkward."""
-    if _library(value) == "pyarrow" and hasattr(value, "column_names"):
+    if library_of(value) == "pyarrow" and hasattr(value, "column_names"):
         return Layer(value.columns, is_table=True)
-    if _library(value) == "pyarrow" and hasattr(value, "as_py"):
+    if library_of(value) == "pyarrow" and hasattr(value, "as_py"):
         return Layer(value.as_py() if value.is_valid else np.ma.masked)
     if not columnar.is_columnar(value):
         return None
@@ -257,7 +253,7 @@ def _other_array(name: str, value: Any) -> Layer | None:
         carried = getattr(value, mark, None)
         if not isinstance(carried, str | bool | None) and not (callable(carried) and mark == "mask"):
             raise InputError(
-                f"{name} is a {type(value).__name__} of {_library(value)}, whose {mark} keenfit cannot read. Give its"
+                f"{name} is a {type(value).__name__} of {library_of(value)}, whose {mark} keenfit cannot read. Give its"
                 " plain numbers, or a container of NumPy, pint or astropy."
             )
     own_name = getattr(value, "units", None)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keenfit.containers.column import library_of
 from keenfit.containers.labels import Labels
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
@@ -33,7 +34,7 @@ def is_tuple_of_axes(value: Any) -> bool:
 
 def refuse_part_of_histogram(name: str, value: Any) -> None:
     """Refuse an axis or a view of a histogram, which hold several numbers for each bin."""
-    if type(value).__module__.partition(".")[0] not in ("hist", "boost_histogram", "uproot"):
+    if library_of(value) not in ("hist", "boost_histogram", "uproot"):
         return
     if isinstance(value, np.ndarray) and value.dtype.names:
         raise InputError(

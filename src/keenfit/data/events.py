@@ -131,9 +131,9 @@ def events_of(name: str, value: Any) -> Column:
 
 def as_one_table(samples: Sequence[Any]) -> Any:
     """Return a list of tables as a mapping from each column to its rows of events. Any other list stays as it is."""
-    if not samples or not arrays.column_names(samples[0]):
+    names = arrays.column_names(samples[0]) if samples else None
+    if not names:
         return samples
-    names = arrays.column_names(samples[0]) or []
     for k, sample in enumerate(samples):
         if set(arrays.column_names(sample) or ()) != set(names):
             raise InputError(f"The samples 0 and {k} of events have different columns. Give each the same ones.")

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from keenfit.containers.unit_names import DEGREES
 from keenfit.costs.units.arcs import constant_for, in_unit_of_y, offsets_of_y, refuse_arcs_beside_angles
-from keenfit.costs.units.factors import linear_terms
+from keenfit.costs.units.factors import linear_terms, whole_sums
 from keenfit.data.arrays import Column
 from keenfit.engine.ir.graph import Array, Node, const, factors_of, make, parameter, scalar, substitute, transform, walk
 from keenfit.engine.ir.operation import Op
@@ -109,25 +109,22 @@ def _refuse_angle_beside_its_sine(
     root: Node, angles: Mapping[Node, float], constants: Mapping[str, float], names: Mapping[Node, str]
 ) -> None:
     """Refuse forms such as x - sin(x) and sin(x)/x, which need the angle in radians outside the sine too."""
-    nodes = walk([root]) if angles else []
-    inner_sums = {arg for node in nodes if node.op in (Op.ADD, Op.SUB) for arg in node.args}
-    for node in nodes:
-        if node.op in (Op.ADD, Op.SUB) and node not in inner_sums:
-            parts = [rest for number, rest in linear_terms(node, constants) if _is_harmonic(number)]
-            pairs = list(itertools.permutations([one for one in parts if one in angles or one.op in TRIGONOMETRIC], 2))
-        elif node.op is Op.DIV:
-            factors = factors_of(node)
-            pairs = [(a, b) for (m, a), (n, b) in itertools.permutations(factors, 2) if m * n < 0]
-        else:
-            continue
-        for angle, other in pairs:
-            if angle not in angles or other.op not in (Op.SIN, Op.TAN):
-                continue
-            if _unconverted(other.args[0], angles, constants) is not None:
-                raise InputError(
-                    f"{names[angle]} is not in radians, and stands both inside {other.op} and beside it. Write"
-                    " deg2rad() around it in both places, or convert the data to rad."
-                )
+    if not angles:
+        return
+    pairs: list[tuple[Node, Node]] = []
+    for whole in whole_sums(root):
+        parts = [rest for number, rest in linear_terms(whole, constants) if _is_harmonic(number)]
+        pairs += itertools.product([one for one in parts if one in angles], parts)
+    for ratio in (node for node in walk([root]) if node.op is Op.DIV):
+        for (power, factor), (other_power, other) in itertools.permutations(factors_of(ratio), 2):
+            if factor in angles and power * other_power < 0:
+                pairs.append((factor, other))
+    for angle, other in pairs:
+        if other.op in (Op.SIN, Op.TAN) and _unconverted(other.args[0], angles, constants) is not None:
+            raise InputError(
+                f"{names[angle]} is not in radians, and stands both inside {other.op} and beside it. Write"
+                " deg2rad() around it in both places, or convert the data to rad."
+            )
 
 
 def takes_degrees_for_radians(model: Model) -> bool:
