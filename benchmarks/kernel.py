@@ -11,8 +11,8 @@ import keenfit as kf
 from keenfit.engine.runtime.jit import MachineCode, register_width
 from keenfit.engine.runtime.threads import single_threaded
 from keenfit.engine.targets.codegen import Generator
-from keenfit.objective.objective import ONLY_ROW
-from keenfit.solve.request import parameter_space
+from keenfit.minima.request import parameter_space
+from keenfit.solve.objective import ONLY_ROW
 
 KINDS = {"vfm": "multiply", "vfnm": "multiply", "vmul": "multiply", "vadd": "add", "vsub": "add", "vdiv": "divide"}
 LOOP = re.compile(r"^(\.LBB\w+):\n((?:\t.*\n)*?)\tj\w+\t\1\n", re.MULTILINE)

@@ -23,11 +23,11 @@ from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.assessment.verdict import failures
 from keenfit.inference.censorship import Censor
 from keenfit.inference.records import FitRecord, Record
+from keenfit.minima.line import solve_line
+from keenfit.minima.request import Searching, own_start, parameter_space
+from keenfit.minima.solution import Solutions
 from keenfit.result import Result
-from keenfit.solve.newton.line import solve_line
-from keenfit.solve.request import Searching, own_start, parameter_space
-from keenfit.solve.solution import Solutions
-from keenfit.solve.strategy import solve_rows, with_phases_wrapped
+from keenfit.search.strategy import solve_rows, with_phases_wrapped
 
 if TYPE_CHECKING:
     from keenfit.ensemble import Ensemble
@@ -209,7 +209,7 @@ def fit_many(
     from keenfit.ensemble import Ensemble
     from keenfit.inference.ensembles.findings import poor_rows
     from keenfit.inference.ensembles.studies import check_rows, fit_rows
-    from keenfit.solve.row_request import row_spaces
+    from keenfit.minima.row_request import row_spaces
 
     cost = prepare(cost, batch=True)
     hidden, start = None if blind is None else _blinding_request(cost, blind, fixed), own_start(start, cost, fixed)

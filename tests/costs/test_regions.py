@@ -7,8 +7,8 @@ from workspaces import modifier
 
 import keenfit as kf
 from keenfit.engine.runtime.kernel import Kernel
-from keenfit.objective.objective import ONLY_ROW
-from keenfit.objective.space import ParameterSpace
+from keenfit.solve.objective import ONLY_ROW
+from keenfit.solve.space import ParameterSpace
 
 MADE = {"s": np.array([2.0, 9, 21, 4]), "t": np.array([60.0, 35, 12, 20]), "w": np.array([20.0, 10, 3, 30])}
 SEEN = np.array([93, 62, 44, 50])

@@ -5,8 +5,8 @@ import pytest
 from scipy import optimize, special, stats
 
 import keenfit as kf
-from keenfit.objective.objective import ONLY_ROW
-from keenfit.objective.space import ParameterSpace
+from keenfit.solve.objective import ONLY_ROW
+from keenfit.solve.space import ParameterSpace
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::keenfit.FitWarning")
 EDGES = np.linspace(0, 6, 16)

@@ -10,8 +10,8 @@ from scipy import integrate, optimize, stats
 import keenfit as kf
 from keenfit.costs.cost import Cost
 from keenfit.costs.term import Extent, Family, Likelihood, Parameters, Term
-from keenfit.objective.curvature import Quadratics
-from keenfit.objective.objective import Objective
+from keenfit.solve.curvature.quadratics import Quadratics
+from keenfit.solve.objective import Objective
 
 RNG = np.random.default_rng(0)
 X, EDGES = np.linspace(0, 5, 20), np.linspace(0, 4, 9)

@@ -16,8 +16,8 @@ from workspaces import background_and_patches, modifier, random_workspace
 
 import keenfit as kf
 from keenfit.cli.app import main
-from keenfit.objective.objective import ONLY_ROW
-from keenfit.objective.space import ParameterSpace
+from keenfit.solve.objective import ONLY_ROW
+from keenfit.solve.space import ParameterSpace
 
 pytestmark = pytest.mark.filterwarnings("ignore:jsonschema.RefResolver", "ignore::keenfit.FitWarning")
 

@@ -20,9 +20,9 @@ from keenfit.engine.targets import twin
 from keenfit.engine.targets.codegen import Generator
 from keenfit.engine.targets.strips import STRIP
 from keenfit.models.formula import parse
-from keenfit.objective.compiled import CompiledObjective, Form
-from keenfit.objective.objective import ONLY_ROW
-from keenfit.objective.space import ParameterSpace
+from keenfit.solve.objective import ONLY_ROW
+from keenfit.solve.objectives.compiled import CompiledObjective, Form
+from keenfit.solve.space import ParameterSpace
 
 X, A, B = column("x"), parameter(0), parameter(1)
 INLINE = [op for op, operation in OPERATIONS.items() if getattr(operation.code, "can_inline", False)]

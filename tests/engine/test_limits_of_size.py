@@ -14,7 +14,7 @@ import keenfit as kf
 from keenfit.engine.ir.graph import column, total
 from keenfit.engine.runtime import kernel
 from keenfit.engine.targets import assembly
-from keenfit.objective import compiled
+from keenfit.solve.objectives import compiled
 
 X = np.linspace(0.9, 1, 50)
 
@@ -80,7 +80,7 @@ def watched(self, *args):
 kernel.Run._run, timer = watched, threading.Timer(0.5, _thread.interrupt_main)
 try:
     cost = %s
-    objective = cost.objective(kf.solve.request.parameter_space(cost, None, None, None, False)[0])
+    objective = cost.objective(kf.minima.request.parameter_space(cost, None, None, None, False)[0])
     kf.engine.runtime.threads.in_parallel(lambda k: objective.quadratics(np.ones((1, 2)), np.zeros(1, int)), range(%d))
 except KeyboardInterrupt:
     print("stopped")

@@ -10,7 +10,7 @@ import pytest
 
 import keenfit as kf
 from keenfit.engine.runtime import kernel
-from keenfit.solve.newton import minimiser
+from keenfit.minima.newton import minimiser
 
 MIXTURE = "z*normal(mu, sigma) + (1-z)*exponential(tau)"
 TRUTH = {"z": 0.4, "mu": 1.0, "sigma": 0.1, "tau": 1.0}

@@ -13,7 +13,7 @@ from keenfit.costs.integrals import refine
 from keenfit.models.model import model_of
 from keenfit.models.normalisation.projection import project
 from keenfit.models.prediction import Prediction
-from keenfit.objective.space import ParameterSpace
+from keenfit.solve.space import ParameterSpace
 
 SMEARED = "convolve(oscillating_decay(tau, dm, q*c, q*s, of=t), normal(0, k*dt))"
 MESHED = {

@@ -8,11 +8,11 @@ from scipy import optimize
 
 import keenfit as kf
 from keenfit.engine.targets.native import native
-from keenfit.objective.curvature import Quadratics
-from keenfit.objective.objective import Objective
-from keenfit.objective.space import ParameterSpace
-from keenfit.solve.newton import step
-from keenfit.solve.newton.minimiser import Minima, Tolerance, Unit, minimise
+from keenfit.minima.newton import step
+from keenfit.minima.newton.minimiser import Minima, Tolerance, Unit, minimise
+from keenfit.solve.curvature.quadratics import Quadratics
+from keenfit.solve.objective import Objective
+from keenfit.solve.space import ParameterSpace
 
 INF = np.inf
 

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from scipy import integrate, optimize, special, stats
 
 import keenfit as kf
-from keenfit.solve.newton.descent import descend_rows
-from keenfit.solve.request import parameter_space
-from keenfit.solve.search.policy import Review
-from keenfit.solve.search.symmetries import tidy
-from keenfit.solve.solution import Solutions
+from keenfit.minima.descent import descend_rows
+from keenfit.minima.request import parameter_space
+from keenfit.minima.solution import Solutions
+from keenfit.search.policy import Review
+from keenfit.search.symmetries import tidy
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 quiet = pytest.mark.filterwarnings("error::keenfit.FitWarning")

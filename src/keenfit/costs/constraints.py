@@ -30,9 +30,9 @@ from keenfit.engine.runtime.caches import MODELS, cached, lazy
 from keenfit.engine.targets import twin
 from keenfit.errors import InputError, listed
 from keenfit.models.formula import parse
-from keenfit.objective.curvature import Quadratics, triangle_of
-from keenfit.objective.objective import Objective
-from keenfit.objective.space import ParameterSpace
+from keenfit.solve.curvature.quadratics import Quadratics, triangle_of
+from keenfit.solve.objective import Objective
+from keenfit.solve.space import ParameterSpace
 
 
 class Constraint(Cost):

@@ -14,9 +14,9 @@ from keenfit.data.cubes import Cube
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import MODELS, cached, read_only
 from keenfit.errors import InputError, encodable
-from keenfit.objective.objective import Objective
-from keenfit.objective.space import ParameterSpace
-from keenfit.objective.sums import ProfiledScale, Summed
+from keenfit.solve.objective import Objective
+from keenfit.solve.objectives.sums import ProfiledScale, Summed
+from keenfit.solve.space import ParameterSpace
 
 _TABLE = r"\[[-+\d.e, ]{60,}(?:\]|…)"  # the numbers of a shape from simulation
 T = TypeVar("T")

@@ -18,7 +18,7 @@ from keenfit.data.blind_numbers import refuse_blind
 from keenfit.data.pairing import require_paired
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, listed, suggest
-from keenfit.objective.space import ParameterSpace
+from keenfit.solve.space import ParameterSpace
 
 _TOLERANCE = 1e-6  # in χ²; a point where finer integrals differ by more gets its own
 

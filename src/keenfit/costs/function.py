@@ -19,9 +19,9 @@ from keenfit.engine.derivatives.differences import parabola, stencil
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, listed
 from keenfit.models.functions.called import name_of
-from keenfit.objective.curvature import Quadratics
-from keenfit.objective.objective import DIFFERENCED_COST, Objective
-from keenfit.objective.space import ParameterSpace
+from keenfit.solve.curvature.quadratics import Quadratics
+from keenfit.solve.objective import DIFFERENCED_COST, Objective
+from keenfit.solve.space import ParameterSpace
 
 _IN_ORDER = Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD
 

@@ -14,7 +14,7 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.reports import Objects
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
-from keenfit.objective.space import ParameterSpace
+from keenfit.solve.space import ParameterSpace
 
 _PLAIN = (int, float)
 DEVIATIONS_IN_A_MEDIAN = 1.4826  # of the absolute values of Gaussian numbers

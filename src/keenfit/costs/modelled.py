@@ -42,9 +42,9 @@ from keenfit.models.normalisation.refinement import refine
 from keenfit.models.prediction import Prediction
 from keenfit.models.roles import Roles, is_background, roles_of
 from keenfit.models.seams import joins_smoothly, kinks_of
-from keenfit.objective.objective import Objective
-from keenfit.objective.pieces import InPieces
-from keenfit.objective.space import ParameterSpace
+from keenfit.solve.objective import Objective
+from keenfit.solve.objectives.pieces import InPieces
+from keenfit.solve.space import ParameterSpace
 
 T = TypeVar("T")
 _NODES_CHECKED = 256

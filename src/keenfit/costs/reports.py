@@ -11,7 +11,7 @@ from keenfit.errors import Finding
 
 if TYPE_CHECKING:
     from keenfit.costs.panels.records import Image, Panel
-    from keenfit.objective.estimate import Estimate
+    from keenfit.solve.estimate import Estimate
 
 
 class Explains:

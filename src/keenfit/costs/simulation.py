@@ -11,7 +11,7 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
-from keenfit.objective.space import ParameterSpace
+from keenfit.solve.space import ParameterSpace
 
 Resample = Literal["data", "templates", "both"]
 

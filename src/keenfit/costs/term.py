@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Self
 from keenfit.data.cubes import Cube
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding
-from keenfit.objective.objective import Objective
-from keenfit.objective.space import ParameterSpace
+from keenfit.solve.objective import Objective
+from keenfit.solve.space import ParameterSpace
 
 
 class Parameters(NamedTuple):

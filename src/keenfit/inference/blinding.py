@@ -21,7 +21,7 @@ from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.censorship import Censor
 from keenfit.inference.estimate import Curve, Quality, Summary
 from keenfit.inference.records import Record, Saved, Untrusted
-from keenfit.objective.estimate import Estimate
+from keenfit.solve.estimate import Estimate
 
 if TYPE_CHECKING:
     from keenfit.inference.uncertainty.profiles import ProfilePoints

@@ -13,7 +13,7 @@ from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import FrozenDict, read_only
 from keenfit.errors import Finding, suggest
 from keenfit.models.prediction import Prediction
-from keenfit.objective.estimate import Estimate, UnknownName
+from keenfit.solve.estimate import Estimate, UnknownName
 
 
 class ByName(FrozenDict[str, Any]):

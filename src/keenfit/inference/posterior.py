@@ -18,7 +18,7 @@ from keenfit.engine.runtime.progress import progress
 from keenfit.errors import InputError, listed, optional_module
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.uncertainty import profiles
-from keenfit.objective.space import ParameterSpace
+from keenfit.solve.space import ParameterSpace
 
 MOST_PARAMETERS = 60
 WORST_RHAT = 1.01

@@ -22,8 +22,8 @@ from keenfit.errors import CHANGED, Finding, FitWarning, InputError, stated, sug
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.assessment.verdict import failures, warnings_of
 from keenfit.inference.estimate import Curve, Quality, Summary
-from keenfit.objective.estimate import Estimate
-from keenfit.solve.newton.descent import descend
+from keenfit.minima.descent import descend
+from keenfit.solve.estimate import Estimate
 
 if TYPE_CHECKING:
     from keenfit.inference.uncertainty.profiles import ProfilePoints

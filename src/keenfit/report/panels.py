@@ -14,8 +14,8 @@ from keenfit.costs.term import Family, Term
 from keenfit.errors import InputError, suggest
 from keenfit.inference.estimate import Summary
 from keenfit.inference.records import Part, Record
-from keenfit.objective.estimate import Estimate
 from keenfit.report.document import Typeset
+from keenfit.solve.estimate import Estimate
 
 
 class Choice(NamedTuple):

@@ -1,1 +1,1 @@
-"""The batched minimiser, the search for starts, and the errors at a minimum."""
+"""The solver minimises problems and finds their errors. It knows no cost and no model."""

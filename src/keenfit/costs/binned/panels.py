@@ -5,7 +5,7 @@ from __future__ import annotations
 from keenfit.costs.binned.term import BinsTerm
 from keenfit.costs.panels.counts import density_panel, sum_over_others
 from keenfit.costs.panels.records import Panel
-from keenfit.objective.estimate import Estimate
+from keenfit.solve.estimate import Estimate
 
 
 def bin_panels(term: BinsTerm, estimate: Estimate, logx: bool) -> list[Panel]:

@@ -19,7 +19,7 @@ from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.runtime.jit import address
 from keenfit.engine.targets.native import Floats, native
 from keenfit.errors import InputError
-from keenfit.objective.compiled import Form, outer_products
+from keenfit.solve.objectives.compiled import Form, outer_products
 
 ONE_SIGMA = math.erf(math.sqrt(0.5))
 

@@ -28,10 +28,10 @@ from keenfit.models.model import variable
 from keenfit.models.normalisation.quadrature import Panels
 from keenfit.models.prediction import NODES_IN_A_BIN, Prediction
 from keenfit.models.roles import peaks
-from keenfit.objective.compiled import CompiledObjective
-from keenfit.objective.estimate import Estimate
-from keenfit.objective.objective import Objective
-from keenfit.objective.space import ParameterSpace
+from keenfit.solve.estimate import Estimate
+from keenfit.solve.objective import Objective
+from keenfit.solve.objectives.compiled import CompiledObjective
+from keenfit.solve.space import ParameterSpace
 
 _MOST_NODES = 1 << 22  # in all bins together
 _NODES_IN_A_SEARCH = 1 << 14  # in two variables, unless the bins are many

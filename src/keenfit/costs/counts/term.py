@@ -25,9 +25,9 @@ from keenfit.errors import Finding
 from keenfit.models.bands import places_of
 from keenfit.models.roles import peaks
 from keenfit.models.shapes.spectra import BASELINE, is_named
-from keenfit.objective.compiled import CompiledObjective, Form, outer_products
-from keenfit.objective.objective import Objective
-from keenfit.objective.space import ParameterSpace
+from keenfit.solve.objective import Objective
+from keenfit.solve.objectives.compiled import CompiledObjective, Form, outer_products
+from keenfit.solve.space import ParameterSpace
 
 if TYPE_CHECKING:
     from keenfit.costs.panels.records import Panel

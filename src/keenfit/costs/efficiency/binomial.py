@@ -10,7 +10,7 @@ from keenfit.costs.binned import poisson
 from keenfit.engine.ir.graph import Array, Node, column, scalar, total, where
 from keenfit.engine.math.functions import call, log, maximum
 from keenfit.engine.runtime.caches import MODELS, cached
-from keenfit.objective.compiled import Form, outer_products
+from keenfit.solve.objectives.compiled import Form, outer_products
 
 ROUNDING = 1e-12  # by which a chance may exceed 1
 _MOST_SUMMED = 40  # trials; with more, the rarer outcome is as good as a Poisson count

@@ -14,7 +14,7 @@ from keenfit.costs.panels.traces import grid_for, label_of, spaced, trace_of
 from keenfit.data.histograms import checked_edges
 from keenfit.data.sizes import DRAWN, count_of
 from keenfit.engine.ir.graph import Array
-from keenfit.objective.estimate import Estimate
+from keenfit.solve.estimate import Estimate
 
 _GRID, _MOST_BINS = 600, 40
 

@@ -23,10 +23,10 @@ from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.engine.runtime.kernel import Inputs
 from keenfit.errors import Finding
-from keenfit.objective.compiled import CompiledObjective
-from keenfit.objective.estimate import Estimate
-from keenfit.objective.objective import Objective
-from keenfit.objective.space import ParameterSpace
+from keenfit.solve.estimate import Estimate
+from keenfit.solve.objective import Objective
+from keenfit.solve.objectives.compiled import CompiledObjective
+from keenfit.solve.space import ParameterSpace
 
 _CHECK_BINS = 24
 _MOST_POINTS, _FEWEST_IN_A_POINT = 256, 10  # of the curve that the search fits to events

@@ -19,7 +19,7 @@ from keenfit.data.readings import refuse_covariance
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding, InputError
 from keenfit.models.model import PART
-from keenfit.objective.estimate import Estimate
+from keenfit.solve.estimate import Estimate
 
 if TYPE_CHECKING:
     from keenfit.costs.least_squares.term import SquaresTerm

@@ -13,10 +13,10 @@ from keenfit.costs.least_squares.term import SquaresTerm, of_rows
 from keenfit.engine.ir.graph import ONE, ZERO, Array, Node, column, total
 from keenfit.engine.runtime.kernel import Inputs
 from keenfit.errors import InputError
-from keenfit.objective.compiled import CompiledObjective, Form
-from keenfit.objective.curvature import Quadratics
-from keenfit.objective.objective import DIFFERENCED_MODEL, EXACT, ONLY_ROW, Objective
-from keenfit.objective.space import ParameterSpace
+from keenfit.solve.curvature.quadratics import Quadratics
+from keenfit.solve.objective import DIFFERENCED_MODEL, EXACT, ONLY_ROW, Objective
+from keenfit.solve.objectives.compiled import CompiledObjective, Form
+from keenfit.solve.space import ParameterSpace
 
 _CELLS_AT_ONCE = 1 << 21
 

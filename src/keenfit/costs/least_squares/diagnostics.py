@@ -11,7 +11,7 @@ import numpy as np
 from keenfit.costs.least_squares.error_models import project_onto_curve, whitening_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding, listed
-from keenfit.objective.objective import ONLY_ROW
+from keenfit.solve.objective import ONLY_ROW
 
 if TYPE_CHECKING:
     from keenfit.costs.least_squares.term import SquaresTerm

@@ -14,10 +14,10 @@ from keenfit.engine.math.functions import log1p, sqrt
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.runtime.kernel import Inputs
 from keenfit.engine.targets import twin
-from keenfit.objective.compiled import CompiledObjective, Form
-from keenfit.objective.curvature import Quadratics, triangle_of
-from keenfit.objective.objective import DIFFERENCED_MODEL, EXACT, Objective
-from keenfit.objective.space import ParameterSpace
+from keenfit.solve.curvature.quadratics import Quadratics, triangle_of
+from keenfit.solve.objective import DIFFERENCED_MODEL, EXACT, Objective
+from keenfit.solve.objectives.compiled import CompiledObjective, Form
+from keenfit.solve.space import ParameterSpace
 
 if TYPE_CHECKING:
     from keenfit.costs.least_squares.term import SquaresTerm

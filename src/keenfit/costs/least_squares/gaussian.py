@@ -17,9 +17,9 @@ from keenfit.costs.term import Family, Likelihood, Parameters
 from keenfit.engine.ir.graph import ZERO, Array, column, const, scalar, substitute
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import InputError, listed
-from keenfit.objective.compiled import CompiledObjective
-from keenfit.objective.objective import Objective
-from keenfit.objective.space import ParameterSpace
+from keenfit.solve.objective import Objective
+from keenfit.solve.objectives.compiled import CompiledObjective
+from keenfit.solve.space import ParameterSpace
 
 if TYPE_CHECKING:
     from keenfit.costs.panels.records import Panel

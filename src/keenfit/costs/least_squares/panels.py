@@ -14,7 +14,7 @@ from keenfit.data.arrays import strided
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding, InputError
 from keenfit.models.components import backgrounds_of
-from keenfit.objective.estimate import Estimate
+from keenfit.solve.estimate import Estimate
 
 _GRID = 1000
 

@@ -17,7 +17,7 @@ from keenfit.costs.search_data import Leftovers
 from keenfit.engine.ir.graph import Array, Node, column, scalar, where
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import Finding
-from keenfit.objective.estimate import Estimate
+from keenfit.solve.estimate import Estimate
 
 if TYPE_CHECKING:
     from keenfit.costs.panels.records import Image, Panel

@@ -41,10 +41,10 @@ from keenfit.models.functions.grids import PLACE, DataGrid, is_pointwise, moves_
 from keenfit.models.model import Model, variable
 from keenfit.models.roles import why_no_area
 from keenfit.models.shapes.spectra import numbered_peaks
-from keenfit.objective.compiled import CompiledObjective
-from keenfit.objective.estimate import Estimate
-from keenfit.objective.objective import ONLY_ROW, Objective
-from keenfit.objective.space import ParameterSpace
+from keenfit.solve.estimate import Estimate
+from keenfit.solve.objective import ONLY_ROW, Objective
+from keenfit.solve.objectives.compiled import CompiledObjective
+from keenfit.solve.space import ParameterSpace
 
 if TYPE_CHECKING:
     from keenfit.costs.panels.records import Image, Panel

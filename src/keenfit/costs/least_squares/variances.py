@@ -11,7 +11,7 @@ from keenfit.engine.ir.graph import ONE, ZERO, Node, column, parameter, scalar, 
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.math.functions import call, log, log1p, maximum, minimum, sqrt
 from keenfit.engine.runtime.caches import MODELS, cached
-from keenfit.objective.compiled import Form, outer_products
+from keenfit.solve.objectives.compiled import Form, outer_products
 
 _LEAST_VARIANCE = 0.5  # of the smaller of two errors, squared; the straight line through both would reach 0
 

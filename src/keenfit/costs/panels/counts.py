@@ -14,7 +14,7 @@ from keenfit.costs.panels.records import WHOLE, Dots, Line, Panel, View
 from keenfit.costs.panels.traces import grid_for, label_of, spaced, trace_of
 from keenfit.data.arrays import strided
 from keenfit.engine.ir.graph import Array
-from keenfit.objective.estimate import Estimate
+from keenfit.solve.estimate import Estimate
 
 _GRID = 600
 

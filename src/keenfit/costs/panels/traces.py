@@ -13,7 +13,7 @@ from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 from keenfit.models.components import components_of
 from keenfit.models.roles import peaks
-from keenfit.objective.estimate import Estimate
+from keenfit.solve.estimate import Estimate
 
 _MOST_COMPONENTS = 40
 

@@ -20,8 +20,8 @@ from keenfit.engine.math.triangular import backward, cholesky, forward
 from keenfit.engine.runtime.jit import address
 from keenfit.engine.runtime.threads import in_parallel
 from keenfit.engine.targets.native import Floats, Ints, native
-from keenfit.objective.curvature import Quadratics
-from keenfit.objective.objective import Objective
+from keenfit.solve.curvature.quadratics import Quadratics
+from keenfit.solve.objective import Objective
 
 NAN = float("nan")
 # An empty bin of a template holds this many events. That lets it take up data smoothly, where the others cannot.

@@ -18,9 +18,9 @@ from keenfit.engine.ir.graph import Array, Node, column, parameter, scalar, wher
 from keenfit.engine.math.functions import log
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
-from keenfit.objective.arrow import BlockArrow
-from keenfit.objective.curvature import Quadratics
-from keenfit.objective.objective import Objective
+from keenfit.solve.curvature.arrow import BlockArrow
+from keenfit.solve.curvature.quadratics import Quadratics
+from keenfit.solve.objective import Objective
 
 _MANY_PARAMETERS = 60  # from which LAPACK's steps are the quicker
 

@@ -7,7 +7,7 @@ import numpy as np
 from keenfit.costs.panels.counts import sum_over_others
 from keenfit.costs.panels.records import Line, Panel
 from keenfit.costs.templates.term import TemplatesTerm
-from keenfit.objective.estimate import Estimate
+from keenfit.solve.estimate import Estimate
 
 
 def template_panels(term: TemplatesTerm, estimate: Estimate) -> list[Panel]:

@@ -25,10 +25,10 @@ from keenfit.data.guard import Guard
 from keenfit.engine.ir.graph import Array, Node, column, parameter, sum_of
 from keenfit.engine.runtime.caches import MODELS, cached, lazy
 from keenfit.errors import Finding, listed
-from keenfit.objective.compiled import CompiledObjective
-from keenfit.objective.estimate import Estimate
-from keenfit.objective.objective import ONLY_ROW, Objective
-from keenfit.objective.space import ParameterSpace
+from keenfit.solve.estimate import Estimate
+from keenfit.solve.objective import ONLY_ROW, Objective
+from keenfit.solve.objectives.compiled import CompiledObjective
+from keenfit.solve.space import ParameterSpace
 
 if TYPE_CHECKING:
     from keenfit.costs.templates.morphing import Morphing, Stack

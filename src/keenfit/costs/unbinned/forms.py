@@ -6,7 +6,7 @@ from keenfit.engine.ir.graph import DATA, ONE, ZERO, Node, column, scalar, total
 from keenfit.engine.ir.scaling import split_exponent
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.models.normalisation.lowering import Lowering
-from keenfit.objective.compiled import Form, outer_products
+from keenfit.solve.objectives.compiled import Form, outer_products
 
 
 @cached(MODELS)

@@ -27,7 +27,7 @@ from keenfit.models.normalisation.categories import FEW
 from keenfit.models.normalisation.pieces import at_columns
 from keenfit.models.normalisation.quadrature import Panels
 from keenfit.models.roles import peaks
-from keenfit.objective.estimate import Estimate
+from keenfit.solve.estimate import Estimate
 
 _BINS_IN_A_CYCLE = 8
 

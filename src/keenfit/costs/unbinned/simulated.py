@@ -34,8 +34,8 @@ from keenfit.errors import InputError, suggest
 from keenfit.models.normalisation.pieces import at_columns
 from keenfit.models.normalisation.quadrature import Intervals, Panels
 from keenfit.models.normalisation.simulated import SimulatedLowering, Simulation, form_of
-from keenfit.objective.compiled import CompiledObjective
-from keenfit.objective.space import ParameterSpace
+from keenfit.solve.objectives.compiled import CompiledObjective
+from keenfit.solve.space import ParameterSpace
 
 _FEWEST = 10  # simulated events
 _SAMPLED = 1 << 16  # of them: enough for a histogram that checks the fit, or for a variance

@@ -44,10 +44,10 @@ from keenfit.models.normalisation.quadrature import Intervals, Panels, is_discre
 from keenfit.models.normalisation.refinement import refine
 from keenfit.models.prediction import Prediction
 from keenfit.models.sampling import Sampler
-from keenfit.objective.compiled import CompiledObjective
-from keenfit.objective.estimate import Estimate
-from keenfit.objective.objective import Objective
-from keenfit.objective.space import ParameterSpace
+from keenfit.solve.estimate import Estimate
+from keenfit.solve.objective import Objective
+from keenfit.solve.objectives.compiled import CompiledObjective
+from keenfit.solve.space import ParameterSpace
 
 _MOST_EXPECTED = 1 << 21  # weighted points that stand for the data that a model expects
 _MOST_DRAWN, _MOST_OVER_DATA = 10**8, 100  # toys may have so many events at once, or so many times the data's

@@ -13,9 +13,9 @@ from keenfit.costs.templates.template_set import rows_of
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.jit import address
 from keenfit.engine.targets.native import Floats, native
-from keenfit.objective.arrow import BlockArrow
-from keenfit.objective.curvature import Quadratics
-from keenfit.objective.objective import Objective
+from keenfit.solve.curvature.arrow import BlockArrow
+from keenfit.solve.curvature.quadratics import Quadratics
+from keenfit.solve.objective import Objective
 
 # An empty bin pulls its expectation down, and a shape systematic can take that below 0, where there is no likelihood.
 # A steep parabola there lets a fit rest against that wall.

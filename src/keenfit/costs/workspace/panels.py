@@ -10,7 +10,7 @@ from keenfit.costs.panels.counts import ShownBins
 from keenfit.costs.panels.records import Line, Panel
 from keenfit.costs.workspace.term import Region, WorkspaceTerm
 from keenfit.engine.ir.graph import Array
-from keenfit.objective.estimate import Estimate
+from keenfit.solve.estimate import Estimate
 
 _MOST_APART = 6  # regions
 _MOST_SAMPLES = 10  # in a legend

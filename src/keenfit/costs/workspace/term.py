@@ -21,9 +21,9 @@ from keenfit.costs.workspace.likelihood import WALL, Auxiliary, Measured, Worksp
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import Finding
-from keenfit.objective.estimate import Estimate
-from keenfit.objective.objective import Objective
-from keenfit.objective.space import ParameterSpace
+from keenfit.solve.estimate import Estimate
+from keenfit.solve.objective import Objective
+from keenfit.solve.space import ParameterSpace
 
 
 class Region(NamedTuple):

@@ -18,7 +18,7 @@ from keenfit.files.saved.strict_json import encoded
 from keenfit.files.writing import write_atomically
 from keenfit.inference.estimate import Curve, Quality, SetCurves, Summary
 from keenfit.inference.records import Saved
-from keenfit.objective.estimate import Estimate
+from keenfit.solve.estimate import Estimate
 
 FORMAT = "keenfit result"
 # 2 adds the blocks of a global fit, and 3 categories, whose ranges are single values. A result is written in the lowest

@@ -12,10 +12,10 @@ from keenfit.costs.simulation import HasTemplates
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding
 from keenfit.inference.uncertainty import variances
-from keenfit.objective.objective import ONLY_ROW
-from keenfit.objective.space import AS_GOOD_AS_INFINITE
-from keenfit.solve.newton.covariance import root_of
-from keenfit.solve.solution import Solutions
+from keenfit.minima.newton.covariance import root_of
+from keenfit.minima.solution import Solutions
+from keenfit.solve.objective import ONLY_ROW
+from keenfit.solve.space import AS_GOOD_AS_INFINITE
 
 # How far other nodes of a numerical integral may move a result and its errors, in units of the errors.
 _MOST_SHIFT, _MOST_STRETCH = 0.1, 0.1

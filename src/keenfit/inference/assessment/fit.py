@@ -19,9 +19,9 @@ from keenfit.inference.assessment.batch import assess, needs_no_assessment, unkn
 from keenfit.inference.assessment.chances import tails
 from keenfit.inference.estimate import Curve, Quality
 from keenfit.inference.uncertainty.variances import Sandwich, needs_correction, sandwich, spare_points
-from keenfit.objective.estimate import Estimate
-from keenfit.objective.objective import ONLY_ROW
-from keenfit.solve.solution import Solution, Solutions
+from keenfit.minima.solution import Solution, Solutions
+from keenfit.solve.estimate import Estimate
+from keenfit.solve.objective import ONLY_ROW
 
 _REPEATABLE = 1e-11  # of a function's size; threads and caches may change its last digits from call to call
 

@@ -9,8 +9,8 @@ from keenfit.costs.simulation import Noisy
 from keenfit.errors import Finding, listed, stated
 from keenfit.inference.assessment.chances import ALARM, SUSPICIOUS, event_misfits
 from keenfit.inference.assessment.fit import Fit
-from keenfit.objective.objective import ONLY_ROW
-from keenfit.solve.origins import LOST, FarOrigin, far_origin
+from keenfit.minima.origins import LOST, FarOrigin, far_origin
+from keenfit.solve.objective import ONLY_ROW
 
 _MOST_NAMED = 3  # parameters on limits that each get a finding
 _GROSS = 0.15  # of the data's variance

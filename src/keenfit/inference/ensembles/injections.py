@@ -21,10 +21,10 @@ from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.ensembles.batches import chunks, run_chunks, seeds_of
 from keenfit.inference.ensembles.outcomes import record
 from keenfit.inference.ensembles.studies import Rows, Study, split
-from keenfit.objective.estimate import Estimate
-from keenfit.objective.space import ParameterSpace
-from keenfit.solve.request import Searching, parameter_space
-from keenfit.solve.strategy import solve_rows
+from keenfit.minima.request import Searching, parameter_space
+from keenfit.search.strategy import solve_rows
+from keenfit.solve.estimate import Estimate
+from keenfit.solve.space import ParameterSpace
 
 
 def with_data_of(cost: Cost, other: Cost) -> Cost:

@@ -13,9 +13,9 @@ from keenfit.inference.assessment.batch import Assessment, assess, unknown_error
 from keenfit.inference.assessment.chances import ALARM, SUSPICIOUS, event_misfits, tails
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.assessment.verdict import failures, remarks
-from keenfit.objective.space import ParameterSpace
-from keenfit.solve.newton.descent import descend
-from keenfit.solve.solution import Solution, Solutions
+from keenfit.minima.descent import descend
+from keenfit.minima.solution import Solution, Solutions
+from keenfit.solve.space import ParameterSpace
 
 _MOST_WITH_MATRICES = 100  # parameters; 1,000 toys of 600 would hold 6 GB
 _UNUSUAL = 1.5  # standard deviations of χ² either way; nearer to its mean, neither tail is at an alarm

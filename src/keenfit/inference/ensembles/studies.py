@@ -22,12 +22,12 @@ from keenfit.errors import CHANGED, InputError, listed, suggest
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.ensembles.batches import chunks, run_chunks, seeds_of
 from keenfit.inference.ensembles.outcomes import Outcomes, States, numbers_kept, record
-from keenfit.objective.estimate import Estimate
-from keenfit.objective.objective import ONLY_ROW
-from keenfit.objective.space import ParameterSpace
-from keenfit.solve.request import Searching
-from keenfit.solve.row_request import RowSpaces
-from keenfit.solve.strategy import pilot, solve_each, solve_rows, with_phases_wrapped
+from keenfit.minima.request import Searching
+from keenfit.minima.row_request import RowSpaces
+from keenfit.search.strategy import pilot, solve_each, solve_rows, with_phases_wrapped
+from keenfit.solve.estimate import Estimate
+from keenfit.solve.objective import ONLY_ROW
+from keenfit.solve.space import ParameterSpace
 
 _SAME_VALUE = 0.05  # in χ²; a run's last step is taken without looking, so its fmin is a forecast
 

@@ -21,10 +21,10 @@ from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.ensembles.injections import with_data_of
 from keenfit.inference.pooling.record import PooledRecord
 from keenfit.inference.records import Record
+from keenfit.minima.solution import Solution
 from keenfit.models.functions.grids import PLACE
-from keenfit.objective.objective import ONLY_ROW
-from keenfit.solve.solution import Solution
-from keenfit.solve.strategy import solve_rows
+from keenfit.search.strategy import solve_rows
+from keenfit.solve.objective import ONLY_ROW
 
 _SAME = 1e-4  # in χ²: how closely a model must follow another to hold it
 _MODEL_OF_ERRORS = ("x mean", "x variance", "relative", "gain", "share")

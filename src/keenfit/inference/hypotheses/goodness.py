@@ -16,9 +16,9 @@ from keenfit.engine.ir.graph import Array
 from keenfit.errors import FitError, InputError
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.ensembles.batches import chunks, run_chunks, seeds_of
-from keenfit.objective.space import ParameterSpace
-from keenfit.solve.newton.minimiser import VALUE_ONLY
-from keenfit.solve.newton.routes import minimise_batch
+from keenfit.minima.newton.minimiser import VALUE_ONLY
+from keenfit.minima.newton.routes import minimise_batch
+from keenfit.solve.space import ParameterSpace
 
 Distances = list[Callable[[Term, Array], list[Array]] | None]  # for each term, unless it has a χ²
 

@@ -21,8 +21,8 @@ from keenfit.errors import FitWarning, InputError, encodable
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.hypotheses.significance import TIE, Test, Toys, last_crossing
 from keenfit.inference.uncertainty.profiles import free_index, intervals
-from keenfit.solve.newton.descent import descend_rows
-from keenfit.solve.newton.minimiser import Minima
+from keenfit.minima.descent import descend_rows
+from keenfit.minima.newton.minimiser import Minima
 
 BANDS = np.arange(-2.0, 3.0)
 _DEFICIT = 0.7  # the share of toys without signal that lie as low as the data, below which they are weighted

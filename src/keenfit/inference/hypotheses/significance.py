@@ -22,13 +22,13 @@ from keenfit.errors import FitError, FitWarning, InputError, listed
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.ensembles.batches import chunks, run_chunks, seeds_of
 from keenfit.inference.uncertainty.profiles import free_index, held_minima, intervals
-from keenfit.objective.objective import ONLY_ROW
-from keenfit.objective.space import ParameterSpace
-from keenfit.solve.newton.folds import unfold
-from keenfit.solve.newton.minimiser import VALUE_ONLY, Minima, unit_of
-from keenfit.solve.newton.routes import minimise_batch
-from keenfit.solve.search.symmetries import canonicalise
-from keenfit.solve.search.toys import blind_bank, improve_toys
+from keenfit.minima.newton.minimiser import VALUE_ONLY, Minima, unit_of
+from keenfit.minima.newton.routes import minimise_batch
+from keenfit.search.folds import unfold
+from keenfit.search.symmetries import canonicalise
+from keenfit.search.toys import blind_bank, improve_toys
+from keenfit.solve.objective import ONLY_ROW
+from keenfit.solve.space import ParameterSpace
 
 TIE = 1e-6  # toys of counts often repeat the data exactly, and must then count as being as extreme
 

@@ -24,13 +24,13 @@ from keenfit.inference.pooling.groups import Group
 from keenfit.inference.pooling.layout import Layout, Member
 from keenfit.inference.pooling.sets import Sets, first_sets, judged_sets
 from keenfit.inference.pooling.term import PooledTerm
-from keenfit.objective.objective import ONLY_ROW
-from keenfit.solve.newton.descent import descend_rows
-from keenfit.solve.origins import LOST, far_origin
-from keenfit.solve.request import Searching
-from keenfit.solve.search.labels import with_waves_swapped
-from keenfit.solve.solution import BAD_FIT, OtherMinimum, Solution
-from keenfit.solve.strategy import solve_rows
+from keenfit.minima.descent import descend_rows
+from keenfit.minima.origins import LOST, far_origin
+from keenfit.minima.request import Searching
+from keenfit.minima.solution import BAD_FIT, OtherMinimum, Solution
+from keenfit.search.labels import with_waves_swapped
+from keenfit.search.strategy import solve_rows
+from keenfit.solve.objective import ONLY_ROW
 
 _SAMPLED, _FITTED_ALONE = 12, 4  # data sets
 _THINNING, _FEWEST_THINNED = 16, 64  # of so many sets, one in so many leads the way

@@ -15,12 +15,12 @@ from keenfit.engine.runtime.blas import serial_algebra
 from keenfit.engine.runtime.caches import lazy
 from keenfit.engine.runtime.jit import address
 from keenfit.engine.targets.native import Floats, Ints, native
-from keenfit.objective.curvature import Quadratics
-from keenfit.objective.objective import Objective
-from keenfit.objective.space import ParameterSpace
-from keenfit.solve.newton.covariance import TRUSTED
-from keenfit.solve.newton.minimiser import Minima, Tolerance, minimise, unit_of
-from keenfit.solve.newton.step import HEADER, UNIT
+from keenfit.minima.newton.covariance import TRUSTED
+from keenfit.minima.newton.minimiser import Minima, Tolerance, minimise, unit_of
+from keenfit.minima.newton.step import HEADER, UNIT
+from keenfit.solve.curvature.quadratics import Quadratics
+from keenfit.solve.objective import Objective
+from keenfit.solve.space import ParameterSpace
 
 _INNER = Tolerance(1e-14, 1e-7, 100)
 _CELLS_AT_ONCE = 1 << 22

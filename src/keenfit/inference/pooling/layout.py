@@ -16,9 +16,9 @@ from keenfit.costs.unbinned.empty import with_empty_sets_admitted
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import InputError, listed, suggest
-from keenfit.objective.space import ParameterSpace
-from keenfit.solve.request import parameter_space
-from keenfit.solve.row_request import RowSpaces, row_spaces
+from keenfit.minima.request import parameter_space
+from keenfit.minima.row_request import RowSpaces, row_spaces
+from keenfit.solve.space import ParameterSpace
 
 _POINTS_FOR_A_SCALE = 12  # in a set, for each of its own parameters and for the scale
 

@@ -29,13 +29,13 @@ from keenfit.inference.pooling.sets import Sets
 from keenfit.inference.pooling.term import PooledTerm
 from keenfit.inference.records import FitRecord
 from keenfit.inference.uncertainty.variances import roots_of, scatter_factor, template_totals, without_totals
-from keenfit.objective.estimate import Estimate
-from keenfit.objective.objective import ONLY_ROW
-from keenfit.objective.space import AS_GOOD_AS_INFINITE, ParameterSpace
-from keenfit.solve.newton.covariance import are_pressed
-from keenfit.solve.newton.descent import descend
-from keenfit.solve.newton.step import ON_LIMIT
-from keenfit.solve.request import Searching
+from keenfit.minima.descent import descend
+from keenfit.minima.newton.covariance import are_pressed
+from keenfit.minima.newton.step import ON_LIMIT
+from keenfit.minima.request import Searching
+from keenfit.solve.estimate import Estimate
+from keenfit.solve.objective import ONLY_ROW
+from keenfit.solve.space import AS_GOOD_AS_INFINITE, ParameterSpace
 
 _PLOTTED = 6  # data sets
 

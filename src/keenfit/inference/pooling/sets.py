@@ -15,10 +15,10 @@ from keenfit.inference.ensembles.outcomes import record
 from keenfit.inference.ensembles.studies import fit_rows, split
 from keenfit.inference.pooling.groups import Group
 from keenfit.inference.pooling.layout import Member
-from keenfit.solve.request import Searching
-from keenfit.solve.row_request import RowSpaces
-from keenfit.solve.solution import Solution
-from keenfit.solve.strategy import solve_again, solve_each, solve_rows
+from keenfit.minima.request import Searching
+from keenfit.minima.row_request import RowSpaces
+from keenfit.minima.solution import Solution
+from keenfit.search.strategy import solve_again, solve_each, solve_rows
 
 
 class Sets(NamedTuple):

@@ -20,8 +20,8 @@ from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import Finding
 from keenfit.inference.pooling.groups import Group, Inner, Pooled
-from keenfit.objective.space import ParameterSpace
-from keenfit.solve.origins import HasSets
+from keenfit.minima.origins import HasSets
+from keenfit.solve.space import ParameterSpace
 
 _ALARM = 3.5  # standard deviations of misfit, for one set
 _TOYS_AT_ONCE = 64

@@ -24,7 +24,7 @@ from keenfit.models.formula import parse
 from keenfit.models.functions.called import Arguments, Called
 from keenfit.models.functions.signatures import taking_keywords
 from keenfit.models.functions.traces import graph_of
-from keenfit.objective.estimate import Estimate
+from keenfit.solve.estimate import Estimate
 
 Curves = Sequence[Curve | None]
 _AGREEMENT = 1e-6  # of its error: how far a traced quantity may lie from a direct call, where terms cancel

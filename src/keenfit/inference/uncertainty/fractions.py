@@ -20,8 +20,8 @@ from keenfit.models.functions.calls import calls_at, faithful
 from keenfit.models.model import model_of
 from keenfit.models.normalisation.simulated import Simulation
 from keenfit.models.prediction import Prediction
-from keenfit.objective.estimate import Estimate
-from keenfit.objective.objective import ONLY_ROW
+from keenfit.solve.estimate import Estimate
+from keenfit.solve.objective import ONLY_ROW
 
 _CHECKED = 256  # simulated events, on which a trace is held to its function
 

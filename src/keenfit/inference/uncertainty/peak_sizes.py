@@ -19,7 +19,7 @@ from keenfit.models.normalisation.quadrature import unit_rule
 from keenfit.models.prediction import Prediction
 from keenfit.models.shape import shape_of
 from keenfit.models.shapes.spectra import STEP, is_named, is_peak
-from keenfit.objective.estimate import Estimate
+from keenfit.solve.estimate import Estimate
 
 Jet = Callable[[Array], Array]  # (1 + parameters, points)
 _AROUND = np.sinh(np.linspace(-9, 9, 721))  # in widths

@@ -14,12 +14,12 @@ from keenfit.costs.goodness import impossible
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding, InputError, stated
 from keenfit.inference.assessment.fit import Fit
-from keenfit.objective.objective import ONLY_ROW
-from keenfit.objective.space import ParameterSpace
-from keenfit.solve.newton.folds import unfold
-from keenfit.solve.newton.minimiser import VALUE_ONLY, Minima
-from keenfit.solve.newton.routes import minimise_batch
-from keenfit.solve.newton.scales import errors_of_scales
+from keenfit.minima.newton.minimiser import VALUE_ONLY, Minima
+from keenfit.minima.newton.routes import minimise_batch
+from keenfit.search.folds import unfold
+from keenfit.search.scales import errors_of_scales
+from keenfit.solve.objective import ONLY_ROW
+from keenfit.solve.space import ParameterSpace
 
 _FARTHEST = 1e9  # standard deviations; a profile that has not crossed by then never does
 _MOST_FOLDS = 250.0  # factors of e; beyond them the square of a parameter overflows

@@ -22,7 +22,7 @@ from keenfit.inference.uncertainty.derived import by_differences
 from keenfit.models.components import components_of
 from keenfit.models.normalisation.projection import project
 from keenfit.models.prediction import Prediction
-from keenfit.objective.estimate import Estimate
+from keenfit.solve.estimate import Estimate
 
 _CHECKED_IN_A_REGION = 64  # points at which a trace is compared with its function, before it is integrated there
 

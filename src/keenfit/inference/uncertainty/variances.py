@@ -11,9 +11,9 @@ from keenfit.costs.least_squares.error_models import Robust
 from keenfit.costs.simulation import HasTemplates, Noisy, resample
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
-from keenfit.objective.space import ParameterSpace
-from keenfit.solve.newton.covariance import singular_roots
-from keenfit.solve.newton.minimiser import Tolerance, minimise, unit_of
+from keenfit.minima.newton.covariance import singular_roots
+from keenfit.minima.newton.minimiser import Tolerance, minimise, unit_of
+from keenfit.solve.space import ParameterSpace
 
 REPLICAS = 300
 _ROUGHLY = Tolerance(1e-3, 0.1, 50)

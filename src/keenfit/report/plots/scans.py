@@ -10,7 +10,6 @@ import numpy as np
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 from keenfit.inference.uncertainty.impacts import Impact
-from keenfit.objective.estimate import Estimate
 from keenfit.report.plots.canvas import (
     BLUE,
     DIVERGING,
@@ -23,6 +22,7 @@ from keenfit.report.plots.canvas import (
     name_ticks,
     returned,
 )
+from keenfit.solve.estimate import Estimate
 
 if TYPE_CHECKING:
     from keenfit.inference.uncertainty.profiles import ProfilePoints

@@ -1,1 +1,0 @@
-"""The seam between costs and the solver."""

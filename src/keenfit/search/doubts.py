@@ -1,0 +1,114 @@
+"""Whether a minimum needs a second look. Every fit asks, so the answer takes no pass over the data beyond its
+misfit."""
+
+from __future__ import annotations
+
+import math
+from operator import mul
+from typing import Any
+
+import numpy as np
+
+from keenfit.costs.cost import Cost
+from keenfit.costs.term import Family
+from keenfit.engine.ir.graph import Array
+from keenfit.minima.solution import BAD_FIT, Solutions
+
+_REAL = 25.0  # in χ²: a band that noise does not make
+_VAGUE = 9.0  # in χ²
+_HIDDEN_SHARE = 0.05  # of the events: a narrow peak that a coarse histogram of a sample of them may miss
+# A broad band that stands in for the background seems far more needed than it is. So after a fit that has strayed from
+# its start, or whose misfit is uneasy, a band counts as faint up to this many times the gain that may be hidden.
+STAND_IN, _UNEASY = 30.0, 1.5
+
+
+def hidden_gain(cost: Cost) -> float:
+    """In χ²: the most that a model can have left out, if its misfit is no more than chance allows."""
+    kind, size = cost.likelihood, cost.extent.size
+    if kind.family is Family.EVENTS:
+        return _REAL + 5 + _HIDDEN_SHARE * size
+    return _REAL + (
+        size if kind.scatter or kind.robust or cost.parameters.noise else (BAD_FIT + 2) * math.sqrt(2 * size)
+    )
+
+
+def _is_faint(bound: float, room: Any, variance: Any, is_unsettled: Any) -> Any:
+    """``room`` is a witness's distance from 0, or from an upper limit at which the rest of the model is gone."""
+    return room * room < bound * variance * (1 + STAND_IN * is_unsettled)
+
+
+def _has_strayed(values: Any, start: Any, variance: Any, is_width: Any) -> Any:
+    """By more than a factor of 3, and by more than 3 errors. A width that has shrunk is no cause for doubt."""
+    is_far = ((values - start) ** 2 > 9 * variance) & ((3 * values - start) * (values - 3 * start) > 0)
+    return is_far > (is_width & (abs(values) < abs(start)))
+
+
+def _is_vague(values: Any, variance: Any, is_width: Any) -> Any:
+    """A width that may as well be 0 may have collapsed there."""
+    return is_width & (values * values < _VAGUE * variance)
+
+
+def _are_widths(cost: Cost) -> list[bool]:
+    return [name in cost.parameters.band_widths for name in cost.names]
+
+
+@np.errstate(all="ignore")
+def faint_rows(found: Solutions, given: Array, misfit: Array) -> Array:
+    """Those with a band or wave that may be worth less than one that was missed."""
+    faint, space, bound = np.zeros(len(found), dtype=bool), found.space, hidden_gain(found.cost)
+    if witnesses := _witnesses(found):
+        theta, variances = found.theta, np.einsum("rij,rij->ri", found.root, found.root)
+        room = np.minimum(abs(theta[:, witnesses]), space.upper[witnesses] - theta[:, witnesses])
+        if _is_faint(bound, room, variances[:, witnesses], True).any():
+            strayed = _has_strayed(theta, space.flipped(given), variances, _are_widths(found.cost))
+            is_unsettled = (misfit > _UNEASY) | strayed.any(axis=1)
+            faint = _is_faint(bound, room, variances[:, witnesses], is_unsettled[:, None]).any(axis=1)
+        faint |= _is_vague(theta, variances, np.array(_are_widths(found.cost))).any(axis=1)
+    return faint
+
+
+def _witnesses(found: Solutions) -> list[int]:
+    if not (known := found.cost.parameters.witnesses):
+        return []
+    free = found.space.free_places
+    return [k for k, movers in known if not set(movers).isdisjoint(free)]
+
+
+def is_clear(found: Solutions, given: Array, resampled: bool) -> bool:
+    """Whether every row fits well, with no faint band, and with the signs that it started with."""
+    misfit = np.zeros(len(found)) if resampled else found.misfit
+    if not (worst := misfit.item(misfit.argmax() if len(misfit) > 1 else 0)) < BAD_FIT:
+        return False
+    if len(misfit) > 1:
+        return not ((found.theta * given < 0).any() or faint_rows(found, given, misfit).any())
+    # The same in plain Python, which for one row is quicker.
+    [theta], start = found.theta.tolist(), given.tolist()
+    if min(map(mul, theta, start)) < 0:
+        return False
+    if not (witnesses := found.cost.parameters.witnesses):
+        return True
+    cost, space, rows = found.cost, found.space, found.root[0].tolist()
+    widths, is_unsettled = cost.parameters.band_widths, worst > _UNEASY
+    for k, name in enumerate(cost.names):
+        value, variance, first = theta[k], math.hypot(*rows[k]) ** 2, start[k]
+        if _is_vague(value, variance, is_width := name in widths):
+            return not faint_rows(found, given, misfit)[0]
+        if k in space.inverted:
+            first = 1 / first if first else math.inf
+        is_unsettled = is_unsettled or _has_strayed(value, first, variance, is_width)
+    bound = hidden_gain(cost)
+    for k, _ in witnesses:
+        room = min(abs(theta[k]), space.upper.item(k) - theta[k])
+        if _is_faint(bound, room, math.hypot(*rows[k]) ** 2, is_unsettled):
+            return not faint_rows(found, given, misfit)[0]
+    return True
+
+
+def doubtful_rows(found: Solutions, given: Array, misfit: Array) -> Array:
+    """Nothing says how faint the bands of a called function are; but beside its calls a scan of points costs little."""
+    kind = found.cost.likelihood
+    if not kind.compiled and kind.family is not Family.EVENTS:
+        return found.usable
+    return np.asarray(
+        found.usable & (~found.sound | found.limited | ~(misfit < BAD_FIT) | faint_rows(found, given, misfit))
+    )

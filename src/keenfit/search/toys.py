@@ -1,0 +1,65 @@
+"""The lowest minima of toys, for a test statistic: a band that is free to move finds the largest bump in each."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from keenfit.costs.cost import Cost
+from keenfit.costs.term import Term
+from keenfit.engine.ir.graph import Array
+from keenfit.minima.newton.minimiser import VALUE_ONLY, Minima
+from keenfit.minima.newton.routes import minimise_batch
+from keenfit.search.candidates import Candidates
+from keenfit.search.doubts import hidden_gain
+from keenfit.search.exploration import ALL, landscape_of
+from keenfit.search.landscape import THOROUGH, Budget
+from keenfit.search.moves import Need
+from keenfit.search.placement import placers_of
+from keenfit.search.relocation import relocate
+from keenfit.search.rows import best_of
+from keenfit.solve.space import ParameterSpace
+
+_DRAWS = 48  # for each parameter that is to be drawn
+
+
+def blind_bank(cost: Cost, space: ParameterSpace, given: Array) -> Array:
+    """Candidates for the entries of ``given`` that are NaN; none if a scan will place them better."""
+    count = 0 if placers_of(cost, np.isnan(given)) else _DRAWS * int(np.isnan(given).sum())
+    return (
+        Candidates(cost, space, np.random.default_rng(0), blind=True).draw(count, given)
+        if count
+        else np.empty((0, len(given)))
+    )
+
+
+def _movable_bands(cost: Cost, space: ParameterSpace) -> list[tuple[frozenset[int], list[int]]]:
+    """The free parameters that move each, and its witnesses."""
+    bands: dict[tuple[int, frozenset[int]], list[int]] = {}
+    for number, (term, places) in enumerate(cost.having(Term)):
+        for k, movers in term.parameters.witnesses:
+            if free := frozenset(places[list(movers)].tolist()).intersection(space.free_places):
+                bands.setdefault((number, free), []).append(int(places[k]))
+    return [(movers, witnesses) for (_, movers), witnesses in bands.items()]
+
+
+@np.errstate(all="ignore")
+def improve_toys(toys: Cost, space: ParameterSpace, minima: Minima, bank: Array | None) -> None:
+    """In place. ``bank`` is None unless some parameters mean nothing where the toys were drawn."""
+    bands = _movable_bands(toys, space)
+    if bank is None and not bands:
+        return
+    land, rows = landscape_of(toys, space, ALL, Budget()), np.arange(len(minima.value))
+    land.budget.grant(len(rows) * THOROUGH.of(land.work))
+    if bank is None:
+        strengths = land.strengths(minima)
+        is_plain = np.array([strengths[:, witnesses].min(axis=1) > hidden_gain(toys) for _, witnesses in bands])
+        # A faint band stays where a plain one in another part holds it, as a normalisation channel does.
+        holds = np.array([[movers <= others for others, _ in bands] for movers, _ in bands])
+        rows = rows[~(holds @ is_plain).all(axis=0)]
+    if not rows.size:
+        return
+    best = land.descend(minima.theta[rows], rows, 1) if bank is None or not len(bank) else best_of(land, rows, bank)
+    relocate(land, best, rows, Need.USUAL)
+    again = minimise_batch(toys, space, best.theta.copy(), rows, VALUE_ONLY)[1]
+    better = again.converged & ~(minima.converged[rows] & (minima.reached[rows] <= again.reached))
+    minima.states[rows[better]] = again.states[better]

@@ -1,0 +1,1 @@
+"""A curvature holds the second derivatives of a cost, in the form that suits its problem."""
