@@ -2,18 +2,23 @@
 
 from typing import TYPE_CHECKING, Any
 
+from keenfit.analyses.fitting import fit, fit_line, fit_many, minimize
 from keenfit.costs.least_squares.cost import LeastSquares
 from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import Finding, FitError, FitWarning, InputError
-from keenfit.fitting import fit, fit_line, fit_many, minimize
 from keenfit.models import shapes as _shapes
 from keenfit.models.model import parameters
 from keenfit.models.shapes import *  # noqa: F403
-from keenfit.result import Result, load
+from keenfit.results.result import Result, load
 
 if TYPE_CHECKING:
-    from keenfit.binnings import Binnings, compare_binnings
-    from keenfit.comparisons import Comparison, compare
+    from keenfit.analyses.binnings import Binnings, compare_binnings
+    from keenfit.analyses.comparisons import Comparison, compare
+    from keenfit.analyses.envelopes import Envelope, envelope
+    from keenfit.analyses.exclusions import Exclusion, exclusion
+    from keenfit.analyses.scans import Scan, scan
+    from keenfit.analyses.simulation import sample, simulate
+    from keenfit.analyses.workspace import Workspace
     from keenfit.costs.binned.cost import Binned
     from keenfit.costs.binned.poisson import poisson_interval
     from keenfit.costs.constraints import Constraint
@@ -21,20 +26,15 @@ if TYPE_CHECKING:
     from keenfit.costs.efficiency.cost import Efficiency
     from keenfit.costs.templates.cost import Templates
     from keenfit.costs.unbinned.cost import Unbinned
-    from keenfit.ensemble import Ensemble
-    from keenfit.envelopes import Envelope, envelope
-    from keenfit.exclusions import Exclusion, exclusion
     from keenfit.files.reading import read
     from keenfit.files.table import Table
     from keenfit.inference.hypotheses.exclusion import CLs
     from keenfit.inference.hypotheses.limits import Limit
     from keenfit.models.functions.signatures import model
-    from keenfit.posteriors import Posterior
-    from keenfit.quantities import Measured, Peak, Peaks
-    from keenfit.scans import Contour, Impacts, Nuisances, Profile
-    from keenfit.searches import Scan, scan
-    from keenfit.simulation import sample, simulate
-    from keenfit.workspace import Workspace
+    from keenfit.results.ensemble import Ensemble
+    from keenfit.results.posterior import Posterior
+    from keenfit.results.profiles import Contour, Impacts, Nuisances, Profile
+    from keenfit.results.quantities import Measured, Peak, Peaks
 
     __version__: str
 
@@ -91,19 +91,19 @@ __all__ += _shapes.__all__
 
 # A short script should not wait for what it does not use.
 _ON_FIRST_USE = {
-    "Workspace": "workspace",
-    "Comparison": "comparisons",
-    "compare": "comparisons",
-    "Posterior": "posteriors",
-    "Measured": "quantities",
-    "Peak": "quantities",
-    "Peaks": "quantities",
-    "Binnings": "binnings",
+    "Workspace": "analyses.workspace",
+    "Comparison": "analyses.comparisons",
+    "compare": "analyses.comparisons",
+    "Posterior": "results.posterior",
+    "Measured": "results.quantities",
+    "Peak": "results.quantities",
+    "Peaks": "results.quantities",
+    "Binnings": "analyses.binnings",
     "CLs": "inference.hypotheses.exclusion",
-    "Nuisances": "scans",
-    "Exclusion": "exclusions",
-    "exclusion": "exclusions",
-    "compare_binnings": "binnings",
+    "Nuisances": "results.profiles",
+    "Exclusion": "analyses.exclusions",
+    "exclusion": "analyses.exclusions",
+    "compare_binnings": "analyses.binnings",
     "Binned": "costs.binned.cost",
     "poisson_interval": "costs.binned.poisson",
     "Constraint": "costs.constraints",
@@ -111,18 +111,18 @@ _ON_FIRST_USE = {
     "Unbinned": "costs.unbinned.cost",
     "Efficiency": "costs.efficiency.cost",
     "Counts": "costs.counts.cost",
-    "Envelope": "envelopes",
-    "envelope": "envelopes",
-    "Scan": "searches",
-    "scan": "searches",
-    "Ensemble": "ensemble",
+    "Envelope": "analyses.envelopes",
+    "envelope": "analyses.envelopes",
+    "Scan": "analyses.scans",
+    "scan": "analyses.scans",
+    "Ensemble": "results.ensemble",
     "Limit": "inference.hypotheses.limits",
-    "Contour": "scans",
-    "Impacts": "scans",
-    "Profile": "scans",
+    "Contour": "results.profiles",
+    "Impacts": "results.profiles",
+    "Profile": "results.profiles",
     "model": "models.functions.signatures",
-    "sample": "simulation",
-    "simulate": "simulation",
+    "sample": "analyses.simulation",
+    "simulate": "analyses.simulation",
     "read": "files.reading",
     "Table": "files.table",
 }

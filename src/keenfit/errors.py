@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from keenfit.result import Result
+    from keenfit.results.result import Result
 
 
 _IN_ASCII = str.maketrans({"χ": "chi", "²": "2", "σ": "sigma", "−": "-", "±": "+/-", "×": "x", "√": "sqrt ", "₀": "0"})

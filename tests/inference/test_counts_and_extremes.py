@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import keenfit as kf
-from keenfit import simulation
+from keenfit.analyses import simulation
 from keenfit.inference.ensembles.batches import chunks, seeds_of
 
 X = np.linspace(0, 5, 12)

@@ -9,7 +9,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import keenfit as kf
-from keenfit import fitting
+from keenfit.analyses import fitting
 
 X, EDGES, SETS = np.linspace(0, 5, 40), np.linspace(0, 2, 21), 5
 DECAY, PEAK = "a@*exp(-x/tau) + c@", "a@*exp(-0.5*((x - m@)/w)^2) + c"

@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 import keenfit
+from keenfit.analyses.fitting import LINE
 from keenfit.cli import costs
 from keenfit.cli.options import Extended, Files, Formula, Points, Shared, column, pairs_of, with_shared
 from keenfit.cli.parsing import StrictCommand, refuse_idle
@@ -21,7 +22,6 @@ from keenfit.costs.binned.cost import Binned
 from keenfit.costs.cost import Cost
 from keenfit.data.sizes import BINS, TOYS
 from keenfit.errors import FitError, InputError
-from keenfit.fitting import LINE
 
 app = typer.Typer(
     add_completion=False,

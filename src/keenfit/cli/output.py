@@ -14,17 +14,17 @@ import numpy as np
 from keenfit.cli.options import Shared
 from keenfit.cli.sources import Source
 from keenfit.cli.streams import print_out
-from keenfit.ensemble import Ensemble
 from keenfit.errors import InputError
 from keenfit.files.formats.parquet_folders import files_matching
 from keenfit.files.reading import file_and_object
 from keenfit.files.saved.strict_json import encoded
 from keenfit.files.writing import write_atomically
-from keenfit.quantities import Measured, Peaks
 from keenfit.report.document import Document, Grid
 from keenfit.report.rounding import measured
 from keenfit.report.text import as_text
-from keenfit.result import Result, record_of
+from keenfit.results.ensemble import Ensemble
+from keenfit.results.quantities import Measured, Peaks
+from keenfit.results.result import Result, record_of
 
 _FIGURES = ("png", "pdf", "svg", "eps", "jpg", "jpeg", "tif", "tiff", "webp")
 _FOR_EACH_FILE = ("plot", "report", "save")

@@ -10,6 +10,7 @@ from typing import Any
 
 import typer
 
+from keenfit.analyses.fitting import fit, fit_straight_line
 from keenfit.cli.folders import Outcome, expanded, outcome_of, show_all, table_of
 from keenfit.cli.options import Shared
 from keenfit.cli.output import Fitted, check_paths, for_file, show, write_files
@@ -26,11 +27,10 @@ from keenfit.engine.runtime.progress import progress
 from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import Finding, FitError, FitWarning, InputError, listed, suggest
 from keenfit.files.writing import write_table
-from keenfit.fitting import fit, fit_straight_line
 from keenfit.inference.records import FitRecord
 from keenfit.models.formula import parse
 from keenfit.models.shapes.spectra import numbered_peaks
-from keenfit.result import Result, record_of
+from keenfit.results.result import Result, record_of
 
 
 def run(

@@ -6,6 +6,9 @@ import os
 import warnings
 from typing import Any, NamedTuple
 
+from keenfit.analyses.exclusions import Exclusion, exclusion, tested
+from keenfit.analyses.fitting import fit
+from keenfit.analyses.workspace import Workspace
 from keenfit.cli.options import Shared
 from keenfit.cli.output import check_outputs, kind_of, write_files
 from keenfit.cli.parsing import refuse_idle
@@ -13,14 +16,11 @@ from keenfit.cli.sources import connected
 from keenfit.cli.streams import print_out
 from keenfit.cli.wording import in_options
 from keenfit.errors import FitWarning, InputError
-from keenfit.exclusions import Exclusion, exclusion, tested
 from keenfit.files.workspaces import parsed_json
 from keenfit.files.writing import write_atomically, write_table
-from keenfit.fitting import fit
 from keenfit.report.exclusions import exclusion_table
 from keenfit.report.text import for_terminal
-from keenfit.result import Result, record_of
-from keenfit.workspace import Workspace
+from keenfit.results.result import Result, record_of
 
 
 class Request(NamedTuple):

@@ -27,7 +27,7 @@ from keenfit.solve.estimate import Estimate
 if TYPE_CHECKING:
     from keenfit.inference.uncertainty.profiles import ProfilePoints
     from keenfit.report.statistics import Nuisance
-    from keenfit.scans import Profile
+    from keenfit.results.profiles import Profile
 
 _MOST_WITH_NUMBERS = 12
 _MOST_WITH_NAMES = 40

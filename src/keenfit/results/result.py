@@ -27,13 +27,13 @@ from keenfit.report.shown import Shown
 if TYPE_CHECKING:
     from os import PathLike
 
-    from keenfit.ensemble import Ensemble
     from keenfit.inference.hypotheses.exclusion import CLs
     from keenfit.inference.hypotheses.limits import Limit
-    from keenfit.posteriors import Posterior
-    from keenfit.quantities import Measured, Peaks
     from keenfit.report.document import Document
-    from keenfit.scans import Contour, Impacts, Nuisances, Profile
+    from keenfit.results.ensemble import Ensemble
+    from keenfit.results.posterior import Posterior
+    from keenfit.results.profiles import Contour, Impacts, Nuisances, Profile
+    from keenfit.results.quantities import Measured, Peaks
 
 T = TypeVar("T")
 
@@ -200,7 +200,7 @@ class Result(Shown):
     def peaks(self, *, part: Part = None) -> Peaks:
         """The position, height, full width at half maximum and area of each peak that is a shape, with their errors."""
         from keenfit.inference.uncertainty.peak_sizes import peak_sizes
-        from keenfit.quantities import Peak, Peaks
+        from keenfit.results.quantities import Peak, Peaks
 
         if self._record.blind_names:
             raise InputError("The table of peaks would show what is blind.")
@@ -320,7 +320,7 @@ class Result(Shown):
 
         ``points`` is how many to take within ``sigmas`` standard deviations, or the values themselves.
         """
-        from keenfit.scans import Profile
+        from keenfit.results.profiles import Profile
 
         at: Array | int
         if is_array(points):
@@ -341,7 +341,7 @@ class Result(Shown):
         """The outline of the region that holds both true values with probability ``cl`` (68.3% by default)."""
         from keenfit.costs.binned.poisson import confidence
         from keenfit.inference.uncertainty import profiles
-        from keenfit.scans import Contour
+        from keenfit.results.profiles import Contour
 
         count = self._count_of_points(points, 4)
         outline = self._build_on("contour", lambda fit: profiles.contour(fit, a, b, cl, count), a, b)
@@ -355,7 +355,7 @@ class Result(Shown):
     def impacts(self, name: str) -> Impacts:
         """How far each systematic or constraint moves ``name``, the largest first. It prints as a table and plots."""
         from keenfit.inference.uncertainty.impacts import impacts, left_out
-        from keenfit.scans import Impacts
+        from keenfit.results.profiles import Impacts
 
         rows = self._build_on("impacts", lambda fit: impacts(fit, name), name)
         hidden = {*self._record.blind_names}  # the pull of a constraint on one would show it
@@ -371,7 +371,7 @@ class Result(Shown):
     def nuisances(self) -> Nuisances:
         """The pull and the constraint of each parameter that is measured elsewhere. It prints as a table and plots."""
         from keenfit.report.statistics import nuisances_of
-        from keenfit.scans import Nuisances
+        from keenfit.results.profiles import Nuisances
 
         if not (rows := nuisances_of(self._record.summary)):
             but = " that are not blind" * bool(self._record.blind_names)
@@ -430,8 +430,8 @@ class Result(Shown):
 
     def bootstrap(self, n: int, resample: Resample = "data", *, rng: Any = None, executor: Any = None) -> Ensemble:
         """Refit ``n`` replicas of the ``"data"``, the ``"templates"`` or ``"both"``."""
-        from keenfit.ensemble import Ensemble
         from keenfit.inference.ensembles import studies
+        from keenfit.results.ensemble import Ensemble
 
         study = self._build_on("bootstrap", lambda fit: studies.bootstrap(fit, n, resample, rng, executor))
         return Ensemble(study.blinded(self._record.blinding))
@@ -457,8 +457,8 @@ class Result(Shown):
             Another cost on the same variables and range, whose model fits the toys in place of this one. What is fixed
             or limited here is so there. Or that cost's ``Result``, with its own fixed values and limits.
         """
-        from keenfit.ensemble import Ensemble
         from keenfit.inference.ensembles import studies
+        from keenfit.results.ensemble import Ensemble
 
         other = fit_with._record.fit("fit_with") if isinstance(fit_with, Result) else fit_with
         if lost := [one for one in self._record.blind_names if one not in getattr(fit_with, "names", [one])]:
@@ -486,7 +486,7 @@ class Result(Shown):
         """
         from keenfit.inference import posterior
         from keenfit.inference.ensembles.batches import generator_of
-        from keenfit.posteriors import Posterior
+        from keenfit.results.posterior import Posterior
 
         if self._record.estimate.blocks is not None:
             raise InputError("A global fit has no posterior, since it profiles its data sets. Add a few costs instead.")
@@ -599,7 +599,7 @@ class _BlindResult(Gated, Result):
 
 
 def _measured(pair: tuple[Any, Any]) -> Measured:
-    from keenfit.quantities import Measured
+    from keenfit.results.quantities import Measured
 
     return Measured(*pair)
 

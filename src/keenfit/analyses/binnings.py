@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from keenfit.analyses.fitting import Limits, Values, fit
 from keenfit.containers.refusals import plain_numbers
 from keenfit.containers.unwrapping import is_array
 from keenfit.costs.binned.cost import Binned
@@ -15,11 +16,10 @@ from keenfit.costs.unbinned.cost import Unbinned
 from keenfit.costs.unbinned.term import EventsTerm
 from keenfit.data.sizes import BINS, count_of
 from keenfit.errors import InputError
-from keenfit.fitting import Limits, Values, fit
 from keenfit.inference.estimate import ByName
 from keenfit.report.shown import Shown
 from keenfit.report.statistics import Comparison, comparisons_of
-from keenfit.result import Result, record_of
+from keenfit.results.result import Result, record_of
 
 if TYPE_CHECKING:
     from keenfit.report.document import Document

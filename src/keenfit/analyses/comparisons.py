@@ -13,7 +13,7 @@ from keenfit.inference.hypotheses import comparison
 from keenfit.report.document import Cell, Document, Grid, Paragraph, shortened
 from keenfit.report.rounding import decimals, number
 from keenfit.report.shown import Shown
-from keenfit.result import Result, record_of
+from keenfit.results.result import Result, record_of
 
 
 class Row(NamedTuple):

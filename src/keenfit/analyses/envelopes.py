@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from keenfit.analyses.fitting import fit
 from keenfit.containers.refusals import plain_numbers
 from keenfit.containers.unwrapping import is_array
 from keenfit.costs.cost import Cost
@@ -18,14 +19,13 @@ from keenfit.data.arrays import number_of
 from keenfit.data.sizes import POINTS, count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import FitError, FitWarning, InputError, suggest
-from keenfit.fitting import fit
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.estimate import ByName
 from keenfit.inference.hypotheses import envelope as discrete
 from keenfit.inference.hypotheses.limits import Limit
 from keenfit.inference.uncertainty.profiles import BetterMinimum
 from keenfit.report.shown import Shown
-from keenfit.result import Result, record_of
+from keenfit.results.result import Result, record_of
 
 if TYPE_CHECKING:
     from keenfit.report.document import Document

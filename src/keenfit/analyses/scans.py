@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from keenfit.analyses.fitting import fit
 from keenfit.containers.refusals import plain_numbers
 from keenfit.costs.binned.poisson import confidence
 from keenfit.costs.cost import Cost
@@ -21,7 +22,6 @@ from keenfit.data.sizes import POINTS, TOYS, count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import read_only
 from keenfit.errors import FitError, FitWarning, InputError, listed, optional_module, suggest
-from keenfit.fitting import fit
 from keenfit.inference.ensembles.batches import run_chunks, seeds_of
 from keenfit.models.roles import peaks
 from keenfit.report.shown import Shown

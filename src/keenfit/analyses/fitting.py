@@ -26,11 +26,11 @@ from keenfit.inference.records import FitRecord, Record
 from keenfit.minima.line import solve_line
 from keenfit.minima.request import Searching, own_start, parameter_space
 from keenfit.minima.solution import Solutions
-from keenfit.result import Result
+from keenfit.results.result import Result
 from keenfit.search.strategy import solve_rows, with_phases_wrapped
 
 if TYPE_CHECKING:
-    from keenfit.ensemble import Ensemble
+    from keenfit.results.ensemble import Ensemble
 
 LINE = "intercept + slope*x"
 _MANY_PARAMETERS = 400  # from which a sum is fitted like a global fit, with no matrix of them all
@@ -206,10 +206,10 @@ def fit_many(
     >>> fits.values["a"].round(6)
     array([1., 2.])
     """
-    from keenfit.ensemble import Ensemble
     from keenfit.inference.ensembles.findings import poor_rows
     from keenfit.inference.ensembles.studies import check_rows, fit_rows
     from keenfit.minima.row_request import row_spaces
+    from keenfit.results.ensemble import Ensemble
 
     cost = prepare(cost, batch=True)
     hidden, start = None if blind is None else _blinding_request(cost, blind, fixed), own_start(start, cost, fixed)

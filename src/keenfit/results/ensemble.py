@@ -20,12 +20,12 @@ from keenfit.inference.censorship import Censor, Gated
 from keenfit.inference.ensembles.studies import Study
 from keenfit.inference.estimate import ByName
 from keenfit.inference.records import FitRecord
-from keenfit.quantities import Measured
 from keenfit.report.shown import Shown
+from keenfit.results.quantities import Measured
 
 if TYPE_CHECKING:
     from keenfit.report.document import Document
-    from keenfit.result import Result
+    from keenfit.results.result import Result
 
 
 class Ensemble(Shown):
@@ -76,7 +76,7 @@ class Ensemble(Shown):
         return self._row(int(np.ravel_multi_index(places, shape, mode="wrap")))
 
     def _row(self, k: int) -> Result:
-        from keenfit.result import Result
+        from keenfit.results.result import Result
 
         if self._study.rows is None:
             raise InputError("A row's result needs the data, which fits that were pickled do not hold.")

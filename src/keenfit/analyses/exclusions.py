@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from keenfit.analyses.fitting import fit
+from keenfit.analyses.workspace import chosen_patch
 from keenfit.costs.cost import Cost
 from keenfit.costs.workspace.modifiers import term_of
 from keenfit.costs.workspace.schema import Patch
@@ -16,13 +18,11 @@ from keenfit.data.sizes import TOYS, count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import FitError, FitWarning, InputError, listed, optional_module
 from keenfit.files.workspaces import parsed_json, patch_set_of, patched, specification_of
-from keenfit.fitting import fit
 from keenfit.inference.ensembles.batches import run_chunks, seeds_of
 from keenfit.inference.estimate import ByName
 from keenfit.inference.hypotheses.exclusion import SignalTest
 from keenfit.report.shown import Shown
-from keenfit.result import Result, record_of
-from keenfit.workspace import chosen_patch
+from keenfit.results.result import Result, record_of
 
 if TYPE_CHECKING:
     from keenfit.report.document import Document
