@@ -3,7 +3,6 @@
 import compileall
 import io
 import os
-import runpy
 import shutil
 import subprocess
 import sys
@@ -11,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hatchling.builders.wheel import WheelBuilder
 
 import keenfit as kf
 from keenfit.engine.runtime import threads
-from keenfit.engine.targets import native
 
 ROOT = Path(__file__).parent.parent
 
@@ -78,14 +77,10 @@ def test_a_quota_of_processor_time_limits_the_threads(files, cores, tmp_path, mo
     assert 1 <= threads.thread_count() <= np.ceil(cores)
 
 
-def test_the_copies_of_the_native_sources_are_current():
-    sources = runpy.run_path(str(ROOT / "scripts/native_copies.py"))["sources"]()
-    assert sources == native.copies(), "run scripts/native_copies.py"
-
-
 @pytest.mark.processes
 def test_an_install_without_sources_fits(tmp_path):
-    shutil.copytree(Path(kf.__file__).parent, tmp_path / "keenfit", ignore=shutil.ignore_patterns("__pycache__"))
+    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    shutil.unpack_archive(wheel, tmp_path, "zip")
     compileall.compile_dir(tmp_path, quiet=2, legacy=True, optimize=2)
     for source in tmp_path.rglob("*.py"):
         source.unlink()

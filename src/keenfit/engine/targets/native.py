@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import ast
 import ctypes
-import linecache
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeAlias
@@ -18,6 +17,7 @@ from typing import Any, TypeAlias
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.jit import MachineCode, compiling, literal
 from keenfit.engine.targets.assembly import Writer
+from keenfit.engine.targets.sources import source_lines
 
 Floats: TypeAlias = Array
 Ints: TypeAlias = Array
@@ -80,24 +80,12 @@ def integers(memory: Floats) -> Ints:
 def source_of(function: Any) -> str:
     code = function.__code__
     last = max(line for _, line, _, _ in code.co_positions() if line)
-    return "".join(linecache.getlines(code.co_filename, function.__globals__)[code.co_firstlineno - 1 : last])
-
-
-@cache
-def copies() -> dict[str, str]:
-    """Of the sources, for an install that has only compiled Python, as a frozen application has."""
-    import base64
-    import json
-    import zlib
-
-    from keenfit.engine.targets.native_copies import PACKED
-
-    return dict(json.loads(zlib.decompress(base64.b64decode(PACKED))))
+    return "".join(source_lines(function.__module__)[code.co_firstlineno - 1 : last])
 
 
 def _define(function: Any, definitions: dict[str, str]) -> None:
     if function.__name__ not in definitions:
-        tree = ast.parse(source_of(function) or copies()[f"{function.__module__}.{function.__name__}"]).body[0]
+        tree = ast.parse(source_of(function)).body[0]
         definitions[function.__name__] = _Translator(function, definitions).translate(tree)
 
 
