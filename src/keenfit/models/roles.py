@@ -19,6 +19,25 @@ from keenfit.models.shapes.spectra import is_peak
 _PEAKED = frozenset([Op.SQUARE, Op.ABS, Op.SIN, Op.COS, Op.OPAQUE, Op.VOIGT_PROFILE, Op.LOOKUP])
 
 
+class SumOfFractions(NamedTuple):
+    """These parameters add up to no more than a bound, because ``bound - f1 - f2`` weighs a component.
+
+    The bound is 1 unless the user has written other numbers. It is kept as the signed ``numbers`` that make it up,
+    since most numbers of a model are not part of its graph.
+    """
+
+    places: tuple[int, ...]
+    numbers: tuple[tuple[int, Node], ...]
+
+    def bound(self, constants: Mapping[str, float]) -> float:
+        """Return the most that the parameters may add up to, in a model with these ``constants``."""
+        total = 0.0
+        for sign, number in self.numbers:
+            value = number.payload if number.op is Op.CONST else constants[number.payload]
+            total += sign * value
+        return total
+
+
 class Roles(NamedTuple):
     """All by the parameter's number. The fit works in the reciprocal of those in ``reciprocal``.
 
@@ -31,6 +50,7 @@ class Roles(NamedTuple):
     yields: tuple[int, ...]
     sided: frozenset[int]
     complements: frozenset[int]  # each p for which 1 - p weighs a term
+    sums_of_fractions: tuple[SumOfFractions, ...]
 
 
 @cached(MODELS)
@@ -39,6 +59,7 @@ def roles_of(lowering: Lowering, mixture: bool) -> Roles:
     limits: dict[int, tuple[float, float]] = {}
     reciprocal, direct, widths, sided = (set[int]() for _ in range(4))
     yields: dict[int, None] = {}
+    sums: list[SumOfFractions] = []
 
     def limit(node: Node, low: float, high: float) -> None:
         before = limits.get(node.payload, (-math.inf, math.inf))
@@ -52,6 +73,7 @@ def roles_of(lowering: Lowering, mixture: bool) -> Roles:
                 limit(factor, 0, math.inf)
             for share in _fractions(weights, weights):
                 limit(share, 0, 1)
+            sums += _sums_of_fractions(weights, weights)
         if node.op is not Op.SHAPE:
             direct |= {arg.payload for arg in node.args if arg.op is Op.PARAMETER}
             continue
@@ -69,7 +91,9 @@ def roles_of(lowering: Lowering, mixture: bool) -> Roles:
                 widths.add(sole.payload)
     terms = lowering.terms if mixture else []
     coefficients = [term.coefficient for term in terms if term.normalised]
-    fractions = _fractions(coefficients, [term.coefficient * term.source for term in terms])
+    components = [term.coefficient * term.source for term in terms]
+    fractions = _fractions(coefficients, components)
+    sums += _sums_of_fractions(coefficients, components)
     for share in fractions:
         limit(share, 0, 1)
     for power, factor in (pair for coefficient in coefficients for pair in factors_of(coefficient)):
@@ -89,6 +113,7 @@ def roles_of(lowering: Lowering, mixture: bool) -> Roles:
         tuple(yields),
         frozenset(sided),
         complements,
+        tuple(dict.fromkeys(sums)),
     )
 
 
@@ -115,6 +140,23 @@ def _fractions(coefficients: Sequence[Node], terms: Sequence[Node]) -> set[Node]
         is_rest = (1, ONE) in parts and len(shares) == len(parts) - 1
         if is_rest and shares <= set().union(*(own for own in weights if factor not in own)):
             found |= shares
+    return found
+
+
+def _sums_of_fractions(coefficients: Sequence[Node], components: Sequence[Node]) -> list[SumOfFractions]:
+    """Return a record for each factor such as 1 - f1 - f2 whose parameters each weigh another component."""
+    weights = [{factor for power, factor in factors_of(one) if power > 0} for one in components]
+    found = []
+    for coefficient in coefficients:
+        for power, factor in factors_of(coefficient):
+            parts = terms_of(factor)
+            shares = {part for sign, part in parts if sign == -1 and part.op is Op.PARAMETER}
+            numbers = tuple((sign, part) for sign, part in parts if part.op in (Op.CONST, Op.SCALAR))
+            is_rest = power == 1 and bool(numbers) and len(shares) + len(numbers) == len(parts)
+            other_weights = set[Node]().union(*(own for own in weights if factor not in own))
+            if is_rest and len(shares) > 1 and shares <= other_weights:
+                places = tuple(sorted(share.payload for share in shares))
+                found.append(SumOfFractions(places, numbers))
     return found
 
 
