@@ -1,4 +1,4 @@
-"""The parts of the search by themselves: scans of what is left over, and putting a band or a wave in a place."""
+"""The parts of the search by themselves: scans of what is left over, and putting a feature in a place."""
 
 import numpy as np
 import pytest
@@ -103,7 +103,7 @@ BANDS = {
 @pytest.mark.parametrize("model", BANDS)
 @settings(max_examples=10)
 @given(st.floats(2, 8), st.floats(0.02, 0.2), st.floats(-6, 6), st.floats(-6, 6))
-def test_a_band_goes_where_it_is_put_from_anywhere(model, place, width, first, second):
+def test_a_peak_goes_where_it_is_put_from_anywhere(model, place, width, first, second):
     cost = kf.LeastSquares(model, X, X, 1)
     [placer] = placers_of(cost, np.ones(3, dtype=bool))
     start = {"a": 1.0, "m": 10**first, "s": 10**second}
@@ -115,7 +115,7 @@ def test_a_band_goes_where_it_is_put_from_anywhere(model, place, width, first, s
     assert np.hstack([one.ravel() for one in placer.measure(values)]) == pytest.approx([place, width], rel=0.01)
 
 
-def test_a_tied_band_moves_and_leaves_the_other():
+def test_a_tied_peak_moves_and_leaves_the_other():
     cost = kf.LeastSquares("a*normal(m - d, s) + b*normal(m + d, s)", X, X, 1)
     [placer] = placers_of(cost, np.ones(5, dtype=bool))
     start = np.array([[{"a": 1, "b": 1, "m": 3, "d": 1, "s": 0.1}[name] for name in cost.names]], float)
@@ -126,7 +126,7 @@ def test_a_tied_band_moves_and_leaves_the_other():
 
 @pytest.mark.parametrize("model", ["a*exp(-x/t) + c", "a*x/(k + x)", "a + b*(x - 3)^2", "a*x^n/(k^n + x^n)"])
 def test_smooth_models_have_nothing_to_move(model):
-    assert not any(kf.LeastSquares(model, X, X, 1).terms[0].movables)
+    assert not any(kf.LeastSquares(model, X, X, 1).terms[0].features)
 
 
 def test_a_histogram_for_the_search_keeps_every_event_and_resolves_a_narrow_peak():

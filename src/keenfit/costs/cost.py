@@ -212,7 +212,7 @@ def _joined_parameters(parts: list[Parameters]) -> Parameters:
             for part in parts
             for k, movers in part.witnesses
         ),
-        frozenset().union(*(part.band_widths for part in parts)),
+        frozenset().union(*(part.peak_widths for part in parts)),
         _joined_fixed(parts),
         phases=frozenset(names).difference(*(set(part.names) - part.phases for part in parts)),
         noise=frozenset(names).difference(*(set(part.names) - part.noise for part in parts)),

@@ -31,7 +31,7 @@ from keenfit.engine.ir.structure import linear_parameters, nested_extents
 from keenfit.engine.runtime.caches import LARGE, MODELS, PARTS, cached, lazy, read_only
 from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.errors import InputError
-from keenfit.models.bands import Movables, movables_of, phases_of, places_of
+from keenfit.models.features import Features, features_of, phases_of, places_of
 from keenfit.models.functions.called import name_of
 from keenfit.models.functions.calls import MOST_CHECKED, Call, calls_at, faithful, refuse_changed_formula
 from keenfit.models.functions.grids import is_pointwise
@@ -67,13 +67,13 @@ def _parameters_of(lowering: Lowering, mixture: bool, names: tuple[str, ...]) ->
     roles = roles_of(lowering, mixture)
     kinds = (frozenset(names[k] for k in places) for places in (roles.reciprocal, roles.widths, roles.sided))
     limits = {names[k]: ends for k, ends in roles.limits.items()}
-    movables = movables_of(lowering.root, len(lowering.layout))
+    features = features_of(lowering.root, len(lowering.layout))
     known = Parameters(names, limits, {}, *kinds)  # type: ignore[arg-type]
-    widths = frozenset(names[k] for k in movables.widths)
+    widths = frozenset(names[k] for k in features.widths)
     return known._replace(
-        amplitudes=tuple(movables.amplitudes),
-        witnesses=movables.witnesses(),
-        band_widths=widths,
+        amplitudes=tuple(features.amplitudes),
+        witnesses=features.witnesses(),
+        peak_widths=widths,
         complements=frozenset(names[k] for k in roles.complements),
         yields=frozenset(names[k] for k in roles.yields),
         phases=frozenset(names[k] for k in phases_of(lowering.root)),
@@ -237,8 +237,8 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
         return self
 
     @property
-    def movables(self) -> Movables:
-        return movables_of(self.prediction.model.root, len(self.axes))
+    def features(self) -> Features:
+        return features_of(self.prediction.model.root, len(self.axes))
 
     def work(self) -> float:
         """Roughly, the operations of its value and derivatives."""

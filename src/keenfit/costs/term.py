@@ -30,11 +30,11 @@ class Parameters(NamedTuple):
     sided: frozenset[str] = frozenset()
     nuisances: tuple[str, ...] = ()
     morphs: frozenset[str] = frozenset()  # nuisances that change a shape, and so may have a minimum on each side of 0
-    # By their places: the amplitudes of bands and waves; and each parameter that shows one to be there, with those
+    # By their places: the amplitudes of features; and each parameter that shows one to be there, with those
     # that move it.
     amplitudes: tuple[int, ...] = ()
     witnesses: tuple[tuple[int, tuple[int, ...]], ...] = ()
-    band_widths: frozenset[str] = frozenset()  # also of those that are written out
+    peak_widths: frozenset[str] = frozenset()  # also of those that are written out
     fixed: Mapping[str, float] = {}  # unless the user says otherwise
     # One that is among both, as an efficiency is in the fits of what passes and what fails, is a fraction.
     yields: frozenset[str] = frozenset()

@@ -18,7 +18,7 @@ from keenfit.engine.ir.graph import (
     walk,
 )
 from keenfit.engine.ir.operation import Op
-from keenfit.models.bands import movables_of
+from keenfit.models.features import features_of
 from keenfit.models.model import Model
 from keenfit.models.normalisation.pieces import Treatment, at_columns
 from keenfit.models.prediction import Prediction
@@ -89,7 +89,7 @@ def backgrounds_of(prediction: Prediction) -> list[str]:
     flat = [
         name
         for name, term in zip(names, [*terms, ZERO], strict=False)
-        if is_background(term) and not movables_of(term, 1).bands
+        if is_background(term) and not features_of(term, 1).peaks
     ]
     return flat if len(flat) < len(names) else []
 

@@ -17,18 +17,18 @@ from keenfit.costs.search_data import Leftover
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.solution import BAD_FIT, OtherMinimum, Solution
 from keenfit.search.landscape import UNSOUND, Landscape
-from keenfit.search.placement import BandPlacer, Placer, WavePlacer
+from keenfit.search.placement import PeakPlacer, Placer, WavePlacer
 from keenfit.solve.objective import ONLY_ROW
 
 # In χ², what a rival must gain: on a fit that has kept its start, on one that has left it, and on one without.
 DECISIVELY, CLEARLY, BARELY = 9.0, 1.0, 0.01
-_LITTLE = 0.25  # of the misfit that two minima share, or of what a band is worth
-_VERY_LITTLE = 0.05  # of that band, if the rival has no misfit
-_REAL = 25.0  # in χ²: a band that is surely there
-_NEAR, _RESIZED = 1.5, 5.0  # a band that stays within so many widths, and this factor of its width, is still the same
-_OF_A_WIDTH = 4.0  # about what a band is worth in χ², over the square of its width in errors
-_BROADENED = 2.0  # a rival may broaden a band by this factor and still mean the same one
-_NEAR_A_STEP = 0.02  # of the data, for a band without a width
+_LITTLE = 0.25  # of the misfit that two minima share, or of what a peak is worth
+_VERY_LITTLE = 0.05  # of that peak, if the rival has no misfit
+_REAL = 25.0  # in χ²: a peak that is surely there
+_NEAR, _RESIZED = 1.5, 5.0  # a peak that stays within so many widths, and this factor of its width, is still the same
+_OF_A_WIDTH = 4.0  # about what a peak is worth in χ², over the square of its width in errors
+_BROADENED = 2.0  # a rival may broaden a peak by this factor and still mean the same one
+_NEAR_A_STEP = 0.02  # of the data, for a peak without a width
 _SAME_WAVE = 1.0  # cycles across the data
 _STRUCTURE = 3.5  # standard deviations by which neighbouring residuals must agree to show a misfit
 
@@ -68,13 +68,13 @@ def _scales(cost: Cost) -> list[float]:
 
 
 def placed_by(placer: Placer, given: Array) -> Array:
-    """The bands or waves of which the start says where they are."""
+    """The features of which the start says where they are."""
     unknown = sum(1 << k for k in np.flatnonzero(np.isnan(given[placer.places])).tolist())
     return np.array([not mask & unknown for mask in placer.movers])
 
 
 @np.errstate(all="ignore")
-def kept_by(placer: BandPlacer | WavePlacer, values: Array, given: Array) -> Array:
+def kept_by(placer: PeakPlacer | WavePlacer, values: Array, given: Array) -> Array:
     """(problems, parts): those that a fit has left where the start put them."""
     own, start = values[:, placer.places], np.where(np.isnan(given), values, given)[:, placer.places]
     if isinstance(placer, WavePlacer):
@@ -90,7 +90,7 @@ def kept_by(placer: BandPlacer | WavePlacer, values: Array, given: Array) -> Arr
 
 
 def kept_share(land: Landscape, values: Array, given: Array) -> Array:
-    """Of the bands and waves that the start places, the share that each fit has left there; NaN if there are none."""
+    """Of the features that the start places, the share that each fit has left there; NaN if there are none."""
     if not (count := sum(int(placed_by(placer, given).sum()) for placer in land.placers)):
         return np.full(len(values), np.nan)
     return np.asarray(sum(kept_by(placer, values, given).sum(axis=1) for placer in land.placers) / count)
@@ -133,10 +133,10 @@ def _pulls_in_order(leftover: Leftover) -> Array:
 
 
 @np.errstate(all="ignore")
-def explained_and_left(placer: BandPlacer | WavePlacer, values: Array, rows: Array) -> tuple[Array, Array]:
-    """In χ², for each problem: what the bands and waves of a term explain beside a constant, and the misfit."""
+def explained_and_left(placer: PeakPlacer | WavePlacer, values: Array, rows: Array) -> tuple[Array, Array]:
+    """In χ², for each problem: what the features of a term explain beside a constant, and the misfit."""
     own = np.ascontiguousarray(values[:, placer.places])
-    bare = own * ~np.isin(np.arange(own.shape[1]), placer.term.movables.amplitudes)
+    bare = own * ~np.isin(np.arange(own.shape[1]), placer.term.features.amplitudes)
     now, without = placer.leftovers(own, rows), placer.leftovers(bare, rows)
     weights, pulls = 1 / (now.variance + now.counts), _pulls_in_order(now)
     # Where a density has no value without them, they are all that there is.
@@ -150,10 +150,10 @@ def explained_and_left(placer: BandPlacer | WavePlacer, values: Array, rows: Arr
 
 
 @np.errstate(all="ignore")
-def _part_in(placer: BandPlacer | WavePlacer, k: int, first: Solution, rival: Solution) -> tuple[float, float]:
+def _part_in(placer: PeakPlacer | WavePlacer, k: int, first: Solution, rival: Solution) -> tuple[float, float]:
     """The size in χ² of part k of the first fit, and the share of it that the rival leaves in its residuals."""
     term, own = first.cost.having(ModelTerm)[placer.number][0], first.values[placer.places]
-    without, axes = own.copy(), placer.axes if isinstance(placer, BandPlacer) else (placer.axis,)
+    without, axes = own.copy(), placer.axes if isinstance(placer, PeakPlacer) else (placer.axis,)
     without[list(placer.amplitudes[k])] = 0
     present, absent, other = (_leftover(term, axes, one) for one in (own, without, rival.values[placer.places]))
     part = np.nan_to_num(absent.deviation - present.deviation)
@@ -164,7 +164,7 @@ def _part_in(placer: BandPlacer | WavePlacer, k: int, first: Solution, rival: So
 
 
 @np.errstate(all="ignore")
-def _changes(placer: BandPlacer | WavePlacer, first: Solution, rival: Solution) -> tuple[Array, float]:
+def _changes(placer: PeakPlacer | WavePlacer, first: Solution, rival: Solution) -> tuple[Array, float]:
     """The parts that the rival has moved, broadened or turned over; and the most by which it has narrowed one."""
     both = np.array([first.values, rival.values])
     if isinstance(placer, WavePlacer):
@@ -183,7 +183,7 @@ def _objection(land: Landscape, first: Solution, rival: Solution, given: Array, 
     if not rival.sound:
         return "it is no valid fit"
     is_unlike = shared.structure > 0 or _mixes_signs(rival) > _mixes_signs(first)
-    has_a_band, narrowing = not any(placed_by(placer, given).any() for placer in land.placers), 1.0
+    has_a_peak, narrowing = not any(placed_by(placer, given).any() for placer in land.placers), 1.0
     for placer in land.placers:
         kept, (changed, narrowed) = kept_by(placer, first.values[None], given)[0], _changes(placer, first, rival)
         narrowing = max(narrowing, narrowed)
@@ -193,16 +193,16 @@ def _objection(land: Landscape, first: Solution, rival: Solution, given: Array, 
                 size = min(size, _OF_A_WIDTH * first.theta[width] ** 2 / first.variances[width])
             if not size > _REAL * shared.noise:
                 continue
-            has_a_band = True
+            has_a_peak = True
             # The data still shows it; or others stand in for it, and gain little beside what it is worth.
             is_left = share > 0.5 and share**2 * size > _REAL * shared.noise
             if changed[k] and (is_left or gain < size * (_LITTLE if is_unlike else _VERY_LITTLE) < math.inf):
                 return "it changes or abandons what your start describes, which the data does show"
-    # A narrower band has had so many more places in which to find a fluctuation.
+    # A narrower peak has had so many more places in which to find a fluctuation.
     needed = (DECISIVELY if kept_share(land, first.values[None], given)[0] == 1 else CLEARLY) + 2 * math.log(narrowing)
     if gain < shared.noise * needed:
         return "that is too little to overrule your start"
-    is_little = has_a_band and gain < shared.noise * needed + _LITTLE * shared.structure
+    is_little = has_a_peak and gain < shared.noise * needed + _LITTLE * shared.structure
     return "that is little beside the misfit of both" if is_little else ""
 
 

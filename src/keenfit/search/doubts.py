@@ -14,11 +14,11 @@ from keenfit.costs.term import Family
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.solution import BAD_FIT, Solutions
 
-_REAL = 25.0  # in χ²: a band that noise does not make
+_REAL = 25.0  # in χ²: a peak that noise does not make
 _VAGUE = 9.0  # in χ²
 _HIDDEN_SHARE = 0.05  # of the events: a narrow peak that a coarse histogram of a sample of them may miss
-# A broad band that stands in for the background seems far more needed than it is. So after a fit that has strayed from
-# its start, or whose misfit is uneasy, a band counts as faint up to this many times the gain that may be hidden.
+# A broad peak that stands in for the background seems far more needed than it is. So after a fit that has strayed from
+# its start, or whose misfit is uneasy, a peak counts as faint up to this many times the gain that may be hidden.
 STAND_IN, _UNEASY = 30.0, 1.5
 
 
@@ -49,12 +49,12 @@ def _is_vague(values: Any, variance: Any, is_width: Any) -> Any:
 
 
 def _are_widths(cost: Cost) -> list[bool]:
-    return [name in cost.parameters.band_widths for name in cost.names]
+    return [name in cost.parameters.peak_widths for name in cost.names]
 
 
 @np.errstate(all="ignore")
 def faint_rows(found: Solutions, given: Array, misfit: Array) -> Array:
-    """Those with a band or wave that may be worth less than one that was missed."""
+    """Those with a feature that may be worth less than one that was missed."""
     faint, space, bound = np.zeros(len(found), dtype=bool), found.space, hidden_gain(found.cost)
     if witnesses := _witnesses(found):
         theta, variances = found.theta, np.einsum("rij,rij->ri", found.root, found.root)
@@ -75,7 +75,7 @@ def _witnesses(found: Solutions) -> list[int]:
 
 
 def is_clear(found: Solutions, given: Array, resampled: bool) -> bool:
-    """Whether every row fits well, with no faint band, and with the signs that it started with."""
+    """Whether every row fits well, with no faint peak, and with the signs that it started with."""
     misfit = np.zeros(len(found)) if resampled else found.misfit
     if not (worst := misfit.item(misfit.argmax() if len(misfit) > 1 else 0)) < BAD_FIT:
         return False
@@ -88,7 +88,7 @@ def is_clear(found: Solutions, given: Array, resampled: bool) -> bool:
     if not (witnesses := found.cost.parameters.witnesses):
         return True
     cost, space, rows = found.cost, found.space, found.root[0].tolist()
-    widths, is_unsettled = cost.parameters.band_widths, worst > _UNEASY
+    widths, is_unsettled = cost.parameters.peak_widths, worst > _UNEASY
     for k, name in enumerate(cost.names):
         value, variance, first = theta[k], math.hypot(*rows[k]) ** 2, start[k]
         if _is_vague(value, variance, is_width := name in widths):
@@ -105,7 +105,7 @@ def is_clear(found: Solutions, given: Array, resampled: bool) -> bool:
 
 
 def doubtful_rows(found: Solutions, given: Array, misfit: Array) -> Array:
-    """Nothing says how faint the bands of a called function are; but beside its calls a scan of points costs little."""
+    """Nothing says how faint the peaks of a called function are; but beside its calls a scan of points costs little."""
     kind = found.cost.likelihood
     if not kind.compiled and kind.family is not Family.EVENTS:
         return found.usable

@@ -29,7 +29,7 @@ from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.structure import depending_on
 from keenfit.engine.runtime.caches import lazy
 from keenfit.engine.targets import twin
-from keenfit.models.bands import PERIODIC
+from keenfit.models.features import PERIODIC
 from keenfit.models.shape import shape_of
 
 _PROBES = 25

@@ -1,4 +1,4 @@
-"""The search for the best minimum of one problem: many candidates as one batch; then its bands and waves are moved to
+"""The search for the best minimum of one problem: many candidates as one batch; then its features are moved to
 what it has left out, and one part of it at a time is drawn afresh."""
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from keenfit.engine.runtime.progress import progress
 from keenfit.minima.descent import descend
 from keenfit.minima.newton.minimiser import Minima
 from keenfit.minima.solution import BAD_FIT, Solution
-from keenfit.models.bands import places_of
+from keenfit.models.features import places_of
 from keenfit.search.candidates import Candidates, are_lost, fixed_values, hints_of, tamed
 from keenfit.search.choice import best_among
 from keenfit.search.labels import relabelled
@@ -31,7 +31,7 @@ from keenfit.search.relocation import PROGRESS, leaves_a_bump, relocate, stand_i
 from keenfit.solve.objective import ONLY_ROW
 from keenfit.solve.space import ParameterSpace
 
-SAMPLE, ALL = 1 << 11, 1 << 60  # points: enough to compare starts or to show a symmetry; and to show any band
+SAMPLE, ALL = 1 << 11, 1 << 60  # points: enough to compare starts or to show a symmetry; and to show any peak
 _WORK_OF_A_ROUND = 2e7  # operations, for one step of all its candidates
 _FIRST_ROUND = 160  # candidates; most fits need no more
 _FEWEST, _MOST, _MOST_FOR_A_LIKELIHOOD, _MOST_CALLED = 60, 2000, 300, 400
@@ -134,7 +134,7 @@ class Search:
 
     @lazy
     def background(self) -> Minima:
-        """Fits without any band or wave, if there are such: starts that owe nothing to a lucky draw."""
+        """Fits without any feature, if there are such: starts that owe nothing to a lucky draw."""
         land, bare = self.land, self.fixed.copy()
         bare[[k for k in self.whole.parameters.amplitudes if self.space.lower[k] <= 0 <= self.space.upper[k]]] = 0
         if not (land.placers and (absent := np.flatnonzero((bare == 0) & self.space.free)).size):
@@ -145,13 +145,13 @@ class Search:
         return minima[_sorted_where(minima.reached, minima.started)]
 
     def build(self, which: slice) -> None:
-        """The fits of the background differ in what was drawn for the shapes of the absent bands."""
+        """The fits of the background differ in what was drawn for the shapes of the absent peaks."""
         best = Minima(self.background.states[which].copy(), len(self.fixed))
         if relocate(self.land, best, ONLY_ROW.repeat(len(best.value)), Need.GREAT).any():
             self._add(best)
 
     def is_in_doubt(self) -> bool:
-        """Whether the best so far has a band that may be noise, or may be standing in for the background."""
+        """Whether the best so far has a peak that may be noise, or may be standing in for the background."""
         best, witnesses = self.found[:1], [k for k, _ in self.whole.parameters.witnesses]
         return bool((self.land.strengths(best)[:, witnesses] < SUSPECT).any() or stand_ins(self.land, best).any())
 
@@ -279,7 +279,7 @@ def search_minimum(
         starts = found.theta[is_near][: 1 if is_plain else _KEPT]
         if land.has_moves and land.cost.extent.size < cost.extent.size:
             land = landscape_of(cost, search.space, ALL, budget)
-        if land.cost.extent.size > search.land.cost.extent.size:  # a band may be too narrow or weak for the sample
+        if land.cost.extent.size > search.land.cost.extent.size:  # a peak may be too narrow or weak for the sample
             budget.grant(effort.of(land.work, steps=0.25))
             starts = _on_all_data(search, land, starts)
         starts = relabelled(search.land, starts, ONLY_ROW.repeat(len(starts)), given)
@@ -300,7 +300,7 @@ def _finished(cost: Cost, space: ParameterSpace, land: Landscape, start: Array) 
 
 
 def _on_all_data(search: Search, land: Landscape, starts: Array) -> Array:
-    """The starts, with the first one's bands and waves moved to what the whole data shows."""
+    """The starts, with the first one's features moved to what the whole data shows."""
     fits_well = search.fits_well()
     best = land.descend(starts[:1], ONLY_ROW, _STEPS_ON_ALL)
     if search.is_in_doubt() or not fits_well:

@@ -15,7 +15,7 @@ from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import Array, Node, parameter, substitute, symbol
 from keenfit.engine.ir.structure import is_affine
 from keenfit.engine.runtime.caches import MODELS, cached
-from keenfit.models.bands import places_of
+from keenfit.models.features import places_of
 from keenfit.models.model import variable
 from keenfit.search.equations import Equations, table_of
 from keenfit.search.moves import TURNS, Need, Proposal, Standing
@@ -74,7 +74,7 @@ def _peaks(leftover: Leftover) -> tuple[Array, Array]:
 
 def moved_fringes(term: ModelTerm, places: Array, free: Array, standing: Standing) -> Iterator[Proposal]:
     mask = sum(1 << k for k in np.flatnonzero(free[places]).tolist())
-    if not (fringes := [one for phase in term.movables.fringes if (one := _fringe(phase, mask, len(places)))]):
+    if not (fringes := [one for phase in term.features.fringes if (one := _fringe(phase, mask, len(places)))]):
         return
     leftover = term.leftovers((0, 1))(np.ascontiguousarray(standing.values[:, places]), standing.rows)
     (gains, cycles), inputs = _peaks(leftover), term.prediction.scalars

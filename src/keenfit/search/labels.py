@@ -11,7 +11,7 @@ from keenfit.engine.ir.graph import Array, Node, factors_of, terms_of, walk
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.minima.solution import Solution
-from keenfit.models.bands import places_of
+from keenfit.models.features import places_of
 from keenfit.search.landscape import Landscape
 from keenfit.search.placement import WavePlacer, placers_of, position_parameters
 
@@ -54,7 +54,7 @@ def relabelled(land: Landscape, theta: Array, rows: Array, given: Array) -> Arra
     """Where that leaves the cost as it is."""
     space, theta = land.space, theta.copy()
     for term, places in land.cost.having(ModelTerm):
-        positions = {k for band in term.movables.bands for k in places_of(position_parameters(band.loci[0].zero))}
+        positions = {k for peak in term.features.peaks for k in places_of(position_parameters(peak.loci[0].zero))}
         for own in _alike(term.model.root):
             members, values = places[own], space.flipped(theta)
             is_given = ~np.isnan(given[members]).all(axis=0) & (

@@ -15,7 +15,7 @@ from keenfit.engine.runtime.caches import lazy
 from keenfit.minima.newton import step as newton
 from keenfit.minima.newton.minimiser import Minima, Tolerance, minimise, unit_of
 from keenfit.search.candidates import Candidates, fixed_values
-from keenfit.search.placement import BandPlacer, WavePlacer, placers_of
+from keenfit.search.placement import PeakPlacer, WavePlacer, placers_of
 from keenfit.solve.objective import Objective
 from keenfit.solve.space import ParameterSpace
 
@@ -116,13 +116,13 @@ class Landscape:
         self._widths = [k for k in space.free_places if cost.names[k] in cost.parameters.widths]
 
     @lazy
-    def placers(self) -> list[BandPlacer | WavePlacer]:
+    def placers(self) -> list[PeakPlacer | WavePlacer]:
         return placers_of(self.cost, self.space.free)
 
     @lazy
     def sizes(self) -> list[int]:
-        """The free parameters that set the widths of bands."""
-        placers = (placer for placer in self.placers if isinstance(placer, BandPlacer))
+        """The free parameters that set the widths of peaks."""
+        placers = (placer for placer in self.placers if isinstance(placer, PeakPlacer))
         return sorted({int(placer.places[k]) for placer in placers for k in placer.sizes})
 
     @lazy
@@ -138,7 +138,7 @@ class Landscape:
     def fringed(self) -> list[tuple[ModelTerm, Array]]:
         terms = self.cost.having(ModelTerm)
         return [
-            (term, at) for term, at in terms if term.movables.fringes and all(term.prediction.intervals) and term.size
+            (term, at) for term, at in terms if term.features.fringes and all(term.prediction.intervals) and term.size
         ]
 
     @property

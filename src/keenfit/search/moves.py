@@ -1,4 +1,4 @@
-"""Starts that differ from a minimum in where one or two of its bands or waves are."""
+"""Starts that differ from a minimum in where one or two of its features are."""
 
 from __future__ import annotations
 
@@ -11,20 +11,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keenfit.engine.ir.graph import Array
-from keenfit.models.bands import places_of
+from keenfit.models.features import places_of
 from keenfit.search.equations import LOOSELY
-from keenfit.search.placement import BandPlacer, Placer, Positions, WavePlacer
+from keenfit.search.placement import PeakPlacer, Placer, Positions, WavePlacer
 from keenfit.search.scans import ANYWHERE, BUMPS, find_bumps
 from keenfit.search.tones import TONES, find_chirps, find_pulses, find_tones
 
 _WORTH_A_TRY = 0.3  # of a part's own gain in χ²: what a scan must promise elsewhere, if the fit is good as it is
-_WEAKEST = (BUMPS, 3, 2, 1, 1, 1)  # how many bumps the weakest band tries, the next weakest, and so on
+_WEAKEST = (BUMPS, 3, 2, 1, 1, 1)  # how many bumps the weakest peak tries, the next weakest, and so on
 _MOST_PAIRS = 12
 _MOST_WAVE_PAIRS = 1024  # moves grow with the square of the waves, so of over 32 only the weakest move in a round
 _MOST_CORNERS = 4  # parameters whose limits are tried in every combination
 _SURELY_MORE = 20.0  # in χ², than the greatest bump of noise
 _BROAD = 0.1  # of the data
-_FIRM = 25.0  # in χ²: a band that is surely there
+_FIRM = 25.0  # in χ²: a peak that is surely there
 _KNOWN_WIDTH = (1 / 2.5, 2.5)  # the widths that are scanned for, beside one that is fixed
 _ORDERS = (-8, -4, -3, -2, -1, 1, 2, 3, 4, 8)
 _SLIDES = np.linspace(-math.pi, math.pi, 64, endpoint=False)  # of a pulse
@@ -37,9 +37,9 @@ TURNS = (
 class Need(IntEnum):
     """How much reason a problem has to try moves."""
 
-    SLIGHT = 0  # like other rows it has a good start, and misfit: only for a bump that rivals a band
+    SLIGHT = 0  # like other rows it has a good start, and misfit: only for a bump that rivals a peak
     FINER = 1  # it has tried them on coarser data: only for a bump that stands out from the noise
-    USUAL = 2  # also those that rearrange its bands
+    USUAL = 2  # also those that rearrange its peaks
     GREAT = 3  # it fits badly: all
 
 
@@ -77,8 +77,8 @@ def strengths_of(placer: Placer, standing: Standing) -> Array:
     return np.stack([own[:, list(some)].min(axis=1, initial=np.inf) for some in placer.witnesses], axis=1)
 
 
-def proposals(placer: BandPlacer | WavePlacer, standing: Standing, rng: np.random.Generator) -> Iterator[Proposal]:
-    moves = _BandMoves(placer, standing, rng) if isinstance(placer, BandPlacer) else _WaveMoves(placer, standing)
+def proposals(placer: PeakPlacer | WavePlacer, standing: Standing, rng: np.random.Generator) -> Iterator[Proposal]:
+    moves = _PeakMoves(placer, standing, rng) if isinstance(placer, PeakPlacer) else _WaveMoves(placer, standing)
     for own, problems, keep in moves.all():
         if len(problems):
             values = standing.values[problems]
@@ -99,19 +99,19 @@ def _within_limits(placer: Placer, standing: Standing, measure: Callable[[Array]
     return np.stack([np.nan_to_num(low, nan=-np.inf), np.nan_to_num(high, nan=np.inf)], axis=1)
 
 
-def has_bump(placer: BandPlacer, values: Array, rows: Array) -> Array:
+def has_bump(placer: PeakPlacer, values: Array, rows: Array) -> Array:
     """Whether the residuals have one that noise does not make. A misfit over all points may well miss it."""
     leftover = placer.leftovers(np.ascontiguousarray(values[:, placer.places]), rows)
     gains = find_bumps(leftover, np.tile(ANYWHERE, (len(rows), 1)), upward=False, resolved=True).gain[:, 0]
     return np.asarray(gains > 2 * math.log(leftover.deviation.shape[1]) + _SURELY_MORE)
 
 
-def _breadth(placer: BandPlacer, widths: Array) -> Array:
+def _breadth(placer: PeakPlacer, widths: Array) -> Array:
     return np.asarray((widths / placer.spans).max(axis=2))
 
 
-def broadest(placer: BandPlacer, values: Array) -> Array:
-    """(problems, p): the amplitudes of each problem's broadest band, if that is broad at all."""
+def broadest(placer: PeakPlacer, values: Array) -> Array:
+    """(problems, p): the amplitudes of each problem's broadest peak, if that is broad at all."""
     breadth = _breadth(placer, placer.widths(placer.measure(values[:, placer.places])))
     chosen, first = np.zeros(values.shape, dtype=bool), breadth.argmax(axis=1)
     for k, amplitudes in enumerate(placer.amplitudes):
@@ -127,16 +127,16 @@ def _without(placer: Placer, values: Array, absent: Array) -> Array:
 
 
 class _Step(NamedTuple):
-    """For each problem: the band that goes to this place with this width, if that is ``worth`` it."""
+    """For each problem: the peak that goes to this place with this width, if that is ``worth`` it."""
 
-    band: Array
+    peak: Array
     place: Array
     width: Array
     worth: Array
 
 
-class _BandMoves:
-    def __init__(self, placer: BandPlacer, standing: Standing, rng: np.random.Generator) -> None:
+class _PeakMoves:
+    def __init__(self, placer: PeakPlacer, standing: Standing, rng: np.random.Generator) -> None:
         self._placer, self._standing, self._rng = placer, standing, rng
         self._values = np.ascontiguousarray(standing.values[:, placer.places])
         self._now = now = placer.measure(self._values)
@@ -166,25 +166,25 @@ class _BandMoves:
         self._is_broad = _breadth(placer, self._widths) > _BROAD
         self._is_tied = placer.tied.sum() > len(placer.tied)
 
-    def _to_bump(self, band: Array, k: int) -> _Step:
+    def _to_bump(self, peak: Array, k: int) -> _Step:
         gain, places, widths = (one[:, k] for one in self._bumps)
-        at = self._each, band
+        at = self._each, peak
         return _Step(
-            band, places, widths, gain > self._standing.bar(self._strengths[at], self._points, self._is_broad[at])
+            peak, places, widths, gain > self._standing.bar(self._strengths[at], self._points, self._is_broad[at])
         )
 
-    def _to_band(self, band: Array, other: Array, shift: float = 0.0, factor: float = 1.0, only: Any = True) -> _Step:
+    def _to_peak(self, peak: Array, other: Array, shift: float = 0.0, factor: float = 1.0, only: Any = True) -> _Step:
         place, width = self._now.places[self._each, other], self._widths[self._each, other]
-        return _Step(band, place + shift * width, factor * width, self._present[self._each, other] & only)
+        return _Step(peak, place + shift * width, factor * width, self._present[self._each, other] & only)
 
     def all(self) -> Iterator[tuple[Array, Array, int]]:
         weakest, count = self._by_weakness, len(self._by_weakness)
         relocations = [
-            [self._to_bump(band, k)] for band, most in zip(weakest, _WEAKEST, strict=False) for k in range(most)
+            [self._to_bump(peak, k)] for peak, most in zip(weakest, _WEAKEST, strict=False) for k in range(most)
         ]
-        if len(self._placer.band_of_scale) > math.prod(self._placer.shape):
-            # A width that has gone to 0 beside another of its band may never come back.
-            anew = [self._to_band(band, band, only=self._standing.need >= Need.USUAL) for band in weakest]
+        if len(self._placer.peak_of_scale) > math.prod(self._placer.shape):
+            # A width that has gone to 0 beside another of its peak may never come back.
+            anew = [self._to_peak(peak, peak, only=self._standing.need >= Need.USUAL) for peak in weakest]
             yield *self._made([anew] * 4), 1
         rearranges = self._standing.need >= Need.USUAL
         if count == 1:
@@ -192,21 +192,21 @@ class _BandMoves:
             return
         pairs = list(itertools.combinations(weakest, 2))
         pairs = [pairs[k] for k in self._rng.permutation(len(pairs))[:_MOST_PAIRS]]
-        swaps = [[self._to_band(a, b, only=rearranges), self._to_band(b, a)] for a, b in pairs]
-        # One band takes another's place, and that one the bump; or two bands take two bumps.
+        swaps = [[self._to_peak(a, b, only=rearranges), self._to_peak(b, a)] for a, b in pairs]
+        # One peak takes another's place, and that one the bump; or two peaks take two bumps.
         ordered = [pair for a, b in pairs for pair in ((a, b), (b, a))] if self._is_tied else pairs[:4]
-        chains = [[self._to_bump(b, k), self._to_band(a, b)] for a, b in ordered for k in range(1 + self._is_tied)]
+        chains = [[self._to_bump(b, k), self._to_peak(a, b)] for a, b in ordered for k in range(1 + self._is_tied)]
         if self._is_tied:
             chains += [[self._to_bump(a, 0), self._to_bump(b, k)] for a, b in ordered for k in (1, 2)]
-            relocations += [[self._to_bump(band, k)] for k in (0, 1, 2, 3) * 2 for band in weakest[:_MOST_PAIRS]]
-            shifts = relocations + [[self._to_band(a, b, only=rearranges)] for a, b in ordered]
+            relocations += [[self._to_bump(peak, k)] for k in (0, 1, 2, 3) * 2 for peak in weakest[:_MOST_PAIRS]]
+            shifts = relocations + [[self._to_peak(a, b, only=rearranges)] for a, b in ordered]
             yield *self._made(shifts, together=True), 2
         yield *self._made(relocations, afresh=True), 3
         yield *self._made(swaps + chains), 3
-        # A weak band shares a peak with another, which may be two peaks or have a broad foot.
+        # A weak peak shares a bump with another, which may be two bumps or have a broad foot.
         splits = [
-            [self._to_band(band, other, shift, factor), self._to_band(other, other, -shift, rest)]
-            for k, band in enumerate(weakest[:2])
+            [self._to_peak(peak, other, shift, factor), self._to_peak(other, other, -shift, rest)]
+            for k, peak in enumerate(weakest[:2])
             for other in weakest[k + 1 :][-_MOST_PAIRS:]
             for shift, factor, rest in ((0.5, 0.7, 0.7), (-0.5, 0.7, 0.7), (0.1, 2.0, 0.7))[: 3 - 2 * k]
         ]
@@ -215,7 +215,7 @@ class _BandMoves:
     def _made(
         self, moves: list[list[_Step]], afresh: bool = False, together: bool = False, shared: bool = False
     ) -> tuple[Array, Array]:
-        """Other bands stay where they can; or those that are tied to one move ``together`` with it."""
+        """Other peaks stay where they can; or those that are tied to one move ``together`` with it."""
         moves = [steps for steps in moves if all(step.worth.any() for step in steps)]
         if not moves:
             return self._values[:0], self._each[:0]
@@ -223,10 +223,10 @@ class _BandMoves:
         places, widths = (np.repeat(one[None], count, 0) for one in (now.places, np.full_like(self._widths, np.nan)))
         moved, worth = np.zeros(places.shape[:3], dtype=bool), np.ones(places.shape[:2], dtype=bool)
         for k, steps in enumerate(moves):
-            for band, place, width, is_worth in steps:
+            for peak, place, width, is_worth in steps:
                 if together:
-                    places[k] += placer.tied[band][..., None] * (place - now.places[self._each, band])[:, None]
-                at = k, self._each, band
+                    places[k] += placer.tied[peak][..., None] * (place - now.places[self._each, peak])[:, None]
+                at = k, self._each, peak
                 places[at], widths[at], moved[at] = place, width, True
                 worth[k] &= is_worth
         if shared:
@@ -235,18 +235,18 @@ class _BandMoves:
         if not len(problems):
             return self._values[problems], problems
         places, widths, moved = places[worth], widths[worth], moved[worth]
-        # Of several widths of one band none is known to be the greatest, and equal ones might be a saddle.
-        scales = placer.band_of_scale, placer.axis_of_scale
+        # Of several widths of one peak none is known to be the greatest, and equal ones might be a saddle.
+        scales = placer.peak_of_scale, placer.axis_of_scale
         several = np.bincount(scales[0], minlength=placer.shape[0])[scales[0]] > len(placer.axes)
         shares = np.where(several, self._rng.uniform(0.3, 1.2, (count, len(several))), 1)[kinds]
         reaches = widths[:, *scales] * shares
         wanted = Positions(places, np.where(reaches > 0, reaches, now.reaches[problems]))
         holding = self._present[problems] * (LOOSELY * 100 ** self._rng.uniform(-1, 0, (count, placer.shape[0])))[kinds]
-        # A width that the bands share is kept if it is that of a band that is surely there.
+        # A width that the peaks share is kept if it is that of a peak that is surely there.
         firm = ~moved & (self._strengths[problems] > _FIRM) & (kinds % 4 < 3)[:, None]
         width_weights = np.where(firm, 1, np.where(moved, LOOSELY**0.5, holding * LOOSELY**0.25))
         values = placer.place(self._values[problems], wanted, np.where(moved, 1, holding), width_weights)
-        # An amplitude that bands share is worth nothing either, if none of them is surely there.
+        # An amplitude that peaks share is worth nothing either, if none of them is surely there.
         is_void = (self._strengths[problems] < _FIRM) & np.array(
             [placer.amplitudes.count(own) > 1 for own in placer.amplitudes]
         )
@@ -330,7 +330,7 @@ class _WaveMoves:
             steps = placer.half_turns(self._values).T
             steps = np.where((steps < 1) & (self._standing.need > Need.SLIGHT), steps, np.nan)
             yield *self._made([{k: now[k] + n * steps[k]} for k in self._waves for n in _ORDERS], afresh=False), 3
-        if placer.has_free_phase and placer.term.movables.bands:  # the fringes of a band may be one off
+        if placer.has_free_phase and placer.term.features.peaks:  # the fringes of a peak may be one off
             same = np.where(self._standing.need > Need.FINER, now, np.nan)
             yield *self._made([{k: same[k]} for k in self._waves], _FRINGES), 2
 

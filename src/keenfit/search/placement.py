@@ -1,4 +1,4 @@
-"""Where a term's bands and waves are at some parameters, and the parameters that put them elsewhere."""
+"""Where a term's features are at some parameters, and the parameters that put them elsewhere."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.structure import is_affine
 from keenfit.engine.math.functions import log
 from keenfit.engine.runtime.caches import MODELS, cached, lazy
-from keenfit.models.bands import Band, Wave, places_of
+from keenfit.models.features import Peak, Wave, places_of
 from keenfit.models.model import variable
 from keenfit.search.equations import Equations, table_of
 
-_OFFSETS = np.geomspace(1e-9, 10, 21)  # in spans of the data: where a band's width is looked for
+_OFFSETS = np.geomspace(1e-9, 10, 21)  # in spans of the data: where a peak's width is looked for
 _GRID = np.linspace(0, 1, 65)
 _MOST_CYCLES, _MOST_INTEGRATED = 1 << 15, 600  # across uneven data; and in a density, whose integral must follow them
 _CYCLES_FOR_A_POINT, _FARTHEST = 200, 1 << 13
@@ -31,7 +31,7 @@ class Placer:
 
     amplitudes: list[tuple[int, ...]]
     witnesses: list[tuple[int, ...]]
-    movers: list[int]  # for each band or wave, the mask of the term's parameters that move it
+    movers: list[int]  # for each feature, the mask of the term's parameters that move it
 
     def __init__(self, cost: Cost, number: int, free: Array) -> None:
         self.number, (term, places) = number, cost.having(ModelTerm)[number]
@@ -43,13 +43,13 @@ class Placer:
 
 
 class Positions(NamedTuple):
-    """Of each problem: ``places`` (bands, variables), and the distance at which each scale is 1."""
+    """Of each problem: ``places`` (peaks, variables), and the distance at which each scale is 1."""
 
     places: Array
     reaches: Array
 
 
-class _BandGraphs(NamedTuple):
+class _PeakGraphs(NamedTuple):
     zeros: list[Node]
     places: list[Node]
     offsets: list[Node]
@@ -57,8 +57,8 @@ class _BandGraphs(NamedTuple):
     positions: Equations
     widths: Equations
     straight: bool
-    movers: list[int]  # for each band, the mask of the parameters that move it
-    tilted: Array  # the band of each further equation of the positions, which keeps it in one place for all events
+    movers: list[int]  # for each peak, the mask of the parameters that move it
+    tilted: Array  # the peak of each further equation of the positions, which keeps it in one place for all events
 
 
 def position_parameters(zero: Node) -> int:
@@ -68,13 +68,13 @@ def position_parameters(zero: Node) -> int:
 
 
 @cached(MODELS)
-def _band_graphs(bands: tuple[Band, ...], free: int, size: int) -> _BandGraphs:
+def _peak_graphs(peaks: tuple[Peak, ...], free: int, size: int) -> _PeakGraphs:
     places, offsets, zeros, scales = (list[Node]() for _ in range(4))
     owners, movers = list[int](), list[int]()
     tilts: list[tuple[int, Node]] = []
-    for band in bands:
-        at = {variable(locus.axis): symbol(f"place {len(places) + k}") for k, locus in enumerate(band.loci)}
-        for locus, (x, place) in zip(band.loci, at.items(), strict=True):
+    for peak in peaks:
+        at = {variable(locus.axis): symbol(f"place {len(places) + k}") for k, locus in enumerate(peak.loci)}
+        for locus, (x, place) in zip(peak.loci, at.items(), strict=True):
             for scale in locus.scales:
                 offsets.append(symbol(f"offset {len(offsets)}"))
                 scales.append(substitute(scale, at | {x: place + offsets[-1]}))
@@ -83,7 +83,7 @@ def _band_graphs(bands: tuple[Band, ...], free: int, size: int) -> _BandGraphs:
             places.append(place)
             others = [node for node in walk([zeros[-1]]) if node.op is Op.SYMBOL and node.payload.startswith("x")]
             tilts += [(len(movers), substitute(zeros[-1], {one: symbol(f"end of {one.payload}")})) for one in others]
-        movers.append(_union(position_parameters(locus.zero) for locus in band.loci))
+        movers.append(_union(position_parameters(locus.zero) for locus in peak.loci))
     straight = all(
         is_affine(substitute(zero, {place: parameter(size)}), 1 << size)
         for zero, place in zip(zeros, places, strict=True)
@@ -95,8 +95,8 @@ def _band_graphs(bands: tuple[Band, ...], free: int, size: int) -> _BandGraphs:
         ),
         Equations(scales, places_of(widths & free & ~moving), True),
     )
-    tilted = np.array([band for band, _ in tilts], np.int64)
-    return _BandGraphs(zeros, places, offsets, np.array(owners, np.int64), *equations, straight, movers, tilted)
+    tilted = np.array([peak for peak, _ in tilts], np.int64)
+    return _PeakGraphs(zeros, places, offsets, np.array(owners, np.int64), *equations, straight, movers, tilted)
 
 
 def _straightened(zero: Node) -> Node:
@@ -123,18 +123,18 @@ def _crossing(x: Array, levels: Array) -> tuple[Array, Array, Array]:
     return np.where(passes.any(axis=1), low + share * (high - low), np.nan), low, high
 
 
-class BandPlacer(Placer):
-    """Of the bands that lie along the same variables."""
+class PeakPlacer(Placer):
+    """Of the peaks that lie along the same variables."""
 
-    def __init__(self, cost: Cost, number: int, free: Array, bands: tuple[Band, ...]) -> None:
+    def __init__(self, cost: Cost, number: int, free: Array, peaks: tuple[Peak, ...]) -> None:
         super().__init__(cost, number, free)
-        self.axes, self.amplitudes = tuple(locus.axis for locus in bands[0].loci), [band.amplitudes for band in bands]
-        self._graphs = graphs = _band_graphs(bands, self.free, len(self.places))
-        self.witnesses = [band.witnesses for band in bands]
-        self.shape, self.movers = (len(bands), len(self.axes)), graphs.movers
+        self.axes, self.amplitudes = tuple(locus.axis for locus in peaks[0].loci), [peak.amplitudes for peak in peaks]
+        self._graphs = graphs = _peak_graphs(peaks, self.free, len(self.places))
+        self.witnesses = [peak.witnesses for peak in peaks]
+        self.shape, self.movers = (len(peaks), len(self.axes)), graphs.movers
         self.bounds = self.ends[list(self.axes)].T
         self.spans = np.where(np.ptp(self.bounds, axis=0) > 0, np.ptp(self.bounds, axis=0), 1.0)
-        self.band_of_scale, self.axis_of_scale = np.divmod(graphs.owners, len(self.axes))
+        self.peak_of_scale, self.axis_of_scale = np.divmod(graphs.owners, len(self.axes))
         self.sizes, self.has_free_width = graphs.widths.unknowns, bool(graphs.widths.unknowns)
         self.tied = np.array([[bool(one & other & self.free) for other in self.movers] for one in self.movers])
 
@@ -144,7 +144,7 @@ class BandPlacer(Placer):
 
     @np.errstate(all="ignore")
     def measure(self, values: Array) -> Positions:
-        """NaN for a band that is nowhere."""
+        """NaN for a peak that is nowhere."""
         graphs, (low, high) = self._graphs, np.tile(self.bounds, self.shape[0])[:, None, :]
         low, high = (np.broadcast_to(end, (len(values), len(graphs.places))) for end in (low, high))
         for round_ in range(1 if graphs.straight else 4):
@@ -172,7 +172,7 @@ class BandPlacer(Placer):
         return widths.T.reshape(-1, *self.shape)
 
     def has_spike(self, values: Array) -> Array:
-        """Whether a band is so narrow that only a point or two can feel it."""
+        """Whether a peak is so narrow that only a point or two can feel it."""
         positions, x = self.measure(values), self._distinct
         places, widths = positions.places[..., 0], self.widths(positions)[..., 0]
         felt = np.searchsorted(x, places + 2 * widths) - np.searchsorted(x, places - 2 * widths)
@@ -185,7 +185,7 @@ class BandPlacer(Placer):
         return np.unique(self.coordinates[self.axes[0]])
 
     def place(self, values: Array, wanted: Positions, weights: Array, width_weights: Array) -> Array:
-        """The weights (problems, bands) say which band has its way where they share a parameter."""
+        """The weights (problems, peaks) say which peak has its way where they share a parameter."""
         graphs, places = self._graphs, wanted.places.reshape(len(values), -1).T
         known = dict(zip(graphs.places, places, strict=True))
         each = np.hstack([weights.repeat(len(self.axes), axis=1), weights[:, graphs.tilted] == 1])
@@ -193,7 +193,7 @@ class BandPlacer(Placer):
         if self.tied.sum() > len(self.tied) and self.has_free_width:  # not all have gone where they were wanted
             known = dict(zip(graphs.places, self.measure(values).places.reshape(len(values), -1).T, strict=True))
         known |= dict(zip(graphs.offsets, wanted.reaches.T, strict=True))
-        return graphs.widths.solve(values, self._inputs, known, 0, width_weights[:, self.band_of_scale])
+        return graphs.widths.solve(values, self._inputs, known, 0, width_weights[:, self.peak_of_scale])
 
 
 class _WaveGraphs(NamedTuple):
@@ -291,14 +291,14 @@ class WavePlacer(Placer):
         return graphs.phases.solve(values, self._inputs, self._points, wanted, weights)
 
 
-def placers_of(cost: Cost, free: Array) -> list[BandPlacer | WavePlacer]:
+def placers_of(cost: Cost, free: Array) -> list[PeakPlacer | WavePlacer]:
     """For all that the ``free`` parameters can move."""
-    placers: list[BandPlacer | WavePlacer] = []
+    placers: list[PeakPlacer | WavePlacer] = []
     for number, (term, _) in enumerate(cost.having(ModelTerm)):
-        bands, waves, _ = term.movables
-        for axes in dict.fromkeys(tuple(locus.axis for locus in band.loci) for band in bands):
-            own = tuple(band for band in bands if tuple(locus.axis for locus in band.loci) == axes)
-            placers += [BandPlacer(cost, number, free, own)] if term.size else []
+        peaks, waves, _ = term.features
+        for axes in dict.fromkeys(tuple(locus.axis for locus in peak.loci) for peak in peaks):
+            own = tuple(peak for peak in peaks if tuple(locus.axis for locus in peak.loci) == axes)
+            placers += [PeakPlacer(cost, number, free, own)] if term.size else []
         for axis in dict.fromkeys(wave.axis for wave in waves):
             own_waves = tuple(wave for wave in waves if wave.axis == axis)
             placers += [WavePlacer(cost, number, free, own_waves)] if term.size else []

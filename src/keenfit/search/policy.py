@@ -31,8 +31,8 @@ _WORST_BY_CHANCE = 4.5  # standard deviations of misfit, among thousands of soun
 _SHIFTED = 0.5  # a lower quartile of misfits above it shows that most rows fit badly; it is −0.67 for sound ones
 _MOST_IN_VAIN = 3  # searches; after them only the rows that fit worse than is usual in this batch are searched
 _SAMPLED = 12  # rows
-_MOSTLY = 0.75  # of its bands must stay where they were put, for a start to have been good
-_NEAR = 2.0  # and a model without bands must keep each parameter that is not linear within this factor
+_MOSTLY = 0.75  # of its peaks must stay where they were put, for a start to have been good
+_NEAR = 2.0  # and a model without peaks must keep each parameter that is not linear within this factor
 _FAIRLY, _SURELY = 4.0, 200.0  # merits of a start: with the first a search is brief, and with the second it is one scan
 _LEAST_LEFT = 20.0  # in χ², by a fit that is poor
 _WORTH_A_DESCENT = 0.1  # in χ²
@@ -59,7 +59,7 @@ class Review:
         return np.zeros(len(self.found)) if self._resampled else np.nan_to_num(self.found.misfit, nan=np.inf)
 
     def _badness(self) -> Array:
-        """Above ``BAD_FIT`` where draws may find what moving a band does not."""
+        """Above ``BAD_FIT`` where draws may find what moving a peak does not."""
         found, curved = self.found, np.ones(len(self.given), dtype=bool)
         curved[list(self.cost.linear(self.space.free_places))] = False
         is_suspect = found.limited_in(curved) | self.unexplained | self._have_ousted_a_background()
@@ -76,7 +76,7 @@ class Review:
 
     @np.errstate(all="ignore")
     def _merit(self, rows: Array) -> Array:
-        """Of the start: 0 if the fit has left it, or else what the bands and waves are worth over the χ² that they
+        """Of the start: 0 if the fit has left it, or else what the features are worth over the χ² that they
         leave.
 
         With much, a fit is poor because no model describes its data exactly, and seldom because it has gone astray.
@@ -107,7 +107,7 @@ class Review:
         return self.land.descend(self.found.theta[rows], rows, 1 if self.land.cost is self.cost else 12)
 
     def relocate(self, rows: Array) -> None:
-        """Move their bands and waves to what they have left out."""
+        """Move their features to what they have left out."""
         if not (rows.size and self.land.has_moves):
             return
         land, found = self.land, self.found
@@ -210,7 +210,7 @@ class Review:
 
 @np.errstate(all="ignore")
 def review(found: Solutions, given: Array, always: bool = False, resampled: bool = False, moved: bool = False) -> None:
-    """With ``always`` every row is searched. The bands of rows that have been ``moved`` have had their chance."""
+    """With ``always`` every row is searched. The peaks of rows that have been ``moved`` have had their chance."""
     if found.cost.extent.batch is None and len(found.cost.data_terms) > _MANY_TERMS:
         _review_terms(found, given)
         moved = True
@@ -240,7 +240,7 @@ def _review_terms(found: Solutions, given: Array) -> None:
     is_shared = np.bincount(np.concatenate([places for _, places in cost.data_terms]), minlength=len(given)) > 1
     for term, places in cost.having(ModelTerm):
         space = found.space.of(places).holding(is_shared[places], theta[places])
-        if any(term.movables) and space.free.any():
+        if any(term.features) and space.free.any():
             own = descend_rows(Cost(term), space, theta[None, places])
             before = own.theta.copy()
             look = Review(own, np.where(space.free, given[places], space.flipped(space.lower)))

@@ -1,4 +1,4 @@
-"""Better minima, from moving bands and waves to what the model has left out. All problems go together."""
+"""Better minima, from moving features to what the model has left out. All problems go together."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from keenfit.search.fringes import moved_fringes
 from keenfit.search.guesses import guesses
 from keenfit.search.landscape import UNSOUND, Landscape
 from keenfit.search.moves import Need, Proposal, Standing, broadest, has_bump, proposals
-from keenfit.search.placement import BandPlacer
+from keenfit.search.placement import PeakPlacer
 
 PROGRESS = 0.5  # in χ²: a gain that is worth another round
 _SAME = 1e-3  # in χ²
@@ -45,7 +45,7 @@ def try_starts(landscape: Landscape, minima: Minima, rows: Array, offered: Itera
         if usable.size:
             problems = problems[usable]
             theta, reached = landscape.screen(values[usable], rows[problems], amplitudes=True)
-            # Bands of one kind have changed places for nothing. Where all are as good as before, the fit is a saddle.
+            # Peaks of one kind have changed places for nothing. Where all are as good as before, the fit is a saddle.
             idle = abs(reached - minima.reached[problems]) < 1e-3 * _SAME * unit[problems]
             chosen = best_for_each(problems, np.where(idle, np.inf, reached), keep, _SAME * unit[problems])
             starts.append(theta[chosen])
@@ -85,8 +85,8 @@ def _offered(landscape: Landscape, minima: Minima, rows: Array, need: Array, see
 
 
 def leaves_a_bump(landscape: Landscape, theta: Array, rows: Array) -> Array:
-    """With one band there is nothing that a move has not tried."""
-    placers = [one for one in landscape.placers if isinstance(one, BandPlacer) and one.shape[0] > 1]
+    """With one peak there is nothing that a move has not tried."""
+    placers = [one for one in landscape.placers if isinstance(one, PeakPlacer) and one.shape[0] > 1]
     values = landscape.space.flipped(theta)
     return np.asarray(
         np.any([np.zeros(len(rows), dtype=bool), *(has_bump(one, values, rows) for one in placers)], axis=0)
@@ -94,19 +94,19 @@ def leaves_a_bump(landscape: Landscape, theta: Array, rows: Array) -> Array:
 
 
 def stand_ins(landscape: Landscape, minima: Minima) -> Array:
-    """(problems, p): the amplitudes of each problem's broadest band, if that may be standing in for a background."""
+    """(problems, p): the amplitudes of each problem's broadest peak, if that may be standing in for a background."""
     space, chosen = landscape.space, np.zeros(minima.theta.shape, dtype=bool)
     may_go = space.free & (space.lower <= 0) & (space.upper >= 0)
     is_weak = landscape.strengths(minima) < STAND_IN * hidden_gain(landscape.cost)
     may_go = may_go & (is_weak | (space.upper < np.inf))  # of a fraction, it may be the rest that is weak
     for placer in landscape.placers:
-        if isinstance(placer, BandPlacer) and may_go[:, list(landscape.cost.parameters.amplitudes)].any():
+        if isinstance(placer, PeakPlacer) and may_go[:, list(landscape.cost.parameters.amplitudes)].any():
             chosen |= broadest(placer, space.flipped(minima.theta))
     return np.asarray(chosen & may_go)
 
 
 def _from_background(landscape: Landscape, minima: Minima, rows: Array, need: Array) -> Iterator[Proposal]:
-    """A broad band may hide the very peak that it should be. That shows once the rest has been fitted without it."""
+    """A broad peak may hide the very bump that it should be. That shows once the rest has been fitted without it."""
     space, absent = landscape.space, stand_ins(landscape, minima) & (need >= Need.USUAL)[:, None]
     if (some := np.flatnonzero(absent.any(axis=1))).size:
         held = space._replace(

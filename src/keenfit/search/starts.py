@@ -18,7 +18,7 @@ from keenfit.minima.descent import descend, descend_rows
 from keenfit.minima.newton.minimiser import VALUE_ONLY
 from keenfit.minima.newton.routes import minimise_batch
 from keenfit.minima.solution import BAD_FIT, Solution, Solutions
-from keenfit.models.bands import places_of
+from keenfit.models.features import places_of
 from keenfit.search.candidates import Candidates, are_lost, fixed_values, tamed
 from keenfit.search.choice import choose, placed_by
 from keenfit.search.exploration import ALL, SAMPLE, landscape_of, search_minimum
@@ -26,7 +26,7 @@ from keenfit.search.labels import relabelled
 from keenfit.search.landscape import THOROUGH, Budget, Effort, solve_linear
 from keenfit.search.morphs import start_morphs
 from keenfit.search.moves import Need
-from keenfit.search.placement import BandPlacer, placers_of
+from keenfit.search.placement import PeakPlacer, placers_of
 from keenfit.search.relocation import relocate
 from keenfit.search.rows import best_of, draw_bank
 from keenfit.solve.objective import ONLY_ROW
@@ -98,10 +98,10 @@ def search_row(
 
 
 def placed(cost: Cost, space: ParameterSpace, given: Array) -> list[int]:
-    """The free parameters with which the start says where bands are."""
+    """The free parameters with which the start says where peaks are."""
     if np.isnan(given[space.free]).all():
         return []
-    placers = [placer for placer in placers_of(cost, space.free) if isinstance(placer, BandPlacer)]
+    placers = [placer for placer in placers_of(cost, space.free) if isinstance(placer, PeakPlacer)]
     masks = [
         (one, mask) for one in placers for mask, known in zip(one.movers, placed_by(one, given), strict=True) if known
     ]
@@ -109,9 +109,9 @@ def placed(cost: Cost, space: ParameterSpace, given: Array) -> list[int]:
 
 
 def _unsigned_amplitudes(cost: Cost, space: ParameterSpace, given: Array) -> list[int]:
-    """Those of bands, if there are several of which nothing says which way they point."""
-    bands = [(band, places) for term, places in cost.having(ModelTerm) for band in term.movables.bands]
-    amplitudes = sorted({int(places[k]) for band, places in bands for k in band.amplitudes})
+    """Those of peaks, if there are several of which nothing says which way they point."""
+    peaks = [(peak, places) for term, places in cost.having(ModelTerm) for peak in term.features.peaks]
+    amplitudes = sorted({int(places[k]) for peak, places in peaks for k in peak.amplitudes})
     unsigned = [k for k in amplitudes if space.lower[k] < 0 < space.upper[k] and np.isnan(given[k])]
     return unsigned if len(unsigned) > 1 else []
 
@@ -125,7 +125,7 @@ def _with_sign(space: ParameterSpace, amplitudes: list[int], sign: int) -> Param
 def complete(cost: Cost, space: ParameterSpace, given: Array, held: list[int]) -> tuple[Solution, bool]:
     """The fit of one problem from the best way to complete its start; and whether the search was a narrowed one.
 
-    The ``held`` parameters are the last to move. Bands are first given one sign: else a few that nearly cancel can
+    The ``held`` parameters are the last to move. Peaks are first given one sign: else a few that nearly cancel can
     imitate anything, and no move leads out of that.
     """
     hinted, amplitudes = with_hints(cost, given), _unsigned_amplitudes(cost, space, given)
@@ -176,7 +176,7 @@ def first_minima(
     if searching:
         starts = complete_rows(cost, space, given, starts, held)
     elif np.isnan(given).any() and 0 < len(stay := placed(cost, space, given)) < len(space.free_places):
-        # With widths and heights that are only guessed, the first steps would throw the bands far from their places.
+        # With widths and heights that are only guessed, the first steps would throw the peaks far from their places.
         inner, rows = space.holding(stay, space.flipped(given)), np.arange(len(starts))
         starts = minimise_batch(cost, inner, starts, rows, VALUE_ONLY, space)[1].theta.copy()
     return descend_rows(cost, space, start_morphs(cost, space, starts) if morphs else starts, full_steps), bool(held)

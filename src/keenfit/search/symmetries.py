@@ -15,7 +15,7 @@ from keenfit.costs.search_data import thin
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.descent import descend, descend_rows
 from keenfit.minima.solution import Solutions
-from keenfit.models.bands import turns_of
+from keenfit.models.features import turns_of
 from keenfit.search.equations import table_of
 from keenfit.solve.space import ParameterSpace
 
@@ -82,7 +82,7 @@ def _changes(
 def _turns(cost: Cost, space: ParameterSpace, theta: Array, given: Array) -> Iterator[tuple[Array, dict[int, Array]]]:
     """As ``_changes``: half a turn for the signs of the amplitudes, and a mixing angle as near to 0 as it can be."""
     for term, places in cost.having(ModelTerm):
-        amplitudes = [k for wave in term.movables.waves for k in places[list(wave.amplitudes)].tolist()]
+        amplitudes = [k for wave in term.features.waves for k in places[list(wave.amplitudes)].tolist()]
         for turn in turns_of(term.model.root):
             if not space.free[k := int(places[turn.place])] or k in space.inverted:
                 continue
@@ -134,7 +134,7 @@ def tidy(found: Solutions, given: Array, searched: bool) -> None:
     _move_if_as_good(found, _mirrored(found, sample, rows, given))
     # In f*exp(-x²/s²)/s + (1 - f)*b a negative s is made up for by an f that is negative, and of another size too.
     parameters, is_wrong = found.cost.parameters, wanted[:, None] & space.free & (found.theta < 0) & ~(given < 0)
-    widths = is_wrong & [name in parameters.band_widths for name in found.cost.names]
+    widths = is_wrong & [name in parameters.peak_widths for name in found.cost.names]
     amplitudes = is_wrong & np.isin(np.arange(len(given)), parameters.amplitudes)
     turned = (widths | amplitudes) & widths.any(axis=1, keepdims=True) & amplitudes.any(axis=1, keepdims=True)
     _move_if_as_good(found, np.where(turned, -found.theta, found.theta))

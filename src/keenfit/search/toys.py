@@ -1,4 +1,4 @@
-"""The lowest minima of toys, for a test statistic: a band that is free to move finds the largest bump in each."""
+"""The lowest minima of toys, for a test statistic: a peak that is free to move finds the largest bump in each."""
 
 from __future__ import annotations
 
@@ -32,29 +32,29 @@ def blind_bank(cost: Cost, space: ParameterSpace, given: Array) -> Array:
     )
 
 
-def _movable_bands(cost: Cost, space: ParameterSpace) -> list[tuple[frozenset[int], list[int]]]:
+def _movable_peaks(cost: Cost, space: ParameterSpace) -> list[tuple[frozenset[int], list[int]]]:
     """The free parameters that move each, and its witnesses."""
-    bands: dict[tuple[int, frozenset[int]], list[int]] = {}
+    peaks: dict[tuple[int, frozenset[int]], list[int]] = {}
     for number, (term, places) in enumerate(cost.having(Term)):
         for k, movers in term.parameters.witnesses:
             if free := frozenset(places[list(movers)].tolist()).intersection(space.free_places):
-                bands.setdefault((number, free), []).append(int(places[k]))
-    return [(movers, witnesses) for (_, movers), witnesses in bands.items()]
+                peaks.setdefault((number, free), []).append(int(places[k]))
+    return [(movers, witnesses) for (_, movers), witnesses in peaks.items()]
 
 
 @np.errstate(all="ignore")
 def improve_toys(toys: Cost, space: ParameterSpace, minima: Minima, bank: Array | None) -> None:
     """In place. ``bank`` is None unless some parameters mean nothing where the toys were drawn."""
-    bands = _movable_bands(toys, space)
-    if bank is None and not bands:
+    peaks = _movable_peaks(toys, space)
+    if bank is None and not peaks:
         return
     land, rows = landscape_of(toys, space, ALL, Budget()), np.arange(len(minima.value))
     land.budget.grant(len(rows) * THOROUGH.of(land.work))
     if bank is None:
         strengths = land.strengths(minima)
-        is_plain = np.array([strengths[:, witnesses].min(axis=1) > hidden_gain(toys) for _, witnesses in bands])
-        # A faint band stays where a plain one in another part holds it, as a normalisation channel does.
-        holds = np.array([[movers <= others for others, _ in bands] for movers, _ in bands])
+        is_plain = np.array([strengths[:, witnesses].min(axis=1) > hidden_gain(toys) for _, witnesses in peaks])
+        # A faint peak stays where a plain one in another part holds it, as a normalisation channel does.
+        holds = np.array([[movers <= others for others, _ in peaks] for movers, _ in peaks])
         rows = rows[~(holds @ is_plain).all(axis=0)]
     if not rows.size:
         return

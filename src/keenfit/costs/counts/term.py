@@ -22,7 +22,7 @@ from keenfit.engine.ir.structure import linear_parameters
 from keenfit.engine.math.functions import call, log
 from keenfit.engine.runtime.caches import MODELS, cached, lazy
 from keenfit.errors import Finding
-from keenfit.models.bands import places_of
+from keenfit.models.features import places_of
 from keenfit.models.roles import peaks
 from keenfit.models.shapes.spectra import BASELINE, is_named
 from keenfit.solve.objective import Objective

@@ -67,9 +67,9 @@ def with_plain_errors(term: SquaresTerm) -> SquaresTerm:
 
 
 def averaged(term: SquaresTerm, size: int) -> SquaresTerm | None:
-    """Of data that is read in pieces: its means in fine cells, which show a narrow band that its sample has missed."""
+    """Of data that is read in pieces: its means in fine cells, which show a narrow peak that its sample has missed."""
     partitions = term.data.partitions
-    is_plain = len(term.axes) == 1 and not (term.has_xerr or term.is_robust or term.movables.waves)
+    is_plain = len(term.axes) == 1 and not (term.has_xerr or term.is_robust or term.features.waves)
     if partitions is None or size < term.size or not is_plain or not np.ptp(ends := partitions.extremes["x0"]):
         return None
     weight, x, y = np.sum(term.in_pieces(partial(_sums_in_cells, *ends)), axis=0)

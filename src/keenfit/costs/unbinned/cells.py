@@ -49,7 +49,7 @@ def _divided(coarse: Panels, parts: int) -> Panels:
 def cell_count(term: EventsTerm) -> int:
     prediction = term.prediction
     most = _MOST_CONVOLVED if prediction.lowering.convolutions else _MOST_NUMERICAL if prediction.panels else _MOST
-    return min(max(term.size // _EVENTS_IN_A_CELL, _FEWEST_FOR_WAVES if term.movables.waves else _FEWEST), most)
+    return min(max(term.size // _EVENTS_IN_A_CELL, _FEWEST_FOR_WAVES if term.features.waves else _FEWEST), most)
 
 
 def finest(term: EventsTerm, k: int) -> tuple[Panels, Array, Array]:
@@ -90,7 +90,7 @@ def as_histogram(term: EventsTerm, bins: int) -> BinsTerm | None:
         is_plane = len(term.axes) == 2 and not term.given and prediction.simulation is None
         return _as_image(term, bins) if is_plane and is_numerical and term.data.partitions is None else None
     (lows, highs), counts, squares = finest(term, 0)
-    has_pulses = any(wave.is_shaped for wave in term.movables.waves)  # their form must be drawn where they show
+    has_pulses = any(wave.is_shaped for wave in term.features.waves)  # their form must be drawn where they show
     if term.data.batch is None and not has_pulses and (run := len(lows) // max(bins, _FEWEST)) > 1:
         firsts = _first_cells(counts[0], squares[0], math.gcd(1 << run.bit_length() - 1, len(lows)))
         counts, squares = (np.add.reduceat(table, firsts, axis=1) for table in (counts, squares))

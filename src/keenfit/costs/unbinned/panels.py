@@ -172,7 +172,7 @@ def _bins(term: EventsTerm, estimate: Estimate, k: int, bins: Any, logx: bool, c
 
 def _cycles(term: EventsTerm, estimate: Estimate, k: int, extent: Array) -> float:
     """Of the quickest oscillation."""
-    waves = [at_columns(wave.phase, len(term.axes)) for wave in term.movables.waves if wave.axis == k]
+    waves = [at_columns(wave.phase, len(term.axes)) for wave in term.features.waves if wave.axis == k]
     phases = term.prediction.as_they_are(waves, estimate.values, {f"x{k}": extent[[0, -1], [0, 1]]})
     return float(np.nan_to_num(abs(np.diff(phases))).max(initial=0) / (2 * np.pi))
 

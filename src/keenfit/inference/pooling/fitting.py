@@ -147,7 +147,7 @@ def _roughly(layout: Layout, members: Sequence[Member], values: Array, search: S
         near = _descend(layout, Cost(replace(term, groups=some), *layout.others), values)
         # A sample may lose a faint feature that the start had.
         is_clear = near.sound and not near.limited.any() and (abs(near.values) > 5 * near.errors).all()
-        values = near.values if is_clear and not _moves_a_band(layout) else values
+        values = near.values if is_clear and not _moves_a_peak(layout) else values
     return Outcome(_descend(layout, cost, values), sets)
 
 
@@ -241,7 +241,7 @@ def _is_in_doubt(layout: Layout, outcome: Outcome) -> bool:
     return outcome.rank[0] or bool(one.limited.any()) or not one.misfit < BAD_FIT or one.cost.likelihood.scatter
 
 
-def _moves_a_band(layout: Layout) -> bool:
+def _moves_a_peak(layout: Layout) -> bool:
     member = layout.members[0]
     moving = set(member.outer[layout.space.free[member.where]].tolist())
     return any(moving.intersection(movers) for _, movers in member.cost.parameters.witnesses)
@@ -259,7 +259,7 @@ def solve_layout(layout: Layout, given: Array, search: Searching) -> Outcome:
     )
     if searching and (search is True or _is_in_doubt(layout, first)):
         other = _searched(layout, unknown, search)
-    elif searching and _moves_a_band(layout) and (merged := _merged(layout)):
+    elif searching and _moves_a_peak(layout) and (merged := _merged(layout)):
         [values] = _candidates(layout, unknown, merged, search)
         if (abs(values - first.solution.values) <= 5 * first.solution.errors).all():
             return first

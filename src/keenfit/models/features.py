@@ -1,6 +1,6 @@
-"""What a model's graph says about its bands and waves: the parts that could as well be somewhere else.
+"""What a model's graph says about its features: the parts that could as well be somewhere else.
 
-No formula is known here. A band lies where a difference of x and parameters vanishes, and its width is the distance
+No formula is known here. A peak lies where a difference of x and parameters vanishes, and its width is the distance
 from there at which the function or the sum around that difference takes notice. A wave is the argument of a periodic
 function, or a remainder.
 """
@@ -27,14 +27,14 @@ _HIDDEN = frozenset([Op.SHAPE, Op.DENSITY, Op.OPAQUE])  # they have no value unt
 
 
 class Locus(NamedTuple):
-    """``zero`` vanishes at a band's place along one variable, and each of the ``scales`` is ±1 a width away."""
+    """``zero`` vanishes at a peak's place along one variable, and each of the ``scales`` is ±1 a width away."""
 
     axis: int
     zero: Node
     scales: tuple[Node, ...]
 
 
-class Band(NamedTuple):
+class Peak(NamedTuple):
     """A peak, dip or edge. It is absent where one of the parameters in ``amplitudes`` is 0, and surely there if the
     ``witnesses`` are well known. A factor of the whole model is not enough: it may be known from the baseline."""
 
@@ -53,19 +53,19 @@ class Wave(NamedTuple):
     is_shaped: bool = False
 
 
-class Movables(NamedTuple):
-    bands: tuple[Band, ...] = ()
+class Features(NamedTuple):
+    peaks: tuple[Peak, ...] = ()
     waves: tuple[Wave, ...] = ()
     fringes: tuple[Node, ...] = ()  # the phases of waves in both of two variables
 
     @property
     def amplitudes(self) -> list[int]:
-        return sorted({k for part in (*self.bands, *self.waves) for k in part.amplitudes})  # type: ignore[attr-defined]
+        return sorted({k for part in (*self.peaks, *self.waves) for k in part.amplitudes})  # type: ignore[attr-defined]
 
     @property
     def widths(self) -> list[int]:
-        """The parameters that a band's width grows with."""
-        scales = [scale for band in self.bands for locus in band.loci for scale in locus.scales]
+        """The parameters that a peak's width grows with."""
+        scales = [scale for peak in self.peaks for locus in peak.loci for scale in locus.scales]
         return sorted(
             {
                 one.payload
@@ -76,8 +76,8 @@ class Movables(NamedTuple):
         )
 
     def witnesses(self) -> tuple[tuple[int, tuple[int, ...]], ...]:
-        """Each with the parameters that move its band or wave."""
-        parts = [(band.witnesses, [locus.zero for locus in band.loci]) for band in self.bands]
+        """Each with the parameters that move its feature."""
+        parts = [(peak.witnesses, [locus.zero for locus in peak.loci]) for peak in self.peaks]
         parts += [(wave.amplitudes, [wave.phase]) for wave in self.waves]
         pairs = ((k, tuple(j for node in nodes for j in places_of(node.varies))) for own, nodes in parts for k in own)
         return tuple(dict.fromkeys(pairs))
@@ -89,9 +89,9 @@ def places_of(mask: int) -> list[int]:
 
 
 @cached(MODELS)
-def movables_of(root: Node, variables: int) -> Movables:
+def features_of(root: Node, variables: int) -> Features:
     reader = _Reader(root, variables)
-    return Movables(reader.bands(), reader.waves(), reader.fringes())
+    return Features(reader.peaks(), reader.waves(), reader.fringes())
 
 
 class _Reader:
@@ -136,7 +136,7 @@ class _Reader:
                 self._is_shaped(phase),
             )
             for phase, own in factors.items()
-            # In sin(u)/u it only shapes a band.
+            # In sin(u)/u it only shapes a peak.
             if (axis := self._axis(phase)) is not None
             and not self._is_angle_of_power(phase)
             and not any(user.op is Op.ABS for user in self._users[phase])
@@ -193,7 +193,7 @@ class _Reader:
                 )
         return None
 
-    def bands(self) -> tuple[Band, ...]:
+    def peaks(self) -> tuple[Peak, ...]:
         found: dict[Node, tuple[Locus, tuple[int, ...]]] = {}
         inner: set[Node] = set()  # the nodes that are no plain algebra of x, or have a locus in them
         for node in (node for node in self._order if node in self._moves):
@@ -208,7 +208,7 @@ class _Reader:
             if locus or not is_algebra or node.op not in _ALGEBRAIC:
                 inner.add(node)
         overall = {factor.payload for _, factor in factors_of(self._order[-1]) if factor.op is Op.PARAMETER}
-        return tuple(_with_witnesses(band, overall) for band in _grouped(list(found.values())))
+        return tuple(_with_witnesses(peak, overall) for peak in _grouped(list(found.values())))
 
     def _of_shape(self, node: Node) -> Locus | None:
         x, pairs = node.args[0], list(zip(shape_of(node).roles, node.args[1:], strict=True))
@@ -277,11 +277,11 @@ class _Reader:
         return found
 
 
-def _with_witnesses(band: Band, overall: set[int]) -> Band:
-    widths = [places_of(scale.varies & ~locus.zero.varies) for locus in band.loci for scale in locus.scales]
-    is_enough = band.amplitudes and overall.isdisjoint(band.amplitudes)
-    return band._replace(
-        witnesses=band.amplitudes + (() if is_enough or not widths else tuple(min(widths, key=len)[:1]))
+def _with_witnesses(peak: Peak, overall: set[int]) -> Peak:
+    widths = [places_of(scale.varies & ~locus.zero.varies) for locus in peak.loci for scale in locus.scales]
+    is_enough = peak.amplitudes and overall.isdisjoint(peak.amplitudes)
+    return peak._replace(
+        witnesses=peak.amplitudes + (() if is_enough or not widths else tuple(min(widths, key=len)[:1]))
     )
 
 
@@ -289,21 +289,21 @@ def _in_both(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...]
     return first if first == second else tuple(k for k in first if k in second) or first
 
 
-def _grouped(found: list[tuple[Locus, tuple[int, ...]]]) -> tuple[Band, ...]:
-    """Loci with the same factors are one band if they lie along different variables. Along the same one, those with
-    no width or whose parameters include another's only shape that other's band."""
+def _grouped(found: list[tuple[Locus, tuple[int, ...]]]) -> tuple[Peak, ...]:
+    """Loci with the same factors are one peak if they lie along different variables. Along the same one, those with
+    no width or whose parameters include another's only shape that other's peak."""
     groups: dict[tuple[int, ...], list[Locus]] = {}
     for locus, factors in found:
         own = sum({1 << k for node in (locus.zero, *locus.scales) for k in places_of(node.varies)})
         groups.setdefault(tuple(k for k in factors if not own >> k & 1), []).append(locus)
-    bands, with_width = [], {locus.zero.varies for locus, _ in found if locus.scales}
+    peaks, with_width = [], {locus.zero.varies for locus, _ in found if locus.scales}
     for factors, loci in groups.items():
         loci = [locus for locus in loci if locus.scales or locus.zero.varies not in with_width]
         if len({locus.axis for locus in loci}) == len(loci) == 2:
-            bands.append(Band(tuple(sorted(loci, key=lambda locus: locus.axis)), factors[:1]))
+            peaks.append(Peak(tuple(sorted(loci, key=lambda locus: locus.axis)), factors[:1]))
         else:
-            bands += [Band((locus,), factors[:1]) for locus in loci]
-    return tuple(bands)
+            peaks += [Peak((locus,), factors[:1]) for locus in loci]
+    return tuple(peaks)
 
 
 @cached(MODELS)
