@@ -20,10 +20,10 @@ if TYPE_CHECKING:
     from keenfit.analyses.simulation import sample, simulate
     from keenfit.analyses.workspace import Workspace
     from keenfit.costs.binned.cost import Binned
-    from keenfit.costs.binned.poisson import poisson_interval
     from keenfit.costs.constraints import Constraint
     from keenfit.costs.counts.cost import Counts
     from keenfit.costs.efficiency.cost import Efficiency
+    from keenfit.costs.intervals import poisson_interval
     from keenfit.costs.templates.cost import Templates
     from keenfit.costs.unbinned.cost import Unbinned
     from keenfit.files.reading import read
@@ -105,7 +105,7 @@ _ON_FIRST_USE = {
     "exclusion": "analyses.exclusions",
     "compare_binnings": "analyses.binnings",
     "Binned": "costs.binned.cost",
-    "poisson_interval": "costs.binned.poisson",
+    "poisson_interval": "costs.intervals",
     "Constraint": "costs.constraints",
     "Templates": "costs.templates.cost",
     "Unbinned": "costs.unbinned.cost",

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from keenfit.costs.binned.random_counts import poisson_numbers
+from keenfit.costs.noise.random_counts import poisson_numbers
 
 
 @pytest.mark.parametrize("mean", [1e-3, 0.7, 9, 150, 3e4])

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import linalg, optimize, special, stats
 
-from keenfit.costs.binned import poisson, random_counts
+from keenfit.costs.noise import poisson, random_counts
 from keenfit.costs.templates import barlow_beeston
 from keenfit.data import filling
 from keenfit.engine.math.triangular import backward, cholesky, forward

@@ -12,8 +12,8 @@ import numpy as np
 
 from keenfit.analyses.fitting import fit
 from keenfit.containers.refusals import plain_numbers
-from keenfit.costs.binned.poisson import confidence
 from keenfit.costs.cost import Cost
+from keenfit.costs.intervals import confidence
 from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.preparation import prepare
 from keenfit.data.blind_numbers import refuse_blind

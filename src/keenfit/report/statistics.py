@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keenfit.costs.binned.poisson import poisson_interval
+from keenfit.costs.intervals import poisson_interval
 from keenfit.engine.ir.graph import Array
 from keenfit.inference.ensembles.studies import Study
 from keenfit.inference.estimate import Summary

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.costs.binned.poisson import confidence
+from keenfit.costs.intervals import confidence
 from keenfit.data.blind_numbers import is_blind, marked
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import read_only

@@ -339,7 +339,7 @@ class Result(Shown):
 
     def contour(self, a: str, b: str, cl: float | None = None, *, points: int = 48) -> Contour:
         """The outline of the region that holds both true values with probability ``cl`` (68.3% by default)."""
-        from keenfit.costs.binned.poisson import confidence
+        from keenfit.costs.intervals import confidence
         from keenfit.inference.uncertainty import profiles
         from keenfit.results.profiles import Contour
 

@@ -9,11 +9,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from keenfit.costs.binned import poisson
 from keenfit.costs.goodness import Agreement, HasChi2
 from keenfit.costs.modelled import (
     ModelTerm,
 )
+from keenfit.costs.noise import poisson
 from keenfit.costs.panels.records import Image, Panel
 from keenfit.costs.reports import HasBins, Plots, Remarks
 from keenfit.costs.search_data import Leftover, Leftovers, SearchData

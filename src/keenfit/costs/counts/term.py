@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from keenfit.costs.binned import poisson
 from keenfit.costs.goodness import Agreement
+from keenfit.costs.intervals import poisson_interval
 from keenfit.costs.least_squares.standing_in import LikelihoodTerm, counted
 from keenfit.costs.least_squares.term import SquaresTerm, of_rows
+from keenfit.costs.noise import poisson
 from keenfit.costs.simulation import Counting
 from keenfit.costs.term import Family, Likelihood, Parameters
 from keenfit.engine.ir.graph import Array, Node, column, factors_of, terms_of, total
@@ -191,5 +192,5 @@ class CountsTerm(LikelihoodTerm, Counting):
 
     def shown(self, panel: Panel) -> Panel:
         counts = self.inputs.columns["y"]
-        bars = abs(np.array(poisson.poisson_interval(counts)) - counts)
+        bars = abs(np.array(poisson_interval(counts)) - counts)
         return replace(panel, data=panel.data._replace(ybars=bars), ylabel=self.measured.label or "counts")

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from keenfit.containers.unwrapping import is_array
-from keenfit.costs.efficiency import binomial
 from keenfit.costs.efficiency.term import SingleTrials, TrialsTerm
+from keenfit.costs.intervals import binomial_interval
+from keenfit.costs.noise import binomial
 from keenfit.costs.panels.records import Dots, Line, Panel
 from keenfit.costs.panels.traces import grid_for, label_of, spaced, trace_of
 from keenfit.data.histograms import checked_edges
@@ -36,7 +37,7 @@ def efficiency_panels(term: TrialsTerm, estimate: Estimate, bins: Any, logx: boo
         passed, trials = passed[used], trials[used]
         across = None if edges is None else abs(np.array([edges[:-1][used], edges[1:][used]]) - middles)
         data = Dots(
-            middles, passed / trials, abs(np.array(binomial.interval(passed, trials)) - passed / trials), across
+            middles, passed / trials, abs(np.array(binomial_interval(passed, trials)) - passed / trials), across
         )
         if len(term.axes) == 1:
             model = trace_of(

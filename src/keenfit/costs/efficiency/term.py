@@ -8,11 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from keenfit.costs.efficiency import binomial
 from keenfit.costs.efficiency.plateau import plateau_of
 from keenfit.costs.goodness import Agreement, HasChi2, HasDistances, HasOwnMisfit, excess
 from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.modelled import ModelTerm
+from keenfit.costs.noise import binomial
 from keenfit.costs.panels.records import Image, Panel
 from keenfit.costs.reports import Plots
 from keenfit.costs.search_data import Leftover, Leftovers, SearchData

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.costs.binned import poisson
+from keenfit.costs.intervals import poisson_interval
 from keenfit.costs.modelled import ModelTerm
+from keenfit.costs.noise import poisson
 from keenfit.costs.panels.records import WHOLE, Dots, Line, Panel, View
 from keenfit.costs.panels.traces import grid_for, label_of, spaced, trace_of
 from keenfit.data.arrays import strided
@@ -51,7 +52,7 @@ class ShownBins:
 
     def dots(self) -> Dots:
         if self.variances is None:
-            bars = abs(np.array(poisson.poisson_interval(self.counts)) - self.counts)
+            bars = abs(np.array(poisson_interval(self.counts)) - self.counts)
         else:
             bars = np.sqrt([self.variances] * 2)
         halves = None if self.even else np.array([(self.highs - self.lows) / 2] * 2)

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from keenfit.costs.binned import poisson
 from keenfit.costs.goodness import Agreement
+from keenfit.costs.noise import poisson
 from keenfit.costs.templates.template_set import TemplateSet
 from keenfit.engine.ir.graph import Array
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keenfit.costs.binned import poisson
+from keenfit.costs.noise import poisson
 from keenfit.costs.tables import kernel
 from keenfit.costs.tables.model import Entries, Tables, symmetric
 from keenfit.costs.templates.scales import Scales

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from keenfit.costs.binned import poisson
+from keenfit.costs.noise import poisson
 from keenfit.costs.templates.barlow_beeston import NEARLY_EMPTY
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from keenfit.costs.binned import poisson
 from keenfit.costs.binned.term import counts_inputs
 from keenfit.costs.goodness import Agreement, HasChi2
+from keenfit.costs.noise import poisson
 from keenfit.costs.panels.records import Image, Panel
 from keenfit.costs.reports import ExpectedEvents, HasBins, HasNominal, HasSamples, HasYields, Plots, Remarks
 from keenfit.costs.simulation import Counting, HasTemplates, Simulates

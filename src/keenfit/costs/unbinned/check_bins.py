@@ -6,8 +6,8 @@ from array import array
 
 import numpy as np
 
-from keenfit.costs.binned.poisson import add_deviances
 from keenfit.costs.goodness import excess
+from keenfit.costs.noise.poisson import add_deviances
 from keenfit.data.filling import add_events, even_bins
 from keenfit.engine.ir.graph import Array, Node
 from keenfit.engine.runtime.caches import MODELS, cached

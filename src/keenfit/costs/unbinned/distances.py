@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keenfit.costs.binned import poisson
+from keenfit.costs.noise import poisson
 from keenfit.engine.ir.graph import Array
 from keenfit.models.normalisation.categories import FEW
 from keenfit.models.normalisation.quadrature import Panels

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from keenfit.containers.unwrapping import is_array
-from keenfit.costs.efficiency import binomial
+from keenfit.costs.intervals import binomial_interval
+from keenfit.costs.noise import binomial
 from keenfit.costs.panels.counts import ShownBins, density_panel, grid_across
 from keenfit.costs.panels.records import Dots, Line, Panel, View
 from keenfit.costs.panels.traces import along, label_of, spaced
@@ -138,7 +139,7 @@ def _asymmetry_panel(
     shares, used = plus.counts / trials, trials > 0
     if plus.variances is None or minus.variances is None:
         bars, pulls = (
-            abs(np.array(binomial.interval(plus.counts, trials)) - shares),
+            abs(np.array(binomial_interval(plus.counts, trials)) - shares),
             binomial.pulls(plus.counts, trials, chances),
         )
     else:

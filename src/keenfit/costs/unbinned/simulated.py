@@ -13,8 +13,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from keenfit.costs.binned import poisson
 from keenfit.costs.goodness import IMPOSSIBLE, excess
+from keenfit.costs.noise import poisson
 from keenfit.costs.panels.records import WHOLE, View
 from keenfit.costs.search_data import Leftover, Leftovers
 from keenfit.costs.simulation import Noisy

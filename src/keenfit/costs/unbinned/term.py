@@ -13,11 +13,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from keenfit.costs.binned import poisson
 from keenfit.costs.goodness import IMPOSSIBLE, HasDistances, HasOwnMisfit, excess
 from keenfit.costs.modelled import (
     ModelTerm,
 )
+from keenfit.costs.noise import poisson
 from keenfit.costs.panels.records import Image, Panel, View
 from keenfit.costs.reports import Objects, PlotsSlices, Remarks
 from keenfit.costs.search_data import Leftovers, SearchData

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from keenfit.costs.binned import poisson
 from keenfit.costs.goodness import Agreement, HasChi2
+from keenfit.costs.noise import poisson
 from keenfit.costs.panels.records import Image, Panel
 from keenfit.costs.reports import Explains, HasBins, HasNominal, HasRegions, HasSamples, Objects, Plots
 from keenfit.costs.simulation import Counting, Simulates

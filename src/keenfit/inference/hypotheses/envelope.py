@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keenfit.costs.binned.poisson import confidence
+from keenfit.costs.intervals import confidence
 from keenfit.costs.least_squares.correlated import CorrelatedTerm
 from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.simulation import expect

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keenfit.costs.binned.poisson import confidence
 from keenfit.costs.cost import Cost
+from keenfit.costs.intervals import confidence
 from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.simulation import Counting, Simulates, expect

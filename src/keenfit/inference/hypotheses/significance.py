@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keenfit.costs.binned.poisson import confidence
 from keenfit.costs.cost import Cost
+from keenfit.costs.intervals import confidence
 from keenfit.costs.reports import HasBins
 from keenfit.costs.simulation import HasTemplates, simulate
 from keenfit.data.sizes import TOYS, count_of

@@ -13,7 +13,7 @@ import numpy as np
 from keenfit.containers.refusals import refuse_complex, refuse_ragged
 from keenfit.containers.units import in_unit_of
 from keenfit.containers.unwrapping import unwrap
-from keenfit.costs.binned.poisson import confidence
+from keenfit.costs.intervals import confidence
 from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.data import arrays
 from keenfit.data.arrays import Column, column_of

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keenfit.costs.binned.poisson import confidence
 from keenfit.costs.cost import Cost
 from keenfit.costs.goodness import impossible
+from keenfit.costs.intervals import confidence
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding, InputError, stated
 from keenfit.inference.assessment.fit import Fit

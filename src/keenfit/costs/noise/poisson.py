@@ -8,55 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keenfit.costs.binned.random_counts import poisson_numbers
 from keenfit.costs.goodness import Agreement
-from keenfit.data.arrays import NOT_FINITE, number_of, refuse
-from keenfit.data.counts import counts_of
+from keenfit.costs.noise.random_counts import poisson_numbers
 from keenfit.engine.ir.graph import Array, Node, column, scalar, total, where
 from keenfit.engine.ir.scaling import split_exponent
 from keenfit.engine.math.functions import call, exp, log, log1p
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.runtime.jit import address
 from keenfit.engine.targets.native import Floats, native
-from keenfit.errors import InputError
 from keenfit.solve.objectives.compiled import Form, outer_products
-
-ONE_SIGMA = math.erf(math.sqrt(0.5))
-
-
-def confidence(cl: float | None) -> float:
-    level = ONE_SIGMA if cl is None else number_of("cl", cl)
-    if not 0 < level < 1:
-        raise InputError(f"cl is {level:g}; it must lie between 0 and 1, such as 0.95.")
-    return level
-
-
-def poisson_interval(counts: Any, cl: float | None = None) -> tuple[Array, Array]:
-    """Garwood's central interval for the mean of a Poisson distribution, which never undercovers.
-
-    Parameters
-    ----------
-    counts
-        What was observed.
-    cl
-        The confidence level; one standard deviation by default.
-
-    Examples
-    --------
-    >>> low, high = poisson_interval([0, 1, 2])
-    """
-    from scipy.special import gammainccinv, gammaincinv
-
-    data = counts_of("counts", counts)
-    tail = (1 - confidence(cl)) / 2
-    refuse(data, ~np.isfinite(data.values), NOT_FINITE)
-    refuse(data, data.values < 0, ", and cannot be negative.")
-    values = np.asarray(data.values, dtype=np.float64)
-    low = np.where(values > 0, gammaincinv(values, tail), 0.0)[()]
-    high = gammainccinv(values + 1, tail)
-    if data.mask is None:
-        return low, high
-    return np.ma.array(low, mask=data.mask), np.ma.array(high, mask=data.mask)
 
 
 def deviance_graph(counts: Node, mean: Node, log_mean: Node) -> Node:

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from keenfit.costs.binned import poisson
+from keenfit.costs.noise import poisson
 from keenfit.engine.ir.graph import Array, Node, column, scalar, total, where
 from keenfit.engine.math.functions import call, log, maximum
 from keenfit.engine.runtime.caches import MODELS, cached
@@ -59,12 +59,3 @@ def deviance_moments(trials: Array, chances: Array) -> tuple[Array, Array]:
             weight = weight * np.maximum(n - k, 0) / (k + 1) * p / (1 - p)
         mean[few], variance[few] = sums[0], sums[1] - sums[0] ** 2
     return np.nan_to_num(mean), np.nan_to_num(variance)
-
-
-def interval(passed: Array, trials: Array) -> tuple[Array, Array]:
-    """Clopper and Pearson's, at one standard deviation. It never undercovers."""
-    from scipy.special import betaincinv
-
-    tail, failed = (1 - poisson.ONE_SIGMA) / 2, trials - passed
-    low, high = betaincinv(passed, failed + 1, tail), betaincinv(passed + 1, failed, 1 - tail)
-    return np.where(passed > 0, low, 0), np.where(failed > 0, high, 1)
