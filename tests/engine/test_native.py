@@ -6,6 +6,7 @@ import ctypes
 import itertools
 import math
 from math import isfinite, log, log1p, sqrt
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from keenfit.costs.templates import barlow_beeston
 from keenfit.data import filling
 from keenfit.engine.math.triangular import backward, cholesky, forward
 from keenfit.engine.runtime.jit import address
-from keenfit.engine.targets.native import Floats, Ints, KernelCode, integers, native
+from keenfit.engine.targets.native import Floats, Ints, KernelCode, Overlay, integers, native
 
 THIRD, SEVEN, YES = 1 / 3, 7, True
 FLOATS = [0.0, -0.0, 1.0, -1.0, 0.1, -2.5, 3.0, 5e-324, 1e308, math.inf, -math.inf, math.nan]
@@ -231,6 +232,74 @@ def test_a_kernel_gets_its_arguments_in_order(hasty):
     assert seen == [2**40, *(array[k + 1 :].ctypes.data for k, array in enumerate(arrays)), 4, 5]
 
 
+class Tally(Overlay):
+    total: float
+    largest: float
+
+
+class Span(NamedTuple):
+    numbers: Floats
+    length: int
+
+
+class Job(NamedTuple):
+    is_doubled: bool
+    table: Span
+    weight: float
+    order: Ints
+
+
+class Row(NamedTuple):
+    span: Span
+    tally: Tally
+
+
+def row_of(job: Job, tallies: Floats, k: int) -> Row:
+    span = Span(numbers=job.table.numbers[job.order[k] * job.table.length :], length=job.table.length)
+    return Row(tally=Tally(tallies[2 * k :]), span=span)
+
+
+def tally_rows(job: Job, tallies: Floats, count: int) -> int:
+    first = row_of(job, tallies, 0)
+    for k in range(count):
+        row = row_of(job, tallies, k)
+        for i in range(row.span.length):
+            row.tally.total += job.weight * row.span.numbers[i] * (2 if job.is_doubled else 1)
+            row.tally.largest = max(row.tally.largest, row.span.numbers[i])
+    return int(first.span.numbers[0])
+
+
+@both_builds
+@pytest.mark.parametrize("is_doubled", [False, True])
+def test_records_and_overlays(hasty, is_doubled):
+    table, order = np.arange(12.0).reshape(4, 3), np.array([2, 0, 3])
+    job = Job(is_doubled, Span(table.ravel(), 3), 0.5, order)
+    for function in (tally_rows, native(tally_rows, hasty)):
+        tallies = np.zeros((3, Tally.length()))
+        assert function(job, tallies.ravel(), 3) == 6
+        assert Tally(tallies).total.tolist() == (table[order].sum(axis=1) * (1 if is_doubled else 0.5)).tolist()
+        assert Tally(tallies).largest.tolist() == table[order, -1].tolist()
+
+
+def changes_a_record(span: Span) -> int:
+    span.length = 1
+    return 0
+
+
+def renames_a_record(span: Span) -> int:
+    other = span
+    return other.length
+
+
+def sets_a_record_twice(span: Span) -> int:
+    span = Span(numbers=span.numbers, length=1)
+    return span.length
+
+
+def forgets_a_field(numbers: Floats) -> int:
+    return Span(numbers=numbers).length
+
+
 def narrows(a: float) -> int:
     whole = 0
     whole += a
@@ -250,6 +319,10 @@ def deletes(a: float) -> int:
 @pytest.mark.parametrize(
     ("function", "error", "words"),
     [
+        (changes_a_record, NotImplementedError, "never changes"),
+        (renames_a_record, NotImplementedError, "second name"),
+        (sets_a_record_twice, NotImplementedError, "set twice"),
+        (forgets_a_field, TypeError, "each field"),
         (narrows, TypeError, "float where int"),
         (chains, NotImplementedError, "Compare"),
         (deletes, NotImplementedError, "Delete"),
