@@ -33,6 +33,7 @@ from keenfit.models.formula import parse
 from keenfit.solve.curvature.quadratics import Quadratics, triangle_of
 from keenfit.solve.objective import Objective
 from keenfit.solve.space import ParameterSpace
+from keenfit.solve.transform import Transform
 
 
 class Constraint(Cost):
@@ -227,7 +228,7 @@ class ConstraintTerm(Term, Prior, TakesPhases, Simulates, HasChi2):
         return "Constraint: " + ", ".join(f"{text} = {value:.10g} ± {error:.3g}" for text, value, error in rows)
 
     def objective(self, space: ParameterSpace, rough: bool = False) -> Objective:
-        jets = _jets(self.graphs, len(space.lower), space.inverted, self.squares)
+        jets = _jets(self.graphs, len(space.lower), space.transform, self.squares)
         return _Gaussian(jets, self.measured, np.linalg.inv(self.root))
 
     def linear(self, free: tuple[int, ...]) -> tuple[int, ...]:
@@ -269,13 +270,11 @@ class _Jets(NamedTuple):
 
 
 @cached(MODELS)
-def _jets(graphs: tuple[Node, ...], count: int, inverted: tuple[int, ...], squares: bool) -> _Jets:
-    if not inverted and graphs == tuple(map(parameter, range(count))):
+def _jets(graphs: tuple[Node, ...], count: int, transform: Transform, squares: bool) -> _Jets:
+    if not transform.places and graphs == tuple(map(parameter, range(count))):
         return _Jets((), True)
-    roots, d = (
-        [substitute(graph, {parameter(k): 1 / parameter(k) for k in inverted}) for graph in graphs],
-        Derivatives(True),
-    )
+    roots = transform.in_graphs(graphs)
+    d = Derivatives(True)
     first = [slope for root in roots for slope in d.gradient(root, count)]
     second = [] if squares else [bend for slope in first for bend in d.gradient(slope, count)]
     return _Jets((*roots, *first, *second), not squares)

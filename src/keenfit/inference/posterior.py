@@ -73,7 +73,7 @@ class _Unbounded(NamedTuple):
 def _refuse_improper(fit: Fit, free: Array) -> None:
     """Far out on each side, what the profile leaves of the likelihood must outweigh the room that there is."""
     near, far = (np.array(profiles.intervals(fit, free.tolist(), reach)) for reach in (1.0, _FAR))
-    low, high = fit.space.outer_limits()[:, free]
+    low, high = fit.space.user_limits()[:, free]
     with np.errstate(all="ignore"):
         room = np.where(np.isfinite([low, high]).T, 0, abs(far - fit.values[free, None])) / np.diff(near)
         is_open = ~(room * math.exp(-(_FAR**2) / 2) < _NEGLIGIBLE).all(axis=1)
@@ -111,7 +111,7 @@ def _log_posterior(fit: Fit, free: Array, coordinates: _Unbounded, tried: Array)
 
 def _first_values(fit: Fit, free: Array, count: int, rng: np.random.Generator, width: float) -> Array:
     """From the fit's own errors, and mirrored at the limits."""
-    root, (low, high) = fit.estimate.root[free], fit.space.outer_limits()[:, free]
+    root, (low, high) = fit.estimate.root[free], fit.space.user_limits()[:, free]
     values: Array = fit.values[free] + width * rng.standard_normal((count, root.shape[1])) @ root.T
     values = np.where(values < low, 2 * low - values, np.where(values > high, 2 * high - values, values))
     with np.errstate(invalid="ignore"):
@@ -165,7 +165,7 @@ def draw(fit: Fit, count: int, rng: np.random.Generator) -> Draws:
     _refuse_improper(fit, free)
     walkers = max(int(np.clip(_WORK_OF_A_STEP / (fit.cost.extent.size + 1), *_WALKERS)), 4 * len(free))
     walkers = walkers if kind.compiled else max(_WALKERS[0], 4 * len(free))
-    coordinates = _Unbounded(*fit.space.outer_limits()[:, free])
+    coordinates = _Unbounded(*fit.space.user_limits()[:, free])
     density = _log_posterior(fit, free, coordinates, _first_values(fit, free, 256, rng, 2.0))
     starts = np.vstack(
         [coordinates.inner(_first_values(fit, free, 2 * walkers, rng, width)) for width in (1, 0.3, 0.01)]

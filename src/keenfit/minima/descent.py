@@ -33,7 +33,7 @@ _MOST_REFINEMENTS, _MOST_RESCALINGS = 4, 40  # of integrals, and of the scale of
 
 def descend(cost: Cost, space: ParameterSpace, start: Array, full_steps: bool = False) -> Solution:
     """For a cost without rows, from the user's values."""
-    return descend_rows(cost, space, space.flipped(start)[None], full_steps)[0]
+    return descend_rows(cost, space, space.to_solver(start)[None], full_steps)[0]
 
 
 def descend_rows(
@@ -46,7 +46,7 @@ def descend_rows(
     alone, exact = cost.extent.batch is None, cost.likelihood.exact
     rows = ONLY_ROW if alone else np.arange(len(starts))
     if alone:
-        cost = cost if exact else integrals.refine(cost, space.flipped(starts[0]))
+        cost = cost if exact else integrals.refine(cost, space.to_user(starts[0]))
         if cost.extent.size > 8 * _SMALLEST_SAMPLE and not full_steps:
             starts = _approach(cost, space, starts)
     tolerance = _tolerance(cost, full_steps)
@@ -64,14 +64,14 @@ def descend_rows(
         unsettled = sorted({*unsettled, *np.flatnonzero(~clear & found.usable).tolist()})
     afresh = [] if alone else _apart(found, minima)
     for k in afresh:
-        found[k] = descend(cost.rows(k), space, space.flipped(starts[k]))
+        found[k] = descend(cost.rows(k), space, space.to_user(starts[k]))
     for k in sorted({*unsettled} - {*afresh}) if afresh else unsettled:
         if alone and is_hurried and not minima.converged[0]:  # finer integrals of a runaway would take long for nothing
             found[k] = examine(cost, space, objective, minima, tolerance)
         elif alone:
             found[k] = _settle(cost, space, starts, objective, minima, tolerance)
         else:
-            found[k] = descend(cost.rows(k), space, space.flipped(found.theta[k] if minima.converged[k] else starts[k]))
+            found[k] = descend(cost.rows(k), space, space.to_user(found.theta[k] if minima.converged[k] else starts[k]))
     return found
 
 
@@ -97,7 +97,7 @@ def inexact_rows(found: Solutions, objective: Objective, minima: Minima) -> list
     cost, space = found.cost, found.space
     if cost.extent.batch is None:
         started = minima.states[0, newton.STATUS] != newton.NO_START
-        return [0] if started and integrals.refine(cost, space.flipped(found.theta[0])) is not cost else []
+        return [0] if started and integrals.refine(cost, space.to_user(found.theta[0])) is not cost else []
     if (finer := integrals.stricter(cost)) is not None:
         rows = np.arange(len(found))
         own, other = (one.gradients(found.theta, rows) for one in (objective, finer.objective(space)))
@@ -116,7 +116,7 @@ def _settle(
     """Go on from the first run of one row, which began at ``theta``."""
     rescales = cost.estimates_its_scale
     for _ in range(_MOST_RESCALINGS if rescales else _MOST_REFINEMENTS):
-        if not minimum.started[0] or (finer := integrals.refine(cost, space.flipped(minimum.theta[0]))) is cost:
+        if not minimum.started[0] or (finer := integrals.refine(cost, space.to_user(minimum.theta[0]))) is cost:
             break
         # A run that failed may have fallen between the nodes of an integral; it then starts afresh.
         cost, theta = finer, minimum.theta if minimum.converged[0] or rescales else theta

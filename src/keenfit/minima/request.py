@@ -16,6 +16,7 @@ from keenfit.data.blind_numbers import BlindArray, BlindNumber, is_blind
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, suggest
 from keenfit.solve.space import ParameterSpace
+from keenfit.solve.transform import Transform
 
 Searching = bool | Literal["auto"]
 _UNLIMITED = -math.inf, math.inf
@@ -131,7 +132,7 @@ def parameter_space(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any
     if cost.likelihood.constants or cost.parameters.fixed:
         fixed = _with_own_fixed(cost, start, fixed)
     natural, reciprocals = cost.parameters.limits, cost.parameters.reciprocals
-    lower, upper, given, inverted, inferred = [], [], [], [], []
+    lower, upper, given, transformed, inferred = [], [], [], [], []
     for k, name in enumerate(names):
         low, high = _limits(name, limits[name]) if name in limits else natural.get(name, _UNLIMITED)
         if name in natural and name not in limits:
@@ -151,12 +152,11 @@ def parameter_space(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any
                 )
         if name in fixed:
             low = high = value
-        if name in reciprocals and (low >= 0 or high <= 0 or (low, high) == _UNLIMITED) and not low == high == 0:
-            inverted.append(k)
-            if (low, high) != _UNLIMITED:
-                low, high = 1 / high if high else -math.inf, 1 / low if low else math.inf
+        if name in reciprocals and Transform.can_change(low, high):
+            transformed.append(k)
         lower.append(low)
         upper.append(high)
         given.append(value)
     table = np.array([lower, upper, given], np.float64)
-    return ParameterSpace(table[0], table[1], tuple(inverted), tuple(inferred)), table[2]
+    transform = Transform(tuple(transformed))
+    return ParameterSpace(*transform.limits_to_solver(table[0], table[1]), transform, tuple(inferred)), table[2]

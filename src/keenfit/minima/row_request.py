@@ -123,14 +123,14 @@ def row_spaces(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any) -> 
     )
     each = RowSpaces(common, *(np.tile(one, (count, 1)) for one in (common.lower, common.upper, given)))
     for k, name in enumerate(cost.names):
-        ends = ranges.get(name, np.tile(common.outer_limits()[:, k], (count, 1)))
+        ends = ranges.get(name, np.tile(common.user_limits()[:, k], (count, 1)))
         own = values.get(name, np.full(count, np.nan if common.free[k] else given[k]))
         each.given[:, k] = np.where(np.isnan(own), starts.get(name, given[k]), own)
         is_checked = np.isnan(own) | (name in ranges)
         is_outside = is_checked & (
             (each.given[:, k] < ends[:, 0]) | (each.given[:, k] > ends[:, 1]) | ~(ends[:, 0] < ends[:, 1])
         )
-        if (bad := np.flatnonzero(is_outside | (np.isinf(each.given[:, k]) & (k not in common.inverted)))).size:
+        if (bad := np.flatnonzero(is_outside | (np.isinf(each.given[:, k]) & (k not in common.transform.places)))).size:
             low, high = ends[row := bad[0]]
             raise InputError(
                 f"In row {row}, {name} has the limits ({low:g}, {high:g}) and the value {each.given[row, k]:g},"
@@ -138,13 +138,7 @@ def row_spaces(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any) -> 
             )
         if name in ranges or name in values:
             ends = np.where(np.isnan(own)[:, None], ends, own[:, None])
-            if k in common.inverted:
-                flipped = np.column_stack(
-                    [
-                        np.where(ends[:, 1] != 0, 1 / ends[:, 1], -np.inf),
-                        np.where(ends[:, 0] != 0, 1 / ends[:, 0], np.inf),
-                    ]
-                )
-                ends = np.where((ends[:, :1] < 0) & (ends[:, 1:] > 0), [-np.inf, np.inf], flipped)
+            if k in common.transform.places:
+                ends = np.hstack(common.transform.of([k]).limits_to_solver(ends[:, :1], ends[:, 1:]))
             each.lower[:, k], each.upper[:, k] = ends.T
     return each

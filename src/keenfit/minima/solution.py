@@ -65,7 +65,7 @@ class Solution:
 
     @lazy
     def values(self) -> Array:
-        return self.space.flipped(self.theta)
+        return self.space.to_user(self.theta)
 
     @property
     def variances(self) -> Array:
@@ -74,7 +74,9 @@ class Solution:
     @property
     def errors(self) -> Array:
         """From the curvature alone, in the user's terms."""
-        return np.asarray(np.hypot.reduce(self.space.user_roots(self.root, self.values), axis=1, initial=0.0))
+        return np.asarray(
+            np.hypot.reduce(self.space.transform.roots_to_user(self.root, self.values), axis=1, initial=0.0)
+        )
 
     @lazy
     def sound(self) -> bool:
@@ -87,7 +89,7 @@ class Solution:
             return False
         values = np.where(
             self.limited,
-            self.space.outer_limits()[(self.space.upper == self.theta) * 1, np.arange(len(self.theta))],
+            self.space.user_limits()[(self.space.upper == self.theta) * 1, np.arange(len(self.theta))],
             self.values,
         )
         for term, places in self.cost.having(Term):
@@ -201,7 +203,7 @@ class Solutions:
                 self._misfit = np.empty(len(self.theta))
             else:
                 self._misfit = goodness.misfit(
-                    self.cost, self.space.flipped(self.theta), self.fmin, len(self.space.free_places)
+                    self.cost, self.space.to_user(self.theta), self.fmin, len(self.space.free_places)
                 )
             for k, one in self.examined.items():
                 self._misfit[k] = one.misfit

@@ -27,7 +27,7 @@ class Candidates:
         around: Array | None = None,
         blind: bool = False,
     ) -> None:
-        ends = self._ends = space.outer_limits()
+        ends = self._ends = space.user_limits()
         self._rng = rng
         self._parts: list[tuple[Term, Array, StartSampler | None]] = []
         for term, places in sorted(cost.having(Term), key=lambda pair: isinstance(pair[0], Searchable)):
@@ -90,4 +90,4 @@ def tamed(values: Array, open_: Array, rng: np.random.Generator) -> Array:
 
 def fixed_values(space: ParameterSpace) -> Array:
     """With NaN for the free parameters."""
-    return np.where(space.free, np.nan, space.flipped(space.lower))
+    return np.where(space.free, np.nan, space.to_user(space.lower))

@@ -60,7 +60,7 @@ def faint_rows(found: Solutions, given: Array, misfit: Array) -> Array:
         theta, variances = found.theta, np.einsum("rij,rij->ri", found.root, found.root)
         room = np.minimum(abs(theta[:, witnesses]), space.upper[witnesses] - theta[:, witnesses])
         if _is_faint(bound, room, variances[:, witnesses], True).any():
-            strayed = _has_strayed(theta, space.flipped(given), variances, _are_widths(found.cost))
+            strayed = _has_strayed(theta, space.to_solver(given), variances, _are_widths(found.cost))
             is_unsettled = (misfit > _UNEASY) | strayed.any(axis=1)
             faint = _is_faint(bound, room, variances[:, witnesses], is_unsettled[:, None]).any(axis=1)
         faint |= _is_vague(theta, variances, np.array(_are_widths(found.cost))).any(axis=1)
@@ -88,13 +88,12 @@ def is_clear(found: Solutions, given: Array, resampled: bool) -> bool:
     if not (witnesses := found.cost.parameters.witnesses):
         return True
     cost, space, rows = found.cost, found.space, found.root[0].tolist()
+    start = space.to_solver(given).tolist()
     widths, is_unsettled = cost.parameters.peak_widths, worst > _UNEASY
     for k, name in enumerate(cost.names):
         value, variance, first = theta[k], math.hypot(*rows[k]) ** 2, start[k]
         if _is_vague(value, variance, is_width := name in widths):
             return not faint_rows(found, given, misfit)[0]
-        if k in space.inverted:
-            first = 1 / first if first else math.inf
         is_unsettled = is_unsettled or _has_strayed(value, first, variance, is_width)
     bound = hidden_gain(cost)
     for k, _ in witnesses:

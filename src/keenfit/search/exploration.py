@@ -104,7 +104,7 @@ class Search:
         )
         # The best candidates crowd into the same valley, so some from further down go along.
         order = np.concatenate([order[:share], order[share : len(order) // 2][:: max(1, len(order) // share)]])
-        starts = np.vstack([*(self.space.flipped(seed) for seed in seeds), theta[order]])
+        starts = np.vstack([*(self.space.to_solver(seed) for seed in seeds), theta[order]])
         stages = ((30, 6), (300 if kind.is_squares else 60, _KEPT)) if kind.compiled else ((15, 2), (40, _KEPT))
         reached = np.empty(0)
         for most, keep in stages:
@@ -156,7 +156,7 @@ class Search:
         return bool((self.land.strengths(best)[:, witnesses] < SUSPECT).any() or stand_ins(self.land, best).any())
 
     def mutations(self, given: Array) -> Array:
-        best, open_ = self.space.flipped(self.found.theta[0]), np.isnan(given)
+        best, open_ = self.space.to_user(self.found.theta[0]), np.isnan(given)
         nonlinear = set(np.flatnonzero(open_).tolist()) - set(self.land.solvable)
         groups = self.candidates.groups()
         if not self.whole.likelihood.compiled or len(nonlinear) < 5:
@@ -183,7 +183,7 @@ class Search:
     def misfit(self) -> float:
         """Errors that are merely understated are no reason to go on."""
         best, cost = self.found[:1], self.land.cost
-        values = self.space.flipped(best.theta)
+        values = self.space.to_user(best.theta)
         misfit = float(goodness.misfit(cost, values, best.value / self.land.gain, len(self.space.free_places))[0])
         if misfit > BAD_FIT and len(cost.terms) == 1 and isinstance(term := cost.terms[0], SquaresTerm):
             return min(misfit, float(term.misfit_of_any_scale(values)[0]) + _WITHOUT_ERRORS)
@@ -232,9 +232,9 @@ class Search:
             idle = 0 if best < math.inf and before - best > PROGRESS * land.unit(np.array(best)) else idle + 1
             given = self.fixed if idle or round_ > 2 else given
         # A gain in one part may make up for too much loss in another, and fit nearly as well as the true losses.
-        values = self.space.flipped(self.found.theta[:1])
+        values = self.space.to_user(self.found.theta[:1])
         if rounds and (values < 0).any() and len(self.candidates.draw_by_dimensions(1, self.fixed)):
-            self._add(land.descend(self.space.flipped(np.where(self.space.free, abs(values), values)), ONLY_ROW, 100))
+            self._add(land.descend(self.space.to_solver(np.where(self.space.free, abs(values), values)), ONLY_ROW, 100))
         return self.found
 
 
@@ -289,14 +289,14 @@ def search_minimum(
 
 def _finished(cost: Cost, space: ParameterSpace, land: Landscape, start: Array) -> Solution:
     """The simpler cost's minimum may lie just where the true one has no value, as with a chance below 0."""
-    if (solution := descend(cost, space, space.flipped(start))).started:
+    if (solution := descend(cost, space, space.to_user(start))).started:
         return solution
     [root], rng = land.descend(start[None], ONLY_ROW, 1).root, np.random.default_rng(0)
     steps = np.geomspace(1, 10, _FEWEST)[:, None] * rng.standard_normal((_FEWEST, len(start))) @ root.T
     points = np.clip(start + steps, space.lower, space.upper)
     values = cost.objective(space).values(points, ONLY_ROW.repeat(_FEWEST))
     order = _sorted_where(values, np.isfinite(values))
-    return descend(cost, space, space.flipped(points[order[0]])) if order.size else solution
+    return descend(cost, space, space.to_user(points[order[0]])) if order.size else solution
 
 
 def _on_all_data(search: Search, land: Landscape, starts: Array) -> Array:
@@ -328,5 +328,5 @@ def _from_parts(cost: Cost, space: ParameterSpace, given: Array) -> list[Array]:
             opinions[k, places] = solution.values
     if np.isnan(opinions).all(axis=0).any():
         return []
-    typical = np.where(space.free, np.nanmedian(opinions, axis=0), space.flipped(space.lower))
+    typical = np.where(space.free, np.nanmedian(opinions, axis=0), space.to_user(space.lower))
     return [typical, *np.where(np.isnan(opinions) | ~space.free, typical, opinions)[:8]]

@@ -56,10 +56,10 @@ def across_folds(
         starts[np.arange(len(moved) - len(first), len(moved)), which[first]] = beyond[first]
         which = which[moved]
         starts[np.arange(len(moved)), which] = np.concatenate([beyond, other, beyond[second]])
-        minima = minimise_batch(cost, space.of_problems(problems), starts, rows[problems], ROUGH, base)[1]
+        minima = minimise_batch(cost, space.of_runs(problems), starts, rows[problems], ROUGH, base)[1]
         if (hopeful := np.flatnonzero(minima.reached < values[problems] - _BARELY)).size:
             some, ends = problems[hopeful], minima.theta[hopeful]
-            finished = minimise_batch(cost, space.of_problems(some), ends, rows[some], VALUE_ONLY, base)[1]
+            finished = minimise_batch(cost, space.of_runs(some), ends, rows[some], VALUE_ONLY, base)[1]
             minima.states[hopeful] = finished.states
         reached, gainers = np.where(minima.converged, minima.reached, np.inf), dict[int, None]()
         for k in np.argsort(reached).tolist():
@@ -91,5 +91,5 @@ def unfold(
         values = np.where(is_new, minima.reached, np.inf)
         problems, lower = beyond_scales(cost, space, minima.theta, values, errors, rows, base)
         if lower is not None:
-            unfold(cost, space.of_problems(problems), lower, rows[problems], base)
+            unfold(cost, space.of_runs(problems), lower, rows[problems], base)
             minima.states[problems] = lower.states

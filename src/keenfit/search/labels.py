@@ -56,7 +56,7 @@ def relabelled(land: Landscape, theta: Array, rows: Array, given: Array) -> Arra
     for term, places in land.cost.having(ModelTerm):
         positions = {k for peak in term.features.peaks for k in places_of(position_parameters(peak.loci[0].zero))}
         for own in _alike(term.model.root):
-            members, values = places[own], space.flipped(theta)
+            members, values = places[own], space.to_user(theta)
             is_given = ~np.isnan(given[members]).all(axis=0) & (
                 np.ptp(np.nan_to_num(given[members], nan=np.pi), axis=0) > 0
             )

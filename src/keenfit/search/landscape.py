@@ -100,7 +100,7 @@ def solve_linear(
     # Above a huge offset, what is left after the step is lost in the rounding of what it gained.
     if (again := np.flatnonzero(minima.value < 1e-10 * minima.last_gain)).size and kind.is_squares:
         minima.states[again] = minimise(
-            objective, held.of_problems(again), minima.theta[again], rows[again], unit, tolerance
+            objective, held.of_runs(again), minima.theta[again], rows[again], unit, tolerance
         ).states
     return minima.theta, minima.reached
 
@@ -152,7 +152,7 @@ class Landscape:
             return self.linear
         space, rng, chosen = self.space, np.random.default_rng(0), list[int]()
         row = 0 if (bad := self.cost.extent.bad_rows) is None else int(np.argmin(bad))
-        points = space.flipped(Candidates(self.cost.rows(row), space, rng).draw(_PROBES, fixed_values(space)))
+        points = space.to_solver(Candidates(self.cost.rows(row), space, rng).draw(_PROBES, fixed_values(space)))
         for k in space.free_places:
             steps, tried = np.zeros_like(points), [*chosen, k]
             steps[:, tried] = points[:, tried] * rng.uniform(0.1, 0.3, (len(points), len(tried)))
@@ -177,7 +177,7 @@ class Landscape:
         nearly = sorted({k for own in parts for k in own.tolist() if self.space.free[k]} - set(self.solvable))
         self.budget.spend(len(values) * self.work * (2 if self.cost.likelihood.quadratic and not nearly else 4))
         return solve_linear(
-            self.cost, self.space, self.objective, self.space.flipped(values), rows, self.solvable, nearly
+            self.cost, self.space, self.objective, self.space.to_solver(values), rows, self.solvable, nearly
         )
 
     def descend(self, theta: Array, rows: Array, most: int, within: ParameterSpace | None = None) -> Minima:
@@ -199,7 +199,7 @@ class Landscape:
             # A width on one event curves the wrong way, and what it gains has no bound.
             extra += _COLLAPSING * (narrow & ((events < -0.25) | (widths < 1e-13 * self._span))).any(axis=1)
         for placer in self.placers:
-            values = self.space.flipped(theta)[:, placer.places]
+            values = self.space.to_user(theta)[:, placer.places]
             if isinstance(placer, WavePlacer):
                 speeds = np.nan_to_num(placer.cycles(values) / placer.most_cycles)
                 suspect |= (speeds > 1.001).any(axis=1)

@@ -43,7 +43,7 @@ def _take(found: Solutions, given: Array, rows: Array, better: tuple[Array, Mini
     """Returns the rows that were offered a lower minimum."""
     cost, space, (problems, lower) = found.cost, found.space, better
     for row, theta in zip(rows[problems].tolist(), () if lower is None else lower.theta, strict=True):
-        if (other := descend(cost.rows(row), space, space.flipped(theta))).sound:
+        if (other := descend(cost.rows(row), space, space.to_user(theta))).sound:
             first = found[row]
             gap = first.fmin - other.fmin if first.sound else np.inf
             if earlier := first.abandoned:

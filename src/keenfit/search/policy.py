@@ -71,7 +71,7 @@ class Review:
         ousted = np.zeros(len(self.found), dtype=bool)
         lost = [k for k, one in self.found.examined.items() if one.has_lost_a_background]
         if lost and not np.isnan(self.given).any():
-            ousted[lost] = kept_share(self.land, self.space.flipped(self.found.theta[lost]), self.given) < _MOSTLY
+            ousted[lost] = kept_share(self.land, self.space.to_user(self.found.theta[lost]), self.given) < _MOSTLY
         return ousted
 
     @np.errstate(all="ignore")
@@ -82,7 +82,7 @@ class Review:
         With much, a fit is poor because no model describes its data exactly, and seldom because it has gone astray.
         """
         land, theta = self.land, self.found.theta[rows]
-        values = self.space.flipped(theta)
+        values = self.space.to_user(theta)
         if np.isnan(share := kept_share(land, values, self.given)).all():
             ratios = np.delete(values / self.given, land.linear, axis=1)
             share = ((ratios > 1 / _NEAR) & (ratios < _NEAR) | np.delete(~self.space.free, land.linear)).all(axis=1)
@@ -98,7 +98,7 @@ class Review:
         found, space, taken = self.found, self.space, False
         for k, theta in zip(rows.tolist(), relabelled(self.land, minima.theta, rows, self.given), strict=True):
             first = found[k]
-            found[k] = choose(first, descend(self.cost.rows(k), space, space.flipped(theta)), self.given, self.land)
+            found[k] = choose(first, descend(self.cost.rows(k), space, space.to_user(theta)), self.given, self.land)
             self.unexplained[k] &= found.examined[k].theta is first.theta
             taken |= found.examined[k].theta is not first.theta
         return taken
@@ -152,7 +152,7 @@ class Review:
     def draw_for(self, rows: Array) -> bool:
         """Try candidates that these rows share, and the minima of rows that fit well."""
         found, scores = self.found, self._badness()
-        known = self.space.flipped(found.theta[(scores <= BAD_FIT) & found.usable][:32])
+        known = self.space.to_user(found.theta[(scores <= BAD_FIT) & found.usable][:32])
         bank = draw_bank(self.cost, self.space, fixed_values(self.space), known, rows)
         # Where errors are understated every row fits badly, and nothing helps: a sample with the worst rows shows that.
         sample = np.union1d(spread_over(rows, _SAMPLED), rows[np.argsort(-scores[rows], kind="stable")[:_SAMPLED]])
@@ -243,12 +243,12 @@ def _review_terms(found: Solutions, given: Array) -> None:
         if any(term.features) and space.free.any():
             own = descend_rows(Cost(term), space, theta[None, places])
             before = own.theta.copy()
-            look = Review(own, np.where(space.free, given[places], space.flipped(space.lower)))
+            look = Review(own, np.where(space.free, given[places], space.to_user(space.lower)))
             look.relocate(np.flatnonzero(doubtful_rows(own, look.given, look.misfit)))
             theta[places] = own.theta[0] if (own.theta != before).any() else theta[places]
             rivals += [(places, rival)] if (rival := own[0].rival) else []
     if (theta != first.theta).any() and (
-        other := descend(cost, found.space, found.space.flipped(theta))
+        other := descend(cost, found.space, found.space.to_user(theta))
     ).fmin < first.fmin:
         gap = (first.fmin - other.fmin) / other.unit if first.sound else math.inf
         found[0] = replace(other, abandoned=OtherMinimum(first.values, gap)) if other.sound >= first.sound else first

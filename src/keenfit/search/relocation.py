@@ -41,7 +41,7 @@ def try_starts(landscape: Landscape, minima: Minima, rows: Array, offered: Itera
     gains, unit, starts, owners = np.zeros(len(rows)), landscape.unit(minima.reached), [], []
     for values, problems, keep in offered:
         # What cannot be afforded is left from the end, where the moves are less likely.
-        usable = np.flatnonzero(np.isfinite(landscape.space.flipped(values)).all(axis=1))[: landscape.affordable // 8]
+        usable = np.flatnonzero(np.isfinite(landscape.space.to_solver(values)).all(axis=1))[: landscape.affordable // 8]
         if usable.size:
             problems = problems[usable]
             theta, reached = landscape.screen(values[usable], rows[problems], amplitudes=True)
@@ -73,7 +73,7 @@ def _scores(landscape: Landscape, minima: Minima, unit: Array) -> Array:
 
 def _offered(landscape: Landscape, minima: Minima, rows: Array, need: Array, seed: int = 0) -> Iterator[Proposal]:
     standing = Standing(
-        landscape.space.flipped(minima.theta), rows, landscape.strengths(minima), need, landscape.space.outer_limits()
+        landscape.space.to_user(minima.theta), rows, landscape.strengths(minima), need, landscape.space.user_limits()
     )
     rng = np.random.default_rng(seed)
     for placer in landscape.placers:
@@ -87,7 +87,7 @@ def _offered(landscape: Landscape, minima: Minima, rows: Array, need: Array, see
 def leaves_a_bump(landscape: Landscape, theta: Array, rows: Array) -> Array:
     """With one peak there is nothing that a move has not tried."""
     placers = [one for one in landscape.placers if isinstance(one, PeakPlacer) and one.shape[0] > 1]
-    values = landscape.space.flipped(theta)
+    values = landscape.space.to_user(theta)
     return np.asarray(
         np.any([np.zeros(len(rows), dtype=bool), *(has_bump(one, values, rows) for one in placers)], axis=0)
     )
@@ -101,7 +101,7 @@ def stand_ins(landscape: Landscape, minima: Minima) -> Array:
     may_go = may_go & (is_weak | (space.upper < np.inf))  # of a fraction, it may be the rest that is weak
     for placer in landscape.placers:
         if isinstance(placer, PeakPlacer) and may_go[:, list(landscape.cost.parameters.amplitudes)].any():
-            chosen |= broadest(placer, space.flipped(minima.theta))
+            chosen |= broadest(placer, space.to_user(minima.theta))
     return np.asarray(chosen & may_go)
 
 
@@ -129,7 +129,7 @@ def _hops(landscape: Landscape, minima: Minima, need: Array) -> Iterator[Proposa
         lower = np.where(
             landscape.space.lower == 0, 0.2 * np.tile(minima.theta[problems], (2, 1)), landscape.space.lower
         )
-        yield Proposal(landscape.space.flipped(np.clip(theta, lower, landscape.space.upper)), np.tile(problems, 2), 4)
+        yield Proposal(landscape.space.to_user(np.clip(theta, lower, landscape.space.upper)), np.tile(problems, 2), 4)
 
 
 def relocate(landscape: Landscape, minima: Minima, rows: Array, need: Any) -> Array:

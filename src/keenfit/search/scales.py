@@ -39,7 +39,7 @@ def beyond_scales(
     for _ in range(_MOST_RUNGS):
         if not problems.size:
             break
-        at, limits = (np.arange(len(problems)), which), space.of_problems(problems)
+        at, limits = (np.arange(len(problems)), which), space.of_runs(problems)
         lower, upper = (np.array(np.broadcast_to(ends, starts.shape)) for ends in (limits.lower, limits.upper))
         raised = starts[at] + np.maximum(abs(starts[at]), 2 * errors[problems, which])
         has_room = raised < upper[at]
@@ -52,7 +52,7 @@ def beyond_scales(
         problems, which, starts = problems[goes_on], which[goes_on], held.theta[goes_on]
     if not (problems := np.concatenate([problems[:0], *owners])).size:
         return problems, None
-    freed = minimise_batch(cost, space.of_problems(problems), np.vstack(turns), rows[problems], VALUE_ONLY, base)[1]
+    freed = minimise_batch(cost, space.of_runs(problems), np.vstack(turns), rows[problems], VALUE_ONLY, base)[1]
     gains = np.where(freed.converged, values[problems] - freed.reached, 0)
     best = {problems[k]: k for k in np.argsort(gains).tolist() if gains[k] > _BARELY}
     return np.array([*best], np.int64), freed[[*best.values()]] if best else None

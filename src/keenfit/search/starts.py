@@ -52,11 +52,13 @@ def guess_start(cost: Cost, space: ParameterSpace, given: Array) -> Array:
     rng, objective = np.random.default_rng(0), sample.objective(space)
     drawn = Candidates(cost, space, rng).draw(_GUESSES, given)
     for _ in range(4):
-        theta, values = solve_linear(sample, space, objective, space.flipped(drawn), ONLY_ROW.repeat(_GUESSES), linear)
+        theta, values = solve_linear(
+            sample, space, objective, space.to_solver(drawn), ONLY_ROW.repeat(_GUESSES), linear
+        )
         if not are_lost(cost, values).all():
             break
         drawn = tamed(drawn, np.isnan(given), rng)
-    return space.flipped(theta[np.argmin(values)])
+    return space.to_user(theta[np.argmin(values)])
 
 
 def restart(found: Solutions, given: Array) -> None:
@@ -129,7 +131,7 @@ def complete(cost: Cost, space: ParameterSpace, given: Array, held: list[int]) -
     imitate anything, and no move leads out of that.
     """
     hinted, amplitudes = with_hints(cost, given), _unsigned_amplitudes(cost, space, given)
-    inner = space.holding(held, space.flipped(given)) if held else space
+    inner = space.holding(held, space.to_solver(given)) if held else space
     first = None if np.isnan(hinted).any() else descend(cost, space, hinted)
     narrower = [_with_sign(inner, amplitudes, sign) for sign in (1, -1)] if amplitudes else [inner] * bool(held)
     best = search_row(cost, space, given, first, THOROUGH, narrower)
@@ -144,10 +146,10 @@ def complete_rows(cost: Cost, space: ParameterSpace, given: Array, starts: Array
     bad = cost.extent.bad_rows
     if not (rows := np.arange(len(starts)) if bad is None else np.flatnonzero(~bad)).size:
         return starts
-    inner = space.holding(held, space.flipped(given)) if 0 < len(held) < len(space.free_places) else space
+    inner = space.holding(held, space.to_solver(given)) if 0 < len(held) < len(space.free_places) else space
     land, starts = landscape_of(cost, inner, ALL, Budget()), starts.copy()
     land.budget.grant(len(rows) * THOROUGH.of(land.work))
-    minima = best_of(land, rows, draw_bank(cost, space, given, space.flipped(starts[:1]), rows))
+    minima = best_of(land, rows, draw_bank(cost, space, given, space.to_user(starts[:1]), rows))
     relocate(land, minima, rows, Need.GREAT)
     starts[rows] = np.where(minima.started[:, None], relabelled(land, minima.theta, rows, given), starts[rows])
     return starts
@@ -172,12 +174,12 @@ def first_minima(
     if searching and cost.extent.batch is None:
         one, is_narrowed = complete(cost, space, given, held)
         return Solutions.of(one), is_narrowed
-    starts = np.tile(space.flipped(given if start is None else start), (cost.extent.batch or 1, 1))
+    starts = np.tile(space.to_solver(given if start is None else start), (cost.extent.batch or 1, 1))
     if searching:
         starts = complete_rows(cost, space, given, starts, held)
     elif np.isnan(given).any() and 0 < len(stay := placed(cost, space, given)) < len(space.free_places):
         # With widths and heights that are only guessed, the first steps would throw the peaks far from their places.
-        inner, rows = space.holding(stay, space.flipped(given)), np.arange(len(starts))
+        inner, rows = space.holding(stay, space.to_solver(given)), np.arange(len(starts))
         starts = minimise_batch(cost, inner, starts, rows, VALUE_ONLY, space)[1].theta.copy()
     return descend_rows(cost, space, start_morphs(cost, space, starts) if morphs else starts, full_steps), bool(held)
 
@@ -194,6 +196,6 @@ def drop_phantoms(found: Solutions) -> None:
         for term, at in cost.having(HasBackgrounds):
             idle[at] &= term.idle_parameters(start[at])
         if (idle := idle & space.free).any():
-            other = descend(cost.rows(k), space, np.where(idle, np.clip(0, *space.outer_limits()), start))
+            other = descend(cost.rows(k), space, np.where(idle, np.clip(0, *space.user_limits()), start))
             if other.sound and other.misfit < IMPOSSIBLE / 2:
                 found[k] = other

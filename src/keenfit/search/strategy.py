@@ -43,7 +43,7 @@ def solve_rows(
         return _one_by_one(cost, space, given, search, resampled)
     is_complete, is_narrowed = not any(map(math.isnan, numbers)), False
     if is_complete and cost.likelihood.compiled and not morphs:
-        starts = space.flipped(given)[None]
+        starts = space.to_solver(given)[None]
         starts = starts.repeat(count, 0) if count > 1 else starts
         found = descend_rows(cost, space, starts, full_steps, linear or not searching)
         # Most fits end here, and never load the search.
@@ -94,8 +94,8 @@ def with_phases_wrapped(found: Solutions) -> Solutions:
 def solve_each(cost: Cost, each: RowSpaces, search: Searching, start: Array) -> Solutions:
     """For rows with their own starts or limits. Those that do not end in a clear minimum are fitted as if alone."""
     space, rows = each.common, np.arange(len(each.given))
-    starts = space.flipped(np.where(np.isnan(each.given), start, each.given))
-    limits = ParameterSpace(each.lower, each.upper, space.inverted)
+    starts = space.to_solver(np.where(np.isnan(each.given), start, each.given))
+    limits = space.with_limits(each.lower, each.upper)
     objective, minima = minimise_batch(cost, limits, starts, rows, Tolerance(most=200), space)
     found = Solutions(cost, space, *minima.copies(), regular=False)
     is_done = (minima.states[:, REGULAR] > 0) & (limits.free == space.free).all(axis=1)

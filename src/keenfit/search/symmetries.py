@@ -84,10 +84,10 @@ def _turns(cost: Cost, space: ParameterSpace, theta: Array, given: Array) -> Ite
     for term, places in cost.having(ModelTerm):
         amplitudes = [k for wave in term.features.waves for k in places[list(wave.amplitudes)].tolist()]
         for turn in turns_of(term.model.root):
-            if not space.free[k := int(places[turn.place])] or k in space.inverted:
+            if not space.free[k := int(places[turn.place])] or k in space.transform.places:
                 continue
             with np.errstate(all="ignore"):
-                rates = table_of([turn.rate], space.flipped(theta)[:, places], term.prediction.scalars, {})
+                rates = table_of([turn.rate], space.to_user(theta)[:, places], term.prediction.scalars, {})
                 half = math.pi / abs(rates[:, 0])
                 if turn.is_angle and math.isnan(given[k]):
                     for period in (half, 2 * half):
@@ -151,6 +151,6 @@ def _move_if_as_good(found: Solutions, starts: Array) -> None:
                 found.theta[k], found.root[k] = again.theta[k], again.root[k]
             continue
         before = found[k]
-        tidy = descend(before.cost, before.space, space.flipped(starts[k])) if again is None else again[k]
+        tidy = descend(before.cost, before.space, space.to_user(starts[k])) if again is None else again[k]
         if tidy.sound >= before.sound and tidy.fmin < before.fmin + 1e-3 * before.unit:
             found[k] = replace(tidy, abandoned=before.abandoned, rival=before.rival)

@@ -1,8 +1,7 @@
-"""The parameters as the solver sees them."""
+"""A parameter space says where the solver may go: its limits, and the transform from the user's values."""
 
 from __future__ import annotations
 
-import math
 from itertools import compress, count
 from operator import lt
 from typing import NamedTuple
@@ -10,20 +9,45 @@ from typing import NamedTuple
 import numpy as np
 
 from keenfit.engine.ir.graph import Array
+from keenfit.solve.transform import Transform
 
-AS_GOOD_AS_INFINITE = 1e150  # its square is still a double
+
+class LinearLimits(NamedTuple):
+    """These are limits on linear combinations of theta: ``weights @ theta >= least``, with a row of weights for each.
+
+    ``statements`` say in the user's words what it means to be on each limit.
+    """
+
+    weights: Array
+    least: Array
+    statements: tuple[str, ...]
+
+    def distances(self, theta: Array) -> Array:
+        """Return how far each vector lies within each limit. A negative distance lies beyond it."""
+        involved = self.weights.any(axis=0)  # another parameter may be infinite
+        return np.asarray(theta[..., involved] @ self.weights[:, involved].T - self.least)
+
+    def of(self, places: Array) -> LinearLimits | None:
+        """Return the limits that involve no other parameters than these, if there are any."""
+        weights = self.weights[:, places]
+        kept = np.count_nonzero(weights, axis=1) == np.count_nonzero(self.weights, axis=1)
+        if not kept.any():
+            return None
+        return LinearLimits(weights[kept], self.least[kept], tuple(compress(self.statements, kept)))
 
 
 class ParameterSpace(NamedTuple):
-    """The parameters as the solver sees them: those in ``inverted`` as reciprocals, a fixed one with equal limits.
+    """``lower`` and ``upper`` are the limits of theta, and are equal for a fixed parameter.
 
-    The limits of those in ``inferred`` come from the model's form, not from the user.
+    They have one entry for each parameter, or a row of those for each run of a batch. The limits at the places in
+    ``inferred`` come from the model's form, and not from the user.
     """
 
     lower: Array
     upper: Array
-    inverted: tuple[int, ...] = ()
+    transform: Transform = Transform()
     inferred: tuple[int, ...] = ()
+    linear_limits: LinearLimits | None = None
 
     @classmethod
     def unlimited(cls, size: int) -> ParameterSpace:
@@ -37,61 +61,54 @@ class ParameterSpace(NamedTuple):
     def free_places(self) -> tuple[int, ...]:
         return tuple(compress(count(), map(lt, self.lower.tolist(), self.upper.tolist())))
 
-    def flipped(self, values: Array) -> Array:
-        """From the user's values to the solver's, or back."""
-        if not self.inverted:
-            return values
-        if values.size == values.shape[-1]:  # one vector: Python's own division is quicker than silencing NumPy's
-            numbers = values.ravel().tolist()
-            for k in self.inverted:
-                numbers[k] = 1 / value if (value := numbers[k]) else math.copysign(math.inf, value)
-            return np.array(numbers, np.float64, ndmin=values.ndim)
-        flipped = values.astype(np.float64)
-        with np.errstate(divide="ignore", over="ignore"):
-            for k in self.inverted:
-                flipped[..., k] = 1 / flipped[..., k]
-        return flipped
+    def to_solver(self, values: Array) -> Array:
+        """Return theta for the user's values."""
+        return self.transform.to_solver(values)
 
-    def user_values(self, theta: Array, given: Array) -> Array:
-        """Exactly within the user's limits: a reciprocal of a reciprocal may differ in its last bit."""
-        if not self.inverted:
+    def to_user(self, theta: Array) -> Array:
+        """Return the user's values for theta."""
+        return self.transform.to_user(theta)
+
+    def user_limits(self) -> Array:
+        """Return the lower and the upper limits of the user's values, as two rows."""
+        return np.array(self.transform.limits_to_user(self.lower, self.upper))
+
+    def exact_values(self, theta: Array, given: Array) -> Array:
+        """Return the values, exactly within their limits and exactly as ``given`` where they are fixed.
+
+        The way through the transform and back may change a last bit.
+        """
+        if not self.transform.places:
             return theta
-        low, high = self.outer_limits()
-        return np.where(self.free, np.minimum(np.maximum(self.flipped(theta), low), high), given)
+        low, high = self.user_limits()
+        return np.where(self.free, np.minimum(np.maximum(self.to_user(theta), low), high), given)
 
-    def user_roots(self, roots: Array, values: Array) -> Array:
-        """Roots of covariances in the user's terms, but for the rows of values that are as good as infinite."""
-        if not self.inverted:
-            return roots
-        roots = roots.copy()
-        for k in self.inverted:
-            if roots.ndim == 2:
-                factor = -(value * value) if abs(value := values.item(k)) < AS_GOOD_AS_INFINITE else 1
-                roots[k] = [factor * one for one in roots[k].tolist()]
-            else:
-                own = values[..., k, None]
-                roots[:, k] *= -(np.where(abs(own) < AS_GOOD_AS_INFINITE, own, 1) ** 2)
-        return roots
+    def clip(self, theta: Array) -> Array:
+        """Return theta moved within the limits of the single parameters."""
+        return np.clip(theta, self.lower, self.upper)
 
-    def of_problems(self, which: Array | slice | list[int] | int) -> ParameterSpace:
-        """For some of the problems, if each has its own limits."""
-        return self if self.lower.ndim == 1 else ParameterSpace(self.lower[which], self.upper[which], self.inverted)
+    def with_limits(self, lower: Array, upper: Array) -> ParameterSpace:
+        return ParameterSpace(lower, upper, self.transform, self.inferred, self.linear_limits)
 
-    def outer_limits(self) -> Array:
-        """(2, p): the limits in the user's terms."""
-        ends = np.array([self.lower, self.upper])
-        for k in self.inverted:
-            low, high = ends[:, k]
-            if not low < 0 < high:
-                ends[:, k] = 1 / high if high else -np.inf, 1 / low if low else np.inf
-        return ends
+    def of_runs(self, which: Array | slice | list[int] | int) -> ParameterSpace:
+        """Return the space of some runs of a batch, if each has limits of its own."""
+        return self if self.lower.ndim == 1 else self.with_limits(self.lower[which], self.upper[which])
 
     def of(self, places: Array) -> ParameterSpace:
-        inverted = tuple(k for k, place in enumerate(places) if place in self.inverted)
-        return ParameterSpace(self.lower[places], self.upper[places], inverted)
+        """Return the space of some of the parameters."""
+        inferred = tuple(k for k, place in enumerate(places) if place in self.inferred) if self.inferred else ()
+        linear_limits = self.linear_limits and self.linear_limits.of(places)
+        return ParameterSpace(
+            self.lower[places], self.upper[places], self.transform.of(places), inferred, linear_limits
+        )
 
     def holding(self, which: Array | int | list[int], theta: Array) -> ParameterSpace:
-        """With these parameters fixed where ``theta`` has them. A batch of vectors gives limits for each problem."""
-        lower, upper = (np.array(np.broadcast_to(ends, theta.shape)) for ends in (self.lower, self.upper))
-        lower[..., which] = upper[..., which] = theta[..., which]
-        return ParameterSpace(lower, upper, self.inverted)
+        """Return the space with these parameters fixed where ``theta`` has them.
+
+        A batch of vectors gives limits for each run. ``which`` may then be a mask with a row for each.
+        """
+        held = which
+        if np.ndim(which) < 2:
+            held = np.zeros(theta.shape[-1], dtype=bool)
+            held[which] = True
+        return self.with_limits(np.where(held, theta, self.lower), np.where(held, theta, self.upper))

@@ -71,7 +71,7 @@ class Robust(Objective):
         They give Huber's variance of an M-estimator (Robust Statistics, 1981, section 7.6).
         """
         term = self._term
-        residuals = term.residuals(self._space.flipped(theta), rows)
+        residuals = term.residuals(self._space.to_user(theta), rows)
         weight, influence, slope = (part.reshape(residuals.shape) for part in _influence(term.loss, residuals.ravel()))
         masked = residuals.shape[1] - count  # these have a residual of 0, and so a weight and a slope of 1
 
@@ -244,7 +244,7 @@ class ErrorsInX(Objective):
         step = max(1, _POINTS_AT_ONCE // self._term.size ** (1 + bool(self._term.correlations)))
         for begin in range(0, len(theta), step):
             piece = theta[begin : begin + step]
-            moved = project_onto_curve(self._term, self._space.flipped(piece), rows[begin : begin + step])
+            moved = project_onto_curve(self._term, self._space.to_user(piece), rows[begin : begin + step])
             objective: Any = self._ordinary(moved)
             if self._term.correlations:
                 objective = Whitened(objective, whitening_of(self._term, moved), self._space)

@@ -285,14 +285,14 @@ class SimulatedTerm(EventsTerm, Noisy):
         for tilt in groups:
             above, below = (objective.with_scalars({tilt: 1 + step}).gradients(theta, rows) for step in (_TILT, -_TILT))
             responses[tilt] = (above.value - below.value) / (2 * _TILT), (above.gradient - below.gradient) / (2 * _TILT)
-        for j, values in enumerate(space.flipped(theta)):
+        for j, values in enumerate(space.to_user(theta)):
             influence = np.zeros((len(values), len(events.weights)))
             for tilt, forms in groups.items():
                 jet = self.prediction.with_gradient(
                     at_columns(sum_of(forms), len(self.axes)), values, events.columns, often=True
                 )
                 with np.errstate(all="ignore"):
-                    jet[[1 + k for k in space.inverted]] *= -(values[list(space.inverted), None] ** 2)
+                    jet[1:] *= space.transform.slopes(values)[:, None]
                     mean = jet @ events.weights
                     ratio, slopes = jet[0] / mean[0], (jet[1:] - jet[0] * mean[1:, None] / mean[0]) / mean[0]
                     influence += np.nan_to_num(

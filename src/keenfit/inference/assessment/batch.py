@@ -15,7 +15,6 @@ from keenfit.inference.uncertainty import variances
 from keenfit.minima.newton.covariance import root_of
 from keenfit.minima.solution import Solutions
 from keenfit.solve.objective import ONLY_ROW
-from keenfit.solve.space import AS_GOOD_AS_INFINITE
 
 # How far other nodes of a numerical integral may move a result and its errors, in units of the errors.
 _MOST_SHIFT, _MOST_STRETCH = 0.1, 0.1
@@ -38,7 +37,7 @@ def needs_no_assessment(found: Solutions) -> bool:
         return False
     if variances.needs_correction(cost) or isinstance(term := cost.terms[0], HasTemplates):
         return False
-    for k in space.inverted:
+    for k in space.transform.places:
         if space.lower.item(k) == space.upper.item(k):
             return False
     return not (isinstance(term, Objects) and term.rows_in_doubt(ONLY_ROW, found.misfit).size)
@@ -48,8 +47,8 @@ def assess(found: Solutions, given: Array, resampled: bool = False) -> Assessmen
     """Rows that are ``resampled`` data themselves get no bootstrap of their own."""
     cost, space = found.cost, found.space
     # Away from the limits, and with no reciprocal fixed, the last bit of a reciprocal does not matter.
-    plain = found.regular and all([space.lower.item(k) < space.upper.item(k) for k in space.inverted])  # noqa: C419
-    values = space.flipped(found.theta) if plain else space.user_values(found.theta, given)
+    plain = found.regular and all([space.lower.item(k) < space.upper.item(k) for k in space.transform.places])  # noqa: C419
+    values = space.to_user(found.theta) if plain else space.exact_values(found.theta, given)
     together = found.usable
     # A row that was examined may have a cost of its own, and so is a batch by itself.
     apart = {} if cost.extent.batch is None else found.examined
@@ -136,7 +135,6 @@ def unknown_errors(found: Solutions, assessment: Assessment) -> Array:
         unknown[k, space.free & (not one.converged)] = np.nan
     if not all(assessment.has_errors.tolist()):
         unknown[~assessment.has_errors[:, None] & space.free] = np.nan
-    for k in space.inverted:
-        if not found.regular and space.lower[k] < space.upper[k]:  # a reciprocal near 0 is faint, and so not regular
-            unknown[~(abs(assessment.values[:, k]) < AS_GOOD_AS_INFINITE), k] += np.inf
+    if not found.regular:  # a theta near 0 is faint, and so not regular
+        unknown[space.transform.are_infinite(assessment.values) & space.free] += np.inf
     return unknown

@@ -35,14 +35,16 @@ class Fit:
         self.solution = solution = found[0]
         self.cost, self.space = solution.cost, solution.space
         if assessment is None:
-            self.values, self.root = self.space.flipped(solution.theta), solution.root
+            self.values, self.root = self.space.to_user(solution.theta), solution.root
             self.has_errors, self.valid, unknown = True, True, np.zeros(len(given))
             self.objections: list[Finding] = []
         else:
             self.values, self.root = assessment.values[0], assessment.roots[0]
             self.has_errors, self.valid = bool(assessment.has_errors[0]), bool(assessment.valid[0])
             self.objections, unknown = assessment.objections.get(0, []), unknown_errors(found, assessment)[0]
-        self.estimate = Estimate(self.cost.names, self.values, self.space.user_roots(self.root, self.values), unknown)
+        self.estimate = Estimate(
+            self.cost.names, self.values, self.space.transform.roots_to_user(self.root, self.values), unknown
+        )
         kind = self.cost.likelihood
         self._fingerprint = (
             fingerprint(self.cost, self.values) if not kind.compiled or kind.family is Family.OTHER else None

@@ -50,7 +50,7 @@ def with_data_of(cost: Cost, other: Cost) -> Cost:
 def _truth(fit: Fit, values: Any) -> Array:
     if not isinstance(values, Mapping):
         raise InputError("values maps parameters to their truth in the toys, such as {'ns': 200}.")
-    truth, (lower, upper) = fit.values.copy(), fit.space.outer_limits()
+    truth, (lower, upper) = fit.values.copy(), fit.space.user_limits()
     for name, value in values.items():
         if name not in fit.cost.names:
             raise InputError(f"values names {name!r}, which is not a parameter. {suggest(name, fit.cost.names)}")
@@ -70,11 +70,11 @@ def _rival(fit: Fit, other: Any, truth: Array) -> tuple[Cost, ParameterSpace, Ar
         return (
             other.cost,
             other.space,
-            np.where(other.space.free, np.clip(wanted, *other.space.outer_limits()), other.values),
+            np.where(other.space.free, np.clip(wanted, *other.space.user_limits()), other.values),
         )
     if not isinstance(other, Cost):
         raise InputError(f"fit_with takes a cost with the other model, or its result; not a {type(other).__name__}.")
-    cost, ends = prepare(other, batch=False), fit.space.outer_limits().T.tolist()
+    cost, ends = prepare(other, batch=False), fit.space.user_limits().T.tolist()
     common = [(k, name) for k, name in enumerate(fit.cost.names) if name in cost.names]
     fixed = {name: float(fit.values[k]) for k, name in common if not fit.space.free[k]}
     limits = {
@@ -86,7 +86,7 @@ def _rival(fit: Fit, other: Any, truth: Array) -> tuple[Cost, ParameterSpace, Ar
     }
     space, given = parameter_space(cost, None, limits, fixed, "auto")
     wanted = np.array([known.get(name, np.nan) for name in cost.names])
-    is_usable = space.free & (wanted >= space.outer_limits()[0]) & (wanted <= space.outer_limits()[1])
+    is_usable = space.free & (wanted >= space.user_limits()[0]) & (wanted <= space.user_limits()[1])
     return cost, space, np.where(is_usable, wanted, given)
 
 

@@ -48,7 +48,7 @@ class States(NamedTuple):
         if isinstance(own := self.examined[k], Solution):
             return own
         if not self.root[k].size and np.isfinite(self.theta[k]).all():
-            return descend(batch.rows(row), space, space.flipped(self.theta[k]))
+            return descend(batch.rows(row), space, space.to_user(self.theta[k]))
         return Solution.of_row(batch, row, space, self.theta[k], self.fmin.item(k), self.unit.item(k), self.root[k])
 
 
@@ -63,7 +63,7 @@ def record(found: Solutions, given: Array, resampled: bool = False) -> tuple[Arr
     assessment = assess(found, given, resampled)
     values, valid = assessment.values, assessment.valid
     with np.errstate(all="ignore"):
-        roots = found.space.user_roots(assessment.roots, values)
+        roots = found.space.transform.roots_to_user(assessment.roots, values)
         errors, chi2 = np.sqrt(np.einsum("rij,rij->ri", roots, roots)), goodness.chi2(found.cost, values, found.fmin)
         errors[unknown := np.nonzero(unknown_errors(found, assessment))] = np.inf
         is_large = values.shape[1] > _MOST_WITH_MATRICES

@@ -119,7 +119,7 @@ def _imitation(simple: Fit, rich: Fit) -> Solution | None:
         cost, space = with_data_of(_without_noise(rich), expected), space.holding(noise, rich.solution.theta)
     [floor] = expected.objective(simple.space).values(simple.solution.theta[None].copy(), ONLY_ROW)
     shared = np.array([known.get(name, np.nan) for name in cost.names])
-    shared = np.where(space.free, np.clip(shared, *space.outer_limits()), rich.values)
+    shared = np.where(space.free, np.clip(shared, *space.user_limits()), rich.values)
     tries: list[Array] = [
         np.where(np.isnan(shared), rich.values, shared),
         rich.values,

@@ -91,7 +91,7 @@ def upper_limit(fits: Sequence[Fit], gaps: Sequence[float], name: str, cl: float
     def seen(point: float) -> float:
         return min(gap + float(test.rise(test.at(point))[0]) for test, gap in zip(tests, gaps, strict=True)) - floor
 
-    base, ceiling = expected(np.zeros(1))[0], min(float(test.fit.space.outer_limits()[1, test.k]) for test in tests)
+    base, ceiling = expected(np.zeros(1))[0], min(float(test.fit.space.user_limits()[1, test.k]) for test in tests)
     limit = limits.asymptotic_limit(
         seen,
         lambda points: np.maximum(expected(points) - base, 1e-300),

@@ -50,7 +50,7 @@ def cls(fit: Fit, name: str, value: Any, toys: Any, rng: Any, executor: Any) -> 
     from scipy.special import log_ndtr
 
     test, point = Test(fit, name), number_of("value", value)
-    low, high = fit.space.outer_limits()[:, test.k]
+    low, high = fit.space.user_limits()[:, test.k]
     if not 0 < point <= high or point == np.inf:
         raise InputError(
             f"CLs tests a value of {name} above 0 and within its limits ({low:g}, {high:g}), not {point:g}."
@@ -62,7 +62,7 @@ def cls(fit: Fit, name: str, value: Any, toys: Any, rng: Any, executor: Any) -> 
         test.refuse_floating(floating, "cls")
         asimov = expect(fit.cost, background)
         if toys == 0 or not (toys := toys_needed(test, asimov, background, point, "The test")):
-            others: Array = fit.space.flipped(present.theta[0])
+            others: Array = fit.space.to_user(present.theta[0])
             [reach] = np.sqrt(asimov_rises(test, asimov, background, others)(np.array([point])))
             # With its lower limit at 0, a deficit counts as no signal: that is q̃.
             score = (seen + reach**2) / (2 * reach) if low == 0 and seen > reach**2 else np.sqrt(seen)

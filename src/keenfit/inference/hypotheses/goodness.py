@@ -60,8 +60,8 @@ def _chunk(
     cost: Cost, space: ParameterSpace, values: Array, count: int, seed: Any, distances: Distances
 ) -> tuple[Array]:
     toys = simulate(cost, values, count, np.random.default_rng(seed))
-    minima = minimise_batch(toys, space, np.tile(space.flipped(values), (count, 1)), np.arange(count), VALUE_ONLY)[1]
-    table = _statistics(toys, space.flipped(minima.theta.copy()), minima.value, distances)
+    minima = minimise_batch(toys, space, np.tile(space.to_solver(values), (count, 1)), np.arange(count), VALUE_ONLY)[1]
+    table = _statistics(toys, space.to_user(minima.theta.copy()), minima.value, distances)
     return (np.where(minima.started[:, None], table, np.nan),)
 
 

@@ -105,15 +105,15 @@ def background_fit(test: Test, signal: float | None = None) -> tuple[Array, Arra
         raise InputError(
             f"Without {test.name} the model cannot give this data, so CLs does not exist. Use interval({test.name!r})."
         )
-    present, flipped = None if signal is None else test.at(signal), test.fit.space.flipped
+    present, to_user = None if signal is None else test.at(signal), test.fit.space.to_user
     if test.fit.cost.parameters.morphs and test.fit.searches:
         nominal = np.array([test.fit.cost.parameters.hints.get(name, 0.0) for name in test.fit.cost.names])
         others = [
             np.where(test.fit.space.free & np.isin(test.fit.cost.names, [*test.fit.priors]), nominal, test.fit.values)
         ]
-        null = _lowest(test, 0.0, null, others + ([] if present is None else [flipped(present.theta[0])]))
-        present = present and _lowest(test, signal, present, [flipped(null.theta[0])])
-    return flipped(null.theta[0]), floating, null, present
+        null = _lowest(test, 0.0, null, others + ([] if present is None else [to_user(present.theta[0])]))
+        present = present and _lowest(test, signal, present, [to_user(null.theta[0])])
+    return to_user(null.theta[0]), floating, null, present
 
 
 def _lowest(test: Test, point: Any, minimum: Minima, starts: list[Array], cost: Cost | None = None) -> Minima:
@@ -161,7 +161,7 @@ def upper_limit(fit: Fit, name: str, cl: float, toys: Any, rng: Any, executor: A
     test, alpha = Test(_without_default_bound(fit, name), name), 1 - confidence(cl)
     fit = test.fit
     background, floating, null, _ = background_fit(test)
-    ceiling = float(fit.space.outer_limits()[1, test.k])
+    ceiling = float(fit.space.user_limits()[1, test.k])
     # A negative best value counts as 0.
     floor = float(test.rise(null)[0]) if test.best < 0 else 0.0
     if toys is None or not (toys := count_of("toys", toys, TOYS, 0)):
@@ -253,11 +253,11 @@ def ratios_by_toys(
         return np.where(best[:, None] < points, np.maximum(rises, 0), 0), odds
 
     is_exact = all(term.is_chance_of_its_toys() for term, _ in test.fit.cost.having(Simulates))
-    points, table, background = minima.theta[:, test.k], [], test.fit.space.flipped(null.theta[0])
+    points, table, background = minima.theta[:, test.k], [], test.fit.space.to_user(null.theta[0])
     own_odds = np.exp(np.minimum(test.rise(null) - test.rise(minima), 0) / 2)
     without, odds = statistics(background, points, minima.theta.copy() if is_exact else None)
     for j in range(len(points)):
-        signal = statistics(test.fit.space.flipped(minima.theta[j]), points[j : j + 1])[0][:, 0]
+        signal = statistics(test.fit.space.to_user(minima.theta[j]), points[j : j + 1])[0][:, 0]
         marks = np.append(observed[j], np.quantile(without[:, j], ndtr(-BANDS), method="nearest"))[:, None] - TIE
         beyond = without[:, j] >= marks
         counts = np.maximum(beyond.sum(axis=1), 1)

@@ -54,15 +54,15 @@ class Test:
     ) -> Minima:
         fit = self.fit
         values = np.where(self.mask, np.atleast_1d(points)[:, None], fit.values if around is None else around)
-        return held_minima(fit, np.tile(self.mask, (len(values), 1)), fit.space.flipped(values), cost, known=known)
+        return held_minima(fit, np.tile(self.mask, (len(values), 1)), fit.space.to_solver(values), cost, known=known)
 
     def rise(self, minima: Minima) -> Array:
         return np.asarray(np.maximum(minima.reached - self.fit.solution.fmin, 0) / self.unit)
 
     def without_signal(self) -> tuple[Minima, Array]:
         """The fit with the parameter at 0, and which free parameters have no meaning there."""
-        low, high = self.fit.space.outer_limits()[:, self.k]
-        if not low <= 0 <= high or self.k in self.fit.space.inverted:
+        low, high = self.fit.space.user_limits()[:, self.k]
+        if not low <= 0 <= high or self.k in self.fit.space.transform.places:
             raise InputError(
                 f"{self.name} cannot be 0, so there is no hypothesis without it. Test a yield, a fraction or an"
                 " amplitude."
@@ -166,9 +166,9 @@ def _toy_chunk(
             improve_toys(toys, limits, minima, bank)
         return minima.theta, np.where(minima.converged | (bank is None), minima.reached, np.inf)
 
-    starts = np.tile(space.flipped(truth), (count, 1))
+    starts = np.tile(space.to_solver(truth), (count, 1))
     held = [
-        lowest(space.holding(k, space.flipped(np.where(np.arange(len(truth)) == k, point, truth))), starts)
+        lowest(space.holding(k, space.to_solver(np.where(np.arange(len(truth)) == k, point, truth))), starts)
         for point in points
     ]
     # From a point where the cost exists, which it may not with no signal.
@@ -180,7 +180,7 @@ def _toy_chunk(
     with np.errstate(invalid="ignore", over="ignore"):
         odds = np.nan_to_num(np.exp((costs[-1] - np.array(costs[:-1])).T / 2)) if costs else np.empty((count, 0))
         rises = (values - free[:, None]) / unit_of(cost, space).at(free)[:, None]
-    return Toys(space.flipped(theta)[:, k], rises, np.minimum(odds, 1e100))
+    return Toys(space.to_user(theta)[:, k], rises, np.minimum(odds, 1e100))
 
 
 def significance(fit: Fit, name: str, toys: Any, rng: Any, executor: Any) -> float:
@@ -202,7 +202,7 @@ def significance(fit: Fit, name: str, toys: Any, rng: Any, executor: Any) -> flo
         return fit.score_of(test.k, observed * test.unit)
     if not null.started[0]:
         return math.inf
-    best, rises, _ = test.toys(toys, rng, executor, floating, fit.space.flipped(null.theta[0]), 0.0)
+    best, rises, _ = test.toys(toys, rng, executor, floating, fit.space.to_user(null.theta[0]), 0.0)
     beyond = int((np.where((best > 0) | is_unsigned, rises[:, 0], 0) >= observed - TIE).sum())
     score = max(float(-ndtri((beyond + 1) / (len(best) + 1))), 0.0)
     if not beyond:
@@ -231,14 +231,14 @@ def feldman_cousins(fit: Fit, name: str, cl: float | None, toys: Any, rng: Any, 
     from scipy.special import ndtri
 
     test, level = Test(fit, name), confidence(cl)
-    limits, seed = fit.space.outer_limits()[:, test.k], seeds_of(rng, 1)[0].generate_state(4).tolist()
+    limits, seed = fit.space.user_limits()[:, test.k], seeds_of(rng, 1)[0].generate_state(4).tolist()
     reach = float(ndtri((1 + level) / 2))
 
     def margin(point: float) -> float:
         minimum = test.at(point)
         if not minimum.started[0]:
             return -1.0
-        truth = fit.space.flipped(minimum.theta[0])
+        truth = fit.space.to_user(minimum.theta[0])
         rises = test.toys(toys, seed, executor, test.floating(minimum), truth, point).rises[:, 0]
         return math.sqrt(np.quantile(rises, level, method="higher") + TIE) - math.sqrt(test.rise(minimum)[0])
 

@@ -130,7 +130,7 @@ def _descend(layout: Layout, cost: Cost, values: Array) -> Solution:
     That takes normal equations, which lose what a far origin entangles. The errors would then be too small.
     """
     space = layout.space
-    theta = space.flipped(values)[None]
+    theta = space.to_solver(values)[None]
     none = np.zeros(len(values), dtype=bool)
     if far_origin(cost, values, none, LOST) is None:
         return descend_rows(cost, space, theta)[0]
@@ -202,7 +202,7 @@ def _candidates(layout: Layout, given: Array, members: Sequence[Member], search:
     middle = np.array([np.median(column) if column.size else np.nan for column in known])
     middle = np.where(np.isnan(middle), np.where(np.isnan(given), hints, given), middle)
     whole = [np.where(np.isfinite(one), one, middle) for one in found + swapped] + [middle] * (len(found) != 1)
-    return [np.where(layout.space.free, np.clip(one, *layout.space.outer_limits()), given) for one in whole]
+    return [np.where(layout.space.free, np.clip(one, *layout.space.user_limits()), given) for one in whole]
 
 
 def _distinct(outcomes: list[Outcome], most: int) -> list[Array]:
@@ -281,7 +281,7 @@ def _checked(layout: Layout, outcome: Outcome) -> Layout:
     it."""
     members = []
     for member, sets in zip(layout.members, outcome.sets, strict=True):
-        values = sets.each.common.flipped(sets.theta)
+        values = sets.each.common.to_user(sets.theta)
         for term, at in member.cost.having(HasTemplates):
             if term.needs_bootstrap(values[:, at]).any():
                 raise InputError(

@@ -99,7 +99,7 @@ class Solver:
         self._response = np.zeros((*self._theta.shape, len(group.outer)))
 
     def _minimise(self, starts: Array, lower: Array, upper: Array, rows: Array) -> Minima:
-        limits = ParameterSpace(lower, upper, self.group.space.inverted)
+        limits = self.group.space.with_limits(lower, upper)
         return minimise(self.objective, limits, starts, rows, self._unit, self._tolerance)
 
     @np.errstate(all="ignore")
@@ -202,7 +202,7 @@ class Pooled(Objective):
         """With the derivatives of its outer parameters by the shared ones, where only one of them is a reciprocal."""
         group, own = solver.group, theta[:, solver.group.where]
         differs = [
-            (k in self._space.inverted) != (j in group.space.inverted)
+            (k in self._space.transform.places) != (j in group.space.transform.places)
             for k, j in zip(group.where, group.outer, strict=True)
         ]
         if not any(differs):

@@ -210,16 +210,10 @@ def layout_of_sum(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any) 
         next((terms[owner[name]] for name in prior.parameters.names if name in owner), others).append(prior)
     space, given = parameter_space(cost, start, limits, fixed, search)
     index, members = {name: k for k, name in enumerate(cost.names)}, []
-    inverted, inferred = (np.isin(np.arange(len(given)), some) for some in (space.inverted, space.inferred))
-
-    def part_of(places: Array) -> ParameterSpace:
-        marked = (tuple(np.flatnonzero(mask[places]).tolist()) for mask in (inverted, inferred))
-        return ParameterSpace(space.lower[places], space.upper[places], *marked)
-
     for member in (Cost(*some) for some in terms):
         places = np.array([index[name] for name in member.names], np.int64)
-        members.append(_member(member, RowSpaces.alike(part_of(places), given[places], 1), places[None], names))
+        members.append(_member(member, RowSpaces.alike(space.of(places), given[places], 1), places[None], names))
     at = np.array([index[name] for name in names])
     return Layout(
-        cost, None, tuple(members), tuple(others), _shared_parameters(cost, names), at, part_of(at), given[at]
+        cost, None, tuple(members), tuple(others), _shared_parameters(cost, names), at, space.of(at), given[at]
     )

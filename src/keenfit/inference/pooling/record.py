@@ -35,7 +35,8 @@ from keenfit.minima.newton.step import ON_LIMIT
 from keenfit.minima.request import Searching
 from keenfit.solve.estimate import Estimate
 from keenfit.solve.objective import ONLY_ROW
-from keenfit.solve.space import AS_GOOD_AS_INFINITE, ParameterSpace
+from keenfit.solve.space import ParameterSpace
+from keenfit.solve.transform import AS_GOOD_AS_INFINITE
 
 _PLOTTED = 6  # data sets
 
@@ -158,14 +159,14 @@ class PooledRecord(FitRecord):
     def _fit_with(self, names: Sequence[str]) -> Fit:
         """These of the sets' own parameters are taken out among the shared ones."""
         fit, term = self._fit, self._term.moved(self._fit.values)
-        (lower, upper, inverted, _), values = fit.space, fit.values
+        lower, upper, transform, values = fit.space.lower, fit.space.upper, fit.space.transform, fit.values
         if not (wanted := [name for name in dict.fromkeys(names) if name not in fit.cost.names]):
             return fit
         for name in wanted:
             place = self.estimate.index(name)
             group = next(group for group in term.groups if (group.places == place).any())
             [(k, j)] = np.argwhere(group.places == place).tolist()
-            inverted += (len(lower),) * (j in group.space.inverted)
+            transform = transform.followed_by(group.space.transform.of([j]), len(lower))
             groups = (*(one for one in term.groups if one is not group), *_opened(group, k, j, len(lower)))
             term = replace(term, groups=groups, described=term.described._replace(names=(*term.described.names, name)))
             lower, upper, values = (
@@ -173,7 +174,7 @@ class PooledRecord(FitRecord):
                 np.append(upper, group.upper[k, j]),
                 np.append(values, self.estimate.values[place]),
             )
-        return Fit.of(descend(Cost(term, *fit.cost.terms[1:]), ParameterSpace(lower, upper, inverted), values), values)
+        return Fit.of(descend(Cost(term, *fit.cost.terms[1:]), ParameterSpace(lower, upper, transform), values), values)
 
     def _refitted(self, values: Array) -> PooledRecord:
         return PooledRecord(self.layout, values[: len(self.main_names)], "auto")
@@ -230,15 +231,15 @@ def _whole_estimate(layout: Layout, fit: Fit, all_sets: Sequence[Sets]) -> tuple
             following = following + tie
             covariance = sandwich - tie @ tie.swapaxes(1, 2)
             if ties is not None:
-                ties[group.places] = group.space.user_roots(tie, group.space.flipped(theta))
-        scattered, user = _roots(covariance, group.free), group.space.flipped(theta)
+                ties[group.places] = group.space.transform.roots_to_user(tie, group.space.to_user(theta))
+        scattered, user = _roots(covariance, group.free), group.space.to_user(theta)
         if group.cost.having(HasTemplates) and len(theta) == (group.cost.extent.batch or 1):
             excess = template_totals(group.cost, group.space, user)
             scattered = scattered if excess is None else without_totals(scattered, excess * group.free)
         distance = np.minimum(theta - group.lower, group.upper - theta)
         is_limited[group.places] = group.free & (distance**2 <= ON_LIMIT * (scattered**2).sum(axis=2))
-        values[group.places], root[group.places] = user, group.space.user_roots(following, user)
-        own[group.places, :size] = group.space.user_roots(scattered, user)
+        values[group.places], root[group.places] = user, group.space.transform.roots_to_user(following, user)
+        own[group.places, :size] = group.space.transform.roots_to_user(scattered, user)
         blocks[group.places] = np.arange(first, first := first + len(theta))[:, None]
     for sets in all_sets:
         for k, one in sets.examined.items():
@@ -273,7 +274,7 @@ def _steepen(group: Group, theta: Array, hessians: Array, inverse: Array) -> Non
     assert group.rows is not None
     slopes = group.cost.objective(group.space).gradients(np.ascontiguousarray(theta), group.rows).gradient
     own = 2 * np.einsum("rii->ri", inverse)
-    limits = ParameterSpace(group.lower, group.upper, group.space.inverted)
+    limits = group.space.with_limits(group.lower, group.upper)
     is_pressed = group.free & are_pressed(limits, theta, slopes, np.where(own > 0, own, np.inf))
     sets, steep = is_pressed.any(axis=1), np.where(is_pressed, 0.5 / slopes**2, 0)
     inverse[sets] = inverses(hessians[sets], (group.free & ~is_pressed)[sets]) + steep[sets, None] * np.eye(len(own[0]))

@@ -66,7 +66,7 @@ def _held(member: Member, values: Array) -> RowSpaces:
     common, outer, own = member.each.common, member.outer, values[member.where]
     lower, upper, given = (np.array(one) for one in member.each[1:])
     given[:, outer] = own
-    theta = common.flipped(np.nan_to_num(given[0], nan=1))
+    theta = common.to_solver(np.nan_to_num(given[0], nan=1))
     lower[:, outer] = upper[:, outer] = theta[outer]
     return RowSpaces(common.holding(outer, theta)._replace(inferred=common.inferred), lower, upper, given)
 
@@ -74,7 +74,7 @@ def _held(member: Member, values: Array) -> RowSpaces:
 def first_sets(member: Member, values: Array, search: Searching) -> Sets:
     each, cost = _held(member, values), member.cost
     if cost.likelihood.is_squares and cost.likelihood.exact and cost.is_linear(each.common):
-        return Sets(member, each, np.clip(each.common.flipped(np.nan_to_num(each.given)), each.lower, each.upper), {})
+        return Sets(member, each, np.clip(each.common.to_solver(np.nan_to_num(each.given)), each.lower, each.upper), {})
     if cost.extent.batch is None:
         one = solve_rows(cost, *each.of(0), search)[0]
         return Sets(member, each, one.theta[None].copy(), {0: one})
@@ -100,7 +100,7 @@ def _again(cost: Cost, each: RowSpaces, theta: Array, search: Searching, are_ali
     space, given = each.of(0)
     if are_alike and not cost.estimates_its_scale:
         return record(solve_again(cost, space, given, search, theta), given, resampled=True)
-    values = np.where(each.lower < each.upper, np.clip(space.flipped(theta), *each.common.outer_limits()), each.given)
+    values = np.where(each.lower < each.upper, np.clip(space.to_user(theta), *each.common.user_limits()), each.given)
     if cost.extent.batch is None:
         return record(solve_rows(cost, space, values[0], search), values[0], resampled=True)
     return record(solve_each(cost, each._replace(given=values), search, values[0]), values, resampled=True)

@@ -80,11 +80,11 @@ class PooledTerm(Term, Simulates, Counting, HasChi2, HasOwnMisfit, Objects, Borr
 
     def fingerprint(self, values: Array) -> Array:
         first = self.groups[0]
-        return fingerprint(self._first_cost(), first.space.flipped(first.theta[0]))
+        return fingerprint(self._first_cost(), first.space.to_user(first.theta[0]))
 
     def first_set(self, values: Array, free: Array) -> tuple[Cost, Array, Array]:
         first = self.groups[0]
-        own_values = first.space.flipped(first.theta[0]).copy()
+        own_values = first.space.to_user(first.theta[0]).copy()
         own_values[first.outer] = values[first.where]
         own_free = first.free[0].copy()
         own_free[first.outer] = free[first.where]
@@ -126,7 +126,7 @@ class PooledTerm(Term, Simulates, Counting, HasChi2, HasOwnMisfit, Objects, Borr
             def arranged(entries: Any, rows: Array = rows, count: int = count) -> Array:
                 return np.asarray(np.broadcast_to(entries, count)[rows].reshape(len(values), -1))
 
-            yield group, group.space.flipped(theta), fmin, arranged
+            yield group, group.space.to_user(theta), fmin, arranged
 
     def agreement(self, values: Array, fmin: Array, free: Array | None = None) -> Agreement | None:
         totals: list[Any] = [0.0] * len(Agreement._fields)
@@ -182,7 +182,7 @@ class PooledTerm(Term, Simulates, Counting, HasChi2, HasOwnMisfit, Objects, Borr
     def _each_set(self, values: Array, change: Callable[[Cost, Array], Cost], is_batch: bool) -> Self:
         rows, groups = None if is_batch else np.zeros(1, np.int64), []
         for group in self.moved(values).groups:
-            for k, own in enumerate(group.space.flipped(group.theta)):
+            for k, own in enumerate(group.space.to_user(group.theta)):
                 groups.append(replace(group.taken([k]), cost=change(group.alone(k), own), rows=rows))
         return replace(self, groups=tuple(groups), troubles=())
 
@@ -201,7 +201,7 @@ class PooledTerm(Term, Simulates, Counting, HasChi2, HasOwnMisfit, Objects, Borr
     def expectations(self, null: Array, other: Array) -> tuple[Array, Array]:
         found = [(np.empty(0), np.empty(0))]
         for group in self.groups:
-            without = group.space.flipped(group.theta[0]).copy()
+            without = group.space.to_user(group.theta[0]).copy()
             present = without.copy()
             without[group.outer], present[group.outer] = null[group.where], other[group.where]
             found += [term.expectations(without[at], present[at]) for term, at in group.cost.having(Counting)]

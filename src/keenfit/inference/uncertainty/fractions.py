@@ -64,7 +64,7 @@ def _shifts(fit: Fit, term: SimulatedTerm, places: Array) -> Array:
     """(parameters, a few simulated events): how far each moves the minimum."""
     solution = fit.solution
     [influence] = term.influences(fit.space.of(places), solution.theta[None, places], ONLY_ROW)
-    response = fit.space.user_roots(solution.root, fit.values)[places] @ solution.root[places].T
+    response = fit.space.transform.roots_to_user(solution.root, fit.values)[places] @ solution.root[places].T
     return np.asarray(np.nan_to_num(-response @ influence / 2))
 
 

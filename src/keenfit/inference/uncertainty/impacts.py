@@ -50,7 +50,7 @@ def _of_formulas(fit: Fit, k: int) -> Iterator[Impact]:
             for _ in range(_MOST_PUSHES):
                 cost = Cost(*(term.pushed(text, forces) if one is term else one for one in fit.cost.terms))  # type: ignore[comparison-overlap]
                 minima = held_minima(fit, np.zeros(starts.shape, dtype=bool), starts, cost)
-                ends = fit.space.flipped(minima.theta)
+                ends = fit.space.to_user(minima.theta)
                 with np.errstate(all="ignore"):
                     gains = wanted / [term.formulas(end[places])[j].value - value for end in ends]
                 if (abs(gains - 1) < 1e-3).all():
@@ -66,14 +66,14 @@ def _of_parameters(fit: Fit, k: int) -> list[Impact]:
         return []
     errors, held = fit.estimate.errors, np.eye(len(fit.values), dtype=bool)[np.repeat(sources, 2)]
     moves = np.tile([-1, 1], len(sources))[:, None] * np.where(held, errors, 0)
-    ends = np.clip(fit.space.flipped(fit.values + moves), fit.space.lower, fit.space.upper)
+    ends = np.clip(fit.space.to_solver(fit.values + moves), fit.space.lower, fit.space.upper)
     starts = fit.solution.theta + following(
         fit, held, np.nan_to_num(ends - fit.solution.theta, posinf=0, neginf=0) * held
     )
     starts = np.where(held, ends, np.clip(starts, fit.space.lower, fit.space.upper))
     minima = held_minima(fit, held, starts, stays_near=True)
     shifts = (
-        np.where(minima.converged, fit.space.flipped(minima.theta)[:, k] - fit.values[k], np.nan)
+        np.where(minima.converged, fit.space.to_user(minima.theta)[:, k] - fit.values[k], np.nan)
         .reshape(-1, 2)
         .tolist()
     )

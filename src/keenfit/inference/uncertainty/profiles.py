@@ -19,7 +19,6 @@ from keenfit.minima.newton.routes import minimise_batch
 from keenfit.search.folds import unfold
 from keenfit.search.scales import errors_of_scales
 from keenfit.solve.objective import ONLY_ROW
-from keenfit.solve.space import ParameterSpace
 
 _FARTHEST = 1e9  # standard deviations; a profile that has not crossed by then never does
 _MOST_FOLDS = 250.0  # factors of e; beyond them the square of a parameter overflows
@@ -62,9 +61,7 @@ def held_minima(
     rows = np.arange(len(starts)) if cost.extent.batch else np.zeros(len(starts), dtype=np.int64)
 
     def run(which: Array | slice, theta: Array) -> Minima:
-        limits = ParameterSpace(
-            np.where(pinned[which], theta, space.lower), np.where(pinned[which], theta, space.upper), space.inverted
-        )
+        limits = space.holding(pinned[which], theta)
         minima = minimise_batch(cost, limits, theta, rows[which], VALUE_ONLY, space)[1]
         if fit.searches and cost.parameters.morphs:
             errors = errors_of_scales(cost, fit.solution.root) if cost is fit.cost and not stays_near else None
@@ -82,7 +79,7 @@ def held_minima(
         other = run(again, np.where(held, starts, _off_limits(fit))[again])
         minima.states[again[other.started]] = other.states[other.started]
     # The shape of a background with no events would run away, to gain by being negative where the data has none.
-    if fit.solution.has_lost_a_background and (phantoms := impossible(cost, space.flipped(minima.theta))).any():
+    if fit.solution.has_lost_a_background and (phantoms := impossible(cost, space.to_user(minima.theta))).any():
         pinned = pinned | fit.solution.undetermined
         minima.states[phantoms] = run(phantoms, np.where(pinned & ~held, fit.solution.theta, starts)[phantoms]).states
     return minima
@@ -113,7 +110,7 @@ def _refuse_better(fit: Fit, minima: Minima) -> None:
     best = int(np.argmin(np.where(minima.converged, minima.reached, np.inf)))
     gain = (fit.solution.fmin - minima.reached[best]) / fit.solution.unit
     if minima.converged[best] and gain > 0.02:
-        values = fit.space.flipped(minima.theta[best])
+        values = fit.space.to_user(minima.theta[best])
         if not impossible(fit.cost, values[None])[0]:
             raise BetterMinimum(values, float(gain))
 
@@ -221,7 +218,10 @@ def intervals(fit: Fit, which: Sequence[int], reach: float, student: bool = True
             ends[ray, rays[ray]] = share * fit.solution.theta[rays[ray]]
         ends = np.clip(ends, fit.space.lower, fit.space.upper)
     pairs = ends[np.arange(len(rays)), rays].reshape(-1, 2).tolist()
-    return [_outer(fit, k, *pair) for k, pair in zip(which, pairs, strict=True)]
+    return [
+        fit.space.transform.interval_to_user(k, fit.solution.theta[k], *pair)
+        for k, pair in zip(which, pairs, strict=True)
+    ]
 
 
 def _spans_decades(fit: Fit) -> Array:
@@ -249,14 +249,6 @@ def _share_from_infinity(fit: Fit, held: Array, rise: float) -> float:
     return float(10 ** ((inside + outside) / 2))
 
 
-def _outer(fit: Fit, k: int, low: float, high: float) -> tuple[float, float]:
-    if k not in fit.space.inverted:
-        return low, high
-    if fit.solution.theta[k] >= 0 and high > 0:
-        return 1 / high, 1 / low if low > 0 else math.inf
-    return 1 / high if high < 0 else -math.inf, 1 / low
-
-
 def profile(fit: Fit, name: str, points: Array | int, reach: float) -> tuple[ProfilePoints, BetterMinimum | None]:
     k, space, better = free_index(fit, name), fit.space, None
     if isinstance(points, int):
@@ -268,16 +260,16 @@ def profile(fit: Fit, name: str, points: Array | int, reach: float) -> tuple[Pro
             ends, better = (-np.inf, np.inf), found
         low, high = np.clip(
             np.where(np.isfinite(ends), ends, value + 2 * reach * error * np.array([-1, 1])),
-            *space.outer_limits()[:, k],
+            *space.user_limits()[:, k],
         )
         points = np.union1d(np.linspace(low, high, points - 1), [value])
     held = np.tile(np.arange(len(fit.values)) == k, (len(points), 1))
     targets = np.tile(fit.values, (len(points), 1))
     targets[:, k] = points
-    moves = space.flipped(targets) - fit.solution.theta
+    moves = space.to_solver(targets) - fit.solution.theta
     starts = np.where(
         held,
-        space.flipped(targets),
+        space.to_solver(targets),
         np.clip(
             fit.solution.theta + following(fit, held, np.nan_to_num(moves * held, posinf=0, neginf=0)),
             space.lower,
@@ -296,7 +288,7 @@ def profile(fit: Fit, name: str, points: Array | int, reach: float) -> tuple[Pro
         better = found
     rise, best = (minima.reached - fit.solution.fmin) / fit.units[k], (fit.values[k], fit.estimate.errors[k])
     return ProfilePoints(
-        name, points, rise, space.flipped(minima.theta), float(best[0]), float(best[1]), fit.cost.names
+        name, points, rise, space.to_user(minima.theta), float(best[0]), float(best[1]), fit.cost.names
     ), better
 
 
@@ -329,11 +321,7 @@ def contour(fit: Fit, a: str, b: str, cl: float | None, points: int) -> Array:
         own = _ellipse(fit.curvature_root[pair], np.linalg.norm(fit.curvature_root[pair], axis=1))
         rises *= (np.linalg.solve(own, ellipse) ** 2).sum(axis=0)
     ends = crossings(fit, held, moves, rises)
-    for k in set(pair) & set(fit.space.inverted):  # beyond a reciprocal of 0 the region is open
-        ends[:, k] = np.where(
-            ends[:, k] * fit.solution.theta[k] > 0, ends[:, k], math.copysign(0, fit.solution.theta[k])
-        )
-    outline = fit.space.flipped(ends)[:, pair]
+    outline = fit.space.transform.outline_to_user(fit.solution.theta, ends)[:, pair]
     return np.vstack([outline, outline[:1]])
 
 
@@ -351,7 +339,7 @@ def asymmetry(fit: Fit) -> list[Finding]:
     # Along the straight line that the correlations predict, one value on each side clears most parameters.
     rays, errors = np.repeat(which, 2), fit.estimate.errors
     held = np.eye(len(fit.values), dtype=bool)[rays]
-    ends = space.flipped(
+    ends = space.to_solver(
         fit.values + held * np.nan_to_num(np.tile([-1, 1], len(which)) * errors[rays], posinf=0, neginf=0)[:, None]
     )
     points = np.clip(

@@ -175,7 +175,7 @@ def bootstrap_covariance(cost: Cost, space: ParameterSpace, theta: Array, covari
     Resampling empties yet more bins of a sparse template, which gives the refits longer tails than real experiments
     have; so each error is half their central 68%. It is never less than the curvature gives, as it would be at a limit.
     """
-    replicas = resample(cost, space.flipped(theta), REPLICAS, np.random.default_rng(0), "both")
+    replicas = resample(cost, space.to_user(theta), REPLICAS, np.random.default_rng(0), "both")
     starts = np.tile(theta, (REPLICAS, 1))
     minima = minimise(replicas.objective(space), space, starts, np.arange(REPLICAS), unit_of(cost, space), _ROUGHLY)
     if minima.converged.sum() < REPLICAS // 2:

@@ -39,7 +39,7 @@ def minimise_by_blocks(
     minima.theta[:] = np.clip(starts, space.lower, space.upper)
     with np.errstate(all="ignore"), serial_algebra(), progress("Fits", len(starts)) as advance:
         for k in range(len(starts)):
-            one, limits = minima[k : k + 1], space.of_problems(k)
+            one, limits = minima[k : k + 1], space.of_runs(k)
             if (arrow := _descend(objective, limits, one, rows[k : k + 1], unit, tolerance)) is not None:
                 one.curvatures[:] = arrow.curvatures
                 if tolerance.errors:

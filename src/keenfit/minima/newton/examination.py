@@ -24,7 +24,7 @@ def suspects(cost: Cost, space: ParameterSpace) -> Array:
     """The free parameters whose curvature could mislead: not the linear ones, nor those for which 0 stands for
     infinity."""
     free = space.free
-    free[[*cost.linear(tuple(np.flatnonzero(free).tolist())), *space.inverted]] = False
+    free[[*cost.linear(tuple(np.flatnonzero(free).tolist())), *space.transform.places]] = False
     return free
 
 
@@ -61,7 +61,7 @@ def examine(cost: Cost, space: ParameterSpace, objective: Objective, minimum: Mi
         doubtful = suspects(cost, space)
         flat = not_quadratic(objective, space, minimum, ONLY_ROW, doubtful)[0]
         absent = space.free & ~doubtful & faint
-        absent[list(space.inverted)] = False
+        absent[list(space.transform.places)] = False
         if (far := _at_infinity(objective, space, minimum, flat if converged else doubtful, absent)) is not None:
             candidate = space.holding(far != theta, far)
             other = minimise_batch(cost, candidate, far[None], ONLY_ROW, tolerance, space)[1]
@@ -138,7 +138,7 @@ def _at_kink(cost: Cost, space: ParameterSpace, objective: Objective, minimum: M
         held = np.eye(len(cost.names), dtype=bool)[np.repeat(free, 3)]
         starts = np.clip(starts + held * np.tile([0, -1, 1], len(free))[:, None] * nudges, space.lower, space.upper)
         limits = ParameterSpace(
-            np.where(held, starts, space.lower), np.where(held, starts, space.upper), space.inverted
+            np.where(held, starts, space.lower), np.where(held, starts, space.upper), space.transform
         )
         tries = minimise(
             objective,

@@ -57,7 +57,7 @@ def continue_in_logarithms(
     if not (again := np.flatnonzero((minima.status == newton.EXHAUSTED) | narrow)).size:
         return
     amplitudes = [k for k in range(len(cost.names)) if cost.linear((k,))]
-    theta, limits, signs = minima.theta[again], space.of_problems(again), np.zeros(minima.theta.shape[1])
+    theta, limits, signs = minima.theta[again], space.of_runs(again), np.zeros(minima.theta.shape[1])
     for k in (k for k in amplitudes if limits.free[..., k].all()):
         signs[k] = np.sign(theta[0, k]) * (np.sign(theta[:, k]) == np.sign(theta[0, k])).all()
     if not signs.any():

@@ -70,7 +70,7 @@ def _by_blocks(
     minima = minimise_by_blocks(objective, space, starts, rows, unit, tolerance)
     if starts.shape[1] <= _MOST_FOR_NATIVE_STEPS:
         for k in np.flatnonzero(minima.started & ~minima.converged).tolist():
-            other = minimise(objective, space.of_problems(k), minima.theta[[k]], rows[[k]], unit, tolerance)
+            other = minimise(objective, space.of_runs(k), minima.theta[[k]], rows[[k]], unit, tolerance)
             kept = None if tolerance.errors else newton.HEADER + 2 * starts.shape[1] + 1
             minima.states[k, :kept] = other.states[0, :kept]
     if tolerance.errors:

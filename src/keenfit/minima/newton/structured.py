@@ -24,7 +24,7 @@ def polish(objective: Objective, space: ParameterSpace, minima: Minima, rows: Ar
         return
     for k in np.flatnonzero(minima.started & ~(minima.conditioning > _WELL_CONDITIONED)).tolist():
         one = slice(k, k + 1)
-        if _descend(objective, space.of_problems(k), minima[one], rows[one], unit):
+        if _descend(objective, space.of_runs(k), minima[one], rows[one], unit):
             minima.conditioning[k] = 0  # so that the covariance, too, comes from the decomposition
 
 

@@ -28,7 +28,7 @@ def renew_hessians(objective: Objective, space: ParameterSpace, minima: Minima, 
     curved = (minima.conditioning < newton.NARROW) | (minima.conditioning**2 * least < newton.BENT)
     if not (again := np.flatnonzero(curved & (minima.status == newton.CONVERGED))).size:
         return
-    space, rows, inside = space.of_problems(again), rows[again], inside[again]
+    space, rows, inside = space.of_runs(again), rows[again], inside[again]
     seen = minimise(objective, space, minima.theta[again], rows, unit, _ONE_LOOK)
     for _ in range(2):
         nearer = np.clip(seen.theta + _across(seen, inside), space.lower, space.upper)

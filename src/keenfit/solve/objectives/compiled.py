@@ -11,7 +11,7 @@ import numpy as np
 from keenfit.engine.derivatives.differences import Opaque
 from keenfit.engine.derivatives.expansion import expand_sums
 from keenfit.engine.derivatives.forward import Derivatives
-from keenfit.engine.ir.graph import DATA, ZERO, Array, Node, frozen, once, parameter, transform
+from keenfit.engine.ir.graph import DATA, ZERO, Array, Node, frozen, once
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.runtime.blas import serial_algebra
 from keenfit.engine.runtime.caches import MODELS, cached
@@ -19,6 +19,7 @@ from keenfit.engine.runtime.kernel import Inputs, Kernel, NativeCall, Run, compi
 from keenfit.solve.curvature.quadratics import Gradients, Quadratics, triangle_of
 from keenfit.solve.objective import DIFFERENCED_MODEL, EXACT, ONLY_ROW, Objective
 from keenfit.solve.space import ParameterSpace
+from keenfit.solve.transform import Transform
 
 WIDEST_FUSED = 14  # with more parameters the p² products of first derivatives go to BLAS
 _THREADED_PRODUCT = 1 << 18  # multiplications, from which BLAS calls on its threads
@@ -49,9 +50,8 @@ Part = Literal["value", "gradient", "all", "without products", "points"]
 
 
 @cached(MODELS)
-def kernel_of(form: Form, count: int, inverted: tuple[int, ...], part: Part, careful: bool) -> Kernel:
-    flips = {parameter(k): 1 / parameter(k) for k in inverted}
-    model, data, slope, curvature, extra = transform(form[:5], lambda node: node, flips)
+def kernel_of(form: Form, count: int, transform: Transform, part: Part, careful: bool) -> Kernel:
+    model, data, slope, curvature, extra = transform.in_graphs(form[:5])
     value = data + once(extra)
     if part == "value":
         return compile_kernel((value,))
@@ -102,7 +102,7 @@ class CompiledObjective(Objective):
         return CompiledObjective(self._form, inputs, self._space, self._functions, self._scores)
 
     def _kernel(self, part: Part, careful: bool) -> Kernel:
-        return kernel_of(self._form, self._count, self._space.inverted, part, careful)
+        return kernel_of(self._form, self._count, self._space.transform, part, careful)
 
     def _bound(self, part: Part, careful: bool) -> Run:
         if (run := self._runs.get((part, careful))) is None:
