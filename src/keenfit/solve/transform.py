@@ -56,7 +56,9 @@ class Transform(NamedTuple):
                 theta[..., k] = 1 / theta[..., k]
         return theta
 
-    to_user = to_solver  # a reciprocal is its own inverse
+    def to_user(self, theta: Array) -> Array:
+        """Return the values for theta. A reciprocal is its own inverse."""
+        return self.to_solver(theta) if self.places else theta
 
     def limits_to_solver(self, lower: Array, upper: Array) -> tuple[Array, Array]:
         """Return the lower and upper limits of theta. A range that holds both signs is the whole line."""
@@ -72,7 +74,9 @@ class Transform(NamedTuple):
                 new_lower[:, k], new_upper[:, k] = np.vectorize(_reciprocal_range)(lower[:, k], upper[:, k])
         return new_lower, new_upper
 
-    limits_to_user = limits_to_solver
+    def limits_to_user(self, lower: Array, upper: Array) -> tuple[Array, Array]:
+        """Return the lower and upper limits of the values."""
+        return self.limits_to_solver(lower, upper)
 
     def interval_to_user(self, k: int, centre: float, low: float, high: float) -> tuple[float, float]:
         """Return the values at the ends of an interval of theta. It is open where theta has passed through 0."""
