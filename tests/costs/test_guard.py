@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import keenfit as kf
-from keenfit.engine.runtime.checksum import scan
+from keenfit.engine.runtime.checksum import checksum_of, scan
 
 RNG = np.random.default_rng(5)
 X, EDGES = np.linspace(0, 1, 100), np.linspace(0, 1, 101)
@@ -87,7 +87,7 @@ def test_a_part_of_a_batch_travels_without_the_rest(name):
 @pytest.mark.parametrize("size", [0, 5, 8, 1003, (1 << 20) + 3])
 def test_the_scan_agrees_with_numpy(size):
     values = RNG.uniform(0, 1, size)
-    assert scan(values, 0, 1)[1:] == (True, True)
+    assert scan(values, 0, 1) == (checksum_of(values), True, True)
     for place in {0, size // 2, size - 1} if size else ():
         for odd in (np.nan, np.inf, -np.inf, 1.5, -0.5, 1.0, 0.0, 1e308):
             values[place] = odd

@@ -6,7 +6,7 @@ import math
 from collections.abc import Container
 
 from keenfit.engine.ir.graph import Array
-from keenfit.engine.runtime.checksum import scan
+from keenfit.engine.runtime.checksum import checksum_of, scan
 from keenfit.errors import InputError
 
 LARGEST_COPIED = 1 << 18  # values
@@ -38,7 +38,7 @@ class Guard:
 
     def verify(self) -> None:
         for name, values, checksum in self._checksums:
-            if scan(values).checksum != checksum:
+            if checksum_of(values) != checksum:
                 raise InputError(
                     f"{name} has been changed since the cost was made. An array this large is not copied: "
                     "leave it alone, or pass a copy."

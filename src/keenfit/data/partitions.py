@@ -17,7 +17,7 @@ from keenfit.data.pairing import require_paired
 from keenfit.data.selection import Selection
 from keenfit.data.streams import stream_of
 from keenfit.engine.ir.graph import Array
-from keenfit.engine.runtime.checksum import scan
+from keenfit.engine.runtime.checksum import checksum_of
 from keenfit.engine.runtime.kernel import Inputs
 from keenfit.errors import InputError
 
@@ -42,7 +42,7 @@ class _Reader(NamedTuple):
                 refuse_unit(column, "Data that is read in pieces must be plain numbers.")
             if not any(column.values.size for column in data.values()):
                 return None, ""
-            return self.check(data | dict(self.numbers)), " ".join(str(scan(c.values).checksum) for c in data.values())
+            return self.check(data | dict(self.numbers)), " ".join(str(checksum_of(c.values)) for c in data.values())
         except InputError as error:
             raise InputError(f"In partition {number}: {error}") from None
 
