@@ -173,6 +173,31 @@ def test_a_fork_while_another_thread_fits():
     assert run(FORKED) == (["2"], "")
 
 
+FORKED_IN_AN_IMPORT = """
+import os, signal, sys, threading, numpy as np, keenfit as kf
+sys.path.append({folder!r})
+begun, interval = threading.Event(), sys.getswitchinterval()
+def f(x, a):
+    import slow_module
+    return a * x
+threading.Thread(target=kf.LeastSquares, args=(f, [1, 2], [1, 2], 1)).start()
+begun.wait()
+if not (child := os.fork()):
+    signal.alarm(15)
+    import slow_module
+    os._exit(slow_module.LAST + (sys.getswitchinterval() != interval))
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), sys.getswitchinterval() == interval)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
+@pytest.mark.processes
+def test_a_fork_waits_for_an_import_that_needs_the_lock_of_logging(tmp_path):
+    module = "import __main__, logging, time; __main__.begun.set(); time.sleep(0.2); logging.getLogger('a'); LAST = 7"
+    (tmp_path / "slow_module.py").write_text(module)
+    assert run(FORKED_IN_AN_IMPORT.format(folder=str(tmp_path))) == (["7", "True"], "")
+
+
 @pytest.mark.parametrize(
     "cost",
     [

@@ -10,6 +10,7 @@ import pytest
 
 import keenfit as kf
 from keenfit.engine.runtime import kernel
+from keenfit.engine.runtime.jit import address
 from keenfit.minima.newton import minimiser
 
 MIXTURE = "z*normal(mu, sigma) + (1-z)*exponential(tau)"
@@ -24,6 +25,16 @@ def test_the_number_of_threads_changes_no_bit(monkeypatch):
         large, small = (kf.fit(kf.Unbinned(MIXTURE, x, range=(0, 2)), start=TRUTH) for x in (events, events[:300]))
         answers.append((dict(large.values), large.covariance.tolist(), small.toys(600, rng=1).values["mu"].tolist()))
     assert answers[0] == answers[1] == answers[2]
+
+
+def test_the_address_of_any_array_is_numpys_and_holds_no_reference():
+    table = np.arange(12.0).reshape(3, 4)
+    for array in (table, table[1:], table.T[::-1], table[:0], np.broadcast_to(1.0, 5), np.array(3), table > 2):
+        references = sys.getrefcount(array)
+        assert address(array) == array.ctypes.data
+        assert sys.getrefcount(array) == references
+    with pytest.raises(TypeError):
+        address([1.0])
 
 
 def test_a_bad_number_of_threads_is_named(monkeypatch):

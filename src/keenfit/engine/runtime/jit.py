@@ -1,4 +1,4 @@
-"""LLVM text in, machine code out."""
+"""This module turns LLVM text into machine code, and finds the addresses that such code needs."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import math
 import struct
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -15,19 +15,28 @@ import numpy as np
 
 from keenfit.engine.runtime.caches import compiling as compiling
 
+_DOUBLES_IN_A_REGISTER = {"+avx512f": 8, "+avx": 4}  # every other processor has two
+_METH_O = 0x08  # Python's flag for a built-in function of one argument
+_PYBUF_STRIDES = 0x18  # Python's flag that asks for any buffer, read-only or not, without its format
+
 
 @cache
 def _llvm() -> Any:
+    """Return llvmlite's bindings, ready to compile for this machine."""
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     if sys.platform == "win32":
         # Several DLLs have a log or a pow, and LLVM would take the one loaded last. These are Python's own.
-        for name in dir(math):
-            if name.isalnum() and (function := getattr(ctypes.cdll.ucrtbase, name, None)):
-                llvm.add_symbol(name, ctypes.cast(function, ctypes.c_void_p).value)
+        for name in filter(str.isalnum, dir(math)):
+            if hasattr(ctypes.cdll.ucrtbase, name):
+                llvm.add_symbol(name, _address_in(ctypes.cdll.ucrtbase, name))
     return llvm
+
+
+def _address_in(library: ctypes.CDLL, name: str) -> int | None:
+    return ctypes.cast(getattr(library, name), ctypes.c_void_p).value
 
 
 @cache
@@ -40,42 +49,22 @@ def _host_features() -> str:
 
 
 def register_width() -> int:
-    """How many doubles one vector register of this processor holds."""
+    """Return how many doubles one vector register of this processor holds."""
     features = _host_features().split(",")
-    return 8 if "+avx512f" in features else 4 if "+avx" in features else 2
+    return max((width for feature, width in _DOUBLES_IN_A_REGISTER.items() if feature in features), default=2)
 
 
 def literal(value: float) -> str:
+    """Return a double as LLVM text, with every bit."""
     return "0x" + struct.pack(">d", value).hex().upper()
 
 
-def address(array: np.ndarray) -> int:
-    """Of a NumPy array's first value. NumPy's ABI has it first in the object, and ``ctypes.data`` is ten times
-    slower."""
-    return _FIRST_FIELDS[id(array) >> 3]
-
-
-# All memory as words, shifted by an object's header: indexing it makes no ctypes object.
-_FIRST_FIELDS: Sequence[int] = (ctypes.c_uint64 * (sys.maxsize // 8)).from_address(object.__basicsize__)  # type: ignore[assignment]
-
-
-def scipy_address(name: str, arity: int) -> int:
-    """Where SciPy's C function of this name, on doubles, lies in memory."""
-    from scipy.special import cython_special
-
-    capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-        ("PyCapsule_GetPointer", ctypes.pythonapi)
-    )
-    signature = f"double ({'double, ' * arity}int __pyx_skip_dispatch)".encode()
-    for key, capsule in cython_special.__pyx_capi__.items():
-        if key.removeprefix("__pyx_fuse_").lstrip("0123456789_") == name and capsule_name(capsule) == signature:
-            return int(pointer(capsule, signature))
-    raise LookupError(f"SciPy has no real function {name}.")
-
-
 class MachineCode:
-    """One function of a module. It has its own LLVM context, so all its memory goes when ``call`` does."""
+    """Machine code for one function of an LLVM module.
+
+    Each has an LLVM context of its own, so all its memory goes when ``call`` does. With ``has_variables``, the
+    variables that the text keeps on the stack are first moved into registers.
+    """
 
     def __init__(
         self, text: str, name: str, argument_types: list[Any], *, has_variables: bool = False, level: int = 2
@@ -109,3 +98,69 @@ def _promote_variables(llvm: Any, module: Any, machine: Any) -> None:
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+
+
+def address(array: np.ndarray) -> int:
+    """Return where the first value of an array lies in memory, as ``array.ctypes.data`` does."""
+    return _address_reader()(array)
+
+
+class _MethodDefinition(ctypes.Structure):
+    """Python's ``PyMethodDef`` describes a built-in function."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("code", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("docstring", ctypes.c_char_p),
+    )
+
+
+@cache
+def _address_reader() -> Callable[[np.ndarray], int]:
+    """Return a built-in function that asks an array for its buffer. It uses Python's stable C interface alone.
+
+    A small fit needs a dozen addresses, and to get them through ctypes would make it a tenth slower.
+    """
+
+    def pointer_to(name: str) -> str:
+        return f"inttoptr (i64 {_address_in(ctypes.pythonapi, name)} to ptr)"
+
+    text = f"""
+        define ptr @address(ptr %self, ptr %array) {{
+          %buffer = alloca {{ ptr, ptr, i64, i64, i32, i32, ptr, ptr, ptr, ptr, ptr }}  ; a Py_buffer
+          %status = call i32 {pointer_to("PyObject_GetBuffer")}(ptr %array, ptr %buffer, i32 {_PYBUF_STRIDES})
+          %is_granted = icmp eq i32 %status, 0
+          br i1 %is_granted, label %granted, label %refused
+        granted:
+          %first_value = load ptr, ptr %buffer
+          call void {pointer_to("PyBuffer_Release")}(ptr %buffer)
+          %number = call ptr {pointer_to("PyLong_FromVoidPtr")}(ptr %first_value)
+          ret ptr %number
+        refused:
+          ret ptr null
+        }}"""
+    code = MachineCode(text, "address", [], level=0)
+    definition = _MethodDefinition(b"address", code.address, _METH_O, None)
+    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    make_built_in = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
+    # The built-in holds its second argument, which keeps the code and the definition alive.
+    reader: Callable[[np.ndarray], int] = make_built_in(ctypes.addressof(definition), (code, definition), None)
+    return reader
+
+
+def scipy_address(name: str, arity: int) -> int:
+    """Return where SciPy's C function of this name, on doubles, lies in memory."""
+    from scipy.special import cython_special
+
+    signature_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    signature = f"double ({'double, ' * arity}int __pyx_skip_dispatch)".encode()
+    for exported, capsule in cython_special.__pyx_capi__.items():
+        # A function for several types is exported once for each, with a numbered prefix.
+        plain_name = exported.removeprefix("__pyx_fuse_").lstrip("0123456789_")
+        if plain_name == name and signature_of(capsule) == signature:
+            return int(pointer_in(capsule, signature))
+    raise LookupError(f"SciPy has no real function {name}.")
