@@ -12,8 +12,8 @@ from keenfit.analyses.fitting import Limits, Values, fit
 from keenfit.containers.refusals import plain_numbers
 from keenfit.containers.unwrapping import is_array
 from keenfit.costs.binned.cost import Binned
-from keenfit.costs.unbinned.cost import Unbinned
-from keenfit.costs.unbinned.term import EventsTerm
+from keenfit.costs.labels import with_axes
+from keenfit.costs.unbinned.cost import Unbinned, events_in_range
 from keenfit.data.sizes import BINS, count_of
 from keenfit.errors import InputError
 from keenfit.inference.estimate import ByName
@@ -78,7 +78,7 @@ def compare_binnings(
     ['unbinned', 20, 5]
     """
     cost = Unbinned(model, events, range=range)
-    [(unbinned, _)] = cost.having(EventsTerm)
+    [(unbinned, _)] = cost.predictors
     if len(unbinned.axes) > 1 or len(intervals := unbinned.prediction.intervals[0]) > 1:
         raise InputError("compare_binnings works on one interval of one variable.")
     bins = list(bins) if np.iterable(bins) else [bins]
@@ -101,7 +101,7 @@ def compare_binnings(
             raise InputError("The edges of a binning must be sorted and run from one end of the range to the other.")
         if len(edges) - 1 in results:
             raise InputError(f"Two of the binnings have {len(edges) - 1} bins.")
-        binned = Binned(model, np.histogram(unbinned.inputs.columns["x0"], edges)).changed(axes=unbinned.axes)
+        binned = with_axes(Binned(model, np.histogram(events_in_range(cost), edges)), unbinned.axes)
         begin = {**results["unbinned"].values, **(start or {})}
         results[len(edges) - 1] = fit(binned, start=begin, limits=limits, fixed=fixed, check=False)
     return Binnings(results)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keenfit.costs.comparing import refuse_other_data
 from keenfit.errors import InputError, optional_module
 from keenfit.inference.hypotheses import comparison
 from keenfit.report.document import Cell, Document, Grid, Paragraph, shortened
@@ -111,7 +112,7 @@ def compare(*results: Any) -> Comparison:
     for name, result in zip(names, fits, strict=True):
         if record_of(result).blind_names:
             raise InputError("A comparison would show how far a blind parameter is from the other model's.")
-        comparison.refuse_other_data(*(comparison.cost_of(record_of(one)) for one in (fits[0], result)))
+        refuse_other_data(*(comparison.cost_of(record_of(one)) for one in (fits[0], result)))
         if not result.valid or result.aic is None:
             cause = "has weights or a robust loss, so it is no likelihood" if result.valid else "is not valid"
             raise InputError(f"The fit of {name} {cause}, and cannot be compared.")

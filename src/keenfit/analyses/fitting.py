@@ -268,7 +268,7 @@ def minimize(
     >>> round(result.values["a"], 6), round(result.errors["a"], 6)
     (3.0, 0.5)
     """
-    from keenfit.costs.function import FunctionTerm, call_by_names, call_in_order
+    from keenfit.costs.function import call_by_names, call_in_order, function_cost
 
     if not callable(function):
         raise InputError(f"minimize takes a function, not {type(function).__name__}. To minimise a cost, use fit.")
@@ -282,6 +282,6 @@ def minimize(
         values = {f"x{k}": value for k, value in enumerate(np.atleast_1d(plain_numbers("start", start)))}
         call = call_in_order(function, tuple(values))
     count = None if ndata is None else count_of("ndata", ndata, DATA)
-    cost = Cost(FunctionTerm(call=call, errordef=float(errordef), ndata=count))
+    cost = function_cost(call, float(errordef), count)
     space, given = parameter_space(cost, values, limits, fixed, False)
     return _result(FitRecord(Fit(solve_rows(cost, space, given, False), given), float(errordef)), check)

@@ -14,7 +14,6 @@ from keenfit.analyses.fitting import fit
 from keenfit.containers.refusals import plain_numbers
 from keenfit.costs.cost import Cost
 from keenfit.costs.intervals import confidence
-from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.preparation import prepare
 from keenfit.data.blind_numbers import refuse_blind
 from keenfit.data.ranges import describe
@@ -114,16 +113,18 @@ def _test(cost: Cost, name: str, choices: dict[str, Any], options: dict[str, Any
 
 def _refuse_peaks_outside(cost: Cost, values: dict[str, float], points: Mapping[str, Array]) -> None:
     """Normalised on the range, the far tail of a peak would pass for a signal at its edge."""
-    for term, _ in cost.having(ModelTerm):
-        names, key = term.model.names, next(iter(points))
+    for predictor, _ in cost.predictors:
+        names, key = predictor.model.names, next(iter(points))
         for k in (
-            {points[key].argmin(), points[key].argmax()} if key in names and term.prediction.kind != "curve" else ()
+            {points[key].argmin(), points[key].argmax()}
+            if key in names and predictor.prediction.kind != "curve"
+            else ()
         ):
             at = values | {name: own[k] for name, own in points.items()}
             for _, axis, place, width in peaks(
-                term.prediction, np.array([at[name] for name in names]), names.index(key)
+                predictor.prediction, np.array([at[name] for name in names]), names.index(key)
             ):
-                ranges = term.prediction.intervals[axis]
+                ranges = predictor.prediction.intervals[axis]
                 if ranges and max(ranges[0][0] - place, place - ranges[-1][1]) > _FAR_OUTSIDE * width:
                     raise InputError(f"At {key} = {at[key]:g} the peak lies far outside the range, {describe(ranges)}.")
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from keenfit.containers.refusals import plain_numbers, refuse_masked, refuse_ragged, refuse_unit, without_uncertainty
 from keenfit.containers.unwrapping import unwrap
+from keenfit.costs.curves import curve_at_points
 from keenfit.costs.fidelity import faithful_at
 from keenfit.costs.integrals import refine
 from keenfit.costs.least_squares.cost import LeastSquares
-from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.reading import model_and_columns, named_variables
 from keenfit.data.arrays import Column, column_names, column_of, flat_beside, number_of, refuse
 from keenfit.data.pairing import require_paired
@@ -166,9 +166,8 @@ def _simulate_complex(model: Any, x: Any, values: Mapping[str, float], yerr: Any
     errors = _errors_at([axis], yerr).values
     cost = LeastSquares(model, x, np.zeros(axis.values.shape, complex))
     [term] = faithful_at(cost, theta).terms
-    assert isinstance(term, SquaresTerm)
     parts = zip(
-        np.split(term.curve(theta[None])[0], 2),
+        np.split(curve_at_points(term, theta), 2),
         (errors.real, errors.imag if errors.imag.any() else errors.real),
         strict=True,
     )
@@ -199,14 +198,13 @@ def simulate(model: Any, x: Any, values: Mapping[str, float], yerr: Any, *, rng:
         for name, axis, array in zip(parsed.variables, axes, points, strict=True)
     }
     theta = _theta(parsed, values)
-    [term] = refine(faithful_at(LeastSquares(model, flat, np.zeros(points[0].size)), theta), theta).terms
-    assert isinstance(term, SquaresTerm)
+    [(term, _)] = refine(faithful_at(LeastSquares(model, flat, np.zeros(points[0].size)), theta), theta).searchable
     if term.model.grid:  # the function gets an image whole, or one row at a time, as it does in a fit
         rows = np.reshape(points, (len(points), -1, *points[0].shape[-1:])).swapaxes(0, 1)
         meshes = [[axis.values for axis in axes]] if len(axes) > 1 and points[0].ndim > 1 else rows
         y = np.concatenate([term.model.functions[0].on_mesh(mesh, theta.tolist()) for mesh in meshes])
     else:
-        y = _curve(term.prediction, theta, term.inputs.columns)
+        y = _curve(term.prediction, theta, {f"x{k}": own for k, own in enumerate(term.x)})
     return _with_noise(y.reshape(points[0].shape), errors, rng)
 
 

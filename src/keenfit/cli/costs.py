@@ -11,10 +11,9 @@ from keenfit.cli.parsing import refuse_idle
 from keenfit.cli.sources import Source, variances_role
 from keenfit.costs.binned.cost import Binned
 from keenfit.costs.cost import Cost
-from keenfit.costs.modelled import ModelTerm
+from keenfit.costs.labels import with_axes, with_labels
 from keenfit.costs.templates.cost import Templates
-from keenfit.costs.unbinned.cost import Unbinned
-from keenfit.costs.unbinned.term import EventsTerm
+from keenfit.costs.unbinned.cost import Unbinned, in_equal_bins
 from keenfit.data.histograms import histogram_of
 from keenfit.data.selection import note_dropped
 from keenfit.engine.ir.graph import Array
@@ -37,11 +36,6 @@ def variable_of(source: Source, formula: str) -> str:
     return "x"
 
 
-def labelled(cost: Cost, label: str) -> Cost:
-    [(term, _)] = cost.having(ModelTerm)
-    return cost.changed(axes=[term.axes[0]._replace(label=label)])
-
-
 def events_cost(
     source: Source, formula: str, ranges: Ranges, x: str | None, weights: str | None, extended: bool | None
 ) -> Cost:
@@ -51,21 +45,21 @@ def events_cost(
     values = source.take("x", x)
     events = {variable_of(source, formula): values}
     cost = Unbinned(formula, events, range=ranges, weights=source.take("weights", weights), extended=extended)
-    return labelled(cost, source.label("x"))
+    return with_labels(cost, source.label("x"))
 
 
 def filled_cost(unbinned: Cost, formula: str, bins: int, extended: bool | None) -> Cost:
     """The events in equal bins across their range."""
-    [(events, _)] = unbinned.having(EventsTerm)
+    [(events, _)] = unbinned.predictors
     ranges = events.prediction.intervals[0]
     if not np.isfinite(ranges).all():
         raise InputError("Equal bins need a --range with finite ends.")
-    lows, highs = events.bins(0, bins)
-    (counts,), (squares,) = events.histogram(0, lows, highs)
+    lows, highs, counts, squares = in_equal_bins(unbinned, bins)
     edges, spread = _joined(lows, highs)
-    variances = spread(squares) if events.weighted else None
+    variances = None if squares is None else spread(squares)
     cost = Binned(formula, spread(counts), {events.model.variables[0]: edges}, variances=variances, extended=extended)
-    return cost.changed(axes=events.axes, notes=events.notes)  # the masked gaps are no bins of the user's
+    # The masked gaps are no bins of the user's, so the notes are those of the events.
+    return with_axes(cost, events.axes).changed(notes=unbinned.terms[0].notes)
 
 
 def _joined(lows: Array, highs: Array) -> tuple[Array, Callable[[Any], Any]]:
@@ -150,7 +144,7 @@ def bins_cost(
     axis = {variable_of(source, formula): edges}
     cost = Binned(formula, spread(counts), axis, variances=variances, range=ranges, extended=extended)
     left_out = note_dropped(len(lows) - cost.extent.size, len(lows), "bins", "outside the range, or empty")
-    return labelled(cost, label).changed(notes=left_out)
+    return with_labels(cost, label).changed(notes=left_out)
 
 
 def templates_cost(

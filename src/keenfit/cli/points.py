@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keenfit.cli.costs import labelled, variable_of
+from keenfit.cli.costs import variable_of
 from keenfit.cli.options import Points
 from keenfit.cli.sources import Source
 from keenfit.containers.unit_names import DEGREES
 from keenfit.costs.cost import Cost
 from keenfit.costs.counts.cost import Counts
 from keenfit.costs.efficiency.cost import Efficiency
+from keenfit.costs.labels import with_labels
 from keenfit.costs.least_squares.cost import LeastSquares
-from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.units.angles import takes_degrees_for_radians
 from keenfit.data.selection import note_dropped
 from keenfit.errors import InputError, listed
@@ -63,18 +63,18 @@ def points_cost(source: Source, formula: str, points: Points) -> Cost:
         else:
             options: Any = {"xerr": readings.xerr, "relative": relative, "scatter": points.scatter, "loss": points.loss}
             cost = LeastSquares(formula, variable, readings.y, readings.yerr, **options)
-    [(term, _)] = cost.having(SquaresTerm)
-    if DEGREES.fullmatch(source.unit("x")) and takes_degrees_for_radians(term.model):
+    [(predictor, _)] = cost.predictors
+    if DEGREES.fullmatch(source.unit("x")) and takes_degrees_for_radians(predictor.model):
         raise InputError(
             f"{source.used['x']!r} is in degrees, but sin, cos and tan take radians. Write the conversion, as in"
             " cos(deg2rad(x - p))."
         )
     label = ", ".join(map(source.label, _roles_of_y(source)))
-    cost = labelled(cost, source.label("x")).changed(measured=term.measured._replace(label=label))
+    cost = with_labels(cost, source.label("x"), label)
     if not outside:
         return cost
     total = len(readings.x)
-    return cost.changed(notes=note_dropped(total - term.size - outside, total, "points", "empty"))
+    return cost.changed(notes=note_dropped(total - cost.extent.size - outside, total, "points", "empty"))
 
 
 def _efficiency_cost(source: Source, formula: str, ends: tuple[float, float] | None) -> Cost:
@@ -83,7 +83,7 @@ def _efficiency_cost(source: Source, formula: str, ends: tuple[float, float] | N
     if ends is not None:
         readings, _ = _within(source, readings, ends)
     cost = Efficiency(formula, {variable_of(source, formula): readings.x}, readings.y, source.take("total", "total"))
-    return labelled(cost, source.label("x"))
+    return with_labels(cost, source.label("x"))
 
 
 def place_of_point(source: Source, point: int) -> str:

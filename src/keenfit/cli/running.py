@@ -19,8 +19,8 @@ from keenfit.cli.points import place_of_point
 from keenfit.cli.sources import Source, connected
 from keenfit.cli.wording import in_options
 from keenfit.costs.cost import Cost
+from keenfit.costs.experiment import Stacked
 from keenfit.costs.simulation import Resample
-from keenfit.costs.templates.term import TemplatesTerm
 from keenfit.engine.ir.graph import walk
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.runtime.progress import progress
@@ -161,7 +161,7 @@ def _with_intervals(result: Result) -> Result:
 
 def _resampled(cost: Cost) -> Resample:
     """What tells most: for exact templates, the error that their fit leaves out."""
-    if not isinstance(term := cost.terms[0], TemplatesTerm) or not all(term.templates.counted):
+    if not isinstance(term := cost.terms[0], Stacked) or not term.templates_are_counted:
         return "data"
     return "templates" if term.templates_are_exact else "both"
 

@@ -12,9 +12,8 @@ from keenfit.containers.labels import Labels, misplaced, permutation
 from keenfit.containers.refusals import refuse_complex, refuse_masked, refuse_ragged, refuse_unit
 from keenfit.containers.unwrapping import unwrap
 from keenfit.costs.cost import Cost
-from keenfit.costs.goodness import Agreement, HasChi2
-from keenfit.costs.simulation import Simulates
-from keenfit.costs.term import Extent, Family, Likelihood, Measured, Parameters, Prior, TakesPhases, Term
+from keenfit.costs.experiment import Measured, Prior
+from keenfit.costs.term import Agreement, Extent, Family, Likelihood, Parameters
 from keenfit.costs.units.angles import formulas_in_radians
 from keenfit.data.arrays import NOT_FINITE, Column, column_of, refuse
 from keenfit.data.blind_numbers import refuse_blind
@@ -155,7 +154,7 @@ def _quantities(texts: tuple[str, ...], literal: frozenset[str]) -> tuple[tuple[
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ConstraintTerm(Term, Prior, TakesPhases, Simulates, HasChi2):
+class ConstraintTerm(Prior):
     """``literal`` are the texts that name a parameter although they read as a formula, as a template "Z+jets" does.
 
     Among sums of ``squares`` a formula's second derivatives are left out, as those of the models are. ``in_radians``
@@ -316,7 +315,7 @@ class _Gaussian(Objective):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class UnitConstraints(Term, Prior, Simulates, HasChi2):
+class UnitConstraints(Prior):
     """Independent measurements with an error of 1, for any number of systematics."""
 
     names: tuple[str, ...]
@@ -336,9 +335,6 @@ class UnitConstraints(Term, Prior, Simulates, HasChi2):
 
     def title(self) -> str:
         return f"Constraint{'s' * (len(self.names) > 1)}: {listed(self.names, 5)} = 0 ± 1"
-
-    def among(self, names: Collection[str], squares: bool) -> Self:
-        return self
 
     def measurements(self) -> Mapping[str, tuple[float, float]]:
         return {

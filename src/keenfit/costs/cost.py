@@ -1,44 +1,55 @@
-"""A cost: the terms that are fitted together."""
+"""A cost is the sum of the terms that are fitted together."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from keenfit.costs.term import Borrows, Extent, Family, Likelihood, Parameters, Prior, Term
+from keenfit.costs.experiment import Prior, Stacked
+from keenfit.costs.joining import joined_extent, joined_likelihood, joined_parameters
+from keenfit.costs.structure import Structure, joined_structure
+from keenfit.costs.term import Family, Term
 from keenfit.data.cubes import Cube
 from keenfit.engine.ir.graph import Array
-from keenfit.engine.runtime.caches import MODELS, cached, read_only
+from keenfit.engine.runtime.caches import MODELS, cached, lazy, read_only
 from keenfit.errors import InputError, encodable
 from keenfit.solve.objective import Objective
 from keenfit.solve.objectives.sums import ProfiledScale, Summed
 from keenfit.solve.space import ParameterSpace
 
-_TABLE = r"\[[-+\d.e, ]{60,}(?:\]|…)"  # the numbers of a shape from simulation
+if TYPE_CHECKING:
+    from keenfit.costs.predictor import Predictor
+    from keenfit.costs.search_data import Searchable
+
+_LONG_LIST_OF_NUMBERS = r"\[[-+\d.e, ]{60,}(?:\]|…)"  # as in the text of a shape from simulation
 T = TypeVar("T")
 
 
 class Cost:
-    """A model joined to data. Add costs to fit them together: equal names are then one parameter."""
+    """A cost joins models to data. Add costs to fit them together: equal names are then one parameter."""
 
     terms: tuple[Term, ...]
+    places: list[Array]  # for each term, where its parameters stand among those of the cost
 
     def __init__(self, *terms: Term) -> None:
         if len(terms) == 1:
-            self.terms, term = terms, terms[0]
-            self.parameters, self.likelihood, self.extent = term.parameters, term.likelihood, term.extent
+            [term] = terms
+            self.terms = terms
+            self.parameters = term.parameters
+            self.likelihood = term.likelihood
+            self.extent = term.extent
             self.places = [_all_places(len(self.parameters.names))]
         else:
-            self.terms = terms = _with_priors_resolved(terms)
-            self.parameters = _joined_parameters([term.parameters for term in terms])
-            self.likelihood = _joined_likelihood([term.likelihood for term in terms])
-            self.extent = _joined_extent([term.extent for term in terms])
+            self.terms = _with_priors_resolved(terms)
+            self.parameters = joined_parameters(self.terms)
+            self.likelihood = joined_likelihood(self.terms)
+            self.extent = joined_extent(self.terms)
             place = {name: k for k, name in enumerate(self.parameters.names)}
-            self.places = [np.array([place[name] for name in term.parameters.names], np.int64) for term in terms]
+            self.places = [np.array([place[name] for name in term.parameters.names], np.int64) for term in self.terms]
         self.names = self.parameters.names
 
     def __add__(self, other: Cost) -> Cost:
@@ -51,7 +62,7 @@ class Cost:
         return encodable(f"<{self.title()}>")
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
-        """What the fit minimises, for a number for each parameter; or for arrays, which are broadcast.
+        """Return what the fit minimises, for a number for each parameter; or for arrays, which are broadcast.
 
         It is infinite where the model does not exist. A batch has one value for each row, along the last axis.
 
@@ -65,88 +76,124 @@ class Cost:
         return evaluate(self, values)
 
     def named(self, name: str) -> Cost:
-        """The same cost with a name, for summaries and plots and for ``part=``."""
+        """Return the same cost with a name, for summaries and plots and for ``part=``."""
         if not isinstance(name, str) or not name.strip() or not name.isprintable():
             raise InputError(f"The name of a cost must be one line of text, not {name!r}.")
-        if len(chosen := [term for term, _ in self.data_terms] or self.terms) > 1:
+        chosen = [term for term, _ in self.data_terms] or self.terms
+        if len(chosen) > 1:
             raise InputError(f"This cost has {len(chosen)} parts. Name each before you add them.")
         return Cost(*(replace(term, label=name) if term in chosen else term for term in self.terms))
 
     def title(self) -> str:
+        """Return a line for each term, on what is fitted to what."""
         titles = (f"{term.label}: {term.title()}" if term.label else term.title() for term in self.terms)
-        return re.sub(_TABLE, "[…]", "\n".join(titles))
+        return re.sub(_LONG_LIST_OF_NUMBERS, "[…]", "\n".join(titles))
 
-    def having(self, protocol: Callable[..., T]) -> list[tuple[T, Array]]:
-        """The terms of this class, each with the places of its parameters."""
-        if len(self.terms) == 1:
-            return [(self.terms[0], self.places[0])] if isinstance(self.terms[0], protocol) else []  # type: ignore[arg-type, list-item]
-        return [pair for pair in zip(self.terms, self.places, strict=True) if isinstance(pair[0], protocol)]  # type: ignore[arg-type, misc]
+    # Each of these lists has some of the terms, or their parts, with the places of their parameters.
+
+    def having(self, kind: Callable[..., T]) -> list[tuple[T, Array]]:
+        """Return the terms that have this interface."""
+        pairs = zip(self.terms, self.places, strict=True)
+        return [pair for pair in pairs if isinstance(pair[0], kind)]  # type: ignore[arg-type, misc]
 
     @property
     def data_terms(self) -> list[tuple[Term, Array]]:
-        """The parts of the fit, as users count them: the terms that are not constraints."""
+        """Return the parts of the fit, as users count them: the terms that are not constraints."""
         return [pair for pair in zip(self.terms, self.places, strict=True) if not isinstance(pair[0], Prior)]
 
-    def map(self, protocol: Callable[..., T], change: Callable[[T, Array], Any]) -> Cost:
-        """With each term of this class changed. It is this same object if none is."""
-        terms = self.terms
-        for k, term in enumerate(self.terms):
-            if isinstance(term, protocol) and (new := change(term, self.places[k])) is not term:  # type: ignore[arg-type]
-                terms = [*terms] if terms is self.terms else terms  # type: ignore[assignment]
-                terms[k] = new  # type: ignore[index]
-        return self if terms is self.terms else Cost(*terms)
+    @property
+    def predictors(self) -> list[tuple[Predictor, Array]]:
+        """Return the models that are functions or formulas of the user's, as their terms read them."""
+        pairs = zip(self.terms, self.places, strict=True)
+        return [(term.predictor, places) for term, places in pairs if term.predictor is not None]
+
+    @property
+    def searchable(self) -> list[tuple[Searchable, Array]]:
+        """Return the terms with such models, as the search for starts sees them."""
+        views = [term.searchable for term in self.terms]
+        return [(view, places) for view, places in zip(views, self.places, strict=True) if view is not None]
+
+    @property
+    def templates(self) -> list[tuple[Stacked, Array]]:
+        """Return the terms whose model is made of simulated events."""
+        return [(term, places) for term, places in self.having(Stacked) if term.has_templates]
+
+    @lazy
+    def structure(self) -> Structure:
+        """Return what the forms of the models say of the parameters."""
+        if len(self.terms) == 1 and self.terms[0].predictor is not None:
+            return self.terms[0].predictor.structure
+        return joined_structure([(predictor.structure, places) for predictor, places in self.predictors])
+
+    def measurements(self) -> list[Mapping[str, tuple[float, float]]]:
+        """Return the values and errors that each constraint, or each workspace, gives parameters directly."""
+        found = [term.measurements() for term in self.terms]
+        return [own for own in found if own is not None]
+
+    def map(self, kind: Callable[..., T], change: Callable[[T, Array], Term]) -> Cost:
+        """Return the cost with each term of this kind changed. It is this same object if none is."""
+        terms = list(self.terms)
+        for k, term in enumerate(terms):
+            if isinstance(term, kind):  # type: ignore[arg-type]
+                terms[k] = change(term, self.places[k])  # type: ignore[arg-type]
+        return self if tuple(terms) == self.terms else Cost(*terms)
 
     def changed(self, **fields: Any) -> Cost:
-        """Of a cost with one term: with other values in some of that term's fields."""
+        """Return a cost of one term with other values in some of that term's fields."""
         [term] = self.terms
         return Cost(replace(term, **fields))
 
     @property
     def cube(self) -> Cube:
-        """The leading axes of a batch."""
+        """Return the leading axes of a batch."""
         return next((term.cube for term in self.terms if term.cube), Cube((self.extent.batch or 1,)))
 
     def rows(self, which: slice | int) -> Cost:
+        """Return some rows of a batch, or one row as a single data set."""
         if self.extent.batch is None:
             return self
         return Cost(*[term if term.extent.batch is None else term.rows(which) for term in self.terms])
 
     def verify(self) -> None:
+        """Refuse to go on if a large array of the user's, which a term uses where it lies, has changed."""
         for term in self.terms:
-            if isinstance(term, Borrows):
-                term.verify()
+            term.verify()
 
     def objective(self, space: ParameterSpace, rough: bool = False) -> Objective:
+        """Return the cost as the solver sees it. A ``rough`` one is cheaper, and leads to nearly the same minimum."""
         if len(self.terms) == 1:
             return self.terms[0].objective(space, rough)
         objectives = [in_a_sum(term, space.of(places), rough) for term, places in self.having(Term)]
         return Summed(objectives, self.places, len(self.names))
 
     def linear(self, free: tuple[int, ...]) -> tuple[int, ...]:
+        """Return those of the free parameters in which every term has one minimum when the others are held."""
         if len(self.terms) == 1:
             return self.terms[0].linear(free)
         chosen = set(free)
         for term, places in self.having(Term):
             own = tuple(k for k, place in enumerate(places.tolist()) if place in chosen)
-            chosen -= {int(places[k]) for k in set(own) - set(term.linear(own))}
+            nonlinear = set(own) - set(term.linear(own))
+            chosen -= {int(places[k]) for k in nonlinear}
         return tuple(sorted(chosen))
 
     @property
     def estimates_its_scale(self) -> bool:
-        """Whether a term has a robust loss and no errors, so that its scale comes from the fit itself."""
+        """Return whether a term has a robust loss and no errors, so that its scale comes from the fit itself."""
         return self.likelihood.robust and any(term.likelihood.robust and term.likelihood.scatter for term in self.terms)
 
     def is_parabola(self, space: ParameterSpace) -> bool:
+        """Return whether the cost is an exact parabola in its free parameters."""
         return self.likelihood.quadratic and self.is_linear(space)
 
     def is_linear(self, space: ParameterSpace) -> bool:
-        """Whether it has one minimum, since all its free parameters are linear."""
+        """Return whether the cost has one minimum, since all its free parameters are linear."""
         free = space.free_places
         return len(self.linear(free)) == len(free)
 
 
 class _Sum(Cost):
-    """It joins its terms on first use, so that adding a thousand costs one by one takes no quadratic time."""
+    """A sum joins its terms on first use, so that adding a thousand costs one by one takes no quadratic time."""
 
     def __init__(self, first: Cost, second: Cost) -> None:
         self._added: tuple[Term, ...] = (*_terms_of(first), *_terms_of(second))
@@ -163,11 +210,13 @@ def _terms_of(cost: Cost) -> tuple[Term, ...]:
 
 
 def in_a_sum(term: Term, space: ParameterSpace, rough: bool = False) -> Objective:
-    """The term's objective, with the unknown scale of its errors profiled if it has one."""
-    objective, extent = term.objective(space, rough), term.extent
-    if not term.likelihood.has_free_scale:
+    """Return the term's objective, with the unknown scale of its errors profiled if it has one."""
+    objective = term.objective(space, rough)
+    likelihood = term.likelihood
+    if not likelihood.has_free_scale:
         return objective
-    return ProfiledScale(objective, np.asarray(extent.count * extent.gain, np.float64), term.likelihood.rounding)
+    extent = term.extent
+    return ProfiledScale(objective, np.asarray(extent.count * extent.gain, np.float64), likelihood.rounding)
 
 
 @cached(MODELS)
@@ -175,88 +224,11 @@ def _all_places(count: int) -> Array:
     return read_only(np.arange(count))
 
 
-def _with_priors_resolved(terms: tuple[Term, ...]) -> tuple[Term, ...]:
+def _with_priors_resolved(terms: Sequence[Term]) -> tuple[Term, ...]:
+    """Return the terms, with each prior as it is meant beside the others."""
     others = [term for term in terms if not isinstance(term, Prior)]
     if len(others) == len(terms):
-        return terms
+        return tuple(terms)
     names = {name for term in others for name in term.parameters.names}
     squares = all(term.likelihood.family is Family.SQUARES for term in others)
     return tuple(term.among(names, squares) if isinstance(term, Prior) else term for term in terms)
-
-
-def _joined_parameters(parts: list[Parameters]) -> Parameters:
-    names = tuple(dict.fromkeys(name for part in parts for name in part.names))
-    place = {name: k for k, name in enumerate(names)}
-    limits: dict[str, tuple[float, float]] = {}
-    for name, (low, high) in (item for part in parts for item in part.limits.items()):
-        before = limits.get(name, (low, high))
-        limits[name] = max(before[0], low), min(before[1], high)
-    for name in (
-        frozenset()
-        .union(*(part.yields for part in parts))
-        .intersection(name for part in parts for name in part.complements)
-    ):
-        limits[name] = limits[name][0], min(limits[name][1], 1)
-    return Parameters(
-        names,
-        limits,
-        {name: value for part in parts for name, value in part.hints.items()},
-        frozenset(names).difference(*(set(part.names) - part.reciprocals for part in parts)),
-        frozenset().union(*(part.widths for part in parts)),
-        frozenset().union(*(part.sided for part in parts)),
-        tuple(dict.fromkeys(name for part in parts for name in part.nuisances)),
-        frozenset().union(*(part.morphs for part in parts)),
-        tuple(sorted({place[part.names[k]] for part in parts for k in part.amplitudes})),
-        tuple(
-            (place[part.names[k]], tuple(place[part.names[j]] for j in movers))
-            for part in parts
-            for k, movers in part.witnesses
-        ),
-        frozenset().union(*(part.peak_widths for part in parts)),
-        _joined_fixed(parts),
-        phases=frozenset(names).difference(*(set(part.names) - part.phases for part in parts)),
-        noise=frozenset(names).difference(*(set(part.names) - part.noise for part in parts)),
-    )
-
-
-def _joined_fixed(parts: list[Parameters]) -> dict[str, float]:
-    """Return the values at which the parts fix their parameters, with NaN where two of them disagree."""
-    fixed: dict[str, float] = {}
-    for part in parts:
-        for name, value in part.fixed.items():
-            fixed[name] = value if fixed.get(name, value) == value else np.nan
-    return fixed
-
-
-def _joined_likelihood(parts: list[Likelihood]) -> Likelihood:
-    """It has no ``scatter`` of its own: each term's scale is profiled, which makes the whole a likelihood."""
-    families = {part.family for part in parts}
-    return Likelihood(
-        next(family for family in (Family.OTHER, Family.EVENTS, Family.COUNTS, Family.SQUARES) if family in families),
-        weighted=any(part.weighted for part in parts),
-        robust=any(part.robust for part in parts),
-        quadratic=all(part.quadratic and not part.scatter for part in parts),
-        compiled=all(part.compiled for part in parts),
-        exact=all(part.exact for part in parts),
-        smooth=all(part.smooth for part in parts),
-        noisy=any(part.noisy for part in parts),
-        constants=any(part.constants for part in parts),
-        determinant=any(part.determinant for part in parts),
-    )
-
-
-def _joined_extent(parts: list[Extent]) -> Extent:
-    batches = {part.batch for part in parts if part.batch is not None}
-
-    def in_any(masks: list[Array | None]) -> Any:
-        known = [mask for mask in masks if mask is not None]
-        return np.any(known, axis=0) if known and len(batches) == 1 else None
-
-    bad, apart = in_any([part.bad_rows for part in parts]), in_any([part.apart for part in parts])
-    return Extent(
-        sum(part.size for part in parts),
-        max(batches, default=None),
-        bad,
-        apart=apart,
-        least_rows=max(part.least_rows for part in parts),
-    )

@@ -2,61 +2,35 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
-from collections.abc import Callable, Container, Hashable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from keenfit.costs.cost import Cost
+from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
 from keenfit.models.functions.calls import compiled_versions, refuse_changed_settings
-from keenfit.models.model import Model
 
 _MOST_VECTORS = 16  # of parameters, at which the functions of one batch are called
-
-
-class HasModel:
-    @property
-    @abstractmethod
-    def model(self) -> Model: ...
-
-    @abstractmethod
-    def check(self, values: Array, errors: Callable[[], Array], row: int, remembered: Container[Any]) -> Term:
-        """Refuses parameters at which the term is not what was asked for; or returns one that is, or else itself.
-
-        ``remembered`` has the code of functions whose version at the time of tracing is the one that is meant.
-        """
-
-    @abstractmethod
-    def check_early(self, values: Array) -> None:
-        """What ``check`` would refuse at the minimum, but without the long search that it would send astray."""
-
-
-class Calls:
-    """A term that may call a function of the user's."""
-
-    @abstractmethod
-    def fingerprint(self, values: Array) -> Array:
-        """Values that change if that function does."""
 
 
 def check_at(cost: Cost, values: Array, errors: Callable[[], Array], row: int = 0) -> Cost:
     """The same cost if all is well, or one that must be fitted in its place."""
     if len(cost.terms) == 1:
         [one] = cost.terms
-        checked = one.check(values, errors, row, ()) if isinstance(one, HasModel) else one
+        checked = one.check(values, errors, row, ()) if isinstance(one, ModelTerm) else one
         return cost if checked is one else Cost(checked)
     # One definition with several traces was changed between the costs, as in a loop. Each keeps its own.
     versions: dict[Any, set[Hashable]] = {}
-    for term, _ in cost.having(HasModel):
+    for term, _ in cost.having(ModelTerm):
         for code, version in compiled_versions(term.model):
             versions.setdefault(code, set()).add(version)
     remembered = {code for code, found in versions.items() if len(found) > 1}
     return cost.map(
-        HasModel, lambda term, places: term.check(values[places], lambda: errors()[places], row, remembered)
+        ModelTerm, lambda term, places: term.check(values[places], lambda: errors()[places], row, remembered)
     )
 
 
@@ -84,12 +58,18 @@ def check_at_extremes(cost: Cost, values: Array, errors: Callable[[int], Array],
     return cost
 
 
+def check_early(cost: Cost, values: Array) -> None:
+    """Refuse at the start what ``check_at`` would at the minimum, but without the search that it would send astray."""
+    for term, places in cost.having(ModelTerm):
+        term.check_early(values[places])
+
+
 def refuse_rebound_functions(cost: Cost) -> None:
     """Refuse a cost that calls a function whose settings have changed since the cost was made."""
-    for term, _ in cost.having(HasModel):
+    for term, _ in cost.having(ModelTerm):
         for function in term.model.functions:
             refuse_changed_settings(function)
 
 
 def fingerprint(cost: Cost, values: Array) -> Array:
-    return np.concatenate([np.empty(0), *(term.fingerprint(values[places]) for term, places in cost.having(Calls))])
+    return np.concatenate([np.empty(0), *(term.fingerprint(values[places]) for term, places in cost.having(Term))])

@@ -11,10 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keenfit.costs.fidelity import Calls
-from keenfit.costs.goodness import Agreement, HasChi2
-from keenfit.costs.reports import Explains
-from keenfit.costs.term import Extent, Family, Likelihood, Parameters, Term
+from keenfit.costs.cost import Cost
+from keenfit.costs.term import Agreement, Extent, Family, Likelihood, Parameters, Term
 from keenfit.engine.derivatives.differences import parabola, stencil
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, listed
@@ -102,7 +100,7 @@ def call_by_names(function: Callable[..., Any], started: list[str], fixed: list[
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class FunctionTerm(Term, Calls, Explains, HasChi2):
+class FunctionTerm(Term):
     """``ndata`` is the number of points, if the function is a χ²."""
 
     call: Call
@@ -151,8 +149,17 @@ class FunctionTerm(Term, Calls, Explains, HasChi2):
             return f": it raised {type(error).__name__}: {error}"
         return ""
 
+    @property
+    def has_chi2(self) -> bool:
+        return True
+
     def agreement(self, values: Array, fmin: Array, free: Array | None = None) -> Agreement | None:
         return None if self.ndata is None else Agreement(fmin, self.ndata, self.ndata, 2 * self.ndata)
+
+
+def function_cost(call: Call, errordef: float, ndata: int | None) -> Cost:
+    """Return the cost that is this function of the user's, divided by ``errordef``."""
+    return Cost(FunctionTerm(call=call, errordef=errordef, ndata=ndata))
 
 
 class _Differences(Objective):

@@ -7,20 +7,20 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import methodcaller
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from keenfit.costs.fidelity import Calls, HasModel
-from keenfit.costs.integrals import Refines
+from keenfit.costs.experiment import ExpectedEvents, Experiment
+from keenfit.costs.predictor import Predictor
 from keenfit.costs.reading import (
     Reading,
     read_model,
     without_data,
 )
-from keenfit.costs.reports import ExpectedEvents, Explains, HasBackgrounds, HasYields
 from keenfit.costs.search_data import Searchable
-from keenfit.costs.term import Borrows, Extent, Parameters, TakesPhases, Term
+from keenfit.costs.structure import Structure
+from keenfit.costs.term import Extent, Family, Parameters, Term
 from keenfit.costs.units.angles import refuse_periodic_in_radians
 from keenfit.data.arrays import Column, spread_indices
 from keenfit.data.guard import Guard
@@ -65,18 +65,26 @@ def _operations(graph: Node, grids: tuple[tuple[str, int], ...]) -> tuple[float,
 @cached(MODELS)
 def _parameters_of(lowering: Lowering, mixture: bool, names: tuple[str, ...]) -> Parameters:
     roles = roles_of(lowering, mixture)
-    kinds = (frozenset(names[k] for k in places) for places in (roles.reciprocal, roles.widths, roles.sided))
-    limits = {names[k]: ends for k, ends in roles.limits.items()}
+    return Parameters(
+        names,
+        {names[k]: ends for k, ends in roles.limits.items()},
+        reciprocals=frozenset(names[k] for k in roles.reciprocal),
+        sided=frozenset(names[k] for k in roles.sided),
+        phases=frozenset(names[k] for k in phases_of(lowering.root)),
+    )
+
+
+@cached(MODELS)
+def _structure_of(lowering: Lowering, mixture: bool, names: tuple[str, ...]) -> Structure:
+    roles = roles_of(lowering, mixture)
     features = features_of(lowering.root, len(lowering.layout))
-    known = Parameters(names, limits, {}, *kinds)  # type: ignore[arg-type]
-    widths = frozenset(names[k] for k in features.widths)
-    return known._replace(
+    return Structure(
         amplitudes=tuple(features.amplitudes),
         witnesses=features.witnesses(),
-        peak_widths=widths,
-        complements=frozenset(names[k] for k in roles.complements),
+        widths=frozenset(names[k] for k in roles.widths),
+        peak_widths=frozenset(names[k] for k in features.widths),
         yields=frozenset(names[k] for k in roles.yields),
-        phases=frozenset(names[k] for k in phases_of(lowering.root)),
+        complements=frozenset(names[k] for k in roles.complements),
     )
 
 
@@ -89,9 +97,10 @@ def _ask(build: Callable[[Any], Objective], question: Callable[[Objective], T], 
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields, HasBackgrounds, Borrows, TakesPhases):
+class ModelTerm(Experiment, Predictor, Searchable):
     """``prediction`` is the model on its range; ``axes`` keep each variable's label and unit."""
 
+    predictor: ClassVar[Any] = property(lambda self: self)  # type: ignore[misc]
     prediction: Prediction
     data: Selection
     axes: Sequence[Column]
@@ -141,6 +150,34 @@ class ModelTerm(Term, HasModel, Calls, Refines, Searchable, Explains, HasYields,
     @property
     def model(self) -> Model:
         return self.prediction.model
+
+    @property
+    def searchable(self) -> Searchable:
+        return self
+
+    @property
+    def term(self) -> Term:
+        return self
+
+    @property
+    def has_chi2(self) -> bool:
+        return self.likelihood.family is not Family.EVENTS
+
+    @property
+    def y_axis(self) -> Column | None:
+        return getattr(self, "measured", None)
+
+    @property
+    def x(self) -> tuple[Array, ...]:
+        return tuple(self.inputs.columns[f"x{k}"] for k in range(len(self.axes)))
+
+    @property
+    def has_unknown_errors(self) -> bool:
+        return bool(self.likelihood.scatter or self.parameters.noise)
+
+    @property
+    def structure(self) -> Structure:
+        return _structure_of(self.prediction.lowering, self.prediction.kind == "density", self.model.names)
 
     @property
     def inputs(self) -> Inputs:

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from keenfit.costs.cost import Cost
+from keenfit.costs.experiment import Prior, Stacked
 from keenfit.costs.fidelity import refuse_rebound_functions
+from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.reading import has_shapes
-from keenfit.costs.term import HasImage, OwnsConstraints, Prior
 from keenfit.data.arrays import FLATTEN, Column
 from keenfit.data.pairing import require_paired
 from keenfit.errors import InputError, listed, suggest
@@ -34,7 +35,7 @@ def prepare(cost: Any, batch: bool | None, shared: Collection[str] = ()) -> Cost
     if not cost.likelihood.compiled:
         refuse_rebound_functions(cost)
     if not batch and cost.extent.batch is not None:
-        cost = cost.map(HasImage, lambda term, _: term.as_one())
+        cost = cost.map(SquaresTerm, lambda term, _: term.as_one())
     if len(cost.terms) > 1:
         from keenfit.costs.units.phases import with_common_phases
 
@@ -82,8 +83,8 @@ def _each_source_once(cost: Cost) -> tuple[Cost, tuple[str, ...]]:
     """A nuisance that several workspaces share was measured once. Also the nuisances that none of them measures."""
     known: dict[str, tuple[float, float]] = {}
 
-    def once(term: OwnsConstraints, _: Any) -> Any:
-        own = term.measurements()
+    def once(term: Stacked, _: Any) -> Any:
+        own = term.measurements() or {}
         shared = {name for name in own if name in known}
         if differing := [name for name in own if not np.allclose(own[name], known.get(name, own[name]), 1e-9, 0)]:
             raise InputError(
@@ -93,7 +94,7 @@ def _each_source_once(cost: Cost) -> tuple[Cost, tuple[str, ...]]:
         known.update(own)
         return term.without_measurements(shared) if shared else term
 
-    return cost.map(OwnsConstraints, once), tuple(name for name in cost.parameters.nuisances if name not in known)
+    return cost.map(Stacked, once), tuple(name for name in cost.parameters.nuisances if name not in known)
 
 
 def _check_sum(cost: Cost) -> None:

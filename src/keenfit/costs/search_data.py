@@ -1,18 +1,24 @@
-"""Terms with a model of the user's, for which starts can be searched."""
+"""The search for starts sees each term that has a user's model through the interface in this module."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from keenfit.costs.cost import Cost
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array, Node
 
+if TYPE_CHECKING:
+    from keenfit.data.arrays import Column
+    from keenfit.models.features import Features
+    from keenfit.models.model import Model
+    from keenfit.models.prediction import Prediction
+
 
 class SearchData(NamedTuple):
-    """What the search for starts reads: the model's graph and a sample of the data.
+    """The search draws its starts from this: the model's graph and a sample of the data.
 
     ``heights`` says how far the data stands out from the present model (or from flat) at each point of the sample, and
     ``size`` how large the model's value is.
@@ -27,7 +33,7 @@ class SearchData(NamedTuple):
 
 
 class Leftover(NamedTuple):
-    """The data minus the model, and the variance of that: (problems, points). Of ``counts``, the variance is the model.
+    """This is the data minus the model, and the variance of that, each with the shape (problems, points).
 
     ``coordinates`` say where the points lie along each variable that was asked for, in all problems or in each.
     """
@@ -35,7 +41,7 @@ class Leftover(NamedTuple):
     coordinates: Sequence[Array]
     deviation: Array
     variance: Array
-    counts: bool
+    counts: bool  # the data is counts, whose variance is the model
     whitening: Array | None = None  # what makes correlated deviations independent
 
 
@@ -43,42 +49,92 @@ Leftovers = Callable[[Array, Array], Leftover]  # from parameters, and the row o
 
 
 class Searchable:
+    prediction: Prediction
+    axes: Sequence[Column]
+    if TYPE_CHECKING:
+
+        @property
+        def model(self) -> Model: ...
+        @property
+        def features(self) -> Features: ...
+        @property
+        def size(self) -> int: ...
+        @property
+        def x(self) -> tuple[Array, ...]: ...
+        @property
+        def has_unknown_errors(self) -> bool: ...
+        @property
+        def term(self) -> Term: ...
+        def work(self) -> float: ...
+
     @abstractmethod
     def search_data(self, values: Array | None) -> SearchData | None: ...
 
     @abstractmethod
-    def leftovers(self, axes: tuple[int, ...]) -> Leftovers:
-        """Of all its data, along one or two variables."""
+    def leftovers(self, axes: tuple[int, ...]) -> Leftovers: ...
 
     @abstractmethod
-    def coordinates(self, axis: int) -> Array:
-        """Places along a variable that are as dense as the data's, and reach as far."""
+    def coordinates(self, axis: int) -> Array: ...
 
     @abstractmethod
-    def thin(self, size: int) -> Term:
-        """An estimate of this term from about ``size`` of its points."""
+    def thin(self, size: int) -> Term: ...
 
     def simplified(self, size: int) -> Term:
-        """A quicker term whose minima lie near this one's. Its values are of another kind."""
         return self.thin(size)
 
     def merged(self) -> Term | None:
-        """Of a batch: its rows as one data set, which shows what they have in common, however faint in each."""
         return None
 
     def handicap(self, values: Array) -> float:
-        """What −2 ln L has beside this term's value, and that matters only between minima that lie far apart."""
         return 0.0
 
+    def for_comparing(self) -> Any:
+        return self
 
-def _share(cost: Cost, term: Any, size: int) -> int:
-    """Each term keeps its share of the points, but no fewer than a quarter of them."""
-    return int(max(size * term.extent.size // max(cost.extent.size, 1), size // 4))
+    def misfit_of_any_scale(self, values: Array) -> Array | None:
+        return None
+
+    def sizes_in_a_search(self) -> Array | None:
+        return None
+
+    @property
+    def has_xerr(self) -> bool:
+        return False
+
+    @property
+    def is_correlated(self) -> bool:
+        return False
+
+    @property
+    def robust_scale(self) -> float | None:
+        return None
+
+
+def _with_each_changed(cost: Cost, change: Callable[[Searchable], Term]) -> Cost:
+    """Return the cost with another term in the place of each that can be searched."""
+
+    def changed(term: Term, _: Array) -> Term:
+        view = term.searchable
+        return term if view is None else change(view)
+
+    return cost.map(Term, changed)
+
+
+def _share(cost: Cost, view: Searchable, size: int) -> int:
+    """Return a term's share of so many points of the cost, but no fewer than a quarter of them."""
+    return max(size * view.size // max(cost.extent.size, 1), size // 4)
 
 
 def thin(cost: Cost, size: int) -> Cost:
-    return cost.map(Searchable, lambda term, _: term.thin(_share(cost, term, size)))
+    """Return an estimate of the cost from about ``size`` of its points."""
+    return _with_each_changed(cost, lambda view: view.thin(_share(cost, view, size)))
 
 
 def simplified(cost: Cost, size: int) -> Cost:
-    return cost.map(Searchable, lambda term, _: term.simplified(_share(cost, term, size)))
+    """Return a quicker cost whose minima lie near this one's. Its values are of another kind."""
+    return _with_each_changed(cost, lambda view: view.simplified(_share(cost, view, size)))
+
+
+def for_comparing(cost: Cost) -> Cost:
+    """Return the cost by which minima that lie far apart are compared."""
+    return _with_each_changed(cost, lambda view: view.for_comparing())

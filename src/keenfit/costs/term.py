@@ -1,12 +1,14 @@
-"""What every term of a cost is. All else that one can do is a small protocol of its own, beside this module."""
+"""A term is one summand of a cost. This module says what each must supply, and how it describes itself."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
 
 from keenfit.data.cubes import Cube
 from keenfit.engine.ir.graph import Array
@@ -14,37 +16,30 @@ from keenfit.errors import Finding
 from keenfit.solve.objective import Objective
 from keenfit.solve.space import ParameterSpace
 
+if TYPE_CHECKING:
+    from keenfit.costs.predictor import Predictor
+    from keenfit.costs.search_data import Searchable
+
+_SMALLEST_MEAN = 1e-300  # of a χ²; it keeps a division by a mean of 0 finite
+
 
 class Parameters(NamedTuple):
-    """Their names, and what the model's form says about them.
-
-    The fit works in the reciprocals of the ``reciprocals``. The ``limits`` of those that are ``sided`` hold as well
-    with the other sign. The ``nuisances`` need a unit Gaussian constraint, once in the whole cost.
-    """
+    """These are the names of a term's parameters, and what the term knows of their ranges."""
 
     names: tuple[str, ...]
     limits: Mapping[str, tuple[float, float]] = {}
-    hints: Mapping[str, float] = {}
-    reciprocals: frozenset[str] = frozenset()
-    widths: frozenset[str] = frozenset()
-    sided: frozenset[str] = frozenset()
-    nuisances: tuple[str, ...] = ()
-    morphs: frozenset[str] = frozenset()  # nuisances that change a shape, and so may have a minimum on each side of 0
-    # By their places: the amplitudes of features; and each parameter that shows one to be there, with those
-    # that move it.
-    amplitudes: tuple[int, ...] = ()
-    witnesses: tuple[tuple[int, tuple[int, ...]], ...] = ()
-    peak_widths: frozenset[str] = frozenset()  # also of those that are written out
+    hints: Mapping[str, float] = {}  # starts, for a user who gives none
     fixed: Mapping[str, float] = {}  # unless the user says otherwise
-    # One that is among both, as an efficiency is in the fits of what passes and what fails, is a fraction.
-    yields: frozenset[str] = frozenset()
-    complements: frozenset[str] = frozenset()
+    reciprocals: frozenset[str] = frozenset()  # the solver works in their reciprocals
+    sided: frozenset[str] = frozenset()  # their limits hold as well with the other sign
     phases: frozenset[str] = frozenset()  # a whole turn changes nothing
-    noise: frozenset[str] = frozenset()  # they set the errors of the data, and are in no model
+    nuisances: tuple[str, ...] = ()  # each needs a unit Gaussian constraint, once in the whole cost
+    morphs: frozenset[str] = frozenset()  # nuisances that change a shape, and so may have a minimum on each side of 0
+    noise: frozenset[str] = frozenset()  # they belong to the noise model, and are in no prediction
 
 
 class Family(Enum):
-    """Each with the name of its minimum."""
+    """A family of likelihoods has the name of its minimum as its value."""
 
     SQUARES = "χ²"
     COUNTS = "deviance"
@@ -53,11 +48,11 @@ class Family(Enum):
 
 
 class Likelihood(NamedTuple):
-    """What kind of function of the parameters a term is."""
+    """This says what kind of function of the parameters a term is."""
 
     family: Family
     weighted: bool = False  # its data has weights, so its errors need the sandwich
-    robust: bool = False  # it takes weight from outliers, so they need Huber's correction
+    robust: bool = False  # it takes weight from outliers, so its errors need Huber's correction
     scatter: bool = False  # the errors of its data are to be estimated from the residuals
     rounding: float = 0.0  # with that, the square of a residual that is nothing but rounding
     quadratic: bool = False  # it is an exact parabola in its linear parameters
@@ -71,7 +66,7 @@ class Likelihood(NamedTuple):
 
     @property
     def has_free_scale(self) -> bool:
-        """Whether it is plain least squares without errors, whose scale a sum profiles."""
+        """Return whether the term is plain least squares without errors, whose scale a sum profiles."""
         return self.scatter and not self.robust
 
     @property
@@ -80,7 +75,7 @@ class Likelihood(NamedTuple):
 
 
 class Extent(NamedTuple):
-    """How much data a term has."""
+    """This says how much data a term has."""
 
     size: int  # the points that one evaluation visits
     batch: int | None = None  # the number of rows, for fit_many
@@ -91,21 +86,40 @@ class Extent(NamedTuple):
     least_rows: int = 1  # with fewer toys at once, its time goes on overhead
 
 
+class Agreement(NamedTuple):
+    """This compares a fit's χ² or deviance with what chance gives.
+
+    ``mean`` and ``variance`` are those expected at the true parameters, from ``count`` independent measurements. They
+    are None where no p-value has a meaning. ``third`` is the third cumulant, if it is not that of a scaled χ².
+    """
+
+    chi2: Any
+    count: Any
+    mean: Any = None
+    variance: Any = None
+    third: Any = None
+
+    def completed(self) -> Agreement:
+        """Return the agreement with the third cumulant of a scaled χ², unless it has its own."""
+        if self.mean is None or self.third is not None:
+            return self
+        return self._replace(third=2 * self.variance**2 / np.maximum(self.mean, _SMALLEST_MEAN))
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Term(ABC):
-    """A model, its data and their likelihood. It never changes. ``notes`` say what happened to its input.
+    """A term is a function of named parameters, on the scale of χ². It never changes.
 
-    One that holds no data can only be a part of a sum. ``why_empty`` is then the message for fitting it alone.
-    ``sources`` are those of the errors that came with its data, which no other part of a sum may share.
-    ``common_to_rows`` names an input whose errors are the same ones in every row of a batch, if there is such.
+    A new one supplies the five abstract members, which is enough for fits, sums, intervals and saving.
     """
 
     label: str = ""
-    notes: tuple[Finding, ...] = ()
-    cube: Cube | None = None
-    why_empty: str = ""
-    sources: frozenset[Any] = frozenset()
-    common_to_rows: str = ""
+    notes: tuple[Finding, ...] = ()  # what happened to its input
+    cube: Cube | None = None  # the shape and the labels of its rows
+    why_empty: str = ""  # a term without data can only be a part of a sum; this is the message for fitting it alone
+    sources: frozenset[Any] = frozenset()  # of the errors that came with its data, which no other term may share
+    common_to_rows: str = ""  # names an input whose errors are the same ones in every row of a batch
+    predictor: Predictor | None = None  # its model, if that is a function or a formula of the user's
 
     @property
     @abstractmethod
@@ -121,77 +135,52 @@ class Term(ABC):
 
     @abstractmethod
     def title(self) -> str:
-        """One line on what is fitted to what, and how."""
+        """Return one line on what is fitted to what, and how."""
 
     @abstractmethod
     def objective(self, space: ParameterSpace, rough: bool = False) -> Objective:
-        """With ``rough``, one that is cheaper and leads to nearly the same minimum."""
+        """Return the term as the solver sees it. A ``rough`` one is cheaper, and leads to nearly the same minimum."""
 
     def rows(self, which: slice | int) -> Self:
-        """Of a batch: a part of it, or one row as a single data set."""
+        """Return some rows of a batch, or one row as a single data set."""
         return self
 
     def linear(self, free: tuple[int, ...]) -> tuple[int, ...]:
-        """Those of the free parameters in which it has one minimum when the others are held."""
+        """Return those of the free parameters in which the term has one minimum when the others are held."""
         return ()
 
+    @property
+    def searchable(self) -> Searchable | None:
+        """Return the term as the search for starts sees it, or None if it has no model to search with."""
+        return None
 
-class Measured(NamedTuple):
-    """A formula of parameters: what is known of it, and its value and gradient at some parameters."""
+    @property
+    def has_chi2(self) -> bool:
+        """Return whether the term has a χ² or a deviance."""
+        return False
 
-    text: str
-    prior: tuple[float, float]
-    value: float
-    gradient: Array
+    def agreement(self, values: Array, fmin: Array, free: Array | None = None) -> Agreement | None:
+        """Return the χ² of each row of the data, and what chance gives. ``values`` and ``fmin`` have a row for each.
 
+        With ``free``, the variance of one row allows for fitting those parameters, where counting them is not enough.
+        """
+        return None
 
-class Measures:
-    @abstractmethod
-    def measurements(self) -> Mapping[str, tuple[float, float]]:
-        """The value and error of each parameter that it measures directly."""
+    def measurements(self) -> Mapping[str, tuple[float, float]] | None:
+        """Return the value and error of each parameter that the term measures directly, if it is one that can."""
+        return None
 
+    def with_phases(self, sizes: Mapping[str, float]) -> Self:
+        """Return the term as it is meant if other terms make these parameters angles, in units of so many radians."""
+        return self
 
-class OwnsConstraints(Measures):
-    """A term with data, and with the measurements of its nuisances inside it."""
+    def verify(self) -> None:  # noqa: B027 (most terms borrow no array)
+        """Refuse to go on if a large array of the user's, which the term uses where it lies, has changed."""
 
-    @abstractmethod
-    def without_measurements(self, names: Collection[str]) -> Term: ...
+    def fingerprint(self, values: Array) -> Array:
+        """Return numbers that change if a function of the user's does, which the term calls."""
+        return np.empty(0)
 
-
-class Prior(Measures):
-    """A term with no data of its own, which says what is known about the parameters of others."""
-
-    @abstractmethod
-    def among(self, names: Collection[str], squares: bool) -> Term:
-        """As it is meant beside terms with these parameters, which may all be sums of ``squares``."""
-
-    def formulas(self, values: Array) -> list[Measured]:
-        """The other quantities that it measures."""
-        return []
-
-    def pushed(self, text: str, forces: Array) -> Term:
-        """A batch, in each row of which −2 × force × this one of its ``formulas`` is added to it."""
-        raise KeyError(text)
-
-
-class TakesPhases:
-    """A term with formulas of its parameters, which other terms may make angles in degrees or another unit."""
-
-    @abstractmethod
-    def with_phases(self, sizes: Mapping[str, float]) -> Term:
-        """Return the term as it is meant if these parameters are angles, in units of so many radians."""
-
-
-class Borrows:
-    """A term that uses large arrays of the user's where they lie."""
-
-    @abstractmethod
-    def verify(self) -> None:
-        """Refuses to go on if one has changed."""
-
-
-class HasImage:
-    """A term whose two axes may be a batch of rows, or one image."""
-
-    @abstractmethod
-    def as_one(self) -> Term: ...
+    def fault(self, values: Array) -> str:
+        """Return why the term has no value at these parameters, as the end of a sentence, if that is known."""
+        return ""

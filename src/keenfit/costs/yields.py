@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from keenfit.costs.cost import Cost
-from keenfit.costs.reports import HasYields
+from keenfit.costs.experiment import Experiment
 from keenfit.engine.ir.graph import Array
 
 
@@ -20,7 +20,7 @@ def yield_fractions(cost: Cost, values: Array) -> dict[str, Array]:
     whole_yields: set[str] = set()
     used_otherwise: set[str] = set()
     for term, places in cost.data_terms:
-        events = term.expected_events(values[places]) if isinstance(term, HasYields) else None
+        events = term.expected_events(values[places]) if isinstance(term, Experiment) else None
         if events is None:
             used_otherwise.update(term.parameters.names)
             continue

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from keenfit.costs.goodness import HasChi2
-from keenfit.costs.term import Prior, Term
+from keenfit.costs.experiment import Experiment, Prior
+from keenfit.costs.term import Term
 from keenfit.costs.yields import yield_fractions
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
@@ -185,8 +185,8 @@ class BlindRecord(Record):
     @lazy
     def _moves_yields(self) -> bool:
         fit = self._inner.fit("fractions", reads=False, calls=False)
-        known = fit.cost.parameters
-        if not self.blinding.offsets.keys().isdisjoint([*known.yields, *(known.names[k] for k in known.amplitudes)]):
+        known = fit.cost.structure
+        if not self.blinding.offsets.keys().isdisjoint([*known.yields, *(fit.cost.names[k] for k in known.amplitudes)]):
             return True
         jets = yield_fractions(fit.cost, fit.values) if fit.solution.started else {}
         is_blind = self.blinding.shifts(fit.cost.names) != 0
@@ -223,7 +223,7 @@ class BlindRecord(Record):
             return pulls
         fit = self._inner.fit("pulls")
         moved, hidden = fit.values + self.blinding.shifts(fit.cost.names), []
-        for term, places in fit.cost.having(HasChi2):
+        for term, places in fit.cost.having(Experiment):
             own = np.asarray(term.pulls(fit.values[places]))
             hidden.append(term.pulls(moved[places]) != own if isinstance(term, Prior) else np.zeros(len(own), bool))
         return np.where(np.concatenate(hidden), np.nan, pulls)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keenfit.costs.cost import in_a_sum
-from keenfit.costs.reports import Objects
+from keenfit.costs.experiment import Experiment
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.progress import progress
 from keenfit.errors import InputError, listed, optional_module
@@ -95,7 +95,9 @@ def _log_posterior(fit: Fit, free: Array, coordinates: _Unbounded, tried: Array)
         return theta
 
     doubted = [
-        (term, places) for term, places in cost.having(Objects) if term.impossible(whole(tried)[:, places].copy()).any()
+        (term, places)
+        for term, places in cost.having(Experiment)
+        if term.impossible(whole(tried)[:, places].copy()).any()
     ]
 
     def log_posterior(u: Array) -> Array:

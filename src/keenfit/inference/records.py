@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from keenfit.costs import goodness
-from keenfit.costs.goodness import HasChi2
-from keenfit.costs.reports import HasRegions
+from keenfit.costs.experiment import Experiment, Stacked
 from keenfit.costs.term import Term
 from keenfit.data.blind_numbers import marked
 from keenfit.engine.ir.graph import Array
@@ -123,7 +122,7 @@ class Record:
     def residuals(self) -> Array | None:
         self.fit("residuals")
         parts, values = (self.part(number) for number in range(len(self.labels))), self.true_estimate.values
-        found = [term.misses(values[places]) if isinstance(term, HasChi2) else None for term, places in parts]
+        found = [term.misses(values[places]) if isinstance(term, Experiment) else None for term, places in parts]
         known = [own for own in found if own is not None]
         return np.concatenate(known) if known and len(known) == len(found) else None
 
@@ -162,7 +161,7 @@ class Record:
         if (
             isinstance(part, str)
             and part not in self.labels
-            and (whole := self.fit("A region").cost.having(HasRegions))
+            and (whole := [pair for pair in self.fit("A region").cost.having(Stacked) if pair[0].region_names()])
         ):
             for term, places in whole:
                 if part in term.region_names():

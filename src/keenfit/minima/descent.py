@@ -160,5 +160,5 @@ def _approach(cost: Cost, space: ParameterSpace, theta: Array) -> Array:
 def _amplitudes(cost: Cost, space: ParameterSpace) -> Array:
     """Of a function that cannot be looked into, any parameter may be one."""
     chosen = np.full(len(cost.names), not cost.likelihood.compiled)
-    chosen[[*cost.linear(space.free_places), *cost.parameters.amplitudes]] = True
+    chosen[[*cost.linear(space.free_places), *cost.structure.amplitudes]] = True
     return chosen

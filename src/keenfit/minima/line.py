@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from keenfit.costs.cost import Cost
-from keenfit.costs.least_squares.term import SquaresTerm
+from keenfit.costs.curves import plain_squares
 from keenfit.data.arrays import strided
 from keenfit.engine.ir.graph import column, parameter, scalar
 from keenfit.minima.newton.minimiser import unit_of
@@ -21,15 +21,15 @@ def solve_line(cost: Cost, space: ParameterSpace) -> Solution | None:
     trend in y cancels in them.
     """
     [term] = cost.terms
-    if not isinstance(term, SquaresTerm) or not term.is_plain_sum_of_squares:
+    squares = plain_squares(term)
+    if squares is None or squares.objective_of is None:
         return None
-    sample = term.inputs.columns
-    x, y = strided(sample["x0"], 1024), strided(sample["y"], 1024)
+    x, y = strided(squares.x, 1024), strided(squares.y, 1024)
     centre, level = float(x.mean()), float(y.mean())
     with np.errstate(all="ignore"):
         theta = np.array([[level, np.nan_to_num((x - centre) @ (y - level) / ((x - centre) @ (x - centre)))]])
     for _ in range(5):
-        objective = term.objective_of(
+        objective = squares.objective_of(
             parameter(0) + parameter(1) * (column("x0") - scalar("centre")), space, centre=centre
         )
         sums = objective.quadratics(theta, ONLY_ROW)
@@ -44,7 +44,7 @@ def solve_line(cost: Cost, space: ParameterSpace) -> Solution | None:
         rise, tilt = -gradient[0] / (2 * weight), -(gradient[1] - offset * gradient[0]) / (2 * moment)
         gain, slope = weight * rise**2 + moment * tilt**2, theta[0, 1] + tilt
         height = theta[0, 0] + theta[0, 1] * offset + rise  # at the true centre, centre + offset
-        if gain <= 100 * (value - gain) + weight * term.rounding and weight * offset**2 <= 100 * moment:
+        if gain <= 100 * (value - gain) + weight * squares.rounding and weight * offset**2 <= 100 * moment:
             fmin = max(float(value - gain), 0.0)
             unit = float(unit_of(cost, space).at(np.array(fmin)))
             root = np.array([[1, -(centre + offset)], [0, 1]]) * np.sqrt(unit / np.array([weight, moment]))

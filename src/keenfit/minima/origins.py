@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keenfit.costs.cost import Cost
-from keenfit.costs.modelled import ModelTerm
+from keenfit.costs.search_data import Searchable
 from keenfit.data.arrays import strided
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import listed
@@ -54,7 +54,7 @@ class FarOrigin(NamedTuple):
 class _Part(NamedTuple):
     """One term with some of its points, by the names of its variables."""
 
-    term: ModelTerm
+    term: Searchable
     places: Array
     points: dict[str, Array]
 
@@ -67,7 +67,7 @@ def far_origin(cost: Cost, values: Array, free: Array, weak: float = WEAK) -> Fa
     """
     for term, places in cost.having(HasSets):
         return far_origin(*term.first_set(values[places], free[places]), weak)
-    parts = [_Part(term, places, _points_of(term)) for term, places in cost.having(ModelTerm) if _has_a_scale(term)]
+    parts = [_Part(term, places, _points_of(term)) for term, places in cost.searchable if _has_a_scale(term)]
     variables = dict.fromkeys(name for part in parts for name in part.points)
     # Numerical derivatives drown in the huge terms that cancel, but those of a linear model are the same at 0.
     trials = [values] if cost.likelihood.compiled else [values, np.where(free, 0, values)]
@@ -84,17 +84,17 @@ def far_origin(cost: Cost, values: Array, free: Array, weak: float = WEAK) -> Fa
     return None
 
 
-def _has_a_scale(term: ModelTerm) -> bool:
+def _has_a_scale(term: Searchable) -> bool:
     """Return whether the model's own values are what is fitted. Normalising takes away a parameter in any origin."""
     prediction = term.prediction
     return prediction.kind == "curve" or (prediction.kind == "density" and prediction.extended)
 
 
-def _points_of(term: ModelTerm) -> dict[str, Array]:
+def _points_of(term: Searchable) -> dict[str, Array]:
     """Return some points of a curve, or points across the data of a density."""
     prediction = term.prediction
     if prediction.kind == "curve":
-        columns = np.broadcast_arrays(*(term.inputs.columns[f"x{k}"] for k in range(len(term.model.variables))))
+        columns = np.broadcast_arrays(*term.x)
         points = [strided(np.ravel(column), _POINTS) for column in columns]
     else:
         rng = np.random.default_rng(0)

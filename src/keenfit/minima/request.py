@@ -10,7 +10,6 @@ from typing import Any, Literal
 import numpy as np
 
 from keenfit.costs.cost import Cost
-from keenfit.costs.fidelity import HasModel
 from keenfit.data.arrays import number_of
 from keenfit.data.blind_numbers import BlindArray, BlindNumber, is_blind
 from keenfit.engine.ir.graph import Array
@@ -61,11 +60,11 @@ def own_start(start: Any, cost: Any, fixed: Any) -> Any:
 
 def _refuse_settings(names: set[str], cost: Cost) -> None:
     """Refuse a start for an argument that a function keeps at its default, since the user means it to be fitted."""
-    for term, _ in cost.having(HasModel):
-        for name in names.intersection(term.model.settings):
+    for predictor, _ in cost.predictors:
+        for name in names.intersection(predictor.model.settings):
             raise InputError(
-                f"start names {name!r}, which is no parameter of {term.model.text}, since its default is no number. To"
-                " fit it, name it with the others in kf.model(function, names)."
+                f"start names {name!r}, which is no parameter of {predictor.model.text}, since its default is no"
+                " number. To fit it, name it with the others in kf.model(function, names)."
             )
 
 

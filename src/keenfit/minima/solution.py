@@ -9,7 +9,7 @@ import numpy as np
 
 from keenfit.costs import goodness
 from keenfit.costs.cost import Cost
-from keenfit.costs.reports import Explains, HasBackgrounds
+from keenfit.costs.experiment import Experiment
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import PARTS, cached, lazy
@@ -93,7 +93,7 @@ class Solution:
             self.values,
         )
         for term, places in self.cost.having(Term):
-            idle = term.idle_parameters(values[places]) if isinstance(term, HasBackgrounds) else False
+            idle = False if term.predictor is None else term.predictor.idle_parameters(values[places])
             if (self.undetermined[places] & ~np.asarray(idle)).any():
                 return False
         return True
@@ -111,7 +111,7 @@ class Solution:
 
     @lazy
     def collapse(self) -> Finding | None:
-        for term, places in self.cost.having(Explains) if self.started and not self.sound else ():
+        for term, places in self.cost.having(Experiment) if self.started and not self.sound else ():
             if finding := term.collapse(self.values[places], self.space.free[places]):
                 return finding
         return None

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keenfit.costs.experiment import Experiment, Stacked
 from keenfit.costs.panels.records import Image, Panel
-from keenfit.costs.reports import HasNominal, Plots, PlotsSlices
 from keenfit.costs.term import Family, Term
 from keenfit.errors import InputError, suggest
 from keenfit.inference.estimate import Summary
@@ -42,19 +42,15 @@ def panels_of(record: Record, choice: Choice, logx: bool) -> list[Panel | Image]
         raise InputError("The plot of an asymmetry would show what is blind. Draw it once the fit is no longer blind.")
     panels, summary = list[Panel | Image](), record.summary
     for term, places, number in parts:
-        if not isinstance(term, Plots):
+        if not isinstance(term, Experiment):
             continue
         own = record.true_estimate.of(places)
         names = dict(zip(term.parameters.names, own.names, strict=True))
         own = (_before(term, own, summary) if prefit else own)._replace(names=term.parameters.names)
         if not where and asymmetry is None:
             found = term.panels(own, [one for one in summary.findings if one.part in (None, number)], bins, logx)
-        elif isinstance(term, PlotsSlices):
-            found = term.sliced_panels(own, bins, logx, where or {}, asymmetry)
         else:
-            raise InputError(
-                "where and asymmetry apply to an unbinned fit in several variables. Choose one with part=."
-            )
+            found = term.sliced_panels(own, bins, logx, where or {}, asymmetry)
         if where and record.blind_names and any(isinstance(one, Panel) and one.is_category for one in found):
             raise InputError("The counts in each category would show what is blind. Draw them once it no longer is.")
         for panel in found:
@@ -97,7 +93,7 @@ def _labelled(panels: list[Panel | Image], labels: Mapping[str, str] | Sequence[
 
 def _before(term: Term, fitted: Estimate, summary: Summary) -> Estimate:
     """What is predicted, with the errors of the constraints."""
-    if not isinstance(term, HasNominal):
+    if not isinstance(term, Stacked):
         raise InputError("prefit is for templates and workspaces, which predict something before they are fitted.")
     nominal = term.nominal_values()
     known = [

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.costs.reports import Plots
+from keenfit.costs.experiment import Experiment
 from keenfit.errors import InputError
 from keenfit.inference.records import Record, Untrusted
 from keenfit.report.document import Block
@@ -27,7 +27,7 @@ def draw(record: Record, canvas: Canvas, options: Options, choice: Choice | None
     fit = record.fit("plot")
     if fit.solution.bad_data:
         raise InputError(f"There is nothing to plot. {record.summary.findings[0].message}")
-    if not any(isinstance(record.part(number)[0], Plots) for number in record.plotted()):
+    if not any(isinstance(record.part(number)[0], Experiment) for number in record.plotted()):
         names = [fit.cost.names[k] for k in fit.space.free_places[:_MOST_PROFILES]]
         return draw_profiles(canvas, [record.profile(name, 41, 3.0) for name in names])
     return draw_fit(canvas, panels_of(record, choice or Choice(), options.logx), record.summary, options)

@@ -12,7 +12,8 @@ import numpy as np
 
 from keenfit.containers.refusals import plain_numbers
 from keenfit.containers.unwrapping import is_array
-from keenfit.costs.reports import HasBins
+from keenfit.costs.curves import note_on_areas
+from keenfit.costs.experiment import Experiment
 from keenfit.costs.simulation import Resample
 from keenfit.data.sizes import DRAWS, POINTS, count_of
 from keenfit.engine.ir.graph import Array
@@ -206,7 +207,7 @@ class Result(Shown):
             raise InputError("The table of peaks would show what is blind.")
         rows = peak_sizes(self._record.curve(part), self._record.estimate)
         term = self._record.chosen_part(part)[0] if self._record.has_data else None
-        return Peaks(tuple(Peak(*map(_measured, row)) for row in rows), getattr(term, "unit_of_areas", ""))
+        return Peaks(tuple(Peak(*map(_measured, row)) for row in rows), "" if term is None else note_on_areas(term))
 
     def components(self, x: Any, *, part: Part = None) -> Mapping[str, Any]:
         """Each term of the model at ``x``, under the name of its yield or amplitude. They add up to ``predict(x)``."""
@@ -221,9 +222,11 @@ class Result(Shown):
         """The counts that a binned or template fit, or a workspace or one of its regions, expects in each bin."""
         self._record.fit("expected")
         term, places, _ = self._record.chosen_part(part)
-        if not isinstance(term, HasBins):
+        values = self._record.true_estimate.values[None, places]
+        means = term.bin_means(values) if isinstance(term, Experiment) else None
+        if means is None:
             raise InputError("expected() is for binned and template fits. Use predict(x).")
-        counts = np.array(term.bin_means(self._record.true_estimate.values[None, places])[0])
+        counts = np.array(means[0])
         self._record.screened("expected", np.append(counts, counts.sum()))
         return counts
 

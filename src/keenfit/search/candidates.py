@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from keenfit.costs.cost import Cost
-from keenfit.costs.least_squares.term import SquaresTerm
-from keenfit.costs.search_data import Searchable, SearchData
+from keenfit.costs.search_data import SearchData
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
 from keenfit.search.dimensions import draw_by_dimensions
@@ -30,10 +29,10 @@ class Candidates:
         ends = self._ends = space.user_limits()
         self._rng = rng
         self._parts: list[tuple[Term, Array, StartSampler | None]] = []
-        for term, places in sorted(cost.having(Term), key=lambda pair: isinstance(pair[0], Searchable)):
+        for term, places in sorted(cost.having(Term), key=lambda pair: pair[0].predictor is not None):
             data: SearchData | None = None
-            if isinstance(term, Searchable):
-                data = term.search_data(None if around is None else around[places])
+            if term.searchable is not None:
+                data = term.searchable.search_data(None if around is None else around[places])
             if data and blind:
                 data = data._replace(heights=np.ones_like(data.heights))
             self._parts.append(
@@ -53,9 +52,12 @@ class Candidates:
     def draw_by_dimensions(self, count: int, given: Array) -> Array:
         """As ``draw``. There are none unless the cost is a single curve in which every number has its dimension."""
         [(term, _, sampler), *others] = self._parts
-        if others or sampler is None or not isinstance(term, SquaresTerm) or len(term.axes) > 1 + term.model.is_complex:
+        curve = term.searchable
+        is_lone_curve = not others and curve is not None and len(curve.axes) <= 1 + curve.model.is_complex
+        sizes = curve.sizes_in_a_search() if curve is not None and is_lone_curve else None
+        if sampler is None or sizes is None:
             return np.empty((0, len(given)))
-        values = draw_by_dimensions(sampler.search_data, term.sizes_in_a_search(), count, self._rng)
+        values = draw_by_dimensions(sampler.search_data, sizes, count, self._rng)
         if values is None or values.shape[1] != len(given):
             return np.empty((0, len(given)))
         return np.where(np.isnan(given), np.clip(values, *self._ends), given)

@@ -11,9 +11,7 @@ import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.costs.goodness import DEVIATIONS_IN_A_MEDIAN, impossible
-from keenfit.costs.least_squares.term import SquaresTerm
-from keenfit.costs.modelled import ModelTerm
-from keenfit.costs.search_data import Leftover
+from keenfit.costs.search_data import Leftover, Searchable, for_comparing
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.solution import BAD_FIT, OtherMinimum, Solution
 from keenfit.search.landscape import UNSOUND, Landscape
@@ -41,14 +39,14 @@ def _on_one_scale(solutions: Sequence[Solution]) -> Array:
     values = np.array([one.fmin for one in solutions])
     if started[0].cost.likelihood.robust:  # each may have a scale of its own, in which it would seem as good as any
         common, thetas = min(started, key=lambda one: math.prod(_scales(one.cost))), [one.theta for one in solutions]
-        cost = common.cost.map(SquaresTerm, lambda term, _: term.for_comparing())
+        cost = for_comparing(common.cost)
         values = cost.objective(common.space).values(np.array(thetas), ONLY_ROW.repeat(len(thetas)))
     values = values / min(one.unit for one in started)
     for k, one in enumerate(solutions):
         if not one.started or one.collapse or impossible(one.cost, one.values[None])[0]:
             values[k] = np.inf
         else:
-            values[k] += sum(term.handicap(one.values[places]) for term, places in one.cost.having(ModelTerm))
+            values[k] += sum(term.handicap(one.values[places]) for term, places in one.cost.searchable)
     return np.asarray(np.nan_to_num(values, nan=np.inf, posinf=np.inf))
 
 
@@ -64,7 +62,7 @@ def best_among(solutions: Sequence[Solution], land: Landscape) -> Solution:
 
 
 def _scales(cost: Cost) -> list[float]:
-    return [term.scale for term, _ in cost.having(SquaresTerm) if term.scatter and term.is_robust]
+    return [term.robust_scale for term, _ in cost.searchable if term.robust_scale is not None]
 
 
 def placed_by(placer: Placer, given: Array) -> Array:
@@ -105,9 +103,7 @@ class Misfit(NamedTuple):
 
 @np.errstate(all="ignore")
 def misfit_of(one: Solution) -> Misfit:
-    parts = [
-        _pulls_in_order(_leftover(term, (0,), one.values[places]))[0] for term, places in one.cost.having(ModelTerm)
-    ]
+    parts = [_pulls_in_order(_leftover(term, (0,), one.values[places]))[0] for term, places in one.cost.searchable]
     if (pulls := np.concatenate([np.empty(0), *parts])).size < 3:
         return Misfit()
     noise, structure = (
@@ -120,7 +116,7 @@ def misfit_of(one: Solution) -> Misfit:
     )
 
 
-def _leftover(term: ModelTerm, axes: tuple[int, ...], values: Array) -> Leftover:
+def _leftover(term: Searchable, axes: tuple[int, ...], values: Array) -> Leftover:
     axes = axes if all(term.prediction.intervals[k] for k in axes) else (min(term.prediction.lowering.fitted),)
     return term.leftovers(axes)(np.ascontiguousarray(values[None]), ONLY_ROW)
 
@@ -142,7 +138,7 @@ def explained_and_left(placer: PeakPlacer | WavePlacer, values: Array, rows: Arr
     # Where a density has no value without them, they are all that there is.
     parts = np.where(np.isfinite(without.deviation), without.deviation - now.deviation, now.variance * now.counts)
     parts = parts - (np.nansum(weights * parts, axis=1) / np.nansum(weights, axis=1))[:, None]
-    if placer.term.likelihood.scatter or placer.term.parameters.noise:
+    if placer.term.has_unknown_errors:
         left = abs((pulls[:, 1:] * pulls[:, :-1]).sum(axis=1))
     else:
         left = np.nansum(pulls**2 - now.variance * weights, axis=1)
@@ -152,7 +148,7 @@ def explained_and_left(placer: PeakPlacer | WavePlacer, values: Array, rows: Arr
 @np.errstate(all="ignore")
 def _part_in(placer: PeakPlacer | WavePlacer, k: int, first: Solution, rival: Solution) -> tuple[float, float]:
     """The size in χ² of part k of the first fit, and the share of it that the rival leaves in its residuals."""
-    term, own = first.cost.having(ModelTerm)[placer.number][0], first.values[placer.places]
+    term, own = first.cost.searchable[placer.number][0], first.values[placer.places]
     without, axes = own.copy(), placer.axes if isinstance(placer, PeakPlacer) else (placer.axis,)
     without[list(placer.amplitudes[k])] = 0
     present, absent, other = (_leftover(term, axes, one) for one in (own, without, rival.values[placer.places]))
@@ -237,7 +233,7 @@ def choose(first: Solution, rival: Solution | None, given: Array, land: Landscap
 
 
 def _mixes_signs(one: Solution) -> bool:
-    amplitudes = one.theta[list(one.cost.parameters.amplitudes)]
+    amplitudes = one.theta[list(one.cost.structure.amplitudes)]
     return bool((amplitudes > 0).any() and (amplitudes < 0).any())
 
 

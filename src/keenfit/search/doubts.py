@@ -49,7 +49,7 @@ def _is_vague(values: Any, variance: Any, is_width: Any) -> Any:
 
 
 def _are_widths(cost: Cost) -> list[bool]:
-    return [name in cost.parameters.peak_widths for name in cost.names]
+    return [name in cost.structure.peak_widths for name in cost.names]
 
 
 @np.errstate(all="ignore")
@@ -68,7 +68,7 @@ def faint_rows(found: Solutions, given: Array, misfit: Array) -> Array:
 
 
 def _witnesses(found: Solutions) -> list[int]:
-    if not (known := found.cost.parameters.witnesses):
+    if not (known := found.cost.structure.witnesses):
         return []
     free = found.space.free_places
     return [k for k, movers in known if not set(movers).isdisjoint(free)]
@@ -85,11 +85,11 @@ def is_clear(found: Solutions, given: Array, resampled: bool) -> bool:
     [theta], start = found.theta.tolist(), given.tolist()
     if min(map(mul, theta, start)) < 0:
         return False
-    if not (witnesses := found.cost.parameters.witnesses):
+    if not (witnesses := found.cost.structure.witnesses):
         return True
     cost, space, rows = found.cost, found.space, found.root[0].tolist()
     start = space.to_solver(given).tolist()
-    widths, is_unsettled = cost.parameters.peak_widths, worst > _UNEASY
+    widths, is_unsettled = cost.structure.peak_widths, worst > _UNEASY
     for k, name in enumerate(cost.names):
         value, variance, first = theta[k], math.hypot(*rows[k]) ** 2, start[k]
         if _is_vague(value, variance, is_width := name in widths):

@@ -11,8 +11,7 @@ import numpy as np
 
 from keenfit.costs import goodness, integrals
 from keenfit.costs.cost import Cost
-from keenfit.costs.least_squares.term import SquaresTerm
-from keenfit.costs.search_data import Searchable, simplified
+from keenfit.costs.search_data import simplified
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
@@ -136,7 +135,7 @@ class Search:
     def background(self) -> Minima:
         """Fits without any feature, if there are such: starts that owe nothing to a lucky draw."""
         land, bare = self.land, self.fixed.copy()
-        bare[[k for k in self.whole.parameters.amplitudes if self.space.lower[k] <= 0 <= self.space.upper[k]]] = 0
+        bare[[k for k in self.whole.structure.amplitudes if self.space.lower[k] <= 0 <= self.space.upper[k]]] = 0
         if not (land.placers and (absent := np.flatnonzero((bare == 0) & self.space.free)).size):
             return self.found[:0]
         land = Landscape(land.cost, self.space.holding(absent, np.nan_to_num(bare)), land.budget, land.gain)
@@ -152,7 +151,7 @@ class Search:
 
     def is_in_doubt(self) -> bool:
         """Whether the best so far has a peak that may be noise, or may be standing in for the background."""
-        best, witnesses = self.found[:1], [k for k, _ in self.whole.parameters.witnesses]
+        best, witnesses = self.found[:1], [k for k, _ in self.whole.structure.witnesses]
         return bool((self.land.strengths(best)[:, witnesses] < SUSPECT).any() or stand_ins(self.land, best).any())
 
     def mutations(self, given: Array) -> Array:
@@ -185,9 +184,9 @@ class Search:
         best, cost = self.found[:1], self.land.cost
         values = self.space.to_user(best.theta)
         misfit = float(goodness.misfit(cost, values, best.value / self.land.gain, len(self.space.free_places))[0])
-        if misfit > BAD_FIT and len(cost.terms) == 1 and isinstance(term := cost.terms[0], SquaresTerm):
-            return min(misfit, float(term.misfit_of_any_scale(values)[0]) + _WITHOUT_ERRORS)
-        return misfit
+        term = cost.terms[0].searchable if misfit > BAD_FIT and len(cost.terms) == 1 else None
+        of_any_scale = None if term is None else term.misfit_of_any_scale(values)
+        return misfit if of_any_scale is None else min(misfit, float(of_any_scale[0]) + _WITHOUT_ERRORS)
 
     def fits_well(self) -> bool:
         best = self.found[:1]
@@ -213,7 +212,7 @@ class Search:
         if rounds and land.placers and land.affordable and (not self.fits_well() or self.is_in_doubt()):
             self.build(slice(1))
         # Moves keep the form of a pulse or a chirp, which may be wrong too; and errors in x let many waves fit well.
-        has_xerr = any(term.has_xerr for term, _ in self.whole.having(SquaresTerm))
+        has_xerr = any(term.has_xerr for term, _ in self.whole.searchable)
         is_plain = not any(isinstance(one, WavePlacer) and (one.has_free_form or has_xerr) for one in land.placers)
         for round_ in range(rounds):
             is_confirmed = idle or (not round_ and kind.compiled and is_plain and (self.agreeing > 1 or land.placers))
@@ -304,7 +303,7 @@ def _on_all_data(search: Search, land: Landscape, starts: Array) -> Array:
     fits_well = search.fits_well()
     best = land.descend(starts[:1], ONLY_ROW, _STEPS_ON_ALL)
     if search.is_in_doubt() or not fits_well:
-        absent = list(land.cost.parameters.amplitudes)
+        absent = list(land.cost.structure.amplitudes)
         theta = search.background.theta[:1]
         bare = land.descend(theta, ONLY_ROW[: len(theta)], _STEPS_ON_ALL, land.space.holding(absent, theta))
         best = Minima(np.vstack([best.states, bare.states]), starts.shape[1])
@@ -320,7 +319,7 @@ def _from_parts(cost: Cost, space: ParameterSpace, given: Array) -> list[Array]:
     opinions = np.full((len(cost.terms), len(given)), np.nan)
     for k, (part, places) in enumerate(cost.having(Term)):
         own, known = space.of(places), given[places]
-        if not isinstance(part, Searchable):
+        if part.predictor is None:
             opinions[k, places] = hints_of(part, np.nan)
         elif (
             solution := search_minimum(Cost(part), own, known) if own.free.any() else None

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keenfit.costs.modelled import ModelTerm
-from keenfit.costs.search_data import Leftover
+from keenfit.costs.search_data import Leftover, Searchable
 from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import Array, Node, parameter, substitute, symbol
 from keenfit.engine.ir.structure import is_affine
@@ -72,7 +71,7 @@ def _peaks(leftover: Leftover) -> tuple[Array, Array]:
     return np.array(gains), np.array(cycles)
 
 
-def moved_fringes(term: ModelTerm, places: Array, free: Array, standing: Standing) -> Iterator[Proposal]:
+def moved_fringes(term: Searchable, places: Array, free: Array, standing: Standing) -> Iterator[Proposal]:
     mask = sum(1 << k for k in np.flatnonzero(free[places]).tolist())
     if not (fringes := [one for phase in term.features.fringes if (one := _fringe(phase, mask, len(places)))]):
         return

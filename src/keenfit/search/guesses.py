@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from keenfit.costs.modelled import ModelTerm
+from keenfit.costs.search_data import Searchable
 from keenfit.engine.ir.graph import Array
 from keenfit.search.landscape import Landscape
 from keenfit.search.moves import Need, Proposal, Standing
@@ -20,7 +20,7 @@ _LEAST_STEPS = 200  # with fewer left, not even one kind of guess can be tried
 _ABOVE_NOISE = 4.0  # in χ², beyond what a scan of noise is expected to find
 
 
-def guesses(land: Landscape, term: ModelTerm, places: Array, standing: Standing) -> Iterator[Proposal]:
+def guesses(land: Landscape, term: Searchable, places: Array, standing: Standing) -> Iterator[Proposal]:
     if land.affordable < _LEAST_STEPS:
         return
     axis, values = min(term.prediction.lowering.fitted), standing.values

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from keenfit.costs.modelled import ModelTerm
 from keenfit.engine.ir.graph import Array, Node, factors_of, terms_of, walk
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.runtime.caches import MODELS, cached
@@ -53,7 +52,7 @@ def _order(keys: Array, given: Array) -> Array:
 def relabelled(land: Landscape, theta: Array, rows: Array, given: Array) -> Array:
     """Where that leaves the cost as it is."""
     space, theta = land.space, theta.copy()
-    for term, places in land.cost.having(ModelTerm):
+    for term, places in land.cost.searchable:
         positions = {k for peak in term.features.peaks for k in places_of(position_parameters(peak.loci[0].zero))}
         for own in _alike(term.model.root):
             members, values = places[own], space.to_user(theta)

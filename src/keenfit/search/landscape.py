@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keenfit.costs.cost import Cost
-from keenfit.costs.modelled import ModelTerm
+from keenfit.costs.search_data import Searchable
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.minima.newton import step as newton
@@ -68,7 +68,7 @@ class Budget:
 def work_of(cost: Cost) -> float:
     """Roughly, the operations of one step of a descent."""
     size = len(cost.names)
-    return sum(term.work() for term, _ in cost.having(ModelTerm)) + cost.extent.size + 3 * size**3 + 3000
+    return sum(term.work() for term, _ in cost.searchable) + cost.extent.size + 3 * size**3 + 3000
 
 
 def solve_linear(
@@ -113,7 +113,7 @@ class Landscape:
         self.objective, self._unit = cost.objective(space, rough=not cost.likelihood.compiled), unit_of(cost, space)
         self.linear, self.work = list(cost.linear(space.free_places)), work_of(cost)
         self._overhead = 0 if self.objective.for_native_loop() else _STEP_IN_PYTHON
-        self._widths = [k for k in space.free_places if cost.names[k] in cost.parameters.widths]
+        self._widths = [k for k in space.free_places if cost.names[k] in cost.structure.widths]
 
     @lazy
     def placers(self) -> list[PeakPlacer | WavePlacer]:
@@ -126,17 +126,17 @@ class Landscape:
         return sorted({int(placer.places[k]) for placer in placers for k in placer.sizes})
 
     @lazy
-    def called(self) -> list[tuple[ModelTerm, Array]]:
+    def called(self) -> list[tuple[Searchable, Array]]:
         """The terms with a function that cannot be looked into."""
-        return [pair for pair in self.cost.having(ModelTerm) if pair[0].model.functions and pair[0].size]
+        return [pair for pair in self.cost.searchable if pair[0].model.functions and pair[0].size]
 
     @lazy
     def is_complex(self) -> bool:
-        return any(term.model.is_complex for term, _ in self.cost.having(ModelTerm))
+        return any(term.model.is_complex for term, _ in self.cost.searchable)
 
     @lazy
-    def fringed(self) -> list[tuple[ModelTerm, Array]]:
-        terms = self.cost.having(ModelTerm)
+    def fringed(self) -> list[tuple[Searchable, Array]]:
+        terms = self.cost.searchable
         return [
             (term, at) for term, at in terms if term.features.fringes and all(term.prediction.intervals) and term.size
         ]
@@ -210,7 +210,7 @@ class Landscape:
 
     @lazy
     def _span(self) -> float:
-        spans = [float(np.ptp(term.coordinates(0))) for term, _ in self.cost.having(ModelTerm) if term.size]
+        spans = [float(np.ptp(term.coordinates(0))) for term, _ in self.cost.searchable if term.size]
         return min(spans, default=0.0)
 
     @np.errstate(all="ignore")

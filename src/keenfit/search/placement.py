@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keenfit.costs.cost import Cost
-from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.search_data import Leftovers
 from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import ZERO, Array, Node, parameter, substitute, sum_of, symbol, terms_of, walk
@@ -34,7 +33,7 @@ class Placer:
     movers: list[int]  # for each feature, the mask of the term's parameters that move it
 
     def __init__(self, cost: Cost, number: int, free: Array) -> None:
-        self.number, (term, places) = number, cost.having(ModelTerm)[number]
+        self.number, (term, places) = number, cost.searchable[number]
         self.term, self.places, self.free = term, places, sum(1 << k for k in np.flatnonzero(free[places]).tolist())
         self.coordinates = [term.coordinates(k) for k in range(len(term.axes))]
         self.ends = np.array([(np.nanmin(x), np.nanmax(x)) for x in self.coordinates])
@@ -294,7 +293,7 @@ class WavePlacer(Placer):
 def placers_of(cost: Cost, free: Array) -> list[PeakPlacer | WavePlacer]:
     """For all that the ``free`` parameters can move."""
     placers: list[PeakPlacer | WavePlacer] = []
-    for number, (term, _) in enumerate(cost.having(ModelTerm)):
+    for number, (term, _) in enumerate(cost.searchable):
         peaks, waves, _ = term.features
         for axes in dict.fromkeys(tuple(locus.axis for locus in peak.loci) for peak in peaks):
             own = tuple(peak for peak in peaks if tuple(locus.axis for locus in peak.loci) == axes)

@@ -9,8 +9,6 @@ import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.costs.goodness import DEVIATIONS_IN_A_MEDIAN
-from keenfit.costs.least_squares.term import SquaresTerm
-from keenfit.costs.modelled import ModelTerm
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.minima.descent import descend, descend_rows
@@ -122,7 +120,7 @@ class Review:
         better = np.flatnonzero(relocate(land, minima, rows, need) > _WORTH_A_DESCENT)
         self._offer(rows[better], minima[better])
         if not self._resampled:  # a scan takes the errors to be independent, and so cannot clear correlated data
-            is_blind = any(term.correlations for term, _ in self.cost.having(SquaresTerm))
+            is_blind = any(term.is_correlated for term, _ in self.cost.searchable)
             self.unexplained[rows] = (is_blind | leaves_a_bump(land, found.theta[rows], rows)) & (merit < _SURELY)
 
     def try_bank(self, rows: Array, bank: Array) -> bool:
@@ -238,10 +236,10 @@ def _review_terms(found: Solutions, given: Array) -> None:
         return
     theta, rivals = first.theta.copy(), []
     is_shared = np.bincount(np.concatenate([places for _, places in cost.data_terms]), minlength=len(given)) > 1
-    for term, places in cost.having(ModelTerm):
+    for view, places in cost.searchable:
         space = found.space.of(places).holding(is_shared[places], theta[places])
-        if any(term.features) and space.free.any():
-            own = descend_rows(Cost(term), space, theta[None, places])
+        if any(view.features) and space.free.any():
+            own = descend_rows(Cost(view.term), space, theta[None, places])
             before = own.theta.copy()
             look = Review(own, np.where(space.free, given[places], space.to_user(space.lower)))
             look.relocate(np.flatnonzero(doubtful_rows(own, look.given, look.misfit)))

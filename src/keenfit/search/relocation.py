@@ -100,7 +100,7 @@ def stand_ins(landscape: Landscape, minima: Minima) -> Array:
     is_weak = landscape.strengths(minima) < STAND_IN * hidden_gain(landscape.cost)
     may_go = may_go & (is_weak | (space.upper < np.inf))  # of a fraction, it may be the rest that is weak
     for placer in landscape.placers:
-        if isinstance(placer, PeakPlacer) and may_go[:, list(landscape.cost.parameters.amplitudes)].any():
+        if isinstance(placer, PeakPlacer) and may_go[:, list(landscape.cost.structure.amplitudes)].any():
             chosen |= broadest(placer, space.to_user(minima.theta))
     return np.asarray(chosen & may_go)
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import numpy as np
 
 from keenfit.costs.cost import Cost
-from keenfit.costs.term import Measures
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.newton.minimiser import ROUGH, VALUE_ONLY, Minima
 from keenfit.minima.newton.routes import minimise_batch
@@ -22,7 +21,7 @@ _STEEP = 1.5  # a profile that goes as this power of the distance, or a higher o
 
 def errors_of_scales(cost: Cost, root: Array) -> Array:
     """0 for a parameter that has a measurement of its own."""
-    measured = cost.parameters.morphs.union(*(term.measurements() for term, _ in cost.having(Measures)))
+    measured = cost.parameters.morphs.union(*cost.measurements())
     return np.asarray(np.sqrt(np.einsum("...ij,...ij->...i", root, root)) * [one not in measured for one in cost.names])
 
 

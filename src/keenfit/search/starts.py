@@ -8,10 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from keenfit.costs.cost import Cost
-from keenfit.costs.fidelity import HasModel
+from keenfit.costs.fidelity import check_early
 from keenfit.costs.goodness import IMPOSSIBLE
-from keenfit.costs.modelled import ModelTerm
-from keenfit.costs.reports import HasBackgrounds
 from keenfit.costs.search_data import thin
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.descent import descend, descend_rows
@@ -112,7 +110,7 @@ def placed(cost: Cost, space: ParameterSpace, given: Array) -> list[int]:
 
 def _unsigned_amplitudes(cost: Cost, space: ParameterSpace, given: Array) -> list[int]:
     """Those of peaks, if there are several of which nothing says which way they point."""
-    peaks = [(peak, places) for term, places in cost.having(ModelTerm) for peak in term.features.peaks]
+    peaks = [(peak, places) for term, places in cost.searchable for peak in term.features.peaks]
     amplitudes = sorted({int(places[k]) for peak, places in peaks for k in peak.amplitudes})
     unsigned = [k for k in amplitudes if space.lower[k] < 0 < space.upper[k] and np.isnan(given[k])]
     return unsigned if len(unsigned) > 1 else []
@@ -168,8 +166,7 @@ def first_minima(
     searching &= bool(np.isnan(given).any())
     if start is None and not (searching and cost.likelihood.compiled):
         start = guess_start(cost, space, given)
-        for term, places in cost.having(HasModel):
-            term.check_early(start[places])
+        check_early(cost, start)
     held = placed(cost, space, given) if searching else []
     if searching and cost.extent.batch is None:
         one, is_narrowed = complete(cost, space, given, held)
@@ -188,13 +185,13 @@ def drop_phantoms(found: Solutions) -> None:
     """A polynomial background with no events can still gain by being negative where the data has none: its yield falls
     to 0 as its coefficients run away. The fit without it is the true one."""
     cost, space = found.cost, found.space
-    is_yield = np.array([any(name in term.parameters.yields for term in cost.terms) for name in cost.names])
+    is_yield = np.array([name in cost.structure.yields for name in cost.names])
     for k in np.flatnonzero((found.misfit > IMPOSSIBLE / 2) & found.usable).tolist():
         start = found[k].values.copy()
         start[(start < _NO_EVENTS) & is_yield & (space.lower == 0) & space.free] = 0
         idle = np.ones(len(start), dtype=bool)
-        for term, at in cost.having(HasBackgrounds):
-            idle[at] &= term.idle_parameters(start[at])
+        for predictor, at in cost.predictors:
+            idle[at] &= predictor.idle_parameters(start[at])
         if (idle := idle & space.free).any():
             other = descend(cost.rows(k), space, np.where(idle, np.clip(0, *space.user_limits()), start))
             if other.sound and other.misfit < IMPOSSIBLE / 2:

@@ -10,7 +10,6 @@ import numpy as np
 
 from keenfit.costs import integrals
 from keenfit.costs.cost import Cost
-from keenfit.costs.search_data import Searchable
 from keenfit.costs.term import Family
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.descent import descend_rows, inexact_rows
@@ -36,7 +35,7 @@ def solve_rows(
 ) -> Solutions:
     """``given`` has the user's values, with NaN for those left out. A batch needs the ``start`` from ``pilot``."""
     count, numbers, free = cost.extent.batch or 1, given.tolist(), space.free_places
-    searching = search is not False and bool(free) and bool(cost.having(Searchable))
+    searching = search is not False and bool(free) and bool(cost.predictors)
     linear = searching and len(cost.linear(free)) == len(free)
     morphs, full_steps = bool(cost.parameters.morphs) and search is not False, linear and cost.likelihood.is_squares
     if cost.extent.batch is not None and cost.estimates_its_scale:
@@ -111,7 +110,7 @@ def solve_each(cost: Cost, each: RowSpaces, search: Searching, start: Array) -> 
 def solve_again(cost: Cost, space: ParameterSpace, given: Array, search: Searching, theta: Array) -> Solutions:
     """From minima that were searched for under other fixed values."""
     found = descend_rows(cost, space, theta)
-    if search is not False and space.free.any() and cost.having(Searchable) and not cost.is_linear(space):
+    if search is not False and space.free.any() and cost.predictors and not cost.is_linear(space):
         from keenfit.search.policy import review
 
         review(found, given, False, False, moved=False)
@@ -136,7 +135,7 @@ def pilot(cost: Cost, space: ParameterSpace, given: Array, search: Searching) ->
     bad = cost.extent.bad_rows
     first = cost.rows(0 if bad is None else int(np.argmin(bad)))
     start, incomplete = guess_start(first, space, given), bool(np.isnan(given).any())
-    if cost.having(Searchable) and (not cost.likelihood.exact or (incomplete and search is not False)):
+    if cost.predictors and (not cost.likelihood.exact or (incomplete and search is not False)):
         solution = solve_rows(first, space, given, search)[0]
         space, start = solution.space, solution.values if solution.sound and incomplete else start
         return integrals.refine(cost, solution.values if solution.sound else start), space, start

@@ -10,7 +10,6 @@ from itertools import chain
 import numpy as np
 
 from keenfit.costs.cost import Cost
-from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.search_data import thin
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.descent import descend, descend_rows
@@ -31,7 +30,7 @@ def canonicalise(cost: Cost, space: ParameterSpace, theta: Array, rows: Array, u
     if len(free) > _MOST_PARAMETERS:
         return theta
     objective, signs = cost.objective(space), np.where(given < 0, -1, 1)
-    amplitudes = {*cost.linear(tuple(free)), *cost.parameters.amplitudes}
+    amplitudes = {*cost.linear(tuple(free)), *cost.structure.amplitudes}
     nonlinear = [k for k in free if k not in amplitudes]
     phases = [k for k in free if cost.names[k] in cost.parameters.phases]
     before = objective.values(theta, rows)
@@ -81,7 +80,7 @@ def _changes(
 
 def _turns(cost: Cost, space: ParameterSpace, theta: Array, given: Array) -> Iterator[tuple[Array, dict[int, Array]]]:
     """As ``_changes``: half a turn for the signs of the amplitudes, and a mixing angle as near to 0 as it can be."""
-    for term, places in cost.having(ModelTerm):
+    for term, places in cost.searchable:
         amplitudes = [k for wave in term.features.waves for k in places[list(wave.amplitudes)].tolist()]
         for turn in turns_of(term.model.root):
             if not space.free[k := int(places[turn.place])] or k in space.transform.places:
@@ -133,9 +132,9 @@ def tidy(found: Solutions, given: Array, searched: bool) -> None:
     _move_if_as_good(found, starts)
     _move_if_as_good(found, _mirrored(found, sample, rows, given))
     # In f*exp(-x²/s²)/s + (1 - f)*b a negative s is made up for by an f that is negative, and of another size too.
-    parameters, is_wrong = found.cost.parameters, wanted[:, None] & space.free & (found.theta < 0) & ~(given < 0)
-    widths = is_wrong & [name in parameters.peak_widths for name in found.cost.names]
-    amplitudes = is_wrong & np.isin(np.arange(len(given)), parameters.amplitudes)
+    structure, is_wrong = found.cost.structure, wanted[:, None] & space.free & (found.theta < 0) & ~(given < 0)
+    widths = is_wrong & [name in structure.peak_widths for name in found.cost.names]
+    amplitudes = is_wrong & np.isin(np.arange(len(given)), structure.amplitudes)
     turned = (widths | amplitudes) & widths.any(axis=1, keepdims=True) & amplitudes.any(axis=1, keepdims=True)
     _move_if_as_good(found, np.where(turned, -found.theta, found.theta))
 

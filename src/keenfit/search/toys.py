@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from keenfit.costs.cost import Cost
-from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.newton.minimiser import VALUE_ONLY, Minima
 from keenfit.minima.newton.routes import minimise_batch
@@ -35,8 +34,8 @@ def blind_bank(cost: Cost, space: ParameterSpace, given: Array) -> Array:
 def _movable_peaks(cost: Cost, space: ParameterSpace) -> list[tuple[frozenset[int], list[int]]]:
     """The free parameters that move each, and its witnesses."""
     peaks: dict[tuple[int, frozenset[int]], list[int]] = {}
-    for number, (term, places) in enumerate(cost.having(Term)):
-        for k, movers in term.parameters.witnesses:
+    for number, (predictor, places) in enumerate(cost.predictors):
+        for k, movers in predictor.structure.witnesses:
             if free := frozenset(places[list(movers)].tolist()).intersection(space.free_places):
                 peaks.setdefault((number, free), []).append(int(places[k]))
     return [(movers, witnesses) for (_, movers), witnesses in peaks.items()]

@@ -9,16 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from keenfit.costs.goodness import Agreement, HasChi2
 from keenfit.costs.modelled import (
     ModelTerm,
 )
 from keenfit.costs.noise import poisson
 from keenfit.costs.panels.records import Image, Panel
-from keenfit.costs.reports import HasBins, Plots, Remarks
 from keenfit.costs.search_data import Leftover, Leftovers, SearchData
-from keenfit.costs.simulation import Counting, Simulates
-from keenfit.costs.term import Family, Likelihood
+from keenfit.costs.term import Agreement, Family, Likelihood
 from keenfit.data.ranges import describe
 from keenfit.engine.ir.graph import Array, Node, scalar
 from keenfit.engine.runtime.caches import MODELS, cached
@@ -66,7 +63,7 @@ def _with_bins_split(prediction: Prediction, panels: int) -> Prediction:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class BinsTerm(ModelTerm, Simulates, Counting, HasChi2, HasBins, Remarks, Plots):
+class BinsTerm(ModelTerm):
     @property
     def weighted(self) -> bool:
         return "variances" in self.inputs.columns

@@ -10,13 +10,11 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from keenfit.costs.goodness import Agreement
 from keenfit.costs.intervals import poisson_interval
 from keenfit.costs.least_squares.standing_in import LikelihoodTerm, counted
 from keenfit.costs.least_squares.term import SquaresTerm, of_rows
 from keenfit.costs.noise import poisson
-from keenfit.costs.simulation import Counting
-from keenfit.costs.term import Family, Likelihood, Parameters
+from keenfit.costs.term import Agreement, Family, Likelihood, Parameters
 from keenfit.engine.ir.graph import Array, Node, column, factors_of, terms_of, total
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.structure import linear_parameters
@@ -60,7 +58,7 @@ def _backgrounds(root: Node, count: int) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class CountsTerm(LikelihoodTerm, Counting):
+class CountsTerm(LikelihoodTerm):
     @property
     def likelihood(self) -> Likelihood:
         return Likelihood(Family.COUNTS, compiled=not self.model.functions, exact=self.is_exact, smooth=self.smooth)

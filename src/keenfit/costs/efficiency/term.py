@@ -9,15 +9,13 @@ from typing import Any, Self
 import numpy as np
 
 from keenfit.costs.efficiency.plateau import plateau_of
-from keenfit.costs.goodness import Agreement, HasChi2, HasDistances, HasOwnMisfit, excess
+from keenfit.costs.goodness import excess
 from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.noise import binomial
 from keenfit.costs.panels.records import Image, Panel
-from keenfit.costs.reports import Plots
 from keenfit.costs.search_data import Leftover, Leftovers, SearchData
-from keenfit.costs.simulation import Counting, Simulates
-from keenfit.costs.term import Family, Likelihood, Parameters, Term
+from keenfit.costs.term import Agreement, Family, Likelihood, Parameters, Term
 from keenfit.data.arrays import Column, spread_indices, strided
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
@@ -33,10 +31,10 @@ _MOST_POINTS, _FEWEST_IN_A_POINT = 256, 10  # of the curve that the search fits 
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class TrialsTerm(ModelTerm, Simulates, Counting, Plots):
+class TrialsTerm(ModelTerm):
     @property
     def likelihood(self) -> Likelihood:
-        family = Family.COUNTS if isinstance(self, HasChi2) else Family.EVENTS
+        family = Family.COUNTS if isinstance(self, CountedTrials) else Family.EVENTS
         return Likelihood(family, compiled=not self.model.functions, exact=self.is_exact, smooth=self.smooth)
 
     @property
@@ -50,7 +48,7 @@ class TrialsTerm(ModelTerm, Simulates, Counting, Plots):
         )
 
     def title(self) -> str:
-        what = f"{self.size:,} {'bins' if isinstance(self, HasChi2) else 'events'}"
+        what = f"{self.size:,} {'bins' if isinstance(self, CountedTrials) else 'events'}"
         passed, trials = (self.inputs.columns[key].sum() for key in ("y", "total"))
         share = f", in which {passed:,.0f} of {trials:,.0f} pass" if self.data.batch is None else ""
         return f"Binomial fit: {self.model.text} on {what}{share}"
@@ -59,7 +57,7 @@ class TrialsTerm(ModelTerm, Simulates, Counting, Plots):
         return ()  # most values of them give no chances at all
 
     def local_objective(self, space: ParameterSpace, rough: bool) -> Objective:
-        form, scores = binomial.binomial_forms(self.prediction.graph(), isinstance(self, HasChi2))
+        form, scores = binomial.binomial_forms(self.prediction.graph(), isinstance(self, CountedTrials))
         form = form if self.smooth else form._replace(gauss_newton=True)
         return CompiledObjective(
             form, self.bound(), space, self.model.callers((space.lower, space.upper), rough), scores
@@ -104,7 +102,7 @@ class TrialsTerm(ModelTerm, Simulates, Counting, Plots):
             len(self.axes) == 1
             and columns["x0"].ndim == 1
             and self.size > 4 * _FEWEST_IN_A_POINT
-            and not isinstance(self, HasChi2)
+            and not isinstance(self, CountedTrials)
         ):
             cuts = self.cuts(0, min(self.size // _FEWEST_IN_A_POINT, _MOST_POINTS))
             groups = np.searchsorted(cuts, columns["x0"], "right")
@@ -189,7 +187,7 @@ class TrialsTerm(ModelTerm, Simulates, Counting, Plots):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class CountedTrials(TrialsTerm, HasChi2):
+class CountedTrials(TrialsTerm):
     def agreement(self, values: Array, fmin: Array, free: Array | None = None) -> Agreement:
         trials = self.inputs.columns["total"]
         mean, variance = binomial.deviance_moments(trials, self.chances(values))
@@ -204,7 +202,7 @@ class CountedTrials(TrialsTerm, HasChi2):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class SingleTrials(TrialsTerm, HasOwnMisfit, HasDistances):
+class SingleTrials(TrialsTerm):
     @np.errstate(all="ignore")
     def _deviances(self, values: Array, all_cuts: Sequence[tuple[int, Array]]) -> list[tuple[Array, Array, Array]]:
         """In groups along a variable: the deviance of each row, and its mean and variance."""

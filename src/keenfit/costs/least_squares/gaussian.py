@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from keenfit.costs.goodness import DEVIATIONS_IN_A_MEDIAN, Agreement
+from keenfit.costs.goodness import DEVIATIONS_IN_A_MEDIAN
 from keenfit.costs.least_squares.standing_in import LikelihoodTerm
 from keenfit.costs.least_squares.term import SquaresTerm, of_rows
 from keenfit.costs.least_squares.variances import Layout, Moments, gaussian_forms, moments_of
-from keenfit.costs.term import Family, Likelihood, Parameters
+from keenfit.costs.term import Agreement, Family, Likelihood, Parameters
 from keenfit.engine.ir.graph import ZERO, Array, column, const, scalar, substitute
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import InputError, listed

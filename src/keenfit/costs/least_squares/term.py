@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from keenfit.costs.goodness import DEVIATIONS_IN_A_MEDIAN, Agreement, HasChi2, HasOwnMisfit
+from keenfit.costs.goodness import DEVIATIONS_IN_A_MEDIAN
 from keenfit.costs.least_squares.error_models import (
     ErrorsInX,
     Robust,
@@ -22,10 +22,8 @@ from keenfit.costs.least_squares.error_models import (
 )
 from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.reading import Reading, curve_prediction, has_shapes
-from keenfit.costs.reports import Plots, Remarks
 from keenfit.costs.search_data import Leftovers, SearchData
-from keenfit.costs.simulation import Simulates
-from keenfit.costs.term import Extent, Family, HasImage, Likelihood, Parameters
+from keenfit.costs.term import Agreement, Extent, Family, Likelihood, Parameters
 from keenfit.data import arrays
 from keenfit.data.arrays import Column
 from keenfit.data.own_errors import Growth
@@ -56,7 +54,7 @@ _PLAIN_INPUTS = frozenset(["x0", "y", "yerr", "gain", "count"])
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks, Plots):
+class SquaresTerm(ModelTerm):
     """``correlations`` are the root of the covariance and its inverse. ``grid`` has the variables as they were given,
     and ``image`` all the columns, if they could be one image."""
 
@@ -179,6 +177,14 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
     def has_xerr(self) -> bool:
         inputs = self.data.inputs
         return "xerr" in inputs.columns or "xerr" in inputs.scalars
+
+    @property
+    def is_correlated(self) -> bool:
+        return bool(self.correlations)
+
+    @property
+    def robust_scale(self) -> float | None:
+        return self.scale if self.scatter and self.is_robust else None
 
     @property
     def is_projected(self) -> bool:
@@ -494,7 +500,7 @@ class SquaresTerm(ModelTerm, Simulates, HasChi2, HasOwnMisfit, HasImage, Remarks
         with np.errstate(divide="ignore"):
             return self.with_inputs(self.inputs.updated({"yerr": self.errors() / np.sqrt(times)}), count)
 
-    def expect(self, values: Array) -> Self:
+    def expect(self, values: Array) -> Any:
         term = self.sample()
         noise = np.broadcast_to(term._noise(values), term.size).copy()
         columns = {"y": term.curve(values[None])[0].copy()} | ({"yerr": noise} if self.scatter else {})

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keenfit.costs.goodness import Agreement
 from keenfit.costs.noise.random_counts import poisson_numbers
+from keenfit.costs.term import Agreement
 from keenfit.engine.ir.graph import Array, Node, column, scalar, total, where
 from keenfit.engine.ir.scaling import split_exponent
 from keenfit.engine.math.functions import call, exp, log, log1p

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from keenfit.costs.goodness import Agreement
 from keenfit.costs.noise import poisson
 from keenfit.costs.templates.template_set import TemplateSet
+from keenfit.costs.term import Agreement
 from keenfit.engine.ir.graph import Array
 
 _DENSE = 20.0  # expected events on the scarcer side, above which a series gives the moments

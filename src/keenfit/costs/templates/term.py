@@ -10,15 +10,13 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from keenfit.costs.binned.term import counts_inputs
-from keenfit.costs.goodness import Agreement, HasChi2
+from keenfit.costs.experiment import ExpectedEvents, Stacked
 from keenfit.costs.noise import poisson
 from keenfit.costs.panels.records import Image, Panel
-from keenfit.costs.reports import ExpectedEvents, HasBins, HasNominal, HasSamples, HasYields, Plots, Remarks
-from keenfit.costs.simulation import Counting, HasTemplates, Simulates
 from keenfit.costs.templates.agreement import two_sided_agreement
 from keenfit.costs.templates.barlow_beeston import BarlowBeeston
 from keenfit.costs.templates.template_set import TemplateSet, rows_of
-from keenfit.costs.term import Borrows, Extent, Family, Likelihood, Parameters, TakesPhases, Term
+from keenfit.costs.term import Agreement, Extent, Family, Likelihood, Parameters
 from keenfit.costs.units.angles import formulas_in_radians
 from keenfit.data.arrays import Column
 from keenfit.data.guard import Guard
@@ -44,22 +42,10 @@ def _sum_of_shapes(count: int) -> Node:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class TemplatesTerm(
-    Term,
-    Simulates,
-    Counting,
-    HasTemplates,
-    HasChi2,
-    HasBins,
-    HasSamples,
-    HasYields,
-    HasNominal,
-    Remarks,
-    Plots,
-    Borrows,
-    TakesPhases,
-):
+class TemplatesTerm(Stacked):
     """``kept`` are the bins as they were given that are in the fit."""
+
+    has_templates = True
 
     counts: Array
     variances: Array | None
@@ -86,6 +72,10 @@ class TemplatesTerm(
     @property
     def templates_are_exact(self) -> bool:
         return self.method == "fixed"
+
+    @property
+    def templates_are_counted(self) -> bool:
+        return all(self.templates.counted)
 
     @property
     def scales(self) -> Scales | None:

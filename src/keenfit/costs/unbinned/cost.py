@@ -163,3 +163,15 @@ def _none_inside(axis: Column, intervals: tuple[Intervals, ...]) -> str:
     if arrays.is_streamed(axis.values) or not np.isfinite(axis.values).any():
         return message + "."
     return f"{message}; {axis.label or 'they'} run from {np.nanmin(axis.values):g} to {np.nanmax(axis.values):g}."
+
+
+def events_in_range(cost: Cost) -> Array:
+    [(term, _)] = cost.having(EventsTerm)
+    return term.x[0]
+
+
+def in_equal_bins(cost: Cost, count: int) -> tuple[Array, Array, Array, Array | None]:
+    [(term, _)] = cost.having(EventsTerm)
+    lows, highs = term.bins(0, count)
+    (counts,), (squares,) = term.histogram(0, lows, highs)
+    return lows, highs, counts, squares if term.weighted else None

@@ -17,7 +17,6 @@ from keenfit.costs.goodness import IMPOSSIBLE, excess
 from keenfit.costs.noise import poisson
 from keenfit.costs.panels.records import WHOLE, View
 from keenfit.costs.search_data import Leftover, Leftovers
-from keenfit.costs.simulation import Noisy
 from keenfit.costs.term import Likelihood, Term
 from keenfit.costs.unbinned.distances import cell_numbers
 from keenfit.costs.unbinned.term import EventsTerm
@@ -128,7 +127,7 @@ def _closed(name: str, cut: Intervals, simulated: Array, axis: Column) -> Interv
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class SimulatedTerm(EventsTerm, Noisy):
+class SimulatedTerm(EventsTerm):
     @property
     def likelihood(self) -> Likelihood:
         return super().likelihood._replace(noisy=True)
@@ -299,3 +298,10 @@ class SimulatedTerm(EventsTerm, Noisy):
                         responses[tilt][1][j][:, None] * (ratio - 1) + responses[tilt][0][j] * slopes
                     )
             yield influence * events.weights * space.free[:, None]
+
+
+OnSimulation = SimulatedTerm
+
+
+def on_simulation(term: Term) -> OnSimulation | None:
+    return term if isinstance(term, SimulatedTerm) else None

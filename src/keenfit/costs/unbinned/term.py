@@ -13,15 +13,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from keenfit.costs.goodness import IMPOSSIBLE, HasDistances, HasOwnMisfit, excess
+from keenfit.costs.goodness import IMPOSSIBLE, excess
 from keenfit.costs.modelled import (
     ModelTerm,
 )
 from keenfit.costs.noise import poisson
 from keenfit.costs.panels.records import Image, Panel, View
-from keenfit.costs.reports import Objects, PlotsSlices, Remarks
 from keenfit.costs.search_data import Leftovers, SearchData
-from keenfit.costs.simulation import Counting, Simulates
 from keenfit.costs.term import Family, Likelihood, Term
 from keenfit.costs.unbinned.check_bins import CHECK_BINS, CheckBins, check_bins, score_of
 from keenfit.costs.unbinned.discrete import whole_numbers, yields_in_each_category
@@ -59,7 +57,7 @@ _CHANCE_MISFIT = 2.0  # standard deviations; up to here a rough integral over th
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Objects, Remarks, PlotsSlices):
+class EventsTerm(ModelTerm):
     on_grid: bool = False  # the events are the weighted nodes of a quadrature rule, not a sample
     lacks_weights: bool = False  # it was given weights, but has no event to show how large they are
     empty_weighted_rows: Array | None = None  # they are among the bad rows, but can be sets of a global fit
@@ -315,7 +313,7 @@ class EventsTerm(ModelTerm, Simulates, Counting, HasOwnMisfit, HasDistances, Obj
         if not logs.max() + even - math.log(self.size) * self.prediction.extended > _SPIKE:
             return None
         names, event = self.model.names, int(np.argmax(logs))
-        sizes, widths = np.where(free, abs(values), np.inf), np.isin(names, list(self.parameters.widths))
+        sizes, widths = np.where(free, abs(values), np.inf), np.isin(names, list(self.structure.widths))
         name = names[int(np.argmin(np.where(widths, sizes, np.inf) if widths.any() else sizes))]
         index = event if self.data.kept is None else int(self.data.kept[event])
         message = (

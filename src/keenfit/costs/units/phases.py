@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from keenfit.costs.cost import Cost
 from keenfit.costs.modelled import ModelTerm
-from keenfit.costs.term import TakesPhases
+from keenfit.costs.term import Term
 from keenfit.costs.units.angles import angle_parameters
 
 
@@ -15,4 +15,4 @@ def with_common_phases(cost: Cost) -> Cost:
         y = term.asked.y
         found = angle_parameters(term.model, [axis.unit for axis in term.axes], None if y is None else y.unit)
         sizes |= {term.model.names[node.payload]: size for node, size in found.items()}
-    return cost.map(TakesPhases, lambda term, _: term.with_phases(sizes)) if sizes else cost
+    return cost.map(Term, lambda term, _: term.with_phases(sizes)) if sizes else cost

@@ -8,15 +8,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from keenfit.costs.goodness import Agreement, HasChi2
+from keenfit.costs.experiment import Stacked
 from keenfit.costs.noise import poisson
 from keenfit.costs.panels.records import Image, Panel
-from keenfit.costs.reports import Explains, HasBins, HasNominal, HasRegions, HasSamples, Objects, Plots
-from keenfit.costs.simulation import Counting, Simulates
 from keenfit.costs.tables import kernel
 from keenfit.costs.tables.model import Tables
 from keenfit.costs.templates.template_set import rows_of
-from keenfit.costs.term import Extent, Family, Likelihood, OwnsConstraints, Parameters, Term
+from keenfit.costs.term import Agreement, Extent, Family, Likelihood, Parameters
 from keenfit.costs.workspace.likelihood import WALL, Auxiliary, Measured, WorkspaceObjective, constant_of
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
@@ -40,20 +38,7 @@ class Region(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class WorkspaceTerm(
-    Term,
-    Simulates,
-    Counting,
-    HasChi2,
-    HasBins,
-    HasSamples,
-    HasRegions,
-    HasNominal,
-    OwnsConstraints,
-    Explains,
-    Objects,
-    Plots,
-):
+class WorkspaceTerm(Stacked):
     """In toys ``counts`` and the auxiliary measurements have rows. ``shown`` is the one region to report on, if any."""
 
     measurement: str
@@ -171,12 +156,6 @@ class WorkspaceTerm(
 
     def impossible(self, values: Array) -> Array:
         return np.asarray((self.means(values) < -10 / WALL).any(axis=1))
-
-    def rows_in_doubt(self, rows: Array, misfit: Array) -> Array:
-        return rows[:0]
-
-    def objections(self, values: Array, free: Array, rows: Array, misfit: Array) -> list[tuple[int, Finding]]:
-        return []
 
     def _expected(self, values: Array) -> tuple[Array, Auxiliary]:
         normal, counted = self.auxiliary

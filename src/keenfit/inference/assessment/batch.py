@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keenfit.costs import integrals
-from keenfit.costs.reports import Objects
-from keenfit.costs.simulation import HasTemplates
+from keenfit.costs.experiment import Experiment
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding
 from keenfit.inference.uncertainty import variances
@@ -35,12 +34,13 @@ def needs_no_assessment(found: Solutions) -> bool:
     cost, space, kind = found.cost, found.space, found.cost.likelihood
     if not (found.regular and kind.exact) or kind.scatter or cost.extent.batch is not None or len(cost.terms) > 1:
         return False
-    if variances.needs_correction(cost) or isinstance(term := cost.terms[0], HasTemplates):
+    [term] = cost.terms
+    if variances.needs_correction(cost) or (term.predictor is None and cost.templates):
         return False
     for k in space.transform.places:
         if space.lower.item(k) == space.upper.item(k):
             return False
-    return not (isinstance(term, Objects) and term.rows_in_doubt(ONLY_ROW, found.misfit).size)
+    return not (isinstance(term, Experiment) and term.rows_in_doubt(ONLY_ROW, found.misfit).size)
 
 
 def assess(found: Solutions, given: Array, resampled: bool = False) -> Assessment:
@@ -73,7 +73,7 @@ def assess(found: Solutions, given: Array, resampled: bool = False) -> Assessmen
 def _errors(found: Solutions, values: Array, wanted: Array, resampled: bool) -> tuple[Array, Array]:
     """By the method that suits the cost; and which of the wanted rows have them."""
     cost, space, roots = found.cost, found.space, found.root.copy()
-    spare, templates = variances.spare_points(cost, space), cost.having(HasTemplates)
+    spare, templates = variances.spare_points(cost, space), cost.templates
     corrected = variances.needs_correction(cost)
     if spare is None and not corrected and not templates:
         return roots, wanted
@@ -95,7 +95,7 @@ def _errors(found: Solutions, values: Array, wanted: Array, resampled: bool) -> 
 
 
 def _objections(found: Solutions, values: Array, valid: Array) -> list[tuple[int, Finding]]:
-    terms = found.cost.having(Objects)
+    terms = found.cost.having(Experiment)
     other = None if found.cost.likelihood.exact else integrals.with_other_nodes(found.cost)
     if not (terms or other) or not (rows := valid.nonzero()[0]).size:
         return []

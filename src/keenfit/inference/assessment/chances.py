@@ -6,8 +6,7 @@ import numpy as np
 
 from keenfit.costs import goodness
 from keenfit.costs.cost import Cost
-from keenfit.costs.goodness import Agreement
-from keenfit.costs.term import Family, Term
+from keenfit.costs.term import Agreement, Family, Term
 from keenfit.engine.ir.graph import Array
 
 ALARM = 0.002  # the share of sound fits that each tail of the goodness questions

@@ -8,9 +8,7 @@ import numpy as np
 
 from keenfit.costs import goodness
 from keenfit.costs.fidelity import fingerprint
-from keenfit.costs.goodness import Agreement
-from keenfit.costs.modelled import ModelTerm
-from keenfit.costs.term import Family, Measures, Term
+from keenfit.costs.term import Agreement, Family, Term
 from keenfit.costs.yields import yield_fractions
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
@@ -77,7 +75,7 @@ class Fit:
     @lazy
     def priors(self) -> dict[str, tuple[float, float]]:
         """What is known of each free parameter that is measured directly: a value and an error."""
-        known = {name: pair for term, _ in self.cost.having(Measures) for name, pair in term.measurements().items()}
+        known = {name: pair for own in self.cost.measurements() for name, pair in own.items()}
         return {name: known[name] for k in self.space.free_places if (name := self.cost.names[k]) in known}
 
     @lazy
@@ -182,8 +180,9 @@ class Fit:
 
 
 def curve_of(term: Term, places: Array) -> Curve | None:
-    if not isinstance(term, ModelTerm):
+    predictor = term.predictor
+    if predictor is None:
         return None
-    everywhere = replace(term.prediction, meshes={}) if term.prediction.meshes else term.prediction
-    y = term.asked.y
-    return Curve(everywhere, places, tuple(axis.unit for axis in term.axes), None if y is None else y.unit)
+    everywhere = replace(predictor.prediction, meshes={}) if predictor.prediction.meshes else predictor.prediction
+    y = predictor.y_axis
+    return Curve(everywhere, places, tuple(axis.unit for axis in predictor.axes), None if y is None else y.unit)

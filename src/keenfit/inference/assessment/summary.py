@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from keenfit.costs.fidelity import HasModel
-from keenfit.costs.least_squares.term import SquaresTerm
-from keenfit.costs.modelled import ModelTerm
-from keenfit.costs.reports import Remarks
+from keenfit.costs.experiment import Experiment
 from keenfit.costs.term import Family, Term
 from keenfit.errors import CHANGED, Finding
 from keenfit.inference.assessment.fit import Fit
@@ -21,8 +18,12 @@ def findings_of(fit: Fit) -> tuple[Finding, ...]:
         found.append(Finding("function-changed", f"The residuals and profiles could not be checked. {CHANGED}"))
     free, notes = fit.space.free & ~fit.solution.unbounded, list[Finding]()
     for number, (term, places) in enumerate(parts):
-        looked_at = isinstance(term, Remarks) and fit.solution.started and not outdated
-        own = term.remarks(fit.values[places], free[places], fit.valid) if looked_at else []  # type: ignore[attr-defined]
+        looked_at = fit.solution.started and not outdated
+        own = (
+            term.remarks(fit.values[places], free[places], fit.valid)
+            if looked_at and isinstance(term, Experiment)
+            else []
+        )
         for kept, new in ((found, own), (notes, notes_of(term))):
             kept += [finding.in_part(number, term.label) if len(parts) > 1 else finding for finding in new]
     profiled, codes = asymmetry(fit) if fit.valid and not outdated else [], {finding.code for finding in found}
@@ -30,7 +31,7 @@ def findings_of(fit: Fit) -> tuple[Finding, ...]:
 
 
 def notes_of(term: Term) -> list[Finding]:
-    reasons = dict.fromkeys(function.reason for function in term.model.functions) if isinstance(term, HasModel) else {}
+    reasons = dict.fromkeys(function.reason for function in term.predictor.model.functions) if term.predictor else {}
     slower = "The model runs in NumPy with numerical derivatives, which is slower, because"
     return [*term.notes, *(Finding("not-compiled", f"{slower} {reason}.") for reason in reasons)]
 
@@ -46,15 +47,14 @@ def _statistic(fit: Fit) -> str:
 
 def _columns(fit: Fit) -> str:
     named = []
-    for part in fit.cost.terms:
-        if isinstance(part, ModelTerm):
-            named += [
-                f"{name} = {axis.label}"
-                for name, axis in zip(part.model.variables, part.axes, strict=True)
-                if axis.label not in ("", name)
-            ]
-        if isinstance(part, SquaresTerm) and part.measured.label not in ("", "y"):
-            named.append(f"y = {part.measured.label}")
+    for predictor, _ in fit.cost.predictors:
+        named += [
+            f"{name} = {axis.label}"
+            for name, axis in zip(predictor.model.variables, predictor.axes, strict=True)
+            if axis.label not in ("", name)
+        ]
+        if predictor.y_axis is not None and predictor.y_axis.label not in ("", "y"):
+            named.append(f"y = {predictor.y_axis.label}")
     return ", ".join(dict.fromkeys(named))
 
 

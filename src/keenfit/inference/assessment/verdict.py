@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from keenfit.costs.reports import Explains
-from keenfit.costs.simulation import Noisy
+from keenfit.costs.corrections import gradient_noise
+from keenfit.costs.curves import share_in_pattern
+from keenfit.costs.term import Term
 from keenfit.errors import Finding, listed, stated
 from keenfit.inference.assessment.chances import ALARM, SUSPICIOUS, event_misfits
 from keenfit.inference.assessment.fit import Fit
@@ -37,7 +38,7 @@ def failures(fit: Fit) -> list[Finding]:
         )
         return [Finding("bad-data", message)]
     if not solution.started:
-        faults = (term.fault(fit.values[places]) for term, places in fit.cost.having(Explains))
+        faults = (term.fault(fit.values[places]) for term, places in fit.cost.having(Term))
         message = (
             f"The cost has no finite value at {_stated(fit, fit.values)}{next(filter(None, faults), '')}."
             " Give a start, or limits, where the model exists."
@@ -154,11 +155,9 @@ def _doubt_of_the_search(fit: Fit) -> str:
 
 def _share_in_pattern(fit: Fit) -> float:
     """Without errors, nothing else would warn of a wrong minimum. A linear model has none."""
-    from keenfit.costs.least_squares.term import SquaresTerm
-
     [term, *others] = fit.cost.terms
     is_open = not others and not fit.cost.is_linear(fit.space)
-    return term.share_in_pattern(fit.values) if is_open and isinstance(term, SquaresTerm) else 0.0
+    return share_in_pattern(term, fit.values) if is_open else 0.0
 
 
 def better_minimum(fit: Fit) -> Finding | None:
@@ -181,9 +180,11 @@ def _simulation_error(fit: Fit) -> list[Finding]:
     if not (fit.cost.likelihood.noisy and fit.valid):
         return []
     solution, added = fit.solution, np.zeros(len(fit.values))
-    for term, places in fit.cost.having(Noisy):
+    for term, places in fit.cost.having(Term):
+        if not term.likelihood.noisy:
+            continue
         response = (solution.root @ solution.root.T)[:, places] / 2
-        noise = term.gradient_noise(fit.space.of(places), solution.theta[None, places], ONLY_ROW)[0]
+        noise = gradient_noise(term, fit.space.of(places), solution.theta[None, places], ONLY_ROW)[0]
         added += ((response @ noise) * response).sum(axis=1)
     with np.errstate(all="ignore"):
         growth = np.nan_to_num((1 - added / (fit.root**2).sum(axis=1)) ** -0.5 - 1)

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from keenfit.costs import integrals, simulation
+from keenfit.costs.comparing import with_data_of
 from keenfit.costs.cost import Cost
+from keenfit.costs.experiment import Prior
 from keenfit.costs.fidelity import faithful_at
-from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.preparation import prepare
-from keenfit.costs.term import Prior, Term
 from keenfit.data.arrays import number_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, suggest
@@ -25,26 +25,6 @@ from keenfit.minima.request import Searching, parameter_space
 from keenfit.search.strategy import solve_rows
 from keenfit.solve.estimate import Estimate
 from keenfit.solve.space import ParameterSpace
-
-
-def with_data_of(cost: Cost, other: Cost) -> Cost:
-    """These models on that data. A constraint that both have is the other's, since it was measured with its data."""
-    own, given = ([term for term, _ in one.data_terms] for one in (cost, other))
-    if len(own) != len(given) or not all(isinstance(term, ModelTerm) for term in own):
-        raise InputError(
-            "The costs must have as many parts, in the same order, and each a function or a formula as its model."
-        )
-    priors: dict[Any, Term] = {
-        (type(term), term.parameters.names): term for term in other.terms if isinstance(term, Prior)
-    }
-    data = iter(given)
-    terms: list[Term] = [
-        term.with_data_of(next(data))
-        if isinstance(term, ModelTerm)
-        else priors.get((type(term), term.parameters.names), term)
-        for term in cost.terms
-    ]
-    return Cost(*terms)
 
 
 def _truth(fit: Fit, values: Any) -> Array:
@@ -98,7 +78,7 @@ def _draw(
     if target is None:
         return drawn
     # The other model's own constraints are measured anew too.
-    measured = target.map(Prior, lambda term, places: term.simulate(centre[places], count, rng))  # type: ignore[attr-defined]
+    measured = target.map(Prior, lambda term, places: term.simulate(centre[places], count, rng))
     return with_data_of(measured, drawn)
 
 

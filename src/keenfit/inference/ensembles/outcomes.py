@@ -8,6 +8,7 @@ import numpy as np
 
 from keenfit.costs import goodness
 from keenfit.costs.cost import Cost
+from keenfit.costs.term import Agreement
 from keenfit.engine.ir.graph import Array
 from keenfit.inference.assessment.batch import Assessment, assess, unknown_errors
 from keenfit.inference.assessment.chances import ALARM, SUSPICIOUS, event_misfits, tails
@@ -108,7 +109,7 @@ def _alarms(found: Solutions, values: Array) -> dict[str, Array]:
     elif whole.mean is not None:
         usual = abs(goodness.excess(whole.chi2, whole.mean - fitted, whole.variance - 2 * fitted)) < _UNUSUAL
         if (rows := np.flatnonzero(~usual & found.usable)).size:
-            some = goodness.Agreement(*(one[rows] if np.ndim(one) else one for one in whole))
+            some = Agreement(*(one[rows] if np.ndim(one) else one for one in whole))
             poor[rows], good[rows] = (chance < ALARM for chance in tails(some, fitted))
             poor &= poor.any() and found.misfit > SUSPICIOUS
     return {"poor-fit": poor, "too-good": good}

@@ -13,7 +13,7 @@ import numpy as np
 from keenfit.costs import simulation
 from keenfit.costs.cost import Cost
 from keenfit.costs.fidelity import check_at_extremes
-from keenfit.costs.simulation import HasTemplates, Resample
+from keenfit.costs.simulation import Resample
 from keenfit.data.cubes import Cube
 from keenfit.data.sizes import FITS, count_of
 from keenfit.engine.ir.graph import Array
@@ -238,7 +238,7 @@ def toys(fit: Fit, count: Any, rng: Any, executor: Any, values: Any = None, othe
 def bootstrap(fit: Fit, count: Any, resample: Resample, rng: Any, executor: Any) -> Study:
     if resample not in (choices := ("data", "templates", "both")):
         raise InputError(f"resample cannot be {resample!r}. {suggest(resample, choices)}")
-    exact = {term.templates_are_exact for term, _ in fit.cost.having(HasTemplates)}
+    exact = {term.templates_are_exact for term, _ in fit.cost.templates}
     if resample != "data" and not exact:
         raise InputError(f"resample={resample!r} needs a template fit; this one has only data.")
     if resample == "templates" and len(exact) > 1:

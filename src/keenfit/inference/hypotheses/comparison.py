@@ -3,31 +3,29 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from keenfit.costs import simulation
+from keenfit.costs.comparing import (
+    has_only_templates,
+    holds_relative_errors,
+    with_counts_of,
+    with_data_of,
+    with_errors_held,
+)
 from keenfit.costs.cost import Cost
-from keenfit.costs.least_squares.gaussian import GaussianTerm
-from keenfit.costs.least_squares.term import SquaresTerm
-from keenfit.costs.modelled import ModelTerm
-from keenfit.costs.templates.term import TemplatesTerm
-from keenfit.costs.term import Family, Measures, Term
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 from keenfit.inference.assessment.fit import Fit
-from keenfit.inference.ensembles.injections import with_data_of
 from keenfit.inference.pooling.record import PooledRecord
 from keenfit.inference.records import Record
 from keenfit.minima.solution import Solution
-from keenfit.models.functions.grids import PLACE
 from keenfit.search.strategy import solve_rows
 from keenfit.solve.objective import ONLY_ROW
 
 _SAME = 1e-4  # in χ²: how closely a model must follow another to hold it
-_MODEL_OF_ERRORS = ("x mean", "x variance", "relative", "gain", "share")
 
 
 class Nesting(NamedTuple):
@@ -55,68 +53,20 @@ def deviance(fit: Fit, fitted: int) -> float | None:
     return count * math.log(fit.fmin / count + kind.rounding)
 
 
-def _data_of(term: Term) -> dict[Any, Any]:
-    """What was measured, under keys that do not depend on the model."""
-    if not isinstance(term, ModelTerm):
-        return {"kind": type(term), "counts": getattr(term, "counts", id(term))}
-    named: dict[Any, Any] = {
-        key: one for key, one in term.inputs.named().items() if key not in _MODEL_OF_ERRORS and key != PLACE
-    }
-    is_curve, names = term.prediction.kind == "curve", term.model.variables
-    for k in range(len(names)):  # a curve may leave a variable out, and a density may take them in any order
-        for side in ("x", "low", "high"):
-            if (own := named.pop(f"{side}{k}", None)) is not None and not (is_curve and len(names) > 1):
-                named[side, names[k] if len(names) > 1 else ""] = own
-        named |= {} if is_curve else {("range", names[k] if len(names) > 1 else ""): term.prediction.intervals[k]}
-    if isinstance(term, SquaresTerm):
-        named |= {
-            "covariance": term.given_root if term.growth else term.correlations[0] if term.correlations else 0,
-            "kind": term.likelihood.family is Family.COUNTS and not term.likelihood.determinant,
-        }
-    return named | {"size": term.size, "extended": term.prediction.extended}
-
-
-def refuse_other_data(first: Cost, other: Cost) -> None:
-    ours, theirs = ([_data_of(term) for term, _ in cost.data_terms] for cost in (first, other))
-    for a, b in zip(ours, theirs, strict=False):
-        if a.get("extended") != b.get("extended") and a.get("size") == b.get("size"):
-            raise InputError("One of these fits is extended and another is not, so their minima cannot be compared.")
-    is_same = len(ours) == len(theirs) and all(
-        np.array_equal(a.get(key, ()), b.get(key, ()))
-        for a, b in zip(ours, theirs, strict=False)
-        for key in a.keys() | b.keys()
-        if key[0] != "x" or key == "xerr" or (key in a and key in b)
-    )
-    if not is_same:
-        raise InputError("These fits differ in their data, its errors or its range, so they cannot be compared.")
-    known = [[term.measurements() for term, _ in cost.having(Measures)] for cost in (first, other)]
-    if known[0] != known[1]:
-        raise InputError("These fits differ in their constraints, which are data too, so they cannot be compared.")
-    for (own, _), (rival, _) in zip(first.data_terms, other.data_terms, strict=True):
-        if isinstance(own, SquaresTerm) and own.has_xerr and own.likelihood.determinant != rival.likelihood.determinant:
-            raise InputError(
-                "With xerr, one of these fits profiles the true x and another averages over it. To test a scatter, fit"
-                " with it twice, once with it fixed at 0."
-            )
-
-
-def _without_noise(fit: Fit) -> Cost:
-    """With the errors of its points as they stand in the fit."""
-    return fit.cost.map(GaussianTerm, lambda term, places: term.at(fit.values[places]))
-
-
 def _imitation(simple: Fit, rich: Fit) -> Solution | None:
     """The richer model's fit to the data that the simpler one expects, if it can follow that."""
-    expected, space = simulation.expect(_without_noise(simple), simple.values), rich.space
+    expected, space = simulation.expect(with_errors_held(simple.cost, simple.values), simple.values), rich.space
     known = dict(zip(simple.cost.names, simple.values.tolist(), strict=True))
     noise = [k for k, name in enumerate(rich.cost.names) if name in rich.cost.parameters.noise]
     if all(a is b for a, b in zip(simple.cost.terms, rich.cost.terms, strict=False)) and not noise:
         cost = expected
-    elif all(isinstance(term, TemplatesTerm) for term, _ in rich.cost.data_terms):
-        drawn = iter(expected.having(TemplatesTerm))
-        cost = rich.cost.map(TemplatesTerm, lambda term, _: replace(term, counts=next(drawn)[0].counts))
+    elif has_only_templates(rich.cost):
+        cost = with_counts_of(rich.cost, expected)
     else:
-        cost, space = with_data_of(_without_noise(rich), expected), space.holding(noise, rich.solution.theta)
+        cost, space = (
+            with_data_of(with_errors_held(rich.cost, rich.values), expected),
+            space.holding(noise, rich.solution.theta),
+        )
     [floor] = expected.objective(simple.space).values(simple.solution.theta[None].copy(), ONLY_ROW)
     shared = np.array([known.get(name, np.nan) for name in cost.names])
     shared = np.where(space.free, np.clip(shared, *space.user_limits()), rich.values)
@@ -141,7 +91,7 @@ def _shares_more(simple: Record, rich: Record) -> bool:
     """Whether two global fits have one model, of which the simpler ties or fixes all that the other does."""
     if not (isinstance(simple, PooledRecord) and isinstance(rich, PooledRecord)):
         return False
-    models = [[term.model.root for term, _ in cost_of(one).having(ModelTerm)] for one in (simple, rich)]
+    models = [[predictor.model.root for predictor, _ in cost_of(one).predictors] for one in (simple, rich)]
     if models[0] != models[1] or not models[0] or cost_of(simple).title() != cost_of(rich).title():
         return False
     ours, theirs = (
@@ -183,7 +133,8 @@ def nesting(first: Record, second: Record, counts: tuple[int, int]) -> Nesting:
         for fit in (simple, rich)
     )
     try:
-        found = _imitation(simple, rich) if len(ours) <= len(theirs) and _relative_errors(simple, rich) else None
+        may_hold = len(ours) <= len(theirs) and holds_relative_errors(rich.cost, simple.cost)
+        found = _imitation(simple, rich) if may_hold else None
     except InputError:
         return Nesting(None, "it cannot be shown that they are nested")
     if found is None:
@@ -194,16 +145,6 @@ def nesting(first: Record, second: Record, counts: tuple[int, int]) -> Nesting:
     if pvalue is not None and extra == 1 and (len(theirs) > len(ours) or _ends_on_a_limit(found, simple, rich)):
         return Nesting(pvalue / 2 if pvalue < 1 - 1e-6 else 1.0, f"{method}, on a limit")
     return test
-
-
-def _relative_errors(simple: Fit, rich: Fit) -> bool:
-    """Whether those that were given are the same."""
-    pairs = zip(simple.cost.having(SquaresTerm), rich.cost.having(SquaresTerm), strict=True)
-    return all(
-        np.array_equal(a.inputs.named().get("relative", 0), b.inputs.named().get("relative", 0))
-        or (isinstance(b, GaussianTerm) and b.errors_of.relative)
-        for (a, _), (b, _) in pairs
-    )
 
 
 def _has_idle_parameters(found: Solution, rich: Fit) -> bool:

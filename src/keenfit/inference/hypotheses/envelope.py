@@ -7,14 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from keenfit.costs.comparing import has_same_columns, with_covariances_held, with_data_of
 from keenfit.costs.intervals import confidence
-from keenfit.costs.least_squares.correlated import CorrelatedTerm
-from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.simulation import expect
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 from keenfit.inference.assessment.fit import Fit
-from keenfit.inference.ensembles.injections import with_data_of
 from keenfit.inference.hypotheses import limits
 from keenfit.inference.hypotheses.significance import Test
 from keenfit.inference.uncertainty import profiles
@@ -27,15 +25,10 @@ def refuse_incomparable(first: Fit, other: Fit) -> None:
             raise InputError(
                 "An envelope compares likelihoods, and weights, a robust loss or missing errors give none."
             )
-    adopted = with_data_of(other.cost, first.cost)
-    for (own, _), (taken, _), (term, _) in zip(
-        *(cost.having(ModelTerm) for cost in (other.cost, adopted, first.cost)), strict=True
-    ):
-        if own.size != taken.size or not all(
-            np.array_equal(x, taken.inputs.columns.get(key, x)) for key, x in own.inputs.columns.items()
-        ):
-            raise InputError("The costs of an envelope must have the same data.")
-        if own.prediction.extended != term.prediction.extended:
+    if not has_same_columns(other.cost, first.cost):
+        raise InputError("The costs of an envelope must have the same data.")
+    for (own, _), (rival, _) in zip(other.cost.predictors, first.cost.predictors, strict=True):
+        if own.prediction.extended != rival.prediction.extended:
             raise InputError("Some of these models are extended and some are not, so their minima cannot be compared.")
 
 
@@ -75,10 +68,7 @@ def upper_limit(fits: Sequence[Fit], gaps: Sequence[float], name: str, cl: float
     chosen, floor = int(heights.argmin()), heights.min() if best.best < 0 else 0.0
     asimov = expect(fits[chosen].cost, backgrounds[chosen])
     # What these expect has errors that stand still.
-    costs = [
-        with_data_of(fit.cost.map(CorrelatedTerm, lambda term, own, at=fit.values: term.at(at[own])), asimov)  # type: ignore[misc]
-        for fit in fits
-    ]
+    costs = [with_data_of(with_covariances_held(fit.cost, fit.values), asimov) for fit in fits]
 
     def expected(points: Array) -> Array:
         each = zip(tests, costs, backgrounds, strict=True)

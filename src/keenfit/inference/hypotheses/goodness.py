@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from keenfit.costs.cost import Cost
-from keenfit.costs.goodness import HasDistances, chi2, term_values
+from keenfit.costs.experiment import Experiment
+from keenfit.costs.goodness import chi2, term_values
 from keenfit.costs.simulation import simulate
 from keenfit.costs.term import Term
 from keenfit.data.sizes import TOYS, count_of
@@ -32,7 +33,7 @@ def goodness(fit: Fit, toys: Any, rng: Any, executor: Any) -> float:
         raise InputError(
             "The size of the errors was fitted, so they cannot test the model. Look at the pulls in plot()."
         )
-    if any(isinstance(term, HasDistances) and term.likelihood.weighted for term in cost.terms):
+    if any(not term.has_chi2 and term.likelihood.weighted for term in cost.terms):
         raise InputError("Weighted events have no calibrated test. Fit their histogram, and see its pvalue.")
     if not cost.extent.size:
         raise InputError("There are no events, so there is nothing to compare the model with.")
@@ -40,8 +41,8 @@ def goodness(fit: Fit, toys: Any, rng: Any, executor: Any) -> float:
     seeds = seeds_of(rng, len(spans) + 1)
     some = simulate(cost, fit.values, 1 + min(20_000 // cost.extent.size, 200), np.random.default_rng(seeds[-1]))
     distances: Distances = [
-        term.distances(drawn) if isinstance(term, HasDistances) else None
-        for term, drawn in zip(cost.terms, some.terms, strict=True)
+        None if term.has_chi2 else term.distances(drawn)
+        for (term, _), (drawn, _) in zip(cost.having(Experiment), some.having(Experiment), strict=True)
     ]
     arguments = lambda k: (cost, fit.space, fit.values, spans[k][1] - spans[k][0], seeds[k], distances)  # noqa: E731
     [table] = run_chunks(_chunk, spans, arguments, "Toys", executor, cost.likelihood.compiled)

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keenfit.costs.cost import Cost
+from keenfit.costs.curves import gaussian_squares
+from keenfit.costs.experiment import Experiment
 from keenfit.costs.intervals import confidence
-from keenfit.costs.least_squares.term import SquaresTerm
-from keenfit.costs.modelled import ModelTerm
-from keenfit.costs.simulation import Counting, Simulates, expect
+from keenfit.costs.simulation import expect, expectations, is_read_in_pieces
 from keenfit.data.sizes import TOYS, count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import FitWarning, InputError, encodable
@@ -128,7 +128,7 @@ def toys_needed(test: Test, asimov: Cost, background: Array, signal: float, what
     cost = test.fit.cost
     if (events := _deciding_events(test, asimov, background, signal)) >= _ENOUGH_EVENTS:
         return 0
-    if cost.likelihood.weighted or any(term.data.partitions for term, _ in cost.having(ModelTerm)):
+    if cost.likelihood.weighted or is_read_in_pieces(cost):
         raise InputError(
             f"{what} rests on about {events:.0f} events, too few for the asymptotic formulas, and data that is weighted"
             " or read in pieces has no toys. Pass toys=0 for the asymptotic answer, which may exclude too much."
@@ -196,12 +196,8 @@ def _deciding_events(test: Test, asimov: Cost, background: Array, signal: float)
     values, variance, skew = np.where(test.mask, signal, background), 0.0, 0.0
     if not math.isfinite(signal):
         return math.inf
-    for squares, places in asimov.having(SquaresTerm):
-        if isinstance(squares, Counting):
-            continue
-        variance += float((squares.residuals(values[None, places]) ** 2).sum() * squares.extent.gain)
-    for term, places in asimov.having(Counting):
-        without, present = term.expectations(background[places], values[places])
+    variance += gaussian_squares(asimov, values)
+    for without, present in expectations(asimov, background, values):
         logs = np.nan_to_num(np.log(np.maximum(present, 0) / np.maximum(without, 1e-9 * present)), neginf=-20)
         variance, skew = variance + float(present @ logs**2), skew + float(present @ abs(logs) ** 3)
     return variance**3 / skew**2 if skew > 0 else math.inf
@@ -252,7 +248,7 @@ def ratios_by_toys(
         rises = rises[:, : len(points)] - np.where(is_shifted & (best < 0), rises[:, -1], 0)[:, None]
         return np.where(best[:, None] < points, np.maximum(rises, 0), 0), odds
 
-    is_exact = all(term.is_chance_of_its_toys() for term, _ in test.fit.cost.having(Simulates))
+    is_exact = all(term.is_chance_of_its_toys() for term, _ in test.fit.cost.having(Experiment))
     points, table, background = minima.theta[:, test.k], [], test.fit.space.to_user(null.theta[0])
     own_odds = np.exp(np.minimum(test.rise(null) - test.rise(minima), 0) / 2)
     without, odds = statistics(background, points, minima.theta.copy() if is_exact else None)

@@ -14,8 +14,7 @@ import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.costs.intervals import confidence
-from keenfit.costs.reports import HasBins
-from keenfit.costs.simulation import HasTemplates, simulate
+from keenfit.costs.simulation import simulate
 from keenfit.data.sizes import TOYS, count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import FitError, FitWarning, InputError, listed
@@ -188,8 +187,8 @@ def significance(fit: Fit, name: str, toys: Any, rng: Any, executor: Any) -> flo
 
     test = Test(fit, name)
     null, floating = test.without_signal()
-    for term, places in fit.cost.having(HasTemplates) if not null.started[0] else ():
-        if isinstance(term, HasBins) and not term.templates_are_exact:
+    for term, places in fit.cost.templates if not null.started[0] else ():
+        if not term.templates_are_exact:
             empty = np.flatnonzero(term.bin_means(np.where(test.mask, 0, fit.values)[None, places])[0] <= 0)
             raise InputError(
                 f"Without {name} the templates cannot give this data: they are empty in bin {listed(empty, 4)} of the"

@@ -10,11 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from keenfit.costs.corrections import robust_factors
 from keenfit.costs.cost import Cost
 from keenfit.costs.fidelity import check_at_extremes
-from keenfit.costs.least_squares.error_models import Robust
-from keenfit.costs.search_data import Searchable
-from keenfit.costs.simulation import HasTemplates
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding, InputError, listed
@@ -72,12 +70,11 @@ def _robustness(groups: Sequence[Group]) -> tuple[float | None, float]:
     for group in (group for group in groups if group.cost.likelihood.robust):
         assert group.rows is not None
         for term, at in group.cost.having(Term):
-            if isinstance(objective := term.objective(group.space.of(at)), Robust):
+            if term.likelihood.robust:
                 counts = np.broadcast_to(term.extent.count, group.cost.extent.batch or 1)[group.rows].astype(np.float64)
                 fitted = group.free[:, at].sum(axis=1).astype(np.float64)
-                found.append(
-                    [*objective.factors(np.ascontiguousarray(group.theta[:, at]), group.rows, counts, fitted), counts]
-                )
+                theta = np.ascontiguousarray(group.theta[:, at])
+                found.append([*robust_factors(term, group.space.of(at), theta, group.rows, counts, fitted), counts])
     if not found:
         return None, 1.0
     *factors, counts = np.hstack(found)
@@ -177,7 +174,7 @@ def _merged(layout: Layout) -> list[Member]:
     if not layout.sets:
         return []
     [member] = layout.members
-    terms = [term.merged() if isinstance(term, Searchable) else None for term, _ in member.cost.data_terms]
+    terms = [term.searchable.merged() if term.searchable else None for term, _ in member.cost.data_terms]
     if None in terms or (cost := Cost(*filter(None, terms))).names != member.cost.names:
         return []
     common = member.each.common
@@ -244,11 +241,11 @@ def _is_in_doubt(layout: Layout, outcome: Outcome) -> bool:
 def _moves_a_peak(layout: Layout) -> bool:
     member = layout.members[0]
     moving = set(member.outer[layout.space.free[member.where]].tolist())
-    return any(moving.intersection(movers) for _, movers in member.cost.parameters.witnesses)
+    return any(moving.intersection(movers) for _, movers in member.cost.structure.witnesses)
 
 
 def solve_layout(layout: Layout, given: Array, search: Searching) -> Outcome:
-    searching = search is not False and bool(layout.space.free.any() and layout.members[0].cost.having(Searchable))
+    searching = search is not False and bool(layout.space.free.any() and layout.members[0].cost.predictors)
     if np.isnan(given).any():
         if searching:
             return _searched(layout, given, search)
@@ -282,7 +279,7 @@ def _checked(layout: Layout, outcome: Outcome) -> Layout:
     members = []
     for member, sets in zip(layout.members, outcome.sets, strict=True):
         values = sets.each.common.to_user(sets.theta)
-        for term, at in member.cost.having(HasTemplates):
+        for term, at in member.cost.templates:
             if term.needs_bootstrap(values[:, at]).any():
                 raise InputError(
                     "The templates have so few events that errors would need a bootstrap, which a global fit does not"

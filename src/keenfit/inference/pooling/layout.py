@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keenfit.costs.cost import Cost
+from keenfit.costs.experiment import Prior
 from keenfit.costs.preparation import prepare
-from keenfit.costs.term import Parameters, Prior, Term
+from keenfit.costs.term import Parameters, Term
 from keenfit.costs.unbinned.empty import with_empty_sets_admitted
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy

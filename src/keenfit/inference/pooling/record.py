@@ -11,8 +11,6 @@ import numpy as np
 
 from keenfit.costs import goodness
 from keenfit.costs.cost import Cost
-from keenfit.costs.fidelity import HasModel
-from keenfit.costs.simulation import HasTemplates
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.blas import serial_algebra
@@ -123,7 +121,7 @@ class PooledRecord(FitRecord):
 
     def plotted(self) -> Sequence[int]:
         """Some from all over, and the one that fits worst."""
-        has_three_panels = any(term.model.is_complex for term, _ in self.layout.members[0].cost.having(HasModel))
+        has_three_panels = any(one.model.is_complex for one, _ in self.layout.members[0].cost.predictors)
         most = _PLOTTED // 2 if has_three_panels else _PLOTTED
         spread = np.linspace(0, len(self._misfits) - 1, most - 1).round().astype(int).tolist()
         sets = (
@@ -233,7 +231,7 @@ def _whole_estimate(layout: Layout, fit: Fit, all_sets: Sequence[Sets]) -> tuple
             if ties is not None:
                 ties[group.places] = group.space.transform.roots_to_user(tie, group.space.to_user(theta))
         scattered, user = _roots(covariance, group.free), group.space.to_user(theta)
-        if group.cost.having(HasTemplates) and len(theta) == (group.cost.extent.batch or 1):
+        if group.cost.templates and len(theta) == (group.cost.extent.batch or 1):
             excess = template_totals(group.cost, group.space, user)
             scattered = scattered if excess is None else without_totals(scattered, excess * group.free)
         distance = np.minimum(theta - group.lower, group.upper - theta)

@@ -11,11 +11,9 @@ import numpy as np
 
 from keenfit.costs import goodness, simulation
 from keenfit.costs.cost import Cost
-from keenfit.costs.fidelity import Calls, fingerprint
-from keenfit.costs.goodness import Agreement, HasChi2, HasOwnMisfit
-from keenfit.costs.reports import Objects
-from keenfit.costs.simulation import Counting, Simulates
-from keenfit.costs.term import Borrows, Extent, Family, Likelihood, Parameters, Term
+from keenfit.costs.experiment import Experiment
+from keenfit.costs.fidelity import fingerprint
+from keenfit.costs.term import Agreement, Extent, Family, Likelihood, Parameters
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import Finding
@@ -29,7 +27,7 @@ _SETS_CALIBRATED = 60
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class PooledTerm(Term, Simulates, Counting, HasChi2, HasOwnMisfit, Objects, Borrows, Calls, HasSets):
+class PooledTerm(Experiment, HasSets):
     """``troubles`` are what makes some of the sets invalid. ``robustness`` is as for ``Pooled``."""
 
     described: Parameters
@@ -163,15 +161,12 @@ class PooledTerm(Term, Simulates, Counting, HasChi2, HasOwnMisfit, Objects, Borr
         return math.sqrt(_ALARM**2 + 3 * math.log(sum(len(group.theta) for group in self.groups)))
 
     def misfit(self, values: Array) -> Array | None:
-        if all(len(group.cost.having(HasChi2)) == len(group.cost.terms) for group in self.groups):
+        if all(goodness.has_chi2(group.cost) for group in self.groups):
             return None
         misfits = self.misfits(values)
         return np.asarray(
             np.fmax(misfits.max(axis=1) - self.worst_by_chance + _ALARM, np.median(misfits, axis=1) + 1.5)
         )
-
-    def impossible(self, values: Array) -> Array:
-        return np.zeros(len(values), dtype=bool)
 
     def rows_in_doubt(self, rows: Array, misfit: Array) -> Array:
         return rows if self.troubles else rows[:0]
@@ -204,7 +199,7 @@ class PooledTerm(Term, Simulates, Counting, HasChi2, HasOwnMisfit, Objects, Borr
             without = group.space.to_user(group.theta[0]).copy()
             present = without.copy()
             without[group.outer], present[group.outer] = null[group.where], other[group.where]
-            found += [term.expectations(without[at], present[at]) for term, at in group.cost.having(Counting)]
+            found += simulation.expectations(group.cost, without, present)
         return np.concatenate([pair[0] for pair in found]), np.concatenate([pair[1] for pair in found])
 
 

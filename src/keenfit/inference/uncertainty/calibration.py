@@ -13,8 +13,8 @@ import numpy as np
 from keenfit.containers.refusals import refuse_complex, refuse_ragged
 from keenfit.containers.units import in_unit_of
 from keenfit.containers.unwrapping import unwrap
+from keenfit.costs.curves import errors_of_new_x, reading_variances, span_of_points
 from keenfit.costs.intervals import confidence
-from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.data import arrays
 from keenfit.data.arrays import Column, column_of
 from keenfit.data.own_errors import own_errors
@@ -74,21 +74,21 @@ def _errors_like_the_data(record: Record, part: Part, x: Array, y: Array) -> Arr
     if not record.has_data:
         raise InputError("A saved result does not hold the errors of its data. Give yerr, that of the new reading.")
     term, places, _ = record.chosen_part(part)
-    if not isinstance(term, SquaresTerm) or term.model.is_complex:
-        raise InputError("A new reading belongs to a fit of real points: LeastSquares or Counts.")
     own = record.true_estimate.of(places)
-    variances = term.reading_variances(own.values, x.ravel(), y.ravel())
+    variances = reading_variances(term, own.values, x.ravel(), y.ravel())
+    if variances is None:
+        raise InputError("A new reading belongs to a fit of real points: LeastSquares or Counts.")
     if term.likelihood.has_free_scale:
-        variances = variances * term.count / max(term.count - np.count_nonzero(own.errors), 1)
+        variances = variances * term.extent.count / max(term.extent.count - np.count_nonzero(own.errors), 1)
     return np.asarray(np.sqrt(variances))
 
 
 def _rises(record: Record, part: Part, x: Array) -> Any:
     """Of the curve, within the error of a new point's x."""
-    term = record.chosen_part(part)[0] if record.has_data else None
-    if not (isinstance(term, SquaresTerm) and term.has_xerr):
+    xerr = errors_of_new_x(record.chosen_part(part)[0], x.ravel()) if record.has_data else None
+    if xerr is None:
         return 0.0
-    step = 1e-3 * term.like_the_data(term.inputs.named()["xerr"], x.ravel()).reshape(x.shape)
+    step = 1e-3 * xerr.reshape(x.shape)
     above, below = (propagation.predict(record.curve(part), record.true_estimate, x + side * step) for side in (1, -1))
     return np.nan_to_num(above - below) / 2e-3
 
@@ -127,8 +127,9 @@ def _span(record: Record, part: Part, wanted: Any) -> tuple[float, float] | None
         if more or not math.isfinite(high - low):
             raise InputError("range must be one finite (low, high), in which to look for x.")
         return low, high
-    if record.has_data and isinstance(term := record.chosen_part(part)[0], SquaresTerm):
-        return float(term.inputs.columns["x0"].min()), float(term.inputs.columns["x0"].max())
+    span = span_of_points(record.chosen_part(part)[0]) if record.has_data else None
+    if span is not None:
+        return span
     low, high = curve.prediction.intervals[0][0]
     return (low, high) if math.isfinite(high - low) else None
 

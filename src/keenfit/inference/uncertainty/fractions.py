@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from keenfit.costs.term import Term
-from keenfit.costs.unbinned.simulated import SimulatedTerm
+from keenfit.costs.unbinned.simulated import OnSimulation, on_simulation
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError, suggest
@@ -27,9 +27,10 @@ _CHECKED = 256  # simulated events, on which a trace is held to its function
 
 
 def fit_fractions(
-    fit: Fit, term: Term, places: Array, parts: Any, total: Any, amplitudes: bool | None
+    fit: Fit, part: Term, places: Array, parts: Any, total: Any, amplitudes: bool | None
 ) -> dict[str, tuple[float, float]]:
-    if not isinstance(term, SimulatedTerm):
+    term = on_simulation(part)
+    if term is None:
         raise InputError("Fit fractions are means over simulated events, so they need a fit with normalise=.")
     if not isinstance(parts, Mapping) or not parts:
         raise InputError("fit_fractions takes a mapping from the name of each part to its amplitude or intensity.")
@@ -60,7 +61,7 @@ def fit_fractions(
     return found
 
 
-def _shifts(fit: Fit, term: SimulatedTerm, places: Array) -> Array:
+def _shifts(fit: Fit, term: OnSimulation, places: Array) -> Array:
     """(parameters, a few simulated events): how far each moves the minimum."""
     solution = fit.solution
     [influence] = term.influences(fit.space.of(places), solution.theta[None, places], ONLY_ROW)

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keenfit.costs.cost import Cost
-from keenfit.costs.templates.term import TemplatesTerm
-from keenfit.costs.term import Prior
+from keenfit.costs.experiment import Prior
 from keenfit.errors import InputError
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.uncertainty.profiles import following, free_index, held_minima
@@ -48,7 +47,7 @@ def _of_formulas(fit: Fit, k: int) -> Iterator[Impact]:
                 continue
             wanted, forces = np.array([-error, error]), np.array([-1, 1]) / error
             for _ in range(_MOST_PUSHES):
-                cost = Cost(*(term.pushed(text, forces) if one is term else one for one in fit.cost.terms))  # type: ignore[comparison-overlap]
+                cost = Cost(*(term.pushed(text, forces) if one is term else one for one in fit.cost.terms))
                 minima = held_minima(fit, np.zeros(starts.shape, dtype=bool), starts, cost)
                 ends = fit.space.to_user(minima.theta)
                 with np.errstate(all="ignore"):
@@ -90,6 +89,6 @@ def _of_parameters(fit: Fit, k: int) -> list[Impact]:
 
 
 def left_out(fit: Fit) -> str:
-    if all(term.method == "fixed" for term, _ in fit.cost.having(TemplatesTerm)):
+    if all(term.templates_are_exact for term, _ in fit.cost.templates):
         return ""
     return " The templates' own statistics are in the error but in no row: a fit with method='fixed' does without them."

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.costs.reports import HasSamples
+from keenfit.costs.experiment import Stacked
 from keenfit.costs.term import Term
 from keenfit.data import arrays
 from keenfit.data.arrays import Column, column_of
@@ -133,7 +133,7 @@ def integrate(curve: Curve, estimate: Estimate, region: Any, component: str | No
 
 
 def sample_yields(term: Term, estimate: Estimate) -> dict[str, tuple[float, float]]:
-    if not isinstance(term, HasSamples):
+    if not isinstance(term, Stacked):
         raise InputError("yields() is for templates and workspaces. Use integral(region, of=name).")
     steps = 1e-5 * np.where(np.isfinite(estimate.errors) & (estimate.errors > 0), estimate.errors, 1)
     totals = term.sample_totals(estimate.values + np.vstack([0 * steps, np.diag(steps)]))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.costs.least_squares.term import SquaresTerm
+from keenfit.costs.curves import PlainSquares, plain_squares
 from keenfit.costs.term import Term
 from keenfit.data.arrays import Column
 from keenfit.data.own_errors import sources_of
@@ -33,19 +33,19 @@ def _terms_with(record: Record, sources: frozenset[Any]) -> list[Term]:
 def errors_of_differences(record: Record, part: Part, readings: Column, x: Array) -> Array:
     """Return the error of each reading minus the curve at its x, in which what they share may cancel."""
     assert readings.uncertainty is not None and readings.uncertainty.shifts is not None
-    term, shifts = _calibration(record, part, readings)
+    squares, shifts = _calibration(record, part, readings)
     curve = record.curve(part)
     estimate = record.true_estimate
     root = estimate.of(curve.places).root
     # How far the curve at each x moves with each point of the data, in units of that point's error and then as it is.
-    at_data = root.T @ propagation.slopes(curve, estimate, term.inputs.columns["x0"])
+    at_data = root.T @ propagation.slopes(curve, estimate, squares.x)
     at_readings = root.T @ propagation.slopes(curve, estimate, x)
-    if term.correlations:
-        whitened = at_readings.T @ at_data @ term.correlations[1].T
-        responses = whitened @ term.correlations[1]
+    if squares.whitening is not None:
+        whitened = at_readings.T @ at_data @ squares.whitening.T
+        responses = whitened @ squares.whitening
     else:
-        whitened = at_readings.T @ at_data / term.errors()
-        responses = whitened / term.errors()
+        whitened = at_readings.T @ at_data / squares.errors
+        responses = whitened / squares.errors
     from_other_terms = np.maximum(propagation.band(curve, estimate, x) ** 2 - (whitened**2).sum(axis=1), 0)
     moves: dict[Any, Array] = defaultdict(lambda: np.zeros(len(x)))
     for response, own in zip(responses.T, shifts, strict=True):
@@ -59,17 +59,16 @@ def errors_of_differences(record: Record, part: Part, readings: Column, x: Array
     return np.asarray(np.sqrt(sum(move**2 for move in moves.values()) + untracked + from_other_terms))
 
 
-def _calibration(record: Record, part: Part, readings: Column) -> tuple[SquaresTerm, Array]:
-    """Return the term of the curve and the shifts of its points, if its response to them is that of least squares."""
+def _calibration(record: Record, part: Part, readings: Column) -> tuple[PlainSquares, Array]:
+    """Return the points of the curve and their shifts, if its response to them is that of least squares."""
     term = record.chosen_part(part)[0]
     shifts = getattr(term.sources, "shifts_of_y", None)
     is_alone = record.estimate.blocks is None and _terms_with(record, sources_of([readings])) == [term]
-    is_plain = type(term) is SquaresTerm and not (term.is_robust or term.has_xerr)
-    if is_alone and is_plain and shifts is not None and shifts.ndim == 1:
-        assert isinstance(term, SquaresTerm)
-        kept = shifts if term.data.kept is None else shifts[term.data.kept]
+    squares = plain_squares(term)
+    if is_alone and squares is not None and shifts is not None and shifts.ndim == 1:
+        kept = shifts if squares.kept is None else shifts[squares.kept]
         if all(kept):
-            return term, kept
+            return squares, kept
     raise InputError(
         "The uncertainty of y is correlated with those in the fit. invert allows for that only if it is with the y of"
         " this curve, in one plain least-squares fit. Leave what they share, such as a blank, out of both; or give a"

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from keenfit.costs.corrections import gradient_noise, robust_factors
 from keenfit.costs.cost import Cost, in_a_sum
-from keenfit.costs.least_squares.error_models import Robust
-from keenfit.costs.simulation import HasTemplates, Noisy, resample
+from keenfit.costs.simulation import resample
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.newton.covariance import singular_roots
@@ -119,7 +119,7 @@ def _share(part: Term, space: ParameterSpace, theta: Array, rows: Array, roots: 
         bending = (
             (kind.stiffness - 1) * objective.quadratics(theta, rows).hessian / 2 if kind.stiffness != 1 else 0 * scatter
         )
-        scatter = scatter + part.gradient_noise(space, theta, rows) / 4 if isinstance(part, Noisy) else scatter
+        scatter = scatter + gradient_noise(part, space, theta, rows) / 4 if kind.noisy else scatter
         bending, variance = (
             roots.swapaxes(1, 2) @ np.nan_to_num(one, posinf=0, neginf=0) @ roots for one in (bending, scatter)
         )
@@ -131,8 +131,8 @@ def _share(part: Term, space: ParameterSpace, theta: Array, rows: Array, roots: 
     count = _count(part)[rows] if _count(part).ndim else np.full(len(theta), _count(part))
     fitted = np.trace(curvature, axis1=1, axis2=2)
     spare = np.maximum(count - fitted, 1e-9)
-    if isinstance(objective, Robust):
-        stiffness, spread = (array[:, None, None] for array in objective.factors(theta, rows, count, fitted))
+    if kind.robust:
+        stiffness, spread = (array[:, None, None] for array in robust_factors(part, space, theta, rows, count, fitted))
         bending, variance = (stiffness - 1) * curvature, spread * curvature
     else:
         bending, variance = np.zeros_like(curvature), curvature * (count / spare)[:, None, None]
@@ -149,7 +149,7 @@ def template_totals(cost: Cost, space: ParameterSpace, values: Array) -> Array |
     parts share keeps it, because it then says how well the parts' normalisations agree.
     """
     excess = None
-    for part, places in cost.having(HasTemplates):
+    for part, places in cost.templates:
         if (added := part.total_variances(values[:, places])) is not None:
             excess = np.zeros(values.shape) if excess is None else excess
             own = places[: added.shape[1]]

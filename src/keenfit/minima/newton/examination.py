@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from keenfit.costs.cost import Cost
-from keenfit.costs.modelled import ModelTerm
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.newton import step as newton
 from keenfit.minima.newton.covariance import TRUSTED, Errors, analyse_singular, not_quadratic
@@ -157,7 +156,7 @@ def _at_kink(cost: Cost, space: ParameterSpace, objective: Objective, minimum: M
         if minimum.converged[0]:
             return minimum
     # With errors in x alone, a run that stalls like this has a curve that oscillates through the bars.
-    has_kinks = not all(term.smooth for term, _ in cost.having(ModelTerm))
+    has_kinks = not all(predictor.smooth for predictor, _ in cost.predictors)
     return _among_kinks(cost, space, objective, minimum, tolerance) if has_kinks else minimum
 
 
