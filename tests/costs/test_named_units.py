@@ -7,6 +7,7 @@ import xarray as xr
 from astropy import units
 
 import keenfit as kf
+from keenfit.containers.unit_names import error_factor, suits_errors
 
 X = np.linspace(5, 80, 16)
 Y = np.random.default_rng(0).normal(1 + 2 * X, 0.1)
@@ -56,3 +57,12 @@ def test_an_index_that_numbers_the_rows_says_nothing_of_their_pairing():
     weights = np.array([3, 1, 6, 2, 5, 4])
     lengths = pd.Series(2.0 * weights, index=pd.RangeIndex(1, 7, name="trial"))
     assert kf.fit_line(weights, lengths, 0.1).values["slope"] == pytest.approx(2)
+
+
+@pytest.mark.parametrize(
+    ("of_errors", "of_values", "factor"),
+    [("ms", "seconds", 1e-3), ("mK", "deg C", 1e-3), ("KELVIN", "degC", 1), ("m s-1", "m/s", 1), ("min", "m", None)],
+)
+def test_files_and_attributes_know_the_same_spellings(of_errors, of_values, factor):
+    assert error_factor(of_errors, of_values) == factor
+    assert suits_errors(of_errors, of_values) == (factor == 1)

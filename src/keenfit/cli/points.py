@@ -13,7 +13,7 @@ import numpy as np
 from keenfit.cli.costs import variable_of
 from keenfit.cli.options import Points
 from keenfit.cli.sources import Source
-from keenfit.containers.unit_names import DEGREES
+from keenfit.containers.unit_names import DEGREES, error_factor
 from keenfit.costs.cost import Cost
 from keenfit.costs.counts.cost import Counts
 from keenfit.costs.efficiency.cost import Efficiency
@@ -22,7 +22,6 @@ from keenfit.costs.least_squares.cost import LeastSquares
 from keenfit.costs.units.angles import takes_degrees_for_radians
 from keenfit.data.selection import note_dropped
 from keenfit.errors import InputError, listed
-from keenfit.files.units import error_factor
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)? ?%?")
 _UPPER = "upper yerr"  # the role of a second --yerr

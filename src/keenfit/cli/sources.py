@@ -12,13 +12,13 @@ import numpy as np
 from keenfit.cli.expressions import Computed, computed, looks_like_a_formula
 from keenfit.cli.options import Shared
 from keenfit.cli.parsing import refuse_idle
+from keenfit.containers.unit_names import error_factor
 from keenfit.errors import InputError, listed, optional_module
 from keenfit.files.formats.parquet_folders import is_pattern
 from keenfit.files.formats.parquet_sets import ParquetSet
 from keenfit.files.missing import Missing
 from keenfit.files.reading import read
 from keenfit.files.table import Table, UnknownColumnError, restart_notes
-from keenfit.files.units import error_factor
 
 
 def variances_role(role: str) -> str:

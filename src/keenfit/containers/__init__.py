@@ -1,1 +1,1 @@
-"""Whatever holds a user's numbers, taken apart into values, mask, index, unit and uncertainty."""
+"""This package takes apart whatever holds a user's numbers, into values, mask, index, unit and uncertainty."""

@@ -1,4 +1,4 @@
-"""The one form that every container is brought to."""
+"""A column is the one form to which every container is brought."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from keenfit.engine.ir.graph import Array
 
 
 class Uncertainty(NamedTuple):
-    """The standard deviations that came with some values. They have the values' shape, and are NaN where there is none.
+    """An uncertainty holds the standard deviations that came with some values, and NaN where a value has none.
 
     ``shifts`` is given by the uncertainties package, which tracks correlations. For each value it holds a mapping from
     each independent source of error to the shift that one standard deviation of that source causes.
@@ -32,24 +32,23 @@ class Uncertainty(NamedTuple):
 
 
 class Column(NamedTuple):
-    """Plain numbers, with all that their container said about them.
+    """A column holds plain numbers, with all that their container said about them."""
 
-    ``mask`` is None if nothing is masked. ``label`` is for plots. ``unit`` is 1 of the data's unit as a pint or astropy
-    quantity, or the unit's name if the container had no more than that. ``labels`` has an entry for each axis that the
-    container had, or none. If the rows differ in length, they lie end to end in ``values``, and ``lengths`` has the
-    length of each. If its items came in units of different sizes, ``steps`` says for each value how much a step of 1 in
-    its own unit is in ``unit``.
-    """
-
-    name: str
+    name: str  # what messages call the argument
     values: Array
-    mask: Array | None = None
-    label: str = ""
-    unit: Any = None
-    labels: tuple[Labels, ...] = ()
+    mask: Array | None = None  # true where a value is to be left out; None if none is
+    label: str = ""  # the title of its axis in a plot
+    unit: Any = None  # 1 of the unit as a pint or astropy quantity, or the unit's name if the container had only that
+    labels: tuple[Labels, ...] = ()  # the index of each axis, if the container had any
     uncertainty: Uncertainty | None = None
+    # Rows that differ in length lie end to end in the values, and this has the length of each.
     lengths: Array | None = None
+    # If the items came in units of different sizes, this says for each value what 1 of its own unit is in ``unit``.
     steps: Array | None = None
+
+    def as_masked_array(self) -> Array:
+        """Return the values as a masked array."""
+        return np.ma.array(self.values, mask=False if self.mask is None else self.mask)
 
     def rearranged(self, change: Callable[[Array], Array]) -> Column:
         """Return the column after a change of shape or order, which is made to its mask and uncertainty too."""
@@ -65,6 +64,16 @@ class Column(NamedTuple):
 def shown_index(index: tuple[Any, ...]) -> str:
     """Return an index as users would write it: 3, or (0, 3)."""
     return str(int(index[0])) if len(index) == 1 else str(tuple(map(int, index)))
+
+
+def first_true(flags: Array) -> tuple[Any, ...]:
+    """Return the index of the first true entry."""
+    return np.unravel_index(np.argmax(flags), flags.shape)
+
+
+def at_index(index: tuple[Any, ...]) -> str:
+    """Return the words that say in a message where a value is. A single number needs none."""
+    return f" at index {shown_index(index)}" if index else ""
 
 
 def library_of(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""Arrow and Awkward arrays, which NumPy would convert without their nulls. They are recognised without an import."""
+"""These functions read Arrow and Awkward arrays, which NumPy would convert without their nulls."""
 
 from __future__ import annotations
 
@@ -12,16 +12,19 @@ from keenfit.errors import InputError
 
 
 def is_columnar(value: Any) -> bool:
-    """Whether this is an array of either library, as opposed to an Arrow table or a single value."""
-    library, kind = library_of(value), type(value)
-    return (library == "pyarrow" and hasattr(kind, "null_count")) or (library == "awkward" and hasattr(kind, "ndim"))
+    """Return whether this is an array of Arrow or Awkward, as opposed to an Arrow table or a single value."""
+    if library_of(value) == "pyarrow":
+        return hasattr(type(value), "null_count")
+    return library_of(value) == "awkward" and hasattr(type(value), "ndim")
 
 
 def field_names(data: Any) -> list[str] | None:
-    """The columns of an Arrow table or batch, or the fields of Awkward records."""
+    """Return the columns of an Arrow table or batch, or the fields of Awkward records; or None for anything else."""
     if library_of(data) == "pyarrow":
         return getattr(data, "column_names", None)
-    return (getattr(data, "fields", None) or None) if library_of(data) == "awkward" else None
+    if library_of(data) == "awkward":
+        return getattr(data, "fields", None) or None
+    return None
 
 
 def _flattened(value: Any) -> tuple[Any, Array | None]:

@@ -1,4 +1,4 @@
-"""What each kind of container adds to the thing inside it. Containers are recognised without importing their library.
+"""A layer is what one container adds to the thing inside it. No library is imported to recognise its containers.
 
 To support another kind, write a function that returns its ``Layer``, or None for anything else, and list it in
 ``_READERS``. Nesting, conversion and refusals then follow.
@@ -26,7 +26,7 @@ _MARKS_OF_MEANING = ("unit", "units", "uncertainty", "variances", "sdev", "std_d
 
 
 class Layer(NamedTuple):
-    """One container around ``inner``.
+    """A layer holds what one container says about its contents, ``inner``.
 
     If ``is_table``, ``inner`` is a list of columns that stand side by side. With ``lengths``, it is to be cut into rows
     of those lengths.
@@ -43,6 +43,7 @@ class Layer(NamedTuple):
 
 
 def _is_a(value: Any, *names: str) -> bool:
+    """Return whether the value's class, or one of its bases, has one of these names."""
     return any(kind.__name__ in names for kind in type(value).__mro__)
 
 
@@ -50,7 +51,9 @@ def _named_unit(value: Any) -> str | None:
     """Return the unit that a container names in its attributes, as netCDF's conventions have it."""
     attributes = getattr(value, "attrs", None)
     name = attributes.get("units", attributes.get("unit")) if isinstance(attributes, Mapping) else None
-    return (name.strip() or None) if isinstance(name, str) else None
+    if not isinstance(name, str):
+        return None
+    return name.strip() or None
 
 
 def _astropy_unit(name: str, unit: Any) -> Any:
@@ -70,9 +73,8 @@ def _pandas(name: str, value: Any) -> Layer | None:
         return Layer(_array_in(value), unit=_named_unit(value), labels=labels, title=value.name)
     if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in value.dtypes):
         return Layer(value.to_numpy(dtype=np.float64), unit=_named_unit(value), labels=labels)
-    return Layer(
-        [_array_in(column) for _, column in value.items()], unit=_named_unit(value), labels=labels, is_table=True
-    )
+    columns = [_array_in(column) for _, column in value.items()]
+    return Layer(columns, unit=_named_unit(value), labels=labels, is_table=True)
 
 
 def _array_in(series: Any) -> Any:
@@ -140,8 +142,11 @@ def _astropy(name: str, value: Any) -> Layer | None:
         return _nddata(name, value)
     if _is_a(value, "Table") and hasattr(value, "itercols"):
         return Layer(list(value.itercols()), is_table=True)
-    if not _is_a(value, "ndarray"):
-        return None
+    return _astropy_array(name, value) if _is_a(value, "ndarray") else None
+
+
+def _astropy_array(name: str, value: Any) -> Layer | None:
+    """Read one of astropy's subclasses of NumPy's array."""
     if _is_a(value, "Masked"):
         return Layer(value.unmasked, mask=value.mask)
     if _is_a(value, "BaseColumn"):
@@ -159,7 +164,9 @@ def _nddata(name: str, value: Any) -> Layer:
     if value.uncertainty is None:
         return Layer(value.data, mask, unit)
     errors = deviations_of(f"the uncertainty of {name}", value.uncertainty, Column(name, np.empty(0), unit=unit))
-    return Layer(value.data, mask if errors.mask is None else mask | errors.mask, unit, errors=errors.values)
+    if errors.mask is not None:
+        mask = mask | errors.mask
+    return Layer(value.data, mask, unit, errors=errors.values)
 
 
 def deviations_of(name: str, uncertainty: Any, like: Column) -> Column:
@@ -174,17 +181,20 @@ def deviations_of(name: str, uncertainty: Any, like: Column) -> Column:
             " VarianceUncertainty or an InverseVariance."
         )
     numbers = np.ma.filled(np.ma.asarray(uncertainty.array, dtype=np.float64), np.nan)
-    unit = None if uncertainty.unit is None or str(uncertainty.unit) == "" else 1.0 * uncertainty.unit
+    has_unit = uncertainty.unit is not None and str(uncertainty.unit) != ""
+    given = Column(name, numbers, unit=1.0 * uncertainty.unit if has_unit else None)
     if kind == "std":
-        return in_unit_of(Column(name, numbers, unit=unit), like, difference=True)
-    mask = None
+        return in_unit_of(given, like, difference=True)
     with np.errstate(all="ignore"):
-        if kind == "ivar":
-            mask = None if numbers.all() else numbers == 0
-            numbers = 1 / numbers
-            unit = None if unit is None else 1 / unit
-        variances = in_square_unit_of(Column(name, numbers, unit=unit), like)
-        return Column(name, np.asarray(np.sqrt(variances.values)), mask)
+        variances = in_square_unit_of(_inverse_of(given) if kind == "ivar" else given, like)
+        return Column(name, np.asarray(np.sqrt(variances.values)), variances.mask)
+
+
+def _inverse_of(data: Column) -> Column:
+    """Return one over the data, masked where the data is 0."""
+    mask = None if data.values.all() else data.values == 0
+    unit = None if data.unit is None else 1 / data.unit
+    return Column(data.name, 1 / data.values, mask, unit=unit)
 
 
 def _masked_array(name: str, value: Any) -> Layer | None:
@@ -199,13 +209,12 @@ def _histogram(name: str, value: Any) -> Layer | None:
         uhi.refuse_part_of_histogram(name, value)
         return None
     labels = uhi.labels_of_bins(value)
-    is_profile = uhi.is_profile(value)
-    if not is_profile and not uhi.keeps_squares(value):
-        return Layer(value.values(), labels=labels)
     with np.errstate(all="ignore"):
-        errors = np.sqrt(uhi.variances_of_means(value) if is_profile else value.variances())
-    mask = ~(value.counts() > _ONE_ENTRY) if is_profile else None
-    return Layer(value.values(), mask, labels=labels, errors=errors)
+        if uhi.is_profile(value):
+            has_spread = value.counts() > _ONE_ENTRY
+            return Layer(value.values(), ~has_spread, labels=labels, errors=np.sqrt(uhi.variances_of_means(value)))
+        errors = np.sqrt(value.variances()) if uhi.keeps_squares(value) else None
+    return Layer(value.values(), labels=labels, errors=errors)
 
 
 def is_branch(value: Any) -> bool:
@@ -240,6 +249,7 @@ def _arrow_or_awkward(name: str, value: Any) -> Layer | None:
 
 
 def _unevaluated(name: str, value: Any) -> Layer | None:
+    """Read an iterator or a collection of Dask, by computing all its values."""
     if isinstance(value, Iterator):
         return Layer(list(value))
     return Layer(value.compute()) if hasattr(type(value), "__dask_graph__") else None
@@ -251,7 +261,8 @@ def _other_array(name: str, value: Any) -> Layer | None:
         return None
     for mark in _MARKS_OF_MEANING:
         carried = getattr(value, mark, None)
-        if not isinstance(carried, str | bool | None) and not (callable(carried) and mark == "mask"):
+        is_masking_method = mark == "mask" and callable(carried)
+        if not isinstance(carried, str | bool | None) and not is_masking_method:
             raise InputError(
                 f"{name} is a {type(value).__name__} of {library_of(value)}, whose {mark} keenfit cannot read. Give its"
                 " plain numbers, or a container of NumPy, pint or astropy."

@@ -1,4 +1,4 @@
-"""Whatever a container carries is used or refused. These refuse each thing, for the arguments that cannot use it."""
+"""Whatever a container carries is used or refused. These functions refuse what an argument cannot use."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.containers.column import Column, shown_index
+from keenfit.containers.column import Column, at_index, first_true
 from keenfit.containers.unwrapping import rows_differ, unwrap
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
@@ -29,9 +29,7 @@ def refuse_complex(data: Column) -> None:
 def refuse_masked(data: Column, advice: str) -> None:
     """Refuse a mask on values that cannot be left out."""
     if data.mask is not None and data.mask.any():
-        index = np.unravel_index(np.argmax(data.mask), data.mask.shape)
-        place = f" at index {shown_index(index)}" if index else ""
-        raise InputError(f"{data.name} is masked{place}. {advice}")
+        raise InputError(f"{data.name} is masked{at_index(first_true(data.mask))}. {advice}")
 
 
 def refuse_unit(data: Column, advice: str = IN_UNITS_OF_THE_DATA) -> None:

@@ -1,4 +1,4 @@
-"""Reading histogram objects: hist, boost-histogram, uproot, and whatever else follows UHI's protocol."""
+"""These functions read histogram objects: those of hist, boost-histogram and uproot, and any that follows UHI."""
 
 from __future__ import annotations
 
@@ -13,9 +13,11 @@ from keenfit.containers.labels import Labels
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 
+_CATEGORIES_SHOWN = 3  # enough for the user to recognise the axis in a message
+
 
 class Axis(NamedTuple):
-    """It has either ``edges`` or ``categories``. The categories of an integer axis are its whole numbers."""
+    """An axis has either ``edges`` or ``categories``. The categories of an integer axis are its whole numbers."""
 
     name: str
     label: str
@@ -24,6 +26,7 @@ class Axis(NamedTuple):
 
 
 def is_uhi(source: Any) -> bool:
+    """Return whether this is a histogram that follows the Unified Histogram Interface."""
     return hasattr(source, "axes") and callable(getattr(source, "values", None))
 
 
@@ -90,29 +93,55 @@ def labels_of_bins(histogram: Any) -> tuple[Labels, ...]:
 
 
 def _axis(axis: Any) -> Axis:
-    from_root = hasattr(axis, "member")
-    name, label = getattr(axis, "name", ""), axis.member("fTitle") if from_root else getattr(axis, "label", "")
-    name = name if isinstance(name, str) and name.isidentifier() and not is_default(name) else ""
-    label = label if isinstance(label, str) else ""
-    bins: list[Any] = (from_root and _root_labels(axis)) or [axis[k] for k in range(len(axis))]
-    if bins and all(np.ndim(one) == 1 for one in (bins[0], bins[-1])):
-        return Axis(name, label, np.array([bins[0][0], *(high for _, high in bins)], dtype=np.float64), None)
+    """Return the axis of any library as its edges, or else as its categories."""
+    name = _name_of(axis)
+    label = _label_of(axis)
+    bins: list[Any] = _root_labels(axis) or [axis[k] for k in range(len(axis))]
+    are_intervals = bins and np.ndim(bins[0]) == np.ndim(bins[-1]) == 1
+    if are_intervals:
+        lowest, _ = bins[0]
+        highs = [high for _, high in bins]
+        return Axis(name, label, np.array([lowest, *highs], dtype=np.float64), None)
     if type(axis).__name__ == "Boolean":  # it calls its bins 0 and 1
         bins = [bool(one) for one in bins]
     return Axis(name, label, None, tuple(bins))
 
 
+def _is_from_uproot(value: Any) -> bool:
+    return hasattr(value, "member")
+
+
+def _name_of(axis: Any) -> str:
+    """Return the name that the user gave an axis, if a model could call a variable so."""
+    name = getattr(axis, "name", "")
+    return name if isinstance(name, str) and name.isidentifier() and not is_default(name) else ""
+
+
+def _label_of(axis: Any) -> str:
+    label = axis.member("fTitle") if _is_from_uproot(axis) else getattr(axis, "label", "")
+    return label if isinstance(label, str) else ""
+
+
 def is_default(name: str) -> bool:
-    """What ROOT and hist call an axis that the user did not name."""
+    """Return whether this is what ROOT or hist calls an axis that the user did not name."""
     return bool(re.fullmatch(r"[xyz]axis|Axis \d+", name))
 
 
 def _root_labels(axis: Any) -> list[str]:
-    """uproot shows labels only if every bin has one, and then in the order in which they were set."""
+    """Return a label for each bin of a ROOT axis, if any bin has one.
+
+    uproot itself shows labels only if every bin has one, and then in the order in which they were set.
+    """
+    if not _is_from_uproot(axis):
+        return []
     labels = list(axis.member("fLabels", none_if_missing=True) or ())
-    numbers = [label.member("@fUniqueID", none_if_missing=True) for label in labels]
-    by_bin = dict(zip(numbers if all(numbers) else range(1, len(labels) + 1), map(str, labels), strict=True))
-    return [by_bin.get(k, f"bin {k}") for k in range(1, len(axis) + 1)] if labels else []
+    if not labels:
+        return []
+    bin_numbers = [label.member("@fUniqueID", none_if_missing=True) for label in labels]
+    if not all(bin_numbers):
+        bin_numbers = list(range(1, len(labels) + 1))
+    by_bin = dict(zip(bin_numbers, map(str, labels), strict=True))
+    return [by_bin.get(k, f"bin {k}") for k in range(1, len(axis) + 1)]
 
 
 def are_whole_numbers(categories: tuple[Any, ...]) -> bool:
@@ -120,14 +149,17 @@ def are_whole_numbers(categories: tuple[Any, ...]) -> bool:
 
 
 def unit_edges(categories: tuple[Any, ...]) -> Array | None:
-    """A bin around each, if they are whole numbers that count up by 1."""
+    """Return the edges of a bin around each category, or None unless those are whole numbers that count up by 1."""
     if not categories or not are_whole_numbers(categories) or (np.diff(categories) != 1).any():
         return None
     return np.asarray(np.arange(len(categories) + 1.0) + categories[0] - 0.5)
 
 
 def not_numeric(name: str, categories: tuple[Any, ...]) -> InputError:
-    shown = ", ".join(map(repr, categories[:3])) + ", ..." * (len(categories) > 3)
+    """Return the error for an axis of categories, where edges are needed."""
+    shown = ", ".join(map(repr, categories[:_CATEGORIES_SHOWN]))
+    if len(categories) > _CATEGORIES_SHOWN:
+        shown += ", ..."
     return InputError(
         f"{name} has a category axis ({shown}), which does not say where its bins begin and end. Give the edges as"
         " well, fill a numeric axis, or fit the categories with Templates."
@@ -135,7 +167,10 @@ def not_numeric(name: str, categories: tuple[Any, ...]) -> InputError:
 
 
 def keeps_squares(histogram: Any) -> bool:
-    """False if its variances are only its contents over again: in ROOT without Sumw2, or in a plain storage."""
-    if hasattr(histogram, "member"):
+    """Return whether a histogram keeps sums of squared weights.
+
+    In ROOT without Sumw2, or in a plain storage, its variances are only its contents over again.
+    """
+    if _is_from_uproot(histogram):
         return bool(getattr(histogram, "weighted", True))
     return not hasattr(histogram, "storage_type") or histogram.view().dtype.names is not None

@@ -1,12 +1,11 @@
-"""The one way in for a user's numbers: any container is opened layer by layer, down to plain values."""
+"""This is the one way in for a user's numbers: any container is opened layer by layer, down to plain values."""
 
 from __future__ import annotations
 
 import datetime
-import math
 import numbers
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,19 +14,23 @@ from keenfit.containers.column import Column, Uncertainty, shown_index
 from keenfit.containers.columnar import holds_records
 from keenfit.containers.labels import Labels, labels_of_rows
 from keenfit.containers.layers import DATES, Layer, outer_layer
+from keenfit.containers.quantities import are_the_same, name_of_unit
 from keenfit.containers.uhi import is_tuple_of_axes
-from keenfit.containers.units import are_the_same, in_unit_of, name_of_unit, steps_of
+from keenfit.containers.uncertain_numbers import has_uncertainty, of_uncertain_numbers
+from keenfit.containers.units import in_unit_of, steps_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 # These carry nothing beside their value. Text that is no numeral, and None, are refused once their index is known.
 _BARE = (numbers.Number, np.generic, str, type(None))
-_CANCELLED = 1e-11  # of the largest shift that the same source of error causes
+_NO_NUMBER = (TypeError, ValueError, OverflowError)  # what a conversion to float raises
+
+_Join = Callable[[Sequence[Array]], Array]
 
 
 class _Request(NamedTuple):
-    """The argument that is being read, and the column whose unit it is to have."""
+    """A request names the argument that is being read, and the column whose unit it is to have."""
 
     name: str
     like: Column | None
@@ -46,12 +49,16 @@ def unwrap(name: str, value: Any, like: Column | None = None, *, difference: boo
         column = _opened(value, _Request(name, like, difference))
     except RecursionError:
         raise InputError(f"{name} is nested too deeply, or holds itself. Give an array of numbers.") from None
-    if isinstance(value, Column):
-        return column if like is None else in_unit_of(column, like, difference=difference)
     if like is not None:
         column = in_unit_of(column, like, difference=difference)
+    return column if isinstance(value, Column) else _with_unit_in_label(column)
+
+
+def _with_unit_in_label(column: Column) -> Column:
     unit_name = "" if column.unit is None else name_of_unit(column.unit)
-    return column._replace(label=f"{column.label or name} / {unit_name}") if unit_name else column
+    if not unit_name:
+        return column
+    return column._replace(label=f"{column.label or column.name} / {unit_name}")
 
 
 def is_array(value: Any) -> bool:
@@ -80,13 +87,20 @@ def _opened(value: Any, request: _Request) -> Column:
         return _of_array(np.asarray(value), request)
     layer = outer_layer(request.name, value)
     if layer is not None:
-        inner = _side_by_side(layer.inner, request) if layer.is_table else _opened(layer.inner, request)
-        return _within(layer, inner if layer.lengths is None else _cut_into_rows(inner, layer.lengths))
-    if _has_uncertainty(type(value)):
-        return _of_uncertain_numbers([value], request.name).rearranged(lambda array: array.reshape(()))
+        return _within(layer, _contents_of(layer, request))
+    if has_uncertainty(type(value)):
+        return of_uncertain_numbers([value], request.name).rearranged(lambda array: array.reshape(()))
     if isinstance(value, Mapping):
         raise InputError(f"{request.name} must be numbers, not {type(value).__name__}.")
     return Column(request.name, _floats(request.name, np.asarray(value)))
+
+
+def _contents_of(layer: Layer, request: _Request) -> Column:
+    """Return what is inside a container as a column."""
+    if layer.is_table:
+        return _side_by_side(layer.inner, request)
+    contents = _opened(layer.inner, request)
+    return contents if layer.lengths is None else _cut_into_rows(contents, layer.lengths)
 
 
 def _within(layer: Layer, inner: Column) -> Column:
@@ -103,12 +117,18 @@ def _within(layer: Layer, inner: Column) -> Column:
         column = column._replace(labels=_joined_labels(layer.labels, inner))
     if isinstance(layer.title, str) and layer.title:
         column = column._replace(label=layer.title)
-    # A name in the attributes is often left over from before a quantity was put inside.
-    if layer.unit is None or (inner.unit is not None and isinstance(layer.unit, str)):
-        return column
-    if inner.unit is not None and not are_the_same(inner.unit, layer.unit):
-        raise InputError(f"{inner.name} has two units, one inside the other. Keep one of them.")
-    return column._replace(unit=layer.unit)
+    return column if layer.unit is None else _with_outer_unit(column, layer.unit)
+
+
+def _with_outer_unit(column: Column, unit: Any) -> Column:
+    """Return the column with the unit of the container around it, and refuse it if it has another one."""
+    if column.unit is not None:
+        # A name in the attributes is often left over from before a quantity was put inside.
+        if isinstance(unit, str):
+            return column
+        if not are_the_same(column.unit, unit):
+            raise InputError(f"{column.name} has two units, one inside the other. Keep one of them.")
+    return column._replace(unit=unit)
 
 
 def _for_each_value(outer: Array, inner: Column) -> Array:
@@ -126,8 +146,9 @@ def _for_each_value(outer: Array, inner: Column) -> Array:
 
 def _joined_labels(outer: tuple[Labels, ...], inner: Column) -> tuple[Labels, ...]:
     """Return the labels of a container's own axes, followed by those of the rows that it holds."""
-    axes = inner.values.ndim + (inner.lengths is not None)
-    return outer + (inner.labels[len(outer) :] or (Labels(),) * (axes - len(outer)))
+    axes = inner.values.ndim if inner.lengths is None else inner.values.ndim + 1
+    unlabelled = (Labels(),) * (axes - len(outer))
+    return outer + (inner.labels[len(outer) :] or unlabelled)
 
 
 def _of_array(array: Array, request: _Request) -> Column:
@@ -157,41 +178,9 @@ def _of_items(items: Sequence[Any], request: _Request) -> Column:
     kinds = set(map(type, items))
     if any(issubclass(kind, _TIMES) for kind in kinds):
         raise _holds_times(request.name)
-    if all(map(_has_uncertainty, kinds)):
-        return _of_uncertain_numbers(items, request.name)
+    if all(map(has_uncertainty, kinds)):
+        return of_uncertain_numbers(items, request.name)
     return _stacked([_opened(item, request) for item in items], request)
-
-
-def _has_uncertainty(kind: type) -> bool:
-    """Return whether this is a class of numbers of the uncertainties package."""
-    return hasattr(kind, "std_dev") and hasattr(kind, "derivatives")
-
-
-def _of_uncertain_numbers(items: Sequence[Any], name: str) -> Column:
-    """Return numbers of the uncertainties package as a column that keeps their sources of error."""
-    shifts = np.empty(len(items), dtype=object)
-    for k, item in enumerate(items):
-        # A source without an error may have a slope that is not finite.
-        uncertain = [(source, slope) for source, slope in item.derivatives.items() if slope and source.std_dev]
-        shifts[k] = {source: slope * source.std_dev for source, slope in uncertain}
-    _clear_cancelled(shifts)
-    errors = np.array([math.hypot(*own.values()) for own in shifts])
-    values = np.array([item.nominal_value for item in items], dtype=np.float64)
-    return Column(name, values, uncertainty=Uncertainty(errors, shifts))
-
-
-def _clear_cancelled(shifts: Array) -> None:
-    """Take all shifts from a value whose errors cancel but for rounding, as those of the first in v/v[0] do.
-
-    Taken for an error, that rounding would have the correlations of a true measurement of its sources.
-    """
-    largest: dict[Any, float] = {}
-    for own in shifts:
-        for source, shift in own.items():
-            largest[source] = max(largest.get(source, 0.0), abs(shift))
-    for own in shifts:
-        if all(abs(shift) < _CANCELLED * largest[source] for source, shift in own.items()):
-            own.clear()
 
 
 def _cut_into_rows(flat: Column, lengths: Array) -> Column:
@@ -211,40 +200,56 @@ def _side_by_side(columns: list[Any], request: _Request) -> Column:
     return stack.rearranged(lambda array: array.swapaxes(0, 1) if array.ndim > 1 else array)._replace(labels=())
 
 
-def _stacked(parts: list[Column], request: _Request) -> Column:
-    """Return the parts as the rows of one column, in one unit."""
-    given = parts
+def _stacked(given: list[Column], request: _Request) -> Column:
+    """Return the columns as the rows of one column, in one unit."""
     parts, unit = _in_one_unit(given, request)
     steps = steps_of(given, unit)
-    shapes = {part.values.shape for part in parts}
-    is_ragged = len(shapes) > 1
-    if any(part.lengths is not None for part in parts) or (is_ragged and any(len(shape) != 1 for shape in shapes)):
-        raise rows_differ(request.name)
-    join: Any = np.concatenate if is_ragged else np.stack
-    mask = None
-    if any(part.mask is not None for part in parts):
-        mask = join([np.zeros(part.values.shape, dtype=bool) if part.mask is None else part.mask for part in parts])
-    uncertainty = None
-    if any(part.uncertainty is not None for part in parts):
-        errors, shifts = zip(*map(_errors_and_shifts, parts), strict=True)
-        uncertainty = Uncertainty(join(errors), join(shifts))
+    lengths = _lengths_if_ragged(parts, request.name)
+    join: _Join = np.stack if lengths is None else np.concatenate
     return Column(
         request.name,
         join([part.values for part in parts]),
-        mask,
+        _joined_mask(parts, join),
         unit=unit,
         labels=labels_of_rows(request.name, [part.labels for part in parts]),
-        uncertainty=uncertainty,
-        lengths=np.array([len(part.values) for part in parts]) if is_ragged else None,
+        uncertainty=_joined_uncertainty(parts, join),
+        lengths=lengths,
         steps=None if steps is None else join(steps),
     )
+
+
+def _lengths_if_ragged(rows: list[Column], name: str) -> Array | None:
+    """Return the length of each row, or None if all have one shape. Only flat rows may differ."""
+    if any(row.lengths is not None for row in rows):
+        raise rows_differ(name)
+    shapes = {row.values.shape for row in rows}
+    if len(shapes) <= 1:
+        return None
+    if any(len(shape) != 1 for shape in shapes):
+        raise rows_differ(name)
+    return np.array([len(row.values) for row in rows])
+
+
+def _joined_mask(parts: list[Column], join: _Join) -> Array | None:
+    if all(part.mask is None for part in parts):
+        return None
+    return join([np.zeros(part.values.shape, dtype=bool) if part.mask is None else part.mask for part in parts])
+
+
+def _joined_uncertainty(parts: list[Column], join: _Join) -> Uncertainty | None:
+    if all(part.uncertainty is None for part in parts):
+        return None
+    errors, shifts = zip(*map(_errors_and_shifts, parts), strict=True)
+    return Uncertainty(join(errors), join(shifts))
 
 
 def _errors_and_shifts(part: Column) -> tuple[Array, Array]:
     """Return the uncertainty of any part in full. Errors whose sources are not tracked are independent."""
     shape = part.values.shape
-    errors, shifts = part.uncertainty or (np.full(shape, np.nan), None)
-    return errors, np.full(shape, {}, dtype=object) if shifts is None else shifts
+    errors, shifts = part.uncertainty or Uncertainty(np.full(shape, np.nan))
+    if shifts is None:
+        shifts = np.full(shape, {}, dtype=object)
+    return errors, shifts
 
 
 def _in_one_unit(parts: list[Column], request: _Request) -> tuple[list[Column], Any]:
@@ -276,21 +281,27 @@ def _holds_times(name: str) -> InputError:
 
 def _floats(name: str, array: Array) -> Array:
     """Return an array of bare numbers as float64 or complex128, without a copy if it is that already."""
-    if array.dtype.kind in "Mm" or (array.dtype.kind == "O" and any(isinstance(one, _TIMES) for one in array.flat)):
+    if array.dtype.kind in "Mm" or _holds_objects_of(array, _TIMES):
         raise _holds_times(name)
-    is_complex = array.dtype.kind == "c" or (
-        array.dtype.kind == "O" and any(isinstance(one, complex | np.complexfloating) for one in array.flat)
-    )
+    is_complex = array.dtype.kind == "c" or _holds_objects_of(array, (complex, np.complexfloating))
     try:
         return np.asarray(array, dtype=np.complex128 if is_complex else np.float64)
-    except (TypeError, ValueError, OverflowError):
-        pass
+    except _NO_NUMBER:
+        raise _not_numbers(name, array) from None
+
+
+def _holds_objects_of(array: Array, kinds: tuple[type, ...]) -> bool:
+    return array.dtype.kind == "O" and any(isinstance(item, kinds) for item in array.flat)
+
+
+def _not_numbers(name: str, array: Array) -> InputError:
+    """Return the error for an array that NumPy cannot convert, with the first item that is no number."""
     for index, item in np.ndenumerate(array):
         try:
             float(item)
-        except (TypeError, ValueError, OverflowError):
-            if index:
-                shown = item.item() if isinstance(item, np.generic) else item
-                raise InputError(f"{name} is {shown!r} at index {shown_index(index)}, which is not a number.") from None
-            raise InputError(f"{name} must be a number or an array of numbers, not {type(item).__name__}.") from None
-    raise InputError(f"{name} must be numbers, not {array.dtype}.")
+        except _NO_NUMBER:
+            if not index:
+                return InputError(f"{name} must be a number or an array of numbers, not {type(item).__name__}.")
+            shown = item.item() if isinstance(item, np.generic) else item
+            return InputError(f"{name} is {shown!r} at index {shown_index(index)}, which is not a number.")
+    return InputError(f"{name} must be numbers, not {array.dtype}.")

@@ -12,6 +12,7 @@ from keenfit.containers.column import Column as Column
 from keenfit.containers.column import shown_index
 from keenfit.containers.columnar import field_names
 from keenfit.containers.layers import is_branch
+from keenfit.containers.quantities import size_as_a_number
 from keenfit.containers.refusals import (
     exact_column,
     refuse_complex,
@@ -21,7 +22,7 @@ from keenfit.containers.refusals import (
     without_uncertainty,
 )
 from keenfit.containers.uhi import is_tuple_of_axes
-from keenfit.containers.units import size_as_a_number, without_scale
+from keenfit.containers.units import without_scale
 from keenfit.containers.unwrapping import unwrap
 from keenfit.data.blind_numbers import refuse_blind
 from keenfit.data.guard import LARGEST_COPIED, Guard

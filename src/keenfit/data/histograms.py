@@ -10,8 +10,9 @@ import numpy as np
 
 from keenfit.containers import uhi
 from keenfit.containers.labels import Labels, permutation
+from keenfit.containers.quantities import are_the_same
 from keenfit.containers.refusals import refuse_complex
-from keenfit.containers.units import are_the_same, in_square_unit_of
+from keenfit.containers.units import in_square_unit_of
 from keenfit.containers.unwrapping import is_array
 from keenfit.data import bin_axes
 from keenfit.data.arrays import NOT_FINITE, Column, as_given, column_of, flat_beside, flattened, is_streamed, refuse

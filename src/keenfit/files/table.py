@@ -13,10 +13,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from keenfit.containers.unit_names import error_factor
 from keenfit.errors import InputError, encodable, listed, suggest
 from keenfit.files.missing import Missing, emptied_notes
 from keenfit.files.patterns import likely_mark_in, restarts_in
-from keenfit.files.units import error_factor
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keenfit.containers.units import are_the_same
+from keenfit.containers.quantities import are_the_same
 from keenfit.costs.cost import Cost
 from keenfit.costs.templates.template_set import TemplateSet
 from keenfit.costs.templates.term import TemplatesTerm

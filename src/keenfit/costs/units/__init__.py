@@ -1,1 +1,1 @@
-"""What the data's units ask of a model."""
+"""These modules convert or refuse a model whose data has units, since the model itself gets plain numbers."""

@@ -1,4 +1,4 @@
-"""Inverse trigonometric functions, whose radians are compared with a y in another unit or added to such an angle."""
+"""Inverse trigonometric functions give radians, which must be converted to meet an angle in another unit."""
 
 from __future__ import annotations
 
@@ -6,20 +6,13 @@ import math
 from collections.abc import Mapping
 from typing import NoReturn
 
-from keenfit.costs.units.factors import Terms, is_simple, linear_terms, may_convert, whole_sums
-from keenfit.engine.ir.graph import Node, factors_of, scalar, sum_of, terms_of, walk
+from keenfit.costs.units.factors import constant_for, is_simple, is_sum, may_convert, summands_of, whole_sums
+from keenfit.engine.ir.graph import Node, factors_of, sum_of, terms_of, walk
 from keenfit.engine.ir.operation import Op
 from keenfit.errors import InputError
 
 ARCS = (Op.ARCSIN, Op.ARCCOS, Op.ARCTAN, Op.ARCTAN2)
 _KEEP_THE_UNIT = (Op.ADD, Op.SUB, Op.ABS, Op.WHERE, Op.FMOD, Op.HYPOT, Op.SQRT)
-
-
-def constant_for(value: float, constants: dict[str, float]) -> Node:
-    """Return the node of a model's constant with this value, which is added to ``constants`` if it is new."""
-    name = next((name for name, known in constants.items() if known == value), f"constant{len(constants)}")
-    constants[name] = value
-    return scalar(name)
 
 
 def refuse_arc(arc: Node, other: str) -> NoReturn:
@@ -37,7 +30,7 @@ def refuse_arcs_beside_angles(
     if not any(node.op in ARCS for node in walk([root])):
         return
     for whole in whole_sums(root):
-        plain = [rest for number, rest in linear_terms(whole, constants) if is_simple(number)]
+        plain = [rest for number, rest in summands_of(whole, constants) if is_simple(number)]
         arcs = [rest for rest in plain if rest.op in ARCS]
         others = [rest for rest in plain if rest in angles]
         if arcs and others:
@@ -52,26 +45,27 @@ def in_unit_of_y(root: Node, size: float, angles: Mapping[Node, float], constant
     arc = _unconverted_arc(root, size, angles, constants)
     if arc is None:
         return root
-    terms = linear_terms(root, constants)
-    if not _is_sum_of_angles(terms, size, angles, constants):
+    if not _is_sum_of_angles(root, size, angles, constants):
         refuse_arc(arc, "y")
     factor = constant_for(1 / size, constants)
     converted = []
-    for sign, term in terms_of(root):
-        own = linear_terms(term, constants)
-        if any(rest.op in ARCS for _, rest in own):
-            converted += [sign * number * (factor * rest if rest.op in ARCS else rest) for number, rest in own]
-        else:
-            converted.append(sign * term)
+    for sign, component in terms_of(root):
+        summands = summands_of(component, constants)
+        if not any(rest.op in ARCS for _, rest in summands):
+            converted.append(sign * component)
+            continue
+        for number, rest in summands:
+            in_unit = factor * rest if rest.op in ARCS else rest
+            converted.append(sign * number * in_unit)
     return sum_of(converted)
 
 
 def offsets_of_y(root: Node, size: float, constants: Mapping[str, float]) -> list[Node]:
     """Return the parameters that are added to an inverse function which has been converted to the unit of y."""
-    terms = linear_terms(root, constants)
-    if not any(rest.op in ARCS and is_simple(number * size) for number, rest in terms):
+    summands = summands_of(root, constants)
+    if not any(rest.op in ARCS and is_simple(number * size) for number, rest in summands):
         return []
-    return [rest for number, rest in terms if rest.op is Op.PARAMETER and is_simple(number)]
+    return [rest for number, rest in summands if rest.op is Op.PARAMETER and is_simple(number)]
 
 
 def _unconverted_arc(
@@ -81,10 +75,8 @@ def _unconverted_arc(
     pending = [root]
     seen: set[Node] = set()
     while pending:
-        for number, rest in linear_terms(pending.pop(), constants):
-            if may_convert(number, math.log(size)) or (is_simple(number * size) and not is_simple(number)):
-                continue
-            if _has_own_unit(rest, angles, constants):
+        for number, rest in summands_of(pending.pop(), constants):
+            if _may_convert_radians(number, size) or _has_own_unit(rest, angles, constants):
                 continue
             for _, factor in factors_of(rest):
                 if factor.op in ARCS:
@@ -93,6 +85,11 @@ def _unconverted_arc(
                     seen.add(factor)
                     pending += _values_in(factor)
     return None
+
+
+def _may_convert_radians(number: float, size: float) -> bool:
+    """Return whether a factor may hold the user's own conversion from radians to a unit of this size."""
+    return may_convert(number, math.log(size)) or (is_simple(number * size) and not is_simple(number))
 
 
 def _values_in(node: Node) -> tuple[Node, ...]:
@@ -105,8 +102,7 @@ def _has_own_unit(product: Node, angles: Mapping[Node, float], constants: Mappin
     for _, factor in factors_of(product):
         if factor in angles or (factor.varies and not _has_variable_or_arc(factor)):
             return True
-        is_sum = factor.op in (Op.ADD, Op.SUB)
-        if is_sum and all(_has_own_unit(rest, angles, constants) for _, rest in linear_terms(factor, constants)):
+        if is_sum(factor) and all(_has_own_unit(rest, angles, constants) for _, rest in summands_of(factor, constants)):
             return True
     return False
 
@@ -115,18 +111,20 @@ def _has_variable_or_arc(node: Node) -> bool:
     return any(part.op is Op.SYMBOL or part.op in ARCS for part in walk([node]))
 
 
-def _is_sum_of_angles(terms: Terms, size: float, angles: Mapping[Node, float], constants: Mapping[str, float]) -> bool:
-    """Return whether each term is an inverse function, or else surely in the unit of y.
+def _is_sum_of_angles(root: Node, size: float, angles: Mapping[Node, float], constants: Mapping[str, float]) -> bool:
+    """Return whether each summand is an inverse function, or else surely in the unit of y.
 
-    A number could be in either unit, and so could a term such as x/D whose parameters are those of the function.
+    A number could be in either unit, and so could a summand such as x/D whose parameters are those of the function.
     """
-    in_arcs = {node for node in walk(rest for _, rest in terms if rest.op in ARCS) if node.op is Op.PARAMETER}
-    for number, rest in terms:
-        if not is_simple(number):
-            return False
+    summands = summands_of(root, constants)
+    arcs = [rest for _, rest in summands if rest.op in ARCS]
+    parameters_of_arcs = {node for node in walk(arcs) if node.op is Op.PARAMETER}
+
+    def is_angle(rest: Node) -> bool:
         if rest in angles:
-            if angles[rest] != size:
-                return False
-        elif rest.op not in ARCS and not (_has_own_unit(rest, angles, constants) and in_arcs.isdisjoint(walk([rest]))):
-            return False
-    return True
+            return angles[rest] == size
+        if rest.op in ARCS:
+            return True
+        return _has_own_unit(rest, angles, constants) and parameters_of_arcs.isdisjoint(walk([rest]))
+
+    return all(is_simple(number) and is_angle(rest) for number, rest in summands)

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.containers.units import zero_and_step
+from keenfit.containers.quantities import conversion_between, full_name_of_unit, radians_in
 from keenfit.costs.least_squares.gaussian import GaussianTerm
 from keenfit.costs.least_squares.term import SquaresTerm
 from keenfit.costs.modelled import ModelTerm
 from keenfit.costs.term import Term
-from keenfit.costs.units.angles import radians_in
 from keenfit.costs.units.scales import Scales
 from keenfit.data.arrays import Column
 from keenfit.errors import InputError, listed
@@ -47,8 +46,8 @@ def _compare(first_number: int, first: ModelTerm, number: int, part: ModelTerm, 
         changes.append(change)
         if change:
             differing.append(
-                f"{other.name} is in {_name(other.unit)} in part {first_number}, but {column.name} is in"
-                f" {_name(column.unit)} in part {number}"
+                f"{other.name} is in {full_name_of_unit(other.unit)} in part {first_number}, but {column.name} is in"
+                f" {full_name_of_unit(column.unit)} in part {number}"
             )
     if differing and (touched := [name for name in _rescaled(part, changes) if name in shared]):
         raise InputError(
@@ -57,18 +56,12 @@ def _compare(first_number: int, first: ModelTerm, number: int, part: ModelTerm, 
         )
 
 
-def _name(unit: Any) -> str:
-    if isinstance(unit, str):
-        return unit
-    return f"{unit.units:D}" if hasattr(unit, "magnitude") else str(unit.unit)
-
-
 def _log_ratio(unit: Any, other: Any) -> float | None:
     """Return the logarithm of the ratio of two units, or None if one cannot be converted to the other.
 
     Another origin, as of °C and K, counts as some other scale.
     """
-    conversion = None if unit is None or other is None else zero_and_step(unit, other)
+    conversion = None if unit is None or other is None else conversion_between(unit, other)
     if conversion is None:
         return None
     zero, step = conversion

@@ -1,4 +1,4 @@
-"""A model as it must be read beside data with units."""
+"""This module applies the units of a cost's data to its model."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How each part of a model must change when its variables change their units."""
+"""Dimensional analysis says how each part of a model must change when its variables change their units."""
 
 from __future__ import annotations
 
@@ -8,24 +8,31 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from keenfit.costs.units.angles import TRIGONOMETRIC
-from keenfit.costs.units.factors import is_number, linear_terms, may_convert, value_of, whole_sums
+from keenfit.costs.units.factors import is_number, may_convert, summands_of, value_of, whole_sums
 from keenfit.engine.ir.graph import ZERO, Array, Node, factors_of, terms_of, walk
 from keenfit.engine.ir.operation import Op
 from keenfit.models.model import Model, variable
 from keenfit.models.shape import is_convolution, shape_of
 
-_ALIKE = ("add", "sub", "neg", "abs", "hypot", "fmod", "lt", "le", "eq", "arctan2", "voigt_profile")
-_PURE = ("lt", "le", "eq", "arctan2")
-_POWERS = {"recip": -1.0, "square": 2.0, "sqrt": 0.5, "cbrt": 1 / 3}
+# The arguments of these operations must have one unit. Each comes with the power of that unit which its result has.
+_OF_LIKE_ARGUMENTS = {
+    **dict.fromkeys([Op.ADD, Op.SUB, Op.NEG, Op.ABS, Op.HYPOT, Op.FMOD], 1),
+    **dict.fromkeys([Op.LT, Op.LE, Op.EQ, Op.ARCTAN2], 0),
+    Op.VOIGT_PROFILE: -1,
+}
+_POWERS = {Op.RECIP: -1.0, Op.SQUARE: 2.0, Op.SQRT: 0.5, Op.CBRT: 1 / 3}
 
 
 class Scales:
-    """The change in the logarithm of each node, as a vector of coefficients, and the equations that these must meet.
+    """This class finds the scale of each node of a model, and the linear equations that the scales must meet.
 
-    The first coefficients are those of the parameters' changes. The caller gives meaning to the others, through the
-    vectors of the ``variables``. Terms of a sum must change alike, and the argument of a function not at all. A number
-    is a pure one where it multiplies, and has any unit where it is added. ``angles`` are the variables that a sine or
+    A scale is the change in a node's logarithm, as a vector of coefficients. The first coefficients are those of the
+    parameters' changes. The caller gives meaning to the others, through the scales of the ``variables``. A number is a
+    pure one where it multiplies, and has any unit where it is added. ``angles`` are the variables that a sine or
     cosine takes in any unit.
+
+    An equation is a scale that must be 0. Those in ``of_sums`` say that summands change alike, and those in
+    ``of_arguments`` that the argument of a function such as exp does not change.
     """
 
     def __init__(self, model: Model, variables: Sequence[Array], angles: Collection[Node]) -> None:
@@ -47,17 +54,15 @@ class Scales:
         return self._known.get(node, self._none)
 
     def _only(self, place: int) -> Array:
+        """Return the scale in which this one coefficient is 1."""
         scale = self._none.copy()
         scale[place] = 1
         return scale
 
     def _of_operation(self, node: Node) -> Array:
         """Return the scale of an operation's result, and note what the scales of its arguments must satisfy."""
-        if node.op in _ALIKE:
-            scale = self._alike(node.args)
-            if node.op in _PURE:
-                return self._none
-            return -scale if node.op is Op.VOIGT_PROFILE else scale
+        if node.op in _OF_LIKE_ARGUMENTS:
+            return _OF_LIKE_ARGUMENTS[node.op] * self._alike(node.args)
         if node.op is Op.WHERE:
             return self._alike(node.args[1:])
         if node.op in (Op.MUL, Op.DIV):
@@ -74,6 +79,7 @@ class Scales:
         return self._none
 
     def _alike(self, nodes: Sequence[Node]) -> Array:
+        """Return the scale of nodes that must all have the same one, and note that they must."""
         known = [self._known[node] for node in nodes if node in self._known] or [self._none]
         self.of_sums += [scale - known[0] for scale in known[1:]]
         return known[0]
@@ -83,6 +89,7 @@ class Scales:
         return first + second if node.op is Op.MUL else first - second
 
     def _power(self, node: Node) -> float | None:
+        """Return the exponent if this node is a power of its first argument, and else None."""
         if node.op is Op.POWER and node.args[1] not in self._known:
             return value_of(node.args[1], self._model.constants)
         return _POWERS.get(node.op)
@@ -106,11 +113,11 @@ class Scales:
         """Return whether this is a function of an angle, which has been converted."""
         if node.op not in TRIGONOMETRIC:
             return False
-        return any(rest in self._angles for _, rest in linear_terms(node.args[0], self._model.constants))
+        return any(rest in self._angles for _, rest in summands_of(node.args[0], self._model.constants))
 
 
 class AbsorbingScales(Scales):
-    """The scales of a model in which anything that can make up for a unit does so, beside the parameters.
+    """This class lets anything that can make up for a unit do so, and not the parameters alone.
 
     That is a factor which may be the user's own conversion between two units with this ``log_ratio``, and a function
     that is not traced. Each gets one of the ``spare`` coefficients, of which there must be one for each node.
@@ -160,6 +167,7 @@ class AbsorbingScales(Scales):
 
 
 def _is_fitted_number(node: Node) -> bool:
+    """Return whether this part of a model has a parameter in it, and no variable."""
     return not is_number(node) and not any(part.op is Op.SYMBOL for part in walk([node]))
 
 
@@ -167,7 +175,9 @@ def _logarithms_beside_offsets(root: Node) -> set[Node]:
     """Return the logarithms that a fitted offset is added to, which makes up for the unit of their argument."""
     found: set[Node] = set()
     for whole in whole_sums(root):
-        terms = [term for _, term in terms_of(whole)]
-        if any(map(_is_fitted_number, terms)):
-            found.update(factor for term in terms for _, factor in factors_of(term) if factor.op is Op.LOG)
+        summands = [summand for _, summand in terms_of(whole)]
+        if not any(map(_is_fitted_number, summands)):
+            continue
+        for summand in summands:
+            found.update(factor for _, factor in factors_of(summand) if factor.op is Op.LOG)
     return found

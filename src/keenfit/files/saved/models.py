@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from keenfit.containers.quantities import full_name_of_unit, is_pint
 from keenfit.engine.ir.graph import Array, Node, const, parameter, scalar, substitute, symbol, walk
 from keenfit.engine.ir.operation import Op
 from keenfit.errors import InputError
@@ -94,7 +95,7 @@ def _unit_record(unit: Any) -> list[str] | None:
         return None
     if isinstance(unit, str):
         return ["name", unit]
-    return ["pint", f"{unit.units:D}"] if hasattr(unit, "magnitude") else ["astropy", str(unit.unit)]
+    return ["pint" if is_pint(unit) else "astropy", full_name_of_unit(unit)]
 
 
 def _unit_from(record: tuple[str, str] | None) -> Any:
