@@ -11,8 +11,8 @@ from astropy.table import MaskedColumn, Table
 from keenfit.cli.options import Shared
 from keenfit.cli.sources import Source
 from keenfit.errors import InputError
-from keenfit.files.formats import text
-from keenfit.files.layout import boundaries
+from keenfit.files.formats import bulk, stacked
+from keenfit.files.layout import gaps
 
 
 def lines(form, count=6):
@@ -221,7 +221,7 @@ def test_a_zeroed_block_is_refused(load, encoding, start, length):
     line = LONG.count("\n", 0, start) + 1
     with pytest.raises(InputError, match=f"damaged: line {line} holds {length} NUL"):
         load(contents)
-    with mock.patch.multiple(text, HEAD_BYTES=400, TAIL_BYTES=120), pytest.raises(InputError, match="damaged"):
+    with mock.patch.multiple(bulk, HEAD_BYTES=400, TAIL_BYTES=120), pytest.raises(InputError, match="damaged"):
         load(contents)
 
 
@@ -247,8 +247,8 @@ def test_padding_with_zeros_is_no_damage(load):
 )
 def test_a_last_number_that_is_cut_short(load, monkeypatch, quickly, form, cut, rows, note):
     if quickly:
-        monkeypatch.setattr(text, "HEAD_BYTES", 400)
-        monkeypatch.setattr(text, "TAIL_BYTES", 120)
+        monkeypatch.setattr(bulk, "HEAD_BYTES", 400)
+        monkeypatch.setattr(bulk, "TAIL_BYTES", 120)
     table = load("x,y\n" + lines(form, 200)[:-cut])
     assert table.rows == rows
     assert [note in each for each in table.notes] == ([True] if note else [])
@@ -256,12 +256,12 @@ def test_a_last_number_that_is_cut_short(load, monkeypatch, quickly, form, cut, 
 
 def test_the_work_on_gaps_grows_no_faster_than_the_file(load):
     contents = "x y\n" + "".join(f"{k} 1.5\n{k}.2 2.5\n{k}.5 2.5\n# fine\n" for k in range(80))
-    with mock.patch.object(text, "_table", wraps=text._table) as reading:
+    with mock.patch.object(stacked, "table_of", wraps=stacked.table_of) as reading:
         assert load(contents, sheet=1).rows == 240
-    assert sum(len(call.args[0]) for call in reading.call_args_list) < 8 * len(contents)
+    assert sum(len(call.args[0].text) for call in reading.call_args_list) < 8 * len(contents)
     with (
-        mock.patch.object(boundaries, "_MANY_GAPS", 5),
-        mock.patch.object(boundaries, "_sign_of_new_table", wraps=boundaries._sign_of_new_table) as judging,
+        mock.patch.object(gaps, "_MANY_GAPS", 5),
+        mock.patch.object(gaps, "_sign_of_new_table", wraps=gaps._sign_of_new_table) as judging,
     ):
         assert load(contents).rows == 240
         assert judging.call_count == 5

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keenfit.errors import InputError
-from keenfit.files.formats import text
+from keenfit.files.formats import bulk
 from keenfit.files.formats.text import read_text
 from keenfit.files.options import CellOptions
 
@@ -92,7 +92,7 @@ def test_the_quick_ways_agree_with_the_slow_one(rows, dialect, slip, footer, dat
     cells[data.draw(st.integers(8, len(cells) - 1))][data.draw(st.integers(0, len(rows[0]) - 1))] = slip
     contents = ("\n".join(lines_of(cells, separator)) + footer).encode()
     slow = outcome(contents)
-    with mock.patch.multiple(text, HEAD_BYTES=400, TAIL_BYTES=120):
+    with mock.patch.multiple(bulk, HEAD_BYTES=400, TAIL_BYTES=120):
         assert outcome(contents) == slow
 
 
@@ -107,8 +107,8 @@ def test_anything_is_read_or_refused(contents):
 def test_a_large_file_is_read_in_bulk(load, monkeypatch, separator, reader):
     values = np.random.default_rng(1).normal(size=(60_000, 2))
     results = []
-    original = getattr(text, reader)
-    monkeypatch.setattr(text, reader, lambda *args: results.append(original(*args)) or results[-1])
+    original = getattr(bulk, reader)
+    monkeypatch.setattr(bulk, reader, lambda *args: results.append(original(*args)) or results[-1])
     table = load(f"x{separator}y\r\n" + "".join(f"{x!r}{separator}{y!r}\r\n" for x, y in values.tolist()))
     assert results[0] is not None
     np.testing.assert_array_equal(np.column_stack([table["x"], table["y"]]), values)

@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from keenfit.errors import InputError
-from keenfit.files.formats import text
+from keenfit.files.formats import bulk
 
 
 def rows(xs, slope=2.5, separator=" ", width=2):
@@ -96,7 +96,7 @@ def test_a_gap_that_might_be_a_boundary_is_noted(load):
 def test_a_boundary_deep_in_a_large_file(load, separator, between):
     block = rows(range(200), separator=separator)
     with (
-        mock.patch.multiple(text, HEAD_BYTES=400, TAIL_BYTES=120),
+        mock.patch.multiple(bulk, HEAD_BYTES=400, TAIL_BYTES=120),
         pytest.raises(InputError, match=r"several tables.*line 20[23]"),
     ):
         load(f"x{separator}y\n{block}{between.format(separator)}{block}")

@@ -1,4 +1,4 @@
-"""The words and numbers that stand for no reading."""
+"""Some words and numbers stand for no reading, in every file or because the user says so."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keenfit.errors import InputError
-from keenfit.files.layout.cells import is_plain_number, is_value
+from keenfit.files.layout.cells import is_value, plain_number
 
 NO_READING = ("nan", "-nan", "+nan", "nan+/-nan", "na", "n/a", "null")
 """What means no reading in every file, in lower case. C writes a sign, and the uncertainties package an error."""
 
+_is_infinity = re.compile(r"(?i)[-+]?inf(inity)?").fullmatch
 _CELL_ENDS = r'\s,;|"'
 # Unpacking a stored integer rounds twice, so it may miss the number that was meant by a few bits.
 _ROUNDING = 1e-15
@@ -40,13 +41,15 @@ class Missing:
         for mark in marks:
             if isinstance(mark, bool) or not isinstance(mark, str | Real):
                 raise InputError(f'missing (--missing) holds {mark!r}. Give a word or a number, such as "-99.99".')
-            text = str(mark).strip().replace("−", "-")
-            if is_plain_number(text):
-                numbers.append(float(text.replace(",", ".")))
-            elif text:
-                words.append(str(mark).strip())
-            if re.fullmatch(r"(?i)[-+]?inf(inity)?", text):
-                numbers.append(float(text))
+            word = str(mark).strip()
+            spelling = word.replace("−", "-")
+            number = plain_number(spelling)
+            if number is not None:
+                numbers.append(number)
+            elif word:
+                words.append(word)
+            if _is_infinity(spelling):  # which is a word in a text, and a number in an array
+                numbers.append(float(spelling))
         return cls(tuple(words), tuple(numbers))
 
     def among(self, values: NDArray[np.float64]) -> NDArray[np.bool_]:

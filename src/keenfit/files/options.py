@@ -1,4 +1,4 @@
-"""What the user says about a file's cells."""
+"""The user's options about a file's cells are passed to its reader as one record."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Patterns in a column's numbers that tell of joined runs, of damage, or of a mark for no reading."""
+"""Some patterns in a column's numbers tell of joined runs, of damage, or of a mark for no reading."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 _SHORTEST_SWEEP = 4
 # A disk loses at least 512 bytes at once, which are 16 rows of four doubles.
 _SHORTEST_ZEROED_RUN = 16
-_SAMPLE_ROWS = 1000
+_SAMPLE_ROWS = 1000  # show whether a column holds counts
 # Nines, the -999.25 of well logs, and the 9.9e37 by which instruments report an overflow.
 _is_usual_mark = re.compile(r"-?99+(\.9+)?|-999\.25|-?9\.91?e\+37|-?1e\+(20|3\d)").fullmatch
-_FAR = 2  # in ranges of the other values
+_FAR = 2  # in ranges of the other values; a reading of 99 among others up to 90 is no mark
 
 
 def restarts_in(values: NDArray[np.float64]) -> NDArray[np.intp]:
@@ -23,22 +23,26 @@ def restarts_in(values: NDArray[np.float64]) -> NDArray[np.intp]:
     steps = np.diff(values[rows])
     direction = 1 if np.count_nonzero(steps > 0) >= np.count_nonzero(steps < 0) else -1
     rising = direction * values[rows]
-    starts = np.flatnonzero(direction * steps < 0) + 1
-    none = starts[:0]
-    if not len(starts):
-        return none
+    restarts = np.flatnonzero(direction * steps < 0) + 1
+    if not len(restarts):
+        return restarts
 
-    firsts = np.concatenate([[0], starts])
-    lasts = np.concatenate([starts, [len(rows)]]) - 1
-    advances = np.concatenate([[0], np.cumsum(direction * steps > 0)])
+    firsts = np.concatenate([[0], restarts])
+    lasts = np.concatenate([restarts, [len(rows)]]) - 1
+    if not _are_sweeps(rising, firsts, lasts):
+        return restarts[:0]
+    middles = rising[(firsts[:-1] + lasts[:-1]) // 2]
+    return np.asarray(rows[restarts[rising[restarts] <= middles]])
+
+
+def _are_sweeps(rising: NDArray[np.float64], firsts: NDArray[np.intp], lasts: NDArray[np.intp]) -> bool:
+    """Return whether the rising stretches between these indices all have too many distinct values to be chance."""
+    advances = np.concatenate([[0], np.cumsum(np.diff(rising) > 0)])
     distinct = advances[lasts] - advances[firsts] + 1
     begin_alike = np.ptp(rising[firsts]) == 0
     shortest = _SHORTEST_SWEEP - 1 if begin_alike else _SHORTEST_SWEEP
     # The last sweep may have been stopped early.
-    if distinct[:-1].min() < shortest or distinct[-1] < 2:
-        return none
-    middles = rising[(firsts[:-1] + lasts[:-1]) // 2]
-    return np.asarray(rows[starts[rising[starts] <= middles]])
+    return bool(distinct[:-1].min() >= shortest and distinct[-1] >= 2)
 
 
 def zeroed_run_in(values: NDArray[np.float64]) -> range:
@@ -50,8 +54,8 @@ def zeroed_run_in(values: NDArray[np.float64]) -> range:
     if len(values) - np.count_nonzero(values) < _SHORTEST_ZEROED_RUN:
         return none
     zeros = np.flatnonzero(values == 0)
-    # An axis often begins at 0.
-    zeros = zeros[1:] if zeros[0] == 0 and zeros[1] != 1 else zeros
+    if zeros[0] == 0 and zeros[1] != 1:  # an axis often begins at 0
+        zeros = zeros[1:]
     firsts = np.flatnonzero(np.diff(zeros, prepend=-2) > 1)
     lengths = np.diff(firsts, append=len(zeros))
     if lengths.min() < _SHORTEST_ZEROED_RUN:

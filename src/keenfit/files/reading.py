@@ -1,4 +1,4 @@
-"""`read`: from a path to a table or a histogram."""
+"""`read` opens a file, and hands it to the reader of its format."""
 
 from __future__ import annotations
 
@@ -6,31 +6,37 @@ import io
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 from keenfit.errors import InputError
-from keenfit.files.choosing import Choice, Sheet, chosen
-from keenfit.files.formats.arrays import array_table, load_npy, read_parquet
-from keenfit.files.formats.compressed import gunzipped
+from keenfit.files.choosing import Sheet, require_only_table
+from keenfit.files.formats.arrays import read_npy
+from keenfit.files.formats.compressed import GZIP_SIGNATURE, gunzipped
 from keenfit.files.formats.fits import read_fits
 from keenfit.files.formats.foreign import SIGNATURE_BYTES, refuse_by_signature
 from keenfit.files.formats.hdf5 import read_hdf5
 from keenfit.files.formats.npz import is_npz, read_npz
+from keenfit.files.formats.parquet import read_parquet
 from keenfit.files.formats.parquet_folders import read_parquet_folder
+from keenfit.files.formats.revisiting import Opener
 from keenfit.files.formats.root import RootHistogram, read_root
 from keenfit.files.formats.spectra import is_chn, read_chn
 from keenfit.files.missing import Missing
 from keenfit.files.options import OF_CELLS, CellOptions
 from keenfit.files.table import Table, with_missing, with_options
 
+# Text and workbooks are held in memory whole, and a workbook takes about twenty times its size.
 MAX_TEXT_BYTES = 4 << 30
 MAX_WORKBOOK_BYTES = 200 << 20
 
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_is_hdf5 = re.compile(rb"(?s)(?:.{512})?\x89HDF").match
+_STANDARD_INPUT = "-"
+_CHUNK_BYTES = 1 << 20
+
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # a zip archive, or the compound file of xls
+_is_hdf5 = re.compile(rb"(?s)(?:.{512})?\x89HDF").match  # a block of the user's own may come first
 _is_fits = re.compile(rb"SIMPLE  = {20}[TF]").match
 
 
@@ -92,18 +98,15 @@ def read(
     if decimal not in (None, ".", ","):
         raise InputError(f'decimal (--decimal) is {decimal!r}. Give "." or ",".')
     options = CellOptions(separator, decimal, dayfirst, Missing.of(missing))
-    source, name = file_and_object(os.fspath(path))
+    given, name = file_and_object(os.fspath(path))
+    source = "standard input" if given == _STANDARD_INPUT else given
+    contents: Table | RootHistogram
     try:
-        if os.path.isdir(os.path.expanduser(source)):
-            chosen([Choice()], sheet, source)
-            return with_missing(with_options(read_parquet_folder(source, options), *OF_CELLS), options.missing)
-        reopen = _opener(source)
-        source = "standard input" if source == "-" else source
-        with reopen() as file:
-            if file.read(2) == b"\x1f\x8b":
-                file.seek(0)
-                reopen = partial(io.BytesIO, gunzipped(file, source))
-        contents = _read_by_contents(reopen, source, name, sheet, options)
+        if os.path.isdir(os.path.expanduser(given)):
+            require_only_table(sheet, source)
+            contents = with_options(read_parquet_folder(given, options), *OF_CELLS)
+        else:
+            contents = _read_by_contents(_unpacked(_opener(given, source), source), source, name, sheet, options)
     except OSError as error:
         raise InputError(f"{source} cannot be read: {error.strerror or error}.") from error
     if isinstance(contents, Table):
@@ -114,11 +117,15 @@ def read(
 
 
 def _read_by_contents(
-    reopen: Callable[[], BinaryIO], source: str, name: str | None, sheet: Sheet, options: CellOptions
+    reopen: Opener, source: str, name: str | None, sheet: Sheet, options: CellOptions
 ) -> Table | RootHistogram:
-    """The contents decide, since instruments give text files any extension, .xls included."""
+    """Return what a file holds. Its contents decide, since instruments give text files any extension, .xls included.
+
+    The readers that need a large library as they are imported are imported on first use.
+    """
     with reopen() as file:
-        start, size = file.read(SIGNATURE_BYTES), file.seek(0, os.SEEK_END)
+        start = file.read(SIGNATURE_BYTES)
+        size = file.seek(0, os.SEEK_END)
         file.seek(0)
         if start.startswith(b"root\0") or name is not None:
             return read_root(reopen, source, name, sheet)
@@ -130,11 +137,11 @@ def _read_by_contents(
             _check_size(source, size, MAX_WORKBOOK_BYTES)
             return with_options(read_workbook(file, source, sheet, options), *OF_CELLS)
         if start.startswith(b"PAR1\x15"):
-            chosen([Choice()], sheet, source)
+            require_only_table(sheet, source)
             return with_options(read_parquet(reopen, source, options), *OF_CELLS)
         if start.startswith(b"\x93NUMPY"):
-            chosen([Choice()], sheet, source)
-            return array_table(load_npy(file, source), source)
+            require_only_table(sheet, source)
+            return read_npy(file, source)
         if _is_fits(start):
             return read_fits(file, size, source, sheet)
         if start.startswith((b"CDF\x01", b"CDF\x02")):
@@ -146,7 +153,7 @@ def _read_by_contents(
             return read_hdf5(reopen, source, sheet)
         _check_size(source, size, MAX_TEXT_BYTES)
         if is_chn(start):
-            chosen([Choice()], sheet, source)
+            require_only_table(sheet, source)
             return read_chn(file.read(), source)
 
         from keenfit.files.formats.text import read_text
@@ -155,29 +162,39 @@ def _read_by_contents(
 
 
 def file_and_object(path: str) -> tuple[str, str | None]:
-    match = re.fullmatch(r"(?i)(.*\.root(?:\.gz)?):(.*)", path)
-    return (match[1], match[2]) if match and not os.path.exists(path) else (path, None)
+    """Return the two parts of "file.root:name", or any other path with None."""
+    match = re.fullmatch(r"(?i)(?P<file>.*\.root(?:\.gz)?):(?P<name>.*)", path)
+    if match is None or os.path.exists(path):
+        return path, None
+    return match["file"], match["name"]
 
 
-def _opener(source: str) -> Callable[[], BinaryIO]:
-    """A way to open the file more than once, for the formats that load a column at a time."""
-    path = Path(os.path.expanduser(source)).absolute()
-    if source != "-" and path.is_file():
+def _opener(given: str, source: str) -> Opener:
+    """Return a way to open a file more than once, for the formats that load a column at a time."""
+    if given == _STANDARD_INPUT:
+        return partial(io.BytesIO, _drained(sys.stdin.buffer, source))
+    path = Path(os.path.expanduser(given)).absolute()
+    if path.is_file():
         return lambda: path.open("rb")
-    if source == "-":
-        data = _drained(sys.stdin.buffer, "standard input")
-    else:
-        with path.open("rb") as pipe:
-            data = _drained(pipe, source)
-    return partial(io.BytesIO, data)
+    with path.open("rb") as pipe:
+        return partial(io.BytesIO, _drained(pipe, source))
+
+
+def _unpacked(reopen: Opener, source: str) -> Opener:
+    """Return a way to open the contents of a file that is packed with gzip, and any other file as it is."""
+    with reopen() as file:
+        if file.read(len(GZIP_SIGNATURE)) != GZIP_SIGNATURE:
+            return reopen
+        file.seek(0)
+        return partial(io.BytesIO, gunzipped(file, source))
 
 
 def _drained(stream: BinaryIO, source: str) -> bytes:
-    buffer = io.BytesIO()
-    while chunk := stream.read(1 << 20):
-        buffer.write(chunk)
-        _check_size(source, buffer.tell(), MAX_TEXT_BYTES)
-    return buffer.getvalue()
+    """Return all that a pipe gives, unless that is too much."""
+    contents = io.BytesIO()
+    while contents.write(stream.read(_CHUNK_BYTES)):
+        _check_size(source, contents.tell(), MAX_TEXT_BYTES)
+    return contents.getvalue()
 
 
 def _check_size(source: str, size: int, limit: int) -> None:

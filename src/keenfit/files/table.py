@@ -1,73 +1,32 @@
-"""The table that a data file is read into."""
+"""A data file is read into a table, whose columns are parsed on first use."""
 
 from __future__ import annotations
 
-import contextlib
 import operator
 import re
-import unicodedata
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from keenfit.containers.unit_names import error_factor
 from keenfit.errors import InputError, encodable, listed, suggest
-from keenfit.files.missing import Missing, emptied_notes
-from keenfit.files.patterns import likely_mark_in, restarts_in
-
-Floats = NDArray[np.float64]
-Flags = NDArray[np.bool_]
+from keenfit.files.fields import BadCellError, Field, Floats, ParsedColumn
+from keenfit.files.missing import Missing
+from keenfit.files.names import NameIndex, distinct_names, tidy
+from keenfit.files.patterns import restarts_in
 
 # Up to this many rows, the first column is loaded just to see whether it starts again.
 _ROWS_CHECKED_UNASKED = 1 << 20
+_SHOWN_NAMES = 20
+_SHOWN_RESTARTS = 3
+_match_position = re.compile(r"\d{1,9}").fullmatch
+# The unit at the end of "U (mV)", "U [mV]" or "U / mV", but not the "(column 3)" that tells two names apart.
 _UNIT_IN_HEADING = re.compile(r"(?:[(\[]|\s/\s)(?!column \d)([^()\[\]]+)[)\]]?\s*$")
 
 
-@dataclass(frozen=True)
-class ParsedColumn:
-    """A parsed column, in which an empty cell is NaN.
-
-    `is_computed` says that the file does not hold these very numbers, as with dates, so none is a mark for no reading.
-    """
-
-    values: Floats
-    errors: Floats | None = None
-    unit: str = ""
-    notes: tuple[str, ...] = ()
-    is_computed: bool = False
-
-
-@dataclass(frozen=True)
-class Field:
-    """A column as the file describes it, with the means to parse it on first use.
-
-    `errors` names the column that holds its errors, or the two that hold the lower and the upper ones.
-    `role` is what the file declares it to be in a fit, such as "x" or "y".
-    `to_standard_error` is the factor that makes standard errors of a column that holds another's errors.
-    """
-
-    name: str
-    parse: Callable[[], ParsedColumn]
-    unit: str = ""
-    aliases: Sequence[str] = ()
-    errors: tuple[str, ...] = ()
-    role: str = ""
-    to_standard_error: float = 1.0
-
-
-class BadCellError(Exception):
-    """Raised by a column's parser; the table adds the line and the column."""
-
-    def __init__(self, row: int, problem: str) -> None:
-        super().__init__(problem)
-        self.row = row
-
-
 class UnknownColumnError(InputError, KeyError):
-    """Also a KeyError, which is what `Mapping.get` and users of mappings expect."""
+    """The error for a column that a table lacks. It is also a KeyError, as `Mapping.get` expects."""
 
 
 class Table(Mapping[str, Floats]):
@@ -114,8 +73,9 @@ class Table(Mapping[str, Floats]):
         self.lacks_times = lacks_times
         self.is_ordered = is_ordered
         self.reading_options: tuple[str, ...] = ()
-        self.names = _distinct_names([each.name for each in fields])
+        self.names = distinct_names([each.name for each in fields])
         self._fields = dict(zip(self.names, fields, strict=True))
+        self._index = NameIndex(self._fields)
         self.roles = {field.role: name for name, field in self._fields.items() if field.role}
         self.error_columns = {name: field.errors for name, field in self._fields.items() if field.errors}
         self._lines = lines
@@ -133,7 +93,7 @@ class Table(Mapping[str, Floats]):
         return (*self._notes, *restart_notes(self, abscissa), *of_columns)
 
     def resolve(self, column: str | int) -> str:
-        """The name of a column.
+        """Return the name of a column.
 
         Parameters
         ----------
@@ -150,28 +110,21 @@ class Table(Mapping[str, Floats]):
             return self._name_at(operator.index(column))
         if column in self._fields:
             return column
-        wanted = _tidy(column)
-        if wanted.isdecimal() and len(wanted) < 10:
-            return self._name_at(int(wanted))
-        for spelling in (str, str.casefold):
-            matches = [name for name in self.names if spelling(wanted) in map(spelling, self._spellings(name))]
-            if len(matches) == 1:
-                return matches[0]
-        if position := re.fullmatch(r"column (\d{1,9})", wanted):
-            return self._name_at(int(position[1]))
-        if len(headed := self.headed(column)) > 1:
-            raise UnknownColumnError(
-                f"{self.source} has several columns headed {column!r}, as tables side by side do. "
-                f"Give the full name of one: {', '.join(map(repr, headed[:20]))}."
-            )
-        raise UnknownColumnError(f"{self.source} has no column {column!r}. {suggest(column, self.names)}")
+        words = tidy(column)
+        name = None if _match_position(words) else self._index.spelled(words)
+        if name is not None:
+            return name
+        position = words.removeprefix("column ")
+        if _match_position(position):
+            return self._name_at(int(position))
+        raise self._unknown(column)
 
     def headed(self, heading: str) -> list[str]:
-        """The names of the columns that have this heading in the file."""
-        return [name for name, field in self._fields.items() if _tidy(field.name) == _tidy(heading)]
+        """Return the names of the columns that have this heading in the file."""
+        return self._index.headed(heading)
 
     def errors(self, column: str | int) -> Floats | tuple[Floats, Floats] | None:
-        """The errors of a column, from cells like ``189+-13`` or as the file declares them; None if it has none.
+        """Return a column's errors, from cells like ``189+-13`` or as the file declares them; None if it has none.
 
         The asymmetric errors of a ROOT graph are the pair ``(down, up)``, which ``yerr`` takes as it is.
         Declared errors are given as standard errors in the unit of their values, however the file stores them.
@@ -190,23 +143,23 @@ class Table(Mapping[str, Floats]):
         return _masked(parsed.errors)
 
     def label(self, column: str | int) -> str:
-        """A column's name with its unit, for an axis: ``"time / s"``."""
+        """Return a column's name with its unit, for an axis: ``"time / s"``."""
         name = self.resolve(column)
-        unit = self._column(name).unit or self._fields[name].unit
+        unit = self._declared_unit(name)
         return f"{name} / {unit}" if unit else name
 
     def unit(self, column: str | int) -> str:
-        """A column's unit, as the file declares it or as its heading ends, like ``U (mV)``; or an empty string."""
+        """Return a column's unit, as the file declares it or as its heading ends, like ``U (mV)``; or ``""``."""
         name = self.resolve(column)
         in_heading = _UNIT_IN_HEADING.search(name)
-        return self._column(name).unit or self._fields[name].unit or (in_heading[1].strip() if in_heading else "")
+        return self._declared_unit(name) or (in_heading[1].strip() if in_heading else "")
 
     def line(self, row: int) -> int:
-        """The line or sheet row, from 1, that holds the data row with this index."""
+        """Return the line or sheet row, from 1, that holds the data row with this index."""
         return int(self._lines[row])
 
     def place(self, row: int) -> str:
-        """`line` in words, for a message: ``"line 7"`` in a text file, ``"row 7"`` in any other."""
+        """Return `line` in words, for a message: ``"line 7"`` in a text file, ``"row 7"`` in any other."""
         return f"{self._line_word} {self.line(row)}"
 
     def __getitem__(self, column: str | int) -> Floats:
@@ -226,13 +179,27 @@ class Table(Mapping[str, Floats]):
     __hash__ = object.__hash__
 
     def __repr__(self) -> str:
-        shown = ", ".join(map(repr, self.names[:20])) + (", ..." if len(self) > 20 else "")
+        shown = ", ".join(map(repr, self.names[:_SHOWN_NAMES]))
+        if len(self) > _SHOWN_NAMES:
+            shown += ", ..."
         return encodable("\n".join([f"<Table {self.source}: {self.rows} rows of {shown}>", *self.notes]))
 
     def _repr_html_(self) -> str:
         from keenfit.files.notebook import as_html
 
         return as_html(self)
+
+    def _unknown(self, column: str) -> UnknownColumnError:
+        headed = self.headed(column)
+        if len(headed) > 1:
+            return UnknownColumnError(
+                f"{self.source} has several columns headed {column!r}, as tables side by side do. "
+                f"Give the full name of one: {', '.join(map(repr, headed[:_SHOWN_NAMES]))}."
+            )
+        return UnknownColumnError(f"{self.source} has no column {column!r}. {suggest(column, self.names)}")
+
+    def _declared_unit(self, name: str) -> str:
+        return self._column(name).unit or self._fields[name].unit
 
     def _declared_errors(self, stored: str, name: str) -> Floats:
         """Return the column `stored` as the standard errors of the column `name`."""
@@ -253,6 +220,7 @@ class Table(Mapping[str, Floats]):
         return _masked(self._column(self.resolve(stored)).values * factor)
 
     def _notes_on_names(self) -> list[str]:
+        """Return a note on the headings that had to be told apart."""
         renamed = [
             name
             for position, (name, field) in enumerate(self._fields.items(), 1)
@@ -270,21 +238,22 @@ class Table(Mapping[str, Floats]):
             )
         return self.names[position - 1]
 
-    def _spellings(self, name: str) -> list[str]:
-        without_unit = name.replace("[", "(").replace(" /", "(").partition("(")[0]
-        return [_tidy(each) for each in (name, without_unit, *self._fields[name].aliases) if each]
-
     def _column(self, name: str) -> ParsedColumn:
         if name not in self._parsed:
             try:
-                self._parsed[name] = _checked(self._fields[name].parse(), self._missing)
+                self._parsed[name] = self._fields[name].checked(self._missing)
             except BadCellError as error:
                 raise InputError(f"{self._cell(error.row, name)}: {error}") from None
         return self._parsed[name]
 
     def _cell(self, row: int, name: str) -> str:
+        """Return the place of a cell, for a message."""
         position = f"column {self.names.index(name) + 1}"
-        return f"{self.source}, {self.place(row)}, {position}" + ("" if name == position else f" ({name})")
+        column = position if name == position else f"{position} ({name})"
+        return f"{self.source}, {self.place(row)}, {column}"
+
+
+# The functions below are for the readers and the command. They are no methods, so that users do not meet them.
 
 
 def with_missing(table: Table, missing: Missing) -> Table:
@@ -309,58 +278,25 @@ def restart_notes(table: Table, name: str) -> tuple[str, ...]:
     """Return a note if this column starts again, as x does where several runs were joined."""
     is_at_hand = name in table._parsed or table.rows <= _ROWS_CHECKED_UNASKED
     if name not in table._restarts and is_at_hand and len(table) > 1:
-        table._restarts[name] = ()
-        with contextlib.suppress(BadCellError, InputError):  # a fault in the column is reported if it is used
-            column = table._parsed.get(name) or _checked(table._fields[name].parse(), table._missing)
-            rows = restarts_in(column.values)
-            if len(rows):
-                places = listed([table.place(row) for row in rows], most=3)
-                finding = f"Column {name!r} starts again on {places}, so the table may hold {len(rows) + 1} runs."
-                table._restarts[name] = (f"{finding} They were read as one.",)
+        table._restarts[name] = _found_restarts(table, name)
     return table._restarts.get(name, ())
 
 
-def _checked(column: ParsedColumn, missing: Missing) -> ParsedColumn:
-    """Return a column with the user's marks as empty cells. An infinite value is a bad cell."""
-    if missing.numbers and not column.is_computed:
-        marked = missing.among(column.values)
-        notes = emptied_notes(int(marked.sum()), "named as missing")
-        errors = None if column.errors is None else np.where(marked, np.nan, column.errors)
-        values = np.where(marked, np.nan, column.values)
-        column = replace(column, values=values, errors=errors, notes=column.notes + notes)
-    infinite = np.isinf(column.values)
-    if infinite.any():
-        row = int(infinite.argmax())
-        raise BadCellError(row, f"{column.values[row]} is not a finite number.")
-    mark = None if column.is_computed else likely_mark_in(column.values)
-    if mark is None:
-        return column
-    note = f"{mark} lies far from the other values. If it stands for no reading, name it with missing= (--missing)."
-    return replace(column, notes=(*column.notes, note))
+def _found_restarts(table: Table, name: str) -> tuple[str, ...]:
+    try:
+        column = table._parsed.get(name) or table._fields[name].checked(table._missing)
+    except (BadCellError, InputError):  # a fault in the column is reported if it is used
+        return ()
+    rows = restarts_in(column.values)
+    if not len(rows):
+        return ()
+    places = listed([table.place(row) for row in rows], most=_SHOWN_RESTARTS)
+    finding = f"Column {name!r} starts again on {places}, so the table may hold {len(rows) + 1} runs."
+    return (f"{finding} They were read as one.",)
 
 
 def _masked(values: Floats) -> Floats:
+    """Return values read-only, and masked if any is NaN."""
     values.flags.writeable = False
     empty = np.isnan(values)
     return np.ma.MaskedArray(values, mask=empty) if empty.any() else values
-
-
-def _tidy(name: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(name.split()))
-
-
-def _distinct_names(headings: Sequence[str]) -> tuple[str, ...]:
-    """Names that clash neither with each other nor with another column's position."""
-    names: dict[str, None] = {}
-    positions = {str(position) for position in range(1, len(headings) + 1)}
-    headings = [_tidy("".join(char if char.isprintable() else " " for char in heading)) for heading in headings]
-    repeated = {heading for heading, count in Counter(headings).items() if heading and count > 1}
-    # Of tables side by side, the first has no better claim to the plain names than the others.
-    side_by_side = len(repeated) > 1 or "" in headings[1:-1]
-    for position, heading in enumerate(headings, 1):
-        name = f"{heading} (column {position})" if side_by_side and heading in repeated else heading
-        name = name or f"column {position}"
-        while name in names or (name in positions and name != str(position)):
-            name = f"{name} (column {position})"
-        names[name] = None
-    return tuple(names)

@@ -1,4 +1,4 @@
-"""Workspaces and their patches, from files or as parsed JSON."""
+"""Workspaces and their patches are taken from files or from parsed JSON here, and the patches are applied."""
 
 from __future__ import annotations
 
@@ -18,10 +18,14 @@ import msgspec
 
 from keenfit.costs.workspace.schema import PatchSet, Specification, checked
 from keenfit.errors import InputError
+from keenfit.files.formats.compressed import GZIP_SIGNATURE
+from keenfit.files.writing import cause_of
 
 MOST_BYTES = 1 << 29  # of JSON, also once it is unzipped
-_GZIP = b"\x1f\x8b"
 _MOST_COPIED = 1 << 24  # bytes; a copy of a copy doubles the size
+_LONGEST_QUOTATION = 200  # characters of a path or a cause, either of which may hold a whole workspace
+_ZEROED_BLOCK = bytes(4)  # JSON in UTF-32 has three NUL bytes in a row
+_POINTER_KEYS = ("path", "from")  # of an operation in a patch
 _FAULTS = (
     jsonpatch.JsonPatchException,
     jsonpointer.JsonPointerException,
@@ -33,6 +37,7 @@ _FAULTS = (
 
 
 def _plain(value: Any) -> Any:
+    """Return one of NumPy's arrays or numbers, or a mapping, as what JSON can hold."""
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, Mapping):
@@ -41,6 +46,7 @@ def _plain(value: Any) -> Any:
 
 
 def specification_of(workspace: Any, what: str) -> Specification:
+    """Return parsed JSON as a checked workspace. `what` is its name in messages."""
     try:
         return checked(workspace, Specification, what)
     except InputError:  # it may hold NumPy's arrays or numbers, which take longer
@@ -55,15 +61,10 @@ def parsed_json(source: Any, what: str) -> tuple[Any, str]:
     """Return the contents of a file, or an object as plain JSON; and what messages call it."""
     if not isinstance(source, str | os.PathLike):
         return _from_objects(source, what), what
-    if (name := os.fspath(source)).lstrip().startswith(("{", "[")) and not os.path.exists(name):
+    name = os.fspath(source)
+    if name.lstrip().startswith(("{", "[")) and not os.path.exists(name):
         raise InputError(f"{what} is JSON text. Give the name of its file, or json.loads(text).")
-    try:
-        with Path(name).expanduser().open("rb") as file:
-            contents = (gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file).read(MOST_BYTES + 1)
-    except (OSError, ValueError, EOFError, zlib.error) as error:
-        raise InputError(f"{name[:200]} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
-    if len(contents) > MOST_BYTES:
-        raise InputError(f"{name} is larger than {MOST_BYTES >> 20} MiB, the limit for a workspace or its patches.")
+    contents = _contents_of(name)
     try:
         return json.loads(contents), name
     except RecursionError:
@@ -72,11 +73,25 @@ def parsed_json(source: Any, what: str) -> tuple[Any, str]:
         raise InputError(f"{name} is not valid JSON: {error}.{_hint_at(contents)}") from None
 
 
+def _contents_of(name: str) -> bytes:
+    """Return the bytes of a file, which may be packed with gzip."""
+    try:
+        with Path(name).expanduser().open("rb") as file:
+            is_packed = file.peek(len(GZIP_SIGNATURE)).startswith(GZIP_SIGNATURE)
+            stream = gzip.GzipFile(fileobj=file) if is_packed else file
+            contents = stream.read(MOST_BYTES + 1)
+    except (OSError, ValueError, EOFError, zlib.error) as error:
+        raise InputError(f"{name[:_LONGEST_QUOTATION]} cannot be read: {cause_of(error)}.") from None
+    if len(contents) > MOST_BYTES:
+        raise InputError(f"{name} is larger than {MOST_BYTES >> 20} MiB, the limit for a workspace or its patches.")
+    return contents
+
+
 def _hint_at(contents: bytes) -> str:
     """Return what the contents of a file that is no valid JSON suggest."""
     if contents.lstrip().startswith(b"<"):
         return " For HistFactory's XML, run pyhf xml2json."
-    if bytes(4) in contents:
+    if _ZEROED_BLOCK in contents:
         return " It is damaged: it holds a block of NUL bytes."
     is_open = contents.count(b"{") + contents.count(b"[") > contents.count(b"}") + contents.count(b"]")
     return " It may be cut short." if is_open else ""
@@ -102,7 +117,10 @@ def _from_objects(source: Any, what: str) -> Any:
 
 
 def patch_set_of(parsed: Any, what: str, workspace: Any) -> PatchSet | None:
-    """None for a single patch. One that was made for another workspace would be applied to the wrong places."""
+    """Return parsed JSON as a patch set, or None if it is a single patch.
+
+    A set that was made for another workspace is refused, since it would be applied to the wrong places.
+    """
     if isinstance(parsed, list):
         return None
     patches = checked(parsed, PatchSet, what)
@@ -116,45 +134,59 @@ def patch_set_of(parsed: Any, what: str, workspace: Any) -> PatchSet | None:
     return patches
 
 
-def _unshared(whole: Any, pointer: Any) -> Any:
-    """With its own copy of each list and object on the way to this place, so that the user's stay as they are."""
-    whole = inner = copy.copy(whole)
-    for part in jsonpointer.JsonPointer(pointer).parts[:-1]:
-        key = int(part) if isinstance(inner, list) and part.isdecimal() else part
-        try:
-            inner[key] = inner = copy.copy(inner[key])
-        except (LookupError, TypeError):  # applying it will say so
-            break
-    return whole
-
-
 def with_settings_placed(operations: list[Any], measurement: int) -> list[Any]:
     """Return a patch in which /parameters are those of this measurement, as they are to pyhf's ``model(patches=)``."""
 
-    def placed(pointer: Any) -> Any:
-        is_setting = isinstance(pointer, str) and pointer.split("/")[:2] == ["", "parameters"]
-        return f"/measurements/{measurement}/config{pointer}" if is_setting else pointer
+    def placed(operation: Any) -> Any:
+        if not isinstance(operation, dict):
+            return operation
+        moved = dict(operation)
+        for key in _POINTER_KEYS:
+            pointer = operation.get(key)
+            if isinstance(pointer, str) and pointer.split("/")[:2] == ["", "parameters"]:
+                moved[key] = f"/measurements/{measurement}/config{pointer}"
+        return moved
 
-    return [
-        {**one, **{key: placed(one[key]) for key in ("path", "from") if key in one}} if isinstance(one, dict) else one
-        for one in operations
-    ]
+    return [placed(operation) for operation in operations]
 
 
 def patched(workspace: Any, operations: list[Any], what: str) -> Any:
-    room = _MOST_COPIED
-    for k, operation in enumerate(operations):
+    """Return a workspace with a JSON Patch applied. The user's own is left as it is."""
+    copied = 0
+    for index, operation in enumerate(operations):
         if not isinstance(operation, dict) or not isinstance(operation.get("path"), str):
-            raise InputError(f"{what} is no JSON Patch: its operation {k} is not an object with a path.")
+            raise InputError(f"{what} is no JSON Patch: its operation {index} is not an object with a path.")
         try:
-            if operation.get("op") == "copy":
-                source = jsonpointer.resolve_pointer(workspace, operation.get("from", ""))
-                if (room := room - len(msgspec.json.encode(source, enc_hook=_plain))) < 0:
-                    raise ValueError(f"the patch copies more than {_MOST_COPIED >> 20} MiB")
-            for key in {"path", "from"} & set(operation):
+            copied += _bytes_copied(workspace, operation)
+            if copied > _MOST_COPIED:
+                raise ValueError(f"the patch copies more than {_MOST_COPIED >> 20} MiB")
+            for key in operation.keys() & _POINTER_KEYS:
                 workspace = _unshared(workspace, operation[key])
             workspace = jsonpatch.apply_patch(workspace, [operation], in_place=True)
         except _FAULTS as error:
-            cause, doing = str(error).partition(" in {")[0][:200], f"{operation.get('op')} {operation['path'][:200]}"
-            raise InputError(f"{what} cannot be applied at its operation {k} ({doing}): {cause}.") from None
+            cause = str(error).partition(" in {")[0][:_LONGEST_QUOTATION]
+            doing = f"{operation.get('op')} {operation['path'][:_LONGEST_QUOTATION]}"
+            raise InputError(f"{what} cannot be applied at its operation {index} ({doing}): {cause}.") from None
+    return workspace
+
+
+def _bytes_copied(workspace: Any, operation: dict[str, Any]) -> int:
+    if operation.get("op") != "copy":
+        return 0
+    source = jsonpointer.resolve_pointer(workspace, operation.get("from", ""))
+    return len(msgspec.json.encode(source, enc_hook=_plain))
+
+
+def _unshared(workspace: Any, pointer: Any) -> Any:
+    """Return a workspace with its own copy of each list and object on the way to this place."""
+    workspace = copy.copy(workspace)
+    parent = workspace
+    for part in jsonpointer.JsonPointer(pointer).parts[:-1]:
+        key = int(part) if isinstance(parent, list) and part.isdecimal() else part
+        try:
+            child = copy.copy(parent[key])
+            parent[key] = child
+        except (LookupError, TypeError):  # applying the operation will say so
+            break
+        parent = child
     return workspace

@@ -1,14 +1,19 @@
-"""The attributes by which netCDF and the CF conventions mark missing values and pack numbers."""
+"""By their attributes, netCDF and the CF conventions mark missing values, pack numbers, and tie variables together."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from keenfit.errors import InputError
+from keenfit.files.fields import Flags, Floats
+from keenfit.files.formats.named_arrays import NamedArray
+
+Attributes = Mapping[str, Any]
 
 # What the netCDF library leaves where nothing was written. Its guide says to assume none for single bytes.
 DEFAULT_FILLS: dict[str, float] = {
@@ -43,16 +48,53 @@ def text_of(attribute: Any) -> str:
     return attribute.strip() if isinstance(attribute, str) else ""
 
 
-def unit_of(attributes: Mapping[str, Any]) -> str:
+def unit_of(attributes: Attributes) -> str:
     """Return a variable's unit. That of a time, such as "days since 1970-01-01", says what its numbers count."""
     return text_of(attributes.get("units", attributes.get("unit")))
 
 
-def decoded(stored: NDArray[Any], attributes: Mapping[str, Any], is_netcdf: bool, place: str) -> NDArray[Any]:
+def with_declarations(
+    arrays: Mapping[str, NamedArray], attributes: Mapping[str, Attributes], source: str
+) -> list[NamedArray]:
+    """Return a group's variables with the errors and coordinates that they declare. Both mappings go by name.
+
+    Variables that only hold the bounds of another's cells are left out.
+    """
+    bounds = {text_of(own.get(key)) for own in attributes.values() for key in ("bounds", "climatology")}
+    coordinates = {name for own in attributes.values() for name in text_of(own.get("coordinates")).split()}
+    return [
+        replace(
+            array,
+            errors=_errors_among(attributes[name], attributes),
+            to_standard_error=_to_standard_error(attributes[name], f"{source}: {array.path!r}"),
+            is_auxiliary=name in coordinates,
+        )
+        for name, array in arrays.items()
+        if name not in bounds
+    ]
+
+
+def _errors_among(attributes: Attributes, variables: Mapping[str, Attributes]) -> str:
+    """Return the name of the variable that CF declares to be the standard error of this one, if there is one."""
+    for name in text_of(attributes.get("ancillary_variables")).split():
+        if text_of(variables.get(name, {}).get("standard_name")).endswith(" standard_error"):
+            return name
+    return ""
+
+
+def _to_standard_error(attributes: Attributes, place: str) -> float:
+    """Return the factor that makes standard errors of a variable that holds a multiple of them."""
+    multiplier = _Numbers(attributes, place).single("standard_error_multiplier", 1)
+    if multiplier <= 0:
+        raise InputError(f"{place} has the attribute standard_error_multiplier = {multiplier:g}. It must be positive.")
+    return 1 / multiplier
+
+
+def decoded(stored: NDArray[Any], attributes: Attributes, is_netcdf: bool, place: str) -> NDArray[Any]:
     """Return the values that stored numbers stand for, masked where they are missing or not valid."""
     if stored.dtype.kind not in "iuf":
         return stored
-    numbers = _Attributes(attributes, place)
+    numbers = _Numbers(attributes, place)
     for name in _FOREIGN_FACTORS:
         if name in attributes and np.any(numbers.get(name) != 1):
             raise InputError(f"{place} is scaled by its attribute {name}, which is not netCDF's. Unpack it with h5py.")
@@ -60,39 +102,66 @@ def decoded(stored: NDArray[Any], attributes: Mapping[str, Any], is_netcdf: bool
     missing = np.zeros(stored.shape, bool)
     if is_netcdf and "_FillValue" not in attributes and stored.dtype.name in DEFAULT_FILLS:
         missing |= stored == stored.dtype.type(DEFAULT_FILLS[stored.dtype.name])
+    variable = _unpacked(stored, attributes, numbers)
+    for name in attributes.keys() & _MARKS:
+        missing |= variable.equals_any(numbers.get(name))
+    valid_range = numbers.get("valid_range")
+    for lowest in (numbers.get("valid_min")[:1], valid_range[:1]):
+        missing |= variable.is_beyond(np.less, lowest)
+    for highest in (numbers.get("valid_max")[:1], valid_range[-1:]):
+        missing |= variable.is_beyond(np.greater, highest)
+    return np.ma.MaskedArray(variable.values, missing)
+
+
+@dataclass(frozen=True)
+class _Variable:
+    """A variable as it is stored, and its values. `step` is the distance between those, if it is packed as integers.
+
+    Marks and limits are meant in the stored numbers. Many archives give them unpacked, which then shows in their type.
+    """
+
+    stored: NDArray[Any]
+    values: Floats
+    step: float | None
+
+    def equals_any(self, marks: NDArray[Any]) -> Flags:
+        """Return which values are one of these marks."""
+        found = np.isin(self.stored, self._as_stored(marks))
+        if self.step is not None and marks.dtype.kind == "f":
+            found |= (abs(self.values[..., None] - marks) < self.step / 2).any(axis=-1)
+        return found
+
+    def is_beyond(self, compare: np.ufunc, limit: NDArray[Any]) -> Any:
+        """Return which values lie beyond a limit, which is an array of one number or of none."""
+        if not limit.size:
+            return False
+        if self.step is not None and limit.dtype.kind == "f":
+            return compare(self.values, limit[0]) & (abs(self.values - limit[0]) > self.step / 2)
+        return compare(self.stored, self._as_stored(limit)[0])
+
+    def _as_stored(self, numbers: NDArray[Any]) -> NDArray[Any]:
+        """Return an attribute's numbers as the variable would hold them, so that they compare equal."""
+        stored = self.stored.dtype
+        if stored.kind == "f":
+            with np.errstate(over="ignore"):
+                return numbers.astype(stored)
+        is_signed_twin = stored.kind == "u" and numbers.dtype.kind == "i" and numbers.itemsize == stored.itemsize
+        return numbers.astype(stored) if is_signed_twin else numbers
+
+
+def _unpacked(stored: NDArray[Any], attributes: Attributes, numbers: _Numbers) -> _Variable:
     if stored.dtype.kind == "i" and text_of(attributes.get("_Unsigned")).lower() == "true":
         stored = stored.view(stored.dtype.str.replace("i", "u"))
     scale = numbers.single("scale_factor", 1)
     offset = numbers.single("add_offset", 0)
-    values = stored.astype(np.float64) * scale + offset
-    is_packed = stored.dtype.kind != "f" and (scale, offset) != (1, 0)
-
-    for name in _MARKS:
-        marks = numbers.get(name)
-        missing |= np.isin(stored, _as_stored(marks, stored.dtype))
-        if is_packed and marks.dtype.kind == "f":  # it may have been given unpacked
-            missing |= (abs(values[..., None] - marks) < abs(scale) / 2).any(axis=-1)
-    for name, is_beyond, index in (
-        ("valid_min", np.less, 0),
-        ("valid_max", np.greater, 0),
-        ("valid_range", np.less, 0),
-        ("valid_range", np.greater, -1),
-    ):
-        limits = numbers.get(name)
-        if not limits.size:
-            continue
-        # A limit is in the stored numbers. Many archives give it unpacked, which then shows in its type.
-        if is_packed and limits.dtype.kind == "f":
-            missing |= is_beyond(values, limits[index]) & (abs(values - limits[index]) > abs(scale) / 2)
-        else:
-            missing |= is_beyond(stored, _as_stored(limits, stored.dtype)[index])
-    return np.ma.MaskedArray(values, missing)
+    is_packed = stored.dtype.kind != "f" and (scale != 1 or offset != 0)
+    return _Variable(stored, stored.astype(np.float64) * scale + offset, abs(scale) if is_packed else None)
 
 
-class _Attributes:
+class _Numbers:
     """A variable's attributes as numbers, which some programs write as text."""
 
-    def __init__(self, attributes: Mapping[str, Any], place: str) -> None:
+    def __init__(self, attributes: Attributes, place: str) -> None:
         self._attributes = attributes
         self._place = place
 
@@ -109,42 +178,9 @@ class _Attributes:
 
     def single(self, name: str, default: float) -> float:
         """Return an attribute that must be one finite number."""
+        if name not in self._attributes:
+            return default
         numbers = self.get(name)
         if numbers.size > 1 or not np.isfinite(numbers).all():
             raise InputError(f"{self._place} has the attribute {name} = {numbers}, which is not one finite number.")
         return float(numbers[0]) if numbers.size else default
-
-
-def _as_stored(numbers: NDArray[Any], stored: np.dtype[Any]) -> NDArray[Any]:
-    """Return an attribute's numbers as the variable would hold them, so that they compare equal."""
-    if stored.kind == "f":
-        with np.errstate(over="ignore"):
-            return numbers.astype(stored)
-    is_signed_twin = stored.kind == "u" and numbers.dtype.kind == "i" and numbers.itemsize == stored.itemsize
-    return numbers.astype(stored) if is_signed_twin else numbers
-
-
-def helpers_among(variables: Mapping[str, Mapping[str, Any]]) -> set[str]:
-    """Return the names of the variables that only hold the bounds of another's cells."""
-    return {text_of(attributes.get(key)) for attributes in variables.values() for key in ("bounds", "climatology")}
-
-
-def coordinates_among(variables: Mapping[str, Mapping[str, Any]]) -> set[str]:
-    """Return the names of the variables that another declares to be its auxiliary coordinates."""
-    return {name for attributes in variables.values() for name in text_of(attributes.get("coordinates")).split()}
-
-
-def to_standard_error(attributes: Mapping[str, Any], place: str) -> float:
-    """Return the factor that makes standard errors of a variable that holds a multiple of them."""
-    multiplier = _Attributes(attributes, place).single("standard_error_multiplier", 1)
-    if multiplier <= 0:
-        raise InputError(f"{place} has the attribute standard_error_multiplier = {multiplier:g}. It must be positive.")
-    return 1 / multiplier
-
-
-def errors_among(attributes: Mapping[str, Any], variables: Mapping[str, Mapping[str, Any]]) -> str:
-    """Return the name of the variable that CF declares to be the standard error of this one, if there is one."""
-    for name in text_of(attributes.get("ancillary_variables")).split():
-        if text_of(variables.get(name, {}).get("standard_name")).endswith(" standard_error"):
-            return name
-    return ""

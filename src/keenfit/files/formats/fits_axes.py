@@ -1,4 +1,4 @@
-"""The coordinate along the one axis of a FITS spectrum."""
+"""The coordinate along the one axis of a FITS spectrum is computed here."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from keenfit.errors import InputError
-from keenfit.files.table import Field, Floats, ParsedColumn
+from keenfit.files.fields import Field, Floats, ParsedColumn
 
 _QUANTITIES = {"WAVE": "wavelength", "AWAV": "wavelength", "FREQ": "frequency", "ENER": "energy", "WAVN": "wavenumber"}
 # AIPS wrote the frame of a velocity where the standard has the name of an algorithm.
@@ -34,10 +34,29 @@ class _Axis:
     @property
     def algorithm(self) -> str:
         """The three letters that say how the axis bends, or nothing if it is linear."""
-        match = re.fullmatch(r".{4}-(\w{3})(-\w+)?", self.kind)
-        if match is None or (match[1] in _FRAMES and not self.kind.startswith("FELO")):
+        match = re.fullmatch(r"(?P<quantity>.{4})-(?P<algorithm>\w{3})(-\w+)?", self.kind)
+        # AIPS's FELO is a velocity that is linear in frequency, whatever follows it.
+        if match is None or (match["algorithm"] in _FRAMES and match["quantity"] != "FELO"):
             return ""
-        return match[1]
+        return match["algorithm"]
+
+    @property
+    def name(self) -> str:
+        """The name of the column of coordinates."""
+        for code, quantity in _QUANTITIES.items():
+            if self.kind.startswith(code):
+                return quantity
+        return "x" if self.kind in ("", "LINEAR", "LOG-LINEAR") else self.kind.lower()
+
+    @property
+    def is_multispec(self) -> bool:
+        return self.kind == "MULTISPE" or "multispec" in str(self.header.get("WAT0_001", ""))
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether the header gives the pixels any coordinate."""
+        number = self.number
+        return self.has(rf"(CRVAL|CDELT){number}|CD{number}_{number}") or bool(self.algorithm) or self.is_multispec
 
     @property
     def unit(self) -> str:
@@ -63,18 +82,13 @@ class _Axis:
 def axis_field(header: Any, hdus: Any, number: int, count: int, source: str) -> Field:
     """Return the coordinate of each pixel. A fault in it is reported on first use, so the values can still be read."""
     axis = _Axis(header, number, count, source)
-    if not axis.has(rf"(CRVAL|CDELT){number}|CD{number}_{number}") and not axis.algorithm and not _is_multispec(axis):
+    if not axis.is_calibrated:
         return Field("pixel", lambda: ParsedColumn(np.arange(1.0, count + 1), is_computed=True), aliases=("x",))
-    name = _QUANTITIES.get(axis.kind[:4], "x" if axis.kind in ("", "LINEAR", "LOG-LINEAR") else axis.kind.lower())
     if not _is_spectral_algorithm(axis.algorithm):
-        return Field(name, partial(_plain_coordinates, axis), axis.unit, ("x",))
+        return Field(axis.name, partial(_plain_coordinates, axis), axis.unit, ("x",))
     # A table of coordinates lies in another unit of the file, which must still be open.
     column = _bent_coordinates(axis, hdus)
-    return Field(name, lambda: column, axis.unit, ("x",))
-
-
-def _is_multispec(axis: _Axis) -> bool:
-    return axis.kind == "MULTISPE" or "multispec" in str(axis.header.get("WAT0_001", ""))
+    return Field(axis.name, lambda: column, axis.unit, ("x",))
 
 
 def _plain_coordinates(axis: _Axis) -> ParsedColumn:
@@ -82,32 +96,47 @@ def _plain_coordinates(axis: _Axis) -> ParsedColumn:
 
     Nor does that know IRAF's DC-FLAG. IRAF keeps these keywords true for a section of an image, so LTV plays no part.
     """
-    number = axis.number
+    _refuse_unless_plain(axis)
+    offsets = _offsets_from_reference(axis)
+    reference = axis.value(f"CRVAL{axis.number}", 0)
+    with np.errstate(all="ignore"):
+        values = reference * np.exp(offsets / reference) if axis.algorithm == "LOG" else reference + offsets
+        if axis.value("DC-FLAG", 0) == 1:
+            values = 10**values
+    return _finite(axis, values, _notes_on_defaults(axis))
+
+
+def _refuse_unless_plain(axis: _Axis) -> None:
+    """Refuse an axis that is neither linear nor logarithmic. IRAF's DC-FLAG is 1 for logarithms, and 2 for any bend."""
     flag = axis.value("DC-FLAG", 0)
-    if _is_multispec(axis):
+    if axis.is_multispec:
         raise axis.refusal("it is IRAF's MULTISPEC")
     if axis.algorithm not in ("", "LOG") or flag > 1 or (axis.algorithm and flag == 1):
-        raise axis.refusal(f"CTYPE{number} is {axis.kind}, and DC-FLAG is {flag}")
-    if axis.has(rf"(CPDIS|CQDIS|D2IMDIS){number}"):
+        raise axis.refusal(f"CTYPE{axis.number} is {axis.kind}, and DC-FLAG is {flag}")
+    if axis.has(rf"(CPDIS|CQDIS|D2IMDIS){axis.number}"):
         raise axis.refusal("it has a distortion")
 
+
+def _offsets_from_reference(axis: _Axis) -> Floats:
+    """Return how far each pixel's coordinate is from the reference. The axes of length 1 may add to that."""
     offsets = np.zeros(axis.count)
     for other in range(1, axis.header["NAXIS"] + 1):
-        pixels = np.arange(1.0, axis.count + 1) if other == number else 1.0
+        pixels = np.arange(1.0, axis.count + 1) if other == axis.number else 1.0
         offsets += _step(axis, other) * (pixels - axis.value(f"CRPIX{other}", 0))
-    if not _step(axis, number):
+    if not _step(axis, axis.number):
         raise axis.refusal("its step is 0")
-    reference = axis.value(f"CRVAL{number}", 0)
-    with np.errstate(all="ignore"):
-        values = reference * np.exp(offsets / reference) if axis.algorithm else reference + offsets
-        values = 10**values if flag == 1 else values
+    return offsets
 
+
+def _notes_on_defaults(axis: _Axis) -> tuple[str, ...]:
+    """Return a note on each keyword that is absent, since the standard's default may not be what was meant."""
+    number = axis.number
     notes = []
     if f"CRPIX{number}" not in axis.header:
         notes.append(f"the header has no CRPIX{number}, so pixel 0, one step before the first, is the reference.")
     if not axis.has(rf"CDELT{number}|(CD|PC){number}_{number}"):
         notes.append(f"the header has no CDELT{number}, so the step is 1.")
-    return _finite(axis, values, tuple(notes))
+    return tuple(notes)
 
 
 def _step(axis: _Axis, other: int) -> float:

@@ -1,4 +1,4 @@
-"""Files that are no table, though some of their lines could pass for one."""
+"""Files that are no table are refused here, since some of their lines could pass for one."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ import re
 from keenfit.errors import InputError
 
 SIGNATURE_BYTES = 1024
-_END_BYTES = 1 << 16
+"""Every format shows within this many bytes from the start of a file."""
+
+_END_BYTES = 1 << 16  # at each end of a text, in which its notation shows
 
 _EXPORT = "Export the table as CSV or Parquet"
 _SIGNATURES = {
@@ -27,51 +29,63 @@ _SIGNATURES = {
 
 # Line ends, tabs, padding, Ctrl-Z and a terminal's colours all occur in text.
 _CONTROLS = bytes(code for code in range(32) if code not in b"\0\t\n\v\f\r\x1a\x1b")
-_OTHERS = bytes(code for code in range(256) if code not in _CONTROLS)
+_ALL_BUT_CONTROLS = bytes(code for code in range(256) if code not in _CONTROLS)
+# A logger frames its lines with one or two control characters; binary numbers bring all of them.
+_MANY_KINDS_OF_CONTROLS = 12
+_SEVERAL_KINDS_OF_CONTROLS = 4
+_BYTES_PER_STRAY_CONTROL = 500  # noise on a serial line brings several kinds, but seldom
 
-_YAML_LINE = re.compile(rb"""\s*(?:-(?:\s|$)|[\w "'.-]+:(?:\s|$))""")
-_YAML_NESTING = re.compile(rb"(?m)^[ \w-]+:[ ]*\n(?: *- | +[\w ]+:\s|-$)")
+_is_yaml_line = re.compile(rb"""\s*(?:-(?:\s|$)|[\w "'.-]+:(?:\s|$))""").match
+_has_yaml_nesting = re.compile(rb"(?m)^[ \w-]+:[ ]*\n(?: *- | +[\w ]+:\s|-$)").search
 
 
 def refuse_by_signature(start: bytes, source: str) -> None:
-    """`start` is the first `SIGNATURE_BYTES` of a file."""
+    """Refuse a file whose first `SIGNATURE_BYTES` are those of a format that is not read."""
     for signature, problem in _SIGNATURES.items():
         if re.match(signature, start, re.DOTALL):
             raise InputError(f"{source} {problem}.")
 
 
 def refuse_unless_table(text: bytes, source: str) -> None:
-    """`text` is normalised."""
-    controls = text.translate(None, _OTHERS)
-    # A logger frames its lines with one or two control characters; binary numbers bring all of them.
-    variety = sum(code in controls for code in _CONTROLS)
-    if variety >= 12 or (variety >= 4 and len(controls) > len(text) // 500):
+    """Refuse a normalised text that is binary data, JSON, XML or YAML."""
+    controls = _controls_in(text)
+    kinds = sum(code in controls for code in _CONTROLS)
+    are_frequent = len(controls) > len(text) // _BYTES_PER_STRAY_CONTROL
+    if kinds >= _MANY_KINDS_OF_CONTROLS or (kinds >= _SEVERAL_KINDS_OF_CONTROLS and are_frequent):
         raise binary_error(text, source)
-    head, tail = text[:_END_BYTES].lstrip(), text[-_END_BYTES:].rstrip()
-    if notation := _notation(head, tail):
+    notation = _notation(text[:_END_BYTES].lstrip(), text[-_END_BYTES:].rstrip())
+    if notation:
         raise InputError(f"{source} is {notation}, not a table. Export the table as CSV.")
 
 
 def is_binary(text: bytes) -> bool:
-    """A laxer test, for a file in which no table was found."""
-    return bool(text.translate(None, _OTHERS))
+    """Return whether a text has any control character. That is sign enough where no table was found in it."""
+    return bool(_controls_in(text))
 
 
 def binary_error(text: bytes, source: str) -> InputError:
-    """Names the line, since a text file may only be damaged from there on."""
-    line = text.count(b"\n", 0, min(text.find(code) for code in _CONTROLS if code in text)) + 1
+    """Return the error for binary data. It names the line, since a text file may only be damaged from there on."""
+    first = min(text.find(code) for code in _CONTROLS if code in text)
+    line = text.count(b"\n", 0, first) + 1
     return InputError(f"{source} holds binary data, not text, from line {line} on. {_EXPORT}.")
 
 
+def _controls_in(text: bytes) -> bytes:
+    return text.translate(None, delete=_ALL_BUT_CONTROLS)
+
+
 def _notation(head: bytes, tail: bytes) -> str | None:
-    # Both ends count, since the settings above a table may be written in any of these.
+    """Return the notation that both ends of a text are in. The settings above a table may be written in any."""
     if re.match(rb'\{|\[\s*[-\d[{"]', head) and tail.endswith((b"}", b"]")):
         return "JSON"
     if re.match(rb"(?i)<(?:\?xml|!doctype|html|table)", head) and tail.endswith(b">"):
         return "XML or HTML"
-    if _YAML_NESTING.search(head):
-        lines = [line for line in head.splitlines() if line.strip() and not line.lstrip().startswith(b"#")]
-        last = tail.rpartition(b"\n")[2]
-        if _YAML_LINE.match(last) and 2 * sum(bool(_YAML_LINE.match(line)) for line in lines) > len(lines):
-            return "YAML"
-    return None
+    return "YAML" if _is_yaml(head, tail) else None
+
+
+def _is_yaml(head: bytes, tail: bytes) -> bool:
+    last_line = tail.rpartition(b"\n")[2]
+    if not _is_yaml_line(last_line) or not _has_yaml_nesting(head):
+        return False
+    lines = [line for line in head.splitlines() if line.strip() and not line.lstrip().startswith(b"#")]
+    return 2 * sum(bool(_is_yaml_line(line)) for line in lines) > len(lines)

@@ -1,4 +1,4 @@
-"""JCAMP-DX spectra: their blocks and pages, and the settings that scale and check each table."""
+"""JCAMP-DX spectra are read here: their blocks and pages, and the settings that scale and check each table."""
 
 # The package jcamp is not used: it only prints when a check fails, and skips lines that it cannot read.
 
@@ -9,14 +9,17 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from keenfit.errors import InputError
-from keenfit.files.choosing import Choice, Sheet, chosen, source_of
+from keenfit.files.choosing import Choice, Sheet, chosen
+from keenfit.files.fields import Field, Floats, ParsedColumn
 from keenfit.files.formats.jcamp_lines import DamagedLineError, Ordinates, ordinates, points
-from keenfit.files.layout.cells import is_plain_number, quoted
-from keenfit.files.table import Field, Floats, ParsedColumn, Table
+from keenfit.files.formats.text_lines import Line, filled_lines
+from keenfit.files.layout.cells import plain_number, quoted
+from keenfit.files.table import Table
 
 is_jcamp = re.compile(rb"(?im)^[ \t]*##(?:JCAMP[- ]?DX|XY ?DATA|XY ?POINTS|PEAK ?TABLE|DATA ?TABLE) *=").search
 
@@ -25,23 +28,32 @@ _EVEN_FORM = re.compile(r"\((\w+)\+\+\((\w+)\.\.\2\)")
 _POINTS_FORM = re.compile(r"\(([A-Z]{2,})(?:\.\.\1)?\)")
 # In steps of x. Programs differ by one in the point that a line's x belongs to.
 _X_TOLERANCE = 1.5
+_LOOSENESS_OF_FIRST = 0.01  # of a column's range; programs state its first value with few digits
+_MOST_DECIMALS = 12  # beyond these, the rounding of the file is that of the arithmetic
 
 
 @dataclass
 class _Record:
-    """``##LABEL=value``, and the lines that continue it."""
+    """A line ``##LABEL=value``, and the lines that continue it."""
 
     line: int
     label: str
     value: str
-    rows: list[tuple[int, str]] = field(default_factory=list)
+    rows: list[Line] = field(default_factory=list)
 
     @property
     def text(self) -> str:
-        return " ".join([self.value, *(text for _, text in self.rows)]).strip()
+        return " ".join([self.value, *(row.text for row in self.rows)]).strip()
 
 
 Settings = dict[str, _Record]
+
+
+class _Variable(NamedTuple):
+    """A column of a table, with the symbol by which the file calls it."""
+
+    symbol: str
+    values: Floats
 
 
 @dataclass(frozen=True)
@@ -57,10 +69,11 @@ class _Spectrum:
         return Choice(name.strip(), f"{self.table.value} on line {self.table.line}")
 
     def text(self, label: str, listed_label: str, symbol: str) -> str:
-        """A setting, by its label in a simple block or in NTUPLES."""
+        """Return a variable's setting, which has `label` in a simple block and `listed_label` in NTUPLES."""
         if self.table.label != "DATATABLE":
             return self.settings[label].value if label in self.settings else ""
-        symbols, entries = (self._entries(each) for each in ("SYMBOL", listed_label))
+        symbols = self._entries("SYMBOL")
+        entries = self._entries(listed_label)
         if symbol not in symbols:
             raise DamagedLineError(self.table.line, f"the variable {symbol} is not listed in ##SYMBOL")
         return dict(zip(symbols, entries, strict=False)).get(symbol, "")
@@ -75,6 +88,7 @@ class _Spectrum:
         return factor or 1.0
 
     def end(self, which: str, symbol: str) -> float | None:
+        """Return the value of a variable that is stated to be its "FIRST" or its "LAST"."""
         return self.number(f"{which}{symbol}", which, symbol)
 
     def announced_count(self, symbol: str, is_even: bool) -> float | None:
@@ -90,7 +104,8 @@ class _Spectrum:
     def _parsed(self, text: str) -> float | None:
         if not text:
             return None
-        if not is_plain_number(text) or not math.isfinite(number := float(text.replace(",", "."))):
+        number = plain_number(text)
+        if number is None or not math.isfinite(number):
             raise DamagedLineError(self.table.line, f"the table has the setting {quoted(text)}, which is not a number")
         return number
 
@@ -99,41 +114,44 @@ class _Spectrum:
 
 
 def read_jcamp(text: str, source: str, sheet: Sheet) -> Table:
-    """The only table, or the chosen block of a LINK file or page of NTUPLES."""
+    """Return the only table, or the chosen block of a LINK file or page of NTUPLES."""
     try:
         spectra = _spectra(text)
         if not spectra:
             raise InputError(f"{source} is JCAMP-DX without a table of XYDATA, XYPOINTS, PEAK TABLE or NTUPLES.")
-        choices = [spectrum.choice for spectrum in spectra]
-        index = chosen(choices, sheet, source)
+        index, own_source = chosen([spectrum.choice for spectrum in spectra], sheet, source)
         with np.errstate(all="ignore"):  # an overflow is reported by its column
-            return _table(spectra[index], source_of(choices, index, source))
+            return _table(spectra[index], own_source)
     except DamagedLineError as error:
         raise InputError(f"{source} cannot be read as JCAMP-DX: {error}.") from None
 
 
 def _records(text: str) -> Iterator[_Record]:
+    """Yield the records of a file without its comments. A label's case, spaces and dashes do not count."""
     record = _Record(0, "", "")
-    for line, written in enumerate(text.split("\n"), 1):
-        content = written.partition("$$")[0].strip()
+    for line in filled_lines(text):
+        content = line.text.partition("$$")[0].strip()
         if content.startswith("##"):
             yield record
-            label, _, value = content[2:].partition("=")
-            record = _Record(line, re.sub(r"[\s/_-]", "", label).upper(), value.strip())
+            label, _, value = content.removeprefix("##").partition("=")
+            record = _Record(line.number, re.sub(r"[\s/_-]", "", label).upper(), value.strip())
         elif content:
-            record.rows.append((line, content))
+            record.rows.append(Line(line.number, content))
     yield record
 
 
 def _spectra(text: str) -> list[_Spectrum]:
-    """##TITLE opens a block, which may hold others, and ##END closes it."""
-    spectra, blocks, closed = [], list[Settings]([{}]), 0
+    """Return the tables of a file. ##TITLE opens a block, which may hold others, and ##END closes it."""
+    spectra = []
+    blocks: list[Settings] = [{}]  # those that are open, after one for what stands outside all
+    closed = 0
     for record in _records(text):
+        if record.label == "END":
+            blocks = blocks[:-1] or [{}]
+            closed += 1
+            continue
         if record.label == "TITLE":
             blocks.append({})
-        elif record.label == "END":
-            blocks, closed = blocks[:-1] or [{}], closed + 1
-            continue
         elif record.label == "PAGE":
             blocks[-1] = _without_count(blocks[-1])
         elif record.label in _TABLES:
@@ -142,40 +160,53 @@ def _spectra(text: str) -> list[_Spectrum]:
                 blocks[-1] = _without_count(blocks[-1])
         if not record.label.startswith(("$", ".")):  # a maker's own settings are many, and every page would copy them
             blocks[-1][record.label] = record
-    for block in blocks[1:]:
-        # A LINK file that lacks only its own ##END has lost nothing.
-        if "BLOCKS" not in block or block["BLOCKS"].value != str(closed):
-            raise DamagedLineError(block["TITLE"].line, "this block has no ##END, so the file is cut short")
+    _refuse_open_blocks(blocks[1:], closed)
     return spectra
 
 
+def _refuse_open_blocks(blocks: list[Settings], closed: int) -> None:
+    for block in blocks:
+        # A LINK file that lacks only its own ##END has lost nothing.
+        if "BLOCKS" not in block or block["BLOCKS"].value != str(closed):
+            raise DamagedLineError(block["TITLE"].line, "this block has no ##END, so the file is cut short")
+
+
 def _without_count(settings: Settings) -> Settings:
-    """What a further table or page of a block shares with the one before it."""
+    """Return what a further table or page of a block shares with the one before it."""
     return {label: record for label, record in settings.items() if label != "NPOINTS"}
 
 
 def _table(spectrum: _Spectrum, source: str) -> Table:
-    form, rows = spectrum.table.value.replace(" ", "").upper(), spectrum.table.rows
-    if even := _EVEN_FORM.match(form):
-        symbols, found = list(even.groups()), ordinates(rows)
-        spectrum.check_count(len(found.y), symbols[0], is_even=True)
-        columns, lines = [_abscissae(spectrum, symbols[0], found), found.y * spectrum.factor(symbols[1])], found.lines
-    elif listed := _POINTS_FORM.match(form):
-        symbols, (values, lines) = list(listed[1]), points(rows, listed[1])
-        spectrum.check_count(len(values), symbols[0], is_even=False)
-        columns = [column * spectrum.factor(symbol) for symbol, column in zip(symbols, values.T, strict=True)]
-    else:
-        raise DamagedLineError(spectrum.table.line, f"tables of the form {quoted(spectrum.table.value)} are not read")
-    names = ["x", "y", *(symbol.lower() for symbol in symbols[2:])]
+    """Return a spectrum as a table. Its first two variables are called x and y, and multiplicities are left out."""
+    variables, lines = _variables(spectrum)
+    names = ["x", "y", *(variable.symbol.lower() for variable in variables[2:])]
     fields = [
-        Field(name, partial(ParsedColumn, column), spectrum.text(f"{symbol}UNITS", "UNITS", symbol))
-        for name, symbol, column in zip(names, symbols, columns, strict=True)
+        Field(name, partial(ParsedColumn, values), spectrum.text(f"{symbol}UNITS", "UNITS", symbol))
+        for name, (symbol, values) in zip(names, variables, strict=True)
         if name != "m"
     ]
-    notes = [
-        note for symbol, column in zip(symbols, columns[:2], strict=False) for note in _doubts(spectrum, symbol, column)
-    ]
+    notes = [note for variable in variables[:2] for note in _doubts(spectrum, variable)]
     return Table(source, fields, lines, line_word="line", notes=notes)
+
+
+def _variables(spectrum: _Spectrum) -> tuple[list[_Variable], list[int]]:
+    """Return the variables of a table, scaled by their factors, and the line of each point."""
+    table = spectrum.table
+    form = table.value.replace(" ", "").upper()
+    even = _EVEN_FORM.match(form)
+    if even:
+        x, y = even.groups()
+        found = ordinates(table.rows)
+        spectrum.check_count(len(found.y), x, is_even=True)
+        return [_Variable(x, _abscissae(spectrum, x, found)), _Variable(y, found.y * spectrum.factor(y))], found.lines
+    listed = _POINTS_FORM.match(form)
+    if listed is None:
+        raise DamagedLineError(table.line, f"tables of the form {quoted(table.value)} are not read")
+    symbols = listed[1]
+    values, lines = points(table.rows, symbols)
+    spectrum.check_count(len(values), symbols[0], is_even=False)
+    columns = zip(symbols, values.T, strict=True)
+    return [_Variable(symbol, column * spectrum.factor(symbol)) for symbol, column in columns], lines
 
 
 def _abscissae(spectrum: _Spectrum, symbol: str, found: Ordinates) -> Floats:
@@ -183,19 +214,15 @@ def _abscissae(spectrum: _Spectrum, symbol: str, found: Ordinates) -> Floats:
     factor = spectrum.factor(symbol)
     count = len(found.y)
     written = found.x * factor
-    rounding = abs(factor) * _last_place(found.x)
-    first = spectrum.end("FIRST", symbol)
-    last = spectrum.end("LAST", symbol)
-    stated_step = spectrum.number(f"DELTA{symbol}", "", symbol)
-    if first is not None and last is None and stated_step:
-        last = first + stated_step * (count - 1)
     has_all_x = found.at == list(range(count))
+    first, last = _stated_ends(spectrum, symbol, count)
     if first is None or last is None:
         if has_all_x:
             return written
         raise DamagedLineError(spectrum.table.line, "the table has no ##FIRSTX and ##LASTX to give its points their x")
 
     even = np.linspace(first, last, count)
+    rounding = abs(factor) * _last_place(found.x)
     tolerance = _X_TOLERANCE * abs(last - first) / max(count - 1, 1) + rounding
     if has_all_x and abs(written[0] - first) <= tolerance and abs(written[-1] - last) <= tolerance:
         # With one point a line, some spectrometers write uneven steps.
@@ -211,21 +238,35 @@ def _abscissae(spectrum: _Spectrum, symbol: str, found: Ordinates) -> Floats:
     if astray.any() and not np.all(abs(expected + shift - written) <= tolerance):
         row = int(astray.argmax())
         steps = f"even steps from FIRST = {first:.8g} to LAST = {last:.8g} lead to {expected[row]:.8g}"
-        raise DamagedLineError(spectrum.table.rows[row][0], f"it opens with x = {written[row]:.8g}, but {steps}")
+        raise DamagedLineError(spectrum.table.rows[row].number, f"it opens with x = {written[row]:.8g}, but {steps}")
     return even
 
 
+def _stated_ends(spectrum: _Spectrum, symbol: str, count: int) -> tuple[float | None, float | None]:
+    """Return the first and the last x that the settings give. A step may stand for the last."""
+    first = spectrum.end("FIRST", symbol)
+    last = spectrum.end("LAST", symbol)
+    step = spectrum.number(f"DELTA{symbol}", "", symbol)
+    if first is not None and last is None and step:
+        last = first + step * (count - 1)
+    return first, last
+
+
 def _last_place(values: Floats) -> float:
-    """The worth of the last digit that was written."""
-    return 10.0 ** -next((digits for digits in range(12) if np.array_equal(values, values.round(digits))), 12)
+    """Return the worth of the last digit that was written."""
+    decimals = 0
+    while decimals < _MOST_DECIMALS and not np.array_equal(values, values.round(decimals)):
+        decimals += 1
+    return 10.0**-decimals
 
 
-def _doubts(spectrum: _Spectrum, symbol: str, values: Floats) -> list[str]:
-    """A wrong factor shows in the first value. Too many sound files state that loosely to refuse them."""
-    text, known = spectrum.text(f"FIRST{symbol}", "FIRST", symbol), values[np.isfinite(values)]
-    if "PAGE" in spectrum.settings or not is_plain_number(text) or not len(known):
+def _doubts(spectrum: _Spectrum, variable: _Variable) -> list[str]:
+    """Return a note if a first value is not the stated one, as after a wrong factor. Many sound files miss it too."""
+    symbol, values = variable
+    stated = plain_number(spectrum.text(f"FIRST{symbol}", "FIRST", symbol))
+    known = values[np.isfinite(values)]
+    if "PAGE" in spectrum.settings or stated is None or not len(known):
         return []
-    stated = float(text.replace(",", "."))
-    if not abs(values[0] - stated) > 0.01 * max(np.ptp(known), abs(stated)):
-        return []
-    return [f"The table begins with {symbol.lower()} = {values[0]:.8g}, but ##FIRST{symbol} is {stated:.8g}."]
+    if abs(values[0] - stated) > _LOOSENESS_OF_FIRST * max(np.ptp(known), abs(stated)):
+        return [f"The table begins with {symbol.lower()} = {values[0]:.8g}, but ##FIRST{symbol} is {stated:.8g}."]
+    return []

@@ -1,4 +1,4 @@
-"""The masks that astropy saves beside their columns, in FITS, Parquet and HDF5."""
+"""The masks that astropy saves beside their columns, in FITS, Parquet and HDF5, are applied here."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from keenfit.files.missing import emptied_notes
-from keenfit.files.table import Field, ParsedColumn
+from keenfit.files.fields import Field, ParsedColumn
 
 
 def mask_name(name: str) -> str:
@@ -23,14 +22,14 @@ def with_masks_applied(fields: Sequence[Field]) -> list[Field]:
     masks = {mask_name(name) for name in by_name}
     applied = []
     for field in fields:
+        if field.name in masks:
+            continue
         mask = by_name.get(mask_name(field.name))
-        if field.name not in masks:
-            applied.append(field if mask is None else replace(field, parse=partial(_masked, field, mask)))
+        applied.append(field if mask is None else replace(field, parse=partial(_masked, field, mask)))
     return applied
 
 
 def _masked(field: Field, mask: Field) -> ParsedColumn:
     column = field.parse()
     is_set = mask.parse().values != 0
-    notes = emptied_notes(int(np.sum(is_set & ~np.isnan(column.values))), f"masked by {mask.name!r}")
-    return replace(column, values=np.where(is_set, np.nan, column.values), notes=column.notes + notes)
+    return column.emptied(is_set & ~np.isnan(column.values), f"masked by {mask.name!r}")

@@ -1,30 +1,40 @@
-"""The tables among the named arrays of an npz, netCDF or HDF5 file."""
+"""The named arrays of an npz, netCDF or HDF5 file are gathered into tables here."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from keenfit.errors import InputError, listed
-from keenfit.files.choosing import Choice, Sheet, chosen, source_of
+from keenfit.files.choosing import Choice, Sheet, chosen
+from keenfit.files.fields import Field, ParsedColumn
 from keenfit.files.formats.arrays import array_column, array_fields
-from keenfit.files.table import Field, ParsedColumn, Table
+from keenfit.files.table import Table
 
 
 @dataclass(frozen=True)
 class NamedArray:
-    """An array that is not yet loaded. `path` has a slash after each group.
+    """An array that is not yet loaded.
 
-    `dimension` is the path of the netCDF dimension along which it runs, and `errors` the name of the array that holds
-    its errors. `role` is what the file declares it to be in a fit, and `is_auxiliary` whether another array names it
-    as a coordinate. `to_standard_error` is as in a `Field`.
+    Attributes
+    ----------
+    path
+        Its name, after those of its groups and a slash for each.
+    dimension
+        The path of the netCDF dimension along which it runs.
+    errors
+        The name of the array that holds its errors.
+    role, to_standard_error
+        These are as in a `Field`.
+    is_auxiliary
+        Whether another array names it as a coordinate.
     """
 
     path: str
@@ -57,12 +67,37 @@ class NamedArray:
 
     @property
     def is_column(self) -> bool:
-        """MATLAB gives a vector two dimensions."""
+        """Whether the array extends along one axis only. MATLAB gives a vector two dimensions."""
         return not self.has_fields and self.size in self.shape
 
     @property
     def is_table(self) -> bool:
+        """Whether the array is a table by itself."""
         return not self.is_column and len(self.shape) == (1 if self.has_fields else 2)
+
+
+class _Candidate(NamedTuple):
+    """A table that could be chosen: one array and its `path`, or several columns and the `path` of their group."""
+
+    path: str
+    arrays: list[NamedArray]
+
+    @property
+    def has_signal(self) -> bool:
+        return any(array.role == "y" for array in self.arrays)
+
+    def choice(self, shares_its_path: bool) -> Choice:
+        """Return the table as it is offered. Without a group to itself or NeXus's signal, it goes by its columns."""
+        first = self.arrays[0]
+        if first.is_table and not first.has_fields:
+            return Choice(self.path, " by ".join(map(str, first.shape)))
+        is_named = first.is_table or (self.path and (self.has_signal or not shares_its_path))
+        name = self.path if is_named else ", ".join(array.path for array in self.arrays)
+        return Choice(name, f"{first.size} rows")
+
+
+def longest_axis(shape: tuple[int, ...]) -> int:
+    return shape.index(max(shape))
 
 
 def table_among(
@@ -72,32 +107,78 @@ def table_among(
 
     `keeps_order` says that the arrays are in the order that their author gave to the columns of a table.
     """
-    tables = _tables(arrays)
-    if not tables:
+    candidates = _candidates(arrays)
+    if not candidates:
         held = listed(f"{array.path!r} has shape {array.shape}" for array in arrays) or "it has no arrays"
         raise InputError(f"{source} holds no table, which has one or two dimensions: {held}.")
-    uses = Counter(path for path, _ in tables)
-    choices = [_choice(path, members, uses[path] > 1 and not _has_signal(members)) for path, members in tables]
     notes = []
-    defaults = [k for k, (path, members) in enumerate(tables) if default == path != "" and _has_signal(members)]
-    if sheet is None and defaults and len(tables) > 1:
-        sheet = defaults[0] + 1
+    if isinstance(sheet, str):
+        sheet = sheet.strip("/")
+    elif sheet is None and default and len(candidates) > 1:
+        # If the default has no table, no position is found, and the user is asked to choose.
+        sheet = _position_of_signal(candidates, default)
         notes.append(f"The file's default data, {default!r}, was read. For another table, give sheet= (--sheet).")
-    index = chosen(choices, sheet.strip("/") if isinstance(sheet, str) else sheet, source)
-    members = tables[index][1]
-    source = source_of(choices, index, source)
+    uses = Counter(candidate.path for candidate in candidates)
+    index, source = chosen([candidate.choice(uses[candidate.path] > 1) for candidate in candidates], sheet, source)
+    members = candidates[index].arrays
     if members[0].is_table:
         return _table_of_array(members[0], arrays, source)
+    return _table_of_columns(members, source, notes, keeps_order)
 
-    members = sorted(members, key=lambda array: not array.is_coordinate)
-    rows = max(array.size for array in members)
-    names = {array.name for array in members}
-    fields = []
-    for array in members:
-        errors = (array.errors,) if array.errors in names else ()
-        field = Field(array.name, partial(_column, array, rows), array.unit, errors=errors, role=array.role)
-        fields.append(replace(field, to_standard_error=array.to_standard_error))
-    has_one_axis = sum(array.is_coordinate for array in members) == 1
+
+def _position_of_signal(candidates: Sequence[_Candidate], group: str) -> int | None:
+    for position, candidate in enumerate(candidates, 1):
+        if candidate.path == group and candidate.has_signal:
+            return position
+    return None
+
+
+def _candidates(arrays: Sequence[NamedArray]) -> list[_Candidate]:
+    """Return the tables among some arrays.
+
+    A group's columns along one dimension are a table, or those of one length where the file names no dimensions.
+    So is each array with two dimensions or with fields.
+    """
+    columns = {array.path: array for array in arrays if array.is_column}
+    # Beside longer arrays, single values are settings.
+    shortest = 2 if any(array.size > 1 for array in arrays) else 1
+    found: dict[object, _Candidate] = {}
+    for array in arrays:
+        if array.is_table and array.size:
+            found[array.path] = _Candidate(array.path, [array])
+        elif array.is_column and array.size >= shortest:
+            # A dimension's coordinate comes first, where the command looks for x. It may lie in a group above.
+            coordinate = columns.get(array.dimension)
+            begun = _Candidate(array.group, [coordinate] if coordinate else [])
+            candidate = found.setdefault((array.group, array.dimension or array.size), begun)
+            if array is not coordinate:
+                candidate.arrays.append(array)
+    return _without_lone_coordinates(list(found.values()))
+
+
+def _without_lone_coordinates(candidates: list[_Candidate]) -> list[_Candidate]:
+    """Return the tables without those that are only the coordinate of a table in another group."""
+    leading = {each.arrays[0].path for each in candidates if len(each.arrays) > 1}
+    return [each for each in candidates if len(each.arrays) > 1 or each.arrays[0].path not in leading]
+
+
+def _table_of_columns(columns: Sequence[NamedArray], source: str, notes: list[str], keeps_order: bool) -> Table:
+    """Return columns as a table, with their coordinates first."""
+    columns = sorted(columns, key=lambda array: not array.is_coordinate)
+    rows = max(array.size for array in columns)
+    names = {array.name for array in columns}
+    fields = [
+        Field(
+            array.name,
+            partial(_column, array, rows),
+            array.unit,
+            errors=(array.errors,) if array.errors in names else (),
+            role=array.role,
+            to_standard_error=array.to_standard_error,
+        )
+        for array in columns
+    ]
+    has_one_axis = sum(array.is_coordinate for array in columns) == 1
     return Table(source, fields, range(1, rows + 1), notes=notes, is_ordered=keeps_order or has_one_axis)
 
 
@@ -112,48 +193,10 @@ def _table_of_array(array: NamedArray, arrays: Sequence[NamedArray], source: str
     return Table(source, fields, range(1, len(values) + 1), is_ordered=not is_one_quantity)
 
 
-def _tables(arrays: Sequence[NamedArray]) -> list[tuple[str, list[NamedArray]]]:
-    """Return the tables, each with its path.
-
-    A group's columns along one dimension are a table, or those of one length where the file names no dimensions.
-    So is each array with two dimensions or with fields.
-    """
-    tables: dict[tuple[str, object], list[NamedArray]] = {}
-    by_path = {array.path: array for array in arrays}
-    # Beside longer arrays, single values are settings.
-    least = 2 if any(array.size > 1 for array in arrays) else 1
-    for array in arrays:
-        if array.is_table and array.size:
-            tables[array.path, None] = [array]
-        elif array.is_column and array.size >= least:
-            # A dimension's coordinate comes first, where the command looks for x. It may lie in a group above.
-            coordinate = by_path.get(array.dimension)
-            first = [coordinate] if coordinate and coordinate.is_column else []
-            members = tables.setdefault((array.group, array.dimension or array.size), first)
-            if array is not coordinate:
-                members.append(array)
-    with_others = {members[0].path for members in tables.values() if len(members) > 1}
-    return [
-        (path, members)
-        for (path, _), members in tables.items()
-        if len(members) > 1 or members[0].path not in with_others
-    ]
-
-
-def _has_signal(members: Sequence[NamedArray]) -> bool:
-    return any(array.role == "y" for array in members)
-
-
-def _choice(path: str, members: Sequence[NamedArray], is_shared: bool) -> Choice:
-    if members[0].is_table:
-        return Choice(path, " by ".join(map(str, members[0].shape)) + " rows" * members[0].has_fields)
-    name = path if path and not is_shared else ", ".join(array.path for array in members)
-    return Choice(name, f"{members[0].size} rows")
-
-
 def _column(array: NamedArray, rows: int) -> ParsedColumn:
     """Return an array as a column. Along an unlimited dimension it ends with the last value that was written."""
     values = array.load().reshape(-1)
     if len(values) < rows:
-        values = np.append(np.ma.filled(values.astype(np.float64), np.nan), np.full(rows - len(values), np.nan))
+        written = np.ma.filled(values.astype(np.float64), np.nan)
+        values = np.pad(written, (0, rows - len(written)), constant_values=np.nan)
     return array_column(values)

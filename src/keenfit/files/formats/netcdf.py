@@ -1,45 +1,35 @@
-"""Classic netCDF files, which SciPy reads. Those of netCDF-4 are HDF5."""
+"""Classic netCDF files are read here, by SciPy. Those of netCDF-4 are HDF5."""
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 from typing import BinaryIO
 
 from scipy.io import netcdf_file
 
-from keenfit.errors import InputError
 from keenfit.files.choosing import Sheet
 from keenfit.files.formats import conventions
-from keenfit.files.formats.named_arrays import NamedArray, table_among
+from keenfit.files.formats.failures import reading_as
+from keenfit.files.formats.named_arrays import NamedArray, longest_axis, table_among
 from keenfit.files.table import Table
+
+_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, MemoryError, OverflowError)
 
 
 def read_netcdf(file: BinaryIO, source: str, sheet: Sheet) -> Table:
     """Return the variables along one dimension as a table."""
-    try:
-        with netcdf_file(file, mmap=False) as dataset:
-            variables = dict(dataset.variables)
-    except (ValueError, TypeError, LookupError, AttributeError, MemoryError, OverflowError) as error:
-        raise InputError(f"{source} cannot be read as netCDF, and may be damaged or cut short: {error}") from error
+    with reading_as("netCDF", source, _DAMAGE), netcdf_file(file, mmap=False) as dataset:
+        variables = dict(dataset.variables)
 
-    attributes = {
-        name: {key: getattr(variable, key) for key in conventions.NAMES if hasattr(variable, key)}
-        for name, variable in variables.items()
-    }
-    helpers = conventions.helpers_among(attributes)
-    coordinates = conventions.coordinates_among(attributes)
-    arrays = []
+    attributes = {}
+    arrays = {}
     for name, variable in variables.items():
+        own = {key: getattr(variable, key) for key in conventions.NAMES if hasattr(variable, key)}
+        attributes[name] = own
         stored = variable.data
-        if name in helpers or stored.dtype.kind == "S" or not stored.shape:
+        if stored.dtype.kind == "S" or not stored.shape:
             continue
-        own = attributes[name]
-        place = f"{source}: {name!r}"
-        load = partial(conventions.decoded, stored, own, True, place)
-        dimension = variable.dimensions[stored.shape.index(max(stored.shape))]
-        errors = conventions.errors_among(own, attributes)
-        array = NamedArray(name, stored.shape, False, load, conventions.unit_of(own), dimension, errors)
-        factor = conventions.to_standard_error(own, place)
-        arrays.append(replace(array, to_standard_error=factor, is_auxiliary=name in coordinates))
-    return table_among(arrays, source, sheet)
+        load = partial(conventions.decoded, stored, own, is_netcdf=True, place=f"{source}: {name!r}")
+        dimension = variable.dimensions[longest_axis(stored.shape)]
+        arrays[name] = NamedArray(name, stored.shape, False, load, conventions.unit_of(own), dimension)
+    return table_among(conventions.with_declarations(arrays, attributes, source), source, sheet)

@@ -1,4 +1,4 @@
-"""NeXus's NXdata groups: the signal, its axis and errors, and the corrections that lie beside them."""
+"""An NXdata group of NeXus declares a signal, its axis and errors, and corrections. They are applied here."""
 
 from __future__ import annotations
 
@@ -13,10 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keenfit.errors import InputError
-from keenfit.files.formats.conventions import text_of
-from keenfit.files.formats.named_arrays import NamedArray
-
-Attributes = Mapping[str, Any]
+from keenfit.files.formats.conventions import Attributes, text_of
+from keenfit.files.formats.named_arrays import NamedArray, longest_axis
 
 NAMES = (
     *("NX_class", "default", "signal", "axes", "axis", "primary", "uncertainties", "first_good", "last_good"),
@@ -39,8 +37,7 @@ class DataGroup:
     @cached_property
     def signal(self) -> str:
         """The name of the measured field. Older files mark that field with signal=1."""
-        marked = [name for name, own in self.field_attributes.items() if _integer(own.get("signal")) == 1]
-        return text_of(self.attributes.get("signal")) or next(iter(marked), "")
+        return text_of(self.attributes.get("signal")) or next(iter(self._marked("signal")), "")
 
     @cached_property
     def axis(self) -> str:
@@ -48,14 +45,23 @@ class DataGroup:
         if self.signal not in self.fields or not self.fields[self.signal].shape:
             return ""
         shape = self.fields[self.signal].shape
-        of_signal = self.attributes.get("I_axes", self.field_attributes[self.signal].get("axes", []))
-        declared = self.attributes.get("axes", of_signal)
-        names = [name for entry in np.ravel(declared).tolist() for name in re.split(r"\s*[:,]\s*", text_of(entry))]
+        names = self._declared_axes()
         if names:
-            name = names[shape.index(max(shape))] if len(names) == len(shape) else names[0]
+            name = names[longest_axis(shape)] if len(names) == len(shape) else names[0]
             return name if name in self.fields else ""
-        marked = [name for name, own in self.field_attributes.items() if _integer(own.get("axis")) == 1]
-        return max(marked, key=lambda name: _integer(self.field_attributes[name].get("primary")) == 1, default="")
+        # Older files mark each axis of the first dimension with axis=1, and the main one with primary=1.
+        primary = self._marked("primary")
+        return max(self._marked("axis"), key=lambda name: name in primary, default="")
+
+    def _declared_axes(self) -> list[str]:
+        """Return the names of the signal's axes, which the group lists, or in older files the signal itself."""
+        of_signal = self.attributes.get("I_axes", self.field_attributes[self.signal].get("axes", []))
+        entries = np.ravel(self.attributes.get("axes", of_signal)).tolist()
+        return [name for entry in entries for name in re.split(r"\s*[:,]\s*", text_of(entry))]
+
+    def _marked(self, attribute: str) -> list[str]:
+        """Return the names of the fields in which this attribute is 1."""
+        return [name for name, own in self.field_attributes.items() if _integer(own.get(attribute)) == 1]
 
     def errors_of(self, name: str) -> str:
         """Return the name of the field that holds the errors of this one, in any of NeXus's spellings."""
@@ -65,47 +71,57 @@ class DataGroup:
         return next((each for each in candidates if each in self.fields), "")
 
     def correction(self, name: str, kind: str) -> NamedArray | None:
-        """Return a field's scaling factor, offset or mask. Older files have the signal's without its name."""
+        """Return a field's scaling factor, offset or mask."""
         found = self.fields.get(f"{name}_{kind}")
-        plain = self.fields.get(kind)
-        if found is None and plain and plain.size == 1 and name == self.signal and kind != "mask":
-            found = plain
-        if found is None and kind == "mask" and name == self.signal:
-            found = self.fields.get(text_of(self.attributes.get("mask")))
+        if found is None and name == self.signal:
+            found = self._correction_of_signal(kind)
         # What was scanned or measured may itself be an offset.
         return None if found and found.name in (self.signal, self.axis) else found
+
+    def _correction_of_signal(self, kind: str) -> NamedArray | None:
+        """Return the mask that NXcanSAS names, or the single number that older files call just by its kind."""
+        if kind == "mask":
+            return self.fields.get(text_of(self.attributes.get("mask")))
+        plain = self.fields.get(kind)
+        return plain if plain and plain.size == 1 else None
 
 
 def arrays_of(group: DataGroup) -> list[NamedArray]:
     """Return a group's fields with their corrections, roles and errors, and the axis and the signal first."""
-    signal = group.signal
+    arrays = _corrected_fields(group)
+    signal = arrays.get(group.signal)
+    if signal and signal.is_table:
+        # Its columns are one quantity, which runs along the axis or else along nothing but its own rows.
+        arrays[group.signal] = replace(signal, dimension=arrays.get(group.axis, signal).path)
+    if signal is None or not signal.is_column:
+        return list(arrays.values())
+
+    axis = arrays.get(group.axis)
+    signal = replace(signal, role="y")
+    others = [array for name, array in arrays.items() if name not in (group.axis, group.signal)]
+    if axis is None:
+        return [signal, *others]
+    if axis.size == signal.size:
+        return [replace(axis, role="x"), signal, *others]
+    if axis.size != signal.size + 1:
+        raise InputError(
+            f"{group.place}: the axis {axis.name!r} has {axis.size} values, which are neither the points nor the "
+            f"edges of the {signal.size} in {group.signal!r}."
+        )
+    return [_from_edges(axis, "x"), signal, *others, _from_edges(axis, "low"), _from_edges(axis, "high")]
+
+
+def _corrected_fields(group: DataGroup) -> dict[str, NamedArray]:
+    """Return the fields that are no corrections, each with its own applied and with the name of its errors."""
     found = (group.correction(name, kind) for name in group.fields for kind in _CORRECTIONS)
     corrections = {field.name for field in found if field}
-    measured = {group.errors_of(name): name for name in group.fields}
+    measured_by_errors = {group.errors_of(name): name for name in group.fields}
     arrays = {}
     for name, field in group.fields.items():
         if name not in corrections:
-            load = partial(_corrected, group, name, measured.get(name))
+            load = partial(_corrected, group, name, measured_by_errors.get(name))
             arrays[name] = replace(field, load=load, dimension="", errors=group.errors_of(name))
-    if signal in arrays and arrays[signal].is_table:
-        # Its columns are one quantity, which runs along the axis or else along nothing but its own rows.
-        arrays[signal] = replace(arrays[signal], dimension=arrays.get(group.axis, arrays[signal]).path)
-    if signal not in arrays or not arrays[signal].is_column:
-        return list(arrays.values())
-
-    axis = arrays.pop(group.axis, None)
-    values = replace(arrays.pop(signal), role="y")
-    if axis is None:
-        return [values, *arrays.values()]
-    if axis.size == values.size:
-        return [replace(axis, role="x"), values, *arrays.values()]
-    if axis.size != values.size + 1:
-        raise InputError(
-            f"{group.place}: the axis {axis.name!r} has {axis.size} values, which are neither the points nor the "
-            f"edges of the {values.size} in {signal!r}."
-        )
-    centres, low, high = (_from_edges(axis, role) for role in ("x", "low", "high"))
-    return [centres, values, *arrays.values(), low, high]
+    return arrays
 
 
 def default_group(groups: Mapping[str, Attributes]) -> str:
@@ -162,7 +178,8 @@ def _outside_the_good(attributes: Attributes, shape: Sequence[int]) -> NDArray[n
     indices = np.arange(shape[-1])
     first = _integer(attributes.get("first_good"))
     last = _integer(attributes.get("last_good"))
-    return (indices < (first or 0)) | (indices > (len(indices) if last is None else last))
+    is_before = indices < (first or 0)
+    return is_before if last is None else is_before | (indices > last)
 
 
 def _from_edges(edges: NamedArray, role: str) -> NamedArray:
@@ -170,8 +187,10 @@ def _from_edges(edges: NamedArray, role: str) -> NamedArray:
 
     def load() -> NDArray[Any]:
         values = edges.load().reshape(-1)
-        column: NDArray[Any] = {"low": values[:-1], "high": values[1:], "x": (values[:-1] + values[1:]) / 2}[role]
-        return column
+        if role == "x":
+            centres: NDArray[Any] = (values[:-1] + values[1:]) / 2
+            return centres
+        return values[:-1] if role == "low" else values[1:]
 
     path = edges.path if role == "x" else f"{edges.path}_{role}"
     return replace(edges, path=path, shape=(edges.size - 1,), load=load, role=role, errors="")
@@ -180,5 +199,7 @@ def _from_edges(edges: NamedArray, role: str) -> NamedArray:
 def _integer(attribute: Any) -> int | None:
     """Return an attribute that is one whole number, which may be written as text."""
     entries = np.ravel(attribute).tolist()
-    word = (text_of(entries[0]) or str(entries[0])) if len(entries) == 1 else ""
+    if len(entries) != 1:
+        return None
+    word = text_of(entries[0]) or str(entries[0])
     return int(word) if word.isdecimal() else None

@@ -1,4 +1,4 @@
-"""Which Parquet files a folder or a pattern stands for, and their columns as one table."""
+"""A folder or a pattern stands for many Parquet files, which are found here and joined into one table."""
 
 from __future__ import annotations
 
@@ -12,14 +12,15 @@ from typing import Any, BinaryIO
 from urllib.parse import unquote
 
 from keenfit.errors import InputError
-from keenfit.files.formats.arrays import arrow_column, from_parquet, parquet_file
+from keenfit.files.fields import Field, ParsedColumn
+from keenfit.files.formats.arrays import arrow_column
 from keenfit.files.formats.masks import with_masks_applied
-from keenfit.files.formats.pandas_index import has_stored_index, range_fields
-from keenfit.files.formats.revisiting import Revisited
+from keenfit.files.formats.parquet import ParquetFile
 from keenfit.files.options import CellOptions
-from keenfit.files.table import Field, ParsedColumn, Table
+from keenfit.files.table import Table
 
 _SUFFIXES = (".parquet", ".parq", ".pq")
+_SIGNATURE = b"PAR1"
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 # These keep rows that were replaced or deleted in the folder, and only their log says which files count.
 _LOGGED_TABLES = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
@@ -29,22 +30,26 @@ _LOGGED_TABLES = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.met
 class Part:
     """One file of a data set. `keys` has the values that folders such as ``run=7`` give to all its rows.
 
-    `is_ordered` says that the columns are in their author's order, which an index or a key is not.
+    `names` has its columns, as the keys of a dictionary so that each is found at once. `is_ordered` says that they
+    are in their author's order, which an index or a key is not.
     """
 
     path: str
-    names: tuple[str, ...]
+    names: dict[str, None]
     group_sizes: tuple[int, ...]
     keys: dict[str, str | None]
     is_ordered: bool
 
-    def cells(self, name: str, groups: Sequence[int], file: Revisited | None = None) -> Any:
+    @property
+    def rows(self) -> int:
+        return sum(self.group_sizes)
+
+    def cells(self, name: str, groups: Sequence[int], file: ParquetFile | None = None) -> Any:
         """Return the Arrow cells of one column in these row groups. `file` is this part's, if that is at hand."""
         import pyarrow as pa
 
         if name in self.names:
-            loaded = from_parquet(file or _file_at(self.path), lambda reader: reader.read_row_groups(groups, [name]))
-            return loaded.column(0)
+            return (file or _file_at(self.path)).cells(name, groups)
         rows = sum(self.group_sizes[group] for group in groups)
         return pa.chunked_array([pa.repeat(pa.scalar(self.keys[name], pa.string()), rows)])
 
@@ -64,12 +69,14 @@ def files_matching(pattern: str) -> list[str]:
     kept = [path for path in files if not _is_leftover(path, root)]
     if is_folder:
         return [path for path in kept if _is_parquet(path)]
-    return kept if any(path.lower().endswith(_SUFFIXES) for path in kept) else files
+    is_data_set = any(path.lower().endswith(_SUFFIXES) for path in kept)
+    return kept if is_data_set else files
 
 
 def is_pattern(path: str) -> bool:
     """Return whether a path stands for several files."""
-    return os.path.isdir(path) or (glob.escape(path) != path and not os.path.exists(path) and ".root:" not in path)
+    has_wildcard = glob.escape(path) != path and ".root:" not in path
+    return os.path.isdir(path) or (has_wildcard and not os.path.exists(path))
 
 
 def parts_of(pattern: str) -> list[Part]:
@@ -85,7 +92,7 @@ def parts_of(pattern: str) -> list[Part]:
     if not paths:
         raise InputError(f"{pattern} cannot be read: there is no Parquet file in it.")
     parts = [_part(path, root) for path in paths]
-    return [part for part in parts if sum(part.group_sizes)]
+    return [part for part in parts if part.rows]
 
 
 def names_in(parts: Sequence[Part]) -> list[str]:
@@ -105,13 +112,15 @@ def read_parquet_folder(pattern: str, options: CellOptions) -> Table:
     parts = parts_of(pattern)
     files = [_file_at(part.path) for part in parts]
     fields = [Field(name, partial(_joined_column, parts, files, name, options)) for name in names_in(parts)]
-    rows = sum(sum(part.group_sizes) for part in parts)
+    rows = sum(part.rows for part in parts)
     notes = [f"The rows of {len(parts):,} files were joined."]
     is_ordered = all(part.is_ordered for part in parts)
     return Table(pattern, with_masks_applied(fields), range(1, rows + 1), notes=notes, is_ordered=is_ordered)
 
 
-def _joined_column(parts: Sequence[Part], files: Sequence[Revisited], name: str, options: CellOptions) -> ParsedColumn:
+def _joined_column(
+    parts: Sequence[Part], files: Sequence[ParquetFile], name: str, options: CellOptions
+) -> ParsedColumn:
     """Return one column of all the files of a folder, end to end."""
     import pyarrow as pa
 
@@ -127,11 +136,11 @@ def _joined_column(parts: Sequence[Part], files: Sequence[Revisited], name: str,
     return arrow_column(joined.column(0), options)
 
 
-def _file_at(path: str) -> Revisited:
+def _file_at(path: str) -> ParquetFile:
     def reopen() -> BinaryIO:
         return Path(path).open("rb")
 
-    return parquet_file(reopen, path)
+    return ParquetFile(reopen, path)
 
 
 def _root_of(pattern: str) -> str:
@@ -142,6 +151,7 @@ def _root_of(pattern: str) -> str:
 
 
 def _is_leftover(path: str, root: str) -> bool:
+    """Return whether a file, or a folder above it, is hidden by its name."""
     names = PurePath(os.path.relpath(path, root)).parts
     # A folder such as _run=7 is a partition by a column whose name begins so.
     return any(name.startswith(("_", ".")) and "=" not in name for name in names)
@@ -152,24 +162,22 @@ def _is_parquet(path: str) -> bool:
     if path.lower().endswith(_SUFFIXES):
         return True
     with open(path, "rb") as file:
-        return file.read(4) == b"PAR1"
+        return file.read(len(_SIGNATURE)) == _SIGNATURE
 
 
 def _part(path: str, root: str) -> Part:
-    """Return what is known of one Parquet file without reading its rows, with the keys that its folders give it."""
+    """Return what is known of one Parquet file without reading its rows."""
+    footer = _file_at(path).footer()
+    keys = _keys_of(path, root)
+    is_ordered = footer.is_ordered and not keys
+    return Part(os.path.abspath(path), dict.fromkeys(footer.names), footer.group_sizes, keys, is_ordered)
 
-    def described(file: Any) -> Part:
-        sizes = tuple(file.metadata.row_group(group).num_rows for group in range(file.metadata.num_row_groups))
-        schema = file.schema_arrow
-        has_index = has_stored_index(schema) or bool(range_fields(schema, sum(sizes)))
-        return Part(os.path.abspath(path), tuple(schema.names), sizes, keys, is_ordered=not keys and not has_index)
 
-    keys: dict[str, str | None] = {}
-    for folder in PurePath(os.path.relpath(path, root)).parts[:-1]:
+def _keys_of(path: str, root: str) -> dict[str, str | None]:
+    """Return the values that a file's folders, such as ``run=7``, give to its rows."""
+    keys = {}
+    for folder in PurePath(os.path.relpath(path, root)).parent.parts:
         key, sign, value = folder.partition("=")
         if sign:
             keys[unquote(key)] = None if value == _HIVE_NULL else unquote(value)
-    part: Part = from_parquet(_file_at(path), described)
-    if len(set(part.names)) < len(part.names):
-        raise InputError(f"{path} has several columns with one name. Give each its own.")
-    return part
+    return keys

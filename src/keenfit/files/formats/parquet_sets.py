@@ -1,4 +1,4 @@
-"""Many Parquet files as one table, whose columns are Dask arrays that the workers read."""
+"""Many Parquet files become one table here, whose columns are Dask arrays that the workers read."""
 
 from __future__ import annotations
 
@@ -6,24 +6,27 @@ from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 from keenfit.errors import InputError, optional_module
+from keenfit.files.fields import Field, ParsedColumn
 from keenfit.files.formats.arrays import arrow_column
 from keenfit.files.formats.masks import mask_name, with_masks_applied
 from keenfit.files.formats.parquet_folders import Part, check_in_all, names_in, parts_of
 from keenfit.files.missing import Missing
 from keenfit.files.options import CellOptions
-from keenfit.files.table import Field, ParsedColumn, Table, with_missing
+from keenfit.files.table import Table, with_missing
 
-_PIECE = 1 << 22  # rows, unless one row group holds more
+_PIECE_ROWS = 1 << 22  # unless one row group holds more; a column of a piece then takes 32 MiB
 
 
-class _RowGroups(NamedTuple):
+class _Piece(NamedTuple):
+    """The row groups of one file that one task reads."""
+
     part: Part
     groups: list[int]
     rows: range  # in its file, from 1
 
 
 class ParquetSet(Table):
-    """The files of a folder or a pattern. Only their footers are read here."""
+    """A table of the files of a folder or a pattern. Making it reads only their footers."""
 
     def __init__(self, pattern: str, missing: Missing) -> None:
         optional_module("dask.array", "Reading several Parquet files", "keenfit[dask]")
@@ -62,20 +65,22 @@ def _never() -> NoReturn:
     raise AssertionError("The workers parse the columns.")
 
 
-def _pieces_of(part: Part) -> list[_RowGroups]:
+def _pieces_of(part: Part) -> list[_Piece]:
     """Return the file's row groups, gathered into pieces of a size that one task reads."""
-    pieces: list[_RowGroups] = []
+    pieces: list[_Piece] = []
+    start = 1
     for group, size in enumerate(part.group_sizes):
-        begin = pieces[-1].rows.stop if pieces else 1
-        if pieces and len(pieces[-1].rows) + size <= _PIECE:
-            pieces[-1].groups.append(group)
-            pieces[-1] = pieces[-1]._replace(rows=range(pieces[-1].rows.start, begin + size))
+        stop = start + size
+        if pieces and len(pieces[-1].rows) + size <= _PIECE_ROWS:
+            last = pieces.pop()
+            pieces.append(_Piece(part, [*last.groups, group], range(last.rows.start, stop)))
         elif size:
-            pieces.append(_RowGroups(part, [group], range(begin, begin + size)))
+            pieces.append(_Piece(part, [group], range(start, stop)))
+        start = stop
     return pieces
 
 
-def _read(piece: _RowGroups, name: str, missing: Missing) -> Any:
+def _read(piece: _Piece, name: str, missing: Missing) -> Any:
     """Return the numbers of one column in one piece, masked where they are missing."""
     path = piece.part.path
 

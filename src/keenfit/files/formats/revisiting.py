@@ -1,4 +1,4 @@
-"""A file whose columns are loaded one at a time: its directory is parsed once, and it is not held open between."""
+"""Some files are loaded a column at a time. Their directory is parsed once, and they are not held open between."""
 
 from __future__ import annotations
 
@@ -11,6 +11,9 @@ from typing import Any, BinaryIO
 
 from keenfit.errors import InputError
 
+Opener = Callable[[], BinaryIO]
+"""A function that opens one file anew at each call."""
+
 
 class Revisited:
     """A library's reader of one file, which `make_reader` makes from a stream at the first visit.
@@ -18,9 +21,9 @@ class Revisited:
     A new reader for each column would parse the directory of all columns each time.
     """
 
-    def __init__(self, reopen: Callable[[], BinaryIO], source: str, make_reader: Callable[[Any], Any]) -> None:
+    def __init__(self, reopen: Opener, source: str, make_reader: Callable[[Any], Any]) -> None:
         self.source = source
-        self.size: int | None = None
+        self.size = 0  # in bytes, from the first visit on
         self._reopen = reopen
         self._make_reader = make_reader
         self._stream = _Forwarding()
@@ -32,7 +35,7 @@ class Revisited:
         """Open the file, and give its reader."""
         with self._lock, self._reopen() as file:
             size = file.seek(0, os.SEEK_END)
-            if self.size not in (None, size):
+            if self.size not in (0, size):
                 raise InputError(f"{self.source} has changed since it was opened. Read it again.")
             self.size = size
             file.seek(0)

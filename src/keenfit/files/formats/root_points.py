@@ -1,4 +1,4 @@
-"""ROOT's graphs, profiles and efficiencies as tables of points."""
+"""ROOT's graphs, profiles and efficiencies become tables of points here."""
 
 from __future__ import annotations
 
@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 
 from keenfit.errors import InputError
+from keenfit.files.fields import Field, Floats, ParsedColumn
 from keenfit.files.missing import emptied_notes
-from keenfit.files.table import Field, Floats, ParsedColumn, Table
+from keenfit.files.table import Table
 
 GRAPHS = ("TGraph", "TGraphErrors", "TGraphAsymmErrors", "TGraphBentErrors", "RooHist", "RooCurve")
-_ERROR_MODE_SPREAD = 1
+# What a profile's errors are, in the numbers of ROOT's EErrorType.
+_ERROR_OF_MEAN = 0
+_SPREAD = 1
+_ONE_ENTRY = 1 + 1e-9  # or less; with weights, the effective number of entries is rounded
 
 
 def graph_table(graph: Any, source: str) -> Table:
@@ -21,12 +25,7 @@ def graph_table(graph: Any, source: str) -> Table:
     errors: dict[str, tuple[str, ...]] = {}
     notes = []
     for axis in "xy":
-        member = f"fE{axis.upper()}"
-        sides = (member, member) if graph.has_member(member) else (f"{member}low", f"{member}high")
-        if not graph.has_member(sides[0]):
-            continue
-        low = _member(graph, sides[0])
-        high = _member(graph, sides[1])
+        low, high = _errors_of(graph, axis)
         if not low.any() and not high.any():
             continue
         if np.array_equal(low, high, equal_nan=True):
@@ -43,18 +42,28 @@ def graph_table(graph: Any, source: str) -> Table:
     return _table(source, columns, errors, notes)
 
 
+def _errors_of(graph: Any, axis: str) -> tuple[Floats, Floats]:
+    """Return the lower and the upper errors of a graph along "x" or "y", which are empty if it has none."""
+    name = f"fE{axis.upper()}"
+    if graph.has_member(name):
+        return _member(graph, name), _member(graph, name)
+    if graph.has_member(f"{name}low"):
+        return _member(graph, f"{name}low"), _member(graph, f"{name}high")
+    return np.empty(0), np.empty(0)
+
+
 def profile_table(profile: Any, source: str) -> Table:
     """Return the mean in each bin of a profile, with the error of that mean."""
     mode = profile.member("fErrorMode")
     notes = []
-    if mode == _ERROR_MODE_SPREAD:
-        mode = 0
+    if mode == _SPREAD:
+        mode = _ERROR_OF_MEAN
         notes.append("ROOT draws this profile with the spread in each bin, but 'yerr' is the error of the mean.")
     with np.errstate(all="ignore"):
         errors = np.asarray(profile.errors(error_mode=mode), dtype=np.float64)
     entries = np.asarray(profile.counts(), dtype=np.float64)
     # Rounding leaves a bin of one entry a tiny spread, which would give it a huge weight.
-    is_single = (mode == 0) & (entries <= 1 + 1e-9)
+    is_single = (mode == _ERROR_OF_MEAN) & (entries <= _ONE_ENTRY)
     unusable = ~(errors > 0) | is_single
     lost = np.count_nonzero(unusable & (entries > 0))
     notes += emptied_notes(int(lost), "a bin whose entries do not scatter has no error")

@@ -1,4 +1,4 @@
-"""Spreadsheets: xlsx, xls and ods."""
+"""Spreadsheets are read here: xlsx, xlsb, xls and ods. A sheet's rows pass the same stages as those of a text."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 from xml.etree.ElementTree import ParseError
 from xml.parsers.expat import ExpatError
 
@@ -19,93 +19,109 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from keenfit.errors import InputError, listed, suggest
-from keenfit.files.formats.extents import SheetExtent, checked_extents, scan_at_opening, xlsx_scanner
-from keenfit.files.layout.assembly import Plan
+from keenfit.files.choosing import Sheet
+from keenfit.files.formats.extents import SheetExtent, checked_extents
+from keenfit.files.formats.failures import reading_as
+from keenfit.files.formats.workbook_scans import is_zip, scan_at_opening, xlsx_scanner
+from keenfit.files.layout.assembly import Plan, plan_for
 from keenfit.files.layout.cells import is_value
-from keenfit.files.layout.columns import TextColumn, decimal_mark, fields_of
-from keenfit.files.layout.rows import Row
-from keenfit.files.layout.start import head_of
+from keenfit.files.layout.columns import SAMPLE_ROWS, Cells, fields_of
+from keenfit.files.layout.numerals import decimal_mark_among
+from keenfit.files.layout.rows import Origin, Row
 from keenfit.files.missing import Missing
 from keenfit.files.options import CellOptions
 from keenfit.files.table import Table
 
 _WIDEST_GAP = 50  # empty columns in a run that count in positions; a stray cell may lie thousands away
 _UNCALCULATED = "#UNCALCULATED!"
+# A sheet of notes may have a date, a number, or a few labelled settings. So many rows make it a table.
+_ROWS_OF_A_TABLE = 2
+_ROWS_OF_A_LABELLED_TABLE = 5
 _DAMAGE = (
     *(CalamineError, zipfile.BadZipFile, zlib.error, ParseError, ExpatError, struct.error),
-    *(LookupError, ValueError, EOFError, RuntimeError),
+    *(OSError, LookupError, ValueError, EOFError, RuntimeError),
 )
+
+_Contents = dict[int, list[object]]
+"""The cells of the rows that hold anything, by the rows' numbers."""
 
 
 @dataclass(frozen=True)
 class _Sheet:
-    """`cells` has the rows that hold anything, by their numbers, and `hidden` those of them that are left out."""
+    """A sheet's contents. `hidden` has the numbers of those rows among them that are left out."""
 
     name: str
-    cells: dict[int, list[object]]
+    contents: _Contents
     hidden: Sequence[int] = ()
 
     def rows(self) -> Iterator[Row]:
         """Yield the visible rows. Each is as high as itself and the hidden ones under it, so that those are no gap."""
         hidden = set(self.hidden)
-        last: Row | None = None
-        for line, row in self.cells.items():
+        waiting: Row | None = None
+        for line, cells in self.contents.items():
             if line in hidden:
-                last = last and last._replace(height=last.height + 1)
+                waiting = waiting and replace(waiting, height=waiting.height + 1)
                 continue
-            texts = [_text(cell) for cell in row]
+            texts = [_text(cell) for cell in cells]
             if any(texts):
-                if last:
-                    yield last
-                last = Row(line, texts)
-        if last:
-            yield last
+                if waiting:
+                    yield waiting
+                waiting = Row(line, texts)
+        if waiting:
+            yield waiting
 
 
-def read_workbook(file: BinaryIO, source: str, sheet: str | int | None, options: CellOptions) -> Table:
-    """The table on the chosen sheet, or on the only one that has data."""
-    try:
+class _PlannedSheet(NamedTuple):
+    """A sheet that holds values, with its plan."""
+
+    sheet: _Sheet
+    plan: Plan
+
+    @property
+    def is_table(self) -> bool:
+        shape = self.plan.layout.shape
+        is_labelled = len(shape.value_columns) == 1 and len(self.plan.layout.example.filled) > 1
+        typical = sum(map(shape.is_typical, self.plan.head))
+        return typical >= (_ROWS_OF_A_LABELLED_TABLE if is_labelled else _ROWS_OF_A_TABLE)
+
+
+def read_workbook(file: BinaryIO, source: str, sheet: Sheet, options: CellOptions) -> Table:
+    """Return the table on the chosen sheet, or on the only one that has data."""
+    with reading_as("a spreadsheet", source, _DAMAGE):
         _refuse_other_archives(file, source)
-        extents = {each.sheet: each for each in checked_extents(scan_at_opening(file), source)}
-        file.seek(0)
-        with CalamineWorkbook.from_filelike(file) as book:
-            names = _visible_sheets(book) if sheet is None else [_sheet_name(book.sheet_names, sheet, source)]
-            scan = xlsx_scanner(file)
-            sheets = []
-            for name in names:
-                # An xlsx file is not loaded at its opening, so only the sheets that are wanted need be scanned.
-                extents |= {each.sheet: each for each in checked_extents(scan(name), source)}
-                sheets.append(_respelled(_loaded(book, extents.get(name, SheetExtent(name))), options.missing))
-    except InputError:
-        raise
-    except _DAMAGE as error:
-        raise InputError(
-            f"{source} cannot be read as a spreadsheet, and may be damaged or cut short: {error}"
-        ) from error
-
-    with_data = [(each, plan) for each in sheets if (plan := Plan.of(head_of(each.rows()), "row"))]
-    # A date or a number on a sheet of notes does not make it a table.
-    tables = [(each, plan) for each, plan in with_data if _is_table(plan)] or with_data
+        sheets = [_respelled(each, options.missing) for each in _wanted_sheets(file, source, sheet)]
+    planned = list(_planned(sheets, source))
+    tables = [each for each in planned if each.is_table] or planned
     if not tables:
-        where = "" if sheet is None else f" on sheet {names[0]!r}"
+        where = "" if sheet is None else f" on sheet {sheets[0].name!r}"
         but = ", except hidden ones" if any(each.hidden for each in sheets) else ""
         raise InputError(f"{source} has no rows of numbers{where}{but}.")
     if len(tables) > 1:
-        raise InputError(
-            f"{source} has data on several sheets: {', '.join(repr(each.name) for each, _ in tables)}. "
-            "Choose one with sheet= (--sheet)."
-        )
-    chosen, plan = tables[0]
-    return _table(chosen, plan, f"{source} [{chosen.name}]", options)
+        names = ", ".join(repr(each.sheet.name) for each in tables)
+        raise InputError(f"{source} has data on several sheets: {names}. Choose one with sheet= (--sheet).")
+    return _table(tables[0].sheet, tables[0].plan, options)
 
 
 def _refuse_other_archives(file: BinaryIO, source: str) -> None:
-    if file.read(2) != b"PK":
+    if not is_zip(file):
         return
     with zipfile.ZipFile(file) as archive:
         names = [name.lower() for name in archive.namelist()]
     if not any(name.endswith(("workbook.xml", "workbook.bin", "content.xml")) for name in names):
         raise InputError(f"{source} is a zip archive, not a spreadsheet. Unpack it, or export the table as CSV.")
+
+
+def _wanted_sheets(file: BinaryIO, source: str, sheet: Sheet) -> Iterator[_Sheet]:
+    """Yield the chosen sheet or all visible ones, each after its extent has been checked."""
+    extents = checked_extents(scan_at_opening(file), source)
+    file.seek(0)
+    with CalamineWorkbook.from_filelike(file) as book:
+        names = _visible_sheets(book) if sheet is None else [_sheet_name(book.sheet_names, sheet, source)]
+        scan = xlsx_scanner(file)
+        for name in names:
+            # An xlsx file is not loaded at its opening, so only the sheets that are wanted need be scanned.
+            extents |= checked_extents(scan(name), source)
+            yield _loaded(book, extents.get(name, SheetExtent(name)))
 
 
 def _visible_sheets(book: CalamineWorkbook) -> list[str]:
@@ -117,73 +133,89 @@ def _visible_sheets(book: CalamineWorkbook) -> list[str]:
 
 
 def _sheet_name(names: list[str], sheet: str | int, source: str) -> str:
-    by_position = {str(position): name for position, name in enumerate(names, 1)}
-    name = sheet if isinstance(sheet, str) and sheet in names else by_position.get(str(sheet))
-    if name is None:
-        raise InputError(f"{source} has no sheet {sheet!r}. {suggest(sheet, names)}")
-    return name
+    """Return the name of the sheet that has this name, or else this position."""
+    if isinstance(sheet, str) and sheet in names:
+        return sheet
+    for position, name in enumerate(names, 1):
+        if str(position) == str(sheet):
+            return name
+    raise InputError(f"{source} has no sheet {sheet!r}. {suggest(sheet, names)}")
 
 
 def _loaded(book: CalamineWorkbook, extent: SheetExtent) -> _Sheet:
     """Return the sheet whose extent this is."""
-    name = extent.sheet
-    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+    sheet = book.get_sheet_by_name(extent.sheet, load_merged_cells=False)
     if sheet.start is None:
-        return _Sheet(name, {})
+        return _Sheet(extent.sheet, {})
+    _, first_column = sheet.start
     rows: Iterator[Sequence[object]] = sheet.iter_rows(preserve_errors=True, empty_as_none=False)
-    cells = {line: list(row) for line, row in enumerate(rows, 1) if row.count("") < len(row)}
-    formulas = [(cells.get(row + 1, []), column - sheet.start[1]) for row, column in extent.formulas]
-    _mark_placeholders([(row, index) for row, index in formulas if 0 <= index < len(row)])
+    contents = {line: list(row) for line, row in enumerate(rows, 1) if row.count("") < len(row)}
+    _mark_placeholders(contents, extent, first_column)
     # A hidden header still names the columns.
-    first_line = next((line for line, row in cells.items() if any(map(_is_reading, row))), 0)
-    hidden = [line for line in cells if line >= first_line and extent.is_hidden(line - 1)]
-    return _Sheet(name, _without_wide_gaps(cells) if sheet.width > _WIDEST_GAP else cells, hidden)
+    first_line = next((line for line, row in contents.items() if any(map(_is_reading, row))), 0)
+    hidden = [line for line in contents if line >= first_line and extent.is_hidden(line - 1)]
+    if sheet.width > _WIDEST_GAP:
+        contents = _without_wide_gaps(contents)
+    return _Sheet(extent.sheet, contents, hidden)
 
 
 def _respelled(sheet: _Sheet, missing: Missing) -> _Sheet:
     """Return the sheet with NaN for each of the user's words for no reading."""
     if not missing.words:
         return sheet
-    return replace(sheet, cells={line: missing.respelled_cells(row) for line, row in sheet.cells.items()})
+    return replace(sheet, contents={line: missing.respelled_cells(row) for line, row in sheet.contents.items()})
 
 
-def _mark_placeholders(formulas: Sequence[tuple[list[object], int]]) -> None:
-    """Programs that cannot calculate save 0, or nothing, for every formula."""
-    if all(row[index] in (0, "") for row, index in formulas):
-        for row, index in formulas:
+def _mark_placeholders(contents: _Contents, extent: SheetExtent, first_column: int) -> None:
+    """Make the formulas bad cells if all hold 0 or nothing, which is what programs save that cannot calculate."""
+    places = []
+    for cell in extent.formulas:
+        row = contents.get(cell.row + 1, [])
+        index = cell.column - first_column
+        if 0 <= index < len(row):
+            places.append((row, index))
+    if all(row[index] in (0, "") for row, index in places):
+        for row, index in places:
             row[index] = _UNCALCULATED
 
 
-def _without_wide_gaps(cells: dict[int, list[object]]) -> dict[int, list[object]]:
-    kept, run = [], 0
-    for column in zip(*cells.values(), strict=True):
+def _without_wide_gaps(contents: _Contents) -> _Contents:
+    """Return a sheet's contents with each long run of empty columns cut to `_WIDEST_GAP`."""
+    is_kept = []
+    run = 0
+    for column in zip(*contents.values(), strict=True):
         run = run + 1 if column.count("") == len(column) else 0
-        kept.append(run <= _WIDEST_GAP)
-    return {line: list(compress(row, kept)) for line, row in cells.items()}
+        is_kept.append(run <= _WIDEST_GAP)
+    return {line: list(compress(row, is_kept)) for line, row in contents.items()}
 
 
-def _is_table(plan: Plan) -> bool:
+def _planned(sheets: Sequence[_Sheet], source: str) -> Iterator[_PlannedSheet]:
+    for sheet in sheets:
+        plan = plan_for(sheet.rows(), Origin(f"{source} [{sheet.name}]", "row"))
+        if plan is not None:
+            yield _PlannedSheet(sheet, plan)
+
+
+def _table(sheet: _Sheet, plan: Plan, options: CellOptions) -> Table:
+    """Return a sheet's table. Its numbers are taken as they are stored, and only its text is parsed."""
     layout = plan.layout
-    typical = [row for row in plan.head if layout.shape.is_typical(row)]
-    labelled = len(layout.shape.value_columns) == 1 and sum(map(bool, layout.example.cells)) > 1
-    return len(typical) > (4 if labelled else 1)
-
-
-def _table(sheet: _Sheet, plan: Plan, source: str, options: CellOptions) -> Table:
-    body = plan.body(source, "row")
+    body = plan.body()
     if sheet.hidden:
         count = "1 hidden row was" if len(sheet.hidden) == 1 else f"{len(sheet.hidden):,} hidden rows were"
         body.notes.append(f"{count} left out, as in the sheet's own charts: {listed(sheet.hidden)}.")
-    lines = [row.line for row in body.data_rows(row for row in sheet.rows() if row.line >= plan.layout.first_line)]
-    data = [sheet.cells[line] for line in lines]
-    columns = []
-    for index, heading in enumerate(plan.layout.columns):
+    rows = (row for row in sheet.rows() if row.line >= layout.first_line)
+    lines = [row.line for row in body.data_rows(rows)]
+    data = [sheet.contents[line] for line in lines]
+
+    def cells_of(index: int) -> Cells:
         column = [row[index] for row in data]
-        numbers = np.array([cell if _is_number(cell) else math.nan for cell in column], dtype=np.float64)
-        texts = pa.chunked_array([[None if _is_number(cell) else _text(cell) for cell in column]], pa.string())
-        columns.append(TextColumn(heading, texts, numbers))
-    fields = fields_of(columns, decimal_mark(columns, options.decimal), options.dayfirst)
-    return plan.table(body, fields, np.array(lines))
+        texts = [None if _is_number(cell) else _text(cell) for cell in column]
+        numbers = [cell if text is None else math.nan for cell, text in zip(column, texts, strict=True)]
+        return Cells(pa.chunked_array([texts], pa.string()), np.array(numbers, dtype=np.float64))
+
+    sample = (_text(cell) for row in data[:SAMPLE_ROWS] for cell in row[: layout.width] if not _is_number(cell))
+    mark = decimal_mark_among(sample, options.decimal)
+    return plan.table(body, fields_of(layout.columns, cells_of, mark, options.dayfirst), np.array(lines))
 
 
 def _is_reading(cell: object) -> bool:
@@ -191,13 +223,19 @@ def _is_reading(cell: object) -> bool:
 
 
 def _is_number(cell: object) -> bool:
-    return isinstance(cell, int | float) and not isinstance(cell, bool) and math.isfinite(cell)
+    if isinstance(cell, float):
+        return math.isfinite(cell)
+    return isinstance(cell, int) and not isinstance(cell, bool)
 
 
 def _text(cell: object) -> str:
+    """Return a cell as a text file would have it."""
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0")
     if isinstance(cell, CellError):
         return cell.value
     if isinstance(cell, dt.timedelta):
         minutes, seconds = divmod(cell.total_seconds(), 60)
-        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}".rstrip("0").rstrip(".")
-    return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell).strip()
+        hours, minutes = divmod(minutes, 60)
+        return f"{hours:.0f}:{minutes:02.0f}:{seconds:09.6f}".rstrip("0").rstrip(".")
+    return str(cell).strip()

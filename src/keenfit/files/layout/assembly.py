@@ -1,83 +1,91 @@
-"""The steps that text and sheets share: from rows to a layout, and from columns to a table."""
+"""Text and sheets share these steps: from the head to a plan, and from the data rows to a table."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from keenfit.errors import InputError
+from keenfit.files.fields import Field
 from keenfit.files.layout.body import Body
-from keenfit.files.layout.boundaries import check_gaps, refuse_table_among
 from keenfit.files.layout.cells import quoted
-from keenfit.files.layout.rows import Row
+from keenfit.files.layout.gaps import check_gaps
+from keenfit.files.layout.rows import Origin, Row, head_of, without_comments
+from keenfit.files.layout.several import refuse_table_among
 from keenfit.files.layout.sideways import refuse_sideways
 from keenfit.files.layout.start import Layout, find_layout
 from keenfit.files.layout.time_axes import TimeAxis, may_be_axis, time_axis_in, without_time_axis
-from keenfit.files.table import Field, Table
+from keenfit.files.table import Table
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What the top of a file, `head`, says about reading it."""
+    """The head of a file, and what it says about reading the rest."""
 
     head: Sequence[Row]
     layout: Layout
     time_axis: TimeAxis | None
 
-    @classmethod
-    def of(cls, head: Sequence[Row], line_word: str, delimited: bool = True) -> Plan | None:
-        """None if the rows hold no values."""
-        head, time_axis = without_time_axis(head)
-        layout = find_layout(head, line_word, delimited)
-        return cls(head, layout, time_axis or time_axis_in(layout.above)) if layout else None
+    @property
+    def data_in_head(self) -> list[Row]:
+        """The rows of the head from the first data row on, without comments."""
+        return without_comments(self.head[len(self.layout.above) :])
 
-    def body(self, source: str, line_word: str) -> Body:
-        """What picks out the data rows, if the top of the file is that of one upright table."""
+    def body(self) -> Body:
+        """Return the filter for the data rows, or refuse a head that is not that of one upright table (stage 4)."""
         layout = self.layout
-        refuse_table_among(layout.above, layout, source, line_word)
-        rows = [row for row in self.head[len(layout.above) :] if not row.comment and layout.shape.value_cells(row)]
-        refuse_sideways(rows, layout, source)
-        notes = _judged_first_row(rows, layout, source, line_word)
-        return Body(source, layout, line_word, layout.reader.delimited, notes)
+        refuse_table_among(layout.above, layout)
+        rows = [row for row in self.data_in_head if layout.shape.value_cells(row)]
+        refuse_sideways(rows, layout)
+        return Body(layout, _judged_first_row(rows, layout))
 
     def table(self, body: Body, fields: Sequence[Field], lines: range | NDArray[np.int64]) -> Table:
-        """The table of the rows that `body` has picked out."""
-        notes, lacks_times = self.layout.notes + body.notes, False
+        """Return the table of the rows that have passed `body`, and that lie on these lines (stage 7)."""
+        source, line_word = self.layout.origin
+        notes = self.layout.notes + body.notes
         if not isinstance(lines, range):
-            notes += check_gaps(fields, lines, body.between, self.layout, body.source, body.line_word)
-        is_ordered = True
-        if self.time_axis and fields:
-            fields, more, lacks_times = self.time_axis.completed(fields, len(lines), body.line_word)
-            notes += more + self.time_axis.shortfall(len(lines))
-            is_ordered = may_be_axis(fields[0])
+            notes += check_gaps(fields, lines, body.between, self.layout)
+        if self.time_axis is None or not fields:
+            return Table(source, fields, lines, line_word=line_word, notes=notes)
+        timed = self.time_axis.applied_to(fields, len(lines), self.layout.origin)
         return Table(
-            body.source,
-            fields,
+            source,
+            timed.fields,
             lines,
-            line_word=body.line_word,
-            notes=notes,
-            lacks_times=lacks_times,
-            is_ordered=is_ordered,
+            line_word=line_word,
+            notes=notes + timed.notes + self.time_axis.notes_on_length(len(lines)),
+            lacks_times=timed.lacks_times,
+            is_ordered=may_be_axis(timed.fields[0]),
         )
 
 
-def _judged_first_row(rows: Sequence[Row], layout: Layout, source: str, line_word: str) -> list[str]:
+def plan_for(rows: Iterable[Row], origin: Origin, is_delimited: bool = True) -> Plan | None:
+    """Return the plan for a file with these rows, or None if its head holds no values (stage 3)."""
+    head, time_axis = without_time_axis(head_of(rows))
+    layout = find_layout(head, origin, is_delimited)
+    if layout is None:
+        return None
+    return Plan(head, layout, time_axis or time_axis_in(layout.above))
+
+
+def _judged_first_row(rows: Sequence[Row], layout: Layout) -> list[str]:
     """Return a note if the first row is 0, 1 and so on, as pandas heads columns that have no names.
 
     It is refused if no row below has a whole number, since it is then written unlike the data.
     """
-    if layout.headings or not layout.reader.delimited or len(rows) < 2:
+    if layout.headings or not layout.is_delimited or len(rows) < 2:
         return []
-    first = rows[0]
+    first, *below = rows
     if len(first.cells) < 2 or first.cells != [str(index) for index in range(len(first.cells))]:
         return []
+    place = layout.origin.place(first.line)
     doubt = f"{quoted(first.shown)} may be a point, or the header that pandas gives to columns without names."
-    if any(cell.lstrip("+-").isdecimal() for row in rows[1:] for cell in row.cells):
-        return [f"{line_word.capitalize()} {first.line} was read as data, though {doubt}"]
+    if any(cell.lstrip("+-").isdecimal() for row in below for cell in row.cells):
+        return [f"{place.capitalize()} was read as data, though {doubt}"]
     raise InputError(
-        f"{source}, {line_word} {first.line}: {doubt} If it is a header, delete it or write names there. "
+        f"{layout.origin.source}, {place}: {doubt} If it is a header, delete it or write names there. "
         "If it is a point, put names above it."
     )

@@ -1,48 +1,58 @@
-"""Columns of text to numbers: decimal marks, thousands and errors."""
+"""Stage 6 parses a column of text as numbers, with their decimal marks, thousands and errors."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from keenfit.files.fields import BadCellError, Flags, Floats, ParsedColumn
 from keenfit.files.layout.cells import PLUS_MINUS, number_pattern, quoted
-from keenfit.files.table import BadCellError, Flags, Floats, ParsedColumn
 
+_MARKS = (".", ",")
 _OTHER = {".": ",", ",": "."}
 _WORD = {".": "point", ",": "comma"}
-_is_number = {mark: re.compile(number_pattern(mark)).fullmatch for mark in _OTHER}
+_is_number = {mark: re.compile(number_pattern(mark)).fullmatch for mark in _MARKS}
 _CHOOSE = 'Give decimal="." or decimal="," (--decimal . or --decimal ,).'
 _CORRECT = "Correct it, or empty the cell. If it stands for no reading, name it with missing= (--missing)."
 
 
 @dataclass(frozen=True)
 class DecimalMark:
-    """What is known of a file's decimal mark before any one column is looked at."""
+    """What is known of a file's decimal mark before any one column is looked at.
+
+    The user has `chosen` it, or it was `seen` in the first rows. Semicolons separate cells where commas are decimal.
+    """
 
     chosen: str | None = None
     seen: str | None = None
-    semicolons: bool = False
+    has_semicolons: bool = False
 
     @property
     def likeliest(self) -> str:
         """The mark to try first."""
-        return self.chosen or self.seen or ("," if self.semicolons else ".")
+        return self.chosen or self.seen or ("," if self.has_semicolons else ".")
 
-    @classmethod
-    def among(cls, cells: Iterable[str], chosen: str | None, separator: str | None = None) -> DecimalMark:
-        """Learn from those cells that can be read in one way only."""
-        readings = {tuple(mark for mark in _OTHER if _is_number[mark](cell)) for cell in cells}
-        marks = [reading[0] for reading in readings if len(reading) == 1]
-        return cls(chosen, marks[0] if len(marks) == 1 else None, separator == ";")
+
+def decimal_mark_among(cells: Iterable[str], chosen: str | None, separator: str | None = None) -> DecimalMark:
+    """Return what a file's first cells show of its decimal mark, by those that can be read in one way only."""
+    marked = [cell for cell in cells if "." in cell or "," in cell]
+    shown = [mark for mark in _MARKS if _shows_mark(marked, mark)]
+    return DecimalMark(chosen, shown[0] if len(shown) == 1 else None, separator == ";")
+
+
+def _shows_mark(cells: Sequence[str], mark: str) -> bool:
+    """Return whether any cell is a number with this decimal mark, and none with the other."""
+    numbers = filter(_is_number[mark], cells)
+    return not all(map(_is_number[_OTHER[mark]], numbers))
 
 
 def plain_numbers(cells: pa.ChunkedArray, decimal: DecimalMark) -> Floats | None:
-    """The quick way, for a column with nothing unusual in it; None for any other."""
+    """Return the numbers of a column with nothing unusual in it, quickly; and None for any other column."""
     if decimal.likeliest == ",":
         if pc.any(pc.match_substring(cells, ".")).as_py():
             return None
@@ -55,62 +65,103 @@ def plain_numbers(cells: pa.ChunkedArray, decimal: DecimalMark) -> Floats | None
 
 
 def parse_numbers(cells: pa.ChunkedArray, decimal: DecimalMark) -> ParsedColumn:
-    """Parse trimmed cells, of which the empty ones are null."""
+    """Return the numbers and their errors in trimmed cells, of which the empty ones are null."""
+    column = _Numerals(cells)
+    column.refuse(column.misfits["."] & column.misfits[","], f"is not a number. {_CORRECT}")
+    mark, notes = _mark_of(column, decimal)
+    values, *errors = (_floats(_in_plain_spelling(part, mark)) for part in column.parts)
+    for numbers in (values, *errors):
+        column.refuse(np.isinf(numbers), "is too large a number.")
+    if not errors:
+        return ParsedColumn(values, notes=notes)
+    column.refuse(errors[0] < 0, "has a negative error.")
+    return ParsedColumn(values, errors[0], notes=notes)
+
+
+class _Numerals:
+    """A column of cells that should be numbers.
+
+    `parts` has the text of the values, and that of the errors if any cell has one. `misfits` has, for each decimal
+    mark, which cells are no numbers with it.
+    """
+
+    def __init__(self, cells: pa.ChunkedArray) -> None:
+        self.cells = cells
+        self.parts = _values_and_errors(cells)
+        self.misfits = {mark: self._misfits(mark) for mark in _MARKS}
+
+    def _misfits(self, mark: str) -> Flags:
+        misfits = np.zeros(len(self.cells), bool)
+        for part in self.parts:
+            misfits |= np.asarray(part.is_valid()) & ~_matches(part, number_pattern(mark))
+        return misfits
+
+    def having(self, mark: str) -> Flags:
+        """Return which cells have this mark in them."""
+        return np.asarray(pc.match_substring(self.cells, mark).fill_null(False), dtype=bool)
+
+    def first_of(self, rows: Flags) -> str:
+        """Return the first of these cells as a message shows it."""
+        return quoted(self.cells[int(rows.argmax())].as_py())
+
+    def refuse(self, rows: Flags, problem: str) -> None:
+        """Refuse the first of these cells, if there is one."""
+        if rows.any():
+            raise BadCellError(int(rows.argmax()), f"{self.first_of(rows)} {problem}")
+
+    def refuse_as_ambiguous(self, mark: str) -> None:
+        """Refuse the first cell that has this mark, which may be decimal or may group thousands."""
+        self.refuse(self.having(mark), f"may have a decimal {_WORD[mark]} or grouped thousands. {_CHOOSE}")
+
+
+def _values_and_errors(cells: pa.ChunkedArray) -> list[pa.ChunkedArray]:
     has_error = _matches(cells, f".+{PLUS_MINUS}.+")
-    parts = [cells]
-    if has_error.any():
-        errors = pc.replace_substring_regex(cells, f"^.+?{PLUS_MINUS}", "", max_replacements=1)
-        parts = [pc.replace_substring_regex(cells, f"{PLUS_MINUS}.+$", ""), pc.if_else(has_error, errors, None)]
-    misfits = {mark: np.zeros(len(cells), bool) for mark in _OTHER}
-    for mark, misfit in misfits.items():
-        for part in parts:
-            misfit |= np.asarray(part.is_valid()) & ~_matches(part, number_pattern(mark))
-    _refuse(misfits["."] & misfits[","], cells, f"is not a number. {_CORRECT}")
-
-    mark, notes = _choose_mark(cells, parts, misfits, decimal)
-    numbers = [_floats(_in_plain_spelling(part, mark)) for part in parts]
-    for part in numbers:
-        _refuse(np.isinf(part), cells, "is too large a number.")
-    if has_error.any():
-        _refuse(numbers[1] < 0, cells, "has a negative error.")
-    return ParsedColumn(numbers[0], numbers[1] if has_error.any() else None, notes=notes)
+    if not has_error.any():
+        return [cells]
+    values = pc.replace_substring_regex(cells, f"{PLUS_MINUS}.+$", "")
+    errors = pc.replace_substring_regex(cells, f"^.+?{PLUS_MINUS}", "", max_replacements=1)
+    return [values, pc.if_else(has_error, errors, None)]
 
 
-def _choose_mark(
-    cells: pa.ChunkedArray, parts: list[pa.ChunkedArray], misfits: dict[str, Flags], decimal: DecimalMark
-) -> tuple[str, tuple[str, ...]]:
+def _mark_of(column: _Numerals, decimal: DecimalMark) -> tuple[str, tuple[str, ...]]:
+    """Return a column's decimal mark and any note on it: the user's, or else the column's own, or else the file's."""
     if decimal.chosen:
         problem = f"is not a number with a decimal {_WORD[decimal.chosen]}, which decimal= (--decimal) asks for."
-        _refuse(misfits[decimal.chosen], cells, problem)
+        column.refuse(column.misfits[decimal.chosen], problem)
         return decimal.chosen, ()
+    if column.misfits["."].any() or column.misfits[","].any():
+        return _mark_shown_by(column), ()
+    return _mark_of_the_file(column, decimal)
 
-    def having(pattern: str) -> Flags:
-        return np.asarray(np.logical_or.reduce([_matches(part, pattern) for part in parts]))
 
-    if misfits["."].any() or misfits[","].any():
-        mark = "." if misfits["."].sum() <= misfits[","].sum() else ","
-        problem = f"does not have the decimal {_WORD[mark]} of the rest of its column. Use one mark throughout."
-        _refuse(misfits[mark], cells, problem)
-        # Among 1.5 and 2.5, "1,234" is as likely a slip of the hand as a thousand.
-        grouped = having(f".*[{_OTHER[mark]}].*")
-        if not (grouped & misfits[_OTHER[mark]]).any():
-            _refuse(grouped, cells, f"may have a decimal {_WORD[_OTHER[mark]]} or grouped thousands. {_CHOOSE}")
-        return mark, ()
+def _mark_shown_by(column: _Numerals) -> str:
+    """Return the mark that suits most of a column's cells, and refuse any cell that it does not suit."""
+    mark = min(_MARKS, key=lambda mark: np.count_nonzero(column.misfits[mark]))
+    other = _OTHER[mark]
+    problem = f"does not have the decimal {_WORD[mark]} of the rest of its column. Use one mark throughout."
+    column.refuse(column.misfits[mark], problem)
+    # Among 1.5 and 2.5, "1,234" is as likely a slip of the hand as a thousand, unless a cell is like "1,234.5".
+    if not (column.having(other) & column.misfits[other]).any():
+        column.refuse_as_ambiguous(other)
+    return mark
 
-    # Every mark here has three digits after it, so the column alone cannot tell decimals from thousands.
-    marked = {mark: having(f".*[{mark}].*") for mark in _OTHER}
-    whole = ~np.asarray(cells.is_null()) & ~marked["."] & ~marked[","]
-    mark = decimal.seen or ("," if decimal.semicolons and (marked[","].any() or whole.any()) else ".")
-    grouped = marked[_OTHER[mark]]
+
+def _mark_of_the_file(column: _Numerals, decimal: DecimalMark) -> tuple[str, tuple[str, ...]]:
+    """Return the mark of a column in which every mark has three digits after it, and so may group thousands."""
+    has_whole_number = (np.asarray(column.cells.is_valid()) & ~column.having(".") & ~column.having(",")).any()
+    suggests_comma = decimal.has_semicolons and (column.having(",").any() or has_whole_number)
+    mark = decimal.seen or ("," if suggests_comma else ".")
+    grouped = column.having(_OTHER[mark])
     if not grouped.any():
         return mark, ()
-    if not decimal.seen or marked[mark].any():
-        _refuse(grouped, cells, f"may have a decimal {_WORD[_OTHER[mark]]} or grouped thousands. {_CHOOSE}")
-    example = quoted(cells[int(grouped.argmax())].as_py())
-    return mark, (f"{example} was read as thousands, since other columns have a decimal {_WORD[mark]}.",)
+    if not decimal.seen or column.having(mark).any():
+        column.refuse_as_ambiguous(_OTHER[mark])
+    note = f"{column.first_of(grouped)} was read as thousands, since other columns have a decimal {_WORD[mark]}."
+    return mark, (note,)
 
 
 def _in_plain_spelling(cells: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
+    """Return numbers as Arrow reads them: without thousands, and with a point, an ASCII minus and an e."""
     cells = pc.replace_substring_regex(cells, rf"[^-+−\deEdD{mark}]", "")
     for old, new in ((",", "."), ("−", "-"), ("d", "e"), ("D", "e")):
         cells = pc.replace_substring(cells, old, new)
@@ -123,9 +174,3 @@ def _floats(cells: pa.ChunkedArray) -> Floats:
 
 def _matches(cells: pa.ChunkedArray, pattern: str) -> Flags:
     return np.asarray(pc.match_substring_regex(cells, f"^(?:{pattern})$").fill_null(False), dtype=bool)
-
-
-def _refuse(bad: Flags, cells: pa.ChunkedArray, problem: str) -> None:
-    if bad.any():
-        row = int(bad.argmax())
-        raise BadCellError(row, f"{quoted(cells[row].as_py())} {problem}")

@@ -1,55 +1,71 @@
-"""Cutting a text that holds several tables into the lines of each."""
+"""A text that holds several tables is cut here into the lines of each, and each gets a name to choose it by."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from itertools import groupby, pairwise, takewhile
+from typing import NamedTuple
 
 from keenfit.files.choosing import Choice
 from keenfit.files.layout.cells import is_meant_as_value, is_moment, is_value
-from keenfit.files.layout.rows import Row
+from keenfit.files.layout.rows import Origin, Row
 from keenfit.files.layout.start import Layout
 
-_CONTEXT_LINES = 6
+_CONTEXT_LINES = 6  # of data above a gap; a line or two show too little by themselves
 _MANY_GAPS = 200  # trying each of so many is slow, and a program has then put them there
 
 
-@dataclass
+@dataclass(frozen=True)
 class Section:
-    """Data rows from the line `first` to `last`, and what stands `above` them from the line `start` on."""
+    """Data rows from the line `first` to `last`, and what stands `above` them from the line `start` on.
+
+    `empty_lines` counts those above it, beyond any that follow every row.
+    """
 
     start: int
     first: int
     last: int
     width: int
-    above: list[Row] = field(default_factory=list)
-    empty: int = 0  # lines above it, beyond those that follow every row
+    above: list[Row]
+    empty_lines: int = 0
+
+
+class _Opening(NamedTuple):
+    """A data row that does not directly follow another, the last line of data before it, and the rows between."""
+
+    row: Row
+    previous_line: int
+    between: list[Row]
+
+
+class _Kind(Enum):
+    TEXT = auto()
+    LONE_VALUE = auto()
+    DATA = auto()
 
 
 def sections_of(rows: Iterable[Row], layout: Layout, are_one: Callable[[int, int, bool], bool]) -> list[Section]:
-    """The tables, each of which reaches to the `start` of the next.
+    """Return the tables, each of which reaches to the `start` of the next.
 
     `are_one` says whether a span of lines is one table, and is told whether the gap in it has an empty line.
     """
     runs = _runs(rows, layout)
-    tables = [replace(run) for run in runs[:1]]
-    members = runs[:1]  # the runs of the last table
-    for run in runs[1:]:
-        is_cut = len(runs) > _MANY_GAPS or _opens_table(run)
-        if is_cut or not are_one(_context(members), run.last, run.empty > 0):
-            tables.append(replace(run))
-            members = [run]
+    tables: list[list[Section]] = []  # the runs of each
+    for run in runs:
+        is_cut = not tables or len(runs) > _MANY_GAPS or _opens_table(run)
+        if is_cut or not are_one(_start_of_context(tables[-1]), run.last, run.empty_lines > 0):
+            tables.append([run])
         else:
-            tables[-1].last = run.last
-            members.append(run)
-    return tables
+            tables[-1].append(run)
+    return [replace(own[0], last=own[-1].last) for own in tables]
 
 
-def _context(runs: Sequence[Section]) -> int:
-    """Return the line from which enough of these runs is seen. One of a line or two shows too little by itself."""
+def _start_of_context(runs: Sequence[Section]) -> int:
+    """Return the line from which enough of these runs is seen to judge the gap under them."""
     lines = 0
     for run in reversed(runs):
         lines += run.last - run.first + 1
@@ -59,98 +75,129 @@ def _context(runs: Sequence[Section]) -> int:
 
 
 def _opens_table(run: Section) -> bool:
-    """Two empty lines, as gnuplot writes, or a header."""
-    names = run.above[-1].cells if run.above and not run.above[-1].comment else []
-    return run.empty > 1 or (len(names) == run.width > 1 and all(names) and not any(map(is_meant_as_value, names)))
+    """Return whether a run stands under two empty lines, as gnuplot writes, or under a header."""
+    if run.empty_lines > 1:
+        return True
+    if not run.above or run.above[-1].is_comment:
+        return False
+    names = run.above[-1].cells
+    return len(names) == run.width > 1 and all(names) and not any(map(is_meant_as_value, names))
 
 
 def _runs(rows: Iterable[Row], layout: Layout) -> list[Section]:
-    """Data rows with nothing between them."""
-    gaps: list[tuple[int, list[Row], Row]] = []  # the last line of data, the other rows, and the next row of data
+    """Return the runs of data rows that have nothing between them."""
+    openings: list[_Opening] = []
     between: list[Row] = []
-    last, spacings = 0, Counter[int]()
+    spacings: Counter[int] = Counter()
+    last_line = 0
     for row, is_data in _marked(rows, layout):
         if not is_data:
             between.append(row)
             continue
-        if last and not between:
-            spacings[row.line - last] += 1
-        if between or not last or row.line > last + 1:
-            gaps.append((last, between, row))
-        last, between = row.line + row.height - 1, []
-    # Some files leave an empty line after every row.
-    spacing = min(spacings, default=1) if spacings.total() > 2 else 1
-    gaps = [(end, others, row) for end, others, row in gaps if others or not end or row.line - end > spacing]
-    ends = [*(end for end, _, _ in gaps[1:]), last]
-    return [_run(*gap, end, spacing) for gap, end in zip(gaps, ends, strict=False)]
+        if last_line and not between:
+            spacings[row.line - last_line] += 1
+        if between or not last_line or row.line > last_line + 1:
+            openings.append(_Opening(row, last_line, between))
+        last_line = row.last_line
+        between = []
+    if not openings:
+        return []
+    # Some files leave an empty line after every row. Two rows are too few to show that.
+    spacing = min(spacings) if spacings.total() > 2 else 1
+    first, *later = openings
+    later = [each for each in later if each.between or each.row.line - each.previous_line > spacing]
+    ends = [*(each.previous_line for each in later), last_line]
+    return [_run(opening, end, spacing) for opening, end in zip([first, *later], ends, strict=True)]
 
 
-def _run(previous: int, between: list[Row], first: Row, last: int, spacing: int) -> Section:
-    width = len(_cells(first))
-    if not previous:
+def _run(opening: _Opening, last: int, spacing: int) -> Section:
+    """Return the run from an opening down to the line `last`, without the footer of the table above."""
+    first, previous_line, between = opening
+    width = len(_filled_cells(first))
+    if not previous_line:
         return Section(1, first.line, last, width, between)
-    lines = [previous, *(row.line for row in between), first.line]
-    empty = [after - before - spacing for before, after in pairwise(lines)]
-    # What hangs on the table above is its footer, unless it can only be the title of this one.
-    footer = between[: next((index for index, count in enumerate(empty) if count > 0), 0)]
-    if not footer or (footer == between and all(row.comment or not any(map(is_value, row.cells)) for row in footer)):
-        footer = list(takewhile(lambda row: row.is_summary, between))
-    start = (footer[-1].line + footer[-1].height) if footer else previous + 1
-    return Section(start, first.line, last, width, between[len(footer) :], max(0, *empty))
+    lines = [previous_line, *(row.line for row in between), first.line]
+    empty_lines = [after - before - spacing for before, after in pairwise(lines)]
+    footer = _footer_among(between, empty_lines)
+    start = 1 + (footer[-1].last_line if footer else previous_line)
+    return Section(start, first.line, last, width, between[len(footer) :], max(0, *empty_lines))
 
 
-def _cells(row: Row) -> list[str]:
-    """Another table may have another separator."""
-    cells = row.cells if row.cells[1:] or is_value(row.lead) else re.split(r"[\s,;|]+", row.lead)
-    return [cell for cell in cells if cell]
+def _footer_among(between: list[Row], empty_lines: Sequence[int]) -> list[Row]:
+    """Return the rows that hang on the table above, unless they can only be the title of the table below.
+
+    `empty_lines` has those above each row, and those under the last.
+    """
+    hanging = next((index for index, count in enumerate(empty_lines) if count > 0), 0)
+    footer = between[:hanging]
+    has_values = any(not row.is_comment and row.value_columns for row in footer)
+    if footer and (hanging < len(between) or has_values):
+        return footer
+    return list(takewhile(lambda row: row.is_summary, between))
+
+
+def _filled_cells(row: Row) -> list[str]:
+    return [cell for cell in row.cells_by_any_separator() if cell]
 
 
 def _marked(rows: Iterable[Row], layout: Layout) -> Iterator[tuple[Row, bool]]:
-    """Each row, and whether it is data. One value, as in "300 K", is a title unless more such rows adjoin it."""
-    for count, group in groupby(rows, lambda row: _values_in(row, layout)):
-        if count == 1:
+    """Yield each row, and whether it is data. One value, as in "300 K", is a title unless more such rows adjoin it."""
+    for kind, group in groupby(rows, lambda row: _kind_of(row, layout)):
+        if kind is _Kind.LONE_VALUE:
             alike = list(group)
             yield from ((row, len(alike) > 1) for row in alike)
         else:
-            yield from ((row, count > 1) for row in group)
+            yield from ((row, kind is _Kind.DATA) for row in group)
 
 
-def _values_in(row: Row, layout: Layout) -> int:
-    """0 for a row that is no data, 1 for a lone value, and 2 for a row that is data beyond doubt."""
-    if row.comment or not (cells := _cells(row)):
-        return 0
+def _kind_of(row: Row, layout: Layout) -> _Kind:
+    """Return what a row is by itself. It may belong to a table of another shape than the layout's."""
+    shape = layout.shape
+    cells = _filled_cells(row)
+    if row.is_comment or not cells:
+        return _Kind.TEXT
     if not is_meant_as_value(cells[0]):
         # Settings have a label and a value too, so such rows count only in a file whose data has labels.
-        return 2 * (not is_value(layout.example.lead) and not row.is_summary and layout.shape.is_typical(row))
-    if layout.shape.is_typical(row):
-        return 2
+        return _Kind.DATA if layout.has_labels and not row.is_summary and shape.is_typical(row) else _Kind.TEXT
+    if shape.is_typical(row):
+        return _Kind.DATA
     values = [cell for cell in cells if is_value(cell)]
-    is_prose = layout.shape.is_prose(row) and 2 * len(values) <= len(cells)
-    return 0 if is_prose or all(map(is_moment, values)) else min(len(values), 2)
+    is_prose = shape.is_prose(row) and 2 * len(values) <= len(cells)
+    if is_prose or all(map(is_moment, values)):
+        return _Kind.TEXT
+    return _Kind.DATA if len(values) > 1 else _Kind.LONE_VALUE
 
 
-def choices_of(sections: Sequence[Section]) -> list[Choice]:
-    """A table's name is a line above it alone, and at best one that begins as a line above another does."""
-    titles = [[title for row in section.above if (title := row.shown.strip(' \t:,;"'))] for section in sections]
-    uses = Counter(title for own in titles for title in set(own))
-    openings = Counter(opening for own in titles for opening in set(map(_opening, own)))
-    choices = []
-    for section, own in zip(sections, titles, strict=True):
-        distinct = [title for title in own if uses[title] == 1]
-        # The file's own header stands above the first table too, and may repeat an opening such as that of a date.
-        repeats = Counter(map(_opening, own))
-        ranks = {title: (openings[_opening(title)] == 1, repeats[_opening(title)] > 1) for title in distinct}
-        name = min(ranks, key=ranks.__getitem__, default="")
-        lines = f"lines {section.first} to {section.last}" if section.last > section.first else f"line {section.first}"
-        choices.append(Choice(name, lines))
-    return choices
+def choices_of(sections: Sequence[Section], origin: Origin) -> list[Choice]:
+    """Return each table with its name: a line above it alone, and at best one that begins as one above another does."""
+    titles = [_titles_of(section) for section in sections]
+    tables_with_title = Counter(title for own in titles for title in set(own))
+    tables_with_word = Counter(word for own in titles for word in set(map(_first_word, own)))
+
+    def name_among(own: list[str]) -> str:
+        distinct = [title for title in own if tables_with_title[title] == 1]
+        in_a_series = [title for title in distinct if tables_with_word[_first_word(title)] > 1]
+        # The file's own header stands above the first table too, and may repeat a first word such as that of a date.
+        uses = Counter(map(_first_word, own))
+        return min(in_a_series or distinct, key=lambda title: uses[_first_word(title)] > 1, default="")
+
+    return [
+        Choice(name_among(own), origin.span(section.first, section.last))
+        for section, own in zip(sections, titles, strict=True)
+    ]
 
 
 def title_lines(sections: Sequence[Section], index: int) -> list[int]:
-    """The lines above a table that begin as one above another does. By itself, "Run 2" would pass for bad data."""
-    others = {_opening(row.shown) for k, section in enumerate(sections) if k != index for row in section.above}
-    return [row.line for row in sections[index].above if not row.comment and _opening(row.shown) in others - {""}]
+    """Return the lines above a table that begin as one above another does. Alone, "Run 2" would pass for bad data."""
+    others = [*sections[:index], *sections[index + 1 :]]
+    words = {_first_word(row.shown) for section in others for row in section.above} - {""}
+    return [row.line for row in sections[index].above if not row.is_comment and _first_word(row.shown) in words]
 
 
-def _opening(title: str) -> str:
+def _titles_of(section: Section) -> list[str]:
+    titles = (row.shown.strip(' \t:,;"') for row in section.above)
+    return [title for title in titles if title]
+
+
+def _first_word(title: str) -> str:
     return re.split(r"[\s\d,;:=]", title, maxsplit=1)[0]

@@ -1,1 +1,1 @@
-"""Results as JSON files."""
+"""This package writes a result as a JSON file, and reads it back."""

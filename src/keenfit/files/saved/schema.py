@@ -1,4 +1,4 @@
-"""What a saved result holds, and the type of each entry."""
+"""These records say what a saved result holds, and the type of each entry."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ Place = Annotated[int, Meta(ge=0)]
 
 
 class SavedFinding(Struct):
+    """A `Finding` as it is saved."""
+
     code: str
     message: str
     parameters: tuple[str, ...]
@@ -24,7 +26,10 @@ class SavedFinding(Struct):
 
 
 class SavedModel(Struct):
-    """The user's names need not be valid in a formula, so that has p0, p1, ... and x0, x1, ... in their place."""
+    """A model on its range, as it is saved.
+
+    The user's names need not be valid in a formula, so `formula` has p0, p1, ... and x0, x1, ... in their place.
+    """
 
     text: str
     formula: str
@@ -42,7 +47,7 @@ class SavedModel(Struct):
 
 
 class SavedResult(Struct):
-    """Entries with defaults came after the first release. The last four are those of a global fit."""
+    """A result as it is saved. Entries with defaults may be absent, and the last four are those of a global fit."""
 
     version: Annotated[int, Meta(ge=1)]
     title: str
@@ -74,10 +79,12 @@ class SavedResult(Struct):
 
 
 def reals(values: list[Real] | Matrix, length: int | None = None) -> Array:
+    """Return saved numbers as an array. Raise ValueError if there are not `length` of them."""
     if length is not None and len(values) != length:
         raise ValueError(f"a list has {len(values)} entries in place of {length}")
     return np.array(values, dtype=np.float64)
 
 
 def pair(ends: Pair) -> tuple[float, float]:
-    return float(ends[0]), float(ends[1])
+    low, high = ends
+    return float(low), float(high)

@@ -1,4 +1,4 @@
-"""JSON that any parser accepts."""
+"""JSON is written here in a form that any parser accepts."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 
 
 def encoded(value: Any, not_finite: Callable[[float], Any]) -> str:
-    """JSON has no infinity and no NaN, so ``not_finite`` says what stands for them."""
+    """Return a value as JSON. That has no infinity and no NaN, so ``not_finite`` says what stands for them."""
 
     def plain(item: Any) -> Any:
         if isinstance(item, np.ndarray | np.generic):
