@@ -5,8 +5,9 @@ import matplotlib.pyplot as plt
 import pytest
 from hypothesis import settings
 
+from keenfit.engine.trace.tracing import traced_call
 from keenfit.engine.trace.vocabulary import Untraceable
-from keenfit.models.functions import standins
+from keenfit.models.functions import snapshots, standins
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -28,10 +29,13 @@ def no_figure_stays_open():
 def without_stand_ins(monkeypatch):
     """A function that uses scipy.stats, math or asarray is then called, as one that solves an ODE always is."""
 
-    def refuse(*args):
-        raise Untraceable("it is to be called")
+    def on_tracers_alone(called, variables, parameters):
+        if snapshots.snapshot_of(called.function) is None:
+            raise Untraceable("it is to be called")
+        return traced_call(called.direct, variables, parameters), False
 
-    monkeypatch.setattr(standins, "rehearse", refuse)
+    monkeypatch.setattr(standins, "rehearse", on_tracers_alone)
+    snapshots.memory_for.cache_clear()
 
 
 @pytest.fixture(params=["traced", "called"])

@@ -462,6 +462,9 @@ PLACES, HEIGHTS = np.array([0.5, 1.1, 2.0]), np.array([3, 2, 1])
         lambda x, a, b: np.sum(a * HEIGHTS[:, None] * np.exp(-((x[None, :] - (b * PLACES)[:, None]) ** 2)), axis=0),
         lambda x, a, b: np.exp(-a * (x[..., np.newaxis] - b * PLACES) ** 2) @ HEIGHTS + x,
         lambda x, a, b: np.sum(HEIGHTS * special.voigt_profile(x[:, None] - PLACES * b, a / 9, 0.1), axis=-1),
+        lambda x, a, b: np.asarray(np.exp(-a * (x[:, None] - b * PLACES) ** 2)).sum(axis=1),
+        lambda x, a, b: np.dot(np.exp(-a * (x[:, None] - b * PLACES) ** 2), HEIGHTS),
+        lambda x, a, b: np.polynomial.legendre.legval(x, a * HEIGHTS, True) + b * np.vectorize(math.erf)(PLACES)[0],
         lambda x, a, b: x[:, None] ** np.arange(3) @ np.array([a, b, a * b]),
     ],
 )

@@ -85,7 +85,7 @@ def test_the_first_check_runs_once_for_each_graph_and_the_last_always():
     power, asked = 3, []
 
     def f(x, a):
-        return a * x**power + (wrong if isinstance(x, np.ndarray) else 0)
+        return a * x**power + (wrong if x.__class__ is np.ndarray else 0)
 
     def model():
         return model_of(f, None, lambda name: asked.append(name) or X[:5])

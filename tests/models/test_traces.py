@@ -122,7 +122,7 @@ def test_the_period_of_a_sawtooth_has_its_slope():
 
 def two_faced(x, a, b):
     """Its trace is right until a is large."""
-    extra = np.where((a > 5) & (x > 3), 1.0, 0.0) if isinstance(x, np.ndarray) else 0
+    extra = np.where((a > 5) & (x > 3), 1.0, 0.0) if x.__class__ is np.ndarray else 0
     return a * x + b + extra
 
 
@@ -140,7 +140,7 @@ def test_a_trace_that_differs_at_the_minimum_is_dropped():
 
 def test_so_is_that_of_a_density_inside_an_expression():
     def falling(x, tau):
-        return np.exp(-x / tau * (2 if isinstance(tau, float) and tau > 3 else 1))
+        return np.exp(-x / tau * (2 if issubclass(tau.__class__, float) and tau > 3 else 1))
 
     events = np.random.default_rng(1).exponential(5, 2000)
     n = kf.parameters("n")
@@ -160,7 +160,8 @@ def test_derive_calls_what_it_cannot_trace():
     slope, error = result.values["slope"], result.errors["slope"]
     root = math.sqrt(-slope)
     assert result.derive(lambda slope: abs(np.emath.sqrt(slope))) == pytest.approx((root, error / 2 / root))
-    assert result.derive(lambda slope: slope * (2 if isinstance(slope, float) else 1))[0] == pytest.approx(2 * slope)
+    doubled, _ = result.derive(lambda slope: slope * (2 if issubclass(slope.__class__, float) else 1))
+    assert doubled == pytest.approx(2 * slope)
 
 
 def test_complex_and_masked_answers_are_no_numbers():

@@ -1,4 +1,4 @@
-"""A model in any of its three forms, reduced to one graph whose structure is all that a kernel depends on."""
+"""A model in any of its three forms is reduced to one graph, whose structure is all that a kernel depends on."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
 from keenfit.models.formula import parse, real_part, refuse_name_of_a_model
 from keenfit.models.functions.called import Called, arguments_of, name_of
-from keenfit.models.functions.closed import Closed, ReadAsFormula, close, is_formula
 from keenfit.models.functions.grids import DataGrid, OnGrid
 from keenfit.models.functions.signatures import ForeignModel, as_function
+from keenfit.models.functions.snapshots import Memory, ReadAsFormula, memory_of
 from keenfit.models.functions.traces import trace_function
 from keenfit.models.shape import THE_VARIABLE, is_convolution, shape_of
 from keenfit.models.shapes.convolved import with_variables_found
@@ -30,15 +30,16 @@ _NO_HINTS: Mapping[str, float] = FrozenDict()
 Grid = Callable[[Sequence[str]], list[Array] | None]
 # The last variable of a model of complex data: 0 for a point's real part, and 1 for its imaginary part.
 PART = "is_imaginary_part"
-MOST_PARAMETERS = 500  # their second derivatives grow with the square
+MOST_PARAMETERS = 500  # the number of their second derivatives grows with the square
 
 
 def variable(index: int) -> Node:
+    """Return the symbol that a model's graph has for its variable of this number."""
     return symbol(f"x{index}")
 
 
 def parameters(names: str) -> Any:
-    """Symbols to build an expression from, one for each name; the one called ``x`` is the variable.
+    """Return symbols to build an expression from, one for each name; the one called ``x`` is the variable.
 
     Examples
     --------
@@ -53,7 +54,7 @@ def parameters(names: str) -> Any:
 
 @dataclass(frozen=True)
 class Model:
-    """``root`` refers to parameters, variables, constants and opaque functions by number alone.
+    """A model's graph, ``root``, refers to parameters, variables, constants and opaque functions by number alone.
 
     If the model has a user's functions in it, ``source`` is its graph with their calls, in the user's names; the
     variables are ``symbols`` there. With a ``grid`` the model is one function that is called on all of it.
@@ -81,12 +82,13 @@ class Model:
         return self.variables[-1] == PART
 
     def callers(self, limits: tuple[Array, Array] | None = None, rough: bool = False) -> list[Opaque]:
+        """Return a fresh ``Opaque`` for each function that is called, to serve one fit."""
         if self.grid:
             return [Opaque(OnGrid(self.functions[0], self.grid), limits, rough)]
         return [Opaque(function, limits, rough) for function in self.functions] if self.functions else []
 
     def untraced(self, calls: Container[Node]) -> Model:
-        """With the functions themselves in place of these calls' traces."""
+        """Return the model with the functions themselves in place of these calls' traces."""
         assert self.source is not None
         given = {node: node.payload.abandon(node.args[1:]) for node in walk([self.source]) if node in calls}
         model = _number(substitute(self.source, given), self.names, self.symbols, self.text, self.variables, self.hints)
@@ -94,12 +96,12 @@ class Model:
 
     def read_from(self, origin: ReadAsFormula) -> Model:
         """Return the same model as that of this function."""
-        twin = object.__new__(Model)  # `replace` would take a twentieth of a small fit's time
-        vars(twin).update(vars(self), read_as_formula=origin)
-        return twin
+        same = object.__new__(Model)  # `replace` would take a twentieth of a small fit's time
+        same.__dict__.update(self.__dict__, read_as_formula=origin)
+        return same
 
     def written(self, node: Node | None = None, variables: bool = True) -> str:
-        """A part of the model as a formula in the user's names. Without ``variables``, shapes leave out ``of=``."""
+        """Return a part of the model as a formula in the user's names. Without ``variables``, no shape has ``of=``."""
         leaves = {parameter(k): symbol(name) for k, name in enumerate(self.names)}
         leaves |= {variable(k): symbol(name) for k, name in enumerate(self.variables)}
         leaves |= {scalar(name): const(value) for name, value in self.constants.items()}
@@ -120,8 +122,9 @@ def model_of(
     grid: Grid | None = None,
     fitted: tuple[str, ...] = (),
 ) -> Model:
-    """``columns`` names the data, or is None for a single array; ``points`` gives a few values of a column.
+    """Return the model of a formula, an expression or a function.
 
+    ``columns`` names the data, or is None for a single array; ``points`` gives a few values of a column.
     ``grid`` gives all of them, if the model will be evaluated at no others and may take constants from them.
     ``fitted`` are the columns that a shape may be of, if not all are.
     """
@@ -133,11 +136,13 @@ def model_of(
         return from_symbols(root, names_in(root), keys, repr(source), fitted)
     if not callable(source):
         raise InputError(f"The model must be a function, a formula or an expression, not {type(source).__name__}.")
-    if (closed := close(source)) and (model := _as_formula(closed, keys)):
-        return model.read_from(ReadAsFormula(source, closed))
-    function = as_function(source)
-    model = _from_function(function, keys, points, grid)
-    return _with_own_settings(model, function) if isinstance(function, ForeignModel) else model
+    memory = memory_of(source)
+    if memory is None:  # as for any model of another library
+        function = as_function(source)
+        model = _from_function(function, None, keys, points, grid)
+        return _with_own_settings(model, function) if isinstance(function, ForeignModel) else model
+    formula = _as_formula(source, memory, keys) if memory.is_formula else None
+    return formula or _from_function(source, memory, keys, points, grid)
 
 
 def _with_own_settings(model: Model, function: ForeignModel) -> Model:
@@ -148,34 +153,45 @@ def _with_own_settings(model: Model, function: ForeignModel) -> Model:
     return replace(model, limits=function.limits, fixed=function.fixed)
 
 
-@cached(MODELS)
-def _as_formula(closed: Closed, keys: tuple[str, ...] | None) -> Model | None:
-    """Return the model of a function that is a formula. It is read once, and needs no check against a call."""
-    if not is_formula(closed) or (model := _from_function(closed.function(), keys, None)).functions:
-        return None
-    return replace(model, source=None, hints=FrozenDict(model.hints))
+def _as_formula(function: Callable[..., Any], memory: Memory, keys: tuple[str, ...] | None) -> Model | None:
+    """Return the model of a function that is a formula, which needs no check against a call; or None if it fails."""
+    model = memory.models.get(keys)
+    if model is None:
+        traced = _from_function(function, memory, keys)
+        if traced.functions:
+            return None
+        model = memory.models[keys] = replace(traced, source=None, hints=FrozenDict(traced.hints))
+    return model.read_from(ReadAsFormula(function, memory.snapshot))
 
 
 def _from_function(
-    source: Any, keys: tuple[str, ...] | None, points: Callable[[str], Array] | None, grid: Grid | None = None
+    source: Any,
+    memory: Memory | None,
+    keys: tuple[str, ...] | None,
+    points: Callable[[str], Array] | None = None,
+    grid: Grid | None = None,
 ) -> Model:
+    """Return the model of a function. Its variables are the arguments with the names of columns, or else its first."""
     arguments = arguments_of(source)
-    own = tuple([name for name in arguments.names if name in keys]) if keys else ()
-    if not own and keys is not None and len(keys) > 1:
+    named_after_columns = tuple([name for name in arguments.names if name in keys]) if keys else ()
+    if not named_after_columns and keys is not None and len(keys) > 1:
         raise InputError(
             f"No argument of {name_of(source)} is named after a column. The columns are: {', '.join(keys)}."
         )
-    called, used = Called(source, arguments, own or arguments.names[:1]), own or keys or ("x",)
-    called.grid = grid(used) if grid else None
-    root, names = trace_function(called, points, used), called.parameters
+    columns = named_after_columns or keys or ("x",)
+    called = Called(source, arguments, named_after_columns or arguments.names[:1])
+    called.grid = grid(columns) if grid else None
+    root = trace_function(called, memory, points, columns)
+    names = called.parameters
     if root.op is not Op.CALL:  # an expression of shapes may bring names of its own
         names += tuple(name for name in names_in(root) if name not in arguments.names)
     text = f"{name_of(source)}({', '.join(arguments.names)})"
-    model = _number(root, names, called.variables, text, used, called.hints)
+    model = _number(root, names, called.variables, text, columns, called.hints)
     return replace(model, settings=arguments.setting_names) if arguments.settings else model
 
 
 def names_in(root: Node) -> list[str]:
+    """Return the names of the symbols in a graph, from the left."""
     return [node.payload for node in walk([root]) if node.op is Op.SYMBOL and node is not THE_VARIABLE]
 
 
@@ -190,33 +206,53 @@ def _from_formula(text: str, columns: tuple[str, ...] | None, fitted: tuple[str,
 def from_symbols(
     root: Node, names: Sequence[str], columns: tuple[str, ...] | None, text: str, fitted: tuple[str, ...] = ()
 ) -> Model:
+    """Return the model of a graph in the user's ``names``. Those of columns are variables, and the rest parameters."""
     keys = columns or ("x",)
-    if len(keys) > 1 and (passed := with_columns_passed(root, keys)) is not root:
-        root, names = passed, [*dict.fromkeys([*names, *names_in(passed)])]
-    root = with_variables_found(with_steps(root), fitted or keys)
-    if len(fitted) == 1 < len(keys) and "x" not in keys and THE_VARIABLE in walk([root]):
-        root, names = substitute(root, {THE_VARIABLE: symbol(fitted[0])}), [*names, *fitted]
-    has_default = THE_VARIABLE in walk([root])
-    if has_default and len(keys) > 1 and "x" not in keys:
-        raise InputError(
-            f"A shape in the model does not say which variable it is of. Add of=, with one of: {', '.join(keys)}."
-        )
-    variables = [key for key in keys if key in names or (has_default and key == ("x" if "x" in keys else keys[0]))]
-    if not variables and len(keys) == 1 and "x" in names:  # one named column serves as x
+    root, names = _with_variables_of_shapes(root, names, keys, fitted)
+    variables = _variables_among(root, names, keys)
+    has_one_column = len(keys) == 1
+    if not variables and has_one_column and "x" in names:  # one named column serves as x
         return replace(from_symbols(root, names, None, text), variables=keys)
     if not variables and root.op is not Op.SYMBOL:
+        subject = "variable is" if has_one_column else "variables are"
         raise InputError(
             f"The model {text} has no variable in it, so all of its names would be parameters. "
-            f"The data's variable{'s are' if len(keys) > 1 else ' is'} called {', '.join(keys)}."
+            f"The data's {subject} called {', '.join(keys)}."
         )
-    if has_default and len(keys) == 1 and "x" in names and keys != ("x",):
-        root = transform([root], lambda node: node, {symbol("x"): symbol(keys[0])})[0]
+    if has_one_column and "x" in names and keys != ("x",) and THE_VARIABLE in walk([root]):
+        root = substitute(root, {symbol("x"): symbol(keys[0])})
         names = [name for name in names if name != "x"]
     return _number(root, tuple(name for name in names if name not in variables), tuple(variables or keys[:1]), text)
 
 
+def _with_variables_of_shapes(
+    root: Node, names: Sequence[str], keys: tuple[str, ...], fitted: tuple[str, ...]
+) -> tuple[Node, Sequence[str]]:
+    """Return the graph with each shape tied to its columns where these are plain, and the names that it then has."""
+    passed = with_columns_passed(root, keys) if len(keys) > 1 else root
+    if passed is not root:
+        names = list(dict.fromkeys([*names, *names_in(passed)]))
+    root = with_variables_found(with_steps(passed), fitted or keys)
+    if len(fitted) == 1 < len(keys) and "x" not in keys and THE_VARIABLE in walk([root]):
+        return substitute(root, {THE_VARIABLE: symbol(fitted[0])}), [*names, *fitted]
+    return root, names
+
+
+def _variables_among(root: Node, names: Sequence[str], keys: tuple[str, ...]) -> list[str]:
+    """Return the columns that the graph names, and the one that is meant by a shape that names none."""
+    if THE_VARIABLE not in walk([root]):
+        return [key for key in keys if key in names]
+    if len(keys) > 1 and "x" not in keys:
+        raise InputError(
+            f"A shape in the model does not say which variable it is of. Add of=, with one of: {', '.join(keys)}."
+        )
+    implied = "x" if "x" in keys else keys[0]
+    return [key for key in keys if key in names or key == implied]
+
+
 @cached(MODELS)
 def _number_leaves(root: Node, names: tuple[str, ...], variables: tuple[str, ...]) -> tuple[Node, Mapping[str, float]]:
+    """Return the graph with numbered parameters, variables and constants, and the value of each constant."""
     leaves = {symbol(name): parameter(k) for k, name in enumerate(names)}
     leaves |= {symbol(name): variable(k) for k, name in enumerate(variables)}
     leaves[THE_VARIABLE] = variable(variables.index("x") if "x" in variables else 0)
@@ -226,7 +262,7 @@ def _number_leaves(root: Node, names: tuple[str, ...], variables: tuple[str, ...
         if node.op is Op.CONST and abs(node.payload) not in _STRUCTURAL:
             leaves[node] = scalar(f"constant{len(constants)}")
             constants[leaves[node].payload] = node.payload
-    return transform([root], lambda node: node, leaves)[0], FrozenDict(constants)
+    return substitute(root, leaves), FrozenDict(constants)
 
 
 def _number(
@@ -237,17 +273,19 @@ def _number(
     variables: tuple[str, ...] = (),
     hints: Mapping[str, float] = _NO_HINTS,
 ) -> Model:
-    """``variables`` are the data's names for the ``symbols``, if they differ."""
+    """Return the model of a graph whose variables are ``symbols``. ``variables`` are the data's names for them."""
     if len(names) > MOST_PARAMETERS:
         raise InputError(f"The model has {len(names):,} parameters; the most is {MOST_PARAMETERS}.")
-    plain, functions = (root.args[0], ()) if root.op is Op.CALL else _strip_calls(root)
+    plain, functions = _strip_calls(root)
     numbered, constants = _number_leaves(plain, names, symbols)
     source = None if plain is root else root
     return Model(numbered, names, variables or symbols, constants, functions, text, hints, source, symbols)
 
 
 def _strip_calls(root: Node) -> tuple[Node, tuple[Called, ...]]:
-    """A graph that holds nothing of the user's, so that it can be cached; and the function for each slot in it."""
+    """Return a graph that holds nothing of the user's, so that it can be cached; and the function for each slot."""
+    if root.op is Op.CALL:
+        return root.args[0], ()
     calls = [node for node in walk([root]) if node.op in (Op.OPAQUE, Op.CALL)]
     functions = tuple(dict.fromkeys(node.payload.function for node in calls if node.op is Op.OPAQUE))
 
@@ -260,7 +298,7 @@ def _strip_calls(root: Node) -> tuple[Node, tuple[Called, ...]]:
 
 
 def columns_as_parameters(model: Model) -> list[tuple[str, str]]:
-    """Each (column, shape) where a column of the data stands for an argument of a shape in another variable."""
+    """Return each (column, shape) where a column stands for an argument of a shape in another variable."""
     variables = {variable(k): name for k, name in enumerate(model.variables)}
     shapes = [node for node in walk([model.root]) if node.op is Op.SHAPE] if len(variables) > 1 else []
     return [

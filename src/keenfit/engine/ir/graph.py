@@ -315,18 +315,28 @@ def rebuild(node: Node, args: tuple[Node, ...]) -> Node:
 
 
 def walk(roots: Iterable[Node], skip: Container[Node] = (), keep: Callable[[Node], object] | None = None) -> list[Node]:
-    """The nodes below ``roots``, arguments first and from the left, without entering those in ``skip`` or not kept."""
+    """Return the nodes below ``roots``, arguments first and from the left.
+
+    The walk does not enter a node that is in ``skip``, or for which ``keep`` is false.
+    """
     order: list[Node] = []
     seen: set[Node] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, finished = stack.pop()
-        if finished:
-            order.append(node)
-        elif node not in seen and node not in skip and (keep is None or keep(node)):
+    entered: list[Node] = []  # these nodes wait for their arguments; recursion would overflow on a long sum
+    unvisited = [iter(roots)]
+    while unvisited:
+        for node in unvisited[-1]:
+            if node in seen or node in skip or (keep is not None and not keep(node)):
+                continue
             seen.add(node)
-            stack.append((node, True))
-            stack.extend([(arg, False) for arg in reversed(node.args)])
+            if node.args:
+                entered.append(node)
+                unvisited.append(iter(node.args))
+                break
+            order.append(node)
+        else:
+            unvisited.pop()
+            if entered:
+                order.append(entered.pop())
     return order
 
 

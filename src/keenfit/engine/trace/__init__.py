@@ -1,1 +1,1 @@
-"""From NumPy code to graphs."""
+"""Tracing turns NumPy code into graphs."""

@@ -1,4 +1,4 @@
-"""The functions that a model may use, under NumPy's and SciPy's names, as builders of graphs."""
+"""The vocabulary builds the graph of each function that a model may use, under NumPy's or SciPy's name for it."""
 
 from __future__ import annotations
 
@@ -35,14 +35,25 @@ from keenfit.engine.ir.operation import OPERATIONS, Op
 from keenfit.engine.math.complexes import COMPLEX, Complex
 from keenfit.engine.math.functions import call, exp, horner, log, log1p, log_beta, maximum, minimum, sqrt
 
+# Below these sizes of its argument, a function is summed as a power series, because its closed form would cancel or
+# have no slope at 0. Each series is long enough to be exact there.
+_SINC_SERIES_BELOW = 0.2
+_EXPREL_SERIES_BELOW = 0.01
+_STUDENT_SERIES_BELOW = 1e-3
+_NEAR_BRANCH_POINT = -0.25  # below this, Lambert's W is first guessed from its series about -1/e
+_STEPS_WITHOUT_SLOPE = 4  # so many of Newton's steps bring either guess of W within a few digits of a double's
+_HIGHEST_DEGREE = 100  # of an orthogonal polynomial, whose graph grows with its degree
+
 
 class Untraceable(TypeError):
     """The model does something that a graph cannot hold."""
 
 
 def _call_checked(op: Op, *args: Node) -> Node:
-    if len(args) != (arity := OPERATIONS[op].arity):
-        raise Untraceable(f"{op} takes {arity} argument{'s' * (arity != 1)}, not {len(args)}")
+    arity = OPERATIONS[op].arity
+    if len(args) != arity:
+        noun = "argument" if arity == 1 else "arguments"
+        raise Untraceable(f"{op} takes {arity} {noun}, not {len(args)}")
     return make(op, args)
 
 
@@ -51,7 +62,8 @@ def _truth(a: Node) -> Node:
 
 
 def _clip(a: Node, a_min: Node | None = None, a_max: Node | None = None, **ends: Node | None) -> Node:
-    low, high = ends.pop("min", a_min), ends.pop("max", a_max)
+    low = ends.pop("min", a_min)
+    high = ends.pop("max", a_max)
     if ends:
         raise Untraceable(f"clip takes no {next(iter(ends))}")
     a = a if low is None else maximum(a, low)
@@ -59,7 +71,7 @@ def _clip(a: Node, a_min: Node | None = None, a_max: Node | None = None, **ends:
 
 
 def _remainder(a: Node, b: Node) -> Node:
-    """With the sign of b, and exact: a - b*floor(a/b) is off by a whole b where the quotient rounds up."""
+    """Return the exact remainder with the sign of b. a - b*floor(a/b) is off by b where the quotient rounds up."""
     rest = call(Op.FMOD, a, b)
     return where(where(b < 0, rest > 0, rest < 0), rest + b, rest)
 
@@ -67,7 +79,7 @@ def _remainder(a: Node, b: Node) -> Node:
 def _sinc(x: Node) -> Node:
     y = math.pi * x
     series = horner([(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(7))], y * y)
-    return where(abs(held(y)) < 0.2, series, call(Op.SIN, y) / y)
+    return where(abs(held(y)) < _SINC_SERIES_BELOW, series, call(Op.SIN, y) / y)
 
 
 def _logaddexp(a: Node, b: Node) -> Node:
@@ -88,7 +100,9 @@ def _numbers(nodes: Sequence[Node]) -> Array:
 
 
 def _table(points: Sequence[Node], values: Sequence[Node], extra: int) -> tuple[Array, Array]:
-    knots, heights = _numbers(points), _numbers(values)
+    """Return the points and the values as numbers. There must be ``extra`` more values than points."""
+    knots = _numbers(points)
+    heights = _numbers(values)
     if not len(knots) or len(knots) + extra != len(heights) or not (np.diff(knots) > 0).all():
         raise Untraceable(f"a table needs increasing points, and {'one more value' if extra else 'as many values'}")
     return knots, heights
@@ -107,38 +121,56 @@ def _interp(
     period: Node | None = None,
 ) -> Node:
     if period is not None:
-        knots, heights = _numbers(xp) % abs(_numbers([period])), _numbers(fp)
-        knots, order = np.unique(knots, return_index=True)
-        around = np.concatenate([knots[-1:] - abs(period.payload), knots, knots[:1] + abs(period.payload)])
-        return _interp(
-            _remainder(x, abs(period)),
-            [*map(const, around)],
-            [*map(const, heights[order][[-1, *range(len(order)), 0]])],
-        )
-    if all(node.op is Op.CONST for node in (*xp, *fp)):
-        knots, heights = _table(xp, fp, 0)
-        slope = lookup(x, knots, [0, *np.diff(heights) / np.diff(knots), 0])
-        inside = lookup(x, knots, [heights[0], *heights]) + slope * (x - lookup(x, knots, [knots[0], *knots]))
-    else:  # a broken line whose corners are fitted
-        inside = fp[-1]
-        for (a, b), (at_a, at_b) in reversed(list(zip(pairwise(xp), pairwise(fp), strict=True))):
-            inside = where(x < b, at_a + (at_b - at_a) / (b - a) * (x - a), inside)
-        inside = _unless_nan(x, where(x < xp[0], fp[0], inside))
-    inside = inside if left is None else where(x < xp[0], left, inside)
-    return inside if right is None else where(x > xp[-1], right, inside)
+        return _periodic_line(x, xp, fp, period)
+    is_table = all(node.op is Op.CONST for node in (*xp, *fp))
+    line = _tabulated_line(x, xp, fp) if is_table else _line_with_fitted_corners(x, xp, fp)
+    if left is not None:
+        line = where(x < xp[0], left, line)
+    if right is not None:
+        line = where(x > xp[-1], right, line)
+    return line
+
+
+def _tabulated_line(x: Node, xp: Sequence[Node], fp: Sequence[Node]) -> Node:
+    knots, heights = _table(xp, fp, 0)
+    slope = lookup(x, knots, [0, *np.diff(heights) / np.diff(knots), 0])
+    return lookup(x, knots, [heights[0], *heights]) + slope * (x - lookup(x, knots, [knots[0], *knots]))
+
+
+def _line_with_fitted_corners(x: Node, xp: Sequence[Node], fp: Sequence[Node]) -> Node:
+    line = fp[-1]
+    pieces = list(zip(pairwise(xp), pairwise(fp), strict=True))
+    for (a, b), (at_a, at_b) in reversed(pieces):
+        line = where(x < b, at_a + (at_b - at_a) / (b - a) * (x - a), line)
+    return _unless_nan(x, where(x < xp[0], fp[0], line))
+
+
+def _periodic_line(x: Node, xp: Sequence[Node], fp: Sequence[Node], period: Node) -> Node:
+    """Return the line through a table that is folded into one period, and continued by one point on each side."""
+    [length] = abs(_numbers([period]))
+    knots, order = np.unique(_numbers(xp) % length, return_index=True)
+    heights = _numbers(fp)[order]
+    continued_knots = [knots[-1] - length, *knots, knots[0] + length]
+    continued_heights = [heights[-1], *heights, heights[0]]
+    return _tabulated_line(_remainder(x, abs(period)), [*map(const, continued_knots)], [*map(const, continued_heights)])
 
 
 def _lambertw(x: Node, k: Node = ZERO) -> Node:
-    """The real branches, 0 and -1; NaN where they are not real."""
+    """Return Lambert's W on one of its real branches, 0 and -1. It is NaN where the branch is not real."""
     if k not in (ZERO, MINUS_ONE):
         raise Untraceable("it takes a complex branch of lambertw")
     known = held(x)
-    near = (1 if k is ZERO else -1) * sqrt(2 * (1 + math.e * known))  # the distance from where the branches meet
-    large = log1p(known) if k is ZERO else log(-known)
-    far = large * (1 - log1p(large) / (2 + large)) if k is ZERO else large - log(-large) * (1 - 1 / large)
-    w = where(known < -0.25, horner([11 / 72, -1 / 3, 1, -1], near), far)
+    distance = sqrt(2 * (1 + math.e * known))  # from where the branches meet
+    if k is ZERO:
+        large = log1p(known)
+        far = large * (1 - log1p(large) / (2 + large))
+    else:
+        distance = -distance
+        large = log(-known)
+        far = large - log(-large) * (1 - 1 / large)
+    w = where(known < _NEAR_BRANCH_POINT, horner([11 / 72, -1 / 3, 1, -1], distance), far)
     # Newton's steps find the value, and the last two also carry its derivatives.
-    for target in (known,) * 4 + (x, x):
+    for target in [known] * _STEPS_WITHOUT_SLOPE + [x, x]:
         w = w - (w - target * exp(-w)) / (1 + w)
     return w
 
@@ -195,13 +227,16 @@ def _spherical_k(n: Node, z: Node) -> Node:
 
 
 def _spherical_j(n: Node, z: Node) -> Node:
-    """The lowest orders in sines and cosines, which are quicker, and show the search that it is a wave."""
+    """Return jₙ. The lowest orders are in sines and cosines, which are quicker and show the search a wave."""
     if n.op is not Op.CONST or n.payload not in (0, 1, 2):
         return _regular_spherical(Op.JV, n, z)
-    order, sine, cosine = int(n.payload), call(Op.SIN, z), call(Op.COS, z)
-    closed = (sine / z, (sine - z * cosine) / z**2, ((3 - z**2) * sine - 3 * z * cosine) / z**3)[order]
+    order = int(n.payload)
+    sine = call(Op.SIN, z)
+    cosine = call(Op.COS, z)
+    closed_forms = [sine / z, (sine - z * cosine) / z**2, ((3 - z**2) * sine - 3 * z * cosine) / z**3]
+    # Near 0 they cancel, so the power series takes over: jₙ = zⁿ Σ (−z²/2)ᵏ / (k! (2n + 2k + 1)!!).
     terms = [(-0.5) ** k / math.factorial(k) / math.prod(range(1, 2 * (order + k) + 2, 2)) for k in reversed(range(9))]
-    return where(abs(held(z)) < 1, z**order * horner(terms, z**2), closed)
+    return where(abs(held(z)) < 1, z**order * horner(terms, z**2), closed_forms[order])
 
 
 def _orthogonal(family: str) -> Callable[..., Node]:
@@ -214,15 +249,19 @@ def _orthogonal(family: str) -> Callable[..., Node]:
 
 
 def series(family: str, x: Any, coefficients: Sequence[Any]) -> Any:
-    """The sum of each coefficient times the family's polynomial of that degree."""
-    whole, before, present = coefficients[0] + 0 * x, 0, 1
+    """Return the sum of each coefficient times the family's polynomial of that degree."""
+    whole = coefficients[0] + 0 * x
+    before = 0
+    present = 1
     for k, coefficient in enumerate(coefficients[1:]):
-        before, present = present, RECURRENCES[family](k, x, present, before)
+        following = RECURRENCES[family](k, x, present, before)
+        before = present
+        present = following
         whole = whole + coefficient * present
     return whole
 
 
-# The polynomial of degree k + 1, from that of degree k and the one before.
+# Each gives the polynomial of degree k + 1, from that of degree k and the one before.
 RECURRENCES: dict[str, Callable[..., Any]] = {
     "polynomial": lambda k, x, p, before: x * p,
     "chebyshev": lambda k, x, p, before: 2 * x * p - before if k else x,
@@ -232,7 +271,6 @@ RECURRENCES: dict[str, Callable[..., Any]] = {
     "hermite": lambda k, x, p, before: 2 * x * p - 2 * k * before,
     "hermite_e": lambda k, x, p, before: x * p - k * before,
 }
-_HIGHEST_DEGREE = 100
 
 
 def _is_finite(a: Node) -> Node:
@@ -244,21 +282,21 @@ def _is_close(a: Node, b: Node, rtol: Operand = 1e-5, atol: Operand = 1e-8) -> N
 
 
 def _nan_to_num(x: Node, *, nan: Node = ZERO, posinf: Node | None = None, neginf: Node | None = None) -> Node:
-    high, low = (const(side * sys.float_info.max) if end is None else end for side, end in ((1, posinf), (-1, neginf)))
+    high = const(sys.float_info.max) if posinf is None else posinf
+    low = const(-sys.float_info.max) if neginf is None else neginf
     return where(_is_finite(x), x, where(x > 0, high, where(x < 0, low, nan)))
 
 
 def _exprel(x: Node) -> Node:
-    return where(
-        abs(held(x)) < 0.01, horner([1 / math.factorial(k + 1) for k in reversed(range(8))], x), call(Op.EXPM1, x) / x
-    )
+    near_zero = horner([1 / math.factorial(k + 1) for k in reversed(range(8))], x)
+    return where(abs(held(x)) < _EXPREL_SERIES_BELOW, near_zero, call(Op.EXPM1, x) / x)
 
 
 def _student_cdf(df: Node, t: Node) -> Node:
     tail = 0.5 * call(Op.BETAINC, df / 2, 0.5, df / (df + t * t))
     # Next to 0 the incomplete beta function has an infinite slope.
     middle = 0.5 + t * (1 - (df + 1) / df * t * t / 6) / sqrt(df) * exp(-log_beta(df / 2, const(0.5)))
-    value = where(abs(held(t)) < 1e-3, middle, where(held(t) < 0, tail, 1 - tail))
+    value = where(abs(held(t)) < _STUDENT_SERIES_BELOW, middle, where(held(t) < 0, tail, 1 - tail))
     return where(df > 0, value, math.nan)
 
 
@@ -378,10 +416,16 @@ VOCABULARY.update({other: VOCABULARY[name] for name, others in _SYNONYMS.items()
 NAMES = frozenset([*VOCABULARY, *COMPLEX])
 
 
+def _has_complex(operands: list[Any]) -> bool:
+    kinds = set(map(type, operands))
+    if list not in kinds:
+        return Complex in kinds
+    return Complex in kinds or any(Complex in map(type, one) for one in operands if type(one) is list)
+
+
 def apply(name: str, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
-    """The function of this name, on nodes, complex pairs of them, and lists of those."""
-    operands = [item for arg in (*args, *options.values()) for item in (arg if isinstance(arg, list) else [arg])]
-    if name in VOCABULARY and Complex not in map(type, operands):
+    """Apply the function of this name to nodes, complex pairs of them, and lists of those."""
+    if name in VOCABULARY and not _has_complex([*args, *options.values()]):
         return VOCABULARY[name](*args, **options)
     if name not in COMPLEX:
         raise Untraceable(f"it calls {name} on complex numbers")

@@ -1,4 +1,4 @@
-"""What the code of a function shows without running it."""
+"""This module tells what the code of a function shows without running it. No other module reads bytecode."""
 
 from __future__ import annotations
 
@@ -15,18 +15,20 @@ _ERRORS_OF_TYPES = ("TypeError", "AttributeError", "KeyError", "ImportError", "N
 _ATTRIBUTE_READS = ("LOAD_ATTR", "LOAD_METHOD")
 _ITEM_WRITES = ("STORE_SUBSCR", "STORE_SLICE")
 _STRAIGHT = ("LOAD_", "STORE_FAST", "RESUME", "PUSH_NULL", "PRECALL", "UNARY_NEGATIVE", "RETURN_VALUE")
+_REFLECTION = ("globals", "vars", "setattr", "exec", "eval", "__import__")
 _ARITHMETIC = ("+", "-", "*", "/", "**")
 
 
 class CodeFacts(NamedTuple):
-    """What a function's code, and that of the functions defined inside it, can do."""
+    """These facts hold for a function's code together with that of the functions that are defined inside it."""
 
     globals_read: frozenset[str]
     attributes_read: frozenset[str]
     words: frozenset[str]  # its constant strings, which may be keys
     names_written: frozenset[str]  # the globals, outer variables and attributes that it assigns to, or to an item of
-    reaches_outside: bool  # it assigns to something that outlives the call, or imports a module
+    reaches_outside: bool  # it may assign to something that outlives the call, or it imports a module
     catches: bool  # it handles an exception that some values would raise
+    has_zero: bool  # one of its constants is 0
     is_straight: bool  # it is one run of arithmetic and calls, with no branch and nothing changed in place
 
 
@@ -46,8 +48,9 @@ def facts_of(code: CodeType) -> CodeFacts:
         attributes_read=names(*_ATTRIBUTE_READS),
         words=frozenset(word for one in codes for word in one.co_consts if isinstance(word, str)),
         names_written=assigned | _containers_written(steps),
-        reaches_outside=bool(assigned or names("IMPORT_NAME")),
+        reaches_outside=bool(assigned or names("IMPORT_NAME") or names("LOAD_GLOBAL").intersection(_REFLECTION)),
         catches=any(map(_catches, codes)),
+        has_zero=any(0 in one.co_consts for one in codes),
         is_straight=len(codes) == 1 and all(map(_is_straight, steps)),
     )
 

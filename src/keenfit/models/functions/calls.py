@@ -12,7 +12,7 @@ from keenfit.engine.ir.operation import Op
 from keenfit.engine.targets import twin
 from keenfit.errors import InputError
 from keenfit.models.functions.called import Called, name_of
-from keenfit.models.functions.closed import ReadAsFormula
+from keenfit.models.functions.snapshots import ReadAsFormula
 from keenfit.models.functions.traces import Trace
 from keenfit.models.model import Model
 from keenfit.models.shape import THE_VARIABLE
@@ -43,8 +43,8 @@ def _call_nodes(model: Model) -> list[Node]:
 def compiled_versions(model: Model) -> list[tuple[Any, Hashable]]:
     """Return, for each compiled function in the model, its code and what tells this version of it from others."""
     if model.read_as_formula:
-        closed = model.read_as_formula.closed
-        return [(closed.code, closed.known)]
+        snapshot = model.read_as_formula.snapshot
+        return [(snapshot.code, snapshot.globals)]
     traces = [node.payload for node in _call_nodes(model) if node.op is Op.CALL]
     return [(_code_of(trace), trace.root) for trace in traces]
 
@@ -128,7 +128,7 @@ def _some_of(points: Sequence[Array]) -> Sequence[Array]:
 
 def refuse_changed_formula(origin: ReadAsFormula, remembered: Container[Any]) -> None:
     """Refuse a function that has changed since it was read as a formula."""
-    if origin.has_changed() and origin.closed.code not in remembered:
+    if origin.has_changed() and origin.snapshot.code not in remembered:
         raise _stale_error(origin.function, _SOME_VARIABLE)
 
 

@@ -1,8 +1,9 @@
-"""Finding the stand-in of a function or class of NumPy, SciPy, numba or ``math``, whose own code is not followed."""
+"""This module finds the stand-in of a part of NumPy, SciPy, numba or ``math``, whose own code is not followed."""
 
 from __future__ import annotations
 
 import cmath
+import contextlib
 import math
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.engine.trace.arrays import ARRAY_FUNCTIONS, POLYNOMIALS, Polynomial, vectorised
+from keenfit.engine.trace.arrays import ARRAY_FUNCTIONS, holds_tracers, vectorised
+from keenfit.engine.trace.tracing import Tracer
 from keenfit.engine.trace.vocabulary import NAMES, Untraceable
 from keenfit.models.functions.python_standins import BUILTINS, CONVERTERS, by_name, of_math, where_traced
 from keenfit.models.functions.reach import package_of
@@ -43,19 +45,38 @@ def _of_numpy(value: Any, follow: Follow) -> Any:
     if value is np.vectorize:
         return _vectorize
     if kind is np.vectorize:
-        function = (
-            follow(value.pyfunc) if isinstance(value.pyfunc, FunctionType) else of_a_library(value.pyfunc, follow)
-        )
+        is_python = isinstance(value.pyfunc, FunctionType)
+        function = follow(value.pyfunc) if is_python else of_a_library(value.pyfunc, follow)
         return _vectorize(function or value.pyfunc, value.otypes, signature=value.signature)
-    if kind in POLYNOMIALS:
-        return partial(where_traced, value, Polynomial(kind, value.coef, value.domain, value.window))
+    if str(getattr(value, "__module__", "")).startswith("numpy.polynomial"):
+        from keenfit.engine.trace.polynomials import polynomial_on_tracers
+
+        on_tracers = polynomial_on_tracers(value)
+        return on_tracers and partial(_numpys_or_ours, value, on_tracers)
     if kind is np.poly1d:
         return partial(np.polyval, value.coeffs)
     if not callable(value) or kind.__hash__ is None:
         return None
     if value in ARRAY_FUNCTIONS:
-        return partial(where_traced, value, ARRAY_FUNCTIONS[value])
+        return partial(_numpys_or_ours, value, ARRAY_FUNCTIONS[value])
     return CONVERTERS.get(value)
+
+
+def _numpys_or_ours(original: Callable[..., Any], replacement: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """Call the replacement if an argument holds tracers.
+
+    What the replacement refuses is left to NumPy, which can do much with tracers as the elements of an array.
+    """
+    traced = [arg for arg in (*args, *options.values()) if holds_tracers(arg)]
+    if not traced:
+        return original(*args, **options)
+    try:
+        return replacement(*args, **options)
+    except TypeError:
+        if all(isinstance(arg, np.ndarray | Tracer) for arg in traced):
+            with contextlib.suppress(Exception):  # the refusal names the cause better
+                return original(*args, **options)
+        raise
 
 
 def _vectorize(pyfunc: Callable[..., Any], otypes: Any = None, *, excluded: Any = None, signature: Any = None) -> Any:

@@ -1,4 +1,4 @@
-"""Stand-ins for Python's built-in functions and its modules ``math`` and ``cmath``, which cannot take tracers."""
+"""These stand in for Python's built-in functions and its modules ``math`` and ``cmath``, which take no tracers."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def of_math(function: Any, *args: Any) -> Any:
 
 
 class Converter:
-    """A stand-in for ``float`` and its like, which are also handed to NumPy and to ``isinstance`` as types."""
+    """This stands in for ``float`` and its like, which are also handed to NumPy and to ``isinstance`` as types."""
 
     def __init__(self, kind: type) -> None:
         self.kind = kind
@@ -59,6 +59,11 @@ class Converter:
             return args[0].astype(self.dtype)
         real, imaginary = args
         return real + 1j * imaginary
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # NumPy would take the converter for an array of that type
+            raise AttributeError(name)
+        return getattr(self.kind, name)
 
     def __or__(self, other: Any) -> Any:
         return self.kind | (other.kind if isinstance(other, Converter) else other)

@@ -1,4 +1,4 @@
-"""A copy of a function that sees a stand-in for everything that it can reach.
+"""A function is traced as a copy, which sees a stand-in for everything that it can reach.
 
 A library that cannot take tracers is replaced by something that can. The user's functions, objects and containers are
 copied as they are met, so that whatever the function stores goes into the copies. Nothing of the user's or of a library
@@ -45,6 +45,8 @@ def _original(value: Any) -> Any:
     """Return the class or object that a stand-in stands for."""
     if type(value) is tuple:
         return tuple(map(_original, value))
+    if value is BUILTINS["range"]:
+        return range
     if type(value) is Converter:
         return value.kind
     if type(value) is _Proxy:
@@ -53,6 +55,7 @@ def _original(value: Any) -> Any:
 
 
 def _type(value: Any) -> Any:
+    """Stand in for ``type``. A tracer has the type of what it stands for."""
     kind = type(value.sample if type(value) is Tracer else _original(value))
     return CONVERTERS.get(kind) or (stand_in(kind) if type(value) is _Proxy else kind)
 
@@ -63,6 +66,10 @@ def _isinstance(value: Any, kinds: Any) -> bool:
     elif type(value) is _Proxy:
         value = _original(value)
     return isinstance(value, _original(kinds))
+
+
+def _issubclass(kind: Any, kinds: Any) -> bool:
+    return issubclass(_original(kind), _original(kinds))
 
 
 def _super(*args: Any) -> _Proxy:
@@ -78,21 +85,28 @@ def _import(*args: Any, **options: Any) -> Any:
     return stand_in(__import__(*args, **options))
 
 
-_BUILTINS = (
-    vars(builtins) | BUILTINS | {"type": _type, "isinstance": _isinstance, "super": _super, "__import__": _import}
-)
+_BUILTINS = {
+    **vars(builtins),
+    **BUILTINS,
+    "type": _type,
+    "isinstance": _isinstance,
+    "issubclass": _issubclass,
+    "super": _super,
+    "__import__": _import,
+}
 
 
 class _Scope(dict[str, Any]):
-    """A function's globals. What it assigns to them stays here."""
+    """These are the globals of a function's copy. What it assigns to them stays here."""
 
-    def __init__(self, names: dict[str, Any]) -> None:
-        super().__init__({key: names.get(key) for key in ("__name__", "__package__", "__spec__")})
+    def __init__(self, originals: dict[str, Any]) -> None:
+        for key in ("__name__", "__package__", "__spec__"):
+            self[key] = originals.get(key)
         self["__builtins__"] = _BUILTINS
-        self._names = names
+        self.originals = originals
 
     def __missing__(self, name: str) -> Any:
-        return stand_in(self._names[name])
+        return stand_in(self.originals[name])
 
 
 def _shared(original: Any, make: Callable[[Any], Any]) -> Any:
@@ -109,7 +123,7 @@ def _cell_like(cell: CellType) -> CellType:
 
 
 class _Copy:
-    """A stand-in for a function. Its copy is made on the first call, since a function may refer to itself."""
+    """This stands in for a function. Its copy is made on the first call, since a function may refer to itself."""
 
     def __init__(self, function: FunctionType) -> None:
         self._function = function
@@ -131,13 +145,13 @@ class _Copy:
             raise Untraceable(f"{function.__name__} catches exceptions, which a trace would not raise")
         scope = _shared(function.__globals__, _Scope)
         cells = tuple(_shared(cell, _cell_like) for cell in function.__closure__ or ())
-        twin = FunctionType(function.__code__, scope, None, stand_in(function.__defaults__), cells)
-        twin.__kwdefaults__ = stand_in(function.__kwdefaults__)
-        return twin
+        duplicate = FunctionType(function.__code__, scope, None, stand_in(function.__defaults__), cells)
+        duplicate.__kwdefaults__ = stand_in(function.__kwdefaults__)
+        return duplicate
 
 
 class _Proxy:
-    """A stand-in for a module, a class or an object. What is assigned to it stays here."""
+    """This stands in for a module, a class or an object. What is assigned to it stays here."""
 
     def __init__(self, original: Any) -> None:
         vars(self)[_ORIGINAL] = original
@@ -149,7 +163,8 @@ class _Proxy:
     def __getattr__(self, name: str) -> Any:
         original = _original(self)
         was_assigned_to = len(vars(self)) > 1
-        if was_assigned_to and isinstance(member := getattr(type(original), name, None), property):
+        member = getattr(type(original), name, None) if was_assigned_to else None
+        if isinstance(member, property):
             return stand_in(member.fget)(self)  # it may be worked out from what was assigned
         return stand_in(getattr(original, name))
 
@@ -202,16 +217,17 @@ def stand_in(value: Any) -> Any:
         return known[id(value)][1]
     # The value itself is kept too, so that no other can come to have its id.
     if isinstance(value, dict | list | deque):
-        twin = copy.copy(value)
-        known[id(value)] = value, twin  # before its items, since a container may hold itself
-        for key in list(twin) if isinstance(twin, dict) else range(len(twin)):
-            twin[key] = stand_in(twin[key])
+        duplicate = copy.copy(value)
+        known[id(value)] = value, duplicate  # before its items, since a container may hold itself
+        for key in list(duplicate) if isinstance(duplicate, dict) else range(len(duplicate)):
+            duplicate[key] = stand_in(duplicate[key])
     else:
         known[id(value)] = value, _new_stand_in(value)
     return known[id(value)][1]
 
 
 def _new_stand_in(value: Any) -> Any:
+    """Return a stand-in for anything but a container that could hold itself."""
     kind = type(value)
     if isinstance(value, np.ndarray):
         return value.copy() if value.dtype == object else value  # an array of numbers cannot take a tracer
@@ -225,15 +241,47 @@ def _new_stand_in(value: Any) -> Any:
         return partial(stand_in(value.func), *stand_in(value.args), **stand_in(value.keywords))
     if isinstance(value, Adapter):
         return value.around(stand_in(value.func))
+    return _of_function_or_object(value)
+
+
+def _of_function_or_object(value: Any) -> Any:
+    """Return the stand-in that a library's function or object has, or else one that follows the user's own code."""
     known = of_a_library(value, _Copy)
     if known is not None:
         return known
-    if package_of(value if isinstance(value, type | FunctionType) else kind) in _NOT_FOLLOWED:
+    is_function = type(value) is FunctionType
+    package = package_of(value if is_function or isinstance(value, type) else type(value))
+    if is_function and package == "keenfit":
+        return partial(_call_with_originals, value)
+    if package in _NOT_FOLLOWED:
         return _of_library_object(value)
-    if kind is FunctionType:
+    if is_function:
         return _Copy(value)
     is_exception = isinstance(value, type) and issubclass(value, BaseException)
     return value if is_exception or isinstance(value, numbers.Number | str) else _Proxy(value)
+
+
+def _call_with_originals(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    """Call a function of keenfit's, such as ``density``, which may keep its arguments after the trace has ended."""
+    named = {key: _without_stand_ins(value) for key, value in options.items()}
+    return function(*map(_without_stand_ins, args), **named)
+
+
+def _without_stand_ins(value: Any) -> Any:
+    """Return the value as the function itself would have had it, where its copy has a stand-in."""
+    for original, replacement in rehearsal("it needs stand-ins").stand_ins.values():
+        if replacement is value:
+            return original
+    if type(value) is partial:
+        return _call_with_originals(partial, value.func, *value.args, **value.keywords)
+    if type(value) is not FunctionType or not isinstance(value.__globals__, _Scope):
+        return value
+    # The copy has defined this function, which therefore sees the copy's stand-ins.
+    cells = tuple(CellType(_without_stand_ins(contents_of(cell))) for cell in value.__closure__ or ())
+    defaults = tuple(map(_without_stand_ins, value.__defaults__ or ()))
+    inner = FunctionType(value.__code__, value.__globals__.originals, value.__name__, defaults, cells)
+    inner.__kwdefaults__ = _call_with_originals(dict, **value.__kwdefaults__ or {})
+    return inner
 
 
 def _method_of_stand_in(method: Any) -> Any:
@@ -258,16 +306,21 @@ def _run(called: Called, state: Rehearsal, variables: tuple[Node, ...], paramete
     """Return the graph of one call of the function's copy."""
 
     def whole(*args: Any) -> Any:
-        result = called.direct(*args, function=stand_in(called.function))
+        result = called.direct(*args, function=replacement)
         return result[0] if is_each_point(result) else result
 
     state.raises = ZERO
     token = current.set(state)
     try:
-        root = traced_call(lambda *args: explore(whole, args, {}), variables, parameters)
+        replacement = stand_in(called.function)
+        # The copy of a plain function explores its own paths. Anything else may branch before it comes to one.
+        explored = whole if type(replacement) is _Copy else lambda *args: explore(whole, args, {})
+        root = traced_call(explored, variables, parameters)
     finally:
         current.reset(token)
-    # As a factor, it leaves the form of the model in sight.
+    if state.raises is ZERO:
+        return root
+    # As a factor, the condition leaves the form of the model in sight.
     return apply("multiply", (where(state.raises, math.nan, 1), root), {})  # type: ignore[no-any-return]
 
 
@@ -275,11 +328,9 @@ def _rehearsal_on(variables: tuple[Node, ...], grid: list[Array] | None) -> Rehe
     return Rehearsal(variables, None if grid is None else dict(zip(variables, grid, strict=True)))
 
 
-def rehearse(
-    called: Called, variables: tuple[Node, ...], parameters: tuple[Node, ...], grid: list[Array] | None
-) -> tuple[Node | Complex, bool]:
-    """Return the function's graph, and whether the function has taken numbers from the ``grid``."""
-    state = _rehearsal_on(variables, grid)
+def rehearse(called: Called, variables: tuple[Node, ...], parameters: tuple[Node, ...]) -> tuple[Node | Complex, bool]:
+    """Return the function's graph, and whether the function has taken numbers from the grid of its variables."""
+    state = _rehearsal_on(variables, called.grid)
     root = _run(called, state, variables, parameters)
     return root, state.has_read_grid
 

@@ -1,4 +1,4 @@
-"""Python functions as graphs: traced where the trace gives the function's own values, and called where it does not."""
+"""A Python function becomes its trace where that gives the function's own values, and an opaque call otherwise."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import copy
 import linecache
 import os
 from collections.abc import Callable, Sequence
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
@@ -18,27 +18,27 @@ from keenfit.engine.ir.printing import Text
 from keenfit.engine.math.complexes import Complex
 from keenfit.engine.runtime.caches import MODELS, BoundedSet, cached
 from keenfit.engine.targets import twin
-from keenfit.engine.trace.tracing import traced_call
 from keenfit.engine.trace.vocabulary import Untraceable
 from keenfit.errors import InputError
-from keenfit.models.functions.called import Called, arguments_of, plain_code
-from keenfit.models.functions.closed import Closed, close
-from keenfit.models.functions.reach import is_self_contained
+from keenfit.models.functions.called import Called
 from keenfit.models.functions.signatures import Adapter
+from keenfit.models.functions.snapshots import Memory
 
 DIFFERS = "it gives other values on arrays than when it is traced"
 _TOLERANCE = 1e-9  # relative; powers and special functions are worked out in another way than NumPy's
 _NUDGE = 1e-13  # some hundred roundings of a parameter
 # The data alone could all lie where a peak at the trial parameters is 0.
 _ORDINARY = np.array([0.37, 0.83, 1.29, 2.11, -0.59])
+_BETWEEN_VARIABLES = 1 / 7  # each variable is shifted by this much from the last, so that their differences are not 0
+_MADE_UP_NUMBERS = 0.6, 0.9  # the least made-up value of a parameter, and the width of their range
+_GOLDEN_RATIO = 0.618
 _LIBRARIES = ("keenfit", "numpy", "scipy", "numba", "numba_stats", "astropy", "pint", "pandas")
-_LONGEST_LINE = 100
-_needs_stand_ins = BoundedSet()  # the code of functions; it only spares a try
+_LONGEST_LINE = 100  # characters of the user's source that a finding quotes
 _passed = BoundedSet()  # the code, graph and variables of the traces that have passed their first check
 
 
 class Trace:
-    """A function's graph, in symbols that are named after its arguments.
+    """A trace is a function's graph, in symbols that are named after its arguments.
 
     It is the payload of a CALL node, whose arguments are that graph and then what the function is called with.
     """
@@ -122,28 +122,36 @@ class Trace:
 define(Op.CALL, arity=None, payload=Trace, text=lambda node, args: Text(args[0].words))
 
 
-def trace_function(called: Called, points: Callable[[str], Array] | None = None, columns: Sequence[str] = ()) -> Node:
+def trace_function(
+    called: Called,
+    memory: Memory | None,
+    points: Callable[[str], Array] | None = None,
+    columns: Sequence[str] = (),
+) -> Node:
     """Return a call of the function, with its trace if that is sound.
 
-    ``points`` gives a few values of each variable's column, for a first check of the trace.
+    ``memory`` is ``memory_of`` the function. ``points`` gives a few values of each column, for a first check.
     """
     arrays, scalars = _symbols(called.variables, called.parameters)
-    try:
-        closed = close(called.function)
-        root = _graph_of_closed(closed, called.variables) if closed else None
-        trace = Trace(called, graph_of(called) if root is None else root)
-        code = _code_behind(called.function)
-        if (code, trace.root, arrays) not in _passed:
-            if any(node.op in (Op.SHAPE, Op.DENSITY) for node in walk([trace.root])):
-                return trace.root  # one that builds an expression of shapes has no values of its own
-            _check_first(trace, [points(name) for name in columns] if points else [])
+    key = called.variables, called.grid is not None
+    root = memory.graphs.get(key) if memory else None
+    if root is None:
+        try:
+            root = graph_of(called)
+            code = _code_behind(called.function)
+            if (code, root, arrays) not in _passed:
+                if any(node.op in (Op.SHAPE, Op.DENSITY) for node in walk([root])):
+                    return root  # a function that builds an expression of shapes has no values of its own
+                _check_first(Trace(called, root), [points(name) for name in columns] if points else [], memory)
             if code:
-                _passed.add((code, trace.root, arrays))
-        return make_unshared(Op.CALL, (trace.root, *arrays, *scalars), trace)
-    except InputError:
-        raise
-    except Exception as error:
-        return _call_of(called, _reason(error), arrays, scalars)
+                _passed.add((code, root, arrays))
+        except InputError:
+            raise
+        except Exception as error:
+            return _call_of(called, _reason(error), arrays, scalars)
+        if memory and memory.is_timeless and not called.has_read_grid:
+            memory.graphs[key] = root
+    return make_unshared(Op.CALL, (root, *arrays, *scalars), Trace(called, root))
 
 
 def _code_behind(function: Any) -> CodeType | None:
@@ -168,39 +176,49 @@ def _reason(error: Exception) -> str:
     """Return why a trace stopped, with the last line of the user's own that it reached."""
     import traceback
 
-    from keenfit.models.functions.surroundings import INSTALLED
-
     cause = str(error) if isinstance(error, Untraceable) else f"tracing it raised {type(error).__name__}: {error}"
-    own = [
-        (frame.f_code.co_filename, number)
-        for frame, number in traceback.walk_tb(error.__traceback__)
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES
-        and not frame.f_code.co_filename.startswith(INSTALLED)
-    ]
+    own = [(frame, number) for frame, number in traceback.walk_tb(error.__traceback__) if _is_users(frame)]
     if not own:
         return cause
-    path, number = own[-1]
+    frame, number = own[-1]
+    path = frame.f_code.co_filename
     located = f"{cause.rstrip('.')}, in line {number} of {os.path.basename(path)}"
     text = linecache.getline(path, number).strip()
     return f"{located}: {text[:_LONGEST_LINE]}" if text else located
 
 
-def _check_first(trace: Trace, points: Sequence[Array]) -> None:
+def _is_users(frame: FrameType) -> bool:
+    from keenfit.models.functions.surroundings import INSTALLED
+
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    return package not in _LIBRARIES and not frame.f_code.co_filename.startswith(INSTALLED)
+
+
+def _check_first(trace: Trace, from_data: Sequence[Array], memory: Memory | None) -> None:
     """Raise Untraceable for a trace that is wrong already at made-up values.
 
-    This only spares a fit with a wrong trace. What decides is the check at the minimum, which is never skipped.
+    This only spares a fit with a wrong trace. What decides is the check at the minimum.
     """
-    called = trace.function
-    if not is_self_contained(called.function):
-        from keenfit.models.functions.standins import remembers
+    from keenfit.models.functions.standins import remembers
 
-        # Such a function would go on using what it worked out from the made-up values.
-        if remembers(called, *_symbols(called.variables, called.parameters)):
-            raise Untraceable("it keeps values from one call for the next")
-    xs = [np.append(_ORDINARY + k / 7, points[k] if points else ()) for k in range(len(called.variables))]
-    numbers = [called.hints.get(name) or 0.6 + 0.9 * (k * 0.618 % 1) for k, name in enumerate(called.parameters)]
-    if trace.is_plainly_wrong(xs, numbers):
+    called = trace.function
+    # A function without a snapshot has somewhere to keep what it works out from the made-up values.
+    if memory is None and remembers(called, *_symbols(called.variables, called.parameters)):
+        raise Untraceable("it keeps values from one call for the next")
+    if trace.is_plainly_wrong(_made_up_points(called, from_data), _made_up_numbers(called)):
         raise Untraceable(DIFFERS)
+
+
+def _made_up_points(called: Called, from_data: Sequence[Array]) -> list[Array]:
+    """Return ordinary values for each variable, followed by a few of the data's if there are any."""
+    own = [_ORDINARY + k * _BETWEEN_VARIABLES for k in range(len(called.variables))]
+    return [np.append(values, from_data[k]) for k, values in enumerate(own)] if from_data else own
+
+
+def _made_up_numbers(called: Called) -> list[float]:
+    """Return each parameter's default; or else a number near 1, spread by the golden ratio so that no two are alike."""
+    low, width = _MADE_UP_NUMBERS
+    return [called.hints.get(name) or low + width * (k * _GOLDEN_RATIO % 1) for k, name in enumerate(called.parameters)]
 
 
 @cached(MODELS)
@@ -209,21 +227,10 @@ def _symbols(variables: tuple[str, ...], parameters: tuple[str, ...]) -> tuple[t
 
 
 def graph_of(function: Called) -> Node:
-    """Return the function's graph: by a plain call on tracers if that is safe and will do, and else from a copy."""
-    symbols = _symbols(function.variables, function.parameters)
-    code = plain_code(function.function)
-    if code not in _needs_stand_ins and is_self_contained(function.function):
-        try:
-            return _real(traced_call(function.direct, *symbols))
-        except InputError:
-            raise
-        except Exception:  # the second try will name the cause, if it stays
-            pass
+    """Return the function's graph, from a call of its copy on tracers. This is the only way that one is traced."""
     from keenfit.models.functions.standins import rehearse
 
-    root, function.has_read_grid = rehearse(function, *symbols, function.grid)
-    if code:
-        _needs_stand_ins.add(code)
+    root, function.has_read_grid = rehearse(function, *_symbols(function.variables, function.parameters))
     return _real(root)
 
 
@@ -231,13 +238,3 @@ def _real(root: Node | Complex) -> Node:
     if isinstance(root, Complex) and root.imag is not ZERO:
         raise Untraceable("it returns complex numbers")
     return root.real if isinstance(root, Complex) else root
-
-
-@cached(MODELS)
-def _graph_of_closed(closed: Closed, variables: tuple[str, ...]) -> Node | None:
-    """Return the graph of a closed function, or None if it needs more than it holds, such as the grid."""
-    function = closed.function()
-    try:
-        return graph_of(Called(function, arguments_of(function), variables))
-    except Untraceable:
-        return None

@@ -11,6 +11,7 @@ from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
 from keenfit.models.functions.called import Called, arguments_of
 from keenfit.models.functions.signatures import is_astropy_model
+from keenfit.models.functions.snapshots import memory_of
 from keenfit.models.functions.traces import trace_function
 from keenfit.models.shape import THE_VARIABLE, constructor, operand, variable_of
 
@@ -33,7 +34,7 @@ def density(form: Any, *, of: Any = None) -> Expression:
 
 
 def _call_of(function: Any, variables: Mapping[str, Node], others: Mapping[str, Node] = {}) -> Node:
-    root = trace_function(Called(function, arguments_of(function), tuple(variables)))
+    root = trace_function(Called(function, arguments_of(function), tuple(variables)), memory_of(function))
     # An argument that the trace does not use is no parameter.
     unused = dict.fromkeys(set(root.args[1:]).difference(walk(root.args[:1])), ONE) if root.op is Op.CALL else {}
     return substitute(root, unused | {symbol(name): node for name, node in {**others, **variables}.items()})
