@@ -28,7 +28,7 @@ both_builds = pytest.mark.parametrize("hasty", [False, True])
 
 
 def compiled(function, *arguments, hasty=False):
-    return native(function, hasty).call(*(one.ctypes.data if isinstance(one, np.ndarray) else one for one in arguments))
+    return native(function, hasty)(*arguments)
 
 
 def bits(array):
@@ -398,9 +398,10 @@ def test_filling_as_numpy_does_on_and_beside_every_edge(edges, weighted):
         expected = np.histogram(x[part], edges, weights=weights[part] ** power)[0]
         np.testing.assert_array_equal(sums[power - 1][row], expected)
     bins, ends = len(edges) - 1, (edges[:-1], edges[1:])
-    for guided in (0, bins):
-        guide, sums = filling._guide(*ends), np.zeros(6 * bins)
-        assert_as_python(filling.add_events, x, weights, offsets, *ends, guide, sums, 3, bins, guided, weighted)
+    events = filling.Events(x, weights, bool(weighted), offsets, 3)
+    for is_guided in (False, True):
+        layout = filling.Bins(*ends, bins, filling._guide(*ends), is_guided)
+        assert_as_python(filling.add_events, events, layout, np.zeros(6 * bins))
 
 
 def test_events_between_bins_are_left_out():

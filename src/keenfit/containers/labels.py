@@ -40,6 +40,12 @@ class Labels(NamedTuple):
     def are_integers(self) -> bool:
         return hasattr(self.index, "dtype") and self.index.dtype.kind in "iu"
 
+    def reordered(self, order: Sequence[int]) -> Labels:
+        """Return the labels of the same entries in this order."""
+        if isinstance(self.index, tuple):
+            return self._replace(index=tuple(self.index[k] for k in order))
+        return self._replace(index=self.index[order])
+
 
 def labels_of(value: Any) -> tuple[Labels, ...]:
     """Return the labels of each axis of a pandas or xarray container, and none for any other."""
@@ -58,6 +64,11 @@ def labels_of(value: Any) -> tuple[Labels, ...]:
 def dimension_names(labels: Sequence[Labels]) -> list[str]:
     """Return the name of each axis, which is empty if it has none."""
     return [axis.dimension for axis in labels]
+
+
+def are_intervals(index: Any) -> bool:
+    """Return whether an index lists intervals of numbers, as pd.cut makes them."""
+    return len(index) > 0 and all(isinstance(getattr(label, "mid", None), float) for label in index)
 
 
 def labels_of_rows(name: str, rows: Sequence[tuple[Labels, ...]]) -> tuple[Labels, ...]:

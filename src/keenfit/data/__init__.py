@@ -1,1 +1,1 @@
-"""Users' arrays, events and histograms: converted and checked once, on entry."""
+"""This package converts and checks users' points, events and histograms, once, when a cost is made."""

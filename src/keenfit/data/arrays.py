@@ -1,15 +1,15 @@
-"""Users' data as float64 arrays: converted once, with all that their containers carry, and checked."""
+"""These functions take a user's argument as a column of float64 that keenfit may keep, and check it."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from keenfit.containers.column import Column as Column
-from keenfit.containers.column import shown_index
+from keenfit.containers.column import at_index, first_true
 from keenfit.containers.columnar import field_names
 from keenfit.containers.layers import is_branch
 from keenfit.containers.quantities import size_as_a_number
@@ -30,10 +30,13 @@ from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import PARTS, cached, read_only
 from keenfit.errors import InputError
 
-LARGEST_MAPPED = 1 << 22  # values; a larger memory map is read in pieces
+LARGEST_MAPPED = 1 << 22  # a memory map with more values than this is read in pieces
 _NUMBERS = frozenset([float, int, np.float64])
 _FLOAT64 = np.dtype(np.float64)
 FLATTEN = "A column of shape (n, 1) is read as n data sets of one point each. Flatten it, with np.ravel()."
+NOT_FINITE = ". Correct it, or mask the points to leave out (np.ma.masked_invalid)."
+TYPICAL_VALUES = 17  # so many values describe a variable to a model: its two ends, and the sixteenths between them
+_LARGEST_SORTED = 1024  # a sample of this size shows the sixteenths well enough
 
 
 def column_of(name: str, value: Any, like: Column | None = None, *, difference: bool = False) -> Column:
@@ -96,7 +99,13 @@ def pure_numbers(name: str, value: Any) -> Column:
 
 
 def _stream(name: str, value: Any) -> Column:
-    return Column(name, value, label=value.name if hasattr(value, "divisions") and isinstance(value.name, str) else "")
+    """Return a column whose values stay where they are. A Series of Dask gives its name as the label."""
+    has_name = is_dask_series(value) and isinstance(value.name, str)
+    return Column(name, value, label=value.name if has_name else "")
+
+
+def is_dask_series(value: Any) -> bool:
+    return hasattr(value, "divisions")
 
 
 def _own_array(values: Array) -> Array:
@@ -113,18 +122,18 @@ def column_names(data: Any) -> list[str] | None:
     fields = field_names(data)
     if fields is not None:
         return fields
-    if hasattr(type(data), "collect"):  # a query of polars has names, but no columns yet
-        return None
-    if (
-        isinstance(data, Column)
-        or is_branch(data)
-        or (getattr(data, "ndim", 2) == 1 and not isinstance(data, np.ndarray))
-    ):
+    if _only_looks_like_a_table(data):
         return None
     names = data.keys() if isinstance(data, Mapping) else getattr(data, "columns", None)
     if names is None:
         names = getattr(getattr(data, "dtype", None), "names", None)
     return None if names is None else [name for name in names if isinstance(name, str)]
+
+
+def _only_looks_like_a_table(data: Any) -> bool:
+    """Return whether this is a single column, or a query of polars, which has names but no columns yet."""
+    is_series = getattr(data, "ndim", None) == 1 and not isinstance(data, np.ndarray)
+    return is_series or isinstance(data, Column) or is_branch(data) or hasattr(type(data), "collect")
 
 
 def is_streamed(value: Any) -> bool:
@@ -135,28 +144,34 @@ def is_streamed(value: Any) -> bool:
 
 
 def refuse(data: Column, bad: Array, advice: str) -> None:
-    """Raise for the first true entry of ``bad``, if there is one."""
+    """Refuse the first value that is ``bad`` and not masked, if there is one. The advice continues the sentence."""
     if data.mask is not None:
         bad = bad & ~data.mask
-    if count := np.count_nonzero(bad):
-        index = np.unravel_index(np.argmax(bad), bad.shape)
-        value = data.values[index]
-        place = f" at index {shown_index(index)}" if index else ""
-        others = f" (and {count - 1:,} more like it)" if count > 1 else ""
-        error = InputError(f"{data.name} is {'NaN' if np.isnan(value) else f'{value:g}'}{place}{others}{advice}")
-        error.argument, error.index = data.name, int(index[-1]) if index else None
-        raise error
-
-
-NOT_FINITE = ". Correct it, or mask the points to leave out (np.ma.masked_invalid)."
+    count = np.count_nonzero(bad)
+    if not count:
+        return
+    index = first_true(bad)
+    value = data.values[index]
+    shown = "NaN" if np.isnan(value) else f"{value:g}"
+    others = f" (and {count - 1:,} more like it)" if count > 1 else ""
+    error = InputError(f"{data.name} is {shown}{at_index(index)}{others}{advice}")
+    error.argument = data.name
+    error.index = int(index[-1]) if index else None
+    raise error
 
 
 def checked_within(data: Column, guard: Guard, low: float = -math.inf, high: float = math.inf) -> bool:
-    """Refuses NaN and infinity. Returns whether all values are known to lie in [low, high]."""
+    """Refuse NaN and infinity, and return whether all values are known to lie in [low, high]."""
     finite, inside = guard.inspect(data.name, data.values, low, high)
     if not finite:
         refuse(data, ~np.isfinite(data.values), NOT_FINITE)
     return finite and inside
+
+
+def masked_in_any(columns: Iterable[Column]) -> Array | None:
+    """Return where any of the columns is masked, or None if none has a mask."""
+    masks = [column.mask for column in columns if column.mask is not None]
+    return np.logical_or.reduce(np.broadcast_arrays(*masks)) if masks else None
 
 
 def same_length(first: Column, other: Column) -> None:
@@ -171,18 +186,26 @@ def same_length(first: Column, other: Column) -> None:
 
 
 def batch_of(columns: list[Column]) -> int | None:
-    """The common length of the leading axis, among the columns that have one."""
+    """Return the number of rows, which the columns that have rows must agree in; or None if none has any."""
     rows = {data.name: len(data.values) for data in columns if data.values.ndim == 2}
+    if not rows:
+        return None
     if len(set(rows.values())) > 1:
-        raise InputError(
-            "The numbers of rows differ: " + ", ".join(f"{name} has {count}" for name, count in rows.items()) + "."
-        )
-    if 0 in rows.values():
-        raise InputError(f"{next(iter(rows))} has no rows.")
-    return next(iter(rows.values()), None)
+        counts = ", ".join(f"{name} has {count}" for name, count in rows.items())
+        raise InputError(f"The numbers of rows differ: {counts}.")
+    first = next(iter(rows))
+    if not rows[first]:
+        raise InputError(f"{first} has no rows.")
+    return rows[first]
+
+
+def broadcasts_to(shape: tuple[int, ...], whole: tuple[int, ...]) -> bool:
+    """Return whether a shape has the axes of ``whole``, each with its length or with length 1."""
+    return len(shape) == len(whole) and all(size in (1, full) for size, full in zip(shape, whole, strict=True))
 
 
 def require_points(data: Column) -> None:
+    """Refuse a column that is neither a list of points nor rows of such lists."""
     if not data.values.ndim:
         raise InputError(f"{data.name} is a single number; it must be an array.")
     if not data.values.size:
@@ -195,31 +218,37 @@ def require_points(data: Column) -> None:
 
 
 def strided(values: Array, most: int) -> Array:
-    return values[..., :: -(-values.shape[-1] // most) or 1]
+    """Return a view of at most so many points, at even steps along the last axis."""
+    step = math.ceil(values.shape[-1] / most)
+    return values[..., :: step or 1]
 
 
 def spread_indices(length: int, count: int) -> Array:
-    """One index from each of ``count`` equal stretches: as even as a stride, but blind to no frequency."""
+    """Return an index from each of ``count`` equal stretches. They are as even as a stride, but miss no frequency."""
     starts = np.arange(count + 1) * length // max(count, 1)
-    return read_only(starts[:-1] + (np.random.default_rng(0).random(count) * np.diff(starts)).astype(np.int64))
+    within = np.random.default_rng(0).random(count) * np.diff(starts)
+    return read_only(starts[:-1] + within.astype(np.int64))
 
 
 def quantiles(values: Array) -> Array:
-    """17 typical values, from the least to the greatest of a sample."""
-    ordered = values.flatten() if values.size <= 1024 else np.array(strided(values.reshape(-1), 1024))
+    """Return the typical values of a sample, from its least finite value to its greatest."""
+    ordered = (
+        values.flatten() if values.size <= _LARGEST_SORTED else strided(values.reshape(-1), _LARGEST_SORTED).copy()
+    )
     ordered.sort()
-    ordered = ordered[np.isfinite(ordered)] if not math.isfinite(ordered.item(-1) - ordered.item(0)) else ordered
-    return ordered.take(_sixteenths(len(ordered))) if len(ordered) else np.zeros(17)
+    if not math.isfinite(ordered.item(-1) - ordered.item(0)):
+        ordered = ordered[np.isfinite(ordered)]
+    return ordered.take(_even_ranks(len(ordered))) if len(ordered) else np.zeros(TYPICAL_VALUES)
 
 
 @cached(PARTS)
-def _sixteenths(length: int) -> Array:
-    return read_only(np.arange(17) * (length - 1) // 16)
+def _even_ranks(length: int) -> Array:
+    return read_only(np.arange(TYPICAL_VALUES) * (length - 1) // (TYPICAL_VALUES - 1))
 
 
 def number_of(name: str, value: Any) -> float:
     """Return one number that carries nothing else."""
-    if type(value) in _NUMBERS and value == value:
+    if type(value) in _NUMBERS and value == value:  # NaN is refused below
         return float(value)
     refuse_blind(name, value)
     if value is not None and not isinstance(value, str):

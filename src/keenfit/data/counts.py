@@ -1,4 +1,4 @@
-"""What counts as a plain count, in whatever container it comes."""
+"""These functions tell plain counts from weighted ones, in whatever container they come."""
 
 from __future__ import annotations
 

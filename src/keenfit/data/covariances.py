@@ -1,83 +1,103 @@
-"""Covariance matrices that users give: checked, and factored."""
+"""These functions check and factor the covariance matrices that users give."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
+from keenfit.containers.column import Column
 from keenfit.containers.units import in_square_unit_of
-from keenfit.data.arrays import NOT_FINITE, Column, column_of, refuse
+from keenfit.data.arrays import NOT_FINITE, column_of, refuse
 from keenfit.data.pairing import paired_matrix
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 
-# Of the correlations' largest eigenvalue. Arithmetic can leave a singular matrix a thousand roundings above 0.
+_ASYMMETRY = 1e-6  # a few roundings in single precision may set a correlation apart from its mirror image
+# Arithmetic can leave the least eigenvalue of a singular matrix this far above 0, as a share of the largest.
 _SINGULAR = 1e-12
-_ROWS_EXAMINED = 40
-_MANY_ENTRIES = 6
+_SAFE_DEVIATIONS = 5  # the least eigenvalue must lie so far above what the rounding of the entries could have made it
+_ROWS_EXAMINED = 40  # a corner of this size shows how a whole matrix was rounded
+_FEWEST_ROUNDED = 6  # a matrix with fewer different entries was typed, and is exact
+_TOO_MANY_TO_TYPE = 30  # with more different entries, even two decimals are taken for rounding
+_MOST_DECIMALS = 12  # finer rounding than this is covered by _SINGULAR
+_LAST_BITS = 2e-15  # the relative error of a decimal number after it was stored as a float and divided
 
 
 def cholesky_of(name: str, matrix: Any, like: Column, kept: Array | None = None) -> Array:
-    """The lower root of a covariance matrix of the values in ``like``."""
+    """Return the lower Cholesky root of a covariance matrix of the values in ``like``, or of those that are kept."""
     data = in_square_unit_of(column_of(name, matrix), like)
     size = like.values.shape[-1]
     if data.values.shape != (size, size):
         raise InputError(f"{name} has shape {data.values.shape}, but {like.name} has {size} values.")
     data = paired_matrix(data, like, kept)
     refuse(data, ~np.isfinite(data.values), NOT_FINITE)
+    variances = np.diag(data.values)
     refuse(
         data,
-        np.diag(np.diag(data.values) <= 0),
+        np.diag(variances <= 0),
         ", but a variance must be above 0. If the values were divided by that one, or measured from it, leave it out.",
     )
-    scale = np.sqrt(np.diag(data.values))
-    correlation = data.values / scale / scale[:, None]
-    refuse(
-        data,
-        abs(correlation - correlation.T) > 1e-6,
-        ", which differs from its mirror image: the matrix must be symmetric.",
-    )
-    sizes, directions = np.linalg.eigh(correlation)
-    # How far the rounding of the entries moves the least eigenvalue, in one standard deviation.
-    weights = np.outer(directions[:, 0], directions[:, 0]) * _last_digits(data.values, correlation)
-    if not sizes[0] > max(_SINGULAR * sizes[-1], 5 * np.linalg.norm(weights) / 6**0.5):
+    errors = np.sqrt(variances)
+    correlation = data.values / errors / errors[:, None]
+    is_asymmetric = abs(correlation - correlation.T) > _ASYMMETRY
+    refuse(data, is_asymmetric, ", which differs from its mirror image: the matrix must be symmetric.")
+    if not _is_positive_definite(data.values, correlation):
         raise InputError(
             f"{name} is singular or not positive definite, to the precision of its entries: it gives some combination"
             " of the values no error, or a negative variance. One that is estimated from samples needs more samples"
             " than values; if the values have a fixed sum, leave one out."
         )
-    return np.asarray(np.linalg.cholesky(correlation) * scale[:, None])
+    return np.asarray(np.linalg.cholesky(correlation) * errors[:, None])
 
 
-def _last_digits(covariance: Array, correlation: Array) -> Array | float:
-    """The steps, in units of correlation, to which the entries were rounded when they were stored; 0 if they were not.
+def _is_positive_definite(covariance: Array, correlation: Array) -> bool:
+    """Return whether the least eigenvalue is further above 0 than the rounding of the entries could have put it."""
+    eigenvalues, directions = np.linalg.eigh(correlation)
+    weakest = directions[:, 0]
+    effects = np.outer(weakest, weakest) * _rounding_steps(covariance, correlation)
+    # A rounding has a variance of step²/12, and an entry shares its rounding with its mirror image.
+    scatter = float(np.linalg.norm(effects)) / math.sqrt(6)
+    return bool(eigenvalues[0] > max(_SINGULAR * eigenvalues[-1], _SAFE_DEVIATIONS * scatter))
 
-    Short numbers, or few different ones, were typed and are exact.
+
+def _rounding_steps(covariance: Array, correlation: Array) -> Array | float:
+    """Return the steps, in units of correlation, to which the entries were rounded when they were stored.
+
+    Short numbers, or few different ones, were typed and are exact. Their steps are 0.
     """
-    sample = covariance[:_ROWS_EXAMINED, :_ROWS_EXAMINED]
-    different = len(np.unique(sample))
-    fewest = 2 if different > 5 * _MANY_ENTRIES else 3  # decimals
-    if different < _MANY_ENTRIES or _decimals(sample / _decade(sample), range(fewest)) is not None:
+    corner = covariance[:_ROWS_EXAMINED, :_ROWS_EXAMINED]
+    different = len(np.unique(corner))
+    fewest_decimals = 2 if different > _TOO_MANY_TO_TYPE else 3
+    mantissas = corner / _decade(corner)
+    if different < _FEWEST_ROUNDED or _decimals(mantissas) < fewest_decimals:
         return 0.0
     scale = np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
-    if (sample.astype(np.float32) == sample).all():
+    if (corner.astype(np.float32) == corner).all():
         return np.asarray(np.spacing(abs(covariance).astype(np.float32)) / scale)
-    whole = _decade(sample).max()
-    ways = (  # to significant digits, to decimal places, or as correlations
-        (sample / _decade(sample), _decade(covariance) * (covariance != 0) / scale),
-        (sample / whole, whole / scale),
-        (correlation[:_ROWS_EXAMINED, :_ROWS_EXAMINED], 1 - np.eye(len(scale))),
-    )
-    steps = [
-        step * 10.0**-k for values, step in ways if (k := _decimals(values, range(13))) is not None and k >= fewest
-    ]
-    return np.max(steps, axis=0) if steps else 0.0
+
+    def steps(shown: Array, unit: Array) -> Array:
+        """Return the steps if these are the numbers that were rounded, and 1 of them is ``unit``."""
+        decimals = _decimals(shown)
+        return unit * (10.0**-decimals if decimals >= fewest_decimals else 0.0)
+
+    largest = _decade(corner).max()
+    to_significant_digits = steps(mantissas, _decade(covariance) * (covariance != 0) / scale)
+    to_decimal_places = steps(corner / largest, largest / scale)
+    as_correlations = steps(correlation[:_ROWS_EXAMINED, :_ROWS_EXAMINED], 1 - np.eye(len(scale)))
+    return np.asarray(np.max([to_significant_digits, to_decimal_places, as_correlations], axis=0))
 
 
 def _decade(values: Array) -> Array:
-    return np.asarray(10 ** np.floor(np.log10(np.where(values != 0, abs(values), abs(values).max()))))
+    """Return the power of ten at or below each value. A zero takes that of the largest value."""
+    sizes = np.where(values != 0, abs(values), abs(values).max())
+    return np.asarray(10 ** np.floor(np.log10(sizes)))
 
 
-def _decimals(values: Array, choices: range) -> int | None:
-    return next((k for k in choices if np.allclose(values, values.round(k), 2e-15, 0)), None)
+def _decimals(values: Array) -> float:
+    """Return the number of decimals that the values have, which is infinite if they were not rounded."""
+    for decimals in range(_MOST_DECIMALS + 1):
+        if np.allclose(values, values.round(decimals), rtol=_LAST_BITS, atol=0):
+            return decimals
+    return math.inf

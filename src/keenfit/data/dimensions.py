@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from keenfit.containers.labels import conflict
-from keenfit.data.arrays import Column
+from keenfit.containers.labels import conflict, dimension_names
+from keenfit.data.arrays import Column, broadcasts_to
 from keenfit.data.pairing import transposed
 from keenfit.errors import InputError
 
@@ -16,7 +16,7 @@ _UNNAMED = "dim_0"  # what xarray calls the dimension of a flat array that was g
 
 def dimensions_of(column: Column) -> list[str]:
     """Return the name of each axis, or no names at all if some axis has none."""
-    names = [one.dimension for one in column.labels]
+    names = dimension_names(column.labels)
     return names if all(names) and len(names) == column.values.ndim else []
 
 
@@ -91,9 +91,7 @@ def with_points_last(data: dict[str, Column]) -> dict[str, Column]:
     order = sorted(range(len(names)), key=lambda axis: names[axis] == along[0])
 
     def is_laid_out_like_y(column: Column) -> bool:
-        if column.values.ndim != y.values.ndim or (column is not y and dimensions_of(column)):
-            return False
-        return all(size in (1, whole) for size, whole in zip(column.values.shape, y.values.shape, strict=True))
+        return column is y or (not dimensions_of(column) and broadcasts_to(column.values.shape, y.values.shape))
 
     return {key: transposed(column, order) if is_laid_out_like_y(column) else column for key, column in data.items()}
 

@@ -4,40 +4,52 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container
+from typing import NamedTuple
 
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.checksum import checksum_of, scan
 from keenfit.errors import InputError
 
-LARGEST_COPIED = 1 << 18  # values
+LARGEST_COPIED = 1 << 18  # an array of up to so many values (2 MB) is copied, which costs less than watching it
+
+
+class _Watched(NamedTuple):
+    name: str
+    values: Array
+    checksum: int
 
 
 class Guard:
-    """Remembers a checksum of each array that was too large to copy."""
+    """A guard remembers a checksum of each array that was too large to copy."""
 
     def __init__(self) -> None:
-        self._checksums: list[tuple[str, Array, int]] = []
+        self._watched: list[_Watched] = []
 
     def watch(self, name: str, values: Array | None) -> None:
+        """Remember the checksum of an array, if it is too large to have been copied."""
         if values is not None and values.size > LARGEST_COPIED:
             self.inspect(name, values)
 
     def inspect(self, name: str, values: Array, low: float = -math.inf, high: float = math.inf) -> tuple[bool, bool]:
-        """As ``watch``. The same pass tells whether all values are finite, and whether they all lie in [low, high]."""
+        """Watch an array, and return whether all its values are finite and whether they all lie in [low, high]."""
         if values.size <= LARGEST_COPIED:
-            least, most = values.item(values.argmin()), values.item(values.argmax())  # quicker than min and max
+            # On a small array this is quicker than min and max.
+            least = values.item(values.argmin())
+            most = values.item(values.argmax())
             return math.isfinite(least) and math.isfinite(most), low <= least and most <= high
         found = scan(values, low, high)
-        self._checksums.append((name, values, found.checksum))
+        self._watched.append(_Watched(name, values, found.checksum))
         return found.finite, found.inside
 
     def only(self, names: Container[str]) -> Guard:
+        """Return a guard of the arrays with these names alone."""
         other = Guard()
-        other._checksums = [entry for entry in self._checksums if entry[0] in names]
+        other._watched = [array for array in self._watched if array.name in names]
         return other
 
     def verify(self) -> None:
-        for name, values, checksum in self._checksums:
+        """Refuse to go on if an array has changed."""
+        for name, values, checksum in self._watched:
             if checksum_of(values) != checksum:
                 raise InputError(
                     f"{name} has been changed since the cost was made. An array this large is not copied: "

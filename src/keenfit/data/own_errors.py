@@ -1,4 +1,4 @@
-"""The errors that x and y bring along in their containers, as the ``xerr``, ``yerr`` or ``covariance`` of a fit."""
+"""Errors that x and y bring along in their containers become the ``xerr``, ``yerr`` or ``covariance`` of a fit."""
 
 from __future__ import annotations
 
@@ -14,18 +14,22 @@ from keenfit.errors import InputError
 
 Shifts = list[dict[Any, float]]  # for each value, what one standard deviation of each source of error adds to it
 _SAME_ERROR = 1e-6  # a few roundings in single precision
+_CONSTANT = 1e-9  # shifts that differ by less than this share of their size differ only by rounding
+_STRAIGHT = 1e-6  # shifts lie on a line if they miss it by less than this share of their spread
 
 
 class Growth(NamedTuple):
-    """(points, sources): the shifts by errors that the points share, such as a calibration's; and how each grows with
-    its reading."""
+    """A growth describes the errors that the points share and that grow with the reading, as a calibration's does.
+
+    Both arrays are (points, sources). They hold each source's shift of each point, and its slope against the reading.
+    """
 
     shifts: Array
     slopes: Array
 
 
 class Sources(frozenset[Any]):
-    """The independent sources of error, in the uncertainties package, that some data depends on."""
+    """This set holds the independent sources of error, in the uncertainties package, that some data depends on."""
 
     shifts_of_y: Array | None = None  # in least squares: those of each point, as its ``Uncertainty`` had them
 
@@ -40,7 +44,7 @@ def sources_of(columns: Iterable[Column]) -> Sources:
 
 
 class Errors(NamedTuple):
-    """The arguments of a fit that give its errors."""
+    """These arguments of a fit give its errors."""
 
     yerr: Any
     xerr: Any
@@ -55,15 +59,20 @@ def with_own_errors(given: Errors, axes: list[Column], y: Column) -> Errors:
             continue
         if len(axes) > 1:
             raise InputError(f"{x.name} has uncertainties, and errors in x work with one variable only.")
-        if given.xerr is not None and not _repeats_own_errors("xerr", given.xerr, x):
-            raise InputError(f"{x.name} has uncertainties of its own. Leave out xerr, or give its values alone.")
-        if not are_independent(x):
-            raise InputError(
-                "The uncertainties of x are correlated. Make what they share a parameter, with a Constraint."
-            )
-        given = given._replace(xerr=own_errors(x, "xerr"))
-    if y.uncertainty is None:
-        return given
+        given = _with_errors_of_x(given, x)
+    return given if y.uncertainty is None else _with_errors_of_y(given, axes, y)
+
+
+def _with_errors_of_x(given: Errors, x: Column) -> Errors:
+    if given.xerr is not None and not _repeats_own_errors("xerr", given.xerr, x):
+        raise InputError(f"{x.name} has uncertainties of its own. Leave out xerr, or give its values alone.")
+    if not are_independent(x):
+        raise InputError("The uncertainties of x are correlated. Make what they share a parameter, with a Constraint.")
+    return given._replace(xerr=own_errors(x, "xerr"))
+
+
+def _with_errors_of_y(given: Errors, axes: list[Column], y: Column) -> Errors:
+    """Return the errors with those of y: as ``yerr`` if they are independent, and else as a covariance."""
     if np.iscomplexobj(y.values):
         raise InputError("y is complex, and its uncertainty does not say what each part has. Give its .data and yerr.")
     if given.covariance is not None or (given.yerr is not None and not _repeats_own_errors("yerr", given.yerr, y)):
@@ -73,9 +82,10 @@ def with_own_errors(given: Errors, axes: list[Column], y: Column) -> Errors:
     if are_independent(y):
         return given._replace(yerr=own_errors(y, "yerr"))
     covariance = own_covariance(y)
-    root = _root_of_covariance(y)
-    # A source that two points share, as in differences of neighbours, is no calibration.
-    shared = root[:, (root != 0).sum(axis=0) > 2].toarray()
+    shifts = _matrix_of_shifts(y)
+    points_moved = (shifts != 0).sum(axis=0)
+    # A source that only two points share, as in differences of neighbours, is no calibration.
+    shared = shifts[:, points_moved > 2].toarray()
     return given._replace(yerr=None, covariance=covariance, growth=_growth(shared, y.values))
 
 
@@ -99,8 +109,8 @@ def own_covariance(data: Column) -> Array:
     """Return the covariance matrix that came with the data."""
     if data.values.ndim > 1:
         raise InputError(f"The uncertainties of {data.name} are correlated, so it must be one flat array.")
-    root = _root_of_covariance(data)
-    covariance = (root @ root.T).toarray()
+    shifts = _matrix_of_shifts(data)
+    covariance = (shifts @ shifts.T).toarray()
     # The diagonal also holds the errors whose sources are not tracked.
     np.fill_diagonal(covariance, own_errors(data, data.name).values ** 2)
     return np.asarray(covariance)
@@ -126,7 +136,7 @@ def _visible_shifts(data: Column) -> Shifts:
     return [{} if is_masked else own for own, is_masked in zip(shifts, data.mask.ravel(), strict=True)]
 
 
-def _root_of_covariance(data: Column) -> Any:
+def _matrix_of_shifts(data: Column) -> Any:
     """Return the sparse (values, sources) matrix of the shifts."""
     from scipy.sparse import csr_array
 
@@ -146,9 +156,18 @@ def _growth(shifts: Array, y: Array) -> Growth | None:
     """Return the sources of error whose shifts are straight lines in y, as a calibration's are; or None."""
     slopes = np.zeros_like(shifts)
     for k, own in enumerate(shifts.T):
-        if np.ptp(y[touched := own != 0]) and np.ptp(own[touched]) > 1e-9 * abs(own).max():
-            offsets, changes = (one[touched] - one[touched].mean() for one in (y, own))
-            slope = offsets @ changes / (offsets @ offsets)
-            slopes[touched, k] = slope * np.allclose(slope * offsets, changes, 0, 1e-6 * np.ptp(changes))
+        is_moved = own != 0
+        slopes[is_moved, k] = _slope_if_straight(y[is_moved], own[is_moved])
     grows = slopes.any(axis=0)
     return Growth(shifts[:, grows], slopes[:, grows]) if grows.any() else None
+
+
+def _slope_if_straight(y: Array, shifts: Array) -> float:
+    """Return the slope of the shifts against y if they lie on a straight line, and else 0."""
+    if not (np.ptp(y) and np.ptp(shifts) > _CONSTANT * abs(shifts).max()):
+        return 0.0
+    offsets = y - y.mean()
+    changes = shifts - shifts.mean()
+    slope = float(offsets @ changes / (offsets @ offsets))
+    is_straight = np.allclose(slope * offsets, changes, rtol=0, atol=_STRAIGHT * np.ptp(changes))
+    return slope if is_straight else 0.0

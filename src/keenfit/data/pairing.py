@@ -12,6 +12,7 @@ from keenfit.containers.labels import (
     Labels,
     agree,
     conflict,
+    dimension_names,
     have_same_members,
     misplaced,
     other_index,
@@ -24,26 +25,38 @@ from keenfit.errors import InputError
 
 
 def require_paired(columns: Iterable[Column]) -> None:
-    """Points are never aligned by label: sorted columns may be meant to pair as they stand, as in a Q-Q plot."""
+    """Refuse columns whose labels contradict a pairing by position.
+
+    Points are never aligned by label, since sorted columns may be meant to pair as they stand, as in a Q-Q plot.
+    """
     labelled = [column for column in columns if column.labels]
     for first, other in itertools.combinations(labelled, 2):
-        ours, theirs = first.labels[::-1], other.labels[::-1]
-        our_names = [one.dimension for one in ours]
-        their_names = [one.dimension for one in theirs]
-        name = misplaced(our_names, their_names) or misplaced(their_names, our_names)
-        if name:
-            raise InputError(
-                f"{first.name} and {other.name} have the dimension {name!r} in different places. Broadcast and"
-                f" transpose them to one order, with the points last; {BY_POSITION}."
-            )
+        _refuse_misplaced_dimension(first, other)
         _refuse_along_rows(first, other)
         _refuse_along_rows(other, first)
-        for our_axis, their_axis in zip(ours, theirs, strict=False):
-            if not conflict(our_axis, their_axis):
-                continue
-            if our_axis.kind == their_axis.kind == "bins":
-                raise InputError(f"{first.name} and {other.name} have different bin edges. Fill both in the same bins.")
-            raise other_index(first.name, other.name)
+        _refuse_other_labels(first, other)
+
+
+def _refuse_misplaced_dimension(first: Column, other: Column) -> None:
+    """Refuse two columns that have a dimension of one name in different places, as counted from the last."""
+    ours = dimension_names(first.labels[::-1])
+    theirs = dimension_names(other.labels[::-1])
+    name = misplaced(ours, theirs) or misplaced(theirs, ours)
+    if name:
+        raise InputError(
+            f"{first.name} and {other.name} have the dimension {name!r} in different places. Broadcast and"
+            f" transpose them to one order, with the points last; {BY_POSITION}."
+        )
+
+
+def _refuse_other_labels(first: Column, other: Column) -> None:
+    """Refuse two columns whose labels conflict along an axis that broadcasting would pair."""
+    for ours, theirs in zip(reversed(first.labels), reversed(other.labels), strict=False):
+        if not conflict(ours, theirs):
+            continue
+        if ours.kind == theirs.kind == "bins":
+            raise InputError(f"{first.name} and {other.name} have different bin edges. Fill both in the same bins.")
+        raise other_index(first.name, other.name)
 
 
 def _refuse_along_rows(flat: Column, frame: Column) -> None:
@@ -65,13 +78,15 @@ def _refuse_along_rows(flat: Column, frame: Column) -> None:
 
 
 def with_common_labels(data: Column) -> Column:
-    """A list of rows that all stand for the same things, such as bins, has the labels that they share."""
+    """Return a list of rows that all stand for the same things, such as bins, with the labels that they share."""
     if not data.labels or data.labels[-1].kind != "rows":
         return data
-    first, *others = [row for row in data.labels[-1].index if row.index is not None] or [Labels()]
+    labelled = [row for row in data.labels[-1].index if row.index is not None]
+    first, *others = labelled or [Labels()]
     if any(conflict(first._replace(kind="headings"), row) for row in others):
         raise other_index(f"Some rows of {data.name}", "the first")
-    return data._replace(labels=(Labels(), first) if all(agree(first, row) for row in others) else ())
+    all_agree = all(agree(first, row) for row in others)
+    return data._replace(labels=(Labels(), first) if all_agree else ())
 
 
 def taken(data: Column, axis: int, order: Sequence[int] | Array) -> Column:
@@ -80,7 +95,7 @@ def taken(data: Column, axis: int, order: Sequence[int] | Array) -> Column:
 
 
 def transposed(data: Column, order: Sequence[int]) -> Column:
-    """With its last axes in this order."""
+    """Return the column with its last axes in this order."""
     lead = data.values.ndim - len(order)
     axes = [*range(lead), *(lead + k for k in order)]
     turned = data.rearranged(lambda array: np.ascontiguousarray(array.transpose(axes)))
@@ -88,7 +103,7 @@ def transposed(data: Column, order: Sequence[int]) -> Column:
 
 
 def order_by_label(name: str, own: Labels, other: str, wanted: Labels) -> list[int] | None:
-    """The order that gives values the wanted labels; None if they may stay as they are."""
+    """Return the order that gives values the wanted labels, or None if they may stay as they are."""
     if not conflict(own, wanted):
         return None
     order = permutation(own.texts, wanted.texts)
@@ -110,7 +125,7 @@ def order_by_label(name: str, own: Labels, other: str, wanted: Labels) -> list[i
 
 
 def by_label(data: Column, axis: int, wanted: Labels, other: str) -> Column:
-    """With one axis in the order of the labels of ``other``."""
+    """Return the column with one axis in the order of the ``wanted`` labels, which are those of ``other``."""
     order = order_by_label(data.name, data.labels[axis], other, wanted) if data.labels else None
     if order is None:
         return data
@@ -120,11 +135,12 @@ def by_label(data: Column, axis: int, wanted: Labels, other: str) -> Column:
 
 
 def paired_matrix(matrix: Column, like: Column, kept: Array | None = None) -> Column:
-    """A square matrix in the order of the values in ``like``, and cut down to those that are ``kept``."""
+    """Return a square matrix in the order of the values in ``like``, and cut down to those that are ``kept``."""
     if matrix.labels:
         matrix = by_label(matrix, 1, matrix.labels[0], "its own rows")
-        for axis in range(2 if like.labels else 0):
-            matrix = by_label(matrix, axis, like.labels[-1], like.name)
+    if like.labels:
+        matrix = by_label(matrix, 0, like.labels[-1], like.name)
+        matrix = by_label(matrix, 1, like.labels[-1], like.name)
     if kept is not None:
         matrix = taken(taken(matrix, 0, kept), 1, kept)
     refuse_masked(matrix, f"To leave a value out, mask it in {like.name}.")

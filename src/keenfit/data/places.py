@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.containers.labels import Labels, agree
+from keenfit.containers.labels import Labels, agree, are_intervals
 from keenfit.data.arrays import Column
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
@@ -40,19 +40,23 @@ def _values_contradict(index: Any, x: Array, readings: Column) -> bool:
     if index.dtype.kind not in "fiu" or index.hasnans:
         return False
     places = index.to_numpy(dtype=np.float64)
-    ordered = np.sort(places)
-    if np.array_equal(places, x) or not np.array_equal(ordered, np.sort(x)):
+    if np.array_equal(places, x) or not np.array_equal(np.sort(places), np.sort(x)):
         return False
-    if np.array_equal(places, np.arange(1, len(x) + 1)) and readings.label not in _TALLIES:
-        return False  # it only numbers the rows
+    return readings.label in _TALLIES or not _only_numbers_the_rows(index, places)
+
+
+def _only_numbers_the_rows(index: Any, places: Array) -> bool:
+    """Return whether an index, whose values are ``places``, may be no more than the numbers of a table's rows."""
+    from_zero = np.arange(len(places))
+    if np.array_equal(places, from_zero + 1):
+        return True
     # A sorted table keeps its old row numbers, and is rightly fitted against the rank 0, 1, 2, ...
-    may_be_row_numbers = index.dtype.kind != "f" and index.name is None and readings.label not in _TALLIES
-    return not (may_be_row_numbers and np.array_equal(ordered, np.arange(len(x))))
+    return index.dtype.kind != "f" and index.name is None and np.array_equal(np.sort(places), from_zero)
 
 
 def _bins_contradict(index: Any, x: Array) -> bool:
     """Return whether the index lists intervals, as pd.cut makes them, whose order is not that of x."""
-    if not len(index) or not all(isinstance(getattr(label, "mid", None), float) for label in index):
+    if not are_intervals(index):
         return False
     lows = np.array([label.left for label in index])
     highs = np.array([label.right for label in index])

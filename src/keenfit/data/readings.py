@@ -1,7 +1,8 @@
-"""The errors that are given beside readings: one or two for each point, and limits."""
+"""These functions read what is given beside y: one or two errors for each point, and which points were not seen."""
 
 from __future__ import annotations
 
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -12,6 +13,7 @@ from keenfit.containers.units import in_unit_of
 from keenfit.data.arrays import Column, column_of, column_or_stream, flat_beside, is_streamed, refuse
 from keenfit.data.dimensions import broadcast_by_name, dimensions_of
 from keenfit.data.pairing import require_paired
+from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 
 _ROUNDING = 1e-6  # a few roundings in single precision
@@ -30,21 +32,9 @@ def errors_of(name: str, value: Any, data: Column) -> Column:
 
 def refuse_covariance(errors: Column, data: Column) -> None:
     """Refuse a covariance matrix in the place of errors, where its rows would be taken for those of many fits."""
-    matrix = errors.values
-    if matrix.ndim != 2 or is_streamed(data.values):
+    if errors.values.ndim != 2 or is_streamed(data.values) or not _is_covariance(errors.values, data.values.shape):
         return
-    count = len(matrix)
-    if count < 2 or matrix.shape != (count, count) or data.values.shape[-1:] != (count,):
-        return
-    rounding = _ROUNDING * abs(matrix.diagonal()).min()  # which entries that should be 0 may hold
-    # Nearly every array fails on its first row, without a pass over all of it.
-    for one, mirrored in ((matrix[0], matrix[:, 0]), (matrix, matrix.T)):
-        if not np.allclose(one, mirrored, rtol=_ROUNDING, atol=rounding):
-            return
-    # Errors for each pixel of a square image, or (down, up) for two points, may be symmetric too.
-    has_another_meaning = data.values.shape[-2:] == matrix.shape or count == 2
-    if has_another_meaning and not (np.isfinite(matrix).all() and _is_positive_definite(matrix)):
-        return
+    count = len(errors.values)
     advice = (
         "Give it to LeastSquares as covariance=; or, if the points are independent, the roots of its diagonal."
         if errors.name == "yerr"
@@ -57,9 +47,28 @@ def refuse_covariance(errors: Column, data: Column) -> None:
     )
 
 
-def _is_positive_definite(matrix: Any) -> bool:
-    sizes = np.linalg.eigvalsh(matrix)
-    return bool(sizes[0] > _ROUNDING * sizes[-1])
+def _is_covariance(matrix: Array, shape: tuple[int, ...]) -> bool:
+    """Return whether a matrix looks like the covariance of data of this shape."""
+    count = len(matrix)
+    if count < 2 or matrix.shape != (count, count) or shape[-1:] != (count,) or not _is_symmetric(matrix):
+        return False
+    # Errors for each pixel of a square image, or (down, up) for two points, may be symmetric too.
+    has_another_meaning = shape[-2:] == matrix.shape or count == 2
+    return not has_another_meaning or _is_positive_definite(matrix)
+
+
+def _is_symmetric(matrix: Array) -> bool:
+    near_zero = _ROUNDING * abs(matrix.diagonal()).min()  # entries that should be 0 may hold this much
+    is_close = partial(np.allclose, rtol=_ROUNDING, atol=near_zero)
+    # Nearly every array fails on its first row, without a pass over all of it.
+    return is_close(matrix[0], matrix[:, 0]) and is_close(matrix, matrix.T)
+
+
+def _is_positive_definite(matrix: Array) -> bool:
+    if not np.isfinite(matrix).all():
+        return False
+    eigenvalues = np.linalg.eigvalsh(matrix)
+    return bool(eigenvalues[0] > _ROUNDING * eigenvalues[-1])
 
 
 def errors_of_y(yerr: Any, y: Column) -> list[Column]:
@@ -80,7 +89,7 @@ def errors_of_y(yerr: Any, y: Column) -> list[Column]:
 
 
 def is_pair(errors: Any, data: Column) -> bool:
-    """Return whether the errors are written as ``(down, up)``. In the shape of the data, they are one a point."""
+    """Return whether the errors are ``(down, up)``. In the data's shape, they are one for each point."""
     if not isinstance(errors, list | tuple) or len(errors) != 2:
         return False
     depth = _depth(errors)
@@ -98,15 +107,15 @@ def _depth(values: Any) -> int:
 
 def sides_of(upper: Any, lower: Any, y: Column, yerr: Column | None) -> Column:
     """Return 1 where y is an upper limit, −1 where it is a lower one, and 0 where it is a measurement."""
-    flags = [_flags(name, value, y) for name, value in (("upper_limits", upper), ("lower_limits", lower))]
+    flags = [_flags("upper_limits", upper, y), _flags("lower_limits", lower, y)]
     require_paired(flags)
-    is_upper, is_lower = (np.ma.array(one.values, mask=False if one.mask is None else one.mask) for one in flags)
-    if (is_upper * is_lower).filled(0).any():
+    is_upper, is_lower = (one.as_masked_array() for one in flags)
+    if np.ma.filled(is_upper * is_lower, 0).any():
         raise InputError("A point cannot be both an upper and a lower limit.")
     signs = is_upper - is_lower
     sides = Column(
         "lower_limits" if upper is None else "upper_limits",
-        signs.filled(0),
+        np.ma.filled(signs, 0),
         np.ma.getmaskarray(signs) if np.ma.is_masked(signs) else None,
         labels=max((one.labels for one in flags), key=len),
     )

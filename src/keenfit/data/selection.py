@@ -1,10 +1,8 @@
-"""Data that has passed its checks, with a record of what was left out."""
+"""A selection is data that has passed its checks, with a record of what was left out."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
-
-import numpy as np
 
 from keenfit.data.guard import Guard
 from keenfit.engine.ir.graph import Array
@@ -16,55 +14,58 @@ if TYPE_CHECKING:
 
 
 class Selection(NamedTuple):
-    """Of the ``offered`` points, those with the indices ``kept`` (None: all) are in ``inputs``.
-
-    With ``partitions``, the data stays where it is and ``inputs`` holds only a sample of it. Rows of events lie
-    end to end, and ``starts`` says where each began as it was given.
-    """
+    """A selection holds the points that are fitted, and says how they relate to those that the user offered."""
 
     inputs: Inputs
     guard: Guard
-    offered: int
-    kept: Array | None = None
-    masked: int = 0
-    outside: int = 0
-    batch: int | None = None
-    bad_rows: Array | None = None
-    partitions: Partitions | None = None
-    starts: Array | None = None
-    masked_in_rows: Array | None = None
+    offered: int  # the number of points that the user gave
+    kept: Array | None = None  # the indices of those that are in ``inputs``; None if all are
+    masked: int = 0  # the number that were left out for a mask
+    outside: int = 0  # the number that were left out for lying outside the range
+    batch: int | None = None  # the number of rows; None for a single data set
+    bad_rows: Array | None = None  # true for each row that cannot be fitted
+    partitions: Partitions | None = None  # with these the data stays where it is, and ``inputs`` is only a sample
+    starts: Array | None = None  # rows of events lie end to end, and this says where each began as it was given
+    masked_in_rows: Array | None = None  # the number of masked events in each row
 
     def with_inputs(self, inputs: Inputs, batch: int | None) -> Selection:
-        """For data that was made up. It has the same points as this, unless they are events."""
-        return Selection(
-            inputs, self.guard, self.offered, None if inputs.offsets is not None else self.kept, batch=batch
-        )
+        """Return a selection of data that was made up. It has the same points as this one, unless they are events."""
+        kept = self.kept if inputs.offsets is None else None
+        return Selection(inputs, self.guard, self.offered, kept, batch=batch)
 
     def rows(self, which: slice | int) -> Selection:
+        """Return some rows of a batch as a smaller batch, or one row as a single data set."""
+        return self._some_rows(which) if isinstance(which, slice) else self._one_row(which)
+
+    def _some_rows(self, rows: slice) -> Selection:
+        part = self.with_inputs(self.inputs.rows(rows.start, rows.stop), rows.stop - rows.start)
+        # With its guard, the whole batch would travel to a worker with each part.
+        part = part._replace(guard=Guard(), bad_rows=None if self.bad_rows is None else self.bad_rows[rows])
         offsets = self.inputs.offsets
-        if isinstance(which, slice):
-            part = self.with_inputs(self.inputs.rows(which.start, which.stop), which.stop - which.start)
-            if offsets is not None and self.kept is not None and self.starts is not None:
-                kept = self.kept[offsets[which.start] : offsets[which.stop]]
-                part = part._replace(
-                    kept=kept,
-                    starts=self.starts[which.start : which.stop + 1],
-                    masked_in_rows=None if self.masked_in_rows is None else self.masked_in_rows[which],
-                )
-            # With its guard, the whole batch would travel to a worker with each part.
-            return part._replace(guard=Guard(), bad_rows=None if self.bad_rows is None else self.bad_rows[which])
+        if offsets is None or self.kept is None or self.starts is None:
+            return part
+        return part._replace(
+            kept=self.kept[offsets[rows.start] : offsets[rows.stop]],
+            starts=self.starts[rows.start : rows.stop + 1],
+            masked_in_rows=None if self.masked_in_rows is None else self.masked_in_rows[rows],
+        )
+
+    def _one_row(self, row: int) -> Selection:
         # A copy needs no guard, which would read the whole batch each time that the row is used.
-        row = self.inputs.row(which)
-        inputs = row._replace(columns={name: values.copy() for name, values in row.columns.items()})
+        view = self.inputs.row(row)
+        inputs = view._replace(columns={name: values.copy() for name, values in view.columns.items()})
+        offsets = self.inputs.offsets
         if offsets is None:
             return self._replace(inputs=inputs, guard=Guard(), batch=None, bad_rows=None)
         if self.kept is None or self.starts is None:
             return Selection(inputs, Guard(), inputs.length)
-        kept, offered = self.kept[offsets[which] : offsets[which + 1]], int(np.diff(self.starts[which : which + 2])[0])
-        masked = 0 if self.masked_in_rows is None else int(self.masked_in_rows[which])
-        return Selection(inputs, Guard(), offered, kept - self.starts[which], masked, offered - len(kept) - masked)
+        kept = self.kept[offsets[row] : offsets[row + 1]] - self.starts[row]
+        offered = int(self.starts[row + 1] - self.starts[row])
+        masked = 0 if self.masked_in_rows is None else int(self.masked_in_rows[row])
+        return Selection(inputs, Guard(), offered, kept, masked=masked, outside=offered - len(kept) - masked)
 
     def notes(self, what: str) -> tuple[Finding, ...]:
+        """Return the findings that count what was left out. ``what`` is the word for it, such as "events"."""
         if not (self.masked or self.outside):
             return ()
         masked = note_dropped(self.masked, self.offered, what, "masked or empty")
@@ -72,6 +73,7 @@ class Selection(NamedTuple):
 
 
 def note_dropped(count: int, whole: int, what: str, why: str) -> tuple[Finding, ...]:
+    """Return the finding that so many points were left out, or no finding if none was."""
     if not count:
         return ()
     verb = "were" if count > 1 else "was"

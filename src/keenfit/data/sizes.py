@@ -1,4 +1,4 @@
-"""The counts that users give, such as that of toys, each with the limit of its kind."""
+"""Each count that a user gives, such as that of toys, has a greatest value for its kind."""
 
 from __future__ import annotations
 
@@ -8,18 +8,18 @@ import numpy as np
 
 from keenfit.errors import InputError
 
-MOST_NUMBERS = 10**9  # that one call may hold, which take 8 GB
+MOST_NUMBERS = 10**9  # one call may hold so many floats, which take 8 GB
 
 
 class Counted(NamedTuple):
-    """A kind of count: its greatest value, and what to do if that seems too few."""
+    """A kind of count has a greatest value, and advice on what to do if that seems too few."""
 
     most: int
     advice: str
 
 
 FITS = Counted(10**7, "For more, make several calls with different seeds.")
-TOYS = Counted(10**8, "That is enough to test at five standard deviations.")  # of which a test keeps only a statistic
+TOYS = Counted(10**8, "That is enough to test at five standard deviations.")  # a test keeps one number of each
 DRAWS = Counted(10**7, "For more, make several calls with different seeds.")
 EVENTS = Counted(10**8, "For more, make several calls with one generator.")
 POINTS = Counted(10**5, "Each is a fit of its own; take fewer, and interpolate between them.")

@@ -1,40 +1,52 @@
-"""Columns that are never whole in memory: Dask collections and memory maps, piece by piece."""
+"""A stream reads columns that are never whole in memory, Dask collections and memory maps, piece by piece."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from keenfit.data.arrays import is_dask_series
 from keenfit.engine.runtime.threads import in_parallel, single_threaded
 from keenfit.errors import InputError
 
 T = TypeVar("T")
 Job = Callable[[int, Mapping[str, Any]], T]  # takes a piece's number and its columns
-_PIECE = 1 << 20  # values of a memory map
+_PIECE = 1 << 20  # a memory map is read so many values (8 MB) at a time
 
 
 class Stream(Protocol):
+    """A stream has ``count`` pieces, and runs a job on each."""
+
     count: int
 
     def map(self, job: Job[T]) -> list[T]: ...
 
 
 def stream_of(columns: Mapping[str, Any], names: Mapping[str, str]) -> Stream:
+    """Return the stream of these columns. ``names`` says what messages call each."""
     lengths = {names[key]: len(values) for key, values in columns.items() if _has_length(values)}
     if len(set(lengths.values())) > 1:
-        raise InputError(f"The lengths differ: {', '.join(f'{name} has {size}' for name, size in lengths.items())}.")
-    return _Mapped(columns) if all(isinstance(values, np.ndarray) for values in columns.values()) else _Dask(columns)
+        shown = ", ".join(f"{name} has {length}" for name, length in lengths.items())
+        raise InputError(f"The lengths differ: {shown}.")
+    if all(isinstance(values, np.ndarray) for values in columns.values()):
+        return _Mapped(columns)
+    return _Dask(columns)
 
 
 def _has_length(values: Any) -> bool:
-    return not hasattr(values, "divisions") and values.shape[0] == values.shape[0]  # Dask's unknown length is NaN
+    """Return whether the length is known without a pass over the data. Dask gives an unknown one as NaN."""
+    return not is_dask_series(values) and not math.isnan(values.shape[0])
 
 
 class _Mapped:
+    """This stream cuts memory maps into pieces, and works on them in threads."""
+
     def __init__(self, columns: Mapping[str, Any]) -> None:
-        self._columns, self.count = columns, -(-len(columns["x0"]) // _PIECE)
+        self._columns = columns
+        self.count = math.ceil(len(columns["x0"]) / _PIECE)
 
     def map(self, job: Job[T]) -> list[T]:
         def run(k: int) -> T:
@@ -47,47 +59,55 @@ class _Dask:
     """Dask's current scheduler runs the jobs where the pieces are, and repeats those of a worker that dies."""
 
     def __init__(self, columns: Mapping[str, Any]) -> None:
-        import dask
-
         self._keys = tuple(columns)
-        if all(hasattr(values, "divisions") for values in columns.values()):
-            import dask.dataframe as dd
-
-            # As one frame, so that the columns are read together and Dask cannot partition them differently.
-            try:
-                frame = dd.concat([values.rename(key) for key, values in columns.items()], axis=1)
-                self._pieces = list(frame.to_delayed())  # Dask aligns the columns only now
-            except ValueError as error:
-                raise InputError(
-                    "The Dask columns are not aligned, as happens when one is sorted or filtered. Take them all from"
-                    f" one data frame, after that step. Dask says: {error}"
-                ) from None
-        else:
-            parts = zip(*[array.to_delayed() for array in _aligned(list(columns.values()))], strict=True)
-            self._pieces = [dask.delayed(_named)(self._keys, *part) for part in parts]
+        are_series = all(map(is_dask_series, columns.values()))
+        self._pieces = _pieces_of_series(columns) if are_series else _pieces_of_arrays(columns)
         self.count = len(self._pieces)
 
     def map(self, job: Job[T]) -> list[T]:
         import dask
 
-        shared, run = dask.delayed(job, traverse=False), dask.delayed(_run)
-        return list(dask.compute(*[run(shared, k, self._keys, piece) for k, piece in enumerate(self._pieces)]))
+        shared_job = dask.delayed(job, traverse=False)
+        run = dask.delayed(_run)
+        tasks = [run(shared_job, k, self._keys, piece) for k, piece in enumerate(self._pieces)]
+        return list(dask.compute(*tasks))
 
 
-def _aligned(columns: list[Any]) -> list[Any]:
+def _pieces_of_series(columns: Mapping[str, Any]) -> list[Any]:
+    """Return the delayed pieces of some Series, joined in one frame so that Dask cannot partition them differently."""
+    import dask.dataframe as dd
+
+    try:
+        frame = dd.concat([values.rename(key) for key, values in columns.items()], axis=1)
+        return list(frame.to_delayed())  # Dask aligns the columns only now
+    except ValueError as error:
+        raise InputError(
+            "The Dask columns are not aligned, as happens when one is sorted or filtered. Take them all from"
+            f" one data frame, after that step. Dask says: {error}"
+        ) from None
+
+
+def _pieces_of_arrays(columns: Mapping[str, Any]) -> list[Any]:
+    """Return the delayed pieces of arrays of Dask and of NumPy, each as a mapping from the keys to their values."""
+    import dask
+
+    arrays = [values.to_dask_array() if is_dask_series(values) else values for values in columns.values()]
+    if len(arrays) > 1:
+        arrays = _in_like_chunks(arrays)
+    pieces = zip(*[array.to_delayed() for array in arrays], strict=True)
+    return [dask.delayed(_named)(tuple(columns), *piece) for piece in pieces]
+
+
+def _in_like_chunks(arrays: list[Any]) -> list[Any]:
+    """Return the arrays as Dask arrays, all in the chunks of the first that has any."""
     import dask.array as da
 
-    arrays = [values.to_dask_array() if hasattr(values, "divisions") else values for values in columns]
-    lazy = [array for array in arrays if not isinstance(array, np.ndarray)]
-    if len(arrays) == 1:
-        return arrays
-    for array in lazy:
-        if not _has_length(array):
-            arrays[next(k for k, other in enumerate(arrays) if other is array)] = array.copy().compute_chunk_sizes()
-    if len({len(array) for array in arrays}) > 1:
-        raise InputError(f"The columns differ in length: {', '.join(str(len(array)) for array in arrays)}.")
-    chunks = next(array.chunks for array in arrays if not isinstance(array, np.ndarray))
-    return [da.from_array(a, chunks) if isinstance(a, np.ndarray) else a.rechunk(chunks) for a in arrays]
+    sized = [array if _has_length(array) else array.copy().compute_chunk_sizes() for array in arrays]
+    lengths = [len(array) for array in sized]
+    if len(set(lengths)) > 1:
+        raise InputError(f"The columns differ in length: {', '.join(map(str, lengths))}.")
+    chunks = next(array.chunks for array in sized if not isinstance(array, np.ndarray))
+    return [da.from_array(array, chunks) if isinstance(array, np.ndarray) else array.rechunk(chunks) for array in sized]
 
 
 def _named(keys: tuple[str, ...], *pieces: Any) -> dict[str, Any]:

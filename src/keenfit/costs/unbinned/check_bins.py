@@ -8,7 +8,7 @@ import numpy as np
 
 from keenfit.costs.goodness import excess
 from keenfit.costs.noise.poisson import add_deviances
-from keenfit.data.filling import add_events, even_bins
+from keenfit.data.filling import Bins, Events, add_events, even_bins
 from keenfit.engine.ir.graph import Array, Node
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.runtime.jit import address
@@ -58,7 +58,8 @@ def _compare(
     counts = work[4:]
     means = counts[2 * bins :]
     kernel(table, values, ends, means, 0, 1)
-    add_events(x, x, ends, lows, highs, ends, counts, 1, bins, 0, 0)
+    sample = Events(x=x, weights=x, is_weighted=False, offsets=ends, rows=1)
+    add_events(sample, Bins(lows=lows, highs=highs, size=bins, guide=ends, is_guided=False), counts)
     for k in range(bins):
         means[k] *= events
         work[1] = min(work[1], means[k])

@@ -23,11 +23,10 @@ from keenfit.data.events import (
     events_inputs,
     events_of,
     has_rows,
-    ranges_of,
     with_columns_flat,
 )
 from keenfit.data.partitions import select
-from keenfit.data.ranges import describe, intervals_of, places_across
+from keenfit.data.ranges import describe, intervals_of, places_across, ranges_of
 from keenfit.data.selection import Selection
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, listed
