@@ -216,3 +216,13 @@ def test_formulas_that_were_never_calculated_are_not_zeros(tmp_path):
     assert table[2].tolist() == [1.5, 2.5, 3.5, 4.5]
     with pytest.raises(InputError, match=r"row 1, column 3.*UNCALCULATED"):
         table[3]
+
+
+def test_a_loop_among_the_sectors_of_an_xls_file(tmp_path):
+    write_xls(path := tmp_path / "book", TABLE)
+    contents = bytearray(path.read_bytes())
+    struct.pack_into("<i", contents, 512 + 4 * 9, 2)  # the stream's last sector leads back to its first
+    struct.pack_into("<Q", contents, 1024 + 128 + 120, 1 << 30)  # and its length is a gigabyte
+    path.write_bytes(contents)
+    with pytest.raises(InputError, match="sectors form a loop"):
+        read(path)

@@ -17,6 +17,8 @@ _MARKS = (".", ",")
 _OTHER = {".": ",", ",": "."}
 _WORD = {".": "point", ",": "comma"}
 _is_number = {mark: re.compile(number_pattern(mark)).fullmatch for mark in _MARKS}
+# Arrow compiles a pattern anew at each call, which takes as long as matching so many cells in Python.
+_FEWEST_CELLS_FOR_ARROW = 100
 _CHOOSE = 'Give decimal="." or decimal="," (--decimal . or --decimal ,).'
 _CORRECT = "Correct it, or empty the cell. If it stands for no reading, name it with missing= (--missing)."
 
@@ -173,4 +175,8 @@ def _floats(cells: pa.ChunkedArray) -> Floats:
 
 
 def _matches(cells: pa.ChunkedArray, pattern: str) -> Flags:
+    """Return which cells match a pattern as a whole. An empty cell does not."""
+    if len(cells) < _FEWEST_CELLS_FOR_ARROW:
+        matches = re.compile(pattern, re.ASCII).fullmatch
+        return np.array([cell is not None and bool(matches(cell)) for cell in cells.to_pylist()], dtype=bool)
     return np.asarray(pc.match_substring_regex(cells, f"^(?:{pattern})$").fill_null(False), dtype=bool)

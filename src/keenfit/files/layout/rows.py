@@ -15,7 +15,7 @@ from keenfit.files.layout.cells import is_meant_as_value, is_value, quoted, spli
 HEAD_ROWS = 2000
 """The data must begin within this many rows, not counting comments and empty rows."""
 
-# A long row counts as several in the head, since the head is examined cell by cell and would be all of a wide file.
+# A long row of data counts as several in the head, which is examined cell by cell and would be all of a wide file.
 _CHARACTERS_IN_A_ROW = 500
 _CELLS_IN_A_ROW = 60  # of a sheet, which has no characters to count
 _FEWEST_HEAD_ROWS = 60  # enough for a header, and for the rows that show the decimal mark
@@ -27,6 +27,7 @@ _is_summary = re.compile(
     r"(?i)((grand |sub)?totals?|totale|sum|summe|somme|suma|gesamt|Σ|mean|average|avg|mittelwert|moyenne|median"
     r"|std|stdev|std\.? ?dev|standard deviation|min|max|minimum|maximum|end|eof)\W*"
 ).fullmatch
+_opens_with_number = re.compile(r'"?[-+−]?[.,]?\d').match
 _has_word = re.compile(r"[^\W\d]{3}").search
 
 
@@ -127,11 +128,13 @@ def is_whole_file(head: Sequence[Row]) -> bool:
 
 
 def _size_in_head(row: Row) -> int:
-    """Return as how many ordinary rows this one counts."""
+    """Return as how many ordinary rows this one counts. Settings count as one however long, to leave room for data."""
     if row.is_comment:
         return 0
     size = len(row.text) // _CHARACTERS_IN_A_ROW if row.text else len(row.cells) // _CELLS_IN_A_ROW
-    return min(size, HEAD_ROWS // _FEWEST_HEAD_ROWS) or 1
+    if size <= 1 or not _opens_with_number(row.lead):
+        return 1
+    return min(size, HEAD_ROWS // _FEWEST_HEAD_ROWS)
 
 
 class RowShape(NamedTuple):
