@@ -1,6 +1,7 @@
 """Tables of many columns are read rightly, and the work follows the file's size and the columns that are used."""
 
 import io
+import pickle
 from unittest import mock
 
 import numpy as np
@@ -58,7 +59,7 @@ def test_a_wide_sheet(load):
     file = io.BytesIO()
     book.save(file)
     assert arrow_calls_in(lambda: load(file.getvalue())) < 50
-    table = load(file.getvalue())
+    table = pickle.loads(pickle.dumps(load(file.getvalue())))
     assert table["c299"].tolist() == values[:, -1].tolist()
     assert table.unit("c299") == "V"
 
@@ -102,3 +103,12 @@ def test_short_and_long_columns_are_parsed_alike(load, height):
     cells[5] = "１２.5"  # digits that Python's patterns know, and Arrow's do not
     with pytest.raises(InputError, match=r"line 7.*is not a number"):
         load("t;v\n" + "".join(f"{row};{cell}\n" for row, cell in enumerate(cells)))["v"]
+
+
+@pytest.mark.parametrize("sizes", [{}, {"TAIL_BYTES": 120}, {"HEAD_BYTES": 400, "TAIL_BYTES": 120}])
+def test_a_table_of_text_can_be_sent_to_another_process_before_its_columns_are_used(load, monkeypatch, sizes):
+    for name, size in sizes.items():
+        monkeypatch.setattr(bulk, name, size)
+    values = numbers(100, 3)
+    table = pickle.loads(pickle.dumps(load(written(values))))
+    assert table["c2"].tolist() == values[:, 2].tolist()

@@ -16,7 +16,7 @@ _LONGEST_SHOWN_NAME = 60  # characters; the name stands in every message about i
 
 
 class Choice(NamedTuple):
-    """One table of a file. `extent` helps to recognise it in a list: "12 rows", or "lines 3 to 9"."""
+    """A choice is one table of a file. `extent` helps to recognise it in a list: "12 rows", or "lines 3 to 9"."""
 
     name: str = ""
     extent: str = ""

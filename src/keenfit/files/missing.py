@@ -25,7 +25,7 @@ _ROUNDING = 1e-15
 
 @dataclass(frozen=True)
 class Missing:
-    """What the user says stands for no reading, beyond `NO_READING`."""
+    """The user says that these words and numbers stand for no reading, beyond those in `NO_READING`."""
 
     words: tuple[str, ...] = ()
     numbers: tuple[float, ...] = ()

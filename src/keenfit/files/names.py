@@ -58,7 +58,7 @@ class NameIndex:
 
     @cached_property
     def _spellings(self) -> dict[str, set[str]]:
-        """For each column, its name, that without a unit, and its aliases."""
+        """The spellings of each column, which are its name, that without a unit, and its aliases."""
         spellings = {}
         for name, field in self._fields.items():
             without_unit = name.replace("[", "(").replace(" /", "(").partition("(")[0]

@@ -283,6 +283,7 @@ def restart_notes(table: Table, name: str) -> tuple[str, ...]:
 
 
 def _found_restarts(table: Table, name: str) -> tuple[str, ...]:
+    """Return the note of `restart_notes`, without counting the column among those that were used."""
     try:
         column = table._parsed.get(name) or table._fields[name].checked(table._missing)
     except (BadCellError, InputError):  # a fault in the column is reported if it is used

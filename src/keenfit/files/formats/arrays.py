@@ -113,6 +113,7 @@ def arrow_column(cells: pa.ChunkedArray, options: CellOptions) -> ParsedColumn:
 
 
 def _text_column(texts: pa.ChunkedArray, options: CellOptions) -> ParsedColumn:
+    """Return a column from Arrow's text, which is parsed as that of a text file is."""
     import pyarrow as pa
     import pyarrow.compute as pc
 

@@ -41,7 +41,7 @@ _QDP_ERRORS = ("_err", "_nerr", "_perr")  # the endings that astropy gives to th
 
 
 class _NamedTable(NamedTuple):
-    """One of astropy's tables, with the name that its file gives to it."""
+    """A table of astropy's is kept with the name that its file gives to it."""
 
     name: str
     table: Any

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +38,7 @@ _STEP_BACK = 4096  # bytes, in the search for the last row that holds anything
 
 
 class Block(NamedTuple):
-    """Some data rows: a function that returns the text of the column with an index, and the rows' line numbers."""
+    """A block holds some data rows. `column` returns the text of the column with an index."""
 
     column: Callable[[int], pa.ChunkedArray]
     lines: NDArray[np.int64]
@@ -69,7 +70,11 @@ def block_of_rows(rows: Sequence[Row], width: int) -> Block:
         texts[index : count * height : height] = row.cells[:count]
     cells = pa.chunked_array([texts], pa.string())
     cells = pc.if_else(pc.equal(cells, ""), None, cells)
-    return Block(lambda index: cells.slice(index * height, height), np.array([row.line for row in rows]))
+    return Block(partial(_stretch_of, cells, height), np.array([row.line for row in rows]))
+
+
+def _stretch_of(cells: pa.ChunkedArray, height: int, index: int) -> pa.ChunkedArray:
+    return cells.slice(index * height, height)
 
 
 def read_as_numbers(
@@ -110,13 +115,14 @@ def read_as_text(text: bytes, separator: str, layout: Layout) -> Block | None:
     if has_cell_of_several_lines or _may_hold_heading(columns[layout.shape.value_columns[0]]):
         return None
     filled = _filled_rows(columns)
+    return Block(partial(_rows_of_column, columns, filled), layout.first_line + filled)
 
-    def column(index: int) -> pa.ChunkedArray:
-        if index >= len(columns):  # the header is wider than the data
-            return pa.chunked_array([pa.nulls(len(filled), pa.string())])
-        return columns[index] if len(filled) == height else columns[index].take(filled)
 
-    return Block(column, layout.first_line + filled)
+def _rows_of_column(columns: Sequence[pa.ChunkedArray], rows: NDArray[np.int64], index: int) -> pa.ChunkedArray:
+    if index >= len(columns):  # the header is wider than the data
+        return pa.chunked_array([pa.nulls(len(rows), pa.string())])
+    column = columns[index]
+    return column if len(rows) == len(column) else column.take(rows)
 
 
 def _read_csv(

@@ -6,6 +6,7 @@ The table is the same that `survey.table_of` would give. At any doubt nothing is
 from __future__ import annotations
 
 import re
+from functools import partial
 from itertools import zip_longest
 
 import numpy as np
@@ -47,14 +48,16 @@ def read_clean(data: bytes, raw_head: bytes, head: bytes, source: str, options: 
     columns = bulk.read_as_numbers(data, rows, survey.separator[0], mark.likeliest, layout.width, numeric)
     if columns is None:
         return None
-
-    def cells_of(index: int) -> Cells:
-        if index in numeric:
-            return Cells(pa.chunked_array([], pa.string()), np.asarray(columns[index]))
-        return Cells(columns[index])
-
     lines = range(layout.first_line, layout.first_line + len(columns[0]))
-    return survey.plan.table(body, fields_of(layout.columns, cells_of, mark, options.dayfirst), lines)
+    fields = fields_of(layout.columns, partial(_cells_of, columns), mark, options.dayfirst)
+    return survey.plan.table(body, fields, lines)
+
+
+def _cells_of(columns: list[pa.ChunkedArray], index: int) -> Cells:
+    column = columns[index]
+    if column.type == pa.string():
+        return Cells(column)
+    return Cells(pa.chunked_array([], pa.string()), np.asarray(column))
 
 
 def _has_plain_head(survey: Survey, data: bytes) -> bool:

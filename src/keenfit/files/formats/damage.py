@@ -33,7 +33,7 @@ _FRACTION_AND_EXPONENT = re.compile(r"(?:[.,]\d*)?(?:[eE][-+]?\d*)?$")
 
 
 class Ending(NamedTuple):
-    """Whether the last line of a file was surely cut short, and a note if it was or may have been."""
+    """An ending says whether a file's last line was surely cut short, and has a note if it may have been."""
 
     is_cut: bool
     notes: list[str]

@@ -47,6 +47,7 @@ def read_emsa(text: str, source: str) -> Table:
 
 
 def _contents_of(text: str, source: str) -> _Contents:
+    """Return the settings and the numbers of a file that holds one spectrum."""
     contents = _Contents({}, [], [])
     for line, row in filled_lines(text):
         keyword = _KEYWORD.match(row)

@@ -124,6 +124,7 @@ def checked_extents(scan: Iterable[SheetExtent], source: str) -> dict[str, Sheet
 
 
 def _refuse_stray_cells(extents: list[SheetExtent], source: str) -> None:
+    """Refuse sheets that span many cells and fill few of them, and name the cells that lie furthest out."""
     spanned = sum(each.spanned for each in extents)
     filled = sum(each.filled for each in extents)
     if spanned <= max(MAX_SPARSE_CELLS, SPARSENESS * filled):

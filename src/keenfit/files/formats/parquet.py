@@ -53,7 +53,7 @@ class ParquetFile:
 
 
 class Footer:
-    """What the footer of a Parquet file says: the `names` of its columns, and the rows in each of its row groups.
+    """The footer of a Parquet file has the `names` of its columns, and the rows in each of its row groups.
 
     `index_fields` has a field for a named index of which pandas stores only the ends and the step. `is_ordered` says
     that the columns are in their author's order, which they are not with an index: that was seen first, and comes last.

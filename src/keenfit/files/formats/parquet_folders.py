@@ -28,7 +28,7 @@ _LOGGED_TABLES = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.met
 
 @dataclass(frozen=True)
 class Part:
-    """One file of a data set. `keys` has the values that folders such as ``run=7`` give to all its rows.
+    """A part is one file of a data set. `keys` has the values that folders such as ``run=7`` give to all its rows.
 
     `names` has its columns, as the keys of a dictionary so that each is found at once. `is_ordered` says that they
     are in their author's order, which an index or a key is not.

@@ -43,6 +43,7 @@ class ParquetSet(Table):
         return (f"{files}, read in {len(self._pieces):,} partitions.",)
 
     def __getitem__(self, column: str | int) -> Any:
+        """Return a column as a Dask array with one chunk for each piece."""
         import dask
         import dask.array as da
 

@@ -9,6 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from typing import BinaryIO, NamedTuple
 from xml.etree.ElementTree import ParseError
@@ -205,17 +206,22 @@ def _table(sheet: _Sheet, plan: Plan, options: CellOptions) -> Table:
         body.notes.append(f"{count} left out, as in the sheet's own charts: {listed(sheet.hidden)}.")
     rows = (row for row in sheet.rows() if row.line >= layout.first_line)
     lines = [row.line for row in body.data_rows(rows)]
-    data = [sheet.contents[line] for line in lines]
-
-    def cells_of(index: int) -> Cells:
-        column = [row[index] for row in data]
-        texts = [None if _is_number(cell) else _text(cell) for cell in column]
-        numbers = [cell if text is None else math.nan for cell, text in zip(column, texts, strict=True)]
-        return Cells(pa.chunked_array([texts], pa.string()), np.array(numbers, dtype=np.float64))
-
-    sample = (_text(cell) for row in data[:SAMPLE_ROWS] for cell in row[: layout.width] if not _is_number(cell))
+    data = [_numbers_and_texts(sheet.contents[line][: layout.width]) for line in lines]
+    sample = (cell for row in data[:SAMPLE_ROWS] for cell in row if isinstance(cell, str))
     mark = decimal_mark_among(sample, options.decimal)
-    return plan.table(body, fields_of(layout.columns, cells_of, mark, options.dayfirst), np.array(lines))
+    fields = fields_of(layout.columns, partial(_cells_of, data), mark, options.dayfirst)
+    return plan.table(body, fields, np.array(lines))
+
+
+def _numbers_and_texts(cells: Sequence[object]) -> list[object]:
+    return [cell if _is_number(cell) else _text(cell) for cell in cells]
+
+
+def _cells_of(rows: Sequence[Sequence[object]], index: int) -> Cells:
+    column = [row[index] for row in rows]
+    texts = [cell if isinstance(cell, str) else None for cell in column]
+    numbers = [math.nan if isinstance(cell, str) else cell for cell in column]
+    return Cells(pa.chunked_array([texts], pa.string()), np.array(numbers, dtype=np.float64))
 
 
 def _is_reading(cell: object) -> bool:

@@ -36,7 +36,7 @@ _ROUNDING_OF_A_FIT = 1e-12  # a straight line through points on the diagonal is 
 
 
 class _Calibration(NamedTuple):
-    """Energy as a polynomial in the channel, from the constant up, and where in the file that is from."""
+    """A calibration gives energy as a polynomial in the channel, from the constant up. `origin` is its place."""
 
     coefficients: Sequence[float]
     unit: str

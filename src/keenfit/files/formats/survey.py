@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, islice
 
 import numpy as np
@@ -89,14 +90,15 @@ def table_of(survey: Survey) -> Table:
     if not blocks:
         raise _no_data(survey.text, survey.source)
     lines = np.concatenate([block.lines for block in blocks])
-
-    def cells_of(index: int) -> Cells:
-        chunks = [chunk for block in blocks for chunk in block.column(index).chunks]
-        return Cells(pa.chunked_array(chunks, pa.string()))
-
     first_lines = set(lines[:SAMPLE_ROWS].tolist())
     mark = survey.decimal_mark([row for row in plan.head if row.line in first_lines])
-    return plan.table(body, fields_of(plan.layout.columns, cells_of, mark, survey.options.dayfirst), lines)
+    fields = fields_of(plan.layout.columns, partial(_joined_cells, blocks), mark, survey.options.dayfirst)
+    return plan.table(body, fields, lines)
+
+
+def _joined_cells(blocks: list[bulk.Block], index: int) -> Cells:
+    chunks = [chunk for block in blocks for chunk in block.column(index).chunks]
+    return Cells(pa.chunked_array(chunks, pa.string()))
 
 
 def _blocks(survey: Survey, body: Body) -> Iterator[bulk.Block]:

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -68,30 +69,41 @@ class _Column:
         return bool(trimmed(texts).null_count == len(texts))
 
 
+@dataclass(frozen=True)
+class _Parser:
+    """A parser of the columns of one table. `subtotal` is the index of a row that spoils them all, if there is one."""
+
+    columns: Sequence[_Column]
+    mark: DecimalMark
+    dayfirst: bool | None
+    subtotal: int | None
+
+    def parse(self, index: int) -> ParsedColumn:
+        """Return one column. A date and a time that stand side by side are read together, whichever is asked for."""
+        if self.subtotal is not None:
+            label = self.columns[0].cells.texts[self.subtotal].as_py().strip()
+            problem = f"this row is called {label!r}, so it may not be a measurement. Delete or rename it."
+            raise BadCellError(self.subtotal, problem)
+        with_neighbours = self.columns[max(0, index - 1) : index + 2]
+        for left, right in pairwise(with_neighbours):
+            if is_date(left.first_text) and is_clock(right.first_text):
+                return _parse_date_and_time(left, right, self.dayfirst)
+        return _parse(self.columns[index], self.mark, self.dayfirst)
+
+
 def fields_of(
     headings: Sequence[Heading], cells_of: Callable[[int], Cells], mark: DecimalMark, dayfirst: bool | None
 ) -> list[Field]:
     """Return the fields of a table, without the nameless, empty columns on either side of it.
 
-    `cells_of` returns the cells of the column with an index.
+    `cells_of` returns the cells of the column with an index. It must be no closure, so that a table can be pickled.
     """
     columns = _without_padding([_Column(heading, partial(cells_of, index)) for index, heading in enumerate(headings)])
     if not columns:
         return []
-    subtotal = _first_subtotal(columns[0].cells.texts)
-
-    def parse(index: int) -> ParsedColumn:
-        if subtotal is not None:
-            label = columns[0].cells.texts[subtotal].as_py().strip()
-            problem = f"this row is called {label!r}, so it may not be a measurement. Delete or rename it."
-            raise BadCellError(subtotal, problem)
-        for left in (index - 1, index):
-            if 0 <= left < len(columns) - 1 and _are_date_and_time(columns[left], columns[left + 1]):
-                return _parse_date_and_time(columns[left], columns[left + 1], dayfirst)
-        return _parse(columns[index], mark, dayfirst)
-
+    parser = _Parser(columns, mark, dayfirst, _first_subtotal(columns[0].cells.texts))
     return [
-        Field(column.heading.name, partial(parse, index), column.heading.unit, column.heading.aliases)
+        Field(column.heading.name, partial(parser.parse, index), column.heading.unit, column.heading.aliases)
         for index, column in enumerate(columns)
     ]
 
@@ -135,6 +147,7 @@ def _first_subtotal(labels: pa.ChunkedArray) -> int | None:
 
 
 def _parse(column: _Column, mark: DecimalMark, dayfirst: bool | None) -> ParsedColumn:
+    """Return a column by itself, from its text, its stored numbers, or both."""
     heading = f"{column.heading.name} {column.heading.unit}"
     texts, numbers = column.cells
     if numbers is not None and texts.null_count == len(texts):
@@ -150,10 +163,6 @@ def _parse(column: _Column, mark: DecimalMark, dayfirst: bool | None) -> ParsedC
     if parsed.unit:  # only dates and times have one here
         return parsed
     return parsed.with_notes(*_doubts(parsed.values, heading))
-
-
-def _are_date_and_time(left: _Column, right: _Column) -> bool:
-    return bool(is_date(left.first_text) and is_clock(right.first_text))
 
 
 def _parse_date_and_time(dates: _Column, clocks: _Column, dayfirst: bool | None) -> ParsedColumn:

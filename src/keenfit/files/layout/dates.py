@@ -126,6 +126,7 @@ def _day_comes_first(first_rows: dict[str, int]) -> bool:
 
 
 def _days_since_epoch(date: str, dayfirst: bool, row: int) -> int:
+    """Return the days from 1970 to a date in any of the forms that `DATE` matches."""
     fields = re.findall(r"\d+", date)
     name = re.search("[a-z]{3}", date.lower())
     if name:

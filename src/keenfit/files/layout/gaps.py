@@ -36,7 +36,7 @@ _ROWS_FOR_A_TREND_IN_A_LONE_COLUMN = 6
 
 
 class _Gap(NamedTuple):
-    """What stands between two data rows: more empty lines than is usual in the file, or remarks.
+    """A gap between two data rows has remarks, or more empty lines than is usual in the file.
 
     `row` is the index of the data row under it.
     """
@@ -87,7 +87,7 @@ class _Blocks:
 
     @cached_property
     def columns(self) -> list[_Sides]:
-        """Those of the first few columns that hold numbers here."""
+        """The first few columns, without those that hold no numbers in either block."""
         columns = []
         for index in range(min(self.width, _COMPARED_COLUMNS)):
             values = self.column(index)

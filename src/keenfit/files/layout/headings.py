@@ -51,7 +51,7 @@ _SPACE_NOT_BEFORE_A_NUMBER = re.compile(r"(?<=\d)\s++|(?<!\s)\s++(?!\d+\b)")  # 
 
 
 class Heading(NamedTuple):
-    """What stands above a column. The aliases are its cells in all rows of a header, any of which may select it."""
+    """A heading stands above a column. Its aliases are its cells in all rows of the header, and each selects it."""
 
     name: str = ""
     unit: str = ""

@@ -25,7 +25,7 @@ _CORRECT = "Correct it, or empty the cell. If it stands for no reading, name it 
 
 @dataclass(frozen=True)
 class DecimalMark:
-    """What is known of a file's decimal mark before any one column is looked at.
+    """This record holds what is known of a file's decimal mark before any one column is looked at.
 
     The user has `chosen` it, or it was `seen` in the first rows. Semicolons separate cells where commas are decimal.
     """

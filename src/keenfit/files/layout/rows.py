@@ -138,7 +138,7 @@ def _size_in_head(row: Row) -> int:
 
 
 class RowShape(NamedTuple):
-    """How many cells the data rows have, and the indices of those that hold values."""
+    """A shape says how many cells the data rows have, and which of those hold values."""
 
     width: int
     value_columns: tuple[int, ...]
@@ -210,7 +210,7 @@ def _shape_of_last_rows(rows: Sequence[Row]) -> RowShape | None:
 
 
 class Origin(NamedTuple):
-    """How messages speak of a file: by its name, and of its rows as "line" or as "row"."""
+    """An origin says how messages speak of a file: by its name, and of its rows as "line" or as "row"."""
 
     source: str
     line_word: str

@@ -21,7 +21,7 @@ _MANY_GAPS = 200  # trying each of so many is slow, and a program has then put t
 
 @dataclass(frozen=True)
 class Section:
-    """Data rows from the line `first` to `last`, and what stands `above` them from the line `start` on.
+    """A section has data rows from the line `first` to `last`, and other rows `above` them from the line `start` on.
 
     `empty_lines` counts those above it, beyond any that follow every row.
     """

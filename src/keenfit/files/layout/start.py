@@ -19,7 +19,7 @@ _LONGEST_COLUMN_NUMBER = 9  # in digits; longer numbers are times or serial numb
 
 @dataclass(frozen=True)
 class Layout:
-    """What the head of a file says about its table.
+    """A layout holds what the head of a file says about its table.
 
     Attributes
     ----------

@@ -41,7 +41,7 @@ class TimedFields(NamedTuple):
 
 @dataclass(frozen=True)
 class TimeAxis:
-    """What a header says of the times, on this `line`. Without `start` and `step`, it only speaks of a step.
+    """A header gives a time axis on this `line`. Without `start` and `step`, it only says that there is a step.
 
     `samples` is the number of rows that it announces.
     """

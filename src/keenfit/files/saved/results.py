@@ -131,6 +131,7 @@ def _saved(record: SavedResult) -> Saved:
 
 
 def _estimate(record: SavedResult) -> Estimate:
+    """Return the values and the roots of their covariance, with the blocks of a global fit."""
     size = len(record.names)
     if size == 0 or len(set(record.names)) < size:
         raise ValueError("it has no names, or some twice")
@@ -153,6 +154,7 @@ def _check_names(record: SavedResult) -> None:
 
 
 def _summary(record: SavedResult, estimate: Estimate) -> Summary:
+    """Return what a result shows when it is printed."""
     chi2 = None if record.chi2 is None else float(record.chi2)
     pvalue = None if record.pvalue is None else float(record.pvalue)
     is_negative = any(value is not None and value < 0 for value in (chi2, pvalue))
