@@ -204,6 +204,14 @@ def test_the_keywords_of_a_linear_axis_combine_as_in_wcslib(load, cards):
     assert load(fits_file(hdu))["x"] == pytest.approx(expected)
 
 
+def test_a_damaged_card_spoils_only_the_fits_axis(load):
+    contents = fits_file(spectrum(CRVAL1=500.0, CRPIX1=1.0, CDELT1=2.5))
+    table = load(contents.replace(b" 2.5 ", b"2.5.1"))
+    assert table["value"].tolist() == Y
+    with pytest.raises(InputError, match=r"damaged.*CDELT1"):
+        table["x"]
+
+
 def test_wavelengths_that_are_even_in_frequency(load):
     hdu = spectrum(CTYPE1="WAVE-F2W", CUNIT1="nm", CRVAL1=500.0, CRPIX1=1.0, CDELT1=50.0)
     assert load(fits_file(hdu))["x"] == pytest.approx(500 / (1 - 0.1 * np.arange(3)))

@@ -11,6 +11,7 @@ import numpy as np
 
 from keenfit.errors import InputError
 from keenfit.files.fields import Field, Floats, ParsedColumn
+from keenfit.files.formats.failures import reading_as
 
 _QUANTITIES = {"WAVE": "wavelength", "AWAV": "wavelength", "FREQ": "frequency", "ENER": "energy", "WAVN": "wavenumber"}
 # AIPS wrote the frame of a velocity where the standard has the name of an algorithm.
@@ -70,7 +71,8 @@ class _Axis:
 
     def value(self, key: str, default: float) -> float:
         """Return a keyword's number."""
-        value = self.header.get(key, default)
+        with reading_as("FITS", self.source):  # astropy parses a card on first use
+            value = self.header.get(key, default)
         if not isinstance(value, int | float):
             raise InputError(f"{self.source}: {key} is {value!r}, which is not a number.")
         return value
