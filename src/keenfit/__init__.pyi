@@ -1,17 +1,12 @@
 # The public names. lazy-loader reads this list when keenfit is imported, and so do type checkers.
-from .analyses.binnings import Binnings as Binnings
 from .analyses.binnings import compare_binnings as compare_binnings
-from .analyses.comparisons import Comparison as Comparison
 from .analyses.comparisons import compare as compare
-from .analyses.envelopes import Envelope as Envelope
 from .analyses.envelopes import envelope as envelope
-from .analyses.exclusions import Exclusion as Exclusion
 from .analyses.exclusions import exclusion as exclusion
 from .analyses.fitting import fit as fit
 from .analyses.fitting import fit_line as fit_line
 from .analyses.fitting import fit_many as fit_many
 from .analyses.fitting import minimize as minimize
-from .analyses.scans import Scan as Scan
 from .analyses.scans import scan as scan
 from .analyses.simulation import sample as sample
 from .analyses.simulation import simulate as simulate
@@ -68,16 +63,21 @@ from .models.shapes import student_t as student_t
 from .models.shapes import uniform as uniform
 from .models.shapes import voigt as voigt
 from .models.shapes import weibull as weibull
+from .results.binnings import Binnings as Binnings
+from .results.comparison import Comparison as Comparison
 from .results.ensemble import Ensemble as Ensemble
+from .results.envelope import Envelope as Envelope
+from .results.exclusion import Exclusion as Exclusion
+from .results.impacts import Impacts as Impacts
+from .results.impacts import Nuisances as Nuisances
 from .results.posterior import Posterior as Posterior
 from .results.profiles import Contour as Contour
-from .results.profiles import Impacts as Impacts
-from .results.profiles import Nuisances as Nuisances
 from .results.profiles import Profile as Profile
 from .results.quantities import Measured as Measured
 from .results.quantities import Peak as Peak
 from .results.quantities import Peaks as Peaks
 from .results.result import Result as Result
 from .results.result import load as load
+from .results.scan import Scan as Scan
 
 __version__: str

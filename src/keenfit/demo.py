@@ -6,6 +6,7 @@ import keenfit as kf
 
 
 def main() -> None:
+    """Draw events from a model, fit it to them, and show the result."""
     model = "signal*normal(mass, width) + background*exponential(tau)"
     truth = {"signal": 600, "mass": 3.097, "width": 0.03, "background": 2400, "tau": 0.6}
     events = kf.sample(model, 3000, truth, range=(2.8, 3.4), rng=1)

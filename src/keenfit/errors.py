@@ -5,6 +5,8 @@ from __future__ import annotations
 import difflib
 import importlib
 import sys
+import traceback
+import warnings
 from collections.abc import Iterable
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,10 +16,11 @@ if TYPE_CHECKING:
 
 
 _IN_ASCII = str.maketrans({"χ": "chi", "²": "2", "σ": "sigma", "−": "-", "±": "+/-", "×": "x", "√": "sqrt ", "₀": "0"})
+_MOST_CHOICES = 40  # names that a message lists
 
 
 def encodable(text: str) -> str:
-    """As standard output can take it. On Windows a pipe or a file has no Greek letters."""
+    """Return the text in a form that standard output can take. On Windows a pipe or a file has no Greek letters."""
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     try:
         text.encode(encoding)
@@ -27,7 +30,7 @@ def encodable(text: str) -> str:
 
 
 class Message(str):
-    """Text that prints anywhere."""
+    """A message is text that prints on any terminal."""
 
     __slots__ = ()
 
@@ -39,6 +42,8 @@ class Message(str):
 
 
 class _Printable(Exception):
+    """An exception whose message prints on any terminal."""
+
     def __str__(self) -> str:
         return encodable(Exception.__str__(self))  # not that of a KeyError, which adds quotes
 
@@ -76,8 +81,9 @@ class Finding(NamedTuple):
     part: int | None = None
 
     def in_part(self, part: int, name: str = "") -> Finding:
-        """The same finding, about this part of a simultaneous fit."""
-        return self._replace(message=f"{name or f'Part {part}'}: {self.message}", part=part)
+        """Return the same finding, about this part of a simultaneous fit."""
+        label = name or f"Part {part}"
+        return self._replace(message=f"{label}: {self.message}", part=part)
 
 
 CHANGED = (
@@ -86,8 +92,20 @@ CHANGED = (
 )
 
 
+def warn(message: str, category: type[Warning] = FitWarning) -> None:
+    """Give a warning that points at the user's own call of keenfit, however deep in the package it arises."""
+    modules = [frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe())]
+    own_levels = [level for level, module in enumerate(modules, 1) if str(module).startswith("keenfit.")]
+    warnings.warn(message, category, stacklevel=own_levels[-1] + 1)
+
+
+def plural(count: int, noun: str) -> str:
+    """Return a count with its noun, such as '1 fit' or '2,000 fits'."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def listed(items: Iterable[object], most: int = 8) -> str:
-    """'a', 'a and b', 'a, b and c', or the first few and a count of the rest."""
+    """Return the items as words: 'a', 'a and b', 'a, b and c', or the first few and a count of the rest."""
     words = [str(item) for item in items]
     if len(words) > most:
         words[most:] = [f"{len(words) - most} more"]
@@ -95,17 +113,21 @@ def listed(items: Iterable[object], most: int = 8) -> str:
 
 
 def stated(names: Iterable[str], values: Iterable[float]) -> str:
+    """Return the parameters with their values, such as 'a = 1 and b = 2.5'."""
     return listed(f"{name} = {value:.6g}" for name, value in zip(names, values, strict=True))
 
 
 def suggest(name: object, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the likeliest intention, and the choices."""
+    """Return the end of a message about an unknown name: the likeliest intention, and the choices."""
     choices = list(known)
+    if not choices:
+        return "There are none."
     by_case = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(str(name).lower(), by_case, n=1)
     hint = f"Did you mean {by_case[close[0]]!r}? " if close else ""
-    shown = ", ".join(choices[:40]) + (", ..." if len(choices) > 40 else "")
-    return f"{hint}The choices are: {shown}." if choices else "There are none."
+    if len(choices) > _MOST_CHOICES:
+        choices[_MOST_CHOICES:] = ["..."]
+    return f"{hint}The choices are: {', '.join(choices)}."
 
 
 def optional_module(name: str, purpose: str, requirement: str) -> ModuleType:

@@ -16,6 +16,7 @@ from workspaces import background_and_patches, modifier, random_workspace
 
 import keenfit as kf
 from keenfit.cli.app import main
+from keenfit.results.result import record_of
 from keenfit.solve.objective import ONLY_ROW
 from keenfit.solve.space import ParameterSpace
 
@@ -127,7 +128,7 @@ def test_auxiliary_counts_of_0_send_their_parameters_to_the_limit():
         toys.valid.all()
         and (np.array([toys.values[name] for name in toys.names if name[0] == "g"]) < 1e-9).mean() > 0.2
     )
-    toy = toys[3]._record.fit("")
+    toy = record_of(toys[3]).fit("")
     objective, limits = toy.cost.objective(toy.space), list(zip(toy.space.lower, toy.space.upper, strict=True))
 
     def cost(theta):

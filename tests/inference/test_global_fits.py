@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import keenfit as kf
 from keenfit.analyses import fitting
+from keenfit.results.result import record_of
 
 X, EDGES, SETS = np.linspace(0, 5, 40), np.linspace(0, 2, 21), 5
 DECAY, PEAK = "a@*exp(-x/tau) + c@", "a@*exp(-0.5*((x - m@)/w)^2) + c"
@@ -249,7 +250,7 @@ def test_a_sum_of_many_costs_takes_the_same_way(monkeypatch):
     pooled = kf.fit(cost, limits={"a5": (0, None)})
     monkeypatch.setattr(fitting, "_MANY_PARAMETERS", np.inf)
     dense = kf.fit(cost, start=pooled.values)
-    assert pooled._record.estimate.own is not None and pooled.names == dense.names and pooled.ndof == dense.ndof
+    assert record_of(pooled).estimate.own is not None and pooled.names == dense.names and pooled.ndof == dense.ndof
     np.testing.assert_allclose(pooled.covariance, dense.covariance, 1e-4, 1e-12)
     assert pooled.predict(1.0, part="run 77") == pytest.approx(dense.predict(1.0, part=77))
     assert pooled.interval("a9") == pytest.approx(dense.interval("a9"), rel=1e-5) and len(str(pooled).splitlines()) < 40

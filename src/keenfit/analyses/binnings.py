@@ -1,10 +1,8 @@
-"""The same events fitted unbinned and in several binnings."""
+"""The function that fits the same events unbinned and in several binnings."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,53 +12,13 @@ from keenfit.containers.unwrapping import is_array
 from keenfit.costs.binned.cost import Binned
 from keenfit.costs.labels import with_axes
 from keenfit.costs.unbinned.cost import Unbinned, events_in_range
+from keenfit.data.arrays import Column
 from keenfit.data.sizes import BINS, count_of
+from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
-from keenfit.inference.estimate import ByName
-from keenfit.report.shown import Shown
-from keenfit.report.statistics import Comparison, comparisons_of
-from keenfit.results.result import Result, record_of
+from keenfit.results.binnings import Binnings
 
-if TYPE_CHECKING:
-    from keenfit.report.document import Document
-
-
-@dataclass(frozen=True, repr=False)
-class Binnings(Shown):
-    """``results["unbinned"]``, and ``results[20]`` for 20 bins. It prints as a table, and plots."""
-
-    results: Mapping[Any, Result]
-
-    @property
-    def shifts(self) -> Mapping[Any, Mapping[str, float]]:
-        """For each binning, how far each parameter lies from the unbinned fit, in that fit's errors."""
-        base = self.results["unbinned"]
-        free = [name for name in base.names if base.errors[name]]
-        return {
-            key: ByName({name: (result.values[name] - base.values[name]) / base.errors[name] for name in free})
-            for key, result in self.results.items()
-            if result is not base
-        }
-
-    def _comparisons(self) -> list[Comparison]:
-        return comparisons_of(
-            {
-                key if key == "unbinned" else f"{key} bins": record_of(result).summary
-                for key, result in self.results.items()
-            }
-        )
-
-    def _document(self) -> Document:
-        from keenfit.report.studies import binnings_document
-
-        return binnings_document(record_of(self.results["unbinned"]).summary.title, self._comparisons())
-
-    def plot(self, ax: Any = None) -> Any:
-        """Draw each parameter in each binning, over the unbinned fit's error band, and return the Axes."""
-        from keenfit.report.plots.canvas import Canvas
-        from keenfit.report.plots.studies import draw_binnings
-
-        return draw_binnings(Canvas(ax), self._comparisons())
+_SAME_EDGE = 1e-9  # as a share of the range: how far rounding may put an outer edge from its end
 
 
 def compare_binnings(
@@ -78,30 +36,36 @@ def compare_binnings(
     ['unbinned', 20, 5]
     """
     cost = Unbinned(model, events, range=range)
-    [(unbinned, _)] = cost.predictors
-    if len(unbinned.axes) > 1 or len(intervals := unbinned.prediction.intervals[0]) > 1:
+    [(predictor, _)] = cost.predictors
+    if len(predictor.axes) > 1 or len(predictor.prediction.intervals[0]) > 1:
         raise InputError("compare_binnings works on one interval of one variable.")
-    bins = list(bins) if np.iterable(bins) else [bins]
-    bins = [binning if is_array(binning) else count_of("bins", binning, BINS) for binning in bins]
-    results: dict[Any, Result] = {"unbinned": fit(cost, start=start, limits=limits, fixed=fixed)}
-    for binning in bins:
-        if not is_array(binning) and not np.isfinite(intervals).all():
-            raise InputError("Equal bins need a finite range.")
-        edges = (
-            plain_numbers("bins", binning, unbinned.axes[0])
-            if is_array(binning)
-            else np.linspace(*intervals[0], binning + 1)
-        )
-        if (
-            edges.ndim != 1
-            or len(edges) < 2
-            or not (np.diff(edges) > 0).all()
-            or not np.allclose(edges[[0, -1]], intervals[0], 0, 1e-9 * np.ptp(edges))
-        ):
-            raise InputError("The edges of a binning must be sorted and run from one end of the range to the other.")
-        if len(edges) - 1 in results:
-            raise InputError(f"Two of the binnings have {len(edges) - 1} bins.")
-        binned = with_axes(Binned(model, np.histogram(events_in_range(cost), edges)), unbinned.axes)
-        begin = {**results["unbinned"].values, **(start or {})}
-        results[len(edges) - 1] = fit(binned, start=begin, limits=limits, fixed=fixed, check=False)
+    [[ends]] = predictor.prediction.intervals
+    edges_by_count: dict[int, Array] = {}
+    for binning in bins if np.iterable(bins) else [bins]:
+        edges = _edges(binning, ends, predictor.axes[0])
+        count = len(edges) - 1
+        if count in edges_by_count:
+            raise InputError(f"Two of the binnings have {count} bins.")
+        edges_by_count[count] = edges
+    unbinned = fit(cost, start=start, limits=limits, fixed=fixed)
+    start = {**unbinned.values, **(start or {})}
+    results: dict[Any, Any] = {"unbinned": unbinned}
+    for count, edges in edges_by_count.items():
+        binned = with_axes(Binned(model, np.histogram(events_in_range(cost), edges)), predictor.axes)
+        results[count] = fit(binned, start=start, limits=limits, fixed=fixed, check=False)
     return Binnings(results)
+
+
+def _edges(binning: Any, ends: tuple[float, float], axis: Column) -> Array:
+    """Return the edges that a user has given, or those of so many equal bins, once they are known to span the range."""
+    if is_array(binning):
+        edges = plain_numbers("bins", binning, axis)
+    else:
+        count = count_of("bins", binning, BINS)
+        if not np.isfinite(ends).all():
+            raise InputError("Equal bins need a finite range.")
+        edges = np.linspace(*ends, count + 1)
+    are_sorted = edges.ndim == 1 and len(edges) > 1 and (np.diff(edges) > 0).all()
+    if not are_sorted or not np.allclose(edges[[0, -1]], ends, rtol=0, atol=_SAME_EDGE * np.ptp(edges)):
+        raise InputError("The edges of a binning must be sorted and run from one end of the range to the other.")
+    return edges

@@ -1,87 +1,18 @@
-"""Several models of the same data, side by side."""
+"""The function that sets several fits of the same data side by side."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from keenfit.costs.comparing import refuse_other_data
-from keenfit.errors import InputError, optional_module
-from keenfit.inference.hypotheses import comparison
-from keenfit.report.document import Cell, Document, Grid, Paragraph, shortened
-from keenfit.report.rounding import decimals, number
-from keenfit.report.shown import Shown
+from keenfit.errors import InputError
+from keenfit.inference.hypotheses.comparison import Nesting, cost_of, nesting
+from keenfit.inference.records import Record
+from keenfit.results.comparison import Comparison, Row
 from keenfit.results.result import Result, record_of
-
-
-class Row(NamedTuple):
-    """``pvalue`` is that of the nearest simpler model that this one holds, which is ``against``."""
-
-    name: str
-    parameters: int
-    fmin: float
-    aic: float
-    bic: float
-    pvalue: float | None
-    against: str
-    note: str
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Comparison(Shown):
-    """A ``rows`` entry for each fit, from the fewest free parameters to the most. It prints as a table."""
-
-    rows: tuple[Row, ...]
-    results: Mapping[str, Result]
-
-    @property
-    def pvalue(self) -> float | None:
-        """Of two nested fits: the chance that the richer one gains this much if the simpler is right. Else None."""
-        if len(self.rows) > 2:
-            raise InputError("pvalue belongs to two fits. With more, each of .rows has its own.")
-        return self.rows[1].pvalue
-
-    @property
-    def best(self) -> Result:
-        """The fit with the lowest AIC."""
-        return self.results[min(self.rows, key=lambda row: row.aic).name]
-
-    def _document(self) -> Document:
-        least_aic, least_bic = np.min([(row.aic, row.bic) for row in self.rows], axis=0)
-        rows: list[list[Cell]] = [
-            [
-                shortened(row.name, 40),
-                number(row.parameters),
-                number(row.fmin, 6),
-                decimals(row.aic - least_aic),
-                decimals(row.bic - least_bic),
-                "" if row.pvalue is None else number(row.pvalue, 2),
-            ]
-            for row in self.rows
-        ]
-        notes = [
-            f"{shortened(row.name, 40)} against {shortened(row.against, 40)}: "
-            f"{'no test, since ' * (row.pvalue is None)}{row.note}."
-            for row in self.rows[1:]
-        ]
-        header = ["model", "parameters", "minimum", "ΔAIC", "ΔBIC", "p"]
-        advice = "A lower AIC or BIC is better. A small p speaks against the simpler model."
-        return [Grid("", header, rows), *map(Paragraph, [*notes, advice])]
-
-    def to_frame(self) -> Any:
-        """A pandas data frame of the rows."""
-        return optional_module("pandas", "to_frame", "pandas").DataFrame(self.rows).set_index("name")
-
-
-def _name_of(result: Result) -> str:
-    record = record_of(result)
-    if record.estimate.blocks is not None:
-        return f"sharing {', '.join(record.main_names)}"
-    curves = [curve for curve in record.curves if curve] if len(record.labels) == 1 else []
-    return (record.labels[0] or curves[0].prediction.model.text) if curves else ", ".join(result.names)
 
 
 def compare(*results: Any) -> Comparison:
@@ -103,30 +34,66 @@ def compare(*results: Any) -> Comparison:
     >>> compare(simple, rich).pvalue > 0.05
     True
     """
-    given = results[0] if len(results) == 1 and isinstance(results[0], Mapping | list | tuple) else results
-    fits = list(given.values() if isinstance(given, Mapping) else given)
-    if len(fits) < 2 or not all(isinstance(one, Result) for one in fits):
-        raise InputError("compare takes two or more results, or a mapping from their names to them.")
-    names = [*map(str, given)] if isinstance(given, Mapping) else [*map(_name_of, fits)]
-    names = [name if names.count(name) == 1 else f"{name} ({k})" for k, name in enumerate(names, 1)]
-    for name, result in zip(names, fits, strict=True):
-        if record_of(result).blind_names:
-            raise InputError("A comparison would show how far a blind parameter is from the other model's.")
-        refuse_other_data(*(comparison.cost_of(record_of(one)) for one in (fits[0], result)))
-        if not result.valid or result.aic is None:
-            cause = "has weights or a robust loss, so it is no likelihood" if result.valid else "is not valid"
-            raise InputError(f"The fit of {name} {cause}, and cannot be compared.")
-    counts = {
-        name: int(np.count_nonzero(record_of(one).estimate.errors)) for name, one in zip(names, fits, strict=True)
-    }
-    named, rows = dict(zip(names, fits, strict=True)), list[Row]()
-    for name in sorted(names, key=counts.__getitem__):
-        tests = []
-        for other in reversed(rows):
-            simple, rich = (record_of(named[one]) for one in (other.name, name))
-            tests.append((comparison.nesting(simple, rich, (other.parameters, counts[name])), other.name))
-            if tests[-1][0].pvalue is not None:
-                break
-        (pvalue, note), against = tests[-1 if tests[-1][0].pvalue is not None else 0] if tests else ((None, ""), "")
-        rows.append(Row(name, counts[name], named[name].fmin, named[name].aic, named[name].bic, pvalue, against, note))
+    named = _by_name(results)
+    first = next(iter(named.values()))
+    for name, result in named.items():
+        refuse_other_data(cost_of(_record(first)), cost_of(_record(result)))
+        if not result.valid:
+            raise InputError(f"The fit of {name} is not valid, and cannot be compared.")
+        if result.aic is None:
+            raise InputError(
+                f"The fit of {name} has weights or a robust loss, so it is no likelihood, and cannot be compared."
+            )
+    rows: list[Row] = []
+    for name in sorted(named, key=lambda name: _count_of_free(named[name])):
+        result = named[name]
+        assert result.aic is not None and result.bic is not None
+        against, test = _nearest_test(result, {row.name: named[row.name] for row in reversed(rows)})
+        count = _count_of_free(result)
+        rows.append(Row(name, count, result.fmin, result.aic, result.bic, test.pvalue, against, test.method))
     return Comparison(tuple(rows), named)
+
+
+def _record(result: Result) -> Record:
+    return record_of(result, "A comparison")
+
+
+def _count_of_free(result: Result) -> int:
+    return int(np.count_nonzero(_record(result).estimate.errors))
+
+
+def _by_name(arguments: Sequence[Any]) -> dict[str, Result]:
+    """Return the results that ``compare`` was given, each under a name of its own."""
+    is_collection = len(arguments) == 1 and isinstance(arguments[0], Mapping | list | tuple)
+    given = arguments[0] if is_collection else arguments
+    results = list(given.values() if isinstance(given, Mapping) else given)
+    if len(results) < 2 or not all(isinstance(result, Result) for result in results):
+        raise InputError("compare takes two or more results, or a mapping from their names to them.")
+    names = list(map(str, given) if isinstance(given, Mapping) else map(_name_of, results))
+    names = [name if names.count(name) == 1 else f"{name} ({number})" for number, name in enumerate(names, 1)]
+    return dict(zip(names, results, strict=True))
+
+
+def _name_of(result: Result) -> str:
+    """Return a name for a fit that was given none: what it shares, its label, its model, or its parameters."""
+    record = _record(result)
+    if record.estimate.blocks is not None:
+        return f"sharing {', '.join(record.main_names)}"
+    curve = record.curves[0] if len(record.labels) == 1 else None
+    if curve is None:
+        return ", ".join(result.names)
+    return record.labels[0] or curve.prediction.model.text
+
+
+def _nearest_test(rich: Result, simpler: Mapping[str, Result]) -> tuple[str, Nesting]:
+    """Return the name of the first simpler fit that is nested in the rich one, and the test against it.
+
+    If none is, the answer has the first of them and the reason.
+    """
+    untested = []
+    for name, simple in simpler.items():
+        test = nesting(_record(simple), _record(rich), (_count_of_free(simple), _count_of_free(rich)))
+        if test.pvalue is not None:
+            return name, test
+        untested.append((name, test))
+    return untested[0] if untested else ("", Nesting(None, ""))

@@ -1,11 +1,10 @@
-"""An exclusion scan: every signal of a patch set, tested on its workspace."""
+"""The function that tests every signal of a patch set on its workspace."""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,84 +15,20 @@ from keenfit.costs.workspace.modifiers import term_of
 from keenfit.costs.workspace.schema import Patch
 from keenfit.data.sizes import TOYS, count_of
 from keenfit.engine.ir.graph import Array
-from keenfit.errors import FitError, FitWarning, InputError, listed, optional_module
+from keenfit.errors import FitError, FitWarning, InputError, listed, warn
 from keenfit.files.workspaces import parsed_json, patch_set_of, patched, specification_of
 from keenfit.inference.ensembles.batches import run_chunks, seeds_of
-from keenfit.inference.estimate import ByName
 from keenfit.inference.hypotheses.exclusion import SignalTest
-from keenfit.report.shown import Shown
-from keenfit.results.result import Result, record_of
-
-if TYPE_CHECKING:
-    from keenfit.report.document import Document
+from keenfit.results.exclusion import Exclusion
+from keenfit.results.result import Result, chosen_names, record_of
 
 
-@dataclass(frozen=True, repr=False)
-class Exclusion(Shown):
-    """The tests of many signals. ``scan[name]`` is one: its ``name``, its ``coordinates`` along the ``labels``, the
-    ``best`` value and error of the parameter of interest, its ``cls`` and ``limit``, and a ``note`` if it failed."""
+class Tests(NamedTuple):
+    """The tests that are wanted of a signal, with the arguments that both take."""
 
-    labels: tuple[str, ...]
-    rows: tuple[SignalTest, ...]
-
-    def __iter__(self) -> Iterator[SignalTest]:
-        return iter(self.rows)
-
-    def __getitem__(self, name: str) -> SignalTest:
-        found: SignalTest = ByName({row.name: row for row in self.rows})[name]
-        return found
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def _document(self) -> Document:
-        from keenfit.report.exclusions import exclusion_document
-
-        return exclusion_document(self.labels, self.rows)
-
-    def to_frame(self) -> Any:
-        """A pandas data frame with a row for each signal."""
-        from keenfit.report.exclusions import exclusion_table
-
-        header, rows = exclusion_table(self.labels, self.rows)
-        return optional_module("pandas", "to_frame", "pandas").DataFrame(rows, columns=header)
-
-    def plot(self, ax: Any = None) -> Any:
-        """Draw the observed and expected contours at 95%, or curves if the signals lie along one line; return the
-        Axes."""
-        from keenfit.report.plots.canvas import Canvas
-        from keenfit.report.plots.exclusions import draw_exclusion
-
-        return draw_exclusion(Canvas(ax), self.labels, self.rows)
-
-
-def tested(result: Result, poi: str, wanted: tuple[bool, bool], **options: Any) -> SignalTest:
-    """``wanted`` says whether CLs is, and whether an upper limit is."""
-    with warnings.catch_warnings(record=True, action="always", category=FitWarning) as caught:
-        test = result.cls(poi, **options) if wanted[0] else None
-        limit = result.upper_limit(poi, **options) if wanted[1] else None
-    notes = [one.message for one in record_of(result).warnings()] + [
-        str(one.message) for one in caught if one.category is FitWarning
-    ]
-    return SignalTest("", (), (result.values[poi], result.errors[poi]), test, limit, " ".join(notes))
-
-
-def _test(
-    whole: Any, patch: Patch, measurement: str | None, wanted: tuple[bool, bool], choices: Any, options: Any
-) -> tuple[Array]:
-    name, rows = patch.metadata.name, np.empty(1, dtype=object)
-    try:
-        with warnings.catch_warnings(action="ignore", category=FitWarning):
-            term = term_of(
-                specification_of(patched(whole, patch.patch, "The patch"), "The patched workspace"), measurement
-            )
-            if term.poi is None:
-                raise InputError("The measurement's parameter of interest is in no sample.")
-            row = tested(fit(Cost(term), **choices), term.poi, wanted, **options)
-    except (InputError, FitError) as error:
-        row = SignalTest("", (), None, None, None, str(error))
-    rows[0] = row._replace(name=name, coordinates=tuple(patch.metadata.values))
-    return (rows,)
+    cls: bool
+    upper_limit: bool
+    options: Mapping[str, Any]
 
 
 def exclusion(
@@ -126,31 +61,63 @@ def exclusion(
     **choices
         ``start``, ``limits`` and ``fixed``, for each fit.
     """
-    (whole, _), (parsed, name) = parsed_json(source, "The workspace"), parsed_json(patches, "The patch set")
-    if (found := patch_set_of(parsed, name, whole)) is None:
+    workspace, _ = parsed_json(source, "The workspace")
+    parsed, name = parsed_json(patches, "The patch set")
+    patch_set = patch_set_of(parsed, name, workspace)
+    if patch_set is None:
         raise InputError(f"{name} is one patch, and no patch set. Use Workspace(source, patch=...).")
-    if unknown := set(choices) - {"start", "limits", "fixed"}:
+    unknown = set(choices) - {"start", "limits", "fixed"}
+    if unknown:
         raise InputError(f"exclusion takes no {listed(sorted(unknown))}.")
-    names = (
-        [patch.metadata.name for patch in found.patches]
-        if signals is None
-        else [signals]
-        if isinstance(signals, str)
-        else signals
-    )
-    if not (chosen := [chosen_patch(found, one) for one in names]):
+    names = chosen_names(signals, [patch.metadata.name for patch in patch_set.patches])
+    chosen = [chosen_patch(patch_set, signal) for signal in names]
+    if not chosen:
         raise InputError("signals is empty.")
-    options = {
-        "toys": toys if toys is None else count_of("toys", toys, TOYS, 0),
-        "rng": seeds_of(0 if rng is None else rng, 1)[0],
-    }
-    spans, wanted = [(k, k + 1) for k in range(len(chosen))], (cls, upper_limit)
-    [rows] = run_chunks(
-        _test, spans, lambda k: (whole, chosen[k], measurement, wanted, choices, options), "Signals", executor, False
-    )
-    if failed := [row for row in rows if row.best is None]:
-        message = f"{len(failed)} of {len(rows)} signals could not be tested. {failed[0].name}: {failed[0].note}"
-        if len(failed) == len(rows):
-            raise InputError(message)
-        warnings.warn(message, FitWarning, stacklevel=2)
-    return Exclusion(tuple(found.metadata.labels), tuple(rows))
+    toys = None if toys is None else count_of("toys", toys, TOYS, 0)
+    [seed] = seeds_of(0 if rng is None else rng, 1)
+    tests = Tests(cls, upper_limit, {"toys": toys, "rng": seed})
+
+    def arguments(number: int) -> tuple[Any, ...]:
+        return workspace, chosen[number], measurement, choices, tests
+
+    spans = [(number, number + 1) for number in range(len(chosen))]
+    [rows] = run_chunks(_test_patch, spans, arguments, "Signals", executor, threaded=False)
+    _report_failures(rows)
+    return Exclusion(tuple(patch_set.metadata.labels), tuple(rows))
+
+
+def tested(result: Result, poi: str, tests: Tests) -> SignalTest:
+    """Return the tests of a fit's parameter of interest, with the warnings of the fit and the tests as their note."""
+    with warnings.catch_warnings(record=True, action="always", category=FitWarning) as caught:
+        cls = result.cls(poi, **tests.options) if tests.cls else None
+        limit = result.upper_limit(poi, **tests.options) if tests.upper_limit else None
+    notes = [finding.message for finding in record_of(result).warnings()]
+    notes += [str(warning.message) for warning in caught if warning.category is FitWarning]
+    return SignalTest("", (), (result.values[poi], result.errors[poi]), cls, limit, " ".join(notes))
+
+
+def _test_patch(workspace: Any, patch: Patch, measurement: str | None, choices: Any, tests: Tests) -> tuple[Array]:
+    """Return the tests of one signal, or the reason why it has none, as a chunk of one row."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=FitWarning):
+            specification = specification_of(patched(workspace, patch.patch, "The patch"), "The patched workspace")
+            term = term_of(specification, measurement)
+            if term.poi is None:
+                raise InputError("The measurement's parameter of interest is in no sample.")
+            row = tested(fit(Cost(term), **choices), term.poi, tests)
+    except (InputError, FitError) as error:
+        row = SignalTest("", (), None, None, None, str(error))
+    chunk = np.empty(1, dtype=object)
+    chunk[0] = row._replace(name=patch.metadata.name, coordinates=tuple(patch.metadata.values))
+    return (chunk,)
+
+
+def _report_failures(rows: Sequence[SignalTest]) -> None:
+    """Warn if some signals could not be tested, and raise if none could."""
+    failed = [row for row in rows if row.best is None]
+    if not failed:
+        return
+    message = f"{len(failed)} of {len(rows)} signals could not be tested. {failed[0].name}: {failed[0].note}"
+    if len(failed) == len(rows):
+        raise InputError(message)
+    warn(message)

@@ -1,15 +1,15 @@
-"""fit, fit_line, fit_many and minimize."""
+"""The functions that fit: ``fit``, ``fit_line``, ``fit_many`` and ``minimize``."""
 
 from __future__ import annotations
 
 import math
-import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from keenfit import inference, results
 from keenfit.containers.refusals import plain_numbers
 from keenfit.costs.cost import Cost
 from keenfit.costs.fidelity import check_at
@@ -18,10 +18,13 @@ from keenfit.costs.preparation import prepare
 from keenfit.data.arrays import column_names, number_of
 from keenfit.data.blind_numbers import refuse_blind
 from keenfit.data.sizes import DATA, count_of
-from keenfit.errors import Finding, FitError, FitWarning, InputError, listed
+from keenfit.errors import Finding, FitError, InputError, listed, warn
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.assessment.verdict import failures
-from keenfit.inference.censorship import Censor
+from keenfit.inference.blinding.censorship import Censor
+from keenfit.inference.blinding.gate import Gate
+from keenfit.inference.blinding.offsets import NOT_BLIND, Blinding, blinding_of, secrets_of
+from keenfit.inference.blinding.rules import censored_findings
 from keenfit.inference.records import FitRecord, Record
 from keenfit.minima.line import solve_line
 from keenfit.minima.request import Searching, own_start, parameter_space
@@ -29,47 +32,26 @@ from keenfit.minima.solution import Solutions
 from keenfit.results.result import Result
 from keenfit.search.strategy import solve_rows, with_phases_wrapped
 
-if TYPE_CHECKING:
-    from keenfit.results.ensemble import Ensemble
-
 LINE = "intercept + slope*x"
 _MANY_PARAMETERS = 400  # from which a sum is fitted like a global fit, with no matrix of them all
+_MOST_ROWS_NAMED = 5  # in a warning
 Values = Mapping[str, Any] | None
 Limits = Mapping[str, tuple[Any, Any]] | None
 
 
-def _result(fitted: FitRecord, check: bool, request: Any = None) -> Result:
-    """Return the result, blind if that was requested, once its failure is raised and its warnings are given."""
-    if request:
-        from keenfit.inference.blinding import Blinding, BlindRecord
+def _result(fitted: FitRecord, check: bool, blinding: Blinding = NOT_BLIND) -> Result:
+    """Return the result of a fit, and give its warnings. With ``check``, raise it if it is not valid."""
+    gate: Gate[Record] = Gate(fitted, blinding)
+    result = Result(gate)
 
-        record = BlindRecord(fitted, Blinding.of(request, fitted.estimate.names, fitted.estimate.errors))
-        with record.censor.gate(stacklevel=3):
-            result, findings = _judged(record, fitted, check)
-    else:
-        result, findings = _judged(fitted, fitted, check)
-    for finding in findings:
-        warnings.warn(finding.message, FitWarning, stacklevel=3)
+    def judge(record: Record) -> Sequence[Finding]:
+        if check and not record.valid:
+            raise FitError("\n".join(finding.message for finding in failures(fitted.goodness)), result)
+        return record.warnings()
+
+    for finding in gate.ask("fit", judge, censored_findings):
+        warn(finding.message)
     return result
-
-
-def _judged(shown: Record, fitted: FitRecord, check: bool) -> tuple[Result, list[Finding]]:
-    """Return the result and the findings to warn of. With ``check``, raise FitError for a fit that is not valid."""
-    result = Result(shown)
-    if check and not shown.valid:
-        raise FitError("\n".join(finding.message for finding in failures(fitted.goodness)), result)
-    return result, shown.warnings()
-
-
-def _gate(names: Sequence[str], blind: Collection[str] | None, stacklevel: int = 2) -> AbstractContextManager[None]:
-    """Return the context that keeps blind values out of exceptions and warnings, if there are any."""
-    return Censor(names, blind).gate(stacklevel) if blind else nullcontext()
-
-
-def _blinding_request(cost: Cost, blind: Any, fixed: Any) -> Any:
-    from keenfit.inference.blinding import request_of
-
-    return request_of(blind, cost.names, fixed)
 
 
 def fit(
@@ -120,14 +102,14 @@ def fit(
     >>> round(result.values["tau"], 2)
     1.43
     """
-    cost = cost if shared is not None else prepare(cost, batch=False)
-    hidden = None if blind is None else _blinding_request(prepare(cost, None), blind, fixed)
+    if shared is None:
+        cost = prepare(cost, batch=False)
+    secrets = None if blind is None else secrets_of(blind, prepare(cost, None).names, fixed)
     start = own_start(start, cost, fixed)
-    if not hidden:
+    if not secrets:
         return _result(_minimum(cost, shared, start, limits, fixed, search), check)
-    with _gate(cost.names, hidden):
-        record = _minimum(cost, shared, start, limits, fixed, search)
-    return _result(record, check, hidden)
+    record = Censor(cost.names, secrets).run(partial(_minimum, cost, shared, start, limits, fixed, search))
+    return _result(record, check, blinding_of(secrets, record.estimate.names, record.estimate.errors))
 
 
 def _minimum(
@@ -170,18 +152,20 @@ def fit_line(
     >>> round(line.values["slope"], 2), line.ndof
     (1.96, 2)
     """
-    if len(names := column_names(x) or ()) > 1 and "x" not in names:
+    names = column_names(x) or ()
+    if len(names) > 1 and "x" not in names:
         raise InputError("fit_line takes one column as x.")
-    cost = LeastSquares(LINE, x, y, yerr, xerr=xerr, relative=relative, scatter=scatter)
-    return _result(FitRecord(fit_straight_line(cost)), check)
+    return fit_straight_line(LeastSquares(LINE, x, y, yerr, xerr=xerr, relative=relative, scatter=scatter), check)
 
 
-def fit_straight_line(cost: Cost) -> Fit:
-    """Of a cost that has just been made, whose arrays need no second pass to show that they are unchanged."""
-    cost = cost if cost.extent.batch is None else prepare(cost, batch=False)
+def fit_straight_line(cost: Cost, check: bool) -> Result:
+    """Return the fit of a line's cost that has just been made, so that its arrays need no check for changes."""
+    if cost.extent.batch is not None:
+        cost = prepare(cost, batch=False)
     space, given = parameter_space(cost, None, None, None, False)
     exact = solve_line(cost, space)
-    return Fit(solve_rows(cost, space, given, "auto") if exact is None else Solutions.of(exact), given)
+    found = solve_rows(cost, space, given, "auto") if exact is None else Solutions.of(exact)
+    return _result(FitRecord(Fit(found, given)), check)
 
 
 def fit_many(
@@ -193,7 +177,7 @@ def fit_many(
     search: Searching = "auto",
     executor: Any = None,
     blind: Mapping[str, str | tuple[str, float]] | None = None,
-) -> Ensemble:
+) -> results.Ensemble:
     """Fit each row of a cost whose data has one more leading axis. A bad row fails alone.
 
     Arrays without that axis are shared by all the fits, and events may be a list of arrays. The other arguments are
@@ -206,38 +190,49 @@ def fit_many(
     >>> fits.values["a"].round(6)
     array([1., 2.])
     """
-    from keenfit.inference.ensembles.findings import poor_rows
-    from keenfit.inference.ensembles.studies import check_rows, fit_rows
-    from keenfit.minima.row_request import row_spaces
-    from keenfit.results.ensemble import Ensemble
-
     cost = prepare(cost, batch=True)
-    hidden, start = None if blind is None else _blinding_request(cost, blind, fixed), own_start(start, cost, fixed)
-    with _gate(cost.names, hidden):
-        while True:
-            study = fit_rows(cost, row_spaces(cost, start, limits, fixed, search), search, executor)
-            checked = check_rows(cost, study)
-            if checked is cost:
-                break
-            cost = checked
-        rows = poor_rows(study)
-    if rows:
-        message = (
-            f"The model does not describe the data in {len(rows):,} of {cost.extent.batch:,} rows ({listed(rows, 5)}),"
-            f" so their errors mean little. Print or plot the result of one: fits[{rows[0]}]."
-        )
-        warnings.warn(message, FitWarning, stacklevel=2)
-    if rows := [k for k, codes in enumerate(study.outcomes.codes.tolist()) if codes and "better-minimum" in codes]:
-        message = (
-            f"In {len(rows):,} of {cost.extent.batch:,} rows ({listed(rows, 5)}) another minimum is lower, but was not"
-            f" taken. The result of one says where it is: fits[{rows[0]}]."
-        )
-        warnings.warn(message, FitWarning, stacklevel=2)
-    if hidden:
-        from keenfit.inference.blinding import Blinding
+    secrets = None if blind is None else secrets_of(blind, cost.names, fixed)
+    start = own_start(start, cost, fixed)
+    job = partial(_study, cost, start, limits, fixed, search, executor)
+    study = Censor(cost.names, secrets).run(job) if secrets else job()
+    _warn_of_rows(study)
+    blinding = blinding_of(secrets, study.names, study.errors) if secrets else NOT_BLIND
+    return results.Ensemble(Gate(study, blinding))
 
-        study = study.blinded(Blinding.of(hidden, study.names, study.errors))
-    return Ensemble(study)
+
+def _study(
+    cost: Cost, start: Values, limits: Limits, fixed: Values, search: Searching, executor: Any
+) -> inference.Study:
+    """Return the fits of all the rows, which are repeated if the model proves there not to be the user's."""
+    from keenfit.minima.row_request import row_spaces
+
+    while True:
+        study = inference.fit_rows(cost, row_spaces(cost, start, limits, fixed, search), search, executor)
+        checked = inference.check_rows(cost, study)
+        if checked is cost:
+            return study
+        cost = checked
+
+
+def _warn_of_rows(study: inference.Study) -> None:
+    """Warn of the rows that fit badly, and of those that have a better minimum."""
+    codes = study.outcomes.codes.tolist()
+
+    def named(rows: Sequence[int]) -> str:
+        return f"{len(rows):,} of {len(codes):,} rows ({listed(rows, _MOST_ROWS_NAMED)})"
+
+    poor = inference.poor_rows(study)
+    if poor:
+        warn(
+            f"The model does not describe the data in {named(poor)}, so their errors mean little. Print or plot the"
+            f" result of one: fits[{poor[0]}]."
+        )
+    rivalled = [row for row, own in enumerate(codes) if "better-minimum" in own]
+    if rivalled:
+        warn(
+            f"In {named(rivalled)} another minimum is lower, but was not taken. The result of one says where it is:"
+            f" fits[{rivalled[0]}]."
+        )
 
 
 def minimize(

@@ -1,12 +1,11 @@
-"""A search along a mass, or any parameter that a signal depends on: limits and local significances."""
+"""The function that searches for a signal along a mass, or along any parameter that the signal depends on."""
 
 from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,113 +19,25 @@ from keenfit.data.ranges import describe
 from keenfit.data.sizes import POINTS, TOYS, count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import read_only
-from keenfit.errors import FitError, FitWarning, InputError, listed, optional_module, suggest
+from keenfit.errors import FitError, FitWarning, InputError, listed, suggest, warn
 from keenfit.inference.ensembles.batches import run_chunks, seeds_of
+from keenfit.models.prediction import Prediction
 from keenfit.models.roles import peaks
-from keenfit.report.shown import Shown
+from keenfit.results.scan import Scan
 
-if TYPE_CHECKING:
-    from keenfit.report.document import Document
-
-_FAR_OUTSIDE = 5.0  # widths
+_FAR_OUTSIDE = 5.0  # widths of a peak, beyond which only its far tail is in the range
+_MOST_POINTS_NAMED = 4  # in a warning
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Scan(Shown):
-    """The tests of the parameter ``name`` at each of the ``points``, which map what was scanned to its values.
+class _Tests(NamedTuple):
+    """The outcome at one point, or with a leading axis at all of them. The ``note`` is a failure or a warning."""
 
-    Each array has an entry for each point, and NaN where its fit failed: the fitted ``values`` and ``errors``, the
-    ``observed`` upper limit at the level ``cl``, the five ``expected`` ones, and the local ``significance``.
-    """
-
-    name: str
-    points: Mapping[str, Array]
-    values: Array
-    errors: Array
-    observed: Array
-    expected: Array
-    significance: Array
-    cl: float
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    @property
-    def pvalue(self) -> Array:
-        """The local p-values. The chance of such an excess anywhere is larger: see ``Result.significance``."""
-        return np.array([math.erfc(score / math.sqrt(2)) / 2 for score in self.significance])
-
-    def _document(self) -> Document:
-        from keenfit.report.searches import scan_document
-
-        return scan_document(self.name, self.points, np.column_stack(self._columns()), self.cl)
-
-    def _columns(self) -> list[Array]:
-        return [self.values, self.errors, self.significance, self.observed, *self.expected.T]
-
-    def to_frame(self) -> Any:
-        """A pandas data frame with a row for each point."""
-        names = [
-            self.name,
-            f"{self.name}_error",
-            "significance",
-            "observed",
-            *(f"expected{k:+d}" for k in range(-2, 3)),
-        ]
-        columns = {**self.points, **dict(zip(names, self._columns(), strict=True))}
-        return optional_module("pandas", "to_frame", "pandas").DataFrame(columns)
-
-    def plot(self, ax: Any = None) -> Any:
-        """Draw the limits with their bands, and the local p-value; return the two Axes."""
-        from keenfit.report.plots.canvas import Canvas
-        from keenfit.report.plots.searches import draw_scan
-
-        label, x = next(iter(self.points.items()))
-        return draw_scan(
-            Canvas(ax),
-            label,
-            x,
-            f"upper limit on {self.name}, {100 * self.cl:g}% CL",
-            np.vstack([self.observed, self.expected.T]),
-            self.pvalue,
-        )
-
-
-def _test(cost: Cost, name: str, choices: dict[str, Any], options: dict[str, Any]) -> tuple[Array, Array]:
-    row, note = np.full((1, 9), np.nan), np.array([""], dtype=object)
-    with warnings.catch_warnings(record=True, action="always", category=FitWarning) as caught:
-        try:
-            result = fit(cost, **choices)
-            limit = result.upper_limit(name, **options)
-            row[0] = (
-                result.values[name],
-                result.errors[name],
-                result.significance(name),
-                limit.observed,
-                *limit.expected,
-            )
-        except FitError as error:
-            note[0] = str(error)
-    note[0] = note[0] or next((str(one.message) for one in caught if one.category is FitWarning), "")
-    return row, note
-
-
-def _refuse_peaks_outside(cost: Cost, values: dict[str, float], points: Mapping[str, Array]) -> None:
-    """Normalised on the range, the far tail of a peak would pass for a signal at its edge."""
-    for predictor, _ in cost.predictors:
-        names, key = predictor.model.names, next(iter(points))
-        for k in (
-            {points[key].argmin(), points[key].argmax()}
-            if key in names and predictor.prediction.kind != "curve"
-            else ()
-        ):
-            at = values | {name: own[k] for name, own in points.items()}
-            for _, axis, place, width in peaks(
-                predictor.prediction, np.array([at[name] for name in names]), names.index(key)
-            ):
-                ranges = predictor.prediction.intervals[axis]
-                if ranges and max(ranges[0][0] - place, place - ranges[-1][1]) > _FAR_OUTSIDE * width:
-                    raise InputError(f"At {key} = {at[key]:g} the peak lies far outside the range, {describe(ranges)}.")
+    value: Any = math.nan
+    error: Any = math.nan
+    observed: Any = math.nan
+    expected: Any = (math.nan,) * 5
+    significance: Any = math.nan
+    note: Any = ""
 
 
 def scan(
@@ -164,44 +75,99 @@ def scan(
     >>> scan(cost, "ns", over={"m": [3, 5, 7]}).expected.shape
     (3, 5)
     """
-    names = prepare(cost, batch=False).names
-    if not isinstance(over, Mapping) or not over:
-        raise InputError("over maps the parameter to scan to its values, such as {'m': np.linspace(110, 150, 41)}.")
-    for one in (name, *over):
-        if one not in names:
-            raise InputError(f"{one!r} is not a parameter. {suggest(one, names)}")
-    if name in over:
-        raise InputError(f"{name} is the signal, so it cannot be scanned over too. For its own scan, use profile().")
-    refuse_blind("A value in over", list(over.values()))
-    points = {key: read_only(plain_numbers(key, values)) for key, values in over.items()}
-    if len({values.shape for values in points.values()}) > 1 or not all(
-        values.ndim == 1 and values.size and np.isfinite(values).all() for values in points.values()
-    ):
-        raise InputError("over needs a flat list of numbers for each parameter, all of one length.")
+    points = _checked_points(over, name, prepare(cost, batch=False).names)
     count = count_of("The number of points", len(next(iter(points.values()))), POINTS)
     toys = None if toys is None else count_of("toys", toys, TOYS, 0)
     options = {"cl": confidence(cl), "toys": toys, "rng": None if rng is None else seeds_of(rng, 1)[0]}
 
-    def choices(k: int) -> dict[str, Any]:
-        return {
-            "start": start,
-            "limits": limits,
-            "fixed": {**(fixed or {}), **{key: float(own[k]) for key, own in points.items()}},
-        }
+    def held_at(point: int) -> dict[str, Any]:
+        return {**(fixed or {}), **_values_at(points, point)}
 
+    # The fit in the middle gives the start of all the others.
     with warnings.catch_warnings(action="ignore", category=FitWarning):
-        if (first := fit(cost, **choices(count // 2), check=False)).valid:
-            start = {**first.values, **(start or {})}
-            _refuse_peaks_outside(cost, {**first.values}, points)
-    spans = [(k, k + 1) for k in range(count)]
-    table, notes = run_chunks(_test, spans, lambda k: (cost, name, choices(k), options), "Points", executor, False)
-    if (noted := np.flatnonzero(notes != "")).size:
-        key, failed = next(iter(points)), np.isnan(table[:, 0])
-        where, count_failed = listed((f"{value:g}" for value in points[key][noted]), 4), f" ({failed.sum()} failed)"
-        first_note = notes[np.argmax(failed) if failed.any() else noted[0]]
-        message = f"At {key} = {where}{count_failed * bool(failed.any())}: {first_note}"
-        if failed.all():
-            raise FitError(message)
-        warnings.warn(message, FitWarning, stacklevel=2)
-    read_only(table)
-    return Scan(name, points, table[:, 0], table[:, 1], table[:, 3], table[:, 4:], table[:, 2], confidence(cl))
+        middle = fit(cost, start=start, limits=limits, fixed=held_at(count // 2), check=False)
+    if middle.valid:
+        start = {**middle.values, **(start or {})}
+        _refuse_peaks_outside(cost, middle.values, points)
+
+    def arguments(point: int) -> tuple[Any, ...]:
+        return cost, name, {"start": start, "limits": limits, "fixed": held_at(point)}, options
+
+    spans = [(point, point + 1) for point in range(count)]
+    tests = _Tests(*map(read_only, run_chunks(_test_point, spans, arguments, "Points", executor, threaded=False)))
+    _report_notes(points, tests)
+    return Scan(
+        name, points, tests.value, tests.error, tests.observed, tests.expected, tests.significance, confidence(cl)
+    )
+
+
+def _checked_points(over: Any, signal: str, names: Sequence[str]) -> dict[str, Array]:
+    """Return the values of each parameter that is scanned, as arrays of one length."""
+    if not isinstance(over, Mapping) or not over:
+        raise InputError("over maps the parameter to scan to its values, such as {'m': np.linspace(110, 150, 41)}.")
+    for name in (signal, *over):
+        if name not in names:
+            raise InputError(f"{name!r} is not a parameter. {suggest(name, names)}")
+    if signal in over:
+        raise InputError(f"{signal} is the signal, so it cannot be scanned over too. For its own scan, use profile().")
+    refuse_blind("A value in over", list(over.values()))
+    points = {name: read_only(plain_numbers(name, values)) for name, values in over.items()}
+    are_lists = all(values.ndim == 1 and values.size and np.isfinite(values).all() for values in points.values())
+    if not are_lists or len({values.size for values in points.values()}) > 1:
+        raise InputError("over needs a flat list of numbers for each parameter, all of one length.")
+    return points
+
+
+def _values_at(points: Mapping[str, Array], point: int) -> dict[str, float]:
+    return {name: float(values[point]) for name, values in points.items()}
+
+
+def _refuse_peaks_outside(cost: Cost, values: Mapping[str, float], points: Mapping[str, Array]) -> None:
+    """Refuse a scan at whose ends a peak has left the range. Normalised there, its far tail would pass for a signal."""
+    scanned, along = next(iter(points.items()))
+    for predictor, _ in cost.predictors:
+        if scanned in predictor.model.names and predictor.prediction.kind != "curve":
+            for end in (along.argmin(), along.argmax()):
+                _refuse_peak_outside(predictor.prediction, {**values, **_values_at(points, int(end))}, scanned)
+
+
+def _refuse_peak_outside(prediction: Prediction, values: Mapping[str, float], scanned: str) -> None:
+    names = prediction.model.names
+    for _, axis, position, width in peaks(prediction, np.array([values[name] for name in names]), names.index(scanned)):
+        ranges = prediction.intervals[axis]
+        if ranges and max(np.min(ranges) - position, position - np.max(ranges)) > _FAR_OUTSIDE * width:
+            raise InputError(
+                f"At {scanned} = {values[scanned]:g} the peak lies far outside the range, {describe(ranges)}."
+            )
+
+
+def _test_point(cost: Cost, name: str, choices: dict[str, Any], options: dict[str, Any]) -> tuple[Array, ...]:
+    """Return the fields of ``_Tests`` at one point, as a chunk of one row."""
+    with warnings.catch_warnings(record=True, action="always", category=FitWarning) as caught:
+        try:
+            result = fit(cost, **choices)
+            limit = result.upper_limit(name, **options)
+            significance = result.significance(name)
+            tests = _Tests(result.values[name], result.errors[name], limit.observed, limit.expected, significance)
+        except FitError as error:
+            tests = _Tests(note=str(error))
+    warned = (str(warning.message) for warning in caught if warning.category is FitWarning)
+    *numbers, note = tests
+    return *(np.array([number], float) for number in numbers), np.array([note or next(warned, "")], dtype=object)
+
+
+def _report_notes(points: Mapping[str, Array], tests: _Tests) -> None:
+    """Warn of the points that have a note, with that of the first failure if there is one; or raise, if all failed."""
+    noted = np.flatnonzero(tests.note != "")
+    if not noted.size:
+        return
+    scanned, along = next(iter(points.items()))
+    where = listed((f"{value:g}" for value in along[noted]), _MOST_POINTS_NAMED)
+    failed = np.flatnonzero(np.isnan(tests.value))
+    if not failed.size:
+        warn(f"At {scanned} = {where}: {tests.note[noted[0]]}")
+        return
+    message = f"At {scanned} = {where} ({failed.size} failed): {tests.note[failed[0]]}"
+    if failed.size == len(along):
+        raise FitError(message)
+    warn(message)

@@ -1,4 +1,4 @@
-"""HistFactory workspaces, as users get them."""
+"""The cost of a HistFactory workspace, which is read from its file and patched."""
 
 from __future__ import annotations
 
@@ -46,19 +46,31 @@ class Workspace(Cost):
         whole, what = parsed_json(source, "The workspace")
         if isinstance(whole, dict) and "patches" in whole:
             raise InputError(f"{what} is a patch set. Give the workspace that it belongs to, and this as the patch.")
-        operations, name = ([], "") if patch is None else parsed_json(patch, "The patch")
-        patches = patch_set_of(operations, name, whole)
-        if patches is not None:
-            operations = chosen_patch(patches, signal).patch
-        elif signal is not None:
-            raise InputError(f"The signal {signal!r} would be one of a patch set, but no patch set was given.")
-        if patch is not None:
-            whole = patched(whole, with_settings_placed(operations, _position_of(measurement, whole)), name)
+        if patch is None:
+            _refuse_signal(signal)
+        else:
+            whole = _with_patch(whole, patch, signal, measurement)
             what += ", once patched,"
         term = term_of(specification_of(whole, what), measurement)
         self.poi = term.poi
         self.regions = tuple(term.region_names())
         super().__init__(term)
+
+
+def _with_patch(whole: Any, patch: Any, signal: Signal, measurement: str | None) -> Any:
+    """Return a workspace with a patch applied, or with the patch of this signal in a set."""
+    operations, name = parsed_json(patch, "The patch")
+    patch_set = patch_set_of(operations, name, whole)
+    if patch_set is None:
+        _refuse_signal(signal)
+    else:
+        operations = chosen_patch(patch_set, signal).patch
+    return patched(whole, with_settings_placed(operations, _position_of(measurement, whole)), name)
+
+
+def _refuse_signal(signal: Signal) -> None:
+    if signal is not None:
+        raise InputError(f"The signal {signal!r} would be one of a patch set, but no patch set was given.")
 
 
 def _position_of(measurement: str | None, whole: Any) -> int:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keenfit import report, results
 from keenfit.cli.options import Shared
 from keenfit.cli.sources import Source
 from keenfit.cli.streams import print_out
@@ -129,12 +130,11 @@ def write_files(result: Result, more: Document, shared: Shared) -> None:
         result.save(shared.save)
     if shared.plot is None and shared.report is None:
         return
-    from keenfit.report.plots.canvas import rendered
-    from keenfit.report.plots.fits import Options
-    from keenfit.report.sheets import draw, page
-
-    record, options = record_of(result), Options(shared.logx, shared.logy or None)
+    options = report.Options(shared.logx, shared.logy or None)
     if shared.plot is not None:
-        write_atomically(shared.plot, rendered(lambda canvas: draw(record, canvas, options), kind_of(shared.plot))[0])
+        write_atomically(
+            shared.plot,
+            report.rendered(lambda canvas: results.draw_result(result, canvas, options), kind_of(shared.plot)),
+        )
     if shared.report is not None:
-        write_atomically(shared.report, page(record, options, more).encode())
+        write_atomically(shared.report, results.page_of(result, options, more).encode())

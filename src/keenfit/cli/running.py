@@ -27,10 +27,9 @@ from keenfit.engine.runtime.progress import progress
 from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import Finding, FitError, FitWarning, InputError, listed, suggest
 from keenfit.files.writing import write_table
-from keenfit.inference.records import FitRecord
 from keenfit.models.formula import parse
 from keenfit.models.shapes.spectra import numbered_peaks
-from keenfit.results.result import Result, record_of
+from keenfit.results.result import Result, described, record_of
 
 
 def run(
@@ -119,7 +118,7 @@ def _fitted(
     source.check_roles()
     _check_quantities(quantities, cost)
     if line and not any(choices.values()):
-        result = Result(FitRecord(fit_straight_line(cost)))
+        result = fit_straight_line(cost, check=False)
     else:
         result = fit(cost, **choices, check=False)
     replicas = None
@@ -128,7 +127,7 @@ def _fitted(
     if shared.bootstrap and result.valid:
         replicas = result.bootstrap(shared.bootstrap, resample or _resampled(cost), rng=shared.seed or 0)
     findings = tuple(_with_lines(one._replace(message=in_options(one.message)), source) for one in result.findings)
-    result = Result(record_of(result).described(data=source.description(), findings=findings))
+    result = described(result, data=source.description(), findings=findings)
     derived = {name: result.derive(quantity) for name, quantity in quantities.items()}
     has_peaks = any(curve and numbered_peaks(curve.prediction.model.root) for curve in record_of(result).curves)
     return Fitted(result, source, replicas, derived, result.peaks() if has_peaks and result.valid else None)

@@ -6,7 +6,7 @@ import os
 import warnings
 from typing import Any, NamedTuple
 
-from keenfit.analyses.exclusions import Exclusion, exclusion, tested
+from keenfit.analyses.exclusions import Tests, exclusion, tested
 from keenfit.analyses.fitting import fit
 from keenfit.analyses.workspace import Workspace
 from keenfit.cli.options import Shared
@@ -20,7 +20,8 @@ from keenfit.files.workspaces import parsed_json
 from keenfit.files.writing import write_atomically, write_table
 from keenfit.report.exclusions import exclusion_table
 from keenfit.report.text import for_terminal
-from keenfit.results.result import Result, record_of
+from keenfit.results.exclusion import Exclusion
+from keenfit.results.result import described
 
 
 class Request(NamedTuple):
@@ -74,7 +75,7 @@ def _scan(request: Request, patches: Any, shared: Shared, options: dict[str, Any
             from keenfit.report.plots.canvas import rendered
             from keenfit.report.plots.exclusions import draw_exclusion
 
-            picture, _ = rendered(lambda canvas: draw_exclusion(canvas, scan.labels, scan.rows), kind_of(shared.plot))
+            picture = rendered(lambda canvas: draw_exclusion(canvas, scan.labels, scan.rows), kind_of(shared.plot))
             write_atomically(shared.plot, picture)
     return int(any(row.best is None for row in scan))
 
@@ -88,9 +89,9 @@ def _one(request: Request, patch: Any, shared: Shared, options: dict[str, Any]) 
     result, lines = fit(cost, **shared.choices(), check=False), list[str]()
     try:
         findings = tuple(one._replace(message=in_options(one.message)) for one in result.findings)
-        result = Result(record_of(result).described(findings=findings))
+        result = described(result, findings=findings)
         if result.valid and cost.poi is not None:
-            row = tested(result, cost.poi, (request.cls, request.upper_limit), **options)
+            row = tested(result, cost.poi, Tests(request.cls, request.upper_limit, options))
             lines += [f"For {cost.poi} = 1: {row.cls}"] * request.cls + [
                 f"{cost.poi} {row.limit}"
             ] * request.upper_limit

@@ -15,10 +15,12 @@ def _marking(operation: Callable[[Any, Any], Any]) -> Callable[[float, Any], Any
     """Return the operation as a method whose answer is blind too, since the offset is still in it."""
 
     def method(self: float, other: Any) -> Any:
-        if isinstance(other, BlindNumber | BlindArray) or not isinstance(other, int | float | np.ndarray):
-            # Between two blind values the offset may cancel, as in the width of an interval.
-            return operation(float(self), float(other) if isinstance(other, BlindNumber) else other)
-        return marked(operation(float(self), other))
+        # Between two blind values the offset may cancel, as in the width of an interval, so the answer is plain.
+        if isinstance(other, BlindNumber):
+            return operation(float(self), float(other))
+        answer = operation(float(self), other)
+        is_plain_number = isinstance(other, int | float | np.ndarray) and not isinstance(other, BlindArray)
+        return marked(answer) if is_plain_number else answer
 
     return method
 

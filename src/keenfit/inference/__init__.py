@@ -1,1 +1,8 @@
-"""What follows from a minimum: the verdict, profiles, ensembles, tests and weights."""
+"""What follows from a minimum: the verdict, profiles, ensembles, tests and weights.
+
+The names in ``__init__.pyi`` are attributes of this package, and the module of each is loaded when it is first used.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from keenfit.errors import Finding, suggest
 from keenfit.models.prediction import Prediction
 from keenfit.solve.estimate import Estimate, UnknownName
 
+Intervals = Mapping[str, tuple[float, float]]  # the low and the high end of each parameter's interval
+
 
 class ByName(FrozenDict[str, Any]):
     """A dictionary that cannot be changed, and that suggests what a wrong key may have meant."""
@@ -24,12 +27,11 @@ class ByName(FrozenDict[str, Any]):
 
 
 class ByParameter(ByName):
-    """With an array, too, for each name that has entries ``name[0]``, ``name[1]`` and so on."""
+    """A dictionary that also gives an array for each name that has entries ``name[0]``, ``name[1]`` and so on."""
 
     def __missing__(self, name: str) -> Any:
-        entries = list[float]()
-        while (key := f"{name}[{len(entries)}]") in self:
-            entries.append(self[key])
+        keys = (f"{name}[{number}]" for number in itertools.count())
+        entries = [self[key] for key in itertools.takewhile(self.__contains__, keys)]
         if not entries:
             return super().__missing__(name)
         array = read_only(np.array(entries))
@@ -37,7 +39,7 @@ class ByParameter(ByName):
 
 
 class FittedValues(ByParameter):
-    """As the start of another fit they may have names that it lacks."""
+    """The best values of a fit. As the start of another fit, they may have names that the other lacks."""
 
     are_fitted = True
 
@@ -52,28 +54,40 @@ class Curve(NamedTuple):
 
 
 class SetCurves(Sequence[Curve | None]):
-    """The curves of each of many data sets, from those of the ``first``. A set's ``own`` parameters lie in a row."""
+    """The curves of all the data sets of a global fit, which are made on demand from those of the ``first`` set.
+
+    ``is_own`` marks the parameters that belong to one set. Those of one name follow each other, set by set.
+    """
 
     def __init__(self, first: Sequence[Curve | None], sets: int, is_own: Array) -> None:
-        self.first, self.sets, self._is_own = first, sets, is_own
+        self.first = first
+        self.sets = sets
+        self._is_own = is_own
 
     def __len__(self) -> int:
         return self.sets * len(self.first)
 
     def __getitem__(self, part: Any) -> Any:
-        number, j = divmod(range(len(self))[part], len(self.first))
-        curve = self.first[j]
-        return curve and curve._replace(places=curve.places + number * self._is_own[curve.places])
+        data_set, part_in_set = divmod(range(len(self))[part], len(self.first))
+        curve = self.first[part_in_set]
+        return curve and self._in_set(curve, data_set)
+
+    def _in_set(self, curve: Curve, data_set: int) -> Curve:
+        return curve._replace(places=curve.places + data_set * self._is_own[curve.places])
 
     def concerning(self, places: Iterable[int]) -> Iterator[Curve]:
-        """Enough of them to hold these parameters."""
+        """Yield the curves of the first set, and of each set that owns one of the parameters at these places."""
         for curve in filter(None, self.first):
-            begins = curve.places[self._is_own[curve.places]].tolist()
-            for number in {0, *(k - begin for k in places for begin in begins if 0 <= k - begin < self.sets)}:
-                yield curve._replace(places=curve.places + number * self._is_own[curve.places])
+            own_places = curve.places[self._is_own[curve.places]].tolist()
+            distances = {place - first for place in places for first in own_places}
+            for data_set in {0, *distances}:
+                if 0 <= data_set < self.sets:
+                    yield self._in_set(curve, data_set)
 
 
 class Quality(NamedTuple):
+    """The goodness of a fit. Each number is None where it has no meaning."""
+
     chi2: float | None = None
     ndof: int | None = None
     pvalue: float | None = None
@@ -81,11 +95,12 @@ class Quality(NamedTuple):
 
 @dataclass(frozen=True)
 class Summary:
-    """All that is shown of a result.
+    """A summary holds all that is shown of a result.
 
     ``title`` has a line for each part of the fit, and ``data`` names its columns. ``statistic`` is what ``fmin`` is
     called. ``states`` marks the parameters that are "fixed", "at limit", "undetermined" or "blind"; ``intervals`` holds
     the one-sigma profile intervals, if they were asked for. ``priors`` has the value and error of each constraint.
+    ``skewed_intervals`` are those of the parameters whose error misleads. They are not shown, but decide the digits.
     """
 
     title: str
@@ -98,5 +113,6 @@ class Summary:
     findings: tuple[Finding, ...]
     states: Mapping[str, str]
     fractions: Mapping[str, tuple[float, float]]
-    intervals: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    intervals: Intervals = field(default_factory=dict)
     priors: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    skewed_intervals: Intervals = field(default_factory=dict)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,16 +10,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from keenfit import inference
 from keenfit.costs import goodness
 from keenfit.costs.experiment import Experiment, Stacked
 from keenfit.costs.term import Term
-from keenfit.data.blind_numbers import marked
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
-from keenfit.errors import CHANGED, Finding, FitWarning, InputError, stated, suggest
+from keenfit.errors import CHANGED, Finding, InputError, stated, suggest, warn
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.assessment.verdict import failures, warnings_of
-from keenfit.inference.estimate import Curve, Quality, Summary
+from keenfit.inference.estimate import Curve, Intervals, Quality, Summary
 from keenfit.minima.descent import descend
 from keenfit.solve.estimate import Estimate
 
@@ -28,72 +27,264 @@ if TYPE_CHECKING:
     from keenfit.inference.uncertainty.profiles import ProfilePoints
 
 T = TypeVar("T")
-Part = int | str | None
-_MOST_PLOTTED = 30  # parts
-MOST_PULLS = 100_000  # in a saved result; more would make the file as large as the data
+Part = int | str | None  # as a user chooses one: by its number or its name, or not at all
+
+# A plot shows every part up to this many. Of more it shows a sample, or its panels would be too small to read.
+_MOST_PLOTTED = 30
+_SAMPLE_PLOTTED = 12
+# A saved result holds up to this many pulls. More would make the file as large as the data.
+MOST_PULLS = 100_000
 
 
 class Saved(NamedTuple):
-    """``intervals`` are all that had been computed, whether or not the summary shows them."""
+    """The contents of a saved result. ``intervals`` are all that had been computed, shown in the summary or not."""
 
     summary: Summary
     curves: Sequence[Curve | None]
     labels: Sequence[str]
-    intervals: Mapping[str, tuple[float, float]]
+    intervals: Intervals
     pulls: Array | None
     pulls_left_out: bool
 
 
+class ChosenPart(NamedTuple):
+    """A part of a fit: its term, the places of its parameters among all, and its number."""
+
+    term: Term
+    places: Array
+    number: int
+
+
 class Untrusted(Exception):
-    """The minimum is none to build on. ``record`` is the fit to show for it."""
+    """This is raised for a minimum that nothing can be built on. ``record`` is the fit to show for it."""
 
     def __init__(self, message: str, record: Record) -> None:
-        self.message, self.record = message, record
+        super().__init__(message)
+        self.record = record
 
 
 class Record:
-    """Of a saved result. ``curves`` and ``labels`` have an entry for each part; ``intervals`` grows as they are asked
-    for."""
+    """A record has the numbers of one fit, and gives the fit itself to work that needs the data.
 
-    has_data = False
-    blinding: Any = None
+    ``intervals`` grows as the one-sigma intervals are asked for. ``blind_names`` is empty but in a saved blind result,
+    whose values are shifted: a record with data always has the true ones.
+    """
 
-    def __init__(self, saved: Saved) -> None:
-        self._saved, self.intervals = saved, dict(saved.intervals)
-        self.estimate: Estimate = saved.summary.estimate
-        self.valid, self.fmin = saved.summary.valid, saved.summary.fmin
+    has_data: bool
+    estimate: Estimate
+    valid: bool
+    fmin: float
+    intervals: dict[str, tuple[float, float]]
+    blind_names: Collection[str] = ()
+
+    # What each kind of record supplies.
 
     @lazy
     def summary(self) -> Summary:
-        return self._saved.summary
-
-    @property
-    def true_estimate(self) -> Estimate:
-        """The one to evaluate the model with, which is not the one to show if it is blind."""
-        return self.estimate
-
-    @property
-    def blind_names(self) -> Collection[str]:
-        return () if self.has_data else self._saved_as_blind
-
-    @lazy
-    def _saved_as_blind(self) -> Collection[str]:
-        return dict.fromkeys(name for name, state in self.summary.states.items() if state == "blind")
-
-    def offset(self, name: str) -> float:
-        """What is added to the parameter wherever it is shown."""
-        return 0.0
-
-    def shown(self, name: str, values: Any) -> Any:
-        """Return shifted values of a parameter as users get them, which is with a mark if it is blind."""
-        return marked(values) if name in self.blind_names else values
-
-    def screened(self, what: str, numbers: Any) -> None:
-        """Refuse numbers that were computed from the model, if the true value of a blind parameter is among them."""
+        """All that is shown of the fit."""
+        raise NotImplementedError
 
     @property
     def goodness(self) -> Fit | Quality:
-        """Its ``chi2`` and ``ndof``."""
+        """An object with the fit's ``chi2`` and ``ndof``."""
+        raise NotImplementedError
+
+    @property
+    def pvalue(self) -> float | None:
+        """The chance of a worse fit, if the model is right."""
+        raise NotImplementedError
+
+    @property
+    def fractions(self) -> Mapping[str, tuple[float, float]]:
+        """The value and the error of each yield's share of the total."""
+        raise NotImplementedError
+
+    @property
+    def curves(self) -> Sequence[Curve | None]:
+        """The model of each part, if it has one."""
+        raise NotImplementedError
+
+    @property
+    def labels(self) -> Sequence[str]:
+        """The name of each part, which may be empty."""
+        raise NotImplementedError
+
+    def pulls(self) -> Array | None:
+        """Return data minus model in standard deviations, or None if the data has no points or bins."""
+        raise NotImplementedError
+
+    def saved(self) -> Saved:
+        """Return what a file keeps of this record."""
+        raise NotImplementedError
+
+    def fit(self, what: str, *, reads: bool = True, calls: bool = True) -> Fit:
+        """Return the fit for the work ``what``, or refuse if the data that it ``reads`` or the functions that it
+        ``calls`` are gone or have changed."""
+        raise NotImplementedError
+
+    # What follows from that.
+
+    def described(self, **changes: Any) -> Self:
+        """Return the same record, with these changes to its summary."""
+        twin = copy.copy(self)
+        twin.summary = replace(self.summary, **changes)
+        return twin
+
+    @property
+    def main_names(self) -> Sequence[str]:
+        """All the parameters, or the shared ones of a global fit."""
+        names = self.estimate.names
+        if self.estimate.blocks is None:
+            return names
+        return [names[place] for place in np.flatnonzero(self.estimate.blocks < 0)]
+
+    def warnings(self) -> list[Finding]:
+        """Return the findings that must not go unseen when a fit ends."""
+        return []
+
+    def part(self, number: int) -> tuple[Term, Array]:
+        """Return the term of a part, and the places of its parameters."""
+        return self.fit("A part").cost.data_terms[number]
+
+    def chosen_part(self, part: Part) -> ChosenPart:
+        """Return the part that a user has chosen. A name may also be that of a region within a part."""
+        if isinstance(part, str) and part not in self.labels:
+            region = self._region(part)
+            if region is not None:
+                return region
+        number = self.number_of(part)
+        return ChosenPart(*self.part(number), number)
+
+    def _region(self, name: str) -> ChosenPart | None:
+        """Return the region with this name, or None if the fit has no regions at all."""
+        stacked = self.fit("A region").cost.having(Stacked)
+        with_regions = [(term, places) for term, places in stacked if term.region_names()]
+        if not with_regions:
+            return None
+        choices = [label for label in self.labels if label]
+        for term, places in with_regions:
+            if name in term.region_names():
+                return ChosenPart(term.in_region(name), places, 0)
+            choices += term.region_names()
+        raise InputError(f"No part or region is named {name!r}. {suggest(name, choices)}")
+
+    def number_of(self, part: Part) -> int:
+        """Return the number of the part that a user has chosen."""
+        count = len(self.labels)
+        names = [label for label in self.labels if label]
+        if isinstance(part, str):
+            if part not in names:
+                raise InputError(f"No part is named {part!r}. {suggest(part, names)}")
+            return self.labels.index(part)
+        if part is None and count > 1:
+            by_name = f", or by name: {', '.join(names)}" if names else ""
+            raise InputError(f"This fit has {count} parts. Say which with part=, from 0 to {count - 1}{by_name}.")
+        number = part or 0
+        if number not in range(count):
+            raise InputError(f"There is no part {number} with data; this fit has {count}, numbered from 0.")
+        return number
+
+    def plotted(self) -> Sequence[int]:
+        """Return the parts that a plot shows by default."""
+        count = len(self.labels)
+        if count <= _MOST_PLOTTED:
+            return range(count)
+        return [step * (count - 1) // (_SAMPLE_PLOTTED - 1) for step in range(_SAMPLE_PLOTTED)]
+
+    def title_of(self, number: int) -> str:
+        """Return the title of a part's panel."""
+        unnamed = f"Part {number}" if len(self.labels) > 1 else ""
+        return self.labels[number] or unnamed
+
+    def curve(self, part: Part) -> Curve:
+        """Return the model of a part, or refuse if it cannot be evaluated."""
+        curve = self.curves[self.number_of(part)]
+        if curve is None:
+            raise InputError(self._why_no_model())
+        if self.has_data:
+            self.fit("The model", reads=False)
+            # A changed setting may show only away from the data, where the fit cannot tell.
+            for function in curve.prediction.model.functions:
+                if function.surroundings and function.surroundings.first_change():
+                    raise InputError(f"The model cannot be computed. {CHANGED}")
+        return curve
+
+    def _why_no_model(self) -> str:
+        sentences = ["This fit has no model to evaluate."]
+        if not self.has_data:
+            sentences.append(
+                "A saved result keeps no function that could not be traced, no model normalised on simulation,"
+                " and none with a blind parameter."
+            )
+        sentences.append("Templates and workspaces have expected() instead, and minimize has none.")
+        return " ".join(sentences)
+
+    def residuals(self) -> Array | None:
+        """Return data minus model for all the parts, or None if one of them has no points or bins."""
+        self.fit("residuals")
+        found = []
+        for number in range(len(self.labels)):
+            term, places = self.part(number)
+            misses = term.misses(self.estimate.values[places]) if isinstance(term, Experiment) else None
+            if misses is None:
+                return None
+            found.append(misses)
+        return np.concatenate(found) if found else None
+
+    def build_on(self, what: str, job: Callable[[Fit], T], names: Sequence[str] = ()) -> T:
+        """Run a job that needs a minimum, if there is one. ``names`` are the parameters that the job asks about."""
+        return job(self.fit(what))
+
+    def profile(self, name: str, points: Array | int, sigmas: float) -> ProfilePoints:
+        """Return the profile of a parameter, and warn if it meets a better minimum."""
+        found, better = self.build_on("profile", lambda fit: inference.profile(fit, name, points, sigmas), [name])
+        if better:
+            where = stated(found.names, better.values)
+            warn(f"The profile met a better minimum, lower by {better.gain:.3g}, at {where}. Fit again from there.")
+        return found
+
+    def batches_of(self, names: Sequence[str]) -> Iterator[Sequence[str]]:
+        """Yield these parameters in groups whose profiles can be followed together."""
+        yield names
+
+    def intervals_of(self, names: Sequence[str], cl: float | None) -> Intervals:
+        """Return the profile intervals of these parameters. Those at one standard deviation are kept."""
+        known = self.intervals if cl is None else {}
+        missing = [self.estimate.names[self.estimate.index(name)] for name in names if name not in known]
+        if missing:
+            for batch in self.batches_of(missing):
+                known.update(self.build_on("interval", partial(_profile_intervals, batch, cl), batch))
+        return {name: known[name] for name in names}
+
+
+def _profile_intervals(names: Sequence[str], cl: float | None, fit: Fit) -> Intervals:
+    """Return the intervals of these parameters. That of a fixed one is its value."""
+    places = [fit.estimate.index(name) for name in names]
+    found = {place: (float(fit.values[place]), float(fit.values[place])) for place in places}
+    reach = inference.deviations(fit, cl)
+    free = [place for place in places if fit.space.free[place]]
+    if free:
+        found.update(zip(free, inference.intervals(fit, free, reach), strict=True))
+    return {fit.cost.names[place]: ends for place, ends in found.items()}
+
+
+class SavedRecord(Record):
+    """The record of a result that was saved, which has numbers and models but no data."""
+
+    has_data = False
+
+    def __init__(self, saved: Saved) -> None:
+        summary = saved.summary
+        self._saved = saved
+        self.summary = summary
+        self.estimate = summary.estimate
+        self.valid = summary.valid
+        self.fmin = summary.fmin
+        self.intervals = dict(saved.intervals)
+        self.blind_names = frozenset(name for name, state in summary.states.items() if state == "blind")
+
+    @property
+    def goodness(self) -> Quality:
         return self.summary.quality
 
     @property
@@ -113,159 +304,53 @@ class Record:
         return self._saved.labels
 
     def pulls(self) -> Array | None:
-        if self._saved.pulls_left_out and self.blind_names:
+        if not self._saved.pulls_left_out:
+            return self._saved.pulls
+        if self.blind_names:
             raise InputError("A blind result is saved without its pulls. Fit again.")
-        if self._saved.pulls_left_out:
-            self.fit("pulls")
-        return self._saved.pulls
-
-    def residuals(self) -> Array | None:
-        self.fit("residuals")
-        parts, values = (self.part(number) for number in range(len(self.labels))), self.true_estimate.values
-        found = [term.misses(values[places]) if isinstance(term, Experiment) else None for term, places in parts]
-        known = [own for own in found if own is not None]
-        return np.concatenate(known) if known and len(known) == len(found) else None
+        raise _needs_data("pulls")
 
     def saved(self) -> Saved:
         return self._saved._replace(summary=self.summary)
 
     def fit(self, what: str, *, reads: bool = True, calls: bool = True) -> Fit:
-        """For work that ``reads`` its data and ``calls`` its functions."""
-        raise InputError(
-            f"{what} needs the data, which a saved result does not hold. Fit again, with start=result.values."
-        )
+        raise _needs_data(what)
 
-    def build_on(self, what: str, job: Callable[[Fit], T], names: Sequence[str] = ()) -> T:
-        """Run what needs a minimum, if there is one. ``names`` are the parameters that the job asks about."""
-        return job(self.fit(what))
 
-    @property
-    def main_names(self) -> Sequence[str]:
-        """All the parameters, or the shared ones of a global fit."""
-        blocks = self.estimate.blocks
-        return self.estimate.names if blocks is None else [self.estimate.names[k] for k in (blocks < 0).nonzero()[0]]
-
-    def warnings(self) -> list[Finding]:
-        """The findings that must not go unseen when a fit ends."""
-        return []
-
-    def batches_of(self, names: Sequence[str]) -> Iterator[Sequence[str]]:
-        """Those whose profiles can be followed together."""
-        yield names
-
-    def part(self, number: int) -> tuple[Term, Array]:
-        return self.fit("A part").cost.data_terms[number]
-
-    def chosen_part(self, part: Part) -> tuple[Term, Array, int]:
-        """A term, its places and its number. A name may also be that of a region within one."""
-        if (
-            isinstance(part, str)
-            and part not in self.labels
-            and (whole := [pair for pair in self.fit("A region").cost.having(Stacked) if pair[0].region_names()])
-        ):
-            for term, places in whole:
-                if part in term.region_names():
-                    return term.in_region(part), places, 0
-            choices = [*filter(None, self.labels), *(name for term, _ in whole for name in term.region_names())]
-            raise InputError(f"No part or region is named {part!r}. {suggest(part, choices)}")
-        return *self.part(number := self.number_of(part)), number
-
-    def plotted(self) -> Sequence[int]:
-        """The parts that a plot shows by default."""
-        count = len(self.labels)
-        return range(count) if count <= _MOST_PLOTTED else sorted({k * (count - 1) // 11 for k in range(12)})
-
-    def title_of(self, number: int) -> str:
-        return self.labels[number] or f"Part {number}" * (len(self.labels) > 1)
-
-    def described(self, **changes: Any) -> Self:
-        """The same, with another summary."""
-        twin = copy.copy(self)
-        twin.summary = replace(self.summary, **changes)
-        return twin
-
-    def number_of(self, part: Part) -> int:
-        count, names = len(self.labels), [label for label in self.labels if label]
-        if isinstance(part, str):
-            if part not in names:
-                raise InputError(f"No part is named {part!r}. {suggest(part, names)}")
-            return self.labels.index(part)
-        if part is None and count > 1:
-            named = f", or by name: {', '.join(names)}" * bool(names)
-            raise InputError(f"This fit has {count} parts. Say which with part=, from 0 to {count - 1}{named}.")
-        if not count or (part or 0) not in range(count):
-            raise InputError(f"There is no part {part or 0} with data; this fit has {count}, numbered from 0.")
-        return part or 0
-
-    def curve(self, part: Part) -> Curve:
-        if (curve := self.curves[self.number_of(part)]) is None:
-            raise InputError(
-                "This fit has no model to evaluate. "
-                + "A saved result keeps no function that could not be traced, no model normalised on simulation,"
-                " and none with a blind parameter. "
-                * (not self.has_data)
-                + "Templates and workspaces have expected() instead, and minimize has none."
-            )
-        if self.has_data:
-            self.fit("The model", reads=False)
-            # A changed setting may show only away from the data, where the fit cannot tell.
-            for function in curve.prediction.model.functions:
-                if function.surroundings and function.surroundings.first_change():
-                    raise InputError(f"The model cannot be computed. {CHANGED}")
-        return curve
-
-    def profile(self, name: str, points: Array | int, sigmas: float) -> ProfilePoints:
-        from keenfit.inference.uncertainty import profiles
-
-        scan, better = self.build_on("profile", lambda fit: profiles.profile(fit, name, points, sigmas), [name])
-        if better:
-            where = stated(scan.names, better.values)
-            message = f"The profile met a better minimum, lower by {better.gain:.3g}, at {where}. Fit again from there."
-            warnings.warn(message, FitWarning, stacklevel=4)
-        return scan
-
-    def intervals_of(self, names: Sequence[str], cl: float | None) -> dict[str, tuple[float, float]]:
-        from keenfit.inference.uncertainty import profiles
-
-        known = self.intervals if cl is None else {}
-
-        def compute(some: Sequence[str], fit: Fit) -> None:
-            missing = [*map(fit.estimate.index, some)]
-            free, reach = [k for k in missing if fit.space.free[k]], profiles.deviations(fit, cl)
-            found = dict(zip(free, profiles.intervals(fit, free, reach) if free else [], strict=True))
-            known.update({fit.cost.names[k]: found.get(k, (float(fit.values[k]),) * 2) for k in missing})
-
-        if wanted := [self.estimate.names[self.estimate.index(name)] for name in names if name not in known]:
-            for some in self.batches_of(wanted):
-                self.build_on("interval", partial(compute, some), some)
-        return {name: known[name] for name in names}
+def _needs_data(what: str) -> InputError:
+    return InputError(
+        f"{what} needs the data, which a saved result does not hold. Fit again, with start=result.values."
+    )
 
 
 class FitRecord(Record):
-    """``errordef`` is the rise of the user's own function that is 1 in χ²."""
+    """The record of a fit with its data. ``errordef`` is the rise of the user's own function that is 1 in χ²."""
 
     has_data = True
 
     def __init__(self, fit: Fit, errordef: float = 1.0) -> None:
-        self._fit, self._errordef, self.intervals = fit, errordef, {}
-        self.estimate, self.valid, self.fmin = fit.estimate, fit.valid, fit.fmin * errordef
+        self._fit = fit
+        self._errordef = errordef
+        self.estimate = fit.estimate
+        self.valid = fit.valid
+        self.fmin = fit.fmin * errordef
+        self.intervals = {}
 
     @lazy
     def summary(self) -> Summary:
         return self._summary_of_fit()
 
+    def _summary_of_fit(self) -> Summary:
+        """Return the summary, and warn of a better minimum that a profile has met only now."""
+        fit = self.fit("findings", calls=False)
+        findings = inference.findings_of(fit)
+        for finding in findings:
+            if finding.code == "better-minimum" and fit.solution.rival is None:
+                warn(finding.message)
+        return inference.summary_of(fit, findings, self.fmin)
+
     def warnings(self) -> list[Finding]:
         return warnings_of(self._fit)
-
-    def _summary_of_fit(self) -> Summary:
-        from keenfit.inference.assessment.summary import findings_of, summary_of
-
-        fit = self.fit("findings", calls=False)
-        findings = findings_of(fit)
-        for finding in findings if fit.solution.rival is None else ():
-            if finding.code == "better-minimum":  # a profile has met it only now
-                warnings.warn(finding.message, FitWarning, stacklevel=4)
-        return summary_of(fit, findings, self.fmin)
 
     @property
     def goodness(self) -> Fit:
@@ -291,13 +376,14 @@ class FitRecord(Record):
         return self._fit.cost.data_terms[number]
 
     def pulls(self) -> Array | None:
-        return None if self._fit.solution.bad_data else goodness.pulls(self.fit("pulls").cost, self._fit.values)
+        if self._fit.solution.bad_data:
+            return None
+        return goodness.pulls(self.fit("pulls").cost, self._fit.values)
 
     def saved(self) -> Saved:
-        left_out = self._fit.cost.extent.size > MOST_PULLS or self._fit.outdated
-        return Saved(
-            self.summary, self.curves, self.labels, self.intervals, None if left_out else self.pulls(), left_out
-        )
+        pulls_left_out = self._fit.cost.extent.size > MOST_PULLS or self._fit.outdated
+        pulls = None if pulls_left_out else self.pulls()
+        return Saved(self.summary, self.curves, self.labels, self.intervals, pulls, pulls_left_out)
 
     def fit(self, what: str, *, reads: bool = True, calls: bool = True) -> Fit:
         if reads:
@@ -306,25 +392,26 @@ class FitRecord(Record):
             raise InputError(f"{what} cannot be computed. {CHANGED}")
         return self._fit
 
-    def _fit_with(self, names: Sequence[str]) -> Fit:
-        return self._fit
-
-    def _refitted(self, values: Array) -> FitRecord:
-        fit = self._fit
-        return FitRecord(Fit.of(descend(fit.cost, fit.space, values), fit.values), self._errordef)
-
     def build_on(self, what: str, job: Callable[[Fit], T], names: Sequence[str] = ()) -> T:
-        from keenfit.inference.uncertainty import profiles
-
         fit = self.fit(what)
         if not (fit.solution.converged and fit.has_errors):
             raise Untrusted(f"{what} needs a fit that has converged. {failures(fit)[0].message}", self)
         try:
             return job(self._fit_with(names))
-        except profiles.BetterMinimum as better:
+        except inference.BetterMinimum as better:
             improved = self._refitted(better.values)
             message = (
                 f"{what} met a better minimum, lower by {self.fmin - improved.fmin:.3g}, at"
                 f" {stated(fit.cost.names, improved._fit.values)}. This error's .result is that fit: use it."
             )
             raise Untrusted(message, improved) from None
+
+    def _fit_with(self, names: Sequence[str]) -> Fit:
+        """Return a fit among whose parameters these are. Only a global fit has others."""
+        return self._fit
+
+    def _refitted(self, values: Array) -> FitRecord:
+        """Return the record of the same fit, begun at these values."""
+        fit = self._fit
+        solution = descend(fit.cost, fit.space, values)
+        return FitRecord(Fit.of(solution, fit.values), self._errordef)

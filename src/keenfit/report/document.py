@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from keenfit.errors import Finding
 from keenfit.report.rounding import Rounded
@@ -18,21 +19,27 @@ class Typeset(str):
 
 
 class Paragraph(NamedTuple):
+    """A paragraph of text, which each format wraps by itself."""
+
     text: str
-    style: str = "plain"  # or "title" or "alarm"
+    style: Literal["plain", "title", "alarm"] = "plain"
 
 
 class Grid(NamedTuple):
+    """A table, whose caption may be empty."""
+
     caption: str
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
 
     def numeric(self) -> list[bool]:
-        """Which columns hold numbers, and so are set to the right."""
+        """Return which columns hold numbers, and so are set to the right."""
         return [any(isinstance(row[k], Rounded) for row in self.rows) for k in range(len(self.header))]
 
 
 class Findings(NamedTuple):
+    """A list of findings, each shown with its code."""
+
     findings: Sequence[Finding]
 
 
@@ -41,12 +48,22 @@ Document = list[Block]
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, so that a name cannot steer a terminal or break a line."""
+    """Return the text with its control characters spelled out, so that a name cannot steer a terminal."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
 def shortened(text: str, most: int) -> str:
-    """Cut in the middle, since both ends of a long title say something."""
-    return text if len(text) <= most else f"{text[: most * 2 // 3]} ... {text[-(most // 3 - 5) :]}"
+    """Return a text of at most this length. It is cut in the middle, since both ends of a title say something."""
+    if len(text) <= most:
+        return text
+    gap = " ... "
+    head = most * 2 // 3
+    tail = most // 3 - len(gap)
+    return text[:head] + gap + text[-tail:]
+
+
+def stride(count: int, most: int) -> int:
+    """Return the smallest n for which every n-th of so many items makes no more than ``most``."""
+    return math.ceil(count / most)

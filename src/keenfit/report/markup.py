@@ -11,6 +11,7 @@ from keenfit.report.rounding import Rounded
 
 
 def as_markdown(document: Document) -> str:
+    """Return the document as Markdown, in which no name can act as markup."""
     return "\n\n".join(map(_markdown_block, document)) + "\n"
 
 
@@ -29,15 +30,14 @@ def _markdown_row(cells: Iterable[Cell]) -> str:
 
 
 def _markdown(text: str) -> str:
+    text = re.sub(r"[\\`*_\[\]|#]", r"\\\g<0>", printable(text))
     # Not every dialect lets a backslash escape these, but all of them read entities.
-    text = re.sub(
-        r"[&<>$~^]", lambda match: f"&#{ord(match[0])};", re.sub(r"[\\`*_\[\]|#]", r"\\\g<0>", printable(text))
-    )
+    text = re.sub(r"[&<>$~^]", lambda match: f"&#{ord(match[0])};", text)
     return text.strip()
 
 
 def as_latex(document: Document) -> str:
-    """Each table as a ``tabular`` that needs no package. The rest goes into comments."""
+    """Return each table as a ``tabular`` that needs no package. The rest goes into comments."""
     return "\n".join(map(_latex_block, document)) + "\n"
 
 
@@ -60,6 +60,12 @@ def _tabular(grid: Grid) -> str:
     return "\n".join([_comment(grid.caption), *body] if grid.caption else body)
 
 
+def _greek(letter: str) -> str:
+    """Return the command for a Greek letter."""
+    name = unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
+    return rf"$\{name.capitalize() if letter.isupper() else name}$"
+
+
 _LATEX = {
     **{char: "\\" + char for char in "&%$#_{}"},
     **{char: f"{{{char}}}" for char in "[]*"},  # after \\, these would be read as its arguments
@@ -72,20 +78,20 @@ _LATEX = {
     "−": "$-$",
     "×": r"$\times$",
     "µ": r"$\mu$",
-    **{
-        char: "$\\" + (name.capitalize() if char.isupper() else name) + "$"
-        for char in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
-        for name in [unicodedata.name(char).split()[-1].lower().replace("lamda", "lambda")]
-    },
+    **{char: _greek(char) for char in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"},
 }
 
 
 def _latex(cell: Cell) -> str:
     if isinstance(cell, str):
         return "".join(_LATEX.get(char, char) for char in printable(cell))
-    body = _latex_number(cell.value) + (rf" \pm {_latex_number(cell.error)}" if cell.error else "")
+    body = _latex_number(cell.value)
+    if cell.error:
+        body += rf" \pm {_latex_number(cell.error)}"
+    if cell.error and cell.exponent:
+        body = f"({body})"
     if cell.exponent:
-        body = (f"({body})" if cell.error else body) + rf" \times 10^{{{cell.exponent}}}"
+        body += rf" \times 10^{{{cell.exponent}}}"
     return f"${body}$"
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from keenfit.report.document import Block, Cell, Document, Findings, Grid, Paragraph, printable, shortened
+from keenfit.report.sizes import LONGEST_PAGE_TITLE
 
 # Colours are inherited or translucent, so that a dark notebook stays readable.
 _STYLE = """
@@ -33,7 +34,7 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
 class Picture(NamedTuple):
-    """``width`` is in CSS pixels; the image has more, to stay sharp in print."""
+    """An image for a page. ``width`` is in CSS pixels; the image has more, to stay sharp in print."""
 
     description: str
     png: bytes
@@ -41,11 +42,12 @@ class Picture(NamedTuple):
 
 
 def as_html(document: Document) -> str:
+    """Return the document as a fragment of HTML, for a notebook."""
     return f"<style>{_STYLE}</style>\n{_division(document)}"
 
 
 def as_page(document: Document, pictures: Sequence[Picture], footer: str) -> str:
-    """The first picture stands below the opening paragraphs, and the others at the end."""
+    """Return a whole page. The first picture stands below the opening paragraphs, and the others at the end."""
     opening = next((k for k, block in enumerate(document) if not isinstance(block, Paragraph)), len(document))
     title = next((block.text for block in document if isinstance(block, Paragraph)), "Fit report")
     images = [
@@ -59,7 +61,7 @@ def as_page(document: Document, pictures: Sequence[Picture], footer: str) -> str
 <meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="{_POLICY}">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{_escaped(shortened(title, 100))}</title>
+<title>{_escaped(shortened(title, LONGEST_PAGE_TITLE))}</title>
 <style>{_PAGE_STYLE}{_STYLE}</style>
 </head>
 <body>
@@ -90,7 +92,7 @@ def _block(block: Block) -> str:
 
 
 def _table(grid: Grid) -> str:
-    classes = [' class="number"' * numeric for numeric in grid.numeric()]
+    classes = [' class="number"' if numeric else "" for numeric in grid.numeric()]
 
     def row(cells: Sequence[Cell], tag: str) -> str:
         inner = (f"<{tag}{kind}>{_escaped(str(cell))}</{tag}>" for cell, kind in zip(cells, classes, strict=True))

@@ -3,51 +3,55 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from keenfit.engine.ir.graph import Array
-from keenfit.report.document import Cell, Document, Grid, Paragraph, shortened
-from keenfit.report.rounding import decimals, measured, number, to_error
+from keenfit.report.document import Cell, Document, Grid, Paragraph, shortened, stride
+from keenfit.report.rounding import DIGITS_WITHOUT_ERROR, Quoted, decimals, measured, number
+from keenfit.report.sizes import LONGEST_LABEL, MOST_SCAN_POINTS
 
-_MOST_ROWS = 60
+if TYPE_CHECKING:
+    from keenfit.results.scan import Scan
 
 
-def scan_document(name: str, points: Mapping[str, Array], table: Array, cl: float) -> Document:
-    """A row of the table has the value, its error, the significance, and the observed and expected limits."""
-    step, top = -(-len(table) // _MOST_ROWS), int(np.nanargmax(table[:, 2]))
-    rows: list[list[Cell]] = [
-        [
-            *(number(values[k], 6) for values in points.values()),
-            measured(*table[k, :2]),
-            decimals(table[k, 2]),
-            *map(number, table[k, [3, 6]]),
-        ]
-        for k in sorted({*range(0, len(table), step), top})
-    ]
-    where = ", ".join(f"{key} = {values[top]:g}" for key, values in points.items())
+def scan_document(scan: Scan) -> Document:
+    """Return a table of the scan's points, or of a sample of them that holds the largest excess."""
+    step = stride(len(scan), MOST_SCAN_POINTS)
+    largest = int(np.nanargmax(scan.significance))
+    rows = [_scan_row(scan, point) for point in sorted({*range(0, len(scan), step), largest})]
+    caption = f"One point in {step}" if step > 1 else ""
+    where = ", ".join(f"{name} = {values[largest]:g}" for name, values in scan.points.items())
+    excess = f"{scan.significance[largest]:.2f}σ at {where}"
     return [
-        Paragraph(f"Scan of {name} at {len(table):,} points, with upper limits at {100 * cl:g}% CL", "title"),
-        Grid(f"One point in {step}" * (step > 1), [*points, name, "local σ", "limit", "expected"], rows),
-        Paragraph(f"The largest excess is {table[top, 2]:.2f}σ at {where}, before allowing for the other points."),
+        Paragraph(f"Scan of {scan.name} at {len(scan):,} points, with upper limits at {100 * scan.cl:g}% CL", "title"),
+        Grid(caption, [*scan.points, scan.name, "local σ", "limit", "expected"], rows),
+        Paragraph(f"The largest excess is {excess}, before allowing for the other points."),
     ]
 
 
-def envelope_document(
-    labels: Sequence[str],
-    counts: Sequence[int],
-    gaps: Sequence[float],
-    intervals: Mapping[str, tuple[float, float, float]],
-) -> Document:
+def _scan_row(scan: Scan, point: int) -> list[Cell]:
+    _, _, median, _, _ = scan.expected[point]
+    return [
+        *(number(values[point], DIGITS_WITHOUT_ERROR) for values in scan.points.values()),
+        measured(scan.values[point], scan.errors[point]),
+        decimals(scan.significance[point]),
+        number(scan.observed[point]),
+        number(median),
+    ]
+
+
+def envelope_document(gaps: Mapping[str, float], counts: Sequence[int], common: Mapping[str, Quoted]) -> Document:
+    """Return a table of the models with their ``counts`` of free parameters, and one of the ``common`` parameters."""
     models: list[list[Cell]] = [
-        [shortened(label, 70), number(count), decimals(gap)]
-        for label, count, gap in zip(labels, counts, gaps, strict=True)
+        [shortened(label, LONGEST_LABEL), number(count), decimals(gap)]
+        for (label, gap), count in zip(gaps.items(), counts, strict=True)
     ]
-    rows: list[list[Cell]] = [
-        [name, *(to_error(one, (ends[2] - ends[1]) / 2) for one in ends)] for name, ends in intervals.items()
-    ]
-    return [
-        Paragraph(f"Envelope of {len(labels)} models", "title"),
+    document: Document = [
+        Paragraph(f"Envelope of {len(gaps)} models", "title"),
         Grid("", ["model", "free parameters", "above the best, with its penalty"], models),
-        *[Grid("In the envelope", ["parameter", "best", "1σ from", "to"], rows)] * bool(rows),
     ]
+    if common:
+        rows: list[list[Cell]] = [[name, value.alone(), *value.ends()] for name, value in common.items()]
+        document.append(Grid("In the envelope", ["parameter", "best", "1σ from", "to"], rows))
+    return document

@@ -2,38 +2,28 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from keenfit.report.document import Document
+from keenfit import report
 
 
 class Shown:
-    """Prints as a summary, in a terminal or a notebook, and gives its tables as LaTeX or Markdown."""
+    """A result of this class prints as a summary, in a terminal or a notebook, and converts to LaTeX or Markdown."""
 
     __slots__ = ()
 
-    def _document(self) -> Document:
+    def _document(self) -> report.Document:
+        """Return the blocks that every format is made from."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        from keenfit.report.text import as_text
-
-        return as_text(self._document())
+        return report.as_text(self._document())
 
     def _repr_html_(self) -> str:
-        from keenfit.report.pages import as_html
-
-        return as_html(self._document())
+        return report.as_html(self._document())
 
     def to_markdown(self) -> str:
-        """The summary as Markdown."""
-        from keenfit.report.markup import as_markdown
-
-        return as_markdown(self._document())
+        """Return the summary as Markdown."""
+        return report.as_markdown(self._document())
 
     def to_latex(self) -> str:
-        """The summary's tables, each a ``tabular`` that needs no package."""
-        from keenfit.report.markup import as_latex
-
-        return as_latex(self._document())
+        """Return the summary's tables, each a ``tabular`` that needs no package."""
+        return report.as_latex(self._document())

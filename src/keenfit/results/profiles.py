@@ -1,22 +1,19 @@
-"""Profiles, contours and impacts, as users get them."""
+"""The profile of one parameter, and the contour of two."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from keenfit.data.sizes import DRAWN, count_of
+from keenfit import report
 from keenfit.engine.ir.graph import Array
-from keenfit.inference.estimate import ByName
-from keenfit.inference.uncertainty.impacts import Impact
+from keenfit.report.document import Document
+from keenfit.report.rounding import Quoted
 from keenfit.report.shown import Shown
-
-if TYPE_CHECKING:
-    from keenfit.report.document import Document
-    from keenfit.report.statistics import Nuisance
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,17 +33,28 @@ class Profile(Shown):
     def __iter__(self) -> Iterator[Array]:
         return iter((self.points, self.rise))
 
-    def _document(self) -> Document:
-        from keenfit.report.studies import profile_document
+    def _reach(self, direction: int) -> float:
+        """Return about how far from the best value the rise is 1, in the direction ±1; or infinity if it never is."""
+        distances = direction * (np.asarray(self.points) - self.best)
+        outwards = [place for place in np.argsort(distances) if distances[place] > 0]
+        inner_distance = 0.0
+        inner_height = 0.0
+        for place in outwards:
+            height = math.sqrt(max(self.rise[place], 0))  # which is linear in the distance, for a parabola
+            if height >= 1:
+                share = (1 - inner_height) / (height - inner_height)
+                return float(inner_distance + share * (distances[place] - inner_distance))
+            inner_distance = distances[place]
+            inner_height = height
+        return math.inf
 
-        return profile_document(self.name, self.points, self.rise, self.best, self.error)
+    def _document(self) -> Document:
+        interval = self.best - self._reach(-1), self.best + self._reach(1)
+        return report.profile_document(self.name, self.points, self.rise, Quoted(self.best, self.error, interval))
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw it beside the parabola that the symmetric error implies, and return the Axes."""
-        from keenfit.report.plots.canvas import Canvas
-        from keenfit.report.plots.scans import draw_profiles
-
-        return draw_profiles(Canvas(ax), [self])
+        """Draw the profile beside the parabola that the symmetric error implies, and return the Axes."""
+        return report.draw_profiles(report.Canvas(ax), [self])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,72 +70,9 @@ class Contour:
         return np.array(self.points, dtype=dtype, copy=copy)
 
     def __repr__(self) -> str:
-        return f"<{100 * self.cl:.3g}% contour of {self.names[0]!r} and {self.names[1]!r}: {len(self.points)} points>"
+        first, second = self.names
+        return f"<{self.cl * 100:.3g}% contour of {first!r} and {second!r}: {len(self.points)} points>"
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw it, and return the Axes. Pass those to another contour's ``plot`` to show several levels."""
-        from keenfit.report.plots.canvas import Canvas
-        from keenfit.report.plots.scans import draw_contour
-
-        return draw_contour(Canvas(ax), self.names, self.points, self.cl, self.best)
-
-
-@dataclass(frozen=True, repr=False)
-class Nuisances(Shown):
-    """The constrained parameters, the most pulled first. ``nuisances[name]`` is a row with ``pull`` and ``constraint``:
-    its fitted shift and error, in units of its prior error."""
-
-    rows: tuple[Nuisance, ...]
-
-    def __iter__(self) -> Iterator[Nuisance]:
-        return iter(self.rows)
-
-    def __getitem__(self, name: str) -> Nuisance:
-        found: Nuisance = ByName({row.name: row for row in self.rows})[name]
-        return found
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def _document(self) -> Document:
-        from keenfit.report.results import nuisance_grid
-
-        return [nuisance_grid("", self.rows)]
-
-    def plot(self, ax: Any = None, *, most: int = 40) -> Any:
-        """Draw the ``most`` that are pulled or constrained furthest, and return the Axes."""
-        from keenfit.report.plots.canvas import Canvas
-        from keenfit.report.plots.scans import draw_nuisances
-
-        return draw_nuisances(Canvas(ax), self.rows[: count_of("most", most, DRAWN)])
-
-
-@dataclass(frozen=True, repr=False)
-class Impacts(Shown):
-    """How far each systematic moves the parameter ``name``. ``impacts[source]`` is one row."""
-
-    name: str
-    rows: tuple[Impact, ...]
-    note: str = ""
-
-    def __iter__(self) -> Iterator[Impact]:
-        return iter(self.rows)
-
-    def __getitem__(self, source: str) -> Impact:
-        found: Impact = ByName({row.source: row for row in self.rows})[source]
-        return found
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def _document(self) -> Document:
-        from keenfit.report.studies import impacts_document
-
-        return impacts_document(self.name, self.rows, self.note)
-
-    def plot(self, ax: Any = None, *, most: int = 25) -> Any:
-        """Draw the ``most`` largest impacts as bars, with each source's pull on top, and return the Axes."""
-        from keenfit.report.plots.canvas import Canvas
-        from keenfit.report.plots.scans import draw_impacts
-
-        return draw_impacts(Canvas(ax), self.name, self.rows[: count_of("most", most, DRAWN)])
+        """Draw the contour, and return the Axes. Pass those to another contour's ``plot`` to show several levels."""
+        return report.draw_contour(report.Canvas(ax), self.names, self.points, self.cl, self.best)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from keenfit.errors import encodable, optional_module
-from keenfit.report.document import Document, Grid, Paragraph
+from keenfit.report.document import Cell, Document, Grid, Paragraph
 from keenfit.report.rounding import measured
 from keenfit.report.shown import Shown
 
@@ -23,9 +24,10 @@ class Measured(NamedTuple):
     def __repr__(self) -> str:
         if not np.ndim(self.value):
             return encodable(str(measured(*self)))
+        # NumPy lays out an array of the places, and each place that it prints stands for that value with its error.
         places = np.arange(np.size(self.value)).reshape(np.shape(self.value))
-        shown: Any = {"int": lambda k: str(measured(self.value.flat[k], self.error.flat[k]))}
-        return encodable(np.array2string(places, separator=", ", formatter=shown))
+        formatter: Any = {"int": lambda place: str(measured(self.value.flat[place], self.error.flat[place]))}
+        return encodable(np.array2string(places, separator=", ", formatter=formatter))
 
 
 class Peak(NamedTuple):
@@ -39,7 +41,7 @@ class Peak(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Peaks(Shown):
-    """A ``Peak`` for each, in order of position. It prints as a table."""
+    """The peaks of a model in order of position, each as a ``Peak``. They print as a table."""
 
     rows: tuple[Peak, ...]
     note: str = ""
@@ -50,15 +52,16 @@ class Peaks(Shown):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, k: int) -> Peak:
-        return self.rows[k]
+    def __getitem__(self, index: int) -> Peak:
+        return self.rows[index]
 
     def _document(self) -> Document:
-        rows: Any = [[str(k), *(measured(*one) for one in row)] for k, row in enumerate(self.rows, 1)]
-        return [Grid("", ["peak", *Peak._fields], rows), *[Paragraph(self.note)] * bool(self.note)]
+        rows: list[list[Cell]] = [[str(number), *starmap(measured, peak)] for number, peak in enumerate(self.rows, 1)]
+        table = Grid("", ["peak", *Peak._fields], rows)
+        return [table, Paragraph(self.note)] if self.note else [table]
 
     def to_frame(self) -> Any:
-        """A pandas data frame with a row for each peak, and columns such as ``area`` and ``area_error``."""
+        """Return a pandas data frame with a row for each peak, and columns such as ``area`` and ``area_error``."""
         names = [name + ending for name in Peak._fields for ending in ("", "_error")]
         table = np.reshape(self.rows, (len(self), -1))
         return optional_module("pandas", "to_frame", "pandas").DataFrame(table, range(1, len(self) + 1), names)

@@ -1,42 +1,39 @@
-"""The result of one fit: a thin front for the layers below. What a short script does not need loads on first use."""
+"""The result of one fit. It asks the layers below for everything, through the gate that keeps a blind fit blind."""
 
 from __future__ import annotations
 
+import copy
 import math
-import re
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from collections.abc import Callable, Collection, Mapping, Sequence
+from os import PathLike
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
+from keenfit import files, inference, report, results
 from keenfit.containers.refusals import plain_numbers
 from keenfit.containers.unwrapping import is_array
-from keenfit.costs.curves import note_on_areas
-from keenfit.costs.experiment import Experiment
+from keenfit.costs.intervals import confidence
 from keenfit.costs.simulation import Resample
 from keenfit.data.sizes import DRAWS, POINTS, count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy, read_only
 from keenfit.errors import Finding, FitError, InputError, Message, optional_module
 from keenfit.inference.assessment.fit import Fit
-from keenfit.inference.censorship import Censor, Gated
-from keenfit.inference.estimate import ByName, ByParameter, FittedValues
-from keenfit.inference.records import Part, Record, Untrusted
+from keenfit.inference.blinding import rules
+from keenfit.inference.blinding.gate import Gate, Rule
+from keenfit.inference.blinding.rules import unchanged
+from keenfit.inference.estimate import ByName, ByParameter, FittedValues, Intervals, Summary
+from keenfit.inference.records import Part, Record, SavedRecord, Untrusted
 from keenfit.report.shown import Shown
-
-if TYPE_CHECKING:
-    from os import PathLike
-
-    from keenfit.inference.hypotheses.exclusion import CLs
-    from keenfit.inference.hypotheses.limits import Limit
-    from keenfit.report.document import Document
-    from keenfit.results.ensemble import Ensemble
-    from keenfit.results.posterior import Posterior
-    from keenfit.results.profiles import Contour, Impacts, Nuisances, Profile
-    from keenfit.results.quantities import Measured, Peaks
+from keenfit.solve.estimate import Estimate
 
 T = TypeVar("T")
+
+# The solver keeps about this many matrices for each point of a profile, and a sampler this many copies of its chains.
+_COPIES_KEPT = 4
+_FEWEST_IN_A_PROFILE = 3
+_FEWEST_IN_A_CONTOUR = 4
 
 
 class Result(Shown):
@@ -46,16 +43,19 @@ class Result(Shown):
     ``Ensemble``.
     """
 
-    _record: Record
+    _gate: Gate[Record]
 
-    def __new__(cls, record: Record) -> Result:
-        return object.__new__(cls if record.blinding is None else _BlindResult)
-
-    def __init__(self, record: Record) -> None:
-        self.__dict__["_record"] = record
+    def __init__(self, gate: Gate[Record]) -> None:
+        self.__dict__["_gate"] = gate
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Result, (self._record,)
+        return Result, (Gate(self._ask("A pickle", lambda record: record, rules.shifted_record)),)
+
+    def __copy__(self) -> Result:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Result:
+        return self if self._gate.blind_names else Result(copy.deepcopy(self._gate, memo))
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError("A result cannot be changed.")
@@ -63,92 +63,130 @@ class Result(Shown):
     def __delattr__(self, name: str) -> NoReturn:
         raise AttributeError("A result cannot be changed.")
 
-    def _build_on(self, what: str, job: Callable[[Fit], T], *names: str) -> T:
-        return _trusting(lambda: self._record.build_on(what, job, names))
+    # The ways to the fit. Without a rule, a blind result refuses.
+
+    def _ask(self, what: str, job: Callable[[Record], T], rule: Rule[T] | None = None) -> T:
+        """Return what the job finds in the record, as the rule shows it."""
+        try:
+            return self._gate.ask(what, job, rule)
+        except Untrusted as failure:
+            raise FitError(str(failure), Result(self._gate.around(failure.record))) from None
+
+    def _build_on(self, what: str, job: Callable[[Fit], T], rule: Rule[T] | None = None, *names: str) -> T:
+        """Return what the job builds on a fit that has converged. ``names`` are the parameters that it asks about."""
+        return self._ask(what, lambda record: record.build_on(what, job, names), rule)
+
+    @lazy
+    def _estimate(self) -> Estimate:
+        return self._ask("values", lambda record: record.estimate, rules.shifted_estimate)
+
+    @lazy
+    def _summary(self) -> Summary:
+        return self._ask("The summary", lambda record: record.summary, rules.shifted_summary)
+
+    @property
+    def _main_names(self) -> Sequence[str]:
+        return self._ask("names", lambda record: record.main_names, unchanged)
+
+    # The numbers of the fit.
 
     @property
     def names(self) -> tuple[str, ...]:
         """The parameters, in the order of the rows of ``covariance``."""
-        return self._record.estimate.names
+        return self._estimate.names
 
     @lazy
     def values(self) -> Mapping[str, Any]:
         """The best value of each parameter. Where there are ``a[0]``, ``a[1]`` and so on, ``a`` gives their array."""
-        values = self._record.estimate.values.tolist()
-        if self._record.blind_names:
-            values = list(map(self._record.shown, self.names, values))
-        return FittedValues(zip(self.names, values, strict=True))
+        names = self._estimate.names
+        values = self._estimate.values.tolist()
+        if self._gate.blind_names:
+            values = list(map(self._gate.marked, names, values))
+        return FittedValues(zip(names, values, strict=True))
 
     @lazy
     def errors(self) -> Mapping[str, Any]:
-        """Their standard errors: 0 if fixed, infinite if the data does not determine them."""
-        return ByParameter(zip(self.names, self._record.estimate.errors.tolist(), strict=True))
+        """The standard error of each parameter: 0 if it is fixed, infinite if the data does not determine it."""
+        return ByParameter(zip(self._estimate.names, self._estimate.errors.tolist(), strict=True))
 
     @lazy
     def fractions(self) -> Mapping[str, tuple[float, float]]:
         """``(value, error)`` of each yield's share of the total."""
-        return ByName({name: _measured(pair) for name, pair in self._record.fractions.items()})
+        return _measured_by_name(
+            self._ask("fractions", lambda record: record.fractions, rules.fractions_of_open_yields)
+        )
 
     @lazy
     def covariance(self) -> Array:
         """The covariance matrix."""
-        return read_only(self._record.estimate.covariance)
+        return read_only(self._estimate.covariance)
 
     @lazy
     def correlation(self) -> Array:
         """The correlation matrix."""
-        return read_only(self._record.estimate.correlation)
+        return read_only(self._estimate.correlation)
 
     @property
     def valid(self) -> bool:
         """Whether the values and errors can be trusted. It says nothing of how well the model fits."""
-        return self._record.valid
+        return self._ask("valid", lambda record: record.valid, unchanged)
 
     @property
     def findings(self) -> tuple[Finding, ...]:
         """What there is to know about this fit, each with a ``code`` and a ``message``."""
-        return tuple(one._replace(message=Message(one.message)) for one in self._record.summary.findings)
+        return tuple(finding._replace(message=Message(finding.message)) for finding in self._summary.findings)
 
     @property
     def fmin(self) -> float:
         """The minimum: χ², the binned deviance, or −2 ln L."""
-        return self._record.fmin
+        return self._ask("fmin", lambda record: record.fmin, unchanged)
 
     @property
     def chi2(self) -> float | None:
         """χ² or the deviance; without ``yerr``, the residual sum of squares; None for unbinned data."""
-        return self._record.goodness.chi2
+        return self._ask("chi2", lambda record: record.goodness.chi2, unchanged)
 
     @property
     def ndof(self) -> int | None:
         """The degrees of freedom."""
-        return self._record.goodness.ndof
+        return self._ask("ndof", lambda record: record.goodness.ndof, unchanged)
 
     @property
     def reduced_chi2(self) -> float | None:
         """``chi2/ndof``. Judge a fit by ``pvalue``: half of all sound fits have this above 1."""
-        return self.chi2 / self.ndof if self.chi2 is not None and self.ndof and self.ndof > 0 else None
+        chi2 = self.chi2
+        ndof = self.ndof
+        if chi2 is None or ndof is None or ndof <= 0:
+            return None
+        return chi2 / ndof
 
     @property
     def pvalue(self) -> float | None:
         """The chance of a worse ``chi2`` if the model is right. For sparse bins it is calibrated."""
-        return self._record.pvalue
+        return self._ask("pvalue", lambda record: record.pvalue, unchanged)
 
     @lazy
     def pulls(self) -> Array | None:
         """Data minus model in standard deviations, for each point or bin in the fit; None for unbinned data."""
-        return None if (pulls := self._record.pulls()) is None else read_only(pulls)
+        pulls = self._ask("pulls", lambda record: record.pulls(), rules.pulls_of_open_terms)
+        return None if pulls is None else read_only(pulls)
 
     @lazy
     def residuals(self) -> Array | None:
         """Data minus model, for each point or bin in the fit; None for unbinned data."""
-        return None if (own := self._record.residuals()) is None else read_only(own)
+        residuals = self._ask("residuals", lambda record: record.residuals(), unchanged)
+        return None if residuals is None else read_only(residuals)
 
-    def _criterion(self, what: str, weight: Callable[[float], float]) -> float | None:
-        from keenfit.inference.hypotheses.comparison import deviance, points_of
+    def _criterion(self, what: str, penalty: Callable[[float], float]) -> float | None:
+        """Return −2 ln L, with a penalty for each free parameter that may depend on the number of points."""
+        fitted = int(np.count_nonzero(self._estimate.errors))
 
-        fit, count = self._record.fit(what, calls=False), int(np.count_nonzero(self._record.estimate.errors))
-        return None if (level := deviance(fit, count)) is None else level + count * weight(points_of(fit, count))
+        def job(record: Record) -> float | None:
+            fit = record.fit(what, calls=False)
+            deviance = inference.deviance(fit, fitted)
+            return None if deviance is None else deviance + fitted * penalty(inference.points_of(fit, fitted))
+
+        return self._ask(what, job, unchanged)
 
     @property
     def aic(self) -> float | None:
@@ -161,18 +199,20 @@ class Result(Shown):
         return self._criterion("bic", lambda points: math.log(max(points, 1)))
 
     def to_frame(self) -> Any:
-        """A pandas data frame with the ``value`` and the ``error`` of each parameter."""
-        estimate, pandas = self._record.estimate, optional_module("pandas", "to_frame", "pandas")
-        columns = {"value": np.array(estimate.values), "error": estimate.errors}
+        """Return a pandas data frame with the ``value`` and the ``error`` of each parameter."""
+        pandas = optional_module("pandas", "to_frame", "pandas")
+        columns = {"value": np.array(self._estimate.values), "error": self._estimate.errors}
         return pandas.DataFrame(columns, pandas.Index(self.names, name="parameter"))
+
+    # The fitted model.
 
     def predict(self, x: Any, *, part: Part = None) -> Any:
         """The fitted curve or density at ``x`` (a mapping, for several variables); if extended, events per unit x."""
-        from keenfit.inference.uncertainty import propagation
 
-        curve = propagation.predict(self._record.curve(part), self._record.true_estimate, x)[()]
-        self._record.screened("predict", curve)
-        return curve
+        def job(record: Record) -> Any:
+            return inference.predict(record.curve(part), record.estimate, x)[()]
+
+        return self._ask("predict", job, rules.unless_true_value("predict"))
 
     def band(
         self, x: Any, cl: float | None = None, prediction: bool = False, *, yerr: Any = None, part: Part = None
@@ -181,75 +221,65 @@ class Result(Shown):
 
         With ``prediction`` it is that of a new reading, whose own error is like the data's unless ``yerr`` is given.
         """
-        from keenfit.inference.uncertainty import calibration
+        return self._ask("band", lambda record: inference.band(record, part, x, cl, prediction, yerr)[()], unchanged)
 
-        return calibration.band(self._record, part, x, cl, prediction, yerr)[()]
-
-    def invert(self, y: Any, yerr: Any = None, *, range: Any = None, part: Part = None) -> Measured:
+    def invert(self, y: Any, yerr: Any = None, *, range: Any = None, part: Part = None) -> results.Measured:
         """``(x, error)`` for a new reading, or for an array of them: where the curve has the value ``y``.
 
         The error holds the curve's and the reading's own, which is like the data's unless ``yerr`` is given. ``range``
         chooses a stretch of x, if the curve has that value more than once. A source of error that a number of the
         uncertainties package shares with the data, such as a blank, is allowed for.
         """
-        from keenfit.inference.uncertainty import calibration
 
-        x, error = calibration.invert(self._record, part, y, yerr, range)
-        self._record.screened("invert", x)
-        return _measured((x, error) if x.ndim else (float(x), float(error)))
+        def job(record: Record) -> dict[str, Array]:
+            x, error = inference.invert(record, part, y, yerr, range)
+            return {"x": x, "error": error}
 
-    def peaks(self, *, part: Part = None) -> Peaks:
+        x, error = self._ask("invert", job, rules.unless_true_value("invert")).values()
+        return results.Measured(x, error) if x.ndim else results.Measured(float(x), float(error))
+
+    def peaks(self, *, part: Part = None) -> results.Peaks:
         """The position, height, full width at half maximum and area of each peak that is a shape, with their errors."""
-        from keenfit.inference.uncertainty.peak_sizes import peak_sizes
-        from keenfit.results.quantities import Peak, Peaks
 
-        if self._record.blind_names:
-            raise InputError("The table of peaks would show what is blind.")
-        rows = peak_sizes(self._record.curve(part), self._record.estimate)
-        term = self._record.chosen_part(part)[0] if self._record.has_data else None
-        return Peaks(tuple(Peak(*map(_measured, row)) for row in rows), "" if term is None else note_on_areas(term))
+        def job(record: Record) -> results.Peaks:
+            sizes = inference.peak_sizes(record.curve(part), record.estimate)
+            peaks = tuple(results.Peak(*map(results.Measured._make, peak)) for peak in sizes)
+            return results.Peaks(peaks, inference.note_on_peaks(record, part))
+
+        return self._ask("The table of peaks", job)
 
     def components(self, x: Any, *, part: Part = None) -> Mapping[str, Any]:
-        """Each term of the model at ``x``, under the name of its yield or amplitude. They add up to ``predict(x)``."""
-        from keenfit.inference.uncertainty import propagation
+        """Each component of the model at ``x``, by the name of its yield or amplitude. They sum to ``predict(x)``."""
 
-        components = propagation.components(self._record.curve(part), self._record.true_estimate, x)
-        for curve in components.values():
-            self._record.screened("components", curve)
-        return ByName(components)
+        def job(record: Record) -> dict[str, Any]:
+            return inference.components(record.curve(part), record.estimate, x)
+
+        return ByName(self._ask("components", job, rules.unless_true_value("components")))
 
     def expected(self, *, part: Part = None) -> Array:
         """The counts that a binned or template fit, or a workspace or one of its regions, expects in each bin."""
-        self._record.fit("expected")
-        term, places, _ = self._record.chosen_part(part)
-        values = self._record.true_estimate.values[None, places]
-        means = term.bin_means(values) if isinstance(term, Experiment) else None
-        if means is None:
-            raise InputError("expected() is for binned and template fits. Use predict(x).")
-        counts = np.array(means[0])
-        self._record.screened("expected", np.append(counts, counts.sum()))
-        return counts
+        return self._ask("expected", lambda record: inference.expected_counts(record, part), rules.unless_counts_show)
 
-    def yields(self, *, part: Part = None) -> Mapping[str, Measured]:
+    def yields(self, *, part: Part = None) -> Mapping[str, results.Measured]:
         """The events that each template has after the fit; or each sample of a workspace, or of one of its regions."""
-        from keenfit.inference.uncertainty import propagation
 
-        self._record.fit("yields")
-        if self._record.blind_names:
-            raise InputError("The yields would show what is blind.")
-        term, places, _ = self._record.chosen_part(part)
-        found = propagation.sample_yields(term, self._record.estimate.of(places))
-        return ByName({name: _measured(pair) for name, pair in found.items()})
+        def job(record: Record) -> Mapping[str, tuple[float, float]]:
+            record.fit("yields")
+            term, places, _ = record.chosen_part(part)
+            return inference.sample_yields(term, record.estimate.of(places))
 
-    def integral(self, region: Any, *, of: str | None = None, part: Part = None) -> Measured:
+        return _measured_by_name(self._ask("The yields", job))
+
+    def integral(self, region: Any, *, of: str | None = None, part: Part = None) -> results.Measured:
         """``(value, error)`` of a density's integral over ``(low, high)``, which may be the gap between sidebands.
 
-        ``of`` names the yield or fraction whose term alone is wanted.
+        ``of`` names the yield or fraction whose component alone is wanted.
         """
-        from keenfit.inference.uncertainty import propagation
 
-        job = partial(propagation.integrate, self._record.curve(part), self._record.true_estimate, region, of)
-        return _measured(self._build_on("integral", lambda fit: job()) if self._record.blinding else job())
+        def job(record: Record) -> tuple[float, float]:
+            return inference.integrate(record.curve(part), record.estimate, region, of)
+
+        return results.Measured(*self._ask("integral", job, rules.about_open_yields(self._gate, "integral")))
 
     def fit_fractions(
         self, parts: Mapping[str, Any], *, total: Any = None, amplitudes: bool | None = None, part: Part = None
@@ -266,25 +296,27 @@ class Result(Shown):
         amplitudes
             Whether the parts that are real are amplitudes too, or intensities. It must be given if there are any.
         """
-        from keenfit.inference.uncertainty.fractions import fit_fractions
 
-        if self._record.blind_names:
-            raise InputError("Fit fractions would show what is blind.")
-        fit, (term, places, _) = self._record.fit("fit_fractions"), self._record.chosen_part(part)
-        found = fit_fractions(fit, term, places, parts, total, amplitudes)
-        return ByName({name: _measured(pair) for name, pair in found.items()})
+        def job(record: Record) -> Mapping[str, tuple[float, float]]:
+            fit = record.fit("fit_fractions")
+            term, places, _ = record.chosen_part(part)
+            return inference.fit_fractions(fit, term, places, parts, total, amplitudes)
 
-    def derive(self, quantity: Any) -> Measured:
+        return _measured_by_name(self._ask("Fit fractions", job))
+
+    def derive(self, quantity: Any) -> results.Measured:
         """``(value, error)`` of a formula, expression or function of the parameters, such as ``"tau*log(2)"``."""
-        from keenfit.inference.uncertainty.derived import derive
-
-        found = derive(self._record.estimate, self._record.curves, quantity, self._record.blind_names)
-        if self._record.blind_names and np.isnan(found[0]):
+        blind_names = self._gate.blind_names
+        curves = self._ask("derive", lambda record: record.curves, unchanged)
+        value, error = inference.derive(self._estimate, curves, quantity, blind_names)
+        if blind_names and np.isnan(value):
             raise InputError(
                 "The quantity has no value at the shifted values, from which derive works in a blind fit. Give the"
                 " offset a smaller size, with blind={name: (phrase, size)}."
             )
-        return _measured(found)
+        return results.Measured(value, error)
+
+    # Profiles.
 
     def interval(
         self, name: str, cl: float | None = None, *, toys: int | None = None, rng: Any = None, executor: Any = None
@@ -294,15 +326,13 @@ class Result(Shown):
         It ends on a limit, or is infinite, where the profile does not cross. With ``toys`` it is Feldman and Cousins's,
         from that many toys at each trial value. If it meets a better minimum it raises a ``FitError`` that carries it.
         """
-        from keenfit.inference.hypotheses.significance import feldman_cousins
+        if toys is None:
+            return self.intervals(cl, [name])[name]
 
-        if toys is not None:
-            low, high = self._build_on(
-                "interval", lambda fit: feldman_cousins(fit, name, cl, toys, rng, executor), name
-            )
-            offset = self._record.offset(name)
-            return self._ends(name, (low + offset, high + offset))
-        return self.intervals(cl, [name])[name]
+        def job(fit: Fit) -> Intervals:
+            return {name: inference.feldman_cousins(fit, name, cl, toys, rng, executor)}
+
+        return self._marked_ends(self._build_on("interval", job, rules.shifted_intervals, name))[name]
 
     def intervals(
         self, cl: float | None = None, names: Sequence[str] | None = None
@@ -311,133 +341,129 @@ class Result(Shown):
 
         In a global fit they are by default those of the shared parameters.
         """
-        wanted = self._record.main_names if names is None else [names] if isinstance(names, str) else names
-        found = _trusting(self._record.intervals_of, wanted, cl)
-        return ByName({name: self._ends(name, ends) for name, ends in found.items()})
+        wanted = chosen_names(names, self._main_names)
+        found = self._ask("interval", lambda record: record.intervals_of(wanted, cl), rules.shifted_intervals)
+        return self._marked_ends(found)
 
-    def _ends(self, name: str, ends: tuple[float, float]) -> tuple[float, float]:
-        return self._record.shown(name, ends[0]), self._record.shown(name, ends[1])
+    def _marked_ends(self, intervals: Intervals) -> Intervals:
+        marked = self._gate.marked
+        return ByName({name: (marked(name, low), marked(name, high)) for name, (low, high) in intervals.items()})
 
-    def profile(self, name: str, points: Any = 41, *, sigmas: float = 3.0) -> Profile:
+    def with_intervals(self) -> Result:
+        """The same result, with every parameter's profile interval in its summary, tables, report and saved file."""
+
+        def job(record: Record) -> Gate[Record]:
+            free = [name for name in record.main_names if record.summary.states.get(name) != "fixed"]
+            return self._gate.around(record.described(intervals=record.intervals_of(free, None)))
+
+        return Result(self._ask("with_intervals", job, unchanged))
+
+    def profile(self, name: str, points: Any = 41, *, sigmas: float = 3.0) -> results.Profile:
         """The rise of the cost along one parameter, with the others refitted.
 
         ``points`` is how many to take within ``sigmas`` standard deviations, or the values themselves.
         """
-        from keenfit.results.profiles import Profile
 
-        at: Array | int
-        if is_array(points):
-            at = plain_numbers("points", points).ravel()
-            self._count_of_points(len(at), 1)
-        else:
-            at = self._count_of_points(points, 3)
-        scan = _trusting(self._record.profile, name, at, sigmas)
-        shown = self._record.shown
-        values = ByName({one: shown(one, column) for one, column in zip(scan.names, scan.values.T, strict=True)})
-        return Profile(name, shown(name, scan.points), scan.rise, values, shown(name, scan.best), scan.error)
+        def job(record: Record) -> inference.ProfilePoints:
+            if not is_array(points):
+                return record.profile(name, self._count_of_points(points, _FEWEST_IN_A_PROFILE), sigmas)
+            shown_points = plain_numbers("points", points).ravel()
+            self._count_of_points(len(shown_points), 1)
+            return record.profile(name, shown_points - self._gate.blinding.offset_of(name), sigmas)
+
+        found = self._ask("profile", job, rules.shifted_profile)
+        marked = self._gate.marked
+        values = ByName(zip(found.names, map(marked, found.names, found.values.T), strict=True))
+        best = marked(name, found.best)
+        return results.Profile(name, marked(name, found.points), found.rise, values, best, found.error)
 
     def _count_of_points(self, points: Any, least: int) -> int:
-        """Return the number of points of a profile or a contour, at each of which the solver keeps a few matrices."""
-        return count_of("The number of points", points, POINTS, least, 4 * len(self._record.main_names) ** 2)
+        """Return the number of points of a profile or a contour, once it is known to fit in memory."""
+        numbers_for_each = _COPIES_KEPT * len(self._main_names) ** 2
+        return count_of("The number of points", points, POINTS, least, numbers_for_each)
 
-    def contour(self, a: str, b: str, cl: float | None = None, *, points: int = 48) -> Contour:
+    def contour(self, a: str, b: str, cl: float | None = None, *, points: int = 48) -> results.Contour:
         """The outline of the region that holds both true values with probability ``cl`` (68.3% by default)."""
-        from keenfit.costs.intervals import confidence
-        from keenfit.inference.uncertainty import profiles
-        from keenfit.results.profiles import Contour
+        count = self._count_of_points(points, _FEWEST_IN_A_CONTOUR)
+        rule = rules.shifted_columns([a, b])
+        outline = self._build_on("contour", lambda fit: inference.contour(fit, a, b, cl, count), rule, a, b)
+        return results.Contour((a, b), outline, confidence(cl), (self.values[a], self.values[b]))
 
-        count = self._count_of_points(points, 4)
-        outline = self._build_on("contour", lambda fit: profiles.contour(fit, a, b, cl, count), a, b)
-        return Contour(
-            (a, b),
-            outline + np.array([*map(self._record.offset, (a, b))]),
-            confidence(cl),
-            (self.values[a], self.values[b]),
-        )
-
-    def impacts(self, name: str) -> Impacts:
+    def impacts(self, name: str) -> results.Impacts:
         """How far each systematic or constraint moves ``name``, the largest first. It prints as a table and plots."""
-        from keenfit.inference.uncertainty.impacts import impacts, left_out
-        from keenfit.results.profiles import Impacts
+        rule = rules.impacts_without_blind_pulls
+        rows = self._build_on("impacts", lambda fit: inference.impacts(fit, name), rule, name)
+        note = self._ask("impacts", lambda record: inference.left_out(record.fit("impacts")), unchanged)
+        return results.Impacts(name, tuple(rows), note)
 
-        rows = self._build_on("impacts", lambda fit: impacts(fit, name), name)
-        hidden = {*self._record.blind_names}  # the pull of a constraint on one would show it
-        return Impacts(
-            name,
-            tuple(
-                row._replace(pull=np.nan) if hidden & {*re.findall(r"\w+(?:\[\d+\])?", row.source)} else row
-                for row in rows
-            ),
-            left_out(self._record.fit("impacts")),
-        )
-
-    def nuisances(self) -> Nuisances:
+    def nuisances(self) -> results.Nuisances:
         """The pull and the constraint of each parameter that is measured elsewhere. It prints as a table and plots."""
-        from keenfit.report.statistics import nuisances_of
-        from keenfit.results.profiles import Nuisances
+        rows = inference.nuisances_of(self._summary)
+        if not rows:
+            which = " that are not blind" if self._gate.blind_names else ""
+            raise InputError(f"The fit has no systematics or constraints on its parameters{which}.")
+        return results.Nuisances(tuple(rows))
 
-        if not (rows := nuisances_of(self._record.summary)):
-            but = " that are not blind" * bool(self._record.blind_names)
-            raise InputError(f"The fit has no systematics or constraints on its parameters{but}.")
-        return Nuisances(tuple(rows))
+    # Tests.
 
     def goodness(self, toys: int = 1000, *, rng: Any = None, executor: Any = None) -> float:
         """A p-value calibrated by refitting toys, which holds for unbinned data and sparse bins too."""
-        from keenfit.inference.hypotheses.goodness import goodness
+        return self._build_on("goodness", lambda fit: inference.goodness(fit, toys, rng, executor), unchanged)
 
-        return self._build_on("goodness", lambda fit: goodness(fit, toys, rng, executor))
+    def _test(self, what: str, name: str, job: Callable[[Fit], T]) -> T:
+        """Return the outcome of a test that says how far a parameter is from 0."""
+        rule: Rule[T] = rules.about_open_parameter(self._gate, what, name)
+        return self._build_on(what, job, rule, name)
 
     def significance(self, name: str, *, toys: int | None = None, rng: Any = None, executor: Any = None) -> float:
         """By how many standard deviations the data needs ``name`` to be above 0: √q₀, or from ``toys``.
 
         If another free parameter means nothing without it, such as a peak's position, only toys give a true answer.
         """
-        from keenfit.inference.hypotheses.significance import significance
-
-        return self._build_on("significance", lambda fit: significance(fit, name, toys, rng, executor), name)
+        return self._test("significance", name, lambda fit: inference.significance(fit, name, toys, rng, executor))
 
     def upper_limit(
         self, name: str, cl: float = 0.95, *, toys: int | None = None, rng: Any = None, executor: Any = None
-    ) -> Limit:
+    ) -> inference.Limit:
         """The CLs limit, with ``.observed`` and ``.expected`` (−2σ to +2σ).
 
         It is asymptotic where that is accurate, and by seeded toys where few events carry the signal. ``toys`` sets
         their number, and 0 forces the asymptotic formulas.
         """
-        from keenfit.inference.hypotheses.limits import upper_limit
-
-        return self._build_on("upper_limit", lambda fit: upper_limit(fit, name, cl, toys, rng, executor), name)
+        return self._test("upper_limit", name, lambda fit: inference.upper_limit(fit, name, cl, toys, rng, executor))
 
     def cls(
         self, name: str, value: float = 1, *, toys: int | None = None, rng: Any = None, executor: Any = None
-    ) -> CLs:
+    ) -> inference.CLs:
         """CLs of the hypothesis that ``name`` has this value, with ``.observed`` and ``.expected`` (−2σ to +2σ).
 
         The statistic is q̃ where the parameter's lower limit is 0, and q where it may be negative. ``toys`` is as for
         ``upper_limit``.
         """
-        from keenfit.inference.hypotheses.exclusion import cls
-
-        return self._build_on("cls", lambda fit: cls(fit, name, value, toys, rng, executor), name)
+        return self._test("cls", name, lambda fit: inference.cls(fit, name, value, toys, rng, executor))
 
     def sweights(self, *, part: Part = None) -> Mapping[str, Array]:
         """For each yield, a weight for each event that projects that component out; 0 for events that were left out."""
-        from keenfit.costs.unbinned.sweights import sweights
 
-        def compute(fit: Fit) -> Mapping[str, Array]:
-            term, places, _ = self._record.chosen_part(part)
-            own = self._record.true_estimate.of(places)
-            return ByName(sweights(term, own.values, own.errors != 0))
+        def job(record: Record) -> Mapping[str, Array]:
+            return record.build_on("sweights", lambda fit: inference.sweights_of(record, part))
 
-        return self._build_on("sweights", compute)
+        return ByName(self._ask("sweights", job, rules.about_open_yields(self._gate, "sweights")))
 
-    def bootstrap(self, n: int, resample: Resample = "data", *, rng: Any = None, executor: Any = None) -> Ensemble:
+    # Simulations.
+
+    def _ensemble(
+        self, what: str, job: Callable[[Fit], inference.Study], revealed: Collection[str] = ()
+    ) -> results.Ensemble:
+        """Return the fits that the job makes, which are blind as this one is, but for the ``revealed`` parameters."""
+        gate = self._build_on(what, lambda fit: rules.gate_for_study(self._gate, job(fit), revealed), unchanged)
+        return results.Ensemble(gate)
+
+    def bootstrap(
+        self, n: int, resample: Resample = "data", *, rng: Any = None, executor: Any = None
+    ) -> results.Ensemble:
         """Refit ``n`` replicas of the ``"data"``, the ``"templates"`` or ``"both"``."""
-        from keenfit.inference.ensembles import studies
-        from keenfit.results.ensemble import Ensemble
-
-        study = self._build_on("bootstrap", lambda fit: studies.bootstrap(fit, n, resample, rng, executor))
-        return Ensemble(study.blinded(self._record.blinding))
+        return self._ensemble("bootstrap", lambda fit: inference.bootstrap(fit, n, resample, rng, executor))
 
     def toys(
         self,
@@ -447,7 +473,7 @@ class Result(Shown):
         fit_with: Any = None,
         rng: Any = None,
         executor: Any = None,
-    ) -> Ensemble:
+    ) -> results.Ensemble:
         """Fit ``n`` experiments drawn from the fitted model, to see its pulls, bias and coverage.
 
         Parameters
@@ -460,24 +486,28 @@ class Result(Shown):
             Another cost on the same variables and range, whose model fits the toys in place of this one. What is fixed
             or limited here is so there. Or that cost's ``Result``, with its own fixed values and limits.
         """
-        from keenfit.inference.ensembles import studies
-        from keenfit.results.ensemble import Ensemble
-
-        other = fit_with._record.fit("fit_with") if isinstance(fit_with, Result) else fit_with
-        if lost := [one for one in self._record.blind_names if one not in getattr(fit_with, "names", [one])]:
-            raise InputError(f"The other model must have {lost[0]} too. Under another name it would not be blind.")
+        self._refuse_other_blind_names(fit_with)
+        if isinstance(fit_with, Result):
+            fit_with = fit_with._ask("fit_with", lambda record: record.fit("fit_with"), unchanged)
         if isinstance(values, Mapping):
             values = self._other_than_fitted(values)
-        study = self._build_on("toys", lambda fit: studies.toys(fit, n, rng, executor, values, other))
-        # Beside a truth that the user has chosen, a shifted value would give the offset away.
-        return Ensemble(study.blinded(self._record.blinding and self._record.blinding.without(values or ())))
+        return self._ensemble("toys", lambda fit: inference.toys(fit, n, rng, executor, values, fit_with), values or ())
+
+    def _refuse_other_blind_names(self, other: Any) -> None:
+        """Refuse another model for toys, if a parameter that is blind in one of the two is missing from the other."""
+        for name in self._gate.blind_names:
+            if name not in getattr(other, "names", [name]):
+                raise InputError(f"The other model must have {name} too. Under another name it would not be blind.")
+        for name in other._gate.blind_names if isinstance(other, Result) else ():
+            if name not in self.names:
+                raise InputError(f"The toys would show {name}, which is blind in fit_with. Give it that name here too.")
 
     def _other_than_fitted(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """Return the values that differ from this result's own, which toys have anyway. So a blind one stays blind."""
         own = self.values
         return {name: value for name, value in values.items() if not np.array_equal(value, own.get(name, np.nan))}
 
-    def posterior(self, n: int = 20_000, *, rng: Any = None) -> Posterior:
+    def posterior(self, n: int = 20_000, *, rng: Any = None) -> results.Posterior:
         """At least ``n`` draws from the posterior, with a prior that is flat inside the limits, times the constraints.
 
         It needs ``pip install 'keenfit[posterior]'``. The chains run until they have converged.
@@ -487,29 +517,20 @@ class Result(Shown):
         FitError
             If the posterior cannot be normalised, or the chains do not converge.
         """
-        from keenfit.inference import posterior
-        from keenfit.inference.ensembles.batches import generator_of
-        from keenfit.results.posterior import Posterior
-
-        if self._record.estimate.blocks is not None:
+        if self._estimate.blocks is not None:
             raise InputError("A global fit has no posterior, since it profiles its data sets. Add a few costs instead.")
-        count = count_of("n", n, DRAWS, 1, 4 * len(self.names))  # the chains are held in a few forms
+        count = count_of("n", n, DRAWS, 1, _COPIES_KEPT * len(self.names))
+        generator = inference.generator_of(rng)
         try:
-            draws = self._build_on("posterior", lambda fit: posterior.draw(fit, count, generator_of(rng)))
-        except posterior.NoPosterior as failure:
+            draws = self._build_on("posterior", lambda fit: inference.draw(fit, count, generator), rules.shifted_draws)
+        except inference.NoPosterior as failure:
             raise FitError(str(failure), self) from None
-        shifted = draws._replace(chains=draws.chains + [self._record.offset(name) for name in draws.names])
-        return Posterior(shifted, self.values, self._record.curves)
+        return results.Posterior(draws, self.values, self._ask("posterior", lambda record: record.curves, unchanged))
 
-    def with_intervals(self) -> Result:
-        """The same result, with every parameter's profile interval in its summary, tables, report and saved file."""
-        free = [name for name in self._record.main_names if self._record.summary.states.get(name) != "fixed"]
-        return Result(self._record.described(intervals=dict(self.intervals(names=free))))
+    # Showing and saving.
 
-    def _document(self) -> Document:
-        from keenfit.report.results import result_document
-
-        return result_document(self._record.summary)
+    def _document(self) -> report.Document:
+        return report.result_document(self._summary)
 
     def plot(
         self,
@@ -564,59 +585,43 @@ class Result(Shown):
         -------
         Axes, or an array of them if there are several panels
         """
-        from keenfit.report.panels import Choice
-        from keenfit.report.plots.canvas import Canvas
-        from keenfit.report.plots.fits import Options
-        from keenfit.report.sheets import draw
-
-        options = Options(logx, logy, pulls, band, components, box, legend, xlabel, ylabel)
-        return _trusting(draw, self._record, Canvas(ax), options, Choice(part, bins, prefit, where, asymmetry, labels))
+        options = report.Options(logx, logy, pulls, band, components, box, legend, xlabel, ylabel)
+        choice = results.Choice(part, bins, prefit, where, asymmetry, labels)
+        return results.draw_result(self, report.Canvas(ax), options, choice)
 
     def plot_correlation(self, ax: Any = None) -> Any:
         """Draw the correlation matrix of the parameters that have errors, and return the Axes."""
-        from keenfit.report.plots.canvas import Canvas
-        from keenfit.report.plots.scans import draw_correlation
-
-        return draw_correlation(Canvas(ax), self._record.estimate)
+        return report.draw_correlation(report.Canvas(ax), self._estimate)
 
     def report(self, path: str | PathLike[str]) -> None:
         """Write one HTML page, which needs no other file, with the figure, the tables and the findings."""
-        from keenfit.files.writing import write_atomically
-        from keenfit.report.plots.fits import Options
-        from keenfit.report.sheets import page
-
-        write_atomically(path, page(self._record, Options()).encode())
+        files.write_atomically(path, results.page_of(self, report.Options()).encode())
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the result as JSON, for ``load``. The data is not saved, and neither is a model that was not traced."""
-        from keenfit.files.saved.results import write_saved
-
-        write_saved(path, self._record.saved())
-
-
-class _BlindResult(Gated, Result):
-    """A result with a blind parameter, and with the data that could show it."""
-
-    def _censor(self) -> Censor:
-        return self._record.censor  # type: ignore[attr-defined, no-any-return]
+        record = self._ask("save", lambda record: record, rules.shifted_record)
+        files.write_saved(path, record.saved())
 
 
-def _measured(pair: tuple[Any, Any]) -> Measured:
-    from keenfit.results.quantities import Measured
-
-    return Measured(*pair)
+def _measured_by_name(pairs: Mapping[str, tuple[float, float]]) -> Mapping[str, results.Measured]:
+    return ByName({name: results.Measured(*pair) for name, pair in pairs.items()})
 
 
-def _trusting(job: Callable[..., T], *arguments: Any) -> T:
-    try:
-        return job(*arguments)
-    except Untrusted as failure:
-        raise FitError(failure.message, Result(failure.record)) from None
+def chosen_names(names: str | Sequence[str] | None, default: Sequence[str]) -> Sequence[str]:
+    """Return the names that a user has given as one, as several, or not at all."""
+    if names is None:
+        return default
+    return [names] if isinstance(names, str) else names
 
 
-def record_of(result: Result) -> Record:
-    """For the package's own fronts, which show results in other ways."""
-    return result._record
+def record_of(result: Result, what: str = "This") -> Record:
+    """Return the record behind a result, for the package's own work ``what``. A blind result refuses."""
+    return result._ask(what, lambda record: record)
+
+
+def described(result: Result, **changes: Any) -> Result:
+    """Return the same result, with these changes to its summary."""
+    return Result(Gate(record_of(result).described(**changes)))
 
 
 def load(path: str | PathLike[str]) -> Result:
@@ -630,6 +635,4 @@ def load(path: str | PathLike[str]) -> Result:
     InputError
         If the file is damaged, is no saved result, or has a newer format.
     """
-    from keenfit.files.saved.results import read_saved
-
-    return Result(Record(read_saved(path)))
+    return Result(Gate(SavedRecord(files.read_saved(path))))

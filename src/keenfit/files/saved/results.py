@@ -58,7 +58,7 @@ def _record_of(saved: Saved) -> dict[str, Any]:
         "states": summary.states,
         "fractions": summary.fractions,
         "priors": summary.priors,
-        "intervals": saved.intervals,
+        "intervals": {**summary.skewed_intervals, **saved.intervals},
         "intervals_shown": list(summary.intervals),
         "statistic": summary.statistic,
         "fmin": summary.fmin,
@@ -160,6 +160,7 @@ def _summary(record: SavedResult, estimate: Estimate) -> Summary:
     is_negative = any(value is not None and value < 0 for value in (chi2, pvalue))
     if is_negative or not set(record.intervals_shown) <= record.intervals.keys():
         raise ValueError("its goodness of fit, or an interval that it shows, is impossible")
+    skewed = [name for finding in record.findings if finding.code == "asymmetric" for name in finding.parameters]
     return Summary(
         title=record.title,
         data=record.data,
@@ -173,6 +174,7 @@ def _summary(record: SavedResult, estimate: Estimate) -> Summary:
         fractions=_pairs(record.fractions),
         intervals={name: pair(record.intervals[name]) for name in record.intervals_shown},
         priors=_pairs(record.priors),
+        skewed_intervals={name: pair(record.intervals[name]) for name in skewed if name in record.intervals},
     )
 
 

@@ -79,6 +79,11 @@ class Fit:
         return {name: known[name] for k in self.space.free_places if (name := self.cost.names[k]) in known}
 
     @lazy
+    def skewed_intervals(self) -> dict[int, tuple[float, float]]:
+        """The intervals, by place, of the parameters whose error ``asymmetry`` has found to mislead."""
+        return {}
+
+    @lazy
     def profiled(self) -> frozenset[int]:
         """The parameters of terms whose scale is profiled, which makes their cost the logarithm of a sum of squares."""
         terms = self.cost.having(Term) if len(self.cost.terms) > 1 else []

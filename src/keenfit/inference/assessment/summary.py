@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 from keenfit.costs.experiment import Experiment
 from keenfit.costs.term import Family, Term
 from keenfit.errors import CHANGED, Finding
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.assessment.verdict import failures, remarks
-from keenfit.inference.estimate import Summary
-from keenfit.inference.uncertainty.profiles import asymmetry
+from keenfit.inference.estimate import Intervals, Summary
+from keenfit.inference.uncertainty.profiles import BetterMinimum, asymmetry, intervals
 
 
 def findings_of(fit: Fit) -> tuple[Finding, ...]:
@@ -58,6 +60,18 @@ def _columns(fit: Fit) -> str:
     return ", ".join(dict.fromkeys(named))
 
 
+def _skewed_intervals(fit: Fit) -> Intervals:
+    """Return the intervals of the parameters whose error misleads, as ``interval()`` gives them."""
+    found = dict(fit.skewed_intervals)
+    # Errors that come from the scatter were checked at one error, and Student's t reaches further.
+    wider = [place for place in found if fit.dofs[place] < math.inf]
+    try:
+        found.update(zip(wider, intervals(fit, wider, 1.0) if wider else [], strict=True))
+    except BetterMinimum:
+        return {}
+    return {fit.cost.names[place]: ends for place, ends in found.items()}
+
+
 def summary_of(fit: Fit, findings: tuple[Finding, ...], fmin: float) -> Summary:
     solution, states = fit.solution, dict[str, str]()
     marks = {
@@ -79,4 +93,5 @@ def summary_of(fit: Fit, findings: tuple[Finding, ...], fmin: float) -> Summary:
         states,
         fit.fractions,
         priors=fit.priors,
+        skewed_intervals=_skewed_intervals(fit),
     )

@@ -18,7 +18,7 @@ from keenfit.data.cubes import Cube
 from keenfit.data.sizes import FITS, count_of
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
-from keenfit.errors import CHANGED, InputError, listed, suggest
+from keenfit.errors import CHANGED, InputError, suggest
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.ensembles.batches import chunks, run_chunks, seeds_of
 from keenfit.inference.ensembles.outcomes import Outcomes, States, numbers_kept, record
@@ -75,30 +75,8 @@ class Study:
     resample: Resample = "data"
     counted: Resample = "data"
     templates_exact: bool = False  # their error is then in neither the fit's errors nor the data's
-    blinding: Any = None
-    blind_names: Collection[str] = ()  # a pickled study keeps these, and not the offsets
+    blind_names: Collection[str] = ()  # the parameters whose values have been shifted
     cube: Cube | None = None  # the leading axes of the data
-
-    def blinded(self, blinding: Any) -> Study:
-        """Return the study as it may be shown: with shifted values, and without what would give a true one away."""
-        if blinding is None:
-            return self
-        if not any(name in blinding.offsets for name in self.names):
-            # Less the other yields, the number of events is the blind one, whatever the toys were drawn at.
-            return replace(self, title=blinding.title(self.title))
-        codes = self.outcomes.codes.copy()
-        for k, own in enumerate(codes.tolist()):
-            codes[k] = tuple(dict.fromkeys("asymmetric" if code in ("at-limit", "vanished") else code for code in own))
-        outcomes = self.outcomes._replace(values=self.outcomes.values + blinding.shifts(self.names), codes=codes)
-        title = f"{blinding.title(self.title)}, with {listed(blinding.sizes)} blind"
-        return replace(
-            self,
-            title=title,
-            outcomes=outcomes,
-            origin=self.origin and blinding.estimate(self.origin),
-            blinding=blinding,
-            blind_names=tuple(blinding.offsets),
-        )
 
     @property
     def errors(self) -> Array:

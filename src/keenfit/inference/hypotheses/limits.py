@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from keenfit.costs.intervals import confidence
 from keenfit.costs.simulation import expect, expectations, is_read_in_pieces
 from keenfit.data.sizes import TOYS, count_of
 from keenfit.engine.ir.graph import Array
-from keenfit.errors import FitWarning, InputError, encodable
+from keenfit.errors import InputError, encodable, warn
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.hypotheses.significance import TIE, Test, Toys, last_crossing
 from keenfit.inference.uncertainty.profiles import free_index, intervals
@@ -186,7 +185,7 @@ def upper_limit(fit: Fit, name: str, cl: float, toys: Any, rng: Any, executor: A
 def unless_capped(limit: Limit, name: str, ceiling: float) -> Limit:
     if limit.observed >= ceiling:
         message = f"No value of {name} up to its limit, {ceiling:g}, is excluded, so that is all the upper limit says."
-        warnings.warn(f"{message} Raise it with limits=.", FitWarning, stacklevel=7)
+        warn(f"{message} Raise it with limits=.")
     return limit
 
 

@@ -7,7 +7,6 @@ The statistics and their asymptotic forms are those of Cowan, Cranmer, Gross and
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from keenfit.costs.intervals import confidence
 from keenfit.costs.simulation import simulate
 from keenfit.data.sizes import TOYS, count_of
 from keenfit.engine.ir.graph import Array
-from keenfit.errors import FitError, FitWarning, InputError, listed
+from keenfit.errors import FitError, InputError, listed, warn
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.ensembles.batches import chunks, run_chunks, seeds_of
 from keenfit.inference.uncertainty.profiles import free_index, held_minima, intervals
@@ -205,11 +204,9 @@ def significance(fit: Fit, name: str, toys: Any, rng: Any, executor: Any) -> flo
     beyond = int((np.where((best > 0) | is_unsigned, rises[:, 0], 0) >= observed - TIE).sum())
     score = max(float(-ndtri((beyond + 1) / (len(best) + 1))), 0.0)
     if not beyond:
-        warnings.warn(
+        warn(
             f"None of {len(best):,} toys is as extreme as the data, so {score:.2f} is only a lower bound. Use more"
-            " toys.",
-            FitWarning,
-            stacklevel=3,
+            " toys."
         )
     return score
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +21,7 @@ from keenfit.data.pairing import require_paired
 from keenfit.data.ranges import intervals_of
 from keenfit.data.readings import errors_of
 from keenfit.engine.ir.graph import Array
-from keenfit.errors import FitWarning, InputError, listed
+from keenfit.errors import InputError, listed, warn
 from keenfit.inference.records import Part, Record
 from keenfit.inference.uncertainty import propagation
 from keenfit.inference.uncertainty.shared_sources import errors_of_differences, shares_a_source
@@ -74,7 +73,7 @@ def _errors_like_the_data(record: Record, part: Part, x: Array, y: Array) -> Arr
     if not record.has_data:
         raise InputError("A saved result does not hold the errors of its data. Give yerr, that of the new reading.")
     term, places, _ = record.chosen_part(part)
-    own = record.true_estimate.of(places)
+    own = record.estimate.of(places)
     variances = reading_variances(term, own.values, x.ravel(), y.ravel())
     if variances is None:
         raise InputError("A new reading belongs to a fit of real points: LeastSquares or Counts.")
@@ -89,12 +88,12 @@ def _rises(record: Record, part: Part, x: Array) -> Any:
     if xerr is None:
         return 0.0
     step = 1e-3 * xerr.reshape(x.shape)
-    above, below = (propagation.predict(record.curve(part), record.true_estimate, x + side * step) for side in (1, -1))
+    above, below = (propagation.predict(record.curve(part), record.estimate, x + side * step) for side in (1, -1))
     return np.nan_to_num(above - below) / 2e-3
 
 
 def band(record: Record, part: Part, x: Any, cl: float | None, prediction: bool, yerr: Any) -> Array:
-    curve, estimate = record.curve(part), record.true_estimate
+    curve, estimate = record.curve(part), record.estimate
     width = propagation.band(curve, estimate, x)
     if prediction:
         y = np.ma.getdata(propagation.predict(curve, estimate, x))
@@ -184,7 +183,7 @@ def _roots(curve: Callable[[Array], Array], y: Array, span: tuple[float, float] 
 
 @np.errstate(all="ignore")
 def invert(record: Record, part: Part, y: Any, yerr: Any, within: Any) -> tuple[Array, Array]:
-    own, estimate = record.curve(part), record.true_estimate
+    own, estimate = record.curve(part), record.estimate
     if own.prediction.kind != "curve" or len(own.prediction.intervals) > 1:
         raise InputError("invert needs a real curve in one variable.")
     as_written = unwrap("y", y)
@@ -208,7 +207,7 @@ def invert(record: Record, part: Part, y: Any, yerr: Any, within: Any) -> tuple[
             f"The reading {readings[beyond][0]:g} lies beyond the calibration, whose x runs from {span[0]:g} to"
             f" {span[1]:g}. Its error holds only if the model does so there."
         )
-        warnings.warn(message, FitWarning, stacklevel=4)
+        warn(message)
     step = _STEP * (np.minimum(span[1] - span[0], np.maximum(abs(x), 1e-3 * (span[1] - span[0]))) if span else abs(x))
     slope = np.fmax(*(abs(curve(x + side * step) - readings) for side in (1, -1))) / step
     slope = np.where(np.isnan(both := abs(curve(x + step) - curve(x - step))), slope, both / (2 * step))

@@ -370,5 +370,6 @@ def asymmetry(fit: Fit) -> list[Finding]:
         if math.isinf(errors[k]) or not (abs(reaches - errors[k]) <= 0.2 * errors[k]).all():
             down, up, error = (f"{float(f'{size:.2g}'):g}" for size in (*reaches, errors[k]))
             skewed[name] = f"{name} is −{down}/+{up}, not ±{error}"
+            fit.skewed_intervals[k] = low, high
     message = f"The symmetric error misleads: by its profile, {'; '.join(skewed.values())}. Quote interval() instead."
     return [Finding("asymmetric", message, tuple(skewed))] if skewed else []

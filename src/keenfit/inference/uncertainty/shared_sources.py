@@ -35,7 +35,7 @@ def errors_of_differences(record: Record, part: Part, readings: Column, x: Array
     assert readings.uncertainty is not None and readings.uncertainty.shifts is not None
     squares, shifts = _calibration(record, part, readings)
     curve = record.curve(part)
-    estimate = record.true_estimate
+    estimate = record.estimate
     root = estimate.of(curve.places).root
     # How far the curve at each x moves with each point of the data, in units of that point's error and then as it is.
     at_data = root.T @ propagation.slopes(curve, estimate, squares.x)

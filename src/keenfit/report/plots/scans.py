@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,113 +10,120 @@ import numpy as np
 
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
-from keenfit.inference.uncertainty.impacts import Impact
-from keenfit.report.plots.canvas import (
-    BLUE,
-    DIVERGING,
-    GREY,
-    ORANGE,
-    PALETTE,
-    Canvas,
-    add_legend,
-    label_axes,
-    name_ticks,
-    returned,
-)
+from keenfit.report.plots import style
+from keenfit.report.plots.canvas import Canvas, add_legend, draw_sigma_line, label_axes, name_ticks, returned, thinned
 from keenfit.solve.estimate import Estimate
 
 if TYPE_CHECKING:
-    from keenfit.inference.uncertainty.profiles import ProfilePoints
-    from keenfit.report.statistics import Nuisance
+    from keenfit.inference.uncertainty.impacts import Impact
+    from keenfit.inference.uncertainty.nuisances import Nuisance
     from keenfit.results.profiles import Profile
 
-_MOST_WITH_NUMBERS = 12
-_MOST_WITH_NAMES = 40
 
-
-def draw_profiles(canvas: Canvas, profiles: Sequence[Profile | ProfilePoints]) -> Any:
-    axes = canvas.axes(len(profiles), (5.6, 4.2))
+def draw_profiles(canvas: Canvas, profiles: Sequence[Profile]) -> Any:
+    """Draw each profile in a panel, and return the Axes."""
+    axes = canvas.axes(len(profiles), style.PROFILE_PANEL)
     for ax, profile in zip(axes, profiles, strict=True):
-        entries = [(ax.plot(profile.points, profile.rise, color=BLUE, lw=1.7)[0], "profile")]
-        finite = profile.rise[np.isfinite(profile.rise)]
-        top = 1.25 * finite.max(initial=1.0)
-        if 0 < profile.error < np.inf:
-            x = np.linspace(profile.points.min(), profile.points.max(), 200)
-            parabola = ((x - profile.best) / profile.error) ** 2
-            entries.append(
-                (
-                    ax.plot(x, np.where(parabola < 0.83 * top, parabola, np.nan), "--", color=ORANGE)[0],
-                    "symmetric error",
-                )
-            )
-        for sigmas in range(1, min(int(top**0.5), 5) + 1):
-            ax.axhline(sigmas**2, color=GREY, lw=0.6, ls=":")
-            ax.text(1.01, sigmas**2, f"{sigmas}σ", transform=ax.get_yaxis_transform(), va="center", usetex=False)
-        ax.set_ylim(finite.min(initial=0.0), top)
-        label_axes(ax, profile.name, "Δχ² or −2 Δln L")
-        add_legend(ax, entries, loc="upper center")
+        _draw_profile(ax, profile)
     return returned(axes)
 
 
+def _draw_profile(ax: Any, profile: Profile) -> None:
+    [line] = ax.plot(profile.points, profile.rise, color=style.BLUE, **style.CURVE)
+    entries = [(line, "profile")]
+    finite = profile.rise[np.isfinite(profile.rise)]
+    top = style.PROFILE_HEADROOM * finite.max(initial=1.0)
+    if 0 < profile.error < np.inf:
+        x = np.linspace(profile.points.min(), profile.points.max(), style.POINTS_OF_A_CURVE)
+        rise = ((x - profile.best) / profile.error) ** 2
+        [parabola] = ax.plot(x, np.where(rise < style.TOP_OF_THE_PARABOLA * top, rise, np.nan), "--", c=style.ORANGE)
+        entries.append((parabola, "symmetric error"))
+    for sigmas in range(1, min(int(math.sqrt(top)), style.MOST_SIGMAS) + 1):
+        draw_sigma_line(ax, sigmas**2, sigmas)
+    ax.set_ylim(finite.min(initial=0.0), top)
+    label_axes(ax, profile.name, "Δχ² or −2 Δln L")
+    add_legend(ax, entries, loc="upper center")
+
+
 def draw_contour(canvas: Canvas, names: tuple[str, str], points: Array, cl: float, best: tuple[float, float]) -> Any:
-    [ax] = canvas.axes(1, (5.6, 4.6))
+    """Draw a contour, in another colour than those that the Axes hold already, and return the Axes."""
+    [ax] = canvas.axes(1, style.CONTOUR_PANEL)
     entries = ax._keenfit_contours = getattr(ax, "_keenfit_contours", [])
-    [line] = ax.plot(*points.T, color=PALETTE[len(entries) % len(PALETTE)], lw=1.7)
+    [line] = ax.plot(*points.T, color=style.in_turn(style.PALETTE, len(entries)), **style.CURVE)
     entries.append((line, f"{100 * cl:.3g}%"))
-    ax.plot(*best, "+", color=GREY, ms=9, mew=1.5)
+    ax.plot(*best, **style.BEST_POINT)
     label_axes(ax, *names)
     add_legend(ax, entries)
     return ax
 
 
 def draw_impacts(canvas: Canvas, name: str, impacts: Sequence[Impact]) -> Any:
-    [ax] = canvas.axes(1, (6.4, 1.9 + 0.32 * len(impacts)))
-    places, (_, pulls, constraints, down, up) = np.arange(len(impacts)), zip(*impacts, strict=True)
+    """Draw each source's impact as two bars, with its pull on a second axis, and return the Axes."""
+    [ax] = canvas.axes(1, style.IMPACTS_PANEL.plus(style.ROOM_FOR_AN_IMPACT, len(impacts)))
+    rows = np.arange(len(impacts))
+    sources, pulls, constraints, down, up = zip(*impacts, strict=True)
     entries = [
-        (ax.barh(places - 0.17, up, 0.34, color=BLUE, alpha=0.7), "source +1σ"),
-        (ax.barh(places + 0.17, down, 0.34, color=ORANGE, alpha=0.7), "source −1σ"),
+        (ax.barh(rows - style.IMPACT_BAR / 2, up, style.IMPACT_BAR, **style.IMPACT_UP), "source +1σ"),
+        (ax.barh(rows + style.IMPACT_BAR / 2, down, style.IMPACT_BAR, **style.IMPACT_DOWN), "source −1σ"),
     ]
-    reach = 1.15 * float(np.nan_to_num(np.abs([down, up])).max()) or 1.0
-    ax.set(xlim=(-reach, reach), ylim=(len(impacts) + 0.3, -0.6))
-    name_ticks(ax.yaxis, [impact.source for impact in impacts])
+    reach = style.IMPACT_HEADROOM * float(np.nan_to_num(np.abs([down, up])).max()) or 1.0
+    ax.set(xlim=(-reach, reach), ylim=(rows[-1] + style.BELOW_THE_IMPACTS, -style.ABOVE_THE_IMPACTS))
+    name_ticks(ax.yaxis, sources)
     label_axes(ax, f"change of {name}")
     above = ax.twiny()
-    entries.append((above.errorbar(pulls, places, None, constraints, "o", color="black", ms=4, lw=1), "pull"))
-    reach = max(2.0, 1.1 * float(np.nan_to_num(np.abs(pulls) + constraints, posinf=0).max()))
-    above.set(xlim=(-reach, reach), xlabel="pull")
-    for prior in (-1, 1):
-        above.axvline(prior, color=GREY, lw=0.6, ls=":")
-    add_legend(above, entries, loc="lower center", ncols=3)
+    entries.append((above.errorbar(pulls, rows, xerr=constraints, **style.IMPACT_PULL), "pull"))
+    above.set(xlim=_axis_of_pulls(pulls, constraints, style.LEAST_AXIS_OF_IMPACT_PULLS), xlabel="pull")
+    for prior_error in (-1, 1):
+        above.axvline(prior_error, color=style.GREY, **style.GUIDE)
+    add_legend(above, entries, loc="lower center", ncols=len(entries))
     return ax
 
 
-def draw_nuisances(canvas: Canvas, rows: Sequence[Nuisance]) -> Any:
-    [ax] = canvas.axes(1, (5.6, 1.2 + 0.22 * len(rows)))
-    names, pulls, constraints = zip(*rows, strict=True)
-    for sigmas, alpha in ((2, 0.1), (1, 0.15)):
-        ax.axvspan(-sigmas, sigmas, color=GREY, alpha=alpha, lw=0)
-    ax.errorbar(pulls, range(len(rows)), None, np.nan_to_num(constraints, posinf=0), "o", color=BLUE, ms=4, lw=1.2)
-    reach = max(2.5, 1.1 * float(np.nan_to_num(np.abs(pulls) + constraints, posinf=0).max()))
-    ax.set(xlim=(-reach, reach), ylim=(len(rows) - 0.3, -0.7))
+def _axis_of_pulls(pulls: Sequence[float], constraints: Sequence[float], least: float) -> tuple[float, float]:
+    """Return the ends of an axis around 0 that holds the finite error bars."""
+    farthest = float(np.nan_to_num(np.abs(pulls) + constraints, posinf=0).max())
+    reach = max(least, style.NUISANCE_HEADROOM * farthest)
+    return -reach, reach
+
+
+def draw_nuisances(canvas: Canvas, nuisances: Sequence[Nuisance]) -> Any:
+    """Draw each nuisance parameter's pull, with its constraint as the error bar, and return the Axes."""
+    [ax] = canvas.axes(1, style.NUISANCES_PANEL.plus(style.ROOM_FOR_A_NUISANCE, len(nuisances)))
+    rows = np.arange(len(nuisances))
+    names, pulls, constraints = zip(*nuisances, strict=True)
+    for sigmas, shade in style.SHADES_OF_PULLS.items():
+        ax.axvspan(-sigmas, sigmas, **shade)
+    ax.errorbar(pulls, rows, xerr=np.nan_to_num(constraints, posinf=0), **style.NUISANCE)
+    ax.set_xlim(_axis_of_pulls(pulls, constraints, style.LEAST_AXIS_OF_NUISANCES))
+    ax.set_ylim(rows[-1] + style.AROUND_THE_NUISANCES, -style.AROUND_THE_NUISANCES)
     name_ticks(ax.yaxis, names, fontsize="small")
     label_axes(ax, "pull, in units of the prior error")
     return ax
 
 
 def draw_correlation(canvas: Canvas, estimate: Estimate) -> Any:
-    if estimate.blocks is not None and len(estimate.names) > _MOST_WITH_NAMES:  # the shared, and the first sets' own
-        estimate = estimate.of(np.sort(np.argsort(estimate.blocks, kind="stable")[:_MOST_WITH_NAMES]))
-    varied = [k for k, error in enumerate(estimate.errors) if 0 < error < np.inf]
+    """Draw the correlation matrix of the parameters that have errors, and return the Axes."""
+    if estimate.blocks is not None and len(estimate.names) > style.MOST_NAMED_TICKS:
+        shared_first = np.argsort(estimate.blocks, kind="stable")
+        estimate = estimate.of(np.sort(shared_first[: style.MOST_NAMED_TICKS]))
+    varied = [place for place, error in enumerate(estimate.errors) if 0 < error < np.inf]
     if not varied:
         raise InputError("No parameter has an error, so there are no correlations to draw.")
-    matrix, side = estimate.correlation[np.ix_(varied, varied)], min(3.0 + 0.3 * len(varied), 9.0)
-    [ax] = canvas.axes(1, (side + 1, side))
-    ax.figure.colorbar(ax.imshow(matrix, cmap=DIVERGING, vmin=-1, vmax=1, aspect="auto"), ax=ax, label="correlation")
-    step = -(-len(varied) // _MOST_WITH_NAMES)
-    names = [estimate.names[k] * (not place % step) for place, k in enumerate(varied)]
-    name_ticks(ax.xaxis, names, rotation=45 if step == 1 else 90, ha="right", va="center", rotation_mode="anchor")
+    matrix = estimate.correlation[np.ix_(varied, varied)]
+    side = min(style.SIDE_OF_A_MATRIX + style.SIDE_OF_AN_ENTRY * len(varied), style.LONGEST_SIDE)
+    [ax] = canvas.axes(1, style.Size(side, side).plus(style.ROOM_FOR_A_COLOUR_BAR))
+    image = ax.imshow(matrix, cmap=style.DIVERGING_MAP, vmin=-1, vmax=1, aspect="auto")
+    ax.figure.colorbar(image, ax=ax, label="correlation")
+    names = thinned([estimate.names[place] for place in varied])
+    rotation = style.SLANTED if all(names) else style.UPRIGHT
+    name_ticks(ax.xaxis, names, rotation=rotation, ha="right", va="center", rotation_mode="anchor")
     name_ticks(ax.yaxis, names)
-    for (row, column), value in np.ndenumerate(matrix) if len(varied) <= _MOST_WITH_NUMBERS else ():
-        ink = "white" if abs(value) > 0.6 else "black"
-        ax.text(column, row, f"{value:z.2f}", ha="center", va="center", color=ink, fontsize="small")
+    if len(varied) <= style.MOST_WITH_NUMBERS:
+        _write_entries(ax, matrix)
     return ax
+
+
+def _write_entries(ax: Any, matrix: Array) -> None:
+    for (row, column), value in np.ndenumerate(matrix):
+        ink = "white" if abs(value) > style.DARK_CORRELATION else "black"
+        ax.text(column, row, f"{value:z.2f}", ha="center", va="center", color=ink, fontsize="small")

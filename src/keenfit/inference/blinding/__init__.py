@@ -1,0 +1,1 @@
+"""Blind parameters. The fit itself is the ordinary one, and all that leaves it passes one gate."""
