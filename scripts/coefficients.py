@@ -1,4 +1,4 @@
-"""Write the polynomials of the vector functions: python scripts/coefficients.py > src/keenfit/engine/coefficients.py"""
+"""Print the polynomials of the vector functions, which belong in src/keenfit/engine/math/coefficients.py."""
 
 import mpmath as mp
 
@@ -30,6 +30,6 @@ tables = {
     "SIN": fitted(lambda k: (-1) ** (k + 1) / mp.factorial(2 * k + 3), 0, eighth_turn, 6),
     "COS": fitted(lambda k: (-1) ** k / mp.factorial(2 * k + 4), 0, eighth_turn, 6),
 }
-print('"""Written by scripts/coefficients.py."""\n')
+print('"""These constants of the vector functions were written by scripts/coefficients.py."""\n')
 for name, values in tables.items():
     print(f"{name} = (\n" + "".join(f"    {value!r},\n" for value in values) + ")")

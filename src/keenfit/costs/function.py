@@ -13,7 +13,7 @@ import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.costs.term import Agreement, Extent, Family, Likelihood, Parameters, Term
-from keenfit.engine.derivatives.differences import parabola, stencil
+from keenfit.engine.derivatives.steps import parabola, stencil
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, listed
 from keenfit.models.functions.called import name_of

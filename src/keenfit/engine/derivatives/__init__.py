@@ -1,1 +1,1 @@
-"""Derivatives of graphs, and of functions that can only be called."""
+"""These modules differentiate graphs, and functions that can only be called."""

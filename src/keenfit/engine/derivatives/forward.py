@@ -1,4 +1,4 @@
-"""Exact derivatives of graphs, in forward mode."""
+"""This module finds the exact derivatives of graphs, in forward mode."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from keenfit.engine.ir.operation import OPERATIONS, Op
 
 
 class Derivatives:
-    """Differentiates with respect to parameters, remembering what it has done.
+    """This differentiates graphs by their parameters, and remembers what it has done.
 
     With ``careful``, 0 times infinity counts as 0. That is the right limit for the derivative of x**b at x = 0 or of
     a step whose exponential has overflowed, but it is slower, so it is kept for where the plain rules give NaN.
@@ -20,6 +20,7 @@ class Derivatives:
         self._known: dict[int, dict[Node, Node]] = {}
 
     def of(self, root: Node, index: int) -> Node:
+        """Return the derivative of a graph by the parameter of this index."""
         known = self._known.setdefault(index, {})
         for node in walk([root], skip=known, keep=lambda node: node.varies >> index & 1):
             rule = OPERATIONS[node.op].derivative
@@ -30,21 +31,23 @@ class Derivatives:
         return [self.of(root, index) for index in range(count)]
 
     def times(self, a: Node, b: Node) -> Node:
-        """A product, with what is the same at every point moved to the front, where it leaves the loop."""
+        """Return a product, with what is the same at every point moved to the front, where it leaves the loop."""
         if a is ZERO or b is ZERO:
             return ZERO
         if self._careful and Op.CONST not in (a.op, b.op):
             return make(Op.ABSORB, (a, b))
-        (fixed_a, running_a), (fixed_b, running_b) = _split(a), _split(b)
+        fixed_a, running_a = _split(a)
+        fixed_b, running_b = _split(b)
         return (fixed_a * fixed_b) * (running_a * running_b)
 
     def total(self, a: Node, axis: str) -> Node:
+        """Return a sum along an axis, with what is the same at every point taken out of it."""
         fixed, running = _split(a)
         return total(a, axis) if self._careful else fixed * total(running, axis)
 
 
 def chain_rule(*partials: Callable[..., Node] | None) -> Callable[..., Node]:
-    """The rule of a function. Each partial derivative takes its node and then its arguments; None stands for 0."""
+    """Return a function's rule. Each partial derivative takes its node and then its arguments; None stands for 0."""
 
     def rule(d: Derivatives, node: Node, *slopes: Node) -> Node:
         pairs = zip(partials, slopes, strict=True)
@@ -54,6 +57,7 @@ def chain_rule(*partials: Callable[..., Node] | None) -> Callable[..., Node]:
 
 
 def _split(node: Node) -> tuple[Node, Node]:
+    """Return the factor of a node that is the same at every point, and the rest."""
     if not node.axes:
         return node, ONE
     if node.op is Op.NEG:

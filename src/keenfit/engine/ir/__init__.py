@@ -1,1 +1,1 @@
-"""Expression graphs: their operations, their structure and their text."""
+"""These modules define expression graphs: their operations, their structure and their text."""

@@ -1,4 +1,4 @@
-"""Expression graphs. Equal expressions are one object, so identity is structure."""
+"""A graph is an expression made of nodes. Equal expressions are one object, so identity is structure."""
 
 from __future__ import annotations
 
@@ -18,12 +18,17 @@ Operand: TypeAlias = "Node | float"
 DATA = "data"  # the axis that is split into blocks, threads and partitions
 ARRAYS = frozenset([Op.COLUMN, Op.TABLE])
 _CONST = Op.CONST  # looking up a member of an enum is slow, and the builders do it for every node
+_HIGHEST_PRODUCT = 16  # a whole power up to this is multiplied out, which is quicker than pow
 _NO_AXES: frozenset[str] = frozenset()
 _living: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()
 
 
 class Node:
-    """One operation. ``axes`` are the axes it runs along; bit i of ``varies`` says that it depends on parameter i."""
+    """A node is one operation on its ``args``.
+
+    ``axes`` are the axes that it runs along, and bit i of ``varies`` says that it depends on parameter i. The
+    ``payload`` is what else the operation needs. For the common operations it has a second name, which says what it is.
+    """
 
     __slots__ = ("__weakref__", "args", "axes", "op", "payload", "varies")
     __array_ufunc__ = None
@@ -32,6 +37,13 @@ class Node:
     payload: Any  # of the type that the operation's definition names
     axes: frozenset[str]
     varies: int
+
+    number: float  # of a constant
+    name: str  # of a symbol or a scalar
+    index: int  # of a parameter
+    column: ColumnName
+    table: TableValues
+    reduced_axis: str  # of a sum or another reduction
 
     def __add__(self, other: Operand) -> Node:
         return add(self, wrap(other))
@@ -88,6 +100,11 @@ class Node:
         return _restore, ([(node.op, [place[arg] for arg in node.args], node.payload) for node in order],)
 
 
+# Each is the slot of the payload itself, so it is read as quickly.
+for _name in ("number", "name", "index", "column", "table", "reduced_axis"):
+    setattr(Node, _name, vars(Node)["payload"])
+
+
 def _restore(steps: list[tuple[Op, list[int], Any]]) -> Node:
     nodes: list[Node] = []
     for op, args, payload in steps:
@@ -96,24 +113,31 @@ def _restore(steps: list[tuple[Op, list[int], Any]]) -> Node:
 
 
 class ColumnName(NamedTuple):
+    """This is the payload of a column, whose values are given by name at run time."""
+
     axis: str
     name: str
 
 
 class TableValues(NamedTuple):
+    """This is the payload of a table, whose values are part of the graph."""
+
     axis: str
     values: tuple[float, ...]
 
 
 class StepFunction(NamedTuple):
+    """This is the payload of a lookup. It has one more value than edges."""
+
     edges: tuple[float, ...]
     values: tuple[float, ...]
 
 
 def make(op: Op, args: tuple[Node, ...] = (), payload: Any = None) -> Node:
-    """The one node with this operation, these arguments and this payload."""
-    key = (op, payload.hex() if op is _CONST else payload, args)
-    if (node := _living.get(key)) is not None:
+    """Return the one node with this operation, these arguments and this payload."""
+    key = (op, payload.hex() if op is _CONST else payload, args)  # as text, -0 differs from 0 and NaN equals NaN
+    node = _living.get(key)
+    if node is not None:
         return node
     node = make_unshared(op, args, payload)
     with caches.interning:
@@ -121,8 +145,9 @@ def make(op: Op, args: tuple[Node, ...] = (), payload: Any = None) -> Node:
 
 
 def make_unshared(op: Op, args: tuple[Node, ...], payload: Any) -> Node:
-    """For a payload that is new, so that no equal node can exist."""
-    node, axes, varies = Node(), _NO_AXES, 0
+    """Return a node without looking for an equal one. The payload must be new, so that none can exist."""
+    axes = _NO_AXES
+    varies = 0
     for arg in args:
         varies |= arg.varies
         if not arg.axes <= axes:
@@ -131,7 +156,12 @@ def make_unshared(op: Op, args: tuple[Node, ...], payload: Any) -> Node:
         operation = OPERATIONS[op]
         axes = operation.axes(payload, axes) if operation.axes else axes
         varies = operation.varies(payload) if operation.varies else varies
-    node.op, node.args, node.payload, node.axes, node.varies = op, args, payload, axes, varies
+    node = Node()
+    node.op = op
+    node.args = args
+    node.payload = payload
+    node.axes = axes
+    node.varies = varies
     return node
 
 
@@ -143,11 +173,13 @@ def wrap(value: Operand) -> Node:
     return value if isinstance(value, Node) else const(value)
 
 
-ZERO, ONE, MINUS_ONE = const(0), const(1), const(-1)
+ZERO = const(0)
+ONE = const(1)
+MINUS_ONE = const(-1)
 
 
 def symbol(name: str) -> Node:
-    """A name whose role, variable or parameter, is not yet known."""
+    """Return a name whose role, variable or parameter, is not yet known."""
     return make(Op.SYMBOL, (), name)
 
 
@@ -156,28 +188,28 @@ def parameter(index: int) -> Node:
 
 
 def scalar(name: str) -> Node:
-    """A number given at run time, one for all problems or one for each row."""
+    """Return a number that is given at run time, one for all problems or one for each row."""
     return make(Op.SCALAR, (), name)
 
 
 def column(name: str, axis: str = DATA) -> Node:
-    """An array given at run time."""
+    """Return an array that is given at run time."""
     return make(Op.COLUMN, (), ColumnName(axis, name))
 
 
 def table(values: Iterable[float], axis: str) -> Node:
-    """A constant array, such as the nodes of a quadrature rule."""
+    """Return a constant array, such as the nodes of a quadrature rule."""
     return make(Op.TABLE, (), TableValues(axis, tuple(map(float, values))))
 
 
 def lookup(x: Node, edges: Iterable[float], values: Iterable[float]) -> Node:
-    """``values[searchsorted(edges, x, "right")]``: there is one more value than there are edges."""
+    """Return ``values[searchsorted(edges, x, "right")]``. There is one more value than there are edges."""
     return make(Op.LOOKUP, (x,), StepFunction(tuple(map(float, edges)), tuple(map(float, values))))
 
 
 def add(a: Node, b: Node) -> Node:
     if a.op is b.op is _CONST:
-        return const(a.payload + b.payload)
+        return const(a.number + b.number)
     if a is ZERO or b is ZERO:
         return b if a is ZERO else a
     return make(Op.ADD, (a, b))
@@ -185,7 +217,7 @@ def add(a: Node, b: Node) -> Node:
 
 def sub(a: Node, b: Node) -> Node:
     if a.op is b.op is _CONST:
-        return const(a.payload - b.payload)
+        return const(a.number - b.number)
     if a is ZERO or b is ZERO:
         return neg(b) if a is ZERO else a
     return make(Op.SUB, (a, b))
@@ -193,13 +225,13 @@ def sub(a: Node, b: Node) -> Node:
 
 def neg(a: Node) -> Node:
     if a.op is _CONST:
-        return const(0.0 - a.payload)
+        return const(0.0 - a.number)
     return a.args[0] if a.op is Op.NEG else make(Op.NEG, (a,))
 
 
 def mul(a: Node, b: Node) -> Node:
     if a.op is b.op is _CONST:
-        return const(a.payload * b.payload + 0.0)
+        return const(a.number * b.number + 0.0)  # adding 0 turns -0 into 0
     for factor, other in ((a, b), (b, a)):
         if factor is ZERO:
             return ZERO
@@ -211,8 +243,8 @@ def mul(a: Node, b: Node) -> Node:
 
 
 def div(a: Node, b: Node) -> Node:
-    if a.op is b.op is _CONST and b.payload:
-        return const(a.payload / b.payload + 0.0)
+    if a.op is b.op is _CONST and b.number:
+        return const(a.number / b.number + 0.0)
     if b is ONE or (a is ZERO and b is not ZERO):
         return a
     if b.op is Op.RECIP:
@@ -221,25 +253,31 @@ def div(a: Node, b: Node) -> Node:
 
 
 def power(base: Node, exponent: Node) -> Node:
+    """Return a power, as a root, a product or the reciprocal of one where the exponent allows."""
     if exponent.op is _CONST:
-        value = exponent.payload
+        value = exponent.number
         if value == 0.5:
             return make(Op.SQRT, (base,))
-        if -16 <= value < 0 and (2 * value).is_integer():
+        if -_HIGHEST_PRODUCT <= value < 0 and (2 * value).is_integer():
             return div(ONE, power(base, const(-value)))
-        if value.is_integer() and 0 <= value <= 16:
-            if value < 2:
-                return base if value else ONE
-            half = power(base, const(value // 2))
-            return half * half * base if value % 2 else half * half
+        if value.is_integer() and 0 <= value <= _HIGHEST_PRODUCT:
+            return _multiplied_out(base, int(value))
     return make(Op.POWER, (base, exponent))
 
 
+def _multiplied_out(base: Node, exponent: int) -> Node:
+    if exponent < 2:
+        return base if exponent else ONE
+    half = _multiplied_out(base, exponent // 2)
+    return half * half * base if exponent % 2 else half * half
+
+
 def where(condition: Node, a: Operand, b: Operand) -> Node:
-    """``a`` where the condition is not 0, else ``b``. The unused side may be NaN."""
-    a, b = wrap(a), wrap(b)
+    """Return ``a`` where the condition is not 0, and else ``b``. The unused side may be NaN."""
+    a = wrap(a)
+    b = wrap(b)
     if condition.op is _CONST:
-        return a if condition.payload else b
+        return a if condition.number else b
     return a if a is b else make(Op.WHERE, (condition, a, b))
 
 
@@ -248,46 +286,47 @@ def equal(a: Operand, b: Operand) -> Node:
 
 
 def frozen(a: Node) -> Node:
-    """The value of ``a``, with no derivative."""
+    """Return the value of ``a``, with no derivative."""
     return make(Op.FROZEN, (a,)) if a.varies else a
 
 
 def held(a: Node) -> Node:
-    """Like ``frozen``, for a graph whose symbols have yet to become parameters."""
+    """Return ``frozen(a)`` for a graph whose symbols have yet to become parameters."""
     return a if a.op is _CONST or (a.axes and not a.varies) else make(Op.HELD, (a,))
 
 
 def exp_like(value: Node, exponent: Node) -> Node:
-    """A multiple of exp(exponent) whose value is already known."""
+    """Return a multiple of exp(exponent) whose value is already known."""
     return make(Op.EXP_LIKE, (frozen(value), exponent)) if exponent.varies else frozen(value)
 
 
 def total(a: Node, axis: str = DATA) -> Node:
+    """Return the sum along an axis."""
     return ZERO if a is ZERO else make(Op.SUM, (a,), axis)
 
 
 def total_log(a: Node) -> Node:
-    """The sum of logarithms over the data, by one logarithm of a product. NaN unless all terms are normal and > 0."""
+    """Return Σ log(a) over the data, as the logarithm of a product. It is NaN unless all are normal and above 0."""
     return make(Op.SUM_LOG, (a,), DATA)
 
 
 def largest(a: Node, axis: str) -> Node:
-    """The greatest value along an axis other than the data's, with no derivative. NaN is passed over."""
+    """Return the greatest value along an axis other than the data's, with no derivative. NaN is passed over."""
     return make(Op.LARGEST, (frozen(a),), axis) if axis in a.axes else frozen(a)
 
 
 def store(a: Node, axis: str) -> Node:
-    """The values along an axis, for ``pick``. They may run along no other."""
+    """Return the values along an axis, kept for ``pick``. They may run along no other."""
     return ZERO if a is ZERO else make(Op.STORE, (a,), axis)
 
 
 def pick(stored: Node, index: Node) -> Node:
-    """One of the stored values. The caller sees to it that the index is a whole number within them, even for NaN."""
+    """Return one of the stored values. The index must be a whole number within them, even where its source is NaN."""
     return ZERO if stored is ZERO else make(Op.PICK, (stored, frozen(index)))
 
 
 def once(a: Node) -> Node:
-    """A term that belongs to the whole data: it counts in the first block only."""
+    """Return a summand that belongs to the whole data, and so counts in the first block only."""
     return where(make(Op.FIRST), a, ZERO)
 
 
@@ -296,7 +335,7 @@ def sum_of(terms: Iterable[Node]) -> Node:
 
 
 def product_of(factors: Iterable[Node]) -> Node:
-    """A product, with the factors that are the same at every point gathered in front."""
+    """Return a product, with the factors that are the same at every point gathered in front."""
     fixed = running = ONE
     for factor in factors:
         if factor.axes:
@@ -307,7 +346,7 @@ def product_of(factors: Iterable[Node]) -> Node:
 
 
 def rebuild(node: Node, args: tuple[Node, ...]) -> Node:
-    """The same operation on other arguments."""
+    """Return the same operation on other arguments."""
     if args == node.args:
         return node
     simplify = OPERATIONS[node.op].simplify
@@ -351,17 +390,18 @@ def transform(
 
 
 def substitute(root: Node, replacements: Mapping[Node, Node]) -> Node:
+    """Return the graph with some of its nodes replaced."""
     return transform([root], lambda node: node, replacements)[0] if replacements else root
 
 
 def terms_of(root: Node) -> list[tuple[int, Node]]:
-    """A sum taken apart, as (sign, term)."""
+    """Return the summands of a sum, each after the whole number that multiplies it."""
     weights = _count_parts(root, IN_SUMS)
     return [(weight, node) for node, weight in weights.items() if weight and node.op not in IN_SUMS]
 
 
 def factors_of(root: Node) -> list[tuple[int, Node]]:
-    """A product taken apart, as (whole power, factor); a minus sign is the factor -1."""
+    """Return the factors of a product, each after its whole power. A minus sign is the factor -1."""
     weights = _count_parts(root, IN_PRODUCTS)
     return [
         (weight, MINUS_ONE if node.op is Op.NEG else node)
@@ -370,13 +410,13 @@ def factors_of(root: Node) -> list[tuple[int, Node]]:
     ]
 
 
-# The operations of sums and of products, with the sign or the power that each gives its arguments.
+# These are the operations of sums and of products, with the sign or the power that each gives its arguments.
 IN_SUMS = {Op.ADD: (1, 1), Op.SUB: (1, -1), Op.NEG: (-1,)}
 IN_PRODUCTS = {Op.MUL: (1, 1), Op.DIV: (1, -1), Op.RECIP: (-1,), Op.SQUARE: (2,), Op.NEG: (1,)}
 
 
 def _count_parts(root: Node, shares: Mapping[Op, tuple[int, ...]]) -> dict[Node, int]:
-    """How often each node counts, down to the first whose operation is not in ``shares``."""
+    """Return how often each node counts, down to the first whose operation is not in ``shares``."""
     # Weights flow down through shared nodes once, so a = a + a repeated takes linear time.
     inner = walk([root], keep=lambda node: node.op in shares)
     weights = dict.fromkeys([arg for node in inner for arg in node.args], 0) | {root: 1}

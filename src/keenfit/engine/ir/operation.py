@@ -1,6 +1,6 @@
-"""The operations of a graph, and the record that defines each. The stages look up that record, and switch on nothing.
+"""One record defines each operation of a graph. The stages look up that record, and switch on nothing.
 
-To add one, name it in ``Op`` and call ``define``: in ``engine/math/``, or in the layer that gives it its meaning.
+To add an operation, name it in ``Op`` and call ``define``: in ``engine/math/``, or in the layer that gives it meaning.
 """
 
 from __future__ import annotations
@@ -18,29 +18,124 @@ if TYPE_CHECKING:
 
 
 class Op(StrEnum):
-    """A function's value is its name in formulas, and in NumPy or SciPy."""
+    """These are the operations. The value of a function's member is its name in formulas, and in NumPy or SciPy."""
 
-    CONST, SYMBOL, PARAMETER, SCALAR, COLUMN, TABLE, FIRST = auto(), auto(), auto(), auto(), auto(), auto(), auto()
-    ADD, SUB, NEG, MUL, DIV, RECIP, SQUARE, ABS = auto(), auto(), auto(), auto(), auto(), auto(), auto(), auto()
-    LT, LE, EQ, WHERE, LOOKUP, ABSORB = auto(), auto(), auto(), auto(), auto(), auto()
-    FROZEN, HELD, EXP_LIKE = auto(), auto(), auto()
-    SUM, SUM_LOG, LARGEST, STORE, PICK = auto(), auto(), auto(), auto(), auto()
-    EXP, EXPM1, LOG, LOG1P, SQRT, CBRT, POWER, HYPOT = auto(), auto(), auto(), auto(), auto(), auto(), auto(), auto()
-    SIN, COS, TAN, ARCSIN, ARCCOS, ARCTAN, ARCTAN2 = auto(), auto(), auto(), auto(), auto(), auto(), auto()
-    SINH, COSH, TANH, ARCSINH, ARCCOSH, ARCTANH = auto(), auto(), auto(), auto(), auto(), auto()
-    FMOD, FLOOR, CEIL, RINT = auto(), auto(), auto(), auto()
-    ERF, ERFC, ERFCX, DAWSN, WRIGHTOMEGA, VOIGT_PROFILE = auto(), auto(), auto(), auto(), auto(), auto()
-    GAMMA, GAMMALN, PSI, GAMMAINC, GAMMAINCC = auto(), auto(), auto(), auto(), auto()
-    BETA, BETALN, BINOM, RGAMMA, ERFINV = auto(), auto(), auto(), auto(), auto()
-    JV, YV, IV, KV, IVE, KVE = auto(), auto(), auto(), auto(), auto(), auto()
-    EXPI, EXP1, NDTRI, LOG_NDTR, BETAINC, OWENS_T = auto(), auto(), auto(), auto(), auto(), auto()
-    ELLIPK, ELLIPE, CHNDTR, GAMMAINCINV = auto(), auto(), auto(), auto()
-    VOIGT_PART, LOG1P_RATIO, CHEBYSHEV_SERIES = "voigt part", "log1p ratio", "chebyshev series"
-    OPAQUE, CALL, SHAPE, DENSITY = auto(), auto(), auto(), auto()
+    # Leaves
+    CONST = auto()
+    SYMBOL = auto()
+    PARAMETER = auto()
+    SCALAR = auto()
+    COLUMN = auto()
+    TABLE = auto()
+    FIRST = auto()
+
+    # Arithmetic
+    ADD = auto()
+    SUB = auto()
+    NEG = auto()
+    MUL = auto()
+    DIV = auto()
+    RECIP = auto()
+    SQUARE = auto()
+    ABS = auto()
+
+    # Comparison and choice
+    LT = auto()
+    LE = auto()
+    EQ = auto()
+    WHERE = auto()
+    LOOKUP = auto()
+    ABSORB = auto()
+
+    # The value of an argument, with another derivative
+    FROZEN = auto()
+    HELD = auto()
+    EXP_LIKE = auto()
+
+    # Along an axis
+    SUM = auto()
+    SUM_LOG = auto()
+    LARGEST = auto()
+    STORE = auto()
+    PICK = auto()
+
+    # Elementary functions
+    EXP = auto()
+    EXPM1 = auto()
+    LOG = auto()
+    LOG1P = auto()
+    SQRT = auto()
+    CBRT = auto()
+    POWER = auto()
+    HYPOT = auto()
+    SIN = auto()
+    COS = auto()
+    TAN = auto()
+    ARCSIN = auto()
+    ARCCOS = auto()
+    ARCTAN = auto()
+    ARCTAN2 = auto()
+    SINH = auto()
+    COSH = auto()
+    TANH = auto()
+    ARCSINH = auto()
+    ARCCOSH = auto()
+    ARCTANH = auto()
+
+    # Rounding
+    FMOD = auto()
+    FLOOR = auto()
+    CEIL = auto()
+    RINT = auto()
+
+    # Special functions
+    ERF = auto()
+    ERFC = auto()
+    ERFCX = auto()
+    DAWSN = auto()
+    WRIGHTOMEGA = auto()
+    VOIGT_PROFILE = auto()
+    GAMMA = auto()
+    GAMMALN = auto()
+    PSI = auto()
+    GAMMAINC = auto()
+    GAMMAINCC = auto()
+    BETA = auto()
+    BETALN = auto()
+    BINOM = auto()
+    RGAMMA = auto()
+    ERFINV = auto()
+    JV = auto()
+    YV = auto()
+    IV = auto()
+    KV = auto()
+    IVE = auto()
+    KVE = auto()
+    EXPI = auto()
+    EXP1 = auto()
+    NDTRI = auto()
+    LOG_NDTR = auto()
+    BETAINC = auto()
+    OWENS_T = auto()
+    ELLIPK = auto()
+    ELLIPE = auto()
+    CHNDTR = auto()
+    GAMMAINCINV = auto()
+
+    # Special functions as plain arithmetic
+    VOIGT_PART = "voigt part"
+    LOG1P_RATIO = "log1p ratio"
+    CHEBYSHEV_SERIES = "chebyshev series"
+
+    # Users' functions, and shapes
+    OPAQUE = auto()
+    CALL = auto()
+    SHAPE = auto()
+    DENSITY = auto()
 
 
 class Accumulator(NamedTuple):
-    """A running value in a loop: its LLVM type, its first value, and its names before and after one term."""
+    """An accumulator is a running value in a loop: its LLVM type, its start, and its names before and after a turn."""
 
     kind: str
     initial: str
@@ -49,18 +144,21 @@ class Accumulator(NamedTuple):
 
 
 class Reduction(NamedTuple):
-    """``accumulate(out, type, term)`` takes in one term; ``finish(out, last values, length)`` joins the lanes."""
+    """This is the code of an operation that reduces an axis to one value.
+
+    ``accumulate(out, type, value)`` takes in one value, and ``finish(out, accumulators, length)`` joins the lanes.
+    """
 
     accumulate: Callable[[Writer, str, str], Sequence[Accumulator]]
     finish: Callable[[Writer, Sequence[str], str], str]
 
 
 class Kept:
-    """The code of an operation whose loop keeps each term in memory. Its result is their address."""
+    """This is the code of an operation whose loop keeps each value in memory. Its result is their address."""
 
 
 class Operation(NamedTuple):
-    """All that the engine knows of one operation. One with no value or code is replaced before a graph is run."""
+    """This is all that the engine knows of one operation. One with no value or code is replaced before a run."""
 
     arity: int | None  # None if it differs from node to node
     value: Callable[..., Any] | None = None  # on NumPy's arrays: value(*arguments)
@@ -88,7 +186,7 @@ OPERATIONS: Mapping[Op, Operation] = MappingProxyType(_defined)
 
 
 def define(op: Op, *meanings: Any, **properties: Any) -> None:
-    """Takes the fields of ``Operation``."""
+    """Define an operation, from the fields of ``Operation``."""
     if op in _defined:
         raise ValueError(f"{op} is defined twice.")
     _defined[op] = Operation(*meanings, **properties)

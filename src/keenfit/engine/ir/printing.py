@@ -1,4 +1,4 @@
-"""Graphs as formulas."""
+"""This module writes graphs as formulas that the parser can read again."""
 
 from __future__ import annotations
 
@@ -17,21 +17,31 @@ UNNAMED_VARIABLE = "the variable"
 
 
 class Rank(IntEnum):
-    """How tightly a piece of text binds."""
+    """The rank says how tightly a piece of text binds."""
 
-    COMPARISON, SUM, PRODUCT, SIGN, POWER, ATOM = range(6)
+    COMPARISON = 0
+    SUM = 1
+    PRODUCT = 2
+    SIGN = 3
+    POWER = 4
+    ATOM = 5
 
 
 class Text(NamedTuple):
+    """This is a piece of a formula."""
+
     words: str
     rank: Rank = Rank.ATOM
 
     def within(self, least: int) -> str:
+        """Return the words, in brackets if they bind less tightly than this rank."""
         return self.words if self.rank >= least else f"({self.words})"
 
 
 def infix(sign: str, rank: Rank) -> Callable[[Node, Sequence[Text]], Text]:
-    left = rank + (rank in (Rank.COMPARISON, Rank.POWER))  # these do not group from the left
+    """Return the function that spells an operation with its sign between the arguments."""
+    groups_from_left = rank not in (Rank.COMPARISON, Rank.POWER)
+    left = rank if groups_from_left else rank + 1
     return lambda node, args: Text(args[0].within(left) + sign + args[1].within(rank + 1), rank)
 
 
@@ -40,8 +50,11 @@ def spell_call(node: Node, args: Sequence[Text]) -> Text:
 
 
 def number(value: float) -> str:
-    if not math.isfinite(value):
-        return "(1e999 - 1e999)" if math.isnan(value) else "1e999" if value > 0 else "-1e999"
+    """Return a number as a formula has it, with every digit."""
+    if math.isnan(value):
+        return "(1e999 - 1e999)"
+    if math.isinf(value):
+        return "1e999" if value > 0 else "-1e999"
     return repr(value).removesuffix(".0")
 
 
@@ -50,18 +63,25 @@ def numbers(values: Iterable[float]) -> str:
 
 
 def formula_of(root: Node) -> str:
-    """The graph as text. A part that is deeply nested, or long and repeated, is named and defined after the formula."""
+    """Return the graph as text. A part that is deep, or long and repeated, is named and defined after the formula."""
     order = walk([root])
     depths: dict[Node, int] = {}
     uses = Counter(arg for node in order for arg in node.args)
     written: dict[Node, Text] = {}
     definitions: list[str] = []
     for node in order:
-        text, _ = written[node] = (OPERATIONS[node.op].text or spell_call)(node, [written[arg] for arg in node.args])
-        depths[node] = 1 + max([depths[arg] for arg in node.args], default=0)
-        if node is not root and (depths[node] > _DEEPEST or (uses[node] > 1 and len(text) > _LONGEST_REPEATED)):
-            written[node], depths[node] = Text(f"part_{len(definitions) + 1}_"), 0
-            definitions.append(f"; {written[node].words} = {text}")
+        spell = OPERATIONS[node.op].text or spell_call
+        text = spell(node, [written[arg] for arg in node.args])
+        depth = 1 + max([depths[arg] for arg in node.args], default=0)
+        is_long_and_repeated = uses[node] > 1 and len(text.words) > _LONGEST_REPEATED
+        if node is not root and (depth > _DEEPEST or is_long_and_repeated):
+            name = f"part_{len(definitions) + 1}_"
+            definitions.append(f"; {name} = {text.words}")
+            text = Text(name)
+            depth = 0
+        written[node] = text
+        depths[node] = depth
+        # A text goes after its last use, or a long sum would keep all its beginnings.
         for arg in node.args:
             uses[arg] -= 1
             if not uses[arg]:

@@ -1,4 +1,4 @@
-"""What can be read from the form of a graph."""
+"""These functions tell what can be read from the form of a graph."""
 
 from __future__ import annotations
 
@@ -22,10 +22,12 @@ from keenfit.engine.ir.graph import (
 from keenfit.engine.ir.operation import OPERATIONS, Op
 from keenfit.engine.runtime.caches import MODELS, PARTS, cached
 
+# These have the value of their first argument.
 _CARRIERS = (Op.FROZEN, Op.HELD, Op.EXP_LIKE, Op.VOIGT_PART, Op.LOG1P_RATIO, Op.CHEBYSHEV_SERIES)
 
 
 def depending_on(root: Node, leaves: Iterable[Node]) -> set[Node]:
+    """Return the leaves, and every node of the graph that depends on one of them."""
     found = set(leaves)
     for node in walk([root]):
         if not found.isdisjoint(node.args):
@@ -34,19 +36,19 @@ def depending_on(root: Node, leaves: Iterable[Node]) -> set[Node]:
 
 
 def keeps_affine(node: Node, moving: Iterable[bool]) -> bool:
-    """Whether the node is affine in something, given that its ``moving`` arguments are and the others are constant."""
+    """Return whether the node is affine in something, if its ``moving`` arguments are and the others are constant."""
     return OPERATIONS[node.op].is_affine(list(moving))
 
 
 def is_affine(root: Node, mask: int) -> bool:
-    """Whether the root is affine in all the parameters whose bits are set, together."""
+    """Return whether the graph is affine in all the parameters whose bits are set, together."""
     nodes = walk([root], keep=lambda node: node.varies & mask)
     return all(keeps_affine(node, (bool(arg.varies & mask) for arg in node.args)) for node in nodes)
 
 
 @cached(MODELS)
 def linear_parameters(root: Node, candidates: tuple[int, ...]) -> tuple[int, ...]:
-    """As many of the candidates as can be solved for exactly, once the other parameters are held."""
+    """Return as many of the candidates as can be solved for exactly, once the other parameters are held."""
     mask = 0
     for index in candidates:
         if is_affine(root, mask | 1 << index):
@@ -55,19 +57,16 @@ def linear_parameters(root: Node, candidates: tuple[int, ...]) -> tuple[int, ...
 
 
 def nested_extents(roots: Iterable[Node], lengths: Mapping[str, int]) -> dict[Node, int]:
-    """How many values each node has for one point of the data. ``lengths`` are those of the axes that are no tables."""
+    """Return how many values each node has for one point. ``lengths`` are those of the axes that are no tables."""
     nodes = walk(roots)
-    known = {
-        **lengths,
-        **{node.payload.axis: len(node.payload.values) for node in nodes if node.op is Op.TABLE},
-        DATA: 1,
-    }
+    tables = [node.table for node in nodes if node.op is Op.TABLE]
+    known = {**lengths, **{table.axis: len(table.values) for table in tables}, DATA: 1}
     sizes = {axes: math.prod(known.get(axis, 1) for axis in axes) for axes in {node.axes for node in nodes}}
     return {node: sizes[node.axes] for node in nodes}
 
 
 def seamless(build: Callable[..., Node]) -> Callable[..., Node]:
-    """For a function whose branches join smoothly: where they meet is held, so that it is not taken for a kink.
+    """Mark a function whose branches join smoothly: the place where they meet is held, so it is taken for no kink.
 
     A comparison of the first argument itself with 0 is left, since that is how the edge of a density is written.
     """
@@ -92,11 +91,11 @@ def seamless(build: Callable[..., Node]) -> Callable[..., Node]:
 
 
 def spelt_out(node: Node) -> Node:
-    """A rule for ``transform``: the same value in operations that a formula has."""
+    """Return the same value in operations that a formula has. This is a rule for ``transform``."""
     if node.op in _CARRIERS:
         return node.args[0]
     if node.op is not Op.SUM:
         return node
-    tables = [one for one in walk(node.args) if one.op is Op.TABLE and one.payload.axis == node.payload]
-    rows = zip(*(one.payload.values for one in tables), strict=True)
+    tables = [one for one in walk(node.args) if one.op is Op.TABLE and one.table.axis == node.reduced_axis]
+    rows = zip(*(one.table.values for one in tables), strict=True)
     return sum_of(substitute(node.args[0], dict(zip(tables, map(const, row), strict=True))) for row in rows)

@@ -1,1 +1,1 @@
-"""The definitions of the operations, and small linear algebra for native code."""
+"""These modules define the operations, and small linear algebra for native code."""

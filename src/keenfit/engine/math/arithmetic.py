@@ -1,4 +1,4 @@
-"""The operations of arithmetic, comparison and choice."""
+"""This module defines the operations of arithmetic, comparison and choice."""
 
 from __future__ import annotations
 
@@ -95,8 +95,14 @@ _exact(
 
 
 def _define_comparison(op: Op, sign: str, holds: Callable[[Any, Any], Any], predicate: str) -> None:
-    text = infix(sign, Rank.COMPARISON)
-    define(op, 2, lambda a, b: holds(a, b) * 1.0, None, lambda at: at.compare(predicate), text, is_step=True)
+    define(
+        op,
+        arity=2,
+        value=lambda a, b: holds(a, b) * 1.0,
+        code=lambda at: at.compare(predicate),
+        text=infix(sign, Rank.COMPARISON),
+        is_step=True,
+    )
 
 
 _define_comparison(Op.LT, " < ", np.less, "olt")
@@ -129,7 +135,7 @@ def _write_absorb(at: Site) -> str:
     return at.select(at.out.value(f"or {at.mask} {a}, {b}"), at.literal(0), product)
 
 
-# A product in which 0 times anything, even infinity or NaN, is 0.
+# This is a product in which 0 times anything, even infinity or NaN, is 0.
 define(
     Op.ABSORB,
     arity=2,

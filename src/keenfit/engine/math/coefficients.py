@@ -1,4 +1,4 @@
-"""Written by scripts/coefficients.py."""
+"""These constants of the vector functions were written by scripts/coefficients.py."""
 
 LN2 = (
     0.6931471805601177,

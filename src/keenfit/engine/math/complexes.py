@@ -1,4 +1,4 @@
-"""Complex numbers as pairs of real graphs, under the names of NumPy's and SciPy's functions."""
+"""A complex number is a pair of real graphs. Its functions have NumPy's and SciPy's names."""
 
 from __future__ import annotations
 
@@ -19,13 +19,17 @@ _STIRLING_FROM = 8  # steps of the recurrence; from there the series of log Γ i
 
 @dataclass(frozen=True)
 class Complex:
+    """This is a complex number, as the graphs of its two parts."""
+
     real: Node
     imag: Node
 
     @classmethod
     def of(cls, value: Complex | Node | complex) -> Complex:
-        if isinstance(value, Complex | Node):
-            return value if isinstance(value, Complex) else cls(value, ZERO)
+        if isinstance(value, Complex):
+            return value
+        if isinstance(value, Node):
+            return cls(value, ZERO)
         return cls(const(value.real), const(value.imag))
 
     def __add__(self, other: Any) -> Complex:
@@ -40,11 +44,12 @@ class Complex:
         return Complex(-self.real, -self.imag)
 
     def __mul__(self, other: Any) -> Complex:
-        c, d = (other := Complex.of(other)).real, other.imag
-        return Complex(self.real * c - self.imag * d, self.real * d + self.imag * c)
+        other = Complex.of(other)
+        return Complex(self.real * other.real - self.imag * other.imag, self.real * other.imag + self.imag * other.real)
 
     def __truediv__(self, other: Any) -> Complex:
-        if (other := Complex.of(other)).imag is ZERO:
+        other = Complex.of(other)
+        if other.imag is ZERO:
             return Complex(self.real / other.real, self.imag / other.real)
         if other.real is ZERO:
             return Complex(self.imag / other.imag, -self.real / other.imag)
@@ -54,21 +59,25 @@ class Complex:
         return Complex(self.real, -self.imag)
 
     def norm(self) -> Node:
-        """The square of the absolute value."""
+        """Return the square of the absolute value."""
         return self.real * self.real + self.imag * self.imag
 
     def angle(self) -> Node:
         return call(Op.ARCTAN2, self.imag, self.real)
 
     def size(self) -> Node:
+        """Return the absolute value."""
         return abs(self.real + self.imag) if ZERO in (self.real, self.imag) else real.sqrt(self.norm())
 
 
-_ONE, _I = Complex(ONE, ZERO), Complex(ZERO, ONE)
+_ONE = Complex(ONE, ZERO)
+_I = Complex(ZERO, ONE)
 
 
 def choose(condition: Node, a: Any, b: Any) -> Complex:
-    a, b = Complex.of(a), Complex.of(b)
+    """Return ``a`` where the condition is not 0, and else ``b``."""
+    a = Complex.of(a)
+    b = Complex.of(b)
     return Complex(where(condition, a.real, b.real), where(condition, a.imag, b.imag))
 
 
@@ -81,14 +90,16 @@ def log(z: Complex) -> Complex:
 
 
 def sqrt(z: Complex) -> Complex:
+    """Return the principal root. Its larger part is found first, since the smaller would cancel."""
     larger = real.sqrt(0.5 * (z.size() + abs(z.real)))
     smaller = where(larger, z.imag / (2 * larger), 0)
     return choose(z.real < 0, Complex(abs(smaller), where(z.imag < 0, -larger, larger)), Complex(larger, smaller))
 
 
 def power(z: Complex, exponent: Complex) -> Complex:
+    """Return the principal power, as a product or a root where the exponent allows."""
     if exponent.imag is ZERO and exponent.real.op is Op.CONST:
-        number = exponent.real.payload
+        number = exponent.real.number
         if abs(number) <= _LONGEST_POWER and (number.is_integer() or abs(number) == 0.5):
             whole = reduce(Complex.__mul__, [z] * int(abs(number)), _ONE) if number.is_integer() else sqrt(z)
             return _ONE / whole if number < 0 else whole
@@ -109,8 +120,9 @@ def cosh(z: Complex) -> Complex:
 
 
 def tanh(z: Complex) -> Complex:
-    """It stays finite where sinh and cosh overflow, as they do in a finite Warburg element."""
-    along, across = call(Op.TANH, z.real), call(Op.TAN, z.imag)
+    """Return tanh(z) in a form that stays finite where sinh and cosh overflow, as in a finite Warburg element."""
+    along = call(Op.TANH, z.real)
+    across = call(Op.TAN, z.imag)
     return Complex(along, across) / Complex(ONE, along * across)
 
 
@@ -119,6 +131,7 @@ def arctan(z: Complex) -> Complex:
 
 
 def wofz(z: Complex) -> Complex:
+    """Return Faddeeva's function: from the Voigt profile above the real axis, and by reflection below it."""
     from keenfit.engine.math.special import voigt_profile
 
     arguments = z.real, const(math.sqrt(0.5)), abs(z.imag)
@@ -145,8 +158,10 @@ def loggamma(z: Complex) -> Complex:
 
 def _loggamma_on_the_right(z: Complex) -> Complex:
     """Return log Γ for a real part above 0, by Stirling's series and the recurrence."""
-    far, steps = z + _STIRLING_FROM, [log(z + k) for k in range(_STIRLING_FROM)]
-    inverse, series = _ONE / far, Complex.of(0j)
+    far = z + _STIRLING_FROM
+    steps = [log(z + k) for k in range(_STIRLING_FROM)]
+    inverse = _ONE / far
+    series = Complex.of(0j)
     for coefficient in (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12):
         series = series * inverse * inverse + coefficient
     whole = (far - 0.5) * log(far) - far + 0.5 * math.log(2 * math.pi) + series * inverse
@@ -157,7 +172,7 @@ def _polyval(coefficients: list[Any], z: Complex) -> Complex:
     return reduce(lambda value, coefficient: value * z + coefficient, coefficients, Complex.of(0j))
 
 
-# They take Complex for each number.
+# These functions take a Complex for each number.
 COMPLEX: dict[str, Callable[..., Complex | Node]] = {
     "add": Complex.__add__,
     "subtract": Complex.__sub__,
@@ -199,7 +214,4 @@ COMPLEX: dict[str, Callable[..., Complex | Node]] = {
     "erf": lambda z: _ONE - erfc(z),
     "loggamma": loggamma,
 }
-COMPLEX |= {
-    other: COMPLEX[name]
-    for other, name in {"abs": "absolute", "conj": "conjugate", "pow": "power", "ln": "log"}.items()
-}
+COMPLEX |= {"abs": Complex.size, "conj": Complex.conjugate, "pow": power, "ln": log}

@@ -1,16 +1,17 @@
-"""The functions of the C library and of SciPy that a graph can hold."""
+"""This module defines the functions of the C library and of SciPy that a graph can hold."""
 
 from __future__ import annotations
 
 import importlib
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from keenfit.engine.derivatives.forward import chain_rule
-from keenfit.engine.ir.graph import ONE, ZERO, Node, Operand, equal, frozen, make, power, sub, where, wrap
+from keenfit.engine.ir.graph import ONE, ZERO, Node, Operand, equal, frozen, make, power, where, wrap
 from keenfit.engine.ir.operation import OPERATIONS, Op, define
 from keenfit.engine.ir.printing import Rank, Text, infix, spell_call
 from keenfit.engine.math import arithmetic as _arithmetic  # noqa: F401  (it defines some of the STEPS)
@@ -18,9 +19,13 @@ from keenfit.engine.targets.library import SCIPY, libm
 from keenfit.engine.targets.vector_math import TRIGONOMETRIC_REACH, VectorMath
 
 ROOT_PI = math.sqrt(math.pi)
+_TRIGAMMA_STEPS = 10  # so many steps of the recurrence reach the range of the Bernoulli series
+_ERFCX_SERIES_FROM = 25  # from here on the asymptotic series of the slope is exact
+_RELATIVE_STEP = 0.002  # of a difference of the fourth order, whose rounding and truncation then balance
 
 
 def call(op: Op | str, *args: Operand) -> Node:
+    """Return the node of a function on these arguments."""
     return make(Op(op), tuple(map(wrap, args)))
 
 
@@ -41,17 +46,19 @@ def sqrt(x: Operand) -> Node:
 
 
 def minimum(a: Operand, b: Operand) -> Node:
+    """Return the smaller value, or NaN if either is NaN, as NumPy does."""
     a = wrap(a)
     return where(a < b, a, where(equal(a, a), b, a))
 
 
 def maximum(a: Operand, b: Operand) -> Node:
+    """Return the larger value, or NaN if either is NaN, as NumPy does."""
     a = wrap(a)
     return where(a > b, a, where(equal(a, a), b, a))
 
 
 def horner(coefficients: Any, x: Node) -> Node:
-    """A polynomial, highest power first."""
+    """Return the polynomial with these coefficients, highest power first."""
     value = ZERO
     for coefficient in coefficients:
         value = value * x + coefficient
@@ -59,11 +66,11 @@ def horner(coefficients: Any, x: Node) -> Node:
 
 
 def _trigamma(x: Node) -> Node:
-    # Ten steps of the recurrence reach the range of the Bernoulli series; below 0, reflect.
+    """Return the slope of psi, by the recurrence and the Bernoulli series. Below 0 it is reflected."""
     y = where(x < 0, 1 - x, x)
-    r = 1 / (y + 10)
+    r = 1 / (y + _TRIGAMMA_STEPS)
     series = r + r * r * (0.5 + r * horner([7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6], r * r))
-    value = sum(((1 / (y + k)) ** 2 for k in range(10)), series)
+    value = sum(((1 / (y + k)) ** 2 for k in range(_TRIGAMMA_STEPS)), series)
     return where(x < 0, (math.pi / call(Op.SIN, math.pi * x)) ** 2 - value, value)
 
 
@@ -71,10 +78,11 @@ def _erfcx_slope(f: Node, x: Node) -> Node:
     # Far out, 2 x f and 2/sqrt(pi) cancel; their difference has its own series.
     r = 1 / (2 * x * x)
     series = r * horner([2027025, -135135, 10395, -945, 105, -15, 3, -1], r)
-    return where(x > 25, 2 / ROOT_PI * series, 2 * x * f - 2 / ROOT_PI)
+    return where(x > _ERFCX_SERIES_FROM, 2 / ROOT_PI * series, 2 * x * f - 2 / ROOT_PI)
 
 
 def _bessel_slope(sign: float, factor: float) -> Callable[..., Node]:
+    """Return the slope of a Bessel function, from those of the two neighbouring orders."""
     return lambda f, order, x: factor * (call(f.op, order - 1, x) + sign * call(f.op, order + 1, x))
 
 
@@ -83,16 +91,19 @@ def _scaled_bessel_slope(factor: float, rate: Callable[[Node], Operand]) -> Call
 
 
 def _by_differences(k: int, reach: Callable[[Node], Operand]) -> Callable[..., Node]:
-    """For an order or a shape, by which there is no closed derivative. It is good to about 1e-11.
+    """Return the slope by argument k, an order or a shape for which none is closed. It is good to about 1e-11.
 
     ``reach`` is the distance over which the function changes with that argument.
     """
 
     def slope(f: Node, *args: Node) -> Node:
-        step = frozen(wrap(reach(args[k])) * 0.002)
-        near, far = (
-            sub(*(call(f.op, *args[:k], args[k] + side * step, *args[k + 1 :]) for side in (n, -n))) for n in (1, 2)
-        )
+        step = frozen(wrap(reach(args[k])) * _RELATIVE_STEP)
+
+        def shifted(steps: int) -> Node:
+            return call(f.op, *args[:k], args[k] + steps * step, *args[k + 1 :])
+
+        near = shifted(1) - shifted(-1)
+        far = shifted(2) - shifted(-2)
         return (8 * near - far) / (12 * step)
 
     return slope
@@ -119,6 +130,7 @@ def _normal(x: Node) -> Node:
 
 
 def _noncentral_density(x: Node, df: Node, nc: Node) -> Node:
+    """Return the density of the noncentral χ² distribution."""
     return (
         0.5
         * exp(-0.5 * (sqrt(x) - sqrt(nc)) ** 2)
@@ -131,25 +143,35 @@ def _gamma_density(a: Node, x: Node) -> Node:
     return x ** (a - 1) * exp(-x - call(Op.GAMMALN, a))
 
 
+def _call_scipy(name: str, *args: Any) -> Any:
+    return getattr(importlib.import_module("scipy.special"), name)(*args)
+
+
 def define_function(op: Op, code: Any, *partials: Callable[..., Node], **properties: Any) -> None:
-    """A function with the name that NumPy, or else SciPy, has for it.
+    """Define a function with the name that NumPy, or else SciPy, has for it.
 
     ``code`` may be the C library's name, or None for SciPy's C function. Each partial derivative takes the function's
     value and then its arguments.
     """
+    if code is None:
+        code = SCIPY
+    elif isinstance(code, str):
+        code = libm(code)
     define(
         op,
         arity=len(partials),
-        value=vars(np).get(op) or (lambda *args: getattr(importlib.import_module("scipy.special"), op)(*args)),
+        value=vars(np).get(op) or partial(_call_scipy, op),
         derivative=chain_rule(*partials),
-        code=SCIPY if code is None else libm(code) if isinstance(code, str) else code,
+        code=code,
         is_named=True,
         **properties,
     )
 
 
 def _spell_power(node: Node, args: Sequence[Text]) -> Text:
-    return (spell_call if args[0].words == "e" else infix("^", Rank.POWER))(node, args)  # e^x is taken for a slip
+    if args[0].words == "e":  # the parser takes e^x for a slip
+        return spell_call(node, args)
+    return infix("^", Rank.POWER)(node, args)
 
 
 define_function(Op.EXP, libm("exp", VectorMath.exp), lambda f, x: f)

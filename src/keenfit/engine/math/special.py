@@ -1,4 +1,4 @@
-"""Special functions as plain arithmetic, so that they run on whole vectors.
+"""These special functions are written as plain arithmetic, so that they run on whole vectors.
 
 Each node carries its value, worked out from frozen arguments, and names the node that is its derivative. That is far
 shorter than differentiating the approximation, and keeps the precision where a formula would cancel.
@@ -23,38 +23,46 @@ from keenfit.engine.runtime.caches import PARTS, cached
 _STEP = 0.5  # of the trapezoidal rule, whose error is exp(-(pi/step)^2)
 _NEAR = 6.5  # the rule serves for |z| below this, and the continued fraction beyond
 _GAUSSIAN_REACH = 6.0  # exp(-36) is below a double's precision
+_NEAR_REAL_AXIS = 0.5  # below this imaginary part of z, the continued fraction misses the Gaussian
+_RATIO_SERIES_BELOW = 0.025  # for a smaller |u|, log(1 + u)/u and its derivatives come from their power series
+_RATIO_SERIES_LENGTH = 10  # enough for a double there
 _FRACTION_DEPTH = 14  # enough for a double beyond _NEAR
 
 
 def log1p_ratio(u: Node, order: int = 0) -> Node:
-    """log(1 + u)/u or one of its derivatives, smooth through u = 0."""
+    """Return log(1 + u)/u or one of its derivatives, smooth through u = 0."""
     v = frozen(u)
     inverse = 1 / v
     direct = log1p(v) * inverse
     for k in range(1, order + 1):
         direct = ((-1) ** (k - 1) * math.factorial(k - 1) * (1 / (1 + v)) ** k - k * direct) * inverse
-    series = horner([(-1) ** j * math.perm(j, order) / (j + 1) for j in reversed(range(order, order + 10))], v)
-    return make(Op.LOG1P_RATIO, (where(abs(v) < 0.025, series, direct), u), order)
+    powers = reversed(range(order, order + _RATIO_SERIES_LENGTH))
+    series = horner([(-1) ** j * math.perm(j, order) / (j + 1) for j in powers], v)
+    return make(Op.LOG1P_RATIO, (where(abs(v) < _RATIO_SERIES_BELOW, series, direct), u), order)
 
 
 def chebyshev_series(coefficients: Sequence[float], x: Node) -> Node:
-    """The sum of coefficients[k] T_k(x), by Clenshaw's recurrence."""
+    """Return the sum of coefficients[k] T_k(x), by Clenshaw's recurrence."""
     v = frozen(x)
-    current, previous = ZERO, ZERO
+    current = previous = ZERO
     for coefficient in coefficients[:0:-1]:
-        current, previous = (2 * v) * current + (coefficient - previous), current
+        following = (2 * v) * current + (coefficient - previous)
+        previous = current
+        current = following
     return make(Op.CHEBYSHEV_SERIES, (v * current + (coefficients[0] - previous), x), tuple(coefficients))
 
 
 class VoigtPart(NamedTuple):
+    """This payload says which derivative of the complex Voigt profile a node is, and which part of it."""
+
     order: int = 0
     imaginary: bool = False
 
 
 def voigt_profile(x: Node, sigma: Node, gamma: Node, order: int = 0, imaginary: bool = False) -> Node:
-    """The Voigt profile: the real part of F = w((x + iγ)/(σ√2))/(σ√(2π)), where w is Faddeeva's function.
+    """Return the Voigt profile: the real part of F = w((x + iγ)/(σ√2))/(σ√(2π)), where w is Faddeeva's function.
 
-    With ``order``, the real or imaginary part of that derivative of F by x. It is NaN for a negative width.
+    With ``order``, return the real or imaginary part of that derivative of F by x. It is NaN for a negative width.
     """
     whole = _faddeeva(frozen(x), frozen(sigma), frozen(gamma), order)
     return make(Op.VOIGT_PART, (whole.imag if imaginary else whole.real, x, sigma, gamma), VoigtPart(order, imaginary))
@@ -62,26 +70,47 @@ def voigt_profile(x: Node, sigma: Node, gamma: Node, order: int = 0, imaginary: 
 
 @cached(PARTS)
 def _faddeeva(x: Node, sigma: Node, gamma: Node, order: int) -> Complex:
+    """Return a derivative by x of the function F that ``voigt_profile`` describes."""
     gamma = where(sigma < 0, math.nan, where(gamma < 0, math.nan, gamma))
     unit = math.sqrt(0.5) / sigma
-    across, up = x * unit, gamma * unit
-    near = across**2 < _NEAR**2 - up**2
+    across = x * unit
+    up = gamma * unit
+    is_near = across**2 < _NEAR**2 - up**2
     gaussian = exp(-(across**2)) * (unit / ROOT_PI)
-    zeta, precision = Complex(x, gamma), 1 / sigma**2
-
-    # sigma^2 F' = i/pi - zeta F. Upwards its recurrence loses few digits near the origin, and all of them far away.
-    inner, below = _trapezoidal(across, up, near) * gaussian, Complex(ZERO, const(-1 / math.pi))
-    wing, wing_below = gaussian, ZERO
-    for k in range(order):
-        inner, below = (zeta * inner + below * max(k, 1)) * -precision, inner
-        wing, wing_below = -precision * (x * wing + k * wing_below), wing
+    zeta = Complex(x, gamma)
+    precision = 1 / sigma**2
+    inner = _differentiated(_trapezoidal(across, up, is_near) * gaussian, zeta, precision, order)
     outer = _continued_fraction(zeta, sigma, order)
     # Close to the real axis the fraction misses the Gaussian, which is all that is left as gamma goes to 0.
-    return Complex(where(near, inner.real, outer.real + where(up < 0.5, wing, 0)), where(near, inner.imag, outer.imag))
+    wing = where(up < _NEAR_REAL_AXIS, _differentiated_gaussian(gaussian, x, precision, order), 0)
+    return Complex(where(is_near, inner.real, outer.real + wing), where(is_near, inner.imag, outer.imag))
+
+
+def _differentiated(value: Complex, zeta: Complex, precision: Node, order: int) -> Complex:
+    """Return a derivative of F from its value, by σ² F' = i/π − ζ F.
+
+    Upwards this recurrence loses few digits near the origin, and all of them far away.
+    """
+    below = Complex(ZERO, const(-1 / math.pi))
+    for k in range(order):
+        above = (zeta * value + below * max(k, 1)) * -precision
+        below = value
+        value = above
+    return value
+
+
+def _differentiated_gaussian(value: Node, x: Node, precision: Node, order: int) -> Node:
+    """Return a derivative of a Gaussian from its value, by Hermite's recurrence."""
+    below = ZERO
+    for k in range(order):
+        above = -precision * (x * value + k * below)
+        below = value
+        value = above
+    return value
 
 
 def _trapezoidal(x: Node, y: Node, near: Node) -> Complex:
-    """exp(x²) w(x + iy), by the trapezoidal rule on nodes that straddle x, with the residue of the pole.
+    """Return exp(x²) w(x + iy), by the trapezoidal rule on nodes that straddle x, with the residue of the pole.
 
     The terms of the real part are all positive, so it keeps its relative precision however small y is.
     """
@@ -93,11 +122,10 @@ def _trapezoidal(x: Node, y: Node, near: Node) -> Complex:
         moments = [s * weight for s, weight in zip(offsets, weights, strict=True)]
         return ratio * horner(weights, ratio**2), ratio * horner(moments, ratio**2)
 
-    (inward, inward_moment), (outward, outward_moment) = (
-        sums(rise, _NEAR + _GAUSSIAN_REACH),
-        sums(1 / rise, _GAUSSIAN_REACH),
-    )
-    residue, phase = 2 * exp(y * y) / (1 + exp(2 * math.pi / _STEP * y)), where(near, x * (2 * y), 0)
+    inward, inward_moment = sums(rise, _NEAR + _GAUSSIAN_REACH)
+    outward, outward_moment = sums(1 / rise, _GAUSSIAN_REACH)
+    residue = 2 * exp(y * y) / (1 + exp(2 * math.pi / _STEP * y))
+    phase = where(near, x * (2 * y), 0)
     odd = inward_moment - outward_moment
     return Complex(
         y * (inward + outward) + residue * call(Op.COS, phase), where(x < 0, -odd, odd) - residue * call(Op.SIN, phase)
@@ -109,7 +137,7 @@ def _inverse(z: Complex) -> Complex:
 
 
 def _continued_fraction(zeta: Complex, sigma: Node, order: int) -> Complex:
-    """A derivative of F by the recurrence run downwards. At sigma = 0 it is exactly the Cauchy distribution's."""
+    """Return a derivative of F by the recurrence run downwards. At σ = 0 it is exactly the Cauchy distribution's."""
     inverse = _inverse(zeta)
     ratio = inverse * inverse * sigma**2
     terms = dict.fromkeys((_FRACTION_DEPTH, _FRACTION_DEPTH - 1), Complex(ONE, ZERO))
@@ -153,5 +181,5 @@ define_carrier(Op.CHEBYSHEV_SERIES, arity=2, payload=tuple, derivative=chain_rul
 
 
 def vectorise(node: Node) -> Node:
-    """The form of a node that runs on whole vectors, where SciPy's would run lane by lane."""
+    """Return the form of a node that runs on whole vectors, where SciPy's would run lane by lane."""
     return voigt_profile(*node.args[:3]) if node.op is Op.VOIGT_PROFILE else node  # type: ignore[arg-type]

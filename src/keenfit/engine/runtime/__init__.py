@@ -1,1 +1,1 @@
-"""Compiling, caching and running kernels, on all cores."""
+"""The runtime compiles, caches and runs kernels, on all cores."""

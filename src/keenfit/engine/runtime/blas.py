@@ -1,5 +1,8 @@
-"""Linear algebra on one thread. NumPy and SciPy each bring a pool of threads, which spin against each other and against
-ours: on small matrices a fit then takes up to ten times as long."""
+"""This module keeps linear algebra on one thread.
+
+NumPy and SciPy each bring a pool of threads, which spin against each other and against ours. On small matrices a fit
+then takes up to ten times as long.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,8 @@ from typing import Any
 
 from keenfit.engine.runtime.caches import compiling
 
-_users, _limit = 0, list[Any]()
+_users = 0  # the threads that are inside ``serial_algebra``
+_limiter: Any = None  # it knows the numbers of threads to go back to
 
 
 @cache
@@ -24,17 +28,17 @@ def _pools(with_scipy: bool) -> Any:
 
 @contextmanager
 def serial_algebra(with_scipy: bool = True) -> Iterator[None]:
-    """The setting is the whole process's, so the last thread to leave restores it."""
-    global _users
+    """Limit BLAS to one thread. The setting is the whole process's, so the last thread to leave restores it."""
+    global _users, _limiter
     pools = _pools(with_scipy)
     with compiling:  # a fork waits for this lock
         _users += 1
         if _users == 1:
-            _limit.append(pools.limit(limits=1))
+            _limiter = pools.limit(limits=1)
     try:
         yield
     finally:
         with compiling:
             _users -= 1
             if not _users:
-                _limit.pop().restore_original_limits()
+                _limiter.restore_original_limits()

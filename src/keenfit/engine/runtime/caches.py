@@ -1,7 +1,8 @@
-"""What the whole process shares: the caches, and the locks that a fork must not leave held.
+"""The whole process shares these: the caches, and the locks that a fork must not leave held.
 
 A cache is keyed by structure (graphs, names, counts), never by a user's function or arrays, which it would keep alive.
 What it hands out is shared, so it must be immutable: a tuple, a ``FrozenDict`` or a read-only array.
+The one exception is the memory of a traced function, to which entries are added.
 """
 
 from __future__ import annotations
@@ -26,12 +27,12 @@ interning = threading.RLock()  # held while a node is made; a forked child gets 
 
 
 def cached(size: int) -> Callable[[Callable[..., V]], functools._lru_cache_wrapper[V]]:
-    """Remembers a pure function's answers for the ``size`` arguments that were used last."""
+    """Return a decorator that remembers a pure function's answers for the ``size`` arguments that were used last."""
     return functools.lru_cache(maxsize=size)
 
 
 class BoundedSet(set[Hashable]):
-    """Keys for which some work need not be repeated. It starts afresh when it is full."""
+    """This set holds keys for which some work need not be repeated. It starts afresh when it is full."""
 
     def add(self, key: Hashable) -> None:
         if len(self) >= PARTS:
@@ -40,7 +41,7 @@ class BoundedSet(set[Hashable]):
 
 
 class FrozenDict(dict[K, V]):
-    """Unlike a ``MappingProxyType`` it can be pickled, and is copied and unpacked at a dict's speed."""
+    """This dict cannot be changed. Unlike a ``MappingProxyType`` it can be pickled, and is copied at a dict's speed."""
 
     def _refuse(self, *args: Any, **options: Any) -> NoReturn:
         raise TypeError("This mapping cannot be changed. Copy it with dict(...).")
@@ -52,10 +53,11 @@ class FrozenDict(dict[K, V]):
 
 
 class lazy(Generic[V]):
-    """A ``cached_property`` without the lock that it has before Python 3.12, which costs a microsecond."""
+    """This is a ``cached_property`` without the lock that it has before Python 3.12, which costs a microsecond."""
 
     def __init__(self, compute: Callable[[Any], V]) -> None:
-        self._compute, self._name = compute, compute.__name__
+        self._compute = compute
+        self._name = compute.__name__
 
     def __get__(self, instance: Any, owner: type | None = None) -> V:
         if instance is None:
@@ -65,5 +67,6 @@ class lazy(Generic[V]):
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """Forbid changes to the array, and return it."""
     array.flags.writeable = False
     return array

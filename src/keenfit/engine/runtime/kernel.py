@@ -1,4 +1,4 @@
-"""Compiled graphs, and running them on data."""
+"""A kernel is a compiled graph, and a run is a kernel together with its data."""
 
 from __future__ import annotations
 
@@ -26,23 +26,24 @@ from keenfit.engine.targets.codegen import Generator
 from keenfit.engine.targets.library import LibraryCall
 from keenfit.engine.targets.task import HEADER, STOP
 
-_SIGNATURE = [*[ctypes.c_void_p] * 4, ctypes.c_int64, ctypes.c_int64]
+_SIGNATURE = [*[ctypes.c_void_p] * 4, ctypes.c_int64, ctypes.c_int64]  # NativeCall names these arguments
 BLOCK = 16384  # points of one task, whose sums are added in a fixed order
 _LONGEST_TASK = 200_000_000  # operations; Ctrl-C is seen between tasks, and a longer one must be told to stop
 _LEAST_USEFUL = 8  # times what a block repeats: the least work that is left to its points
 _LITTLE_REPEATED = 64  # the same, for blocks that are shortened only so that all threads get some
-_A_FUNCTION = 25  # operations
+_A_FUNCTION = 25  # a call of exp or its like counts as so many operations
 _TASK_OVERHEAD = 30  # points' worth of operations, to enter and leave a loop
 _GRAIN = 6_000_000  # operations that are worth handing to another thread
 _CELLS_AT_ONCE = 1 << 17  # of one call of a user's function, so that its arrays stay in the processor's cache
 _LONG_QUADRATURE = 32  # nodes for each point; with no more than these, the function gets all points in one call
-_FLOAT64, _NO_SCALARS = np.dtype(np.float64), np.zeros(1)
+_FLOAT64 = np.dtype(np.float64)
+_NO_SCALARS = np.zeros(1)
 _LONG_TEXT = 15_000  # lines of a kernel, from which optimising it takes over a second
 _PASSES = 4  # a fit's few dozen passes, weighed by what an operation saves against what a line costs to optimise
 
 
 class Inputs(NamedTuple):
-    """The data of one problem or of many rows.
+    """The inputs of a kernel are the data of one problem, or of many rows.
 
     A column along the data has shape (length,), shared by all rows, or (rows, length); with ``offsets``, row i is
     ``column[offsets[i]:offsets[i + 1]]``. ``grids`` are the columns along other axes. A scalar is a number or has one
@@ -56,7 +57,7 @@ class Inputs(NamedTuple):
 
     @property
     def length(self) -> int:
-        """The number of points, in the longest row."""
+        """Return the number of points in the longest row."""
         if self.offsets is not None:
             return int(np.diff(self.offsets).max())
         for values in self.columns.values():
@@ -64,59 +65,80 @@ class Inputs(NamedTuple):
         return 0
 
     def row(self, index: int) -> Inputs:
-        if self.offsets is not None:
-            columns = {
-                name: values[self.offsets[index] : self.offsets[index + 1]] for name, values in self.columns.items()
-            }
-        else:
+        """Return the inputs of one row, as those of a single problem."""
+        if self.offsets is None:
             columns = {name: values[index] if values.ndim == 2 else values for name, values in self.columns.items()}
-        return Inputs(columns, {name: v[index] if np.ndim(v) else v for name, v in self.scalars.items()}, self.grids)
+        else:
+            own = slice(self.offsets[index], self.offsets[index + 1])
+            columns = {name: values[own] for name, values in self.columns.items()}
+        return Inputs(columns, self._scalars_of(index), self.grids)
 
     def rows(self, begin: int, end: int) -> Inputs:
-        scalars = {name: v[begin:end] if np.ndim(v) else v for name, v in self.scalars.items()}
+        """Return the inputs of the rows from ``begin`` up to ``end``."""
+        chosen = slice(begin, end)
         if self.offsets is None:
-            return Inputs({k: v[begin:end] if v.ndim == 2 else v for k, v in self.columns.items()}, scalars, self.grids)
+            columns = {name: values[chosen] if values.ndim == 2 else values for name, values in self.columns.items()}
+            return Inputs(columns, self._scalars_of(chosen), self.grids)
         offsets = self.offsets[begin : end + 1]
         columns = {name: values[offsets[0] : offsets[-1]] for name, values in self.columns.items()}
-        return Inputs(columns, scalars, self.grids, offsets - offsets[0])
+        return Inputs(columns, self._scalars_of(chosen), self.grids, offsets - offsets[0])
+
+    def _scalars_of(self, rows: int | slice) -> dict[str, Any]:
+        return {name: value[rows] if np.ndim(value) else value for name, value in self.scalars.items()}
 
     def points(self, chosen: slice | Array) -> Inputs:
-        return self._replace(columns={k: np.ascontiguousarray(v[..., chosen]) for k, v in self.columns.items()})
+        """Return the inputs with only these points of each row."""
+        columns = {name: np.ascontiguousarray(values[..., chosen]) for name, values in self.columns.items()}
+        return self._replace(columns=columns)
 
     def updated(self, columns: Mapping[str, Array] | None = None, **scalars: Any) -> Inputs:
+        """Return the inputs with these columns and scalars added or replaced."""
         return Inputs({**self.columns, **(columns or {})}, {**self.scalars, **scalars}, self.grids, self.offsets)
 
     def named(self) -> dict[str, Any]:
+        """Return all the inputs by name, as the NumPy twin takes them."""
         return {**self.columns, **self.scalars, **self.grids}
 
 
+class Work(NamedTuple):
+    """This counts the operations that a kernel does for each point, and besides them for each task."""
+
+    each_point: int
+    each_task: int
+
+
 class Kernel:
-    """Machine code for a tuple of outputs. Sums over the data must enter the outputs linearly: blocks are added up."""
+    """A kernel is the machine code for a tuple of outputs.
+
+    Sums over the data must enter the outputs linearly, because the results of blocks are added up. The ``external``
+    nodes are computed by NumPy, for ``external_points`` at a time, and fed to the kernel as columns.
+    """
 
     def __init__(self, outputs: tuple[Node, ...], per_point: bool) -> None:
-        self.outputs, self.per_point = outputs, per_point
+        self.outputs = outputs
+        self.per_point = per_point
         self.external = tuple(_find_external(outputs))
-        inner = max([size for node, size in nested_extents(self.external, {}).items() if DATA in node.axes], default=1)
-        self.external_points = max(_CELLS_AT_ONCE // inner, 1) if inner > _LONG_QUADRATURE else sys.maxsize
+        self.external_points = _points_in_one_call(self.external)
         fed = {node: _feed(node, f"external {k}") for k, node in enumerate(self.external)}
         roots = transform(outputs, lambda node: node, fed)
         self.size = sum(bool(node.axes) for node in walk(roots)) + 1
-        # For each set of axes, how many operations run along it, and how often in the tables among them.
-        extents = nested_extents(roots, {})
-        counts = Counter[Any]()
-        for node, size in extents.items():
-            counts[node.axes] += size * (_A_FUNCTION if isinstance(OPERATIONS[node.op].code, LibraryCall) else 1)
-        self.loops = tuple(counts.items())
+        self._operations = _operations_by_axes(roots)
+
         generator = Generator(roots, register_width(), per_point)
-        schedule, self.width = generator.schedule, generator.out.width
-        self.scalars, self.columns, self.axes = schedule.scalars, schedule.columns, schedule.axes
+        self.width = generator.out.width
+        self.scalars = generator.schedule.scalars
+        self.columns = generator.schedule.columns
+        self.axes = generator.schedule.axes
+        self.grids = tuple(one for one in self.columns if one.axis != DATA)
+        self.work = self.count_work({})
+
         text = generator.text()
         self._lines = text.count("\n")
-        self._text = text if self._lines > _LONG_TEXT else ""
-        self._code = None if self._text else MachineCode(text, "kernel", _SIGNATURE)
-        self.grids, self.work = tuple(one for one in self.columns if one.axis != DATA), self.count_work({})
+        is_long = self._lines > _LONG_TEXT  # it is then compiled once the size of the data is known
+        self._text = text if is_long else ""
+        self._code = None if is_long else MachineCode(text, "kernel", _SIGNATURE)
 
-    def code_for(self, inputs: Inputs, each_point: int, each_task: int) -> MachineCode:
+    def code_for(self, inputs: Inputs, work: Work) -> MachineCode:
         """Return the machine code for this much work.
 
         Optimising takes time as the square of a kernel's length, which only much data repays for a very long one.
@@ -124,7 +146,7 @@ class Kernel:
         if self._code is not None:
             return self._code
         points = max((values.size for values in inputs.columns.values()), default=1)
-        is_repaid = _PASSES * (points * each_point + each_task) > self._lines**2
+        is_repaid = _PASSES * (points * work.each_point + work.each_task) > self._lines**2
         return self._optimised if is_repaid else self._unoptimised
 
     @lazy
@@ -135,28 +157,52 @@ class Kernel:
     def _unoptimised(self) -> MachineCode:
         return MachineCode(in_short_blocks(self._text), "kernel", _SIGNATURE, level=0)
 
-    def count_work(self, lengths: Mapping[str, int]) -> tuple[int, int]:
-        """The operations for each point and for each task, given the lengths of the grids."""
-        work = [0, 0]
-        for axes, count in self.loops:
-            work[DATA not in axes] += count * math.prod([lengths.get(axis, 1) for axis in axes])
-        return work[0], work[1]
+    def count_work(self, grids: Mapping[str, Array]) -> Work:
+        """Return the work with these grids. One that is not given counts as a single value."""
+        lengths = {axis: len(grids[name]) for axis, name in self.grids if name in grids}
+        each_point = 0
+        each_task = 0
+        for axes, count in self._operations.items():
+            operations = count * math.prod([lengths.get(axis, 1) for axis in axes])
+            if DATA in axes:
+                each_point += operations
+            else:
+                each_task += operations
+        return Work(each_point, each_task)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return compile_kernel, (self.outputs, self.per_point)
 
 
+def _operations_by_axes(roots: Sequence[Node]) -> Mapping[frozenset[str], int]:
+    """Return how many operations run along each set of axes, counting the length of each table among them."""
+    counts = Counter[frozenset[str]]()
+    for node, extent in nested_extents(roots, {}).items():
+        is_function = isinstance(OPERATIONS[node.op].code, LibraryCall)
+        counts[node.axes] += extent * _A_FUNCTION if is_function else extent
+    return counts
+
+
+def _points_in_one_call(external: Sequence[Node]) -> int:
+    """Return how many points a user's function gets at once: all, unless each has a long quadrature of its own."""
+    extents = nested_extents(external, {})
+    nodes_of_a_point = max([extent for node, extent in extents.items() if DATA in node.axes], default=1)
+    return max(_CELLS_AT_ONCE // nodes_of_a_point, 1) if nodes_of_a_point > _LONG_QUADRATURE else sys.maxsize
+
+
 def _feed(node: Node, name: str) -> Node:
+    """Return the node that reads the values of an external one from the column of this name."""
     return column(name, *node.axes) if node.axes else total(column(name, "single"), "single")
 
 
 @cached(MODELS)
 def compile_kernel(outputs: tuple[Node, ...], per_point: bool = False) -> Kernel:
+    """Return the kernel that gives these outputs once for each problem, or else for each point."""
     return Kernel(outputs, per_point)
 
 
 def _find_external(outputs: Sequence[Node]) -> list[Node]:
-    """What NumPy must compute for the kernel: opaque calls, or the nearest node above them with at most one axis."""
+    """Return what NumPy must compute for a kernel: opaque calls, or the nearest node above with at most one axis."""
     external: list[Node] = []
     pending: set[Node] = set()
     for node in walk(outputs):
@@ -169,7 +215,7 @@ def _find_external(outputs: Sequence[Node]) -> list[Node]:
 
 
 class NativeCall(NamedTuple):
-    """What native code needs to call a kernel: ``function(table, theta, rows, out, first, last)``.
+    """Native code calls a kernel with these, as ``function(table, theta, rows, out, first, last)``.
 
     The addresses hold as long as their run lives. ``work`` counts the operations of one problem.
     """
@@ -179,48 +225,73 @@ class NativeCall(NamedTuple):
     work: int
 
 
+def _block_length(work: Work, width: int) -> int:
+    """Return how many points one task takes.
+
+    Points with integrals of their own come in shorter blocks, unless what each block repeats would outweigh them.
+    """
+    each_point, each_task = work
+    most = max(_GRAIN, _LITTLE_REPEATED * each_task)
+    if most > _LONGEST_TASK:
+        most = max(_LONGEST_TASK, _LEAST_USEFUL * each_task)
+    block = BLOCK
+    while block * each_point > most and block > width:
+        block //= 2
+    while 0 < block * each_point < each_task:  # as where each block is normalised on a large simulation
+        block *= 2
+    return block
+
+
 class Run:
-    """A kernel with its inputs: call it with parameters (problems, p) and the row of the data for each problem.
+    """A run is a kernel with its inputs. Call it with parameters (problems, p) and the data's row for each problem.
 
     It returns (problems, outputs) or (problems, outputs, points), and whether any problem's first output was finite
     while another was not.
     """
 
     def __init__(self, kernel: Kernel, inputs: Inputs, parameters: int, functions: Sequence[Opaque] = ()) -> None:
-        self._kernel, self._inputs, self._parameters, self._functions = kernel, inputs, parameters, functions
-        self._length = length = inputs.length
-        lengths = kernel.grids and [
-            (axis, len(inputs.grids[name])) for axis, name in kernel.grids if name in inputs.grids
-        ]
-        each_point, each_task = kernel.count_work(dict(lengths)) if lengths else kernel.work
-        self._code = kernel.code_for(inputs, each_point, each_task)
-        # Points with integrals of their own come in shorter blocks, unless what each block repeats would outweigh them.
-        block, most = BLOCK, max(_GRAIN, _LITTLE_REPEATED * each_task)
-        most = max(_LONGEST_TASK, _LEAST_USEFUL * each_task) if most > _LONGEST_TASK else most
-        while block * each_point > most and block > kernel.width:
-            block //= 2
-        while 0 < block * each_point < each_task:  # as where each block is normalised on a large simulation
-            block *= 2
-        self._block, self._blocks = block, -(-length // block) or 1
-        self._padded = -(-length // kernel.width) * kernel.width
-        self._work = each_point * min(length, block) + each_task + _TASK_OVERHEAD * kernel.size
-        values = [*map(inputs.scalars.__getitem__, kernel.scalars)]
-        if np.ndarray in map(type, values):
-            self._scalars = np.ascontiguousarray(np.stack(np.broadcast_arrays(*values), axis=-1), dtype=np.float64)
-        else:
-            self._scalars = np.array(values, np.float64) if values else _NO_SCALARS
-        if not kernel.external:
-            self._table = self._tabulate({})
+        self._kernel = kernel
+        self._inputs = inputs
+        self._parameters = parameters
+        self._functions = functions
+        work = kernel.count_work(inputs.grids) if kernel.grids else kernel.work
+        self._code = kernel.code_for(inputs, work)
 
-    def _tabulate(self, external: Mapping[str, Array]) -> array[int]:
-        inputs, kernel, scalars = self._inputs, self._kernel, self._scalars
-        offsets = 0 if inputs.offsets is None else address(inputs.offsets)
-        start, stride = address(scalars), scalars.shape[1] if scalars.ndim == 2 else 0
-        table = [self._parameters, self._blocks, self._length, self._padded, offsets, start, stride, self._block]
-        table += [0] * (1 + len(kernel.axes))
+        length = self._length = inputs.length
+        block = self._block = _block_length(work, kernel.width)
+        self._blocks = -(-length // block) or 1
+        self._padded = -(-length // kernel.width) * kernel.width
+        self._work = work.each_point * min(length, block) + work.each_task + _TASK_OVERHEAD * kernel.size
+
+        scalars = [*map(inputs.scalars.__getitem__, kernel.scalars)]
+        if np.ndarray in map(type, scalars):
+            self._scalars = np.ascontiguousarray(np.stack(np.broadcast_arrays(*scalars), axis=-1), dtype=np.float64)
+        else:
+            self._scalars = np.array(scalars, np.float64) if scalars else _NO_SCALARS
+        if not kernel.external:
+            self._table = self._tabulate(inputs.columns, inputs.grids)
+
+    def _tabulate(self, columns: Mapping[str, Array], grids: Mapping[str, Array]) -> array[int]:
+        """Return the table through which the kernel finds its inputs. ``HEADER`` describes it."""
+        kernel = self._kernel
+        offsets = self._inputs.offsets
+        scalars = self._scalars
+        table = [
+            self._parameters,
+            self._blocks,
+            self._length,
+            self._padded,
+            0 if offsets is None else address(offsets),
+            address(scalars),
+            scalars.shape[1] if scalars.ndim == 2 else 0,
+            self._block,
+            0,  # the flag that stops a long task
+        ]
+        table += [0] * len(kernel.axes)
         for axis, name in kernel.columns:
-            values = external[name] if name in external else (inputs.columns if axis == DATA else inputs.grids)[name]
-            if (values.dtype is not _FLOAT64 and values.dtype != _FLOAT64) or not values.flags.c_contiguous:
+            values = columns[name] if axis == DATA else grids[name]
+            is_float64 = values.dtype is _FLOAT64 or values.dtype == _FLOAT64  # the first test is far quicker
+            if not is_float64 or not values.flags.c_contiguous:
                 raise TypeError(f"The column {name} is not contiguous float64.")
             table += address(values), values.shape[1] if values.ndim == 2 else 0
             if axis != DATA:
@@ -228,48 +299,58 @@ class Run:
         return array("q", table)
 
     def for_native_loop(self) -> NativeCall | None:
-        """None if NumPy has a part in it, the data has several blocks, or a task is long."""
+        """Return how native code can call this run; or None if it needs NumPy, several blocks or a long task."""
         if self._kernel.external or self._blocks > 1 or self._work > _LONGEST_TASK:
             return None
         return NativeCall(self._code.address, self._table.buffer_info()[0], self._work)
 
     def __call__(self, theta: Array, rows: Array) -> tuple[Array, bool]:
-        """``theta`` is contiguous float64 and ``rows`` contiguous int64."""
+        """Run the kernel. ``theta`` is contiguous float64, and ``rows`` contiguous int64."""
         if self._kernel.external:
             return self._with_external(theta, rows) if len(theta) else self._run(array("q"), theta, rows)
         return self._run(self._table, theta, rows)
 
     def _run(self, table: array[int], theta: Array, rows: Array) -> tuple[Array, bool]:
-        kernel, count = self._kernel, len(theta)
+        kernel = self._kernel
+        count = len(theta)
+        outputs = len(kernel.outputs)
         tasks = count * self._blocks
-        out = np.empty((count, len(kernel.outputs), self._padded) if kernel.per_point else (tasks, len(kernel.outputs)))
-        call, pointers = self._code.call, (table.buffer_info()[0], address(theta), address(rows), address(out))
+        out = np.empty((count, outputs, self._padded) if kernel.per_point else (tasks, outputs))
+        pointers = table.buffer_info()[0], address(theta), address(rows), address(out)
         if tasks * self._work < 2 * _GRAIN:
-            doubtful = tasks and call(*pointers, 0, tasks)
+            doubtful = self._code.call(*pointers, 0, tasks) if tasks else 0
         elif self._work > _LONGEST_TASK:
             doubtful = sum(in_parallel(partial(self._long_task, table, (theta, rows, out)), range(tasks)))
         else:
-            step = -(-_GRAIN // self._work)
-            doubtful = sum(
-                in_parallel(lambda first: call(*pointers, first, min(first + step, tasks)), range(0, tasks, step))
-            )
+            doubtful = self._share_out(pointers, tasks)
         if kernel.per_point:
             return out[..., : self._length], False
         if self._blocks > 1:
-            with np.errstate(all="ignore"):
-                out = out.reshape(count, self._blocks, len(kernel.outputs)).cumsum(axis=1)[:, -1].copy()
+            with np.errstate(all="ignore"):  # unlike sum, cumsum adds the blocks in a fixed order
+                out = out.reshape(count, self._blocks, outputs).cumsum(axis=1)[:, -1].copy()
         return out, doubtful > 0
 
+    def _share_out(self, pointers: tuple[int, ...], tasks: int) -> int:
+        """Run the tasks on all threads, and return how many were doubtful."""
+        step = -(-_GRAIN // self._work)
+
+        def run_from(first: int) -> int:
+            return int(self._code.call(*pointers, first, min(first + step, tasks)))
+
+        return sum(in_parallel(run_from, range(0, tasks, step)))
+
     def _long_task(self, shared: array[int], arrays: tuple[Array, ...], task: int) -> int:
-        table, call = shared[:], self._code.call  # so that stopping it leaves the run as it was
+        """Run one task in such a way that Ctrl-C can stop it."""
+        table = shared[:]  # so that stopping it leaves the run as it was
         return watch(
-            lambda: int(call(table.buffer_info()[0], *map(address, arrays), task, task + 1)),
+            lambda: int(self._code.call(table.buffer_info()[0], *map(address, arrays), task, task + 1)),
             stop=partial(table.__setitem__, STOP, 1),
         )
 
     def _external_values(self, inputs: Inputs, theta: Array) -> list[Array]:
-        """In one call of the user's function; but in pieces if each point has a long quadrature of its own."""
-        nodes, step = self._kernel.external, self._kernel.external_points
+        """Return the values of the kernel's external nodes, from as few calls of the user's function as may be."""
+        nodes = self._kernel.external
+        step = self._kernel.external_points
         if inputs.length <= step:
             return twin.evaluate(nodes, theta, inputs.named(), self._functions)
         along = [node for node in nodes if DATA in node.axes]
@@ -283,14 +364,16 @@ class Run:
         return [values[node] for node in nodes]
 
     def _with_external(self, theta: Array, rows: Array) -> tuple[Array, bool]:
-        kernel, ragged = self._kernel, self._inputs.offsets is not None
+        """Run one problem at a time, each after NumPy has computed its external nodes."""
+        is_ragged = self._inputs.offsets is not None
         answers = []
         for k, row in enumerate(rows):
             inputs = self._inputs.row(row)
-            run = Run(kernel, inputs, self._parameters) if ragged else self
+            run = Run(self._kernel, inputs, self._parameters) if is_ragged else self
             values = self._external_values(inputs, theta[k])
-            external = {f"external {j}": np.ascontiguousarray(value).reshape(-1) for j, value in enumerate(values)}
-            answers.append(run._run(run._tabulate(external), theta[k : k + 1], rows[k : k + 1]))
+            fed = {f"external {j}": np.ascontiguousarray(value).reshape(-1) for j, value in enumerate(values)}
+            table = run._tabulate({**run._inputs.columns, **fed}, {**inputs.grids, **fed})
+            answers.append(run._run(table, theta[k : k + 1], rows[k : k + 1]))
         if len(answers) == 1:
             return answers[0]
         return np.concatenate([out for out, _ in answers]), any(doubtful for _, doubtful in answers)

@@ -1,4 +1,4 @@
-"""The pool of threads. Compiled code releases the GIL, so they run side by side."""
+"""This is the pool of threads. Compiled code releases the GIL, so they run side by side."""
 
 from __future__ import annotations
 
@@ -21,15 +21,18 @@ _workers: list[threading.Thread] = []
 
 
 def forget_workers() -> None:
+    """Start with an empty pool, as a forked child must: it has none of its parent's threads."""
     global _jobs
     _jobs = queue.SimpleQueue()
     _workers.clear()
 
 
 def thread_count() -> int:
+    """Return how many threads may share work that the present thread hands out."""
     if getattr(_local, "alone", False):
         return 1
-    if setting := os.environ.get("KEENFIT_THREADS", "").strip():
+    setting = os.environ.get("KEENFIT_THREADS", "").strip()
+    if setting:
         if not setting.isdecimal() or int(setting) < 1:
             raise InputError(f"KEENFIT_THREADS is {setting!r}; it must be a whole number from 1 up.")
         return int(setting)
@@ -39,31 +42,38 @@ def thread_count() -> int:
 
 @cache
 def cpu_quota(groups: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> float:
-    """The cores' worth of time that a container or a batch job is given. More threads would only wait for it."""
-
-    def words(*parts: str) -> list[str]:
-        try:
-            with open(os.path.join(*parts)) as file:
-                return file.read().split()
-        except OSError:
-            return []
-
+    """Return the cores' worth of time that a container or a batch job is given. More threads would only wait."""
     quotas = [math.inf]
-    for own in {"/", *(line.partition(":/")[2] for line in words(membership))}:
-        steps = own.strip("/").split("/")
-        for inner in (steps[:depth] for depth in range(len(steps) + 1)):  # each group above it limits it too
-            first = [
-                word for name in ("quota", "period") for word in words(groups, "cpu", *inner, f"cpu.cfs_{name}_us")
-            ]
-            for pair in (first, words(groups, *inner, "cpu.max")):
-                quotas += [int(pair[0]) / int(pair[1])] if len(pair) == 2 and pair[0].isdecimal() else []
+    own_groups = {line.partition(":/")[2] for line in _words_in(membership)}
+    for group in own_groups | {"/"}:
+        steps = group.strip("/").split("/")
+        for depth in range(len(steps) + 1):  # each group above it limits it too
+            quotas += _quotas_of_group(groups, steps[:depth])
     return min(quotas)
+
+
+def _quotas_of_group(groups: str, steps: list[str]) -> list[float]:
+    """Return the quotas that Linux has set for one control group, in either version of its files."""
+    folder = os.path.join(groups, "cpu", *steps)
+    first_version = _words_in(folder, "cpu.cfs_quota_us") + _words_in(folder, "cpu.cfs_period_us")
+    second_version = _words_in(groups, *steps, "cpu.max")
+    pairs = [words for words in (first_version, second_version) if len(words) == 2]
+    return [int(quota) / int(period) for quota, period in pairs if quota.isdecimal()]
+
+
+def _words_in(*path: str) -> list[str]:
+    try:
+        with open(os.path.join(*path)) as file:
+            return file.read().split()
+    except OSError:
+        return []
 
 
 @contextmanager
 def single_threaded() -> Iterator[None]:
-    """For work that already has a core to itself, in this pool or in someone else's."""
-    before, _local.alone = getattr(_local, "alone", False), True
+    """Keep work on this thread, because it already has a core to itself, in this pool or in someone else's."""
+    before = getattr(_local, "alone", False)
+    _local.alone = True
     try:
         yield
     finally:
@@ -76,14 +86,14 @@ def _serve() -> None:
 
 
 def _unless_stopped(item: T) -> T:
-    """Work inside an item ends too, once another item has failed or was interrupted."""
+    """Return the item; but raise if the work that this thread is part of has failed or was interrupted."""
     if getattr(_local, "errors", ()):
         raise InterruptedError
     return item
 
 
 def watch(call: Callable[[], T], stop: Callable[[], None]) -> T:
-    """Native code sees no Ctrl-C. So a long call runs in another thread, and this one waits, ready to ``stop`` it."""
+    """Run a long native call, which sees no Ctrl-C, in another thread. This one waits, ready to ``stop`` it."""
     from concurrent.futures import ThreadPoolExecutor, wait
 
     with ThreadPoolExecutor(1, "keenfit") as aside:
@@ -97,50 +107,63 @@ def watch(call: Callable[[], T], stop: Callable[[], None]) -> T:
 
 
 def _wait_for(busy: Sequence[threading.RLock]) -> None:
-    """Takes each lock for good, which turns away a helper that has not begun. It can be repeated."""
+    """Take each lock for good, which turns away a helper that has not begun. This can be repeated."""
     for lock in busy:
         while not lock.acquire(timeout=_GLANCE):
             pass
 
 
 def in_parallel(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-    """``map`` on all cores. The caller works too, and an error or Ctrl-C stops every thread after its current item."""
+    """Return ``map(function, items)`` as a list, worked out on all cores.
+
+    The caller works too. An error or Ctrl-C stops every thread after its current item.
+    """
     helpers = min(thread_count(), len(items)) - 1 if len(items) > 1 else 0
     if not helpers:
         return [function(_unless_stopped(item)) for item in items]
-    results: list[Any] = [None] * len(items)
-    errors: list[BaseException] = []
-    waiting = iter(range(len(items)))
-    busy = [threading.RLock() for _ in range(helpers)]
-
-    def work() -> None:
-        with single_threaded():
-            _local.errors = errors
-            try:
-                for index in waiting:
-                    if not errors:
-                        results[index] = function(items[index])
-            except BaseException as error:
-                errors.append(error)
-            finally:
-                _local.errors = ()
-
-    def help_unless_late(lock: threading.RLock) -> None:
-        if lock.acquire(blocking=False):
-            work()
-            lock.release()
-
     while len(_workers) < helpers:
         _workers.append(threading.Thread(target=_serve, name="keenfit", daemon=True))
         _workers[-1].start()
-    try:
-        for lock in busy:
-            _jobs.put(partial(help_unless_late, lock))
-        work()
-        _wait_for(busy)
-    except BaseException as error:
-        errors.insert(0, error)
-        _wait_for(busy)  # they write into arrays that go when this call does
-    if errors:
-        raise errors[0]
-    return results
+    return _SharedWork(function, items).run(helpers)
+
+
+class _SharedWork:
+    """Several threads take the items of this work one by one."""
+
+    def __init__(self, function: Callable[[Any], Any], items: Sequence[Any]) -> None:
+        self._function = function
+        self._items = items
+        self._waiting = iter(range(len(items)))
+        self._results: list[Any] = [None] * len(items)
+        self._errors: list[BaseException] = []
+
+    def run(self, helpers: int) -> list[Any]:
+        busy = [threading.RLock() for _ in range(helpers)]  # a helper holds its lock while it works
+        try:
+            for lock in busy:
+                _jobs.put(partial(self._help_unless_late, lock))
+            self._work()
+            _wait_for(busy)
+        except BaseException as error:
+            self._errors.insert(0, error)
+            _wait_for(busy)  # they write into arrays that go when this call does
+        if self._errors:
+            raise self._errors[0]
+        return self._results
+
+    def _help_unless_late(self, lock: threading.RLock) -> None:
+        if lock.acquire(blocking=False):
+            self._work()
+            lock.release()
+
+    def _work(self) -> None:
+        with single_threaded():
+            _local.errors = self._errors
+            try:
+                for index in self._waiting:
+                    if not self._errors:
+                        self._results[index] = self._function(self._items[index])
+            except BaseException as error:
+                self._errors.append(error)
+            finally:
+                _local.errors = ()

@@ -1,1 +1,1 @@
-"""From graphs to something that runs: LLVM text or NumPy calls."""
+"""A target turns a graph into something that runs: LLVM text or NumPy calls."""

@@ -1,4 +1,4 @@
-"""The LLVM target: a schedule as one function, which works through tasks.
+"""The LLVM target writes a schedule as one function, which works through tasks.
 
 The outermost loop runs on vectors, and loops inside it run one value at a time.
 """
@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from keenfit.engine.ir.graph import Node, make, walk
-from keenfit.engine.ir.operation import OPERATIONS, Kept, Op, Reduction
+from keenfit.engine.ir.operation import OPERATIONS, Accumulator, Kept, Op, Reduction
 from keenfit.engine.ir.schedule import Loop, schedule_of
 from keenfit.engine.runtime.jit import literal
 from keenfit.engine.targets.assembly import Writer
@@ -25,7 +25,7 @@ Fetch = Callable[[Node, list[Any] | None], str | None]
 
 
 class _Scope:
-    """The values that one loop computes. ``before`` is the place just ahead of the loop now open inside it."""
+    """A scope has the values that one loop computes. ``before`` is the place ahead of the loop now open inside it."""
 
     def __init__(
         self,
@@ -34,7 +34,9 @@ class _Scope:
         axis: str | None = None,
         fetch: Fetch | None = None,
     ) -> None:
-        self.out, self.parent, self._fetch = out, parent, fetch
+        self.out = out
+        self.parent = parent
+        self._fetch = fetch
         self.vector_axis: str | None = (parent and parent.vector_axis) or axis
         self.values: dict[Node, str] = {}
         self.spread: dict[Node, str] = {}
@@ -42,32 +44,41 @@ class _Scope:
         self.before: list[Any] | None = None
 
     def owner(self, node: Node) -> _Scope:
-        if self._fetch and node not in self.values and (fetched := self._fetch(node, self.before)):
-            self.values[node] = fetched
+        """Return the innermost scope that has the node's value."""
+        if self._fetch and node not in self.values:
+            fetched = self._fetch(node, self.before)
+            if fetched:
+                self.values[node] = fetched
         return self if node in self.values or self.parent is None else self.parent.owner(node)
 
     def kind(self, node: Node) -> str:
+        """Return the LLVM type of the node's value here."""
         return self.out.vector if self.vector_axis in node.axes else "double"
 
     def use(self, node: Node, kind: str) -> str:
-        """The node's value in this type. One number is spread over a vector outside the loops that use it."""
+        """Return the node's value in this type. One number is spread over a vector outside the loops that use it."""
         owner = self.owner(node)
         if kind == self.kind(node):
             return owner.values[node]
+        if node.op is Op.CONST:
+            return self.out.splat(node.number)
         if node not in owner.spread:
-            value, is_literal = owner.values[node], node.op is Op.CONST
-            owner.spread[node] = (
-                self.out.splat(node.payload) if is_literal else self.out.spread(value, place=owner.before)
-            )
+            owner.spread[node] = self.out.spread(owner.values[node], place=owner.before)
         return owner.spread[node]
 
 
 class Site:
-    """The place where one node's code is written: what an operation's definition works with."""
+    """A site is where one node's code is written. The definition of an operation works with it."""
 
     def __init__(self, node: Node, scope: _Scope, task: Task, library: Library, exact: bool) -> None:
-        self.node, self.out, self.task, self.library, self.kind = node, scope.out, task, library, scope.kind(node)
-        self.mask, self._scope, self._exact = "i1" if self.kind == "double" else scope.out.mask, scope, exact
+        self.node = node
+        self.out = scope.out
+        self.task = task
+        self.library = library
+        self.kind = scope.kind(node)
+        self.mask = "i1" if self.kind == "double" else scope.out.mask
+        self._scope = scope
+        self._exact = exact
 
     def arg(self, k: int) -> str:
         return self._scope.use(self.node.args[k], self.kind)
@@ -76,7 +87,7 @@ class Site:
         return [self._scope.use(arg, self.kind) for arg in self.node.args]
 
     def address(self, k: int) -> str:
-        """Of the values that this argument has kept."""
+        """Return the address of the values that this argument has kept."""
         return self._scope.use(self.node.args[k], "double")
 
     def literal(self, value: float) -> str:
@@ -86,7 +97,7 @@ class Site:
         return self.out.value(f"{name} {self.kind} {', '.join(operands)}")
 
     def arithmetic(self, name: str, a: str, b: str) -> str:
-        """An instruction that may be fused with another, unless it must round exactly."""
+        """Write an instruction that may be fused with another, unless it must round exactly."""
         return self.instruction(name if self._exact else f"{name} contract", a, b)
 
     def intrinsic(self, name: str) -> str:
@@ -96,61 +107,111 @@ class Site:
         return self.out.value(f"select {self.mask} {truth}, {self.kind} {a}, {self.kind} {b}")
 
     def compare(self, predicate: str) -> str:
-        """1 or 0. The mask is kept for ``truth``."""
+        """Compare the arguments, and return 1 or 0. The mask is kept for ``truth``."""
         truth = self._scope.truths[self.node] = self.instruction(f"fcmp {predicate}", *self.args())
         return self.select(truth, self.literal(1), self.literal(0))
 
     def truth(self, k: int) -> str:
-        """Where this argument is not 0, as a mask."""
-        condition, scope = self.node.args[k], self._scope
+        """Return the mask of where this argument is not 0."""
+        condition = self.node.args[k]
+        scope = self._scope
         known = scope.truths.get(condition) if scope.kind(condition) == self.kind else None
         return known or self.instruction("fcmp une", self.arg(k), self.literal(0))
 
     def times_reciprocal(self) -> str | None:
-        """A quotient as a product, if it is in a loop and one division ahead of all loops can serve it."""
+        """Return a quotient as a product, if it is in a loop and one division ahead of all loops can serve it."""
         divisor = self.node.args[1]
-        if self._exact or (owner := self._scope.owner(divisor)) is self._scope or owner.parent:
+        if self._exact:
             return None
-        if (inverse := make(Op.RECIP, (divisor,))) not in owner.values:
+        owner = self._scope.owner(divisor)
+        if owner is self._scope or owner.parent:
+            return None
+        inverse = make(Op.RECIP, (divisor,))
+        if inverse not in owner.values:
             owner.values[inverse] = self.out.value(f"fdiv double 1.0, {owner.values[divisor]}", owner.before)
         return self.arithmetic("fmul", self.arg(0), self._scope.use(inverse, self.kind))
 
 
+class _Counter:
+    """A counter opens a loop that runs at least once, with an ``index`` that starts at 0."""
+
+    def __init__(self, out: Writer) -> None:
+        self._out = out
+        self._entry = out.block
+        self._body, self._done = out.labels(2)
+        self.index = out.name()
+        out.jump(self._body)
+        self._phis = out.place()
+
+    def carry(self, accumulator: Accumulator, start: str, last_block: str) -> None:
+        """Hand an accumulator on from each turn, which ends in ``last_block``, to the next."""
+        sources = f"[{start}, %{self._entry}], [{accumulator.after}, %{last_block}]"
+        self._phis.append(f"{accumulator.before} = phi {accumulator.kind} {sources}")
+
+    def repeat(self, step: int, end: str) -> None:
+        """Close the loop: it goes on while the index, raised by ``step``, is below ``end``."""
+        out = self._out
+        following = out.value(f"add i64 {self.index}, {step}")
+        self._phis.append(f"{self.index} = phi i64 [0, %{self._entry}], [{following}, %{out.block}]")
+        out.branch_if_less(following, end, self._body, self._done)
+        out.start(self._done)
+
+
+class _Rest(NamedTuple):
+    """These are the ``length`` points from ``begin`` on that fill no vector. ``copies`` has them for each array."""
+
+    begin: str
+    length: str
+    copies: dict[Node, str]
+
+
 class Generator:
-    """Writes the kernel of these outputs, once, for registers of so many doubles."""
+    """A generator writes the kernel of these outputs, once, for registers of so many doubles."""
 
     def __init__(self, outputs: Sequence[Node], register: int, per_point: bool) -> None:
         self.schedule = schedule_of(outputs, per_point)
-        self._is_small = sum(bool(node.axes) for node in walk(outputs)) < _MOST_NODES
+        nodes = walk(outputs)
+        self._is_small = sum(bool(node.axes) for node in nodes) < _MOST_NODES
         # A loop with another inside has no stages. Two registers at a time hide its latency instead.
-        self.out = Writer(register * (2 if self._is_small and any(map(is_nested, self.schedule.body)) else 1), {})
-        self._library, self._pointers = Library(self.out, walk(outputs)), dict[Node, str]()
+        is_doubled = self._is_small and any(map(is_nested, self.schedule.body))
+        self.out = Writer(2 * register if is_doubled else register, {})
+        self._library = Library(self.out, nodes)
+        self._pointers: dict[Node, str] = {}  # the address of each column and table
         self._allocated: list[str] = []
 
     def text(self) -> str:
-        out, schedule = self.out, self.schedule
+        """Return the LLVM module. Its kernel runs a range of tasks, and returns how many of them were doubtful."""
+        out = self.out
         self._stack = out.place()
         out.jump("task")
         out.line("%task_number = phi i64 [%first, %entry], [%next_task, %finish]")
         out.line("%doubtful = phi i64 [0, %entry], [%now_doubtful, %finish]")
-        self._task, scope = Task(out, schedule), _Scope(out)
-        for leaf in schedule.leaves:
-            (self._pointers if leaf.axes else scope.values)[leaf] = self._write_node(leaf, scope)
-        self._write_steps(schedule.body, scope)
-        totals = [scope.values[node] for node in schedule.totals]
-        flagged = self._task.store_totals(totals) if totals else "0"
-        self._free()
+        is_doubtful = self._write_task()
         out.jump("finish")
-        out.line(f"%now_doubtful = add i64 %doubtful, {flagged}")
+        out.line(f"%now_doubtful = add i64 %doubtful, {is_doubtful}")
         out.line("%next_task = add i64 %task_number, 1")
-        out.line(f"br i1 {out.value('icmp slt i64 %next_task, %last')}, label %task, label %done")
+        out.branch_if_less("%next_task", "%last", "task", "done")
         out.start("done")
         out.line("ret i64 %now_doubtful")
         kernel = out.function("i64 @kernel(ptr %table, ptr %theta, ptr %rows, ptr noalias %out, i64 %first, i64 %last)")
         return "\n".join([*out.definitions.values(), kernel])
 
+    def _write_task(self) -> str:
+        """Write the work of one task, and return the flag that says whether its totals are doubtful."""
+        self._task = Task(self.out, self.schedule)
+        scope = _Scope(self.out)
+        for leaf in self.schedule.leaves:
+            known = self._pointers if leaf.axes else scope.values
+            known[leaf] = self._write_node(leaf, scope)
+        self._write_steps(self.schedule.body, scope)
+        totals = [scope.values[node] for node in self.schedule.totals]
+        is_doubtful = self._task.store_totals(totals) if totals else "0"
+        self._free()
+        return is_doubtful
+
     def _write_node(self, node: Node, scope: _Scope) -> str:
-        if not callable(code := OPERATIONS[node.op].code):
+        code = OPERATIONS[node.op].code
+        if not callable(code):
             raise TypeError(f"A {node.op} has no code until it is lowered.")
         return code(Site(node, scope, self._task, self._library, node in self.schedule.exact))
 
@@ -165,8 +226,10 @@ class Generator:
                 self._write_vector_loop(step, scope)
 
     def _write_way_out(self) -> None:
-        """Only loops within loops can make a task last much longer than reading its inputs does."""
-        out, leave, stay = self.out, self.out.label(), self.out.label()
+        """Leave the kernel if it was told to stop. Only loops within loops can make a task last long."""
+        out = self.out
+        leave = out.label()
+        stay = out.label()
         out.line(f"br i1 {self._task.is_stopped()}, label %{leave}, label %{stay}")
         out.start(leave)
         self._free()
@@ -174,93 +237,119 @@ class Generator:
         out.start(stay)
 
     def _write_serial_loop(self, loop: Loop, scope: _Scope) -> None:
-        out, inner, length = self.out, _Scope(self.out, scope, loop.axis), self._task.lengths[loop.axis]
-        scope.before, entry, body, done = out.place(), out.block, out.label(), out.label()
-        out.jump(body)
-        phis, index = out.place(), out.name()
+        """Write a loop inside another, which takes one value of its own axis in each turn."""
+        out = self.out
+        scope.before = out.place()
+        counter = _Counter(out)
+        inner = _Scope(out, scope, loop.axis)
         for node in loop.arrays:
-            inner.values[node] = out.load("double", self._pointers[node], index)
+            inner.values[node] = out.load("double", self._pointers[node], counter.index)
         self._write_steps(loop.body, inner)
         for node in loop.reductions:
             kind = scope.kind(node)
-            [(_, initial, old, new)] = _reduction_of(node).accumulate(out, kind, inner.use(node.args[0], kind))
-            phis.append(f"{old} = phi {kind} [{initial}, %{entry}], [{new}, %{out.block}]")
-            scope.values[node] = new
-        following = out.value(f"add i64 {index}, 1")
-        phis.append(f"{index} = phi i64 [0, %{entry}], [{following}, %{out.block}]")
-        out.line(f"br i1 {out.value(f'icmp slt i64 {following}, {length}')}, label %{body}, label %{done}")
-        out.start(done)
+            [accumulator] = _reduction_of(node).accumulate(out, kind, inner.use(node.args[0], kind))
+            counter.carry(accumulator, accumulator.initial, out.block)
+            scope.values[node] = accumulator.after
+        counter.repeat(1, self._task.lengths[loop.axis])
         scope.before = None
 
     def _write_vector_loop(self, loop: Loop, scope: _Scope) -> None:
-        """The stages run over strips of whole vectors, then once more on a padded copy of the rest, whose spare lanes
-        are not kept. So they are written once, and no turn pays for a mask."""
-        out, value, length = self.out, self.out.value, self._task.lengths[loop.axis]
+        """Write an outermost loop, whose stages run over strips of whole vectors.
+
+        They then run once more on a padded copy of the rest, whose spare lanes are not kept. So they are written once,
+        and no turn pays for a mask.
+        """
+        out = self.out
+        length = self._task.lengths[loop.axis]
         stages = stages_of(loop, out.width) if self._is_small else (loop,)
-        rest = value(f"and i64 {length}, {out.width - 1}")
-        whole = value(f"sub i64 {length}, {rest}")
-        copies = {node: value(f"alloca {out.vector}", self._stack) for node in loop.arrays}
-        for node, copy in copies.items():
-            tail = out.offset(self._pointers[node], whole)
-            out.line(f"call void {self._library.pad()}(ptr {copy}, ptr {tail}, i64 {rest})")
-        kept = [node for node in loop.reductions if isinstance(OPERATIONS[node.op].code, Kept)]
-        scope.values |= {node: self._allocate(length) for node in kept}
-        scope.before, entry = out.place(), out.block
-        head, body, done, begin, end = out.label(), out.label(), out.label(), out.name(), out.name()
+        rest = self._pad_rest(loop.arrays, length)
+        for node in loop.reductions:
+            if isinstance(OPERATIONS[node.op].code, Kept):
+                scope.values[node] = self._allocate(length)
+        scope.before = out.place()
+
+        entry = out.block
+        head, body, done = out.labels(3)
+        begin = out.name()
+        end = out.name()
         out.jump(head)
-        phis, left = out.place(), value(f"sub i64 {whole}, {begin}")
-        out.line(f"br i1 {value(f'icmp slt i64 {begin}, {length}')}, label %{body}, label %{done}")
+        phis = out.place()
+        left = out.value(f"sub i64 {rest.begin}, {begin}")
+        out.branch_if_less(begin, length, body, done)
         out.start(body)
-        is_rest = value(f"icmp eq i64 {left}, 0")
-        if len(stages) > 1:
-            left = value(f"select i1 {value(f'icmp slt i64 {left}, {STRIP}')}, i64 {left}, i64 {STRIP}")
-        addresses = {
-            node: value(f"select i1 {is_rest}, ptr {copy}, ptr {out.offset(self._pointers[node], begin)}")
-            for node, copy in copies.items()
-        }
-        count = value(f"select i1 {is_rest}, i64 {rest}, i64 {left}")
-        strip = Strip(out, self._stack, scope.before, addresses, begin, count)
+        strip = self._next_strip(begin, left, rest, scope.before, is_short=len(stages) > 1)
         for stage in stages:
             self._write_stage(stage, scope, strip)
-        out.line(f"{end} = add i64 {begin}, {count}")
+        out.line(f"{end} = add i64 {begin}, {strip.count}")
         phis.append(f"{begin} = phi i64 [0, %{entry}], [{end}, %{out.block}]")
         out.line(f"br label %{head}")
         out.start(done)
+
         scope.before = None
         for node, finals in strip.finals().items():
             scope.values[node] = _reduction_of(node).finish(out, finals, length)
 
+    def _pad_rest(self, arrays: Sequence[Node], length: str) -> _Rest:
+        """Copy what is left of each array after its last whole vector into a vector of its own."""
+        out = self.out
+        count = out.value(f"and i64 {length}, {out.width - 1}")
+        begin = out.value(f"sub i64 {length}, {count}")
+        copies = {node: out.value(f"alloca {out.vector}", self._stack) for node in arrays}
+        for node, copy in copies.items():
+            tail = out.offset(self._pointers[node], begin)
+            out.line(f"call void {self._library.pad()}(ptr {copy}, ptr {tail}, i64 {count})")
+        return _Rest(begin, count, copies)
+
+    def _next_strip(self, begin: str, left: str, rest: _Rest, before: list[Any], is_short: bool) -> Strip:
+        """Return the strip from ``begin`` on. If no points are ``left`` in whole vectors, it is the padded rest."""
+        out = self.out
+        is_rest = out.value(f"icmp eq i64 {left}, 0")
+        whole = out.smaller(left, STRIP) if is_short else left
+        addresses = {
+            node: out.choose(is_rest, "ptr", copy, out.offset(self._pointers[node], begin))
+            for node, copy in rest.copies.items()
+        }
+        return Strip(out, self._stack, before, addresses, begin, out.choose(is_rest, "i64", rest.length, whole))
+
     def _write_stage(self, stage: Loop, scope: _Scope, strip: Strip) -> None:
-        out, running = self.out, {}
-        ahead, entry, body, done, index = out.place(), out.block, out.label(), out.label(), out.name()
-        out.jump(body)
-        phis, inner = out.place(), _Scope(out, scope, stage.axis, partial(strip.fetch, index))
+        """Write the loop in which one stage passes over a strip, one vector in each turn."""
+        out = self.out
+        ahead = out.place()
+        counter = _Counter(out)
+        inner = _Scope(out, scope, stage.axis, partial(strip.fetch, counter.index))
         self._write_steps(stage.body, inner)
-        position = out.value(f"add i64 {strip.begin}, {index}")
+        running = self._write_results(stage, scope, inner, out.value(f"add i64 {strip.begin}, {counter.index}"))
+        strip.offer(inner.values, counter.index)
+        last_block = out.block
+        counter.repeat(out.width, strip.count)
+        for node, accumulators in running.items():
+            for accumulator in accumulators:
+                counter.carry(accumulator, strip.carry(node, accumulator, ahead), last_block)
+
+    def _write_results(
+        self, stage: Loop, scope: _Scope, inner: _Scope, position: str
+    ) -> dict[Node, Sequence[Accumulator]]:
+        """Store what a turn has computed, or add it to its reductions. Return the accumulators of each of those."""
+        out = self.out
         if stage.stored:
             vectors = [inner.use(node, out.vector) for node in stage.stored]
             self._task.store_points(vectors, out.value(f"add i64 {self._task.begin}, {position}"))
+        running = {}
         for node in stage.reductions:
-            code, term = OPERATIONS[node.op].code, inner.use(node.args[0], out.vector)
+            code = OPERATIONS[node.op].code
+            vector = inner.use(node.args[0], out.vector)
             if isinstance(code, Reduction):
-                running[node] = code.accumulate(out, out.vector, term)
+                running[node] = code.accumulate(out, out.vector, vector)
             else:
-                out.line(f"store {out.vector} {term}, ptr {out.offset(scope.values[node], position)}, align 8")
-        strip.offer(inner.values, index)
-        following, latch = out.value(f"add i64 {index}, {out.width}"), out.block
-        phis.append(f"{index} = phi i64 [0, %{entry}], [{following}, %{latch}]")
-        out.line(f"br i1 {out.value(f'icmp slt i64 {following}, {strip.count}')}, label %{body}, label %{done}")
-        out.start(done)
-        for node, accumulators in running.items():
-            for one in accumulators:
-                so_far = strip.carry(node, one, ahead)
-                phis.append(f"{one.before} = phi {one.kind} [{so_far}, %{entry}], [{one.after}, %{latch}]")
+                out.line(f"store {out.vector} {vector}, ptr {out.offset(scope.values[node], position)}, align 8")
+        return running
 
     def _allocate(self, length: str) -> str:
-        """Room for so many values and a spare vector, until the task ends. A thread's stack may be too small."""
+        """Return room for so many values and a spare vector, until the task ends. A thread's stack may be too small."""
         out = self.out
         out.definitions["@malloc"] = "declare noalias ptr @malloc(i64) nounwind\ndeclare void @free(ptr) nounwind"
-        size = out.value(f"mul i64 {out.value(f'add i64 {length}, {out.width}')}, 8")
+        count = out.value(f"add i64 {length}, {out.width}")
+        size = out.value(f"mul i64 {count}, 8")
         self._allocated.append(out.value(f"call ptr @malloc(i64 {size})"))
         return self._allocated[-1]
 
