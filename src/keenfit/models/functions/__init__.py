@@ -1,1 +1,1 @@
-"""Users' Python functions as models."""
+"""These modules turn users' Python functions into models."""

@@ -1,4 +1,4 @@
-"""Astropy's models as functions. Their values are start values, and their bounds, fixed parameters and ties hold."""
+"""An astropy model becomes a function. Its values are the start, and its bounds, fixed parameters and ties hold."""
 
 from __future__ import annotations
 
@@ -17,12 +17,13 @@ from keenfit.errors import InputError
 from keenfit.models.functions.signatures import DataUnits, ForeignModel
 
 _TRIED_AT = np.array([0.4, 1.3, 2.9])  # places at which the function is compared with a call of the model
+_TOLERANCE = 1e-9  # relative; converting units changes the last digits
 _ADVICE = "Write a function that calls the model or its evaluate, and give it a start."
 
 
 @dataclass(frozen=True, eq=False)
 class AstropyFunction(ForeignModel):
-    """A function of a model's inputs and of its parameters that are not tied. ``func`` is a copy of the model."""
+    """This is a function of a model's inputs and its parameters that are not tied. ``func`` is a copy of the model."""
 
     name: str = ""
 
@@ -39,7 +40,7 @@ class AstropyFunction(ForeignModel):
 
 
 class _TracedParameter(Tracer):
-    """A parameter as a tie sees it, which may ask for its ``value``."""
+    """This is a parameter as a tie sees it, which may ask for its ``value``."""
 
     __slots__ = ()
 
@@ -113,7 +114,7 @@ def _on_plain_numbers(model: Any, units: DataUnits) -> Any:
         plain = _without_units(model, of_inputs | {model.outputs[0]: of_output})
     # The model gives each parameter to `evaluate` as an array of one number.
     evaluated = plain.evaluate(*places, *plain.parameters[:, None])
-    if not np.allclose(wanted, evaluated, rtol=1e-9, atol=0, equal_nan=True):
+    if not np.allclose(wanted, evaluated, rtol=_TOLERANCE, atol=0, equal_nan=True):
         raise ValueError("it converts its inputs or its parameters before it uses them")
     return plain
 

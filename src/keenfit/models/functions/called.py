@@ -1,4 +1,4 @@
-"""A user's function: its arguments, and calling it on arrays."""
+"""This module reads the arguments of a user's function, and calls it on arrays."""
 
 from __future__ import annotations
 
@@ -19,13 +19,17 @@ from keenfit.models.functions.signatures import is_a_number
 if TYPE_CHECKING:
     from keenfit.models.functions.surroundings import Surroundings
 
+_STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+
 
 def name_of(function: Any) -> str:
-    return str(getattr(function, "__name__", None) or getattr(getattr(function, "func", 0), "__name__", "the function"))
+    """Return what messages call a function. A partial has the name of the function that it wraps."""
+    name = getattr(function, "__name__", None)
+    return str(name or getattr(getattr(function, "func", None), "__name__", "the function"))
 
 
 class Arguments(NamedTuple):
-    """A function's arguments that take numbers, with their numeric defaults.
+    """These are a function's arguments that take numbers, with their numeric defaults.
 
     An argument with any other default is a setting, and stays at it. ``settings`` has those defaults by position.
     """
@@ -36,19 +40,24 @@ class Arguments(NamedTuple):
     setting_names: tuple[str, ...] = ()
 
 
-def plain_code(function: Any) -> CodeType | None:
-    """The code of a function that is nothing else. The attributes of a wrapper may say that it stands for another."""
-    return function.__code__ if type(function) is FunctionType and not function.__dict__ else None
+def _plain_code(function: Any) -> CodeType | None:
+    """Return the code of a plain function whose arguments are all positional, or None for anything else."""
+    if type(function) is not FunctionType or function.__dict__:  # a wrapper's attributes may say what it stands for
+        return None
+    code = function.__code__
+    return None if code.co_kwonlyargcount or code.co_flags & _STARRED else code
 
 
 def arguments_of(function: Callable[..., Any]) -> Arguments:
-    code = plain_code(function)
-    if code and not code.co_kwonlyargcount and not code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
-        # Read from the code, since inspect.signature takes longer than tracing does.
-        names, defaults = code.co_varnames[: code.co_argcount], function.__defaults__ or ()
+    """Return the arguments of a function, or refuse one whose parameters have no names."""
+    code = _plain_code(function)
+    if code:  # inspect.signature would take longer than all the rest of making the model
+        names = code.co_varnames[: code.co_argcount]
+        defaults = function.__defaults__ or ()
     else:
         names, defaults = _inspect_arguments(function)
-    hints, settings = {}, {}
+    hints = {}
+    settings = {}
     for k, default in enumerate(defaults, len(names) - len(defaults)):
         if is_a_number(default):
             hints[names[k]] = float(default)
@@ -68,7 +77,7 @@ def _unnamed(function: Callable[..., Any], starred: str) -> str:
 
 
 def _inspect_arguments(function: Callable[..., Any]) -> tuple[tuple[str, ...], tuple[Any, ...]]:
-    """The names of the positional arguments, and the defaults of the last ones."""
+    """Return the names of the positional arguments, and the defaults of the last ones."""
     function = function.pyfunc if isinstance(function, np.vectorize) else function
     function = getattr(getattr(function, "_dispatcher", None), "py_func", function)  # of numba.vectorize
     try:
@@ -84,19 +93,22 @@ def _inspect_arguments(function: Callable[..., Any]) -> tuple[tuple[str, ...], t
             raise InputError(_unnamed(function, f"**{argument.name}"))
         if argument.kind is argument.KEYWORD_ONLY and argument.default is argument.empty:
             raise InputError(f"{argument.name} is keyword-only, so it is a constant, and it needs a default.")
-    listed = [one for one in listed if one.kind not in (one.KEYWORD_ONLY, one.VAR_KEYWORD)]
-    return tuple(one.name for one in listed), tuple(one.default for one in listed if one.default is not one.empty)
+    positional = [one for one in listed if one.kind not in (one.KEYWORD_ONLY, one.VAR_KEYWORD)]
+    defaults = tuple(one.default for one in positional if one.default is not one.empty)
+    return tuple(one.name for one in positional), defaults
 
 
 @cached(MODELS)
 def _arrange(names: tuple[str, ...], variables: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[int, ...]]:
-    """The parameters; and unless the variables come first anyway, where each argument stands when they do."""
+    """Return the parameters; and unless the variables come first anyway, where each argument stands when they do."""
     parameters = tuple(name for name in names if name not in variables)
-    return parameters, () if variables + parameters == names else tuple(map((variables + parameters).index, names))
+    ordered = variables + parameters
+    places = () if ordered == names else tuple(map(ordered.index, names))
+    return parameters, places
 
 
 class Called:
-    """A function called with its variables first, returning one float64 for each point.
+    """This calls a function with its variables first, and returns one float64 for each point.
 
     Where it has no real value (it raises, masks the point, or gives up after some of the points) the answer is NaN, so
     that the solver steps back.
@@ -112,14 +124,14 @@ class Called:
     _takes_meshes: bool | None = None
 
     def __init__(self, function: Callable[..., Any], arguments: Arguments, variables: tuple[str, ...]) -> None:
-        self.function, self.variables, self._settings = function, variables, arguments.settings
+        self.function = function
+        self.variables = variables
+        self._settings = arguments.settings
         self.parameters, self._places = _arrange(arguments.names, variables)
-        self.hints = (
-            {name: v for name, v in arguments.hints.items() if name not in variables} if arguments.hints else {}
-        )
+        self.hints = {name: value for name, value in arguments.hints.items() if name not in variables}
 
     def direct(self, *args: Any, function: Callable[..., Any] | None = None) -> Any:
-        """``function`` is a stand-in for its own."""
+        """Return what the function, or a stand-in for it, gives for the variables and then the parameters."""
         function = self.function if function is None else function
         if not (self._places or self._settings):
             return function(*args)
@@ -130,7 +142,8 @@ class Called:
 
     def __call__(self, *args: Any) -> Array:
         count = len(self.variables)
-        points, values = args[:count], [*map(np.float64, args[count:])]
+        points = args[:count]
+        values = [*map(np.float64, args[count:])]
         try:
             return self._real(self._answer(points, values), len(points[0]))
         except Exception as error:
@@ -138,8 +151,9 @@ class Called:
             return np.full(len(points[0]), np.nan)
 
     def attempt(self, *args: Any) -> Array | None:
-        """For points that the function may not have been written for: None if it fails there in any way."""
-        before, self.last_error = self.last_error, None
+        """Return the values at points that the function may not have been written for, or None if it fails there."""
+        before = self.last_error
+        self.last_error = None
         try:
             answer = self(*args)
             return None if self.last_error and np.isnan(answer).all() else answer
@@ -147,7 +161,7 @@ class Called:
             self.last_error = before
 
     def on_mesh(self, mesh: Sequence[Array], values: Sequence[float]) -> Array:
-        """The flat answer for variables in the shape of an image, or flattened if the function needs them so."""
+        """Return the flat answer for variables in the shape of an image, flattening them if the function needs that."""
         shape = np.broadcast_shapes(*[axis.shape for axis in mesh])
         size = math.prod(shape)
         if len(shape) > 1 and self._takes_meshes is not False:
@@ -167,12 +181,26 @@ class Called:
         return flat
 
     def _real(self, returned: Any, count: int) -> Array:
+        """Return what the function has returned as a new array of ``count`` doubles."""
         if type(returned) is np.ndarray and returned.dtype == np.float64 and returned.shape == (count,):
             return returned.copy()  # the function may use its array again
+        returned = self._in_unit_of_data(returned)
+        answer = self._as_array(returned, count)
+        if answer.dtype.kind == "c":
+            answer = self._without_complex(answer)
+        if np.ma.is_masked(returned):
+            answer = np.where(returned.mask, np.nan, answer)
+        return np.asarray(answer, dtype=np.float64) if answer.ndim else np.full(count, float(answer))
+
+    def _in_unit_of_data(self, returned: Any) -> Any:
         if self.unit is not None and hasattr(returned, "to"):
             # Its parameters are plain numbers, so the unit of its answer may be of another kind, and then says nothing.
             with contextlib.suppress(TypeError, ValueError):
-                returned = returned.to(self.unit.units if hasattr(self.unit, "magnitude") else self.unit.unit)
+                return returned.to(self.unit.units if hasattr(self.unit, "magnitude") else self.unit.unit)
+        return returned
+
+    def _as_array(self, returned: Any, count: int) -> Array:
+        """Return the answer as one number, or one for each point. Refuse anything else."""
         if type(returned) is tuple and len(returned) == 2 and np.ndim(returned[0]) < np.ndim(returned[1]):
             raise InputError(
                 f"{name_of(self.function)} returns a pair. Return the density alone, in events per unit x if the fit is"
@@ -184,15 +212,16 @@ class Called:
                 f"{name_of(self.function)} must return one real number for each of the {count} points, "
                 f"not {answer.dtype} of shape {answer.shape}."
             )
-        if answer.dtype.kind == "c":
-            if (lost := abs(answer.imag) > 0).any():
-                self.last_error = InputError(
-                    f"{name_of(self.function)} returns complex numbers. Take the real part or the absolute value."
-                )
-            answer = np.where(lost, np.nan, answer.real)
-        if np.ma.is_masked(returned):
-            answer = np.where(returned.mask, np.nan, answer)
-        return np.asarray(answer, dtype=np.float64) if answer.ndim else np.full(count, float(answer))
+        return answer
+
+    def _without_complex(self, answer: Array) -> Array:
+        """Return the real part, with NaN wherever there is an imaginary one."""
+        is_complex = abs(answer.imag) > 0
+        if is_complex.any():
+            self.last_error = InputError(
+                f"{name_of(self.function)} returns complex numbers. Take the real part or the absolute value."
+            )
+        return np.where(is_complex, np.nan, answer.real)
 
     def _answer(self, points: Sequence[Array], values: Sequence[float]) -> Any:
         """Return what the function gives for the arrays, or for one point at a time if it was written for numbers."""

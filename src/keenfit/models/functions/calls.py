@@ -1,4 +1,4 @@
-"""The calls of a user's functions in a model, and holding their traces to them."""
+"""This module finds the calls of a user's functions in a model, and holds their traces to them."""
 
 from __future__ import annotations
 
@@ -19,11 +19,12 @@ from keenfit.models.shape import THE_VARIABLE
 
 # A trace is compared with its function on this many points at most, since one call on all can take longer than the fit.
 MOST_CHECKED = 1 << 14
+_CALLS = (Op.OPAQUE, Op.CALL)
 _SOME_VARIABLE = "a global or outer variable"
 
 
 class Call(NamedTuple):
-    """What a function is called with. ``trace`` is None if it was not traced."""
+    """This is what a function is called with. ``trace`` is None if it was not traced."""
 
     node: Node
     function: Called
@@ -35,8 +36,8 @@ class Call(NamedTuple):
 def _call_nodes(model: Model) -> list[Node]:
     if model.source is None:
         return []
-    whole = model.source.op in (Op.OPAQUE, Op.CALL)
-    nodes = [model.source] if whole else [node for node in walk([model.source]) if node.op in (Op.OPAQUE, Op.CALL)]
+    is_one_call = model.source.op in _CALLS
+    nodes = [model.source] if is_one_call else [node for node in walk([model.source]) if node.op in _CALLS]
     return [node for node in nodes if node.payload]  # a trace that has been pickled has lost its function
 
 
@@ -52,25 +53,26 @@ def compiled_versions(model: Model) -> list[tuple[Any, Hashable]]:
 def calls_at(model: Model, theta: Array, points: Sequence[Array]) -> list[Call]:
     """Return each call of a user's function that the model makes. ``points`` has a flat array for each variable."""
     whole = model.source
-    if whole is not None and whole.op is Op.CALL and whole.payload:
-        # The model is one function, whose arguments are its variables and its parameters.
-        numbers = theta.tolist()[: len(whole.payload.function.parameters)]
-        return [Call(whole, whole.payload.function, whole.payload, list(points), numbers)]
     if whole is None:
         return []
+    if whole.op is Op.CALL and whole.payload:
+        # The model is one function, whose arguments are its variables and its parameters.
+        trace = whole.payload
+        numbers = theta.tolist()[: len(trace.function.parameters)]
+        return [Call(whole, trace.function, trace, list(points), numbers)]
     named = dict(zip((*model.names, *model.symbols), (*theta, *points), strict=True))
-    named[THE_VARIABLE.payload] = named["x"] if "x" in model.symbols else points[0]
-    calls = []
-    for node in _call_nodes(model):
-        trace = node.payload if node.op is Op.CALL else None
-        function = node.payload.function
-        arguments = node.args[1:] if trace else node.args
-        values = [
-            named[arg.payload] if arg.op is Op.SYMBOL else twin.evaluate([arg], (), named)[0] for arg in arguments
-        ]
-        count = len(function.variables)
-        calls.append(Call(node, function, trace, [*map(np.atleast_1d, values[:count])], [*map(float, values[count:])]))
-    return calls
+    named[THE_VARIABLE.name] = named["x"] if "x" in model.symbols else points[0]
+    return [_call_at(node, named) for node in _call_nodes(model)]
+
+
+def _call_at(node: Node, named: dict[str, Any]) -> Call:
+    """Return the call of one node, given the value of each symbol."""
+    trace = node.payload if node.op is Op.CALL else None
+    function = node.payload.function
+    arguments = node.args[1:] if trace else node.args
+    values = [named[arg.name] if arg.op is Op.SYMBOL else twin.evaluate([arg], (), named)[0] for arg in arguments]
+    count = len(function.variables)
+    return Call(node, function, trace, [*map(np.atleast_1d, values[:count])], [*map(float, values[count:])])
 
 
 def _code_of(trace: Trace) -> Any:

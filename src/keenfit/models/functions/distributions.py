@@ -1,4 +1,4 @@
-"""The distributions of scipy.stats as graphs, from keenfit's own shape wherever it has one.
+"""These are the distributions of scipy.stats as graphs, from keenfit's own shape wherever it has one.
 
 Each takes the distance d from its location, its scale, and its shape parameters in SciPy's order. Edges are conditions
 on d, so that a fitted scale does not seem to move them.
@@ -34,7 +34,7 @@ def _any_shapes(*shapes: Node) -> list[Node]:
 
 
 class Distribution(NamedTuple):
-    """The graphs of one distribution.
+    """These are the graphs of one distribution.
 
     ``shapes`` names its shape parameters. ``requires`` takes them, and returns the conditions without which SciPy gives
     NaN. A ``discrete`` distribution has no scale. One that ``cancels_in_tails`` has a ``cdf`` and ``sf`` that are good
@@ -141,12 +141,12 @@ def _gamma_like(shapes: str, order: Graph, factor: Graph, exponent: int) -> Dist
 
 
 def _edge(standardised: Node, scale: Node) -> Node:
-    """As a distance from the location. Users get it from a fixed end, (low - mu)/sigma, and that is undone."""
+    """Return an edge as a distance from the location. Users get it as (low - mu)/sigma, and that division is undone."""
     return standardised.args[0] if standardised.op is Op.DIV and standardised.args[1] is scale else standardised * scale
 
 
 def _unshifted(d: Node, edge: Node) -> tuple[Node, Node]:
-    """Without a location that both share."""
+    """Return a distance and an edge without a location that both share."""
     if d.op is Op.SUB and edge.op in (Op.SUB, Op.NEG) and d.args[1] is edge.args[-1]:
         return d.args[0], edge.args[0] if edge.op is Op.SUB else ZERO
     return d, edge
@@ -155,12 +155,15 @@ def _unshifted(d: Node, edge: Node) -> tuple[Node, Node]:
 def truncated(
     whole: Distribution, mass: Graph, d: Node, low: Node, high: Node, *args: Node, is_closed: bool = True
 ) -> dict[str, Graph]:
-    """Between two distances from the location. ``mass`` is the whole distribution's between any two."""
-    total, is_above, is_below = (
-        mass(low, high, *args),
-        Node.__ge__(*_unshifted(d, low)),
-        (Node.__le__ if is_closed else Node.__lt__)(*_unshifted(d, high)),
-    )
+    """Return the builders of a distribution's pdf, cdf and sf, cut off at two distances from its location.
+
+    ``mass`` gives the whole distribution's probability between any two distances.
+    """
+    total = mass(low, high, *args)
+    x, lower_end = _unshifted(d, low)
+    is_above = x >= lower_end
+    x, upper_end = _unshifted(d, high)
+    is_below = x <= upper_end if is_closed else x < upper_end
     return {
         "pdf": lambda: where(is_above, where(is_below, whole.pdf(d, *args), 0), 0) / total,
         "cdf": lambda: where(is_above, where(is_below, mass(low, d, *args) / total, 1), 0),
@@ -169,22 +172,24 @@ def truncated(
 
 
 def _finite(end: Node) -> Node | None:
-    return None if any(term.op is Op.CONST and math.isinf(term.payload) for _, term in terms_of(end)) else end
+    """Return the end, or None if it is infinite."""
+    return None if any(part.op is Op.CONST and math.isinf(part.number) for _, part in terms_of(end)) else end
 
 
 _normal_mass = seamless(normal_mass)
 
 
 def normal_between(low: Node, high: Node, scale: Node) -> Node:
+    """Return the probability between two distances from the mean of a normal distribution."""
     a, b = (None if end is None else end / scale for end in (_finite(low), _finite(high)))
     return normal_mass(a, b) if a is None or b is None else _normal_mass(a, b)
 
 
 def exponential_between(low: Node, high: Node, scale: Node) -> Node:
+    """Return the probability between two distances from the start of an exponential distribution."""
     begin = maximum(low, 0)
-    return exp(-begin / scale) * (
-        ONE if _finite(high) is None else -call(Op.EXPM1, (begin - maximum(high, begin)) / scale)
-    )
+    share_below_high = ONE if _finite(high) is None else -call(Op.EXPM1, (begin - maximum(high, begin)) / scale)
+    return exp(-begin / scale) * share_below_high
 
 
 def _cut(
@@ -255,14 +260,19 @@ def _argus(z: Node, chi: Node) -> Node:
 
 
 def _extreme(z: Node, c: Node) -> Node:
-    """The logarithm of −log of the distribution function."""
+    """Return the logarithm of −log of the distribution function of extreme values."""
     from keenfit.engine.math.special import log1p_ratio
 
     return -z * log1p_ratio(-c * z)
 
 
-def _inverse_gaussian_parts(z: Node, mu: Node) -> tuple[Node, Node]:
-    return (z / mu - 1) / sqrt(z), exp(2 / mu + call(Op.LOG_NDTR, -(z / mu + 1) / sqrt(z)))
+def _inverse_gaussian_distance(z: Node, mu: Node) -> Node:
+    return (z / mu - 1) / sqrt(z)
+
+
+def _inverse_gaussian_excess(z: Node, mu: Node) -> Node:
+    """Return what the distribution function has beyond the normal one of that distance."""
+    return exp(2 / mu + call(Op.LOG_NDTR, -(z / mu + 1) / sqrt(z)))
 
 
 def _skew_cdf(z: Node, a: Node) -> Node:
@@ -344,9 +354,9 @@ DISTRIBUTIONS = {
     ),
     "invgauss": _above_zero(
         "mu",
-        lambda z, mu: _normal((z / mu - 1) / sqrt(z)) / z**1.5,
-        lambda z, mu: _ndtr((parts := _inverse_gaussian_parts(z, mu))[0]) + parts[1],
-        lambda z, mu: _ndtr(-(parts := _inverse_gaussian_parts(z, mu))[0]) - parts[1],
+        lambda z, mu: _normal(_inverse_gaussian_distance(z, mu)) / z**1.5,
+        lambda z, mu: _ndtr(_inverse_gaussian_distance(z, mu)) + _inverse_gaussian_excess(z, mu),
+        lambda z, mu: _ndtr(-_inverse_gaussian_distance(z, mu)) - _inverse_gaussian_excess(z, mu),
     ),
     "rice": _above_zero(
         "b",

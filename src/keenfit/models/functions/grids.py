@@ -1,4 +1,4 @@
-"""Functions that may look along x, as a convolution or the solver of a differential equation does.
+"""A function that is called may look along x, as a convolution or the solver of a differential equation does.
 
 Such a function is always called on the whole grid. Points are left out of its answer, never out of its input.
 """
@@ -19,11 +19,13 @@ from keenfit.models.functions.called import Called, name_of
 PLACE = "place"  # the column that says where in the flattened grid each point lies
 _TOLERANCE = 1e-6  # of the function's spread; adaptive solvers do not repeat their last digits on other points
 _ROUNDING = 1e-13  # of its size, for a function that has no spread
+_NUDGE = 0.3  # of the smallest step: points move by so much to see whether others follow, and keep their order
+_FIRST_KEPT = 4  # of so many first points the second and the last are kept, which gives another start and step
 _SAME_PLACE = 1e-9  # of a step: points that differ by less were meant to be equal
 
 
 class DataGrid(NamedTuple):
-    """The variables as they were given. One data set has ``shape``; a variable may have an axis of rows before it."""
+    """A grid has the variables as they were given. One data set has ``shape``; an axis of rows may come before it."""
 
     variables: tuple[Array, ...]
     shape: tuple[int, ...]
@@ -34,20 +36,22 @@ class DataGrid(NamedTuple):
 
     @property
     def places(self) -> Array:
-        """(points,), or (rows, points) if the rows have variables of their own."""
+        """Return the place of each point: (points,), or (rows, points) if the rows have variables of their own."""
         rows = np.broadcast_shapes(*[values.shape[: -len(self.shape)] for values in self.variables])
         return np.arange(float(math.prod(rows) * self.size)).reshape(*rows, self.size)
 
     def row(self, index: int) -> list[Array]:
+        """Return the variables of one data set."""
         return [values[index] if values.ndim > len(self.shape) else values for values in self.variables]
 
     def flat(self, index: int = 0) -> list[Array]:
+        """Return the variables of one data set, with one value for each point."""
         return [np.broadcast_to(values, self.shape).ravel() for values in self.row(index)]
 
 
 @dataclass(frozen=True)
 class OnGrid:
-    """The function, taking places in the grid for its variables."""
+    """This calls a function on its whole grid, and takes places in that grid for its variables."""
 
     function: Called
     grid: DataGrid
@@ -64,6 +68,7 @@ class OnGrid:
 
 
 def agree(values: Array | None, wanted: Array) -> bool:
+    """Return whether the values are those wanted, as far as a numerical solver repeats itself."""
     if values is None:
         return False
     known = wanted[np.isfinite(wanted)]
@@ -89,7 +94,7 @@ def _some(points: Sequence[Array]) -> Array:
     count = len(first_places)
     in_order = np.argsort(first_places)
     wanted = np.random.default_rng(0).random(count) < 0.5
-    wanted[in_order[:4]] = True
+    wanted[in_order[:_FIRST_KEPT]] = True
     wanted[in_order[[0, min(2, count - 1)]]] = False
     ends = [-1, *(int(pick(x)) for x in points for pick in (np.argmin, np.argmax))]
     wanted[kinds[ends]] = False
@@ -100,9 +105,11 @@ def _some(points: Sequence[Array]) -> Array:
 
 @np.errstate(all="ignore")
 def moves_alone(function: Called, x: Array, numbers: Sequence[float], whole: Array) -> bool:
-    """Whether its value at a point stays the same when other points move."""
-    still, shift = _some([x]), 0.3 * np.diff(np.unique(x)).min(initial=np.ptp(x))
-    values = function.attempt(np.where(still, x, x + shift * np.where(x < x.mean(), 1, -0.5)), *numbers)
+    """Return whether the function's value at a point stays the same when other points move."""
+    still = _some([x])
+    shift = _NUDGE * np.diff(np.unique(x)).min(initial=np.ptp(x))
+    inwards = np.where(x < x.mean(), 1, -0.5)  # the halves move by different amounts, so that the mean moves too
+    values = function.attempt(np.where(still, x, x + shift * inwards), *numbers)
     return values is None or agree(np.where(still, values, whole), whole)
 
 
@@ -116,15 +123,20 @@ def is_pointwise(
     any_order: bool = False,
     any_factor: bool = False,
 ) -> bool:
-    """Whether its value at a point stays the same, or does so but for a common factor, among fewer neighbours."""
-    if whole is None and (whole := function.attempt(*points, *numbers)) is None:
+    """Return whether the value at a point stays the same among fewer neighbours, or does but for a common factor."""
+    if whole is None:
+        whole = function.attempt(*points, *numbers)
+    if whole is None:
         return False
     chosen = np.flatnonzero(_some(points))
-    chosen = np.random.default_rng(0).permutation(chosen) if any_order else chosen
-    if (part := function.attempt(*[x[chosen] for x in points], *numbers)) is None:
+    if any_order:
+        chosen = np.random.default_rng(0).permutation(chosen)
+    part = function.attempt(*[x[chosen] for x in points], *numbers)
+    if part is None:
         return False
-    if any_factor and part[top := np.argmax(np.nan_to_num(abs(part)))]:
-        part = part * (whole[chosen][top] / part[top])
+    if any_factor:
+        top = np.argmax(np.nan_to_num(abs(part)))
+        part = part * (whole[chosen][top] / part[top]) if part[top] else part
     mended = whole.copy()
     mended[chosen] = part
     return agree(mended, whole)
@@ -134,35 +146,50 @@ def is_pointwise(
 def locate(
     function: Called, grid: DataGrid, points: Sequence[Array], numbers: Sequence[float]
 ) -> tuple[DataGrid, Array] | None:
-    """A grid that holds these points and on which the function is the fitted one, and their places in it.
+    """Return a grid that holds these points and on which the function is the fitted one, and their places in it.
 
-    None if the function needs no grid. It is refused if its values there would be those of another curve.
+    Return None if the function needs no grid. Refuse it if its values there would be those of another curve.
     """
-    own, whole = grid.flat(), function.on_mesh(grid.row(0), numbers)
+    own = grid.flat()
+    whole = function.on_mesh(grid.row(0), numbers)
     if all(map(np.array_equal, points, own)):
         return grid, grid.places
     if np.isnan(whole).all():
         return None
-    if is_pointwise(function, own, numbers, whole=whole, any_order=True) and _needs_no_data(
-        function, points, own, numbers
-    ):
+    ignores_neighbours = is_pointwise(function, own, numbers, whole=whole, any_order=True)
+    if ignores_neighbours and _needs_no_data(function, points, own, numbers):
         return None
     steps = np.diff(own[0])
     if len(own) == 1 and ((steps >= 0).all() or (steps <= 0).all()):
-        sign = -1.0 if (steps < 0).any() else 1.0
-        x, wanted = sign * own[0], _snap(sign * points[0], np.unique(sign * own[0]))
-        added = np.setdiff1d(wanted, x)
-        joined, old = np.sort(np.append(x, added)), np.arange(len(x)) + np.searchsorted(added, x)
-        # Readings that repeat a point must share its value, or there is no one curve.
-        if agree(whole[np.searchsorted(x, x)], whole) and _same_curve(function, sign * joined, old, whole, numbers):
-            return DataGrid((sign * joined,), joined.shape), np.searchsorted(joined, wanted).astype(np.float64)
-    elif (places := _look_up(points, own)) is not None:
-        return grid, places
-    raise InputError(
-        f"{name_of(function.function)} looks along its variable, so its values depend on the grid that it is given, and"
-        " on these points it would not be the fitted curve. Ask for points of the fit's own grid, or call the function"
-        " yourself with result.values."
-    )
+        found = _with_points_added(function, own[0], points[0], whole, numbers)
+    else:
+        places = _look_up(points, own)
+        found = None if places is None else (grid, places)
+    if found is None:
+        raise InputError(
+            f"{name_of(function.function)} looks along its variable, so its values depend on the grid that it is given,"
+            " and on these points it would not be the fitted curve. Ask for points of the fit's own grid, or call the"
+            " function yourself with result.values."
+        )
+    return found
+
+
+def _with_points_added(
+    function: Called, own: Array, points: Array, whole: Array, numbers: Sequence[float]
+) -> tuple[DataGrid, Array] | None:
+    """Return an ordered grid with the points among its own, and their places; or None if that changes the curve."""
+    sign = -1.0 if (np.diff(own) < 0).any() else 1.0
+    x = sign * own
+    # Readings that repeat a point must share its value, or there is no one curve.
+    if not agree(whole[np.searchsorted(x, x)], whole):
+        return None
+    wanted = _snap(sign * points, np.unique(x))
+    added = np.setdiff1d(wanted, x)
+    joined = np.sort(np.append(x, added))
+    old_places = np.arange(len(x)) + np.searchsorted(added, x)
+    if not _same_curve(function, sign * joined, old_places, whole, numbers):
+        return None
+    return DataGrid((sign * joined,), joined.shape), np.searchsorted(joined, wanted).astype(np.float64)
 
 
 def _needs_no_data(function: Called, points: Sequence[Array], own: Sequence[Array], numbers: Sequence[float]) -> bool:
@@ -175,12 +202,13 @@ def _needs_no_data(function: Called, points: Sequence[Array], own: Sequence[Arra
 
 
 def _snap(wanted: Array, x: Array) -> Array:
-    """Points that miss one of the increasing x by rounding alone are moved onto it."""
+    """Return the points, with those that miss one of the increasing x by rounding alone moved onto it."""
     nearest = x[np.searchsorted((x[1:] + x[:-1]) / 2, wanted)]
     return np.where(abs(wanted - nearest) <= _SAME_PLACE * np.diff(x).min(initial=np.ptp(x)), nearest, wanted)
 
 
 def _same_curve(function: Called, joined: Array, old: Array, whole: Array, numbers: Sequence[float]) -> bool:
+    """Return whether the function has its values ``whole`` at the ``old`` places of a grid with added points."""
     if len(joined) == len(whole):
         return True
     values = function.attempt(joined, *numbers)
@@ -194,7 +222,7 @@ def _same_curve(function: Called, joined: Array, old: Array, whole: Array, numbe
 
 
 def _look_up(points: Sequence[Array], own: Sequence[Array]) -> Array | None:
-    """The places of points that each occur once in the grid."""
+    """Return the places of the points in the grid, or None unless each occurs there once."""
     size = len(own[0])
     first, kinds = _distinct([np.append(*pair) for pair in zip(own, points, strict=True)])
     if (np.bincount(kinds[:size], minlength=len(first))[kinds[size:]] != 1).any():

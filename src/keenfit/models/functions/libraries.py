@@ -1,4 +1,4 @@
-"""Stand-ins for scipy.stats and numba-stats, which take their arguments as those libraries do."""
+"""These stand in for scipy.stats and numba-stats, and take their arguments as those libraries do."""
 
 from __future__ import annotations
 
@@ -115,7 +115,7 @@ def _in_our_order(distribution: Distribution, args: tuple[Any, ...], options: di
 
 
 class _ScipyDistribution:
-    """A stand-in for one of SciPy's distributions."""
+    """This stands in for one of SciPy's distributions."""
 
     def __init__(self, original: Any) -> None:
         self._original = original
@@ -140,7 +140,7 @@ class _ScipyDistribution:
 
 
 class _FrozenDistribution:
-    """A stand-in for a distribution together with the arguments that it was frozen with."""
+    """This stands in for a distribution together with the arguments that it was frozen with."""
 
     def __init__(self, original: Any, args: tuple[Any, ...], options: dict[str, Any]) -> None:
         self.dist = _ScipyDistribution(original)

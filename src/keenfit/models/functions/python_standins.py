@@ -34,8 +34,8 @@ def of_math(function: Any, *args: Any) -> Any:
     """Apply a function of ``math`` or ``cmath`` to tracers."""
     name = {"phase": "angle"}.get(function.__name__, function.__name__)
     if name in ("fsum", "prod"):
-        [terms] = args
-        return reduce(np.add if name == "fsum" else np.multiply, terms)
+        [items] = args
+        return reduce(np.add if name == "fsum" else np.multiply, items)
     if name not in NAMES or name in _DIFFERENT_IN_MATH:
         raise Untraceable(f"it calls {function.__module__}.{function.__name__}")
     if function.__module__ == "cmath":
@@ -88,10 +88,10 @@ def _extreme(builtin: Any, is_beyond: np.ufunc, *args: Any, **options: Any) -> A
     return reduce(better, items)
 
 
-def _sum(terms: Any, start: Any = 0) -> Any:
-    if isinstance(terms, Tracer):
-        terms = terms.on_grid("it calls sum on a whole array")
-    return sum(terms, start)
+def _sum(items: Any, start: Any = 0) -> Any:
+    if isinstance(items, Tracer):
+        items = items.on_grid("it calls sum on a whole array")
+    return sum(items, start)
 
 
 def _len(items: Any) -> int:

@@ -1,4 +1,4 @@
-"""Functions whose arguments are not simply their variables and then their parameters."""
+"""These adapters serve functions whose arguments are not simply their variables and then their parameters."""
 
 from __future__ import annotations
 
@@ -16,8 +16,10 @@ from keenfit.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Adapter:
-    """Takes the ``arguments``. The first ``packed`` go to ``func`` as one tuple, and those in ``by_name`` as
-    keywords."""
+    """An adapter takes its ``arguments``, and hands them on to ``func``.
+
+    The first ``packed`` go as one tuple, and those in ``by_name`` as keywords.
+    """
 
     func: Callable[..., Any]
     arguments: tuple[Parameter, ...]
@@ -33,6 +35,7 @@ class Adapter:
         return inspect.Signature(self.arguments)
 
     def around(self, function: Callable[..., Any]) -> Adapter:
+        """Return the same adapter for another function."""
         return replace(self, func=function)
 
     def __call__(self, *args: Any, **named: Any) -> Any:
@@ -45,7 +48,7 @@ class Adapter:
 
 @dataclass(frozen=True, eq=False)
 class ForeignModel(Adapter):
-    """A model of another library. It says which arguments are its ``inputs``, and limits or fixes some others."""
+    """This is a model of another library. It says which arguments are ``inputs``, and limits or fixes some others."""
 
     inputs: tuple[str, ...] = ()
     limits: Mapping[str, tuple[float, float]] = field(default_factory=dict)
@@ -70,7 +73,7 @@ def is_astropy_model(source: Any) -> bool:
 
 
 class DataUnits(NamedTuple):
-    """The unit of each variable, by its name, and that of the measured values. None stands for plain numbers."""
+    """These are the unit of each variable, by its name, and that of the measured values. None means plain numbers."""
 
     of_variable: Callable[[str], Any] = lambda name: None
     measured: Any = None
@@ -93,18 +96,17 @@ def _plain(name: str, default: Any = Parameter.empty) -> Parameter:
 
 
 def positional(function: Any) -> tuple[list[Parameter], set[Any]]:
-    """Its positional arguments, and the kinds of all."""
+    """Return the positional arguments of a function, and the kinds of all its arguments."""
     try:
         listed = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
         return [_plain("x")], {Parameter.VAR_POSITIONAL}
-    return [_plain(one.name, one.default) for one in listed if one.kind <= one.POSITIONAL_OR_KEYWORD], {
-        one.kind for one in listed
-    }
+    arguments = [_plain(one.name, one.default) for one in listed if one.kind <= one.POSITIONAL_OR_KEYWORD]
+    return arguments, {one.kind for one in listed}
 
 
 def model(function: Callable[..., Any], names: str | Sequence[str]) -> Callable[..., Any]:
-    """The function with these names for its parameters.
+    """Return the function with these names for its parameters.
 
     They name the ``p`` of ``f(x, *p)`` or ``f(x, **p)``. Of any other function they rename the last arguments.
 
@@ -116,11 +118,7 @@ def model(function: Callable[..., Any], names: str | Sequence[str]) -> Callable[
     """
     if not callable(function):
         raise InputError(f"model takes a function, not {type(function).__name__}. A formula names its own parameters.")
-    listed = names.replace(",", " ").split() if isinstance(names, str) else list(names)
-    if not listed or not all(
-        isinstance(one, str) and one.isidentifier() and not keyword.iskeyword(one) for one in listed
-    ):
-        raise InputError(f"model needs names separated by spaces, none of them a word of Python's; not {names!r}.")
+    listed = _checked_names(names)
     function = as_function(function)
     own, kinds = positional(function)
     by_name = Parameter.VAR_KEYWORD in kinds and Parameter.VAR_POSITIONAL not in kinds
@@ -130,11 +128,20 @@ def model(function: Callable[..., Any], names: str | Sequence[str]) -> Callable[
     else:
         arguments = _renamed(own, listed)
     everything = [one.name for one in arguments]
-    if twice := [name for name in everything if everything.count(name) > 1]:
+    twice = [name for name in everything if everything.count(name) > 1]
+    if twice:
         raise InputError(f"{twice[0]} would name two arguments of the function.")
     if isinstance(function, ForeignModel):
         return function.with_arguments(arguments)
     return Adapter(function, arguments, by_name=tuple(listed) if by_name else ())
+
+
+def _checked_names(names: str | Sequence[str]) -> list[str]:
+    listed = names.replace(",", " ").split() if isinstance(names, str) else list(names)
+    are_names = all(isinstance(one, str) and one.isidentifier() and not keyword.iskeyword(one) for one in listed)
+    if not listed or not are_names:
+        raise InputError(f"model needs names separated by spaces, none of them a word of Python's; not {names!r}.")
+    return listed
 
 
 def _renamed(arguments: list[Parameter], names: list[str]) -> tuple[Parameter, ...]:
@@ -161,15 +168,21 @@ def taking_keywords(function: Callable[..., Any], names: tuple[str, ...]) -> Ada
 
 
 def taking_a_tuple(function: Any, count: int) -> tuple[Callable[..., Any], list[str]]:
-    """For f(xy, ...) with so many variables in its first argument; and their names."""
+    """Return f(xy, ...) as a function of the ``count`` variables in its first argument, and their names."""
     if is_astropy_model(function):  # it takes each variable by itself already
         if len(function.inputs) != count:
             raise InputError(f"The model has {len(function.inputs)} variables, but the tuple has {count}.")
         return function, list(function.inputs)
     first, *rest = positional(function)[0] or [_plain("x")]
-    taken = {one.name for one in rest}
-    choices = list(first.name), list("xyz"[:count]), [f"{first.name}_{k}" for k in range(count)]
-    names = next(
-        one for one in choices if len(set(one) - taken) == len(one) == count and all(map(str.isidentifier, one))
-    )
+    names = _names_of_variables(first.name, count, taken={one.name for one in rest})
     return Adapter(function, (*map(_plain, names), *rest), packed=count), names
+
+
+def _names_of_variables(tuple_name: str, count: int, taken: set[str]) -> list[str]:
+    """Return the letters of the tuple's name, as for ``xy``; or else x, y and z; or else that name with numbers."""
+
+    def will_do(names: list[str]) -> bool:
+        return len(set(names) - taken) == len(names) == count and all(map(str.isidentifier, names))
+
+    choices = [list(tuple_name), list("xyz"[:count]), [f"{tuple_name}_{k}" for k in range(count)]]
+    return next(filter(will_do, choices))

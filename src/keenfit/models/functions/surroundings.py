@@ -1,4 +1,4 @@
-"""The settings that a function reads besides its arguments, remembered so that a change in them is noticed.
+"""This module remembers the settings that a function reads besides its arguments, so that a change is noticed.
 
 A compiled function shows a change by its trace. This serves the functions that are called.
 """
@@ -10,7 +10,7 @@ import numbers
 import operator
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -39,7 +39,7 @@ _WRAPPED = {
 
 
 class _Setting(NamedTuple):
-    """One value that a function reads. ``names`` are the variable and the attributes that lead to it."""
+    """A setting is one value that a function reads. ``names`` are the variable and the attributes that lead to it."""
 
     label: str
     names: frozenset[str]
@@ -69,7 +69,7 @@ def _remembered(value: Any) -> Any:
 
 
 class Surroundings:
-    """The settings of one function, as they stood when this object was made."""
+    """These are the settings of one function, as they stood when this object was made."""
 
     def __init__(self, function: Any) -> None:
         self._settings = _Survey(function).settings()
@@ -98,7 +98,7 @@ def _is_users(module_name: str | None) -> bool:
 
 
 class _Holder(NamedTuple):
-    """An object or a container that may hold settings. ``surveyed`` has the labels of those that were looked at."""
+    """A holder is an object or a container that may hold settings. ``surveyed`` labels those that were looked at."""
 
     label: str
     names: frozenset[str]
@@ -107,7 +107,7 @@ class _Holder(NamedTuple):
 
 
 class _Survey:
-    """A walk through the user's own functions and objects, which lists the settings that their code reads."""
+    """A survey walks through the user's own functions and objects, and lists the settings that their code reads."""
 
     def __init__(self, function: Any) -> None:
         self._settings: list[_Setting] = []
@@ -169,11 +169,7 @@ class _Survey:
     def _survey_contents(self, holder: _Holder) -> None:
         """Add those items and attributes of the holder that the code may read, and follow the methods it may call."""
         value = holder.value
-        if isinstance(value, dict):
-            keys: Any = [key for key in self._keys if key in value]
-        else:
-            keys = range(min(len(value), _MOST_SETTINGS)) if isinstance(value, list | tuple) else ()
-        for key in keys:
+        for key in self._keys_of(value):
             label = f"{holder.label}[{key!r}]"
             if label not in holder.surveyed:
                 holder.surveyed.add(label)
@@ -181,6 +177,12 @@ class _Survey:
         for name in self._attributes - holder.surveyed:
             holder.surveyed.add(name)
             self._survey_attribute(holder, name)
+
+    def _keys_of(self, value: Any) -> Iterable[Any]:
+        """Return the keys of a dict that occur in the code, or the indices of a sequence."""
+        if isinstance(value, dict):
+            return [key for key in self._keys if key in value]
+        return range(min(len(value), _MOST_SETTINGS)) if isinstance(value, list | tuple) else ()
 
     def _survey_attribute(self, holder: _Holder, name: str) -> None:
         """Remember one attribute as a setting; or if it is a method or a property, survey what its code reads."""
