@@ -1,8 +1,12 @@
 """What differs between systems and installs, as far as any one of them can show it."""
 
+import ast
 import compileall
+import contextlib
+import importlib
 import io
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -14,6 +18,7 @@ from hatchling.builders.wheel import WheelBuilder
 
 import keenfit as kf
 from keenfit.engine.runtime import threads
+from keenfit.engine.targets import translator
 
 ROOT = Path(__file__).parent.parent
 
@@ -75,6 +80,18 @@ def test_a_quota_of_processor_time_limits_the_threads(files, cores, tmp_path, mo
     monkeypatch.delenv("KEENFIT_THREADS", raising=False)
     monkeypatch.setattr(threads, "cpu_quota", lambda: cores)
     assert 1 <= threads.thread_count() <= np.ceil(cores)
+
+
+def test_the_wheel_has_the_source_of_every_function_that_is_compiled_natively(monkeypatch):
+    packed, read = {}, set()
+    exec(runpy.run_path(str(ROOT / "scripts/build_hook.py"))["packed_sources"](ROOT / "src"), packed)
+    monkeypatch.setattr(translator, "source_lines", lambda name: read.add(name) or packed["LINES"][name])
+    for name, lines in packed["LINES"].items():
+        for call in ast.walk(ast.parse("".join(lines))):
+            if isinstance(call, ast.Call) and ast.unparse(call.func) == "native":
+                with contextlib.suppress(NameError):  # the function is held by a local variable
+                    translator.translated(eval(ast.unparse(call.args[0]), vars(importlib.import_module(name))))
+    assert len(read) > 5
 
 
 @pytest.mark.processes

@@ -72,9 +72,9 @@ import _thread, threading, numpy as np, keenfit as kf
 from keenfit.engine.runtime import kernel
 model = "convolve(convolve(cauchy(m, 0.1), student_t(0, 0.3, 5)), johnson_su(0, s*dt, 0, 1))"
 x = np.random.default_rng(0).normal(size=(%s))
-run = kernel.Run._run
+run, first = kernel.Run._run, threading.Lock()
 def watched(self, *args):
-    if self._length > 10_000 and not timer.ident:
+    if self._length > 10_000 and first.acquire(blocking=False):
         timer.start()
     return run(self, *args)
 kernel.Run._run, timer = watched, threading.Timer(0.5, _thread.interrupt_main)

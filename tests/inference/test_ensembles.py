@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import keenfit as kf
+from keenfit.engine.runtime.progress import progress
 from keenfit.inference.ensembles import batches
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -71,6 +72,18 @@ def test_a_progress_bar_appears_on_a_terminal_only(monkeypatch, stream, shown):
     monkeypatch.setattr(sys, "stderr", stream())
     kf.fit(COSTS["curve"]).toys(3000, rng=1)
     assert ("of 3,000" in sys.stderr.getvalue()) == shown
+
+
+def test_a_notebook_gets_its_bar_covered_with_blanks(monkeypatch):
+    monkeypatch.setattr("keenfit.engine.runtime.progress._PATIENCE", 0.0)
+    monkeypatch.setitem(sys.modules, "ipykernel", None)
+    monkeypatch.setattr(sys, "stderr", io.StringIO())
+    with progress("Fits", 3000) as advance:
+        advance(1000)
+    line = ""
+    for piece in sys.stderr.getvalue().split("\r"):  # a notebook writes each over the last, and erases nothing
+        line = piece + line[len(piece) :]
+    assert "1,000 of 3,000" in sys.stderr.getvalue() and "3,000" not in line
 
 
 def test_an_interruption_stops_the_work():
