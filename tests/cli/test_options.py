@@ -167,3 +167,17 @@ def test_search_looks_beyond_a_start_that_seems_sound(keenfit, monkeypatch):
     for flag in ("", "--search", "--no-search"):
         keenfit(f"curve r.csv p+q*x --x t --y a {flag}")
     assert asked == ["auto", True, False]
+
+
+def test_a_limit_on_a_combination_reaches_the_fit_as_typed(keenfit, monkeypatch):
+    asked = []
+
+    def spy(cost, limits, **choices):
+        asked.append(limits)
+        return kf.fit(cost, **choices)
+
+    monkeypatch.setattr("keenfit.cli.running.fit", spy)
+    with pytest.raises(SystemExit) as ended:
+        main(["curve", "r.csv", "p+q*x", "--x", "t", "--y", "a", "--limit", "p - q=0:", "--limit", "-p+2*q=-1:5"])
+    assert ended.value.code == 0
+    assert asked == [{"p - q": (0, None), "-p+2*q": (-1, 5)}]

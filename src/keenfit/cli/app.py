@@ -11,14 +11,15 @@ from typer import Argument, Option
 import keenfit
 from keenfit.analyses.fitting import LINE
 from keenfit.cli import costs
+from keenfit.cli.bins import BinColumns
 from keenfit.cli.options import Extended, Files, Formula, Points, Shared, column, pairs_of, with_shared
 from keenfit.cli.parsing import StrictCommand, refuse_idle
 from keenfit.cli.points import points_cost
 from keenfit.cli.running import run
 from keenfit.cli.sources import Source
+from keenfit.cli.status import status_of
 from keenfit.cli.streams import complain, discard, print_out
 from keenfit.cli.wording import in_options
-from keenfit.costs.binned.cost import Binned
 from keenfit.costs.cost import Cost
 from keenfit.data.sizes import BINS, TOYS
 from keenfit.errors import FitError, InputError
@@ -65,7 +66,7 @@ def keenfit_command(
 @with_shared
 def line(shared: Shared, points: Points, files: Files) -> None:
     """Fit the straight line intercept + slope*x."""
-    run(files, shared, lambda source: points_cost(source, LINE, points), line=True)
+    run(files, shared, lambda source: points_cost(source, LINE, points), is_line=True)
 
 
 @command(
@@ -82,9 +83,14 @@ def curve(shared: Shared, points: Points, files: Files, formula: Formula) -> Non
 
 
 def _ranges(ends: tuple[float, float], gap: tuple[float, float] | None) -> list[tuple[float, float]]:
-    if gap is not None and not ends[0] < gap[0] < gap[1] < ends[1]:
+    """Return the range, or its two sidebands if it has a gap."""
+    if gap is None:
+        return [ends]
+    low, high = ends
+    gap_low, gap_high = gap
+    if not low < gap_low < gap_high < high:
         raise InputError("--gap must lie inside --range, with its low end first.")
-    return [ends] if gap is None else [(ends[0], gap[0]), (gap[1], ends[1])]
+    return [(low, gap_low), (gap_high, high)]
 
 
 @command(epilog=_examples("unbinned events.csv 'ns*normal(mu, sigma) + nb*exponential(tau)' --x mass --range 3.5 3.9"))
@@ -132,25 +138,13 @@ def binned(
     extended: Extended = None,
 ) -> None:
     """Fit a density to a histogram: a table of bins, a ROOT histogram, or events that are sorted into bins."""
-    columns = {"x": x, "low": low, "high": high, "counts": counts, "variances": variances}
-    of_bins = any((low, high, counts, variances))
+    columns = BinColumns(x, low, high, counts, variances)
 
     def build(source: Source) -> Cost:
         if gap is not None and ends is None:
             raise InputError("--gap needs --range.")
         ranges = None if ends is None else _ranges(ends, gap)
-        if source.is_histogram:
-            if any((*columns.values(), bins, weights)):
-                raise InputError(f"{source.path} is a histogram already, so it takes no columns and no --bins.")
-            return Binned(formula, source.contents, range=ranges, extended=extended)
-        if of_bins and (bins or weights):
-            raise InputError("--bins and --weights are for events, and --low, --high and --counts for a table of bins.")
-        if of_bins or not (bins or x or weights or len(source.table) == 1):
-            return costs.bins_cost(source, formula, columns, ranges, extended)
-        if ranges is None or bins is None:
-            raise InputError("To sort events into bins, give --bins N and --range LOW HIGH.")
-        events = costs.events_cost(source, formula, ranges, x, weights, extended)
-        return costs.filled_cost(events, formula, bins, extended)
+        return costs.binned_cost(source, formula, columns, bins, weights, ranges, extended)
 
     run(files, shared, build, formula)
 
@@ -182,7 +176,7 @@ def templates(
     if shared.bootstrap is None:
         refuse_idle({"--resample": resample}, "without --bootstrap")
     variances = pairs_of("--variance", variance, "COL")
-    edges = {"x": x, "low": low, "high": high}
+    edges = BinColumns(x, low, high)
     run(
         [f"{file}:{counts}" if file.lower().endswith(".root") else file for file in files],
         shared,
@@ -221,25 +215,26 @@ def workspace(
     """Fit a HistFactory workspace, or test all the signals of a patch set."""
     from keenfit.cli.workspaces import Request, run_workspace
 
-    raise typer.Exit(
-        run_workspace(Request(file, patch, signal, measurement, cls, upper_limit, toys, shared.table), shared)
-    )
+    request = Request(file, patch, signal, measurement, cls, upper_limit, toys)
+    raise typer.Exit(run_workspace(request, shared))
 
 
 def _shielded(word: str) -> str:
-    """A formula or a number that begins with a minus sign would be taken for an option. A space hides it."""
-    return f" {word}" if word.startswith("-") and not word.startswith("--") and word not in ("-", "-h") else word
+    """Return a word with a space before its minus sign, so that a formula or a number is not taken for an option."""
+    is_option = word.startswith("--") or word in ("-", "-h")
+    return f" {word}" if word.startswith("-") and not is_option else word
 
 
 def main(arguments: Sequence[str] | None = None) -> Any:
+    """Run the command with these arguments, or with those of the process, and exit with its status."""
+    words = sys.argv[1:] if arguments is None else arguments
     try:
-        return app([_shielded(word) for word in (sys.argv[1:] if arguments is None else arguments)], "keenfit")
+        return app([_shielded(word) for word in words], "keenfit")
     except (InputError, FitError) as error:
         complain(in_options(str(error)))
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        sys.exit(status_of(error))
     except OSError as error:  # as when the help is printed to a full disk, or a library cannot write its cache
-        complain(
-            f"Reading or writing{f' {error.filename}' if error.filename else ''} failed: {error.strerror or error}."
-        )
+        file = f" {error.filename}" if error.filename else ""
+        complain(f"Reading or writing{file} failed: {error.strerror or error}.")
         discard(sys.stdout)
-        sys.exit(2)
+        sys.exit(status_of(error))

@@ -38,22 +38,29 @@ Extended = Annotated[
 
 
 def column(purpose: str) -> Any:
+    """Return an option that names a column."""
     return Option(metavar="COL", help=purpose, rich_help_panel="Columns, by name or by position from 1")
 
 
-def _of(panel: str) -> Callable[..., Any]:
-    return lambda metavar, purpose, *flags, **more: Option(
-        *flags, metavar=metavar, help=purpose, rich_help_panel=panel, **more
-    )
+def _option(panel: str, metavar: str | None, purpose: str, *flags: str, **more: Any) -> Any:
+    """Return an option that is listed in this panel of the help."""
+    return Option(*flags, metavar=metavar, help=purpose, rich_help_panel=panel, **more)
 
 
-_errors, _fitting, _output, _reading = _of("Errors"), _of("Fitting"), _of("Output"), _of("Reading the file")
+_errors = functools.partial(_option, "Errors")
+_fitting = functools.partial(_option, "Fitting")
+_output = functools.partial(_option, "Output")
+_reading = functools.partial(_option, "Reading the file")
 
 
 @dataclasses.dataclass(frozen=True)
 class Shared:
+    """The options of fitting, output and reading, which the commands have in common."""
+
     start: Annotated[list[str] | None, _fitting("NAME=1", "A start value. None is needed.")] = None
-    limit: Annotated[list[str] | None, _fitting("NAME=0:5", "Limits. Either end may be left out.")] = None
+    limit: Annotated[
+        list[str] | None, _fitting("NAME=0:5", "Limits, also of a combination: 'a - b=0:'. Either end may be left out.")
+    ] = None
     fix: Annotated[list[str] | None, _fitting("NAME=2", "Hold a parameter.")] = None
     search: Annotated[
         bool | None,
@@ -113,6 +120,8 @@ class Shared:
 
 @dataclasses.dataclass(frozen=True)
 class Points:
+    """The options of the commands that fit a curve to points."""
+
     x: Annotated[str | None, column("The variable. Each column may be a formula of several, such as 'T^2'.")] = None
     y: Annotated[
         list[str] | None,
@@ -137,32 +146,37 @@ class Points:
 
 
 def with_shared(command: Callable[..., None], only: Collection[str] = ()) -> Callable[..., None]:
-    """Offer as options the fields of each argument that is a dataclass; of ``Shared``, ``only`` some if they are
-    named."""
-    arguments = inspect.signature(command).parameters
-    groups: dict[str, Any] = {
-        name: one.annotation for name, one in arguments.items() if one.annotation in (Shared, Points)
-    }
-    own = [one for name, one in arguments.items() if name not in groups]
-    fields = {
-        group: [one for one in inspect.signature(kind).parameters.values() if one.name in only or not only]
-        for group, kind in groups.items()
-    }
+    """Return the command with an option for each field of its ``Shared`` and ``Points`` arguments.
+
+    If ``only`` names some of those fields, the others keep their defaults and get no option.
+    """
+    arguments = inspect.signature(command).parameters.values()
+    groups = {argument.name: argument.annotation for argument in arguments if argument.annotation in (Shared, Points)}
+    fields = {name: _fields_of(group, only) for name, group in groups.items()}
 
     @functools.wraps(command)
-    def merged(**given: Any) -> None:
-        made = {
-            group: kind(**{one.name: given.pop(one.name) for one in fields[group]}) for group, kind in groups.items()
-        }
-        command(**made, **given)
+    def with_options(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given.pop(field.name) for field in fields[name]})
+        command(**given)
 
-    parameters = [one.replace(kind=one.KEYWORD_ONLY) for part in (own, *reversed(fields.values())) for one in part]
-    merged.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    merged.__annotations__ = {one.name: one.annotation for one in parameters}
-    return merged
+    # Typer reads the options from the signature. The help lists the command's own first, and the most common last.
+    options = [argument for argument in arguments if argument.name not in groups]
+    for group_fields in reversed(fields.values()):
+        options += group_fields
+    options = [option.replace(kind=option.KEYWORD_ONLY) for option in options]
+    with_options.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
+    with_options.__annotations__ = {option.name: option.annotation for option in options}
+    return with_options
+
+
+def _fields_of(group: type, only: Collection[str]) -> list[inspect.Parameter]:
+    fields = inspect.signature(group).parameters.values()
+    return [field for field in fields if field.name in only or not only]
 
 
 def pairs_of(option: str, words: list[str] | None, example: str) -> dict[str, str]:
+    """Return the NAME=VALUE words of a repeated option as a dictionary. A name may be a formula, such as a - b."""
     pairs: dict[str, str] = {}
     for word in words or ():
         name, _, value = (part.strip() for part in word.rpartition("="))
@@ -181,6 +195,7 @@ def _assigned(option: str, words: list[str] | None, example: str, convert: Calla
 
 
 def _ends(what: str, text: str) -> tuple[float | None, ...]:
+    """Return the two ends in LOW:HIGH, with None for one that is left out."""
     if text.count(":") != 1:
         raise InputError(f"{what} takes LOW:HIGH, such as 0:5 or 0: for an open end, not {text!r}.")
     return tuple(number_of(what, end) if end.strip() else None for end in text.split(":"))

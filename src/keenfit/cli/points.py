@@ -57,23 +57,31 @@ def points_cost(source: Source, formula: str, points: Points) -> Cost:
         readings, outside = _within(source, readings, points.ends)
     variable = {variable_of(source, formula): readings.x}
     with _naming_the_column(source, readings):
-        if points.poisson:
-            cost: Cost = Counts(formula, variable, readings.y)
-        else:
-            options: Any = {"xerr": readings.xerr, "relative": relative, "scatter": points.scatter, "loss": points.loss}
-            cost = LeastSquares(formula, variable, readings.y, readings.yerr, **options)
-    [(predictor, _)] = cost.predictors
-    if DEGREES.fullmatch(source.unit("x")) and takes_degrees_for_radians(predictor.model):
-        raise InputError(
-            f"{source.used['x']!r} is in degrees, but sin, cos and tan take radians. Write the conversion, as in"
-            " cos(deg2rad(x - p))."
-        )
+        cost = _cost_of(formula, variable, readings, relative, points)
+    _refuse_degrees_for_radians(source, cost)
     label = ", ".join(map(source.label, _roles_of_y(source)))
     cost = with_labels(cost, source.label("x"), label)
     if not outside:
         return cost
     total = len(readings.x)
     return cost.changed(notes=note_dropped(total - cost.extent.size - outside, total, "points", "empty"))
+
+
+def _cost_of(formula: str, x: dict[str, Any], readings: _Readings, relative: float | None, points: Points) -> Cost:
+    """Return the likelihood of counts, or the sum of squares, as the options say."""
+    if points.poisson:
+        return Counts(formula, x, readings.y)
+    options: Any = {"xerr": readings.xerr, "relative": relative, "scatter": points.scatter, "loss": points.loss}
+    return LeastSquares(formula, x, readings.y, readings.yerr, **options)
+
+
+def _refuse_degrees_for_radians(source: Source, cost: Cost) -> None:
+    [(predictor, _)] = cost.predictors
+    if DEGREES.fullmatch(source.unit("x")) and takes_degrees_for_radians(predictor.model):
+        raise InputError(
+            f"{source.used['x']!r} is in degrees, but sin, cos and tan take radians. Write the conversion, as in"
+            " cos(deg2rad(x - p))."
+        )
 
 
 def _efficiency_cost(source: Source, formula: str, ends: tuple[float, float] | None) -> Cost:
@@ -99,6 +107,7 @@ def _role(quantity: str, replicate: int) -> str:
 
 
 def _roles_of_y(source: Source) -> list[str]:
+    """Return the roles of the replicates that have been taken."""
     return [role for role in source.used if re.fullmatch(r"y\d*", role)]
 
 
@@ -117,19 +126,24 @@ def _errors_of_y(source: Source, points: Points) -> tuple[list[_Error], float | 
     """Return the absolute errors that were given (none, one, or the lower and the upper), and the relative one."""
     by_sigma = [_error_meant(source, "--sigma", word) for word in points.sigma or ()]
     by_yerr = [_error_meant(source, "--yerr", word) for word in points.yerr or ()]
-    is_asymmetric = len(by_yerr) > 1
-    if is_asymmetric and len(points.y or ()) > 1:
-        raise InputError(
-            "A second --yerr is the upper error, and not that of a second --y. Give one --yerr for all the replicates,"
-            " or write each error in its cell, as in 189+-13."
-        )
-    if len(by_yerr) > 2 or (is_asymmetric and any(one.share is not None for one in by_yerr)):
-        raise InputError("--yerr may be given twice, as the lower and the upper error, each a column or a number.")
+    if len(by_yerr) > 1:
+        _check_asymmetric(by_yerr, points)
     sides = [one for one in (*by_sigma, *by_yerr) if one.share is None]
     shares = [one.share for one in (*by_sigma, *by_yerr) if one.share is not None]
     if len(sides) > max(len(by_yerr), 1) or len(shares) > 1:
         raise InputError("Give --yerr or one --sigma, not both; only a share such as --sigma 2% may be added.")
     return sides, shares[0] if shares else None
+
+
+def _check_asymmetric(sides: Sequence[_Error], points: Points) -> None:
+    """Refuse several --yerr, unless they are the lower and the upper error of one column of y."""
+    if len(points.y or ()) > 1:
+        raise InputError(
+            "A second --yerr is the upper error, and not that of a second --y. Give one --yerr for all the replicates,"
+            " or write each error in its cell, as in 189+-13."
+        )
+    if len(sides) > 2 or any(side.share is not None for side in sides):
+        raise InputError("--yerr may be given twice, as the lower and the upper error, each a column or a number.")
 
 
 def _read(source: Source, points: Points, sides: Sequence[_Error]) -> _Readings:
@@ -142,12 +156,14 @@ def _read(source: Source, points: Points, sides: Sequence[_Error]) -> _Readings:
     x_name, y_name = source.needed({"x": points.x, "y": first}, error_columns)
     x = source.take("x", x_name)
     y = source.take("y", y_name)
-    yerr = xerr = None
+    yerr = None
+    xerr = None
     if not points.poisson:
         yerr = _errors(source, "yerr", sides[0] if sides else None)
         if len(sides) > 1:
             yerr = yerr, _errors(source, _UPPER, sides[1])
-        xerr = _errors(source, "xerr", of_x) if of_x is None or of_x.share is None else of_x.share * abs(x)
+        share = None if of_x is None else of_x.share
+        xerr = _errors(source, "xerr", of_x) if share is None else share * abs(x)
     readings = _Readings(x, y, yerr, xerr)
     if not replicates:
         return readings
@@ -213,10 +229,13 @@ def _check_alike(source: Source, errors: Sequence[Any]) -> None:
 
 def _within(source: Source, readings: _Readings, ends: tuple[float, float]) -> tuple[_Readings, int]:
     """Return the readings with the points outside the range masked, and how many those are."""
-    if source.streamed or not ends[0] < ends[1]:
-        raise InputError("--range needs data from one file." if source.streamed else "--range takes its low end first.")
+    low, high = ends
+    if source.streamed:
+        raise InputError("--range needs data from one file.")
+    if not low < high:
+        raise InputError("--range takes its low end first.")
     x = readings.x
-    outside = np.ma.filled((x < ends[0]) | (x > ends[1]), False)
+    outside = np.ma.filled((x < low) | (x > high), False)
     if outside.all():
         raise InputError(f"No point lies in the range; {source.used['x']} runs from {x.min():g} to {x.max():g}.")
     return readings._replace(y=np.ma.masked_where(outside, readings.y)), int(outside.sum())
@@ -235,8 +254,10 @@ def _naming_the_column(source: Source, readings: _Readings) -> Iterator[None]:
         if _role(role, replicate) in source.used:
             role = _role(role, replicate)
         if role == "yerr" and isinstance(readings.yerr, tuple):
-            lower = readings.yerr[0]
-            role = _UPPER if 0 < (lower[row] if np.ndim(lower) else lower) < np.inf else role
+            lower_errors, _ = readings.yerr
+            lower = lower_errors[row] if np.ndim(lower_errors) else lower_errors
+            if 0 < lower < np.inf:  # that one is sound, so the fault is in the other
+                role = _UPPER
         placed = InputError(str(error).replace(f" at index {error.index}", f" at index {row}", 1))
         placed.argument = role
         placed.index = row

@@ -13,15 +13,20 @@ from keenfit.cli.expressions import Computed, computed, looks_like_a_formula
 from keenfit.cli.options import Shared
 from keenfit.cli.parsing import refuse_idle
 from keenfit.containers.unit_names import error_factor
-from keenfit.errors import InputError, listed, optional_module
+from keenfit.errors import InputError, listed
 from keenfit.files.formats.parquet_folders import is_pattern
 from keenfit.files.formats.parquet_sets import ParquetSet
 from keenfit.files.missing import Missing
 from keenfit.files.reading import read
 from keenfit.files.table import Table, UnknownColumnError, restart_notes
 
+# A message lists so many of the columns that some words could mean, and so many of all the columns.
+_MOST_CHOICES = 20
+_MOST_COLUMNS_LISTED = 60
+
 
 def variances_role(role: str) -> str:
+    """Return the role of the column that has the variances of the counts in this role."""
     return "variances" if role == "counts" else f"the variances of {role}"
 
 
@@ -33,10 +38,16 @@ def _reading_options(shared: Shared) -> dict[str, str]:
 
 
 class Source:
-    """``used`` records each role's column, as it is taken."""
+    """A source is one file, from which columns are taken for their roles, such as x and yerr.
+
+    ``used`` records each role's column as it is taken. ``guessed`` says that the user named none of the needed ones.
+    ``streamed`` data is a set of Parquet files, which is not read into memory.
+    """
 
     def __init__(self, path: str, shared: Shared, is_alone: bool = True) -> None:
-        self.path, self.used, self.guessed = path, dict[str, str](), False
+        self.path = path
+        self.used: dict[str, str] = {}
+        self.guessed = False
         # Roles and columns, without the errors that come in the cells of their values.
         self._taken: list[tuple[str, str]] = []
         self._computed: dict[str, Computed] = {}
@@ -50,15 +61,17 @@ class Source:
             self.contents: Any = ParquetSet(path, Missing.of(shared.missing))
         else:
             self.contents = read(path, missing=shared.missing, **options)
-            heeded = ("sheet", *(() if self.is_histogram else self.table.reading_options))
+            heeded = ["sheet"] if self.is_histogram else ["sheet", *self.table.reading_options]
             refuse_idle({word: name not in heeded for name, word in given.items()}, f"on the format of {path}")
 
     @property
     def is_histogram(self) -> bool:
+        """Whether the file holds a histogram, and no table."""
         return not isinstance(self.contents, Table)
 
     @property
     def is_spectrum(self) -> bool:
+        """Whether the file holds counts in channels."""
         return (self.heading("x"), self.heading("y")) == ("channel", "counts")
 
     @property
@@ -68,21 +81,25 @@ class Source:
 
     @property
     def table(self) -> Table:
+        """The table in the file. A histogram is refused."""
         if not isinstance(self.contents, Table):
             raise InputError(f"{self.path} is a histogram. Fit it with: keenfit binned FILE FORMULA")
         return self.contents
 
     def resolve(self, column: str) -> str:
-        """The full name of a column, unless the words could mean another as well."""
+        """Return the full name of a column, or refuse if the words could mean another as well."""
         name = self.table.resolve(column)
-        if others := [each for each in self.table.headed(column) if each != name]:
-            positions = [self.table.names.index(each) + 1 for each in (name, *others)]
-            choices = [f"'column {k}' for {self.table.names[k - 1]!r}" for k in positions]
-            raise InputError(
-                f"{self.table.source}: {column.strip()!r} could mean more than one column, by heading or by position. "
-                f"Give {' or '.join(choices[:20])}."
-            )
-        return name
+        others = [other for other in self.table.headed(column) if other != name]
+        if not others:
+            return name
+        choices = [f"'{self._by_position(choice)}' for {choice!r}" for choice in (name, *others)]
+        raise InputError(
+            f"{self.table.source}: {column.strip()!r} could mean more than one column, by heading or by position. "
+            f"Give {' or '.join(choices[:_MOST_CHOICES])}."
+        )
+
+    def _by_position(self, name: str) -> str:
+        return f"column {self.table.names.index(name) + 1}"
 
     def check_roles(self) -> None:
         """Refuse a column that has two roles, except where it can honestly have both."""
@@ -94,6 +111,7 @@ class Source:
                 )
 
     def take(self, role: str, column: str | None) -> Any:
+        """Return the values of a column or of a formula of columns, and record its role. None gives None."""
         if column is None:
             return None
         try:
@@ -101,19 +119,22 @@ class Source:
         except UnknownColumnError as unknown:
             if self.streamed or not looks_like_a_formula(column):
                 raise
-            try:
-                self._computed[role] = computed(self.table, column, self.resolve)
-            except InputError as error:
-                raise (
-                    error if isinstance(error, UnknownColumnError) or "^" in column or "*" in column else unknown
-                ) from None
-            self.used[role] = " ".join(column.split())
-            return self._computed[role].values
+            return self._take_formula(role, column, unknown)
         self._taken.append((role, self.used[role]))
         values = self.table[self.used[role]]
         if np.ma.is_masked(values) and np.ma.getmaskarray(values).all():
             raise InputError(f"{self.table.source}: the column {self.used[role]!r} is empty.")
         return values
+
+    def _take_formula(self, role: str, text: str, unknown: UnknownColumnError) -> Any:
+        """Return the values of a formula of columns. If it may as well be a misspelt heading, ``unknown`` is raised."""
+        try:
+            self._computed[role] = computed(self.table, text, self.resolve)
+        except InputError as error:
+            is_surely_a_formula = isinstance(error, UnknownColumnError) or "^" in text or "*" in text
+            raise (error if is_surely_a_formula else unknown) from None
+        self.used[role] = " ".join(text.split())
+        return self._computed[role].values
 
     def errors(self, role: str, of: str) -> Any:
         """Return the errors of the column in the role ``of``: those in its cells, or those that the file declares."""
@@ -151,6 +172,7 @@ class Source:
         return errors * factor
 
     def label(self, role: str) -> str:
+        """Return the label of an axis for the column in this role."""
         return self.used[role] if role in self._computed else self.table.label(self.used[role])
 
     def heading(self, role: str) -> str | None:
@@ -207,34 +229,45 @@ class Source:
         has_errors = any(self.heading(role) in names for role in ("xerr", "yerr"))
         if is_contradicted or has_errors or not self.table.is_ordered:
             return True
-        first, second = (" / s since " in self.table.label(name) for name in names[:2])
-        return second and not first
+        # Times are nearly always x, so they are out of place in the second column.
+        first_is_time, second_is_time = (" / s since " in self.table.label(name) for name in names[:2])
+        return second_is_time and not first_is_time
 
     def _unmistakable(self, name: str) -> str:
-        return f"column {self.table.names.index(name) + 1}" if len(self.table.headed(name)) > 1 else name
+        """Return words for a column that can mean no other."""
+        return self._by_position(name) if len(self.table.headed(name)) > 1 else name
 
     def _columns(self) -> str:
-        shown = ", ".join(f"{k} {name!r}" for k, name in enumerate(self.table.names[:60], 1))
-        return shown + ", ..." * (len(self.table) > 60)
+        """Return the positions and names of the columns, for a message."""
+        columns = [f"{position} {name!r}" for position, name in enumerate(self.table.names, 1)]
+        if len(columns) > _MOST_COLUMNS_LISTED:
+            columns[_MOST_COLUMNS_LISTED:] = ["..."]
+        return ", ".join(columns)
 
     @property
     def notes(self) -> list[str]:
+        """What the user should know of how the file was read and used."""
         if self.is_histogram:
             return []
-        literal = [
-            f"{self.used[role + 'err']} is taken as the error of {self.used[role]} itself. If it is not, give"
-            f" --{role}err a formula too."
-            for role in "xy"
-            if role in self._computed and role + "err" in self.used and role + "err" not in self._computed
-            if self.used[role + "err"] != self.used[role]
-        ]
-        notes = [*self.table.notes, *literal, *self._notes_on_units]
+        notes = [*self.table.notes, *self._notes_on_errors("x"), *self._notes_on_errors("y"), *self._notes_on_units]
         if "x" in self.used and "x" not in self._computed and not self.streamed:
             notes += restart_notes(self.table, self.used["x"])
         unused = self._unused()
         if unused:
             notes.append(f"Not used: {listed(unused)}.")
         return list(dict.fromkeys(notes))
+
+    def _notes_on_errors(self, role: str) -> list[str]:
+        """Return a note if a formula has a plain column as its errors, which may be those of its argument."""
+        errors = role + "err"
+        if role not in self._computed or errors not in self.used or errors in self._computed:
+            return []
+        if self.used[errors] == self.used[role]:
+            return []  # they were carried through the formula from its cells
+        return [
+            f"{self.used[errors]} is taken as the error of {self.used[role]} itself. If it is not, give --{errors} a"
+            " formula too."
+        ]
 
     def _unused(self) -> list[str]:
         """Return the quoted names of the columns that the user may have expected to be used."""
@@ -248,6 +281,7 @@ class Source:
         return [repr(name) for name in offered if name and name not in used]
 
     def description(self) -> str:
+        """Return what a summary says of the data: the file, the roles of its columns, and the notes."""
         if self.is_histogram:
             return self.path
         roles = ", ".join(f"{role} = {name}" if role != name else name for role, name in self.used.items())
@@ -255,7 +289,7 @@ class Source:
 
     @contextlib.contextmanager
     def with_places(self) -> Iterator[None]:
-        """Words an error about an index in terms of the file."""
+        """Turn an error about an index into one about the line and the column of the file."""
         try:
             yield
         except InputError as error:
@@ -263,18 +297,3 @@ class Source:
                 raise
             place = f"{self.table.source}, {self.table.place(error.index)}, column {self.used[error.argument]!r}"
             raise InputError(f"{place}: {str(error).replace(f' at index {error.index}', '', 1)}") from None
-
-
-@contextlib.contextmanager
-def connected(address: str | None) -> Iterator[Any]:
-    """A client of this scheduler, which Dask uses for as long as it is open."""
-    if address is None:
-        yield None
-        return
-    distributed = optional_module("distributed", "--scheduler", "keenfit[dask]")
-    try:
-        client = distributed.Client(address, timeout=10)
-    except (OSError, ValueError) as error:
-        raise InputError(f"No Dask scheduler answers at {address}: {error}") from None
-    with client:
-        yield client

@@ -13,7 +13,7 @@ from keenfit.report.text import for_terminal
 
 
 def print_out(text: str) -> None:
-    """Flushes, so that a failure shows here and not as the interpreter exits."""
+    """Write to standard output and flush it, so that a failure shows here and not as the interpreter exits."""
     if sys.stdout is None:
         raise InputError("Standard output cannot be written: it is closed.")
     try:
@@ -25,6 +25,7 @@ def print_out(text: str) -> None:
 
 
 def complain(message: str) -> None:
+    """Write a message to standard error, if that can be done."""
     if sys.stderr is None:
         return
     try:
@@ -34,6 +35,6 @@ def complain(message: str) -> None:
 
 
 def discard(stream: TextIO) -> None:
-    """What is left in the buffer would fail again at exit, with another message and another exit status."""
+    """Send a stream nowhere. What is left in its buffer would fail again at exit, and change the exit status."""
     with contextlib.suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())

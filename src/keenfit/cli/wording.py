@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+# Each pattern in a message is replaced by the words beside it, in this order.
 _OPTIONS = [
     (r"Quote interval\([^)]*\)(?: instead)?", "Quote its interval from --intervals"),
     (r"\b(?:the profile )?intervals?\([^)]*\)", "--intervals"),
@@ -39,6 +40,7 @@ _OPTIONS = [
 
 
 def in_options(message: str) -> str:
+    """Return a message with the command's options in place of Python's arguments and methods."""
     if message.startswith("The formula cannot be read"):  # it quotes the user's own text
         return message
     for pattern, option in _OPTIONS:
