@@ -275,7 +275,7 @@ def test_records_and_overlays(hasty, is_doubled):
     table, order = np.arange(12.0).reshape(4, 3), np.array([2, 0, 3])
     job = Job(is_doubled, Span(table.ravel(), 3), 0.5, order)
     for function in (tally_rows, native(tally_rows, hasty)):
-        tallies = np.zeros((3, Tally.length()))
+        tallies = np.zeros((3, Tally.count()))
         assert function(job, tallies.ravel(), 3) == 6
         assert Tally(tallies).total.tolist() == (table[order].sum(axis=1) * (1 if is_doubled else 0.5)).tolist()
         assert Tally(tallies).largest.tolist() == table[order, -1].tolist()

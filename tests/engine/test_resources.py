@@ -11,7 +11,7 @@ import pytest
 import keenfit as kf
 from keenfit.engine.runtime import kernel
 from keenfit.engine.runtime.jit import address
-from keenfit.minima.newton import minimiser
+from keenfit.solve import runs
 
 MIXTURE = "z*normal(mu, sigma) + (1-z)*exponential(tau)"
 TRUTH = {"z": 0.4, "mu": 1.0, "sigma": 0.1, "tau": 1.0}
@@ -205,7 +205,7 @@ def test_threads_that_compile_the_same_code_at_once():
 def test_the_hastily_compiled_solver_changes_no_bit(monkeypatch):
     events, answers = kf.sample(MIXTURE, 300, TRUTH, range=(0, 2), rng=1), []
     for few in (0, float("inf")):
-        monkeypatch.setattr(minimiser, "_LITTLE_ALGEBRA", few)
+        monkeypatch.setattr(runs, "_LITTLE_ALGEBRA", few)
         result = kf.fit(kf.Unbinned(MIXTURE, events, range=(0, 2)), start={"z": 0.9, "mu": 0.8, "sigma": 0.4, "tau": 3})
         answers.append((dict(result.values), result.covariance.tolist(), result.interval("sigma")))
     assert answers[0] == answers[1]

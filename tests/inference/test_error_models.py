@@ -77,7 +77,13 @@ def test_errors_in_x_together_with_a_limit():
     (curve, truth), rng, true = CURVES["decay"], np.random.default_rng(2), np.linspace(0, 4, 20)
     x, y = rng.normal(true, 0.1), rng.normal(curve(true, *truth), 0.05)
     result = kf.fit(kf.LeastSquares(curve, x, y, 0.05, xerr=0.1), limits={"tau": (0.1, 1.3)})
-    assert_same(result, with_true_x(curve, [5, 1.2], x, y, 0.1, 0.05, ([0, 0.1], [99, 1.3])))
+    values, errors, chi2 = with_true_x(curve, [5, 1.2], x, y, 0.1, 0.05, ([0, 0.1], [99, 1.3]))
+    assert (np.array(list(result.values.values())) - values) / errors == pytest.approx(0, abs=2e-3)
+    assert result.chi2 == pytest.approx(chi2, rel=1e-5)
+    # On its limit, the error of tau is the way to where its profile has risen by 1.
+    inside = 1.3 - result.errors["tau"]
+    _, _, risen = with_true_x(lambda x, a: curve(x, a, inside), [5], x, y, 0.1, 0.05)
+    assert risen - chi2 == pytest.approx(1, abs=5e-3)
 
 
 def test_errors_in_x_in_a_batch_cover_and_match_single_fits():

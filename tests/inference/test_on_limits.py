@@ -32,7 +32,9 @@ def test_a_background_of_0_does_not_inflate_the_error_of_the_signal():
 
 @pytest.mark.parametrize("trials", [100, 10**4, 10**6])
 def test_the_error_of_a_chance_of_0(trials):
-    assert kf.fit(kf.Efficiency("e + 0*x", [1.0], [0], [trials])).errors["e"] == pytest.approx(0.5 / trials)
+    """It is where −2 ln L = −2 n ln(1 − e) has risen by 1."""
+    error = kf.fit(kf.Efficiency("e + 0*x", [1.0], [0], [trials])).errors["e"]
+    assert error == pytest.approx(-np.expm1(-0.5 / trials))
 
 
 def test_a_set_whose_background_only_the_null_hypothesis_needs():

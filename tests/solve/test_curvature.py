@@ -5,10 +5,14 @@ import pytest
 from scipy import optimize
 
 import keenfit as kf
-from keenfit.minima.newton import routes
-from keenfit.solve.curvature.quadratics import Jacobian, Quadratics, triangle_of
+from keenfit.solve import runs, structured  # noqa: F401  (it must take its names before they are patched)
+from keenfit.solve.curvature.jacobian import Jacobian, triangle_of
+from keenfit.solve.curvature.quadratics import Quadratics
+from keenfit.solve.minimiser import minimise
 from keenfit.solve.objective import EXACT, ONLY_ROW, Objective
 from keenfit.solve.objectives import sums
+from keenfit.solve.problem import Problem, Tolerance
+from keenfit.solve.space import ParameterSpace
 
 SIZE = 12
 # Blocks of 3, 1, 0, 2 and 3 parameters, in no order. Parameters 2, 5 and 9 are shared, each by some of the terms.
@@ -46,6 +50,10 @@ def linear_sum(signs=(1, 1, 1, 1, 1)):
     return sums.Summed(terms, PLACES, SIZE), whole, whole @ THETA[0] - y.ravel()
 
 
+def jacobian_of(summed):
+    return Jacobian(summed.triangles(THETA, ONLY_ROW)[0], 100 * EXACT)
+
+
 def all_but(fixed):
     return ~np.isin(np.arange(SIZE), fixed)
 
@@ -58,7 +66,7 @@ def assert_same_matrix(found, expected, atol=1e-11):
 def test_a_sum_is_its_terms_stacked():
     summed, design, residuals = linear_sum()
     dense, first = summed.quadratics(THETA, ONLY_ROW), summed.gradients(THETA, ONLY_ROW)
-    arrow, jacobian = summed.block_arrow(THETA, ONLY_ROW), summed.jacobian(THETA, ONLY_ROW)
+    arrow, jacobian = summed.block_arrow(THETA, ONLY_ROW), jacobian_of(summed)
     for value in (dense.value, first.value, summed.values(THETA, ONLY_ROW)):
         np.testing.assert_allclose(value, [residuals @ residuals], 1e-12)
     for gradient in (dense.gradient[0], first.gradient[0], arrow.gradient, jacobian.gradient):
@@ -71,16 +79,15 @@ def test_a_sum_is_its_terms_stacked():
 @pytest.mark.parametrize("fixed", FIXED)
 def test_steps_are_those_of_damped_least_squares(fixed):
     (summed, design, residuals), free = linear_sum(), all_but(FIXED[fixed])
-    steps, norms = summed.jacobian(THETA, ONLY_ROW).solve(free), np.linalg.norm(design, axis=0)
-    arrow = summed.block_arrow(THETA, ONLY_ROW)
+    norms = np.linalg.norm(design, axis=0)
     for damping in (0, 0.01, 30):
         stacked = np.vstack([(design / norms)[:, free], np.sqrt(damping) * np.eye(free.sum())])
         expected = np.linalg.lstsq(stacked, np.append(-residuals, np.zeros(free.sum())))[0]
-        for step in (steps.at(damping), arrow.factors(free, damping * arrow.curvatures).solve(-arrow.gradient)):
+        for curvature in (jacobian_of(summed), summed.block_arrow(THETA, ONLY_ROW)):
+            step = curvature.factors(free * np.sqrt(curvature.diagonal), damping).solve(-curvature.gradient)
             np.testing.assert_allclose((step * norms)[free], expected, 1e-9)
             assert not step[~free].any()
-            np.testing.assert_allclose(arrow.times(step), 2 * design.T @ (design @ step), 1e-9)
-    assert steps.gain == pytest.approx(residuals @ residuals - np.sum((residuals + design @ steps.at(0)) ** 2))
+            np.testing.assert_allclose(curvature.times(step), 2 * design.T @ (design @ step), 1e-9)
 
 
 @pytest.mark.parametrize("fixed", FIXED)
@@ -88,39 +95,39 @@ def test_the_covariance_of_blocks(fixed):
     (summed, design, _), free = linear_sum(), all_but(FIXED[fixed])
     expected = np.zeros((SIZE, SIZE))
     expected[np.ix_(free, free)] = np.linalg.inv((design / UNITS)[:, free].T @ (design / UNITS)[:, free])
-    root = summed.block_arrow(THETA, ONLY_ROW).factors(free, np.zeros(SIZE)).root()
+    root = summed.block_arrow(THETA, ONLY_ROW).factors(free * UNITS, 0).root()
     assert_same_matrix(2 * root @ root.T * np.outer(UNITS, UNITS), expected)
 
 
 @pytest.mark.parametrize("signs", [(1, 1, 1, -1, 1), (1, 1, -9, 1, 1)], ids=["in a block", "in the corner"])
 def test_negative_curvature_needs_damping(signs):
-    summed, free = linear_sum(signs)[0], all_but([])
+    summed = linear_sum(signs)[0]
     arrow, dense = summed.block_arrow(THETA, ONLY_ROW), summed.quadratics(THETA, ONLY_ROW)
     scale = np.sqrt(abs(dense.hessian[0].diagonal()))
     scaled = dense.hessian[0] / np.outer(scale, scale)
     least = -np.linalg.eigvalsh(scaled)[0]
-    assert arrow.factors(free, 0 * scale) is None and arrow.factors(free, 0.99 * least * scale**2) is None
+    assert arrow.factors(scale, 0) is None and arrow.factors(scale, 0.99 * least) is None
     expected = np.linalg.solve(scaled + 1.01 * least * np.eye(SIZE), -dense.gradient[0] / scale)
-    np.testing.assert_allclose(
-        arrow.factors(free, 1.01 * least * scale**2).solve(-arrow.gradient) * scale, expected, 1e-8
-    )
+    np.testing.assert_allclose(arrow.factors(scale, 1.01 * least).solve(-arrow.gradient) * scale, expected, 1e-8)
 
 
 def test_a_parameter_without_effect_has_no_factors():
     arrow = linear_sum((1, 1, 1, 0, 1))[0].block_arrow(THETA, ONLY_ROW)
-    assert arrow.factors(all_but([]), np.zeros(SIZE)) is None
-    assert arrow.factors(all_but([1, 10]), np.zeros(SIZE)) is not None
+    assert arrow.factors(all_but([]) * UNITS, 0) is None
+    assert arrow.factors(all_but([1, 10]) * UNITS, 0) is not None
 
 
 def step_of(design, residuals):
-    jacobian = Jacobian(triangle_of(np.column_stack([design, residuals])[None])[0], EXACT)
-    return jacobian.solve(np.ones(design.shape[1], bool)).at(0)
+    jacobian = Jacobian(triangle_of(np.column_stack([design, residuals])[None])[0], 100 * EXACT)
+    return jacobian.factors(np.sqrt(jacobian.diagonal), 0).solve(-jacobian.gradient)
 
 
 def test_a_jacobian_keeps_the_digits_that_normal_equations_lose():
     design = np.vander(np.linspace(1, 2, 40), 9)
     assert np.linalg.cond(design) > 1e9
-    np.testing.assert_allclose(step_of(design, -design.sum(axis=1)), 1, 1e-5)
+    problem = Problem(Linear(design, design.sum(axis=1)), ParameterSpace.unlimited(9))
+    found = minimise(problem, np.zeros((1, 9)), ONLY_ROW, Tolerance())
+    np.testing.assert_allclose(found.theta[0], 1, 1e-5)
 
 
 @pytest.mark.parametrize("points", [2, 20])
@@ -184,10 +191,10 @@ def test_sixty_curves_by_blocks_densely_and_by_scipy(monkeypatch, fixed):
     with monkeypatch.context() as patch:
         arrows, block_arrow = [], sums.Summed.block_arrow
         patch.setattr(sums.Summed, "block_arrow", lambda *given: arrows.append(1) or block_arrow(*given))
-        patch.setattr(routes, "minimise", refuse)
+        patch.setattr(runs, "batch_of", refuse)
         by_blocks = by_keenfit(fixed)
         assert arrows
-    monkeypatch.setattr(sums, "_MANY_PARAMETERS", np.inf)
+    monkeypatch.setattr(runs, "_LARGE", np.inf)
     monkeypatch.setattr(sums.Summed, "block_arrow", refuse)
     densely, expected = by_keenfit(fixed), by_scipy(fixed)
     for values, errors, chi2, interval in (by_blocks, densely):

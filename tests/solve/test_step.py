@@ -1,4 +1,4 @@
-"""The compiled Newton step: against SciPy, against itself as plain Python, and with either loop around it."""
+"""The trust-region loop: against SciPy, against itself as plain Python, and on each kind of curvature."""
 
 import numpy as np
 import pytest
@@ -8,10 +8,16 @@ from scipy import optimize
 
 import keenfit as kf
 from keenfit.engine.targets.native import native
-from keenfit.minima.newton import step
-from keenfit.minima.newton.minimiser import Minima, Tolerance, Unit, minimise
+from keenfit.solve import runs, structured
+from keenfit.solve.curvature.jacobian import triangle_of
 from keenfit.solve.curvature.quadratics import Quadratics
-from keenfit.solve.objective import Objective
+from keenfit.solve.loop import state as step
+from keenfit.solve.loop.state import Settings, scratch_length
+from keenfit.solve.loop.trust_region import advance
+from keenfit.solve.minima import Minima
+from keenfit.solve.objective import ONLY_ROW, Objective
+from keenfit.solve.problem import Problem, Tolerance, Unit
+from keenfit.solve.runs import run_loop
 from keenfit.solve.space import ParameterSpace
 
 INF = np.inf
@@ -47,10 +53,82 @@ def only_positive(x):
     return a - np.log(a), [1 - 1 / a], [[1 / a**2]]
 
 
-def run(objective, start, lower=-INF, upper=INF, unit=(), **tolerance):
+def run(objective, start, lower=-INF, upper=INF, unit=(), loop=run_loop, **tolerance):
     starts = np.atleast_2d(np.array(start, float))
     space = ParameterSpace(*(np.zeros(starts.shape[1]) + ends for ends in (lower, upper)))
-    return minimise(objective, space, starts, np.zeros(len(starts)), Unit(*unit), Tolerance(**tolerance))
+    return loop(Problem(objective, space, Unit(*unit)), starts, np.zeros(len(starts)), Tolerance(**tolerance))
+
+
+class Residuals(Objective):
+    """``expand`` gives the residuals and their Jacobian at one point."""
+
+    newton = False
+
+    def __init__(self, expand):
+        self.expand = expand
+
+    def quadratics(self, theta, rows):
+        [(residuals, jacobian)] = map(self.expand, theta)
+        parts = residuals @ residuals, 2 * residuals @ jacobian, 2 * jacobian.T @ jacobian
+        return Quadratics.of(*(np.array([part]) for part in parts))
+
+    def triangles(self, theta, rows):
+        [(residuals, jacobian)] = map(self.expand, theta)
+        return triangle_of(np.column_stack([jacobian, residuals])[None])
+
+
+LOOPS = {
+    "dense": run_loop,
+    "arrow": structured.run_on_arrows,
+    "qr": lambda *arguments: structured.run_on_jacobians(*arguments, 1e-13),
+}
+
+
+def wavy(seed):
+    """Residuals with many minima, which a quadratic model keeps misjudging."""
+    rng = np.random.default_rng(seed)
+    mixing, level = rng.normal(0, 3, (5, 3)), rng.normal(0, 5, 5)
+    return Residuals(
+        lambda x: (4 * np.sin(mixing @ x) + mixing @ x / 3 - level, (4 * np.cos(mixing @ x) + 1 / 3)[:, None] * mixing)
+    )
+
+
+@pytest.mark.parametrize("curvature", LOOPS)
+@pytest.mark.parametrize("limit", [2.0, INF])
+def test_a_descent_never_goes_uphill(curvature, limit):
+    rejections = 0
+    for seed in range(6):
+        objective, start = wavy(seed), np.random.default_rng(seed).uniform(-2, 2, 3)
+        # A run that is cut off after so many evaluations shows where the whole run stood at that time.
+        path = [run(objective, start, -limit, limit, loop=LOOPS[curvature], most=most) for most in range(1, 14)]
+        values = [objective.values(one.theta, ONLY_ROW)[0] for one in path]
+        assert np.diff(values).max() < 1e-9 and values[-1] < values[0]
+        rejections += sum(one.progress.was_rejected[0] for one in path)
+    assert rejections > 3, "Trials that lead uphill must be among the cases."
+
+
+@settings(max_examples=25)
+@given(st.integers(1, 12), st.integers(0, 9999))
+def test_every_curvature_leads_to_the_same_bounded_minimum(size, seed):
+    rng = np.random.default_rng(seed)
+    design, y = rng.normal(size=(size + 2, size)), rng.normal(0, 5, size + 2)
+    expected = optimize.lsq_linear(design, y, (-1, 1), "bvls", tol=1e-14).x
+    for loop in LOOPS.values():
+        found = run(Residuals(lambda x: (design @ x - y, design)), np.zeros(size), -1, 1, loop=loop)
+        assert found.converged[0]
+        np.testing.assert_allclose(found.theta[0], expected, atol=1e-6)
+        np.testing.assert_allclose(found.root[0] @ found.root[0].T, np.linalg.inv(design.T @ design), 1e-7, 1e-10)
+
+
+@pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
+def test_an_exception_passes_through_the_machine_code(error):
+    def expand(x):
+        if x[0] != -1.2:
+            raise error
+        return rosenbrock(x)
+
+    with pytest.raises(error):
+        run(Function(expand), [-1.2, 1], loop=LOOPS["arrow"])
 
 
 @settings(max_examples=60)
@@ -62,7 +140,7 @@ def test_a_bounded_quadratic_in_any_units(size, seed, full_steps):
     expected = optimize.lsq_linear(design, design @ centre, (lower, upper), "bvls", tol=1e-14)
     objective = bowl(2 * design.T @ design / np.outer(units, units), centre * units)
     found = run(objective, rng.normal(size=size) * units, lower * units, upper * units, full_steps=full_steps)
-    assert found.status[0] == step.CONVERGED
+    assert found.progress.status[0] == step.CONVERGED
     np.testing.assert_allclose(found.theta[0] / units, expected.x, atol=1e-6)
     assert found.value[0] == pytest.approx(2 * expected.cost, abs=1e-9)
     assert ((lower * units <= objective.visited) & (objective.visited <= upper * units)).all()
@@ -84,7 +162,7 @@ HARD = {
 def test_known_minima(case):
     expand, *problem, expected = HARD[case]
     found = run(Function(expand), *problem)
-    assert found.status[0] == step.CONVERGED
+    assert found.progress.status[0] == step.CONVERGED
     np.testing.assert_allclose(found.theta[0], expected, atol=1e-6)
     assert found.value[0] == pytest.approx(expand(np.array(expected, float))[0], abs=1e-10)
 
@@ -93,29 +171,28 @@ def test_known_minima(case):
 @pytest.mark.parametrize("case", HARD)
 def test_every_compiled_step_is_the_step_of_plain_python(case, hasty):
     expand, start, *limits, _ = HARD[case]
-    size, first = len(start), np.zeros(1, np.int64)
-    lower, upper = (np.zeros(size) + ends for ends in limits)
-    options, room = np.array([1e-13, 1e-6, 0, 1, 400, 1, 2]), 3 * size**2 + 7 * size + 1
-    trial, state, running = np.array(start, float), Minima.blank(1, size).states[0], 1
+    size = len(start)
+    problem = Problem(Function(expand), ParameterSpace(*(np.zeros(size) + ends for ends in limits)))
+    options = Settings(1e-13, 1e-6, 400, 400, False, True, runs.NEGLIGIBLE_DAMPING, 0.0, 1.0)
+    minima = Minima.blank(1, size)
+    batch = runs.batch_of(problem, minima, np.array([start], float), ONLY_ROW)
+    running = 1
     while running:
-        answer = Function(expand).quadratics(trial[None], first).packed[0]
+        batch = batch._replace(answers=problem.objective.quadratics(batch.trials, ONLY_ROW).packed[0])
         # Python checks the indices, so it also shows that the promised room is enough.
-        plain_trial, plain_state = trial.copy(), state.copy()
-        arrays = first, first, plain_trial, answer, np.full(room, np.nan), plain_state, lower, upper
-        running = step.advance(None, 0, *arrays, 0, options, size, 0, 1)
-        arrays = first, first, trial, answer, np.zeros(room), state, lower, upper
-        pointers = (array.ctypes.data for array in arrays)
-        assert native(step.advance, hasty).call(0, 0, *pointers, 0, options.ctypes.data, size, 0, 1) == running
-        assert (trial.tolist(), state.tolist()) == (plain_trial.tolist(), plain_state.tolist())
-    assert state[step.STATUS] == step.CONVERGED
+        plain = batch._replace(states=batch.states[0].copy(), trials=batch.trials[0].copy())
+        running = advance(plain, options, np.full(scratch_length(size, False), np.nan), 0, 1)
+        assert native(advance, hasty)(batch, options, np.zeros(scratch_length(size, False)), 0, 1) == running
+        assert (batch.trials[0].tolist(), batch.states[0].tolist()) == (plain.trials.tolist(), plain.states.tolist())
+    assert minima.progress.status[0] == step.CONVERGED
 
 
 def test_runs_that_end_badly_say_how():
-    assert run(Function(only_positive), [[-1], [3]]).status.tolist() == [step.NO_START, step.CONVERGED]
+    assert run(Function(only_positive), [[-1], [3]]).progress.status.tolist() == [step.NO_START, step.CONVERGED]
     tired = run(objective := Function(rosenbrock), [-1.2, 1], most=5)
-    assert (tired.status[0], len(objective.visited), tired.all_regular) == (step.EXHAUSTED, 5, False)
+    assert (tired.progress.status[0], len(objective.visited), tired.all_regular) == (step.EXHAUSTED, 5, False)
     misled = run(Function(lambda x: (x @ x, -2 * x, [[2]])), [3])
-    assert (misled.status[0], misled.converged[0], misled.theta[0, 0]) == (step.STALLED, False, 3)
+    assert (misled.progress.status[0], misled.converged[0], misled.theta[0, 0]) == (step.STALLED, False, 3)
 
 
 @pytest.mark.parametrize("fixed", [[], [0], [1, 3]])
@@ -151,7 +228,7 @@ def test_the_root_of_the_covariance_and_the_conditioning(fixed, unit, variance):
 def test_a_minimum_is_regular_unless_narrow_faint_or_on_a_limit(unexplained, centre, lower, upper, regular):
     tie = 2 * np.sqrt(1 - unexplained)
     found = run(bowl([[2, tie], [tie, 2]], [centre, 5]), [centre, 4], [lower, -INF], [upper, INF])
-    assert (found.status[0], found.all_regular) == (step.CONVERGED, regular)
+    assert (found.progress.status[0], found.all_regular) == (step.CONVERGED, regular)
 
 
 @pytest.mark.parametrize("hessian", [[[2, 2], [2, 2]], [[2, 0], [0, 0]], [[2, 0], [0, -2]]])
@@ -176,8 +253,8 @@ class Watched(Objective):
 
 def by_both_loops(cost, space, starts, rows):
     """The minima, which are the same to the bit, and what the native loop left to Python."""
-    watched = [Watched(cost.objective(space.of_problems(0)), natively) for natively in (True, False)]
-    found, expected = (minimise(one, space, starts, rows, Unit(), Tolerance()) for one in watched)
+    watched = [Watched(cost.objective(space.of_runs(0)), natively) for natively in (True, False)]
+    found, expected = (run_loop(Problem(one, space), starts, rows, Tolerance()) for one in watched)
     assert len(watched[1].asked) > 2
     assert found.states.tobytes() == expected.states.tobytes()
     return found, watched[0].asked

@@ -27,7 +27,8 @@ from keenfit.inference.blinding.offsets import NOT_BLIND, Blinding, blinding_of,
 from keenfit.inference.blinding.rules import censored_findings
 from keenfit.inference.records import FitRecord, Record
 from keenfit.minima.line import solve_line
-from keenfit.minima.request import Searching, own_start, parameter_space
+from keenfit.minima.related_starts import own_start
+from keenfit.minima.request import Searching, parameter_space
 from keenfit.minima.solution import Solutions
 from keenfit.results.result import Result
 from keenfit.search.strategy import solve_rows, with_phases_wrapped

@@ -29,7 +29,8 @@ from keenfit.engine.runtime.caches import MODELS, cached, lazy
 from keenfit.engine.targets import twin
 from keenfit.errors import InputError, listed
 from keenfit.models.formula import parse
-from keenfit.solve.curvature.quadratics import Quadratics, triangle_of
+from keenfit.solve.curvature.jacobian import triangle_of
+from keenfit.solve.curvature.quadratics import Quadratics
 from keenfit.solve.objective import Objective
 from keenfit.solve.space import ParameterSpace
 from keenfit.solve.transform import Transform

@@ -29,6 +29,7 @@ def joined_parameters(terms: Sequence[Term]) -> Parameters:
     return Parameters(
         names,
         limits,
+        wholes={fractions: whole for part in parts for fractions, whole in part.wholes.items()},
         hints={name: value for part in parts for name, value in part.hints.items()},
         fixed=_common_fixed(parts),
         reciprocals=in_all_that_have_it(attrgetter("reciprocals")),

@@ -212,6 +212,10 @@ class ModelTerm(Experiment, Predictor, Searchable):
         prediction = self.prediction
         known = _parameters_of(prediction.lowering, prediction.kind == "density", prediction.model.names)
         model = prediction.model
+        sums = roles_of(prediction.lowering, prediction.kind == "density").sums_of_fractions
+        if sums:
+            wholes = {tuple(model.names[k] for k in one.places): one.bound(model.constants) for one in sums}
+            known = known._replace(wholes=wholes)
         if not model.hints:
             return known
         return known._replace(hints=model.hints, limits={**known.limits, **model.limits}, fixed=model.fixed)

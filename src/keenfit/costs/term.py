@@ -36,6 +36,7 @@ class Parameters(NamedTuple):
     nuisances: tuple[str, ...] = ()  # each needs a unit Gaussian constraint, once in the whole cost
     morphs: frozenset[str] = frozenset()  # nuisances that change a shape, and so may have a minimum on each side of 0
     noise: frozenset[str] = frozenset()  # they belong to the noise model, and are in no prediction
+    wholes: Mapping[tuple[str, ...], float] = {}  # the most that each set of fractions may add up to
 
 
 class Family(Enum):

@@ -8,7 +8,7 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.curves import plain_squares
 from keenfit.data.arrays import strided
 from keenfit.engine.ir.graph import column, parameter, scalar
-from keenfit.minima.newton.minimiser import unit_of
+from keenfit.minima.problems import unit_of
 from keenfit.minima.solution import Solution
 from keenfit.solve.objective import ONLY_ROW
 from keenfit.solve.space import ParameterSpace

@@ -1,36 +1,63 @@
-"""What the user asked for, as a parameter space and a start."""
+"""This module turns the user's starts, limits and fixed values into a parameter space and a start."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from difflib import SequenceMatcher
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.data.arrays import number_of
-from keenfit.data.blind_numbers import BlindArray, BlindNumber, is_blind
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, suggest
-from keenfit.solve.space import ParameterSpace
+from keenfit.solve.space import LinearLimits, ParameterSpace
 from keenfit.solve.transform import Transform
 
 Searching = bool | Literal["auto"]
-_UNLIMITED = -math.inf, math.inf
-_FEW = 20
-_BLIND_TYPES = frozenset([BlindNumber, BlindArray])
+UNLIMITED = -math.inf, math.inf
+_FEW = 20  # names, for which a set would take longer to make than it saves
+_SIGNS_OF_A_FORMULA = frozenset("+-−*/^(")
+
+
+def parameter_space(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any) -> tuple[ParameterSpace, Array]:
+    """Return the space, and the user's values with NaN for those that were left out."""
+    names = cost.names
+    if not names:
+        raise InputError("The model has no parameters.")
+    if search not in ("auto", True, False):
+        raise InputError(f"search must be 'auto', True or False, not {search!r}.")
+    if type(start) is not dict or tuple(start) != names:
+        start = _by_name("start", start, names)
+    limits, on_formulas = _limits_by_name(limits, names)
+    fixed = _by_name("fixed", fixed, names)
+    parameters = cost.parameters
+    if cost.likelihood.constants or parameters.fixed:
+        fixed = _with_own_fixed(cost, start, fixed)
+    table = np.array([_limits_and_value(cost, name, start, limits, fixed) for name in names], np.float64)
+    lower, upper, given = table.T.copy()
+    inferred = [k for k, name in enumerate(names) if name in parameters.limits and name not in limits]
+    reciprocals = [k for k, name in enumerate(names) if name in parameters.reciprocals]
+    linear_limits = None
+    if on_formulas or parameters.wholes:
+        linear_limits = _linear_limits(cost, on_formulas, limits, given, lower == upper)
+    if linear_limits is not None:  # a combination of the values must be one of theta too
+        reciprocals = [k for k in reciprocals if not linear_limits.weights[:, k].any()]
+    transform = Transform(tuple([k for k in reciprocals if Transform.can_change(lower.item(k), upper.item(k))]))
+    space = ParameterSpace(*transform.limits_to_solver(lower, upper), transform, tuple(inferred), linear_limits)
+    if linear_limits is not None:
+        _refuse_empty(space, given)
+    return space, given
 
 
 def _by_name(what: str, given: Any, names: tuple[str, ...]) -> Mapping[str, Any]:
+    """Return the mapping that was given as ``what``, once it is seen to name parameters only."""
     if given is None:
         return {}
     if type(given) is not dict and not isinstance(given, Mapping):
-        raise InputError(
-            f"{what} maps names to {'pairs (low, high)' if what == 'limits' else 'values'}, such as {{{names[0]!r}:"
-            " ...}."
-        )
+        entries = "pairs (low, high)" if what == "limits" else "values"
+        raise InputError(f"{what} maps names to {entries}, such as {{{names[0]!r}: ...}}.")
     known = names if len(given) < _FEW else frozenset(names)
     for name in given:
         if name not in known:
@@ -38,65 +65,25 @@ def _by_name(what: str, given: Any, names: tuple[str, ...]) -> Mapping[str, Any]
     return given
 
 
-def own_start(start: Any, cost: Any, fixed: Any) -> Any:
-    """Return the start without blind values, and without the names that belong to a related fit.
-
-    A name that may be a slip is left in, to be refused.
-    """
-    if not isinstance(cost, Cost) or not (type(start) is dict or isinstance(start, Mapping)):
-        return start
-    names = cost.names
-    if tuple(start) == names and _BLIND_TYPES.isdisjoint(map(type, start.values())):
-        return start
-    known = names if len(names) < _FEW else frozenset(names)
-    extra = {name for name in start if name not in known and str(name).rpartition("[")[0] not in known}
-    if extra and not hasattr(start, "are_fitted"):  # it is no result's own mapping, and may have been typed
-        _refuse_settings(extra, cost)
-        lacking = [name for name in names if name not in start and name not in (fixed or ())]
-        is_related = len(start) - len(extra) >= 2 or not lacking
-        extra = {name for name in extra if is_related and not _may_be_a_slip(str(name), lacking, names)}
-    return {name: value for name, value in start.items() if name not in extra and not is_blind(value)}
+def _limits_by_name(limits: Any, names: tuple[str, ...]) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+    """Return the limits on parameters, and those on formulas of them."""
+    if limits is None or not isinstance(limits, Mapping):
+        return _by_name("limits", limits, names), {}
+    known = frozenset(names)
+    formulas = [text for text in limits if text not in known and not _SIGNS_OF_A_FORMULA.isdisjoint(str(text))]
+    plain = {name: ends for name, ends in limits.items() if name not in formulas}
+    return _by_name("limits", plain, names), {text: limits[text] for text in formulas}
 
 
-def _refuse_settings(names: set[str], cost: Cost) -> None:
-    """Refuse a start for an argument that a function keeps at its default, since the user means it to be fitted."""
-    for predictor, _ in cost.predictors:
-        for name in names.intersection(predictor.model.settings):
-            raise InputError(
-                f"start names {name!r}, which is no parameter of {predictor.model.text}, since its default is no"
-                " number. To fit it, name it with the others in kf.model(function, names)."
-            )
-
-
-def _may_be_a_slip(name: str, lacking: Sequence[str], names: Sequence[str]) -> bool:
-    word, wanted = name.lower(), [one.lower() for one in lacking]
-    is_scrambled = any(sorted(word) == sorted(one.lower()) for one in names)
-    is_clipped = any(
-        len(one) > 3 and len(word) <= len(one) and SequenceMatcher(None, word, one.lower()).ratio() > 0.85
-        for one in names
-        if not word[-1:].isdigit()
-    )
-    return (
-        is_scrambled
-        or is_clipped
-        or any(
-            one.startswith(word) or word.startswith(one) or SequenceMatcher(None, word, one).ratio() >= 0.5
-            for one in wanted
-        )
-    )
-
-
-def _limits(name: str, ends: Any) -> tuple[float, float]:
+def _ends(name: str, ends: Any) -> tuple[float, float]:
+    """Return the user's limits as two numbers."""
     try:
-        low, high = _UNLIMITED if ends is None else ends
+        low, high = UNLIMITED if ends is None else ends
     except (TypeError, ValueError):
-        raise InputError(
-            f"The limits of {name} must be (low, high), with None for an open end; not {ends!r}."
-        ) from None
-    low, high = (
-        open_ if end is None else number_of(f"A limit of {name}", end)
-        for end, open_ in zip((low, high), _UNLIMITED, strict=True)
-    )
+        message = f"The limits of {name} must be (low, high), with None for an open end; not {ends!r}."
+        raise InputError(message) from None
+    low = -math.inf if low is None else number_of(f"A limit of {name}", low)
+    high = math.inf if high is None else number_of(f"A limit of {name}", high)
     if not low < high:
         raise InputError(
             f"The limits of {name} are {low:g} and {high:g}; the first must be the lower. To hold it, use fixed=."
@@ -117,45 +104,60 @@ def _with_own_fixed(cost: Cost, start: Mapping[str, Any], fixed: Mapping[str, An
     return {name: value for name, value in {**own, **fixed}.items() if value is not None}
 
 
-def parameter_space(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any) -> tuple[ParameterSpace, Array]:
-    """The space, and the user's values with NaN for those that were left out."""
-    names = cost.names
-    if not names:
-        raise InputError("The model has no parameters.")
-    if search not in ("auto", True, False):
-        raise InputError(f"search must be 'auto', True or False, not {search!r}.")
-    if type(start) is not dict or tuple(start) != names:
-        start = _by_name("start", start, names)
-    limits = {} if limits is None else _by_name("limits", limits, names)
-    fixed = {} if fixed is None else _by_name("fixed", fixed, names)
-    if cost.likelihood.constants or cost.parameters.fixed:
-        fixed = _with_own_fixed(cost, start, fixed)
-    natural, reciprocals = cost.parameters.limits, cost.parameters.reciprocals
-    lower, upper, given, transformed, inferred = [], [], [], [], []
-    for k, name in enumerate(names):
-        low, high = _limits(name, limits[name]) if name in limits else natural.get(name, _UNLIMITED)
-        if name in natural and name not in limits:
-            inferred.append(k)
-        value = math.nan
-        if name in fixed or name in start:
-            what, value = ("fixed value", fixed[name]) if name in fixed else ("start", start[name])
-            if type(value) is not float or value != value:
-                value = number_of(f"The {what} of {name}", value)
-            if math.isinf(value) and name not in reciprocals:
-                raise InputError(f"The {what} of {name} is {value}; it must be finite.")
-            if value < 0 and name not in limits and name in cost.parameters.sided:
-                low, high = -high, -low
-            if not low <= value <= high and (name in limits or name not in fixed):
-                raise InputError(
-                    f"The {what} of {name}, {value:g}, is outside its limits ({low:g}, {high:g}). Change one of them."
-                )
-        if name in fixed:
-            low = high = value
-        if name in reciprocals and Transform.can_change(low, high):
-            transformed.append(k)
-        lower.append(low)
-        upper.append(high)
-        given.append(value)
-    table = np.array([lower, upper, given], np.float64)
-    transform = Transform(tuple(transformed))
-    return ParameterSpace(*transform.limits_to_solver(table[0], table[1]), transform, tuple(inferred)), table[2]
+def _limits_and_value(
+    cost: Cost, name: str, start: Mapping[str, Any], limits: Mapping[str, Any], fixed: Mapping[str, Any]
+) -> tuple[float, float, float]:
+    """Return the lower and upper limits of one parameter, and its start or fixed value, or NaN."""
+    parameters = cost.parameters
+    has_own_limits = name in limits
+    low, high = _ends(name, limits[name]) if has_own_limits else parameters.limits.get(name, UNLIMITED)
+    is_fixed = name in fixed
+    if not is_fixed and name not in start:
+        return low, high, math.nan
+    what = "fixed value" if is_fixed else "start"
+    value = fixed[name] if is_fixed else start[name]
+    if type(value) is not float or value != value:
+        value = number_of(f"The {what} of {name}", value)
+    if math.isinf(value) and name not in parameters.reciprocals:
+        raise InputError(f"The {what} of {name} is {value}; it must be finite.")
+    if value < 0 and not has_own_limits and name in parameters.sided:
+        mirrored = -high, -low
+        low, high = mirrored
+    # A fixed value overrides the model's own limits, but not the user's.
+    if not low <= value <= high and (has_own_limits or not is_fixed):
+        raise InputError(
+            f"The {what} of {name}, {value:g}, is outside its limits ({low:g}, {high:g}). Change one of them."
+        )
+    return (value, value, value) if is_fixed else (low, high, value)
+
+
+def _linear_limits(
+    cost: Cost, on_formulas: Mapping[str, Any], limits: Mapping[str, Any], given: Array, is_fixed: Array
+) -> LinearLimits | None:
+    """Return the user's limits on linear combinations, and those on the sums of a mixture's fractions."""
+    from keenfit.minima.combinations import combination_of, linear_limits_of, sums_of_fractions
+
+    stated = [combination_of(text, _ends(text, ends), cost.names) for text, ends in on_formulas.items()]
+    for combination in stated:
+        combination.check(given)
+    ranges = {name: _ends(name, ends) for name, ends in limits.items()}
+    ranges |= {name: (value, value) for name, value, flag in zip(cost.names, given, is_fixed, strict=True) if flag}
+    lifted = [name for name, (low, high) in ranges.items() if low < 0 or high > 1]
+    inferred = sums_of_fractions(cost.parameters.wholes, cost.names, lifted, stated)
+    return linear_limits_of(stated + [one for one in inferred if one.weights[~is_fixed].any()])
+
+
+def _refuse_empty(space: ParameterSpace, given: Array) -> None:
+    """Refuse limits that no values can satisfy all together."""
+    if space.allows(space.within_linear_limits(np.nan_to_num(space.to_solver(given)))):
+        return
+    from scipy.optimize import linprog
+
+    assert space.linear_limits is not None
+    weights, least, _ = space.linear_limits
+    bounds = list(zip(space.lower.tolist(), space.upper.tolist(), strict=True))
+    if not linprog(np.zeros(len(given)), A_ub=-weights, b_ub=-least, bounds=bounds).success:
+        raise InputError(
+            "No values satisfy all the limits and fixed values together. The fractions of a mixture cannot add up to"
+            " more than the whole either. Change one of them."
+        )

@@ -14,8 +14,8 @@ from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import PARTS, cached, lazy
 from keenfit.errors import Finding
-from keenfit.minima.newton.step import ON_LIMIT
-from keenfit.solve.curvature.quadratics import triangle_of
+from keenfit.solve.errors.roots import as_square
+from keenfit.solve.errors.suspects import on_limits
 from keenfit.solve.space import ParameterSpace
 
 BAD_FIT = 3.1  # standard deviations of misfit: one sound fit in a thousand
@@ -44,6 +44,8 @@ class Solution:
     started: bool
     undetermined: Array
     unbounded: Array
+    pressed: Array
+    profiled: Array
     abandoned: OtherMinimum | None = None  # where the fit from the user's start ended
     rival: OtherMinimum | None = None  # a lower minimum, to which this one did not give way
     bad_data: bool = False
@@ -51,7 +53,7 @@ class Solution:
     @classmethod
     def clear(cls, cost: Cost, space: ParameterSpace, theta: Array, fmin: float, unit: float, root: Array) -> Solution:
         none = _no_parameters(len(theta))
-        return cls(cost, space, theta, fmin, unit, root, True, True, none, none)
+        return cls(cost, space, theta, fmin, unit, root, True, True, none, none, none, none)
 
     @classmethod
     def of_row(
@@ -100,7 +102,7 @@ class Solution:
 
     @lazy
     def limited(self) -> Array:
-        return np.asarray(_on_limits(self.space, self.theta, self.root) & ~self.unbounded)
+        return np.asarray((on_limits(self.space, self.theta, self.root) | self.pressed) & ~self.unbounded)
 
     @lazy
     def misfit(self) -> float:
@@ -120,13 +122,6 @@ class Solution:
 @cached(PARTS)
 def _no_parameters(size: int) -> Array:
     return np.broadcast_to(False, size)
-
-
-@np.errstate(all="ignore")
-def _on_limits(space: ParameterSpace, theta: Array, root: Array) -> Array:
-    """On a limit, or as near to one as the cost lets it come."""
-    distance = np.minimum(theta - space.lower, space.upper - theta)
-    return np.asarray((distance * distance <= ON_LIMIT * (root * root).sum(axis=-1)) & space.free)
 
 
 class Solutions:
@@ -191,7 +186,7 @@ class Solutions:
     def limited_in(self, parameters: Array) -> Array:
         limited = np.zeros(len(self), dtype=bool)
         if (np.isfinite(self.space[:2]) & parameters).any():
-            limited = np.asarray((_on_limits(self.space, self.theta, self.root) & parameters).any(axis=1))
+            limited = np.asarray((on_limits(self.space, self.theta, self.root) & parameters).any(axis=1))
         for k, one in self.examined.items():
             limited[k] = ((one.limited | one.unbounded) & parameters).any()
         return limited
@@ -208,11 +203,3 @@ class Solutions:
             for k, one in self.examined.items():
                 self._misfit[k] = one.misfit
         return self._misfit
-
-
-def as_square(root: Array) -> Array:
-    """A root of the same covariance with as many columns as rows."""
-    size, width = root.shape
-    if width > size:
-        return np.asarray(triangle_of(np.nan_to_num(root).T[None])[0].T)
-    return np.hstack([root, np.zeros((size, size - width))])

@@ -17,7 +17,6 @@ from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.engine.runtime.progress import progress
 from keenfit.minima.descent import descend
-from keenfit.minima.newton.minimiser import Minima
 from keenfit.minima.solution import BAD_FIT, Solution
 from keenfit.models.features import places_of
 from keenfit.search.candidates import Candidates, are_lost, fixed_values, hints_of, tamed
@@ -27,6 +26,7 @@ from keenfit.search.landscape import BRIEF, SUSPECT, THOROUGH, Budget, Effort, L
 from keenfit.search.moves import Need
 from keenfit.search.placement import WavePlacer
 from keenfit.search.relocation import PROGRESS, leaves_a_bump, relocate, stand_ins
+from keenfit.solve.minima import Minima
 from keenfit.solve.objective import ONLY_ROW
 from keenfit.solve.space import ParameterSpace
 
@@ -122,7 +122,7 @@ class Search:
         self.agreeing = int((abs(reached - best) < _SAME * land.unit(best)).sum())
 
     def _add(self, minima: Minima) -> None:
-        self.found = self._ranked(Minima(np.vstack([self.found.states, minima.states]), len(self.fixed)), _KEPT)
+        self.found = self._ranked(Minima.joined([self.found, minima]), _KEPT)
 
     def relocate(self, count: int = 1) -> Self:
         if self.land.has_moves and len((best := self.found[list(range(min(count, len(self.found.value))))]).value):
@@ -145,7 +145,7 @@ class Search:
 
     def build(self, which: slice) -> None:
         """The fits of the background differ in what was drawn for the shapes of the absent peaks."""
-        best = Minima(self.background.states[which].copy(), len(self.fixed))
+        best = self.background[which].copy()
         if relocate(self.land, best, ONLY_ROW.repeat(len(best.value)), Need.GREAT).any():
             self._add(best)
 
@@ -306,7 +306,7 @@ def _on_all_data(search: Search, land: Landscape, starts: Array) -> Array:
         absent = list(land.cost.structure.amplitudes)
         theta = search.background.theta[:1]
         bare = land.descend(theta, ONLY_ROW[: len(theta)], _STEPS_ON_ALL, land.space.holding(absent, theta))
-        best = Minima(np.vstack([best.states, bare.states]), starts.shape[1])
+        best = Minima.joined([best, bare])
     need = Need.FINER if search.misfit() < BAD_FIT else Need.GREAT
     relocate(land, best, ONLY_ROW.repeat(len(best.value)), need)
     k = int(np.nanargmin(land.scores(best, land.unit(best.reached.min().repeat(len(best.value))))))

@@ -7,9 +7,11 @@ import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array
-from keenfit.minima.newton.minimiser import ROUGH, VALUE_ONLY, Minima
-from keenfit.minima.newton.routes import minimise_batch
+from keenfit.minima.problems import problem_of
 from keenfit.search.scales import beyond_scales
+from keenfit.solve.minima import Minima
+from keenfit.solve.minimiser import minimise
+from keenfit.solve.problem import ROUGH, VALUE_ONLY
 from keenfit.solve.space import ParameterSpace
 
 # The odd part of the cost balances its even part at a minimum, so the other side can be lower only if the even part
@@ -27,7 +29,7 @@ def across_folds(
     cost: Cost, space: ParameterSpace, theta: Array, values: Array, rows: Array, base: ParameterSpace
 ) -> tuple[Array, Minima | None]:
     """The problems that have a lower minimum with some such parameter on its other side, and those minima."""
-    objective, lower, theta, values = cost.objective(base), dict[int, Array](), theta.copy(), values.copy()
+    objective, lower, theta, values = cost.objective(base), dict[int, Minima](), theta.copy(), values.copy()
     open_, free = np.flatnonzero(np.isfinite(values)), np.broadcast_to(space.free, theta.shape)
     tried = np.zeros(theta.shape, dtype=bool)
     for _ in range(_MOST_ROUNDS):
@@ -56,18 +58,18 @@ def across_folds(
         starts[np.arange(len(moved) - len(first), len(moved)), which[first]] = beyond[first]
         which = which[moved]
         starts[np.arange(len(moved)), which] = np.concatenate([beyond, other, beyond[second]])
-        minima = minimise_batch(cost, space.of_runs(problems), starts, rows[problems], ROUGH, base)[1]
+        minima = minimise(problem_of(cost, base).within(space.of_runs(problems)), starts, rows[problems], ROUGH)
         if (hopeful := np.flatnonzero(minima.reached < values[problems] - _BARELY)).size:
             some, ends = problems[hopeful], minima.theta[hopeful]
-            finished = minimise_batch(cost, space.of_runs(some), ends, rows[some], VALUE_ONLY, base)[1]
-            minima.states[hopeful] = finished.states
+            finished = minimise(problem_of(cost, base).within(space.of_runs(some)), ends, rows[some], VALUE_ONLY)
+            minima[hopeful] = finished
         reached, gainers = np.where(minima.converged, minima.reached, np.inf), dict[int, None]()
         for k in np.argsort(reached).tolist():
             if reached[k] < values[problem := problems[k]] - _BARELY:
-                theta[problem], values[problem], lower[problem] = minima.theta[k], reached[k], minima.states[k]
+                theta[problem], values[problem], lower[problem] = minima.theta[k], reached[k], minima[[k]]
                 gainers[problem], tried[problem, which[k]] = None, True
         open_ = np.array([*gainers], np.int64)
-    return np.array([*lower], np.int64), Minima(np.array([*lower.values()]), theta.shape[1]) if lower else None
+    return np.array([*lower], np.int64), Minima.joined([*lower.values()]) if lower else None
 
 
 def unfold(
@@ -86,10 +88,10 @@ def unfold(
     is_new = known is None or ~np.isclose(minima.reached, known, rtol=0, atol=_SAME)
     problems, lower = across_folds(cost, space, minima.theta, np.where(is_new, minima.reached, np.inf), rows, base)
     if lower is not None:
-        minima.states[problems] = lower.states
+        minima[problems] = lower
     if errors is not None:
         values = np.where(is_new, minima.reached, np.inf)
         problems, lower = beyond_scales(cost, space, minima.theta, values, errors, rows, base)
         if lower is not None:
             unfold(cost, space.of_runs(problems), lower, rows[problems], base)
-            minima.states[problems] = lower.states
+            minima[problems] = lower

@@ -12,11 +12,15 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.search_data import Searchable
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
-from keenfit.minima.newton import step as newton
-from keenfit.minima.newton.minimiser import Minima, Tolerance, minimise, unit_of
+from keenfit.minima.problems import unit_of
 from keenfit.search.candidates import Candidates, fixed_values
 from keenfit.search.placement import PeakPlacer, WavePlacer, placers_of
+from keenfit.solve.loop.trust_region import NARROW
+from keenfit.solve.minima import Minima
+from keenfit.solve.minimiser import go_downhill
 from keenfit.solve.objective import Objective
+from keenfit.solve.problem import Problem, Tolerance
+from keenfit.solve.runs import run_loop
 from keenfit.solve.space import ParameterSpace
 
 # In χ²: how much better these must fit to be preferred.
@@ -95,13 +99,11 @@ def solve_linear(
         if exactly_quadratic
         else Tolerance(1e-3, 0.1, 4, full_steps=kind.is_squares)
     )
-    held, unit = space.holding(others, theta), unit_of(cost, space)
-    minima = minimise(objective, held, theta, rows, unit, tolerance)
+    held = Problem(objective, space.holding(others, theta), unit_of(cost, space))
+    minima = run_loop(held, theta, rows, tolerance)
     # Above a huge offset, what is left after the step is lost in the rounding of what it gained.
-    if (again := np.flatnonzero(minima.value < 1e-10 * minima.last_gain)).size and kind.is_squares:
-        minima.states[again] = minimise(
-            objective, held.of_runs(again), minima.theta[again], rows[again], unit, tolerance
-        ).states
+    if (again := np.flatnonzero(minima.value < 1e-10 * minima.progress.predicted)).size and kind.is_squares:
+        minima[again] = run_loop(held.of_runs(again), minima.theta[again], rows[again], tolerance)
     return minima.theta, minima.reached
 
 
@@ -182,8 +184,9 @@ class Landscape:
 
     def descend(self, theta: Array, rows: Array, most: int, within: ParameterSpace | None = None) -> Minima:
         most = min(most, max(int(self.budget.left / (len(theta) * self.work + self._overhead + 1)), _FEWEST_STEPS))
-        minima = minimise(self.objective, within or self.space, theta, rows, self._unit, Tolerance(1e-6, 1e-3, most))
-        steps = minima.states[:, newton.EVALUATIONS]
+        problem = Problem(self.objective, within or self.space, self._unit)
+        minima = go_downhill(problem, theta, rows, Tolerance(1e-6, 1e-3, most))
+        steps = minima.progress.evaluations
         self.budget.spend(self.work * steps.sum() + self._overhead * steps.max(initial=0))
         return minima
 
@@ -217,7 +220,7 @@ class Landscape:
     def scores(self, minima: Minima, unit: Array) -> Array:
         """The values in this unit of χ², with their penalties."""
         curvatures = np.diagonal(minima.hessian, axis1=1, axis2=2) / unit[:, None]
-        is_doubtful = ~minima.converged | (minima.conditioning < newton.NARROW)
+        is_doubtful = ~minima.converged | (minima.conditioning < NARROW)
         penalties = self.penalties(minima.theta, curvatures, is_doubtful) + UNSOUND * (minima.conditioning < 1e-12)
         return np.asarray(minima.reached / unit + penalties)
 

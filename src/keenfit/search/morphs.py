@@ -9,11 +9,13 @@ import numpy as np
 from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.descent import descend
-from keenfit.minima.newton.minimiser import VALUE_ONLY, Minima
-from keenfit.minima.newton.routes import minimise_batch
+from keenfit.minima.problems import problem_of
 from keenfit.minima.solution import OtherMinimum, Solutions
 from keenfit.search.folds import across_folds
 from keenfit.search.scales import beyond_scales, errors_of_scales
+from keenfit.solve.minima import Minima
+from keenfit.solve.minimiser import minimise
+from keenfit.solve.problem import VALUE_ONLY
 from keenfit.solve.space import ParameterSpace
 
 
@@ -26,7 +28,7 @@ def start_morphs(cost: Cost, space: ParameterSpace, starts: Array) -> Array:
     if cost.likelihood.constants:  # a workspace starts at its nominal prediction
         return starts
     held = space.holding(_morphs(cost, space), np.clip(starts, space.lower, space.upper))
-    minima = minimise_batch(cost, held, starts, np.arange(len(starts)), VALUE_ONLY, space)[1]
+    minima = minimise(problem_of(cost, space).within(held), starts, np.arange(len(starts)), VALUE_ONLY)
     return np.where(minima.converged[:, None], minima.theta, starts)
 
 

@@ -12,7 +12,7 @@ from keenfit.costs.goodness import DEVIATIONS_IN_A_MEDIAN
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.minima.descent import descend, descend_rows
-from keenfit.minima.newton.minimiser import Minima, Tolerance, minimise, unit_of
+from keenfit.minima.problems import problem_of
 from keenfit.minima.solution import BAD_FIT, OtherMinimum, Solutions
 from keenfit.search.candidates import fixed_values
 from keenfit.search.choice import choose, explained_and_left, kept_share
@@ -24,6 +24,9 @@ from keenfit.search.moves import Need
 from keenfit.search.relocation import leaves_a_bump, relocate
 from keenfit.search.rows import best_of, draw_bank, spread_over
 from keenfit.search.starts import search_row
+from keenfit.solve.minima import Minima
+from keenfit.solve.minimiser import go_downhill
+from keenfit.solve.problem import Tolerance
 
 _WORST_BY_CHANCE = 4.5  # standard deviations of misfit, among thousands of sound rows
 _SHIFTED = 0.5  # a lower quartile of misfits above it shows that most rows fit badly; it is −0.67 for sound ones
@@ -140,9 +143,7 @@ class Review:
         if found.sound.sum() < _SAMPLED:
             return
         starts = np.tile(np.median(found.theta[found.sound], axis=0), (len(rows), 1))
-        minima = minimise(
-            self.cost.objective(self.space), self.space, starts, rows, unit_of(self.cost, self.space), _TRIAL
-        )
+        minima = go_downhill(problem_of(self.cost, self.space), starts, rows, _TRIAL)
         is_better = minima.reached < found.fmin[rows] - _WORTH_A_DESCENT * found.unit[rows]
         is_better |= minima.converged & ~found.sound[rows]
         self._offer(rows[is_better], minima[is_better])

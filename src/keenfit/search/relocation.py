@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from keenfit.engine.ir.graph import Array
-from keenfit.minima.newton import step as newton
-from keenfit.minima.newton.minimiser import Minima
 from keenfit.search.doubts import STAND_IN, hidden_gain
 from keenfit.search.fringes import moved_fringes
 from keenfit.search.guesses import guesses
 from keenfit.search.landscape import UNSOUND, Landscape
 from keenfit.search.moves import Need, Proposal, Standing, broadest, has_bump, proposals
 from keenfit.search.placement import PeakPlacer
+from keenfit.solve.minima import Minima
 
 PROGRESS = 0.5  # in χ²: a gain that is worth another round
 _SAME = 1e-3  # in χ²
@@ -54,15 +53,15 @@ def try_starts(landscape: Landscape, minima: Minima, rows: Array, offered: Itera
         return gains
     problems = np.concatenate(owners)
     tries = landscape.descend(np.concatenate(starts), rows[problems], _FIRST_STEPS)
-    unfinished = np.where(tries.status == newton.EXHAUSTED, tries.reached, np.inf)
+    unfinished = np.where(tries.exhausted, tries.reached, np.inf)
     if (again := best_for_each(problems, unfinished, 2, _SAME * unit[problems])).size and landscape.affordable:
-        tries.states[again] = landscape.descend(tries.theta[again], rows[problems[again]], _MOST_STEPS).states
+        tries[again] = landscape.descend(tries.theta[again], rows[problems[again]], _MOST_STEPS)
     np.minimum.at(unit, problems, landscape.unit(tries.reached))
     scores = _scores(landscape, tries, unit[problems])
     best = best_for_each(problems, scores, 1, 0 * scores)
     gained = _scores(landscape, minima[problems[best]], unit[problems[best]]) - scores[best]
     best, gained = best[gained > _SAME / 10], gained[gained > _SAME / 10]
-    minima.states[problems[best]], gains[problems[best]] = tries.states[best], gained
+    minima[problems[best]], gains[problems[best]] = tries[best], gained
     return gains
 
 
@@ -143,7 +142,7 @@ def relocate(landscape: Landscape, minima: Minima, rows: Array, need: Any) -> Ar
             _offered(landscape, *problems, round_), _from_background(landscape, *problems) if not round_ else ()
         )
         gained = try_starts(landscape, some, rows[active], chain(offered, _hops(landscape, some, need[active])))
-        minima.states[active] = some.states
+        minima[active] = some
         gains[active] += gained
         active = active[gained > PROGRESS]
     return gains

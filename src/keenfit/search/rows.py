@@ -6,9 +6,9 @@ import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array
-from keenfit.minima.newton.minimiser import Minima
 from keenfit.search.candidates import Candidates
 from keenfit.search.landscape import Landscape
+from keenfit.solve.minima import Minima
 from keenfit.solve.space import ParameterSpace
 
 _DESCENTS, _STEPS = 3, 60  # for each row
@@ -30,8 +30,8 @@ def best_of(land: Landscape, rows: Array, bank: Array) -> Minima:
         scores = np.nan_to_num(land.scores(minima, unit), nan=np.inf, posinf=np.inf).reshape(best.shape)
         # A run that has not ended may be collapsing, and counts only where no other has.
         unfinished = ~minima.converged.reshape(best.shape) & (not land.cost.likelihood.is_squares)
-        found.append(minima.states[np.lexsort((scores, unfinished))[:, 0] + best.shape[1] * each])
-    return Minima(np.concatenate(found), bank.shape[1])
+        found.append(minima[np.lexsort((scores, unfinished))[:, 0] + best.shape[1] * each])
+    return Minima.joined(found)
 
 
 def spread_over(rows: Array, count: int) -> Array:

@@ -9,8 +9,10 @@ import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array
-from keenfit.minima.newton.minimiser import ROUGH, VALUE_ONLY, Minima
-from keenfit.minima.newton.routes import minimise_batch
+from keenfit.minima.problems import problem_of
+from keenfit.solve.minima import Minima
+from keenfit.solve.minimiser import minimise
+from keenfit.solve.problem import ROUGH, VALUE_ONLY
 from keenfit.solve.space import ParameterSpace
 
 _LOOSE = 0.25  # a relative error
@@ -43,7 +45,9 @@ def beyond_scales(
         raised = starts[at] + np.maximum(abs(starts[at]), 2 * errors[problems, which])
         has_room = raised < upper[at]
         starts[at] = lower[at] = upper[at] = np.minimum(raised, upper[at])
-        held = minimise_batch(cost, limits._replace(lower=lower, upper=upper), starts, rows[problems], ROUGH, base)[1]
+        held = minimise(
+            problem_of(cost, base).within(limits._replace(lower=lower, upper=upper)), starts, rows[problems], ROUGH
+        )
         rise, climb = held.reached - values[problems], held.gradient[at] * (starts[at] - theta[problems, which])
         has_turned = held.started & ((rise < -_BARELY) | (climb < rise / 2 - _BARELY))
         owners, turns = [*owners, problems[has_turned]], [*turns, held.theta[has_turned]]
@@ -51,7 +55,9 @@ def beyond_scales(
         problems, which, starts = problems[goes_on], which[goes_on], held.theta[goes_on]
     if not (problems := np.concatenate([problems[:0], *owners])).size:
         return problems, None
-    freed = minimise_batch(cost, space.of_runs(problems), np.vstack(turns), rows[problems], VALUE_ONLY, base)[1]
+    freed = minimise(
+        problem_of(cost, base).within(space.of_runs(problems)), np.vstack(turns), rows[problems], VALUE_ONLY
+    )
     gains = np.where(freed.converged, values[problems] - freed.reached, 0)
     best = {problems[k]: k for k in np.argsort(gains).tolist() if gains[k] > _BARELY}
     return np.array([*best], np.int64), freed[[*best.values()]] if best else None

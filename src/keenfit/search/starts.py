@@ -13,8 +13,7 @@ from keenfit.costs.goodness import IMPOSSIBLE
 from keenfit.costs.search_data import thin
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.descent import descend, descend_rows
-from keenfit.minima.newton.minimiser import VALUE_ONLY
-from keenfit.minima.newton.routes import minimise_batch
+from keenfit.minima.problems import problem_of
 from keenfit.minima.solution import BAD_FIT, Solution, Solutions
 from keenfit.models.features import places_of
 from keenfit.search.candidates import Candidates, are_lost, fixed_values, tamed
@@ -27,7 +26,9 @@ from keenfit.search.moves import Need
 from keenfit.search.placement import PeakPlacer, placers_of
 from keenfit.search.relocation import relocate
 from keenfit.search.rows import best_of, draw_bank
+from keenfit.solve.minimiser import minimise
 from keenfit.solve.objective import ONLY_ROW
+from keenfit.solve.problem import VALUE_ONLY
 from keenfit.solve.space import ParameterSpace
 
 _GUESSES = 64
@@ -177,7 +178,7 @@ def first_minima(
     elif np.isnan(given).any() and 0 < len(stay := placed(cost, space, given)) < len(space.free_places):
         # With widths and heights that are only guessed, the first steps would throw the peaks far from their places.
         inner, rows = space.holding(stay, space.to_solver(given)), np.arange(len(starts))
-        starts = minimise_batch(cost, inner, starts, rows, VALUE_ONLY, space)[1].theta.copy()
+        starts = minimise(problem_of(cost, space).within(inner), starts, rows, VALUE_ONLY).theta.copy()
     return descend_rows(cost, space, start_morphs(cost, space, starts) if morphs else starts, full_steps), bool(held)
 
 

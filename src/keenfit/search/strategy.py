@@ -13,12 +13,12 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.term import Family
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.descent import descend_rows, inexact_rows
-from keenfit.minima.newton.minimiser import Tolerance
-from keenfit.minima.newton.routes import minimise_batch
-from keenfit.minima.newton.step import REGULAR
+from keenfit.minima.problems import problem_of
 from keenfit.minima.request import Searching
 from keenfit.minima.solution import Solutions
 from keenfit.search.doubts import doubtful_rows, is_clear
+from keenfit.solve.minimiser import minimise
+from keenfit.solve.problem import Tolerance
 from keenfit.solve.space import ParameterSpace
 
 if TYPE_CHECKING:
@@ -95,11 +95,12 @@ def solve_each(cost: Cost, each: RowSpaces, search: Searching, start: Array) -> 
     space, rows = each.common, np.arange(len(each.given))
     starts = space.to_solver(np.where(np.isnan(each.given), start, each.given))
     limits = space.with_limits(each.lower, each.upper)
-    objective, minima = minimise_batch(cost, limits, starts, rows, Tolerance(most=200), space)
-    found = Solutions(cost, space, *minima.copies(), regular=False)
-    is_done = (minima.states[:, REGULAR] > 0) & (limits.free == space.free).all(axis=1)
+    problem = problem_of(cost, space).within(limits)
+    minima = minimise(problem, starts, rows, Tolerance(most=200))
+    found = Solutions(cost, space, *minima.estimates(), regular=False)
+    is_done = minima.regular & (limits.free == space.free).all(axis=1)
     is_done &= not (search is True or cost.parameters.morphs or cost.estimates_its_scale) and cost.extent.apart is None
-    is_done[[] if cost.likelihood.exact else inexact_rows(found, objective, minima)] = False
+    is_done &= ~inexact_rows(found, problem.objective)
     if search is not False and not cost.is_linear(space):
         is_done &= ~doubtful_rows(found, each.given, found.misfit) & ~(found.theta * each.given < 0).any(axis=1)
     for k in np.flatnonzero(found.usable & ~is_done).tolist():

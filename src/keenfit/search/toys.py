@@ -6,8 +6,7 @@ import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array
-from keenfit.minima.newton.minimiser import VALUE_ONLY, Minima
-from keenfit.minima.newton.routes import minimise_batch
+from keenfit.minima.problems import problem_of
 from keenfit.search.candidates import Candidates
 from keenfit.search.doubts import hidden_gain
 from keenfit.search.exploration import ALL, landscape_of
@@ -16,6 +15,9 @@ from keenfit.search.moves import Need
 from keenfit.search.placement import placers_of
 from keenfit.search.relocation import relocate
 from keenfit.search.rows import best_of
+from keenfit.solve.minima import Minima
+from keenfit.solve.minimiser import minimise
+from keenfit.solve.problem import VALUE_ONLY
 from keenfit.solve.space import ParameterSpace
 
 _DRAWS = 48  # for each parameter that is to be drawn
@@ -59,6 +61,6 @@ def improve_toys(toys: Cost, space: ParameterSpace, minima: Minima, bank: Array 
         return
     best = land.descend(minima.theta[rows], rows, 1) if bank is None or not len(bank) else best_of(land, rows, bank)
     relocate(land, best, rows, Need.USUAL)
-    again = minimise_batch(toys, space, best.theta.copy(), rows, VALUE_ONLY)[1]
+    again = minimise(problem_of(toys, space), best.theta.copy(), rows, VALUE_ONLY)
     better = again.converged & ~(minima.converged[rows] & (minima.reached[rows] <= again.reached))
-    minima.states[rows[better]] = again.states[better]
+    minima[rows[better]] = again[better]

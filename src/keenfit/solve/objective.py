@@ -1,4 +1,4 @@
-"""The seam between costs and the solver."""
+"""An objective is the function that the solver minimises. It is the seam between the costs and the solver."""
 
 from __future__ import annotations
 
@@ -9,26 +9,32 @@ import numpy as np
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.kernel import NativeCall
 from keenfit.solve.curvature.arrow import BlockArrow
-from keenfit.solve.curvature.quadratics import Gradients, Jacobian, Quadratics
+from keenfit.solve.curvature.quadratics import Gradients, Quadratics
 
 ONLY_ROW = np.zeros(1, dtype=np.int64)
-# The relative precision of derivatives: exact ones, differences of a model, and differences of a whole cost.
-EXACT, DIFFERENCED_MODEL, DIFFERENCED_COST = 1e-15, 1e-8, 1e-6
+
+# These are the relative precisions of derivatives.
+EXACT = 1e-15
+DIFFERENCED_MODEL = 1e-8
+DIFFERENCED_COST = 1e-6
 
 
 class Objective(ABC):
-    """Maps a batch of parameter vectors, each with the row of the data that it belongs to, to the cost around it.
+    """An objective maps a batch of vectors, each with its row of the data, to the cost around each.
 
-    ``theta`` is contiguous float64, (problems, p), and ``rows`` contiguous int64. The cost is on the scale of χ². Only
-    ``quadratics`` is needed; the others are there to do less work for a lower order, or to keep a structure.
+    ``theta`` is contiguous float64 with a row for each vector, and ``rows`` is contiguous int64. The cost is on the
+    scale of χ², and is NaN or infinite where it does not exist. Only ``quadratics`` is needed. The other methods do
+    less work for a lower order, or keep a structure.
     """
 
     newton = True  # the Hessian is the exact one, so convergence is quadratic
     precision = EXACT
     has_blocks = False  # it is large, and best solved through ``block_arrow``
+    has_walls = False  # it may end at a place that it falls towards, and ``softened`` knows where
 
     @abstractmethod
-    def quadratics(self, theta: Array, rows: Array) -> Quadratics: ...
+    def quadratics(self, theta: Array, rows: Array) -> Quadratics:
+        """Return the values, the gradients and the Hessians."""
 
     def values(self, theta: Array, rows: Array) -> Array:
         return self.quadratics(theta, rows).value
@@ -38,35 +44,38 @@ class Objective(ABC):
         return Gradients(whole.value, whole.gradient)
 
     def triangles(self, theta: Array, rows: Array) -> Array | None:
-        """For a sum of squares, (problems, p + 1, p + 1): R of the QR decomposition of [Jacobian, residuals]."""
+        """Return R of the QR decomposition of [Jacobian, residuals] for each vector, if this is a sum of squares."""
         return None
 
-    def jacobian(self, theta: Array, row: Array) -> Jacobian | None:
-        """Of one problem, if it is a sum of squares and has one there."""
-        triangles = self.triangles(theta, row)
-        return None if triangles is None or not np.isfinite(triangles).all() else Jacobian(triangles[0], self.precision)
-
-    def block_arrow(self, theta: Array, row: Array, convex: bool = False) -> BlockArrow:
-        """Of one problem. With ``convex``, a stand-in for the Hessian that has no negative curvature, if it knows
-        one."""
+    def block_arrow(self, theta: Array, row: Array) -> BlockArrow:
+        """Return the gradient and the Hessian at one vector, as an arrow."""
         whole = self.quadratics(theta, row)
-        return BlockArrow.without_blocks(whole.gradient[0], whole.hessian[0])
+        hessian = whole.hessian[0]
+        # The derivatives by a fixed parameter may not exist, and must not spoil the others. The diagonal shows them.
+        is_lost = ~np.isfinite(hessian)
+        np.fill_diagonal(is_lost, False)
+        hessian[is_lost] = 0
+        return BlockArrow.without_blocks(whole.gradient[0], hessian)
 
-    def before_walls(self, theta: Array, row: Array, move: Array, convex: bool, again: bool) -> BlockArrow | None:
-        """If this move runs into walls that cannot be felt from here: the quadratic that has them. A move that meets
-        them ``again`` shows how they curve."""
-        return None
+    def softened(self, softness: float) -> Objective:
+        """Return the objective with a barrier of ``-softness * log(distance)`` before each of its walls.
+
+        A Poisson mean has a wall at 0 where nothing was counted. With a barrier the minimum lies just inside, where
+        Newton's method can reach it.
+        """
+        return self
 
     def folds(self, theta: Array, rows: Array) -> Array | None:
-        """(problems, p), if some parameters interpolate between variations: the curvature that this gives the cost
-        where they are 0, for the data's present pull on the bins. Where it is negative there may be a minimum on each
-        side."""
+        """Return, for parameters that interpolate between variations, the curvature that this gives the cost at 0.
+
+        It holds for the data's present pull on the bins. Where it is negative there may be a minimum on each side.
+        """
         return None
 
     def gradient_variance(self, theta: Array, rows: Array) -> Array | None:
-        """(problems, p, p): how the gradient scatters between experiments, if first derivatives alone can tell."""
+        """Return how the gradient scatters between experiments, as matrices, if first derivatives alone can tell."""
         return None if self.newton else 2 * self.quadratics(theta, rows).hessian
 
     def for_native_loop(self) -> NativeCall | None:
-        """The kernel that writes ``quadratics``, if it needs no help from Python."""
+        """Return the kernel that writes ``quadratics``, if it needs no help from Python."""
         return None

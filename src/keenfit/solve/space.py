@@ -11,21 +11,24 @@ import numpy as np
 from keenfit.engine.ir.graph import Array
 from keenfit.solve.transform import Transform
 
+_MOST_SWEEPS = 100  # over the linear limits; each leaves a share of what a point lacks, unless they exclude each other
+_OVERSHOOT = 1.01  # a point is moved a little more than it lacks, so that rounding does not leave it outside
+
 
 class LinearLimits(NamedTuple):
     """These are limits on linear combinations of theta: ``weights @ theta >= least``, with a row of weights for each.
 
-    ``statements`` say in the user's words what it means to be on each limit.
+    The arrays may have a leading axis of runs. ``statements`` say in the user's words what it means to be on each.
     """
 
     weights: Array
     least: Array
-    statements: tuple[str, ...]
+    statements: tuple[str, ...] = ()
 
     def distances(self, theta: Array) -> Array:
         """Return how far each vector lies within each limit. A negative distance lies beyond it."""
-        involved = self.weights.any(axis=0)  # another parameter may be infinite
-        return np.asarray(theta[..., involved] @ self.weights[:, involved].T - self.least)
+        finite = np.nan_to_num(theta)  # a parameter whose weight is 0 may be infinite
+        return np.asarray((self.weights @ finite[..., None])[..., 0] - self.least)
 
     def of(self, places: Array) -> LinearLimits | None:
         """Return the limits that involve no other parameters than these, if there are any."""
@@ -86,6 +89,34 @@ class ParameterSpace(NamedTuple):
     def clip(self, theta: Array) -> Array:
         """Return theta moved within the limits of the single parameters."""
         return np.clip(theta, self.lower, self.upper)
+
+    def allows(self, theta: Array) -> Array:
+        """Return which vectors lie within the linear limits."""
+        if self.linear_limits is None:
+            return np.ones(theta.shape[:-1], dtype=bool)
+        return np.asarray((self.linear_limits.distances(theta) >= 0).all(axis=-1))
+
+    def within_linear_limits(self, theta: Array) -> Array:
+        """Return the vectors moved within all the limits, where the free parameters can bring that about.
+
+        The parameters of a combination each make up an equal share of what it lacks, so no unit matters.
+        """
+        theta = self.clip(theta)
+        limits = self.linear_limits
+        for _ in range(_MOST_SWEEPS):
+            if limits is None or self.allows(theta).all():
+                break
+            before = theta
+            for k in range(limits.least.shape[-1]):
+                weights = limits.weights[..., k, :]
+                lack = _OVERSHOOT * np.maximum(-limits.distances(theta)[..., k, None], 0)
+                can_help = np.where(weights > 0, theta < self.upper, theta > self.lower) & (weights != 0)
+                helpers = can_help.sum(axis=-1, keepdims=True)
+                moves = np.divide(lack, helpers * weights, out=np.zeros(theta.shape), where=can_help)
+                theta = self.clip(theta + moves)
+            if np.array_equal(theta, before):
+                break
+        return theta
 
     def with_limits(self, lower: Array, upper: Array) -> ParameterSpace:
         return ParameterSpace(lower, upper, self.transform, self.inferred, self.linear_limits)

@@ -14,7 +14,8 @@ from keenfit.engine.math.functions import log1p, sqrt
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.runtime.kernel import Inputs
 from keenfit.engine.targets import twin
-from keenfit.solve.curvature.quadratics import Quadratics, triangle_of
+from keenfit.solve.curvature.jacobian import triangle_of
+from keenfit.solve.curvature.quadratics import Quadratics
 from keenfit.solve.objective import DIFFERENCED_MODEL, EXACT, Objective
 from keenfit.solve.objectives.compiled import CompiledObjective, Form
 from keenfit.solve.space import ParameterSpace

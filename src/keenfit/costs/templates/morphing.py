@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +19,9 @@ from keenfit.engine.ir.graph import Array, Node, column, parameter, scalar, wher
 from keenfit.engine.math.functions import log
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
-from keenfit.solve.curvature.arrow import BlockArrow
 from keenfit.solve.curvature.quadratics import Quadratics
 from keenfit.solve.objective import Objective
+from keenfit.solve.objectives.barriers import barrier
 
 _MANY_PARAMETERS = 60  # from which LAPACK's steps are the quicker
 
@@ -149,6 +150,14 @@ class MorphedCounts(Objective):
     def __init__(self, stack: Stack, variances: Stack | None, inputs: Inputs) -> None:
         self._stack, self._variances, self._inputs = stack, variances, inputs
         self.has_blocks = stack.tables.count >= _MANY_PARAMETERS
+        self.has_walls = not inputs.columns["counts"].all()
+        self._softness = 0.0
+
+    def softened(self, softness: float) -> Objective:
+        soft = copy(self)
+        soft.has_walls = False
+        soft._softness = softness
+        return soft
 
     def _of_rows(self, name: str, rows: Array) -> Array:
         whole = self._inputs.columns[name]
@@ -170,7 +179,11 @@ class MorphedCounts(Objective):
             Inputs(columns, {"gain": self._gains(rows)}),
             2,
         )
-        return run(np.zeros((len(rows), 2)), np.arange(len(rows)))[0].swapaxes(0, 1)
+        jets = run(np.zeros((len(rows), 2)), np.arange(len(rows)))[0].swapaxes(0, 1)
+        if self._softness:
+            is_empty = np.broadcast_to(columns["counts"] == 0, means.shape)
+            jets[:3, is_empty] += barrier(means[is_empty], self._softness, np.log)
+        return jets
 
     def _plain_losses(self, theta: Array, rows: Array) -> Array:
         return self._losses(
@@ -199,22 +212,15 @@ class MorphedCounts(Objective):
         return Quadratics.of(loss.sum(axis=1), gradient[:, 0], hessian)
 
     @np.errstate(all="ignore")
-    def _information(self, theta: Array, rows: Array, of_the_data: bool) -> tuple[Array, Array]:
+    def _information(self, theta: Array, rows: Array) -> tuple[Array, Array]:
         """The gradients of the bins, and each one's weight in the variance of the cost's gradient."""
         means, slopes = self._stack.slopes(theta, rows)
-        scatter = self._of_rows("variances", rows) if of_the_data and "variances" in self._inputs.columns else means
+        scatter = self._of_rows("variances", rows) if "variances" in self._inputs.columns else means
         return slopes, np.where(means > 0, 4 * self._gains(rows)[:, None] ** 2 * scatter / means**2, 0)
 
     def gradient_variance(self, theta: Array, rows: Array) -> Array:
-        slopes, weights = self._information(theta, rows, True)
+        slopes, weights = self._information(theta, rows)
         return _outer(slopes, weights, slopes)
-
-    def block_arrow(self, theta: Array, row: Array, convex: bool = False) -> BlockArrow:
-        if not convex:
-            return super().block_arrow(theta, row)
-        slopes, weights = self._information(theta, row, False)
-        fisher = _outer(slopes, weights / (2 * self._gains(row)), slopes)
-        return BlockArrow.without_blocks(self.quadratics(theta, row).gradient[0], fisher[0])
 
 
 def _outer(left: Array, weights: Array, right: Array) -> Array:

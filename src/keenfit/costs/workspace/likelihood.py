@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +17,10 @@ from keenfit.engine.targets.native import Floats, native
 from keenfit.solve.curvature.arrow import BlockArrow
 from keenfit.solve.curvature.quadratics import Quadratics
 from keenfit.solve.objective import Objective
+from keenfit.solve.objectives.barriers import barrier
 
-# An empty bin pulls its expectation down, and a shape systematic can take that below 0, where there is no likelihood.
-# A steep parabola there lets a fit rest against that wall.
-WALL = 1e3
+NAN = math.nan
 _MANY_PARAMETERS = 30  # with fewer, whole batches of toys take their steps together
-_FEW_EVENTS = 1e-2  # Fisher's information grows without bound towards none
 
 
 class Measured(NamedTuple):
@@ -55,10 +54,9 @@ def _poisson_jets(counts: Floats, means: Floats, out: Floats, size: int) -> int:
             out[size + k] = 2 - 2 * n / mean
             out[2 * size + k] = 2 * n / (mean * mean)
         else:
-            below = min(mean, 0.0)
-            out[k] = 2 * mean + WALL * below * below
-            out[size + k] = 2 + 2 * WALL * below
-            out[2 * size + k] = 2 * WALL if mean < 0 else 0.0
+            out[k] = 2 * mean if mean >= 0 else NAN
+            out[size + k] = 2.0
+            out[2 * size + k] = 0.0
     return 0
 
 
@@ -75,6 +73,15 @@ class WorkspaceObjective(Objective):
         self._tables, self._nominal, (self._normal, self._poisson) = tables, nominal, auxiliary
         self._counts, self._constant = np.concatenate([counts, self._poisson.values], axis=-1), constant
         self.has_blocks = tables.count >= _MANY_PARAMETERS
+        # An empty bin pulls its expectation down, and a shape systematic can take that to 0.
+        self.has_walls = not self._counts.all()
+        self._softness = 0.0
+
+    def softened(self, softness: float) -> Objective:
+        soft = copy(self)
+        soft.has_walls = False
+        soft._softness = softness
+        return soft
 
     def _losses(self, theta: Array, rows: Array, means: Array) -> tuple[Array, Array, Array]:
         """The jets of the bins and then of the Poisson measurements, their counts, and the Gaussian pulls."""
@@ -83,6 +90,8 @@ class WorkspaceObjective(Objective):
         counts = self._counts[rows] if self._counts.ndim == 2 else np.repeat(self._counts[None], len(rows), 0)
         jets = np.empty((3, *means.shape))
         native(_poisson_jets).call(address(counts), address(means), address(jets), means.size)
+        if self._softness:
+            jets[:, counts == 0] += barrier(means[counts == 0], self._softness, np.log)
         measured = normal.values[rows] if normal.values.ndim == 2 else normal.values
         return jets, counts, (theta[:, normal.places] - measured) / normal.widths
 
@@ -91,34 +100,14 @@ class WorkspaceObjective(Objective):
         constant = self._constant[rows] if self._constant.ndim else self._constant
         return np.asarray(jets[0].sum(axis=1) + np.einsum("ij,ij->i", pulls, pulls) + constant)
 
-    def block_arrow(self, theta: Array, row: Array, convex: bool = False) -> BlockArrow:
-        return self._arrow(theta, row, convex, None)
-
-    def before_walls(self, theta: Array, row: Array, move: Array, convex: bool, again: bool) -> BlockArrow | None:
-        [ahead], counts = self._tables.jets(theta + move, self._nominal, row).means, rows_of(self._counts, row[0])
-        is_wall = (ahead < 0) & (counts[: len(ahead)] == 0)
-        return self._arrow(theta, row, convex, (is_wall, ahead, move if again else None)) if is_wall.any() else None
-
     def folds(self, theta: Array, rows: Array) -> Array:
         pulls = self._losses(theta, rows, self._tables.jets(theta, self._nominal, rows).means)[0][1]
         return self._tables.folds(theta, self._nominal, rows, pulls[:, : self._tables.bins])
 
-    def _arrow(
-        self, theta: Array, row: Array, convex: bool, walls: tuple[Array, Array, Array | None] | None
-    ) -> BlockArrow:
+    def block_arrow(self, theta: Array, row: Array) -> BlockArrow:
         tables, normal, poisson, bins = self._tables, self._normal, self._poisson, self._tables.bins
         _, means, [slopes] = tables.jets(theta, self._nominal, row, kernel.SLOPES)
-        (_, [pull], [stiffness]), [counts], [pulls] = self._losses(theta, row, means)
-        if convex:
-            expected = np.append(means, theta[0, poisson.places] * poisson.widths)
-            least = np.append(np.full(bins, _FEW_EVENTS), _FEW_EVENTS * poisson.widths)
-            stiffness = np.maximum(stiffness, 2 / np.maximum(expected, least))
-        weights = pull.copy()
-        if walls:
-            weights[:bins][walls[0]] = 0  # the wall bears most of their pull
-            is_wall, ahead, move = walls
-            here = means[0] if move is None else ahead - tables.spread(slopes) @ move
-            pull[:bins][is_wall], stiffness[:bins][is_wall] = 2 + 2 * WALL * here[is_wall], 2 * WALL
+        (_, [pull], [stiffness]), _, [pulls] = self._losses(theta, row, means)
         gradient, added = np.zeros((2, tables.count + 1))
         gradient[normal.places], added[normal.places] = 2 * pulls / normal.widths, 2 / normal.widths**2
         gradient[poisson.places], added[poisson.places] = (
@@ -131,18 +120,16 @@ class WorkspaceObjective(Objective):
         gradient[tables.own] += pull[:bins, None] * own
         scaled = common * np.sqrt(stiffness[:bins, None])
         corner, outer = scaled.T @ scaled, (own * stiffness[:bins, None])[..., None] * slopes[:, None]
-        if not convex:
-            [bends] = tables.jets(theta, self._nominal, row, kernel.BENDS, weights).derivatives
-            corner += symmetric(bends[:size, :size])
-            if own.size:
-                outer[..., :size] += bends[size:, :size].reshape(*blocks, size)
-                outer[..., size:] += symmetric(bends[size:, size:].reshape(*blocks, -1))
+        [bends] = tables.jets(theta, self._nominal, row, kernel.BENDS, pull).derivatives
+        corner += symmetric(bends[:size, :size])
+        if own.size:
+            outer[..., :size] += bends[size:, :size].reshape(*blocks, size)
+            outer[..., size:] += symmetric(bends[size:, size:].reshape(*blocks, -1))
         corner.flat[:: size + 1] += added[tables.shared]
-        diagonal, positive = outer[..., size:], np.zeros(tables.count, dtype=bool)
+        diagonal = outer[..., size:]
         np.einsum("bii->bi", diagonal)[...] += added[tables.own]
-        positive[poisson.places] = counts[bins:] > 0
         border = np.ascontiguousarray(outer[..., :size])
-        return BlockArrow(gradient[:-1], tables.own, tables.shared, diagonal, border, corner, positive)
+        return BlockArrow(gradient[:-1], tables.own, tables.shared, diagonal, border, corner)
 
     @np.errstate(all="ignore")
     def quadratics(self, theta: Array, rows: Array) -> Quadratics:

@@ -15,7 +15,7 @@ from keenfit.costs.tables import kernel
 from keenfit.costs.tables.model import Tables
 from keenfit.costs.templates.template_set import rows_of
 from keenfit.costs.term import Agreement, Extent, Family, Likelihood, Parameters
-from keenfit.costs.workspace.likelihood import WALL, Auxiliary, Measured, WorkspaceObjective, constant_of
+from keenfit.costs.workspace.likelihood import Auxiliary, Measured, WorkspaceObjective, constant_of
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import Finding
@@ -155,7 +155,7 @@ class WorkspaceTerm(Stacked):
         return ""
 
     def impossible(self, values: Array) -> Array:
-        return np.asarray((self.means(values) < -10 / WALL).any(axis=1))
+        return np.asarray((self.means(values) < 0).any(axis=1))
 
     def _expected(self, values: Array) -> tuple[Array, Auxiliary]:
         normal, counted = self.auxiliary

@@ -28,7 +28,7 @@ class Overlay:
             setattr(cls, name, _number_at(place))
 
     @classmethod
-    def length(cls) -> int:
+    def count(cls) -> int:
         """Return how many numbers the overlay names."""
         return len(cls.__annotations__)
 

@@ -44,7 +44,7 @@ _COMPARISONS: dict[type, _Instruction] = {
     ast.NotEq: _Instruction("icmp ne", "fcmp une"),
 }
 _INTRINSICS = {"sqrt": "sqrt", "abs": "fabs", "exp": "exp", "log": "log"}
-_OF_ONE_ARGUMENT = (*_INTRINSICS, "log1p", "int", "isfinite", "integers")
+_OF_ONE_ARGUMENT = (*_INTRINSICS, "log1p", "float", "int", "isfinite", "integers")
 # A kernel's first argument is the address of its table, which the subset holds as an integer.
 _ARGUMENTS_OF_C_FUNCTIONS: dict[Kind, tuple[Kind, ...]] = {
     "KernelCode": ("int", "Floats", "Ints", "Floats", "int", "int"),
@@ -351,6 +351,8 @@ class _Translator:
         if name == "integers":
             return _Value("Ints", self.cast(argument, "Floats"))
         number = self.cast(argument, "float")
+        if name == "float":
+            return _Value("float", number)
         if name == "log1p":
             out.definitions["@log1p"] = "declare double @log1p(double)"
             return _Value("float", out.value(f"call double @log1p(double {number})"))

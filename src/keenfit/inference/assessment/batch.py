@@ -11,8 +11,8 @@ from keenfit.costs.experiment import Experiment
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding
 from keenfit.inference.uncertainty import variances
-from keenfit.minima.newton.covariance import root_of
 from keenfit.minima.solution import Solutions
+from keenfit.solve.errors.roots import root_of
 from keenfit.solve.objective import ONLY_ROW
 
 # How far other nodes of a numerical integral may move a result and its errors, in units of the errors.

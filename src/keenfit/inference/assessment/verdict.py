@@ -8,12 +8,12 @@ from keenfit.costs.corrections import gradient_noise
 from keenfit.costs.curves import share_in_pattern
 from keenfit.costs.term import Term
 from keenfit.errors import Finding, listed, stated
+from keenfit.inference.assessment.boundaries import boundary_findings
 from keenfit.inference.assessment.chances import ALARM, SUSPICIOUS, event_misfits
 from keenfit.inference.assessment.fit import Fit
 from keenfit.minima.origins import LOST, FarOrigin, far_origin
 from keenfit.solve.objective import ONLY_ROW
 
-_MOST_NAMED = 3  # parameters on limits that each get a finding
 _GROSS = 0.15  # of the data's variance
 _EXTREME = 1e100  # the square of such a value, times that of the data, is near the end of the floats
 _NOTICEABLE = 0.02  # of an error
@@ -52,7 +52,8 @@ def failures(fit: Fit) -> list[Finding]:
         found.append(Finding("degenerate" if solution.undetermined.any() else "not-converged", origin.advice(), names))
     elif solution.undetermined.any() and not solution.has_lost_a_background:
         found.append(_degenerate(fit))
-    if not solution.converged and not solution.collapse and not origin:
+    has_run_away = _are_extreme(fit.values[solution.undetermined]).any()  # which the finding above has said
+    if not solution.converged and not solution.collapse and not origin and not has_run_away:
         message = (
             f"The fit did not reach a minimum; it stopped at {_stated(fit, fit.values)}. A parameter may be running"
             " away, or the model may cease to exist there (a density that reaches 0, a root of a negative number)."
@@ -87,6 +88,10 @@ def _degenerate(fit: Fit) -> Finding:
     return Finding("degenerate", message, names)
 
 
+def _are_extreme(values: np.ndarray) -> np.ndarray:
+    return np.asarray((abs(values) > _EXTREME) | ((values != 0) & (abs(values) < 1 / _EXTREME)))
+
+
 def _why_undetermined(fit: Fit, names: tuple[str, ...]) -> str:
     """Return the likeliest cause for which these parameters are undetermined, and what to do about it."""
     values = fit.values[fit.solution.undetermined]
@@ -97,7 +102,7 @@ def _why_undetermined(fit: Fit, names: tuple[str, ...]) -> str:
             f"With {listed(gone)} at 0, the data does not determine {listed(names)}. Fix {pronoun}, or drop that part"
             " of the model."
         )
-    is_extreme = (abs(values) > _EXTREME) | ((values != 0) & (abs(values) < 1 / _EXTREME))
+    is_extreme = _are_extreme(values)
     if is_extreme.any():
         k = int(is_extreme.argmax())
         return (
@@ -198,38 +203,12 @@ def _simulation_error(fit: Fit) -> list[Finding]:
     return [Finding("simulation-error", message, names)]
 
 
-def on_limits(names: tuple[str, ...]) -> Finding:
-    message = f"{listed(names, 4)} {'are on their limits' if names[1:] else 'is on its limit'}"
-    return Finding("at-limit", f"{message}, where a symmetric error is only a rough guide. Quote interval().", names)
-
-
 def remarks(fit: Fit) -> list[Finding]:
     """The findings that leave a fit valid, apart from those that need more passes over the data."""
-    solution, found = fit.solution, list[Finding]()
+    solution = fit.solution
     if not solution.started:
-        return found
-    bound = (solution.limited | solution.unbounded) & solution.converged
-    if bound.sum() > _MOST_NAMED:
-        nuisances = bound & np.array([name in fit.priors for name in fit.cost.names])
-        bound &= ~nuisances
-        found += [on_limits(_named(fit, nuisances))] if nuisances.any() else []
-    for k in np.flatnonzero(bound):
-        name, value = fit.cost.names[k], fit.values[k]
-        if solution.unbounded[k] or np.isinf(value):
-            message = (
-                f"{name} runs to infinity, where the model has a proper limit: the data bounds it on one side only. The"
-                " rest of the fit stands."
-            )
-        else:
-            message = f"{name} is on its limit, {value:.6g}, so its symmetric error is only a rough guide."
-            if k in fit.space.inferred and fit.cost.likelihood.constants:
-                message += " That limit is the workspace's; limits= replaces it."
-            elif k in fit.space.inferred:
-                message += (
-                    " That limit was inferred from the model, as it is for a width, a yield or a fraction;"
-                    f" limits={{{name!r}: (None, None)}} lifts it."
-                )
-        found.append(Finding("at-limit", f"{message} Quote interval({name!r}), or fix it.", (name,)))
+        return []
+    found = boundary_findings(fit)
     if solution.has_lost_a_background:
         names = _named(fit, solution.undetermined)
         message = f"A background has no events, so nothing determines {listed(names)}. The rest of the fit stands."

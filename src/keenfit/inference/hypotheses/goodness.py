@@ -17,8 +17,9 @@ from keenfit.engine.ir.graph import Array
 from keenfit.errors import FitError, InputError
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.ensembles.batches import chunks, run_chunks, seeds_of
-from keenfit.minima.newton.minimiser import VALUE_ONLY
-from keenfit.minima.newton.routes import minimise_batch
+from keenfit.minima.problems import problem_of
+from keenfit.solve.minimiser import minimise
+from keenfit.solve.problem import VALUE_ONLY
 from keenfit.solve.space import ParameterSpace
 
 Distances = list[Callable[[Term, Array], list[Array]] | None]  # for each term, unless it has a χ²
@@ -61,7 +62,9 @@ def _chunk(
     cost: Cost, space: ParameterSpace, values: Array, count: int, seed: Any, distances: Distances
 ) -> tuple[Array]:
     toys = simulate(cost, values, count, np.random.default_rng(seed))
-    minima = minimise_batch(toys, space, np.tile(space.to_solver(values), (count, 1)), np.arange(count), VALUE_ONLY)[1]
+    minima = minimise(
+        problem_of(toys, space), np.tile(space.to_solver(values), (count, 1)), np.arange(count), VALUE_ONLY
+    )
     table = _statistics(toys, space.to_user(minima.theta.copy()), minima.value, distances)
     return (np.where(minima.started[:, None], table, np.nan),)
 

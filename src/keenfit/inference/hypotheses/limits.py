@@ -21,7 +21,7 @@ from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.hypotheses.significance import TIE, Test, Toys, last_crossing
 from keenfit.inference.uncertainty.profiles import free_index, intervals
 from keenfit.minima.descent import descend_rows
-from keenfit.minima.newton.minimiser import Minima
+from keenfit.solve.minima import Minima
 
 BANDS = np.arange(-2.0, 3.0)
 _DEFICIT = 0.7  # the share of toys without signal that lie as low as the data, below which they are weighted
@@ -118,7 +118,7 @@ def background_fit(test: Test, signal: float | None = None) -> tuple[Array, Arra
 def _lowest(test: Test, point: Any, minimum: Minima, starts: list[Array], cost: Cost | None = None) -> Minima:
     for other in (test.at(point, cost, start, minimum.reached) for start in starts):
         lower = other.converged & (other.reached < minimum.reached)
-        minimum.states[lower] = other.states[lower]
+        minimum[lower] = other[lower]
     return minimum
 
 

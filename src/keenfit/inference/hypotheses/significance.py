@@ -20,12 +20,14 @@ from keenfit.errors import FitError, InputError, listed, warn
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.ensembles.batches import chunks, run_chunks, seeds_of
 from keenfit.inference.uncertainty.profiles import free_index, held_minima, intervals
-from keenfit.minima.newton.minimiser import VALUE_ONLY, Minima, unit_of
-from keenfit.minima.newton.routes import minimise_batch
+from keenfit.minima.problems import problem_of, unit_of
 from keenfit.search.folds import unfold
 from keenfit.search.symmetries import canonicalise
 from keenfit.search.toys import blind_bank, improve_toys
+from keenfit.solve.minima import Minima
+from keenfit.solve.minimiser import minimise
 from keenfit.solve.objective import ONLY_ROW
+from keenfit.solve.problem import VALUE_ONLY
 from keenfit.solve.space import ParameterSpace
 
 TIE = 1e-6  # toys of counts often repeat the data exactly, and must then count as being as extreme
@@ -69,7 +71,7 @@ class Test:
         return null, self.floating(null)
 
     def floating(self, minimum: Minima) -> Array:
-        flat = (minimum.curvatures[0] == 0) & (minimum.gradient[0] == 0)
+        flat = (minimum.diagonal[0] == 0) & (minimum.gradient[0] == 0)
         return np.asarray(flat & self.fit.space.free & ~self.mask & minimum.started[0])
 
     def has_no_sign(self) -> bool:
@@ -157,7 +159,7 @@ def _toy_chunk(
     toys, rows = simulate(cost, truth, count, np.random.default_rng(seed)), np.arange(count)
 
     def lowest(limits: ParameterSpace, starts: Array) -> tuple[Array, Array]:
-        minima = minimise_batch(toys, limits, starts, rows, VALUE_ONLY, space)[1]
+        minima = minimise(problem_of(toys, space).within(limits), starts, rows, VALUE_ONLY)
         if searches:
             unfold(toys, limits, minima, rows, space)
         if (searches or bank is not None) and not limits.lower[k] == limits.upper[k] == 0:

@@ -133,7 +133,9 @@ def _descend(layout: Layout, cost: Cost, values: Array) -> Solution:
         return descend_rows(cost, space, theta)[0]
     fmin = cost.objective(space).values(theta, ONLY_ROW).item()
     root = np.zeros((len(values), len(values)))
-    return Solution(cost, space, theta[0], fmin, 1.0, root, False, math.isfinite(fmin), space.free.copy(), none)
+    return Solution(
+        cost, space, theta[0], fmin, 1.0, root, False, math.isfinite(fmin), space.free.copy(), none, none, none
+    )
 
 
 def _roughly(layout: Layout, members: Sequence[Member], values: Array, search: Searching) -> Outcome:

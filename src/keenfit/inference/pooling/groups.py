@@ -15,11 +15,14 @@ from keenfit.engine.runtime.blas import serial_algebra
 from keenfit.engine.runtime.caches import lazy
 from keenfit.engine.runtime.jit import address
 from keenfit.engine.targets.native import Floats, Ints, native
-from keenfit.minima.newton.covariance import TRUSTED
-from keenfit.minima.newton.minimiser import Minima, Tolerance, minimise, unit_of
-from keenfit.minima.newton.step import HEADER, UNIT
+from keenfit.minima.problems import unit_of
 from keenfit.solve.curvature.quadratics import Quadratics
+from keenfit.solve.errors.suspects import TRUSTED
+from keenfit.solve.loop.state import HEADER, VECTORS, Progress
+from keenfit.solve.minima import Minima
+from keenfit.solve.minimiser import go_downhill
 from keenfit.solve.objective import Objective
+from keenfit.solve.problem import Problem, Tolerance
 from keenfit.solve.space import ParameterSpace
 
 _INNER = Tolerance(1e-14, 1e-7, 100)
@@ -72,6 +75,7 @@ class Inner(NamedTuple):
     hessian: Array
     inverse: Array
     response: Array
+    is_unfinished: Array
 
 
 def inverses(hessians: Array, movable: Array) -> Array:
@@ -100,7 +104,7 @@ class Solver:
 
     def _minimise(self, starts: Array, lower: Array, upper: Array, rows: Array) -> Minima:
         limits = self.group.space.with_limits(lower, upper)
-        return minimise(self.objective, limits, starts, rows, self._unit, self._tolerance)
+        return go_downhill(Problem(self.objective, limits, self._unit), starts, rows, self._tolerance)
 
     @np.errstate(all="ignore")
     def solve(self, held: Array, experiments: Array) -> Inner:
@@ -120,13 +124,13 @@ class Solver:
         if not minima.all_regular and (again := np.flatnonzero(~minima.converged)).size:
             other = self._minimise(group.theta[again % sets], lower[again], upper[again], rows[again])
             better = other.reached < minima.reached[again]
-            minima.states[again[better]] = other.states[better]
+            minima[again[better]] = other[better]
         # A background that a set has done without may be needed once the shared signal is gone.
         if not minima.all_regular and (again := np.flatnonzero(~minima.started)).size:
             low, high, own = lower[again], upper[again], group.theta[again % sets]
             inwards = np.minimum((high - low) / 2, 1) * ((own <= low) * 1 - (own >= high))
             other = self._minimise(own + np.nan_to_num(inwards), low, high, rows[again])
-            minima.states[again[other.started]] = other.states[other.started]
+            minima.keep_lower(again, other)
         inner = self._at(minima, lower, upper, len(held))
         totals = inner.value.sum(axis=1)
         for k in (
@@ -151,7 +155,7 @@ class Solver:
             response[odd] = np.eye(size)[:, outer]
             for _ in range(_REFINEMENTS):
                 response[odd] -= inverse[odd] @ (hessian[odd] @ response[odd])
-        parts = theta, minima.reached, minima.gradient[:, outer], hessian, inverse, response
+        parts = theta, minima.reached, minima.gradient[:, outer], hessian, inverse, response, ~minima.converged
         return Inner(*(one.reshape(problems, count // problems, *one.shape[1:]) for one in parts))
 
 
@@ -168,7 +172,7 @@ def _follow(
 ) -> int:
     """NumPy takes longer over so many small matrices than the fits do."""
     for k in range(count):
-        given = states[k * width + HEADER + 2 * size + 1 :]
+        given = states[k * width + HEADER + VECTORS * size :]
         root = given[size * size :]
         hessian = hessians[k * size * size :]
         inverse = inverses[k * size * size :]
@@ -178,7 +182,7 @@ def _follow(
                 entry = 0.0
                 for n in range(size):
                     entry += root[i * size + n] * root[j * size + n]
-                inverse[i * size + j] = entry / (2 * states[k * width + UNIT]) if entry != 0 else 0.0
+                inverse[i * size + j] = entry / (2 * Progress(states[k * width :]).unit) if entry != 0 else 0.0
         for i in range(size):
             for j in range(held):
                 entry = 1.0 if i == outer[j] else 0.0
@@ -208,6 +212,16 @@ class Pooled(Objective):
         if not any(differs):
             return solver.solve(own, rows), np.ones(own.shape)
         return solver.solve(np.where(differs, 1 / own, own), rows), np.where(differs, -1 / own**2, 1)
+
+    def values(self, theta: Array, rows: Array) -> Array:
+        """Return the profile, or NaN where a set is still on its way down, since that would pass for a rise."""
+        values = np.zeros(len(theta))
+        for solver in self.solvers:
+            step = max(_CELLS_AT_ONCE // (solver.group.theta.size * solver.group.theta.shape[1]), 1)
+            for some in (slice(begin, begin + step) for begin in range(0, len(theta), step)):
+                inner, _ = self.inner(solver, theta[some], rows[some])
+                values[some] += np.where(inner.is_unfinished, np.nan, inner.value).sum(axis=1)
+        return values
 
     @np.errstate(all="ignore")
     @serial_algebra()

@@ -16,9 +16,9 @@ from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.blas import serial_algebra
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import Finding, listed
+from keenfit.inference.assessment.boundaries import several_on_limits
 from keenfit.inference.assessment.fit import Fit, curve_of
 from keenfit.inference.assessment.summary import notes_of
-from keenfit.inference.assessment.verdict import on_limits
 from keenfit.inference.estimate import Curve, SetCurves, Summary
 from keenfit.inference.pooling.fitting import fit_layout
 from keenfit.inference.pooling.groups import Group, Solver, inverses, variances
@@ -28,10 +28,9 @@ from keenfit.inference.pooling.term import PooledTerm
 from keenfit.inference.records import FitRecord
 from keenfit.inference.uncertainty.variances import roots_of, scatter_factor, template_totals, without_totals
 from keenfit.minima.descent import descend
-from keenfit.minima.newton.covariance import are_pressed
-from keenfit.minima.newton.step import ON_LIMIT
 from keenfit.minima.request import Searching
 from keenfit.solve.estimate import Estimate
+from keenfit.solve.loop.trust_region import ON_LIMIT
 from keenfit.solve.objective import ONLY_ROW
 from keenfit.solve.space import ParameterSpace
 from keenfit.solve.transform import AS_GOOD_AS_INFINITE
@@ -100,7 +99,7 @@ class PooledRecord(FitRecord):
         marks = {"at limit": self._is_limited, "undetermined": np.isinf(self.estimate.unknown), "fixed": ~is_free}
         states = {names[k]: state for state, mask in marks.items() for k in np.flatnonzero(mask & is_own).tolist()}
         limited = tuple(name for name, state in states.items() if state == "at limit")
-        more = [*filter(None, [self.poor_sets]), *([on_limits(limited)] if limited else [])]
+        more = [*filter(None, [self.poor_sets]), *([several_on_limits(limited)] if limited else [])]
         notes = {
             note: None for member in layout.members for term, _ in member.cost.data_terms for note in notes_of(term)
         }
@@ -265,6 +264,13 @@ def _with_typical_weights(sandwich: Array, plain: Array, group: Group, theta: Ar
     is_limited = group.free & ((theta <= group.lower) | (theta >= group.upper))
     missing = np.where(is_limited, np.maximum(np.einsum("rii->ri", plain - sandwich), 0), 0)
     return np.asarray(sandwich + missing[..., None] * np.eye(theta.shape[1]))
+
+
+@np.errstate(all="ignore")
+def are_pressed(space: ParameterSpace, theta: Array, slopes: Array, variances: Array) -> Array:
+    """On a limit, from which the slope lets them stray far less than these variances say."""
+    is_limited = np.where(slopes > 0, theta <= space.lower, theta >= space.upper)
+    return np.asarray(is_limited & np.isfinite(slopes**2) & (variances * slopes**2 > 100))
 
 
 def _steepen(group: Group, theta: Array, hessians: Array, inverse: Array) -> None:

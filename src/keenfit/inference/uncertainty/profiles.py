@@ -14,14 +14,13 @@ from keenfit.costs.intervals import confidence
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding, InputError, stated
 from keenfit.inference.assessment.fit import Fit
-from keenfit.minima.newton.minimiser import VALUE_ONLY, Minima
-from keenfit.minima.newton.routes import minimise_batch
+from keenfit.minima.problems import problem_of
 from keenfit.search.folds import unfold
 from keenfit.search.scales import errors_of_scales
+from keenfit.solve import profiles
+from keenfit.solve.minima import Minima
 from keenfit.solve.objective import ONLY_ROW
 
-_FARTHEST = 1e9  # standard deviations; a profile that has not crossed by then never does
-_MOST_FOLDS = 250.0  # factors of e; beyond them the square of a parameter overflows
 _MOST_PROFILED = 30
 _ROUNDING = 1e-14  # of a value; a step this small is resolved to a per cent at best
 _SURELY_PRESENT = 200.0  # ten standard deviations from 0, if the other parameters are held
@@ -60,28 +59,23 @@ def held_minima(
     pinned = held | fit.solution.unbounded
     rows = np.arange(len(starts)) if cost.extent.batch else np.zeros(len(starts), dtype=np.int64)
 
+    problem = problem_of(cost, space)
+    safe = np.broadcast_to(fit.solution.theta if fallback is None else fallback, starts.shape)
+    escapes = _inwards(fit)
+
     def run(which: Array | slice, theta: Array) -> Minima:
-        limits = space.holding(pinned[which], theta)
-        minima = minimise_batch(cost, limits, theta, rows[which], VALUE_ONLY, space)[1]
+        limited = problem.holding(pinned[which], theta)
+        minima = profiles.held_minima(limited, theta, rows[which], safe[which], escapes)
         if fit.searches and cost.parameters.morphs:
             errors = errors_of_scales(cost, fit.solution.root) if cost is fit.cost and not stays_near else None
-            unfold(cost, limits, minima, rows[which], space, None if known is None else known[which], errors)
+            unfold(cost, limited.space, minima, rows[which], space, None if known is None else known[which], errors)
         return minima
 
     minima = run(slice(None), starts)
-    if (again := np.flatnonzero(~minima.converged)).size:
-        safe = np.broadcast_to(fit.solution.theta if fallback is None else fallback, starts.shape)
-        other = run(again, np.where(held, starts, safe)[again])
-        better = other.reached < minima.reached[again]
-        minima.states[again[better]] = other.states[better]
-    # A background that the fit has done without may be needed once the signal is held.
-    if (again := np.flatnonzero(~minima.started)).size and fit.solution.limited.any():
-        other = run(again, np.where(held, starts, _off_limits(fit))[again])
-        minima.states[again[other.started]] = other.states[other.started]
     # The shape of a background with no events would run away, to gain by being negative where the data has none.
     if fit.solution.has_lost_a_background and (phantoms := impossible(cost, space.to_user(minima.theta))).any():
         pinned = pinned | fit.solution.undetermined
-        minima.states[phantoms] = run(phantoms, np.where(pinned & ~held, fit.solution.theta, starts)[phantoms]).states
+        minima[phantoms] = run(phantoms, np.where(pinned & ~held, fit.solution.theta, starts)[phantoms])
     return minima
 
 
@@ -90,10 +84,11 @@ def _scales(fit: Fit) -> Array:
     return np.where((errors > 0) & ~fit.solution.undetermined, errors, np.where(theta != 0, 0.5 * abs(theta), 1.0))
 
 
-def _off_limits(fit: Fit) -> Array:
+def _inwards(fit: Fit) -> Array:
+    """Return a step of about one error off its limit for each parameter that is on one, and 0 for the others."""
     theta, space = fit.solution.theta, fit.space
     steps = np.minimum(_scales(fit), (space.upper - space.lower) / 2) * fit.solution.limited
-    return np.asarray(theta + np.where(theta - space.lower < space.upper - theta, steps, -steps))
+    return np.asarray(np.where(theta - space.lower <= space.upper - theta, steps, -steps))
 
 
 def following(fit: Fit, held: Array, moves: Array) -> Array:
@@ -122,61 +117,16 @@ def crossings(fit: Fit, held: Array, moves: Array, rises: Array, logarithmic: bo
     first it slides along that limit. A ``logarithmic`` one sets out in the same way but goes on by equal factors,
     and is NaN if it does not cross.
     """
-    space, centre, count = fit.space, fit.solution.theta, len(held)
-    with np.errstate(all="ignore"):
-        rooms = np.where(moves > 0, space.upper - centre, space.lower - centre) / moves
-        room = np.where(held & (moves != 0), rooms, 0).max(axis=1)
-        if logarithmic:
-            rates = np.where(held, moves / centre, 0)
-            reach = np.log(np.maximum(np.where(moves > 0, space.upper, space.lower) / centre, 0))
-            room = np.where(held, np.clip(reach, -_MOST_FOLDS, _MOST_FOLDS) / rates, np.inf).min(axis=1)
+    centres = np.tile(fit.solution.theta, (len(held), 1))
+    rays = profiles.Rays(centres, np.full(len(held), fit.solution.fmin), held, following(fit, held, moves), rises)
 
-    def along(rays: Array | slice, at: Array) -> tuple[Array, Array]:
-        """The held parameters this far along, and how fast they move there."""
-        if logarithmic:
-            points = centre * np.exp(at[:, None] * rates[rays])
-            return points, points * rates[rays]
-        return centre + np.where(moves[rays] != 0, at[:, None] * moves[rays], 0), moves[rays] * (
-            at[:, None] <= rooms[rays]
-        )
-
-    inner, outer, at = np.zeros(count), np.full(count, np.inf), np.minimum(1.0, room)
-    last, paths, open_ = np.tile(centre, (count, 1)), following(fit, held, moves), np.flatnonzero(room > 0)
-    for _ in range(80):
-        if not open_.size:
-            break
-        starts = np.clip(last[open_] + (at - inner)[open_, None] * paths[open_], space.lower, space.upper)
-        points, speeds = along(open_, at[open_])
-        starts = np.where(held[open_], np.clip(points, space.lower, space.upper), starts)
-        minima = held_minima(fit, held[open_], starts, fallback=last[open_])
+    def profile(which: Array, starts: Array, inside: Array) -> Minima:
+        minima = held_minima(fit, held[which], starts, fallback=inside)
         _refuse_better(fit, minima)
-        here = at[open_]
-        with np.errstate(all="ignore"):
-            # The root of the rise is nearly linear along the ray, and the held parameters' gradient is its exact slope.
-            height = np.sqrt(np.maximum(minima.reached - fit.solution.fmin, 0) / rises[open_])
-            slope = np.where(held[open_], minima.gradient * speeds, 0).sum(axis=1) / (2 * height * rises[open_])
-            newton = here + (1 - height) / slope
-            exact = (
-                ((1 - height) ** 2 * (abs(1 - slope * here / height) + 0.02) < 3e-6) & minima.converged & (slope > 0)
-            )
-        below = height < 1
-        taken = open_[below]
-        paths[taken] = (minima.theta[below] - last[taken]) / (here - inner[open_])[below, None]
-        last[taken], inner[taken], outer[open_[~below]] = minima.theta[below], here[below], here[~below]
-        low, high = inner[open_], outer[open_]
-        outward = np.minimum(np.where(newton > here, np.minimum(newton, 4 * here), 4 * here), room[open_])
-        inward = high / np.maximum(np.nan_to_num(height, posinf=0), 4)
-        between = np.where((newton > low) & (newton < high), newton, np.where(low > 0, (low + high) / 2, inward))
-        endless = np.isinf(high) & (low > _FARTHEST)
-        at[open_] = np.where(
-            exact,
-            np.minimum(newton, room[open_]),
-            np.where(endless, np.inf, np.where(np.isinf(high), outward, between)),
-        )
-        open_ = open_[~(exact | endless | (low >= room[open_]) | (high - low < 1e-7 * low))]
-    with np.errstate(invalid="ignore"):
-        ends = np.clip(along(slice(None), at)[0], space.lower, space.upper)
-    return np.where(logarithmic & (at >= room)[:, None], np.nan, ends)
+        return minima
+
+    found = profiles.crossings(fit.space, rays, profile, is_geometric=logarithmic)
+    return np.where((logarithmic & ~found.has_crossed)[:, None], np.nan, found.ends)
 
 
 def deviations(fit: Fit, cl: float | None) -> float:
@@ -281,7 +231,7 @@ def profile(fit: Fit, name: str, points: Array | int, reach: float) -> tuple[Pro
     for shift in (1, -1) if len(points) > 2 else ():
         other = held_minima(fit, held, np.where(held, starts, np.roll(minima.theta, shift, axis=0)))
         lower = other.reached < minima.reached - 1e-4 * fit.solution.unit
-        minima.states[lower] = other.states[lower]
+        minima[lower] = other[lower]
     try:
         _refuse_better(fit, minima)
     except BetterMinimum as found:

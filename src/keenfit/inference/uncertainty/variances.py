@@ -11,8 +11,10 @@ from keenfit.costs.cost import Cost, in_a_sum
 from keenfit.costs.simulation import resample
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
-from keenfit.minima.newton.covariance import singular_roots
-from keenfit.minima.newton.minimiser import Tolerance, minimise, unit_of
+from keenfit.minima.problems import problem_of
+from keenfit.solve.errors.roots import singular_roots
+from keenfit.solve.minimiser import go_downhill
+from keenfit.solve.problem import Tolerance
 from keenfit.solve.space import ParameterSpace
 
 REPLICAS = 300
@@ -177,7 +179,7 @@ def bootstrap_covariance(cost: Cost, space: ParameterSpace, theta: Array, covari
     """
     replicas = resample(cost, space.to_user(theta), REPLICAS, np.random.default_rng(0), "both")
     starts = np.tile(theta, (REPLICAS, 1))
-    minima = minimise(replicas.objective(space), space, starts, np.arange(REPLICAS), unit_of(cost, space), _ROUGHLY)
+    minima = go_downhill(problem_of(replicas, space), starts, np.arange(REPLICAS), _ROUGHLY)
     if minima.converged.sum() < REPLICAS // 2:
         return covariance
     shifts = minima.theta[minima.converged] - theta

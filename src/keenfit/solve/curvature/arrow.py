@@ -1,4 +1,8 @@
-"""The Hessian of one large problem, in the shape of an arrow, and its Cholesky factors."""
+"""This is the curvature of one large problem, whose Hessian has the shape of an arrow.
+
+Many small blocks lie along the diagonal, tied to a few shared parameters but not to each other. Each block is
+eliminated by itself, which leaves Schur's complement in the corner. A dense Hessian is an arrow with no blocks.
+"""
 
 from __future__ import annotations
 
@@ -13,81 +17,104 @@ from keenfit.engine.runtime.caches import lazy
 
 @dataclass(frozen=True, eq=False)
 class BlockArrow:
-    """Some ``shared`` parameters, and many blocks that are tied to those but not to each other.
+    """``own`` has a row with the places of each block's parameters, and ``shared`` has the places of the others.
 
-    ``own`` (blocks, m) has each block's parameters, padded with the place one beyond the last. ``diagonal`` (blocks, m,
-    m), ``border`` (blocks, m, shared) and ``corner`` are the parts of the Hessian. The cost has a pole where one of the
-    ``positive`` parameters is 0.
+    A short block is padded with the place one beyond the last. The parts of the Hessian are ``blocks``, of shape
+    (blocks, own, own); ``border``, of shape (blocks, own, shared); and ``corner``.
     """
 
     gradient: Array
     own: Array
     shared: Array
-    diagonal: Array
+    blocks: Array
     border: Array
     corner: Array
-    positive: Array | None = None
 
     @classmethod
     def without_blocks(cls, gradient: Array, hessian: Array) -> BlockArrow:
         size = len(gradient)
-        return cls(
-            gradient, np.zeros((0, 0), np.int64), np.arange(size), np.zeros((0, 0, 0)), np.zeros((0, 0, size)), hessian
-        )
+        own = np.zeros((0, 0), np.int64)
+        return cls(gradient, own, np.arange(size), np.zeros((0, 0, 0)), np.zeros((0, 0, size)), hessian)
+
+    @property
+    def is_dense(self) -> bool:
+        return not self.own.size and len(self.shared) == len(self.gradient)
 
     @lazy
-    def curvatures(self) -> Array:
-        sizes = np.zeros(len(self.gradient) + 1)
-        sizes[self.own], sizes[self.shared] = np.diagonal(self.diagonal, axis1=1, axis2=2), self.corner.diagonal()
-        return sizes[:-1]
+    def diagonal(self) -> Array:
+        padded = np.zeros(len(self.gradient) + 1)
+        padded[self.own] = np.diagonal(self.blocks, axis1=1, axis2=2)
+        padded[self.shared] = self.corner.diagonal()
+        return padded[:-1]
 
     def times(self, vector: Array) -> Array:
         padded = np.append(vector, 0)
-        own, shared, product = padded[self.own], padded[self.shared], np.zeros(len(padded))
+        own = padded[self.own]
+        shared = padded[self.shared]
+        product = np.zeros(len(padded))
         product[self.shared] = self.corner @ shared
         if own.size:
             product[self.shared] += own.ravel() @ self.border.reshape(own.size, -1)
-            product[self.own] = (self.diagonal @ own[..., None])[..., 0] + self.border @ shared
+            product[self.own] = (self.blocks @ own[..., None])[..., 0] + self.border @ shared
         return product[:-1]
 
     def dense(self) -> Array:
-        if not self.own.size and len(self.shared) == len(self.gradient):
+        if self.is_dense:
             return self.corner
-        own, shared, matrix = self.own, self.shared, np.zeros((len(self.gradient) + 1,) * 2)
-        matrix[own[..., None], own[:, None]], matrix[np.ix_(shared, shared)] = self.diagonal, self.corner
-        matrix[own[..., None], shared] = matrix[shared, own[..., None]] = self.border
-        return matrix[:-1, :-1]
+        own = self.own
+        shared = self.shared
+        padded = np.zeros((len(self.gradient) + 1,) * 2)
+        padded[own[..., None], own[:, None]] = self.blocks
+        padded[own[..., None], shared] = self.border
+        padded[shared, own[..., None]] = self.border
+        padded[np.ix_(shared, shared)] = self.corner
+        return padded[:-1, :-1]
 
-    def factors(self, movable: Array, added: Array) -> Factors | None:
-        """Of the part that is ``movable``, with this ``added`` to its diagonal. None unless it is positive definite."""
+    def factors(self, scales: Array, damping: float) -> ArrowFactors | None:
+        """Return the damped factors. A parameter that takes no part gets a row of the identity."""
         from scipy.linalg import lapack
 
-        used, added = np.append(movable, False), np.append(np.where(movable, added, 1), 1)
-        own, shared = used[self.own], used[self.shared]
-        corner, still = self.corner.copy(), np.flatnonzero(~shared)
-        corner[still] = corner[:, still] = 0
+        moving = np.append(scales > 0, False)
+        added = np.where(moving, damping * np.append(scales, 0) ** 2, 1)
+        still = np.flatnonzero(~moving[self.shared])
+        corner = self.corner.copy()
+        corner[still] = 0
+        corner[:, still] = 0
         corner.flat[:: len(corner) + 1] += added[self.shared]
-        inverses, ties = self.diagonal, self.border.reshape(own.size, len(shared))
-        if own.size:
-            blocks = np.where(own[..., None] & own[:, None], self.diagonal, 0)
-            np.einsum("bii->bi", blocks)[...] += added[self.own]
+        inverses = self.blocks
+        ties = self.border.reshape(self.own.size, len(self.shared))
+        if self.own.size:
             try:
-                inverses = np.linalg.inv(np.linalg.cholesky(blocks)) * own[:, None]
+                inverses = self._inverse_factors_of_blocks(moving, added)
             except np.linalg.LinAlgError:
                 return None
-            ties = (inverses @ self.border).reshape(own.size, -1)
+            ties = (inverses @ self.border).reshape(ties.shape)
             ties[:, still] = 0
             corner -= ties.T @ ties
-        triangle, failure = lapack.dpotrf(corner.T, lower=False, overwrite_a=True) if len(corner) else (corner, 0)
-        return None if failure or not np.isfinite(triangle.trace()) else Factors(self, used, inverses, ties, triangle)
+        if not len(corner):
+            return ArrowFactors(self, moving, inverses, ties, corner)
+        triangle, failure = lapack.dpotrf(corner.T, lower=False, overwrite_a=True)
+        if failure or not np.isfinite(triangle.trace()):
+            return None
+        return ArrowFactors(self, moving, inverses, ties, triangle)
+
+    def _inverse_factors_of_blocks(self, moving: Array, added: Array) -> Array:
+        """Return the inverse of each block's lower Cholesky factor, with zeros for the parameters that do not move."""
+        own = moving[self.own]
+        blocks = np.where(own[..., None] & own[:, None], self.blocks, 0)
+        np.einsum("bii->bi", blocks)[...] += added[self.own]
+        return np.asarray(np.linalg.inv(np.linalg.cholesky(blocks)) * own[:, None])
 
 
-class Factors(NamedTuple):
-    """The ``inverses`` of the blocks' lower factors, those times the border, and the upper factor of what is left of
-    the corner (Schur's complement)."""
+class ArrowFactors(NamedTuple):
+    """These are the Cholesky factors of an arrow.
+
+    ``inverses`` are those of the blocks' lower factors, and ``ties`` are those times the border. ``triangle`` is the
+    upper factor of Schur's complement. ``moving`` has one entry for the padding.
+    """
 
     arrow: BlockArrow
-    used: Array
+    moving: Array
     inverses: Array
     ties: Array
     triangle: Array
@@ -95,26 +122,34 @@ class Factors(NamedTuple):
     def solve(self, right: Array) -> Array:
         from scipy.linalg import lapack
 
-        own, shared = self.arrow.own, self.arrow.shared
-        right, answer = np.where(self.used, np.append(right, 0), 0), np.zeros(len(self.used))
-        rest, inner = right[shared], right[own][..., None]
+        own = self.arrow.own
+        shared = self.arrow.shared
+        right = np.where(self.moving, np.append(right, 0), 0)
+        in_corner = right[shared]
+        in_blocks = right[own][..., None]
         if own.size:
-            inner = self.inverses @ inner
-            rest = rest - inner.ravel() @ self.ties
-        answer[shared] = rest = lapack.dpotrs(self.triangle, rest)[0] if len(rest) else rest
+            in_blocks = self.inverses @ in_blocks
+            in_corner = in_corner - in_blocks.ravel() @ self.ties
+        if len(shared):
+            in_corner = lapack.dpotrs(self.triangle, in_corner)[0]
+        answer = np.zeros(len(right))
+        answer[shared] = in_corner
         if own.size:
-            answer[own] = (self.inverses.swapaxes(1, 2) @ (inner - (self.ties @ rest).reshape(inner.shape)))[..., 0]
+            in_blocks -= (self.ties @ in_corner).reshape(in_blocks.shape)
+            answer[own] = (self.inverses.swapaxes(1, 2) @ in_blocks)[..., 0]
         return answer[:-1]
 
     def root(self) -> Array:
-        """Of the inverse: that is ``root @ root.T``."""
         from scipy.linalg import lapack
 
-        own, shared, root = self.arrow.own, self.arrow.shared, np.zeros((len(self.used),) * 2)
-        upper = lapack.dtrtri(self.triangle)[0] * self.used[shared] if len(shared) else self.triangle
-        if not own.size and len(shared) == len(root) - 1:
-            return np.asarray(upper)
-        root[np.ix_(shared, shared)], transposed = upper, self.inverses.swapaxes(1, 2)
-        root[own[..., None], shared] = -transposed @ (self.ties @ upper).reshape(self.arrow.border.shape)
-        root[own[..., None], own[:, None]] = transposed
-        return root[:-1, :-1]
+        own = self.arrow.own
+        shared = self.arrow.shared
+        in_corner = lapack.dtrtri(self.triangle)[0] * self.moving[shared] if len(shared) else self.triangle
+        if self.arrow.is_dense:
+            return np.asarray(in_corner)
+        in_blocks = self.inverses.swapaxes(1, 2)
+        padded = np.zeros((len(self.moving),) * 2)
+        padded[np.ix_(shared, shared)] = in_corner
+        padded[own[..., None], shared] = -in_blocks @ (self.ties @ in_corner).reshape(self.arrow.border.shape)
+        padded[own[..., None], own[:, None]] = in_blocks
+        return padded[:-1, :-1]

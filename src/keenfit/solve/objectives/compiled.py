@@ -16,7 +16,8 @@ from keenfit.engine.ir.operation import Op
 from keenfit.engine.runtime.blas import serial_algebra
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.runtime.kernel import Inputs, Kernel, NativeCall, Run, compile_kernel
-from keenfit.solve.curvature.quadratics import Gradients, Quadratics, triangle_of
+from keenfit.solve.curvature.jacobian import triangle_of
+from keenfit.solve.curvature.quadratics import Gradients, Quadratics
 from keenfit.solve.objective import DIFFERENCED_MODEL, EXACT, ONLY_ROW, Objective
 from keenfit.solve.space import ParameterSpace
 from keenfit.solve.transform import Transform

@@ -1,32 +1,47 @@
-"""The objective of data that stays in pieces, of which only sums come back."""
+"""This is the objective of data that stays in pieces, of which only sums come back."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from operator import methodcaller
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from keenfit.engine.ir.graph import Array
-from keenfit.solve.curvature.quadratics import Quadratics, triangle_of
+from keenfit.solve.curvature.jacobian import triangle_of
+from keenfit.solve.curvature.quadratics import Quadratics
 from keenfit.solve.objective import Objective
+
+Ask = Callable[[Callable[[Objective], Any]], list[Any]]
+
+
+def _answer(method: str, theta: Array, rows: Array, softness: float, objective: Objective) -> Any:
+    """Return the answer of one piece. This is a plain function, so that it can be sent to where the piece lies."""
+    return getattr(objective.softened(softness) if softness else objective, method)(theta, rows)
 
 
 class InPieces(Objective):
-    """``ask`` puts a question to the objective of each piece. ``example`` is that of a sample."""
+    """``ask`` puts a question to the objective of each piece. ``example`` is the objective of a sample."""
 
-    def __init__(self, ask: Callable[[Callable[[Objective], Any]], list[Any]], example: Objective) -> None:
-        self._ask, self._example, self.newton, self.precision = ask, example, example.newton, example.precision
+    def __init__(self, ask: Ask, example: Objective, softness: float = 0.0) -> None:
+        self._ask = ask
+        self._example = example
+        self._softness = softness
+        self.newton = example.newton
+        self.precision = example.precision
+        self.has_walls = example.has_walls and not softness
+
+    def softened(self, softness: float) -> Objective:
+        return InPieces(self._ask, self._example, softness)
 
     def _answers(self, method: str, theta: Array, rows: Array) -> list[Any]:
-        return self._ask(methodcaller(method, np.array(theta), np.array(rows)))
+        return self._ask(partial(_answer, method, np.array(theta), np.array(rows), self._softness))
 
     @np.errstate(all="ignore")
     def quadratics(self, theta: Array, rows: Array) -> Quadratics:
-        return Quadratics(
-            np.sum([one.packed for one in self._answers("quadratics", theta, rows)], axis=0), theta.shape[1]
-        )
+        packed = [piece.packed for piece in self._answers("quadratics", theta, rows)]
+        return Quadratics(np.sum(packed, axis=0), theta.shape[1])
 
     @np.errstate(all="ignore")
     def values(self, theta: Array, rows: Array) -> Array:

@@ -1,1 +1,0 @@
-"""From a start to a minimum, by Newton's method."""

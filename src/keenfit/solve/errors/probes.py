@@ -1,0 +1,148 @@
+"""This module asks the profiles of suspects how far each can move, and whether it is determined at all."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from keenfit.engine.ir.graph import Array
+from keenfit.solve.errors.suspects import straight_rises
+from keenfit.solve.minima import Minima
+from keenfit.solve.problem import VALUE_ONLY, Problem, Tolerance
+from keenfit.solve.profiles import Rays, crossings, held_minima
+
+# A profile is flat if it has risen by less than this, in χ², at a quarter of the way to where it rises by 1. That
+# leaves room for a sixth power, and none for a plateau.
+FLAT = 1e-4
+_PART_OF_THE_WAY = 0.25
+_ERRATIC = 0.9  # a rise there that is this high shows that the end was only where the minimiser lost its way
+_LOWER = 1e-3  # in χ²: a profile that falls by so much has shown the minimum to be none
+_RESOLUTION = 0.02  # of an error, where the profile jumps
+_CLOSED = 0.01  # a side that is shorter than this share of the other has a wall at its start
+_DECADES = 10.0 ** np.arange(-20, 31)  # times a value, or times 1 for a value of 0
+_PRECISELY = Tolerance(1e-12, 1e-8, 200, errors=False)  # for a rise that may be next to nothing
+_SIDES = np.array([-1.0, 1.0])
+
+
+class Suspects(NamedTuple):
+    """Each suspect is the parameter at ``places`` in one of the ``runs``.
+
+    Its profile keeps the parameters in ``held`` as they are, apart from itself. ``paths`` say how the others are
+    expected to follow it. ``reaches`` are first guesses of its error, or NaN.
+    """
+
+    runs: Array
+    places: Array
+    held: Array
+    paths: Array
+    reaches: Array
+
+    def taken(self, which: Array) -> Suspects:
+        return Suspects(*(array[which] for array in self))
+
+    def on_both_sides(self) -> Suspects:
+        """Return each suspect twice in a row, with its path pointing down and then up."""
+        twice = self.taken(np.arange(len(self.runs)).repeat(2))
+        return twice._replace(paths=twice.paths * np.resize(_SIDES, len(twice.runs))[:, None])
+
+
+class Verdicts(NamedTuple):
+    """For each suspect, ``moves`` lead to where its profile has risen by 1; or along it, if it ``is_flat``."""
+
+    moves: Array
+    is_flat: Array
+
+
+class Prober:
+    """A prober follows profiles from some minima, and remembers in ``lower`` any better point that it meets."""
+
+    def __init__(self, problem: Problem, minima: Minima, rows: Array, escapes: Array) -> None:
+        self._problem = problem
+        self._minima = minima
+        self._rows = rows
+        self._escapes = escapes
+        self.lower = minima.copy()
+
+    def straight_rises(self, runs: Array, moves: Array) -> Array:
+        """Return the rise of χ² at the end of each move, where nothing is minimised over."""
+        return straight_rises(self._problem, self._minima, self._rows, runs, moves)
+
+    def rises(self, suspects: Suspects, distances: Array) -> tuple[Array, Array]:
+        """Return the rise of each profile at this distance along its path, and the move of all the parameters."""
+        centres = self._minima.theta[suspects.runs]
+        reached = self._minimise(suspects, centres + distances[:, None] * suspects.paths, centres, _PRECISELY)
+        rises = (reached.reached - self._minima.value[suspects.runs]) / self._minima.unit[suspects.runs]
+        return rises, reached.theta - centres
+
+    def room(self, suspects: Suspects) -> Array:
+        """Return how far each suspect can go along its path before it meets its own limit."""
+        space = self._problem.space.of_runs(suspects.runs)
+        centres = self._minima.theta[suspects.runs]
+        rooms = np.where(suspects.paths > 0, space.upper - centres, centres - space.lower)
+        return np.asarray(rooms[np.arange(len(rooms)), suspects.places])
+
+    def verdicts(self, suspects: Suspects) -> Verdicts:
+        """Return what the profile of each suspect says. Its error is the longer of its two sides."""
+        sides = suspects.on_both_sides()
+        moves, is_endless = self._ends(sides)
+        lengths = abs(moves[np.arange(len(moves)), sides.places])
+        pairs = lengths.reshape(-1, 2)
+        is_open = (lengths > _CLOSED * pairs.max(axis=1).repeat(2)) & ~is_endless
+        is_flat = is_endless.copy()
+        tested = np.flatnonzero(is_open & ~is_endless.reshape(-1, 2).any(axis=1).repeat(2))
+        if tested.size:
+            part = sides.taken(tested)._replace(paths=moves[tested] / lengths[tested, None])
+            rises, _ = self.rises(part, _PART_OF_THE_WAY * lengths[tested])
+            is_flat[tested] = ~((rises > FLAT) & (rises < _ERRATIC))
+        has_no_way = ~(pairs.max(axis=1) > 0)
+        # A profile that never rises has been followed to infinity, which says nothing of how the others move.
+        moves[is_endless] = sides.paths[is_endless]
+        chosen = 2 * np.arange(len(pairs)) + np.where(is_flat, np.inf, lengths).reshape(-1, 2).argmax(axis=1)
+        return Verdicts(moves[chosen], is_flat.reshape(-1, 2).any(axis=1) | has_no_way)
+
+    def _ends(self, sides: Suspects) -> tuple[Array, Array]:
+        """Return the move to where each side's profile has risen by 1 or meets its limit; and which never do."""
+        room = self.room(sides)
+        reaches = sides.reaches.copy()
+        unknown = np.flatnonzero(np.isnan(reaches) & (room > 0))
+        reaches[unknown] = np.minimum(self._reaches_alone(sides.taken(unknown)), room[unknown])
+        # A profile is never above the objective along the parameter alone.
+        is_endless = np.isinf(reaches)
+        moves = np.zeros(sides.paths.shape)
+        which = np.flatnonzero(~is_endless & (room > 0))
+        if not which.size:
+            return moves, is_endless
+        some = sides.taken(which)
+        minima = self._minima[some.runs]
+        itself = np.eye(minima.size, dtype=bool)[some.places]
+        rays = Rays(minima.theta, minima.value, itself, reaches[which, None] * some.paths, minima.unit)
+
+        def profile(rays: Array, starts: Array, inside: Array) -> Minima:
+            return self._minimise(some.taken(rays), starts, inside, VALUE_ONLY)
+
+        found = crossings(self._problem.space.of_runs(some.runs), rays, profile, _RESOLUTION)
+        moves[which] = np.nan_to_num(found.ends - minima.theta)
+        is_endless[which] = np.isinf(found.lengths)
+        return moves, is_endless
+
+    def _reaches_alone(self, sides: Suspects) -> Array:
+        """Return, to a decade, how far each suspect alone moves before χ² has risen by 1; or infinity."""
+        values = abs(self._minima.theta[sides.runs, sides.places])
+        distances = np.where(values > 0, values, 1)[:, None] * _DECADES
+        directions = sides.paths * np.eye(self._minima.size)[sides.places]
+        moves = (distances[..., None] * directions[:, None]).reshape(-1, self._minima.size)
+        has_risen = ~(self.straight_rises(sides.runs.repeat(len(_DECADES)), moves) < 1).reshape(distances.shape)
+        return np.asarray(np.where(has_risen, distances / 2, np.inf).min(axis=1))
+
+    def _minimise(self, suspects: Suspects, starts: Array, fallback: Array, tolerance: Tolerance) -> Minima:
+        """Return the minima with each suspect held at its start, and with those that it keeps where they were."""
+        runs = suspects.runs
+        problem = self._problem.of_runs(runs)
+        itself = np.eye(starts.shape[1], dtype=bool)[suspects.places]
+        starts = np.where(suspects.held & ~itself, self._minima.theta[runs], problem.space.clip(starts))
+        held = problem.holding(suspects.held | itself, starts)
+        reached = held_minima(held, starts, self._rows[runs], fallback, self._escapes[runs], tolerance)
+        is_lower = reached.reached < self._minima.value[runs] - _LOWER * self._minima.unit[runs]
+        self.lower.keep_lower(runs[is_lower], reached[is_lower])
+        return reached
