@@ -10,6 +10,7 @@ from keenfit.costs.cost import Cost
 from keenfit.data.blind_numbers import is_blind
 from keenfit.errors import InputError
 
+_PLAIN_NUMBERS = frozenset([int, float])
 # These are difflib's ratios of likeness.
 _ONE_LETTER_DROPPED = 0.85
 _ALIKE = 0.5  # enough for a name that stands where another is missing
@@ -24,7 +25,7 @@ def own_start(start: Any, cost: Any, fixed: Any) -> Any:
     if not isinstance(cost, Cost) or not (type(start) is dict or isinstance(start, Mapping)):
         return start
     names = cost.names
-    if tuple(start) == names and not any(map(is_blind, start.values())):
+    if tuple(start) == names and {*map(type, start.values())} <= _PLAIN_NUMBERS:
         return start
     known = frozenset(names)
     extra = {name for name in start if name not in known and str(name).rpartition("[")[0] not in known}

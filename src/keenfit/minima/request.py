@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from keenfit.costs.cost import Cost
+from keenfit.costs.term import Parameters
 from keenfit.data.arrays import number_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, suggest
@@ -16,6 +17,7 @@ from keenfit.solve.space import LinearLimits, ParameterSpace
 from keenfit.solve.transform import Transform
 
 Searching = bool | Literal["auto"]
+Entry = tuple[float, float, float]  # of one parameter: its lower and upper limits, and its value or NaN
 UNLIMITED = -math.inf, math.inf
 _FEW = 20  # names, for which a set would take longer to make than it saves
 _SIGNS_OF_A_FORMULA = frozenset("+-−*/^(")
@@ -30,25 +32,29 @@ def parameter_space(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any
         raise InputError(f"search must be 'auto', True or False, not {search!r}.")
     if type(start) is not dict or tuple(start) != names:
         start = _by_name("start", start, names)
-    limits, on_formulas = _limits_by_name(limits, names)
-    fixed = _by_name("fixed", fixed, names)
+    limits, on_formulas = ({}, {}) if limits is None else _limits_by_name(limits, names)
+    fixed = {} if fixed is None else _by_name("fixed", fixed, names)
     parameters = cost.parameters
     if cost.likelihood.constants or parameters.fixed:
         fixed = _with_own_fixed(cost, start, fixed)
-    table = np.array([_limits_and_value(cost, name, start, limits, fixed) for name in names], np.float64)
-    lower, upper, given = table.T.copy()
-    inferred = [k for k, name in enumerate(names) if name in parameters.limits and name not in limits]
-    reciprocals = [k for k, name in enumerate(names) if name in parameters.reciprocals]
-    linear_limits = None
-    if on_formulas or parameters.wholes:
-        linear_limits = _linear_limits(cost, on_formulas, limits, given, lower == upper)
+    entries = [_entry(parameters, name, start, limits, fixed) for name in names]
+    linear_limits = _linear_limits(cost, on_formulas, entries) if on_formulas or parameters.wholes else None
+    inferred = []
+    transformed = []
+    for k, name in enumerate(names):
+        if name in parameters.limits and name not in limits:
+            inferred.append(k)
+        if name in parameters.reciprocals and Transform.can_change(*entries[k][:2]):
+            transformed.append(k)
     if linear_limits is not None:  # a combination of the values must be one of theta too
-        reciprocals = [k for k in reciprocals if not linear_limits.weights[:, k].any()]
-    transform = Transform(tuple([k for k in reciprocals if Transform.can_change(lower.item(k), upper.item(k))]))
-    space = ParameterSpace(*transform.limits_to_solver(lower, upper), transform, tuple(inferred), linear_limits)
+        transformed = [k for k in transformed if not linear_limits.weights[:, k].any()]
+    table = np.array([*zip(*entries, strict=True)], np.float64)
+    transform = Transform(tuple(transformed))
+    lower, upper = transform.limits_to_solver(table[0], table[1])
+    space = ParameterSpace(lower, upper, transform, tuple(inferred), linear_limits)
     if linear_limits is not None:
-        _refuse_empty(space, given)
-    return space, given
+        _refuse_empty(space, table[2])
+    return space, table[2]
 
 
 def _by_name(what: str, given: Any, names: tuple[str, ...]) -> Mapping[str, Any]:
@@ -67,7 +73,7 @@ def _by_name(what: str, given: Any, names: tuple[str, ...]) -> Mapping[str, Any]
 
 def _limits_by_name(limits: Any, names: tuple[str, ...]) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
     """Return the limits on parameters, and those on formulas of them."""
-    if limits is None or not isinstance(limits, Mapping):
+    if not isinstance(limits, Mapping):
         return _by_name("limits", limits, names), {}
     known = frozenset(names)
     formulas = [text for text in limits if text not in known and not _SIGNS_OF_A_FORMULA.isdisjoint(str(text))]
@@ -104,11 +110,10 @@ def _with_own_fixed(cost: Cost, start: Mapping[str, Any], fixed: Mapping[str, An
     return {name: value for name, value in {**own, **fixed}.items() if value is not None}
 
 
-def _limits_and_value(
-    cost: Cost, name: str, start: Mapping[str, Any], limits: Mapping[str, Any], fixed: Mapping[str, Any]
-) -> tuple[float, float, float]:
+def _entry(
+    parameters: Parameters, name: str, start: Mapping[str, Any], limits: Mapping[str, Any], fixed: Mapping[str, Any]
+) -> Entry:
     """Return the lower and upper limits of one parameter, and its start or fixed value, or NaN."""
-    parameters = cost.parameters
     has_own_limits = name in limits
     low, high = _ends(name, limits[name]) if has_own_limits else parameters.limits.get(name, UNLIMITED)
     is_fixed = name in fixed
@@ -131,20 +136,26 @@ def _limits_and_value(
     return (value, value, value) if is_fixed else (low, high, value)
 
 
-def _linear_limits(
-    cost: Cost, on_formulas: Mapping[str, Any], limits: Mapping[str, Any], given: Array, is_fixed: Array
-) -> LinearLimits | None:
+def _linear_limits(cost: Cost, on_formulas: Mapping[str, Any], entries: list[Entry]) -> LinearLimits | None:
     """Return the user's limits on linear combinations, and those on the sums of a mixture's fractions."""
     from keenfit.minima.combinations import combination_of, linear_limits_of, sums_of_fractions
 
+    lower, upper, given = np.array(entries, np.float64).T
+    is_fixed = lower == upper
     stated = [combination_of(text, _ends(text, ends), cost.names) for text, ends in on_formulas.items()]
     for combination in stated:
         combination.check(given)
-    ranges = {name: _ends(name, ends) for name, ends in limits.items()}
-    ranges |= {name: (value, value) for name, value, flag in zip(cost.names, given, is_fixed, strict=True) if flag}
-    lifted = [name for name, (low, high) in ranges.items() if low < 0 or high > 1]
+    lifted = [
+        name
+        for name, low, high in zip(cost.names, lower, upper, strict=True)
+        if low < 0 or high > _natural_upper(cost, name)
+    ]
     inferred = sums_of_fractions(cost.parameters.wholes, cost.names, lifted, stated)
     return linear_limits_of(stated + [one for one in inferred if one.weights[~is_fixed].any()])
+
+
+def _natural_upper(cost: Cost, name: str) -> float:
+    return cost.parameters.limits.get(name, UNLIMITED)[1]
 
 
 def _refuse_empty(space: ParameterSpace, given: Array) -> None:

@@ -11,6 +11,10 @@ from keenfit.engine.ir.graph import Array
 from keenfit.solve.loop.state import BLOCKED, CONVERGED, EXHAUSTED, HEADER, NO_START, STALLED, VECTORS, Progress
 
 _ROUNDING = 1e-3  # in χ²: what a run that has stalled may have left to gain, if only rounding stopped it
+# Every fit reads these three, and a property of Progress would take a microsecond each.
+_VALUE = Progress.place("value")
+_UNIT = Progress.place("unit")
+_IS_REGULAR = Progress.place("is_regular")
 
 Runs = Array | slice | list[int]
 
@@ -56,11 +60,11 @@ class Minima:
 
     @property
     def value(self) -> Array:
-        return np.asarray(self.progress.value)
+        return self.states[:, _VALUE]
 
     @property
     def unit(self) -> Array:
-        return np.asarray(self.progress.unit)
+        return self.states[:, _UNIT]
 
     @property
     def conditioning(self) -> Array:
@@ -74,8 +78,7 @@ class Minima:
     def _matrix(self, place: int) -> Array:
         size = self.size
         begin = HEADER + VECTORS * size + place * size * size
-        cells: Array = self.states[:, begin : begin + size * size]
-        return np.asarray(cells.reshape(len(cells), size, size))
+        return self.states[:, begin : begin + size * size].reshape(-1, size, size)
 
     @property
     def theta(self) -> Array:
@@ -95,7 +98,7 @@ class Minima:
         """Return how far each parameter alone can move before its curvature, or else its slope, changes χ² by 1."""
         unit = self.unit[:, None]
         with np.errstate(all="ignore"):
-            return np.fmin(np.sqrt(2 * unit / abs(self.diagonal)), unit / abs(self.gradient))
+            return np.asarray(np.fmin(np.sqrt(2 * unit / abs(self.diagonal)), unit / abs(self.gradient)))
 
     @property
     def has_matrices(self) -> bool:
@@ -112,10 +115,10 @@ class Minima:
 
     def estimates(self) -> tuple[Array, Array, Array, Array]:
         """Return ``theta``, ``value``, ``unit`` and ``root`` as contiguous arrays, which those of one run are."""
-        progress = self.progress
-        if len(self.states) == 1:
-            return self._vector(0), progress.value, progress.unit, self._matrix(1)
-        return self.theta.copy(), progress.value.copy(), progress.unit.copy(), self.root.copy()
+        states = self.states
+        if len(states) == 1:
+            return self._vector(0), states[:, _VALUE], states[:, _UNIT], self._matrix(1)
+        return self.theta.copy(), self.value.copy(), self.unit.copy(), self.root.copy()
 
     @property
     def regular(self) -> Array:
@@ -124,8 +127,8 @@ class Minima:
 
     @property
     def all_regular(self) -> bool:
-        flags = Progress(self.states).is_regular
-        return bool(flags.item() if len(self.states) == 1 else flags.all())  # type: ignore[attr-defined]
+        states = self.states
+        return bool(states.item(_IS_REGULAR) if len(states) == 1 else states[:, _IS_REGULAR].all())
 
     @property
     def started(self) -> Array:

@@ -32,6 +32,11 @@ class Overlay:
         """Return how many numbers the overlay names."""
         return len(cls.__annotations__)
 
+    @classmethod
+    def place(cls, name: str) -> int:
+        """Return where one of its numbers lies in the array."""
+        return list(cls.__annotations__).index(name)
+
 
 def _number_at(place: int) -> property:
     """Return the property that reads and writes one number of an overlay."""
