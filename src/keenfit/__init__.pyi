@@ -12,7 +12,7 @@ from .analyses.simulation import sample as sample
 from .analyses.simulation import simulate as simulate
 from .analyses.workspace import Workspace as Workspace
 from .costs.binned.cost import Binned as Binned
-from .costs.constraints import Constraint as Constraint
+from .costs.constraints.cost import Constraint as Constraint
 from .costs.counts.cost import Counts as Counts
 from .costs.efficiency.cost import Efficiency as Efficiency
 from .costs.intervals import poisson_interval as poisson_interval

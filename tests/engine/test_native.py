@@ -475,8 +475,11 @@ def test_barlow_beeston_against_a_fit_of_every_bin(yields):
     found, (value, gradient) = barlow_beeston_of(*data)(yields), profiled_by_scipy(yields, *data)
     assert found.value[0] == pytest.approx(value, rel=1e-10)
     np.testing.assert_allclose(found.gradient[0], gradient, atol=1e-6)
-    arrays = yields, np.zeros(1, np.int64), *map(np.ravel, data), np.zeros(1 + size + size**2), np.zeros(99)
-    assert_as_python(barlow_beeston._evaluate, *arrays, 0, 1, 6, size, 0, 0)
+    counts, events, rates = map(np.ravel, data)
+    histograms = barlow_beeston.Histograms(counts, 0, events, rates, 0, 6, size)
+    plain = barlow_beeston.Problems(yields, np.zeros(1, np.int64), np.zeros(1 + size + size**2))
+    barlow_beeston.evaluate(histograms, plain, 0, 1, barlow_beeston.work_for(size))
+    np.testing.assert_array_equal(found.packed[0], plain.results)
 
 
 @pytest.mark.parametrize("uncovered", [False, True])

@@ -56,7 +56,7 @@ def prepare(cost: Any, batch: bool | None, shared: Collection[str] = ()) -> Cost
     prepared, nuisances = (cost, cost.parameters.nuisances) if len(cost.terms) == 1 else _each_source_once(cost)
     if not nuisances:
         return prepared
-    from keenfit.costs.constraints import UnitConstraints
+    from keenfit.costs.constraints.nuisances import UnitConstraints
 
     groups = [name for name in nuisances if name in shared], [name for name in nuisances if name not in shared]
     return Cost(

@@ -199,6 +199,11 @@ def batch_of(columns: list[Column]) -> int | None:
     return rows[first]
 
 
+def rows_of(array: Array, which: slice | int | Array) -> Array:
+    """Return these rows of an array that has a leading axis of rows. One without that axis is shared by all rows."""
+    return array[which] if array.ndim == 2 else array
+
+
 def broadcasts_to(shape: tuple[int, ...], whole: tuple[int, ...]) -> bool:
     """Return whether a shape has the axes of ``whole``, each with its length or with length 1."""
     return len(shape) == len(whole) and all(size in (1, full) for size, full in zip(shape, whole, strict=True))

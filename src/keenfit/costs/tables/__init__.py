@@ -1,1 +1,1 @@
-"""Histogram models as tables of numbers, which one kernel reads: nothing is compiled for a model."""
+"""Templates and workspaces predict their bins from tables of numbers, which one native kernel evaluates."""

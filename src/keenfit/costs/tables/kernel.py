@@ -1,172 +1,362 @@
-"""What a table of samples expects in each bin, with first and second derivatives. It is compiled, not interpreted.
+"""This native kernel computes what a table of samples expects in each bin, with first and second derivatives.
 
-A cell is one sample in one bin. Its value is N × P × S: N is the product of the sample's interpolated factors, P that
-of the cell's plain factors, which may be 0, and S is its nominal content plus its shifts. The interpolations are
-HistFactory's defaults: exponential or linear beyond ±1, and a polynomial that joins both sides with two derivatives.
+A cell is one sample in one bin. Its value is norm × factors × shape. The norm is the product of the sample's
+interpolated factors. The factors of the cell are plain parameters, and may be 0. The shape is the cell's nominal
+content plus its interpolated shifts. The interpolations are HistFactory's defaults: exponential for a norm and linear
+for a shift beyond ±1, and between them a polynomial that joins both sides with two derivatives.
 """
 
 from __future__ import annotations
 
 from math import exp
+from typing import NamedTuple
 
-from keenfit.engine.targets.native import Floats, Ints, integers
+from keenfit.engine.targets.native import Floats, Ints, Overlay, integers
 
-# The first entries of ``index``: some sizes, and then where each of its arrays begins.
-SAMPLES, BINS, SIZE, WIDTH, CELLS, SHIFT_NUMBERS = range(6)
-FIRST_CELL, FIRST_BIN, FIRST_NORM, NORMS, FIRST_SHIFT, SHIFTS, FIRST_FACTOR, FACTORS, COLUMN = range(6, 15)
-HEADER = 15
-VALUES, SLOPES, BENDS, FOLDS = range(4)
+# These say what the kernel adds to ``Results.derivatives``.
+VALUES = 0  # nothing
+SLOPES = 1  # the gradient of each bin, as (bins, width)
+BENDS = 2  # a (size, width) matrix, which with its transpose makes the sum of the bins' Hessians times their weights
+FOLDS = 3  # the diagonal of that sum, with each interpolation as it bends at 0, as (size,)
+
+_NO_FACTOR = -1  # stands for the position of a factor where none is meant
+DEGREE = 6  # of the polynomial of a norm, which must match a value and two derivatives on each side
+_ROUNDED_BEND_AT_ZERO = 3.75  # the second derivative of the polynomial in ``_round_off``
 
 
-def evaluate(
-    index: Ints, numbers: Floats, nominal: Floats, stride: int, rows: Ints, theta: Floats, weights: Floats,
-    cells: Floats, means: Floats, out: Floats, work: Floats, count: int, order: int,
-) -> int:  # fmt: skip
-    """For ``count`` problems. By the ``order``, ``out`` gets each bin's gradient; a matrix that with its transpose
-    makes the sum of the bins' Hessians times their ``weights``; or that sum's diagonal, with each interpolation as it
-    bends at 0. It, ``means`` and ``work`` must hold zeros."""
-    size = index[SIZE]
-    bins = index[BINS]
-    for k in range(count):
-        own = theta[k * size :]
-        for i in range(size):
-            _round_off(own[i], work[3 * i :])
-        target = out[k * (size if order == FOLDS else index[WIDTH] * (size if order == BENDS else bins)) :]
-        for sample in range(index[SAMPLES]):
-            _add_sample(
-                index, numbers, nominal[rows[k] * stride :], own, weights[k * bins :], cells[k * index[CELLS] :],
-                means[k * bins :], target, work, sample, order,
-            )  # fmt: skip
+class Jet(Overlay):
+    """A jet is the value of a function of one parameter, with two derivatives."""
+
+    value: float
+    slope: float
+    bend: float
+
+
+class Shift(Overlay):
+    """A shift adds odd × α + even × |α| to a cell, where the corner of |α| is rounded."""
+
+    odd: float
+    even: float
+
+
+class Norm(Overlay):
+    """A norm is 1 + first × α + second × α² + ... between −1 and 1, and beyond them a power of one of two factors."""
+
+    first: float
+    second: float
+    third: float
+    fourth: float
+    fifth: float
+    sixth: float
+    log_up: float
+    log_down: float
+
+
+_JET = Jet.count()
+_SHIFT = Shift.count()
+_NORM = Norm.count()
+
+
+class Effects(NamedTuple):
+    """These are all the effects of one kind, sorted by their owner, which is a sample or a cell."""
+
+    first: Ints  # those of owner k run from first[k] to first[k + 1]
+    parameters: Ints
+    numbers: Floats  # a Norm or a Shift for each; a factor has none
+
+
+class Layout(NamedTuple):
+    """A layout holds all that is the same in every problem."""
+
+    samples: int
+    bins: int
+    cells: int
+    size: int  # the number of parameters
+    width: int  # the number of parameters that one bin can depend on
+    columns: Ints  # the place of each parameter among those
+    first_cells: Ints  # the cells of sample k run from first_cells[k] to first_cells[k + 1]
+    first_bins: Ints  # the bin of each sample's first cell
+    norms: Effects
+    shifts: Effects
+    factors: Effects
+
+
+class Problems(NamedTuple):
+    """Each of ``number`` problems has its parameters, its row of nominal cells and its weights of the bins."""
+
+    number: int
+    theta: Floats
+    rows: Ints
+    nominal: Floats
+    nominal_stride: int  # 0 if all rows have the same nominal cells
+    weights: Floats
+
+
+class Results(NamedTuple):
+    """The kernel writes the cells of each problem, and adds to its means and derivatives."""
+
+    cells: Floats
+    means: Floats
+    derivatives: Floats
+    derivatives_stride: int
+    order: int
+
+
+class _Problem(NamedTuple):
+    """This holds the inputs and the results of one problem."""
+
+    theta: Floats
+    nominal: Floats
+    weights: Floats
+    cells: Floats
+    means: Floats
+    derivatives: Floats
+    order: int
+
+
+class _Gradient(NamedTuple):
+    """A sparse gradient has ``sums`` for all parameters, and lists the ``length[0]`` of them that are in use."""
+
+    sums: Floats
+    is_listed: Floats
+    listed: Ints
+    length: Ints
+
+
+class _Scratch(NamedTuple):
+    rounded: Floats  # for each parameter, the Jet of its rounded absolute value
+    log_norms: Floats  # for each norm of the present sample, a Jet with the derivatives of its logarithm
+    gradient: _Gradient  # of the present sample's cells times their weights
+
+
+class _Own(NamedTuple):
+    """These are the effects of one kind on one owner."""
+
+    number: int
+    parameters: Ints
+    numbers: Floats
+
+
+class _Cell(NamedTuple):
+    bin: int
+    shifts: _Own
+    factors: _Own
+    norm: float
+    shape: float
+    scale: float  # the norm times the factors
+    value: float
+
+
+def scratch_length(size: int, most_norms: int) -> int:
+    """Return how many zeros ``evaluate`` needs to work in, where no sample has more than so many norms."""
+    of_gradient = 3 * size + 1
+    return of_gradient + _JET * (size + most_norms)
+
+
+def _scratch_in(work: Floats, size: int) -> _Scratch:
+    is_listed = work[size:]
+    listed = is_listed[size:]
+    length = listed[size:]
+    rounded = length[1:]
+    gradient = _Gradient(sums=work, is_listed=is_listed, listed=integers(listed), length=integers(length))
+    return _Scratch(rounded=rounded, log_norms=rounded[_JET * size :], gradient=gradient)
+
+
+def evaluate(layout: Layout, problems: Problems, results: Results, work: Floats) -> int:
+    """Compute the results of each problem. Their means and derivatives, and ``work``, must hold zeros."""
+    scratch = _scratch_in(work, layout.size)
+    for k in range(problems.number):
+        problem = _Problem(
+            theta=problems.theta[k * layout.size :],
+            nominal=problems.nominal[problems.rows[k] * problems.nominal_stride :],
+            weights=problems.weights[k * layout.bins :],
+            cells=results.cells[k * layout.cells :],
+            means=results.means[k * layout.bins :],
+            derivatives=results.derivatives[k * results.derivatives_stride :],
+            order=results.order,
+        )
+        for i in range(layout.size):
+            _round_off(problem.theta[i], Jet(scratch.rounded[_JET * i :]))
+        for sample in range(layout.samples):
+            _add_sample(layout, problem, scratch, sample)
     return 0
 
 
-def _round_off(alpha: float, jet: Floats) -> None:
-    """The absolute value, with its corner rounded between −1 and 1; and two derivatives."""
-    square = alpha * alpha
-    if square < 1:
-        jet[0] = square * (1.875 + square * (-1.25 + 0.375 * square))
-        jet[1] = alpha * (3.75 + square * (-5.0 + 2.25 * square))
-        jet[2] = 3.75 + square * (-15.0 + 11.25 * square)
-    else:
-        jet[0] = abs(alpha)
-        jet[1] = 1.0 if alpha > 0 else -1.0
-        jet[2] = 0.0
+def _add_sample(layout: Layout, problem: _Problem, scratch: _Scratch, sample: int) -> None:
+    """Add one sample to the means, and to the derivatives that are asked for."""
+    norms = _effects_on(layout.norms, sample, _NORM)
+    norm = 1.0
+    for n in range(norms.number):
+        alpha = problem.theta[norms.parameters[n]]
+        norm *= _interpolated_norm(alpha, norms.numbers[_NORM * n :], Jet(scratch.log_norms[_JET * n :]))
+    first_cell = layout.first_cells[sample]
+    weighted_total = 0.0
+    for place in range(first_cell, layout.first_cells[sample + 1]):
+        cell = _cell_at(layout, problem, scratch, place, layout.first_bins[sample] + place - first_cell, norm)
+        problem.cells[place] = cell.value
+        problem.means[cell.bin] += cell.value
+        if problem.order == SLOPES:
+            _add_slopes(layout, problem, scratch, cell, norms)
+        elif problem.order == BENDS:
+            weighted_total += problem.weights[cell.bin] * cell.value
+            _add_bends_of_cell(layout, problem, scratch, cell)
+        elif problem.order == FOLDS:
+            weighted_total += problem.weights[cell.bin] * cell.value
+            _add_folds_of_cell(problem, cell)
+    # The norm is the same in all the sample's bins, so what goes with its derivatives has been summed over them first.
+    if problem.order == BENDS:
+        _add_bends_of_norms(layout, problem, scratch, norms, weighted_total)
+    elif problem.order == FOLDS:
+        for n in range(norms.number):
+            problem.derivatives[norms.parameters[n]] += 2 * weighted_total * Norm(norms.numbers[_NORM * n :]).second
 
 
-def _norm(alpha: float, c: Floats, jet: Floats) -> float:
-    """``c`` has six coefficients and the logarithms of the two factors. ``jet`` gets the derivatives of its own."""
-    if alpha * alpha >= 1:
-        jet[0] = c[6] if alpha > 0 else -c[7]
-        jet[1] = 0.0
-        return exp(alpha * jet[0])
-    value = slope = bend = 0.0
-    for k in range(7):
-        bend = bend * alpha + 2 * slope
-        slope = slope * alpha + value
-        value = value * alpha + (c[max(5 - k, 0)] if k < 6 else 1.0)
-    inverse = 1 / value
-    jet[0] = slope * inverse
-    jet[1] = bend * inverse - jet[0] * jet[0]
-    return value
+def _effects_on(effects: Effects, owner: int, numbers_each: int) -> _Own:
+    first = effects.first[owner]
+    return _Own(
+        number=effects.first[owner + 1] - first,
+        parameters=effects.parameters[first:],
+        numbers=effects.numbers[numbers_each * first :],
+    )
 
 
-def _product(theta: Floats, factors: Ints, count: int, without: int, and_without: int) -> float:
+# Values
+
+
+def _cell_at(layout: Layout, problem: _Problem, scratch: _Scratch, place: int, its_bin: int, norm: float) -> _Cell:
+    """Return the cell at this place, with its value and the parts of that."""
+    shifts = _effects_on(layout.shifts, place, _SHIFT)
+    factors = _effects_on(layout.factors, place, 0)
+    shape = problem.nominal[place]
+    for s in range(shifts.number):
+        i = shifts.parameters[s]
+        shift = Shift(shifts.numbers[_SHIFT * s :])
+        shape += shift.odd * problem.theta[i] + shift.even * Jet(scratch.rounded[_JET * i :]).value
+    scale = norm * _product(problem.theta, factors, _NO_FACTOR, _NO_FACTOR)
+    return _Cell(bin=its_bin, shifts=shifts, factors=factors, norm=norm, shape=shape, scale=scale, value=scale * shape)
+
+
+def _product(theta: Floats, factors: _Own, without: int, and_without: int) -> float:
+    """Return the product of all the factors but those at two positions. A factor may be 0, so none is divided out."""
     product = 1.0
-    for f in range(count):
+    for f in range(factors.number):
         if f != without and f != and_without:
-            product *= theta[factors[f]]
+            product *= theta[factors.parameters[f]]
     return product
 
 
-def _add_pair(out: Floats, column: Ints, width: int, i: int, j: int, value: float) -> None:
-    out[max(i, j) * width + column[min(i, j)]] += value
+def _round_off(alpha: float, jet: Jet) -> None:
+    """Write |α| with its corner rounded between −1 and 1, by HistFactory's polynomial (15α² − 10α⁴ + 3α⁶)/8."""
+    square = alpha * alpha
+    if square < 1:
+        jet.value = square * (1.875 + square * (-1.25 + 0.375 * square))
+        jet.slope = alpha * (3.75 + square * (-5.0 + 2.25 * square))
+        jet.bend = 3.75 + square * (-15.0 + 11.25 * square)
+    else:
+        jet.value = abs(alpha)
+        jet.slope = 1.0 if alpha > 0 else -1.0
+        jet.bend = 0.0
 
 
-def _gather(sums: Floats, listed: Ints, seen: Floats, count: int, i: int, value: float) -> int:
-    """Add to a sparse vector with ``count`` entries, and return how many it has now."""
-    sums[i] += value
-    if seen[i] != 0:
-        return count
-    seen[i] = 1.0
-    listed[count] = i
-    return count + 1
+def _interpolated_norm(alpha: float, numbers: Floats, logarithm: Jet) -> float:
+    """Return the factor that a Norm gives at α, and write the two derivatives of its logarithm."""
+    if alpha * alpha >= 1:
+        logarithm.slope = Norm(numbers).log_up if alpha > 0 else -Norm(numbers).log_down
+        logarithm.bend = 0.0
+        return exp(alpha * logarithm.slope)
+    # This is Horner's scheme, with two derivatives.
+    value = slope = bend = 0.0
+    for step in range(DEGREE + 1):
+        power = DEGREE - step
+        coefficient = numbers[max(power - 1, 0)] if power > 0 else 1.0
+        bend = bend * alpha + 2 * slope
+        slope = slope * alpha + value
+        value = value * alpha + coefficient
+    inverse = 1 / value
+    logarithm.slope = slope * inverse
+    logarithm.bend = bend * inverse - logarithm.slope * logarithm.slope
+    return value
 
 
-def _add_sample(
-    index: Ints, numbers: Floats, nominal: Floats, theta: Floats, weights: Floats, cells: Floats, means: Floats,
-    out: Floats, work: Floats, sample: int, order: int,
-) -> None:  # fmt: skip
-    size = index[SIZE]
-    width = index[WIDTH]
-    column = index[index[COLUMN] :]
-    sums = work[3 * size :]
-    seen = work[4 * size :]
-    listed = integers(work[5 * size :])
-    logs = work[6 * size :]
-    first_norm = index[index[FIRST_NORM] + sample]
-    norm_count = index[index[FIRST_NORM] + sample + 1] - first_norm
-    norms = index[index[NORMS] + first_norm :]
-    norm = 1.0
-    for n in range(norm_count):
-        norm *= _norm(theta[norms[n]], numbers[8 * (first_norm + n) :], logs[2 * n :])
-    first_cell = index[index[FIRST_CELL] + sample]
-    gathered = 0
-    whole = 0.0
-    for cell in range(first_cell, index[index[FIRST_CELL] + sample + 1]):
-        b = index[index[FIRST_BIN] + sample] + cell - first_cell
-        first = index[index[FIRST_FACTOR] + cell]
-        factor_count = index[index[FIRST_FACTOR] + cell + 1] - first
-        factors = index[index[FACTORS] + first :]
-        first = index[index[FIRST_SHIFT] + cell]
-        shift_count = index[index[FIRST_SHIFT] + cell + 1] - first
-        shifts = index[index[SHIFTS] + first :]
-        parts = numbers[index[SHIFT_NUMBERS] + 2 * first :]
-        shape = nominal[cell]
-        for s in range(shift_count):
-            shape += parts[2 * s] * theta[shifts[s]] + parts[2 * s + 1] * work[3 * shifts[s]]
-        scale = norm * _product(theta, factors, factor_count, -1, -1)
-        value = scale * shape
-        cells[cell] = value
-        means[b] += value
-        if order == SLOPES:
-            row = out[b * width :]
-            for n in range(norm_count):
-                row[column[norms[n]]] += value * logs[2 * n]
-            for s in range(shift_count):
-                row[column[shifts[s]]] += scale * (parts[2 * s] + parts[2 * s + 1] * work[3 * shifts[s] + 1])
-            for f in range(factor_count):
-                row[column[factors[f]]] += norm * shape * _product(theta, factors, factor_count, f, -1)
-        elif order == FOLDS:
-            whole += weights[b] * value
-            for s in range(shift_count):
-                out[shifts[s]] += weights[b] * scale * parts[2 * s + 1] * 3.75
-        elif order == BENDS:
-            weight = weights[b]
-            whole += weight * value
-            for s in range(shift_count):
-                i = shifts[s]
-                slope = parts[2 * s] + parts[2 * s + 1] * work[3 * i + 1]
-                gathered = _gather(sums, listed, seen, gathered, i, weight * scale * slope)
-                out[i * width + column[i]] += 0.5 * weight * scale * parts[2 * s + 1] * work[3 * i + 2]
-            for f in range(factor_count):
-                others = weight * norm * _product(theta, factors, factor_count, f, -1)
-                gathered = _gather(sums, listed, seen, gathered, factors[f], others * shape)
-                for s in range(shift_count):
-                    slope = parts[2 * s] + parts[2 * s + 1] * work[3 * shifts[s] + 1]
-                    _add_pair(out, column, width, factors[f], shifts[s], others * slope)
-                for g in range(f):
-                    rest = _product(theta, factors, factor_count, f, g)
-                    _add_pair(out, column, width, factors[f], factors[g], weight * norm * shape * rest)
-    for n in range(norm_count if order == FOLDS else 0):
-        out[norms[n]] += 2 * whole * numbers[8 * (first_norm + n) + 1]
-    if order == BENDS:
-        # N is the same in all the sample's bins, so what goes with its gradient was summed over them first.
-        for n in range(norm_count):
-            gathered = _gather(sums, listed, seen, gathered, norms[n], 0.5 * whole * logs[2 * n])
-            out[norms[n] * width + column[norms[n]]] += 0.5 * whole * logs[2 * n + 1]
-        for k in range(gathered):
-            row = out[listed[k] * width :]
-            weight = sums[listed[k]]
-            for n in range(norm_count):
-                row[norms[n]] += weight * logs[2 * n]
-            sums[listed[k]] = seen[listed[k]] = 0.0
+# Derivatives
+
+
+def _slope_of_shift(shifts: _Own, s: int, scratch: _Scratch) -> float:
+    shift = Shift(shifts.numbers[_SHIFT * s :])
+    return shift.odd + shift.even * Jet(scratch.rounded[_JET * shifts.parameters[s] :]).slope
+
+
+def _add_slopes(layout: Layout, problem: _Problem, scratch: _Scratch, cell: _Cell, norms: _Own) -> None:
+    """Add the gradient of a cell to that of its bin."""
+    gradient = problem.derivatives[cell.bin * layout.width :]
+    for n in range(norms.number):
+        gradient[layout.columns[norms.parameters[n]]] += cell.value * Jet(scratch.log_norms[_JET * n :]).slope
+    for s in range(cell.shifts.number):
+        gradient[layout.columns[cell.shifts.parameters[s]]] += cell.scale * _slope_of_shift(cell.shifts, s, scratch)
+    for f in range(cell.factors.number):
+        others = _product(problem.theta, cell.factors, f, _NO_FACTOR)
+        gradient[layout.columns[cell.factors.parameters[f]]] += cell.norm * cell.shape * others
+
+
+def _add_folds_of_cell(problem: _Problem, cell: _Cell) -> None:
+    """Add the second derivative that each shift of a cell has at 0, times the weight of the cell's bin."""
+    weight = problem.weights[cell.bin] * cell.scale
+    for s in range(cell.shifts.number):
+        even = Shift(cell.shifts.numbers[_SHIFT * s :]).even
+        problem.derivatives[cell.shifts.parameters[s]] += weight * even * _ROUNDED_BEND_AT_ZERO
+
+
+def _add_bends_of_cell(layout: Layout, problem: _Problem, scratch: _Scratch, cell: _Cell) -> None:
+    """Add the weighted second derivatives of a cell by its shifts and factors, and gather its gradient by them."""
+    weight = problem.weights[cell.bin]
+    shifts = cell.shifts
+    factors = cell.factors
+    for s in range(shifts.number):
+        i = shifts.parameters[s]
+        _gather(scratch.gradient, i, weight * cell.scale * _slope_of_shift(shifts, s, scratch))
+        even = Shift(shifts.numbers[_SHIFT * s :]).even
+        _add_bend(layout, problem, i, i, 0.5 * weight * cell.scale * even * Jet(scratch.rounded[_JET * i :]).bend)
+    for f in range(factors.number):
+        i = factors.parameters[f]
+        others = weight * cell.norm * _product(problem.theta, factors, f, _NO_FACTOR)
+        _gather(scratch.gradient, i, others * cell.shape)
+        for s in range(shifts.number):
+            _add_bend(layout, problem, i, shifts.parameters[s], others * _slope_of_shift(shifts, s, scratch))
+        for g in range(f):
+            rest = _product(problem.theta, factors, f, g)
+            _add_bend(layout, problem, i, factors.parameters[g], weight * cell.norm * cell.shape * rest)
+
+
+def _add_bends_of_norms(layout: Layout, problem: _Problem, scratch: _Scratch, norms: _Own, total: float) -> None:
+    """Add the second derivatives by a sample's norms and any parameter, and empty the gathered gradient.
+
+    ``total`` is the sum of the sample's cells times their weights.
+    """
+    gradient = scratch.gradient
+    for n in range(norms.number):
+        i = norms.parameters[n]
+        logarithm = Jet(scratch.log_norms[_JET * n :])
+        _gather(gradient, i, 0.5 * total * logarithm.slope)
+        _add_bend(layout, problem, i, i, 0.5 * total * logarithm.bend)
+    for k in range(gradient.length[0]):
+        i = gradient.listed[k]
+        row = problem.derivatives[i * layout.width :]
+        slope = gradient.sums[i]
+        for n in range(norms.number):
+            row[norms.parameters[n]] += slope * Jet(scratch.log_norms[_JET * n :]).slope
+        gradient.sums[i] = 0.0
+        gradient.is_listed[i] = 0.0
+    gradient.length[0] = 0
+
+
+def _add_bend(layout: Layout, problem: _Problem, i: int, j: int, value: float) -> None:
+    """Add to one of the two entries for a pair of parameters. The transpose supplies the other, and doubles (i, i)."""
+    problem.derivatives[max(i, j) * layout.width + layout.columns[min(i, j)]] += value
+
+
+def _gather(gradient: _Gradient, i: int, value: float) -> None:
+    gradient.sums[i] += value
+    if gradient.is_listed[i] == 0:
+        gradient.is_listed[i] = 1.0
+        gradient.listed[gradient.length[0]] = i
+        gradient.length[0] += 1

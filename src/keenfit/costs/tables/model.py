@@ -1,58 +1,53 @@
-"""A histogram model as the kernel's tables, with its parameters in the order in which they are solved for."""
+"""Tables arrange a histogram model for the kernel, with its parameters in the order in which they are solved for."""
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from keenfit.costs.tables import kernel
 from keenfit.engine.ir.graph import Array
-from keenfit.engine.runtime.jit import address
 from keenfit.engine.targets.native import native
 
-_WORTH_BLOCKS = 60  # parameters of single bins; with fewer, one dense factorisation is quicker
-_NOTHING = np.zeros(1)
+_WORTH_BLOCKS = 60  # with fewer parameters of single bins, one dense factorisation is quicker than blocks
+_NO_WEIGHTS = np.zeros(1)
 
 
 class Entries(NamedTuple):
-    """Effects of parameters, in any order: on samples for ``norms``, else on cells. ``numbers`` is (entries, 2)."""
+    """Each entry is the effect of a parameter on an owner, which is a sample or a cell. They may be in any order."""
 
     owners: Array
     parameters: Array
-    numbers: Array
+    numbers: Array  # (entries, 2) for the two sides (down, up); a plain factor has none
 
     @classmethod
-    def of(cls, owners: Any, parameters: Any, *numbers: Any) -> Entries:
-        table = np.array(numbers, np.float64).reshape(len(numbers), len(owners)).T
-        return cls(np.asarray(owners, np.int64), np.asarray(parameters, np.int64), table)
+    def of(cls, owners: Any, parameters: Any, *sides: Any) -> Entries:
+        """Return the entries for lists of owners and parameters, with no side or with a list for each of two."""
+        numbers = np.array(sides, np.float64).reshape(len(sides), len(owners)).T
+        return cls(np.asarray(owners, np.int64), np.asarray(parameters, np.int64), numbers)
 
     def taken(self, which: Array) -> Entries:
-        return Entries(*(array[which] for array in self))
+        return Entries(self.owners[which], self.parameters[which], self.numbers[which])
+
+    def without(self, no_effect: float) -> Entries:
+        """Return the entries that differ from this number on either side."""
+        return self.taken((self.numbers != no_effect).any(axis=1))
+
+    def by_owner(self) -> Entries:
+        return self.taken(np.argsort(self.owners, kind="stable"))
 
 
-def _joining() -> Array:
-    """From the value and two derivatives at 1 and at −1 to the coefficients of α to α⁶."""
-    powers = np.arange(1, 7)
-    rows = [
-        row
-        for side in (1.0, -1.0)
-        for row in (side**powers, powers * side ** (powers - 1), powers * (powers - 1) * side**powers)
-    ]
-    return np.linalg.inv(rows)
+class Spans(NamedTuple):
+    """Each sample covers ``lengths`` consecutive bins, from its ``first_bins`` on."""
 
-
-_JOINING = _joining()
-
-
-def _norm_numbers(down: Array, up: Array) -> Array:
-    rise, fall = np.log(up), np.log(down)
-    ends = np.array([up - 1, up * rise, up * rise**2, down - 1, -down * fall, down * fall**2])
-    return np.column_stack([(_JOINING @ ends).T, rise, fall])
+    first_bins: Array
+    lengths: Array
 
 
 class Jets(NamedTuple):
-    """For each problem: the value of each cell and of each bin, and the derivatives that were asked for."""
+    """These arrays hold for each problem the value of each cell and of each bin, and any derivatives."""
 
     cells: Array
     means: Array
@@ -60,90 +55,166 @@ class Jets(NamedTuple):
 
 
 class Tables:
-    """``spans`` has each sample's first bin and number of bins; cells are numbered sample after sample. The ``norms``
-    hold factors (down, up), and the ``shifts`` changes (down, up) of a cell.
+    """Tables of ``count`` parameters evaluate cells, which are numbered sample after sample, and their sums in bins.
 
-    Inside, the ``shared`` parameters come first. With ``blocks``, those that belong to one bin follow as ``own`` (bins,
-    m), padded with the place one beyond the last. A row of derivatives has the shared ones, and then that bin's.
+    The ``norms`` multiply a sample by factors (down, up). The ``shifts`` change a cell by (down, up), and the
+    ``factors`` multiply a cell by a parameter.
+
+    With ``blocks``, the parameters that belong to one bin are set apart as ``own``. That is (bins, m), padded with the
+    place one beyond the last parameter. All others are ``shared``. A row of derivatives has the shared parameters
+    first, and then that bin's own.
+
+    ``nominal`` is always (cells,) or (rows, cells), and ``rows`` says which row each problem has.
     """
 
     def __init__(
-        self,
-        count: int,
-        bins: int,
-        spans: Array,
-        norms: Entries,
-        shifts: Entries,
-        factors: Entries,
-        blocks: bool = False,
+        self, count: int, spans: Spans, norms: Entries, shifts: Entries, factors: Entries, *, blocks: bool = False
     ) -> None:
-        self.count, self.bins, self.first_cells = count, bins, np.append(0, np.cumsum(spans[:, 1]))
-        self.cells = int(self.first_cells[-1])
-        self.bin_of = np.arange(self.cells) + np.repeat(spans[:, 0] - self.first_cells[:-1], spans[:, 1])
-        norms = norms.taken(np.flatnonzero((norms.numbers != 1).any(axis=1)))
-        shifts = shifts.taken(np.flatnonzero(shifts.numbers.any(axis=1)))
-        norms, shifts, factors = (one.taken(np.argsort(one.owners, kind="stable")) for one in (norms, shifts, factors))
-        self.own = (
-            self._own(factors, [norms.parameters, shifts.parameters]) if blocks else np.zeros((bins, 0), np.int64)
-        )
+        self.count = count
+        self.bins = int((spans.first_bins + spans.lengths).max())
+        self.first_cells = np.append(0, np.cumsum(spans.lengths))
+        norms = norms.without(1).by_owner()
+        shifts = shifts.without(0).by_owner()
+        factors = factors.by_owner()
+        self.own = np.zeros((self.bins, 0), np.int64)
+        if blocks:
+            self._set_apart(spans, factors, np.append(norms.parameters, shifts.parameters))
         self.shared = np.setdiff1d(np.arange(count), self.own)
-        self._order, self.width = np.append(self.shared, self.own), len(self.shared) + self.own.shape[1]
-        inside = np.zeros(count + 1, np.int64)
-        inside[self._order] = np.arange(len(self._order))
-        columns = np.append(np.arange(len(self.shared)), np.tile(np.arange(len(self.shared), self.width), bins))
-        arrays = [self.first_cells, spans[:, 0]]
-        for entries, owners in ((norms, len(spans)), (shifts, self.cells), (factors, self.cells)):
-            arrays += [np.searchsorted(entries.owners, np.arange(owners + 1)), inside[entries.parameters]]
-        arrays.append(columns)
-        sizes = [len(spans), bins, len(self._order), self.width, self.cells, 8 * len(norms.owners)]
-        begins = kernel.HEADER + np.cumsum([0, *map(len, arrays[:-1])])
-        self._index = np.concatenate([sizes, begins, *arrays]).astype(np.int64)
-        down, up = shifts.numbers.T
-        parts = np.column_stack([up - down, up + down]) / 2
-        self._numbers = np.concatenate([_norm_numbers(*norms.numbers.T).ravel(), parts.ravel(), _NOTHING])
-        self._room = 6 * len(self._order) + 2 * int(np.bincount(norms.owners).max(initial=0)) + 2
-        self.entries = len(norms.owners) + len(shifts.owners) + len(factors.owners) + self.cells
+        self._order = np.append(self.shared, self.own)  # the parameter at each of the kernel's places
+        self._layout = self._layout_of(spans, norms, shifts, factors)
+        most_norms = int(np.bincount(norms.owners).max(initial=0))
+        self._scratch_length = kernel.scratch_length(len(self._order), most_norms)
 
-    def _own(self, factors: Entries, interpolated: list[Array]) -> Array:
-        lowest, highest = np.full(self.count, self.bins), np.full(self.count, -1)
-        np.minimum.at(lowest, factors.parameters, self.bin_of[factors.owners])
-        np.maximum.at(highest, factors.parameters, self.bin_of[factors.owners])
-        highest[np.concatenate(interpolated)] = -1
-        local = np.flatnonzero(lowest == highest)
+    def _set_apart(self, spans: Spans, factors: Entries, interpolated: Array) -> None:
+        """Fill ``own`` with the parameters that are only factors, and in only one bin, if there are enough of them."""
+        bin_of_cell = np.arange(self.first_cells[-1]) + np.repeat(
+            spans.first_bins - self.first_cells[:-1], spans.lengths
+        )
+        first_bin = np.full(self.count, self.bins)
+        last_bin = np.full(self.count, -1)
+        np.minimum.at(first_bin, factors.parameters, bin_of_cell[factors.owners])
+        np.maximum.at(last_bin, factors.parameters, bin_of_cell[factors.owners])
+        is_local = first_bin == last_bin
+        is_local[interpolated] = False
+        local = np.flatnonzero(is_local)
         if len(local) < _WORTH_BLOCKS:
-            return np.zeros((self.bins, 0), np.int64)
-        local = local[np.argsort(lowest[local], kind="stable")]
-        slots = np.arange(len(local)) - np.searchsorted(lowest[local], lowest[local])
-        own = np.full((self.bins, slots.max() + 1), self.count)
-        own[lowest[local], slots] = local
-        return own
+            return
+        local = local[np.argsort(first_bin[local], kind="stable")]
+        bins = first_bin[local]
+        places_in_bin = np.arange(len(local)) - np.searchsorted(bins, bins)
+        self.own = np.full((self.bins, places_in_bin.max() + 1), self.count)
+        self.own[bins, places_in_bin] = local
 
-    def jets(self, theta: Array, nominal: Array, rows: Array, order: int = 0, weights: Array = _NOTHING) -> Jets:
-        """``nominal`` is (cells,) or (rows, cells). The ``order`` is one of the kernel's."""
-        count = len(theta)
-        inside = theta.take(self._order, axis=1, mode="clip")
-        shape = ((0,), (self.bins, self.width), (len(self._order), self.width), (len(self._order),))[order]
-        found = Jets(np.empty((count, self.cells)), np.zeros((count, self.bins)), np.zeros((count, *shape)))
-        weights, rows, work = np.ascontiguousarray(weights), np.ascontiguousarray(rows, np.int64), np.zeros(self._room)
-        arrays = map(address, (rows, inside, weights, *found, work))
-        stride = self.cells * (nominal.ndim - 1)
-        call = native(kernel.evaluate).call
-        call(address(self._index), address(self._numbers), address(nominal), stride, *arrays, count, order)
-        return found
+    def _layout_of(self, spans: Spans, norms: Entries, shifts: Entries, factors: Entries) -> kernel.Layout:
+        """Return the kernel's description of entries that are sorted by their owners."""
+        places = np.zeros(self.count + 1, np.int64)
+        places[self._order] = np.arange(len(self._order))
+
+        def effects(entries: Entries, owners: int, numbers: Array) -> kernel.Effects:
+            first = np.searchsorted(entries.owners, np.arange(owners + 1))
+            return kernel.Effects(_integers(first), places[entries.parameters], numbers.ravel())
+
+        samples = len(spans.lengths)
+        cells = int(self.first_cells[-1])
+        shared = len(self.shared)
+        width = shared + self.own.shape[1]
+        return kernel.Layout(
+            samples=samples,
+            bins=self.bins,
+            cells=cells,
+            size=len(self._order),
+            width=width,
+            columns=_integers(np.append(np.arange(shared), np.tile(np.arange(shared, width), self.bins))),
+            first_cells=_integers(self.first_cells),
+            first_bins=_integers(spans.first_bins),
+            norms=effects(norms, samples, _norm_numbers(*norms.numbers.T)),
+            shifts=effects(shifts, cells, _shift_numbers(*shifts.numbers.T)),
+            factors=effects(factors, cells, factors.numbers),
+        )
+
+    def values(self, theta: Array, nominal: Array, rows: Array | None = None) -> Jets:
+        """Return the cells and the bins."""
+        return self._run(theta, nominal, rows, kernel.VALUES, (0,))
+
+    def slopes(self, theta: Array, nominal: Array, rows: Array | None = None) -> Jets:
+        """Return the cells and the bins, with a row of derivatives for each bin."""
+        return self._run(theta, nominal, rows, kernel.SLOPES, (self.bins, self._layout.width))
+
+    def half_bends(self, theta: Array, nominal: Array, rows: Array, weights: Array) -> Array:
+        """Return what makes, with its transpose, the sum of the bins' Hessians times their weights.
+
+        It has a row of derivatives for each shared parameter, and then for each entry of ``own``.
+        """
+        shape = (self._layout.size, self._layout.width)
+        return self._run(theta, nominal, rows, kernel.BENDS, shape, weights).derivatives
 
     def folds(self, theta: Array, nominal: Array, rows: Array, pulls: Array) -> Array:
-        """As ``Objective.folds``, where ``pulls`` are the slopes of the cost by the bins."""
+        """Return what ``Objective.folds`` does, where ``pulls`` are the slopes of the cost by the bins."""
         whole = np.zeros((len(theta), self.count + 1))
-        whole[:, self._order] = self.jets(theta, nominal, rows, kernel.FOLDS, pulls).derivatives
+        whole[:, self._order] = self._run(theta, nominal, rows, kernel.FOLDS, (self._layout.size,), pulls).derivatives
         return whole[:, :-1]
 
     def spread(self, slopes: Array) -> Array:
-        """One problem's gradients of the bins, as (bins, parameters)."""
+        """Return one problem's rows of derivatives as gradients by all the parameters, (bins, parameters)."""
         whole = np.zeros((self.bins, self.count + 1))
         whole[:, self.shared] = slopes[:, : len(self.shared)]
         np.put_along_axis(whole, self.own, slopes[:, len(self.shared) :], axis=1)
         return whole[:, :-1]
 
+    def _run(
+        self,
+        theta: Array,
+        nominal: Array,
+        rows: Array | None,
+        order: int,
+        shape: tuple[int, ...],
+        weights: Array = _NO_WEIGHTS,
+    ) -> Jets:
+        """Return what the kernel computes for this ``order``, with derivatives of this shape for each problem."""
+        count = len(theta)
+        cells = self._layout.cells
+        problems = kernel.Problems(
+            number=count,
+            theta=theta.take(self._order, axis=1, mode="clip"),  # the value of a padding is never used
+            rows=np.zeros(count, np.int64) if rows is None else _integers(rows),
+            nominal=nominal,
+            nominal_stride=cells if nominal.ndim == 2 else 0,
+            weights=np.ascontiguousarray(weights),
+        )
+        jets = Jets(np.empty((count, cells)), np.zeros((count, self.bins)), np.zeros((count, *shape)))
+        results = kernel.Results(*jets, derivatives_stride=math.prod(shape), order=order)
+        native(kernel.evaluate)(self._layout, problems, results, np.zeros(self._scratch_length))
+        return jets
+
 
 def symmetric(halves: Array) -> Array:
+    """Return each matrix plus its transpose."""
     return np.asarray(halves + halves.swapaxes(-1, -2))
+
+
+def _integers(values: Array) -> Array:
+    return np.ascontiguousarray(values, np.int64)
+
+
+def _shift_numbers(down: Array, up: Array) -> Array:
+    """Return a ``kernel.Shift`` for each pair of changes."""
+    return np.asarray(np.column_stack([up - down, up + down]) / 2)
+
+
+def _norm_numbers(down: Array, up: Array) -> Array:
+    """Return a ``kernel.Norm`` for each pair of factors. Its polynomial meets up^α at 1, and down^−α at −1."""
+    log_up = np.log(up)
+    log_down = np.log(down)
+    at_one = [up - 1, up * log_up, up * log_up**2]
+    at_minus_one = [down - 1, -down * log_down, down * log_down**2]
+    coefficients = _ENDS_TO_COEFFICIENTS @ np.array(at_one + at_minus_one)
+    return np.column_stack([coefficients.T, log_up, log_down])
+
+
+def _powers_at(end: float) -> list[Array]:
+    """Return the values of α to α⁶ at 1 or at −1, and their first and second derivatives."""
+    powers = np.arange(1, kernel.DEGREE + 1)
+    return [end**powers, powers * end ** (powers - 1), powers * (powers - 1) * end**powers]
+
+
+_ENDS_TO_COEFFICIENTS = np.linalg.inv(_powers_at(1.0) + _powers_at(-1.0))

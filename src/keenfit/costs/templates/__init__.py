@@ -1,1 +1,1 @@
-"""Template fits: a histogram as a sum of other histograms."""
+"""A template fit describes a histogram as a sum of other histograms, which mostly come from simulation."""

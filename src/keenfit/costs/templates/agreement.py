@@ -1,10 +1,12 @@
-"""What chance gives for the deviance of a template fit in which the templates scatter as well as the data.
+"""These functions say what chance gives for the deviance of a fit in which the templates scatter as well as the data.
 
 The true content of a sparse bin is unknown, but it drops out once the bin's total of real and simulated events is
 given: the real ones are then a binomial number of them, as in a contingency table.
 """
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,59 +15,91 @@ from keenfit.costs.templates.template_set import TemplateSet
 from keenfit.costs.term import Agreement
 from keenfit.engine.ir.graph import Array
 
-_DENSE = 20.0  # expected events on the scarcer side, above which a series gives the moments
-_OUTCOMES = np.arange(50.0)
-_AT_ONCE = 4096  # bins
+_DENSE = 20.0  # with more expected events than this on the scarcer side, a series gives the moments
+_OUTCOMES = np.arange(50.0)  # these hold nearly all the probability of a count whose mean is below _DENSE
+_BINS_AT_ONCE = 4096  # so that the table of their outcomes stays small
+_LEAST_WEIGHT = 1e-12  # the events of an exact template weigh this much, which keeps their number finite
+
+
+class _Moments(NamedTuple):
+    """These are the moments of each bin's deviance and of its count."""
+
+    mean: Array
+    variance: Array
+    covariance: Array  # of the deviance with the count
+    variance_of_count: Array
 
 
 def two_sided_agreement(
     deviance: Array, counts: Array, templates: TemplateSet, yields: Array, slopes: Array | None
 ) -> Agreement:
-    """``yields`` are (rows, templates).
+    """Return the agreement of each row of the ``yields``, which are (rows, templates).
 
-    ``slopes`` (parameters, bins) are those of the log of the means, for one row.
+    For one row, ``slopes`` may hold the derivatives of the logarithms of the means, as (parameters, bins).
     """
-    means, variances = templates.bin_means(yields), templates.bin_variances(yields)
-    used, counts = np.broadcast_to(templates.covered, means.shape), np.broadcast_to(counts, means.shape)
+    means = templates.bin_means(yields)
+    variances = templates.bin_variances(yields)
+    used = np.broadcast_to(templates.covered, means.shape)
+    counts = np.broadcast_to(counts, means.shape)
     with np.errstate(all="ignore"):
-        # The weight of one simulated event. A bin may be empty of the heavier ones by chance, so all are added once.
-        typical = abs(yields) / templates.effective_events
-        weights = (abs(variances) + (typical**2).mean(axis=1)[:, None]) / (abs(means) + typical.mean(axis=1)[:, None])
-        weights = np.fmax(weights, 1e-12)
-        simulated = np.fmax(means**2 / np.maximum(variances, 1e-12 * abs(means)), 1)
+        weights = _weights_of_simulated_events(means, variances, abs(yields) / templates.effective_events)
+        simulated = np.fmax(means**2 / np.maximum(variances, _LEAST_WEIGHT * abs(means)), 1)
         # The fit spreads only the data of the covered bins over them, so it takes the weights as that much lighter.
-        fitted = weights * np.fmin((counts * used).sum(axis=1) / counts.sum(axis=1), 1)[:, None]
-    totals, moments = np.rint(np.maximum(counts, 0) + simulated), np.zeros((4, *means.shape))
-    moments[:, used] = _moments(totals[used], *((w / (1 + w))[used] for w in (weights, fitted)))
-    mean, variance, covariance, spread = moments
-    narrowing = 0.0
+        covered_share = np.fmin((counts * used).sum(axis=1) / counts.sum(axis=1), 1)
+    totals = np.rint(np.maximum(counts, 0) + simulated)
+    table = np.zeros((len(_Moments._fields), *means.shape))
+    table[:, used] = _moments(totals[used], _chance(weights[used]), _chance((weights * covered_share[:, None])[used]))
+    moments = _Moments(*table)
+    variance = moments.variance.sum(axis=1)
     if slopes is not None:
-        narrowing = poisson.absorbed_variance(poisson.fitted_directions(slopes, spread[0]), spread[0], covariance[0])
-    return Agreement(deviance, used.sum(axis=1), mean.sum(axis=1), variance.sum(axis=1) - narrowing)
+        directions = poisson.fitted_directions(slopes, moments.variance_of_count[0])
+        variance -= poisson.absorbed_variance(directions, moments.variance_of_count[0], moments.covariance[0])
+    return Agreement(deviance, used.sum(axis=1), moments.mean.sum(axis=1), variance)
+
+
+def _weights_of_simulated_events(means: Array, variances: Array, of_templates: Array) -> Array:
+    """Return the weight of one simulated event in each bin, from those ``of_templates``, which are (rows, templates).
+
+    A bin may be empty of the heavier events by chance, so one typical event is added to each.
+    """
+    squares = abs(variances) + (of_templates**2).mean(axis=1)[:, None]
+    sums = abs(means) + of_templates.mean(axis=1)[:, None]
+    return np.asarray(np.fmax(squares / sums, _LEAST_WEIGHT))
+
+
+def _chance(weights: Array) -> Array:
+    """Return the chance that an event is a real one, where each simulated event stands for so many real ones."""
+    return np.asarray(weights / (1 + weights))
 
 
 def _moments(totals: Array, chances: Array, fitted: Array) -> Array:
-    """For each bin: the mean and variance of its deviance, their covariance with the count, and the count's
-    variance."""
+    """Return the fields of ``_Moments``. The real events have these chances, which the fit takes to be ``fitted``."""
     spread = totals * chances * (1 - chances)
-    excess = (1 - chances * (1 - chances)) / (6 * spread)
-    moments = np.array([1 + excess, 2 + 4 * excess, np.zeros_like(spread), spread])
+    excess = (1 - chances * (1 - chances)) / (6 * spread)  # the first order of the binomial deviance's series
+    moments = np.array(_Moments(1 + excess, 2 + 4 * excess, np.zeros_like(spread), spread))
     sparse = np.flatnonzero(totals * np.minimum(chances, 1 - chances) < _DENSE)
-    for begin in range(0, len(sparse), _AT_ONCE):
-        some = sparse[begin : begin + _AT_ONCE]
+    for begin in range(0, len(sparse), _BINS_AT_ONCE):
+        some = sparse[begin : begin + _BINS_AT_ONCE]
         moments[:, some] = _summed_moments(totals[some, None], chances[some, None], fitted[some, None])
     return moments
 
 
-def _summed_moments(totals: Array, chances: Array, fitted: Array) -> Array:
-    """Over the outcomes of the scarcer side, but for those that leave the templates empty: such a bin is not tested."""
+def _summed_moments(totals: Array, chances: Array, fitted: Array) -> _Moments:
+    """Return the moments by a sum over the outcomes of the scarcer side. The arguments are (bins, 1).
+
+    An outcome that leaves the templates empty does not count, because such a bin is not tested.
+    """
     scarce = np.minimum(chances, 1 - chances)
-    steps = np.maximum(totals - _OUTCOMES[:-1], 0) / _OUTCOMES[1:] * scarce / (1 - scarce)
+    ratios = np.maximum(totals - _OUTCOMES[:-1], 0) / _OUTCOMES[1:] * scarce / (1 - scarce)  # of neighbouring outcomes
     counts = np.where(chances < 0.5, _OUTCOMES, totals - _OUTCOMES)
-    odds = np.cumprod(np.hstack([np.ones_like(totals), steps]), axis=1) * (counts < totals)
-    odds /= odds.sum(axis=1, keepdims=True)
+    probabilities = np.cumprod(np.hstack([np.ones_like(totals), ratios]), axis=1) * (counts < totals)
+    probabilities /= probabilities.sum(axis=1, keepdims=True)
+
+    def average(values: Array) -> Array:
+        return np.asarray((probabilities * values).sum(axis=1))
+
     deviances = poisson.deviances(counts, totals * fitted) + poisson.deviances(totals - counts, totals * (1 - fitted))
-    mean = (odds * deviances).sum(axis=1, keepdims=True)
-    deviances, counts = deviances - mean, counts - (odds * counts).sum(axis=1, keepdims=True)
-    products = (deviances**2, deviances * counts, counts**2)
-    return np.array([mean[:, 0], *((odds * product).sum(axis=1) for product in products)])
+    mean = average(deviances)
+    off_deviance = deviances - mean[:, None]
+    off_count = counts - average(counts)[:, None]
+    return _Moments(mean, average(off_deviance**2), average(off_deviance * off_count), average(off_count**2))

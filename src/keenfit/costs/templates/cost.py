@@ -1,8 +1,8 @@
-"""Template fits as users ask for them."""
+"""This module reads and checks a template fit as the user asks for it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,20 +10,22 @@ import numpy as np
 
 from keenfit.containers.quantities import are_the_same
 from keenfit.costs.cost import Cost
+from keenfit.costs.templates.findings import named_bins
 from keenfit.costs.templates.template_set import TemplateSet
 from keenfit.costs.templates.term import TemplatesTerm
 from keenfit.data import arrays
 from keenfit.data.arrays import Column
 from keenfit.data.bin_axes import Binning
 from keenfit.data.guard import Guard
-from keenfit.data.histograms import histograms_of, source_of
+from keenfit.data.histograms import Histogram, HistogramSource, histograms_of, source_of
 from keenfit.data.own_errors import Sources
 from keenfit.data.selection import note_dropped
 from keenfit.engine.ir.graph import Array
-from keenfit.errors import InputError, listed, suggest
+from keenfit.errors import InputError, suggest
 
 if TYPE_CHECKING:
     from keenfit.costs.templates.morphing import Morphing
+    from keenfit.costs.templates.systematics import Effect
 
 METHODS = ("barlow-beeston", "fixed")
 
@@ -69,57 +71,82 @@ class Templates(Cost):
     ) -> None:
         if method not in METHODS:
             raise InputError(f"There is no method {method!r}. {suggest(method, METHODS)}")
-        names, variances = _names_of(templates), _variances_of(variances, _names_of(templates))
-        sources = [source_of("counts", counts, None if "counts" in names else variances.get("counts"))]
-        for name in names:
-            source = source_of(name, templates[name], variances.get(name), exact=method == "fixed")
-            sources.append(source._replace(is_data=False))
+        names = _names_of(templates)
+        sources = _sources_of(counts, templates, names, _variances_of(variances, names), exact=method == "fixed")
         if scale is not None:
             _require_one_unit([source.counts for source in sources])
-        (data, *made), binning = histograms_of(sources, edges)
-        for one in made:
-            arrays.same_length(data.counts, one.counts)
-        every, bins = (data, *made), data.counts.values.shape[-1]
-        batch, guard = arrays.batch_of([one.counts for one in every]), Guard()
-        masks = [one.counts.mask for one in every if one.counts.mask is not None]
-        places = np.flatnonzero(~np.logical_or.reduce(masks)) if masks else np.arange(bins)
-
-        def kept(values: Array | None) -> Any:
-            return None if values is None else np.ascontiguousarray(values[..., places] if masks else values)
-
-        for one in () if masks or batch is None else every:
-            guard.watch(one.counts.name, one.counts.values)
-            guard.watch(f"The array of variances of {one.counts.name}", one.variances)
-        whole = {name: one.counts for name, one in zip(names, made, strict=True)}
+        histograms, binning = histograms_of(sources, edges)
+        data, *others = histograms
+        by_name = dict(zip(names, others, strict=True))
+        for template in others:
+            arrays.same_length(data.counts, template.counts)
+        bad_rows = _bad_rows(histograms)
+        bins = data.counts.values.shape[-1]
+        masked = arrays.masked_in_any(one.counts for one in histograms)
+        kept = np.arange(bins) if masked is None else np.flatnonzero(~masked)
         morphing = None
         if systematics or scale is not None:
-            names, morphing = _morphing(whole, scale, systematics or {}, binning, places)
-            made = [one for name, one in zip(whole, made, strict=True) if name in names]
+            by_name, morphing = _morphing(by_name, scale, systematics or {}, binning, kept)
         term = TemplatesTerm(
+            counts=_in_bins(data.counts.values, kept),
+            variances=_in_bins(data.variances, kept),
+            templates=_template_set(by_name, kept),
             morphing=morphing,
-            notes=note_dropped(bins - len(places), bins, "bins", "are masked"),
-            counts=kept(data.counts.values),
-            variances=kept(data.variances),
-            templates=TemplateSet.of(
-                names,
-                [kept(one.counts.values) for one in made],
-                [kept(one.variances) for one in made],
-                [one.variances_lost for one in made],
-            ),
             method=method,
             edges=binning.edges(numeric=False),
-            kept=places,
+            kept=kept,
+            # One histogram has been copied, and so are the bins that a mask leaves.
+            guard=_guard_of(histograms if bad_rows is not None and len(kept) == bins else []),
+            notes=note_dropped(bins - len(kept), bins, "bins", "are masked"),
             sources=Sources(source for one in sources if not one.exact for source in one.sources),
-            guard=guard,
-            bad_rows=None
-            if batch is None
-            else np.any([one.bad_rows for one in every if one.bad_rows is not None], axis=0),
         )
-        if batch is None:
+        if bad_rows is None:
             _check_totals(term)
         else:
-            term = replace(term, bad_rows=term.bad_rows | _unusable_rows(term))
+            term = replace(term, bad_rows=bad_rows | _unusable_rows(term))
         super().__init__(term)
+
+
+def _sources_of(
+    counts: Any, templates: Any, names: Sequence[str], variances: Mapping[str, Any], *, exact: bool
+) -> list[HistogramSource]:
+    """Return the data and then each template. In ``variances``, a template called "counts" goes before the data."""
+    sources = [source_of("counts", counts, None if "counts" in names else variances.get("counts"))]
+    for name in names:
+        source = source_of(name, templates[name], variances.get(name), exact=exact)
+        sources.append(source._replace(is_data=False))
+    return sources
+
+
+def _bad_rows(histograms: Sequence[Histogram]) -> Array | None:
+    """Return which rows of a batch have a bad value in any histogram, or None if this is no batch."""
+    if arrays.batch_of([one.counts for one in histograms]) is None:
+        return None
+    return np.asarray(np.any([one.bad_rows for one in histograms if one.bad_rows is not None], axis=0))
+
+
+def _in_bins(values: Array | None, kept: Array) -> Any:
+    """Return the kept bins of an array, which is not copied if all are kept; or None for None."""
+    if values is None:
+        return None
+    return np.ascontiguousarray(values if len(kept) == values.shape[-1] else values[..., kept])
+
+
+def _template_set(templates: Mapping[str, Histogram], kept: Array) -> TemplateSet:
+    return TemplateSet.of(
+        list(templates),
+        contents=[_in_bins(one.counts.values, kept) for one in templates.values()],
+        squares=[_in_bins(one.variances, kept) for one in templates.values()],
+        lost=[one.variances_lost for one in templates.values()],
+    )
+
+
+def _guard_of(histograms: Sequence[Histogram]) -> Guard:
+    guard = Guard()
+    for one in histograms:
+        guard.watch(one.counts.name, one.counts.values)
+        guard.watch(f"The array of variances of {one.counts.name}", one.variances)
+    return guard
 
 
 def _require_one_unit(histograms: list[Column]) -> None:
@@ -134,58 +161,77 @@ def _require_one_unit(histograms: list[Column]) -> None:
 
 
 def _morphing(
-    templates: Mapping[str, Column], scale: Any, systematics: Any, binning: Binning, kept: Array
-) -> tuple[list[str], Morphing]:
-    """With the templates that count: a process with a scale may be absent from a region."""
-    from keenfit.costs.templates.morphing import Morphing
+    templates: dict[str, Histogram], scale: Any, systematics: Any, binning: Binning, kept: Array
+) -> tuple[dict[str, Histogram], Morphing]:
+    """Return the templates that count, and how they change. A process with a scale may be absent from a region."""
+    from keenfit.costs.templates.morphing import morphing_of
     from keenfit.costs.templates.scales import check_scales, scales_of
     from keenfit.costs.templates.systematics import effects_of
 
-    names, scales = list(templates), None
-    if scale is not None:
-        check_scales(scale, names)
-    effects = effects_of(
-        systematics, templates, scales_of(scale, names).names if scale is not None else names, binning, kept
-    )
+    names = list(templates)
+    nominal = {name: one.counts for name, one in templates.items()}
     if scale is None:
-        with np.errstate(all="ignore"):
-            effects = [
-                one._replace(sides=one.sides / templates[one.template].values[kept].sum())
-                if one.sides.ndim > 1
-                else one
-                for one in effects
-            ]
-    else:
-        varied = {one.template for one in effects if one.sides.ndim > 1 and one.sides.any()}
-        if not (names := [name for name in names if templates[name].values[..., kept].any() or name in varied]):
-            raise InputError("Every template is empty.")
-        scales, effects = scales_of(scale, names), [one for one in effects if one.template in names]
-    return names, Morphing.of(names, len(kept), list(systematics), effects, scales)
+        effects = effects_of(systematics, nominal, names, binning, kept)
+        of_shapes = [_per_unit_yield(effect, nominal[effect.template], kept) for effect in effects]
+        return templates, morphing_of(names, len(kept), list(systematics), of_shapes, None)
+    check_scales(scale, names)
+    effects = effects_of(systematics, nominal, scales_of(scale, names).names, binning, kept)
+    names = _present(nominal, effects, kept)
+    effects = [effect for effect in effects if effect.template in names]
+    morphing = morphing_of(names, len(kept), list(systematics), effects, scales_of(scale, names))
+    return {name: templates[name] for name in names}, morphing
+
+
+@np.errstate(all="ignore")
+def _per_unit_yield(effect: Effect, nominal: Column, kept: Array) -> Effect:
+    """Return an effect on a template as one on its normalised shape."""
+    return effect._replace(sides=effect.sides / nominal.values[kept].sum()) if effect.is_on_shape else effect
+
+
+def _present(nominal: Mapping[str, Column], effects: Sequence[Effect], kept: Array) -> list[str]:
+    """Return the templates that have some content, be it only in a variation."""
+    varied = {effect.template for effect in effects if effect.is_on_shape and effect.sides.any()}
+    names = [name for name, template in nominal.items() if name in varied or template.values[..., kept].any()]
+    if not names:
+        raise InputError("Every template is empty.")
+    return names
 
 
 def _unusable_rows(term: TemplatesTerm) -> Array:
-    """Those that ``_check_totals`` would refuse."""
-    counts = term.counts
+    """Return which rows of a batch ``_check_totals`` would refuse."""
+    is_filled = term.counts != 0
+    covered = term.templates.covered
     if term.scales:
-        return np.asarray(((counts != 0) & ~term.templates.covered).any(axis=-1))
-    faults = [~(contents.sum(axis=-1) > 0) for contents in (*term.templates.contents, *[counts] * term.weighted)]
-    faults.append(counts.any(axis=-1) & ~((counts != 0) & term.templates.covered).any(axis=-1))
-    return np.asarray(np.any(np.broadcast_arrays(*faults), axis=0))
+        return np.asarray((is_filled & ~covered).any(axis=-1))
+    is_unusable = is_filled.any(axis=-1) & ~(is_filled & covered).any(axis=-1)
+    for contents in term.templates.contents:
+        is_unusable = is_unusable | ~(contents.sum(axis=-1) > 0)
+    if term.weighted:
+        is_unusable = is_unusable | ~(term.counts.sum(axis=-1) > 0)
+    return np.asarray(is_unusable)
 
 
 def _check_totals(term: TemplatesTerm) -> None:
-    if term.scales and (lost := term.kept[(term.counts != 0) & ~term.templates.covered]).size:
-        raise InputError(
-            f"Every template is empty in bin{'s' * (lost.size > 1)} {listed(lost)}, where there is data, so no scale"
-            " can give it. Add the missing process, or mask or merge bins."
-        )
-    for name, contents in zip(term.yields, term.templates.contents, strict=True):
-        if not (contents.sum() > 0 or term.scales):
-            raise InputError(f"The template {name} adds up to {contents.sum():g}, so it has no shape.")
+    """Refuse a single histogram that its templates cannot describe, whatever the parameters."""
+    if term.scales:
+        _require_covered(term)
+    else:
+        for name, contents in zip(term.templates.names, term.templates.contents, strict=True):
+            if not contents.sum() > 0:
+                raise InputError(f"The template {name} adds up to {contents.sum():g}, so it has no shape.")
     if term.weighted and not term.counts.sum() > 0:
         raise InputError(f"The counts add up to {term.counts.sum():g}, so there is nothing to fit.")
     if term.counts.any() and not term.counts[term.templates.covered].any():
         raise InputError("All the data lies in bins where every template is empty.")
+
+
+def _require_covered(term: TemplatesTerm) -> None:
+    lost = term.kept[(term.counts != 0) & ~term.templates.covered]
+    if lost.size:
+        raise InputError(
+            f"Every template is empty in {named_bins(lost)}, where there is data, so no scale can give it. Add the"
+            " missing process, or mask or merge bins."
+        )
 
 
 def _names_of(templates: Any) -> list[str]:
@@ -196,10 +242,14 @@ def _names_of(templates: Any) -> list[str]:
 
 
 def _variances_of(variances: Any, names: list[str]) -> Mapping[str, Any]:
-    if variances is not None and not isinstance(variances, Mapping):
+    """Return the argument ``variances`` as a mapping, and refuse a key that names no histogram."""
+    if variances is None:
+        return {}
+    if not isinstance(variances, Mapping):
         raise InputError(
             "variances maps the name of each weighted template, or 'counts', to its sums of squared weights."
         )
-    if unknown := [name for name in variances or () if name not in (*names, "counts")]:
-        raise InputError(f"variances names {unknown[0]!r}, which is no template. {suggest(unknown[0], names)}")
-    return variances or {}
+    for name in variances:
+        if name not in (*names, "counts"):
+            raise InputError(f"variances names {name!r}, which is no template. {suggest(name, names)}")
+    return variances

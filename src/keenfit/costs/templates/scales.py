@@ -1,64 +1,53 @@
-"""The formulas by which templates with a normalisation of their own are multiplied."""
+"""A scale is the formula that multiplies a template which keeps its own normalisation."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from keenfit.costs.formulas import Formulas, Parsed, formulas_of, holds_a_shape, with_parameters
 from keenfit.data.arrays import number_of
-from keenfit.engine.derivatives.forward import Derivatives
-from keenfit.engine.ir.graph import Array, Node, const, factors_of, parameter, substitute, symbol, walk
+from keenfit.engine.ir.graph import Node, const, factors_of, walk
 from keenfit.engine.ir.operation import Op
-from keenfit.engine.runtime.caches import MODELS, cached
-from keenfit.engine.targets import twin
 from keenfit.errors import InputError, suggest
 from keenfit.models.formula import parse
 
 
 class Scales(NamedTuple):
-    """One graph for each template. The ``plain`` parameters are only ever factors, as a signal strength is."""
+    """The scales have a graph for each template, of the parameters with these names."""
 
     names: tuple[str, ...]
     graphs: tuple[Node, ...]
-    plain: frozenset[str]
+    plain: frozenset[str]  # the parameters that are only ever factors, as a signal strength is
 
-    def jets(self, theta: Array) -> tuple[Array, Array, Array]:
-        """(problems, templates), with one and with two more axes for the derivatives."""
-        size, count = len(self.names), len(self.graphs)
-        found = twin.evaluate(_with_derivatives(self.graphs, size), list(theta.T))
-        table = np.array(np.broadcast_arrays(np.zeros(len(theta)), *found)[1:]).T
-        values, first, second = np.split(table, [count, count + count * size], axis=1)
-        return values, first.reshape(len(theta), count, size), second.reshape(len(theta), count, size, size)
-
-
-@cached(MODELS)
-def _with_derivatives(graphs: tuple[Node, ...], size: int) -> tuple[Node, ...]:
-    d = Derivatives(careful=True)
-    first = [slope for graph in graphs for slope in d.gradient(graph, size)]
-    return *graphs, *first, *(bend for slope in first for bend in d.gradient(slope, size))
+    def formulas(self) -> Formulas:
+        return formulas_of(self.graphs, len(self.names))
 
 
 def check_scales(given: Any, templates: Sequence[str]) -> None:
+    """Refuse an argument ``scale`` that is no mapping from some of these templates."""
     if not isinstance(given, Mapping):
         raise InputError("scale maps templates to formulas: {'signal': 'mu', 'top': 'k'}.")
-    if unknown := [name for name in given if name not in templates]:
-        raise InputError(f"scale names {unknown[0]!r}, which is no template. {suggest(unknown[0], templates)}")
+    for name in given:
+        if name not in templates:
+            raise InputError(f"scale names {name!r}, which is no template. {suggest(name, templates)}")
 
 
 def scales_of(given: Mapping[str, Any], templates: Sequence[str]) -> Scales:
-    roots, names = [], dict[str, None]()
-    for template in templates:
-        formula = given.get(template, 1)
-        root, used = (
-            parse(formula) if isinstance(formula, str) else (const(number_of(f"The scale of {template}", formula)), ())
-        )
-        if any(node.op in (Op.SHAPE, Op.DENSITY) for node in walk([root])):
-            raise InputError(f"The scale of {template} is one number for all its bins, so it cannot hold a shape.")
-        roots.append(root)
-        names |= dict.fromkeys(used)
-    inner = [factor for root in roots for _, factor in factors_of(root) if factor.op is not Op.SYMBOL]
-    places = {symbol(name): parameter(k) for k, name in enumerate(names)}
-    plain = frozenset(names) - {node.payload for node in walk(inner) if node.op is Op.SYMBOL}
-    return Scales(tuple(names), tuple(substitute(root, places) for root in roots), plain)
+    """Return the scales of these templates. One that is not in ``given`` is taken once."""
+    formulas = [_parsed(template, given.get(template, 1)) for template in templates]
+    names, graphs = with_parameters(formulas)
+    factors = [factor for formula in formulas for _, factor in factors_of(formula.root)]
+    compound = [factor for factor in factors if factor.op is not Op.SYMBOL]
+    not_plain = {node.payload for node in walk(compound) if node.op is Op.SYMBOL}
+    return Scales(names, graphs, frozenset(names) - not_plain)
+
+
+def _parsed(template: str, scale: Any) -> Parsed:
+    """Return the scale of one template, which is a formula or a number."""
+    if not isinstance(scale, str):
+        return Parsed(const(number_of(f"The scale of {template}", scale)), ())
+    formula = Parsed(*parse(scale))
+    if holds_a_shape(formula.root):
+        raise InputError(f"The scale of {template} is one number for all its bins, so it cannot hold a shape.")
+    return formula

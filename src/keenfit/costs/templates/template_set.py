@@ -1,40 +1,40 @@
-"""The templates of a fit, and what follows from their own statistics."""
+"""A template set holds the templates of a fit, and works out what follows from their own statistics."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
 from keenfit.costs.noise import poisson
 from keenfit.costs.templates.barlow_beeston import NEARLY_EMPTY
+from keenfit.data.arrays import rows_of
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import InputError, listed
 
-_AS_GOOD_AS_EXACT = 1e13  # effective events in a bin whose variance is 0
+_AS_GOOD_AS_EXACT = 1e13  # a bin whose variance is 0 is given up to so many effective events
 
 
 @dataclass(frozen=True, eq=False)
 class TemplateSet:
-    """Each template's ``contents`` are (bins,) or (rows, bins), and so are its ``squares``: the sums of squared
-    weights, or None for plain counts. One that is not ``counted`` is an expectation, whose error is unknown."""
+    """The fields have an entry for each template. Its arrays are (bins,) or (rows, bins)."""
 
     names: tuple[str, ...]
     contents: Sequence[Array]
-    squares: Sequence[Array | None]
-    counted: Sequence[bool]
+    squares: Sequence[Array | None]  # the sums of squared weights, or None for plain counts
+    counted: Sequence[bool]  # false for an expectation, whose error is unknown
 
     @classmethod
     def of(
         cls, names: Sequence[str], contents: Sequence[Array], squares: Sequence[Array | None], lost: Sequence[bool]
     ) -> TemplateSet:
-        """``lost`` tells which of them are known not to be plain counts, though they have no squares."""
+        """Return the set. ``lost`` tells which templates are known not to be plain counts, and have no squares."""
         counted = [
-            own is not None
-            or (not unknown and bool(((values >= 0) & (values == np.rint(values)) | np.isnan(values)).all()))
-            for values, own, unknown in zip(contents, squares, lost, strict=True)
+            own is not None or (not is_lost and _may_be_counts(values))
+            for values, own, is_lost in zip(contents, squares, lost, strict=True)
         ]
         return cls(tuple(names), contents, squares, counted)
 
@@ -44,12 +44,12 @@ class TemplateSet:
 
     @lazy
     def covered(self) -> Array:
-        """The bins in which some template is not empty."""
-        return np.asarray(np.logical_or.reduce(np.broadcast_arrays(*[values != 0 for values in self.contents])))
+        """Return in which bins some template is not empty."""
+        return np.asarray(reduce(np.logical_or, [values != 0 for values in self.contents]))
 
-    @property
+    @lazy
     def effective_events(self) -> Array:
-        """(templates,) or (rows, templates): the unweighted events that would fix each total as well."""
+        """Return how many unweighted events would fix each total as well, as (templates,) or (rows, templates)."""
         with np.errstate(all="ignore"):
             events = [
                 values.sum(axis=-1) ** 2 / variances.sum(axis=-1) if counted else np.inf
@@ -58,42 +58,50 @@ class TemplateSet:
         return _side_by_side(events)
 
     def sparseness(self, yields: Array) -> Array:
-        """(rows, templates): small where a template has many events in a bin, or far more events than its yield."""
-        yields, events = abs(yields), self.effective_events
+        """Return how much each template's scarcity of events matters, as (rows, templates) like the yields.
+
+        That is little if the template has many events in each bin, or far more events than its yield.
+        """
+        yields = abs(yields)
+        events = self.effective_events
         filled = _side_by_side([(values != 0).sum(axis=-1) for values in self.contents])
         with np.errstate(all="ignore"):
             shares = yields / yields.sum(axis=1, keepdims=True)
             return np.asarray(shares * filled / events * np.minimum(yields / events, 1))
 
     def bin_means(self, yields: Array) -> Array:
-        """(rows, bins): the expected counts, with the shapes as they were given."""
+        """Return the expected counts as (rows, bins), with the shapes as they were given."""
         with np.errstate(all="ignore"):
-            parts = [yields[:, k, None] * v / v.sum(axis=-1, keepdims=True) for k, v in enumerate(self.contents)]
+            parts = [yields[:, k, None] * values / _total(values) for k, values in enumerate(self.contents)]
         return np.asarray(sum(parts))
 
     def bin_variances(self, yields: Array) -> Array:
-        """(rows, bins): the variance of the expected counts that comes from the templates' statistics."""
+        """Return the variances that the expected counts have from the templates' statistics, as (rows, bins)."""
         with np.errstate(all="ignore"):
             parts = [
-                (yields[:, k, None] / values.sum(axis=-1, keepdims=True)) ** 2 * variances * self.counted[k]
+                (yields[:, k, None] / _total(values)) ** 2 * variances * self.counted[k]
                 for k, (values, variances) in enumerate(zip(self.contents, self.variances, strict=True))
             ]
         return np.asarray(sum(parts))
 
     def events_and_rates(self) -> tuple[Array, Array]:
-        """(rows, bins, templates): each bin's effective events, and how many it would hold if it held the whole
-        template."""
-        size, arrays = len(self.names), np.broadcast_arrays(*map(np.atleast_2d, (*self.contents, *self.variances)))
-        contents, variances = np.stack(arrays[:size], axis=-1), np.stack(arrays[size:], axis=-1)
+        """Return each bin's effective events, and how many it would hold if it held the whole template.
+
+        Both are (rows, bins, templates), and 0 in a bin that no template covers.
+        """
+        both = _side_by_side([np.atleast_2d(array) for array in (*self.contents, *self.variances)])
+        contents, variances = np.split(both, 2, axis=-1)
         with np.errstate(all="ignore"):
             typical = variances.sum(axis=1, keepdims=True) / contents.sum(axis=1, keepdims=True)
             weights = np.where(contents > 0, variances / contents, typical)
             weights = np.maximum(weights, contents.max(axis=1, keepdims=True) / _AS_GOOD_AS_EXACT)
             covered = (contents > 0).any(axis=2, keepdims=True)
             events = np.where(contents > 0, contents / weights, NEARLY_EMPTY) * covered
-            return events, (events * weights).sum(axis=1, keepdims=True) / weights * covered
+            totals = (events * weights).sum(axis=1, keepdims=True)
+            return events, totals / weights * covered
 
     def taken(self, which: slice | int) -> TemplateSet:
+        """Return the templates of some rows, or of one."""
         return replace(
             self,
             contents=[rows_of(values, which) for values in self.contents],
@@ -101,7 +109,9 @@ class TemplateSet:
         )
 
     def redrawn(self, count: int, rng: np.random.Generator) -> TemplateSet:
-        if unknown := [name for name, counted in zip(self.names, self.counted, strict=True) if not counted]:
+        """Return so many rows of templates that scatter about these."""
+        unknown = [name for name, counted in zip(self.names, self.counted, strict=True) if not counted]
+        if unknown:
             raise InputError(
                 f"{listed(unknown)} cannot be resampled: the contents are not plain counts, and there are no variances."
             )
@@ -109,10 +119,16 @@ class TemplateSet:
         return replace(self, contents=[values for values, _ in drawn], squares=[own for _, own in drawn])
 
 
-def rows_of(array: Array, which: slice | int) -> Array:
-    """An array that has no axis of rows is shared by all of them."""
-    return array[which] if array.ndim == 2 else array
+def _may_be_counts(values: Array) -> bool:
+    """Return whether all values are whole numbers from 0 up. A NaN is in a bad row, which says nothing of the rest."""
+    are_counts = (values >= 0) & (values == np.rint(values))
+    return bool((are_counts | np.isnan(values)).all())
+
+
+def _total(values: Array) -> Array:
+    return np.asarray(values.sum(axis=-1, keepdims=True))
 
 
 def _side_by_side(entries: Sequence[Array | float]) -> Array:
+    """Return an entry for each template along a new last axis. One without rows is repeated in each row."""
     return np.stack(np.broadcast_arrays(*entries), axis=-1)

@@ -1,1 +1,1 @@
-"""HistFactory likelihoods, as pyhf's JSON describes them."""
+"""A workspace is a likelihood of many regions in HistFactory's format, as pyhf defines it."""

@@ -1,4 +1,4 @@
-"""−2 ln L of a workspace: Poisson counts in the bins, times Gaussian and Poisson auxiliary measurements."""
+"""This is −2 ln L of a workspace: Poisson counts in the bins, times Gaussian and Poisson auxiliary measurements."""
 
 from __future__ import annotations
 
@@ -8,73 +8,74 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keenfit.costs.tables import kernel
 from keenfit.costs.tables.model import Tables, symmetric
-from keenfit.costs.templates.template_set import rows_of
+from keenfit.costs.tables.walls import add_barriers
+from keenfit.costs.workspace.auxiliary import Auxiliary
+from keenfit.data.arrays import rows_of
 from keenfit.engine.ir.graph import Array
-from keenfit.engine.runtime.jit import address
 from keenfit.engine.targets.native import Floats, native
 from keenfit.solve.curvature.arrow import BlockArrow
 from keenfit.solve.curvature.quadratics import Quadratics
 from keenfit.solve.objective import Objective
-from keenfit.solve.objectives.barriers import barrier
 
 NAN = math.nan
 _MANY_PARAMETERS = 30  # with fewer, whole batches of toys take their steps together
 
 
-class Measured(NamedTuple):
-    """Of the parameters at ``places``. ``values`` may have rows. ``widths`` are standard deviations of Gaussian
-    measurements, and events for each unit of the parameter in Poisson ones."""
+class _Deviances(NamedTuple):
+    """These are the deviances of some counts, with their first and second derivatives by the means."""
 
-    places: Array
-    values: Array
-    widths: Array
-
-
-class Auxiliary(NamedTuple):
-    normal: Measured
-    poisson: Measured
-
-    def with_values(self, normal: Array, poisson: Array) -> Auxiliary:
-        return Auxiliary(self.normal._replace(values=normal), self.poisson._replace(values=poisson))
-
-    def rows(self, which: slice | int) -> Auxiliary:
-        return self.with_values(*(rows_of(one.values, which) for one in self))
+    values: Floats
+    slopes: Floats
+    bends: Floats
 
 
-def _poisson_jets(counts: Floats, means: Floats, out: Floats, size: int) -> int:
-    """Each deviance, then its slopes by the means, then its curvatures."""
+def _write_deviances(counts: Floats, means: Floats, size: int, out: _Deviances) -> int:
+    """Write the deviance of each count, which is NaN if its mean is negative. This function is native."""
     for k in range(size):
-        n = counts[k]
+        count = counts[k]
         mean = means[k]
-        if n > 0:
-            relative = (mean - n) / n
-            out[k] = 2 * n * (relative - (math.log1p(relative) if relative > -0.5 else math.log(mean / n)))
-            out[size + k] = 2 - 2 * n / mean
-            out[2 * size + k] = 2 * n / (mean * mean)
+        if count > 0:
+            relative = (mean - count) / count
+            logarithm = math.log1p(relative) if relative > -0.5 else math.log(mean / count)
+            out.values[k] = 2 * count * (relative - logarithm)
+            out.slopes[k] = 2 - 2 * count / mean
+            out.bends[k] = 2 * count / (mean * mean)
         else:
-            out[k] = 2 * mean if mean >= 0 else NAN
-            out[size + k] = 2.0
-            out[2 * size + k] = 0.0
+            out.values[k] = 2 * mean if mean >= 0 else NAN
+            out.slopes[k] = 2.0
+            out.bends[k] = 0.0
     return 0
 
 
-def constant_of(counts: Array, auxiliary: Auxiliary) -> Array:
-    """What −2 ln L has beside the deviance, for all rows or for each."""
-    from scipy.special import gammaln, xlogy
+def _deviances(counts: Array, means: Array) -> _Deviances:
+    """Return the deviances of means that are (problems, counts). The counts may be the same in all problems."""
+    if counts.ndim == 1:
+        counts = np.repeat(counts[None], len(means), axis=0)
+    out = _Deviances(np.empty(means.shape), np.empty(means.shape), np.empty(means.shape))
+    native(_write_deviances)(counts, means, means.size, out)
+    return out
 
-    saturated = [2 * (gammaln(n + 1) + n - xlogy(n, n)).sum(axis=-1) for n in (counts, auxiliary.poisson.values)]
-    return np.asarray(sum(saturated) + np.log(2 * math.pi * auxiliary.normal.widths**2).sum())
+
+class _Losses(NamedTuple):
+    """These are the parts of the cost for some problems."""
+
+    deviances: _Deviances  # of the bins, and then of the auxiliary measurements that are counts
+    pulls: Array  # of the Gaussian measurements
 
 
 class WorkspaceObjective(Objective):
+    """This objective has one block of parameters for each bin, if the tables have set those apart."""
+
     def __init__(self, tables: Tables, nominal: Array, counts: Array, auxiliary: Auxiliary, constant: Array) -> None:
-        self._tables, self._nominal, (self._normal, self._poisson) = tables, nominal, auxiliary
-        self._counts, self._constant = np.concatenate([counts, self._poisson.values], axis=-1), constant
+        self._tables = tables
+        self._nominal = nominal
+        self._normal = auxiliary.normal
+        self._counted = auxiliary.counted
+        self._counts = np.concatenate([counts, auxiliary.counted.values], axis=-1)
+        self._constant = constant
         self.has_blocks = tables.count >= _MANY_PARAMETERS
-        # An empty bin pulls its expectation down, and a shape systematic can take that to 0.
-        self.has_walls = not self._counts.all()
+        self.has_walls = not self._counts.all()  # a shape systematic can take the mean of an empty bin to 0
         self._softness = 0.0
 
     def softened(self, softness: float) -> Objective:
@@ -83,71 +84,112 @@ class WorkspaceObjective(Objective):
         soft._softness = softness
         return soft
 
-    def _losses(self, theta: Array, rows: Array, means: Array) -> tuple[Array, Array, Array]:
-        """The jets of the bins and then of the Poisson measurements, their counts, and the Gaussian pulls."""
-        normal, poisson = self._normal, self._poisson
-        means = np.concatenate([means, theta[:, poisson.places] * poisson.widths], axis=1)
-        counts = self._counts[rows] if self._counts.ndim == 2 else np.repeat(self._counts[None], len(rows), 0)
-        jets = np.empty((3, *means.shape))
-        native(_poisson_jets).call(address(counts), address(means), address(jets), means.size)
-        if self._softness:
-            jets[:, counts == 0] += barrier(means[counts == 0], self._softness, np.log)
-        measured = normal.values[rows] if normal.values.ndim == 2 else normal.values
-        return jets, counts, (theta[:, normal.places] - measured) / normal.widths
-
     def values(self, theta: Array, rows: Array) -> Array:
-        jets, _, pulls = self._losses(theta, rows, self._tables.jets(theta, self._nominal, rows).means)
-        constant = self._constant[rows] if self._constant.ndim else self._constant
-        return np.asarray(jets[0].sum(axis=1) + np.einsum("ij,ij->i", pulls, pulls) + constant)
+        return self._summed(self._losses(theta, rows, self._means(theta)), rows)
 
     def folds(self, theta: Array, rows: Array) -> Array:
-        pulls = self._losses(theta, rows, self._tables.jets(theta, self._nominal, rows).means)[0][1]
-        return self._tables.folds(theta, self._nominal, rows, pulls[:, : self._tables.bins])
-
-    def block_arrow(self, theta: Array, row: Array) -> BlockArrow:
-        tables, normal, poisson, bins = self._tables, self._normal, self._poisson, self._tables.bins
-        _, means, [slopes] = tables.jets(theta, self._nominal, row, kernel.SLOPES)
-        (_, [pull], [stiffness]), _, [pulls] = self._losses(theta, row, means)
-        gradient, added = np.zeros((2, tables.count + 1))
-        gradient[normal.places], added[normal.places] = 2 * pulls / normal.widths, 2 / normal.widths**2
-        gradient[poisson.places], added[poisson.places] = (
-            pull[bins:] * poisson.widths,
-            stiffness[bins:] * poisson.widths**2,
-        )
-        size, blocks = len(tables.shared), tables.own.shape
-        common, own = slopes[:, :size], slopes[:, size:]
-        gradient[tables.shared] += pull[:bins] @ common
-        gradient[tables.own] += pull[:bins, None] * own
-        scaled = common * np.sqrt(stiffness[:bins, None])
-        corner, outer = scaled.T @ scaled, (own * stiffness[:bins, None])[..., None] * slopes[:, None]
-        [bends] = tables.jets(theta, self._nominal, row, kernel.BENDS, pull).derivatives
-        corner += symmetric(bends[:size, :size])
-        if own.size:
-            outer[..., :size] += bends[size:, :size].reshape(*blocks, size)
-            outer[..., size:] += symmetric(bends[size:, size:].reshape(*blocks, -1))
-        corner.flat[:: size + 1] += added[tables.shared]
-        diagonal = outer[..., size:]
-        np.einsum("bii->bi", diagonal)[...] += added[tables.own]
-        border = np.ascontiguousarray(outer[..., :size])
-        return BlockArrow(gradient[:-1], tables.own, tables.shared, diagonal, border, corner)
+        slopes = self._losses(theta, rows, self._means(theta)).deviances.slopes
+        return self._tables.folds(theta, self._nominal, rows, slopes[:, : self._tables.bins])
 
     @np.errstate(all="ignore")
     def quadratics(self, theta: Array, rows: Array) -> Quadratics:
-        tables, normal, poisson, bins = self._tables, self._normal, self._poisson, self._tables.bins
+        if not self.has_blocks:
+            return self._dense_quadratics(theta, rows)
         whole = Quadratics.zeros(*theta.shape)
-        whole.value[:], gradient, hessian = self.values(theta, rows), whole.gradient, whole.hessian
-        if self.has_blocks:
-            for k in range(len(theta)):
-                arrow = self.block_arrow(theta[k : k + 1], rows[k : k + 1])
-                gradient[k], hessian[k] = arrow.gradient, arrow.dense()
-            return whole
-        _, means, slopes = tables.jets(theta, self._nominal, rows, kernel.SLOPES)
-        (_, pull, stiffness), _, pulls = self._losses(theta, rows, means)
-        gradient[:] = (pull[:, None, :bins] @ slopes)[:, 0]
-        gradient[:, normal.places] += 2 * pulls / normal.widths
-        gradient[:, poisson.places] += pull[:, bins:] * poisson.widths
-        hessian[:] = symmetric(tables.jets(theta, self._nominal, rows, kernel.BENDS, pull[:, :bins]).derivatives)
-        hessian += (slopes * stiffness[:, :bins, None]).swapaxes(1, 2) @ slopes
-        hessian[:, normal.places, normal.places] += 2 / normal.widths**2
-        hessian[:, poisson.places, poisson.places] += stiffness[:, bins:] * poisson.widths**2
+        whole.value[:] = self.values(theta, rows)
+        for k in range(len(theta)):
+            arrow = self.block_arrow(theta[k : k + 1], rows[k : k + 1])
+            whole.gradient[k] = arrow.gradient
+            whole.hessian[k] = arrow.dense()
         return whole
+
+    def block_arrow(self, theta: Array, row: Array) -> BlockArrow:
+        tables = self._tables
+        _, means, [slopes] = tables.slopes(theta, self._nominal)
+        losses = self._losses(theta, row, means)
+        by_mean = losses.deviances.slopes[0, : tables.bins]
+        by_mean_twice = losses.deviances.bends[0, : tables.bins]
+        arrow = _arrow_of_bins(tables, slopes, by_mean, by_mean_twice)
+        _add_bends(arrow, tables.half_bends(theta, self._nominal, row, by_mean)[0])
+        [gradient], [diagonal] = self._of_measurements(losses)
+        arrow.gradient[:] += gradient[:-1]
+        np.einsum("ii->i", arrow.corner)[...] += diagonal[tables.shared]
+        np.einsum("bii->bi", arrow.blocks)[...] += diagonal[tables.own]
+        return arrow
+
+    def _means(self, theta: Array) -> Array:
+        return self._tables.values(theta, self._nominal).means
+
+    def _losses(self, theta: Array, rows: Array, of_bins: Array) -> _Losses:
+        """Return the parts of the cost, where the bins have these means."""
+        normal = self._normal
+        means = np.concatenate([of_bins, theta[:, self._counted.places] * self._counted.widths], axis=1)
+        pulls = (theta[:, normal.places] - rows_of(normal.values, rows)) / normal.widths
+        counts = rows_of(self._counts, rows)
+        deviances = _deviances(counts, means)
+        if self._softness:
+            add_barriers(deviances, counts, means, self._softness)
+        return _Losses(deviances, pulls)
+
+    def _summed(self, losses: _Losses, rows: Array) -> Array:
+        constant = self._constant[rows] if self._constant.ndim else self._constant
+        squares = np.einsum("ij,ij->i", losses.pulls, losses.pulls)
+        return np.asarray(losses.deviances.values.sum(axis=1) + squares + constant)
+
+    def _of_measurements(self, losses: _Losses) -> tuple[Array, Array]:
+        """Return the gradient of the auxiliary measurements, and the diagonal of their Hessian.
+
+        Each is (problems, parameters + 1), since the tables pad their blocks with the place beyond the last.
+        """
+        normal = self._normal
+        counted = self._counted
+        bins = self._tables.bins
+        gradient, diagonal = np.zeros((2, len(losses.pulls), self._tables.count + 1))
+        gradient[:, normal.places] = 2 * losses.pulls / normal.widths
+        diagonal[:, normal.places] = 2 / normal.widths**2
+        gradient[:, counted.places] = losses.deviances.slopes[:, bins:] * counted.widths
+        diagonal[:, counted.places] = losses.deviances.bends[:, bins:] * counted.widths**2
+        return gradient, diagonal
+
+    def _dense_quadratics(self, theta: Array, rows: Array) -> Quadratics:
+        """Return the quadratics of many problems together, where every parameter is shared by all the bins."""
+        tables = self._tables
+        _, means, slopes = tables.slopes(theta, self._nominal)
+        losses = self._losses(theta, rows, means)
+        by_mean = losses.deviances.slopes[:, : tables.bins]
+        by_mean_twice = losses.deviances.bends[:, : tables.bins]
+        of_measurements, diagonal = self._of_measurements(losses)
+        gradient = (by_mean[:, None] @ slopes)[:, 0] + of_measurements[:, :-1]
+        hessian = symmetric(tables.half_bends(theta, self._nominal, rows, by_mean))
+        hessian += (slopes * by_mean_twice[..., None]).swapaxes(1, 2) @ slopes
+        np.einsum("rii->ri", hessian)[...] += diagonal[:, :-1]
+        return Quadratics.of(self._summed(losses, rows), gradient, hessian)
+
+
+def _arrow_of_bins(tables: Tables, slopes: Array, by_mean: Array, by_mean_twice: Array) -> BlockArrow:
+    """Return the arrow that the bins' deviances have if the means are linear, with these rows of derivatives."""
+    size = len(tables.shared)
+    shared = slopes[:, :size]
+    own = slopes[:, size:]
+    gradient = np.zeros(tables.count + 1)
+    gradient[tables.shared] = by_mean @ shared
+    gradient[tables.own] = by_mean[:, None] * own
+    scaled = shared * np.sqrt(by_mean_twice[:, None])
+    weighted_own = (own * by_mean_twice[:, None])[..., None]
+    return BlockArrow(
+        gradient=gradient[:-1],
+        own=tables.own,
+        shared=tables.shared,
+        blocks=weighted_own * own[:, None],
+        border=weighted_own * shared[:, None],
+        corner=scaled.T @ scaled,
+    )
+
+
+def _add_bends(arrow: BlockArrow, halves: Array) -> None:
+    """Add to an arrow the second derivatives of the means, as ``Tables.half_bends`` gives them."""
+    size = len(arrow.shared)
+    arrow.corner[:] += symmetric(halves[:size, :size])
+    if arrow.own.size:
+        arrow.border[:] += halves[size:, :size].reshape(arrow.border.shape)
+        arrow.blocks[:] += symmetric(halves[size:, size:].reshape(arrow.blocks.shape))

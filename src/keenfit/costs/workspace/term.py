@@ -1,4 +1,4 @@
-"""A whole workspace as one term: its regions, and the auxiliary measurements of its parameters."""
+"""A whole workspace is one term, with all its regions and the auxiliary measurements of its parameters."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ import numpy as np
 from keenfit.costs.experiment import Stacked
 from keenfit.costs.noise import poisson
 from keenfit.costs.panels.records import Image, Panel
-from keenfit.costs.tables import kernel
 from keenfit.costs.tables.model import Tables
-from keenfit.costs.templates.template_set import rows_of
 from keenfit.costs.term import Agreement, Extent, Family, Likelihood, Parameters
-from keenfit.costs.workspace.likelihood import Auxiliary, Measured, WorkspaceObjective, constant_of
+from keenfit.costs.workspace.auxiliary import Auxiliary, constant_of
+from keenfit.costs.workspace.likelihood import WorkspaceObjective
+from keenfit.data.arrays import rows_of
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import Finding
@@ -23,9 +23,13 @@ from keenfit.solve.estimate import Estimate
 from keenfit.solve.objective import Objective
 from keenfit.solve.space import ParameterSpace
 
+# These are the variance and the third cumulant of the χ² of one Gaussian measurement.
+_VARIANCE = 2
+_THIRD_CUMULANT = 8
+
 
 class Region(NamedTuple):
-    """A channel. ``first`` is its first bin among those of all."""
+    """A region is what a workspace calls a channel. ``first`` is its first bin among those of all regions."""
 
     name: str
     first: int
@@ -39,18 +43,23 @@ class Region(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class WorkspaceTerm(Stacked):
-    """In toys ``counts`` and the auxiliary measurements have rows. ``shown`` is the one region to report on, if any."""
+    """This term is the likelihood of a workspace. In toys its counts and its auxiliary measurements have rows."""
 
     measurement: str
-    poi: str | None
-    signals: frozenset[str]  # the samples that it scales
+    poi: str | None  # the parameter of interest
+    signals: frozenset[str]  # the samples that this parameter scales
     described: Parameters
     regions: tuple[Region, ...]
     tables: Tables
-    nominal: Array
+    nominal: Array  # the cells before any modifier
     counts: Array
     auxiliary: Auxiliary
-    shown: Region | None = None
+    shown: Region | None = None  # the one region to report on, if any
+
+    @property
+    def samples(self) -> list[tuple[Region, str]]:
+        """Return the region and the name of each sample, in the order of the tables."""
+        return [(region, name) for region in self.regions for name in region.samples]
 
     @property
     def parameters(self) -> Parameters:
@@ -65,9 +74,8 @@ class WorkspaceTerm(Stacked):
         return Extent(self.tables.bins, len(self.counts) if self.counts.ndim == 2 else None)
 
     def title(self) -> str:
-        regions, bins = len(self.regions), self.tables.bins
         events = f" with {self.counts.sum():,.10g} events" if self.counts.ndim == 1 else ""
-        where = f"{bins:,} bin{'s' * (bins > 1)} in {regions} region{'s' * (regions > 1)}"
+        where = f"{_counted(self.tables.bins, 'bin')} in {_counted(len(self.regions), 'region')}"
         return f"Workspace: {self.measurement}, on {where}{events}"
 
     @lazy
@@ -93,97 +101,84 @@ class WorkspaceTerm(Stacked):
         return replace(self, shown=self.regions[self.region_names().index(name)])
 
     def means(self, values: Array) -> Array:
-        return self.tables.jets(values, self.nominal, np.zeros(len(values))).means
+        """Return the expected counts of all regions, whichever is shown, as (rows, bins)."""
+        return self.tables.values(values, self.nominal).means
 
     def bin_means(self, values: Array) -> Array:
-        return self.means(values)[:, self.shown.span if self.shown else slice(None)]
+        means = self.means(values)
+        return means[:, self.shown.span] if self.shown else means
 
     def sample_totals(self, values: Array) -> dict[str, Array]:
-        cells = self.tables.jets(values, self.nominal, np.zeros(len(values))).cells
-        owners, totals = [(region, name) for region in self.regions for name in region.samples], dict[str, Array]()
-        for (region, name), own in zip(owners, np.add.reduceat(cells.T, self.tables.first_cells[:-1]), strict=True):
+        cells = self.tables.values(values, self.nominal).cells
+        of_samples = np.add.reduceat(cells.T, self.tables.first_cells[:-1])
+        totals: dict[str, Array] = {}
+        for (region, name), own in zip(self.samples, of_samples, strict=True):
             if self.shown in (None, region):
                 totals[name] = totals.get(name, 0) + own
         return totals
 
-    def with_gradient(self, values: Array) -> tuple[Array, Array, Array]:
-        """The cells, the bins, and their gradients (parameters, bins)."""
-        [cells], [means], [slopes] = self.tables.jets(values[None], self.nominal, np.zeros(1), kernel.SLOPES)
-        return cells, means, self.tables.spread(slopes).T
-
     @lazy
     def _is_held(self) -> Array:
-        """The measurement of a parameter that the workspace fixes is a constant, which no experiment repeats."""
+        """Return which parameters the workspace fixes. Their measurements are constants, which no toy repeats."""
         return np.array([name in self.described.fixed for name in self.described.names])
 
     def measurements(self) -> Mapping[str, tuple[float, float]]:
-        names, (normal, counted) = self.described.names, self.auxiliary
-        centres = np.append(np.atleast_2d(normal.values)[0], np.atleast_2d(counted.values)[0] / counted.widths)
-        errors, places = np.append(normal.widths, counted.widths**-0.5), np.append(normal.places, counted.places)
-        return {
-            names[k]: (centre, error)
-            for k, centre, error in zip(places, centres.tolist(), errors.tolist(), strict=True)
-        }
+        return {self.described.names[k]: estimate for k, estimate in self.auxiliary.estimates().items()}
 
     def without_measurements(self, names: Collection[str]) -> Self:
-        def rest(measured: Measured) -> Measured:
-            kept = np.array([self.described.names[k] not in names for k in measured.places], dtype=bool)
-            return Measured(*(array[..., kept] for array in measured))
-
-        return replace(self, auxiliary=Auxiliary(*map(rest, self.auxiliary)))
+        is_left_out = np.array([name in names for name in self.described.names])
+        return replace(self, auxiliary=self.auxiliary.without(is_left_out))
 
     def agreement(self, values: Array, fmin: Array, free: Array | None = None) -> Agreement:
         """Each auxiliary measurement counts as a Gaussian one, since its own parameter takes up nearly all of it."""
-        count = sum(int(np.count_nonzero(~self._is_held[one.places])) for one in self.auxiliary)
+        measurements = sum(len(kind.places) for kind in self.auxiliary.without(self._is_held))
         bins = poisson.counts_agreement(fmin - self._constant, np.maximum(self.means(values), 0), self.tables.bins, 0)
         return Agreement(
-            bins.chi2, bins.count + count, bins.mean + count, bins.variance + 2 * count, bins.third + 8 * count
+            chi2=bins.chi2,
+            count=bins.count + measurements,
+            mean=bins.mean + measurements,
+            variance=bins.variance + _VARIANCE * measurements,
+            third=bins.third + _THIRD_CUMULANT * measurements,
         )
 
     def misses(self, values: Array) -> Array:
         return np.asarray(self.counts - self.means(values[None])[0])
 
     def pulls(self, values: Array) -> Array:
-        return poisson.pulls(self.counts, None, np.maximum(self.means(values[None])[0], 0))
+        return poisson.pulls(self.counts, None, self._expected_counts(values))
 
     def fault(self, values: Array) -> str:
         [means] = self.means(values[None])
         for region in self.regions:
-            for k in np.flatnonzero((means[region.span] <= 0) & (self.counts[region.span] > 0)).tolist():
-                at = region.first + k
-                return f": bin {k} of {region.name} has {self.counts[at]:g} events, and expects {means[at]:g}"
+            counts = self.counts[region.span]
+            expected = means[region.span]
+            ruled_out = np.flatnonzero((expected <= 0) & (counts > 0))
+            if ruled_out.size:
+                k = ruled_out[0]
+                return f": bin {k} of {region.name} has {counts[k]:g} events, and expects {expected[k]:g}"
         return ""
 
     def impossible(self, values: Array) -> Array:
         return np.asarray((self.means(values) < 0).any(axis=1))
 
-    def _expected(self, values: Array) -> tuple[Array, Auxiliary]:
-        normal, counted = self.auxiliary
-        measured = values[normal.places], np.maximum(values[counted.places], 0) * counted.widths
-        return np.maximum(self.means(values[None])[0], 0), self.auxiliary.with_values(*measured)
+    def _expected_counts(self, values: Array) -> Array:
+        """Return the expected counts at one set of values. A mean below 0 counts as 0."""
+        return np.asarray(np.maximum(self.means(values[None])[0], 0))
 
     def _scattered(self, means: Array, centres: Auxiliary, count: int, rng: np.random.Generator) -> Self:
-        normal, counted = centres
-        drawn = (
-            normal.values + normal.widths * rng.standard_normal((count, len(normal.places))),
-            poisson.fluctuate(counted.values, None, count, rng)[0] if len(counted.places) else np.zeros((count, 0)),
-        )
-        measured = (
-            np.where(self._is_held[old.places], old.values, new) for old, new in zip(self.auxiliary, drawn, strict=True)
-        )
-        return replace(
-            self, counts=poisson.fluctuate(means, None, count, rng)[0], auxiliary=centres.with_values(*measured)
-        )
+        """Return a batch whose counts and auxiliary measurements scatter about these."""
+        auxiliary = self.auxiliary.replaced_by(centres.scattered(count, rng), ~self._is_held)
+        counts, _ = poisson.fluctuate(means, None, count, rng)
+        return replace(self, counts=counts, auxiliary=auxiliary)
 
     def simulate(self, values: Array, count: int, rng: np.random.Generator) -> Self:
-        return self._scattered(*self._expected(values), count, rng)
+        return self._scattered(self._expected_counts(values), self.auxiliary.expected_at(values), count, rng)
 
     def resample(self, values: Array, count: int, rng: np.random.Generator) -> Self:
         return self._scattered(self.counts, self.auxiliary, count, rng)
 
     def expect(self, values: Array) -> Self:
-        counts, auxiliary = self._expected(values)
-        return replace(self, counts=counts, auxiliary=auxiliary)
+        return replace(self, counts=self._expected_counts(values), auxiliary=self.auxiliary.expected_at(values))
 
     def expectations(self, null: Array, other: Array) -> tuple[Array, Array]:
         without, present = self.means(np.array([null, other]))
@@ -193,3 +188,7 @@ class WorkspaceTerm(Stacked):
         from keenfit.costs.workspace.panels import workspace_panels
 
         return workspace_panels(self, estimate)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}s" if count > 1 else f"{count} {noun}"

@@ -1,0 +1,1 @@
+"""Gaussian constraints say what is known about parameters from elsewhere."""
