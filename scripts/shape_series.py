@@ -44,8 +44,9 @@ def landau_distribution(omega):
     return (landau_logs(omega)[1] + mp.log1p(1 / omega) / 2) * (1 + omega)
 
 
-print('"""Written by scripts/shape_series.py."""\n')
-print(f"ERFCX_MIDDLE, LANDAU_MIDDLE = {ERFCX_MIDDLE}, {LANDAU_MIDDLE}")
+print('"""These Chebyshev coefficients are written by scripts/shape_series.py."""\n')
+print(f"ERFCX_MIDDLE = {ERFCX_MIDDLE}")
+print(f"LANDAU_MIDDLE = {LANDAU_MIDDLE}")
 for name, values in {
     "ERFCX": series(lambda x: (1 + 2 * x) * mp.erfc(x) * mp.exp(x * x), ERFCX_MIDDLE, 24),
     "LANDAU_DENSITY": series(landau_density, LANDAU_MIDDLE, 56),

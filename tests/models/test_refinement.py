@@ -125,7 +125,7 @@ def test_four_are_refused_at_once_unless_they_factorise():
     )
     for job in (
         lambda: kf.Unbinned("exp(a*(x + y*z*w))", events, range=ranges),
-        lambda: kf.sample("1 + a*x*y*z*w", 10, {"a": 1}, range=ranges),
+        lambda: kf.sample("exp(a*x*y*z*w)", 10, {"a": 1}, range=ranges),
     ):
         with pytest.raises(kf.InputError, match="4 variables together"):
             job()

@@ -33,7 +33,7 @@ from keenfit.data.own_errors import are_independent, own_errors, sources_of
 from keenfit.data.pairing import by_label, require_paired, taken, transposed, with_common_labels
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
-from keenfit.models.shapes.tabulated import refuse_shuffled
+from keenfit.models.shapes.inputs import refuse_shuffled
 
 
 class Histogram(NamedTuple):

@@ -1,17 +1,17 @@
-"""A model on its range: everything needed to say what it expects, with no data."""
+"""A prediction is a model on its range: everything that is needed to say what it expects, with no data."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import isfinite
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from keenfit.engine.derivatives.differences import opaque
 from keenfit.engine.derivatives.forward import Derivatives
-from keenfit.engine.ir.graph import DATA, ZERO, Array, Node, column, substitute, where
+from keenfit.engine.ir.graph import DATA, Array, Node, column, substitute, sum_of, where
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.scaling import split_exponent
 from keenfit.engine.ir.structure import nested_extents
@@ -20,34 +20,40 @@ from keenfit.engine.runtime.caches import LARGE, MODELS, PARTS, FrozenDict, cach
 from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.engine.targets import twin
 from keenfit.models.convolution.profiles import NODES
-from keenfit.models.convolution.rules import ConvolutionRule, Peak, peak_scalars
+from keenfit.models.convolution.rules import ConvolutionRule, NarrowPeak, peak_scalars
 from keenfit.models.functions.calls import faithful_away_from_data
 from keenfit.models.functions.grids import PLACE, DataGrid, locate
 from keenfit.models.model import Model, variable
 from keenfit.models.normalisation.categories import categories_among, refuse_many_combinations
 from keenfit.models.normalisation.lowering import Lowering, lower
-from keenfit.models.normalisation.meshes import Tabulated, first_mesh, grids_of
-from keenfit.models.normalisation.pieces import Slice, Treatment, at_columns
-from keenfit.models.normalisation.quadrature import ORDER, Intervals, Panels, first_panels, graded_rule, is_discrete
+from keenfit.models.normalisation.masses import MOST_JOINT
+from keenfit.models.normalisation.meshes import OnMesh, first_mesh, grids_of
+from keenfit.models.normalisation.numerical import Fineness, grids_along, grids_for_edges
+from keenfit.models.normalisation.pieces import Slice, Treatment, at_columns, bin_edges
+from keenfit.models.normalisation.quadrature import ORDER, Intervals, Panels, first_panels, is_discrete
 
 if TYPE_CHECKING:
     from keenfit.models.normalisation.simulated import Simulation
 
-NODES_IN_A_BIN = 6  # along one variable
+NODES_IN_A_BIN = 6  # where one variable is integrated numerically
+_NODES_IN_A_CELL = 4  # along each of several such variables, since their nodes multiply
+_FIRST_PANELS = {1: 32, 2: 8, 3: 4}  # by the number of variables whose nodes multiply
+_FEWER_ANCHORS = 4  # each further variable in an integral leaves one in so many of the data's anchors as cuts
+_FIRST_MESH = 16  # panels along a fitted variable
+_FIRST_GIVEN_MESH = 2  # panels along a given one, on which an integral usually depends very smoothly
 _CELLS_AT_ONCE = 1 << 16  # in one array of the twin, so that it stays in the processor's cache
 _SLOPE_STEP = 1e-6  # of the range, for a density from a distribution; rounding and curvature then both cost 1e-10
-_FIRST_MESH = {True: 16, False: 2}  # panels along a fitted variable, and along a given one
 _WORTH_COMPILING = 5e7  # operations; NumPy takes longer for them than LLVM does for a kernel
 _WORTH_COMPILING_AGAIN = 2e5  # the same, for what every fit or toy of the model asks for
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """``kind`` says how to read the model: as a curve, a density, or a cumulative distribution.
+    """A prediction reads its model as a curve, a density or a cumulative distribution, as ``kind`` says.
 
     A density or distribution that is not ``extended`` is divided by its total on the range. ``anchors`` are a few
-    typical values of each variable; the fields after them are the present state of the numerical integrals. With
-    ``meshes`` it holds only where they lie. With a ``simulation``, it is a density relative to that one's.
+    typical values of each variable, and the fields after them are the present state of the numerical integrals. With
+    ``meshes`` the prediction holds only where they lie. With a ``simulation`` it is a density relative to that one's.
     """
 
     model: Model
@@ -59,7 +65,7 @@ class Prediction:
     bin_panels: int = 1
     order: int = ORDER
     convolution_nodes: int = NODES
-    peaks: Mapping[Node, Sequence[Peak]] = field(default_factory=dict)
+    peaks: Mapping[Node, Sequence[NarrowPeak]] = field(default_factory=dict)
     meshes: Mapping[int, Panels] = field(default_factory=dict)
     simulation: Simulation | None = None
     bin_rungs: int = 0
@@ -69,7 +75,7 @@ class Prediction:
 
     @lazy
     def lowering(self) -> Lowering:
-        peaks = tuple([(factor, len(own)) for factor, own in self.peaks.items()]) if self.peaks else ()
+        peaks = tuple([(formula, len(own)) for formula, own in self.peaks.items()]) if self.peaks else ()
         return _lowering(
             self.model.root,
             self.intervals,
@@ -81,46 +87,76 @@ class Prediction:
 
     @lazy
     def scalars(self) -> Mapping[str, float]:
-        scalars = {**self.model.constants, **_ends(self.intervals)}
-        scalars = scalars | peak_scalars(self.peaks) if self.peaks else scalars
-        if self.simulation is None:
-            return scalars
-        lowering: Any = self.lowering
-        return (
-            scalars
-            | self.simulation.moments(lowering.moments, scalars)
-            | dict.fromkeys(map(lowering.tilt_of, lowering.terms), 1.0)
-        )
+        """Return the single numbers that the prediction's graphs read at run time."""
+        scalars = {**self.model.constants, **_scalars_of_ends(self.intervals)}
+        if self.peaks:
+            scalars |= peak_scalars(self.peaks)
+        if self.simulation is not None:
+            scalars |= self.simulation.scalars(self.lowering, scalars)  # type: ignore[arg-type]
+        elif len(self.panels) > 1 and self.kind == "density":
+            scalars |= self._constant_integrals(scalars)
+        return scalars
+
+    def _constant_integrals(self, scalars: Mapping[str, float]) -> dict[str, float]:
+        integrals = self.lowering.constant_integrals
+        if not integrals:
+            return {}
+        kernel = compile_kernel(tuple(integrals.values()))
+        run = Run(kernel, Inputs({}, scalars, self.grids), 1, self.model.callers())
+        answers, _ = run(np.zeros((1, 1)), np.zeros(1, np.int64))
+        return dict(zip(integrals, answers[0].tolist(), strict=True))
 
     @property
     def grids(self) -> dict[str, Array]:
-        grids = {}
+        """Return the arrays, other than the data's, that the prediction's graphs read at run time."""
+        grids = {**self.lowering.contents.grids}
         for k, panels in self.panels.items():
-            grids[f"range{k} nodes"], grids[f"range{k} weights"] = panels.rule(self.order)
-            grids[f"bin{k} nodes"], grids[f"bin{k} weights"] = graded_rule(
-                self.bin_panels, NODES_IN_A_BIN if len(self.panels) == 1 else min(self.order, 4), self.bin_rungs
-            )
+            bin_order = NODES_IN_A_BIN if len(self.panels) == 1 else min(self.order, _NODES_IN_A_CELL)
+            fineness = Fineness(panels, self.order, self.bin_panels, bin_order, self.bin_rungs)
+            grids |= grids_along(k, fineness, self.singular_ends(k))
+            if self.lowering.edges.get(k):
+                grids |= grids_for_edges(k, fineness)
         for k, mesh in self.meshes.items():
             grids |= grids_of(k, mesh)
         return grids if self.simulation is None else grids | self.simulation.grids
 
+    def ends(self, k: int) -> tuple[float, float]:
+        """Return the lowest and the highest point of a variable's range."""
+        return self.intervals[k][0][0], self.intervals[k][-1][1]
+
+    def singular_ends(self, k: int) -> tuple[float, float] | None:
+        """Return the ends of a variable's range, if the rules along it are bent towards them."""
+        return self.ends(k) if k in self.lowering.singular else None
+
     @property
-    def tabulated(self) -> tuple[Tabulated, ...]:
-        return self.lowering.tabulated(self.kind == "density") if self.meshes else ()
+    def on_meshes(self) -> tuple[OnMesh, ...]:
+        return self.lowering.numerics(self.kind == "density").on_meshes if self.meshes else ()
 
     @property
     def integrands(self) -> Mapping[Node, frozenset[int]]:
-        return self.lowering.integrands(self.kind == "density")
+        """Return what is integrated numerically, and in which variables."""
+        return self.lowering.numerics(self.kind == "density").integrands
+
+    def joint(self, k: int) -> int:
+        """Return the most variables that one numerical integral over variable k has."""
+        return max([len(used) for used in self.integrands.values() if k in used], default=1)
 
     def total(self) -> Node:
-        """The model's own integral over the range."""
+        """Return the model's own integral over the range."""
         return _total(self.lowering, self.kind)
 
     def graph(self, *how: Treatment) -> Node:
-        """What is expected: at points by default, or integrated in some variables."""
+        """Return what is expected: at points by default, or integrated in some variables."""
         if self.model.grid:
             return opaque(0, [column(PLACE)], self.model.root.args[len(self.intervals) :])
         return _graph(self.lowering, self.kind, self.extended, how or self.lowering.everywhere("point"))
+
+    def in_bins(self) -> Node:
+        return self.graph(*self.lowering.everywhere("bin"))
+
+    def stable(self, node: Node) -> Node:
+        """Return a graph that has the same value, even where a density and its integral both underflow."""
+        return _stable(node) if self.kind == "density" else node
 
     def locate(self, theta: Array, columns: Mapping[str, Array]) -> tuple[Prediction, Mapping[str, Array]]:
         """Return the prediction and the columns that give the fitted model at points other than the data's."""
@@ -153,99 +189,126 @@ class Prediction:
         fitted_on = model.functions[0].grid if model.root.op is Op.OPAQUE else None
         return called._with_grid(DataGrid(tuple(fitted_on), fitted_on[0].shape)) if fitted_on else called
 
-    def in_bins(self) -> Node:
-        return self.graph(*self.lowering.everywhere("bin"))
-
-    def stable(self, node: Node) -> Node:
-        """The same value, even where a density and its integral both underflow."""
-        return _stable(node) if self.kind == "density" else node
-
     def evaluate(
         self, nodes: Sequence[Node], theta: Array, columns: Mapping[str, Array] | None = None, often: bool = False
     ) -> Array:
-        """(nodes, points): by the NumPy twin, unless there is much to do or it is done ``often``."""
+        """Return (nodes, points). NumPy works them out, unless there is much to do or it is asked for ``often``."""
         return self.as_they_are([self.stable(node) for node in nodes], theta, columns, often)
-
-    def as_they_are(
-        self, nodes: Sequence[Node], theta: Array, columns: Mapping[str, Array] | None, often: bool = False
-    ) -> Array:
-        """Like ``evaluate``, but not rearranged against underflow. It works in pieces that keep its arrays small."""
-        columns, grids = columns or {}, self.grids
-        length = max(map(len, columns.values()), default=1)
-        lengths = tuple([(name.partition(" ")[0], len(values)) for name, values in grids.items()])
-        inner, each, once = _work(tuple(nodes), lengths)
-        work = length * each + once
-        is_long = work > _WORTH_COMPILING and (inner > 1 or self.simulation is not None)
-        if (is_long or (often and work > _WORTH_COMPILING_AGAIN)) and columns and not self.model.functions:
-            data = Inputs({k: np.ascontiguousarray(v, np.float64) for k, v in columns.items()}, self.scalars, grids)
-            run = Run(compile_kernel(tuple(nodes), per_point=True), data, len(theta))
-            return np.asarray(run(np.array([theta], np.float64), np.zeros(1, np.int64))[0][0])
-        step = length if self.kind == "curve" and self.model.root.op is Op.OPAQUE else max(1, _CELLS_AT_ONCE // inner)
-        out, shared, callers = np.empty((len(nodes), length)), {**self.scalars, **grids}, self.model.callers()
-        for begin in range(0, length, max(step, 1)):
-            inputs = shared | {name: values[begin : begin + step] for name, values in columns.items()}
-            for k, values in enumerate(twin.evaluate(nodes, theta, inputs, callers)):
-                out[k, begin : begin + step] = values
-        return out
 
     def with_gradient(
         self, node: Node, theta: Array, columns: Mapping[str, Array] | None = None, often: bool = False
     ) -> Array:
-        """The value and then its derivative by each parameter."""
+        """Return the node's values, and then their derivatives by each parameter."""
         return self.as_they_are(_with_gradient(self.stable(node), len(theta)), theta, columns, often)
 
-    def joint(self, k: int) -> int:
-        """The most variables that one numerical integral over this one has."""
-        return max([len(used) for used in self.integrands.values() if k in used], default=1)
+    def as_they_are(
+        self, nodes: Sequence[Node], theta: Array, columns: Mapping[str, Array] | None, often: bool = False
+    ) -> Array:
+        """Return the same as ``evaluate``, without rearranging the nodes against underflow."""
+        inputs = Inputs(columns or {}, self.scalars, self.grids)
+        length = max(map(len, inputs.columns.values()), default=1)
+        axes = tuple([(name.partition(" ")[0], len(values)) for name, values in inputs.grids.items()])
+        work = _work(tuple(nodes), axes)
+        if columns and not self.model.functions and self._is_worth_compiling(work, length, often):
+            return _by_kernel(nodes, theta, inputs)
+        # A called curve may look along x, so it gets all the points at once.
+        is_one_call = self.kind == "curve" and self.model.root.op is Op.OPAQUE
+        step = length if is_one_call else _CELLS_AT_ONCE // work.most_values
+        return self._by_numpy(nodes, theta, inputs, length, max(step, 1))
+
+    def _is_worth_compiling(self, work: _Work, length: int, often: bool) -> bool:
+        operations = length * work.for_each_point + work.once
+        if often and operations > _WORTH_COMPILING_AGAIN:
+            return True
+        return operations > _WORTH_COMPILING and (work.most_values > 1 or self.simulation is not None)
+
+    def _by_numpy(self, nodes: Sequence[Node], theta: Array, inputs: Inputs, length: int, step: int) -> Array:
+        """Return (nodes, points), worked out for ``step`` points at a time so that the arrays stay small."""
+        answers = np.empty((len(nodes), length))
+        shared = {**inputs.scalars, **inputs.grids}
+        callers = self.model.callers()
+        for begin in range(0, length, step):
+            part = slice(begin, begin + step)
+            named = shared | {name: values[part] for name, values in inputs.columns.items()}
+            for k, values in enumerate(twin.evaluate(nodes, theta, named, callers)):
+                answers[k, part] = values
+        return answers
 
     def with_panels(self, variables: Sequence[int] | None = None, count: int | None = None) -> Prediction:
-        """With first panels for these variables: by default, for those that have numerical integrals."""
-        if variables is None and not self.integrands:
+        """Return the prediction with first panels for these variables, or for those that have numerical integrals.
+
+        A variable that stands by itself gets ``count`` even ones, if that is given.
+        """
+        if variables is None:
+            if not self.integrands:
+                return self
+            variables = sorted(frozenset().union(*self.integrands.values()))
+        if all(k in self.panels for k in variables):
             return self
-        wanted = sorted(frozenset().union(*self.integrands.values())) if variables is None else variables
-        if all(k in self.panels for k in wanted):
-            return self
-        per_event = len(self.lowering.fitted) < len(self.intervals)
-        anchors, made = self.anchors or [np.empty(0)] * len(self.intervals), {}
-        for k in wanted:
-            joint = self.joint(k)
-            even = count if count and joint == 1 else (32, 8, 4)[min(joint + per_event, 3) - 1]
-            cuts = np.append(anchors[k][:: 4 ** (joint - 1)], anchors[k][-1:])
-            made[k] = first_panels(self.intervals[k], cuts, even, joint)
-        return replace(self, panels=made | dict(self.panels))
+        return replace(self, panels={k: self._first_panels(k, count) for k in variables} | dict(self.panels))
+
+    def _first_panels(self, k: int, count: int | None) -> Panels:
+        together = min(self.lowering.numerics(self.kind == "density").together.get(k, 1), MOST_JOINT)
+        if together > 1 or not count:
+            # With a given column each event may have an integral of its own, which costs as a further variable does.
+            multiplying = together + 1 if self.lowering.given else together
+            count = _FIRST_PANELS[min(multiplying, MOST_JOINT)]
+        anchors = self.anchors[k] if self.anchors else np.empty(0)
+        cuts = np.append(anchors[:: _FEWER_ANCHORS ** (together - 1)], anchors[-1:])
+        return first_panels(self.intervals[k], cuts, count, together)
 
     def with_meshes(self, extents: Mapping[int, tuple[float, float]]) -> Prediction:
-        """With first meshes where they save work: on a finite range, and for given columns within these extents."""
+        """Return the prediction with first meshes where they save work.
+
+        They can lie on a finite range, and along given columns within these extents.
+        """
         lowering = self.lowering
         if not (lowering.convolutions or (extents and self.panels)) or self.simulation is not None:
             return self
-        ends = {k: (self.intervals[k][0][0], self.intervals[k][-1][1]) for k, _ in lowering.convolutions} | dict(
-            extents
-        )
+        ends = {k: self.ends(k) for k, _ in lowering.convolutions} | dict(extents)
         meshes = {
-            k: first_mesh(a, b, _FIRST_MESH[k in lowering.fitted]) for k, (a, b) in ends.items() if 0 < b - a < np.inf
+            k: first_mesh(low, high, _FIRST_MESH if k in lowering.fitted else _FIRST_GIVEN_MESH)
+            for k, (low, high) in ends.items()
+            if 0 < high - low < np.inf
         }
-        used = {one.k for one in replace(self, meshes=meshes).tabulated}
+        used = {one.k for one in replace(self, meshes=meshes).on_meshes}
         return replace(self, meshes={k: meshes[k] for k in sorted(used)}) if used else self
 
     def slice_of(self, k: int, intervals: Intervals) -> Slice:
-        """The part of a fitted variable's range that lies in these intervals."""
-        both = ((max(a, c), min(b, d)) for a, b in self.intervals[k] for c, d in intervals)
-        common = tuple((a, b) for a, b in both if a < b or (a == b and k in self.lowering.categories))
+        """Return the part of a fitted variable's range that lies in these intervals."""
+        overlaps = [(max(a, c), min(b, d)) for a, b in self.intervals[k] for c, d in intervals]
+        is_category = k in self.lowering.categories
+        common = tuple((low, high) for low, high in overlaps if low < high or (is_category and low == high))
         if k not in self.panels or not common:
             return Slice(common)
-        lows, highs = self.panels[k].cut(np.ravel(common))[0]
-        inside = np.any([(lows >= a) & (highs <= b) for a, b in common], axis=0)
-        nodes, weights = Panels(lows[inside], highs[inside]).rule(self.order)
-        return Slice(common, tuple(nodes.tolist()), tuple(weights.tolist()))
+        lows, highs = self.panels[k].cut_at(np.ravel(common))
+        is_inside = np.any([(lows >= low) & (highs <= high) for low, high in common], axis=0)
+        panels = Panels(lows[is_inside], highs[is_inside])
+        nodes, weights = panels.rule(self.order, self.singular_ends(k))
+        pairs = zip(panels.lows.tolist(), panels.highs.tolist(), strict=True)
+        return Slice(common, tuple(pairs), tuple(nodes.tolist()), tuple(weights.tolist()))
+
+
+class _Work(NamedTuple):
+    """This counts the operations that some graphs take."""
+
+    most_values: int  # that a node has for one point
+    for_each_point: int
+    once: int
 
 
 @cached(PARTS)
-def _work(nodes: tuple[Node, ...], lengths: tuple[tuple[str, int], ...]) -> tuple[int, int, int]:
-    """The most values that a node has for one point; and the operations for each point, and for all together."""
+def _work(nodes: tuple[Node, ...], lengths: tuple[tuple[str, int], ...]) -> _Work:
     extents = nested_extents(nodes, dict(lengths))
-    along = [size for node, size in extents.items() if DATA in node.axes]
-    return max(along, default=1), sum(along), sum(extents.values()) - sum(along)
+    along_data = [size for node, size in extents.items() if DATA in node.axes]
+    return _Work(max(along_data, default=1), sum(along_data), sum(extents.values()) - sum(along_data))
+
+
+def _by_kernel(nodes: Sequence[Node], theta: Array, inputs: Inputs) -> Array:
+    columns = {name: np.ascontiguousarray(values, np.float64) for name, values in inputs.columns.items()}
+    run = Run(compile_kernel(tuple(nodes), per_point=True), inputs._replace(columns=columns), len(theta))
+    answers, _ = run(np.array([theta], np.float64), np.zeros(1, np.int64))
+    return np.asarray(answers[0])
 
 
 @cached(PARTS)
@@ -253,39 +316,51 @@ def _stable(node: Node) -> Node:
     return split_exponent(node).plain()
 
 
-def _cumulative(lowering: Lowering, low: Node, high: Node) -> Node:
-    plain = lowering.plain(lowering.root)
-    return substitute(plain, {variable(0): high}) - substitute(plain, {variable(0): low})
+@cached(LARGE)
+def _with_gradient(node: Node, count: int) -> tuple[Node, ...]:
+    return node, *Derivatives(careful=True).gradient(node, count)
 
 
 @cached(MODELS)
 def _total(lowering: Lowering, kind: str) -> Node:
     if kind == "density":
         return lowering.integrated(*lowering.everywhere("range"))
-    return sum((_cumulative(lowering, a, b) for a, b in lowering.intervals(0) if a is not None and b is not None), ZERO)
+    return sum_of(_rise(lowering, a, b) for a, b in lowering.intervals(0) if a is not None and b is not None)
 
 
 @cached(MODELS)
 def _graph(lowering: Lowering, kind: str, extended: bool, how: tuple[Treatment, ...]) -> Node:
+    if kind == "curve":
+        return at_columns(lowering.plain(lowering.root), len(how))
     if kind == "density":
         value = lowering.integrated(*how)
-    elif kind == "cdf" and how != ("point",):
-        value = _cumulative(lowering, column("low0"), column("high0")) if how == ("bin",) else _total(lowering, kind)
-    elif kind == "cdf":
-        ends: Any = lowering.intervals(0)
-        low, high, x = ends[0][0], ends[-1][1], column("x0")
-        step = _SLOPE_STEP * (high - low)
-        # The function may be flat beyond the range.
-        a, b = where(x < low, x - step, maximum(x - step, low)), where(x > high, x + step, minimum(x + step, high))
-        value = _cumulative(lowering, a, b) / (b - a)
+    elif how == ("point",):
+        value = _slope_of_distribution(lowering)
+    elif how == ("bin",):
+        value = _rise(lowering, *bin_edges(0))
     else:
-        return at_columns(lowering.plain(lowering.root), len(how))
+        value = _total(lowering, kind)
     return value if extended else value / _total(lowering, kind)
 
 
-@cached(LARGE)
-def _with_gradient(node: Node, count: int) -> tuple[Node, ...]:
-    return node, *Derivatives(careful=True).gradient(node, count)
+def _rise(lowering: Lowering, low: Node, high: Node) -> Node:
+    """Return how much a cumulative distribution rises from one point to another."""
+    plain = lowering.plain(lowering.root)
+    return substitute(plain, {variable(0): high}) - substitute(plain, {variable(0): low})
+
+
+def _slope_of_distribution(lowering: Lowering) -> Node:
+    """Return the density of a cumulative distribution, by a difference.
+
+    The difference does not reach across an end of the range, since the function may be flat beyond it.
+    """
+    low, high = lowering.ends(0)
+    assert low is not None and high is not None
+    x = column("x0")
+    step = _SLOPE_STEP * (high - low)
+    before = where(x < low, x - step, maximum(x - step, low))
+    after = where(x > high, x + step, minimum(x + step, high))
+    return _rise(lowering, before, after) / (after - before)
 
 
 @cached(MODELS)
@@ -297,12 +372,10 @@ def _lowering(
     meshed: frozenset[int],
     is_simulated: bool,
 ) -> Lowering:
+    """Return the lowering for these intervals, which is shared by all ranges that have the same layout."""
     discrete = {k: tuple(low for low, _ in ranges) for k, ranges in enumerate(intervals) if is_discrete(ranges)}
     categories = categories_among(discrete)
-    layout = tuple(
-        categories[k] if k in categories else tuple((isfinite(low), isfinite(high)) for low, high in ranges)
-        for k, ranges in enumerate(intervals)
-    )
+    layout = tuple(categories.get(k) or _finite_ends(ranges) for k, ranges in enumerate(intervals))
     kind = Lowering
     if is_simulated:
         from keenfit.models.normalisation.simulated import SimulatedLowering
@@ -313,10 +386,15 @@ def _lowering(
     return lower(root, layout, ConvolutionRule(nodes, peaks), meshed, kind)
 
 
+def _finite_ends(ranges: Intervals) -> tuple[tuple[bool, bool], ...]:
+    return tuple((isfinite(low), isfinite(high)) for low, high in ranges)
+
+
 @cached(MODELS)
-def _ends(intervals: tuple[Intervals, ...]) -> Mapping[str, float]:
+def _scalars_of_ends(intervals: tuple[Intervals, ...]) -> Mapping[str, float]:
     ends = {}
     for k, ranges in enumerate(intervals):
         for j, (low, high) in enumerate(() if is_discrete(ranges) else ranges):
-            ends[f"low{k}.{j}"], ends[f"high{k}.{j}"] = low, high
+            ends[f"low{k}.{j}"] = low
+            ends[f"high{k}.{j}"] = high
     return FrozenDict(ends)

@@ -15,6 +15,7 @@ from keenfit.engine.runtime.jit import address
 from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.engine.targets.native import Floats, KernelCode, integers, native
 from keenfit.models.normalisation.quadrature import Intervals
+from keenfit.models.tables import Contents
 
 CHECK_BINS = 32
 _SPARE = 16  # a kernel writes whole vectors
@@ -27,9 +28,11 @@ def score_of(deviances: Array, bins: int) -> Array:
 class CheckBins:
     """``shares`` gives what the model puts in each bin of variable k. It depends on the model and its range alone."""
 
-    def __init__(self, node: Node, k: int, span: Intervals, scalars: tuple[tuple[str, float], ...], size: int) -> None:
+    def __init__(
+        self, node: Node, k: int, span: Intervals, scalars: tuple[tuple[str, float], ...], contents: Contents, size: int
+    ) -> None:
         self._edges = lows, highs = even_bins(span, CHECK_BINS)
-        inputs = Inputs({f"low{k}": lows, f"high{k}": highs}, dict(scalars))
+        inputs = Inputs({f"low{k}": lows, f"high{k}": highs}, dict(scalars), contents.grids)
         self.shares = Run(compile_kernel((node,), per_point=True), inputs, size)
         self.offset, at_one = score_of(np.array([0.0, 1.0]), len(lows)).tolist()
         self.slope = at_one - self.offset  # the score is linear in the deviance's cube root

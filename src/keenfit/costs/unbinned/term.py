@@ -240,7 +240,8 @@ class EventsTerm(ModelTerm):
             return None
         how = prediction.lowering.along(k, "bin") if len(prediction.intervals) > 1 else ("bin",)
         node = prediction.stable(prediction.graph(*how))
-        return check_bins(node, k, self.span(k), tuple(prediction.scalars.items()), len(prediction.model.names))
+        scalars = tuple(prediction.scalars.items())
+        return check_bins(node, k, self.span(k), scalars, prediction.lowering.contents, len(prediction.model.names))
 
     def _means_in_check_bins(self, values: Array, k: int, roughly: bool) -> Array:
         if (bins := self._check_bins(k)) is None:

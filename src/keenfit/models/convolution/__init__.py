@@ -1,1 +1,1 @@
-"""Convolutions as graphs, and the rules that integrate them."""
+"""This package makes graphs of convolutions, and holds the rules that integrate them."""

@@ -1,1 +1,1 @@
-"""Densities on a range: their integrals, closed or numerical."""
+"""This package normalises models, and integrates them over ranges and bins."""

@@ -1,7 +1,7 @@
-"""A costly function of one variable, worked out once a pass on a mesh and interpolated to each point.
+"""This module works out a costly function of one variable once a pass on a mesh, and interpolates it to each point.
 
 The mesh is a row of panels, each with a polynomial through its Gauss-Legendre nodes. Derivatives by the parameters are
-tabulated with the value, so they are those of the interpolant exactly.
+stored with the value, so they are exactly those of the interpolant.
 """
 
 from __future__ import annotations
@@ -11,22 +11,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keenfit.engine.ir.graph import ONE, ZERO, Array, Node, column, pick, store, substitute, sum_of, where
+from keenfit.engine.ir.graph import ONE, Array, Node, column, pick, store, substitute, sum_of, walk
+from keenfit.engine.ir.operation import Op
 from keenfit.engine.math.functions import exp, log
-from keenfit.engine.runtime.caches import PARTS, cached
+from keenfit.engine.runtime.caches import MODELS, PARTS, cached
 from keenfit.models.model import variable
 from keenfit.models.normalisation.quadrature import ORDER, Panels, unit_rule
+from keenfit.models.tables import last_passed
 
-MOST_PANELS = 256
-_FLOOR = 1e-200  # keeps the logarithm of a density that has underflowed, and its derivatives, finite
-# A density's error is taken beside the geometric mean of its value and its peak, as a χ² would weigh it.
-_DENSITY_TOLERANCE, _INTEGRAL_TOLERANCE = 1e-6, 1e-8
+MOST_PANELS = 256  # this is a power of 2, for bisection
+_FLOOR = 1e-200  # this keeps the logarithm of a density that has underflowed, and its derivatives, finite
+_DENSITY_TOLERANCE = 1e-6  # of the geometric mean of its value and its peak, which is how a χ² would weigh an error
+_INTEGRAL_TOLERANCE = 1e-8  # of the largest integral
 _SLACK = 10  # times the tolerance, before a mesh is changed: so that a fit which has hardly moved is not repeated
 _PROBES = np.array([1e-6, 0.5, 1 - 1e-6])  # of a panel: where its polynomial is worst
+_GAIN_OF_HALVING = 2**ORDER  # a panel whose error is larger than this is quartered at once
 
 
-class Tabulated(NamedTuple):
-    """A graph in variable k alone. A density is interpolated in its logarithm, which keeps its tails."""
+class OnMesh(NamedTuple):
+    """This is a graph in variable k alone. A density is interpolated in its logarithm, which keeps its tails."""
 
     direct: Node
     k: int
@@ -35,35 +38,48 @@ class Tabulated(NamedTuple):
     def interpolated(self) -> Node:
         axis = f"mesh{self.k}"
         values = substitute(self.direct, {variable(self.k): column(f"{axis} nodes", axis)})
-        stored, (first, weights) = store(log(values + _FLOOR) if self.is_density else values, axis), _stencil(self.k)
+        stored = store(log(values + _FLOOR) if self.is_density else values, axis)
+        first, weights = _stencil(self.k)
         value = sum_of(weight * pick(stored, first + j) for j, weight in enumerate(weights))
         return exp(value) if self.is_density else value
 
 
+@cached(MODELS)
+def is_interpolated_density(form: Node) -> bool:
+    return form.op is Op.EXP and any(node.op is Op.STORE and node.payload.startswith("mesh") for node in walk([form]))
+
+
 @cached(PARTS)
 def _stencil(k: int) -> tuple[Node, tuple[Node, ...]]:
-    """The first node of the panel that holds the variable, and Lagrange's weights of its nodes."""
-    x, edges, index = variable(k), store(column(f"edges{k} places", f"edges{k}"), f"edges{k}"), ZERO
-    for step in 2 ** np.arange(MOST_PANELS.bit_length() - 1)[::-1]:
-        index = where(pick(edges, index + int(step)) < x, index + int(step), index)
-    low, high = (pick(store(column(f"edges{k} {end}", f"edges{k}"), f"edges{k}"), index) for end in ("lows", "highs"))
-    nodes = unit_rule()[0]
-    gaps = [(x - low) / (high - low) - node for node in nodes.tolist()]
-    before, after = [ONE], [ONE]
+    """Return the index of the first node in the panel that holds variable k, and the weights of that panel's nodes."""
+    x = variable(k)
+    axis = f"edges{k}"
+    lows = store(column(f"{axis} lows", axis), axis)
+    highs = store(column(f"{axis} highs", axis), axis)
+    panel = last_passed(MOST_PANELS, lambda index: pick(lows, index) < x)
+    low = pick(lows, panel)
+    return ORDER * panel, _lagrange_weights((x - low) / (pick(highs, panel) - low))
+
+
+def _lagrange_weights(t: Node) -> tuple[Node, ...]:
+    """Return Lagrange's weights at t for the nodes of the unit rule, from running products that they share."""
+    nodes, _ = unit_rule()
+    gaps = [t - node for node in nodes.tolist()]
+    before = [ONE]
+    after = [ONE]
     for j in range(ORDER - 1):
         before.append(before[-1] * gaps[j])
         after.insert(0, after[0] * gaps[-1 - j])
     scales = [float(1 / np.prod(np.delete(node - nodes, j))) for j, node in enumerate(nodes)]
-    return ORDER * index, tuple(scale * (a * b) for scale, a, b in zip(scales, before, after, strict=True))
+    return tuple(scale * (a * b) for scale, a, b in zip(scales, before, after, strict=True))
 
 
 def grids_of(k: int, mesh: Panels) -> dict[str, Array]:
-    """No value lies beyond the infinite places that fill up the table, so its index stays among the panels."""
-    table = np.full((3, MOST_PANELS), np.inf)
-    table[:, : len(mesh.lows)] = mesh.lows, *mesh
-    return {f"mesh{k} nodes": mesh.rule()[0]} | {
-        f"edges{k} {name}": row for name, row in zip(("places", "lows", "highs"), table, strict=True)
-    }
+    """Return the arrays of a mesh in variable k. Infinite panels fill up its table, and no value lies beyond them."""
+    edges = np.full((2, MOST_PANELS), np.inf)
+    edges[:, : len(mesh.lows)] = mesh
+    nodes, _ = mesh.rule()
+    return {f"mesh{k} nodes": nodes, f"edges{k} lows": edges[0], f"edges{k} highs": edges[1]}
 
 
 def first_mesh(low: float, high: float, count: int) -> Panels:
@@ -75,28 +91,47 @@ def first_mesh(low: float, high: float, count: int) -> Panels:
 def refine_mesh(
     mesh: Panels, compare: Callable[[Panels, Array], Array], is_density: bool, marks: Array
 ) -> Panels | None:
-    """``compare`` gives (2, functions, points): the direct values and the interpolated ones. ``marks`` are where a
-    feature could hide between the nodes. It is the same object if that serves, and None if no mesh does."""
-    allowed, marks = _SLACK, marks[(marks > mesh.lows[0]) & (marks < mesh.highs[-1])]
+    """Return a mesh on which interpolation is accurate: the same object if that serves, and None if no mesh does.
+
+    ``compare`` gives (2, functions, points): the direct values and the interpolated ones. ``marks`` are places where a
+    peak could hide between the nodes.
+    """
+    marks = marks[(marks > mesh.lows[0]) & (marks < mesh.highs[-1])]
+    allowed = _SLACK
     while len(mesh.lows) <= MOST_PANELS:
-        sizes = mesh.highs - mesh.lows
-        points = np.append(mesh.lows[:, None] + sizes[:, None] * _PROBES, marks)
+        points = np.append(_across(mesh, _PROBES), marks)
         direct, interpolated = compare(mesh, points)
         if not np.isfinite(direct).all():  # the model has no value here, which no mesh can mend
             return mesh
-        peaks = abs(direct).max(axis=1, keepdims=True) + _FLOOR
-        scale = (
-            _DENSITY_TOLERANCE * np.sqrt(peaks) * np.sqrt(np.fmax(direct, interpolated))
-            if is_density
-            else _INTEGRAL_TOLERANCE * peaks.max()
-        )
-        errors = np.nan_to_num((abs(interpolated - direct) - 2 * _FLOOR) / scale, nan=np.inf).max(axis=0)
+        errors = _errors(direct, interpolated, is_density)
         if errors.max() <= allowed:
             return mesh
-        allowed, owners = 1, np.searchsorted(mesh.lows, points, "right") - 1
-        poor, far_off = (np.unique(owners[errors > bound]) for bound in (1, 2**ORDER))
-        cuts = [mesh.lows[poor] + sizes[poor] / 2, *(mesh.lows[far_off] + sizes[far_off] * t for t in (0.25, 0.75))]
-        if len((finer := mesh.cut(np.concatenate(cuts))[0]).lows) == len(mesh.lows):
+        allowed = 1
+        finer = _split_where_poor(mesh, points, errors)
+        if len(finer.lows) == len(mesh.lows):
             break
         mesh = finer
     return None
+
+
+def _across(mesh: Panels, shares: Array) -> Array:
+    """Return (panels, shares): the points that lie these shares of the way across each panel."""
+    return np.asarray(mesh.lows[:, None] + (mesh.highs - mesh.lows)[:, None] * shares)
+
+
+def _errors(direct: Array, interpolated: Array, is_density: bool) -> Array:
+    """Return the worst error at each point, in units of the tolerance."""
+    peaks = abs(direct).max(axis=1, keepdims=True) + _FLOOR
+    if is_density:
+        tolerance = _DENSITY_TOLERANCE * np.sqrt(peaks) * np.sqrt(np.fmax(direct, interpolated))
+    else:
+        tolerance = _INTEGRAL_TOLERANCE * peaks.max()
+    misses = abs(interpolated - direct) - 2 * _FLOOR
+    return np.asarray(np.nan_to_num(misses / tolerance, nan=np.inf).max(axis=0))
+
+
+def _split_where_poor(mesh: Panels, points: Array, errors: Array) -> Panels:
+    owners = np.searchsorted(mesh.lows, points, "right") - 1
+    halves = _across(mesh, np.array([0.5]))[owners[errors > 1]]
+    quarters = _across(mesh, np.array([0.25, 0.75]))[owners[errors > _GAIN_OF_HALVING]]
+    return mesh.cut_at(np.append(halves, quarters))

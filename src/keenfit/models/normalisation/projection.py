@@ -1,4 +1,4 @@
-"""A density integrated over bins of one variable, to full precision however narrow its peaks."""
+"""This module integrates a density over bins of one variable, to full precision however narrow its peaks are."""
 
 from __future__ import annotations
 
@@ -6,11 +6,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from keenfit.engine.ir.graph import ONE, Array, Node
+from keenfit.engine.ir.graph import ONE, Array
 from keenfit.engine.runtime.caches import FrozenDict
-from keenfit.models.normalisation.pieces import Slice
+from keenfit.models.normalisation.numerical import axes_of
+from keenfit.models.normalisation.pieces import Slice, Summand, Treatment
 from keenfit.models.normalisation.quadrature import ORDER, Panels
 from keenfit.models.prediction import Prediction
+
+_PANELS_IN_A_GAP = 64  # for bins outside the range, where refinement has made no panels
 
 
 def project(
@@ -22,38 +25,57 @@ def project(
     given: Mapping[str, Array] | None = None,
     slices: Mapping[int, Slice] = FrozenDict(),
 ) -> Array:
-    """(terms, bins): each term's integral over bins that do not overlap, and over the range or slice of the others.
+    """Return (summands, bins): the integrals over bins of variable k, and over the range or slice of the others.
 
-    It is averaged over the events in ``given``. The prediction must have been refined at ``theta``.
+    They are averaged over the events in ``given``. The bins must not overlap, and the prediction must have been refined
+    at ``theta``.
     """
-    lowering, given = prediction.lowering, given or {}
-    scale = ONE if prediction.extended else prediction.total()
-    events = max(map(len, given.values()), default=1)
+    projector = _Projector(prediction, theta, k, given or {}, slices)
+    return np.array([projector.over_bins(summand, Panels(lows, highs)) for summand in prediction.lowering.terms])
 
-    def average(graph: Node, columns: dict[str, Array]) -> Array:
+
+class _Projector:
+    def __init__(
+        self, prediction: Prediction, theta: Array, k: int, given: Mapping[str, Array], slices: Mapping[int, Slice]
+    ) -> None:
+        self._prediction = prediction
+        self._theta = theta
+        self._k = k
+        self._given = given
+        self._slices = slices
+
+    def over_bins(self, summand: Summand, bins: Panels) -> Array:
+        """Return a summand's integral over each bin. A numerical one follows the panels of the range within a bin."""
+        k = self._k
+        lowering = self._prediction.lowering
+        axes = axes_of(lowering.term(summand, lowering.along(k, "bin"))) if k in self._prediction.panels else set()
+        if f"bin{k}" not in axes and f"bin{k}-at-edges" not in axes:
+            return self._average(summand, "bin", {f"low{k}": bins.lows, f"high{k}": bins.highs})
+        panels, owner = bins.cut(self._cuts(bins))
+        if f"bin{k}-at-edges" in axes:
+            # An error is found from small changes of the parameters, which move an edge away from its cut.
+            parts = self._average(summand, "bin", {f"low{k}": panels.lows, f"high{k}": panels.highs})
+            return np.bincount(owner, parts, len(bins.lows))
+        nodes, weights = panels.rule(ORDER, self._prediction.singular_ends(k))
+        parts = self._average(summand, "point", {f"x{k}": nodes}) * weights
+        return np.bincount(np.repeat(owner, ORDER), parts, len(bins.lows))
+
+    def _cuts(self, bins: Panels) -> Array:
+        (low, high), *other_intervals = self._prediction.intervals[self._k]
+        is_covered = not other_intervals and low <= bins.lows[0] and bins.highs[-1] <= high
+        count = 1 if is_covered else _PANELS_IN_A_GAP
+        return np.concatenate([*self._prediction.panels[self._k], np.linspace(bins.lows[0], bins.highs[-1], count + 1)])
+
+    def _average(self, summand: Summand, treatment: Treatment, columns: Mapping[str, Array]) -> Array:
+        """Return the summand at these points or in these bins, averaged over the given events."""
+        prediction = self._prediction
+        graph = prediction.lowering.term(summand, prediction.lowering.along(self._k, treatment, self._slices))
+        graph /= ONE if prediction.extended else prediction.total()
+        events = max(map(len, self._given.values()), default=1)
         length = len(next(iter(columns.values())))
-        tiled = {name: np.tile(values, events) for name, values in columns.items()}
-        tiled |= {name: np.repeat(values, length) for name, values in given.items()}
-        return np.asarray(
-            prediction.evaluate([graph], theta, tiled, often=not slices and bool(given or prediction.meshes))
-            .reshape(events, length)
-            .mean(axis=0)
-        )
-
-    rows = []
-    for term in lowering.terms:
-        closed = k in lowering.categories or not any(
-            piece.form in prediction.integrands for piece in term.pieces if k in piece.variables
-        )
-        graph = lowering.term(term, lowering.along(k, "bin" if closed else "point", slices)) / scale
-        if closed:
-            rows.append(average(graph, {f"low{k}": lows, f"high{k}": highs}))
-            continue
-        # The bins may lie in a gap of the range, where there are no panels yet.
-        (low, high), *others = prediction.intervals[k]
-        is_covered = not others and low <= lows[0] and highs[-1] <= high
-        cuts = np.concatenate([*prediction.panels[k], np.linspace(lows[0], highs[-1], 2 if is_covered else 65)])
-        panels, owner = Panels(lows, highs).cut(cuts)
-        nodes, weights = panels.rule()
-        rows.append(np.bincount(np.repeat(owner, ORDER), average(graph, {f"x{k}": nodes}) * weights, len(lows)))
-    return np.array(rows)
+        pairs = {name: np.tile(values, events) for name, values in columns.items()}
+        pairs |= {name: np.repeat(values, length) for name, values in self._given.items()}
+        # A slice is part of its graph, so a kernel for it would seldom be used again.
+        often = not self._slices and bool(self._given or prediction.meshes)
+        values = prediction.evaluate([graph], self._theta, pairs, often)
+        return np.asarray(values.reshape(events, length).mean(axis=0))

@@ -1,93 +1,112 @@
-"""Refining a model's numerical integrals until they stand still at given parameters, within a bound on the work."""
+"""This module refines a model's numerical integrals until they stand still, within a bound on the work."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from math import isfinite, prod
 
 import numpy as np
 
-from keenfit.engine.ir.graph import Array, Node, walk
-from keenfit.engine.ir.operation import Op
+from keenfit.engine.ir.graph import Array, Node
 from keenfit.engine.ir.scaling import split_exponent
 from keenfit.engine.runtime.caches import MODELS, cached
-from keenfit.models.convolution.profiles import NODES, Factor
-from keenfit.models.convolution.rules import Peak, narrow_peaks
+from keenfit.models.convolution.profiles import NODES, Profile
+from keenfit.models.convolution.rules import NarrowPeak, narrow_peaks
 from keenfit.models.model import variable
-from keenfit.models.normalisation import quadrature
 from keenfit.models.normalisation.categories import FEW
-from keenfit.models.normalisation.meshes import MOST_PANELS, Tabulated, refine_mesh
+from keenfit.models.normalisation.landmarks import points_at_landmarks
+from keenfit.models.normalisation.lowering import Lowering
+from keenfit.models.normalisation.meshes import MOST_PANELS, OnMesh, is_interpolated_density, refine_mesh
 from keenfit.models.normalisation.pieces import at_columns
-from keenfit.models.normalisation.quadrature import Panels
+from keenfit.models.normalisation.quadrature import ORDER, Panels
+from keenfit.models.normalisation.splitting import reach_out, refine_panels
 from keenfit.models.prediction import Prediction
 
+Case = dict[str, float]  # a value for each given column and each category
+
 _TOLERANCE = 1e-10  # of an integral
+_COSTLY_TOLERANCE = 100 * _TOLERANCE  # where several variables or a convolution make each panel dear
 _CONVOLUTION_TOLERANCE = 1e-6  # of the peak
-# By the number of variables in one integral, or of quadratures inside each other. Each bounds a pass to about a second.
+# These go by the variables in one integral, or the quadratures inside each other. Each bounds a pass to about a second.
 _MOST_PANELS = {1: 4096, 2: 128, 3: 24}
 _MOST_NODES = {1: 16 * NODES, 2: 2 * NODES}
 _MOST_CALLED_NODES = 4 * NODES  # for a function that is not compiled
-_MOST_CONVOLVED_PANELS = 384
-_MOST_CASES = 48
+_MOST_CONVOLVED_PANELS = 384  # each of their nodes costs a quadrature
+_MOST_CASES = 48  # each is evaluated at all the nodes
+_WHOLE_PANELS = 256  # the first panels for a whole density in one variable, which may have no landmarks
+_WHOLE_PANELS_OF_SEVERAL = 16  # the same, along each of several variables
+_ACROSS_A_LANDMARK = np.array([-3, -1, 0, 1, 3])  # in its widths: where a mesh is tested
+_POINTS_OF_A_CONVOLUTION = 97  # across the range, where it is tested; a prime, so that no period hides between them
+_POINTS_OF_A_NESTED_ONE = 13  # each of these costs hundreds of times as much
+_ANCHOR_STEP = 4  # of the data's anchors, every fourth is tested too
 _NODES_IN_A_SEARCH = 1 << 17  # it takes thousands of passes
-_SIMULATED_IN_A_SEARCH = 1 << 14
+_SIMULATED_IN_A_SEARCH = 1 << 14  # likewise
+_ORDERS_IN_A_SEARCH = (ORDER, 6, 4, 3)  # it takes the highest that it can afford
+_OTHER_RUNGS = 0.75  # what a ladder misses of a pole shows only with another depth
+_OTHER_NODES = 1.25  # times the nodes of a convolution, which puts them all elsewhere
 
 
 def refine(prediction: Prediction, theta: Array, whole: bool = False) -> Prediction:
-    """With rules fine enough for the numerical integrals at ``theta``; with ``whole``, for the entire density too.
+    """Return the prediction with rules fine enough at ``theta``. It is this same object if nothing had to change.
 
-    It is this same object if nothing had to change.
+    With ``whole``, every continuous variable gets panels that follow the entire density.
     """
-    fitted = sorted(prediction.lowering.continuous)
-    current = prediction.with_panels(fitted, 256 if len(fitted) == 1 else 16) if whole else prediction.with_panels()
-    current = _refine_meshes(refine_convolutions(current, theta), theta, True)
-    lowering = current.lowering
+    if whole:
+        continuous = sorted(prediction.lowering.continuous)
+        count = _WHOLE_PANELS if len(continuous) == 1 else _WHOLE_PANELS_OF_SEVERAL
+        current = prediction.with_panels(continuous, count)
+    else:
+        current = prediction.with_panels()
+    current = refine_convolutions(current, theta)
+    current = _refine_meshes(current, theta, of_densities=True)
     for k in current.panels:
-        forms = [lowering.marginal(form, used, k) for form, used in current.integrands.items() if k in used]
-        if whole:
-            forms.append(current.graph(*lowering.along(k, "point")))
-        if forms and (panels := _refine_along(current, k, forms, theta)) is not current.panels[k]:
+        panels = _refine_along(current, k, theta, whole)
+        if panels is not current.panels[k]:
             current = replace(current, panels={**current.panels, k: panels})
-    return _refine_meshes(current, theta, False)
+    return _refine_meshes(current, theta, of_densities=False)
 
 
-def _refine_meshes(prediction: Prediction, theta: Array, of_densities: bool) -> Prediction:
-    """Of convolutions, or else of integrals. Where no mesh will do, each point gets its own quadrature."""
-    count = len(prediction.intervals)
-    for k, mesh in prediction.meshes.items():
-        if not (own := [one for one in prediction.tabulated if (one.k, one.is_density) == (k, of_densities)]):
-            continue
-        nodes = _direct_and_interpolated(tuple(own), count)
-
-        def compare(
-            trial: Panels, points: Array, k: int = k, nodes: Sequence[Node] = nodes, known: Prediction = prediction
-        ) -> Array:
-            on_trial = known if trial is known.meshes[k] else replace(known, meshes={**known.meshes, k: trial})
-            return on_trial.as_they_are(nodes, theta, {f"x{k}": points}, often=True).reshape(2, -1, len(points))
-
-        if (finer := refine_mesh(mesh, compare, of_densities, _marks(prediction, k, theta))) is mesh:
-            continue
-        meshes = {j: other for j, other in prediction.meshes.items() if j != k}
-        prediction = replace(prediction, meshes=meshes if finer is None else {**meshes, k: finer})
-        if finer is not None and k in prediction.panels:  # an interpolant does not show its landmarks
-            prediction = replace(prediction, panels={**prediction.panels, k: prediction.panels[k].cut(finer.lows)[0]})
-    return prediction
+def stricter(prediction: Prediction) -> Prediction | None:
+    """Return the prediction with twice the nodes in each numerical integral, or None if it has none."""
+    if not (prediction.panels or prediction.lowering.convolutions):
+        return None
+    return replace(_halve(prediction), convolution_nodes=2 * prediction.convolution_nodes)
 
 
-@cached(MODELS)
-def _direct_and_interpolated(tabulated: tuple[Tabulated, ...], count: int) -> tuple[Node, ...]:
-    nodes = [one.direct for one in tabulated] + [one.interpolated() for one in tabulated]
-    return tuple(at_columns(node, count) for node in nodes)
+def for_search(prediction: Prediction, example: Callable[[], Array]) -> Prediction:
+    """Return the prediction with rules for a search, in which peaks may lie anywhere.
+
+    It has finer panels if it can afford them, and otherwise fewer nodes in each.
+    """
+    if prediction.lowering.convolutions and prediction.lowering.formulas and not prediction.peaks:
+        prediction = replace(prediction, peaks=dict(_narrow_peaks(prediction, example())))
+    if prediction.simulation is not None and prediction.lowering.needs_events:  # type: ignore[attr-defined]
+        prediction = replace(prediction, simulation=prediction.simulation.thin(_SIMULATED_IN_A_SEARCH))
+    if not prediction.panels:
+        return prediction
+    choices = [_halve(prediction), *(replace(prediction, order=order) for order in _ORDERS_IN_A_SEARCH)]
+    return next((choice for choice in choices if _most_nodes_of_an_integral(choice) <= _NODES_IN_A_SEARCH), choices[-1])
 
 
-def _marks(prediction: Prediction, k: int, theta: Array) -> Array:
-    """Across each feature of the convolutions in this variable."""
-    features = [one for j, profile in prediction.lowering.convolutions if j == k for one in profile.features]
-    nodes = [at_columns(node, len(prediction.intervals)) for feature in features for node in feature]
-    columns = {name: np.array([value]) for name, value in _typical(prediction).items()}
-    places, widths = prediction.as_they_are(nodes, theta, columns).reshape(-1, 2).T
-    return np.ravel(places[:, None] + widths[:, None] * np.array([-3, -1, 0, 1, 3]))
+def with_other_nodes(prediction: Prediction) -> Prediction | None:
+    """Return a prediction with rules as fine as these, if refinement may have ended at its bound.
+
+    The difference between the two shows their error.
+    """
+    has_most_panels = any(len(panels.lows) >= _most_panels(prediction, k) for k, panels in prediction.panels.items())
+    nodes = prediction.convolution_nodes
+    has_most_nodes = nodes >= _most_nodes(prediction)
+    if not (has_most_panels or has_most_nodes or prediction.bin_panels > 1):
+        return None
+    return replace(
+        prediction,
+        order=prediction.order + 1 if has_most_panels else prediction.order,
+        bin_panels=prediction.bin_panels + 1,
+        bin_rungs=int(_OTHER_RUNGS * prediction.bin_rungs),
+        convolution_nodes=int(_OTHER_NODES * nodes) if has_most_nodes else nodes,
+    )
 
 
 def _halve(prediction: Prediction) -> Prediction:
@@ -96,187 +115,255 @@ def _halve(prediction: Prediction) -> Prediction:
     return replace(prediction, panels=panels, meshes=meshes, bin_panels=2 * prediction.bin_panels)
 
 
-def stricter(prediction: Prediction) -> Prediction | None:
-    """With twice the nodes in each numerical integral, if it has any."""
-    if not (prediction.panels or prediction.lowering.convolutions):
-        return None
-    return replace(_halve(prediction), convolution_nodes=2 * prediction.convolution_nodes)
-
-
-def for_search(prediction: Prediction, example: Callable[[], Array]) -> Prediction:
-    """Peaks may lie anywhere in a search, so it has finer panels if it can afford them; if not, fewer nodes in each."""
-    if prediction.lowering.convolutions and prediction.lowering.formulas and not prediction.peaks:
-        prediction = replace(prediction, peaks=dict(_peaks(prediction, example())))
-    if prediction.simulation is not None and prediction.lowering.needs_events:  # type: ignore[attr-defined]
-        prediction = replace(prediction, simulation=prediction.simulation.thin(_SIMULATED_IN_A_SEARCH))
-    if not prediction.panels:
-        return prediction
-    for choice in (_halve(prediction), *(replace(prediction, order=order) for order in (8, 6, 4, 3))):
-        sizes = {k: len(panels.lows) * choice.order for k, panels in choice.panels.items()}
-        if all(prod(sizes[k] for k in used) <= _NODES_IN_A_SEARCH for used in choice.integrands.values()):
-            break
-    return choice
-
-
-def with_other_nodes(prediction: Prediction) -> Prediction | None:
-    """If refinement may have ended at its bound: as fine a rule, whose difference from this one shows the error."""
-    crowded = any(len(panels.lows) >= _most_panels(prediction, k) for k, panels in prediction.panels.items())
-    many = prediction.convolution_nodes >= _most_nodes(prediction)
-    if not (crowded or many or prediction.bin_panels > 1):
-        return None
-    return replace(
-        prediction,
-        order=prediction.order + crowded,
-        bin_panels=prediction.bin_panels + 1,
-        bin_rungs=prediction.bin_rungs * 3 // 4,  # what a ladder misses of a pole shows only with another depth
-        convolution_nodes=prediction.convolution_nodes * (5 if many else 4) // 4,
-    )
+def _most_nodes_of_an_integral(prediction: Prediction) -> int:
+    sizes = {k: len(panels.lows) * prediction.order for k, panels in prediction.panels.items()}
+    return max([prod(sizes[k] for k in used) for used in prediction.integrands.values()], default=0)
 
 
 def _most_panels(prediction: Prediction, k: int) -> int:
+    most = _MOST_PANELS[prediction.joint(k)]
     if not prediction.lowering.convolutions:
-        return _MOST_PANELS[prediction.joint(k)]
-    # Panels cannot mend the noise of a convolution that has not settled, and each of their nodes costs a quadrature.
-    settled = prediction.convolution_nodes < _most_nodes(prediction)
-    return min(_MOST_PANELS[prediction.joint(k)], _MOST_CONVOLVED_PANELS) if settled else 0
+        return most
+    # Panels cannot mend the noise of a convolution that has not settled.
+    has_settled = prediction.convolution_nodes < _most_nodes(prediction)
+    return min(most, _MOST_CONVOLVED_PANELS) if has_settled else 0
 
 
 def _most_nodes(prediction: Prediction) -> int:
+    """Return the most nodes that a convolution may have in each stretch."""
     depth = max([profile.depth for _, profile in prediction.lowering.convolutions], default=1)
     most = _MOST_NODES[min(depth, 2)]
     return min(most, _MOST_CALLED_NODES) if prediction.model.functions else most
 
 
-def _cases(prediction: Prediction) -> list[dict[str, float]]:
-    """The least, middle and greatest values of the given columns and of the categories."""
-    lowering, cases = prediction.lowering, list[dict[str, float]]([{}])
-    if given := [j for j in range(len(prediction.intervals)) if j not in lowering.fitted]:
-        anchors = prediction.anchors
-        cases = [{f"x{j}": anchors[j][at] for j in given} for at in (0, len(anchors[given[0]]) // 2, -1)]
-    for j, one in lowering.categories.items():
-        values = (
-            one.values if len(one.values) <= FEW else (one.values[0], one.values[len(one.values) // 2], one.values[-1])
-        )
+def _cases(prediction: Prediction) -> list[Case]:
+    """Return cases with the least, the middle and the greatest values of the given columns and of the categories."""
+    lowering = prediction.lowering
+    cases: list[Case] = [{}]
+    if lowering.given:
+        columns = {f"x{j}": _least_middle_greatest(prediction.anchors[j].tolist()) for j in sorted(lowering.given)}
+        cases = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+    for j, categories in lowering.categories.items():
+        values = categories.values if len(categories.values) <= FEW else _least_middle_greatest(categories.values)
         cases = [case | {f"x{j}": value} for case in cases for value in values][:_MOST_CASES]
     return cases
 
 
-def _along(k: int, points: Array, case: dict[str, float]) -> dict[str, Array]:
+def _least_middle_greatest(ordered: Sequence[float]) -> tuple[float, ...]:
+    return ordered[0], ordered[len(ordered) // 2], ordered[-1]
+
+
+def _typical(prediction: Prediction) -> Case:
+    return {f"x{k}": float(np.median(anchors)) for k, anchors in enumerate(prediction.anchors)}
+
+
+def _along(k: int, points: Array, case: Case) -> dict[str, Array]:
+    """Return columns in which variable k runs through the points, while the others keep the values of a case."""
     return {name: np.full(len(points), value) for name, value in case.items()} | {f"x{k}": points}
 
 
-_split = cached(MODELS)(split_exponent)
+# The panels of numerical integrals
 
 
-def _refine_along(prediction: Prediction, k: int, forms: list[Node], theta: Array) -> Panels:
-    panels, lowering, cases, ranges = (
-        prediction.panels[k],
-        prediction.lowering,
-        _cases(prediction),
-        prediction.intervals[k],
-    )
-    if len(panels.lows) >= (most := _most_panels(prediction, k)):
+def _refine_along(prediction: Prediction, k: int, theta: Array, whole: bool) -> Panels:
+    """Return the panels of variable k, refined for each integrand that has it, and with ``whole`` for the density."""
+    lowering = prediction.lowering
+    panels = prediction.panels[k]
+    forms = [lowering.marginal(form, used, k) for form, used in prediction.integrands.items() if k in used]
+    if whole:
+        forms.append(prediction.graph(*lowering.along(k, "point")))
+    most = _most_panels(prediction, k)
+    if not forms or len(panels.lows) >= most:
         return panels
-    parts = [part for form in forms for part in _split(form)]
-
-    def integrands(points: Array) -> Array:
-        rows = np.concatenate(
-            [prediction.as_they_are(parts, theta, _along(k, points, case), k in prediction.meshes) for case in cases]
-        )
-        factors, exponents = rows[::2], rows[1::2]
-        with np.errstate(all="ignore"):
-            return np.asarray(factors * np.exp(exponents - np.fmax.reduce(exponents, axis=1, keepdims=True)))
-
-    middles = {f"x{j}": np.median(other.lows) for j, other in prediction.panels.items() if j != k}
-    quarter = len(panels.lows) // 4
-    low, high = ranges[0][0], ranges[-1][1]
-    around = low if isfinite(low) else panels.lows[quarter], high if isfinite(high) else panels.highs[-1 - quarter]
-    pieces = (
-        [piece.form for term in lowering.terms for piece in term.pieces]
-        if prediction.kind == "density"
-        else list(prediction.integrands)
+    cases = _cases(prediction)
+    integrands = partial(_scaled_values, prediction, k, theta, forms, cases)
+    landmarks = _landmarks(prediction, k, theta, cases)
+    panels = reach_out(panels, integrands, prediction.intervals[k], prediction.joint(k))
+    is_cheap = len(prediction.panels) == 1 and not lowering.convolutions
+    # Those who ask for the whole density put plain nodes into its panels.
+    singular_ends = None if whole else prediction.singular_ends(k)
+    return refine_panels(
+        panels, integrands, landmarks, _TOLERANCE if is_cheap else _COSTLY_TOLERANCE, most, singular_ends
     )
-    inputs = {**prediction.scalars, **prediction.grids, **{f"x{j}": 0.0 for j in lowering.fitted}, **middles}
-    pieces = [piece for piece in pieces if k not in prediction.meshes or not _is_interpolated(piece)]
-    marks = np.concatenate([quadrature.landmarks(pieces, variable(k), around, theta, inputs | case) for case in cases])
-    panels = quadrature.reach_out(panels, integrands, ranges, prediction.joint(k))
-    tolerance = _TOLERANCE if len(prediction.panels) == 1 and not lowering.convolutions else 100 * _TOLERANCE
-    return quadrature.refine_panels(panels, integrands, marks, tolerance, most)
+
+
+_split_exponent = cached(MODELS)(split_exponent)
+
+
+@np.errstate(all="ignore")
+def _scaled_values(
+    prediction: Prediction, k: int, theta: Array, forms: Sequence[Node], cases: Sequence[Case], points: Array
+) -> Array:
+    """Return (cases × forms, points): the forms along variable k, each scaled so that it does not underflow."""
+    parts = [part for form in forms for part in _split_exponent(form)]
+    often = k in prediction.meshes
+    values = np.concatenate([prediction.as_they_are(parts, theta, _along(k, points, case), often) for case in cases])
+    factors = values[::2]
+    exponents = values[1::2]
+    return np.asarray(factors * np.exp(exponents - np.fmax.reduce(exponents, axis=1, keepdims=True)))
+
+
+def _landmarks(prediction: Prediction, k: int, theta: Array, cases: Sequence[Case]) -> Array:
+    """Return points along variable k that close in on the model's peaks, kinks and edges."""
+    lowering = prediction.lowering
+    if prediction.kind == "density":
+        forms = [piece.form for summand in lowering.terms for piece in summand.pieces]
+    else:
+        forms = list(prediction.integrands)
+    if k in prediction.meshes:
+        forms = [form for form in forms if not is_interpolated_density(form)]
+    inputs = {**prediction.scalars, **prediction.grids, **{f"x{j}": 0.0 for j in lowering.fitted}}
+    inputs |= {f"x{j}": np.median(panels.lows) for j, panels in prediction.panels.items() if j != k}
+    around = _bulk(prediction, k)
+    return np.concatenate([points_at_landmarks(forms, variable(k), around, theta, inputs | case) for case in cases])
+
+
+def _bulk(prediction: Prediction, k: int) -> tuple[float, float]:
+    """Return the ends of a variable's range. An infinite end gives way to that of the panels' middle half."""
+    panels = prediction.panels[k]
+    quarter = len(panels.lows) // 4
+    low, high = prediction.ends(k)
+    return low if isfinite(low) else panels.lows[quarter], high if isfinite(high) else panels.highs[-1 - quarter]
+
+
+# Meshes
+
+
+def _refine_meshes(prediction: Prediction, theta: Array, of_densities: bool) -> Prediction:
+    """Return the prediction with finer meshes for its convolutions, or else for its integrals."""
+    for k, mesh in prediction.meshes.items():
+        own = tuple(one for one in prediction.on_meshes if one.k == k and one.is_density == of_densities)
+        if own:
+            compare = partial(
+                _compare_on_mesh, prediction, k, theta, _direct_and_interpolated(prediction.lowering, own)
+            )
+            finer = refine_mesh(mesh, compare, of_densities, _across_landmarks(prediction, k, theta))
+            prediction = prediction if finer is mesh else _with_mesh(prediction, k, finer)
+    return prediction
 
 
 @cached(MODELS)
-def _is_interpolated(form: Node) -> bool:
-    return form.op is Op.EXP and any(node.op is Op.STORE for node in walk([form]))
+def _direct_and_interpolated(lowering: Lowering, on_meshes: tuple[OnMesh, ...]) -> tuple[Node, ...]:
+    nodes = [one.direct for one in on_meshes] + [one.interpolated() for one in on_meshes]
+    return tuple(map(lowering.ready_to_run, nodes))
+
+
+def _compare_on_mesh(
+    prediction: Prediction, k: int, theta: Array, nodes: Sequence[Node], mesh: Panels, points: Array
+) -> Array:
+    if mesh is not prediction.meshes[k]:
+        prediction = replace(prediction, meshes={**prediction.meshes, k: mesh})
+    return prediction.as_they_are(nodes, theta, {f"x{k}": points}, often=True).reshape(2, -1, len(points))
+
+
+def _with_mesh(prediction: Prediction, k: int, mesh: Panels | None) -> Prediction:
+    """Return the prediction with this mesh for variable k. Without one, each point gets its own quadrature."""
+    others = {j: other for j, other in prediction.meshes.items() if j != k}
+    if mesh is None:
+        return replace(prediction, meshes=others)
+    panels = dict(prediction.panels)
+    if k in panels:  # an interpolant does not show its landmarks
+        panels[k] = panels[k].cut_at(mesh.lows)
+    return replace(prediction, meshes={**others, k: mesh}, panels=panels)
+
+
+def _across_landmarks(prediction: Prediction, k: int, theta: Array) -> Array:
+    """Return points across each landmark of the convolutions in variable k."""
+    lowering = prediction.lowering
+    landmarks = [landmark for j, profile in lowering.convolutions if j == k for landmark in profile.landmarks]
+    nodes = [lowering.ready_to_run(node) for landmark in landmarks for node in landmark]
+    columns = {name: np.array([value]) for name, value in _typical(prediction).items()}
+    places, widths = prediction.as_they_are(nodes, theta, columns).reshape(-1, 2).T
+    return np.ravel(places[:, None] + widths[:, None] * _ACROSS_A_LANDMARK)
+
+
+# Convolutions
 
 
 def refine_convolutions(prediction: Prediction, theta: Array) -> Prediction:
-    """The rule is held to one with twice the nodes, which also follows every narrow peak that can be found."""
+    """Return the prediction with enough nodes in its convolutions.
+
+    A rule is held to one with twice the nodes, which also follows every narrow peak that can be found.
+    """
     if not prediction.lowering.convolutions:
         return prediction
-    peaks = dict(_peaks(prediction, theta))
-    candidate, most = replace(prediction, peaks=peaks), _most_nodes(prediction)
+    peaks = dict(_narrow_peaks(prediction, theta))
     places = np.array([peak.offset + np.nansum(peak.slopes * theta) for own in peaks.values() for peak in own])
+    values_of = partial(_convolved_values, theta=theta, places=places)
 
-    def values(one: Prediction) -> list[Array]:
-        found = []
-        for k, profile in one.lowering.convolutions:
-            low, high = _ends(one, k)
-            points = np.append(np.linspace(low, high, 97 if profile.depth == 1 else 13), np.clip(places, low, high))
-            points = np.append(points, one.anchors[k][::4]) if one.anchors else points
-            form = _at_its_variable(profile, k, len(one.intervals))
-            found += [
-                one.as_they_are([form], theta, _along(k, points, _typical(one) | case), bool(one.meshes))[0]
-                for case in _cases(one)
-            ]
-        return found
+    def doubled(one: Prediction) -> Prediction:
+        return replace(one, convolution_nodes=2 * one.convolution_nodes)
 
-    present = values(prediction)
-    while True:
-        finer = replace(candidate, convolution_nodes=2 * candidate.convolution_nodes)
-        reference = values(finer)
-        if present and _agree(present, reference):
-            return prediction
-        if candidate.convolution_nodes >= most or _agree(values(candidate), reference):
-            same = candidate.convolution_nodes == prediction.convolution_nodes and not peaks and not prediction.peaks
-            return prediction if same else candidate
-        candidate, present = finer, []
+    candidate = replace(prediction, peaks=peaks)
+    reference = values_of(doubled(candidate))
+    if _agree(values_of(prediction), reference):
+        return prediction
+    most = _most_nodes(prediction)
+    while candidate.convolution_nodes < most and not _agree(values_of(candidate), reference):
+        candidate = doubled(candidate)
+        if candidate.convolution_nodes < most:
+            reference = values_of(doubled(candidate))
+    is_same = candidate.convolution_nodes == prediction.convolution_nodes and not peaks and not prediction.peaks
+    return prediction if is_same else candidate
+
+
+def _convolved_values(prediction: Prediction, theta: Array, places: Array) -> list[Array]:
+    """Return each convolution in each case: across the range, at these places, and among the data."""
+    found = []
+    often = bool(prediction.meshes)
+    for k, profile in prediction.lowering.convolutions:
+        low, high = _finite_ends(prediction, k)
+        count = _POINTS_OF_A_CONVOLUTION if profile.depth == 1 else _POINTS_OF_A_NESTED_ONE
+        points = np.append(np.linspace(low, high, count), np.clip(places, low, high))
+        if prediction.anchors:
+            points = np.append(points, prediction.anchors[k][::_ANCHOR_STEP])
+        form = _at_its_variable(prediction.lowering, profile, k)
+        for case in _cases(prediction):
+            columns = _along(k, points, _typical(prediction) | case)
+            found.append(prediction.as_they_are([form], theta, columns, often)[0])
+    return found
 
 
 @cached(MODELS)
-def _at_its_variable(profile: Factor, k: int, count: int) -> Node:
-    return at_columns(profile.at(variable(k)), count)
+def _at_its_variable(lowering: Lowering, profile: Profile, k: int) -> Node:
+    return lowering.ready_to_run(profile.at(variable(k)))
 
 
 @np.errstate(all="ignore")
 def _agree(values: Sequence[Array], references: Sequence[Array]) -> bool:
-    """Also where the model has no value, which no rule can mend."""
+    """Return whether no value is off its reference. NaN passes, since no rule can mend a model that has no value."""
     return not any(
         (abs(value - reference) > _CONVOLUTION_TOLERANCE * np.fmax.reduce(abs(reference))).any()
         for value, reference in zip(values, references, strict=True)
     )
 
 
-def _typical(prediction: Prediction) -> dict[str, float]:
-    return {f"x{k}": float(np.median(anchors)) for k, anchors in enumerate(prediction.anchors)}
-
-
-def _ends(prediction: Prediction, k: int) -> tuple[float, float]:
-    """Of the range, or where that is infinite, of the data."""
-    known = [prediction.intervals[k][0][0], prediction.intervals[k][-1][1], *(prediction.anchors or [[]] * (k + 1))[k]]
-    low, high = min(filter(isfinite, known), default=0.0), max(filter(isfinite, known), default=0.0)
+def _finite_ends(prediction: Prediction, k: int) -> tuple[float, float]:
+    """Return the ends of a variable's range, or where that is infinite, of the data."""
+    anchors = prediction.anchors[k].tolist() if prediction.anchors else []
+    known = [value for value in (*prediction.ends(k), *anchors) if isfinite(value)]
+    low = min(known, default=0.0)
+    high = max(known, default=0.0)
     return (low, high) if low < high else (low - 1, high + 1)
 
 
-def _peaks(prediction: Prediction, theta: Array) -> Iterator[tuple[Node, list[Peak]]]:
-    count, typical = len(prediction.intervals), _typical(prediction)
-    for factor, (form, x) in prediction.lowering.formulas.items():
-        k = next(k for k in range(count) if variable(k) is x)
+def _narrow_peaks(prediction: Prediction, theta: Array) -> Iterator[tuple[Node, list[NarrowPeak]]]:
+    """Yield each hand-written argument of a convolution that has narrow peaks, with those."""
+    variables = [variable(k) for k in range(len(prediction.intervals))]
+    for node, (form, x) in prediction.lowering.formulas.items():
+        peaks = _narrow_peaks_of(prediction, theta, form, variables.index(x))
+        if peaks:
+            yield node, peaks
 
-        def evaluate(nodes: Sequence[Node], points: Array, k: int = k) -> Array:
-            return prediction.as_they_are([at_columns(n, count) for n in nodes], theta, _along(k, points, typical))
 
-        def jet(points: Array, k: int = k, form: Node = form) -> Array:
-            return prediction.with_gradient(at_columns(form, count), theta, _along(k, points, typical))
+def _narrow_peaks_of(prediction: Prediction, theta: Array, form: Node, k: int) -> list[NarrowPeak]:
+    count = len(prediction.intervals)
+    typical = _typical(prediction)
 
-        if peaks := narrow_peaks(form, x, _ends(prediction, k), theta, evaluate, jet):
-            yield factor, peaks
+    def evaluate(nodes: Sequence[Node], points: Array) -> Array:
+        return prediction.as_they_are([at_columns(node, count) for node in nodes], theta, _along(k, points, typical))
+
+    def jet(points: Array) -> Array:
+        return prediction.with_gradient(at_columns(form, count), theta, _along(k, points, typical))
+
+    return narrow_peaks(form, variable(k), _finite_ends(prediction, k), theta, evaluate, jet)

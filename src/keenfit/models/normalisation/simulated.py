@@ -1,4 +1,4 @@
-"""Densities normalised on simulated events: the mean over them stands for the integral."""
+"""This module normalises a density on simulated events, whose mean takes the place of its integral."""
 
 from __future__ import annotations
 
@@ -16,9 +16,11 @@ from keenfit.engine.runtime.caches import MODELS, PARTS, FrozenDict, cached, laz
 from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.errors import InputError
 from keenfit.models.model import variable
-from keenfit.models.normalisation.lowering import Lowering
-from keenfit.models.normalisation.pieces import Summand, Treatment, at_columns
-from keenfit.models.normalisation.separation import separate
+from keenfit.models.normalisation.lowering import Lowering, Numerics, numerics_of
+from keenfit.models.normalisation.passes import Pass
+from keenfit.models.normalisation.pieces import Summand, Treatment
+from keenfit.models.normalisation.separation import separate, with_parameters
+from keenfit.models.normalisation.summands import summands_of
 
 AXIS = "simulated"
 _MOST_MOMENTS = 1000  # some 15 complex amplitudes
@@ -26,7 +28,7 @@ _MOST_MOMENTS = 1000  # some 15 complex amplitudes
 
 @dataclass(frozen=True, eq=False)
 class Simulation:
-    """The columns x0, x1, ..., and weights that add up to 1."""
+    """A simulation has the columns x0, x1, ... of its events, and weights that add up to 1."""
 
     columns: Mapping[str, Array]
     weights: Array
@@ -37,80 +39,92 @@ class Simulation:
         return {f"{AXIS} {name}": values for name, values in {**self.columns, "weights": self.weights}.items()}
 
     def thin(self, size: int) -> Simulation:
-        """About so many, chosen at random since they may be sorted or lie on a grid."""
+        """Return about so many of the events, chosen at random since they may be sorted or lie on a grid."""
         if len(self.weights) < 2 * size:
             return self
         chosen = np.sort(np.random.default_rng(0).choice(len(self.weights), size, replace=False))
         weights = self.weights[chosen]
         return Simulation({name: values[chosen] for name, values in self.columns.items()}, weights / weights.sum())
 
-    def moments(self, parts: tuple[Node, ...], scalars: Mapping[str, float]) -> dict[str, float]:
-        """The means of graphs without parameters, which a fit needs only once."""
-        key = parts, tuple(scalars.items())
-        if parts and key not in self._means:
-            sums = tuple(total(column("weights") * at_columns(part, len(self.columns))) for part in parts)
-            run = Run(compile_kernel(sums), Inputs({**self.columns, "weights": self.weights}, scalars), 1)
-            means = run(np.zeros((1, 1)), np.zeros(1, np.int64))[0][0].tolist()
-            self._means[key] = {f"moment {j}": mean for j, mean in enumerate(means)}
-        return self._means.get(key, {})
+    def scalars(self, lowering: SimulatedLowering, others: Mapping[str, float]) -> dict[str, float]:
+        """Return the further scalars that the graphs of this lowering read: its moments, and its tilts."""
+        return self._moments(lowering, others) | dict.fromkeys(map(lowering.tilt_of, lowering.terms), 1.0)
+
+    def _moments(self, lowering: SimulatedLowering, scalars: Mapping[str, float]) -> dict[str, float]:
+        """Return the means of the graphs without parameters, which a fit needs only once."""
+        if not lowering.moments:
+            return {}
+        key = (lowering.moments, tuple(scalars.items()))
+        if key not in self._means:
+            sums = tuple(total(column("weights") * lowering.ready_to_run(part)) for part in lowering.moments)
+            inputs = Inputs({**self.columns, "weights": self.weights}, scalars, lowering.contents.grids)
+            answers, _ = Run(compile_kernel(sums), inputs, 1)(np.zeros((1, 1)), np.zeros(1, np.int64))
+            self._means[key] = {f"moment {j}": mean for j, mean in enumerate(answers[0].tolist())}
+        return self._means[key]
 
 
-def form_of(term: Summand) -> Node:
-    return product_of(piece.form for piece in term.pieces)
+def form_of(summand: Summand) -> Node:
+    return product_of(piece.form for piece in summand.pieces)
 
 
 class SimulatedLowering(Lowering):
-    """Each mean is multiplied by a tilt of 1, which shows how the fit responds to an error in it."""
+    """This lowering multiplies each mean by a *tilt* of 1, which shows how the fit responds to an error in the mean."""
 
     @property
     @cached(MODELS)
     def expansions(self) -> Mapping[Node, Sequence[tuple[Node, Node]]]:
-        """The terms that are sums of parameters times fixed functions, as amplitudes with fixed shapes are."""
+        """Return the forms that are sums of parameters times fixed functions, as amplitudes with fixed shapes are."""
         found = {}
         for form in map(form_of, self.terms):
+            if any(node.op in (Op.OPAQUE, Op.COLUMN) for node in walk([form])):
+                continue
             inner = depending_on(form, map(variable, self.fitted))
-            parts = separate(form, inner, lambda node: node.varies, _MOST_MOMENTS)
-            is_plain = not any(node.op in (Op.OPAQUE, Op.COLUMN) for node in walk([form]))
-            if parts and is_plain and not any(part.varies for _, part in parts):
-                found[form] = parts
+            pairs = separate(form, inner, with_parameters([form]).__contains__, _MOST_MOMENTS)
+            if pairs and not with_parameters(part for _, part in pairs):
+                found[form] = pairs
         return FrozenDict(found)
 
     @property
     @cached(MODELS)
     def moments(self) -> tuple[Node, ...]:
-        return tuple(dict.fromkeys(part for parts in self.expansions.values() for _, part in parts))
+        """Return the fixed functions of all the expansions."""
+        return tuple(dict.fromkeys(part for pairs in self.expansions.values() for _, part in pairs))
 
     @property
     def needs_events(self) -> bool:
-        """Whether each pass runs over the simulated events."""
-        return any(form_of(term) not in self.expansions for term in self.terms)
+        """Return whether each pass runs over the simulated events."""
+        return any(form_of(summand) not in self.expansions for summand in self.terms)
 
     def mean(self, form: Node) -> Node:
+        """Return the mean of a form over the simulated events."""
         if form in self.expansions:
             place = {part: j for j, part in enumerate(self.moments)}
             return sum_of(factor * scalar(f"moment {place[part]}") for factor, part in self.expansions[form])
         events = {variable(k): column(f"{AXIS} x{k}", AXIS) for k in self.fitted}
         return integral(substitute(form, events), column(f"{AXIS} weights", AXIS), AXIS)
 
-    def tilt_of(self, term: Summand) -> str:
-        """Terms that are not normalised one by one have their mean in common."""
-        return f"tilt {self.terms.index(term) + 1 if term.normalised else 0}"
+    def tilt_of(self, summand: Summand) -> str:
+        """Return the name of a summand's tilt. Summands that are not normalised one by one share theirs."""
+        number = self.terms.index(summand) + 1 if summand.normalised else 0
+        return f"tilt {number}"
 
     @cached(PARTS)
-    def term(self, term: Summand, how: tuple[Treatment, ...]) -> Node:
-        form = form_of(term)
-        mean = self.mean(form) * scalar(self.tilt_of(term))
+    def term(self, summand: Summand, how: tuple[Treatment, ...]) -> Node:
+        form = form_of(summand)
+        mean = self.mean(form) * scalar(self.tilt_of(summand))
         if how == self.everywhere("point"):
-            value = form / mean if term.normalised else form
+            value = form / mean if summand.normalised else form
         elif how == self.everywhere("range"):
-            value = ONE if term.normalised else mean
+            value = ONE if summand.normalised else mean
         else:
             raise InputError(
                 "A density that is normalised on simulated events has no integral over a part of its range."
             )
-        return at_columns(term.coefficient * value, len(self.layout))
+        return self.ready_to_run(summand.coefficient * value)
 
     @cached(MODELS)
-    def integrands(self, as_density: bool) -> Mapping[Node, frozenset[int]]:
-        """Only those of shapes inside other shapes."""
-        return FrozenDict(self.inner_integrands())
+    def numerics(self, as_density: bool) -> Numerics:
+        """Return the numerical work for the shapes inside other shapes, which are the only ones to be integrated."""
+        work = Pass(self)
+        summands_of(work)
+        return numerics_of(work)

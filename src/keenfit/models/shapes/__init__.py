@@ -1,4 +1,4 @@
-"""The shapes. Importing a module here makes its shapes known to formulas."""
+"""This package holds the shapes. Importing a module here makes its shapes known to formulas."""
 
 from keenfit.models.shapes.basic import cauchy, decay, exponential, normal, uniform
 from keenfit.models.shapes.bells import (

@@ -1,4 +1,4 @@
-"""The shapes that most fits need."""
+"""These are the shapes that most fits need."""
 
 from __future__ import annotations
 
@@ -9,20 +9,27 @@ from keenfit.engine.ir.graph import ONE, ZERO, Node, where
 from keenfit.engine.math.functions import exp, maximum
 from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
-from keenfit.models.shape import Role, Shape, Span, constructor, define, position, shape_node, width
-from keenfit.models.shapes.integrals import cauchy_angle, exponential_mass, normal_mass
+from keenfit.models.shape import End, Role, Shape, Span, constructor, define, position, shape_node, width
+from keenfit.models.shapes.integrals import (
+    ROOT_TWO_PI,
+    cauchy_angle,
+    exponential_mass,
+    finite_span,
+    if_finite,
+    normal_mass,
+    standardised,
+)
 
 
-def standardised(x: Node | None, mu: Node, sigma: Node) -> Node | None:
-    return None if x is None else (x - mu) / sigma
+def from_zero(a: End, b: End) -> tuple[Node, End]:
+    """Return the ends of the part of an interval that lies above 0."""
+    low = ZERO if a is None else maximum(a, 0)
+    high = None if b is None else maximum(b, 0)
+    return low, high
 
 
-def finite_span(span: Span, name: str) -> tuple[Node, Node]:
-    if span.low is None or span.high is None:
-        raise InputError(
-            f"{name} cannot be normalised on an infinite range. Give the range in which the data was taken."
-        )
-    return span.low, span.high
+def edge_at_zero(*arguments: Node) -> list[Node]:
+    return [ZERO]
 
 
 @constructor
@@ -31,14 +38,15 @@ def normal(mu: Any, sigma: Any, *, of: Any = None) -> Expression:
     return shape_node("normal", (mu, sigma), of)
 
 
-define(
-    Shape(
-        "normal",
-        (position("mu"), width("sigma")),
-        lambda x, span, mu, sigma: exp(-0.5 * ((x - mu) / sigma) ** 2) / (sigma * math.sqrt(2 * math.pi)),
-        lambda a, b, span, mu, sigma: normal_mass(standardised(a, mu, sigma), standardised(b, mu, sigma)),
-    )
-)
+def _normal(x: Node, span: Span, mu: Node, sigma: Node) -> Node:
+    return exp(-0.5 * ((x - mu) / sigma) ** 2) / (sigma * ROOT_TWO_PI)
+
+
+def _normal_mass(a: End, b: End, span: Span, mu: Node, sigma: Node) -> Node:
+    return normal_mass(standardised(a, mu, sigma), standardised(b, mu, sigma))
+
+
+define(Shape("normal", (position("mu"), width("sigma")), _normal, _normal_mass))
 
 
 @constructor
@@ -47,25 +55,38 @@ def exponential(tau: Any, *, of: Any = None) -> Expression:
     return shape_node("exponential", (tau,), of)
 
 
-def _origin(span: Span) -> Node:
+def _from_finite_end(x: Node, span: Span) -> Node:
+    """Return x as measured from a finite end of the span, where the exponential is taken to be 1."""
     origin = span.high if span.low is None else span.low
     if origin is None:
         raise InputError("exponential needs a range with at least one finite end. For a lifetime from 0, use decay.")
-    return origin
+    return x - origin
 
 
-def _from_origin(x: Node | None, span: Span) -> Node | None:
-    return None if x is None else x - _origin(span)
+def _exponential(x: Node, span: Span, tau: Node) -> Node:
+    return exp(-(1 / tau) * _from_finite_end(x, span))
+
+
+def _exponential_mass(a: End, b: End, span: Span, tau: Node) -> Node:
+    low, high = (if_finite(end, lambda x: _from_finite_end(x, span)) for end in (a, b))
+    return exponential_mass(low, high, 1 / tau)
+
+
+def _exponential_limits(span: Span) -> list[tuple[float, float]]:
+    """Return the limits of tau, with which the exponential falls towards an infinite end."""
+    lowest = 0 if span.high is None else -math.inf
+    highest = 0 if span.low is None else math.inf
+    return [(lowest, highest)]
 
 
 define(
     Shape(
         "exponential",
         (Role("tau", "slope", reciprocal=True),),
-        lambda x, span, tau: exp(-(1 / tau) * (x - _origin(span))),
-        lambda a, b, span, tau: exponential_mass(_from_origin(a, span), _from_origin(b, span), 1 / tau),
+        _exponential,
+        _exponential_mass,
         needs_range=True,
-        limits=lambda span: [(0 if span.high is None else -math.inf, 0 if span.low is None else math.inf)],
+        limits=_exponential_limits,
     )
 )
 
@@ -76,11 +97,16 @@ def decay(tau: Any, *, of: Any = None) -> Expression:
     return shape_node("decay", (tau,), of)
 
 
-def _decay_mass(a: Node | None, b: Node | None, span: Span, tau: Node) -> Node:
-    return exponential_mass(ZERO if a is None else maximum(a, 0), None if b is None else maximum(b, 0), 1 / tau) / tau
+def _decay(x: Node, span: Span, tau: Node) -> Node:
+    return where(x < 0, 0, exp(-(x / tau))) / tau
 
 
-define(Shape("decay", (width("tau"),), lambda x, span, tau: where(x < 0, 0, exp(-(x / tau))) / tau, _decay_mass))
+def _decay_mass(a: End, b: End, span: Span, tau: Node) -> Node:
+    low, high = from_zero(a, b)
+    return exponential_mass(low, high, 1 / tau) / tau
+
+
+define(Shape("decay", (width("tau"),), _decay, _decay_mass, edges=edge_at_zero))
 
 
 @constructor
@@ -89,7 +115,7 @@ def uniform(*, of: Any = None) -> Expression:
     return shape_node("uniform", (), of)
 
 
-def _uniform_mass(a: Node | None, b: Node | None, span: Span) -> Node:
+def _uniform_mass(a: End, b: End, span: Span) -> Node:
     low, high = finite_span(Span(a, b), "uniform")
     return high - low
 
@@ -103,11 +129,12 @@ def cauchy(mu: Any, gamma: Any, *, of: Any = None) -> Expression:
     return shape_node("cauchy", (mu, gamma), of)
 
 
-define(
-    Shape(
-        "cauchy",
-        (position("mu"), width("gamma")),
-        lambda x, span, mu, gamma: 1 / (1 + ((x - mu) / gamma) ** 2) / (math.pi * gamma),
-        lambda a, b, span, mu, gamma: cauchy_angle(a, b, mu, gamma) / math.pi,
-    )
-)
+def _cauchy(x: Node, span: Span, mu: Node, gamma: Node) -> Node:
+    return 1 / (1 + ((x - mu) / gamma) ** 2) / (math.pi * gamma)
+
+
+def _cauchy_mass(a: End, b: End, span: Span, mu: Node, gamma: Node) -> Node:
+    return cauchy_angle(a, b, mu, gamma) / math.pi
+
+
+define(Shape("cauchy", (position("mu"), width("gamma")), _cauchy, _cauchy_mass))

@@ -1,19 +1,45 @@
-"""Peaks on the whole line."""
+"""These shapes are peaks on the whole line."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from keenfit.engine.ir.graph import ONE, ZERO, Node, frozen, where
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.math import special
 from keenfit.engine.math.functions import call, exp, horner, log, maximum, minimum, sqrt
 from keenfit.engine.trace.tracing import Expression
-from keenfit.models.shape import Feature, Role, Shape, Span, constructor, define, position, shape_node, width
+from keenfit.models.shape import (
+    POSITIVE,
+    End,
+    Landmark,
+    Role,
+    Shape,
+    Span,
+    constructor,
+    define,
+    position,
+    shape_node,
+    width,
+)
 from keenfit.models.shapes import series
-from keenfit.models.shapes.basic import finite_span, standardised
-from keenfit.models.shapes.integrals import ROOT_TWO_PI, cauchy_angle, normal_mass
+from keenfit.models.shapes.integrals import (
+    ROOT_HALF,
+    ROOT_TWO_PI,
+    cauchy_angle,
+    finite_span,
+    if_finite,
+    normal_mass,
+    standardised,
+)
+
+_FWHM_IN_SIGMAS = math.sqrt(8 * math.log(2))
+# Stirling's series gives the logarithm of the height of Student's t, as 1/nu times this polynomial in 1/nu².
+_STIRLING = [691 / 88, -31 / 36, 17 / 112, -1 / 20, 1 / 24, -1 / 4]
+_NEARLY_NORMAL = 0.04  # below this 1/nu the series is exact, while the logarithms of the gamma functions cancel
+_LOWEST_LANDAU = -100  # the density has long been 0 there, and further out its exponent would overflow
+_SMALL_ANGLE = 1e-3  # below this, two terms of the series of sin(t)/t are enough
 
 
 @constructor
@@ -27,7 +53,7 @@ define(
         "voigt",
         (position("mu"), width("sigma"), width("gamma")),
         lambda x, span, mu, sigma, gamma: special.voigt_profile(x - mu, sigma, gamma),
-        features=lambda mu, sigma, gamma: [Feature(frozen(mu), sigma + gamma)],
+        landmarks=lambda mu, sigma, gamma: [Landmark(frozen(mu), sigma + gamma)],
     )
 )
 
@@ -38,21 +64,30 @@ def bifurcated_normal(mu: Any, sigma_low: Any, sigma_high: Any, *, of: Any = Non
     return shape_node("bifurcated_normal", (mu, sigma_low, sigma_high), of)
 
 
-def _bifurcated(x: Node, span: Span, mu: Node, low: Node, high: Node) -> Node:
-    return exp(-0.5 * ((x - mu) * where(x < mu, 1 / low, 1 / high)) ** 2) * (2 / ROOT_TWO_PI / (low + high))
+def _bifurcated(x: Node, span: Span, mu: Node, sigma_low: Node, sigma_high: Node) -> Node:
+    z = (x - mu) * where(x < mu, 1 / sigma_low, 1 / sigma_high)
+    return exp(-0.5 * z**2) * (2 / ROOT_TWO_PI / (sigma_low + sigma_high))
 
 
-def _bifurcated_mass(a: Node | None, b: Node | None, span: Span, mu: Node, low: Node, high: Node) -> Node:
-    # An end exactly at the peak counts as above it, so that its derivative is taken once.
-    below = normal_mass(
-        None if a is None else minimum((a - mu) / low, 0), ZERO if b is None else minimum((b - mu) / low, 0)
-    )
-    above = normal_mass(
-        ZERO if a is None else where(a < mu, 0, (a - mu) / high),
-        None if b is None else where(b < mu, 0, (b - mu) / high),
-    )
-    below, above = where(ONE if a is None else a < mu, below, 0), where(ZERO if b is None else b < mu, 0, above)
-    return (low * below + high * above) * (2 / (low + high))
+def _normal_mass_below_mean(a: End, b: End, mu: Node, sigma: Node) -> Node:
+    low = if_finite(a, lambda x: minimum((x - mu) / sigma, 0))
+    high = ZERO if b is None else minimum((b - mu) / sigma, 0)
+    mass = normal_mass(low, high)
+    return mass if a is None else where(a < mu, mass, 0)
+
+
+def _normal_mass_above_mean(a: End, b: End, mu: Node, sigma: Node) -> Node:
+    # An end exactly at the mean counts as above it, so that its derivative is taken once.
+    low = ZERO if a is None else where(a < mu, 0, (a - mu) / sigma)
+    high = if_finite(b, lambda x: where(x < mu, 0, (x - mu) / sigma))
+    mass = normal_mass(low, high)
+    return mass if b is None else where(b < mu, 0, mass)
+
+
+def _bifurcated_mass(a: End, b: End, span: Span, mu: Node, sigma_low: Node, sigma_high: Node) -> Node:
+    below = _normal_mass_below_mean(a, b, mu, sigma_low)
+    above = _normal_mass_above_mean(a, b, mu, sigma_high)
+    return (sigma_low * below + sigma_high * above) * (2 / (sigma_low + sigma_high))
 
 
 define(
@@ -61,7 +96,7 @@ define(
         (position("mu"), width("sigma_low"), width("sigma_high")),
         _bifurcated,
         _bifurcated_mass,
-        features=lambda mu, low, high: [Feature(mu, minimum(low, high))],
+        landmarks=lambda mu, sigma_low, sigma_high: [Landmark(mu, minimum(sigma_low, sigma_high))],
     )
 )
 
@@ -72,25 +107,32 @@ def exponnorm(mu: Any, sigma: Any, tau: Any, *, of: Any = None) -> Expression:
     return shape_node("exponnorm", (mu, sigma, tau), of)
 
 
+def _series_on_half_line(coefficients: tuple[float, ...], middle: float, x: Node) -> Node:
+    """Return a Chebyshev series in a variable that runs from -1 to 1 as x runs from 0 to infinity."""
+    return special.chebyshev_series(coefficients, 1 - 2 * middle / (x + middle))
+
+
 def _erfcx(x: Node) -> Node:
-    """exp(x²) erfc(x), for x from 0 up."""
-    return special.chebyshev_series(series.ERFCX, 1 - 2 * series.ERFCX_MIDDLE / (x + series.ERFCX_MIDDLE)) / (1 + 2 * x)
+    """Return exp(x²) erfc(x), for x from 0 up."""
+    return _series_on_half_line(series.ERFCX, series.ERFCX_MIDDLE, x) / (1 + 2 * x)
 
 
 def smeared_exponential(z: Node, ratio: Node) -> Node:
-    """exp(−ratio·z) from z = 0 on, convolved with the standard normal distribution."""
-    w = (ratio - z) * math.sqrt(0.5)
+    """Return exp(−ratio·z) from z = 0 on, convolved with the standard normal distribution."""
+    w = (ratio - z) * ROOT_HALF
     tail = _erfcx(abs(w))
+    factor = where(w < 0, 2 - tail * exp(-(w**2)), tail)
     exponent = where(w < 0, ratio * (0.5 * ratio - z), -0.5 * z**2)
-    return where(w < 0, 2 - tail * exp(-(w**2)), tail) * exp(exponent) * 0.5
+    return factor * exp(exponent) * 0.5
 
 
 def _exponnorm(x: Node, span: Span, mu: Node, sigma: Node, tau: Node) -> Node:
     return smeared_exponential((x - mu) / sigma, sigma / tau) * (1 / tau)
 
 
-def _exponnorm_mass(a: Node | None, b: Node | None, span: Span, mu: Node, sigma: Node, tau: Node) -> Node:
-    at_a, at_b = (ZERO if end is None else _exponnorm(end, span, mu, sigma, tau) for end in (a, b))
+def _exponnorm_mass(a: End, b: End, span: Span, mu: Node, sigma: Node, tau: Node) -> Node:
+    at_a = ZERO if a is None else _exponnorm(a, span, mu, sigma, tau)
+    at_b = ZERO if b is None else _exponnorm(b, span, mu, sigma, tau)
     return normal_mass(standardised(a, mu, sigma), standardised(b, mu, sigma)) + tau * (at_a - at_b)
 
 
@@ -104,16 +146,20 @@ def student_t(mu: Any, sigma: Any, nu: Any, *, of: Any = None) -> Expression:
 
 
 def _student_t(x: Node, span: Span, mu: Node, sigma: Node, nu: Node) -> Node:
-    r, square = 1 / nu, ((x - mu) / sigma) ** 2
-    stirling = r * horner([691 / 88, -31 / 36, 17 / 112, -1 / 20, 1 / 24, -1 / 4], r * r)
-    height = where(r < 0.04, stirling, call(Op.GAMMALN, (nu + 1) / 2) - call(Op.GAMMALN, nu / 2) - 0.5 * log(nu / 2))
-    return exp(-0.5 * (1 + r) * (square * special.log1p_ratio(r * square))) * (exp(height) / (sigma * ROOT_TWO_PI))
+    """Return the density as a function of 1/nu, so that nu = ∞ is an ordinary point."""
+    inverse = 1 / nu
+    by_series = inverse * horner(_STIRLING, inverse * inverse)
+    by_gammas = call(Op.GAMMALN, (nu + 1) / 2) - call(Op.GAMMALN, nu / 2) - 0.5 * log(nu / 2)
+    log_height = where(inverse < _NEARLY_NORMAL, by_series, by_gammas)
+    square = ((x - mu) / sigma) ** 2
+    exponent = -0.5 * (1 + inverse) * (square * special.log1p_ratio(inverse * square))
+    return exp(exponent) * (exp(log_height) / (sigma * ROOT_TWO_PI))
 
 
 define(
     Shape(
         "student_t",
-        (position("mu"), width("sigma"), Role("nu", limits=(0, math.inf), guess=(1.5, 20), reciprocal=True)),
+        (position("mu"), width("sigma"), Role("nu", limits=POSITIVE, guess=(1.5, 20), reciprocal=True)),
         _student_t,
     )
 )
@@ -131,18 +177,27 @@ def _johnson_score(x: Node, mu: Node, sigma: Node, gamma: Node, delta: Node) -> 
 
 def _johnson(x: Node, span: Span, mu: Node, sigma: Node, gamma: Node, delta: Node) -> Node:
     z = (x - mu) / sigma
-    return exp(-0.5 * _johnson_score(x, mu, sigma, gamma, delta) ** 2) / sqrt(z * z + 1) * (delta / sigma / ROOT_TWO_PI)
+    score = _johnson_score(x, mu, sigma, gamma, delta)
+    return exp(-0.5 * score**2) / sqrt(z * z + 1) * (delta / sigma / ROOT_TWO_PI)
+
+
+def _johnson_mass(a: End, b: End, span: Span, *args: Node) -> Node:
+    low, high = (if_finite(end, lambda x: _johnson_score(x, *args)) for end in (a, b))
+    return normal_mass(low, high)
+
+
+def _johnson_landmarks(mu: Node, sigma: Node, gamma: Node, delta: Node) -> list[Landmark]:
+    median = mu - sigma * call(Op.SINH, gamma / delta)
+    return [Landmark(frozen(median), sigma / maximum(delta, 1))]
 
 
 define(
     Shape(
         "johnson_su",
-        (position("mu"), width("sigma"), Role("gamma"), Role("delta", limits=(0, math.inf), guess=(0.7, 3))),
+        (position("mu"), width("sigma"), Role("gamma"), Role("delta", limits=POSITIVE, guess=(0.7, 3))),
         _johnson,
-        lambda a, b, span, *args: normal_mass(*(None if end is None else _johnson_score(end, *args) for end in (a, b))),
-        features=lambda mu, sigma, gamma, delta: [
-            Feature(frozen(mu - sigma * call(Op.SINH, gamma / delta)), sigma / maximum(delta, 1))
-        ],
+        _johnson_mass,
+        landmarks=_johnson_landmarks,
     )
 )
 
@@ -153,11 +208,18 @@ def landau(mu: Any, sigma: Any, *, of: Any = None) -> Expression:
     return shape_node("landau", (mu, sigma), of)
 
 
-def _landau_parts(z: Node, coefficients: tuple[float, ...]) -> tuple[Node, Node, Node]:
-    """Wright's omega, in which the tails have no logarithms; the exponent of the low side; and the smooth rest."""
-    omega = call(Op.WRIGHTOMEGA, maximum(z, -100))
-    rest = special.chebyshev_series(coefficients, 1 - 2 * series.LANDAU_MIDDLE / (omega + series.LANDAU_MIDDLE))
-    return omega, -exp(-1 - maximum(z, -100)), rest
+class _LandauParts(NamedTuple):
+    """The logarithms of Landau's density and distribution are put together from these."""
+
+    omega: Node  # Wright's omega of z, in which the tails have no logarithms
+    fall: Node  # the exponent of the low side
+    rest: Node  # what remains, which is smooth enough for a series
+
+
+def _landau_parts(z: Node, coefficients: tuple[float, ...]) -> _LandauParts:
+    z = maximum(z, _LOWEST_LANDAU)
+    omega = call(Op.WRIGHTOMEGA, z)
+    return _LandauParts(omega, -exp(-1 - z), _series_on_half_line(coefficients, series.LANDAU_MIDDLE, omega))
 
 
 def _landau(x: Node, span: Span, mu: Node, sigma: Node) -> Node:
@@ -170,9 +232,12 @@ def _landau_log_distribution(z: Node) -> Node:
     return fall + rest / (1 + omega) - 0.5 * call(Op.LOG1P, 1 / omega)
 
 
-def _landau_mass(a: Node | None, b: Node | None, span: Span, mu: Node, sigma: Node) -> Node:
-    top = ZERO if b is None else _landau_log_distribution((b - mu) / sigma)
-    return exp(top) * (ONE if a is None else -call(Op.EXPM1, _landau_log_distribution((a - mu) / sigma) - top))
+def _landau_mass(a: End, b: End, span: Span, mu: Node, sigma: Node) -> Node:
+    log_below_b = ZERO if b is None else _landau_log_distribution((b - mu) / sigma)
+    if a is None:
+        return exp(log_below_b)
+    log_below_a = _landau_log_distribution((a - mu) / sigma)
+    return exp(log_below_b) * -call(Op.EXPM1, log_below_a - log_below_b)
 
 
 define(Shape("landau", (position("mu"), width("sigma")), _landau, _landau_mass))
@@ -185,17 +250,15 @@ def pseudo_voigt(mu: Any, fwhm: Any, eta: Any, *, of: Any = None) -> Expression:
     return shape_node("pseudo_voigt", (mu, fwhm, eta), of)
 
 
-_FWHM_IN_SIGMAS = math.sqrt(8 * math.log(2))
-
-
 def _pseudo_voigt(x: Node, span: Span, mu: Node, fwhm: Node, eta: Node) -> Node:
     z = (x - mu) / fwhm
     gaussian = exp(-0.5 * (z * _FWHM_IN_SIGMAS) ** 2) * (_FWHM_IN_SIGMAS / ROOT_TWO_PI)
     return (eta * (2 / math.pi) / (1 + 4 * z * z) + (1 - eta) * gaussian) / fwhm
 
 
-def _pseudo_voigt_mass(a: Node | None, b: Node | None, span: Span, mu: Node, fwhm: Node, eta: Node) -> Node:
-    gaussian = normal_mass(*(standardised(end, mu, fwhm / _FWHM_IN_SIGMAS) for end in (a, b)))
+def _pseudo_voigt_mass(a: End, b: End, span: Span, mu: Node, fwhm: Node, eta: Node) -> Node:
+    sigma = fwhm / _FWHM_IN_SIGMAS
+    gaussian = normal_mass(standardised(a, mu, sigma), standardised(b, mu, sigma))
     return eta * cauchy_angle(a, b, mu, fwhm / 2) / math.pi + (1 - eta) * gaussian
 
 
@@ -205,7 +268,7 @@ define(
         (position("mu"), width("fwhm"), Role("eta", limits=(0, 1), guess=(0.1, 0.9))),
         _pseudo_voigt,
         _pseudo_voigt_mass,
-        features=lambda mu, fwhm, eta: [Feature(frozen(mu), fwhm / 2)],
+        landmarks=lambda mu, fwhm, eta: [Landmark(frozen(mu), fwhm / 2)],
     )
 )
 
@@ -220,27 +283,34 @@ def doniach_sunjic(mu: Any, gamma: Any, alpha: Any, *, of: Any = None) -> Expres
     return shape_node("doniach_sunjic", (mu, gamma, alpha), of)
 
 
-def _doniach_parts(x: Node, mu: Node, gamma: Node, alpha: Node) -> tuple[Node, Node, Node]:
-    """The side of its tail; the angle from the far end of the other side; and the logarithm of the distance."""
+class _DoniachParts(NamedTuple):
+    """These are the polar coordinates of a point, as seen from the line's pole."""
+
+    side: Node  # 1 if the tail lies below the peak, and -1 if above
+    angle: Node  # it is 0 at the far end of the side without a tail
+    log_distance: Node
+
+
+def _doniach_parts(x: Node, mu: Node, gamma: Node, alpha: Node) -> _DoniachParts:
     side = where(alpha < 0, -1, 1)
     u = side * (x - mu) / gamma
-    return side, call(Op.ARCTAN2, ONE, u), 0.5 * call(Op.LOG1P, u * u)
+    return _DoniachParts(side, call(Op.ARCTAN2, ONE, u), 0.5 * call(Op.LOG1P, u * u))
 
 
 def _doniach(x: Node, span: Span, mu: Node, gamma: Node, alpha: Node) -> Node:
-    side, angle, distance = _doniach_parts(x, mu, gamma, alpha)
-    return call(Op.SIN, (1 - side * alpha) * angle) * exp((side * alpha - 1) * distance) / gamma
+    side, angle, log_distance = _doniach_parts(x, mu, gamma, alpha)
+    return call(Op.SIN, (1 - side * alpha) * angle) * exp((side * alpha - 1) * log_distance) / gamma
 
 
-def _doniach_mass(a: Node | None, b: Node | None, span: Span, mu: Node, gamma: Node, alpha: Node) -> Node:
-    def up_to(end: Node) -> Node:
-        side, angle, distance = _doniach_parts(end, mu, gamma, alpha)
+def _doniach_mass(a: End, b: End, span: Span, mu: Node, gamma: Node, alpha: Node) -> Node:
+    def antiderivative(x: Node) -> Node:
+        side, angle, log_distance = _doniach_parts(x, mu, gamma, alpha)
         t = side * alpha * angle
-        ratio = where(abs(t) < 1e-3, 1 - t * t / 6, call(Op.SIN, t) / t)
-        return -side * angle * ratio * exp(side * alpha * distance)
+        sinc = where(abs(t) < _SMALL_ANGLE, 1 - t * t / 6, call(Op.SIN, t) / t)
+        return -side * angle * sinc * exp(side * alpha * log_distance)
 
     low, high = finite_span(Span(a, b), "doniach_sunjic")
-    return up_to(high) - up_to(low)
+    return antiderivative(high) - antiderivative(low)
 
 
 define(

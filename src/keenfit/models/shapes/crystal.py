@@ -1,20 +1,32 @@
-"""Gaussian cores with power-law tails. They are written in 1/n, so that n = ∞, an exponential tail, is ordinary."""
+"""Crystal Ball shapes are Gaussian cores with power-law tails.
+
+They are written in 1/n, so that n = ∞, which is an exponential tail, is an ordinary point.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from keenfit.engine.ir.graph import ONE, ZERO, Node, where
 from keenfit.engine.math.functions import exp
 from keenfit.engine.math.special import log1p_ratio
 from keenfit.engine.trace.tracing import Expression
-from keenfit.models.shape import Feature, Role, Shape, Span, constructor, define, position, shape_node, width
-from keenfit.models.shapes.basic import standardised
-from keenfit.models.shapes.integrals import ROOT_TWO_PI, exponential_mass, normal_mass
-
-_ANY, _POSITIVE = (-math.inf, math.inf), (0, math.inf)
+from keenfit.models.shape import (
+    POSITIVE,
+    UNLIMITED,
+    End,
+    Landmark,
+    Role,
+    Shape,
+    Span,
+    constructor,
+    define,
+    position,
+    shape_node,
+    width,
+)
+from keenfit.models.shapes.integrals import ROOT_TWO_PI, exponential_mass, normal_mass, standardised
 
 
 @constructor
@@ -34,84 +46,120 @@ def double_crystal_ball(
     return shape_node("double_crystal_ball", (mu, sigma, alpha_low, n_low, alpha_high, n_high), of)
 
 
-def _fall(distance: Node, alpha: Node, n: Node) -> Node:
-    """How far the logarithm has fallen, this many standard deviations into a tail."""
-    straight = alpha * distance
-    return straight * log1p_ratio((1 / n) * straight)
+class _Tail(NamedTuple):
+    """A tail begins ``alpha`` standard deviations from the peak. Its methods take distances in the same unit."""
+
+    alpha: Node
+    n: Node
+
+    def fall(self, distance: Node) -> Node:
+        """Return how far the logarithm of the density has fallen since the tail began."""
+        if_exponential = self.alpha * (distance - self.alpha)
+        return if_exponential * log1p_ratio((1 / self.n) * if_exponential)
+
+    def exponent(self, distance: Node, elsewhere: Node) -> Node:
+        """Return the logarithm of the density within the tail, and ``elsewhere`` outside it."""
+        return where(distance > self.alpha, -0.5 * self.alpha**2 - self.fall(distance), elsewhere)
+
+    def mass(self, near: End, far: End) -> Node:
+        """Return the tail's part of the mass between two distances. As a function of its fall, it is an exponential."""
+        begin = ZERO if near is None else where(near > self.alpha, self.fall(near), 0)
+        end = None if far is None else self.fall(far)
+        mass = exponential_mass(begin, end, 1 - 1 / self.n) * exp(-0.5 * self.alpha**2) / self.alpha
+        if far is None:
+            return where(self.n > 1, mass, math.nan)
+        return where(far > self.alpha, mass, 0)
 
 
-def _density(x: Node, span: Span, mu: Node, sigma: Node, *tails: Node) -> Node:
+def _negated(end: End) -> End:
+    return None if end is None else -end
+
+
+def _density(x: Node, mu: Node, sigma: Node, low_tail: _Tail, high_tail: _Tail | None = None) -> Node:
     z = (x - mu) * (1 / sigma)
-    exponent = -0.5 * z**2
-    for outward, alpha, n in zip((-z, z), tails[::2], tails[1::2], strict=False):
-        exponent = where(outward > alpha, -0.5 * alpha**2 - _fall(outward - alpha, alpha, n), exponent)
+    exponent = low_tail.exponent(-z, -0.5 * z**2)
+    if high_tail is not None:
+        exponent = high_tail.exponent(z, exponent)
     return exp(exponent)
 
 
-def _tail_mass(near: Node | None, far: Node | None, alpha: Node, n: Node) -> Node:
-    """The part of a tail between two distances from the peak. As a function of its fall, it is an exponential."""
-    begin = ZERO if near is None else where(near > alpha, _fall(near - alpha, alpha, n), 0)
-    end = None if far is None else _fall(far - alpha, alpha, n)
-    mass = exponential_mass(begin, end, 1 - 1 / n) * exp(-0.5 * alpha**2) / alpha
-    return where(n > 1, mass, math.nan) if far is None else where(far > alpha, mass, 0)
+def _mass(a: End, b: End, mu: Node, sigma: Node, low_tail: _Tail, high_tail: _Tail | None = None) -> Node:
+    """Return the mass from a to b, as that of the tails plus that of the core between them."""
+    low = standardised(a, mu, sigma)
+    high = standardised(b, mu, sigma)
+    in_tails = low_tail.mass(_negated(high), _negated(low))
+    has_core = ONE if high is None else -high <= low_tail.alpha
+    core_begin = -low_tail.alpha if low is None else where(-low > low_tail.alpha, -low_tail.alpha, low)
+    core_end = high
+    if high_tail is not None:
+        in_tails += high_tail.mass(low, high)
+        has_core *= ONE if low is None else low <= high_tail.alpha
+        core_end = high_tail.alpha if high is None else where(high > high_tail.alpha, high_tail.alpha, high)
+    in_core = where(has_core, ROOT_TWO_PI * normal_mass(core_begin, core_end), 0)
+    return sigma * (in_tails + in_core)
 
 
-def _mass(a: Node | None, b: Node | None, span: Span, mu: Node, sigma: Node, *tails: Node) -> Node:
-    low, high = standardised(a, mu, sigma), standardised(b, mu, sigma)
-    mass = _tail_mass(None if high is None else -high, None if low is None else -low, tails[0], tails[1])
-    has_core = ONE if high is None else -high <= tails[0]
-    begin, end = -tails[0] if low is None else where(-low > tails[0], -tails[0], low), high
-    if tails[2:]:
-        mass += _tail_mass(low, high, tails[2], tails[3])
-        has_core *= ONE if low is None else low <= tails[2]
-        end = tails[2] if high is None else where(high > tails[2], tails[2], high)
-    return sigma * (mass + where(has_core, ROOT_TWO_PI * normal_mass(begin, end), 0))
+def _tail_roles(suffix: str, sided: bool = False) -> tuple[Role, Role]:
+    alpha = Role(f"alpha{suffix}", limits=POSITIVE, guess=(0.5, 2), sided=sided)
+    n = Role(f"n{suffix}", limits=POSITIVE, guess=(1.5, 10), reciprocal=True)
+    return alpha, n
 
 
-def _side(alpha: Node) -> Node:
-    return where(alpha < 0, -1, 1)
+def _tail_limits(end: End) -> list[tuple[float, float]]:
+    """Return the limits of alpha and n. A tail that runs to infinity has an integral only for n > 1."""
+    least_n = 1 if end is None else 0
+    return [POSITIVE, (least_n, math.inf)]
 
 
 def _single_density(x: Node, span: Span, mu: Node, sigma: Node, alpha: Node, n: Node) -> Node:
-    return _density(x, span, mu, _side(alpha) * sigma, abs(alpha), n)
+    side = where(alpha < 0, -1, 1)
+    return _density(x, mu, side * sigma, _Tail(abs(alpha), n))
 
 
-def _single_mass(a: Node | None, b: Node | None, span: Span, mu: Node, sigma: Node, alpha: Node, n: Node) -> Node:
-    def between(low: Node | None, high: Node | None) -> Node:
-        return _mass(low, high, span, ZERO, sigma, abs(alpha), n)
+def _single_mass(a: End, b: End, span: Span, mu: Node, sigma: Node, alpha: Node, n: Node) -> Node:
+    """Return the mass from a to b. For a tail on the high side the interval is mirrored about the peak."""
 
-    low, high = (None if end is None else end - mu for end in (a, b))
+    def with_low_tail(low: End, high: End) -> Node:
+        return _mass(low, high, ZERO, sigma, _Tail(abs(alpha), n))
+
+    low = standardised(a, mu, ONE)
+    high = standardised(b, mu, ONE)
+    is_mirrored = alpha < 0
     if low is not None and high is not None:
-        return between(where(alpha < 0, -high, low), where(alpha < 0, -low, high))
-    return where(alpha < 0, between(*(None if end is None else -end for end in (high, low))), between(low, high))
+        return with_low_tail(where(is_mirrored, -high, low), where(is_mirrored, -low, high))
+    return where(is_mirrored, with_low_tail(_negated(high), _negated(low)), with_low_tail(low, high))
 
 
-def _single_features(mu: Node, sigma: Node, alpha: Node, n: Node) -> list[Feature]:
-    return [Feature(mu - alpha * sigma, sigma), Feature(mu, sigma)]
+define(
+    Shape(
+        "crystal_ball",
+        (position("mu"), width("sigma"), *_tail_roles("", sided=True)),
+        _single_density,
+        _single_mass,
+        unit_area=False,
+        limits=lambda span: [UNLIMITED, POSITIVE, *_tail_limits(span.low)],
+        landmarks=lambda mu, sigma, alpha, n: [Landmark(mu - alpha * sigma, sigma), Landmark(mu, sigma)],
+    )
+)
 
 
-def _double_features(mu: Node, sigma: Node, *tails: Node) -> list[Feature]:
-    return [Feature(mu - abs(tails[0]) * sigma, sigma), Feature(mu + abs(tails[2]) * sigma, sigma)]
+def _both_tails(alpha_low: Node, n_low: Node, alpha_high: Node, n_high: Node) -> tuple[_Tail, _Tail]:
+    return _Tail(abs(alpha_low), n_low), _Tail(abs(alpha_high), n_high)
 
 
-def _unsigned(function: Callable[..., Node]) -> Callable[..., Node]:
-    """For the arguments that end in alpha_low, n_low, alpha_high and n_high."""
-    return lambda *args: function(*args[:-4], abs(args[-4]), args[-3], abs(args[-2]), args[-1])
+def _double_landmarks(mu: Node, sigma: Node, *tails: Node) -> list[Landmark]:
+    low_tail, high_tail = _both_tails(*tails)
+    return [Landmark(mu - low_tail.alpha * sigma, sigma), Landmark(mu + high_tail.alpha * sigma, sigma)]
 
 
-def _define(name: str, suffixes: tuple[str, ...], density: Any, mass: Any, features: Any) -> None:
-    roles = [position("mu"), width("sigma")]
-    for suffix in suffixes:
-        roles.append(Role(f"alpha{suffix}", limits=_POSITIVE, guess=(0.5, 2), sided=len(suffixes) == 1))
-        roles.append(Role(f"n{suffix}", limits=_POSITIVE, guess=(1.5, 10), reciprocal=True))
-
-    def limits(span: Span) -> list[tuple[float, float]]:
-        # A tail that runs to infinity has an integral only for n > 1.
-        tails = [ends for end in span[: len(suffixes)] for ends in (_POSITIVE, (1 if end is None else 0, math.inf))]
-        return [_ANY, _POSITIVE, *tails]
-
-    define(Shape(name, tuple(roles), density, mass, unit_area=False, limits=limits, features=features))
-
-
-_define("crystal_ball", ("",), _single_density, _single_mass, _single_features)
-_define("double_crystal_ball", ("_low", "_high"), _unsigned(_density), _unsigned(_mass), _double_features)
+define(
+    Shape(
+        "double_crystal_ball",
+        (position("mu"), width("sigma"), *_tail_roles("_low"), *_tail_roles("_high")),
+        lambda x, span, mu, sigma, *tails: _density(x, mu, sigma, *_both_tails(*tails)),
+        lambda a, b, span, mu, sigma, *tails: _mass(a, b, mu, sigma, *_both_tails(*tails)),
+        unit_area=False,
+        limits=lambda span: [UNLIMITED, POSITIVE, *_tail_limits(span.low), *_tail_limits(span.high)],
+        landmarks=_double_landmarks,
+    )
+)

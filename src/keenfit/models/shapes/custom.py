@@ -1,4 +1,4 @@
-"""The user's own density as a shape."""
+"""This module makes a shape of the user's own density."""
 
 from __future__ import annotations
 
@@ -34,23 +34,44 @@ def density(form: Any, *, of: Any = None) -> Expression:
 
 
 def _call_of(function: Any, variables: Mapping[str, Node], others: Mapping[str, Node] = {}) -> Node:
+    """Return the graph of a call of the function, with these nodes for its variables and for other arguments."""
     root = trace_function(Called(function, arguments_of(function), tuple(variables)), memory_of(function))
-    # An argument that the trace does not use is no parameter.
-    unused = dict.fromkeys(set(root.args[1:]).difference(walk(root.args[:1])), ONE) if root.op is Op.CALL else {}
-    return substitute(root, unused | {symbol(name): node for name, node in {**others, **variables}.items()})
+    replacements: dict[Node, Node] = {}
+    if root.op is Op.CALL:
+        trace, *arguments = root.args
+        # An argument that the trace does not use is no parameter.
+        replacements = dict.fromkeys(set(arguments).difference(walk([trace])), ONE)
+    for name, node in {**others, **variables}.items():
+        replacements[symbol(name)] = node
+    return substitute(root, replacements)
 
 
 def with_columns_passed(root: Node, columns: Sequence[str]) -> Node:
-    """Only the data shows which further arguments of a function in ``density`` are variables."""
-    known, calls = {symbol(name) for name in columns}, {}
-    for node in (node for node in walk([root]) if node.op in (Op.CALL, Op.OPAQUE) and node.payload):
-        called = node.payload.function
-        given = dict(zip(called.variables + called.parameters, node.args[node.op is Op.CALL :], strict=True))
-        further, first = [name for name in called.parameters if given[name] in known], called.variables[0]
-        is_named = given[first] is THE_VARIABLE and first in columns and bool(further or "x" not in columns)
-        if further or is_named:
-            given |= {first: symbol(first)} if is_named else {}
-            calls[node] = _call_of(
-                called.function, {name: given[name] for name in (*called.variables, *further)}, given
-            )
-    return substitute(root, calls) if calls else root
+    """Return the graph in which each function in a ``density`` takes the data's columns as variables.
+
+    Only the data shows which of a function's further arguments are variables.
+    """
+    calls = {}
+    for node in walk([root]):
+        if node.op in (Op.CALL, Op.OPAQUE) and node.payload:
+            call = _call_with_columns(node, columns)
+            if call is not None:
+                calls[node] = call
+    return substitute(root, calls)
+
+
+def _call_with_columns(node: Node, columns: Sequence[str]) -> Node | None:
+    """Return the same call traced anew with the columns among its arguments as variables, or None if it has none."""
+    called = node.payload.function
+    arguments = node.args[1:] if node.op is Op.CALL else node.args
+    given = dict(zip(called.variables + called.parameters, arguments, strict=True))
+    column_nodes = {symbol(name) for name in columns}
+    further = [name for name in called.parameters if given[name] in column_nodes]
+    first = called.variables[0]
+    first_is_a_column = given[first] is THE_VARIABLE and first in columns and (bool(further) or "x" not in columns)
+    if first_is_a_column:
+        given[first] = symbol(first)
+    elif not further:
+        return None
+    variables = {name: given[name] for name in (*called.variables, *further)}
+    return _call_of(called.function, variables, given)

@@ -1,4 +1,4 @@
-"""Shapes of a variable that is above 0: times, energies, masses."""
+"""These are shapes of a variable that is above 0, such as a time, an energy or a mass."""
 
 from __future__ import annotations
 
@@ -9,19 +9,31 @@ from keenfit.engine.ir.graph import ONE, ZERO, Node, frozen, sum_of, table, tota
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.math.functions import call, exp, log, maximum, minimum, sqrt
 from keenfit.engine.trace.tracing import Expression
-from keenfit.models.shape import Feature, Role, Shape, Span, constructor, define, shape_node, width
-from keenfit.models.shapes.integrals import ROOT_TWO_PI, cauchy_angle, exponential_mass, gauss_legendre, normal_mass
+from keenfit.models.shape import POSITIVE, End, Landmark, Role, Shape, Span, constructor, define, shape_node, width
+from keenfit.models.shapes.basic import edge_at_zero, from_zero
+from keenfit.models.shapes.integrals import (
+    ROOT_TWO_PI,
+    cauchy_angle,
+    exponential_mass,
+    gauss_legendre,
+    if_finite,
+    normal_mass,
+)
 
-_POSITIVE = (0, math.inf)
-_NEGLIGIBLE = 40.0  # a fall of the logarithm after which nothing is left to integrate
+_NEGLIGIBLE_FALL = 40.0  # once the logarithm of an integrand has fallen by this, nothing is left to integrate
+_SHARP_ORIGIN = 1e-5  # of the peak's width: a density may have a root or a pole at 0, so nodes must crowd there
+_SHARP_ENDPOINT = 1e-7  # of ARGUS's endpoint, for the same reason
+_FAR_BELOW = -1e30  # this score takes the place of the logarithm of 0, with finite derivatives
+_GAMMA_TERMS = 19  # the series of the incomplete gamma function is then exact to the last bit, up to 1
+_GAMMA_NODES = 24  # on each side of the integrand's peak, which is enough for double precision
+_ARGUS_NODES = 32  # enough for double precision across a negligible fall
+_HIGHEST_LOG_HAZARD = 200  # nothing survives it, and its derivatives are still finite
+_FAR_ABOVE_RESONANCE = 100  # in the squared distance of the poles; beyond it the closed form's terms cancel
+_RESONANCE_TERMS = 9  # of the series that serves there, which falls a hundredfold with each
 
 
-def _from_zero(a: Node | None, b: Node | None) -> tuple[Node, Node | None]:
-    return ZERO if a is None else maximum(a, 0), None if b is None else maximum(b, 0)
-
-
-def _edge_and_peak(peak: Node, size: Node) -> list[Feature]:
-    return [Feature(ZERO, 1e-5 * size), Feature(frozen(peak), size)]
+def _origin_and_peak(peak: Node, size: Node) -> list[Landmark]:
+    return [Landmark(ZERO, _SHARP_ORIGIN * size), Landmark(frozen(peak), size)]
 
 
 @constructor
@@ -34,17 +46,20 @@ def _lognormal(x: Node, span: Span, median: Node, sigma: Node) -> Node:
     return where(x > 0, exp(-0.5 * (log(x / median) / sigma) ** 2) / x, 0) / (sigma * ROOT_TWO_PI)
 
 
-def _lognormal_mass(a: Node | None, b: Node | None, span: Span, median: Node, sigma: Node) -> Node:
-    return normal_mass(*(None if end is None else where(end > 0, log(end / median) / sigma, -1e30) for end in (a, b)))
+def _lognormal_mass(a: End, b: End, span: Span, median: Node, sigma: Node) -> Node:
+    def score(x: Node) -> Node:
+        return where(x > 0, log(x / median) / sigma, _FAR_BELOW)
+
+    return normal_mass(if_finite(a, score), if_finite(b, score))
 
 
 define(
     Shape(
         "lognormal",
-        (Role("median", "scale", _POSITIVE), Role("sigma", limits=_POSITIVE, guess=(0.05, 2))),
+        (Role("median", "scale", POSITIVE), Role("sigma", limits=POSITIVE, guess=(0.05, 2))),
         _lognormal,
         _lognormal_mass,
-        features=lambda median, sigma: _edge_and_peak(median, median * minimum(sigma, 1)),
+        landmarks=lambda median, sigma: _origin_and_peak(median, median * minimum(sigma, 1)),
     )
 )
 
@@ -59,38 +74,62 @@ def _gamma(x: Node, span: Span, k: Node, theta: Node) -> Node:
     return where(x > 0, exp((k - 1) * log(x / theta) - x / theta - call(Op.GAMMALN, k)), 0) / theta
 
 
-def _gamma_mass(a: Node | None, b: Node | None, span: Span, k: Node, theta: Node) -> Node:
-    """The incomplete gamma function has no closed derivative by k: a series up to 1, and quadrature in √x beyond."""
-    a, b = _from_zero(a, b)
-    low, high, height = a / theta, None if b is None else b / theta, call(Op.GAMMALN, k)
+def _gamma_mass(a: End, b: End, span: Span, k: Node, theta: Node) -> Node:
+    """Return the mass from a to b, by a series up to x = theta and by quadrature beyond.
 
-    def up_to(x: Node) -> Node:
-        powers = table(range(19), "gamma series") + k
-        weights = table([(-1) ** j / math.factorial(j) for j in range(19)], "gamma series")
-        return where(x > 0, total(weights / powers * exp(powers * log(x) - height), "gamma series"), 0)
+    The incomplete gamma function would not do, since it has no closed derivative by k.
+    """
+    a, b = from_zero(a, b)
+    low = a / theta
+    high = None if b is None else b / theta
+    series_end = ONE if high is None else minimum(high, 1)
+    up_to_one = _gamma_series(series_end, k) - _gamma_series(low, k)
+    beyond_one = _gamma_mass_beyond_one(low, high, k)
+    return where(low < 1, up_to_one + beyond_one, beyond_one)
 
-    head = up_to(ONE if high is None else minimum(high, 1)) - up_to(low)
+
+def _gamma_series(x: Node, k: Node) -> Node:
+    """Return the mass of the standard gamma distribution below x, which is at most 1."""
+    axis = "gamma series"
+    powers = table(range(_GAMMA_TERMS), axis) + k
+    weights = table([(-1) ** j / math.factorial(j) for j in range(_GAMMA_TERMS)], axis)
+    terms = weights / powers * exp(powers * log(x) - call(Op.GAMMALN, k))
+    return where(x > 0, total(terms, axis), 0)
+
+
+def _gamma_mass_beyond_one(low: Node, high: End, k: Node) -> Node:
+    """Return the part of the standard gamma distribution's mass that lies above 1, by quadrature in s = √x."""
     begin = sqrt(where(low < 1, 1, low))
-    end = None if high is None else sqrt(where(high < 1, 1, high))
-    peak = maximum(frozen(sqrt(k)), begin)
-    peak = peak if end is None else minimum(peak, end)
-    # The logarithm of the integrand falls at least as fast as slope·d + d², at a distance d from its highest point.
+    end = if_finite(high, lambda x: sqrt(where(x < 1, 1, x)))
+
+    def not_beyond_end(s: Node) -> Node:
+        return s if end is None else minimum(s, end)
+
+    peak = not_beyond_end(maximum(frozen(sqrt(k)), begin))
+    log_at_peak = (2 * k - 1) * log(peak) - peak**2
+    # At a distance d from its highest point, the logarithm of the integrand has fallen by at least slope·d + d².
     slope = abs((2 * k - 1) / peak - 2 * peak)
-    reach = frozen(2 * _NEGLIGIBLE / (slope + sqrt(slope**2 + 4 * _NEGLIGIBLE)))
-    top = (2 * k - 1) * log(peak) - peak**2
-    sides = (maximum(begin, peak - reach), peak), (peak, peak + reach if end is None else minimum(end, peak + reach))
-    rest = sum_of(gauss_legendre(lambda s: exp((2 * k - 1) * log(s) - s * s - top), *side, 24) for side in sides)
-    rest = where(ONE if high is None else high >= 1, 2 * rest * exp(top - height), 0)
-    return where(low < 1, head + rest, rest)
+    reach = frozen(2 * _NEGLIGIBLE_FALL / (slope + sqrt(slope**2 + 4 * _NEGLIGIBLE_FALL)))
+
+    def integrand(s: Node) -> Node:
+        return exp((2 * k - 1) * log(s) - s * s - log_at_peak)
+
+    first = maximum(begin, peak - reach)
+    last = peak + reach if end is None else minimum(end, peak + reach)
+    below = gauss_legendre(integrand, first, peak, _GAMMA_NODES)
+    above = gauss_legendre(integrand, peak, last, _GAMMA_NODES)
+    mass = 2 * (below + above) * exp(log_at_peak - call(Op.GAMMALN, k))
+    return mass if high is None else where(high >= 1, mass, 0)
 
 
 define(
     Shape(
         "gamma_dist",
-        (Role("k", limits=_POSITIVE, guess=(0.7, 10)), Role("theta", "scale", _POSITIVE)),
+        (Role("k", limits=POSITIVE, guess=(0.7, 10)), Role("theta", "scale", POSITIVE)),
         _gamma,
         _gamma_mass,
-        features=lambda k, theta: _edge_and_peak(k * theta, sqrt(k) * theta),
+        edges=edge_at_zero,
+        landmarks=lambda k, theta: _origin_and_peak(k * theta, sqrt(k) * theta),
     )
 )
 
@@ -106,21 +145,23 @@ def _weibull(x: Node, span: Span, k: Node, scale: Node) -> Node:
     return where(x > 0, exp((k - 1) * logarithm - exp(k * logarithm)), 0) * (k / scale)
 
 
-def _weibull_mass(a: Node | None, b: Node | None, span: Span, k: Node, scale: Node) -> Node:
+def _weibull_mass(a: End, b: End, span: Span, k: Node, scale: Node) -> Node:
     def hazard(x: Node) -> Node:
-        return where(x > 0, exp(minimum(k * log(x / scale), 200)), 0)
+        return where(x > 0, exp(minimum(k * log(x / scale), _HIGHEST_LOG_HAZARD)), 0)
 
-    low = ZERO if a is None else hazard(a)
-    return exp(-low) * (ONE if b is None else -call(Op.EXPM1, low - hazard(b)))
+    at_a = ZERO if a is None else hazard(a)
+    share_before_b = ONE if b is None else -call(Op.EXPM1, at_a - hazard(b))
+    return exp(-at_a) * share_before_b
 
 
 define(
     Shape(
         "weibull",
-        (Role("k", limits=_POSITIVE, guess=(0.7, 5)), Role("scale", "scale", _POSITIVE)),
+        (Role("k", limits=POSITIVE, guess=(0.7, 5)), Role("scale", "scale", POSITIVE)),
         _weibull,
         _weibull_mass,
-        features=lambda k, scale: _edge_and_peak(scale, scale / maximum(k, 1)),
+        edges=edge_at_zero,
+        landmarks=lambda k, scale: _origin_and_peak(scale, scale / maximum(k, 1)),
     )
 )
 
@@ -131,20 +172,27 @@ def power_law(index: Any, *, of: Any = None) -> Expression:
     return shape_node("power_law", (index,), of)
 
 
-def _power_law_mass(a: Node | None, b: Node | None, span: Span, index: Node) -> Node:
-    a, b = _from_zero(a, b)
+def _power_law(x: Node, span: Span, index: Node) -> Node:
+    return where(x > 0, exp(-index * log(x)), 0)
+
+
+def _power_law_mass(a: End, b: End, span: Span, index: Node) -> Node:
+    """Return the mass from a to b. In log(x) the integrand is an exponential."""
+    a, b = from_zero(a, b)
+    rate = index - 1
     if b is None:
-        return where(index > 1, exponential_mass(log(a), None, index - 1), math.inf)
-    from_zero = where(index < 1, exponential_mass(None, log(b), index - 1), math.inf)
-    return where(a > 0, exponential_mass(log(a), log(b), index - 1), where(b > 0, from_zero, 0))
+        return where(index > 1, exponential_mass(log(a), None, rate), math.inf)
+    from_origin = where(index < 1, exponential_mass(None, log(b), rate), math.inf)
+    return where(a > 0, exponential_mass(log(a), log(b), rate), where(b > 0, from_origin, 0))
 
 
 define(
     Shape(
         "power_law",
         (Role("index", guess=(-1, 5)),),
-        lambda x, span, index: where(x > 0, exp(-index * log(x)), 0),
+        _power_law,
         _power_law_mass,
+        edges=edge_at_zero,
         needs_range=True,
         limits=lambda span: [(1 if span.high is None else -math.inf, math.inf)],
     )
@@ -157,34 +205,46 @@ def argus(endpoint: Any, c: Any, *, of: Any = None) -> Expression:
     return shape_node("argus", (endpoint, c), of)
 
 
-def _room(x: Node, endpoint: Node) -> Node:
+def _argus_u(x: Node, endpoint: Node) -> Node:
+    """Return 1 − (x/endpoint)², without its cancellation near the endpoint."""
     return (endpoint - x) * (endpoint + x) / endpoint**2
 
 
 def _argus(x: Node, span: Span, endpoint: Node, c: Node) -> Node:
-    u = _room(x, endpoint)
+    u = _argus_u(x, endpoint)
     return where((x > 0) * (x < endpoint), x * sqrt(u) * exp(c * u), 0)
 
 
-def _argus_mass(a: Node | None, b: Node | None, span: Span, endpoint: Node, c: Node) -> Node:
-    a, b = _from_zero(a, b)
-    low, high = ZERO if b is None else maximum(_room(b, endpoint), 0), maximum(_room(a, endpoint), 0)
-    # In √u the integrand is smooth for either sign of c, where the closed forms cancel as c goes to 0.
-    window = frozen(_NEGLIGIBLE / abs(c))
-    low, high = where(c > 0, maximum(low, high - window), low), where(c < 0, minimum(high, low + window), high)
-    top = c * where(c > 0, high, low)
+def _argus_mass(a: End, b: End, span: Span, endpoint: Node, c: Node) -> Node:
+    """Return the mass from a to b, by quadrature in s = √u.
+
+    The integrand is smooth in s for either sign of c, whereas the closed forms cancel as c goes to 0.
+    """
+    a, b = from_zero(a, b)
+    least_u = ZERO if b is None else maximum(_argus_u(b, endpoint), 0)
+    most_u = maximum(_argus_u(a, endpoint), 0)
+    # The nodes cover only the window of u in which the exponential is not negligible.
+    window = frozen(_NEGLIGIBLE_FALL / abs(c))
+    low = where(c > 0, maximum(least_u, most_u - window), least_u)
+    high = where(c < 0, minimum(most_u, least_u + window), most_u)
+    highest_exponent = c * where(c > 0, high, low)
+
+    def integrand(s: Node) -> Node:
+        return s * s * exp(c * (s * s) - highest_exponent)
+
     begin, end = (where(u > 0, sqrt(u), 0) for u in (low, high))
-    return endpoint**2 * gauss_legendre(lambda s: s * s * exp(c * (s * s) - top), begin, end, 32) * exp(top)
+    return endpoint**2 * gauss_legendre(integrand, begin, end, _ARGUS_NODES) * exp(highest_exponent)
 
 
 define(
     Shape(
         "argus",
-        (Role("endpoint", "endpoint", _POSITIVE), Role("c", guess=(-20, 2))),
+        (Role("endpoint", "endpoint", POSITIVE), Role("c", guess=(-20, 2))),
         _argus,
         _argus_mass,
+        edges=lambda endpoint, c: [ZERO, endpoint],
         unit_area=False,
-        features=lambda endpoint, c: [Feature(ZERO, endpoint), Feature(endpoint, 1e-7 * endpoint)],
+        landmarks=lambda endpoint, c: [Landmark(ZERO, endpoint), Landmark(endpoint, _SHARP_ENDPOINT * endpoint)],
     )
 )
 
@@ -195,42 +255,48 @@ def relativistic_breit_wigner(mass: Any, width: Any, *, of: Any = None) -> Expre
     return shape_node("relativistic_breit_wigner", (mass, width), of)
 
 
-def _resonance(x: Node, span: Span, mass: Node, full: Node) -> Node:
-    return where(x < 0, 0, 1 / (((x - mass) * (x + mass) / (mass * full)) ** 2 + 1))
+def _resonance(x: Node, span: Span, mass: Node, full_width: Node) -> Node:
+    return where(x < 0, 0, 1 / (((x - mass) * (x + mass) / (mass * full_width)) ** 2 + 1))
 
 
-def _resonance_mass(a: Node | None, b: Node | None, span: Span, mass: Node, full: Node) -> Node:
-    # In units of the mass the poles lie at ±centre ± i·half, and `modulus` is the square of their distance from 0.
-    a, b = _from_zero(a, b)
-    low, high, ratio = a / mass, None if b is None else b / mass, full / mass
+def _resonance_mass(a: End, b: End, span: Span, mass: Node, full_width: Node) -> Node:
+    """Return the integral from a to b, by partial fractions. It is worked out in units of the resonance's mass."""
+    a, b = from_zero(a, b)
+    low = a / mass
+    high = None if b is None else b / mass
+    ratio = full_width / mass
+    # The poles lie at ±centre ± i·half_width, and `modulus` is the square of their distance from 0.
     modulus = sqrt(1 + ratio**2)
     centre = sqrt((modulus + 1) / 2)
-    half = ratio / (2 * centre)
+    half_width = ratio / (2 * centre)
 
-    def logarithm(x: Node | None) -> Node:
-        return ZERO if x is None else call(Op.LOG1P, 4 * centre * x / ((x - centre) ** 2 + half**2))
+    def logarithm(x: End) -> Node:
+        return ZERO if x is None else call(Op.LOG1P, 4 * centre * x / ((x - centre) ** 2 + half_width**2))
 
-    def beyond(x: Node | None) -> Node:
-        """Far above the peak the closed form's terms cancel, so the integral to infinity has its own series."""
-        if x is None:
-            return ZERO
-        terms = [ONE, 2 / x**2]
-        while len(terms) < 9:
-            terms.append((2 * terms[-1] - (modulus / x) ** 2 * terms[-2]) / x**2)
-        return sum_of(term / (2 * j + 3) for j, term in enumerate(terms)) / x**3
+    angles = cauchy_angle(low, high, centre, half_width) + cauchy_angle(low, high, -centre, half_width)
+    closed = ((logarithm(high) - logarithm(low)) / (2 * centre) + angles / half_width) / (4 * modulus)
+    by_series = _resonance_tail(low, modulus) - _resonance_tail(high, modulus)
+    return mass * ratio**2 * where(low**2 > _FAR_ABOVE_RESONANCE * modulus, by_series, closed)
 
-    angles = cauchy_angle(low, high, centre, half) + cauchy_angle(low, high, -centre, half)
-    closed = ((logarithm(high) - logarithm(low)) / (2 * centre) + angles / half) / (4 * modulus)
-    return mass * ratio**2 * where(low**2 > 100 * modulus, beyond(low) - beyond(high), closed)
+
+def _resonance_tail(x: End, modulus: Node) -> Node:
+    """Return the integral of 1/(t⁴ − 2t² + modulus²) from x to infinity, by a series in 1/x."""
+    if x is None:
+        return ZERO
+    terms = [ONE, 2 / x**2]
+    while len(terms) < _RESONANCE_TERMS:
+        terms.append((2 * terms[-1] - (modulus / x) ** 2 * terms[-2]) / x**2)
+    return sum_of(term / (2 * j + 3) for j, term in enumerate(terms)) / x**3
 
 
 define(
     Shape(
         "relativistic_breit_wigner",
-        (Role("mass", "position", _POSITIVE), width("width")),
+        (Role("mass", "position", POSITIVE), width("width")),
         _resonance,
         _resonance_mass,
+        edges=edge_at_zero,
         unit_area=False,
-        features=lambda mass, full: [Feature(ZERO, mass), Feature(frozen(mass), full / 2)],
+        landmarks=lambda mass, full_width: [Landmark(ZERO, mass), Landmark(frozen(mass), full_width / 2)],
     )
 )

@@ -1,6 +1,7 @@
-"""Written by scripts/shape_series.py."""
+"""These Chebyshev coefficients are written by scripts/shape_series.py."""
 
-ERFCX_MIDDLE, LANDAU_MIDDLE = 3.75, 1.8
+ERFCX_MIDDLE = 3.75
+LANDAU_MIDDLE = 1.8
 ERFCX = (
     1.1775789345674017,
     -0.004590054580646476,

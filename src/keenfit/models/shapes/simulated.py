@@ -1,9 +1,9 @@
-"""Smooth shapes from simulation: a kernel estimate of events, and a morph between histograms."""
+"""These are smooth shapes from simulation: a kernel estimate of events, and a morph between histograms."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,31 @@ from keenfit.engine.math.functions import maximum, minimum
 from keenfit.engine.runtime.caches import LARGE, cached
 from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
-from keenfit.models.shape import FACTORIES, SPELLINGS, Feature, Role, Shape, Span, constructor, shape_node, spell_shape
-from keenfit.models.shapes.tabulated import MOST_BINS, checked_histogram, flat_column, flat_numbers, paired_numbers
-from keenfit.models.shapes.two_way import entry
+from keenfit.models.shape import (
+    FACTORIES,
+    SPELLINGS,
+    THE_VARIABLE,
+    WHOLE_LINE,
+    End,
+    Landmark,
+    Role,
+    Shape,
+    Span,
+    constructor,
+    shape_node,
+    spell_shape,
+)
+from keenfit.models.shapes.inputs import Histogram, checked_histogram, flat_column, flat_numbers, paired_numbers
+from keenfit.models.shapes.tabulated import spell_with_two_lists
+from keenfit.models.tables import MOST_BINS, Table
 
-_FEWEST_EVENTS, _MOST_MORPHED = 20, 64
+_FEWEST_EVENTS = 20  # fewer say nothing of a shape
+_MOST_MORPHED = 64  # histograms; each is evaluated at every point
 _SHARPENINGS = 2  # more would bring back the noise of the bins, which would pass for information on the position
+_NEARLY_EMPTY = 1e-9  # of the highest bin: a spline's mean in a bin is not divided by below this
+_SHARP_END = 1e-4  # of a shape's spread: it may jump at its ends, so the nodes of a convolution must crowd there
+_PEAK_IN_SPREADS = 0.25  # a tabulated shape's peak is taken to be this narrow
+_NODES_FOR_MOMENTS = 3  # they are exact for x² times a parabola
 
 
 def kde(events: Any, weights: Any = None, *, bandwidth: float | None = None, of: Any = None) -> Expression:
@@ -39,12 +58,15 @@ def kde(events: Any, weights: Any = None, *, bandwidth: float | None = None, of:
     x, weights = paired_numbers(sample, flat_column("weights", weights, "kde", any_unit=True))
     if len(weights) != len(x):
         raise InputError(f"kde has {len(x):,} events but {len(weights):,} weights.")
-    x, weights = x[weights != 0], weights[weights != 0]
-    if not weights.sum() > 0 or weights.sum() ** 2 < _FEWEST_EVENTS * (weights @ weights) or not np.ptp(x):
+    x = x[weights != 0]
+    weights = weights[weights != 0]
+    has_enough = weights.sum() > 0 and weights.sum() ** 2 >= _FEWEST_EVENTS * (weights @ weights)
+    if not has_enough or not np.ptp(x):
         raise InputError(f"kde needs at least {_FEWEST_EVENTS} events that differ, or weights that are worth so many.")
     if bandwidth is not None and not (isinstance(bandwidth, int | float) and 0 < bandwidth < np.inf):
         raise InputError(f"bandwidth is {bandwidth!r}; it must be a number above 0.")
-    return shape_node("interpolated", (), of, tuple(tuple(one.tolist()) for one in smoothed(x, weights, bandwidth)))
+    knots, heights = smoothed(x, weights, bandwidth)
+    return shape_node("interpolated", (), of, (tuple(knots.tolist()), tuple(heights.tolist())))
 
 
 @constructor
@@ -60,70 +82,94 @@ def interpolated(points: Any, heights: Any, *, of: Any = None) -> Expression:
     return shape_node("interpolated", (), of, (tuple(x.tolist()), tuple(y.tolist())))
 
 
-class _Piecewise:
-    """A polynomial in each interval, by its coefficients from the highest power down. It is flat outside them."""
+class _Spline:
+    """A spline has a polynomial in each interval, and is flat outside them. Its graphs have an area of 1.
+
+    The ``coefficients`` are (powers, intervals), from the highest power of the distance from an interval's low edge.
+    """
 
     def __init__(self, edges: Array, coefficients: Array) -> None:
-        sizes, powers = np.diff(edges), np.arange(len(coefficients))[::-1, None]
-        ends = np.zeros((2, len(coefficients)))
-        ends[:, -1] = coefficients[-1, 0], (coefficients[:, -1] * sizes[-1] ** powers[:, 0]).sum()
-        self.edges, self.origins = edges, np.append(edges[0], edges)
-        self.density = np.column_stack([ends[0], coefficients, ends[1]])
-        below = np.cumsum((coefficients * sizes ** (powers + 1) / (powers + 1)).sum(axis=0))
-        self.area, self.running = float(below[-1]), np.vstack([self.density / (powers + 1), np.append([0, 0], below)])
-
-    def _horner(self, rows: Array, x: Node) -> Node:
-        index = lookup(x, self.edges, range(len(self.origins)))
-        offset, value = x - entry(self.origins, index), ZERO
-        for row in rows:
-            value = value * offset + entry(row / self.area, index)
-        return value
+        self._edges = edges
+        self._coefficients = coefficients
+        sizes = np.diff(edges)
+        powers = np.arange(len(coefficients))[::-1, None]
+        with_outside = np.pad(coefficients, ((0, 0), (1, 1)))
+        with_outside[-1, 0] = coefficients[-1, 0]
+        with_outside[-1, -1] = (coefficients[:, -1] * sizes[-1] ** powers[:, 0]).sum()
+        areas = (coefficients * sizes ** (powers + 1) / (powers + 1)).sum(axis=0)
+        below_edges = np.cumsum(areas)
+        self._density = with_outside / below_edges[-1]
+        self._distribution = np.vstack([with_outside / (powers + 1), [0, 0, *below_edges]]) / below_edges[-1]
 
     def at(self, x: Node) -> Node:
-        return self._horner(self.density, x)
+        return self._horner(self._density, x)
 
     def below(self, x: Node) -> Node:
-        return self._horner(self.running, x)
+        """Return the integral from the first edge up to x."""
+        return self._horner(self._distribution, x)
 
-    def moments(self) -> tuple[float, float]:
-        """The mean and the standard deviation."""
-        nodes, weights = np.polynomial.legendre.leggauss(3)
-        offsets = np.diff(self.edges) * (nodes[:, None] + 1) / 2
-        mass = (
-            np.polynomial.polynomial.polyval(offsets, self.density[::-1, 1:-1], False)
-            * weights[:, None]
-            * np.diff(self.edges)
-        )
-        x = self.edges[:-1] + offsets
-        mean = float(np.average(x, weights=mass))
-        return mean, float(np.sqrt(np.average((x - mean) ** 2, weights=mass)))
+    def _horner(self, rows: Array, x: Node) -> Node:
+        offset = x - lookup(x, self._edges, [self._edges[0], *self._edges])
+        value = ZERO
+        for row in rows:
+            value = value * offset + lookup(x, self._edges, row)
+        return value
+
+    def mean_and_spread(self) -> tuple[float, float]:
+        """Return the mean and the standard deviation."""
+        nodes, weights = np.polynomial.legendre.leggauss(_NODES_FOR_MOMENTS)
+        sizes = np.diff(self._edges)
+        offsets = sizes * (nodes[:, None] + 1) / 2
+        heights = np.polynomial.polynomial.polyval(offsets, self._coefficients[::-1], tensor=False)
+        masses = heights * weights[:, None] * sizes
+        x = self._edges[:-1] + offsets
+        mean = float(np.average(x, weights=masses))
+        return mean, float(np.sqrt(np.average((x - mean) ** 2, weights=masses)))
 
 
-def _clipped(a: Node | None, b: Node | None, low: float, high: float) -> list[Node]:
-    return [ONE * far if end is None else minimum(maximum(end, low), high) for end, far in ((a, low), (b, high))]
+class _Support:
+    """The support is the interval outside which a tabulated shape is 0."""
+
+    def __init__(self, low: float, high: float) -> None:
+        ends = Table([low, high])
+        self.low = ends.at(0)
+        self.high = ends.at(1)
+
+    def edges(self, *arguments: Node) -> list[Node]:
+        return [self.low, self.high]
+
+    def holds(self, x: Node) -> Node:
+        return (x >= self.low) * (x <= self.high)
+
+    def part_of(self, a: End, b: End) -> tuple[Node, Node]:
+        """Return the ends of the part of an interval that lies in the support."""
+        begin = self.low if a is None else self._clip(a)
+        end = self.high if b is None else self._clip(b)
+        return begin, end
+
+    def _clip(self, x: Node) -> Node:
+        return minimum(maximum(x, self.low), self.high)
 
 
 @cached(LARGE)
 def _interpolated(points: tuple[float, ...], heights: tuple[float, ...]) -> Shape:
-    x, y = np.array(points), np.array(heights)
-    line = _Piecewise(x, np.array([np.diff(y) / np.diff(x), y[:-1]]))
-    spread = line.moments()[1]
+    slopes = np.diff(heights) / np.diff(points)
+    line = _Spline(np.array(points), np.array([slopes, heights[:-1]]))
+    support = _Support(points[0], points[-1])
+    _, spread = line.mean_and_spread()
+    sizes = Table([points[np.argmax(heights)], _PEAK_IN_SPREADS * spread, _SHARP_END * spread])
+    peak, peak_width, end_width = map(sizes.at, range(3))
+    landmarks = [Landmark(support.low, end_width), Landmark(peak, peak_width), Landmark(support.high, end_width)]
 
-    def mass(a: Node | None, b: Node | None, span: Span) -> Node:
-        low, high = _clipped(a, b, points[0], points[-1])
-        return line.below(high) - line.below(low)
+    def density(x: Node, span: Span) -> Node:
+        return where(support.holds(x), line.at(x), 0)
 
-    features = [
-        Feature(ONE * place, ONE * size)
-        for place, size in ((points[0], 1e-4 * spread), (x[y.argmax()], spread / 4), (points[-1], 1e-4 * spread))
-    ]
-    return Shape(
-        "interpolated",
-        (),
-        lambda t, span: where((t >= points[0]) * (t <= points[-1]), line.at(t), 0),
-        mass,
-        features=lambda: features,
-    )
+    def mass(a: End, b: End, span: Span) -> Node:
+        begin, end = support.part_of(a, b)
+        return line.below(end) - line.below(begin)
+
+    tables = (density(THE_VARIABLE, WHOLE_LINE), line.below(THE_VARIABLE), peak)
+    return Shape("interpolated", (), density, mass, landmarks=lambda: landmarks, edges=support.edges, tables=tables)
 
 
 @constructor
@@ -140,81 +186,111 @@ def morph(parameter: Any, histograms: Any, values: Any = None, *, of: Any = None
         ``{value: histogram}``, each as ``histogram`` takes it in one argument; or a list of them, with ``values``.
     """
     if isinstance(histograms, Mapping) and values is None:
-        values, histograms = list(histograms), list(histograms.values())
+        values = list(histograms)
+        histograms = list(histograms.values())
     if values is None or not isinstance(histograms, list | tuple):
         raise InputError("morph needs a mapping from each value of its parameter to the histogram there.")
     places = flat_numbers("values", values, "morph")
     if not 2 <= len(np.unique(places)) == len(places) == len(histograms) <= _MOST_MORPHED:
         raise InputError(f"morph needs from 2 to {_MOST_MORPHED} histograms, each at another value of its parameter.")
-    tables = [tuple(tuple(one.tolist()) for one in checked_histogram(histograms[j])) for j in np.argsort(places)]
-    return shape_node("morph", (parameter,), of, (tuple(tables), tuple(np.sort(places).tolist())))
+    in_order = tuple(checked_histogram(histograms[j]) for j in np.argsort(places))
+    return shape_node("morph", (parameter,), of, (in_order, tuple(np.sort(places).tolist())))
 
 
-def _smooth(counts: Sequence[float], edges: Sequence[float]) -> _Piecewise:
-    """A quadratic spline that is never negative, has a continuous slope and nearly keeps the contents of the bins."""
+def _smoothed_histogram(histogram: Histogram) -> _Spline:
+    """Return a quadratic spline that is never negative, has a continuous slope and nearly keeps the bins' contents."""
     from scipy.interpolate import BSpline
 
-    ends, wanted = np.array(edges), np.array(counts) / np.diff(edges)
-    knots = np.concatenate(
-        [ends[0] - (ends[1] - ends[0]) * np.array([2, 1]), ends, ends[-1] + (ends[-1] - ends[-2]) * np.array([1, 2])]
-    )
-    heights = wanted.copy()
+    edges = np.array(histogram.edges)
+    sizes = np.diff(edges)
+    knots = np.concatenate([edges[0] - sizes[0] * np.array([2, 1]), edges, edges[-1] + sizes[-1] * np.array([1, 2])])
+    wanted = np.array(histogram.counts) / sizes
+    heights = wanted
     for _ in range(_SHARPENINGS + 1):
         spline = BSpline(knots, np.pad(heights, 1, "edge"), 2)
-        means = np.diff(spline.antiderivative()(ends)) / np.diff(ends)
-        heights = heights * wanted / np.maximum(means, 1e-9 * wanted.max())
-    return _Piecewise(
-        ends, np.array([spline(ends[:-1], 2) / 2, spline(ends[:-1], 1), np.maximum(spline(ends[:-1]), 0)])
-    )
+        means = np.diff(spline.antiderivative()(edges)) / sizes
+        heights = heights * wanted / np.maximum(means, _NEARLY_EMPTY * wanted.max())
+    lows = edges[:-1]
+    return _Spline(edges, np.array([spline(lows, 2) / 2, spline(lows, 1), np.maximum(spline(lows), 0)]))
+
+
+class _Morph:
+    """A morph mixes smoothed histograms, which belong to these increasing ``values`` of its parameter m."""
+
+    def __init__(self, histograms: tuple[Histogram, ...], values: tuple[float, ...]) -> None:
+        self._values = values
+        self._splines = [_smoothed_histogram(histogram) for histogram in histograms]
+        means, spreads = zip(*(spline.mean_and_spread() for spline in self._splines), strict=True)
+        self._means = Table(means)
+        self._spreads = Table(spreads)
+        self._support = _Support(min(one.edges[0] for one in histograms), max(one.edges[-1] for one in histograms))
+
+    def shape(self) -> Shape:
+        ends = (self._values[0], self._values[-1])
+        x = THE_VARIABLE
+        return Shape(
+            "morph",
+            (Role("parameter", limits=ends, guess=ends),),
+            self._density,
+            self._mass,
+            unit_area=False,
+            landmarks=self._landmarks,
+            edges=self._support.edges,
+            tables=(self._density(x, WHOLE_LINE, x), self._distribution(x, x)),
+        )
+
+    def _weights(self, m: Node) -> list[Node]:
+        """Return the weight of each histogram. It is 1 at its own value, and falls to 0 at its neighbours'."""
+        ramps = []
+        for low, high in itertools.pairwise(self._values):
+            rising = (m - low) / (high - low)
+            # At a value itself one ramp has the derivative: that above it, or at the last value that below.
+            is_complete = m > high if high == self._values[-1] else m >= high
+            ramps.append(where(m < low, 0, where(is_complete, 1, rising)))
+        return [before - after for before, after in itertools.pairwise([ONE, *ramps, ZERO])]
+
+    def _between(self, table: Table, m: Node) -> Node:
+        """Return a quantity that each histogram has, interpolated to m."""
+        return sum_of(weight * table.at(j) for j, weight in enumerate(self._weights(m)))
+
+    def _stretches(self, m: Node) -> list[Node]:
+        """Return how much wider each histogram is than the shape at m."""
+        spread = self._between(self._spreads, m)
+        return [self._spreads.at(j) / spread for j in range(len(self._splines))]
+
+    def _places(self, x: Node, m: Node) -> list[Node]:
+        """Return the place in each histogram that is moved to x."""
+        offset = x - self._between(self._means, m)
+        return [self._means.at(j) + offset * stretch for j, stretch in enumerate(self._stretches(m))]
+
+    def _density(self, x: Node, span: Span, m: Node) -> Node:
+        parts = zip(self._weights(m), self._splines, self._places(x, m), self._stretches(m), strict=True)
+        mixed = sum_of(weight * (spline.at(place) * stretch) for weight, spline, place, stretch in parts)
+        return where(self._support.holds(x), maximum(mixed, 0), 0)
+
+    def _distribution(self, x: Node, m: Node) -> Node:
+        parts = zip(self._weights(m), self._splines, self._places(x, m), strict=True)
+        return sum_of(weight * spline.below(place) for weight, spline, place in parts)
+
+    def _mass(self, a: End, b: End, span: Span, m: Node) -> Node:
+        begin, end = self._support.part_of(a, b)
+        return self._distribution(end, m) - self._distribution(begin, m)
+
+    def _landmarks(self, m: Node) -> list[Landmark]:
+        return [Landmark(frozen(self._between(self._means, m)), _PEAK_IN_SPREADS * self._between(self._spreads, m))]
 
 
 @cached(LARGE)
-def _morph(tables: tuple[tuple[tuple[float, ...], ...], ...], values: tuple[float, ...]) -> Shape:
-    splines = [_smooth(*table) for table in tables]
-    means, spreads = np.array([spline.moments() for spline in splines]).T.tolist()
-    low, high = min(edges[0] for _, edges in tables), max(edges[-1] for _, edges in tables)
-
-    def weights(m: Node) -> list[Node]:
-        steps = [
-            where(m < a, 0, where(m > b, 1, (m - a) / (b - a)))
-            if b == values[-1]
-            else where(m < a, 0, where(m < b, (m - a) / (b - a), 1))
-            for a, b in itertools.pairwise(values)
-        ]
-        return [before - after for before, after in itertools.pairwise([ONE, *steps, ZERO])]
-
-    def moments(m: Node) -> tuple[Node, Node]:
-        mean, spread = (sum_of(w * own for w, own in zip(weights(m), row, strict=True)) for row in (means, spreads))
-        return mean, spread
-
-    def mixed(x: Node, m: Node, is_running: bool) -> Node:
-        mean, spread = moments(m)
-        parts = zip(weights(m), splines, means, spreads, strict=True)
-        return sum_of(
-            w * (one.below(moved) if is_running else one.at(moved) * (size / spread))
-            for w, one, middle, size in parts
-            for moved in [middle + (x - mean) * (size / spread)]
-        )
-
-    def mass(a: Node | None, b: Node | None, span: Span, m: Node) -> Node:
-        begin, end = _clipped(a, b, low, high)
-        return mixed(end, m, True) - mixed(begin, m, True)
-
-    return Shape(
-        "morph",
-        (Role("parameter", limits=(values[0], values[-1]), guess=(values[0], values[-1])),),
-        lambda x, span, m: where((x >= low) * (x <= high), maximum(mixed(x, m, False), 0), 0),
-        mass,
-        unit_area=False,
-        features=lambda m: [Feature(frozen(moments(m)[0]), moments(m)[1] / 4)],
-    )
+def _morph(histograms: tuple[Histogram, ...], values: tuple[float, ...]) -> Shape:
+    return _Morph(histograms, values).shape()
 
 
 def _spell_morph(node: Node, texts: list[str]) -> str:
-    tables, values = node.payload.settings[-2:]
-    listed = ", ".join(f"[{numbers(counts)}, {numbers(edges)}]" for counts, edges in tables)
-    return spell_shape(node, [texts[1], f"[{listed}]", numbers(values)], texts[0])
+    histograms, values = node.payload.settings[-2:]
+    variable, parameter = texts
+    listed = ", ".join(f"[{numbers(counts)}, {numbers(edges)}]" for counts, edges in histograms)
+    return spell_shape(node, [parameter, f"[{listed}]", numbers(values)], variable)
 
 
 FACTORIES.update(interpolated=_interpolated, morph=_morph)
-SPELLINGS.update(interpolated=SPELLINGS["histogram"], morph=_spell_morph)
+SPELLINGS.update(interpolated=spell_with_two_lists, morph=_spell_morph)

@@ -1,7 +1,8 @@
-"""A density estimated from a sample, by local likelihood (Loader, Annals of Statistics 24, 1996, 1602).
+"""This module estimates a density from a sample, by local likelihood (Loader, Annals of Statistics 24, 1996, 1602).
 
 Around each knot, the exponential of a parabola is fitted to the events under a kernel. Unlike a plain sum of kernels,
-that neither halves the density at an edge of the sample nor widens a Gaussian peak.
+that neither halves the density at an edge of the sample nor widens a Gaussian peak. The *reach* of a kernel is the
+distance from its knot at which it ends.
 """
 
 from __future__ import annotations
@@ -11,117 +12,180 @@ import numpy as np
 from keenfit.engine.ir.graph import Array
 
 _KNOTS = 192  # evenly spaced, and as many again that are spread like the events
-_CELLS = 40  # under one kernel
-_REACH = 2.5  # of the kernel, in bandwidths
+_TAIL_KNOTS = _KNOTS // 6  # more, in each tail of the sample
+_TAIL_SHARE = 0.03  # of the events: where those tails begin
+_TINY = 1e-9  # of the sample's spread: a smaller distance is rounding
+
+_CELLS = 40  # under one kernel; the events are counted in these
+_REACH = 2.5  # in bandwidths
 _FEWEST = 25.0  # effective events under a kernel, which is widened until it has them
-_STEPS = 12
+_WIDENING = 1.2  # further, since the kernel gives its outermost events no weight
+_NEWTON_STEPS = 12  # the fit at each knot is concave, and has converged by then
+_LONGEST_STEP = 3  # in the logarithm of the density; a longer Newton step could overflow
+_PRIOR = 1e-3  # events' worth of a flat density, which keeps the fit finite where a kernel is nearly empty
+_LEAST_NET_SHARE = 0.05  # of the absolute weights under a kernel: the least that their sum is taken to be
+_OUTWEIGHED = 1.5  # a sum that has to be raised by more than this factor says nothing of the density's form
+
 _FOLDS = 4
+_FIXED_REACHES = 1.6 ** -np.arange(12.0)  # in the sample's spread
+_HELD_SHARES = 1.8 ** -np.arange(10.0)  # of the events, for kernels that adapt to their density
+_PILOT_SHARE = 0.05  # of the events, for kernels that adapt by half
+_RAREST = 100  # one event in a gap must not veto a kernel, so a density counts as one event in so many samples at least
+
+_ROUNDED_GAP = 0.01  # gaps that agree to this share are steps of rounding
+_FADING = np.arange(25) / 2  # the falls of the logarithm at the knots beyond the sample
+_GAPS_TO_FADE = 3  # gaps between the outermost events, over which a flat density falls by 1/e
+_MOST_LEVEL_GAPS = 8  # a cut lies beyond the outermost event, so the density first runs on for up to so many gaps
+_EVENTS_FOR_A_LEVEL_GAP = 500  # fewer gaps are added to a small sample, where they would hold too much of it
+_WIDEST_GAP = 10  # a gap is taken to be at most the spread over this
+
+
+def smoothed(x: Array, weights: Array, bandwidth: float | None) -> tuple[Array, Array]:
+    """Return the knots of a density, and its heights there. Without a bandwidth, cross-validation chooses one."""
+    x, weights = _without_ties(x, weights)
+    order = np.argsort(x, kind="stable")
+    x = x[order]
+    sample = _Sample(x, weights[order], (float(x[0]), float(x[-1])))
+    knots = _knots(sample)
+    reach = _best_reach(sample, knots) if bandwidth is None else np.full(len(knots), _REACH * bandwidth)
+    return _with_tails(knots, sample.log_density(knots, reach), len(x))
 
 
 class _Sample:
-    def __init__(self, x: Array, weights: Array, ends: tuple[float, float]) -> None:
-        """``x`` is sorted."""
-        self.x, self.ends = x, ends
-        self.running = np.append(0, np.cumsum(weights)) / weights.sum()
-        self.effective = weights.sum() ** 2 / (weights @ weights)
+    """A sample holds sorted events with their weights. Its density is estimated between the ``ends``."""
 
-    def holding(self, knots: Array, share: float) -> Array:
-        """The distance from each knot within which this share of the events lies."""
+    def __init__(self, x: Array, weights: Array, ends: tuple[float, float]) -> None:
+        self.x = x
+        self.weights = weights
+        self.ends = ends
+        self.spread = ends[1] - ends[0]
+        self.effective_size = weights.sum() ** 2 / (weights @ weights)
+        self._share_below = np.append(0, np.cumsum(weights)) / weights.sum()
+
+    def reach_that_holds(self, knots: Array, share: float) -> Array:
+        """Return the distance from each knot within which this share of the events lies."""
         count = int(np.clip(share * len(self.x), 1, len(self.x)))
-        middles = (self.x[: len(self.x) - count + 1] + self.x[count - 1 :]) / 2
-        first = np.minimum(np.searchsorted(middles, knots), len(middles) - 1)
-        return np.asarray(
-            np.min(
-                [
-                    np.maximum(knots - self.x[j], self.x[j + count - 1] - knots)
-                    for j in (first, np.maximum(first - 1, 0))
-                ],
-                axis=0,
-            )
-        )
+        firsts = self.x[: len(self.x) - count + 1]
+        lasts = self.x[count - 1 :]
+        # The best run of so many events is one of the two whose middles lie on either side of the knot.
+        after = np.minimum(np.searchsorted((firsts + lasts) / 2, knots), len(firsts) - 1)
+        before = np.maximum(after - 1, 0)
+        reaches = [np.maximum(knots - firsts[run], lasts[run] - knots) for run in (after, before)]
+        return np.asarray(np.minimum(*reaches))
 
     @np.errstate(all="ignore")
-    def logarithms(self, knots: Array, reach: Array | float) -> Array:
-        reach = np.maximum(
-            np.maximum(reach, 1.2 * self.holding(knots, _FEWEST / self.effective)), 1e-9 * np.ptp(self.ends)
-        )
+    def log_density(self, knots: Array, reach: Array) -> Array:
+        """Return the logarithm of the density at the knots, with kernels of at least this reach."""
+        reach = np.maximum(reach, _WIDENING * self.reach_that_holds(knots, _FEWEST / self.effective_size))
+        reach = np.maximum(reach, _TINY * self.spread)
         cuts = np.linspace(np.clip(knots - reach, *self.ends), np.clip(knots + reach, *self.ends), _CELLS + 1, axis=1)
-        places = np.searchsorted(self.x, cuts)
-        places[cuts >= self.ends[1]] = len(self.x)
+        events_below = np.searchsorted(self.x, cuts)
+        events_below[cuts >= self.ends[1]] = len(self.x)
         u = ((cuts[:, 1:] + cuts[:, :-1]) / 2 - knots[:, None]) / reach[:, None]
-        kernel, powers = (1 - u * u) ** 2, np.stack([np.ones_like(u), u, u * u], axis=1)
-        seen, room = kernel * np.diff(self.running[places]), kernel * np.diff(cuts)
+        kernel = (1 - u * u) ** 2
+        seen = kernel * np.diff(self._share_below[events_below])
+        sizes = kernel * np.diff(cuts)
+        return self._fit_parabolas(u, seen, sizes)
+
+    def _fit_parabolas(self, u: Array, seen: Array, sizes: Array) -> Array:
+        """Return for each knot the value at u = 0 of the parabola whose exponential fits what its cells have seen.
+
+        The arrays are (knots, cells), and ``seen`` and ``sizes`` are weighted by the kernel.
+        """
+        prior = _PRIOR / self.effective_size
+        net = seen.sum(axis=1)
         # Negative weights can outweigh the others, and a density cannot follow them.
-        level = np.maximum(seen.sum(axis=1), 0.05 * abs(seen).sum(axis=1)) + 1e-3 / self.effective
-        seen = np.where(
-            (level > 1.5 * seen.sum(axis=1))[:, None], level[:, None] * room / room.sum(axis=1, keepdims=True), seen
-        )
-        theta, ridge = np.zeros((len(knots), 3)), np.diag([0, 1, 1]) * 1e-3 / self.effective
-        theta[:, 0] = np.log(level / room.sum(axis=1))
-        for _ in range(_STEPS):
-            expected = room * np.exp((theta[:, None] @ powers)[:, 0])
-            slope = powers @ (seen - expected)[..., None] - ridge @ theta[..., None]
-            step = np.linalg.solve((powers * expected[:, None]) @ powers.swapaxes(1, 2) + ridge, slope)[..., 0]
-            theta += step / np.maximum(abs(step[:, None] @ powers).max(axis=2) / 3, 1)
-        return theta[:, 0]
+        level = np.maximum(net, _LEAST_NET_SHARE * abs(seen).sum(axis=1)) + prior
+        flat = level[:, None] * sizes / sizes.sum(axis=1, keepdims=True)
+        seen = np.where((level > _OUTWEIGHED * net)[:, None], flat, seen)
+        powers = np.stack([np.ones_like(u), u, u * u], axis=1)
+        ridge = np.diag([0, prior, prior])
+        coefficients = np.zeros(powers.shape[:2])
+        coefficients[:, 0] = np.log(level / sizes.sum(axis=1))
+        for _ in range(_NEWTON_STEPS):
+            expected = sizes * np.exp((coefficients[:, None] @ powers)[:, 0])
+            gradient = powers @ (seen - expected)[..., None] - ridge @ coefficients[..., None]
+            curvature = (powers * expected[:, None]) @ powers.swapaxes(1, 2) + ridge
+            step = np.linalg.solve(curvature, gradient)[..., 0]
+            length = abs(step[:, None] @ powers).max(axis=2)
+            coefficients += step / np.maximum(length / _LONGEST_STEP, 1)
+        return coefficients[:, 0]
 
 
 def _without_ties(x: Array, weights: Array) -> tuple[Array, Array]:
-    """Equal events would each pass for a spike. Rounded ones are spread over their step, and repeated ones merged."""
+    """Return the events with rounded ones spread over their step, and repeated ones merged.
+
+    Equal events would each pass for a spike.
+    """
     places, owners = np.unique(x, return_inverse=True)
     if len(places) == len(x) or len(places) < 2:
         return x, weights
-    step = np.median(gaps := np.diff(places))
-    if np.mean(abs(gaps / step - 1) < 0.01) > 0.5:
+    gaps = np.diff(places)
+    step = np.median(gaps)
+    are_rounded = np.mean(abs(gaps / step - 1) < _ROUNDED_GAP) > 0.5
+    if are_rounded:
         return x + step * np.random.default_rng(0).uniform(-0.5, 0.5, len(x)), weights
     return places, np.bincount(owners, weights)
 
 
-def smoothed(x: Array, weights: Array, bandwidth: float | None) -> tuple[Array, Array]:
-    """The knots of a density, and its heights there. Without a bandwidth, cross-validation chooses among fixed ones,
-    those that hold a fixed share of the events, and those halfway between."""
-    x, weights = _without_ties(x, weights)
-    order = np.argsort(x, kind="stable")
-    folds, x, weights = np.random.default_rng(0).integers(_FOLDS, size=len(x)), x[order], weights[order]
-    ends, tail = (float(x[0]), float(x[-1])), np.geomspace(1 / len(x), 0.03, _KNOTS // 6)
-    whole, spread = (
-        _Sample(x, weights, ends),
-        np.quantile(x, np.concatenate([np.linspace(0, 1, _KNOTS), tail, 1 - tail])),
-    )
-    knots = np.union1d(np.linspace(*ends, _KNOTS), spread)
-    knots = knots[np.append(np.diff(knots) > 1e-9 * np.ptp(ends), True)]
-    if bandwidth is None:
-        reaches = [np.full(len(knots), np.ptp(ends) * 1.6**-j) for j in range(12)]
-        reaches += [whole.holding(knots, 1.8**-j) for j in range(10)]
-        between = np.sqrt(np.maximum(whole.holding(knots, 0.05), 1e-9 * np.ptp(ends)))  # one event may hold it all
-        reaches += [between / between.min() * whole.holding(knots, 1.8**-j).min() for j in range(10)]
-        scores = np.zeros(len(reaches))
-        for fold in range(_FOLDS):
-            rest, lone = _Sample(x[folds != fold], weights[folds != fold], ends), folds == fold
-            place = np.interp(x[lone], knots, np.arange(len(knots)))
-            below, share = np.minimum(place.astype(int), len(knots) - 2), weights[lone]
-            upper = (place - below) * share
-            near = np.bincount(below, share - upper, len(knots)) + np.bincount(below + 1, upper, len(knots))
-            for j, reach in enumerate(reaches):
-                logs = rest.logarithms(knots, reach)
-                logs = np.maximum(logs, -np.log(100 * rest.effective * np.ptp(ends)))
-                scores[j] += near @ logs - near.sum() * np.log(np.diff(knots) @ (np.exp(logs[1:]) + np.exp(logs[:-1])))
-        reach = reaches[int(np.nanargmax(scores))]
-    else:
-        reach = np.full(len(knots), _REACH * bandwidth)
-    return _with_tails(knots, whole.logarithms(knots, reach), whole)
+def _knots(sample: _Sample) -> Array:
+    """Return distinct knots, of which some are evenly spaced and the others are quantiles of the events."""
+    tail = np.geomspace(1 / len(sample.x), _TAIL_SHARE, _TAIL_KNOTS)
+    quantiles = np.quantile(sample.x, np.concatenate([np.linspace(0, 1, _KNOTS), tail, 1 - tail]))
+    knots = np.union1d(np.linspace(*sample.ends, _KNOTS), quantiles)
+    is_distinct = np.append(np.diff(knots) > _TINY * sample.spread, True)
+    return np.asarray(knots[is_distinct])
 
 
-def _with_tails(knots: Array, logs: Array, sample: _Sample) -> tuple[Array, Array]:
-    """The next event may lie a little beyond the outermost one, so the density fades over a few of their gaps."""
-    sides = []
-    for end, inner, sign in ((0, 1, -1), (-1, -2, 1)):
-        gap = min(np.exp(-logs[end]) / len(sample.x), np.ptp(knots) / 10)
-        fall, steps = max((logs[inner] - logs[end]) / abs(knots[inner] - knots[end]), 0), np.arange(25) / 2
-        level = gap * min(8, len(sample.x) / 500)  # the cut itself lies a few gaps further out
-        sides.append((knots[end] + sign * (level + steps / (fall + 1 / (3 * gap))), logs[end] - fall * level - steps))
-    places, values = (
-        np.concatenate([low[::-1], own, high]) for low, own, high in zip(sides[0], (knots, logs), sides[1], strict=True)
-    )
-    distinct = np.append(np.diff(places) > 0, True)
-    return places[distinct], np.exp(values[distinct])
+def _candidate_reaches(sample: _Sample, knots: Array) -> list[Array]:
+    """Return reaches that are fixed, that hold a fixed share of the events, and that are halfway between."""
+    fixed = [np.full(len(knots), sample.spread * share) for share in _FIXED_REACHES]
+    adaptive = [sample.reach_that_holds(knots, share) for share in _HELD_SHARES]
+    # One heavy event may hold the whole share, which would make a reach of 0.
+    growth = np.sqrt(np.maximum(sample.reach_that_holds(knots, _PILOT_SHARE), _TINY * sample.spread))
+    halfway = [growth / growth.min() * reach.min() for reach in adaptive]
+    return [*fixed, *adaptive, *halfway]
+
+
+def _best_reach(sample: _Sample, knots: Array) -> Array:
+    """Return the reach with which the density best predicts events that were left out of it."""
+    reaches = _candidate_reaches(sample, knots)
+    folds = np.random.default_rng(0).integers(_FOLDS, size=len(sample.x))
+    scores = np.zeros(len(reaches))
+    for fold in range(_FOLDS):
+        is_left_out = folds == fold
+        rest = _Sample(sample.x[~is_left_out], sample.weights[~is_left_out], sample.ends)
+        left_out = _shared_among_knots(sample.x[is_left_out], sample.weights[is_left_out], knots)
+        least = -np.log(_RAREST * rest.effective_size * sample.spread)
+        for j, reach in enumerate(reaches):
+            logs = np.maximum(rest.log_density(knots, reach), least)
+            twice_the_area = np.diff(knots) @ (np.exp(logs[1:]) + np.exp(logs[:-1]))
+            scores[j] += left_out @ logs - left_out.sum() * np.log(twice_the_area)
+    return reaches[int(np.nanargmax(scores))]
+
+
+def _shared_among_knots(x: Array, weights: Array, knots: Array) -> Array:
+    """Return the weight at each knot, where each event gives its two neighbours shares by their nearness."""
+    place = np.interp(x, knots, np.arange(len(knots)))
+    below = np.minimum(place.astype(int), len(knots) - 2)
+    to_upper = (place - below) * weights
+    return np.bincount(below, weights - to_upper, len(knots)) + np.bincount(below + 1, to_upper, len(knots))
+
+
+def _with_tails(knots: Array, logs: Array, events: int) -> tuple[Array, Array]:
+    """Return the knots and the heights with a tail at each end, since the next event may lie beyond the outermost."""
+    low_distances, low_logs = _tail(knots[::-1], logs[::-1], events)
+    high_distances, high_logs = _tail(knots, logs, events)
+    places = np.concatenate([knots[0] - low_distances[::-1], knots, knots[-1] + high_distances])
+    values = np.concatenate([low_logs[::-1], logs, high_logs])
+    is_distinct = np.append(np.diff(places) > 0, True)
+    return places[is_distinct], np.exp(values[is_distinct])
+
+
+def _tail(knots: Array, logs: Array, events: int) -> tuple[Array, Array]:
+    """Return distances beyond the last knot, and the logarithms of a density that fades there over a few gaps."""
+    gap = min(np.exp(-logs[-1]) / events, np.ptp(knots) / _WIDEST_GAP)
+    slope = max((logs[-2] - logs[-1]) / abs(knots[-2] - knots[-1]), 0)
+    level_stretch = gap * min(_MOST_LEVEL_GAPS, events / _EVENTS_FOR_A_LEVEL_GAP)
+    distances = level_stretch + _FADING / (slope + 1 / (_GAPS_TO_FADE * gap))
+    return distances, logs[-1] - slope * level_stretch - _FADING

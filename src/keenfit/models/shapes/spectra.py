@@ -1,11 +1,10 @@
-"""Whole spectra: any number of peaks of one shape, and the baselines under them."""
+"""These shapes describe whole spectra: any number of peaks of one shape, and the baselines under them."""
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -32,6 +31,7 @@ from keenfit.models.shape import (
     CONSTRUCTORS,
     FACTORIES,
     SPELLINGS,
+    End,
     Role,
     Shape,
     ShapeName,
@@ -41,34 +41,46 @@ from keenfit.models.shape import (
     shape_of,
     spell_shape,
 )
-from keenfit.models.shapes.basic import finite_span
-from keenfit.models.shapes.integrals import gauss_legendre
+from keenfit.models.shapes.integrals import finite_span, gauss_legendre
+from keenfit.models.shapes.polynomials import bernstein_polynomial
 
-PEAK, BASELINE, STEP, _SHIRLEY = "peak", "baseline_part", "step_under", "shirley"
-MOST_PEAKS, _MOST_COEFFICIENTS, _HIGHEST_DEGREE = 100, 60, 15
+PEAK = "peak"  # a shape that `peaks` has made; its settings are the name of its own shape, and its sign
+BASELINE = "baseline_part"
+STEP = "step_under"
+_SHIRLEY = "shirley"  # this marks Shirley's baseline until the whole model is known, and then becomes steps
+
+MOST_PEAKS = 100  # with five parameters each, they are as many as a model may have
+_MOST_COEFFICIENTS = 60  # a spline with more would follow the peaks too
+_HIGHEST_DEGREE = 15  # beyond it, a spline serves better than a polynomial
+_SPLINE_DEGREE = 3
+_SPLINE_SIZE = 6  # by default
+_NODES_OF_A_STEP = 12  # on each side of a peak, which is smooth in the arctangent of x
+
 _OTHER_NAMES = {"gaussian": "normal", "gauss": "normal", "lorentzian": "cauchy", "lorentz": "cauchy"}
 _DEGREES = {"constant": 0, "linear": 1, "quadratic": 2, "cubic": 3}
-_NODES_OF_A_STEP = 12
+_BASELINES = (*_DEGREES, "polynomial", "spline", _SHIRLEY)
 
 
 def _whole_number(name: str, value: Any, least: int, most: int) -> int:
-    value = value.node.payload if isinstance(value, Expression) and value.node.op is Op.CONST else value
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, int | float | np.integer)
-        or value not in range(least, most + 1)
-    ):
+    """Return a setting as a whole number within these bounds. A formula gives it as an expression."""
+    if isinstance(value, Expression) and value.node.op is Op.CONST:
+        value = value.node.payload
+    is_number = isinstance(value, int | float | np.integer) and not isinstance(value, bool)
+    if not is_number or value not in range(least, most + 1):
         raise InputError(f"{name} must be a whole number from {least} to {most}, not {value!r}.")
     return int(value)
 
 
-def _plain_shape(name: str) -> Shape | None:
-    """If it is a peak, and has no settings."""
-    try:
-        shape = FACTORIES[name]() if name in CONSTRUCTORS else None
-    except (KeyError, TypeError):
-        return None
-    return shape if shape and {"position", "width"} <= {role.kind for role in shape.roles} else None
+def is_named(node: Node, *names: str) -> bool:
+    return node.op is Op.SHAPE and node.payload.name in names
+
+
+def _has_position_and_width(shape: Shape) -> bool:
+    return {"position", "width"} <= {role.kind for role in shape.roles}
+
+
+def is_peak(node: Node) -> bool:
+    return node.op is Op.SHAPE and not is_named(node, STEP) and _has_position_and_width(shape_of(node))
 
 
 @constructor
@@ -99,29 +111,70 @@ def peaks(
     --------
     >>> spectrum = peaks(3, "voigt", shared="sigma") + baseline("linear")
     """
-    count, name = _whole_number("The number of peaks", n, 1, MOST_PEAKS), str(getattr(shape, "__name__", shape)).lower()
-    name = _OTHER_NAMES.get(name, name.replace("-", "_"))
-    if (own := _plain_shape(name)) is None:
-        raise InputError(f"{name!r} is no shape of a peak. {suggest(name, [*filter(_plain_shape, CONSTRUCTORS)])}")
-    others = [role.name for role in own.roles if role.kind != "position"]
-    common = (
-        others if shared is True or shared == "all" else [shared] if isinstance(shared, str) else list(shared or ())
-    )
-    if odd := [one for one in common if one not in others]:
-        raise InputError(f"{name} has no {odd[0]!r} to share. It has: {', '.join(others)}.")
+    count = _whole_number("The number of peaks", n, 1, MOST_PEAKS)
+    chosen = _chosen_peak(shape)
+    common = _shared_arguments(chosen, shared)
     if not f"{prefix}area".isidentifier():
         raise InputError(f"prefix must be able to begin a name; {prefix!r} is not.")
+    settings = (chosen.name, _whole_number("sign", sign, -1, 1))
+    names = ["position" if role.kind == "position" else role.name for role in chosen.roles]
 
-    def one(k: int) -> Expression:
-        names = ["position" if role.kind == "position" else role.name for role in own.roles]
-        arguments = [prefix + own + str(k) * (own not in common) for own in names]
-        peak = shape_node(PEAK, arguments, of, (name, _whole_number("sign", sign, -1, 1)))
+    def numbered(k: int) -> Expression:
+        arguments = [f"{prefix}{name}" if name in common else f"{prefix}{name}{k}" for name in names]
+        peak = shape_node(PEAK, arguments, of, settings)
         return Expression(symbol(f"{prefix}area{k}") * peak.node)
 
-    return reduce(operator.add, map(one, range(1, count + 1)))
+    return reduce(operator.add, map(numbered, range(1, count + 1)))
 
 
 FACTORIES[PEAK] = lambda name, sign: FACTORIES[name]()
+
+
+def _plain_peak(name: str) -> Shape | None:
+    """Return the public shape of this name, if it is a peak and has no settings."""
+    if name not in CONSTRUCTORS:
+        return None
+    try:
+        shape = FACTORIES[name]()
+    except (KeyError, TypeError):
+        return None
+    return shape if _has_position_and_width(shape) else None
+
+
+def _chosen_peak(choice: Any) -> Shape:
+    """Return the shape that a user has chosen for peaks, by its name or by its constructor."""
+    name = str(getattr(choice, "__name__", choice)).lower()
+    name = _OTHER_NAMES.get(name, name.replace("-", "_"))
+    shape = _plain_peak(name)
+    if shape is None:
+        raise InputError(f"{name!r} is no shape of a peak. {suggest(name, [*filter(_plain_peak, CONSTRUCTORS)])}")
+    return shape
+
+
+def _shared_arguments(shape: Shape, shared: bool | str | Sequence[str]) -> list[str]:
+    """Return the names of the arguments that all peaks have in common."""
+    sharable = [role.name for role in shape.roles if role.kind != "position"]
+    if shared is True or shared == "all":
+        return sharable
+    names = [shared] if isinstance(shared, str) else list(shared or ())
+    for name in names:
+        if name not in sharable:
+            raise InputError(f"{shape.name} has no {name!r} to share. It has: {', '.join(sharable)}.")
+    return names
+
+
+def numbered_peaks(root: Node) -> list[tuple[Node, Node]]:
+    """Return the area and the shape of each peak that ``peaks`` has made."""
+    found = []
+    for node in walk([root]):
+        factors = [factor for _, factor in factors_of(node)] if node.op is Op.MUL else []
+        if len(factors) != 2:
+            continue
+        for area, other in (factors, reversed(factors)):
+            if area.op is Op.PARAMETER:
+                # With Shirley's baseline, the area multiplies the sum of the peak and its step.
+                found += [(area, shape) for _, shape in terms_of(other) if is_named(shape, PEAK)]
+    return found
 
 
 @constructor
@@ -142,20 +195,33 @@ def baseline(kind: Any = "linear", size: Any = None, *, prefix: str = "", of: An
     prefix
         It goes before each name, to give each cost of a sum a baseline of its own.
     """
-    kind, size = kind if type(kind) is tuple and size is None else (kind, size)
-    kind, size = ("polynomial", kind) if not isinstance(kind, str) and size is None else (str(kind).lower(), size)
-    if kind not in (kinds := (*_DEGREES, "polynomial", "spline", _SHIRLEY)):
-        raise InputError(f"There is no baseline {kind!r}. {suggest(kind, kinds)}")
-    if kind == "spline":
-        degree, count = 3, _whole_number("The size of a spline", 6 if size is None else size, 4, _MOST_COEFFICIENTS)
-    elif kind == "polynomial":
-        count = 1 + (degree := _whole_number("The degree of a polynomial", size, 0, _HIGHEST_DEGREE))
-    elif size is not None:
-        raise InputError(f"A {kind} baseline takes no size.")
-    else:
-        count = 1 + (degree := _DEGREES.get(kind, 0))
+    if type(kind) is tuple and size is None:
+        kind, size = kind
+    if not isinstance(kind, str) and size is None:
+        size = kind
+        kind = "polynomial"
+    kind = str(kind).lower()
+    count, degree = _count_and_degree(kind, size)
     whole = sum_of(symbol(f"{prefix}baseline{k}") * baseline_part(k, count, degree, of=of).node for k in range(count))
-    return Expression(whole + shape_node(_SHIRLEY, [prefix + _SHIRLEY], of).node if kind == _SHIRLEY else whole)
+    if kind == _SHIRLEY:
+        whole += shape_node(_SHIRLEY, [prefix + _SHIRLEY], of).node
+    return Expression(whole)
+
+
+def _count_and_degree(kind: str, size: Any) -> tuple[int, int]:
+    """Return the number of B-splines in a baseline, and their degree."""
+    if kind not in _BASELINES:
+        raise InputError(f"There is no baseline {kind!r}. {suggest(kind, _BASELINES)}")
+    if kind == "spline":
+        size = _SPLINE_SIZE if size is None else size
+        return _whole_number("The size of a spline", size, _SPLINE_DEGREE + 1, _MOST_COEFFICIENTS), _SPLINE_DEGREE
+    if kind == "polynomial":
+        degree = _whole_number("The degree of a polynomial", size, 0, _HIGHEST_DEGREE)
+    elif size is None:
+        degree = _DEGREES.get(kind, 0)
+    else:
+        raise InputError(f"A {kind} baseline takes no size.")
+    return degree + 1, degree
 
 
 @constructor
@@ -166,40 +232,97 @@ def baseline_part(k: Any, count: Any, degree: Any, *, of: Any = None) -> Express
     return shape_node(BASELINE, (), of, (_whole_number("The part", k, 0, count - 1), count, degree))
 
 
-def _part(k: int, count: int, degree: int) -> Shape:
-    def evaluated(x: Node, span: Span, integrated: bool) -> Node:
+@dataclass(frozen=True)
+class _BSpline:
+    """This is number ``k`` of ``count`` B-splines, whose knots divide the span into even intervals."""
+
+    k: int
+    count: int
+    degree: int
+
+    @property
+    def _intervals(self) -> int:
+        return self.count - self.degree
+
+    def shape(self) -> Shape:
+        return Shape(BASELINE, (), self._density, self._mass)
+
+    def _in_intervals(self, x: Node, span: Span) -> Node:
+        """Return x in a unit that puts the knots at 0, 1, 2 and so on."""
         low, high = finite_span(span, "A baseline")
-        pieces = count - degree
-        u = (x - low) * (pieces / (high - low))
-        if pieces == 1 and not integrated:
-            return math.comb(degree, k) * u**k * (1 - u) ** (degree - k)
+        return (x - low) * (self._intervals / (high - low))
+
+    def _density(self, x: Node, span: Span) -> Node:
+        u = self._in_intervals(x, span)
+        if self._intervals == 1:
+            return bernstein_polynomial(u, self.k, self.degree)
+        return self._piecewise(self._polynomials(), u)
+
+    def _mass(self, a: End, b: End, span: Span) -> Node:
+        a, b = finite_span(Span(a, b), "A baseline")
+        low, high = finite_span(span, "A baseline")
+        antiderivative = self._polynomials().antiderivative()
+
+        def up_to(x: Node) -> Node:
+            return self._piecewise(antiderivative, self._in_intervals(x, span)) * ((high - low) / self._intervals)
+
+        return up_to(b) - up_to(a)
+
+    def _polynomials(self) -> Any:
         from scipy.interpolate import PPoly
 
-        knots = np.clip(np.arange(-degree, count + 1.0), 0, pieces)
-        table = PPoly.from_spline((knots, np.eye(len(knots))[k], degree))
-        table = table.antiderivative() if integrated else table
-        first, last = max(k - degree - 1, 0), min(k + 1, pieces - 1)
-        value = horner(table.c[:, degree + last].tolist(), u - last)
+        knots = np.clip(np.arange(-self.degree, self.count + 1.0), 0, self._intervals)
+        return PPoly.from_spline((knots, np.eye(len(knots))[self.k], self.degree))
+
+    def _piecewise(self, polynomials: Any, u: Node) -> Node:
+        """Return the graph of SciPy's polynomials. Beyond the spline's support one interval on each side is enough."""
+
+        def in_interval(j: int) -> Node:
+            return horner(polynomials.c[:, self.degree + j].tolist(), u - j)
+
+        first = max(self.k - self.degree - 1, 0)
+        last = min(self.k + 1, self._intervals - 1)
+        value = in_interval(last)
         for j in reversed(range(first, last)):
-            value = where(u < j + 1, horner(table.c[:, degree + j].tolist(), u - j), value)
-        return value * ((high - low) / pieces) if integrated else value
-
-    def mass(a: Node | None, b: Node | None, span: Span) -> Node:
-        low, high = finite_span(Span(a, b), "A baseline")
-        return evaluated(high, span, True) - evaluated(low, span, True)
-
-    return Shape(BASELINE, (), lambda x, span: evaluated(x, span, False), mass)
+            value = where(u < j + 1, in_interval(j), value)
+        return value
 
 
-FACTORIES[BASELINE] = _part
+FACTORIES[BASELINE] = lambda *settings: _BSpline(*settings).shape()
 SPELLINGS[BASELINE] = lambda node, texts: spell_shape(node, [*map(str, node.payload.settings)], texts[0])
 
 
-def _misplaced(*arguments: Any) -> Node:
+def baseline_parameters(root: Node) -> dict[int, ShapeName]:
+    """Return the parameters of a baseline whose meaning depends on the span of the data, each with its B-spline."""
+    found = {}
+    for _, summand in terms_of(root):
+        factors = [factor for _, factor in factors_of(summand)]
+        places = [factor.payload for factor in factors if factor.op is Op.PARAMETER]
+        for factor in factors:
+            if is_named(factor, BASELINE) and _BSpline(*factor.payload.settings).count > 1:
+                found.update(dict.fromkeys(places, factor.payload))
+    return found
+
+
+def _refuse_shirley_alone(*arguments: Any) -> Node:
     raise InputError("Shirley's baseline is added to peaks made of shapes, in a formula or an expression.")
 
 
-FACTORIES[_SHIRLEY] = lambda: Shape(_SHIRLEY, (Role(_SHIRLEY),), _misplaced)
+FACTORIES[_SHIRLEY] = lambda: Shape(_SHIRLEY, (Role(_SHIRLEY),), _refuse_shirley_alone)
+
+
+def with_steps(root: Node) -> Node:
+    """Return the model with Shirley's baseline in its true form: each peak stands on a step as high as its area."""
+    marks = [summand for _, summand in terms_of(root) if is_named(summand, _SHIRLEY)]
+    if not marks:
+        return root
+    found = [node for node in walk([root], keep=lambda node: node.op is not Op.DENSITY) if is_peak(node)]
+    if not found or len(marks) > 1:
+        raise InputError("Shirley's baseline is added once, to peaks that are plain shapes, such as those of peaks().")
+    [mark] = marks
+    strength = mark.args[1]
+    stepped = {peak: peak + strength * step_under(Expression(peak)).node for peak in found}
+    return sum_of(sign * substitute(summand, stepped) for sign, summand in terms_of(root) if summand is not mark)
 
 
 @constructor
@@ -210,75 +333,39 @@ def step_under(peak: Any) -> Expression:
     return Expression(make(Op.SHAPE, peak.node.args, ShapeName(STEP, (peak.node.payload,))))
 
 
+def _mass_of_peak(peak: Shape, a: Node, b: Node, span: Span, args: Sequence[Node]) -> Node:
+    """Return a peak's mass from a to b. Without a closed form it is integrated outwards from its position."""
+    if peak.mass:
+        return peak.mass(a, b, span, *args)
+    place, width = map(frozen, peak.landmarks_at(*args)[0])
+
+    def by_angle(angle: Node) -> Node:
+        tangent = call(Op.TAN, angle)
+        return peak.density(place + width * tangent, span, *args) * width * (1 + tangent * tangent)
+
+    def from_position(x: Node) -> Node:
+        return gauss_legendre(by_angle, ZERO, call(Op.ARCTAN, (x - place) / width), _NODES_OF_A_STEP)
+
+    return from_position(b) - from_position(a)
+
+
 def _step(inner: ShapeName) -> Shape:
+    """Return the shape of the step under a peak, which takes the peak's own arguments."""
     peak = FACTORIES[inner.name](*inner.settings)
-
-    def area(a: Node, b: Node, span: Span, *args: Node) -> Node:
-        if peak.mass:
-            return peak.mass(a, b, span, *args)
-        place, width = map(frozen, peak.features_of(*args)[0])
-
-        def along(angle: Node) -> Node:
-            slope = call(Op.TAN, angle)
-            return peak.density(place + width * slope, span, *args) * width * (1 + slope * slope)
-
-        low, high = (
-            gauss_legendre(along, ZERO, call(Op.ARCTAN, (end - place) / width), _NODES_OF_A_STEP) for end in (a, b)
-        )
-        return high - low
 
     def density(x: Node, span: Span, *args: Node) -> Node:
         low, high = finite_span(span, "Shirley's baseline")
-        whole = (
-            peak.mass(None, None, Span(None, None), *args)
-            if peak.mass and not (peak.unit_area or peak.needs_range)
-            else 1
-        )
-        return area(low, x, span, *args) / (area(low, high, span, *args) if peak.needs_range else whole)
+        so_far = _mass_of_peak(peak, low, x, span, args)
+        whole = _mass_of_peak(peak, low, high, span, args) if peak.needs_range else peak.area(*args)
+        return so_far if whole is None else so_far / whole
 
-    return replace(peak, name=STEP, density=density, mass=None, needs_range=False, unit_area=True)
+    return replace(peak, name=STEP, density=density, mass=None, edges=None, needs_range=False, unit_area=True)
 
 
 def _spell_step(node: Node, texts: list[str]) -> str:
-    return f"{STEP}({spell_shape(make(Op.SHAPE, node.args, node.payload.settings[0]), texts[1:], texts[0])})"
+    peak = make(Op.SHAPE, node.args, node.payload.settings[0])
+    return f"{STEP}({spell_shape(peak, texts[1:], texts[0])})"
 
 
-FACTORIES[STEP], SPELLINGS[STEP] = _step, _spell_step
-
-
-def is_named(node: Node, *names: str) -> bool:
-    return node.op is Op.SHAPE and node.payload.name in names
-
-
-def is_peak(node: Node) -> bool:
-    kinds = {role.kind for role in shape_of(node).roles} if node.op is Op.SHAPE and not is_named(node, STEP) else set()
-    return {"position", "width"} <= kinds
-
-
-def with_steps(root: Node) -> Node:
-    """Shirley's baseline in its true form: each peak stands on a step that grows with its area."""
-    if not (marks := [term for _, term in terms_of(root) if is_named(term, _SHIRLEY)]):
-        return root
-    found = [node for node in walk([root], keep=lambda node: node.op is not Op.DENSITY) if is_peak(node)]
-    if not found or len(marks) > 1:
-        raise InputError("Shirley's baseline is added once, to peaks that are plain shapes, such as those of peaks().")
-    stepped = {node: node + marks[0].args[1] * step_under(Expression(node)).node for node in found}
-    return sum_of(sign * substitute(term, stepped) for sign, term in terms_of(root) if term is not marks[0])
-
-
-def baseline_parameters(root: Node) -> dict[int, ShapeName]:
-    """Those whose meaning depends on the span of the data."""
-    products = ([one for _, one in factors_of(term)] for _, term in terms_of(root))
-    parts = ((own, one) for own in products for one in own if is_named(one, BASELINE) and one.payload.settings[1] > 1)
-    return {node.payload: one.payload for own, one in parts for node in own if node.op is Op.PARAMETER}
-
-
-def numbered_peaks(root: Node) -> list[tuple[Node, Node]]:
-    """The area and the shape of each peak that ``peaks`` has made."""
-    products = [[one for _, one in factors_of(node)] for node in walk([root]) if node.op is Op.MUL]
-    return [
-        (area, shape)
-        for area, whole in (pair for pair in products if len(pair) == 2 for pair in (pair, pair[::-1]))
-        for _, shape in terms_of(whole)
-        if area.op is Op.PARAMETER and is_named(shape, PEAK)
-    ]
+FACTORIES[STEP] = _step
+SPELLINGS[STEP] = _spell_step

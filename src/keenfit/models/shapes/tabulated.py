@@ -1,4 +1,4 @@
-"""A histogram as a shape, so that simulated templates mix with analytic shapes."""
+"""This module makes a shape of a histogram, so that simulated templates mix with analytic shapes."""
 
 from __future__ import annotations
 
@@ -8,20 +8,30 @@ from typing import Any
 import numpy as np
 
 from keenfit.containers import uhi
-from keenfit.containers.column import Column
-from keenfit.containers.labels import conflict, other_index
 from keenfit.containers.refusals import exact_column, refuse_masked
-from keenfit.containers.unwrapping import is_array
 from keenfit.engine.ir.graph import ONE, ZERO, Array, Node, lookup, make, where
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.printing import numbers
 from keenfit.engine.runtime.caches import LARGE, cached
 from keenfit.engine.trace.tracing import Expression
 from keenfit.errors import InputError
-from keenfit.models.shape import FACTORIES, SPELLINGS, Shape, Span, constructor, shape_node, spell_shape, variable_of
+from keenfit.models.shape import (
+    FACTORIES,
+    SPELLINGS,
+    THE_VARIABLE,
+    WHOLE_LINE,
+    End,
+    Shape,
+    Span,
+    Steps,
+    constructor,
+    shape_node,
+    spell_shape,
+    variable_of,
+)
+from keenfit.models.shapes.inputs import checked_histogram
 from keenfit.models.shapes.two_way import Histogram2D
-
-MOST_BINS = 10_000  # each is written into the kernel's text
+from keenfit.models.tables import MOST_BINS, Table
 
 
 @constructor
@@ -40,123 +50,56 @@ def histogram(counts: Any, edges: Any = None, *, of: Any = None) -> Expression:
     """
     if isinstance(of, tuple | list):
         return _of_two_variables(counts, edges, of)
-    return shape_node("histogram", (), of, tuple(tuple(one.tolist()) for one in checked_histogram(counts, edges)))
+    return shape_node("histogram", (), of, checked_histogram(counts, edges))
 
 
 def _of_two_variables(counts: Any, edges: Any, of: Sequence[Any]) -> Expression:
     if uhi.is_uhi(counts):
         axes = uhi.axes_of("The argument of histogram", counts)
-        counts, edges = counts.values(), [axis.edges for axis in axes] if edges is None else edges
-        of = of[::-1] if [axis.name for axis in axes] == list(map(str, of))[::-1] else of
-    elif edges is None and isinstance(counts, tuple | list) and len(counts) == 3 and np.ndim(counts[0]) == 2:
+        counts = counts.values()
+        if edges is None:
+            edges = [axis.edges for axis in axes]
+        if _is_reversed([axis.name for axis in axes], of):
+            of = of[::-1]
+    elif edges is None and _is_from_histogram2d(counts):
         counts, *edges = counts
-    if len(of) != 2 or not isinstance(edges, tuple | list) or len(edges) != 2 or not all(map(np.ndim, edges)):
+    is_pair_of_arrays = isinstance(edges, tuple | list) and len(edges) == 2 and all(map(np.ndim, edges))
+    if len(of) != 2 or not is_pair_of_arrays:
         raise InputError("A histogram of two variables needs two names in of=, and a pair of arrays of edges.")
-    table = exact_column("The table of counts of histogram", counts)
-    refuse_masked(table, "Give 0 for an empty bin.")
-    contents = table.values
-    if contents.ndim != 2 or contents.size > MOST_BINS:
-        raise InputError(f"The counts of histogram must be a table of at most {MOST_BINS:,} bins.")
-    if [axis.dimension for axis in table.labels] == list(map(str, of))[::-1]:
-        raise InputError("The dimensions of the counts of histogram are not in the order of of=. Transpose them.")
-    if (negative := np.argwhere(contents < 0)).size:
-        raise InputError(
-            f"The counts of histogram are negative at index {tuple(negative[0].tolist())}. Merge bins until none is."
-        )
-    ends = [checked_histogram(contents.sum(axis=1 - k), edges[k])[1] for k in range(2)]
-    payload = Histogram2D(tuple(map(tuple, contents.tolist())), tuple(tuple(one.tolist()) for one in ends))
+    contents = _checked_table(counts, of)
+    projections = [checked_histogram(contents.sum(axis=1 - k), edges[k]) for k in range(2)]
+    payload = Histogram2D(tuple(map(tuple, contents.tolist())), tuple(one.edges for one in projections))
     return Expression(make(Op.DENSITY, tuple(variable_of(name, "histogram") for name in of), payload))
 
 
-def checked_histogram(counts: Any, edges: Any = None) -> tuple[Array, Array]:
-    if uhi.is_uhi(counts):
-        counts, edges = _from_uhi(counts, edges)
-    elif edges is None:
-        if not (isinstance(counts, tuple | list) and len(counts) == 2 and is_array(counts[0])):
-            raise InputError("histogram needs counts and edges, the pair from np.histogram, or a UHI histogram.")
-        counts, edges = counts
-    ends = flat_numbers("edges", edges)
-    heights = flat_column("counts", counts, "histogram", any_unit=True)
-    contents = heights.values
-    if len(contents) > MOST_BINS:
-        raise InputError(f"histogram takes at most {MOST_BINS:,} bins, not {len(contents):,}.")
-    if len(ends) != len(contents) + 1:
+def _is_from_histogram2d(answer: Any) -> bool:
+    """Return whether this is a table of counts followed by two arrays of edges."""
+    return isinstance(answer, tuple | list) and len(answer) == 3 and np.ndim(answer[0]) == 2
+
+
+def _is_reversed(names: Sequence[Any], of: Sequence[Any]) -> bool:
+    return list(names) == [str(name) for name in reversed(of)]
+
+
+def _checked_table(counts: Any, of: Sequence[Any]) -> Array:
+    """Return the counts of a histogram of two variables as an array."""
+    table = exact_column("The table of counts of histogram", counts)
+    refuse_masked(table, "Give 0 for an empty bin.")
+    if table.values.ndim != 2 or table.values.size > MOST_BINS:
+        raise InputError(f"The counts of histogram must be a table of at most {MOST_BINS:,} bins.")
+    if _is_reversed([axis.dimension for axis in table.labels], of):
+        raise InputError("The dimensions of the counts of histogram are not in the order of of=. Transpose them.")
+    negative = np.argwhere(table.values < 0)
+    if negative.size:
         raise InputError(
-            f"histogram has {len(contents)} counts, so it needs {len(contents) + 1} edges, not {len(ends)}."
+            f"The counts of histogram are negative at index {tuple(negative[0].tolist())}. Merge bins until none is."
         )
-    if (falling := np.flatnonzero(np.diff(ends) <= 0)).size:
-        raise InputError(f"The edges of histogram must increase, and do not at index {falling[0] + 1}.")
-    refuse_shuffled("the counts of histogram", heights.labels[0].index if heights.labels else None, ends)
-    if (negative := np.flatnonzero(contents < 0)).size:
-        raise InputError(f"The counts of histogram are negative at index {negative[0]}. Merge bins until none is.")
-    if not contents.any():
-        raise InputError("The counts of histogram are all 0.")
-    return contents, ends
-
-
-def _from_uhi(source: Any, edges: Any) -> tuple[Any, Any]:
-    axes, counts = uhi.axes_of("The argument of histogram", source), source.values()
-    if len(axes) != 1:
-        raise InputError(f"histogram takes one axis, not {len(axes)}. Project it first, or name two with of=.")
-    own, categories = axes[0].edges, axes[0].categories
-    if categories is not None:
-        if uhi.are_whole_numbers(categories):
-            counts, categories = np.asarray(counts)[np.argsort(categories)], tuple(sorted(categories))
-        if edges is None and (edges := uhi.unit_edges(categories)) is None:
-            raise uhi.not_numeric("The argument of histogram", categories)
-    elif own is not None and edges is not None:
-        given = flat_numbers("edges", edges)
-        if given.shape != own.shape or not np.allclose(given, own, 0, 1e-6 * abs(np.diff(own)).min()):
-            raise InputError(
-                "The argument of histogram has other bin edges than those given. Leave them out, or pass its values()."
-            )
-    return counts, own if edges is None else edges
-
-
-def refuse_shuffled(name: str, index: Any, edges: Array) -> None:
-    """value_counts orders a Series by frequency. But its index may also be the row numbers of a sorted table."""
-    if getattr(index, "is_monotonic_increasing", True) or len(index) != len(edges) - 1:
-        return
-    places = [getattr(label, "mid", label) for label in index]  # pd.cut labels by intervals
-    if not all(isinstance(place, int | float) for place in places):
-        return
-    ordered = np.sort(places)
-    if (ordered != places).any() and ((edges[:-1] <= ordered) & (ordered <= edges[1:])).all():
-        raise InputError(
-            f"The index of {name} has a value in each bin, but not in their order. Use .sort_index(); or, if the"
-            " counts are in the order of the bins, pass .to_numpy()."
-        )
-
-
-def flat_numbers(name: str, values: Any, owner: str = "histogram") -> Array:
-    """Return plain numbers that define a shape."""
-    return flat_column(name, values, owner).values
-
-
-def flat_column(name: str, values: Any, owner: str, *, any_unit: bool = False) -> Column:
-    """Return numbers that define a shape, with their index. Heights may have ``any_unit``, since it is normalised."""
-    data = exact_column(f"The list of {name} of {owner}", values)
-    if not any_unit and not isinstance(data.unit, str | None):
-        raise InputError(f"The {name} of {owner} have a unit. Give plain numbers, in the unit of the data.")
-    if data.values.ndim != 1:
-        raise InputError(
-            f"The {name} of {owner} must be a flat list, not of shape {data.values.shape}. Use np.ravel()."
-        )
-    is_bad = ~np.isfinite(data.values) if data.mask is None else ~np.isfinite(data.values) | data.mask
-    if is_bad.any():
-        raise InputError(f"The {name} of {owner} are masked or not finite at index {np.argmax(is_bad)}.")
-    return data
-
-
-def paired_numbers(first: Column, other: Column) -> tuple[Array, Array]:
-    """Return the values of two flat columns, unless their indexes say that they do not belong together."""
-    if any(map(conflict, first.labels, other.labels)):
-        raise other_index(first.name, other.name[0].lower() + other.name[1:])
-    return first.values, other.values
+    return table.values
 
 
 @cached(LARGE)
 def _shape(counts: tuple[float, ...], edges: tuple[float, ...]) -> Shape:
+    """Return the shape of a histogram. Each lookup has a value for each bin, and one for each side beyond them."""
     shares = np.array(counts) / np.sum(counts)
     heights = shares / np.diff(edges)
     closed = [*edges[:-1], np.nextafter(edges[-1], np.inf)]  # the last bin holds its upper edge, as in np.histogram
@@ -164,28 +107,37 @@ def _shape(counts: tuple[float, ...], edges: tuple[float, ...]) -> Shape:
     def density(x: Node, span: Span) -> Node:
         return lookup(x, closed, [0, *heights, 0])
 
-    def below(x: Node | None) -> Node:
+    def below(x: End) -> Node:
         if x is None:
             return ZERO
-        return lookup(x, closed, [0, 0, *np.cumsum(shares)]) + height(x) * (x - lookup(x, closed, [0, *edges]))
+        in_lower_bins = lookup(x, closed, [0, 0, *np.cumsum(shares)])
+        return in_lower_bins + density(x, WHOLE_LINE) * (x - lookup(x, closed, [0, *edges]))
 
-    def above(x: Node | None) -> Node:
+    def above(x: End) -> Node:
         if x is None:
             return ZERO
-        rest = np.cumsum(shares[::-1])[::-1]
-        return lookup(x, closed, [*rest, 0, 0]) + height(x) * (lookup(x, closed, [*edges, 0]) - x)
+        in_higher_bins = lookup(x, closed, [*np.cumsum(shares[::-1])[::-1], 0, 0])
+        return in_higher_bins + density(x, WHOLE_LINE) * (lookup(x, closed, [*edges, 0]) - x)
 
-    def height(x: Node) -> Node:
-        return density(x, Span(None, None))
-
-    def mass(a: Node | None, b: Node | None, span: Span) -> Node:
+    def mass(a: End, b: End, span: Span) -> Node:
+        if a is None and b is None:
+            return ONE
         if a is None or b is None:
-            return ONE if a is b else below(b) + above(a)
+            return below(b) + above(a)
         # Count from the nearer end, so that the bins of both tails keep their precision.
-        return where(below(a) < 0.5, below(b) - below(a), above(a) - above(b))
+        below_a = below(a)
+        return where(below_a < 0.5, below(b) - below_a, above(a) - above(b))
 
-    return Shape("histogram", (), density, mass, steps=(edges, tuple(heights.tolist())))
+    edge_table = Table(edges)
+    steps = Steps(len(counts), edge_table.at, lambda j: edge_table.at(j + 1), Table(heights.tolist()).at)
+    tables = (below(THE_VARIABLE), above(THE_VARIABLE), steps.low(ZERO), steps.height(ZERO))
+    return Shape("histogram", (), density, mass, steps=steps, tables=tables)
+
+
+def spell_with_two_lists(node: Node, texts: list[str]) -> str:
+    """Return the text of a shape that is made from two lists of numbers."""
+    return spell_shape(node, [*map(numbers, node.payload.settings[-2:])], texts[0])
 
 
 FACTORIES["histogram"] = _shape
-SPELLINGS["histogram"] = lambda node, texts: spell_shape(node, [*map(numbers, node.payload.settings[-2:])], texts[0])
+SPELLINGS["histogram"] = spell_with_two_lists
