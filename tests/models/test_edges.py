@@ -1,5 +1,7 @@
 """The integrals of a density whose edge moves, and their derivatives, are those of its closed form."""
 
+from itertools import pairwise
+
 import mpmath as mp
 import numpy as np
 import pytest
@@ -81,7 +83,7 @@ def test_each_bin_has_its_share_with_two_derivatives(name, a):
         return lambda a, b: between(low, high, a, b) / between(0, 4, a, b)
 
     found = jet(prediction, prediction.in_bins(), values, {"low0": BINS[:-1], "high0": BINS[1:]})
-    exact = np.array([exact_jet(share(low, high), values) for low, high in zip(BINS[:-1], BINS[1:], strict=True)]).T
+    exact = np.array([exact_jet(share(low, high), values) for low, high in pairwise(BINS)]).T
     assert found == pytest.approx(exact, rel=1e-6, abs=1e-8)
 
 

@@ -1,4 +1,4 @@
-"""What a model's graph says about its features: the parts that could as well be somewhere else.
+"""This module finds the features in a model's graph: the peaks and waves that could as well be somewhere else.
 
 No formula is known here. A peak lies where a difference of x and parameters vanishes, and its width is the distance
 from there at which the function or the sum around that difference takes notice. A wave is the argument of a periodic
@@ -8,6 +8,7 @@ function, or a remainder.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from keenfit.engine.derivatives.forward import Derivatives
@@ -19,11 +20,14 @@ from keenfit.models.model import variable
 from keenfit.models.shape import shape_of
 
 PERIODIC = frozenset([Op.SIN, Op.COS, Op.TAN])
-_SUMS, _PRODUCTS = frozenset([Op.ADD, Op.SUB]), frozenset(IN_PRODUCTS)
+_SUMS = frozenset([Op.ADD, Op.SUB])
+_PRODUCTS = frozenset(IN_PRODUCTS)
 _SIZE_KEEPING = frozenset([*_PRODUCTS, Op.ABS, Op.SQRT, Op.POWER])  # they turn a 0 into 0 or infinity
 _ALGEBRAIC = frozenset([*_SIZE_KEEPING, *_SUMS, Op.SYMBOL, Op.LOG])
-_PLAIN = frozenset([*_SUMS, Op.NEG, Op.MUL, Op.DIV, Op.SQUARE, Op.WHERE, Op.DENSITY])
+_PLAIN = frozenset([*_SUMS, Op.NEG, Op.MUL, Op.DIV, Op.SQUARE, Op.WHERE, Op.DENSITY])  # a sine stays a sum of sines
 _HIDDEN = frozenset([Op.SHAPE, Op.DENSITY, Op.OPAQUE])  # they have no value until they are lowered or called
+
+Places = tuple[int, ...]  # the numbers of some parameters
 
 
 class Locus(NamedTuple):
@@ -35,125 +39,153 @@ class Locus(NamedTuple):
 
 
 class Peak(NamedTuple):
-    """A peak, dip or edge. It is absent where one of the parameters in ``amplitudes`` is 0, and surely there if the
-    ``witnesses`` are well known. A factor of the whole model is not enough: it may be known from the baseline."""
+    """A peak may also be a dip or an edge.
+
+    It is absent where one of its ``amplitudes`` is 0, and surely there if its ``witnesses`` are well known. A factor of
+    the whole model is no such witness by itself, since it may be known from the baseline.
+    """
 
     loci: tuple[Locus, ...]
-    amplitudes: tuple[int, ...]
-    witnesses: tuple[int, ...] = ()
+    amplitudes: Places
+    witnesses: Places = ()
 
 
 class Wave(NamedTuple):
-    """One that ``is_folded`` is a function of a remainder. One that ``is_shaped`` is no plain sine, as in exp(cos)."""
+    """A wave repeats itself each time that its phase grows by 2π."""
 
     axis: int
     phase: Node
-    amplitudes: tuple[int, ...]
-    is_folded: bool = False
-    is_shaped: bool = False
+    amplitudes: Places
+    is_folded: bool = False  # it is a function of a remainder
+    is_shaped: bool = False  # it is no plain sine, as in exp(cos)
 
 
 class Features(NamedTuple):
+    """These are all the features of one model."""
+
     peaks: tuple[Peak, ...] = ()
     waves: tuple[Wave, ...] = ()
     fringes: tuple[Node, ...] = ()  # the phases of waves in both of two variables
 
     @property
     def amplitudes(self) -> list[int]:
-        return sorted({k for part in (*self.peaks, *self.waves) for k in part.amplitudes})  # type: ignore[attr-defined]
+        features: list[Peak | Wave] = [*self.peaks, *self.waves]
+        return sorted({k for feature in features for k in feature.amplitudes})
 
     @property
     def widths(self) -> list[int]:
-        """The parameters that a peak's width grows with."""
+        """Return the parameters that a peak's width grows with."""
         scales = [scale for peak in self.peaks for locus in peak.loci for scale in locus.scales]
-        return sorted(
-            {
-                one.payload
-                for scale in scales
-                for power, one in factors_of(scale)
-                if power < 0 and one.op is Op.PARAMETER
-            }
-        )
+        divisors = [factor for scale in scales for power, factor in factors_of(scale) if power < 0]
+        return sorted({divisor.payload for divisor in divisors if divisor.op is Op.PARAMETER})
 
-    def witnesses(self) -> tuple[tuple[int, tuple[int, ...]], ...]:
-        """Each with the parameters that move its feature."""
-        parts = [(peak.witnesses, [locus.zero for locus in peak.loci]) for peak in self.peaks]
-        parts += [(wave.amplitudes, [wave.phase]) for wave in self.waves]
-        pairs = ((k, tuple(j for node in nodes for j in places_of(node.varies))) for own, nodes in parts for k in own)
+    def witnesses(self) -> tuple[tuple[int, Places], ...]:
+        """Return each parameter that shows a feature to be there, with the parameters that move this feature."""
+        pairs = []
+        for peak in self.peaks:
+            movers = tuple(k for locus in peak.loci for k in places_of(locus.zero.varies))
+            pairs += [(witness, movers) for witness in peak.witnesses]
+        for wave in self.waves:
+            pairs += [(amplitude, tuple(places_of(wave.phase.varies))) for amplitude in wave.amplitudes]
         return tuple(dict.fromkeys(pairs))
 
 
 def places_of(mask: int) -> list[int]:
-    """The parameters in a node's ``varies``."""
+    """Return the numbers of the parameters in a node's ``varies``."""
     return [k for k in range(mask.bit_length()) if mask >> k & 1]
+
+
+def _not_in(places: Iterable[int], *nodes: Node) -> Places:
+    """Return those of the parameters that none of the nodes depends on."""
+    return tuple(k for k in places if not any(node.varies >> k & 1 for node in nodes))
+
+
+def _multipliers(product: Node) -> Places:
+    """Return the parameters that are plain factors of a product."""
+    return tuple(factor.payload for power, factor in factors_of(product) if power == 1 and factor.op is Op.PARAMETER)
+
+
+def _in_both(first: Places, second: Places) -> Places:
+    """Return the parameters that are in both; or, if there are none, the first ones."""
+    return first if first == second else tuple(k for k in first if k in second) or first
 
 
 @cached(MODELS)
 def features_of(root: Node, variables: int) -> Features:
-    reader = _Reader(root, variables)
-    return Features(reader.peaks(), reader.waves(), reader.fringes())
+    """Return the features of a model with this many variables."""
+    outline = _Outline(root, variables)
+    waves = _WaveFinder(outline)
+    return Features(_PeakFinder(outline).peaks(), waves.waves(), waves.fringes())
 
 
-class _Reader:
+class _Outline:
+    """An outline knows for each node of a model what uses it, what multiplies it, and what it depends on."""
+
     def __init__(self, root: Node, variables: int) -> None:
-        self._order = walk([root])
-        self._moving = [depending_on(root, [variable(k)]) for k in range(variables)]
-        self._moves = set[Node]().union(*self._moving)
-        self._hidden = depending_on(root, [node for node in self._order if node.op in _HIDDEN])
-        self._users: dict[Node, list[Node]] = {node: [] for node in self._order}
-        # The parameters that multiply each node, the nearest first.
-        self._factors: dict[Node, tuple[int, ...]] = {root: ()}
-        for node in reversed(self._order):
-            outer = self._factors[node]
-            if node.op in IN_PRODUCTS and not self._is_inside(node, _PRODUCTS):
-                outer = (
-                    *(one.payload for power, one in factors_of(node) if (power, one.op) == (1, Op.PARAMETER)),
-                    *outer,
-                )
+        self.root = root
+        self.nodes = walk([root])
+        self.along = [depending_on(root, [variable(k)]) for k in range(variables)]
+        self.moving = set[Node]().union(*self.along)
+        self.hidden = depending_on(root, [node for node in self.nodes if node.op in _HIDDEN])
+        self.users: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        self.multipliers: dict[Node, Places] = {root: ()}  # the nearest come first
+        for node in reversed(self.nodes):
+            outer = self.multipliers[node]
+            if node.op in _PRODUCTS and not self.is_inside(node, _PRODUCTS):
+                outer = (*_multipliers(node), *outer)
             for arg in node.args:
-                self._users[arg].append(node)
-                self._factors[arg] = _in_both(self._factors.get(arg, outer), outer)
+                self.users[arg].append(node)
+                self.multipliers[arg] = _in_both(self.multipliers.get(arg, outer), outer)
 
-    def _is_inside(self, node: Node, operations: frozenset[Op]) -> bool:
-        return bool(self._users[node]) and all(user.op in operations for user in self._users[node])
+    def is_inside(self, node: Node, operations: frozenset[Op]) -> bool:
+        """Return whether the node is used, and by these operations only."""
+        return bool(self.users[node]) and all(user.op in operations for user in self.users[node])
 
-    def _axis(self, node: Node) -> int | None:
-        """Its one variable, if it has parameters too and can be evaluated by itself."""
-        axes = [k for k, moving in enumerate(self._moving) if node in moving]
-        return axes[0] if len(axes) == 1 and node.varies and node not in self._hidden else None
+    def axes(self, node: Node) -> list[int]:
+        return [k for k, moving in enumerate(self.along) if node in moving]
+
+    def axis(self, node: Node) -> int | None:
+        """Return the node's one variable, if it has parameters too and can be evaluated by itself."""
+        axes = self.axes(node)
+        return axes[0] if len(axes) == 1 and node.varies and node not in self.hidden else None
+
+
+class _WaveFinder:
+    def __init__(self, outline: _Outline) -> None:
+        self._outline = outline
+        self._periodic = [node for node in outline.nodes if node.op in PERIODIC]
 
     def waves(self) -> tuple[Wave, ...]:
-        factors: dict[Node, tuple[int, ...]] = {}
-        for node in (node for node in self._order if node.op in PERIODIC):
-            factors[node.args[0]] = factors.get(node.args[0], ()) + self._factors[node][:1]
-        inside = (self._wave_of_shape(one) if one.op is Op.SHAPE else self._wave_of_fold(one) for one in self._order)
-        return tuple(dict.fromkeys(filter(None, inside))) + tuple(
-            Wave(
-                axis,
-                phase,
-                tuple(k for k in dict.fromkeys(own) if not phase.varies >> k & 1),
-                False,
-                self._is_shaped(phase),
-            )
-            for phase, own in factors.items()
-            # In sin(u)/u it only shapes a peak.
-            if (axis := self._axis(phase)) is not None
-            and not self._is_angle_of_power(phase)
-            and not any(user.op is Op.ABS for user in self._users[phase])
-        )
+        inside = (self._of_shape(node) if node.op is Op.SHAPE else self._of_fold(node) for node in self._outline.nodes)
+        amplitudes: dict[Node, Places] = {}
+        for node in self._periodic:
+            phase = node.args[0]
+            amplitudes[phase] = amplitudes.get(phase, ()) + self._outline.multipliers[node][:1]
+        written = (self._of_phase(phase, own) for phase, own in amplitudes.items())
+        return (*dict.fromkeys(filter(None, inside)), *filter(None, written))
 
     def fringes(self) -> tuple[Node, ...]:
-        phases = dict.fromkeys(node.args[0] for node in self._order if node.op in PERIODIC and len(self._moving) == 2)
-        return tuple(one for one in phases if all(one in moving for moving in self._moving) and one not in self._hidden)
+        outline = self._outline
+        if len(outline.along) != 2:
+            return ()
+        phases = dict.fromkeys(node.args[0] for node in self._periodic)
+        return tuple(phase for phase in phases if len(outline.axes(phase)) == 2 and phase not in outline.hidden)
 
-    def _is_shaped(self, phase: Node) -> bool:
-        return any(user in self._reshaped for user in self._users[phase] if user.op in PERIODIC)
+    def _of_phase(self, phase: Node, amplitudes: Places) -> Wave | None:
+        outline = self._outline
+        axis = outline.axis(phase)
+        users = outline.users[phase]
+        only_shapes_a_peak = any(user.op is Op.ABS for user in users)  # as it does in sin(u)/u
+        if axis is None or only_shapes_a_peak or self._is_angle_of_power(phase):
+            return None
+        is_shaped = any(user in self._reshaped for user in users if user.op in PERIODIC)
+        return Wave(axis, phase, _not_in(dict.fromkeys(amplitudes), phase), is_shaped=is_shaped)
 
     @lazy
     def _reshaped(self) -> set[Node]:
-        """The nodes that go through more than sums and products on some way to the root."""
+        """Return the nodes that go through more than sums and products on some way to the root."""
         found: set[Node] = set()
-        for node in reversed(self._order):
+        for node in reversed(self._outline.nodes):
             if node in found or node.op not in _PLAIN:
                 found.update(node.args)
             elif node.op is Op.DIV:
@@ -161,166 +193,219 @@ class _Reader:
         return found
 
     def _is_angle_of_power(self, phase: Node) -> bool:
-        """As in (1j*x)**n, which does not oscillate."""
-        return any(factor.op is Op.ARCTAN2 and factor in self._moves for _, factor in factors_of(phase))
+        """Return whether the phase is that of a power such as (1j*x)**n, which does not oscillate."""
+        return any(factor.op is Op.ARCTAN2 and factor in self._outline.moving for _, factor in factors_of(phase))
 
-    def _wave_of_fold(self, node: Node) -> Wave | None:
-        """Of a remainder, also where it is written as u − floor(u) or a − b*round(a/b)."""
-        if node.op is Op.FMOD and node.args[1] not in self._moves:
+    def _of_fold(self, node: Node) -> Wave | None:
+        """Return the wave of a remainder."""
+        if node.op is Op.FMOD and node.args[1] not in self._outline.moving:
             cycles = node.args[0] / node.args[1]
-        elif node.op in (Op.FLOOR, Op.RINT):
-            above = [top for user in self._users[node] for top in (self._users[user] if user.op is Op.MUL else [user])]
-            if not any(one.op is Op.SUB and one.args[0] in self._moves for one in above):
-                return None
+        elif node.op in (Op.FLOOR, Op.RINT) and self._is_subtracted(node):
             cycles = node.args[0]
         else:
             return None
-        if (axis := self._axis(node)) is None:
+        axis = self._outline.axis(node)
+        if axis is None:
             return None
-        amplitudes = [k for k in self._factors[node] if not node.varies >> k & 1]
-        return Wave(axis, math.tau * cycles, tuple(amplitudes[:1]), is_folded=True, is_shaped=True)
+        amplitudes = _not_in(self._outline.multipliers[node], node)
+        return Wave(axis, math.tau * cycles, amplitudes[:1], is_folded=True, is_shaped=True)
 
-    def _wave_of_shape(self, node: Node) -> Wave | None:
-        """Its amplitudes are the two arguments after the frequency."""
-        for j, role in enumerate(shape_of(node).roles, 1):
-            axes = [k for k, moving in enumerate(self._moving) if node.args[0] in moving]
-            if role.kind == "frequency" and node.args[j].varies and node.args[j] not in self._moves and len(axes) == 1:
-                factors = (one for arg in node.args[j + 1 : j + 3] for power, one in factors_of(arg) if power == 1)
-                return Wave(
-                    axes[0],
-                    node.args[j] * node.args[0],
-                    tuple(one.payload for one in factors if one.op is Op.PARAMETER),
-                )
+    def _is_subtracted(self, whole_part: Node) -> bool:
+        """Return whether a rounded number makes a remainder, as in u − floor(u) or a − b*round(a/b)."""
+        users = self._outline.users
+        above = [top for user in users[whole_part] for top in (users[user] if user.op is Op.MUL else [user])]
+        return any(node.op is Op.SUB and node.args[0] in self._outline.moving for node in above)
+
+    def _of_shape(self, node: Node) -> Wave | None:
+        """Return the wave of a shape with a frequency. Its amplitudes are the two arguments after that."""
+        x, *args = node.args
+        axes = self._outline.axes(x)
+        for j, role in enumerate(shape_of(node).roles):
+            frequency = args[j]
+            if role.kind == "frequency" and frequency.varies and frequency not in self._outline.moving:
+                amplitudes = tuple(k for arg in args[j + 1 :][:2] for k in _multipliers(arg))
+                return Wave(axes[0], frequency * x, amplitudes) if len(axes) == 1 else None
         return None
 
+
+class _Sighting(NamedTuple):
+    """A sighting is a locus, with the parameters that multiply it wherever it was met."""
+
+    locus: Locus
+    multipliers: Places
+
+    def merged(self, later: _Sighting) -> _Sighting:
+        """Return both sightings as one. Of scales with the same parameters, the earliest is kept."""
+        scales = self.locus.scales + later.locus.scales
+        distinct = {scale.varies: scale for scale in reversed(scales)}
+        locus = later.locus._replace(scales=tuple(reversed(distinct.values())))
+        return _Sighting(locus, _in_both(self.multipliers, later.multipliers))
+
+
+class _Surroundings(NamedTuple):
+    """These are the nodes that vanish together with a difference, and the numbers without a unit that it is part of."""
+
+    vanishing: list[Node]
+    scales: list[Node]
+
+
+class _PeakFinder:
+    def __init__(self, outline: _Outline) -> None:
+        self._outline = outline
+
     def peaks(self) -> tuple[Peak, ...]:
-        found: dict[Node, tuple[Locus, tuple[int, ...]]] = {}
-        inner: set[Node] = set()  # the nodes that are no plain algebra of x, or have a locus in them
-        for node in (node for node in self._order if node in self._moves):
+        overall = {factor.payload for _, factor in factors_of(self._outline.root) if factor.op is Op.PARAMETER}
+        return tuple(_with_witnesses(peak, overall) for peak in _grouped(self._sightings()))
+
+    def _sightings(self) -> list[_Sighting]:
+        outline = self._outline
+        found: dict[Node, _Sighting] = {}
+        finished: set[Node] = set()  # the nodes that are no plain algebra of x, or have a locus in them
+        for node in filter(outline.moving.__contains__, outline.nodes):
             # The sum x - m + d is a locus of its own, even where x - m is one too.
-            is_algebra = all(
-                arg not in inner or (node.op in _SUMS and arg.op in _SUMS and arg in found) for arg in node.args
-            )
-            if locus := self._of_shape(node) if node.op is Op.SHAPE else is_algebra and self._of_difference(node):
-                before, factors = found.get(locus.zero, (locus, self._factors[node]))
-                scales = tuple({scale.varies: scale for scale in reversed(before.scales + locus.scales)}.values())[::-1]
-                found[locus.zero] = locus._replace(scales=scales), _in_both(factors, self._factors[node])
+            continued = [arg for arg in node.args if node.op in _SUMS and arg.op in _SUMS and arg in found]
+            is_algebra = all(arg not in finished or arg in continued for arg in node.args)
+            locus = None
+            if node.op is Op.SHAPE:
+                locus = self._of_shape(node)
+            elif is_algebra:
+                locus = self._of_difference(node)
+            if locus:
+                sighting = _Sighting(locus, outline.multipliers[node])
+                found[locus.zero] = found.get(locus.zero, sighting).merged(sighting)
             if locus or not is_algebra or node.op not in _ALGEBRAIC:
-                inner.add(node)
-        overall = {factor.payload for _, factor in factors_of(self._order[-1]) if factor.op is Op.PARAMETER}
-        return tuple(_with_witnesses(peak, overall) for peak in _grouped(list(found.values())))
+                finished.add(node)
+        return list(found.values())
 
     def _of_shape(self, node: Node) -> Locus | None:
-        x, pairs = node.args[0], list(zip(shape_of(node).roles, node.args[1:], strict=True))
-        axes = [k for k, moving in enumerate(self._moving) if x in moving]
-        if len(axes) != 1 or not self._hidden.isdisjoint(node.args):
+        x, *args = node.args
+        axes = self._outline.axes(x)
+        if len(axes) != 1 or not self._outline.hidden.isdisjoint(node.args):
             return None
-        for zero in (x - arg for role, arg in pairs if role.kind == "position" and arg not in self._moving[axes[0]]):
-            if zero.varies:
-                return Locus(axes[0], zero, tuple(zero / arg for role, arg in pairs if role.kind == "width"))
+        [axis] = axes
+        shape = shape_of(node)
+        for position in shape.arguments_of_kind("position", args):
+            zero = x - position
+            if zero.varies and position not in self._outline.along[axis]:
+                return Locus(axis, zero, tuple(zero / width for width in shape.arguments_of_kind("width", args)))
         return None
 
     def _of_difference(self, node: Node) -> Locus | None:
-        if (axis := self._axis(node)) is None:
+        axis = self._outline.axis(node)
+        if axis is None:
             return None
         if node.op in (Op.LT, Op.LE):
             return Locus(axis, node.args[0] - node.args[1], ())
-        if node.op is Op.LOG:
-            vanishes = any(user.op is Op.SQUARE for user in walk(self._above(node)[0], keep=self._moves.__contains__))
-        elif node.op in _SUMS and not self._is_inside(node, _SUMS):
-            terms = terms_of(node)
-            shifts_x = all(term.op is Op.SYMBOL for _, term in terms if term in self._moves)
-            vanishes = shifts_x or len({sign > 0 for sign, _ in terms}) > 1
-        else:
-            return None
-        scales = tuple(self._above(node)[1]) if vanishes else ()
+        scales = tuple(self._surroundings(node).scales) if self._marks_a_place(node) else ()
         return Locus(axis, node, scales) if scales else None
 
-    def _above(self, zero: Node) -> tuple[list[Node], list[Node]]:
-        """The nodes that vanish with this one; and the numbers without a unit that they are part of."""
-        vanishing, scales = [zero], []
-        for node in vanishing:
-            for user in self._users[node]:
-                if user in vanishing or user in self._hidden or user.op in PERIODIC:
+    def _marks_a_place(self, node: Node) -> bool:
+        """Return whether the node is a whole sum that can vanish, or a logarithm that is squared."""
+        moving = self._outline.moving
+        if node.op is Op.LOG:
+            around = walk(self._surroundings(node).vanishing, keep=moving.__contains__)
+            return any(one.op is Op.SQUARE for one in around)
+        if node.op not in _SUMS or self._outline.is_inside(node, _SUMS):
+            return False
+        terms = terms_of(node)
+        shifts_x = all(term.op is Op.SYMBOL for _, term in terms if term in moving)
+        has_both_signs = len({sign > 0 for sign, _ in terms}) > 1
+        return shifts_x or has_both_signs
+
+    def _surroundings(self, zero: Node) -> _Surroundings:
+        found = _Surroundings([zero], [])
+        for node in found.vanishing:  # the list grows as it is read
+            for user in self._outline.users[node]:
+                if user in found.vanishing or user in self._outline.hidden or user.op in PERIODIC:
                     continue
-                if user.op in _SIZE_KEEPING and (user.op is not Op.POWER or user.args[0] is node):
-                    vanishing.append(user)
-                elif user.op in (Op.ARCTAN2, Op.HYPOT) or (user.op is Op.VOIGT_PROFILE and user.args[0] is zero):
-                    scales += [node / other for other in user.args if other is not node]
-                elif user.op not in _SUMS:
-                    scales += [node] if node is not zero and user.op is not Op.WHERE else []
-                elif len(self._moving) > 1 and self._is_other_axis(user, zero):
-                    vanishing.append(user)
-                elif node is not zero and (rest := self._beside_square(user, node)) is not None:
-                    scales.append(node / rest)
-        return vanishing, scales
+                if self._vanishes_too(user, node, zero):
+                    found.vanishing.append(user)
+                else:
+                    found.scales.extend(self._scales_in(user, node, zero))
+        return found
 
-    def _is_other_axis(self, whole: Node, zero: Node) -> bool:
-        return any(whole in moving and zero not in moving for moving in self._moving)
+    def _vanishes_too(self, user: Node, node: Node, zero: Node) -> bool:
+        """Return whether the user of a vanishing node vanishes with it. A sum with another variable can, as r² does."""
+        if user.op in _SUMS:
+            return any(user in moving and zero not in moving for moving in self._outline.along)
+        return user.op in _SIZE_KEEPING and (user.op is not Op.POWER or user.args[0] is node)
 
-    def _beside_square(self, whole: Node, term: Node) -> Node | None:
-        """The other terms of a sum that is divided by, or that a function is taken of, if this one is an even power."""
-        moving = [(power, factor) for power, factor in factors_of(term) if factor in self._moves]
+    def _scales_in(self, user: Node, node: Node, zero: Node) -> list[Node]:
+        """Return the ratios by which a user shows when a vanishing node has grown large."""
+        if user.op in (Op.ARCTAN2, Op.HYPOT) or (user.op is Op.VOIGT_PROFILE and user.args[0] is zero):
+            return [node / other for other in user.args if other is not node]
+        if node is zero or user.op is Op.WHERE:
+            return []
+        if user.op not in _SUMS:
+            return [node]
+        rest = self._beside_square(user, node)
+        return [] if rest is None else [node / rest]
+
+    def _beside_square(self, user: Node, term: Node) -> Node | None:
+        """Return the rest of a sum that is divided by or that a function is taken of, if this term is an even power."""
+        outline = self._outline
+        moving = [(power, factor) for power, factor in factors_of(term) if factor in outline.moving]
         is_even = all(factor.op in (Op.ABS, Op.POWER) or (power > 0 and power % 2 == 0) for power, factor in moving)
-        whole = self._outermost_sums[whole]
-        if not is_even or not self._users[whole] or whole in self._hidden:
+        whole = self._outermost_sums[user]
+        if not is_even or not outline.users[whole] or whole in outline.hidden:
             return None
         rest = [sign * other for sign, other in terms_of(whole) if other is not term]
         return sum_of(rest) if rest else None
 
     @lazy
     def _outermost_sums(self) -> dict[Node, Node]:
-        """For each node, the whole sum that it is only a part of; or else the node itself."""
+        """Return for each node the whole sum that it is only a part of, or else the node itself."""
+        outline = self._outline
         found: dict[Node, Node] = {}
-        for node in reversed(self._order):
-            found[node] = found[self._users[node][0]] if self._is_inside(node, _SUMS) else node
+        for node in reversed(outline.nodes):
+            found[node] = found[outline.users[node][0]] if outline.is_inside(node, _SUMS) else node
         return found
 
 
-def _with_witnesses(peak: Peak, overall: set[int]) -> Peak:
-    widths = [places_of(scale.varies & ~locus.zero.varies) for locus in peak.loci for scale in locus.scales]
-    is_enough = peak.amplitudes and overall.isdisjoint(peak.amplitudes)
-    return peak._replace(
-        witnesses=peak.amplitudes + (() if is_enough or not widths else tuple(min(widths, key=len)[:1]))
-    )
+def _grouped(sightings: list[_Sighting]) -> list[Peak]:
+    """Return the peaks of these loci. Two with the same multipliers are one peak if they lie along different variables.
 
-
-def _in_both(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...]:
-    return first if first == second else tuple(k for k in first if k in second) or first
-
-
-def _grouped(found: list[tuple[Locus, tuple[int, ...]]]) -> tuple[Peak, ...]:
-    """Loci with the same factors are one peak if they lie along different variables. Along the same one, those with
-    no width or whose parameters include another's only shape that other's peak."""
-    groups: dict[tuple[int, ...], list[Locus]] = {}
-    for locus, factors in found:
-        own = sum({1 << k for node in (locus.zero, *locus.scales) for k in places_of(node.varies)})
-        groups.setdefault(tuple(k for k in factors if not own >> k & 1), []).append(locus)
-    peaks, with_width = [], {locus.zero.varies for locus, _ in found if locus.scales}
-    for factors, loci in groups.items():
-        loci = [locus for locus in loci if locus.scales or locus.zero.varies not in with_width]
+    A locus without a width only shapes another's peak, if that has a width and is moved by the same parameters.
+    """
+    with_width = {locus.zero.varies for locus, _ in sightings if locus.scales}
+    groups: dict[Places, list[Locus]] = {}
+    for locus, multipliers in sightings:
+        group = groups.setdefault(_not_in(multipliers, locus.zero, *locus.scales), [])
+        if locus.scales or locus.zero.varies not in with_width:
+            group.append(locus)
+    peaks = []
+    for amplitudes, loci in groups.items():
         if len({locus.axis for locus in loci}) == len(loci) == 2:
-            peaks.append(Peak(tuple(sorted(loci, key=lambda locus: locus.axis)), factors[:1]))
+            peaks.append(Peak(tuple(sorted(loci, key=lambda locus: locus.axis)), amplitudes[:1]))
         else:
-            peaks += [Peak((locus,), factors[:1]) for locus in loci]
-    return tuple(peaks)
+            peaks += [Peak((locus,), amplitudes[:1]) for locus in loci]
+    return peaks
+
+
+def _with_witnesses(peak: Peak, overall: set[int]) -> Peak:
+    """Return the peak with its amplitudes as witnesses, and a width too unless one of them is its very own."""
+    widths = [places_of(scale.varies & ~locus.zero.varies) for locus in peak.loci for scale in locus.scales]
+    has_own_amplitude = bool(peak.amplitudes) and overall.isdisjoint(peak.amplitudes)
+    if has_own_amplitude or not widths:
+        return peak._replace(witnesses=peak.amplitudes)
+    simplest = min(widths, key=len)
+    return peak._replace(witnesses=(*peak.amplitudes, *simplest[:1]))
 
 
 @cached(MODELS)
 def phases_of(root: Node) -> frozenset[int]:
-    """The parameters that are only ever added to the argument of a periodic function."""
-    order = walk([root])
-    angles = {node.args[0] for node in order if node.op in PERIODIC}
-    whole_turns = {term for angle in angles for size, term in terms_of(angle) if size == round(size)}
-    outside = {root} | {
-        arg for node in order if node.op not in PERIODIC and node.op not in IN_SUMS for arg in node.args
-    }
-    elsewhere = {term for node in outside for _, term in terms_of(node)}
-    return frozenset(node.payload for node in whole_turns - elsewhere if node.op is Op.PARAMETER)
+    """Return the parameters that are only ever added to the argument of a periodic function."""
+    nodes = walk([root])
+    angles = {node.args[0] for node in nodes if node.op in PERIODIC}
+    in_angles = {term for angle in angles for _, term in terms_of(angle)}
+    others = [node for node in nodes if node.op not in PERIODIC and node.op not in IN_SUMS]
+    other_sums = {root, *(arg for node in others for arg in node.args)}
+    elsewhere = {term for node in other_sums for _, term in terms_of(node)}
+    return frozenset(node.payload for node in in_angles - elsewhere if node.op is Op.PARAMETER)
 
 
 class Turn(NamedTuple):
-    """Of a parameter that adds to an angle, at this ``rate``. If the angle has no variable in it, it ``is_angle``."""
+    """A turn is a parameter that adds to an angle at a ``rate``. It ``is_angle`` if the angle has no variable in it."""
 
     place: int
     rate: Node
@@ -329,12 +414,18 @@ class Turn(NamedTuple):
 
 @cached(MODELS)
 def turns_of(root: Node) -> tuple[Turn, ...]:
-    def is_constant(node: Node) -> bool:
-        return all(one.args or one.op in (Op.PARAMETER, Op.CONST, Op.SCALAR) for one in walk([node]))
-
-    derivatives, found = Derivatives(careful=True), list[Turn]()
+    """Return the parameters that add to the argument of a periodic function, at a rate that is the same everywhere."""
+    derivatives = Derivatives(careful=True)
+    found = []
     for angle in dict.fromkeys(node.args[0] for node in walk([root]) if node.op in PERIODIC):
-        if all(node.op not in _HIDDEN for node in walk([angle])):
-            rates = ((k, derivatives.of(angle, k)) for k in places_of(angle.varies))
-            found += [Turn(k, r, is_constant(angle)) for k, r in rates if is_constant(r) and not r.varies >> k & 1]
+        if any(node.op in _HIDDEN for node in walk([angle])):
+            continue
+        for k in places_of(angle.varies):
+            rate = derivatives.of(angle, k)
+            if _has_no_variable(rate) and not rate.varies >> k & 1:
+                found.append(Turn(k, rate, _has_no_variable(angle)))
     return tuple(dict.fromkeys(found))
+
+
+def _has_no_variable(root: Node) -> bool:
+    return all(node.args or node.op in (Op.PARAMETER, Op.CONST, Op.SCALAR) for node in walk([root]))

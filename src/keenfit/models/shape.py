@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from keenfit.engine.ir import operation
-from keenfit.engine.ir.graph import ZERO, Node, frozen, make, symbol
+from keenfit.engine.ir.graph import ZERO, Node, frozen, make, symbol, walk
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.printing import UNNAMED_VARIABLE, Text
 from keenfit.engine.trace.tracing import Expression, node_of
@@ -185,6 +185,11 @@ def shape_of(node: Node) -> Shape:
 
 def is_convolution(node: Node) -> bool:
     return node.op is Op.DENSITY and node.payload == CONVOLUTION
+
+
+def outside_convolutions(root: Node) -> list[Node]:
+    """Return the nodes of a model, but for its convolutions and what lies only in them."""
+    return walk([root], keep=lambda node: not is_convolution(node))
 
 
 def operand(value: Any, where: str) -> Node:

@@ -12,8 +12,9 @@ from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.structure import is_affine
 from keenfit.errors import InputError
 from keenfit.inference.estimate import Curve
-from keenfit.models.components import outer_shapes, part_of_curve
+from keenfit.models.components import part_of_curve
 from keenfit.models.model import variable
+from keenfit.models.normalisation.passes import outer_shapes
 from keenfit.models.normalisation.pieces import at_columns
 from keenfit.models.normalisation.quadrature import unit_rule
 from keenfit.models.prediction import Prediction

@@ -14,7 +14,7 @@ from keenfit.engine.math.functions import exp, log, sqrt
 from keenfit.engine.targets import twin
 from keenfit.models.model import variable
 from keenfit.models.normalisation.separation import coefficients_in
-from keenfit.models.shape import SHAPES, is_convolution, shape_of
+from keenfit.models.shape import SHAPES, outside_convolutions, shape_of
 
 _MOST_INVERSIONS = 64  # steps that solve one condition for x; each square or absolute value doubles them
 _PROBES = 8  # sets of random parameters, at which two branches are compared
@@ -23,17 +23,12 @@ _SAME = 1e-9  # branches that agree to this share differ by rounding
 _SINGULAR = frozenset([Op.SQRT, Op.CBRT, Op.POWER, Op.LOG, Op.LOG1P, Op.ARCSIN, Op.ARCCOS, Op.ARCTANH])
 
 
-def _outside_convolutions(root: Node) -> list[Node]:
-    """Return the nodes of a model but for those in convolutions, which smooth them away."""
-    return walk([root], keep=lambda node: not is_convolution(node))
-
-
 def may_have_singular_ends(root: Node, k: int) -> bool:
     """Return whether the model takes a root, a power or a logarithm of something fixed in variable k alone.
 
     Such a factor is usually singular at an end of the range, as sqrt(1 - c²) is.
     """
-    for node in _outside_convolutions(root):
+    for node in outside_convolutions(root):
         for _, factor in factors_of(node.args[0]) if node.op in _SINGULAR else ():
             symbols = {part for part in walk([factor]) if part.op is Op.SYMBOL}
             if symbols == {variable(k)} and not factor.varies:
@@ -47,7 +42,7 @@ def moving_edges(root: Node, k: int, given: Collection[int]) -> tuple[Node, ...]
     There may be more places than edges, which does no harm. A condition that cannot be solved for x is passed over.
     """
     x = variable(k)
-    nodes = _outside_convolutions(root)
+    nodes = outside_convolutions(root)
     along_x = depending_on(root, [x])
     given_columns = [variable(j) for j in given]
 

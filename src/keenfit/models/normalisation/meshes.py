@@ -99,7 +99,7 @@ def refine_mesh(
     marks = marks[(marks > mesh.lows[0]) & (marks < mesh.highs[-1])]
     allowed = _SLACK
     while len(mesh.lows) <= MOST_PANELS:
-        points = np.append(_across(mesh, _PROBES), marks)
+        points = np.append(mesh.across(_PROBES), marks)
         direct, interpolated = compare(mesh, points)
         if not np.isfinite(direct).all():  # the model has no value here, which no mesh can mend
             return mesh
@@ -112,11 +112,6 @@ def refine_mesh(
             break
         mesh = finer
     return None
-
-
-def _across(mesh: Panels, shares: Array) -> Array:
-    """Return (panels, shares): the points that lie these shares of the way across each panel."""
-    return np.asarray(mesh.lows[:, None] + (mesh.highs - mesh.lows)[:, None] * shares)
 
 
 def _errors(direct: Array, interpolated: Array, is_density: bool) -> Array:
@@ -132,6 +127,6 @@ def _errors(direct: Array, interpolated: Array, is_density: bool) -> Array:
 
 def _split_where_poor(mesh: Panels, points: Array, errors: Array) -> Panels:
     owners = np.searchsorted(mesh.lows, points, "right") - 1
-    halves = _across(mesh, np.array([0.5]))[owners[errors > 1]]
-    quarters = _across(mesh, np.array([0.25, 0.75]))[owners[errors > _GAIN_OF_HALVING]]
+    halves = mesh.across(np.array([0.5]))[owners[errors > 1]]
+    quarters = mesh.across(np.array([0.25, 0.75]))[owners[errors > _GAIN_OF_HALVING]]
     return mesh.cut_at(np.append(halves, quarters))

@@ -98,6 +98,10 @@ class Panels(NamedTuple):
         """Return these panels cut at the points."""
         return self.cut(points)[0]
 
+    def across(self, shares: Array) -> Array:
+        """Return (panels, shares): the points that lie these shares of the way across each panel."""
+        return np.asarray(self.lows[:, None] + (self.highs - self.lows)[:, None] * shares)
+
     def halve(self) -> Panels:
         return self.cut_at((self.lows + self.highs) / 2)
 

@@ -1,4 +1,4 @@
-"""Factors that cancel in a model that is divided by its integral, and that would cost it range or precision."""
+"""This module removes factors that cancel when a model is normalised, and would cost it range or precision."""
 
 from __future__ import annotations
 
@@ -16,26 +16,29 @@ from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.targets import twin
 from keenfit.models.model import Model, variable
 
-_FAR = 1e3  # of the data's spread
+_FAR = 1e3  # of the data's spread: from so far off, sums of x and x² lose six digits of the variance
 
 
 def _is_arithmetic(node: Node) -> bool:
-    """Whether it holds the variable in plain arithmetic only, with no step that a derivative would miss."""
+    """Return whether the node has the variable in plain arithmetic only, with no step that a derivative would miss."""
     moving = depending_on(node, [variable(0)])
     return all(part.op in (Op.SYMBOL, Op.ADD, Op.SUB, Op.NEG, Op.MUL, Op.DIV) for part in moving)
 
 
 def without_constant_factor(model: Model) -> Model:
-    """Only its sign is kept."""
+    """Return the model with only the sign of its constant factor."""
     numbers, rest = _split_numbers(model.root)
     if not numbers:
         return model
-    return replace(model, root=float(np.prod(np.sign(twin.evaluate(numbers, (), model.constants)))) * rest)
+    sign = float(np.prod(np.sign(twin.evaluate(numbers, (), model.constants))))
+    return replace(model, root=sign * rest)
 
 
 @cached(MODELS)
 def _split_numbers(root: Node) -> tuple[tuple[Node, ...], Node]:
-    numbers, others = [], []
+    """Return numbers with the signs of a product's constant factors, and the product of its other factors."""
+    numbers = []
+    others = []
     for power, factor in factors_of(root):
         if factor.varies or any(part.op in (Op.SYMBOL, Op.SHAPE, Op.DENSITY) for part in walk([factor])):
             others.append(factor**power)
@@ -45,25 +48,29 @@ def _split_numbers(root: Node) -> tuple[tuple[Node, ...], Node]:
 
 
 def recentre(model: Model, anchors: Sequence[Array]) -> Model:
-    """For a model that is divided by its integral, where a constant factor cancels.
+    """Return the model with each factor such as exp(-x/tau) measured from the middle of data that lies far from 0.
 
-    The curvature of exp(-x/tau) is the variance of x, which the sums of x and x² would lose to rounding.
+    The curvature of that factor is the variance of x, which the sums of x and x² would lose to rounding.
     """
-    centre, spare = anchors[0].item(len(anchors[0]) // 2), len(model.names)
-    if len(anchors) > 1 or model.functions or not abs(centre) > _FAR * (anchors[0].item(-1) - anchors[0].item(0)):
+    if len(anchors) > 1 or model.functions:
+        return model
+    [places] = anchors
+    centre = places.item(len(places) // 2)
+    if not abs(centre) > _FAR * (places.item(-1) - places.item(0)):
         return model
     name = f"constant{len(model.constants)}"
+    factors = factors_of(model.root)
+    root = product_of(_measured_from(scalar(name), factor, len(model.names)) ** power for power, factor in factors)
+    if scalar(name) not in walk([root]):
+        return model
+    return replace(model, root=root, constants={**model.constants, name: centre})
 
-    def move(factor: Node) -> Node:
-        if factor.op is not Op.EXP or not _is_arithmetic(factor.args[0]):
-            return factor
-        # A spare parameter stands in for the variable, since only those can be differentiated by.
-        slope = Derivatives().of(substitute(factor.args[0], {variable(0): parameter(spare)}), spare)
-        return exp(slope * (variable(0) - scalar(name))) if not slope.varies >> spare else factor
 
-    root = product_of(move(factor) ** power for power, factor in factors_of(model.root))
-    return (
-        replace(model, root=root, constants={**model.constants, name: centre})
-        if scalar(name) in walk([root])
-        else model
-    )
+def _measured_from(centre: Node, factor: Node, spare: int) -> Node:
+    """Return the exponential of a line in x as one that is 1 at the centre, and any other factor as it is."""
+    if factor.op is not Op.EXP or not _is_arithmetic(factor.args[0]):
+        return factor
+    # Only parameters can be differentiated by, so the spare one takes the place of x.
+    slope = Derivatives().of(substitute(factor.args[0], {variable(0): parameter(spare)}), spare)
+    is_curved = slope.varies >> spare
+    return factor if is_curved else exp(slope * (variable(0) - centre))

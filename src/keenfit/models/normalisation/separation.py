@@ -107,7 +107,7 @@ def coefficients_in(root: Node, x: Node) -> list[Node] | None:
 
 def with_parameters(roots: Iterable[Node]) -> set[Node]:
     """Return the nodes whose value depends on a parameter. ``varies`` would miss those that have no derivative."""
-    found = set()
+    found: set[Node] = set()
     for node in walk(roots):
         if node.op is Op.PARAMETER or not found.isdisjoint(node.args):
             found.add(node)

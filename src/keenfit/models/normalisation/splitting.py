@@ -115,7 +115,7 @@ def _without_overflowing_ends(panels: Panels, integrals: Array) -> Panels:
 
     An example is x^30 exp(-x) at 1e12.
     """
-    is_broken = ~np.isfinite(integrals).all(axis=0)
+    is_broken = ~np.asarray(np.isfinite(integrals).all(axis=0))
     sound = np.flatnonzero(~is_broken)
     if not sound.size or is_broken[sound[0] : sound[-1]].any():
         return panels

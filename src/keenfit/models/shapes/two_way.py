@@ -17,10 +17,10 @@ from keenfit.models.tables import Table
 
 
 class _Reading(NamedTuple):
-    """A reading takes the entries at one index along an axis of a table, times a weight."""
+    """A reading takes the entries at one place along an axis of a table, times a weight."""
 
     weight: Node
-    index: Node
+    place: Node
 
 
 class _Axis:
@@ -84,7 +84,7 @@ class Histogram2D:
                 readings.append(_Axis(edges).over(place))
         entries = Table(shares.ravel().tolist())
         return sum_of(
-            first.weight * second.weight * entries.at(first.index * shares.shape[1] + second.index)
+            first.weight * second.weight * entries.at(first.place * shares.shape[1] + second.place)
             for first, second in itertools.product(*readings)
         )
 
