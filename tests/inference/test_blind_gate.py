@@ -123,3 +123,12 @@ def test_a_warning_points_at_the_users_own_line(blind):
         result = kf.fit(kf.LeastSquares("a + b*x", X, Y, 0.01), blind=blind)
         result.invert(50.0)
     assert [warning.filename for warning in caught] == [__file__] * 2
+
+
+def test_nothing_says_that_an_open_parameter_is_tied_to_a_blind_one_by_a_limit():
+    cost = kf.LeastSquares(DECAY, X, Y, 3.0)
+    limits = {"tau - a": (0, None)}
+    assert "at limit" in str(kf.fit(cost, limits=limits))
+    result = kf.fit(cost, limits=limits, blind=BLIND)
+    assert "limit" not in str(result)
+    assert ("asymmetric", ("a", "tau")) in [(finding.code, finding.parameters) for finding in result.findings]

@@ -98,7 +98,7 @@ def shifted_summary(gate: Gate[Record], summary: Summary) -> Summary:
         title=_without_count(summary.title),
         estimate=shifted_estimate(gate, summary.estimate),
         findings=(*censored_findings(gate, summary.findings), _notice(gate)),
-        states={**summary.states, **dict.fromkeys(blind, "blind")},
+        states=_shown_states(gate, summary),
         fractions=fractions_of_open_yields(gate, summary.fractions),
         intervals=shifted_intervals(gate, summary.intervals),
         # Where such an interval ends on a limit, it shows how far the true value is from that limit.
@@ -159,10 +159,7 @@ def censored_findings(gate: Gate[Record], findings: Sequence[Finding]) -> Sequen
 
 
 def _censored_finding(gate: Gate[Record], finding: Finding) -> Finding:
-    blind = tuple(name for name in finding.parameters if name in gate.blind_names)
-    if blind and finding.code == "at-limit":
-        return _only_asymmetric(blind)
-    if blind and finding.code == "asymmetric":
+    if finding.code in ("at-limit", "asymmetric") and _names_a_blind_one(gate, finding):
         # An interval that ends on a limit reaches down by the true distance from that limit.
         return _only_asymmetric(finding.parameters)
     if finding.code == "vanished" and _has_blind_yield(gate):
@@ -170,6 +167,18 @@ def _censored_finding(gate: Gate[Record], finding: Finding) -> Finding:
     if finding.code in _CODES_WITHOUT_VALUES or (finding.code == "dropped" and not _has_blind_yield(gate)):
         return finding
     return finding._replace(message=gate.blinding.censor.text(finding.message))
+
+
+def _names_a_blind_one(gate: Gate[Record], finding: Finding) -> bool:
+    return any(name in gate.blind_names for name in finding.parameters)
+
+
+def _shown_states(gate: Gate[Record], summary: Summary) -> dict[str, str]:
+    """Return the parameters' states. On a limit that it shares with a blind one, such as of a - b, b would show a."""
+    on_limits = [finding for finding in summary.findings if finding.code == "at-limit"]
+    tied = {name for finding in on_limits if _names_a_blind_one(gate, finding) for name in finding.parameters}
+    states = {name: state for name, state in summary.states.items() if name not in tied}
+    return states | dict.fromkeys(gate.blind_names, "blind")
 
 
 def _only_asymmetric(names: tuple[str, ...]) -> Finding:
