@@ -169,15 +169,10 @@ def test_search_looks_beyond_a_start_that_seems_sound(keenfit, monkeypatch):
     assert asked == ["auto", True, False]
 
 
-def test_a_limit_on_a_combination_reaches_the_fit_as_typed(keenfit, monkeypatch):
-    asked = []
-
-    def spy(cost, limits, **choices):
-        asked.append(limits)
-        return kf.fit(cost, **choices)
-
-    monkeypatch.setattr("keenfit.cli.running.fit", spy)
-    with pytest.raises(SystemExit) as ended:
-        main(["curve", "r.csv", "p+q*x", "--x", "t", "--y", "a", "--limit", "p - q=0:", "--limit", "-p+2*q=-1:5"])
-    assert ended.value.code == 0
-    assert asked == [{"p - q": (0, None), "-p+2*q": (-1, 5)}]
+@pytest.mark.parametrize("limit", ["p-q=0:0.001", "-q+p=0:0.001"])
+def test_a_limit_may_be_on_a_combination(keenfit, limit):
+    free = keenfit("curve r.csv p+q*x --x t --y a --json")["values"]
+    assert not 0 <= free["p"] - free["q"] <= 0.001
+    printed = keenfit(f"curve r.csv p+q*x --x t --y a --limit {limit} --json --save fit.json")
+    assert 0 <= printed["values"]["p"] - printed["values"]["q"] <= 0.001
+    assert kf.load("fit.json").values == printed["values"]

@@ -100,3 +100,15 @@ def test_a_scan_refuses_a_mass_far_outside_the_range():
     events = np.random.default_rng(0).uniform(0, 10, 500)
     with pytest.raises(kf.InputError, match="m = 15 the peak lies far outside"):
         kf.scan(kf.Unbinned("ns*normal(m, 0.3) + nb*uniform()", events, range=(0, 10)), "ns", over={"m": [3, 5, 15]})
+
+
+def test_an_envelope_gives_a_limit_on_a_combination_to_the_models_that_have_its_names():
+    events = kf.sample("exponential(5)", 1000, {}, range=(0, 10), rng=1)
+    shapes = {"one": "exponential(tau)", "two": "chebyshev(c1, c2)"}
+    costs = {
+        key: kf.Unbinned(f"ns*normal(5, 0.3) + nb*{shape}", events, range=(0, 10)) for key, shape in shapes.items()
+    }
+    values = kf.envelope(costs, limits={"c1 + c2": (-0.5, None)}).results["two"].values
+    assert values["c1"] + values["c2"] == pytest.approx(-0.5, abs=1e-4)
+    with pytest.raises(kf.InputError, match="in no model"):
+        kf.envelope(costs, limits={"c1 + tau": (0, None)})

@@ -39,6 +39,7 @@ def test_the_value_and_both_ends_have_two_digits_of_the_finer_side(value, down, 
         (Quoted(5.0123, 3e5, (3.0, 1e12)), "5.0 ± 300000"),
         (Quoted(0.0, 0.31, (0.0, 0.52)), "0.00 ± 0.31"),
         (Quoted(1e-11, 0.31, (0.0, 0.52), is_on_a_limit=True), "0.00 ± 0.31"),
+        (Quoted(1.2345, 0.31, (1.2, 1.6), is_on_a_limit=True), "1.234 ± 0.310"),
         (Quoted(1.2345, 0.31, (-math.inf, math.inf)), "1.23 ± 0.31"),
     ],
 )

@@ -19,6 +19,9 @@ _DIGITS_OF_AN_ERROR = 2
 _EXACT = Context(prec=800, rounding=ROUND_HALF_EVEN)  # enough for any two floats
 # A side of an interval that is so small a share of the value is the rounding of a side of length 0.
 _ROUNDING = 1e-15
+# For a value on a limit, a side below this share of the other says only how near the solver came. A longer side is
+# real, as along a limit on a combination.
+_SLIVER = 0.01
 # A number is written without a power of ten unless it is below 10⁻⁴, or needs more than three zeros to fill its
 # places, or needs any such zeros and reaches 10⁷.
 _LEAST_PLAIN_POWER = -4
@@ -64,9 +67,9 @@ class Quoted(NamedTuple):
         if self.interval is None:
             return self.error
         low, high = self.interval
-        sides = sorted([self.value - low, high - self.value])
-        if self.is_on_a_limit:
-            del sides[0]  # it says only how near the solver came
+        shorter, longer = sorted([self.value - low, high - self.value])
+        ends_on_the_limit = self.is_on_a_limit and shorter < _SLIVER * longer
+        sides = [longer] if ends_on_the_limit else [shorter, longer]
         usable = [side for side in sides if _ROUNDING * abs(self.value) < side < math.inf]
         return min(usable, default=self.error)
 

@@ -443,7 +443,7 @@ class Result(Shown):
         return self._test("cls", name, lambda fit: inference.cls(fit, name, value, toys, rng, executor))
 
     def sweights(self, *, part: Part = None) -> Mapping[str, Array]:
-        """For each yield, a weight for each event that projects that component out; 0 for events that were left out."""
+        """Return the weights of the events that project each yield's component out; 0 for those that were left out."""
 
         def job(record: Record) -> Mapping[str, Array]:
             return record.build_on("sweights", lambda fit: inference.sweights_of(record, part))
