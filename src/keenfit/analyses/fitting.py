@@ -122,7 +122,8 @@ def _minimum(
         from keenfit.inference.pooling.record import PooledRecord
 
         request = start, limits, fixed, search
-        if layout := layout_of_sum(cost, *request) if shared is None else layout_of_batch(cost, shared, *request):
+        layout = layout_of_sum(cost, *request) if shared is None else layout_of_batch(cost, shared, *request)
+        if layout:
             return PooledRecord(layout, layout.given, search)
     while True:
         space, given = parameter_space(cost, start, limits, fixed, search)
