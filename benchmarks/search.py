@@ -184,7 +184,7 @@ def problem(family, seed):
     rng = np.random.default_rng([zlib.crc32(family.name.encode()), seed])
     truth, size = draw_truth(family.truth, rng), round(np.exp(rng.uniform(*np.log(family.sizes))))
     plain, other, convert = (curve_costs if family.noise else density_costs)(family, truth, size, rng)
-    yields = [plain.names[k] for k in plain.linear(plain.terms[0].roles.yields)]  # they are written as shares
+    yields = [plain.names[k] for k in plain.linear(plain.terms[0].predictor.roles.yields)]  # they are written as shares
     truth |= {name: truth[name] * size / sum(truth[one] for one in yields) for name in yields}
     # A rough start is another draw of the family: the right sizes, in the wrong places.
     start = draw_truth(family.truth, rng) | {name: truth[name] * rng.uniform(0.7, 1.4) for name in yields}

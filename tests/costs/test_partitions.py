@@ -60,7 +60,7 @@ def test_weighted_extended_fit_of_parquet_with_no_start(client, events, tmp_path
 
 def test_histogram_counts_every_event(client, events):
     cost = kf.Unbinned(MIXTURE, da.from_array(events, 70_000), range=(0, 2))
-    counts, _ = cost.terms[0].histogram(0, *cost.terms[0].bins(0, 20))
+    counts, _ = cost.terms[0].data.histogram(0, cost.terms[0].predictor.bins(0, 20))
     np.testing.assert_array_equal(counts[0], np.histogram(events, 20, (0, 2))[0])
 
 

@@ -34,7 +34,7 @@ def assert_compiled(function, x=X, values=VALUES, slopes=True):
 
     found, expected = term.prediction.with_gradient(term.prediction.graph(), theta, {"x0": x}), direct(theta)
     size = abs(expected).max()
-    np.testing.assert_allclose([found[0], term.curve(theta[None])[0]], [expected] * 2, 1e-10, 1e-13 * size)
+    np.testing.assert_allclose([found[0], term.means(theta[None])[0]], [expected] * 2, 1e-10, 1e-13 * size)
     for k, step in enumerate(1e-6 * np.diag(np.maximum(abs(theta), 0.1)) if slopes else ()):
         slope = (direct(theta + step) - direct(theta - step)) / (2 * step[k])
         np.testing.assert_allclose(found[1 + k], slope, 1e-5, 1e-7 * size)

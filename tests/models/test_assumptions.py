@@ -92,7 +92,7 @@ def test_the_tails_of_a_given_column_raise_no_false_alarm():
         result = kf.fit(cost, start={"s": 1})
         assert "poor-fit" not in codes(result)
     [curve] = [line for line in result.plot(bins=40).lines if len(line.get_xdata()) > 500]
-    inside = cost.terms[0].inputs.columns["x1"] * result.values["s"]
+    inside = cost.terms[0].data.x[1] * result.values["s"]
     height = 0.05 * np.sum(stats.norm.pdf(0, 0, inside) / (1 - 2 * stats.norm.sf(1, 0, inside)))
     assert curve.get_ydata().max() == pytest.approx(height, rel=0.01)
 

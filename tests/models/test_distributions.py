@@ -30,7 +30,7 @@ def graph_of(function, x, values):
     [term] = kf.LeastSquares(function, x, 0 * x, 1).terms
     assert not term.model.functions, term.model.functions[0].reason
     value, *slopes = term.prediction.with_gradient(term.prediction.graph(), np.array(values, float), {"x0": x})
-    np.testing.assert_allclose(term.curve(np.array([values], float))[0], value, 1e-9, 1e-15)
+    np.testing.assert_allclose(term.means(np.array([values], float))[0], value, 1e-9, 1e-15)
     return value, slopes
 
 
@@ -200,7 +200,9 @@ def test_a_density_that_is_written_out_has_its_integral_in_closed_form(formula, 
         )[0]
         for ends in ((0, 2.5), (3, 4))
     )
-    assert term.mean_count(np.array([values[name] for name in term.model.names])) == pytest.approx(expected, rel=1e-8)
+    assert term.predictor.mean_count(term.data, np.array([values[name] for name in term.model.names])) == pytest.approx(
+        expected, rel=1e-8
+    )
 
 
 @pytest.mark.parametrize("formula", ["exp(a*x^2)", "1/(a + x^2)", "exp(-x^2)*x + a", "where(x > a, exp(-x), 0)"])

@@ -54,7 +54,9 @@ def test_a_mesh_gives_what_a_quadrature_for_each_event_does(name):
     result = kf.fit(cost, start=truth)
     theta = np.array(list(result.values.values()))
     [term] = refine(cost, theta).terms
-    direct = refine(cost.changed(prediction=replace(term.prediction, meshes={})), theta)
+    direct = refine(
+        cost.changed(predictor=replace(term.predictor, prediction=replace(term.prediction, meshes={}))), theta
+    )
     space, row = ParameterSpace.unlimited(len(theta)), np.zeros(1, np.int64)
     own, other = (one.objective(space).quadratics(theta[None], row) for one in (term, direct))
     errors = np.array(list(result.errors.values()))

@@ -126,14 +126,14 @@ def test_a_tied_peak_moves_and_leaves_the_other():
 
 @pytest.mark.parametrize("model", ["a*exp(-x/t) + c", "a*x/(k + x)", "a + b*(x - 3)^2", "a*x^n/(k^n + x^n)"])
 def test_smooth_models_have_nothing_to_move(model):
-    assert not any(kf.LeastSquares(model, X, X, 1).terms[0].features)
+    assert not any(kf.LeastSquares(model, X, X, 1).terms[0].predictor.features)
 
 
 def test_a_histogram_for_the_search_keeps_every_event_and_resolves_a_narrow_peak():
     rng = np.random.default_rng(4)
     events = np.append(rng.exponential(3, 300_000), rng.normal(6.3, 0.002, 500))
     [term] = kf.Unbinned("s*normal(m, w) + b*exponential(t)", events, range=[(0, 2), (3, 10)]).terms
-    columns = as_histogram(term, 256).inputs.columns
+    columns = as_histogram(term, 256).data.columns
     lows, highs = columns["low0"], columns["high0"]
     np.testing.assert_array_equal(
         columns["counts"], np.diff(np.searchsorted(np.sort(events), [lows, highs]), axis=0)[0]

@@ -1,1 +1,1 @@
-"""Costs join a model to data. Each checks its input, gives the solver an objective, and can simulate itself."""
+"""A cost is a sum of terms. A term with a model is made of data, a predictor and a noise model."""

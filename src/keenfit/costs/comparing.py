@@ -2,120 +2,141 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from keenfit.costs.columns import Points
 from keenfit.costs.cost import Cost
-from keenfit.costs.experiment import Prior
-from keenfit.costs.least_squares.correlated import CorrelatedTerm
-from keenfit.costs.least_squares.gaussian import GaussianTerm
-from keenfit.costs.least_squares.term import SquaresTerm
-from keenfit.costs.modelled import ModelTerm
-from keenfit.costs.templates.term import TemplatesTerm
-from keenfit.costs.term import Family, Term
+from keenfit.costs.experiment import Prior, Stacked
+from keenfit.costs.modelled import AnyTerm, ModelTerm
+from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
-from keenfit.models.functions.grids import PLACE
-
-_MODEL_OF_ERRORS = ("x mean", "x variance", "relative", "gain", "share")
 
 
-def _data_of(term: Term) -> dict[Any, Any]:
-    """What was measured, under keys that do not depend on the model."""
+class _Measurement(NamedTuple):
+    """This is what a term has measured, under keys that do not depend on its model."""
+
+    facts: dict[Any, Any]
+    places: Mapping[str, Any] = {}  # of each variable; a curve may leave a variable out
+    size: int | None = None
+    extended: bool | None = None
+
+    def is_same_as(self, other: _Measurement) -> bool:
+        common = self.places.keys() & other.places.keys()
+        return (
+            self.size == other.size
+            and self.facts.keys() == other.facts.keys()
+            and all(np.array_equal(fact, other.facts[key]) for key, fact in self.facts.items())
+            and all(np.array_equal(self.places[name], other.places[name]) for name in common)
+        )
+
+
+def _measurement_of(term: Term) -> _Measurement:
     if not isinstance(term, ModelTerm):
-        return {"kind": type(term), "counts": getattr(term, "counts", id(term))}
-    named: dict[Any, Any] = {
-        key: one for key, one in term.inputs.named().items() if key not in _MODEL_OF_ERRORS and key != PLACE
-    }
-    is_curve, names = term.prediction.kind == "curve", term.model.variables
-    for k in range(len(names)):  # a curve may leave a variable out, and a density may take them in any order
-        for side in ("x", "low", "high"):
-            if (own := named.pop(f"{side}{k}", None)) is not None and not (is_curve and len(names) > 1):
-                named[side, names[k] if len(names) > 1 else ""] = own
-        named |= {} if is_curve else {("range", names[k] if len(names) > 1 else ""): term.prediction.intervals[k]}
-    if isinstance(term, SquaresTerm):
-        named |= {
-            "covariance": term.given_root if term.growth else term.correlations[0] if term.correlations else 0,
-            "kind": term.likelihood.family is Family.COUNTS and not term.likelihood.determinant,
-        }
-    return named | {"size": term.size, "extended": term.prediction.extended}
+        return _Measurement({"kind": type(term), "counts": getattr(term, "counts", id(term))})
+    prediction = term.prediction
+    facts: dict[Any, Any] = {**term.data.measured(), "distribution": term.noise.name}
+    if term.noise.covariance is not None:
+        facts["covariance"] = term.noise.covariance.given_root
+    # A lone variable may have any name, and a density may take several in any order.
+    names = term.model.variables if len(term.model.variables) > 1 else ("",)
+    places = {name: term.data.places_along(k) for k, name in enumerate(names)}
+    if prediction.kind != "curve":
+        facts |= {("range", name): ranges for name, ranges in zip(names, prediction.intervals, strict=True)}
+    elif len(names) > 1:
+        places = {}
+    return _Measurement(facts, places, term.data.size, prediction.extended)
 
 
 def refuse_other_data(first: Cost, other: Cost) -> None:
-    ours, theirs = ([_data_of(term) for term, _ in cost.data_terms] for cost in (first, other))
-    for a, b in zip(ours, theirs, strict=False):
-        if a.get("extended") != b.get("extended") and a.get("size") == b.get("size"):
+    """Refuse two costs whose minima cannot be compared, because they have not measured the same."""
+    ours = [_measurement_of(term) for term, _ in first.data_terms]
+    theirs = [_measurement_of(term) for term, _ in other.data_terms]
+    for own, rival in zip(ours, theirs, strict=False):
+        if own.extended != rival.extended and own.size == rival.size:
             raise InputError("One of these fits is extended and another is not, so their minima cannot be compared.")
-    is_same = len(ours) == len(theirs) and all(
-        np.array_equal(a.get(key, ()), b.get(key, ()))
-        for a, b in zip(ours, theirs, strict=False)
-        for key in a.keys() | b.keys()
-        if key[0] != "x" or key == "xerr" or (key in a and key in b)
-    )
-    if not is_same:
+    if len(ours) != len(theirs) or not all(map(_Measurement.is_same_as, ours, theirs)):
         raise InputError("These fits differ in their data, its errors or its range, so they cannot be compared.")
     if first.measurements() != other.measurements():
         raise InputError("These fits differ in their constraints, which are data too, so they cannot be compared.")
-    for (own, _), (rival, _) in zip(first.data_terms, other.data_terms, strict=True):
-        if isinstance(own, SquaresTerm) and own.has_xerr and own.likelihood.determinant != rival.likelihood.determinant:
+    for term, counterpart in zip(_of_points(first), _of_points(other), strict=True):
+        if term.data.has_xerr and term.likelihood.determinant != counterpart.likelihood.determinant:
             raise InputError(
                 "With xerr, one of these fits profiles the true x and another averages over it. To test a scatter, fit"
                 " with it twice, once with it fixed at 0."
             )
 
 
+def _of_points(cost: Cost) -> list[AnyTerm]:
+    return [term for term, _ in cost.having(ModelTerm) if isinstance(term.data, Points)]
+
+
+def holds_relative_errors(rich: Cost, simple: Cost) -> bool:
+    """Return whether a cost can have the relative errors that were given to a simpler one: as the same, or fitted."""
+
+    def shares(term: AnyTerm) -> Any:
+        return 0 if term.data.relative is None else term.data.relative
+
+    pairs = zip(_of_points(rich), _of_points(simple), strict=True)
+    return all(own.noise.fits_relative_error or np.array_equal(shares(own), shares(other)) for own, other in pairs)
+
+
 def with_data_of(cost: Cost, other: Cost) -> Cost:
-    """These models on that data. A constraint that both have is the other's, since it was measured with its data."""
-    own, given = ([term for term, _ in one.data_terms] for one in (cost, other))
-    if len(own) != len(given) or not all(isinstance(term, ModelTerm) for term in own):
+    """Return these models on that data. A constraint that both have is the other's, which goes with its data."""
+    given = [term for term, _ in other.data_terms]
+    if not len(cost.predictors) == len(cost.data_terms) == len(given):
         raise InputError(
             "The costs must have as many parts, in the same order, and each a function or a formula as its model."
         )
-    priors: dict[Any, Term] = {
-        (type(term), term.parameters.names): term for term in other.terms if isinstance(term, Prior)
-    }
+    priors: dict[Any, Term] = {(type(term), term.parameters.names): term for term, _ in other.having(Prior)}
     data = iter(given)
-    terms: list[Term] = [
-        term.with_data_of(next(data))
-        if isinstance(term, ModelTerm)
-        else priors.get((type(term), term.parameters.names), term)
-        for term in cost.terms
-    ]
+    terms: list[Term] = []
+    for term in cost.terms:
+        if isinstance(term, ModelTerm):
+            terms.append(term.with_data_of(next(data)))
+        else:
+            terms.append(priors.get((type(term), term.parameters.names), term))
     return Cost(*terms)
 
 
-def with_errors_held(cost: Cost, values: Array) -> Cost:
-    return cost.map(GaussianTerm, lambda term, places: term.at(values[places]))
-
-
-def with_covariances_held(cost: Cost, values: Array) -> Cost:
-    return cost.map(CorrelatedTerm, lambda term, places: term.at(values[places]))
+def has_same_columns(cost: Cost, other: Cost) -> bool:
+    """Return whether the models of a cost would get the same arrays from another's data as they have."""
+    for (own, _), (taken, _) in zip(cost.having(ModelTerm), with_data_of(cost, other).having(ModelTerm), strict=True):
+        theirs = taken.data.columns
+        is_same = all(np.array_equal(array, theirs.get(key, array)) for key, array in own.data.columns.items())
+        if own.data.size != taken.data.size or not is_same:
+            return False
+    return True
 
 
 def has_only_templates(cost: Cost) -> bool:
+    """Return whether every part of a cost is a template fit."""
     return len(cost.templates) == len(cost.data_terms)
 
 
 def with_counts_of(cost: Cost, other: Cost) -> Cost:
-    drawn = iter(other.having(TemplatesTerm))
-    return cost.map(TemplatesTerm, lambda term, _: replace(term, counts=next(drawn)[0].counts))
+    """Return template fits with the counts of other template fits."""
+    others: Any = (term for term, _ in other.templates)
+
+    def with_counts(term: Any, _: Array) -> Any:
+        return replace(term, counts=next(others).counts)
+
+    return cost.map(Stacked, with_counts)
 
 
-def has_same_columns(cost: Cost, other: Cost) -> bool:
-    pairs = zip(cost.having(ModelTerm), with_data_of(cost, other).having(ModelTerm), strict=True)
-    return all(
-        own.size == taken.size
-        and all(np.array_equal(x, taken.inputs.columns.get(key, x)) for key, x in own.inputs.columns.items())
-        for (own, _), (taken, _) in pairs
-    )
+def with_errors_held(cost: Cost, values: Array) -> Cost:
+    """Return the cost with a χ² for each term whose errors depend on the parameters, as they stand at these."""
+    return _held_where(cost, values, lambda term: term.likelihood.determinant)
 
 
-def holds_relative_errors(rich: Cost, simple: Cost) -> bool:
-    pairs = zip(simple.having(SquaresTerm), rich.having(SquaresTerm), strict=True)
-    return all(
-        np.array_equal(a.inputs.named().get("relative", 0), b.inputs.named().get("relative", 0))
-        or (isinstance(b, GaussianTerm) and b.errors_of.relative)
-        for (a, _), (b, _) in pairs
-    )
+def with_covariances_held(cost: Cost, values: Array) -> Cost:
+    """Return ``with_errors_held`` for the correlated terms alone, whose expected data is such a χ²."""
+    return _held_where(cost, values, lambda term: term.noise.covariance is not None)
+
+
+def _held_where(cost: Cost, values: Array, is_held: Callable[[AnyTerm], bool]) -> Cost:
+    return cost.map(ModelTerm, lambda term, places: term.noise.held(term, values[places]) if is_held(term) else term)

@@ -1,15 +1,16 @@
-"""Holding a cost to what the user asked for, which may show only once its parameters have values."""
+"""A cost is held to what the user asked for, which may show only once its parameters have values."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from keenfit.costs import function_checks
 from keenfit.costs.cost import Cost
-from keenfit.costs.modelled import ModelTerm
+from keenfit.costs.modelled import AnyTerm, ModelTerm
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
 from keenfit.models.functions.calls import compiled_versions, refuse_changed_settings
@@ -18,20 +19,29 @@ _MOST_VECTORS = 16  # of parameters, at which the functions of one batch are cal
 
 
 def check_at(cost: Cost, values: Array, errors: Callable[[], Array], row: int = 0) -> Cost:
-    """The same cost if all is well, or one that must be fitted in its place."""
+    """Return the same cost if all is well at these parameters, or one that must be fitted in its place."""
     if len(cost.terms) == 1:
-        [one] = cost.terms
-        checked = one.check(values, errors, row, ()) if isinstance(one, ModelTerm) else one
-        return cost if checked is one else Cost(checked)
-    # One definition with several traces was changed between the costs, as in a loop. Each keeps its own.
-    versions: dict[Any, set[Hashable]] = {}
-    for term, _ in cost.having(ModelTerm):
-        for code, version in compiled_versions(term.model):
-            versions.setdefault(code, set()).add(version)
-    remembered = {code for code, found in versions.items() if len(found) > 1}
+        [only] = cost.terms
+        checked = _checked(only, values, errors, row, ()) if isinstance(only, ModelTerm) else only
+        return cost if checked is only else Cost(checked)
+    remembered = _code_with_several_versions(cost)
     return cost.map(
-        ModelTerm, lambda term, places: term.check(values[places], lambda: errors()[places], row, remembered)
+        ModelTerm, lambda term, places: _checked(term, values[places], lambda: errors()[places], row, remembered)
     )
+
+
+def _checked(term: AnyTerm, values: Array, errors: Callable[[], Array], row: int, remembered: Container[Any]) -> Term:
+    term.predictor.refuse_at(term, values, errors, row)
+    return function_checks.checked(term, values, row, remembered)
+
+
+def _code_with_several_versions(cost: Cost) -> set[Any]:
+    """Return the code of functions that were changed between the terms, as in a loop. Each term keeps its own trace."""
+    versions: dict[Any, set[Hashable]] = {}
+    for predictor, _ in cost.predictors:
+        for code, version in compiled_versions(predictor.model):
+            versions.setdefault(code, set()).add(version)
+    return {code for code, found in versions.items() if len(found) > 1}
 
 
 def faithful_at(cost: Cost, values: Array) -> Cost:
@@ -61,15 +71,16 @@ def check_at_extremes(cost: Cost, values: Array, errors: Callable[[int], Array],
 def check_early(cost: Cost, values: Array) -> None:
     """Refuse at the start what ``check_at`` would at the minimum, but without the search that it would send astray."""
     for term, places in cost.having(ModelTerm):
-        term.check_early(values[places])
+        function_checks.check_early(term, values[places])
 
 
 def refuse_rebound_functions(cost: Cost) -> None:
     """Refuse a cost that calls a function whose settings have changed since the cost was made."""
-    for term, _ in cost.having(ModelTerm):
-        for function in term.model.functions:
+    for predictor, _ in cost.predictors:
+        for function in predictor.model.functions:
             refuse_changed_settings(function)
 
 
 def fingerprint(cost: Cost, values: Array) -> Array:
-    return np.concatenate([np.empty(0), *(term.fingerprint(values[places]) for term, places in cost.having(Term))])
+    """Return numbers that change if one of the user's functions does, which the cost calls."""
+    return np.concatenate([term.fingerprint(values[places]) for term, places in cost.having(Term)])

@@ -1,17 +1,18 @@
-"""From a user's model and columns to the prediction that is fitted."""
+"""These functions lead from a user's model and columns to the prediction that is fitted."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from keenfit.containers.uhi import is_tuple_of_axes
+from keenfit.costs.columns import Data
 from keenfit.data.arrays import Column, as_given, column_names, column_or_stream, is_streamed, quantiles
 from keenfit.data.pairing import require_paired
-from keenfit.data.selection import Selection
 from keenfit.engine.ir.graph import Array, Node, walk
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.errors import InputError
@@ -25,7 +26,52 @@ from keenfit.models.prediction import Prediction
 from keenfit.models.shape import SHAPES
 from keenfit.models.shapes.spectra import STEP, is_named
 
-_NOTHING, _NO_RANGE = np.empty(0), ((-np.inf, np.inf),)
+_NOTHING = np.empty(0)
+_NO_RANGE = ((-np.inf, np.inf),)
+_TRIAL_POINTS = 5  # at which a function is tried while it is traced
+_NAMES_IN_A_TUPLE = "xyz"
+
+
+class _LazyColumns:
+    """These are the columns of a user's data, each of which is converted when a model first asks for it."""
+
+    def __init__(self, data: Any, name: str, convert: Callable[[str, Any], Column]) -> None:
+        self.names = column_names(data)  # it is None for a bare array
+        self._data = data
+        self._name = name
+        self._convert = convert
+        self._known: dict[str, Column] = {}
+
+    def read(self, key: str) -> Column:
+        if key not in self._known:
+            self._known[key] = self._convert(self._name, self._data) if self.names is None else self._labelled(key)
+        return self._known[key]
+
+    def _labelled(self, key: str) -> Column:
+        found = self._convert(key, self._data[key])
+        is_described = hasattr(type(self._data), "label")  # a table from a file knows its units
+        return found._replace(label=self._data.label(key) if is_described else found.label or key)
+
+    def trial_points(self, key: str) -> Array:
+        """Return a few values from across a column."""
+        values = self.read(key).values
+        if is_streamed(values) or not values.size:
+            return np.ones(_TRIAL_POINTS)
+        return np.asarray(values.reshape(-1)[np.linspace(0, values.size - 1, _TRIAL_POINTS).astype(int)])
+
+    def grid(self, keys: Sequence[str]) -> list[Array] | None:
+        """Return the columns, if they are whole and exact, so that a function can be called on all of them."""
+        columns = [self.read(key) for key in keys]
+        for column in columns:
+            is_whole = not is_streamed(column.values) and column.values.ndim == 1 and column.mask is None
+            if not is_whole or column.uncertainty is not None:
+                return None
+        return [column.values for column in columns]
+
+    def unit(self, variable: str) -> Any:
+        """Return the unit of the column with this name, or else that of the first."""
+        keys = self.names or ["x"]
+        return self.read(variable if variable in keys else keys[0]).unit
 
 
 def model_and_columns(
@@ -39,42 +85,23 @@ def model_and_columns(
     measured_unit: Any = None,
 ) -> tuple[Model, list[Any]]:
     """Return the model, and the data's column for each of its variables. Only the columns that it uses are read."""
-    present = column_names(data)
-    columns: dict[str, Any] = {}
-
-    def read(key: str) -> Any:
-        if key not in columns:
-            if present is None:
-                columns[key] = convert(name, data)
-            else:
-                found = convert(key, data[key])
-                described = hasattr(type(data), "label")  # a table from a file knows its units
-                columns[key] = found._replace(label=data.label(key) if described else found.label or key)
-        return columns[key]
-
-    def points(key: str) -> Array:
-        values = np.empty(0) if is_streamed(read(key).values) else read(key).values.reshape(-1)
-        return np.asarray(values[np.linspace(0, len(values) - 1, 5).astype(int)] if len(values) else np.ones(5))
-
-    def grid(keys: Sequence[str]) -> list[Array] | None:
-        own = [read(key) for key in keys]
-        is_whole = all(not is_streamed(one.values) and one.values.ndim == 1 and one.mask is None for one in own)
-        is_exact = all(one.uncertainty is None for one in own)
-        return [one.values for one in own] if is_whole and is_exact else None
-
-    if present == []:
+    columns = _LazyColumns(data, name, convert)
+    if columns.names == []:
         raise InputError(f"{name} has no named columns.")
     if is_astropy_model(source):
-        keys = present or ["x"]
-        units = DataUnits(lambda variable: read(variable if variable in keys else keys[0]).unit, measured_unit)
-        source = as_function(source, units)
+        source = as_function(source, DataUnits(columns.unit, measured_unit))
     if is_complex:
         from keenfit.models.complex_valued import complex_model
 
-        model = complex_model(source, present, points)
-        return model, [read(model.variables[0])]
-    model = model_of(source, present, points, grid if is_grid else None, fitted)
-    return model, [read(key) for key in model.variables]
+        model = complex_model(source, columns.names, columns.trial_points)
+        return model, [columns.read(model.variables[0])]
+    model = model_of(source, columns.names, columns.trial_points, columns.grid if is_grid else None, fitted)
+    return model, [columns.read(key) for key in model.variables]
+
+
+def is_tuple(x: Any) -> bool:
+    """Return whether x may be several variables without names."""
+    return type(x) is tuple or is_tuple_of_axes(x)
 
 
 def named_variables(source: Any, arrays: tuple[Any, ...], measured: Column | None = None) -> tuple[Any, Any]:
@@ -90,20 +117,26 @@ def named_variables(source: Any, arrays: tuple[Any, ...], measured: Column | Non
         return source, arrays
     if callable(source):
         source, names = taking_a_tuple(source, len(arrays))
-    elif len(arrays) > 3:
+    elif len(arrays) > len(_NAMES_IN_A_TUPLE):
         raise InputError("A formula calls the arrays of a tuple x, y and z. For more, give a mapping of names.")
     else:
-        names = list("xyz")[: len(arrays)]
+        names = list(_NAMES_IN_A_TUPLE[: len(arrays)])
     variables = dict(zip(names, arrays, strict=True))
-    if len(shape) > 1 and shape_of_data == (math.prod(shape),):  # grids, and a flattened image
-        grids = [as_given(name, grid) for name, grid in variables.items()]
-        require_paired(grids)
-        variables = {grid.name: grid.rearranged(np.ravel)._replace(labels=()) for grid in grids}
-    return source, variables
+    is_flattened_image = len(shape) > 1 and shape_of_data == (math.prod(shape),)
+    return source, _flattened_grids(variables) if is_flattened_image else variables
+
+
+def _flattened_grids(variables: Mapping[str, Any]) -> dict[str, Column]:
+    grids = [as_given(name, grid) for name, grid in variables.items()]
+    require_paired(grids)
+    return {grid.name: grid.rearranged(np.ravel)._replace(labels=()) for grid in grids}
 
 
 def refuse_columns_as_parameters(model: Model, allowed: Any = ()) -> None:
-    for name, shape in columns_as_parameters(model) if len(model.variables) > 1 else ():
+    """Refuse a model in which a column of the data stands where a shape expects a parameter."""
+    if len(model.variables) == 1:
+        return
+    for name, shape in columns_as_parameters(model):
         if name not in allowed:
             raise InputError(
                 f"{name} is a column of the data, and stands where {shape} expects a parameter. If it is a parameter,"
@@ -111,50 +144,59 @@ def refuse_columns_as_parameters(model: Model, allowed: Any = ()) -> None:
             )
 
 
-class Reading(NamedTuple):
-    """How the user asked for the model to be read. ``extended`` is None if its form is to say.
-
-    ``extents`` are the least and greatest values of the given columns. ``y`` has the unit of a curve's data.
-    ``phases`` are the parameters that a sum of costs makes angles, each with its unit in radians.
-    """
+class Asked(NamedTuple):
+    """This is how the user asked for the model to be read."""
 
     prediction: Prediction
-    extended: bool | None
-    extents: Mapping[int, tuple[float, float]] = {}
-    y: Column | None = None
-    phases: Mapping[str, float] = {}
+    extended: bool | None  # it is None if the model's form is to say
+    extents: Mapping[int, tuple[float, float]] = {}  # the least and greatest value of each given column
+    y: Column | None = None  # the label and the unit of a curve's readings
+    phases: Mapping[str, float] = {}  # the parameters that a sum of costs makes angles, with their units in radians
 
 
-def read_model(model: Model, asked: Reading, axes: Sequence[Column]) -> tuple[Prediction, bool]:
-    """The model as it is fitted; and whether only parameters that suit the data can show if it is extended."""
-    prediction, extended, extents, y, phases = asked
-    if not isinstance(extended, bool | np.bool_ | None):
-        raise InputError(f"extended must be True, False or None, not {extended!r}.")
-    has_units = y is not None and y.unit is not None
-    for axis in axes:
-        has_units |= axis.unit is not None
-    if has_units or phases:
+def read_model(model: Model, asked: Asked, axes: Sequence[Column]) -> tuple[Prediction, bool]:
+    """Return the model as it is fitted; and whether only parameters that suit the data can show if it is extended."""
+    prediction = asked.prediction
+    if not isinstance(asked.extended, bool | np.bool_ | None):
+        raise InputError(f"extended must be True, False or None, not {asked.extended!r}.")
+    if asked.phases or _has_units(asked.y, axes):
         from keenfit.costs.units.models import with_units
 
         model = with_units(model, asked, axes)
-    if prediction.kind != "curve" and has_shapes(model.root) and _has_steps(model.root):
+    if prediction.kind == "curve":
+        return (prediction if model is prediction.model else replace(prediction, model=model)).with_panels(), False
+    if has_shapes(model.root) and _has_steps(model.root):
         raise InputError("Shirley's baseline belongs to a curve. Fit the spectrum with Counts or LeastSquares.")
-    if prediction.kind == "density" and any(map(is_discrete, filter(None, prediction.intervals))):
+    return _read_distribution(model, asked)
+
+
+def _has_units(y: Column | None, axes: Sequence[Column]) -> bool:
+    for axis in axes:
+        if axis.unit is not None:
+            return True
+    return y is not None and y.unit is not None
+
+
+def _read_distribution(model: Model, asked: Asked) -> tuple[Prediction, bool]:
+    """Return ``read_model`` for a density or a cumulative distribution."""
+    prediction = asked.prediction
+    is_density = prediction.kind == "density"
+    if is_density and any(map(is_discrete, filter(None, prediction.intervals))):
         model = replace(model, root=without_overflow(model.root))
     prediction = (prediction if model is prediction.model else replace(prediction, model=model)).with_panels()
-    if extended is None:
-        extended = is_extended(prediction)
+    extended = is_extended(prediction) if asked.extended is None else asked.extended
     if extended:
         prediction = replace(prediction, extended=True)
-    elif extended is not None and prediction.kind == "density":
-        plain = without_constant_factor(model)
-        plain = recentre(plain, prediction.anchors)
-        prediction = prediction if plain is model else replace(prediction, model=plain).with_panels()
-    return prediction.with_meshes(extents) if prediction.kind == "density" else prediction, extended is None
+    elif extended is not None and is_density:
+        plain = recentre(without_constant_factor(model), prediction.anchors)
+        if plain is not model:
+            prediction = replace(prediction, model=plain).with_panels()
+    return prediction.with_meshes(asked.extents) if is_density else prediction, extended is None
 
 
 @cached(MODELS)
 def has_shapes(root: Node) -> bool:
+    """Return whether a model has a built-in shape in it."""
     return any(node.op in SHAPES for node in walk([root]))
 
 
@@ -163,18 +205,18 @@ def _has_steps(root: Node) -> bool:
     return any(is_named(node, STEP) for node in walk([root]))
 
 
-def curve_prediction(model: Model, data: Selection, variables: int) -> Prediction:
-    """Some shapes take their scale from the span of the data, and have integrals over it."""
+def curve_prediction(model: Model, data: Data, variables: int) -> Prediction:
+    """Return the model as a curve. Shapes may take their scale from the span of the data, and integrate over it."""
     if not has_shapes(model.root):
         return Prediction(model, "curve", (_NO_RANGE,) * variables)
-    columns = {f"x{k}": data.inputs.columns[f"x{k}"] for k in range(variables)}
-    ends = (
-        data.partitions.extremes if data.partitions else {k: (np.nanmin(v), np.nanmax(v)) for k, v in columns.items()}
-    )
-    spans = tuple(((float(ends[key][0]), float(ends[key][1])),) for key in columns)
-    return Prediction(model, "curve", spans, anchors=tuple(map(quantiles, columns.values())))
+    if data.partitions is None:
+        ends: Sequence[Any] = [(np.nanmin(x), np.nanmax(x)) for x in data.x]
+    else:
+        ends = Data.x.among(data.partitions.extremes)
+    spans = tuple(((float(low), float(high)),) for low, high in ends)
+    return Prediction(model, "curve", spans, anchors=tuple(map(quantiles, data.x)))
 
 
 def without_data(column: Column) -> Column:
-    """Its name, label and unit."""
+    """Return the name, the label and the unit of a column."""
     return Column(column.name, _NOTHING, None, column.label, column.unit)

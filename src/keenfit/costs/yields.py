@@ -1,4 +1,4 @@
-"""Each yield's fraction of the events, over all the parts of a cost that it is in."""
+"""A yield is a fraction of the events of all the parts of a cost that it is in."""
 
 from __future__ import annotations
 

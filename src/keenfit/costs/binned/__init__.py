@@ -1,1 +1,1 @@
-"""The likelihood of a histogram, and Poisson statistics."""
+"""This is the cost of a histogram."""

@@ -1,16 +1,19 @@
-"""The binned likelihood as users ask for it."""
+"""This is the binned likelihood as users ask for it."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from keenfit.costs.binned.term import BinsTerm, counts_inputs
+from keenfit.costs.binned.integrals import BinIntegrals
+from keenfit.costs.columns import Bins, counts_inputs, in_bins
 from keenfit.costs.cost import Cost
-from keenfit.costs.reading import Reading
+from keenfit.costs.modelled import ModelTerm
+from keenfit.costs.noise.counts import Poisson
+from keenfit.costs.predictor import MEDIAN_ANCHOR
+from keenfit.costs.reading import Asked
 from keenfit.data.arrays import Column
 from keenfit.data.axis_variables import model_and_axes
 from keenfit.data.guard import Guard
@@ -21,6 +24,8 @@ from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, suggest
 from keenfit.models.normalisation.quadrature import Intervals
 from keenfit.models.prediction import Prediction
+
+_ANCHORS = 2 * MEDIAN_ANCHOR + 1
 
 
 class Binned(Cost):
@@ -60,38 +65,40 @@ class Binned(Cost):
         extended: bool | None = None,
     ) -> None:
         histogram, binning = histogram_of("counts", counts, edges, variances)
-        if not (bin_edges := binning.edges(numeric=True)):
+        bin_edges = binning.edges(numeric=True)
+        if not bin_edges:
             raise InputError("Binned needs the bin edges: pass edges, a UHI histogram, or the pair from np.histogram.")
         if len(bin_edges) > 1 and cdf:
             raise InputError("cdf=True works in one dimension only.")
         parsed, axes = model_and_axes(model, binning.axes, bin_edges, isinstance(edges, Mapping))
         chosen = _chosen_bins(axes, range, histogram.counts.mask)
-        selection = _selection(histogram, axes, chosen, parsed.variables)
+        data = _bins(histogram, axes, chosen, parsed.variables)
         intervals = tuple(_joined(axes[key].values, chosen[key]) for key in parsed.variables)
-        anchors = tuple(np.linspace(ranges[0][0], ranges[-1][1], 17) for ranges in intervals)
-        asked = Reading(Prediction(parsed, "cdf" if cdf else "density", intervals, anchors=anchors), extended)
-        notes = note_dropped(selection.outside, selection.offered, "bins", "outside the range, or masked")
-        term = BinsTerm.of(
-            asked, selection, [axes[key] for key in parsed.variables], notes=notes, sources=histogram.sources
+        anchors = tuple(np.linspace(ranges[0][0], ranges[-1][1], _ANCHORS) for ranges in intervals)
+        asked = Asked(Prediction(parsed, "cdf" if cdf else "density", intervals, anchors=anchors), extended)
+        integrals = BinIntegrals.of(asked, [axes[key] for key in parsed.variables])
+        notes = note_dropped(data.selection.outside, data.selection.offered, "bins", "outside the range, or masked")
+        # An empty histogram still measures a yield, unless it has weights whose size it does not show.
+        is_unusable = ~(data.events > 0) & (data.weighted or integrals.fixes_total)
+        if data.selection.bad_rows is not None:
+            data = data.with_bad_rows(is_unusable)
+        elif is_unusable:
+            raise InputError(f"The counts add up to {data.events:g}, so there is nothing to fit.")
+        super().__init__(
+            ModelTerm(data=data, predictor=integrals, noise=Poisson(), notes=notes, sources=histogram.sources)
         )
-        events = selection.inputs.scalars["events"]
-        unusable = ~(events > 0) & (term.weighted or not term.prediction.extended)
-        if selection.bad_rows is not None:
-            term = replace(term, data=selection._replace(bad_rows=selection.bad_rows | unusable))
-        elif unusable:
-            raise InputError(f"The counts add up to {events:g}, so there is nothing to fit.")
-        super().__init__(term)
 
 
 def _chosen_bins(axes: dict[str, Column], ranges: Any, mask: Array | None) -> dict[str, Array]:
-    """Along each axis, which bins are in the fit."""
+    """Return which bins are in the fit, along each axis."""
     first = next(iter(axes))
     if not isinstance(ranges, Mapping):
         if len(axes) > 1 and ranges is not None:
             raise InputError(f"With several variables, range is a mapping: {{{first!r}: (low, high)}}.")
         ranges = {first: ranges}
-    if unknown := [key for key in ranges if key not in axes]:
-        raise InputError(f"range names {unknown[0]!r}, which is no variable. {suggest(unknown[0], axes)}")
+    for key in ranges:
+        if key not in axes:
+            raise InputError(f"range names {key!r}, which is no variable. {suggest(key, axes)}")
     chosen = {key: _wanted_bins(axis, ranges.get(key)) for key, axis in axes.items()}
     if mask is not None:
         if len(axes) > 1:
@@ -102,25 +109,26 @@ def _chosen_bins(axes: dict[str, Column], ranges: Any, mask: Array | None) -> di
     return chosen
 
 
-def _selection(
-    histogram: Histogram, axes: dict[str, Column], chosen: dict[str, Array], variables: tuple[str, ...]
-) -> Selection:
-    """The chosen bins as a flat list, each with its low and high edge in every variable."""
-    places = dict(zip(axes, np.meshgrid(*map(np.flatnonzero, chosen.values()), indexing="ij"), strict=True))
-    kept = np.ravel_multi_index(list(places.values()), tuple(map(len, chosen.values()))).ravel()
-    edges = {}
-    for k, key in enumerate(variables):
-        at = places[key].ravel()
-        edges[f"low{k}"], edges[f"high{k}"] = axes[key].values[at], axes[key].values[at + 1]
-    counts, variances = histogram.counts.values, histogram.variances
-    offered, batch = counts.shape[-1], len(counts) if counts.ndim == 2 else None
+def _bins(histogram: Histogram, axes: dict[str, Column], chosen: dict[str, Array], variables: tuple[str, ...]) -> Bins:
+    """Return the chosen bins as a flat list, each with its low and high edge in every variable."""
+    grids = np.meshgrid(*map(np.flatnonzero, chosen.values()), indexing="ij")
+    places = {key: grid.ravel() for key, grid in zip(axes, grids, strict=True)}
+    kept = np.ravel_multi_index(list(places.values()), tuple(map(len, chosen.values())))
+    counts = histogram.counts.values
+    variances = histogram.variances
+    offered = counts.shape[-1]
+    batch = len(counts) if counts.ndim == 2 else None
+    guard = Guard()
     if len(kept) < offered:
-        counts, variances = counts.take(kept, axis=-1), None if variances is None else variances.take(kept, axis=-1)
-    inputs, guard = counts_inputs(edges, counts, variances), Guard()
-    if batch is not None and len(kept) == offered:
+        counts = counts.take(kept, axis=-1)
+        variances = None if variances is None else variances.take(kept, axis=-1)
+    elif batch is not None:
         guard.watch("counts", counts)
         guard.watch("variances", variances)
-    return Selection(inputs, guard, offered, kept, 0, offered - len(kept), batch, histogram.bad_rows)
+    edges = {k: (axes[key].values[places[key]], axes[key].values[places[key] + 1]) for k, key in enumerate(variables)}
+    inputs = counts_inputs(in_bins(edges), counts, variances)
+    outside = offered - len(kept)
+    return Bins(Selection(inputs, guard, offered, kept, outside=outside, batch=batch, bad_rows=histogram.bad_rows))
 
 
 def _wanted_bins(axis: Column, wanted: Any) -> Array:
@@ -131,5 +139,6 @@ def _wanted_bins(axis: Column, wanted: Any) -> Array:
 
 
 def _joined(edges: Array, chosen: Array) -> Intervals:
+    """Return the intervals that runs of chosen bins cover."""
     ends = edges[np.flatnonzero(np.diff(chosen, prepend=False, append=False))]
     return tuple((float(low), float(high)) for low, high in ends.reshape(-1, 2))

@@ -1,1 +1,1 @@
-"""Poisson counts at points."""
+"""This is the cost of counts at points."""

@@ -1,1 +1,1 @@
-"""Binomial fits of an efficiency."""
+"""This is the cost of passes among trials."""

@@ -1,4 +1,4 @@
-"""The binomial likelihood as users ask for it."""
+"""This is the binomial likelihood as users ask for it."""
 
 from __future__ import annotations
 
@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.containers.uhi import is_tuple_of_axes
+from keenfit.costs.columns import Points
 from keenfit.costs.cost import Cost
-from keenfit.costs.efficiency.term import CountedTrials, SingleTrials
+from keenfit.costs.efficiency.chance import Chance
+from keenfit.costs.modelled import ModelTerm
+from keenfit.costs.noise.trials import Binomial, SingleTrials
 from keenfit.costs.reading import (
-    Reading,
+    Asked,
     curve_prediction,
+    is_tuple,
     model_and_columns,
     named_variables,
     refuse_columns_as_parameters,
@@ -23,7 +26,6 @@ from keenfit.data.dimensions import matched_by_name, with_points_last
 from keenfit.data.pairing import require_paired
 from keenfit.data.places import require_in_their_places
 from keenfit.data.points import checked_points
-from keenfit.data.selection import Selection
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 
@@ -51,37 +53,47 @@ class Efficiency(Cost):
     def __init__(self, model: Any, x: Any, passed: Any, total: Any = None) -> None:
         passes = _in_memory(counts_of("passed", passed))
         trials = _in_memory(counts_of("total", 1 if total is None else total))
-        if type(x) is tuple or is_tuple_of_axes(x):
+        if is_tuple(x):
             model, x = named_variables(model, x, passes)
-
-        def read_variable(name: str, value: Any) -> Column:
-            return _in_memory(variable_beside(passes, name, value))
-
-        parsed, axes = model_and_columns(model, x, "x", read_variable)
+        parsed, axes = model_and_columns(model, x, "x", partial(_variable, passes))
         refuse_columns_as_parameters(parsed)
-        passes = flat_beside(passes, axes[0])
-        trials = flat_beside(trials, passes)
-        columns = {f"x{k}": axis for k, axis in enumerate(axes)} | {"y": passes, "total": trials}
-        *axes, passes, trials = matched_by_name(with_points_last(columns)).values()
-        require_paired([*axes, passes, trials])
-        if len(axes) == 1:
-            require_in_their_places(axes[0], passes)
-            require_in_their_places(axes[0], trials)
-        if passes.values.ndim and axes[0].values.shape[-1:] == (passes.values.shape[-1] + 1,):
-            raise InputError(
-                "x has one more entry than passed. Give the mean x of each bin, or its centre, not the edges."
-            )
-        if not trials.values.ndim:
-            trials = trials.rearranged(partial(np.full, passes.values.shape[-1:]))
-        if trials.values.ndim == 1 and all(axis.values.shape == trials.values.shape for axis in axes):
-            axes = [_with_empty_bins_placed(axis, trials.values) for axis in axes]
-        selection = checked_points({f"x{k}": axis for k, axis in enumerate(axes)} | {"y": passes, "total": trials})
-        selection = _with_sound_counts(selection, passes, trials, total is None)
-        if not selection.inputs.columns["total"].any():
+        axes, passes, trials = _paired(axes, passes, trials)
+        data = Points(checked_points(_keyed(axes, passes, trials)))
+        if data.batch is None:
+            _refuse_unsound_counts(passes, trials, by_event=total is None)
+        else:
+            data = _with_unsound_rows_marked(data)
+        if not data.trials.any():
             raise InputError("There are no trials: every bin is empty or masked.")
-        kind = CountedTrials if selection.inputs.columns["total"].max() > 1 else SingleTrials
-        asked = Reading(curve_prediction(parsed, selection, len(axes)), False)
-        super().__init__(kind.of(asked, selection, axes, notes=selection.notes("points")))
+        chance = Chance.of(Asked(curve_prediction(parsed, data, len(axes)), False), axes)
+        noise = Binomial() if data.trials.max() > 1 else SingleTrials()
+        super().__init__(ModelTerm(data=data, predictor=chance, noise=noise, notes=data.notes()))
+
+
+def _variable(passes: Column, name: str, value: Any) -> Column:
+    return _in_memory(variable_beside(passes, name, value))
+
+
+def _keyed(axes: list[Column], passes: Column, trials: Column) -> dict[str, Column]:
+    return Points.x.keyed(axes) | {Points.y.key: passes, Points.trials.key: trials}
+
+
+def _paired(axes: list[Column], passes: Column, trials: Column) -> tuple[list[Column], Column, Column]:
+    """Return the variables, the passes and the trials, with a value of each for every point."""
+    passes = flat_beside(passes, axes[0])
+    trials = flat_beside(trials, passes)
+    *axes, passes, trials = matched_by_name(with_points_last(_keyed(axes, passes, trials))).values()
+    require_paired([*axes, passes, trials])
+    if len(axes) == 1:
+        require_in_their_places(axes[0], passes)
+        require_in_their_places(axes[0], trials)
+    if passes.values.ndim and axes[0].values.shape[-1:] == (passes.values.shape[-1] + 1,):
+        raise InputError("x has one more entry than passed. Give the mean x of each bin, or its centre, not the edges.")
+    if not trials.values.ndim:
+        trials = trials.rearranged(partial(np.full, passes.values.shape[-1:]))
+    if trials.values.ndim == 1 and all(axis.values.shape == trials.values.shape for axis in axes):
+        axes = [_with_empty_bins_placed(axis, trials.values) for axis in axes]
+    return axes, passes, trials
 
 
 def _in_memory(data: Column) -> Column:
@@ -89,32 +101,29 @@ def _in_memory(data: Column) -> Column:
 
 
 def _with_empty_bins_placed(axis: Column, trials: Array) -> Column:
-    """The mean x of no events is NaN."""
+    """Return the variable with a value for each empty bin whose own is NaN, as the mean x of no events is."""
     lost = np.isnan(axis.values) & (trials == 0)
     return axis if lost.all() else axis._replace(values=np.where(lost, axis.values[~lost][0], axis.values))
 
 
-def _with_sound_counts(selection: Selection, passes: Column, trials: Column, by_event: bool) -> Selection:
-    """In a batch a bad row fails alone, and a masked point has no trials."""
-    if selection.batch is None:
-        for column in (trials, passes):
-            cause = (
-                "; it must be true or false. For counts, give total."
-                if by_event
-                else "; it must be a whole number from 0 up."
-            )
-            wrong = (column.values < 0) | (column.values != np.rint(column.values)) | (by_event & (column.values > 1))
-            refuse(column, wrong & np.isfinite(column.values), cause)
-        hidden = np.zeros(len(passes.values), dtype=bool) if trials.mask is None else trials.mask
-        refuse(passes, (passes.values > trials.values) & ~hidden, ", which is more than the total there.")
-        return selection
-    columns = dict(selection.inputs.columns)
-    used = np.isfinite(columns.pop("yerr", 1.0))
-    k, n = (
-        np.ascontiguousarray(np.broadcast_to(columns[key] * used, (selection.batch, selection.inputs.length)))
-        for key in ("y", "total")
-    )
-    is_sound = ((k >= 0) & (k <= n) & (k == np.rint(k)) & (n == np.rint(n))).all(axis=1) & n.any(axis=1)
-    assert selection.bad_rows is not None
-    inputs = selection.inputs._replace(columns=columns | {"y": k, "total": n})
-    return selection._replace(inputs=inputs, bad_rows=selection.bad_rows | ~is_sound)
+def _refuse_unsound_counts(passes: Column, trials: Column, by_event: bool) -> None:
+    """Refuse passes and trials that are no counts, or more passes than trials."""
+    cause = "; it must be a whole number from 0 up."
+    if by_event:
+        cause = "; it must be true or false. For counts, give total."
+    most = 1 if by_event else np.inf
+    for column in (trials, passes):
+        is_wrong = (column.values < 0) | (column.values > most) | (column.values != np.rint(column.values))
+        refuse(column, is_wrong & np.isfinite(column.values), cause)
+    is_hidden = np.zeros(len(passes.values), dtype=bool) if trials.mask is None else trials.mask
+    refuse(passes, (passes.values > trials.values) & ~is_hidden, ", which is more than the total there.")
+
+
+def _with_unsound_rows_marked(data: Points) -> Points:
+    """Return a batch in which a row with wrong counts fails alone, and a masked point has no trials."""
+    shape = data.batch or 1, data.length
+    passed = np.ascontiguousarray(np.broadcast_to(data.y * data.used, shape))
+    trials = np.ascontiguousarray(np.broadcast_to(data.trials * data.used, shape))
+    are_counts = (passed >= 0) & (passed <= trials) & (passed == np.rint(passed)) & (trials == np.rint(trials))
+    is_sound = are_counts.all(axis=1) & trials.any(axis=1)
+    return data.changed(y=passed, trials=trials, each_yerr=None).with_bad_rows(~is_sound)

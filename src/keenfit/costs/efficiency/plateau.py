@@ -1,12 +1,13 @@
-"""The limit that a turn-on curve sets on its plateau, found from the ranges of its parts."""
+"""A turn-on curve sets a limit on its plateau, which is found from the ranges of its parts."""
 
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from keenfit.engine.ir.graph import Node, factors_of, product_of, walk
+from keenfit.engine.ir.graph import Array, Node, factors_of, product_of, walk
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.runtime.caches import MODELS, cached
 
@@ -17,40 +18,69 @@ _RANGES = {
     Op.ERFC: (0.0, 2.0),
     Op.ARCTAN: (-math.pi / 2, math.pi / 2),
     Op.GAMMAINC: (0.0, 1.0),
+    Op.SQUARE: (0.0, math.inf),
+    Op.POWER: (0.0, math.inf),
 }
 
 
+class Plateau(NamedTuple):
+    """The parameter at this place multiplies the whole curve, which would reach 1 at its ``highest`` value."""
+
+    place: int
+    highest: float
+
+
 @cached(MODELS)
-def plateau_of(root: Node, constants: tuple[tuple[str, float], ...]) -> tuple[int, float] | None:
-    """The one parameter that multiplies the whole curve, and the value at which the curve would reach 1."""
+def plateau_of(root: Node, constants: tuple[tuple[str, float], ...]) -> Plateau | None:
+    """Return the plateau of a curve that is one parameter times something bounded."""
     factors = factors_of(root)
     bare = [(power, factor) for power, factor in factors if factor.op is Op.PARAMETER]
-    if len(bare) != 1 or bare[0][0] != 1:
+    if len(bare) != 1:
         return None
-    rest = product_of(factor**power for power, factor in factors if factor.op is not Op.PARAMETER)
-    top = _range_of(rest, dict(constants))[1]
-    return (bare[0][1].payload, 1 / top) if 0 < top < math.inf and not rest.varies & bare[0][1].varies else None
+    [(own_power, plateau)] = bare
+    rest = product_of(factor**power for power, factor in factors if factor is not plateau)
+    if own_power != 1 or rest.varies & plateau.varies:
+        return None
+    top = _highest_value(rest, dict(constants))
+    return Plateau(plateau.payload, 1 / top) if 0 < top < math.inf else None
 
 
 @np.errstate(all="ignore")
-def _range_of(root: Node, constants: dict[str, float]) -> tuple[float, float]:
-    known: dict[Node, tuple[float, float]] = {}
+def _highest_value(root: Node, constants: dict[str, float]) -> float:
+    """Return a bound on a graph for all values of its variables and parameters, by interval arithmetic."""
+    ranges: dict[Node, Array] = {}
     for node in walk([root]):
-        a, b = (np.array(known[node.args[k]] if node.args else _ANY) for k in (0, -1))
-        if node.op in (Op.DIV, Op.RECIP):
-            b = 1 / b if b[0] > 0 or b[1] < 0 else np.array(_ANY)
-        match node.op:
-            case Op.CONST | Op.SCALAR:
-                ends = np.array([constants.get(node.payload, node.payload)])
-            case Op.ADD | Op.SUB:
-                ends = a + (b if node.op is Op.ADD else -b[::-1])
-            case Op.NEG | Op.RECIP | Op.EXP:
-                ends = -a if node.op is Op.NEG else b if node.op is Op.RECIP else np.exp(a)
-            case Op.MUL | Op.DIV:
-                ends = np.nan_to_num(np.outer(a, b), posinf=np.inf, neginf=-np.inf)
-            case Op.SQUARE | Op.POWER:
-                ends = np.array([0, np.inf])
-            case _:
-                ends = np.array(_RANGES.get(node.op, _ANY))
-        known[node] = float(ends.min()), float(ends.max())
-    return known[root]
+        ends = _ends_of(node, [ranges[arg] for arg in node.args], constants)
+        ranges[node] = np.array([ends.min(), ends.max()])
+    return float(ranges[root].max())
+
+
+def _ends_of(node: Node, args: list[Array], constants: dict[str, float]) -> Array:
+    """Return numbers among which the least and the greatest value of a node are, given the ranges of its arguments."""
+    match node.op, args:
+        case Op.CONST | Op.SCALAR, _:
+            return np.array([constants.get(node.payload, node.payload)])
+        case Op.ADD, [first, second]:
+            return np.asarray(first + second)
+        case Op.SUB, [first, second]:
+            return np.asarray(first - second[::-1])
+        case Op.MUL, [first, second]:
+            return _products(first, second)
+        case Op.DIV, [first, second]:
+            return _products(first, _reciprocals(second))
+        case Op.NEG, [only]:
+            return -only
+        case Op.RECIP, [only]:
+            return _reciprocals(only)
+        case Op.EXP, [only]:
+            return np.exp(only)
+    return np.array(_RANGES.get(node.op, _ANY))
+
+
+def _products(first: Array, second: Array) -> Array:
+    return np.asarray(np.nan_to_num(np.outer(first, second), posinf=np.inf, neginf=-np.inf))
+
+
+def _reciprocals(ends: Array) -> Array:
+    low, high = ends
+    return 1 / ends if low > 0 or high < 0 else np.array(_ANY)

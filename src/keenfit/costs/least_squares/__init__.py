@@ -1,1 +1,1 @@
-"""Least squares: a curve through points."""
+"""This is the cost of points with Gaussian errors."""

@@ -1,34 +1,31 @@
-"""Least squares as users ask for it."""
+"""This is least squares as users ask for it. It checks their arguments, and chooses the noise model."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from keenfit.containers.uhi import is_tuple_of_axes
+from keenfit.costs.columns import Points
 from keenfit.costs.cost import Cost
-from keenfit.costs.least_squares.error_models import LOSSES
-from keenfit.costs.least_squares.term import SquaresTerm
-from keenfit.costs.reading import model_and_columns, named_variables, refuse_columns_as_parameters, without_data
+from keenfit.costs.noise.base import Noise
+from keenfit.costs.noise.gaussian.known import Gaussian
+from keenfit.costs.noise.gaussian.robust import LOSSES, Robust
+from keenfit.costs.points.curve import CurveTerm
+from keenfit.costs.points.making import CheckedPoints, Given, checked, term_of_points
+from keenfit.costs.reading import is_tuple, model_and_columns, named_variables, refuse_columns_as_parameters
 from keenfit.data.arrays import Column, as_given, flat_beside, pure_numbers, variable_beside
 from keenfit.data.covariances import cholesky_of
-from keenfit.data.cubes import Cube, in_rows
-from keenfit.data.dimensions import matched_by_name, named_image, with_grids_like_y
 from keenfit.data.own_errors import Errors, sources_of, with_own_errors
-from keenfit.data.pairing import require_paired
-from keenfit.data.partitions import select
-from keenfit.data.places import require_in_their_places
-from keenfit.data.points import checked_points, grid_of, reshape
 from keenfit.data.readings import errors_of, errors_of_y, is_pair, sides_of
-from keenfit.data.selection import Selection
 from keenfit.errors import InputError, suggest
 from keenfit.models.model import Model
 
-T = TypeVar("T", bound=SquaresTerm)
+if TYPE_CHECKING:
+    from keenfit.costs.noise.gaussian.covariance import Covariance
+
+_KNOWN_ERRORS = Gaussian()
+_ESTIMATED_ERRORS = Gaussian(estimated=True)
 
 
 class LeastSquares(Cost):
@@ -80,83 +77,86 @@ class LeastSquares(Cost):
         lower_limits: Any = None,
         loss: str = "linear",
     ) -> None:
-        if loss not in LOSSES:
-            raise InputError(f"There is no loss {loss!r}. {suggest(loss, LOSSES)}")
-        measured = as_given("y", y)
-        if type(x) is tuple or is_tuple_of_axes(x):
-            model, x = named_variables(model, x, measured)
-        is_complex = measured.values.dtype.kind == "c"
-        read_variable = partial(variable_beside, measured, uncertain=not is_complex)
-        parsed, axes = model_and_columns(
-            model, x, "x", read_variable, is_grid=xerr is None, is_complex=is_complex, measured_unit=measured.unit
-        )
-        measured = flat_beside(measured, axes[0])
-        growth = None
+        if loss != "linear" and loss not in LOSSES:
+            raise InputError(f"There is no loss {loss!r}. {suggest(loss, ['linear', *LOSSES])}")
+        parsed, axes, measured = _model_and_points(model, x, y, is_grid=xerr is None)
+        errors = Errors(yerr, xerr, covariance)
         uncertain = [column for column in (*axes, measured) if column.uncertainty is not None]
         shifts_of_y = None if measured.uncertainty is None else measured.uncertainty.shifts
         if uncertain:
-            yerr, xerr, covariance, growth = with_own_errors(Errors(yerr, xerr, covariance), axes, measured)
+            errors = with_own_errors(errors, axes, measured)
             measured = measured._replace(uncertainty=None)
             axes = [axis._replace(uncertainty=None) for axis in axes]
-        has_errors = yerr is not None or covariance is not None
+        limits = None if upper_limits is None and lower_limits is None else (upper_limits, lower_limits)
         is_added = relative is not None or scatter is not None
-        has_limits = upper_limits is not None or lower_limits is not None
-        if covariance is not None and (yerr is not None or loss != "linear"):
-            raise InputError("covariance takes no yerr and no loss. Add the squares of yerr to its diagonal.")
-        if not (has_errors or is_added):
-            _refuse_what_needs_yerr(xerr, has_limits)
-        readings = {"y": measured}
-        if is_complex:
-            from keenfit.costs.least_squares.complex_data import complex_columns
-
-            if xerr is not None or covariance is not None or has_limits:
-                raise InputError("Complex data takes yerr, relative and scatter; but no xerr, covariance or limits.")
-            axes, readings = complex_columns(axes[0], readings | _shares(relative, measured), yerr)
+        _refuse_conflicts(errors, loss, is_added, limits is not None)
+        axes, readings = _columns(parsed, axes, measured, errors, relative, limits)
+        if is_added or limits or Points.up.key in readings:
+            term = _with_modelled_errors(parsed, axes, readings, errors, loss, relative, scatter)
         else:
-            refuse_columns_as_parameters(parsed)
-            if yerr is not None:
-                readings.update(zip(("yerr", "up"), errors_of_y(yerr, measured), strict=False))
-            if relative is not None:
-                readings |= _shares(relative, measured)
-        if has_limits:
-            if covariance is not None:
-                raise InputError("Limits cannot have a covariance. Put them in a cost of their own, and add that.")
-            readings["side"] = sides_of(upper_limits, lower_limits, measured, readings.get("yerr"))
-        if xerr is not None:
-            readings["xerr"] = _errors_of_x(xerr, axes, measured)
-        if not (is_added or has_limits or "up" in readings):
-            term = term_of_points(SquaresTerm, parsed, axes, readings, covariance, loss=loss, scatter=not has_errors)
-        elif loss != "linear":
-            raise InputError("A robust loss takes no relative or asymmetric errors, no scatter and no limits.")
-        else:
-            term = _gaussian_term(parsed, axes, readings, covariance, relative, scatter)
+            points = checked(parsed, axes, readings)
+            term = term_of_points(parsed, points, _fixed_noise(points, errors, loss))
         if uncertain:
             sources = sources_of(uncertain)
             sources.shifts_of_y = shifts_of_y
-            term = replace(term, sources=sources, common_to_rows=_repeated_in_rows(uncertain, term))
-        super().__init__(term if growth is None else term.with_growth(growth))
+            term = replace(term, sources=sources, common_to_rows=_repeated_in_rows(uncertain, term.data))
+        super().__init__(term)
 
 
-def _repeated_in_rows(columns: list[Column], term: SquaresTerm) -> str:
-    """Return the name of the first column whose values each stand in several rows of a batch, or nothing."""
-    if term.data.batch is None:
-        return ""
-    cells = term.data.batch * term.inputs.length
-    return next((column.name for column in columns if column.values.size < cells), "")
+def _model_and_points(model: Any, x: Any, y: Any, is_grid: bool) -> tuple[Model, list[Column], Column]:
+    """Return the model, the columns of its variables, and the readings."""
+    measured = as_given("y", y)
+    if is_tuple(x):
+        model, x = named_variables(model, x, measured)
+    is_complex = measured.values.dtype.kind == "c"
+    read_variable = partial(variable_beside, measured, uncertain=not is_complex)
+    parsed, axes = model_and_columns(
+        model, x, "x", read_variable, is_grid=is_grid, is_complex=is_complex, measured_unit=measured.unit
+    )
+    return parsed, axes, flat_beside(measured, axes[0])
 
 
-def _refuse_what_needs_yerr(xerr: Any, has_limits: bool) -> None:
-    """Refuse limits and errors in x for data that has no errors in y."""
-    if has_limits:
-        raise InputError("Limits need yerr: the noise that they were set against.")
-    if xerr is not None:
-        raise InputError(
-            "xerr needs yerr: only their ratio says how much of the scatter belongs to x. If y is exact, fit x as a"
-            " function of y, and use invert()."
-        )
+def _refuse_conflicts(errors: Errors, loss: str, is_added: bool, has_limits: bool) -> None:
+    """Refuse what a covariance does not go with, and what needs errors in y where there are none."""
+    if errors.covariance is not None:
+        if errors.yerr is not None or loss != "linear":
+            raise InputError("covariance takes no yerr and no loss. Add the squares of yerr to its diagonal.")
+    elif errors.yerr is None and not is_added:
+        if has_limits:
+            raise InputError("Limits need yerr: the noise that they were set against.")
+        if errors.xerr is not None:
+            raise InputError(
+                "xerr needs yerr: only their ratio says how much of the scatter belongs to x. If y is exact, fit x as a"
+                " function of y, and use invert()."
+            )
 
 
-def _shares(relative: Any, y: Column) -> dict[str, Column]:
+def _columns(
+    model: Model, axes: list[Column], y: Column, errors: Errors, relative: Any, limits: tuple[Any, Any] | None
+) -> tuple[list[Column], Given]:
+    """Return the variables, and the readings with a column for each kind of error that they have."""
+    readings = {Points.y.key: y}
+    if y.values.dtype.kind == "c":
+        from keenfit.costs.points.complex_data import complex_columns
+
+        if errors.xerr is not None or errors.covariance is not None or limits:
+            raise InputError("Complex data takes yerr, relative and scatter; but no xerr, covariance or limits.")
+        return complex_columns(axes[0], readings | _shares(relative, y), errors.yerr)
+    refuse_columns_as_parameters(model)
+    if errors.yerr is not None:
+        readings.update(zip((Points.yerr.key, Points.up.key), errors_of_y(errors.yerr, y), strict=False))
+    if relative is not None:
+        readings |= _shares(relative, y)
+    if limits:
+        if errors.covariance is not None:
+            raise InputError("Limits cannot have a covariance. Put them in a cost of their own, and add that.")
+        readings[Points.side.key] = sides_of(*limits, y, readings.get(Points.yerr.key))
+    if errors.xerr is not None:
+        readings[Points.xerr.key] = _errors_of_x(errors.xerr, axes, y)
+    return axes, readings
+
+
+def _shares(relative: Any, y: Column) -> Given:
     """Return the column of relative errors, if they are given as numbers and not fitted."""
     if relative is None or isinstance(relative, str):
         return {}
@@ -164,7 +164,7 @@ def _shares(relative: Any, y: Column) -> dict[str, Column]:
     if not shares.values.ndim and shares.values >= 1:
         share = float(shares.values)
         raise InputError(f"relative is {share:g}, which is {share:.0%}. For {share:g}%, give {share / 100:g}.")
-    return {"relative": shares}
+    return {Points.relative.key: shares}
 
 
 def _errors_of_x(xerr: Any, axes: list[Column], y: Column) -> Column:
@@ -175,96 +175,54 @@ def _errors_of_x(xerr: Any, axes: list[Column], y: Column) -> Column:
     return errors_of("xerr", xerr, axes[0])
 
 
-def _gaussian_term(
-    model: Model, axes: list[Column], readings: dict[str, Column], covariance: Any, relative: Any, scatter: Any
-) -> SquaresTerm:
-    from keenfit.costs.least_squares.correlated import CorrelatedTerm
-    from keenfit.costs.least_squares.gaussian import ErrorsOf, GaussianTerm
+def _fixed_noise(points: CheckedPoints, errors: Errors, loss: str) -> Noise:
+    """Return the noise model for errors that do not depend on the parameters."""
+    if errors.covariance is not None:
+        from keenfit.costs.noise.gaussian.correlated import Correlated
 
+        return Correlated(covariance=_covariance(points, errors))
+    if loss != "linear":
+        return Robust(estimated=errors.yerr is None, loss_name=loss)
+    return _ESTIMATED_ERRORS if errors.yerr is None else _KNOWN_ERRORS
+
+
+def _with_modelled_errors(
+    model: Model, axes: list[Column], readings: Given, errors: Errors, loss: str, relative: Any, scatter: Any
+) -> CurveTerm:
+    """Return the term of points whose errors depend on the parameters, or some of which are limits."""
+    from keenfit.costs.noise.gaussian.modelled import ModelledErrors, with_spread_of_x
+    from keenfit.costs.noise.gaussian.modelled_covariance import ModelledCovariance
+    from keenfit.costs.noise.gaussian.variances import ErrorSources
+
+    if loss != "linear":
+        raise InputError("A robust loss takes no relative or asymmetric errors, no scatter and no limits.")
     if not (scatter is None or (isinstance(scatter, str) and scatter.isidentifier())):
         raise InputError(f"scatter takes a name for it, such as 's'; not {scatter!r}. Add one that is known to yerr.")
+    fitted_share = relative if isinstance(relative, str) else ""
     if isinstance(relative, str) and not relative.isidentifier():
         raise InputError(f"relative takes a number, such as 0.02 for 2%, or a name to fit it by; not {relative!r}.")
-    own = ErrorsOf("yerr" in readings, relative if isinstance(relative, str) else "", scatter or "")
-    for name in filter(None, own[1:]):
-        if name in model.names + model.variables:
-            raise InputError(f"{name} is in the model already. Give the fitted error another name.")
-        model = replace(model, names=(*model.names, str(name)))
-    kind = GaussianTerm if covariance is None else CorrelatedTerm
-    term = term_of_points(kind, model, axes, readings, covariance, scatter=False, errors_of=own)
-    return term.with_spread_of_x() if term.has_xerr else term
+    sources = ErrorSources(errors.yerr is not None, str(fitted_share), str(scatter or ""), model.is_complex)
+    points = checked(model, axes, readings)
+    noise = ModelledErrors(sources)
+    if errors.covariance is not None:
+        noise = ModelledCovariance(sources, covariance=_covariance(points, errors))
+    term = term_of_points(model, points, noise)
+    return term.with_data(with_spread_of_x(term.data)) if term.data.has_xerr else term
 
 
-class _Layout(NamedTuple):
-    """The columns of a cost, as one flat data set or as rows of them."""
+def _covariance(points: CheckedPoints, errors: Errors) -> Covariance:
+    """Return the checked covariance of the points that are kept."""
+    from keenfit.costs.noise.gaussian.covariance import Covariance
 
-    data: dict[str, Column]
-    axes: list[Column]
-    mesh: tuple[int, ...]  # the shape of each data set's grid, where that has been flattened
-    image: dict[str, Column] | None  # the columns as they were given, if they could be one image
-    cube: Cube | None  # the shape and the labels of the rows
-
-
-def _laid_out(axes: list[Column], readings: dict[str, Column], has_several_variables: bool) -> _Layout:
-    """Return the columns with their points along the last axis, and their rows, if any, along the first."""
-    measured = readings["y"]
-    data = {f"x{k}": axis for k, axis in enumerate(axes)} | readings
-    # One image could also be a batch of rows. fit and fit_many each read it their own way.
-    grid: tuple[int, ...] = ()
-    image = None
-    if has_several_variables:
-        image = named_image(data, len(axes))
-        data = with_grids_like_y(data)
-        grid = grid_of(data, len(axes))
-    is_image = bool(grid) and measured.values.ndim == 2
-    if grid:
-        data = matched_by_name(data)
-        require_paired(data.values())
-        axes = [data[f"x{k}"] for k in range(len(axes))]
-        image = data if is_image else None
-        data = reshape(data, grid, grid if is_image else (-1,))
-    cube = None
-    if measured.values.ndim > 1:
-        data, cube = in_rows(data)
-        if not grid:
-            axes = [data[f"x{k}"] for k in range(len(axes))]
-        elif cube and not is_image:
-            cube = cube._replace(labels=measured.labels[: len(cube.shape)])
-    return _Layout(data, axes, () if is_image else grid, image, cube)
+    points.data.require_memory("A covariance matrix", advice="")
+    labelled = points.y._replace(labels=points.y.labels or points.axes[0].labels)
+    covariance = Covariance.of(cholesky_of("covariance", errors.covariance, labelled, points.data.selection.kept))
+    return covariance if errors.growth is None else covariance.growing(errors.growth, points.data)
 
 
-def term_of_points(
-    kind: type[T],
-    model: Model,
-    axes: list[Column],
-    readings: dict[str, Column],
-    covariance: Any = None,
-    check: Callable[[dict[str, Column]], Selection] = checked_points,
-    loss: str = "linear",
-    **fields: Any,
-) -> T:
-    """Return a term of this kind for the points, once their columns are paired, checked and laid out in rows."""
-    measured = readings["y"]
-    if measured.labels and len(axes) == 1:
-        require_in_their_places(axes[0], measured)
-    data, axes, mesh, image, cube = _laid_out(axes, readings, has_several_variables=len(axes) > 1 + model.is_complex)
-    selection = select(data, check)
-    correlations = None
-    if covariance is not None:
-        if selection.partitions:
-            raise InputError("A covariance matrix needs the data in memory, and this data is read in pieces.")
-        labelled = data["y"]._replace(labels=data["y"].labels or axes[0].labels)
-        root = cholesky_of("covariance", covariance, labelled, selection.kept)
-        correlations = root, np.linalg.inv(root)
-    return kind.of_points(
-        model,
-        selection,
-        axes,
-        mesh,
-        loss=loss,
-        measured=without_data(measured),
-        correlations=correlations,
-        image=image,
-        cube=cube,
-        **fields,
-    )
+def _repeated_in_rows(columns: list[Column], data: Points) -> str:
+    """Return the name of the first column whose values each stand in several rows of a batch, or nothing."""
+    if data.batch is None:
+        return ""
+    cells = data.batch * data.length
+    return next((column.name for column in columns if column.values.size < cells), "")

@@ -1,4 +1,4 @@
-"""Poisson numbers for many replicas of the same means."""
+"""Poisson numbers for many replicas of the same means are drawn from one table for each mean."""
 
 from __future__ import annotations
 
@@ -12,24 +12,33 @@ from keenfit.engine.targets.native import Floats, Ints, native
 
 _REACH = 9.0  # standard deviations, with a margin for small means; the chance beyond is below the last bit
 _MARGIN = 14.0
+_WORTH_A_TABLE = 3  # entries for each replica; drawing each number by itself takes several times as long as an entry
+_LARGEST_MEAN = 1e15  # NumPy refuses far larger ones, and a Gaussian is as good there
 
 
 def poisson_numbers(means: Array, count: int, rng: np.random.Generator) -> Array:
-    """(count, ...) as float64."""
-    shape, largest = (count, *means.shape), float(means.max())
-    if means.min() >= 0 and (length := 2 * (_REACH * sqrt(largest) + _MARGIN) + 2) < 3 * count:
-        # One table for each mean serves all its replicas, several times faster than drawing each by itself.
-        drawn, flat = rng.random(shape), np.ascontiguousarray(means, dtype=np.float64)
-        table, guide = np.empty(int(length) + 1), np.empty(int(length) + 1, dtype=np.int64)
+    """Return ``count`` Poisson numbers for each mean, as floats along a new leading axis."""
+    shape = count, *means.shape
+    largest = float(means.max())
+    length = 2 * (_REACH * sqrt(largest) + _MARGIN) + 2 if means.min() >= 0 else np.inf
+    if length < _WORTH_A_TABLE * count:
+        drawn = rng.random(shape)
+        flat = np.ascontiguousarray(means, dtype=np.float64)
+        table = np.empty(int(length) + 1)
+        guide = np.empty(int(length) + 1, dtype=np.int64)
         native(_invert).call(*map(address, (flat, drawn, table, guide)), flat.size, count)
         return drawn
-    if largest < 1e15:
+    if largest < _LARGEST_MEAN:
         return rng.poisson(means, shape).astype(np.float64)
-    return np.where(means < 1e15, rng.poisson(np.minimum(means, 1e15), shape), rng.normal(means, np.sqrt(means), shape))
+    exact = rng.poisson(np.minimum(means, _LARGEST_MEAN), shape)
+    return np.where(means < _LARGEST_MEAN, exact, rng.normal(means, np.sqrt(means), shape))
 
 
 def _invert(means: Floats, drawn: Floats, table: Floats, guide: Ints, bins: int, count: int) -> int:
-    """Replace each uniform number by the count at which the cumulative distribution passes it."""
+    """Replace each uniform number by the count at which the cumulative distribution passes it.
+
+    ``guide`` says where to begin looking in the table, for each equal share of the distribution. This is compiled.
+    """
     for b in range(bins):
         mean = means[b]
         first = int(max(mean - _REACH * sqrt(mean) - _MARGIN, 0.0))

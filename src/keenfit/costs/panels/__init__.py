@@ -1,1 +1,1 @@
-"""What the plot of a fit shows, as plain records, so that the code that draws it computes nothing."""
+"""A term describes its plot as panels, which the report draws."""

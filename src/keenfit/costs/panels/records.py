@@ -1,4 +1,4 @@
-"""The contents of one panel of a fit's plot."""
+"""These records hold the contents of one panel of a fit's plot."""
 
 from __future__ import annotations
 
@@ -12,8 +12,11 @@ from keenfit.models.normalisation.quadrature import Intervals
 
 
 class View(NamedTuple):
-    """The part of the other variables that a panel shows: ``slices`` of fitted ones, and events to average the
-    ``given`` ones over, which stand for this ``share`` of all."""
+    """A panel shows this part of the other variables.
+
+    It has ``slices`` of fitted ones, and events to average the ``given`` ones over, which are this ``share`` of
+    all.
+    """
 
     slices: Mapping[int, Slice] = {}
     given: Mapping[str, Array] = {}
@@ -24,18 +27,17 @@ WHOLE = View()
 
 
 class Dots(NamedTuple):
-    """The data. Its bars are (2, points): how far they reach down and up. ``sides`` is ±1 for upper and lower
-    limits."""
+    """These are the points of the data. Their bars have the shape (2, points), and say how far they reach each way."""
 
     x: Array
     y: Array
     ybars: Array | None = None
     xbars: Array | None = None
-    sides: Array | None = None
+    sides: Array | None = None  # ±1 for upper and lower limits
 
 
 class Line(NamedTuple):
-    """The model along x, with its standard error and its terms by name. NaN leaves a gap."""
+    """This is the model along x, with its standard error and its components by name. NaN leaves a gap."""
 
     x: Array
     y: Array
@@ -45,16 +47,11 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class Panel:
-    """``names`` are the parameters that it depends on. ``marks`` holds the places in ``data`` that each finding
-    concerns.
-
-    ``steps`` are the model's integrals over bins, where they differ from the curve; ``trend`` runs through curved
-    pulls; ``gaps`` lie between sidebands.
-    """
+    """A panel has the data and the model along one variable, with the pulls below them."""
 
     xlabel: str
     ylabel: str
-    names: tuple[str, ...]
+    names: tuple[str, ...]  # the parameters that it depends on
     data: Dots
     model: Line
     pulls: Array
@@ -64,10 +61,10 @@ class Panel:
     title: str = ""
     counts: bool = False
     stacked: bool = False
-    steps: Line | None = None
-    trend: Line | None = None
-    marks: Mapping[str, Array] = field(default_factory=dict)
-    gaps: Intervals = ()
+    steps: Line | None = None  # the model's integrals over the bins, where they differ from the curve
+    trend: Line | None = None  # it runs through curved pulls
+    marks: Mapping[str, Array] = field(default_factory=dict)  # the places in the data that each finding concerns
+    gaps: Intervals = ()  # between sidebands
     sections: tuple[tuple[str, float, float], ...] = ()  # named stretches of x, in place of its numbers
     is_category: bool = False  # its x has whole numbers, or a few values, to which the ticks belong
     logy: bool = False  # by default
@@ -77,7 +74,7 @@ class Panel:
 
 @dataclass(frozen=True)
 class Image:
-    """Values at points (x, y); or on a grid, if they have the shape (len(y), len(x))."""
+    """An image has values at points (x, y); or on a grid, if they have the shape (len(y), len(x))."""
 
     xlabel: str
     ylabel: str

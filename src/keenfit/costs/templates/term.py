@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from keenfit.containers.column import Column
-from keenfit.costs.binned.term import counts_inputs
+from keenfit.costs.columns import Bins, counts_inputs
 from keenfit.costs.experiment import ExpectedEvents, Stacked
 from keenfit.costs.noise import poisson
+from keenfit.costs.noise.counts import poisson_forms
 from keenfit.costs.panels.records import Image, Panel
 from keenfit.costs.templates import findings
 from keenfit.costs.templates.agreement import two_sided_agreement
@@ -176,9 +177,10 @@ class TemplatesTerm(Stacked):
 
     def _compiled_sum(self, space: ParameterSpace) -> Objective:
         """Return the objective of exact templates with plain yields as one kernel, which the solver calls natively."""
-        form, scores = poisson.poisson_forms(_sum_of_shapes(len(self.templates.names)), self.weighted)
         shapes = {f"shape{k}": shape for k, shape in enumerate(self.prediction.shapes)}
-        return CompiledObjective(form, counts_inputs(shapes, self.counts, self.variances), space, scores=scores)
+        inputs = counts_inputs(shapes, self.counts, self.variances)
+        form, scores = poisson_forms(_sum_of_shapes(len(self.templates.names)), Bins.layout_of(inputs))
+        return CompiledObjective(form, inputs, space, scores=scores)
 
     def linear(self, free: tuple[int, ...]) -> tuple[int, ...]:
         return free

@@ -1,1 +1,1 @@
-"""The unbinned likelihood of events."""
+"""This is the cost of individual events."""

@@ -1,105 +1,107 @@
-"""The panels of an unbinned fit."""
+"""The plot of an unbinned fit shows histograms of the events, or the asymmetry between two categories of them."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from keenfit.containers.unwrapping import is_array
-from keenfit.costs.intervals import binomial_interval
+from keenfit.costs.intervals import bars_of_shares
 from keenfit.costs.noise import binomial
 from keenfit.costs.panels.counts import ShownBins, density_panel, grid_across
 from keenfit.costs.panels.records import Dots, Line, Panel, View
-from keenfit.costs.panels.traces import along, label_of, spaced
-from keenfit.costs.unbinned.simulated import SimulatedTerm
-from keenfit.costs.unbinned.slices import cuts_of, describe_cuts, part_of, sides_of
-from keenfit.costs.unbinned.term import EventsTerm
-from keenfit.data.histograms import checked_edges
-from keenfit.data.ranges import bins_inside
-from keenfit.data.sizes import DRAWN, count_of
+from keenfit.costs.panels.traces import along, label_of
+from keenfit.costs.unbinned.density import EventsTerm
+from keenfit.costs.unbinned.plot_bins import bins_to_draw
+from keenfit.costs.unbinned.simulated import SimulatedDensity
+from keenfit.costs.unbinned.slices import Part, cuts_of, describe_cuts, part_of, sides_of
 from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 from keenfit.models.components import components_of
-from keenfit.models.normalisation.categories import FEW
-from keenfit.models.normalisation.pieces import at_columns
 from keenfit.models.normalisation.quadrature import Panels
-from keenfit.models.roles import peaks
 from keenfit.solve.estimate import Estimate
 
-_BINS_IN_A_CYCLE = 8
+_COARSER = 4  # times wider are the bins of an asymmetry, which is a small difference
+_CLEAR_OF_ZERO = 2  # standard deviations; a ratio of sums that may be 0 has no error
+
+
+class _InBins(NamedTuple):
+    """This is a model that has no curve, in the bins that are drawn."""
+
+    jet: Array  # its counts, followed by their gradient
+    components: dict[str, Array]
+    variance: Any  # that of a simulation
 
 
 def event_panels(
     term: EventsTerm, estimate: Estimate, bins: Any, logx: bool, where: Mapping[str, Any], asymmetry: str | None
 ) -> list[Panel]:
-    """One for each variable that is not cut, or else for each."""
-    lowering, cuts = term.prediction.lowering, cuts_of(term, where)
+    """Return a panel for each fitted variable that is not cut."""
+    lowering = term.prediction.lowering
+    cuts = cuts_of(term, where)
     sides = [{}] if asymmetry is None else sides_of(term, asymmetry)
     if cuts.keys() & sides[0]:
         raise InputError(f"{asymmetry} cannot be both cut by where= and the asymmetry.")
-    if not (axes := [k for k in sorted(lowering.fitted) if k not in cuts and k not in sides[0]]):
+    uncut = sorted(set(lowering.fitted).difference(cuts, sides[0]))
+    if not uncut:
         raise InputError(
             "No variable is left to draw. where= and asymmetry= name the other variables of a fit in several."
         )
-    panels, parts = [], [part_of(term, cuts | side) for side in sides]
+    parts = [part_of(term, cuts | side) for side in sides]
+    views = [part.view for part in parts]
+    panels = []
     # Beside a continuous variable, a category's counts say little, and are drawn only by themselves.
-    for k in [k for k in axes if k in lowering.continuous] or axes:
-        lows, highs = (
-            term.bins(k, 1) if k in lowering.categories else _bins(term, estimate, k, bins, logx, 4 if asymmetry else 1)
-        )
-        if k in lowering.categories and len(lows) > FEW:
-            filled = np.flatnonzero(term.histogram(k, lows, highs)[0][0])
-            lows, highs = (ends[max(filled[0] - 3, 0) : filled[-1] + 4] for ends in (lows, highs))
-        shown = [_shown(term, estimate, k, lows, highs, *part) for part in parts]
-        views = [view for _, view in parts]
-        panel = (
-            _counts_panel(term, estimate, k, shown[0], views[0], logx)
-            if asymmetry is None
-            else _asymmetry_panel(term, estimate, k, shown, views, logx, asymmetry)
-        )
+    for k in [k for k in uncut if k in lowering.continuous] or uncut:
+        edges = bins_to_draw(term, estimate.values, k, bins, logx, _COARSER if asymmetry else 1)
+        shown = [_shown(term, estimate.values, k, edges, part) for part in parts]
+        if asymmetry is None:
+            panel = _counts_panel(term, estimate, k, shown[0], views[0], logx)
+        else:
+            data, pulls = _asymmetry_of_data(*shown)
+            model = _asymmetry_of_model(term, estimate, k, shown[0], views, logx)
+            panel = Panel(label_of(term, k), f"asymmetry in {asymmetry}", term.parameters.names, data, model, pulls)
         panels.append(replace(panel, title=describe_cuts(term, cuts)))
     return panels
 
 
-def _shown(
-    term: EventsTerm, estimate: Estimate, k: int, lows: Array, highs: Array, events: EventsTerm, view: View
-) -> ShownBins:
-    (counts,), (squares,) = events.histogram(k, lows, highs)
-    means = term.projection(estimate.values, k, lows, highs, view).sum(axis=0)
-    return ShownBins(lows, highs, counts, squares if term.weighted else None, means)
-
-
-def _in_bins(
-    term: EventsTerm, values: Array, k: int, shown: ShownBins, view: View
-) -> tuple[Array, dict[str, Array], Any]:
-    """For a model that has no curve: its counts followed by their gradient, its components, and its own variance."""
-    prediction = term.prediction
-    if not isinstance(term, SimulatedTerm):
-        each = np.array(prediction.intervals[k])[:, 0]
-        jet, components = along(term, values, k, each[(each > shown.lows[0]) & (each < shown.highs[-1])], view)
-        events = 1.0 if prediction.extended else float(term.inputs.scalars["events"])
-        return events * jet, {name: events * y for name, y in components.items()}, 0.0
-    graph, parts = prediction.stable(prediction.graph()), components_of(prediction)
-    graphs = [graph, *Derivatives(careful=True).gradient(graph, len(values)), *parts.values()]
-    sums, squares = term.in_bins(graphs, values, k, Panels(shown.lows, shown.highs), view)
-    return sums[: 1 + len(values)], dict(zip(parts, sums[1 + len(values) :], strict=True)), squares[0]
+def _shown(term: EventsTerm, values: Array, k: int, bins: Panels, part: Part) -> ShownBins:
+    [counts], [squares] = part.events.histogram(k, bins)
+    means = term.predictor.projection(term.data, values, k, bins, part.view).sum(axis=0)
+    return ShownBins(bins.lows, bins.highs, counts, squares if term.data.weighted else None, means)
 
 
 def _has_curve(term: EventsTerm, k: int) -> bool:
-    return k in term.prediction.lowering.continuous and not isinstance(term, SimulatedTerm)
+    return k in term.prediction.lowering.continuous and term.prediction.simulation is None
+
+
+def _in_bins(term: EventsTerm, values: Array, k: int, shown: ShownBins, view: View) -> _InBins:
+    """Return the model along a category, or one that is normalised on simulation."""
+    prediction = term.prediction
+    density = term.predictor
+    if not isinstance(density, SimulatedDensity):
+        each = np.array(prediction.intervals[k])[:, 0]
+        jet, components = along(term, values, k, each[(each > shown.lows[0]) & (each < shown.highs[-1])], view)
+        scale = density.scale(term.data)
+        return _InBins(scale * jet, {name: scale * y for name, y in components.items()}, 0.0)
+    graph = prediction.stable(prediction.graph())
+    with_gradient = [graph, *Derivatives(careful=True).gradient(graph, len(values))]
+    parts = components_of(prediction)
+    bins = Panels(shown.lows, shown.highs)
+    filled = density.in_bins(term.data, [*with_gradient, *parts.values()], values, k, bins, view)
+    jet, of_parts = np.split(filled.counts, [len(with_gradient)])
+    return _InBins(jet, dict(zip(parts, of_parts, strict=True)), filled.squares[0])
 
 
 def _counts_panel(term: EventsTerm, estimate: Estimate, k: int, shown: ShownBins, view: View, logx: bool) -> Panel:
     if _has_curve(term, k):
-        return density_panel(term, estimate, k, shown, logx, view)
+        return density_panel(term, estimate, k, shown, term.data.total, logx, view)
     jet, components, variance = _in_bins(term, estimate.values, k, shown, view)
-    is_category = k in term.prediction.lowering.categories
-    components = {} if any((y < 0).any() for y in components.values()) else components
-    shown = replace(shown, is_category=is_category)
+    if any((y < 0).any() for y in components.values()):
+        components = {}
+    shown = replace(shown, is_category=k in term.prediction.lowering.categories)
     band = shown.stairs(np.hypot(estimate.error_of(jet[1:]), np.sqrt(variance)))
     model = Line(shown.outline(), shown.stairs(jet[0]), band, {name: shown.stairs(y) for name, y in components.items()})
     return Panel(
@@ -110,85 +112,42 @@ def _counts_panel(term: EventsTerm, estimate: Estimate, k: int, shown: ShownBins
         model,
         shown.pulls(variance),
         counts=True,
-        is_category=is_category,
+        is_category=shown.is_category,
     )
 
 
 @np.errstate(all="ignore")
-def _asymmetry_panel(
-    term: EventsTerm,
-    estimate: Estimate,
-    k: int,
-    shown: Sequence[ShownBins],
-    views: Sequence[View],
-    logx: bool,
-    name: str,
-) -> Panel:
-    plus, minus = shown
+def _asymmetry_of_model(
+    term: EventsTerm, estimate: Estimate, k: int, shown: ShownBins, views: Sequence[View], logx: bool
+) -> Line:
+    """Return the difference of the model's two sides over their sum."""
     if _has_curve(term, k):
-        x = grid_across(term, estimate, k, plus, logx)
+        x = grid_across(term, estimate, k, shown, logx)
         up, down = (along(term, estimate.values, k, x, view)[0] for view in views)
     else:
-        x = plus.outline()
-        up, down = (
-            np.array([plus.steps(row) for row in _in_bins(term, estimate.values, k, plus, view)[0]]) for view in views
-        )
+        x = shown.outline()
+        jets = (_in_bins(term, estimate.values, k, shown, view).jet for view in views)
+        up, down = (np.array([shown.steps(row) for row in jet]) for jet in jets)
     both = up[0] + down[0]
-    model = Line(x, (up[0] - down[0]) / both, estimate.error_of(2 * (up[1:] * down[0] - down[1:] * up[0]) / both**2))
-    trials, chances = plus.counts + minus.counts, plus.means / (plus.means + minus.means)
-    shares, used = plus.counts / trials, trials > 0
+    slopes = 2 * (up[1:] * down[0] - down[1:] * up[0]) / both**2
+    return Line(x, (up[0] - down[0]) / both, estimate.error_of(slopes))
+
+
+@np.errstate(all="ignore")
+def _asymmetry_of_data(plus: ShownBins, minus: ShownBins) -> tuple[Dots, Array]:
+    """Return the asymmetry in the bins that measure one, and its pulls."""
+    trials = plus.counts + minus.counts
+    shares = plus.counts / trials
+    chances = plus.means / (plus.means + minus.means)
+    used = trials > 0
     if plus.variances is None or minus.variances is None:
-        bars, pulls = (
-            abs(np.array(binomial_interval(plus.counts, trials)) - shares),
-            binomial.pulls(plus.counts, trials, chances),
-        )
+        bars = bars_of_shares(plus.counts, trials)
+        pulls = binomial.pulls(plus.counts, trials, chances)
     else:
         errors = np.sqrt((1 - chances) ** 2 * plus.variances + chances**2 * minus.variances) / trials
-        used &= trials > 2 * np.sqrt(plus.variances + minus.variances)  # a ratio of sums that may be 0 has no error
-        bars, pulls = np.array([errors, errors]), (shares - chances) / errors
+        used &= trials > _CLEAR_OF_ZERO * np.sqrt(plus.variances + minus.variances)
+        bars = np.array([errors, errors])
+        pulls = (shares - chances) / errors
+    middles = (plus.lows + plus.highs) / 2
     halves = np.array([(plus.highs - plus.lows) / 2] * 2)
-    data = Dots(((plus.lows + plus.highs) / 2)[used], 2 * shares[used] - 1, 2 * bars[:, used], halves[:, used])
-    return Panel(label_of(term, k), f"asymmetry in {name}", term.parameters.names, data, model, pulls[used])
-
-
-def _bins(term: EventsTerm, estimate: Estimate, k: int, bins: Any, logx: bool, coarser: int) -> tuple[Array, Array]:
-    """The low and high edges of bins that lie wholly inside the range."""
-    extent = np.array(term.span(k))
-    if logx and extent[0, 0] <= 0:
-        x = term.inputs.columns[f"x{k}"]
-        extent[0, 0] = x[x > 0].min() if x.max() > 0 else extent[0, 0]
-    if is_array(bins):
-        edges = checked_edges(bins, term.axes[k]).values
-        extent = np.array(term.prediction.intervals[k])
-    else:
-        bins = _bin_count(term, estimate, k, extent, coarser) if bins is None else bins
-        edges = spaced(extent[0, 0], extent[-1, 1], count_of("bins", bins, DRAWN) + 1, logx)
-        if len(extent) > 1:  # a sideband that is narrower than two bins is one bin of its own
-            narrow = np.diff(np.searchsorted(edges, extent), axis=1)[:, 0] < 2
-            edges = np.union1d(edges, extent[narrow])
-    if not (inside := bins_inside(edges, extent)).any():
-        raise InputError("None of these bins lies wholly inside the range of the fit.")
-    return edges[:-1][inside], edges[1:][inside]
-
-
-def _cycles(term: EventsTerm, estimate: Estimate, k: int, extent: Array) -> float:
-    """Of the quickest oscillation."""
-    waves = [at_columns(wave.phase, len(term.axes)) for wave in term.features.waves if wave.axis == k]
-    phases = term.prediction.as_they_are(waves, estimate.values, {f"x{k}": extent[[0, -1], [0, 1]]})
-    return float(np.nan_to_num(abs(np.diff(phases))).max(initial=0) / (2 * np.pi))
-
-
-def _bin_count(term: EventsTerm, estimate: Estimate, k: int, extent: Array, coarser: int) -> int:
-    """Enough to show each peak; and of such numbers, one whose bins fill the sidebands and have a round width."""
-    widths = [size for _, variable, _, size in peaks(term.prediction, estimate.values) if variable == k and size > 0]
-    resolving = 1.5 * np.ptp(extent) / min(widths, default=np.inf)
-    wanted = max(np.clip(3 * term.size ** (1 / 3), 8, 100), min(resolving, term.size / 4, 200))
-    wanted = max(wanted / coarser, 8, _BINS_IN_A_CYCLE * min(_cycles(term, estimate, k, extent), 20))
-
-    def flaws(count: int) -> float:
-        width = np.ptp(extent) / count
-        edges = np.linspace(extent[0, 0], extent[-1, 1], count + 1)
-        lost = np.diff(extent).sum() / width - bins_inside(edges, extent).sum()
-        return float(lost + 0.5 * (abs(float(f"{width:.1e}") / width - 1) > 1e-6) + abs(np.log(count / wanted)))
-
-    return min(range(int(0.7 * wanted), int(1.4 * wanted) + 1), key=flaws)
+    return Dots(middles[used], 2 * shares[used] - 1, 2 * bars[:, used], halves[:, used]), pulls[used]

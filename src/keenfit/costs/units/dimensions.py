@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from keenfit.containers.quantities import conversion_between, full_name_of_unit, radians_in
-from keenfit.costs.least_squares.gaussian import GaussianTerm
-from keenfit.costs.least_squares.term import SquaresTerm
-from keenfit.costs.modelled import ModelTerm
+from keenfit.costs.modelled import AnyTerm, ModelTerm
 from keenfit.costs.term import Term
 from keenfit.costs.units.scales import Scales
 from keenfit.data.arrays import Column
@@ -32,15 +30,15 @@ def refuse_mixed_units(parts: Sequence[Term]) -> None:
                 )
 
 
-def _columns(part: ModelTerm) -> list[Column]:
-    return [*part.axes, *([part.measured] if isinstance(part, SquaresTerm) else [])]
+def _columns(part: AnyTerm) -> list[Column]:
+    return [*part.predictor.axes, *([] if part.predictor.y_axis is None else [part.predictor.y_axis])]
 
 
-def _compare(first_number: int, first: ModelTerm, number: int, part: ModelTerm, shared: list[str]) -> None:
+def _compare(first_number: int, first: AnyTerm, number: int, part: AnyTerm, shared: list[str]) -> None:
     theirs, changes, differing = _columns(first), [], []
     for k, column in enumerate(_columns(part)):
         # Its counterpart is the column in the same role, or else any that measures the same kind of thing.
-        same_role = theirs[-1:] if k == len(part.axes) else theirs[k : k + 1]
+        same_role = theirs[-1:] if k == len(part.predictor.axes) else theirs[k : k + 1]
         pairs = ((other, _log_ratio(column.unit, other.unit)) for other in (*same_role, *theirs))
         other, change = next(((other, ratio) for other, ratio in pairs if ratio is not None), (column, 0.0))
         changes.append(change)
@@ -68,19 +66,19 @@ def _log_ratio(unit: Any, other: Any) -> float | None:
     return 1.0 if zero else round(math.log(step), 12)
 
 
-def _rescaled(part: ModelTerm, changes: Sequence[float]) -> list[str]:
+def _rescaled(part: AnyTerm, changes: Sequence[float]) -> list[str]:
     """Return the parameters that are not known to stay as they are when the columns' logarithms change by so much."""
     model = part.model
     if model.functions:
         return list(model.names)
     basis = np.eye(len(model.names) + 1)
-    angles = [variable(k) for k, axis in enumerate(part.axes) if radians_in(axis.unit)]
-    scales = Scales(model, [change * basis[-1] for change in changes[: len(part.axes)]], angles)
+    angles = [variable(k) for k, axis in enumerate(part.predictor.axes) if radians_in(axis.unit)]
+    scales = Scales(model, [change * basis[-1] for change in changes[: len(part.predictor.axes)]], angles)
     equations = [0 * basis[-1], *scales.of_sums, *scales.of_arguments]
-    if isinstance(part, SquaresTerm):
+    if part.predictor.y_axis is not None:
         equations.append(scales.of(model.root) - changes[-1] * basis[-1])
-        if isinstance(part, GaussianTerm) and part.errors_of.scatter:
-            equations.append(basis[part.model.names.index(part.errors_of.scatter)] - changes[-1] * basis[-1])
+        for name in part.noise.in_units_of_y:
+            equations.append(basis[part.model.names.index(name)] - changes[-1] * basis[-1])
     elif part.prediction.extended:
         per_unit = sum(changes[k] for k in part.prediction.lowering.fitted) * (part.prediction.kind == "density")
         equations.append(scales.of(model.root) + per_unit * basis[-1])

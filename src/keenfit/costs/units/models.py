@@ -12,10 +12,10 @@ from keenfit.errors import InputError
 from keenfit.models.model import Model
 
 if TYPE_CHECKING:
-    from keenfit.costs.reading import Reading
+    from keenfit.costs.reading import Asked
 
 
-def with_units(model: Model, asked: Reading, axes: Sequence[Column]) -> Model:
+def with_units(model: Model, asked: Asked, axes: Sequence[Column]) -> Model:
     """Return the model with its angles converted, or refuse it if the units of its data do not suit it."""
     converted = with_y_converted(model, axes, asked.y)
     traced = asked.prediction.model

@@ -1,0 +1,1 @@
+"""These noise models say how individual events fall, given their density."""

@@ -1,0 +1,1 @@
+"""These noise models are Gaussian, with errors that are known, estimated, correlated or modelled."""
