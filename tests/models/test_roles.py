@@ -17,7 +17,7 @@ def sums_in(cost):
     model = term.prediction.model
     return {
         tuple(sorted(model.names[k] for k in one.places)): one.bound(model.constants)
-        for one in term.roles.sums_of_fractions
+        for one in term.predictor.roles.sums_of_fractions
     }
 
 

@@ -138,6 +138,6 @@ def test_a_histogram_for_the_search_keeps_every_event_and_resolves_a_narrow_peak
     np.testing.assert_array_equal(
         columns["counts"], np.diff(np.searchsorted(np.sort(events), [lows, highs]), axis=0)[0]
     )
-    assert columns["counts"].sum() == term.size
+    assert columns["counts"].sum() == term.data.size
     assert len(lows) < 700
     assert (highs - lows)[np.searchsorted(lows, 6.3) - 1] < 0.004
