@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from iminuit import Minuit
+from scipy import optimize, special
 from workspaces import modifier
 
 import keenfit as kf
@@ -145,6 +146,66 @@ def test_an_effect_that_was_meant_otherwise_is_refused(effect):
 
 
 def test_a_bin_without_simulated_background_is_no_discovery():
-    result = kf.fit(kf.Templates([90, 40, 1], {"s": [10, 20, 30], "b": [85, 40, 0]}, scale={"s": "mu"}))
-    with pytest.raises(kf.InputError, match="empty in bin 2"):
-        result.significance("mu")
+    cost = kf.Templates([90, 40, 1], {"s": [10, 20, 30], "b": [85, 40, 0]}, scale={"s": "mu"})
+    result = kf.fit(cost)
+    # Without signal, the last bin is one real event against no simulated one of the same weight.
+    without = deviance_of_two_counts([90, 40, 1], [85, 40, 0], 1)
+    assert kf.fit(cost, fixed={"mu": 0}).chi2 == pytest.approx(without)
+    assert 0 < result.significance("mu") < np.sqrt(without)
+
+
+def deviance_of_two_counts(real, simulated, weight):
+    """Return the deviance of the hypothesis that the real counts expect `weight` times what the simulated ones do."""
+    both = np.array([real, simulated], float)
+    means = both.sum(axis=0) * np.array([[weight], [1]]) / (1 + weight)
+    return 2 * special.xlogy(both, both / means).sum()
+
+
+@pytest.mark.parametrize("weight", [0.3, 0.9, 4])
+def test_data_where_the_simulation_is_empty_has_the_likelihood_of_two_counts(weight):
+    real = [45, 22, 2]
+    simulated = np.array([round(50 / weight), round(20 / weight), 0])
+    cost = kf.Templates(real, {"b": weight * simulated}, scale={"b": "k"}, variances={"b": weight**2 * simulated})
+    for k in (0.5, 1, 1.7):
+        assert cost({"k": k}) == pytest.approx(deviance_of_two_counts(real, simulated, k * weight))
+    result = kf.fit(cost)
+    assert result.values["k"] == pytest.approx(sum(real) / (weight * simulated.sum()), rel=1e-4)
+    assert result.errors["k"] == pytest.approx(result.values["k"] * np.sqrt(1 / 69 + 1 / simulated.sum()), rel=0.25)
+    assert np.isfinite(result.pulls).all()
+    assert [f.points for f in result.findings if f.code == "empty-templates"] == [(2,)]
+
+
+def test_an_empty_cell_takes_up_what_the_filled_ones_cannot():
+    """The templates' true contents in the second bin are profiled by brute force."""
+    templates = {"light": [0, 0.4], "heavy": [30, 0]}
+    cost = kf.Templates([30, 6], templates, scale={"light": "r"}, variances={"light": [0, 0.04], "heavy": [60, 0]})
+    for r in (0.3, 2, 5, 9, 20):
+
+        def profiled(contents, r=r):
+            light, heavy = contents
+            mean = r * light + heavy
+            of_data = mean - 6 - 6 * np.log(mean / 6)
+            return 2 * (of_data + light / 0.1 - 4 - 4 * np.log(light / 0.4) + heavy / 2)
+
+        best = optimize.minimize(profiled, [0.4, 1], bounds=[(1e-6, None), (0, None)])
+        assert cost({"r": r}) == pytest.approx(best.fun, abs=1e-5)
+
+
+THIN = {"b": np.array([300, 150, 40, 6, 0.9, 0.8]), "s": np.array([2, 20, 30, 4, 0, 0.0])}
+TILT = np.linspace(-0.05, 0.2, 6)
+
+
+@pytest.mark.parametrize("method", ["barlow-beeston", "fixed"])
+@pytest.mark.parametrize("scale", [None, {"s": "r"}])
+@pytest.mark.parametrize("effect", [None, 0.1, (THIN["b"] * (1 - TILT), THIN["b"] * (1 + TILT))])
+def test_replicas_of_templates_with_a_thin_tail_can_be_fitted(method, scale, effect):
+    options = {"scale": scale, "method": method, "systematics": effect and {"source": {"b": effect}}}
+    variances = {"b": 0.9 * THIN["b"], "s": 0.01 * THIN["s"]}
+    result = kf.fit(kf.Templates([305, 168, 72, 9, 1, 1], THIN, variances=variances, **options))
+    name = "r" if scale else "s"
+    fits = result.bootstrap(400, "both", rng=1) if method == "fixed" else result.toys(400, rng=1)
+    assert fits.valid.mean() > 0.99
+    misses = (fits.values[name] - result.values[name])[fits.valid]
+    assert abs(misses.mean()) < 0.2 * misses.std()
+    if method != "fixed":
+        assert np.mean(abs(misses) < fits.errors[name][fits.valid]) == pytest.approx(0.68, abs=0.07)

@@ -191,7 +191,10 @@ def pulls(counts: Array, variances: Array | None, means: Array, extra: Any = 0.0
     if variances is not None:
         return weighted_pulls(counts, variances, means, extra)[0]
     dilution = np.where(extra > 0, np.maximum(means, 0) / (abs(means) + extra), 1)
-    return np.asarray(np.sign(counts - means) * np.sqrt(np.maximum(deviances(counts, means), 0) * dilution))
+    squares = np.maximum(deviances(counts, means), 0) * dilution
+    # A mean of 0 with a variance is a simulation that has no event in the bin, and this is the deviance against that.
+    squares = np.where((means == 0) & (extra > 0), 2 * counts * np.log1p(1 / np.sqrt(extra)), squares)
+    return np.asarray(np.sign(counts - means) * np.sqrt(squares))
 
 
 def fluctuate(

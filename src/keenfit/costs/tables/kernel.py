@@ -89,6 +89,8 @@ class Problems(NamedTuple):
     rows: Ints
     nominal: Floats
     nominal_stride: int  # 0 if all rows have the same nominal cells
+    reaches: Floats  # the factor on the shifts of each cell
+    reaches_stride: int
     weights: Floats
 
 
@@ -107,6 +109,7 @@ class _Problem(NamedTuple):
 
     theta: Floats
     nominal: Floats
+    reaches: Floats
     weights: Floats
     cells: Floats
     means: Floats
@@ -140,6 +143,7 @@ class _Own(NamedTuple):
 class _Cell(NamedTuple):
     bin: int
     shifts: _Own
+    reach: float
     factors: _Own
     norm: float
     shape: float
@@ -169,6 +173,7 @@ def evaluate(layout: Layout, problems: Problems, results: Results, work: Floats)
         problem = _Problem(
             theta=problems.theta[k * layout.size :],
             nominal=problems.nominal[problems.rows[k] * problems.nominal_stride :],
+            reaches=problems.reaches[problems.rows[k] * problems.reaches_stride :],
             weights=problems.weights[k * layout.bins :],
             cells=results.cells[k * layout.cells :],
             means=results.means[k * layout.bins :],
@@ -227,13 +232,23 @@ def _cell_at(layout: Layout, problem: _Problem, scratch: _Scratch, place: int, i
     """Return the cell at this place, with its value and the parts of that."""
     shifts = _effects_on(layout.shifts, place, _SHIFT)
     factors = _effects_on(layout.factors, place, 0)
+    reach = problem.reaches[place]
     shape = problem.nominal[place]
     for s in range(shifts.number):
         i = shifts.parameters[s]
         shift = Shift(shifts.numbers[_SHIFT * s :])
-        shape += shift.odd * problem.theta[i] + shift.even * Jet(scratch.rounded[_JET * i :]).value
+        shape += reach * (shift.odd * problem.theta[i] + shift.even * Jet(scratch.rounded[_JET * i :]).value)
     scale = norm * _product(problem.theta, factors, _NO_FACTOR, _NO_FACTOR)
-    return _Cell(bin=its_bin, shifts=shifts, factors=factors, norm=norm, shape=shape, scale=scale, value=scale * shape)
+    return _Cell(
+        bin=its_bin,
+        shifts=shifts,
+        reach=reach,
+        factors=factors,
+        norm=norm,
+        shape=shape,
+        scale=scale,
+        value=scale * shape,
+    )
 
 
 def _product(theta: Floats, factors: _Own, without: int, and_without: int) -> float:
@@ -281,9 +296,10 @@ def _interpolated_norm(alpha: float, numbers: Floats, logarithm: Jet) -> float:
 # Derivatives
 
 
-def _slope_of_shift(shifts: _Own, s: int, scratch: _Scratch) -> float:
+def _slope_of_shift(cell: _Cell, s: int, scratch: _Scratch) -> float:
+    shifts = cell.shifts
     shift = Shift(shifts.numbers[_SHIFT * s :])
-    return shift.odd + shift.even * Jet(scratch.rounded[_JET * shifts.parameters[s] :]).slope
+    return cell.reach * (shift.odd + shift.even * Jet(scratch.rounded[_JET * shifts.parameters[s] :]).slope)
 
 
 def _add_slopes(layout: Layout, problem: _Problem, scratch: _Scratch, cell: _Cell, norms: _Own) -> None:
@@ -292,7 +308,7 @@ def _add_slopes(layout: Layout, problem: _Problem, scratch: _Scratch, cell: _Cel
     for n in range(norms.number):
         gradient[layout.columns[norms.parameters[n]]] += cell.value * Jet(scratch.log_norms[_JET * n :]).slope
     for s in range(cell.shifts.number):
-        gradient[layout.columns[cell.shifts.parameters[s]]] += cell.scale * _slope_of_shift(cell.shifts, s, scratch)
+        gradient[layout.columns[cell.shifts.parameters[s]]] += cell.scale * _slope_of_shift(cell, s, scratch)
     for f in range(cell.factors.number):
         others = _product(problem.theta, cell.factors, f, _NO_FACTOR)
         gradient[layout.columns[cell.factors.parameters[f]]] += cell.norm * cell.shape * others
@@ -302,7 +318,7 @@ def _add_folds_of_cell(problem: _Problem, cell: _Cell) -> None:
     """Add the second derivative that each shift of a cell has at 0, times the weight of the cell's bin."""
     weight = problem.weights[cell.bin] * cell.scale
     for s in range(cell.shifts.number):
-        even = Shift(cell.shifts.numbers[_SHIFT * s :]).even
+        even = cell.reach * Shift(cell.shifts.numbers[_SHIFT * s :]).even
         problem.derivatives[cell.shifts.parameters[s]] += weight * even * _ROUNDED_BEND_AT_ZERO
 
 
@@ -313,15 +329,15 @@ def _add_bends_of_cell(layout: Layout, problem: _Problem, scratch: _Scratch, cel
     factors = cell.factors
     for s in range(shifts.number):
         i = shifts.parameters[s]
-        _gather(scratch.gradient, i, weight * cell.scale * _slope_of_shift(shifts, s, scratch))
-        even = Shift(shifts.numbers[_SHIFT * s :]).even
+        _gather(scratch.gradient, i, weight * cell.scale * _slope_of_shift(cell, s, scratch))
+        even = cell.reach * Shift(shifts.numbers[_SHIFT * s :]).even
         _add_bend(layout, problem, i, i, 0.5 * weight * cell.scale * even * Jet(scratch.rounded[_JET * i :]).bend)
     for f in range(factors.number):
         i = factors.parameters[f]
         others = weight * cell.norm * _product(problem.theta, factors, f, _NO_FACTOR)
         _gather(scratch.gradient, i, others * cell.shape)
         for s in range(shifts.number):
-            _add_bend(layout, problem, i, shifts.parameters[s], others * _slope_of_shift(shifts, s, scratch))
+            _add_bend(layout, problem, i, shifts.parameters[s], others * _slope_of_shift(cell, s, scratch))
         for g in range(f):
             rest = _product(problem.theta, factors, f, g)
             _add_bend(layout, problem, i, factors.parameters[g], weight * cell.norm * cell.shape * rest)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,6 +85,13 @@ class Tables:
         self._layout = self._layout_of(spans, norms, shifts, factors)
         most_norms = int(np.bincount(norms.owners).max(initial=0))
         self._scratch_length = kernel.scratch_length(len(self._order), most_norms)
+        self._reaches = np.ones(self.first_cells[-1])
+
+    def with_reaches(self, reaches: Array) -> Tables:
+        """Return the tables with the shifts of each cell times these factors, which are (cells,) or (rows, cells)."""
+        changed = copy(self)
+        changed._reaches = np.ascontiguousarray(reaches)
+        return changed
 
     def _set_apart(self, spans: Spans, factors: Entries, interpolated: Array) -> None:
         """Fill ``own`` with the parameters that are only factors, and in only one bin, if there are enough of them."""
@@ -179,6 +187,8 @@ class Tables:
             rows=np.zeros(count, np.int64) if rows is None else _integers(rows),
             nominal=nominal,
             nominal_stride=cells if nominal.ndim == 2 else 0,
+            reaches=self._reaches,
+            reaches_stride=cells if self._reaches.ndim == 2 else 0,
             weights=np.ascontiguousarray(weights),
         )
         jets = Jets(np.empty((count, cells)), np.zeros((count, self.bins)), np.zeros((count, *shape)))

@@ -31,24 +31,26 @@ class _Moments(NamedTuple):
 
 
 def two_sided_agreement(
-    deviance: Array, counts: Array, templates: TemplateSet, yields: Array, slopes: Array | None
+    deviance: Array, counts: Array, templates: TemplateSet, yields: Array, slopes: Array | None, shares_lost: bool
 ) -> Agreement:
     """Return the agreement of each row of the ``yields``, which are (rows, templates).
 
     For one row, ``slopes`` may hold the derivatives of the logarithms of the means, as (parameters, bins).
+    With ``shares_lost``, the yields share the data of bins that no template covers, and those bins are not tested.
     """
     means = templates.bin_means(yields)
     variances = templates.bin_variances(yields)
-    used = np.broadcast_to(templates.covered, means.shape)
     counts = np.broadcast_to(counts, means.shape)
+    used = np.broadcast_to(templates.covered, means.shape) | ((counts > 0) & (not shares_lost))
     with np.errstate(all="ignore"):
         weights = _weights_of_simulated_events(means, variances, abs(yields) / templates.effective_events)
-        simulated = np.fmax(means**2 / np.maximum(variances, _LEAST_WEIGHT * abs(means)), 1)
+        simulated = np.fmax(means**2 / np.maximum(variances, _LEAST_WEIGHT * abs(means)), 1) * templates.covered
         # The fit spreads only the data of the covered bins over them, so it takes the weights as that much lighter.
         covered_share = np.fmin((counts * used).sum(axis=1) / counts.sum(axis=1), 1)
     totals = np.rint(np.maximum(counts, 0) + simulated)
     table = np.zeros((len(_Moments._fields), *means.shape))
-    table[:, used] = _moments(totals[used], _chance(weights[used]), _chance((weights * covered_share[:, None])[used]))
+    fitted = _chance((weights * covered_share[:, None])[used])
+    table[:, used] = _moments(totals[used], _chance(weights[used]), fitted, int(shares_lost))
     moments = _Moments(*table)
     variance = moments.variance.sum(axis=1)
     if slopes is not None:
@@ -72,7 +74,7 @@ def _chance(weights: Array) -> Array:
     return np.asarray(weights / (1 + weights))
 
 
-def _moments(totals: Array, chances: Array, fitted: Array) -> Array:
+def _moments(totals: Array, chances: Array, fitted: Array, fewest: int) -> Array:
     """Return the fields of ``_Moments``. The real events have these chances, which the fit takes to be ``fitted``."""
     spread = totals * chances * (1 - chances)
     excess = (1 - chances * (1 - chances)) / (6 * spread)  # the first order of the binomial deviance's series
@@ -80,19 +82,19 @@ def _moments(totals: Array, chances: Array, fitted: Array) -> Array:
     sparse = np.flatnonzero(totals * np.minimum(chances, 1 - chances) < _DENSE)
     for begin in range(0, len(sparse), _BINS_AT_ONCE):
         some = sparse[begin : begin + _BINS_AT_ONCE]
-        moments[:, some] = _summed_moments(totals[some, None], chances[some, None], fitted[some, None])
+        moments[:, some] = _summed_moments(totals[some, None], chances[some, None], fitted[some, None], fewest)
     return moments
 
 
-def _summed_moments(totals: Array, chances: Array, fitted: Array) -> _Moments:
+def _summed_moments(totals: Array, chances: Array, fitted: Array, fewest: int) -> _Moments:
     """Return the moments by a sum over the outcomes of the scarcer side. The arguments are (bins, 1).
 
-    An outcome that leaves the templates empty does not count, because such a bin is not tested.
+    An outcome counts only if it leaves the templates the ``fewest`` events with which a bin is tested.
     """
     scarce = np.minimum(chances, 1 - chances)
     ratios = np.maximum(totals - _OUTCOMES[:-1], 0) / _OUTCOMES[1:] * scarce / (1 - scarce)  # of neighbouring outcomes
     counts = np.where(chances < 0.5, _OUTCOMES, totals - _OUTCOMES)
-    probabilities = np.cumprod(np.hstack([np.ones_like(totals), ratios]), axis=1) * (counts < totals)
+    probabilities = np.cumprod(np.hstack([np.ones_like(totals), ratios]), axis=1) * (counts <= totals - fewest)
     probabilities /= probabilities.sum(axis=1, keepdims=True)
 
     def average(values: Array) -> Array:

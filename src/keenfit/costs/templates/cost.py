@@ -200,10 +200,9 @@ def _present(nominal: Mapping[str, Column], effects: Sequence[Effect], kept: Arr
 def _unusable_rows(term: TemplatesTerm) -> Array:
     """Return which rows of a batch ``_check_totals`` would refuse."""
     is_filled = term.counts != 0
-    covered = term.templates.covered
+    is_unusable = is_filled.any(axis=-1) & ~(is_filled & term.templates.covered).any(axis=-1)
     if term.scales:
-        return np.asarray((is_filled & ~covered).any(axis=-1))
-    is_unusable = is_filled.any(axis=-1) & ~(is_filled & covered).any(axis=-1)
+        return np.asarray(is_unusable | (is_filled & ~term.possible_bins).any(axis=-1))
     for contents in term.templates.contents:
         is_unusable = is_unusable | ~(contents.sum(axis=-1) > 0)
     if term.weighted:
@@ -226,7 +225,7 @@ def _check_totals(term: TemplatesTerm) -> None:
 
 
 def _require_covered(term: TemplatesTerm) -> None:
-    lost = term.kept[(term.counts != 0) & ~term.templates.covered]
+    lost = term.kept[(term.counts != 0) & ~term.possible_bins]
     if lost.size:
         raise InputError(
             f"Every template is empty in {named_bins(lost)}, where there is data, so no scale can give it. Add the"

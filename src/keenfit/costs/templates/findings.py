@@ -18,14 +18,17 @@ def named_bins(bins: Array) -> str:
     return f"{noun} {listed(bins.tolist())}"
 
 
-def uncovered_data(templates: TemplateSet, counts: Array, kept: Array) -> list[Finding]:
+def uncovered_data(templates: TemplateSet, counts: Array, kept: Array, *, is_shared: bool) -> list[Finding]:
     """Return the finding for data in bins where every template is empty. ``kept`` has the user's index of each bin."""
     places = np.flatnonzero(~templates.covered & (counts != 0))
     if not places.size:
         return []
+    treatment = (
+        "They are shared in proportion to the yields" if is_shared else "The simulation is taken to have missed them"
+    )
     message = (
         f"Every template is empty in {named_bins(kept[places])}, where the data has {counts[places].sum():g} events."
-        " They are shared in proportion to the yields. Add the missing process, simulate more events, or merge bins."
+        f" {treatment}. Add the missing process, simulate more events, or merge bins."
     )
     return [Finding("empty-templates", message, points=tuple(kept[places].tolist()))]
 

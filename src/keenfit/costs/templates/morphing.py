@@ -139,11 +139,3 @@ class Stack:
         by_factors = derivatives[..., : self._templates]
         by_sources = derivatives[..., self._templates :]
         return np.concatenate([by_factors @ of_scales, by_sources], axis=-1)
-
-
-class Stacks(NamedTuple):
-    """These stacks belong to the three tables of a morphing."""
-
-    bins: Stack
-    variances: Stack
-    totals: Stack

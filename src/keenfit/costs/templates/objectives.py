@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
 from copy import copy
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
 
+from keenfit.costs.columns import Bins
 from keenfit.costs.noise import poisson
 from keenfit.costs.tables.model import symmetric
 from keenfit.costs.tables.walls import add_barriers
 from keenfit.costs.templates.morphing import Stack
 from keenfit.data.arrays import rows_of
 from keenfit.engine.derivatives.forward import Derivatives
-from keenfit.engine.ir.graph import Array, Node, column, parameter, scalar, where
-from keenfit.engine.math.functions import log
+from keenfit.engine.ir.graph import Array, Node, column, parameter, where
+from keenfit.engine.math.functions import log, log1p, sqrt
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
 from keenfit.solve.curvature.quadratics import Quadratics
@@ -23,42 +26,43 @@ from keenfit.solve.objective import Objective
 
 _MANY_PARAMETERS = 60  # from so many on, LAPACK's steps are quicker than the native ones
 _NO_VARIANCE = 1e-12  # with a smaller relative variance, the constraint on a bin's factor would be rounding over 0
-# The loss of a bin is differentiated by these two parameters, which are added to its mean and its variance.
-_MEAN = 0
-_VARIANCE = 1
+# A bin's loss depends on the first so many of these sums over its cells: on the mean alone if the templates are exact.
+# The room is the sum of the squared weights that one more simulated event would have in each of its empty cells.
+_SUMS = ("mean", "variance", "room")
 
 
 class _Losses(NamedTuple):
-    """These arrays are (problems, bins). They hold each bin's loss, with its derivatives by the bin's mean.
-
-    Unless the templates are exact, the derivatives by the variance of that mean follow.
-    """
+    """These arrays are (problems, bins). They hold each bin's loss, with its derivatives by the bin's sums."""
 
     value: Array
-    by_mean: Array
-    by_mean_twice: Array
-    by_variance: Array = np.zeros(0)
-    by_both: Array = np.zeros(0)
-    by_variance_twice: Array = np.zeros(0)
+    first: Sequence[Array]
+    second: Mapping[tuple[int, int], Array]
+
+
+def _pairs(count: int) -> list[tuple[int, int]]:
+    """Return the pairs of so many sums by which the second derivatives are taken."""
+    return list(combinations_with_replacement(range(count), 2))
 
 
 @cached(MODELS)
-def _graphs_of_losses(is_exact: bool) -> tuple[Node, ...]:
-    """Return the graphs that compute the fields of ``_Losses``."""
-    gain = scalar("gain")
-    counts = gain * column("counts")
-    mean = gain * (column("mean") + parameter(_MEAN))
-    if is_exact:
-        loss = poisson.deviance_graph(counts, mean, log(mean))
-    else:
-        loss = _loss_with_profiled_factor(counts, mean, gain * gain * (column("variance") + parameter(_VARIANCE)))
+def _graphs_of_losses(count: int) -> tuple[Node, ...]:
+    """Return the graphs of a loss of so many sums, and of its first and second derivatives by them."""
+    gain = Bins.gain.node
+    counts = gain * Bins.y.node
+    # The loss is differentiated by parameters that are added to the sums, and are 0.
+    mean, *squares = (column(name) + parameter(k) for k, name in enumerate(_SUMS[:count]))
+    loss = _loss(counts, gain * mean, *(gain * gain * square for square in squares))
     derivatives = Derivatives(careful=True)
-    by_mean = derivatives.of(loss, _MEAN)
-    of_mean = (loss, by_mean, derivatives.of(by_mean, _MEAN))
-    if is_exact:
-        return of_mean
-    by_variance = derivatives.of(loss, _VARIANCE)
-    return *of_mean, by_variance, derivatives.of(by_mean, _VARIANCE), derivatives.of(by_variance, _VARIANCE)
+    first = [derivatives.of(loss, k) for k in range(count)]
+    return loss, *first, *(derivatives.of(first[j], k) for j, k in _pairs(count))
+
+
+def _loss(counts: Node, mean: Node, variance: Node | None = None, room: Node | None = None) -> Node:
+    """Return the loss of a bin, with whatever the templates' statistics leave open profiled."""
+    if variance is None:
+        return poisson.deviance_graph(counts, mean, log(mean))
+    loss = _loss_with_profiled_factor(counts, mean, variance)
+    return loss if room is None else _loss_with_empty_cells(counts, mean, variance, sqrt(room), loss)
 
 
 def _loss_with_profiled_factor(counts: Node, mean: Node, variance: Node) -> Node:
@@ -74,15 +78,29 @@ def _loss_with_profiled_factor(counts: Node, mean: Node, variance: Node) -> Node
     return where(mean * mean > 0, deviance + constraint, if_empty)
 
 
-class MorphedCounts(Objective):
-    """This objective compares the counts in ``inputs`` with a stack. Without ``variances`` the templates are exact."""
+def _loss_with_empty_cells(counts: Node, mean: Node, variance: Node, weight: Node, without: Node) -> Node:
+    """Return the loss of a bin whose empty cells may hold something too. It is ``without`` where they had better not.
 
-    def __init__(self, stack: Stack, variances: Stack | None, inputs: Inputs) -> None:
-        self._stack = stack
-        self._variances = variances
+    A cell's simulation has measured its content c as 0 events of this weight, which costs 2c/weight. As in Barlow and
+    Beeston's likelihood, that pays once the counts exceed the bin's fitted mean by the factor 1 + 1/weight.
+    """
+    ratio = where(mean > 0, variance / (mean * weight), 0)  # of the weight of the bin's own events to this one
+    fitted = counts * weight / (1 + weight)
+    shortfall = fitted * (1 - ratio) - mean
+    gained = mean / weight * where(ratio > _NO_VARIANCE, -log1p(-ratio) / ratio, 1)
+    loss = 2 * (counts * log1p(1 / weight) - gained)
+    return where(fitted > 0, where(shortfall > 0, loss, without), without)
+
+
+class MorphedCounts(Objective):
+    """This objective compares the counts in ``inputs`` with templates. It has a stack for each of the bins' sums."""
+
+    def __init__(self, stacks: Sequence[Stack], inputs: Inputs) -> None:
+        self._stacks = stacks
+        self._counts = Bins.y.read(inputs)
         self._inputs = inputs
-        self.has_blocks = stack.tables.count >= _MANY_PARAMETERS
-        self.has_walls = not inputs.columns["counts"].all()
+        self.has_blocks = stacks[0].tables.count >= _MANY_PARAMETERS
+        self.has_walls = not self._counts.all()
         self._softness = 0.0
 
     def softened(self, softness: float) -> Objective:
@@ -95,60 +113,49 @@ class MorphedCounts(Objective):
         return np.asarray(self._losses_at(theta, rows).value.sum(axis=1))
 
     def folds(self, theta: Array, rows: Array) -> Array:
-        return self._stack.folds(theta, rows, self._losses_at(theta, rows).by_mean)
+        return self._stacks[0].folds(theta, rows, self._losses_at(theta, rows).first[0])
 
     @np.errstate(all="ignore")
     def quadratics(self, theta: Array, rows: Array) -> Quadratics:
-        means, slopes = self._stack.slopes(theta, rows)
-        if self._variances is None:
-            losses = self._losses(rows, means, None)
-            gradient, hessian = _through(self._stack, theta, rows, slopes, losses.by_mean, losses.by_mean_twice)
-            return Quadratics.of(losses.value.sum(axis=1), gradient, hessian)
-        variances, their_slopes = self._variances.slopes(theta, rows)
-        losses = self._losses(rows, means, variances)
-        gradient, hessian = _through(self._stack, theta, rows, slopes, losses.by_mean, losses.by_mean_twice)
-        more_gradient, more_hessian = _through(
-            self._variances, theta, rows, their_slopes, losses.by_variance, losses.by_variance_twice
-        )
-        mixed = symmetric(_outer(slopes, losses.by_both, their_slopes))
-        return Quadratics.of(losses.value.sum(axis=1), gradient + more_gradient, hessian + more_hessian + mixed)
+        sums, slopes = zip(*(stack.slopes(theta, rows) for stack in self._stacks), strict=True)
+        losses = self._losses(rows, sums)
+        whole = Quadratics.zeros(*theta.shape)
+        whole.value[:] = losses.value.sum(axis=1)
+        for stack, own_slopes, by_sum in zip(self._stacks, slopes, losses.first, strict=True):
+            whole.gradient[:] += (by_sum[:, None] @ own_slopes)[:, 0]
+            whole.hessian[:] += stack.bends(theta, rows, by_sum)
+        for (j, k), by_both in losses.second.items():
+            products = _outer(slopes[j], by_both, slopes[k])
+            whole.hessian[:] += products if j == k else symmetric(products)
+        return whole
 
     @np.errstate(all="ignore")
     def gradient_variance(self, theta: Array, rows: Array) -> Array:
-        means, slopes = self._stack.slopes(theta, rows)
-        squares = self._inputs.columns.get("variances")
+        means, slopes = self._stacks[0].slopes(theta, rows)
+        squares = Bins.variances.read(self._inputs)
         of_counts = means if squares is None else rows_of(squares, rows)
         by_count = 2 * self._gains(rows)[:, None] / means  # how the loss's slope by a mean changes with its count
         return _outer(slopes, np.where(means > 0, by_count**2 * of_counts, 0), slopes)
 
     def _gains(self, rows: Array) -> Array:
-        gain = np.asarray(self._inputs.scalars["gain"], np.float64)
+        gain = np.asarray(Bins.gain.read(self._inputs), np.float64)
         return gain[rows] if gain.ndim else np.full(len(rows), gain)
 
     def _losses_at(self, theta: Array, rows: Array) -> _Losses:
-        variances = None if self._variances is None else self._variances.means(theta, rows)
-        return self._losses(rows, self._stack.means(theta, rows), variances)
+        return self._losses(rows, [stack.means(theta, rows) for stack in self._stacks])
 
-    def _losses(self, rows: Array, means: Array, variances: Array | None) -> _Losses:
-        columns = {"mean": means, "counts": rows_of(self._inputs.columns["counts"], rows)}
-        if variances is not None:
-            columns["variance"] = variances
-        compiled = compile_kernel(_graphs_of_losses(variances is None), per_point=True)
-        no_change = np.zeros((len(rows), 2))
-        run = Run(compiled, Inputs(columns, {"gain": self._gains(rows)}), no_change.shape[1])
-        outputs = run(no_change, np.arange(len(rows)))[0]
-        losses = _Losses(*outputs.swapaxes(0, 1))
+    def _losses(self, rows: Array, sums: Sequence[Array]) -> _Losses:
+        count = len(sums)
+        counts = rows_of(self._counts, rows)
+        columns = {Bins.y.key: counts, **dict(zip(_SUMS, sums, strict=False))}
+        compiled = compile_kernel(_graphs_of_losses(count), per_point=True)
+        run = Run(compiled, Inputs(columns, {Bins.gain.key: self._gains(rows)}), count)
+        outputs, _ = run(np.zeros((len(rows), count)), np.arange(len(rows)))
+        value, *derivatives = outputs.swapaxes(0, 1)
+        losses = _Losses(value, derivatives[:count], dict(zip(_pairs(count), derivatives[count:], strict=True)))
         if self._softness:
-            add_barriers((losses.value, losses.by_mean, losses.by_mean_twice), columns["counts"], means, self._softness)
+            add_barriers((value, losses.first[0], losses.second[0, 0]), counts, sums[0], self._softness)
         return losses
-
-
-def _through(
-    stack: Stack, theta: Array, rows: Array, slopes: Array, first: Array, second: Array
-) -> tuple[Array, Array]:
-    """Return the gradient and the Hessian of losses that have these two derivatives by the bins of a stack."""
-    gradient = (first[:, None] @ slopes)[:, 0]
-    return gradient, _outer(slopes, second, slopes) + stack.bends(theta, rows, first)
 
 
 def _outer(left: Array, weights: Array, right: Array) -> Array:

@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from keenfit.costs.templates.barlow_beeston import NEARLY_EMPTY
 from keenfit.costs.templates.template_set import TemplateSet
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.solve.objective import ONLY_ROW
 
 if TYPE_CHECKING:
-    from keenfit.costs.templates.morphing import Morphing, Stacks
+    from keenfit.costs.tables.model import Tables
+    from keenfit.costs.templates.morphing import Morphing, Stack
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,20 +61,56 @@ class TemplatePrediction:
         return [contents * factor + self._uncovered for contents, factor in pairs]
 
     @lazy
-    @np.errstate(all="ignore")
-    def stacks(self) -> Stacks:
-        """Return the tables of the morphing with the shapes as their cells. Plain yields get tables without effects."""
-        from keenfit.costs.templates.morphing import Stack, Stacks, morphing_of
+    def _tables(self) -> Morphing:
+        """Return the morphing. Plain yields get tables without effects."""
+        from keenfit.costs.templates.morphing import morphing_of
 
         morphing = self.morphing or morphing_of(self.templates.names, self.counts.shape[-1], (), (), None)
-        pairs = zip(self.templates.variances, self._normalisations, strict=True)
-        variances = [own * factor**2 for own, factor in pairs]
-        totals = [shape.sum(axis=-1, keepdims=True) for shape in self.shapes]
-        return Stacks(
-            bins=Stack(morphing.bins, _end_to_end(self.shapes), morphing.scales),
-            variances=Stack(morphing.variances, _end_to_end(variances), morphing.scales),
-            totals=Stack(morphing.totals, _end_to_end(totals), morphing.scales),
-        )
+        if self.templates.origin is None or not morphing.on_shapes:
+            return morphing
+        # A variation is made of the same simulated events as its template, so in a replica the two scatter together.
+        reaches = _end_to_end(self.templates.shares_drawn(is_normalised=not self._has_scales))
+        return morphing._replace(bins=morphing.bins.with_reaches(reaches))
+
+    @lazy
+    def stack_of_means(self) -> Stack:
+        """Return the stack that gives the expected counts."""
+        return self._stack(self._tables.bins, self.shapes)
+
+    @lazy
+    def stack_of_totals(self) -> Stack:
+        """Return the stack that gives the total of each template."""
+        return self._stack(self._tables.totals, [shape.sum(axis=-1, keepdims=True) for shape in self.shapes])
+
+    def stacks_if_exact(self) -> list[Stack]:
+        """Return the stack of the expected counts for a fit that takes the templates as exact.
+
+        A replica of templates with scales may leave data uncovered. A trace of an event in each cell there lets the
+        templates share that data by their weights, as their true contents are likely to.
+        """
+        is_lost = (self.counts > 0) & ~self.templates.covered
+        if not (self._has_scales and is_lost.any()):
+            return [self.stack_of_means]
+        pairs = zip(self.shapes, self.templates.missed_weights, strict=True)
+        return [self._stack(self._tables.bins, [shape + NEARLY_EMPTY * weights * is_lost for shape, weights in pairs])]
+
+    def stacks_with_errors(self) -> list[Stack]:
+        """Return the stacks of the expected counts and of their variances; and of the room, if data lies in any."""
+        stacks = [self.stack_of_means, self._stack_of_squares(self.templates.variances)]
+        if (self.templates.has_room & (self.counts > 0)).any():
+            stacks.append(self._stack_of_squares([weights**2 for weights in self.templates.missed_weights]))
+        return stacks
+
+    @np.errstate(all="ignore")
+    def _stack_of_squares(self, squares: Sequence[Array]) -> Stack:
+        """Return the stack that adds up squared weights, which are given as the templates have them."""
+        pairs = zip(squares, self._normalisations, strict=True)
+        return self._stack(self._tables.variances, [own * factor**2 for own, factor in pairs])
+
+    def _stack(self, tables: Tables, cells: Sequence[Array]) -> Stack:
+        from keenfit.costs.templates.morphing import Stack
+
+        return Stack(tables, _end_to_end(cells), self._tables.scales)
 
     def _rows_for(self, values: Array) -> Array:
         """Return the row of the templates that belongs to each row of the values."""
@@ -81,7 +119,7 @@ class TemplatePrediction:
     def means(self, values: Array) -> Array:
         """Return the expected counts, as (rows, bins)."""
         if self.morphing:
-            return self.stacks.bins.means(values, self._rows_for(values))
+            return self.stack_of_means.means(values, self._rows_for(values))
         if all(shape.ndim == 1 for shape in self.shapes):
             return np.asarray(values @ self.shapes)
         return np.asarray(sum(values[:, k, None] * shape for k, shape in enumerate(self.shapes)))
@@ -89,26 +127,26 @@ class TemplatePrediction:
     def components(self, values: Array) -> Array:
         """Return what each template contributes, as (rows, templates, bins)."""
         if self.morphing:
-            cells = self.stacks.bins.cells(values, self._rows_for(values))
+            cells = self.stack_of_means.cells(values, self._rows_for(values))
             return cells.reshape(len(values), len(self.templates.names), -1)
         return np.stack([values[:, k, None] * shape for k, shape in enumerate(self.shapes)], axis=1)
 
     def totals(self, values: Array) -> Array:
         """Return the events of each template, with its scale and systematics, as (rows, templates)."""
-        return self.stacks.totals.means(values, self._rows_for(values)) if self.morphing else values
+        return self.stack_of_totals.means(values, self._rows_for(values)) if self.morphing else values
 
     def slopes_of_means(self, values: Array) -> Array:
         """Return the derivatives of the expected counts at one set of values, as (parameters, bins)."""
         if not self.morphing:
             return np.array(self.shapes)
-        _, [slopes] = self.stacks.bins.slopes(values[None], ONLY_ROW)
+        _, [slopes] = self.stack_of_means.slopes(values[None], ONLY_ROW)
         return np.asarray(slopes.T)
 
     def slopes_of_totals(self, values: Array) -> Array:
         """Return the derivatives of the totals at one set of values, as (templates, parameters)."""
         if not self.morphing:
             return np.eye(len(values))
-        _, [slopes] = self.stacks.totals.slopes(values[None], ONLY_ROW)
+        _, [slopes] = self.stack_of_totals.slopes(values[None], ONLY_ROW)
         return np.asarray(slopes)
 
 

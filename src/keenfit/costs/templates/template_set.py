@@ -26,6 +26,7 @@ class TemplateSet:
     contents: Sequence[Array]
     squares: Sequence[Array | None]  # the sums of squared weights, or None for plain counts
     counted: Sequence[bool]  # false for an expectation, whose error is unknown
+    origin: TemplateSet | None = None  # the user's templates, if these are replicas of them
 
     @classmethod
     def of(
@@ -57,6 +58,21 @@ class TemplateSet:
             ]
         return _side_by_side(events)
 
+    @lazy
+    @np.errstate(all="ignore")
+    def missed_weights(self) -> list[Array]:
+        """Return for each template the weight that an event would have had in each of its empty bins, and 0 elsewhere.
+
+        That is the typical weight of its events, and 0 if it is exact.
+        """
+        pairs = zip(self.contents, self.variances, strict=True)
+        return [np.nan_to_num(_total(own) / _total(abs(values)), posinf=0) * (values == 0) for values, own in pairs]
+
+    @lazy
+    def has_room(self) -> Array:
+        """Return in which bins the simulation of some template may be empty by chance."""
+        return np.asarray(reduce(np.logical_or, [weights > 0 for weights in self.missed_weights]))
+
     def sparseness(self, yields: Array) -> Array:
         """Return how much each template's scarcity of events matters, as (rows, templates) like the yields.
 
@@ -84,6 +100,15 @@ class TemplateSet:
             ]
         return np.asarray(sum(parts))
 
+    def bin_room(self, yields: Array) -> Array:
+        """Return the summed squares of the weights that one event in each empty cell would have, as (rows, bins)."""
+        with np.errstate(all="ignore"):
+            parts = [
+                np.nan_to_num(yields[:, k, None] / _total(values) * weights) ** 2
+                for k, (values, weights) in enumerate(zip(self.contents, self.missed_weights, strict=True))
+            ]
+        return np.asarray(sum(parts))
+
     def events_and_rates(self) -> tuple[Array, Array]:
         """Return each bin's effective events, and how many it would hold if it held the whole template.
 
@@ -106,6 +131,7 @@ class TemplateSet:
             self,
             contents=[rows_of(values, which) for values in self.contents],
             squares=[None if own is None else rows_of(own, which) for own in self.squares],
+            origin=self.origin and self.origin.taken(which),
         )
 
     def redrawn(self, count: int, rng: np.random.Generator) -> TemplateSet:
@@ -116,7 +142,22 @@ class TemplateSet:
                 f"{listed(unknown)} cannot be resampled: the contents are not plain counts, and there are no variances."
             )
         drawn = [poisson.fluctuate(*pair, count, rng) for pair in zip(self.contents, self.squares, strict=True)]
-        return replace(self, contents=[values for values, _ in drawn], squares=[own for _, own in drawn])
+        contents = [values for values, _ in drawn]
+        return replace(self, contents=contents, squares=[own for _, own in drawn], origin=self.origin or self)
+
+    @np.errstate(all="ignore")
+    def shares_drawn(self, *, is_normalised: bool) -> list[Array]:
+        """Return how many events each cell of these replicas has, over those of the user's templates.
+
+        If the shapes are normalised, that is relative to the template's total.
+        """
+        assert self.origin is not None
+        pairs = zip(self.variances, self.origin.variances, strict=True)
+        shares = [np.where(given > 0, drawn / given, 1) for drawn, given in pairs]
+        if not is_normalised:
+            return shares
+        rows = zip(shares, self.contents, self.origin.contents, strict=True)
+        return [own * _total(given) / _total(drawn) for own, drawn, given in rows]
 
 
 def _may_be_counts(values: Array) -> bool:

@@ -167,13 +167,13 @@ class TemplatesTerm(Stacked):
 
         inputs = counts_inputs({}, self.counts, self.variances)
         if self.templates_are_exact:
-            return MorphedCounts(self.prediction.stacks.bins, None, inputs)
+            return MorphedCounts(self.prediction.stacks_if_exact(), inputs)
         if self._has_one_factor_a_bin:
-            return MorphedCounts(self.prediction.stacks.bins, self.prediction.stacks.variances, inputs)
+            return MorphedCounts(self.prediction.stacks_with_errors(), inputs)
         counts = np.atleast_2d(self.counts)
-        gains = np.broadcast_to(inputs.scalars["gain"], len(counts))
+        gains = np.broadcast_to(Bins.gain.read(inputs), len(counts))
         of_yields = BarlowBeeston(counts, *self.templates.events_and_rates(), gains)
-        return Renormalised(of_yields, self.prediction.stacks.totals) if self.morphing else of_yields
+        return Renormalised(of_yields, self.prediction.stack_of_totals) if self.morphing else of_yields
 
     def _compiled_sum(self, space: ParameterSpace) -> Objective:
         """Return the objective of exact templates with plain yields as one kernel, which the solver calls natively."""
@@ -216,10 +216,22 @@ class TemplatesTerm(Stacked):
     # The templates' own errors
 
     def carried_variances(self, values: Array) -> Array:
-        """Return the variances of the expected counts that the fit takes from the templates, as (rows, bins)."""
+        """Return the variances of the expected counts that the fit takes from the templates, as (rows, bins).
+
+        A bin with data that only empty cells can give has the variance of one simulated event.
+        """
         if self.templates_are_exact:
             return np.zeros((1, self.size))
-        return self.templates.bin_variances(self.prediction.totals(values))
+        totals = self.prediction.totals(values)
+        variances = self.templates.bin_variances(totals)
+        if not self.scales:
+            return variances
+        return np.where(self.templates.covered | (self.counts == 0), variances, self.templates.bin_room(totals))
+
+    @property
+    def possible_bins(self) -> Array:
+        """Return the bins in which templates with scales can give data. Those whose errors count can do so anywhere."""
+        return self.templates.covered if self.templates_are_exact else self.templates.covered | self.templates.has_room
 
     def needs_bootstrap(self, values: Array) -> Array:
         if self.templates_are_exact:
@@ -251,7 +263,8 @@ class TemplatesTerm(Stacked):
                 relative_slopes = self.prediction.slopes_of_means(values[0])[free] / means
         if self.templates_are_exact:
             return poisson.counts_agreement(fmin, means * covered, count, 0, relative_slopes)
-        return two_sided_agreement(fmin, self.counts, self.templates, self.prediction.totals(values), relative_slopes)
+        totals = self.prediction.totals(values)
+        return two_sided_agreement(fmin, self.counts, self.templates, totals, relative_slopes, not self.scales)
 
     def misses(self, values: Array) -> Array:
         return np.asarray(self.counts - self._means_at(values))
@@ -261,7 +274,7 @@ class TemplatesTerm(Stacked):
         return poisson.pulls(self.counts, self.variances, self._means_at(values), carried)
 
     def remarks(self, values: Array, free: Array, valid: bool) -> list[Finding]:
-        found = findings.uncovered_data(self.templates, self.counts, self.kept)
+        found = findings.uncovered_data(self.templates, self.counts, self.kept, is_shared=not self.scales)
         [totals] = self.prediction.totals(values[None])
         if not self.templates_are_exact:
             return found + findings.sparse_templates(self.templates, totals, are_parameters=not self.scales)
