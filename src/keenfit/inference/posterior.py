@@ -17,7 +17,7 @@ from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.progress import progress
 from keenfit.errors import InputError, listed, optional_module
 from keenfit.inference.assessment.fit import Fit
-from keenfit.inference.uncertainty import profiles
+from keenfit.inference.uncertainty.intervals import intervals
 from keenfit.solve.space import ParameterSpace
 
 MOST_PARAMETERS = 60
@@ -72,7 +72,7 @@ class _Unbounded(NamedTuple):
 
 def _refuse_improper(fit: Fit, free: Array) -> None:
     """Far out on each side, what the profile leaves of the likelihood must outweigh the room that there is."""
-    near, far = (np.array(profiles.intervals(fit, free.tolist(), reach)) for reach in (1.0, _FAR))
+    near, far = (np.array(intervals(fit, free.tolist(), reach)) for reach in (1.0, _FAR))
     low, high = fit.space.user_limits()[:, free]
     with np.errstate(all="ignore"):
         room = np.where(np.isfinite([low, high]).T, 0, abs(far - fit.values[free, None])) / np.diff(near)

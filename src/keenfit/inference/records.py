@@ -261,7 +261,7 @@ def _profile_intervals(names: Sequence[str], cl: float | None, fit: Fit) -> Inte
     """Return the intervals of these parameters. That of a fixed one is its value."""
     places = [fit.estimate.index(name) for name in names]
     found = {place: (float(fit.values[place]), float(fit.values[place])) for place in places}
-    reach = inference.deviations(fit, cl)
+    reach = inference.deviations(cl)
     free = [place for place in places if fit.space.free[place]]
     if free:
         found.update(zip(free, inference.intervals(fit, free, reach), strict=True))

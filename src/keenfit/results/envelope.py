@@ -18,7 +18,7 @@ from keenfit.errors import FitError
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.hypotheses import envelope
 from keenfit.inference.hypotheses.limits import Limit
-from keenfit.inference.uncertainty.profiles import BetterMinimum
+from keenfit.inference.uncertainty.held import BetterMinimum
 from keenfit.report.document import Document
 from keenfit.report.rounding import Quoted
 from keenfit.report.shown import Shown

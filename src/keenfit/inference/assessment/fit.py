@@ -84,7 +84,7 @@ class Fit:
         return {}
 
     @lazy
-    def profiled(self) -> frozenset[int]:
+    def logarithmic(self) -> frozenset[int]:
         """The parameters of terms whose scale is profiled, which makes their cost the logarithm of a sum of squares."""
         terms = self.cost.having(Term) if len(self.cost.terms) > 1 else []
         return frozenset(k for term, places in terms if term.likelihood.has_free_scale for k in places.tolist())
@@ -129,7 +129,7 @@ class Fit:
         """The rise of the profile at this many errors from the minimum, were the model linear."""
         dof = self.dofs[k]
         return float(
-            self.units[k] * (dof * np.log1p(errors**2 / dof) if k in self.profiled and dof < np.inf else errors**2)
+            self.units[k] * (dof * np.log1p(errors**2 / dof) if k in self.logarithmic and dof < np.inf else errors**2)
         )
 
     def score_of(self, k: int, rise: float) -> float:
@@ -140,10 +140,10 @@ class Fit:
         from scipy.special import ndtri, stdtr
 
         with np.errstate(over="ignore"):
-            errors = np.sqrt(dof * np.expm1(squared / dof) if k in self.profiled else squared)
+            errors = np.sqrt(dof * np.expm1(squared / dof) if k in self.logarithmic else squared)
         tail = stdtr(dof, -errors)
         # Where the tail underflows, the leading term of its logarithm gives the score.
-        leading = squared if k in self.profiled else dof * np.log1p(squared / dof)
+        leading = squared if k in self.logarithmic else dof * np.log1p(squared / dof)
         return float(abs(ndtri(tail)) if tail > 0 else np.sqrt(leading))
 
     @lazy

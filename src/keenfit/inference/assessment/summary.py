@@ -7,10 +7,12 @@ import math
 from keenfit.costs.experiment import Experiment
 from keenfit.costs.term import Family, Term
 from keenfit.errors import CHANGED, Finding
+from keenfit.inference.assessment.asymmetry import asymmetry
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.assessment.verdict import failures, remarks
 from keenfit.inference.estimate import Intervals, Summary
-from keenfit.inference.uncertainty.profiles import BetterMinimum, asymmetry, intervals
+from keenfit.inference.uncertainty.held import BetterMinimum
+from keenfit.inference.uncertainty.intervals import intervals
 
 
 def findings_of(fit: Fit) -> tuple[Finding, ...]:

@@ -15,7 +15,8 @@ from keenfit.errors import InputError
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.hypotheses import limits
 from keenfit.inference.hypotheses.significance import Test
-from keenfit.inference.uncertainty import profiles
+from keenfit.inference.uncertainty.held import free_index
+from keenfit.inference.uncertainty.intervals import deviations, intervals
 
 
 def refuse_incomparable(first: Fit, other: Fit) -> None:
@@ -34,9 +35,9 @@ def refuse_incomparable(first: Fit, other: Fit) -> None:
 
 def interval(fits: Sequence[Fit], gaps: Sequence[float], name: str, cl: float | None) -> tuple[float, float]:
     """From the lowest to the highest value that any model allows."""
-    reach = profiles.deviations(fits[0], cl)
+    reach = deviations(cl)
     ends = [
-        profiles.intervals(fit, [profiles.free_index(fit, name)], math.sqrt(reach**2 - gap))[0]
+        intervals(fit, [free_index(fit, name)], math.sqrt(reach**2 - gap))[0]
         for fit, gap in zip(fits, gaps, strict=True)
         if gap < reach**2
     ]

@@ -19,7 +19,8 @@ from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, encodable, warn
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.hypotheses.significance import TIE, Test, Toys, last_crossing
-from keenfit.inference.uncertainty.profiles import free_index, intervals
+from keenfit.inference.uncertainty.held import free_index
+from keenfit.inference.uncertainty.intervals import intervals
 from keenfit.minima.descent import descend_rows
 from keenfit.solve.minima import Minima
 

@@ -19,7 +19,8 @@ from keenfit.engine.ir.graph import Array
 from keenfit.errors import FitError, InputError, listed, warn
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.ensembles.batches import chunks, run_chunks, seeds_of
-from keenfit.inference.uncertainty.profiles import free_index, held_minima, intervals
+from keenfit.inference.uncertainty.held import free_index, held_minima
+from keenfit.inference.uncertainty.intervals import intervals
 from keenfit.minima.problems import problem_of, unit_of
 from keenfit.search.folds import unfold
 from keenfit.search.symmetries import canonicalise

@@ -1,1 +1,1 @@
-"""Errors, profile intervals and their propagation."""
+"""This package finds errors and profile intervals, and propagates them."""
