@@ -1,8 +1,9 @@
-"""These objectives are made of others: a sum of them, and least squares with its unknown scale profiled."""
+"""These objectives are made of others: a sum, one for each row, and least squares with its scale profiled."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from keenfit.engine.runtime.caches import lazy
 from keenfit.solve.curvature.arrow import BlockArrow
 from keenfit.solve.curvature.jacobian import triangle_of
 from keenfit.solve.curvature.quadratics import Gradients, Quadratics
-from keenfit.solve.objective import Objective
+from keenfit.solve.objective import ONLY_ROW, Objective
 
 
 class _Part(NamedTuple):
@@ -99,41 +100,116 @@ class Summed(Objective):
         return triangle_of(np.concatenate(stacked, axis=1))
 
     @lazy
-    def _is_shared(self) -> Array:
-        """Return which parameters lie in the arrow's corner: those of several parts, or all if blocks save nothing."""
-        is_shared = np.bincount(np.concatenate([part.places for part in self._parts])) > 1
-        widest = max(np.count_nonzero(~is_shared[part.places]) for part in self._parts)
-        saves_nothing = len(self._parts) * widest**2 > self._size**2 / 2
-        return np.asarray(is_shared | saves_nothing)
+    def _assembly(self) -> _Assembly:
+        return _Assembly([part.places for part in self._parts], self._size)
 
     @np.errstate(all="ignore")
     def block_arrow(self, theta: Array, row: Array) -> BlockArrow:
         """Return the arrow in which the parameters that belong to one part alone form a block."""
-        is_shared = self._is_shared
-        shared = np.flatnonzero(is_shared)
-        place_in_corner = np.cumsum(is_shared) - 1
-        count = len(self._parts)
-        width = max(np.count_nonzero(~is_shared[part.places]) for part in self._parts)
-        arrow = BlockArrow(
-            gradient=np.zeros(self._size),
-            own=np.full((count, width), self._size),
-            shared=shared,
-            blocks=np.zeros((count, width, width)),
-            border=np.zeros((count, width, len(shared))),
-            corner=np.zeros((len(shared), len(shared))),
-        )
-        for k, part in enumerate(self._parts):
-            whole = part.objective.block_arrow(part.own(theta), row)
-            hessian = np.nan_to_num(whole.dense())
-            is_common = is_shared[part.places]
-            own = np.flatnonzero(~is_common)
-            common = place_in_corner[part.places[is_common]]
-            arrow.gradient[part.places] += whole.gradient
-            arrow.own[k, : len(own)] = part.places[own]
-            arrow.blocks[k, : len(own), : len(own)] = hessian[own][:, own]
-            arrow.border[k, : len(own)][:, common] = hessian[own][:, is_common]
-            arrow.corner[common[:, None], common] += hessian[is_common][:, is_common]
-        return arrow
+        answers = [part.objective.quadratics(part.own(theta), row).packed for part in self._parts]
+        return self._assembly.arrow(np.concatenate(answers, axis=1)[0])
+
+
+class _Assembly:
+    """An assembly knows where each number of the parts' packed quadratics belongs in the arrow of their sum.
+
+    The arrow's gradient, blocks, border and corner lie in one array, after a cell for all that it does not keep.
+    """
+
+    def __init__(self, places: Sequence[Array], size: int) -> None:
+        self._is_shared = _in_the_corner(places, size)
+        self._shared = np.flatnonzero(self._is_shared)
+        self._place_in_corner = np.cumsum(self._is_shared) - 1
+        owned = [part[~self._is_shared[part]] for part in places]
+        count = len(places)
+        width = max(map(len, owned))
+        self._own = np.full((count, width), size)
+        for k, own in enumerate(owned):
+            self._own[k, : len(own)] = own
+        shared = len(self._shared)
+        self._shapes = [(size,), (count, width, width), (count, width, shared), (shared, shared)]
+        self._ends = np.cumsum([1, *map(math.prod, self._shapes)])
+        numbers = self._split(np.arange(self._ends[-1]))
+        self._cells = np.concatenate([self._cells_of(k, part, numbers) for k, part in enumerate(places)])
+        self._is_off_diagonal = np.concatenate([_off_diagonal(len(part)) for part in places])
+
+    def _split(self, flat: Array) -> list[Array]:
+        """Return the gradient, the blocks, the border and the corner, as views of the one array."""
+        pieces = np.split(flat, self._ends)[1:-1]
+        return [piece.reshape(shape) for piece, shape in zip(pieces, self._shapes, strict=True)]
+
+    def _cells_of(self, k: int, places: Array, numbers: list[Array]) -> Array:
+        """Return the cell of each number in the packed quadratics of part k."""
+        gradient, blocks, border, corner = numbers
+        is_shared = self._is_shared[places]
+        own = np.flatnonzero(~is_shared)
+        common = np.flatnonzero(is_shared)
+        in_corner = self._place_in_corner[places[common]]
+        hessian = np.zeros((len(places), len(places)), np.int64)
+        hessian[own[:, None], own] = blocks[k, : len(own), : len(own)]
+        hessian[own[:, None], common] = border[k, : len(own)][:, in_corner]
+        hessian[common[:, None], common] = corner[in_corner[:, None], in_corner]
+        return np.concatenate([[0], gradient[places], hessian.ravel()])
+
+    def arrow(self, packed: Array) -> BlockArrow:
+        """Return the arrow, from the packed quadratics of all the parts side by side."""
+        # The derivatives by a fixed parameter may not exist, and must not spoil the others. The diagonal shows them.
+        packed[self._is_off_diagonal & ~np.isfinite(packed)] = 0
+        gradient, blocks, border, corner = self._split(np.bincount(self._cells, packed, self._ends[-1]))
+        return BlockArrow(gradient, self._own, self._shared, blocks, border, corner)
+
+
+def _in_the_corner(places: Sequence[Array], size: int) -> Array:
+    """Return which parameters lie in the arrow's corner: those of several parts, or all if blocks save nothing."""
+    is_shared = np.bincount(np.concatenate(places)) > 1
+    widest = max(np.count_nonzero(~is_shared[part]) for part in places)
+    saves_nothing = len(places) * widest**2 > size**2 / 2
+    return np.asarray(is_shared | saves_nothing)
+
+
+def _off_diagonal(size: int) -> Array:
+    """Return which numbers of packed quadratics lie off the diagonal of the Hessian."""
+    is_off = np.ones(1 + size + size * size, dtype=bool)
+    is_off[: 1 + size] = False
+    is_off[1 + size :: size + 1] = False
+    return is_off
+
+
+class ByRow(Objective):
+    """This is a batch whose row k is the k-th of some objectives. Those have one row each, and are of one kind."""
+
+    def __init__(self, objectives: Sequence[Objective]) -> None:
+        self._objectives = objectives
+        self.newton = all(objective.newton for objective in objectives)
+        self.precision = max(objective.precision for objective in objectives)
+        self.has_blocks = any(objective.has_blocks for objective in objectives)
+        self.has_walls = any(objective.has_walls for objective in objectives)
+
+    def softened(self, softness: float) -> Objective:
+        return ByRow([objective.softened(softness) for objective in self._objectives])
+
+    def _ask(self, question: Callable[[Objective, Array, Array], Array], theta: Array, rows: Array) -> Array:
+        """Return the answers for all the vectors. Each objective is asked once, about all those of its row."""
+        order = np.argsort(rows, kind="stable")
+        theta = theta[order]
+        present, counts = np.unique(rows, return_counts=True)
+        only_row = np.zeros(len(rows), np.int64)
+        answers = []
+        begin = 0
+        for row, count in zip(present.tolist(), counts.tolist(), strict=True):
+            answers.append(question(self._objectives[row], theta[begin : begin + count], only_row[:count]))
+            begin += count
+        return np.asarray(np.concatenate(answers)[np.argsort(order)])
+
+    def quadratics(self, theta: Array, rows: Array) -> Quadratics:
+        packed = self._ask(lambda objective, some, row: objective.quadratics(some, row).packed, theta, rows)
+        return Quadratics(packed, theta.shape[1])
+
+    def values(self, theta: Array, rows: Array) -> Array:
+        return self._ask(lambda objective, some, row: objective.values(some, row), theta, rows)
+
+    def block_arrow(self, theta: Array, row: Array) -> BlockArrow:
+        return self._objectives[int(row[0])].block_arrow(theta, ONLY_ROW)
 
 
 class ProfiledScale(Objective):
