@@ -15,7 +15,7 @@ from keenfit.costs.term import Extent
 from keenfit.data.arrays import Column
 from keenfit.data.guard import Guard
 from keenfit.data.partitions import Partitions
-from keenfit.data.selection import Selection
+from keenfit.data.selection import Rows, Selection, is_one_row
 from keenfit.engine.ir.graph import ZERO, Array, Node, column, scalar, where
 from keenfit.engine.runtime.caches import lazy
 from keenfit.engine.runtime.kernel import Inputs
@@ -210,7 +210,7 @@ class Data:
         """Return some of the points that are in memory. The fields that are numbers stay as they are."""
         return self.selecting(self.selection.with_inputs(self.inputs.points(chosen), self.batch))
 
-    def rows(self, which: slice | int) -> Self:
+    def rows(self, which: Rows) -> Self:
         """Return some rows of a batch, or one row as a single data set."""
         return self.selecting(self.selection.rows(which))
 
@@ -339,10 +339,10 @@ class Points(Readings):
     def selecting(self, selection: Selection) -> Self:
         return type(self)(selection)
 
-    def rows(self, which: slice | int) -> Self:
+    def rows(self, which: Rows) -> Self:
         """Return some rows of a batch; or one row as a single data set, which does without its masked points."""
         part = super().rows(which)
-        if isinstance(which, slice) or not self.has_masked_points:
+        if not is_one_row(which) or not self.has_masked_points:
             return part
         kept = np.flatnonzero(part.used)
         if not kept.size:

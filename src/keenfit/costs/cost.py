@@ -14,6 +14,7 @@ from keenfit.costs.joining import joined_extent, joined_likelihood, joined_param
 from keenfit.costs.structure import Structure, joined_structure
 from keenfit.costs.term import Family, Term
 from keenfit.data.cubes import Cube
+from keenfit.data.selection import Rows
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import MODELS, cached, lazy, read_only
 from keenfit.errors import InputError, encodable
@@ -148,7 +149,7 @@ class Cost:
         """Return the leading axes of a batch."""
         return next((term.cube for term in self.terms if term.cube), Cube((self.extent.batch or 1,)))
 
-    def rows(self, which: slice | int) -> Cost:
+    def rows(self, which: Rows) -> Cost:
         """Return some rows of a batch, or one row as a single data set."""
         if self.extent.batch is None:
             return self

@@ -103,4 +103,12 @@ def joined_extent(terms: Sequence[Term]) -> Extent:
         bad_rows=in_any_part([part.bad_rows for part in parts]),
         apart=in_any_part([part.apart for part in parts]),
         least_rows=max(part.least_rows for part in parts),
+        lengths=_summed_lengths(parts) if len(batches) == 1 else None,
     )
+
+
+def _summed_lengths(parts: Sequence[Extent]) -> Array | None:
+    """Return the points in each row of a sum, or None if no part has rows that may differ in length."""
+    if all(part.lengths is None for part in parts):
+        return None
+    return np.asarray(sum(part.size if part.lengths is None else part.lengths for part in parts))

@@ -16,6 +16,7 @@ from keenfit.costs.experiment import Distances, ExpectedEvents, Experiment
 from keenfit.costs.noise.base import Noise
 from keenfit.costs.predictor import Predictor
 from keenfit.costs.term import Agreement, Extent, Family, Likelihood, Parameters, Term
+from keenfit.data.selection import Rows, is_one_row
 from keenfit.engine.ir.graph import Array, Node
 from keenfit.engine.runtime.caches import lazy
 from keenfit.engine.runtime.kernel import Inputs
@@ -140,9 +141,9 @@ class ModelTerm(Experiment, Generic[D, P, N]):
 
     # Other terms like it
 
-    def rows(self, which: slice | int) -> Self:
+    def rows(self, which: Rows) -> Self:
         data = self.data.rows(which)
-        if self.data.has_masked_points and not isinstance(which, slice):
+        if self.data.has_masked_points and is_one_row(which):
             return self.noise.without_masked_points(replace(self, data=data, notes=data.notes()))
         # Each row of events has lost its own events to the range, whereas rows of points have all lost the same.
         return replace(self, data=data, notes=self.notes if self.data.inputs.offsets is None else data.notes())

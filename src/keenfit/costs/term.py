@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from keenfit.data.cubes import Cube
+from keenfit.data.selection import Rows
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding
 from keenfit.solve.objective import Objective
@@ -85,6 +86,7 @@ class Extent(NamedTuple):
     gain: float = 1.0  # how many points each stands for, if the data was thinned
     apart: Array | None = None  # the rows whose likelihood by themselves has another form than the batch's
     least_rows: int = 1  # with fewer toys at once, its time goes on overhead
+    lengths: Array | None = None  # the points in each row, if rows may differ in that; the size is then the most
 
 
 class Agreement(NamedTuple):
@@ -142,7 +144,7 @@ class Term(ABC):
     def objective(self, space: ParameterSpace, rough: bool = False) -> Objective:
         """Return the term as the solver sees it. A ``rough`` one is cheaper, and leads to nearly the same minimum."""
 
-    def rows(self, which: slice | int) -> Self:
+    def rows(self, which: Rows) -> Self:
         """Return some rows of a batch, or one row as a single data set."""
         return self
 

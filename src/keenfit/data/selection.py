@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeGuard
+
+import numpy as np
 
 from keenfit.data.guard import Guard
 from keenfit.engine.ir.graph import Array
-from keenfit.engine.runtime.kernel import Inputs
+from keenfit.engine.runtime.kernel import Inputs, offsets_of_rows
 from keenfit.errors import Finding
 
 if TYPE_CHECKING:
     from keenfit.data.partitions import Partitions
+
+
+Rows = slice | np.ndarray | int  # some rows of a batch, which make a smaller batch; or one row, as a single data set
+
+
+def is_one_row(which: Rows) -> TypeGuard[int]:
+    """Return whether these rows are one that is to be a single data set."""
+    return not isinstance(which, slice | np.ndarray)
 
 
 class Selection(NamedTuple):
@@ -33,20 +43,24 @@ class Selection(NamedTuple):
         kept = self.kept if inputs.offsets is None else None
         return Selection(inputs, self.guard, self.offered, kept, batch=batch)
 
-    def rows(self, which: slice | int) -> Selection:
+    def rows(self, which: Rows) -> Selection:
         """Return some rows of a batch as a smaller batch, or one row as a single data set."""
-        return self._some_rows(which) if isinstance(which, slice) else self._one_row(which)
+        return self._some_rows(which) if isinstance(which, slice | np.ndarray) else self._one_row(which)
 
-    def _some_rows(self, rows: slice) -> Selection:
-        part = self.with_inputs(self.inputs.rows(rows.start, rows.stop), rows.stop - rows.start)
+    def _some_rows(self, rows: slice | Array) -> Selection:
+        count = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+        part = self.with_inputs(self.inputs.rows(rows), count)
         # With its guard, the whole batch would travel to a worker with each part.
         part = part._replace(guard=Guard(), bad_rows=None if self.bad_rows is None else self.bad_rows[rows])
         offsets = self.inputs.offsets
         if offsets is None or self.kept is None or self.starts is None:
             return part
+        # ``kept`` counts along all the rows as they were given, and now along these alone.
+        starts = offsets_of_rows(self.starts, rows)
+        moves = np.repeat(starts[:-1] - self.starts[:-1][rows], np.diff(offsets_of_rows(offsets, rows)))
         return part._replace(
-            kept=self.kept[offsets[rows.start] : offsets[rows.stop]],
-            starts=self.starts[rows.start : rows.stop + 1],
+            kept=self.kept[self.inputs.places_of(rows)] + moves,
+            starts=starts,
             masked_in_rows=None if self.masked_in_rows is None else self.masked_in_rows[rows],
         )
 

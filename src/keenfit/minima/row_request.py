@@ -39,7 +39,7 @@ class RowSpaces(NamedTuple):
     def are_alike(self) -> bool:
         return all(np.array_equal(one, np.broadcast_to(one[0], one.shape), equal_nan=True) for one in self[1:])
 
-    def rows(self, which: slice) -> RowSpaces:
+    def rows(self, which: slice | Array) -> RowSpaces:
         return RowSpaces(self.common, self.lower[which], self.upper[which], self.given[which])
 
     def of(self, k: int) -> tuple[ParameterSpace, Array]:

@@ -11,6 +11,7 @@ import numpy as np
 from keenfit.costs.experiment import Prior
 from keenfit.costs.term import Agreement, Extent, Family, Likelihood, Parameters
 from keenfit.data.arrays import rows_of
+from keenfit.data.selection import Rows
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import listed
@@ -54,7 +55,7 @@ class UnitConstraints(Prior):
     def linear(self, free: tuple[int, ...]) -> tuple[int, ...]:
         return free
 
-    def rows(self, which: slice | int) -> Self:
+    def rows(self, which: Rows) -> Self:
         return replace(self, measured=self.measured[which])
 
     def simulate(self, values: Array, count: int, rng: np.random.Generator) -> Self:

@@ -13,6 +13,7 @@ from keenfit.costs.formulas import Formulas, Parsed, formulas_of, holds_a_shape,
 from keenfit.costs.term import Agreement, Extent, Family, Likelihood, Parameters
 from keenfit.costs.units.angles import formulas_in_radians
 from keenfit.data.arrays import rows_of
+from keenfit.data.selection import Rows
 from keenfit.engine.ir.graph import Array, Node, symbol
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.runtime.caches import MODELS, cached, lazy
@@ -154,7 +155,7 @@ class ConstraintTerm(Prior):
 
     # Other data
 
-    def rows(self, which: slice | int) -> Self:
+    def rows(self, which: Rows) -> Self:
         return replace(self, measured=self.measured[which])
 
     def pushed(self, text: str, forces: Array) -> Self:

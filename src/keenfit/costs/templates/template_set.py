@@ -11,6 +11,7 @@ import numpy as np
 from keenfit.costs.noise import poisson
 from keenfit.costs.templates.barlow_beeston import NEARLY_EMPTY
 from keenfit.data.arrays import rows_of
+from keenfit.data.selection import Rows
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import InputError, listed
@@ -125,7 +126,7 @@ class TemplateSet:
             totals = (events * weights).sum(axis=1, keepdims=True)
             return events, totals / weights * covered
 
-    def taken(self, which: slice | int) -> TemplateSet:
+    def taken(self, which: Rows) -> TemplateSet:
         """Return the templates of some rows, or of one."""
         return replace(
             self,

@@ -24,6 +24,7 @@ from keenfit.costs.term import Agreement, Extent, Family, Likelihood, Parameters
 from keenfit.costs.units.angles import formulas_in_radians
 from keenfit.data.arrays import rows_of
 from keenfit.data.guard import Guard
+from keenfit.data.selection import Rows, is_one_row
 from keenfit.engine.ir.graph import Array, Node, column, parameter, sum_of
 from keenfit.engine.runtime.caches import MODELS, cached, lazy
 from keenfit.errors import Finding, listed
@@ -289,11 +290,11 @@ class TemplatesTerm(Stacked):
 
     # Other data
 
-    def rows(self, which: slice | int) -> Self:
+    def rows(self, which: Rows) -> Self:
         counts = rows_of(self.counts, which)
         variances = None if self.variances is None else rows_of(self.variances, which)
         part = replace(self, counts=counts, variances=variances, templates=self.templates.taken(which), bad_rows=None)
-        if not isinstance(which, slice):
+        if is_one_row(which):
             return replace(part, counts=counts.copy())
         # With its guard, the whole batch would travel to a worker with each part.
         return replace(part, guard=Guard(), bad_rows=None if self.bad_rows is None else self.bad_rows[which])

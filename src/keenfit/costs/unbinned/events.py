@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from keenfit.costs.columns import Columns, Data, PerPoint, PerRow
+from keenfit.costs.term import Extent
 from keenfit.data.events import events_inputs
 from keenfit.data.filling import fill
 from keenfit.data.guard import Guard
@@ -45,6 +46,14 @@ class Events(Data):
     def offsets(self) -> Array | None:
         """Return where each row of a batch begins, and where the last ends."""
         return self.selection.inputs.offsets
+
+    @property
+    def extent(self) -> Extent:
+        selection = self.selection
+        offsets = selection.inputs.offsets
+        return Extent(
+            self.size, selection.batch, selection.bad_rows, lengths=None if offsets is None else np.diff(offsets)
+        )
 
     @property
     def weighted(self) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from keenfit.costs.noise import poisson
 from keenfit.data.arrays import rows_of
+from keenfit.data.selection import Rows
 from keenfit.engine.ir.graph import Array
 
 
@@ -32,7 +33,7 @@ class Auxiliary(NamedTuple):
     def with_values(self, normal: Array, counted: Array) -> Auxiliary:
         return Auxiliary(self.normal._replace(values=normal), self.counted._replace(values=counted))
 
-    def rows(self, which: slice | int) -> Auxiliary:
+    def rows(self, which: Rows) -> Auxiliary:
         return self.with_values(rows_of(self.normal.values, which), rows_of(self.counted.values, which))
 
     def without(self, is_left_out: Array) -> Auxiliary:

@@ -16,6 +16,7 @@ from keenfit.costs.term import Agreement, Extent, Family, Likelihood, Parameters
 from keenfit.costs.workspace.auxiliary import Auxiliary, constant_of
 from keenfit.costs.workspace.likelihood import WorkspaceObjective
 from keenfit.data.arrays import rows_of
+from keenfit.data.selection import Rows
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import Finding
@@ -88,7 +89,7 @@ class WorkspaceTerm(Stacked):
     def linear(self, free: tuple[int, ...]) -> tuple[int, ...]:
         return free
 
-    def rows(self, which: slice | int) -> Self:
+    def rows(self, which: Rows) -> Self:
         return replace(self, counts=rows_of(self.counts, which), auxiliary=self.auxiliary.rows(which))
 
     def nominal_values(self) -> Mapping[str, float]:

@@ -36,6 +36,8 @@ _TASK_OVERHEAD = 30  # points' worth of operations, to enter and leave a loop
 _GRAIN = 6_000_000  # operations that are worth handing to another thread
 _CELLS_AT_ONCE = 1 << 17  # of one call of a user's function, so that its arrays stay in the processor's cache
 _LONG_QUADRATURE = 32  # nodes for each point; with no more than these, the function gets all points in one call
+_SHORT_ROW = 16  # points; a row with fewer takes as long, since its time goes on overhead
+_UNLIKE = 3  # rows that differ in length by this factor are worth treating apart
 _FLOAT64 = np.dtype(np.float64)
 _NO_SCALARS = np.zeros(1)
 _LONG_TEXT = 15_000  # lines of a kernel, from which optimising it takes over a second
@@ -73,17 +75,24 @@ class Inputs(NamedTuple):
             columns = {name: values[own] for name, values in self.columns.items()}
         return Inputs(columns, self._scalars_of(index), self.grids)
 
-    def rows(self, begin: int, end: int) -> Inputs:
-        """Return the inputs of the rows from ``begin`` up to ``end``."""
-        chosen = slice(begin, end)
+    def rows(self, chosen: slice | Array) -> Inputs:
+        """Return the inputs of some rows. Those of a slice share their memory with these."""
         if self.offsets is None:
             columns = {name: values[chosen] if values.ndim == 2 else values for name, values in self.columns.items()}
             return Inputs(columns, self._scalars_of(chosen), self.grids)
-        offsets = self.offsets[begin : end + 1]
-        columns = {name: values[offsets[0] : offsets[-1]] for name, values in self.columns.items()}
-        return Inputs(columns, self._scalars_of(chosen), self.grids, offsets - offsets[0])
+        places = self.places_of(chosen)
+        columns = {name: values[places] for name, values in self.columns.items()}
+        return Inputs(columns, self._scalars_of(chosen), self.grids, offsets_of_rows(self.offsets, chosen))
 
-    def _scalars_of(self, rows: int | slice) -> dict[str, Any]:
+    def places_of(self, chosen: slice | Array) -> slice | Array:
+        """Return where the points of these rows lie in columns that hold the rows end to end."""
+        assert self.offsets is not None
+        if isinstance(chosen, slice):
+            return slice(self.offsets[chosen.start], self.offsets[chosen.stop])
+        offsets = offsets_of_rows(self.offsets, chosen)
+        return np.asarray(np.arange(offsets[-1]) + np.repeat(self.offsets[chosen] - offsets[:-1], np.diff(offsets)))
+
+    def _scalars_of(self, rows: int | slice | Array) -> dict[str, Any]:
         return {name: value[rows] if np.ndim(value) else value for name, value in self.scalars.items()}
 
     def points(self, chosen: slice | Array) -> Inputs:
@@ -98,6 +107,23 @@ class Inputs(NamedTuple):
     def named(self) -> dict[str, Any]:
         """Return all the inputs by name, as the NumPy twin takes them."""
         return {**self.columns, **self.scalars, **self.grids}
+
+
+def offsets_of_rows(offsets: Array, chosen: slice | Array) -> Array:
+    """Return the offsets that these rows have when they are put end to end without the others."""
+    return np.append(0, np.cumsum(offsets[1:][chosen] - offsets[:-1][chosen]))
+
+
+def of_like_length(lengths: Array) -> list[Array]:
+    """Return the places of these rows in groups, within which it wastes little to treat all as the longest.
+
+    There is only one group if that holds for all of them together.
+    """
+    padded = np.maximum(lengths, _SHORT_ROW)
+    if padded.max() <= _UNLIKE * padded.mean():
+        return [np.arange(len(lengths))]
+    classes = np.floor(np.log(padded.max() / padded) / math.log(_UNLIKE))
+    return [np.flatnonzero(classes == one) for one in np.unique(classes)]
 
 
 class Work(NamedTuple):
@@ -246,10 +272,17 @@ class Run:
     """A run is a kernel with its inputs. Call it with parameters (problems, p) and the data's row for each problem.
 
     It returns (problems, outputs) or (problems, outputs, points), and whether any problem's first output was finite
-    while another was not.
+    while another was not. With ``longest``, it may be called only on rows that have at most so many points.
     """
 
-    def __init__(self, kernel: Kernel, inputs: Inputs, parameters: int, functions: Sequence[Opaque] = ()) -> None:
+    def __init__(
+        self,
+        kernel: Kernel,
+        inputs: Inputs,
+        parameters: int,
+        functions: Sequence[Opaque] = (),
+        longest: int | None = None,
+    ) -> None:
         self._kernel = kernel
         self._inputs = inputs
         self._parameters = parameters
@@ -257,7 +290,7 @@ class Run:
         work = kernel.count_work(inputs.grids) if kernel.grids else kernel.work
         self._code = kernel.code_for(inputs, work)
 
-        length = self._length = inputs.length
+        length = self._length = inputs.length if longest is None else longest
         block = self._block = _block_length(work, kernel.width)
         self._blocks = -(-length // block) or 1
         self._padded = -(-length // kernel.width) * kernel.width
@@ -308,7 +341,28 @@ class Run:
         """Run the kernel. ``theta`` is contiguous float64, and ``rows`` contiguous int64."""
         if self._kernel.external:
             return self._with_external(theta, rows) if len(theta) else self._run(array("q"), theta, rows)
-        return self._run(self._table, theta, rows)
+        if self._inputs.offsets is None or self._kernel.per_point or len(rows) < 2:
+            return self._run(self._table, theta, rows)
+        return self._by_length(self._inputs.offsets, theta, rows)
+
+    def _by_length(self, offsets: Array, theta: Array, rows: Array) -> tuple[Array, bool]:
+        """Run rows of like length together, since each has as many tasks as the longest in its run."""
+        if self._blocks == 1 and len(rows) * self._work < 2 * _GRAIN:
+            return self._run(self._table, theta, rows)
+        lengths = offsets[rows + 1] - offsets[rows]
+        answers = np.empty((len(rows), len(self._kernel.outputs)))
+        any_doubtful = False
+        for group in of_like_length(lengths):
+            run = self._on_rows_up_to(int(lengths[group].max()))
+            answers[group], doubtful = run._run(run._table, theta[group], rows[group])
+            any_doubtful |= doubtful
+        return answers, any_doubtful
+
+    def _on_rows_up_to(self, longest: int) -> Run:
+        """Return the run for those of the rows that have at most so many points."""
+        if longest == self._length:
+            return self
+        return Run(self._kernel, self._inputs, self._parameters, self._functions, longest)
 
     def _run(self, table: array[int], theta: Array, rows: Array) -> tuple[Array, bool]:
         kernel = self._kernel

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from keenfit.costs.cost import Cost
+from keenfit.engine.ir.graph import Array
+from keenfit.engine.runtime.kernel import of_like_length
 from keenfit.engine.runtime.progress import progress
 from keenfit.engine.runtime.threads import in_parallel, single_threaded
 from keenfit.errors import InputError
@@ -33,10 +35,47 @@ class _Made(Sequence[T]):
 
 def chunks(cost: Cost, count: int) -> Sequence[tuple[int, int]]:
     """They depend on the cost alone, so a seed gives the same result however the work is spread."""
-    extent = cost.extent
-    rows = min((1 << 16) // (extent.size + 8 + 4 * len(cost.names) ** 2), 2048 if cost.likelihood.compiled else 8)
-    rows = max(1, rows, min(extent.least_rows, (1 << 23) // max(extent.size, 1)))
+    return spans_of(count, _rows_at_once(cost, cost.extent.size))
+
+
+def spans_of(count: int, rows: int) -> Sequence[tuple[int, int]]:
+    """Return where each chunk of so many ``rows`` begins and ends, among ``count`` in all."""
     return _Made(range(0, count, rows), lambda begin: (begin, min(begin + rows, count)))
+
+
+def _rows_at_once(cost: Cost, size: int) -> int:
+    """Return how many rows of so many points make a chunk."""
+    rows = min((1 << 16) // (size + 8 + 4 * len(cost.names) ** 2), 2048 if cost.likelihood.compiled else 8)
+    return max(1, rows, min(cost.extent.least_rows, (1 << 23) // max(size, 1)))
+
+
+def run_rows(
+    function: Callable[..., tuple[Any, ...]],
+    cost: Cost,
+    count: int,
+    arguments: Callable[[slice | Array], tuple[Any, ...]],
+    label: str,
+    executor: Any,
+) -> list[Any]:
+    """Call ``function(*arguments(rows))`` on chunks of a batch's rows, and join its arrays in the order of the rows.
+
+    A chunk costs as much as if all its rows were as long as its longest, so rows of like length go together.
+    """
+    lengths = cost.extent.lengths
+    threaded = cost.likelihood.compiled
+    groups = [] if lengths is None else of_like_length(lengths)
+    if lengths is None or len(groups) == 1:
+        runs = chunks(cost, count)
+        return run_chunks(function, runs, lambda k: arguments(slice(*runs[k])), label, executor, threaded)
+    spans: list[tuple[int, int]] = []
+    for group in groups:
+        first = spans[-1][1] if spans else 0
+        own = spans_of(len(group), _rows_at_once(cost, int(lengths[group].max())))
+        spans += [(first + begin, first + end) for begin, end in own]
+    order = np.concatenate(groups)
+    arrays = run_chunks(function, spans, lambda k: arguments(order[slice(*spans[k])]), label, executor, threaded)
+    places = np.argsort(order)
+    return [array[places] for array in arrays]
 
 
 def generator_of(rng: Any) -> np.random.Generator:

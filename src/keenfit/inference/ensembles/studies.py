@@ -20,7 +20,7 @@ from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import CHANGED, InputError, suggest
 from keenfit.inference.assessment.fit import Fit
-from keenfit.inference.ensembles.batches import chunks, run_chunks, seeds_of
+from keenfit.inference.ensembles.batches import chunks, run_chunks, run_rows, seeds_of, spans_of
 from keenfit.inference.ensembles.outcomes import Outcomes, States, numbers_kept, record
 from keenfit.minima.request import Searching
 from keenfit.minima.row_request import RowSpaces
@@ -149,21 +149,24 @@ def fit_rows(cost: Cost, each: RowSpaces, search: Searching, executor: Any) -> S
     bad, are_alike = cost.extent.bad_rows, each.are_alike
     space, given = each.of(0 if bad is None else int(np.argmin(bad)))
     cost, space, start = pilot(cost, space, given, search)
-    spans = chunks(cost, cost.extent.batch or 1)
+    count = cost.extent.batch or 1
 
-    def batch(j: int) -> Cost:
-        return cost.rows(slice(*spans[j]))
-
-    def arguments(j: int) -> tuple[Any, ...]:
-        return (
-            (batch(j), space, given, search, start)
-            if are_alike
-            else (batch(j), each.rows(slice(*spans[j])), search, start)
-        )
+    def arguments(some: slice | Array) -> tuple[Any, ...]:
+        if are_alike:
+            return cost.rows(some), space, given, search, start
+        return cost.rows(some), each.rows(some), search, start
 
     job: Any = _fit_chunk if are_alike else _fit_each
-    outcomes, states = split(run_chunks(job, spans, arguments, "Fits", executor, cost.likelihood.compiled))
-    rows = Rows(cost, batch, spans, space, given, states, each=None if are_alike else each)
+    outcomes, states = split(run_rows(job, cost, count, arguments, "Fits", executor))
+    rows = Rows(
+        cost,
+        lambda k: cost.rows(slice(k, k + 1)),
+        spans_of(count, 1),
+        space,
+        given,
+        states,
+        each=None if are_alike else each,
+    )
     return Study("fits", cost.title(), cost.names, outcomes, rows, cube=cost.cube)
 
 

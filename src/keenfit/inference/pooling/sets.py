@@ -10,7 +10,7 @@ import numpy as np
 from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array
 from keenfit.inference.assessment.fit import Fit
-from keenfit.inference.ensembles.batches import chunks, run_chunks
+from keenfit.inference.ensembles.batches import run_rows
 from keenfit.inference.ensembles.outcomes import record
 from keenfit.inference.ensembles.studies import fit_rows, split
 from keenfit.inference.pooling.groups import Group
@@ -111,11 +111,9 @@ def judged_sets(sets: Sets, theta: Array, values: Array, search: Searching) -> S
     member = sets.member
     each = _held(member._replace(each=sets.each), values)
     cost, are_alike = member.cost, each.are_alike
-    spans = chunks(cost, len(theta))
 
-    def arguments(j: int) -> tuple[Any, ...]:
-        some = slice(*spans[j])
+    def arguments(some: slice | Array) -> tuple[Any, ...]:
         return cost.rows(some), each.rows(some), theta[some], search, are_alike
 
-    outcomes, states = split(run_chunks(_again, spans, arguments, "Data sets", None, cost.likelihood.compiled))
+    outcomes, states = split(run_rows(_again, cost, len(theta), arguments, "Data sets", None))
     return Sets(member, each, states.theta, _examined(states.examined), outcomes.codes.tolist())

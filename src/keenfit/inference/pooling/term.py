@@ -14,6 +14,7 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.experiment import Experiment
 from keenfit.costs.fidelity import fingerprint
 from keenfit.costs.term import Agreement, Extent, Family, Likelihood, Parameters
+from keenfit.data.selection import Rows, is_one_row
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import Finding
@@ -88,8 +89,8 @@ class PooledTerm(Experiment, HasSets):
         own_free[first.outer] = free[first.where]
         return self._first_cost(), own_values, own_free
 
-    def rows(self, which: slice | int) -> Self:
-        rows = None if isinstance(which, slice) else np.zeros(1, np.int64)
+    def rows(self, which: Rows) -> Self:
+        rows = None if not is_one_row(which) else np.zeros(1, np.int64)
         return replace(self, groups=tuple(replace(one, cost=one.cost.rows(which), rows=rows) for one in self.groups))
 
     def solved(self, values: Array) -> Iterator[tuple[Group, Inner]]:
