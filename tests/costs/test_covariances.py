@@ -40,3 +40,13 @@ def test_a_large_common_error_is_no_singularity(common):
     x, y = np.arange(8.0), np.array([0.1, 1.2, 1.9, 3.1, 4.0, 4.8, 6.1, 7.0])
     result = kf.fit(kf.LeastSquares("a + b*x", x, y, covariance=0.1**2 * np.eye(8) + common**2))
     assert result.errors["b"] == pytest.approx(0.1 / np.sqrt(42), rel=1e-4)
+
+
+def test_a_large_covariance_that_dies_away_gives_the_generalised_mean():
+    x = np.linspace(0, 10, 301)
+    covariance = np.exp(-30 * abs(x - x[:, None])) * np.outer(1 + x, 1 + x)
+    y = np.linalg.cholesky(covariance) @ np.random.default_rng(0).normal(size=len(x))
+    weights = np.linalg.solve(covariance, np.ones(len(x)))
+    result = kf.fit(kf.LeastSquares("c + 0*x", x, y, covariance=covariance))
+    assert result.values["c"] == pytest.approx(weights @ y / weights.sum(), rel=1e-9)
+    assert result.errors["c"] == pytest.approx(weights.sum() ** -0.5, rel=1e-9)

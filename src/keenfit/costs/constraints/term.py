@@ -13,6 +13,7 @@ from keenfit.costs.formulas import Formulas, Parsed, formulas_of, holds_a_shape,
 from keenfit.costs.term import Agreement, Extent, Family, Likelihood, Parameters
 from keenfit.costs.units.angles import formulas_in_radians
 from keenfit.data.arrays import rows_of
+from keenfit.data.covariances import inverse_of_root
 from keenfit.data.selection import Rows
 from keenfit.engine.ir.graph import Array, Node, symbol
 from keenfit.engine.ir.operation import Op
@@ -80,7 +81,7 @@ class ConstraintTerm(Prior):
     @lazy
     def _whitening(self) -> Array:
         """Return the matrix that turns the quantities' misses into independent ones with an error of 1."""
-        return np.linalg.inv(self.covariance_root)
+        return inverse_of_root(self.covariance_root)
 
     def _at(self, values: Array) -> Array:
         """Return the quantities at one set of parameters."""

@@ -15,6 +15,7 @@ from keenfit.costs.noise.gaussian.covariance import NO_NEW_READING, Covariance, 
 from keenfit.costs.noise.gaussian.errors_in_x import project_together
 from keenfit.costs.noise.gaussian.known import Gaussian, spare_points, square, squares_form
 from keenfit.costs.term import Likelihood
+from keenfit.data.covariances import inverse_of_root
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 from keenfit.solve.curvature.jacobian import triangle_of
@@ -82,7 +83,7 @@ class Correlated(Gaussian):
         chosen = rng.integers(data.size, size=(count, data.size))
         root = self.covariance.root
         if data.has_xerr:
-            root = np.linalg.inv(self.covariance.whitening_of(self.on_the_curve(term, values)))
+            root = inverse_of_root(self.covariance.whitening_of(self.on_the_curve(term, values)))
         residuals = self.residuals(term, values[None])[0] * math.sqrt(data.size / spare_points(term))
         return data.with_readings(term.means(values[None]) + residuals[chosen] @ root.T)
 

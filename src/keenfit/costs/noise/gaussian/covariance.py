@@ -9,8 +9,10 @@ import numpy as np
 
 from keenfit.costs.columns import Points
 from keenfit.costs.noise.base import T
+from keenfit.data.covariances import inverse_of_root
 from keenfit.data.own_errors import Growth
 from keenfit.engine.ir.graph import Array
+from keenfit.engine.runtime.caches import lazy
 
 _SAME_CURVE = 1e-3  # relative; a smaller change of the curve is not worth another fit
 NO_NEW_READING = "The errors of the data are correlated, so that of a new reading is not known. Give yerr."
@@ -32,7 +34,11 @@ class Covariance:
 
     @classmethod
     def of(cls, root: Array) -> Covariance:
-        return cls(root, np.linalg.inv(root), root)
+        return cls(root, inverse_of_root(root), root)
+
+    @lazy
+    def _matrix(self) -> Array:
+        return np.asarray(self.root @ self.root.T)
 
     def growing(self, growth: Growth, data: Points) -> Covariance:
         """Return the covariance of these points, some of whose errors grow with the readings."""
@@ -47,8 +53,8 @@ class Covariance:
             return self
         shifts, slopes = self.growth
         moved = shifts + slopes * change[:, None]
-        root = np.linalg.cholesky(self.root @ self.root.T - shifts @ shifts.T + moved @ moved.T)
-        return Covariance(root, np.linalg.inv(root), self.given_root, Growth(moved, slopes), curve)
+        root = np.linalg.cholesky(self._matrix - shifts @ shifts.T + moved @ moved.T)
+        return Covariance(root, inverse_of_root(root), self.given_root, Growth(moved, slopes), curve)
 
     def errors(self, data: Points) -> Array:
         """Return the standard deviation of each reading. It is infinite where a row of a batch masks it."""
@@ -58,7 +64,7 @@ class Covariance:
     def widened(self, added: Array, used: Any = True) -> Array:
         """Return the matrix with these variances added. A point that is not used has variance 1 and no correlation."""
         identity = np.eye(len(self.root))
-        matrices = self.root @ self.root.T + added[..., None] * identity
+        matrices = self._matrix + added[..., None] * identity
         if np.all(used):
             return np.asarray(matrices)
         return np.where(used[..., None] & used[..., None, :], matrices, identity)
@@ -69,7 +75,7 @@ class Covariance:
             return self.whitening
         used = data.used
         roots = np.linalg.cholesky(self.widened(data.tilt * data.tilt, used))
-        return np.asarray(np.linalg.inv(roots) * used[..., None, :])
+        return np.asarray(inverse_of_root(roots) * used[..., None, :])
 
 
 def following_the_curve(term: T, values: Array) -> T:
