@@ -5,12 +5,14 @@ import pytest
 from scipy import optimize
 
 import keenfit as kf
+from keenfit.engine.targets.native import kernel_at
 from keenfit.solve import runs, structured  # noqa: F401  (it must take its names before they are patched)
 from keenfit.solve.curvature.jacobian import Jacobian, triangle_of
 from keenfit.solve.curvature.quadratics import Quadratics
 from keenfit.solve.minimiser import minimise
 from keenfit.solve.objective import EXACT, ONLY_ROW, Objective
 from keenfit.solve.objectives import sums
+from keenfit.solve.objectives.compiled import CompiledObjective
 from keenfit.solve.problem import Problem, Tolerance
 from keenfit.solve.space import ParameterSpace
 
@@ -205,3 +207,31 @@ def test_sixty_curves_by_blocks_densely_and_by_scipy(monkeypatch, fixed):
     np.testing.assert_allclose(by_blocks[3], densely[3], 1e-6)
     for end in by_blocks[3]:
         assert by_scipy(fixed | {"tau": end})[2] - expected[2] == pytest.approx(1, abs=1e-3)
+
+
+def test_a_linear_model_beyond_normal_equations_goes_on_by_qr_at_once(monkeypatch):
+    """Its Hessian is singular to rounding, and damped steps on it would creep for as long as they are allowed to."""
+    x = np.linspace(0, 10, 500)
+    y = 5 * np.exp(-x / 2) + np.random.default_rng(0).normal(0, 0.2, len(x))
+    frequencies = 0.26 * np.arange(40)
+    calls = []
+    quadratics = CompiledObjective.quadratics
+    monkeypatch.setattr(CompiledObjective, "quadratics", lambda *given: calls.append(1) or quadratics(*given))
+    model = " + ".join(f"a{k}*cos({frequency}*x)" for k, frequency in enumerate(frequencies))
+    result = kf.fit(kf.LeastSquares(model, x, y, 0.2))
+    [squares] = np.linalg.lstsq(np.cos(np.outer(x, frequencies)), y, rcond=None)[1]
+    assert result.chi2 == pytest.approx(squares / 0.2**2, abs=1e-4)
+    assert len(calls) < 60
+
+
+def test_a_sum_of_kernels_in_machine_code_is_the_sum_in_python():
+    x = np.linspace(0, 5, 30)
+    y = np.random.default_rng(1).normal(3 * np.exp(-x / 2), 0.1, (4, len(x)))
+    cost = kf.LeastSquares("a*exp(-x/t)", x, y, 0.1) + kf.LeastSquares("b*exp(-x/t) + a*c*x", x, y[::-1], 0.2)
+    objective = cost.objective(ParameterSpace.unlimited(4))
+    theta = np.array([[2.5, 1.7, 3.1, 0.01]])
+    row = np.array([2])
+    call = objective.for_native_loop()
+    answer = np.zeros(50)
+    kernel_at(call.function)(call.table, theta, row, answer, 0, 1)
+    assert answer[:21].tolist() == objective.quadratics(theta, row).packed[0].tolist()

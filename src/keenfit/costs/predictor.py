@@ -202,6 +202,8 @@ class Predictor(ABC):
                 or prediction.evaluate([events], values, self._typical_point()).any()
             ):
                 needed |= component.coefficient.varies | component.source.varies
+        if not needed:  # a model that is nothing but backgrounds, none of which has events, has failed
+            return np.zeros(len(values), dtype=bool)
         return np.array([not needed >> k & 1 for k in range(len(values))])
 
     def expected_events(self, values: Array) -> ExpectedEvents | None:

@@ -11,6 +11,7 @@ from keenfit.engine.ir.graph import Array
 from keenfit.solve.loop.state import BLOCKED, CONVERGED, EXHAUSTED, HEADER, NO_START, STALLED, VECTORS, Progress
 
 _ROUNDING = 1e-3  # in χ²: what a run that has stalled may have left to gain, if only rounding stopped it
+_OFTEN_BLOCKED = 0.25  # of its steps; a run that creeps along a wall loses about every other one to it
 # Every fit reads these three, and a property of Progress would take a microsecond each.
 _VALUE = Progress.place("value")
 _UNIT = Progress.place("unit")
@@ -152,8 +153,11 @@ class Minima:
 
     @property
     def stuck(self) -> Array:
-        """Return which runs can take no step although their slope says that there is more to gain."""
-        return np.asarray(self.blocked | ((self.progress.status == STALLED) & ~self.converged))
+        """Return which runs make no headway although their slope says that there is more to gain."""
+        progress = self.progress
+        has_stalled = (progress.status == STALLED) & ~self.converged
+        has_crept = self.exhausted & (progress.blocked > _OFTEN_BLOCKED * progress.evaluations)
+        return np.asarray(self.blocked | has_stalled | has_crept)
 
     @property
     def met_wall(self) -> Array:

@@ -44,7 +44,7 @@ def minimise(problem: Problem, starts: Array, rows: Array, tolerance: Tolerance)
 
     _start_where_slopes_exist(problem, minima, rows, tolerance)
     finish_in_valleys(problem, minima, rows, tolerance)
-    if minima.stuck.any():
+    if minima.stuck.any() or (problem.objective.has_walls and not minima.started.all()):
         from keenfit.solve.walls import finish_along_walls
 
         finish_along_walls(problem, minima, rows, tolerance, finds_edges=True)

@@ -61,7 +61,7 @@ class Objective(ABC):
         """Return the objective with a barrier of ``-softness * log(distance)`` before each of its walls.
 
         A Poisson mean has a wall at 0 where nothing was counted. With a barrier the minimum lies just inside, where
-        Newton's method can reach it.
+        Newton's method can reach it. The objective that is returned has no walls, and has a value behind them too.
         """
         return self
 

@@ -85,9 +85,12 @@ def _finish_in_logarithms(problem: Problem, minima: Minima, rows: Array, toleran
     if not which.size:
         return
     part = problem.of_runs(which)
+    free = part.space.free.reshape(-1, minima.size)
+    if problem.are_linear(np.asarray(free.any(axis=0))):  # the valley is straight already
+        return
     theta = minima.theta[which]
     is_amplitude = np.array([bool(problem.linear((k,))) for k in range(minima.size)])
-    is_amplitude &= part.space.free.reshape(-1, minima.size).all(axis=0)
+    is_amplitude &= free.all(axis=0)
     has_one_sign = (np.sign(theta) == np.sign(theta[0])).all(axis=0)
     signs = np.sign(theta[0]) * (is_amplitude & has_one_sign)
     if not signs.any():

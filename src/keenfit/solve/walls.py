@@ -106,17 +106,21 @@ class _Stage:
 
 @np.errstate(all="ignore")
 def finish_along_walls(problem: Problem, minima: Minima, rows: Array, tolerance: Tolerance, finds_edges: bool) -> None:
-    """Finish, in place, the runs that are stuck. With ``finds_edges``, walls that nobody has declared count too."""
+    """Finish, in place, the runs that are stuck.
+
+    With ``finds_edges``, walls that nobody has declared count too, and runs that start behind a wall are led in.
+    """
     # The end of the floats is no wall: a run that has got there is running away.
     is_in_range = (abs(minima.theta) < AS_GOOD_AS_INFINITE).all(axis=1, where=problem.space.free)
-    stuck = np.flatnonzero((minima.stuck if finds_edges else minima.blocked) & is_in_range)
+    is_behind = ~minima.started & problem.objective.has_walls
+    stuck = np.flatnonzero((minima.stuck | is_behind if finds_edges else minima.blocked) & is_in_range)
     for _ in range(_MOST_CROSSINGS):
         if not stuck.size:
             return
         part = problem.of_runs(stuck)
         before = minima[stuck]
         after, met_edge = _lower_barrier(part, before, rows[stuck], tolerance, finds_edges)
-        is_better = after.reached < before.value + _REAL_GAIN * before.unit
+        is_better = after.reached < before.reached + _REAL_GAIN * before.unit
         minima[stuck[is_better]] = after[is_better]
         # An edge that was found is only a guess at a wall. The plain objective may go on falling behind it.
         tested = stuck[is_better & met_edge]
@@ -149,14 +153,16 @@ def _lower_barrier(
             stage = _Stage(problem, rows, walls, softness, stuck.unit)
             reached = stage.descend(stage.first_with_a_value(_inside(problem, reached, edge)), tolerance)
         evaluations += reached.progress.evaluations
-        counts = reached.converged & (softness <= _SOFTEST_THAT_COUNTS)
+        # From here on a run has the objective's own value, and so has none while it is still behind a wall.
+        reached.value[:] = problem.objective.values(reached.theta.copy(), rows)
+        is_inside = reached.started & np.isfinite(reached.value)
+        counts = is_inside & reached.converged & (softness <= _SOFTEST_THAT_COUNTS)
         reached.progress.status[counts] = CONVERGED
-        is_kept = counts | (reached.started & ~best.converged)
+        is_kept = counts | (is_inside & ~best.converged)
         best[is_kept] = reached[is_kept]
         path.append((softness, reached.theta))
         if not reached.converged.any() or softness <= min(tolerance.goal, _SOFTEST_THAT_COUNTS):
             break
-    best.value[:] = problem.objective.values(best.theta.copy(), rows)
     best.progress.evaluations[:] = evaluations
     best.progress.is_regular[:] = 0
     best.progress.met_wall[:] = 1

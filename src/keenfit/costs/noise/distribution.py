@@ -14,11 +14,11 @@ from keenfit.costs.noise.base import Noise, first_fault, number_of_points, summe
 from keenfit.costs.noise.gaussian.known import as_squares, misfit_of_any_scale
 from keenfit.costs.term import Agreement, Family, Likelihood
 from keenfit.engine.derivatives.forward import Derivatives
-from keenfit.engine.ir.graph import ONE, ZERO, Array, Node, parameter, substitute, total
+from keenfit.engine.ir.graph import ONE, ZERO, Array, Node, equal, parameter, substitute, total, where
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.errors import InputError, listed
 from keenfit.solve.objective import Objective
-from keenfit.solve.objectives.compiled import Form, outer_products
+from keenfit.solve.objectives.compiled import CompiledObjective, Form, outer_products
 from keenfit.solve.space import ParameterSpace
 
 if TYPE_CHECKING:
@@ -118,7 +118,16 @@ class Distribution(Noise):
 
     def objective(self, term: AnyTerm, space: ParameterSpace, rough: bool) -> Objective:
         loss, scores = self.forms(term)
-        return term.predictor.objective(loss, term.data.inputs, space, rough, scores)  # type: ignore[no-any-return]
+        objective: CompiledObjective = term.predictor.objective(loss, term.data.inputs, space, rough, scores)
+        return objective.with_walls(self.walls(self.reading(term))) if self.has_walls(term) else objective
+
+    def has_walls(self, term: AnyTerm) -> bool:
+        """Return whether the loss of some reading keeps falling up to where it ends, as that of a count of 0 does."""
+        return self.is_counting and not term.data.y.all()
+
+    def walls(self, reading: Reading) -> Node:
+        """Return how many counts lie between the mean and the end of such a loss, and 1 for any other reading."""
+        return walls_of_counts(reading.mean, reading.layout)
 
     def fault(self, term: AnyTerm, values: Array) -> str:
         losses = term.at_data(self.loss(self.reading(term)), values[None])[0]
@@ -196,6 +205,11 @@ class Distribution(Noise):
         """Return the variances of readings with these means."""
         variance = self.variance(self.reading(term)._replace(mean=Points.y.node))
         return np.asarray(term.prediction.as_they_are([variance], values, Points.of(y=means).columns)[0])
+
+
+def walls_of_counts(mean: Node, layout: Layout) -> Node:
+    """Return the mean where nothing was counted, which is its distance from a wall; and 1 elsewhere."""
+    return where(layout.counted(equal(layout.y, 0)), mean, 1)
 
 
 @cached(MODELS)

@@ -18,7 +18,7 @@ from keenfit.costs.noise import binomial, poisson
 from keenfit.costs.noise.base import Noise, first_fault
 from keenfit.costs.noise.distribution import Distribution, Forms, Reading
 from keenfit.costs.term import Agreement, Family, Likelihood
-from keenfit.engine.ir.graph import Array, Node, total, where
+from keenfit.engine.ir.graph import Array, Node, equal, total, where
 from keenfit.engine.math.functions import call, log, maximum
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.solve.objectives.compiled import Form, outer_products
@@ -65,6 +65,14 @@ class Binomial(Distribution):
 
     def forms(self, term: AnyTerm) -> Forms:
         return _binomial_forms(self, self.reading(term), term.predictor.smooth)
+
+    def has_walls(self, term: AnyTerm) -> bool:
+        return super().has_walls(term) or bool((term.data.y == term.data.trials).any())
+
+    def walls(self, reading: Reading) -> Node:
+        trials = Points.trials.node
+        none_fail = where(equal(reading.y, trials), trials * (1 - reading.mean), 1)
+        return where(trials, where(equal(reading.y, 0), trials * reading.mean, none_fail), 1)
 
     def fault(self, term: AnyTerm, values: Array) -> str:
         [chances] = term.means(values[None])

@@ -11,7 +11,13 @@ from keenfit.solve.objectives.barriers import barrier
 
 
 def add_barriers(losses: Sequence[Array], counts: Array, means: Array, softness: float) -> None:
-    """Add a barrier to the loss of each empty bin, and to its two derivatives by the mean. ``losses`` has all three."""
+    """Add a barrier to the loss of each empty bin, and to its two derivatives by the mean.
+
+    ``losses`` begins with those three. Behind its wall a bin has no loss, nor any derivative, but the barrier's.
+    """
     is_empty = np.broadcast_to(counts == 0, means.shape)
-    for array, addition in zip(losses, barrier(means[is_empty], softness, np.log), strict=True):
+    is_behind = is_empty & (means < 0)
+    for array in losses:
+        array[is_behind] = 0
+    for array, addition in zip(losses, barrier(means[is_empty], softness, np.log, np.maximum), strict=False):
         array[is_empty] += addition

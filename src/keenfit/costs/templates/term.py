@@ -14,6 +14,7 @@ from keenfit.costs.columns import Bins, counts_inputs
 from keenfit.costs.experiment import ExpectedEvents, Stacked
 from keenfit.costs.noise import poisson
 from keenfit.costs.noise.counts import poisson_forms
+from keenfit.costs.noise.distribution import walls_of_counts
 from keenfit.costs.panels.records import Image, Panel
 from keenfit.costs.templates import findings
 from keenfit.costs.templates.agreement import two_sided_agreement
@@ -180,8 +181,11 @@ class TemplatesTerm(Stacked):
         """Return the objective of exact templates with plain yields as one kernel, which the solver calls natively."""
         shapes = {f"shape{k}": shape for k, shape in enumerate(self.prediction.shapes)}
         inputs = counts_inputs(shapes, self.counts, self.variances)
-        form, scores = poisson_forms(_sum_of_shapes(len(self.templates.names)), Bins.layout_of(inputs))
-        return CompiledObjective(form, inputs, space, scores=scores)
+        mean = _sum_of_shapes(len(self.templates.names))
+        layout = Bins.layout_of(inputs)
+        form, scores = poisson_forms(mean, layout)
+        walls = None if self.counts.all() else walls_of_counts(mean, layout)
+        return CompiledObjective(form, inputs, space, scores=scores, walls=walls)
 
     def linear(self, free: tuple[int, ...]) -> tuple[int, ...]:
         return free

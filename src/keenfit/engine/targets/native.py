@@ -26,7 +26,7 @@ from keenfit.engine.runtime.jit import MachineCode, address, compiling
 from keenfit.engine.targets.kinds import Kind, Overlay, fields_of, is_record, signature_of
 from keenfit.engine.targets.translator import symbol_of, translated
 
-__all__ = ["Callback", "Floats", "Ints", "KernelCode", "Overlay", "integers", "native", "packed"]
+__all__ = ["Callback", "Floats", "Ints", "KernelCode", "Overlay", "integers", "kernel_at", "native", "packed"]
 
 Floats: TypeAlias = Array  # contiguous float64
 Ints: TypeAlias = Array  # contiguous int64
@@ -45,6 +45,16 @@ def integers(memory: Floats) -> Ints:
     return memory.view("i8")
 
 
+def kernel_at(place: int) -> KernelCode:
+    """Return the kernel whose machine code is at this address, so that an array of integers can list kernels."""
+    code = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4, ctypes.c_int64, ctypes.c_int64)(place)
+
+    def kernel(table: int, theta: Floats, rows: Ints, out: Floats, first: int, last: int) -> int:
+        return int(code(table, address(theta), address(rows), address(out), first, last))
+
+    return kernel
+
+
 class NativeFunction:
     """A function of the subset as machine code. It returns an integer.
 
@@ -57,6 +67,7 @@ class NativeFunction:
         level = 0 if hasty else 2
         code = MachineCode(translated(function), symbol_of(function), types, has_variables=True, level=level)
         self.call = code.call
+        self.address = code.address
 
     def __call__(self, *arguments: Any) -> int:
         converted = [_for_c(kind, value) for kind, value in zip(self._kinds, arguments, strict=True)]

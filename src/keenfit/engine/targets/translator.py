@@ -44,7 +44,7 @@ _COMPARISONS: dict[type, _Instruction] = {
     ast.NotEq: _Instruction("icmp ne", "fcmp une"),
 }
 _INTRINSICS = {"sqrt": "sqrt", "abs": "fabs", "exp": "exp", "log": "log"}
-_OF_ONE_ARGUMENT = (*_INTRINSICS, "log1p", "float", "int", "isfinite", "integers")
+_OF_ONE_ARGUMENT = (*_INTRINSICS, "log1p", "float", "int", "isfinite", "integers", "kernel_at")
 # A kernel's first argument is the address of its table, which the subset holds as an integer.
 _ARGUMENTS_OF_C_FUNCTIONS: dict[Kind, tuple[Kind, ...]] = {
     "KernelCode": ("int", "Floats", "Ints", "Floats", "int", "int"),
@@ -350,6 +350,8 @@ class _Translator:
         out = self.out
         if name == "integers":
             return _Value("Ints", self.cast(argument, "Floats"))
+        if name == "kernel_at":
+            return _Value("KernelCode", out.value(f"inttoptr i64 {self.cast(argument, 'int')} to ptr"))
         number = self.cast(argument, "float")
         if name == "float":
             return _Value("float", number)

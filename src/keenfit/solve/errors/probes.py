@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from keenfit.engine.ir.graph import Array
-from keenfit.solve.errors.suspects import straight_rises
 from keenfit.solve.minima import Minima
 from keenfit.solve.problem import VALUE_ONLY, Problem, Tolerance
 from keenfit.solve.profiles import Rays, crossings, held_minima
+from keenfit.solve.rises import reaches_alone, straight_rises
 
 # A profile is flat if it has risen by less than this, in χ², at a quarter of the way to where it rises by 1. That
 # leaves room for a sixth power, and none for a plateau.
@@ -19,8 +19,6 @@ _PART_OF_THE_WAY = 0.25
 _ERRATIC = 0.9  # a rise there that is this high shows that the end was only where the minimiser lost its way
 _LOWER = 1e-3  # in χ²: a profile that falls by so much has shown the minimum to be none
 _RESOLUTION = 0.02  # of an error, where the profile jumps
-_CLOSED = 0.01  # a side that is shorter than this share of the other has a wall at its start
-_DECADES = 10.0 ** np.arange(-20, 31)  # times a value, or times 1 for a value of 0
 _PRECISELY = Tolerance(1e-12, 1e-8, 200, errors=False)  # for a rise that may be next to nothing
 _SIDES = np.array([-1.0, 1.0])
 
@@ -88,7 +86,8 @@ class Prober:
         moves, is_endless = self._ends(sides)
         lengths = abs(moves[np.arange(len(moves)), sides.places])
         pairs = lengths.reshape(-1, 2)
-        is_open = (lengths > _CLOSED * pairs.max(axis=1).repeat(2)) & ~is_endless
+        # A side that a boundary cuts short has no room to show whether it rises.
+        is_open = (lengths > _PART_OF_THE_WAY * pairs.max(axis=1).repeat(2)) & ~is_endless
         is_flat = is_endless.copy()
         tested = np.flatnonzero(is_open & ~is_endless.reshape(-1, 2).any(axis=1).repeat(2))
         if tested.size:
@@ -128,12 +127,11 @@ class Prober:
 
     def _reaches_alone(self, sides: Suspects) -> Array:
         """Return, to a decade, how far each suspect alone moves before χ² has risen by 1; or infinity."""
-        values = abs(self._minima.theta[sides.runs, sides.places])
-        distances = np.where(values > 0, values, 1)[:, None] * _DECADES
-        directions = sides.paths * np.eye(self._minima.size)[sides.places]
-        moves = (distances[..., None] * directions[:, None]).reshape(-1, self._minima.size)
-        has_risen = ~(self.straight_rises(sides.runs.repeat(len(_DECADES)), moves) < 1).reshape(distances.shape)
-        return np.asarray(np.where(has_risen, distances / 2, np.inf).min(axis=1))
+        signs = sides.paths[np.arange(len(sides.runs)), sides.places]
+        alone = reaches_alone(self._problem, self._minima, self._rows, sides.runs, sides.places, signs)
+        # In a corner it cannot move alone at all. The curvature with the barrier then gives a distance to begin from.
+        with_barrier = np.nan_to_num(self._minima.reaches[sides.runs, sides.places], posinf=0)
+        return np.where(self._minima.met_wall[sides.runs], np.maximum(alone, with_barrier), alone)
 
     def _minimise(self, suspects: Suspects, starts: Array, fallback: Array, tolerance: Tolerance) -> Minima:
         """Return the minima with each suspect held at its start, and with those that it keeps where they were."""

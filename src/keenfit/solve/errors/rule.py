@@ -16,7 +16,17 @@ import numpy as np
 
 from keenfit.engine.ir.graph import Array
 from keenfit.solve.errors.probes import FLAT, Prober, Suspects
-from keenfit.solve.errors.suspects import TRUSTED, has_weak_direction, look, on_limits, pressed_ranks, weak_directions
+from keenfit.solve.errors.roots import as_square
+from keenfit.solve.errors.suspects import (
+    ON_A_LIMIT,
+    ON_A_WALL,
+    TRUSTED,
+    has_weak_direction,
+    look,
+    on_limits,
+    pressed_ranks,
+    weak_directions,
+)
 from keenfit.solve.loop.trust_region import NOISE
 from keenfit.solve.minima import Minima
 from keenfit.solve.problem import Problem
@@ -59,9 +69,9 @@ def errors_at(problem: Problem, minima: Minima, rows: Array, idle: Array) -> Err
     lower = examination.prober.lower.copy()  # to leave a limit may lead to another minimum, which is for the search
     examination.find_root_of_the_rest()
     examination.profile_pressed()
+    root = examination.root_with_whole_profiles()
     pressed = (ranks > 0) & ~examination.undetermined
     profiled = examination.held & (ranks == 0) & ~examination.undetermined
-    root = examination.root + examination.columns
     return Errors(root, pressed, profiled, examination.undetermined, lower)
 
 
@@ -209,7 +219,7 @@ class _Examination:
         rooms = self.prober.room(suspects.on_both_sides()).reshape(-1, 2)
         inwards = np.where(rooms[:, 1] > rooms[:, 0], 1, -1)
         moves = (inwards * np.nan_to_num(parabolas.reaches, posinf=0))[:, None] * parabolas.paths
-        is_on_limit = ranks == 1
+        is_on_limit = ranks == ON_A_LIMIT
         rises, gains = self._at_ends(suspects, moves)
         holds = is_on_limit & _is_near(rises, 1, _CONFIRMING) & (gains < _CONFIRMING - 1) & (abs(moves).any(axis=1))
         corrected = moves * ((rises - gains) ** (-1 / parabolas.powers))[:, None]
@@ -221,6 +231,28 @@ class _Examination:
             # A profile that sets out with a slope is not flat, whatever becomes of it. The parabola then stands.
             stands = found.is_flat & (is_a_guess & (parabolas.powers < _SLOPING))[~holds]
             self._record(doubtful, np.where(stands[:, None], moves[~holds], found.moves), found.is_flat & ~stands)
+
+    def root_with_whole_profiles(self) -> Array:
+        """Return the root of the covariance, in which no parameter on a wall has less error than its whole profile.
+
+        Its own column was found with the earlier ones held, and so could not follow a wall that bends or has a corner.
+        """
+        root = self.root + self.columns
+        is_later = (self._ranks > ON_A_WALL) | (
+            (self._ranks == ON_A_WALL) & (self._ranks == ON_A_LIMIT).any(axis=1)[:, None]
+        )
+        runs, places = np.nonzero(is_later & ~self.undetermined & self._minima.converged[:, None])
+        if not runs.size:
+            return root
+        errors = np.linalg.norm(root[runs, places], axis=1)
+        paths = np.einsum("sij,sj->si", root[runs], root[runs, places]) / errors[:, None] ** 2
+        moves, is_flat = self.prober.verdicts(Suspects(runs, places, self.flat[runs], paths, errors))
+        lacking = 1 - (errors / moves[np.arange(len(runs)), places]) ** 2
+        added = np.zeros(root.shape)
+        added[runs, :, places] = moves * np.sqrt(np.where(is_flat | ~(lacking > 0), 0, lacking))[:, None]
+        for run in np.flatnonzero(added.any(axis=(1, 2))).tolist():
+            root[run] = as_square(np.hstack([root[run], added[run]]))
+        return root
 
     def _parabolas(self, runs: Array, places: Array) -> _Parabolas:
         """Return the profile of each of these held parameters as the slope and the curvature predict it."""
@@ -249,7 +281,7 @@ class _Examination:
         slopes = np.nan_to_num(there.gradient, posinf=0, neginf=0) / unit[:, None]
         gains = (self._times_covariance(runs, slopes) * slopes).sum(axis=1) / 4
         # Another parameter that is on its limit gains only if its slope has turned.
-        has_turned = (self._ranks[runs] == 1) & (slopes * self._seen.gradient[runs] < 0)
+        has_turned = (self._ranks[runs] == ON_A_LIMIT) & (slopes * self._seen.gradient[runs] < 0)
         has_turned[np.arange(len(runs)), suspects.places] = False
         lifted = slopes**2 * unit[:, None] / (2 * abs(self._seen.diagonal[runs]))
         return (there.value - self._minima.value[runs]) / unit, gains + lifted.sum(axis=1, where=has_turned)

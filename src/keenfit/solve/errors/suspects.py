@@ -14,13 +14,18 @@ from keenfit.engine.ir.graph import Array
 from keenfit.solve.loop.trust_region import BENT, FAINT, NARROW, ON_LIMIT
 from keenfit.solve.minima import Minima
 from keenfit.solve.problem import Problem, Tolerance
+from keenfit.solve.rises import straight_rises
 from keenfit.solve.runs import run_loop
 from keenfit.solve.space import ParameterSpace
 
 TRUSTED = 1e-6  # a conditioning above which the plain inverse of the Hessian is the covariance
+# These are the ranks of a pressed parameter. Each further one on a wall has the next higher.
+ON_A_LIMIT = 1
+ON_A_WALL = 2
 
 _ONE_LOOK = Tolerance(0, 0, most=1)
 _NOTABLE_SLOPE = 0.2  # in χ² for each error; a lesser one changes that error by under a tenth
+_NONE_OF_ITS_OWN = 1e-20  # of a curvature that includes a barrier's; the objective's own part is then rounding
 _FAINT = 10.0  # times its value: an error so large may come from a curvature that has all but vanished
 # A tenth of an error from the minimum, a parabola has risen by 0.01. A faint parameter must come within a factor of 10.
 _PROBE = 0.1
@@ -50,7 +55,7 @@ def on_limits(space: ParameterSpace, theta: Array, root: Array) -> Array:
 
 
 def pressed_ranks(problem: Problem, minima: Minima, rows: Array) -> Array:
-    """Return 0 for a parameter that is not pressed, 1 for one on its limit, and from 2 up for those on a wall.
+    """Return the rank of each parameter, which is 0 unless it is pressed.
 
     At a wall the slope does not vanish. The steepest parameter is held and ranked, until the rest have no slope left.
     """
@@ -66,11 +71,12 @@ def pressed_ranks(problem: Problem, minima: Minima, rows: Array) -> Array:
         )
         slopes = abs(seen.gradient) * errors / seen.unit[:, None]
         has_no_slope = ~np.isfinite(seen.gradient)  # as where a numerical derivative has stepped over the wall
-        slopes = np.where(has_no_slope, np.inf, np.nan_to_num(slopes)) * rest.space.free
+        only_moves_a_wall = abs(seen.diagonal) < _NONE_OF_ITS_OWN * minima.diagonal[which]
+        slopes = np.where(has_no_slope | only_moves_a_wall, np.inf, np.nan_to_num(slopes)) * rest.space.free
         slopes = np.nan_to_num(slopes)
         is_pressed = slopes.max(axis=1) > _NOTABLE_SLOPE
         which = which[is_pressed]
-        ranks[which, slopes[is_pressed].argmax(axis=1)] = np.maximum(ranks[which].max(axis=1), 1) + 1
+        ranks[which, slopes[is_pressed].argmax(axis=1)] = np.maximum(ranks[which].max(axis=1) + 1, ON_A_WALL)
     return ranks
 
 
@@ -106,16 +112,6 @@ def idle_parameters(problem: Problem, minima: Minima, rows: Array) -> Array:
         rises = np.mean([straight_rises(problem, minima, rows, runs, sign * moves) for sign in (-1, 1)], axis=0)
         idle[runs, places] = ~((rises > _LEAST_RISE) & (rises < _MOST_RISE))
     return np.asarray(idle)
-
-
-def straight_rises(problem: Problem, minima: Minima, rows: Array, runs: Array, moves: Array) -> Array:
-    """Return the rise in χ² from the minimum of each of these runs to the end of its move, within the limits."""
-    if not runs.size:
-        return np.empty(0)
-    space = problem.space.of_runs(runs)
-    points = space.within_linear_limits(minima.theta[runs] + moves)
-    values = problem.objective.values(np.ascontiguousarray(points), rows[runs])
-    return np.asarray((values - minima.value[runs]) / minima.unit[runs])
 
 
 @np.errstate(all="ignore")

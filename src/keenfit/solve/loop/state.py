@@ -94,14 +94,14 @@ class Work(NamedTuple):
     downhill: Floats  # the negative gradient, scaled
     solution: Floats
     other: Floats
-    answer: Floats
+    answer: Floats  # a sum of kernels uses what follows it, ``matrix`` included, as scratch for each part's answer
     matrix: Floats  # these two exist for a dense curvature only
     factor: Floats
 
 
 def scratch_length(size: int, is_structured: bool) -> int:
     """Return how many numbers ``work_in`` needs."""
-    return 9 * size + 1 if is_structured else 8 * size + 1 + 3 * size * size
+    return 9 * size + 1 if is_structured else 10 * size + 2 + 3 * size * size
 
 
 def work_in(scratch: Floats, size: int) -> Work:

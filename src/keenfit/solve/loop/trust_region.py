@@ -49,6 +49,9 @@ _LEAST_RELATIVE_GAIN = 1e-16
 # last.
 _PLAINLY_QUADRATIC = 1e-4
 _LARGEST_LAST_GAIN = 0.02
+# A curvature that is singular needs some damping, and a step then goes only a fixed share of the way along its weakest
+# directions. Where gains fall as slowly as this, the run needs more digits and not more steps.
+_CREEPING = 0.9
 _MOST_SHRINKINGS = 30
 _LANDED = 1e-12  # of a step: what rounding may leave between its end and the limit at which it aimed
 
@@ -248,6 +251,10 @@ def _end_if_converged(settings: Settings, run: Run, work: Work, last_gain: float
             run.gradient[i] += work.product[i]
     elif is_lost_in_rounding or not moves:
         progress.status = CONVERGED
+    elif (
+        progress.damping > 0 and _CREEPING * last_gain < gain and gain < last_gain and gain < _LARGEST_LAST_GAIN * unit
+    ):
+        progress.status = STALLED
 
 
 def _grade(batch: Batch, run: Run, work: Work) -> None:

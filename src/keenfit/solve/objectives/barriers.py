@@ -9,10 +9,6 @@ from keenfit.engine.ir.graph import Array, Node
 
 T = TypeVar("T", Array, Node)
 
-# The barrier's pole lies this far behind the wall, in units of its height. So a distance of exactly 0 has a value, and
-# the far tail of a peak is not pulled up. A minimum that presses on the wall harder than the inverse passes through.
-_BEHIND = 1e-3
-
 
 class Barrier(NamedTuple, Generic[T]):
     """These are a barrier's values and its derivatives by the distance, as arrays or as graphs."""
@@ -22,7 +18,17 @@ class Barrier(NamedTuple, Generic[T]):
     curvature: T
 
 
-def barrier(distances: T, softness: T | float, log: Callable[[T], T]) -> Barrier[T]:
-    """Return the barrier at these distances from the walls, which are measured in counts."""
-    from_pole = distances + _BEHIND * softness
-    return Barrier(-softness * log(from_pole), -softness / from_pole, softness / (from_pole * from_pole))
+def barrier(distances: T, softness: T | float, log: Callable[[T], T], maximum: Callable[[T, float], T]) -> Barrier[T]:
+    """Return the barrier at these distances from the walls, which are measured in counts.
+
+    Behind a wall it goes on as a parabola, which leads a run that starts there back inside.
+    """
+    inside = maximum(distances, 0.0)
+    # The pole lies just behind the wall, so a distance of exactly 0 has a value, and the far tail of a peak is not
+    # pulled up. The barrier then withstands a slope of 1/softness, which a low one makes larger than any that occurs.
+    from_pole = inside + softness * softness
+    slope = -softness / from_pole
+    curvature = softness / (from_pole * from_pole)
+    behind = distances - inside
+    value = -softness * log(from_pole) + behind * (slope + 0.5 * curvature * behind)
+    return Barrier(value, slope + curvature * behind, curvature)

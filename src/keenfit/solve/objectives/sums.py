@@ -10,10 +10,12 @@ import numpy as np
 
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
+from keenfit.engine.runtime.kernel import NativeCall
 from keenfit.solve.curvature.arrow import BlockArrow
 from keenfit.solve.curvature.jacobian import triangle_of
 from keenfit.solve.curvature.quadratics import Gradients, Quadratics
 from keenfit.solve.objective import ONLY_ROW, Objective
+from keenfit.solve.objectives.native_sums import NativeSum
 
 
 class _Part(NamedTuple):
@@ -40,6 +42,17 @@ class Summed(Objective):
     def softened(self, softness: float) -> Objective:
         objectives = [part.objective.softened(softness) for part in self._parts]
         return Summed(objectives, [part.places for part in self._parts], self._size)
+
+    def for_native_loop(self) -> NativeCall | None:
+        return None if self._native is None else self._native.call
+
+    @lazy
+    def _native(self) -> NativeSum | None:
+        calls = [part.objective.for_native_loop() for part in self._parts]
+        # A sum within a sum would need more scratch than the loop has.
+        if None in calls or any(isinstance(part.objective, Summed) for part in self._parts):
+            return None
+        return NativeSum([call for call in calls if call], [part.places for part in self._parts], self._size)
 
     @lazy
     def _cells(self) -> list[Array]:
