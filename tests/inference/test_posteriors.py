@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import keenfit as kf
-from keenfit.inference import posterior
+from keenfit.inference.posterior import chains
 
 X = np.linspace(0, 5, 8)
 Y = 1 + 2 * X + np.random.default_rng(0).normal(0, 0.4, 8)
@@ -74,7 +74,7 @@ def test_a_posterior_that_cannot_be_normalised_is_refused_until_it_has_limits(mo
 
 
 def test_chains_that_do_not_converge_and_weights_are_refused(monkeypatch):
-    monkeypatch.setattr(posterior, "_MOST_STEPS", 200)
+    monkeypatch.setattr(chains, "_MOST_STEPS", 200)
     with pytest.raises(kf.FitError, match="have not converged"):
         ridge(0.1).posterior(100, rng=6)
     with pytest.raises(kf.InputError, match="weights"):

@@ -10,7 +10,7 @@ import numpy as np
 from keenfit.costs.comparing import refuse_other_data
 from keenfit.errors import InputError
 from keenfit.inference.hypotheses.comparison import Nesting, cost_of, nesting
-from keenfit.inference.records import Record
+from keenfit.inference.records.record import Record
 from keenfit.results.comparison import Comparison, Row
 from keenfit.results.result import Result, record_of
 

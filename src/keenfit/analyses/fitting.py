@@ -25,7 +25,8 @@ from keenfit.inference.blinding.censorship import Censor
 from keenfit.inference.blinding.gate import Gate
 from keenfit.inference.blinding.offsets import NOT_BLIND, Blinding, blinding_of, secrets_of
 from keenfit.inference.blinding.rules import censored_findings
-from keenfit.inference.records import FitRecord, Record
+from keenfit.inference.records.fitted import FitRecord
+from keenfit.inference.records.record import Record
 from keenfit.minima.line import solve_line
 from keenfit.minima.related_starts import own_start
 from keenfit.minima.request import Searching, parameter_space

@@ -14,13 +14,13 @@ from .hypotheses.comparison import deviance as deviance
 from .hypotheses.comparison import points_of as points_of
 from .hypotheses.exclusion import CLs as CLs
 from .hypotheses.exclusion import cls as cls
+from .hypotheses.feldman_cousins import feldman_cousins as feldman_cousins
 from .hypotheses.goodness import goodness as goodness
 from .hypotheses.limits import Limit as Limit
 from .hypotheses.limits import upper_limit as upper_limit
-from .hypotheses.significance import feldman_cousins as feldman_cousins
 from .hypotheses.significance import significance as significance
-from .posterior import NoPosterior as NoPosterior
-from .posterior import draw as draw
+from .posterior.draws import NoPosterior as NoPosterior
+from .posterior.draws import draw as draw
 from .uncertainty.calibration import band as band
 from .uncertainty.calibration import invert as invert
 from .uncertainty.contours import contour as contour

@@ -1,4 +1,4 @@
-"""What binning does to each parameter, as measured against the unbinned fit."""
+"""This module measures what binning does to each parameter, against the unbinned fit."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _CODES_THAT_EXPLAIN_A_SHIFT = ("coarse-bins", "at-limit", "poor-fit")
 
 
 class InEachBinning(NamedTuple):
-    """One parameter in each fit, the unbinned one first. ``shifts`` and ``ratios`` are in units of that fit's error."""
+    """This is one parameter in each fit. ``shifts`` and ``ratios`` are in errors of the first, unbinned, one."""
 
     name: str
     labels: list[str]

@@ -1,4 +1,4 @@
-"""The numbers of a result, which need no data: what is saved, printed and propagated."""
+"""These are the numbers of a result, which need no data. They are what is saved, printed and propagated."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What one part of a fit says of its events: how many it expects, and the weights that split them by source."""
+"""This module says how many events a part of a fit expects, and by which weights they split into its sources."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from keenfit.costs.experiment import Experiment
 from keenfit.costs.unbinned.sweights import sweights
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
-from keenfit.inference.records import Part, Record
+from keenfit.inference.records.record import Part, Record
 
 
 def expected_counts(record: Record, part: Part) -> Array:

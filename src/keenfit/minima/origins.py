@@ -1,4 +1,4 @@
-"""Whether parameters are hard to tell apart only because a variable lies far from 0, as in a polynomial of the date."""
+"""This module finds parameters that are hard to tell apart only because a variable, such as a date, lies far from 0."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _SAME_CURVES = 1e-5  # what two sets of slopes may differ by, which allows for n
 
 
 class HasSets:
-    """A term that stands for many data sets of one model."""
+    """This is a term that stands for many data sets of one model."""
 
     @abstractmethod
     def first_set(self, values: Array, free: Array) -> tuple[Cost, Array, Array]:
@@ -35,7 +35,7 @@ class HasSets:
 
 
 class FarOrigin(NamedTuple):
-    """A variable whose data lies about ``middle``, and the parameters that this entangles."""
+    """This is a variable whose data lies about ``middle``, and the parameters that this entangles."""
 
     variable: str
     middle: float
@@ -52,7 +52,7 @@ class FarOrigin(NamedTuple):
 
 
 class _Part(NamedTuple):
-    """One term with some of its points, by the names of its variables."""
+    """This is one term with some of its points, by the names of its variables."""
 
     term: Searchable
     places: Array

@@ -1,4 +1,4 @@
-"""What the solver hands over: the minima of a batch, and each of them by itself."""
+"""These are what the solver hands over: the minima of a batch, and each of them by itself."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ BAD_FIT = 3.1  # standard deviations of misfit: one sound fit in a thousand
 
 
 class OtherMinimum(NamedTuple):
-    """``gap`` is its distance in χ² from the one that stands; it is infinite for a fit that failed."""
+    """This is a minimum that was not taken, ``gap`` away in χ². The gap of a fit that failed is infinite."""
 
     values: Array
     gap: float
@@ -31,8 +31,12 @@ class OtherMinimum(NamedTuple):
 
 @dataclass(eq=False)
 class Solution:
-    """``theta`` and the covariance's ``root`` are in the solver's space. ``unbounded`` parameters have run to
-    infinity."""
+    """A solution is one minimum, with the ``root`` of theta's covariance and the ``unit`` that counts as 1 in χ².
+
+    A fit has ``started`` if the cost had a value anywhere. The masks mark the parameters that are ``undetermined`` by
+    the data, ``unbounded`` since they have run to infinity, ``pressed`` against a limit or a wall, or ``profiled``
+    for their errors although they are not pressed.
+    """
 
     cost: Cost
     space: ParameterSpace
@@ -52,6 +56,7 @@ class Solution:
 
     @classmethod
     def clear(cls, cost: Cost, space: ParameterSpace, theta: Array, fmin: float, unit: float, root: Array) -> Solution:
+        """Return the solution for a minimum with nothing special about it."""
         none = _no_parameters(len(theta))
         return cls(cost, space, theta, fmin, unit, root, True, True, none, none, none, none)
 
@@ -59,9 +64,10 @@ class Solution:
     def of_row(
         cls, batch: Cost, row: int, space: ParameterSpace, theta: Array, fmin: float, unit: float, root: Array
     ) -> Solution:
-        """Of a row that was not examined: it is a clear minimum, unless its data is bad."""
+        """Return the solution for a row that was not examined. It is a clear minimum, unless its data is bad."""
         one = cls.clear(batch.rows(row), space, theta, fmin, unit, root)
-        if (bad := batch.extent.bad_rows) is not None and bad[row]:
+        is_bad = batch.extent.bad_rows
+        if is_bad is not None and is_bad[row]:
             return replace(one, theta=np.nan * theta, fmin=np.nan, converged=False, started=False, bad_data=True)
         return one
 
@@ -71,29 +77,27 @@ class Solution:
 
     @property
     def variances(self) -> Array:
+        """The variance of each theta."""
         return np.asarray((self.root * self.root).sum(axis=1))
 
     @property
     def errors(self) -> Array:
-        """From the curvature alone, in the user's terms."""
-        return np.asarray(
-            np.hypot.reduce(self.space.transform.roots_to_user(self.root, self.values), axis=1, initial=0.0)
-        )
+        """The errors of the values as the solver has them, before any correction for weights or scatter."""
+        root = self.space.transform.roots_to_user(self.root, self.values)
+        return np.asarray(np.hypot.reduce(root, axis=1, initial=0.0))
 
     @lazy
     def sound(self) -> bool:
+        """Whether this is a minimum that determines every parameter that matters."""
         return self.converged and (not self.undetermined.any() or self.has_lost_a_background)
 
     @lazy
     def has_lost_a_background(self) -> bool:
-        """Whether all that is undetermined is the shape of one whose yield is 0. The rest is then as without it."""
+        """Whether all that is undetermined is the shape of a background whose yield is 0."""
         if not (self.converged and self.undetermined.any()):
             return False
-        values = np.where(
-            self.limited,
-            self.space.user_limits()[(self.space.upper == self.theta) * 1, np.arange(len(self.theta))],
-            self.values,
-        )
+        lower, upper = self.space.user_limits()
+        values = np.where(self.limited, np.where(self.theta == self.space.upper, upper, lower), self.values)
         for term, places in self.cost.having(Term):
             idle = False if term.predictor is None else term.predictor.idle_parameters(values[places])
             if (self.undetermined[places] & ~np.asarray(idle)).any():
@@ -102,10 +106,12 @@ class Solution:
 
     @lazy
     def limited(self) -> Array:
+        """The mask of the parameters that rest on a limit or a wall."""
         return np.asarray((on_limits(self.space, self.theta, self.root) | self.pressed) & ~self.unbounded)
 
     @lazy
     def misfit(self) -> float:
+        """A quick measure of how far the data lies from the model, in standard deviations."""
         if not self.started:
             return np.inf
         fitted = len(self.space.free_places)
@@ -113,8 +119,12 @@ class Solution:
 
     @lazy
     def collapse(self) -> Finding | None:
-        for term, places in self.cost.having(Experiment) if self.started and not self.sound else ():
-            if finding := term.collapse(self.values[places], self.space.free[places]):
+        """The finding of a term whose model has collapsed onto its data, if that is why the fit is not sound."""
+        if self.sound or not self.started:
+            return None
+        for term, places in self.cost.having(Experiment):
+            finding = term.collapse(self.values[places], self.space.free[places])
+            if finding:
                 return finding
         return None
 
@@ -125,7 +135,7 @@ def _no_parameters(size: int) -> Array:
 
 
 class Solutions:
-    """Of each row of a cost; a cost without rows has one.
+    """These are the minima of all the rows of a cost. A cost without rows has one.
 
     Most rows are clear minima, and are all in the arrays. One that needed care is also among the ``examined``, with a
     cost and a space of its own. If they are ``regular``, all rows are clear, and none is near a limit.
@@ -134,13 +144,19 @@ class Solutions:
     def __init__(
         self, cost: Cost, space: ParameterSpace, theta: Array, fmin: Array, unit: Array, root: Array, regular: bool
     ) -> None:
-        self.cost, self.space, self.regular = cost, space, regular
-        self.theta, self.fmin, self.unit, self.root = theta, fmin, unit, root
+        self.cost = cost
+        self.space = space
+        self.theta = theta
+        self.fmin = fmin
+        self.unit = unit
+        self.root = root
+        self.regular = regular
         self.examined: dict[int, Solution] = {}
         self._misfit: Array | None = None
 
     @classmethod
     def of(cls, one: Solution) -> Solutions:
+        """Return the batch that has only this solution."""
         arrays = one.theta[None].copy(), np.array([one.fmin]), np.array([one.unit]), as_square(one.root)[None]
         found = cls(one.cost, one.space, *arrays, regular=False)
         found.examined[0] = one
@@ -152,27 +168,35 @@ class Solutions:
     def __getitem__(self, k: int) -> Solution:
         if k in self.examined:
             return self.examined[k]
-        theta, root = self.theta[k].copy(), self.root[k].copy()
+        theta = self.theta[k].copy()
+        root = self.root[k].copy()
         one = Solution.of_row(self.cost, k, self.space, theta, self.fmin.item(k), self.unit.item(k), root)
         if self._misfit is not None and self.cost.extent.batch is None:
             one.misfit = self._misfit.item(k)
         return one
 
     def __setitem__(self, k: int, one: Solution) -> None:
-        self.theta[k], self.unit[k], self.root[k] = one.theta, one.unit, as_square(one.root)
-        self.fmin[k], self.examined[k], self.regular = one.fmin if one.started else np.inf, one, False
+        self.theta[k] = one.theta
+        self.fmin[k] = one.fmin if one.started else np.inf
+        self.unit[k] = one.unit
+        self.root[k] = as_square(one.root)
+        self.examined[k] = one
+        self.regular = False
         if self.cost.extent.batch is None:
-            self.cost, self.space = one.cost, one.space
+            self.cost = one.cost
+            self.space = one.space
         if self._misfit is not None:
             self._misfit[k] = one.misfit
 
     @property
     def usable(self) -> Array:
+        """A new mask of the rows whose data can be fitted."""
         bad = self.cost.extent.bad_rows
         return np.array([True]).repeat(len(self.theta)) if bad is None else ~bad
 
     @property
     def sound(self) -> Array:
+        """The mask of the rows whose solution is sound."""
         sound = self.usable
         for k, one in self.examined.items():
             sound[k] = one.sound
@@ -180,12 +204,13 @@ class Solutions:
 
     @property
     def limited(self) -> Array:
-        """The rows with a parameter on a limit or at infinity."""
+        """The mask of the rows with a parameter on a limit, on a wall or at infinity."""
         return self.limited_in(self.space.free)
 
     def limited_in(self, parameters: Array) -> Array:
+        """Return in which rows one of the parameters in this mask is on a limit, on a wall or at infinity."""
         limited = np.zeros(len(self), dtype=bool)
-        if (np.isfinite(self.space[:2]) & parameters).any():
+        if (np.isfinite([self.space.lower, self.space.upper]) & parameters).any():
             limited = np.asarray((on_limits(self.space, self.theta, self.root) & parameters).any(axis=1))
         for k, one in self.examined.items():
             limited[k] = ((one.limited | one.unbounded) & parameters).any()
@@ -193,13 +218,14 @@ class Solutions:
 
     @property
     def misfit(self) -> Array:
-        if self._misfit is None:
-            if len(self.examined) == len(self.theta):
-                self._misfit = np.empty(len(self.theta))
-            else:
-                self._misfit = goodness.misfit(
-                    self.cost, self.space.to_user(self.theta), self.fmin, len(self.space.free_places)
-                )
-            for k, one in self.examined.items():
-                self._misfit[k] = one.misfit
-        return self._misfit
+        """The misfit of each row, which is worked out once."""
+        if self._misfit is not None:
+            return self._misfit
+        if len(self.examined) == len(self.theta):
+            misfit = np.empty(len(self.theta))
+        else:
+            misfit = goodness.misfit(self.cost, self.space.to_user(self.theta), self.fmin, len(self.space.free_places))
+        for k, one in self.examined.items():
+            misfit[k] = one.misfit
+        self._misfit = misfit
+        return misfit

@@ -21,7 +21,8 @@ from keenfit.inference.blinding import rules
 from keenfit.inference.blinding.gate import Gate
 from keenfit.inference.ensembles.studies import Study
 from keenfit.inference.estimate import ByName, Curve
-from keenfit.inference.records import FitRecord, Record
+from keenfit.inference.records.fitted import FitRecord
+from keenfit.inference.records.record import Record
 from keenfit.report.document import Document
 from keenfit.report.shown import Shown
 from keenfit.results.quantities import Measured

@@ -12,7 +12,7 @@ import numpy as np
 from keenfit.costs.experiment import Experiment
 from keenfit.errors import FitError, InputError
 from keenfit.inference.blinding import rules
-from keenfit.inference.records import Record
+from keenfit.inference.records.record import Record
 from keenfit.report.document import Block
 from keenfit.report.pages import as_page
 from keenfit.report.plots.canvas import Canvas, picture_of

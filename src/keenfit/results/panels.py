@@ -13,7 +13,7 @@ from keenfit.costs.panels.records import Image, Panel
 from keenfit.costs.term import Family, Term
 from keenfit.errors import InputError, suggest
 from keenfit.inference.estimate import Summary
-from keenfit.inference.records import ChosenPart, Part, Record
+from keenfit.inference.records.record import ChosenPart, Part, Record
 from keenfit.report.document import Typeset
 from keenfit.solve.estimate import Estimate
 

@@ -15,7 +15,7 @@ from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import read_only
 from keenfit.errors import optional_module
 from keenfit.inference.estimate import ByName, Curve
-from keenfit.inference.posterior import Draws
+from keenfit.inference.posterior.draws import Draws
 from keenfit.report.document import Cell, Document, Grid, Paragraph
 from keenfit.report.rounding import Quoted, decimals, roughly
 from keenfit.report.shown import Shown

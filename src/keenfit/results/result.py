@@ -24,7 +24,8 @@ from keenfit.inference.blinding import rules
 from keenfit.inference.blinding.gate import Gate, Rule
 from keenfit.inference.blinding.rules import unchanged
 from keenfit.inference.estimate import ByName, ByParameter, FittedValues, Intervals, Summary
-from keenfit.inference.records import Part, Record, SavedRecord, Untrusted
+from keenfit.inference.records.record import Part, Record, Untrusted
+from keenfit.inference.records.saved import SavedRecord
 from keenfit.report.shown import Shown
 from keenfit.solve.estimate import Estimate
 

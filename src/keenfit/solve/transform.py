@@ -41,6 +41,21 @@ class Transform(NamedTuple):
         """Return the transform of these ``size`` parameters and then those of the other one."""
         return Transform((*self.places, *(size + k for k in other.places)))
 
+    def can_be_zero(self, k: int) -> bool:
+        """Return whether a value of 0 has a finite theta, for the parameter at this place."""
+        return k not in self.places
+
+    def can_be_infinite(self, k: int) -> bool:
+        """Return whether an infinite value has a finite theta, for the parameter at this place."""
+        return k in self.places
+
+    def keeps_fixed_values(self, lower: Array, upper: Array) -> bool:
+        """Return whether what these limits fix comes back from theta to the last bit."""
+        for k in self.places:  # noqa: SIM110, since every fit asks this and a generator is slower
+            if lower.item(k) == upper.item(k):
+                return False
+        return True
+
     def to_solver(self, values: Array) -> Array:
         """Return theta for the values, which lie along the last axis."""
         if not self.places:

@@ -17,7 +17,7 @@ from keenfit.files.saved.schema import Pair, SavedResult, pair, reals
 from keenfit.files.saved.strict_json import encoded
 from keenfit.files.writing import cause_of, write_atomically
 from keenfit.inference.estimate import Curve, Quality, SetCurves, Summary
-from keenfit.inference.records import Saved
+from keenfit.inference.records.record import Saved
 from keenfit.solve.estimate import Estimate
 
 FORMAT = "keenfit result"

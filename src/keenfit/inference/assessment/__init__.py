@@ -1,1 +1,1 @@
-"""Whether a minimum can be trusted, and how well it fits."""
+"""This package says whether a minimum can be trusted, and how well it fits."""

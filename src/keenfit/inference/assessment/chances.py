@@ -1,4 +1,4 @@
-"""How likely a fit as bad, or as good, is by chance: for each row."""
+"""This module says for each row how likely a fit as bad, or as good, is by chance."""
 
 from __future__ import annotations
 
@@ -11,33 +11,40 @@ from keenfit.engine.ir.graph import Array
 
 ALARM = 0.002  # the share of sound fits that each tail of the goodness questions
 SUSPICIOUS = 2.0  # of the quick misfit; no row below it is anywhere near an alarm
-_UNBINNED_ALARM = 3.5  # standard deviations
+_UNBINNED_ALARM = 3.5  # standard deviations; a histogram of events is a rougher test than χ², so this is beyond ALARM
+_THIRD_CUMULANT = 8  # of χ² with one degree of freedom, whose mean is 1 and whose variance is 2
+_ALWAYS_LEFT = 0.1  # of the mean χ² of sparse bins: a fit takes this share only as far as it has a parameter for each
 
 
 @np.errstate(all="ignore")
 def tails(agreement: Agreement, fitted: int) -> tuple[Array, Array]:
-    """The chances of a worse and of a better agreement; NaN where there are no degrees of freedom."""
+    """Return the chances of a worse and of a better agreement; or NaN where there are no degrees of freedom."""
     from scipy.special import gammainc, gammaincc
 
     chi2, count, mean, variance, third = (np.asarray(entry, dtype=np.float64) for entry in agreement.completed())
+    chi2 = np.maximum(chi2, 0)
     # Each fitted parameter takes away one χ² term, but sparse bins may hold less than that.
-    taken = np.where(variance == 2 * mean, fitted, np.minimum(fitted, mean * (0.9 + 0.1 * fitted / count)))
+    most_taken = mean * (1 - _ALWAYS_LEFT + _ALWAYS_LEFT * fitted / count)
+    taken = np.where(variance == 2 * mean, fitted, np.minimum(fitted, most_taken))
     variance = np.fmax(variance - 2 * taken, 0.5 * variance * (1 - taken / mean))
-    chi2, mean, third = np.maximum(chi2, 0), mean - taken, third - 8 * taken
+    third = third - _THIRD_CUMULANT * taken
+    mean = mean - taken
     mean = np.where((count > fitted) & (mean > 0) & (variance > 0), mean, np.nan)
-    # A shifted gamma distribution with these three cumulants. For Gaussian errors it is the χ² distribution itself.
+    # A shifted gamma distribution has these three cumulants. For Gaussian errors it is the χ² distribution itself.
     scale = np.maximum(third / (2 * variance), variance / mean)
-    worse = gammaincc(variance / scale**2, np.maximum((chi2 - (mean - variance / scale)) / scale, 0))
+    start = mean - variance / scale
+    worse = gammaincc(variance / scale**2, np.maximum((chi2 - start) / scale, 0))
     # Sparse counts do reach below the start of that distribution, so the lower tail is that of one from 0.
-    return np.ravel(worse), np.ravel(gammainc(mean * mean / variance, chi2 * mean / variance))
+    better = gammainc(mean * mean / variance, chi2 * mean / variance)
+    return np.ravel(worse), np.ravel(better)
 
 
 def event_misfits(cost: Cost, values: Array, misfit: Array) -> list[tuple[Term, Array]]:
-    """For each set of events, its misfit in the rows where that is alarming, and 0 in the others."""
+    """Return each term of events with its own misfit in the rows where that is alarming, and 0 in the others."""
     found = []
+    is_alone = len(cost.terms) == 1
     for term, places in cost.having(Term):
         if term.likelihood.family is Family.EVENTS:
-            alone = len(cost.terms) == 1
-            own = misfit if alone else goodness.term_misfit(term, values.take(places, axis=1), 0 * misfit, 0)
+            own = misfit if is_alone else goodness.term_misfit(term, values.take(places, axis=1), 0 * misfit, 0)
             found.append((term, np.where((misfit > SUSPICIOUS) & (own > _UNBINNED_ALARM), own, 0)))
     return found

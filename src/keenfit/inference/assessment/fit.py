@@ -1,4 +1,4 @@
-"""A batch of one, assessed, with what is worked out only for a fit that is looked at."""
+"""A ``Fit`` is one minimum with its errors and its goodness. All else that follows from a fit is built on it."""
 
 from __future__ import annotations
 
@@ -25,58 +25,72 @@ _REPEATABLE = 1e-11  # of a function's size; threads and caches may change its l
 
 
 class Fit:
-    """``root`` is that of the covariance in the solver's space; ``estimate`` is in the user's terms."""
+    """A fit is an assessed batch of one. What only some callers need is worked out on first use.
+
+    ``root`` is that of the covariance of theta, and ``estimate`` is in the user's values. If the fit ``searches`` for
+    other minima, so do its toys and replicas.
+    """
 
     def __init__(self, found: Solutions, given: Array, resampled: bool = False, searches: bool = True) -> None:
-        self.searches = searches  # and so do its toys and replicas
         assessment = None if needs_no_assessment(found) else assess(found, given, resampled)
-        self.solution = solution = found[0]
-        self.cost, self.space = solution.cost, solution.space
+        solution = found[0]
+        self.solution = solution
+        self.cost = solution.cost
+        self.space = solution.space
+        self.searches = searches
         if assessment is None:
-            self.values, self.root = self.space.to_user(solution.theta), solution.root
-            self.has_errors, self.valid, unknown = True, True, np.zeros(len(given))
+            self.values = self.space.to_user(solution.theta)
+            self.root = solution.root
+            self.has_errors = True
+            self.valid = True
             self.objections: list[Finding] = []
+            unknown = np.zeros(len(given))
         else:
-            self.values, self.root = assessment.values[0], assessment.roots[0]
-            self.has_errors, self.valid = bool(assessment.has_errors[0]), bool(assessment.valid[0])
-            self.objections, unknown = assessment.objections.get(0, []), unknown_errors(found, assessment)[0]
-        self.estimate = Estimate(
-            self.cost.names, self.values, self.space.transform.roots_to_user(self.root, self.values), unknown
-        )
+            self.values = assessment.values[0]
+            self.root = assessment.roots[0]
+            self.has_errors = bool(assessment.has_errors[0])
+            self.valid = bool(assessment.valid[0])
+            self.objections = assessment.objections.get(0, [])
+            unknown = unknown_errors(found, assessment)[0]
+        root_of_values = self.space.transform.roots_to_user(self.root, self.values)
+        self.estimate = Estimate(self.cost.names, self.values, root_of_values, unknown)
+        self._fingerprint: Array | None = None
         kind = self.cost.likelihood
-        self._fingerprint = (
-            fingerprint(self.cost, self.values) if not kind.compiled or kind.family is Family.OTHER else None
-        )
-        if (
-            self._fingerprint is not None
-        ):  # a function that is called may change later, so take now what a summary needs
+        if not kind.compiled or kind.family is Family.OTHER:
+            self._fingerprint = fingerprint(self.cost, self.values)
+            # A function that is called may change later, so take now what a summary needs.
             _ = self.quality, self.fractions, solution.misfit, solution.collapse
 
     @classmethod
     def of(cls, solution: Solution, given: Array, resampled: bool = False) -> Fit:
+        """Return the fit of one solution."""
         return cls(Solutions.of(solution), given, resampled)
 
     @property
     def outdated(self) -> bool:
         """Whether a function of the user's gives other values than it did in the fit."""
-        if (before := self._fingerprint) is None:
+        before = self._fingerprint
+        if before is None:
             return False
         size = np.max(abs(before), initial=0, where=np.isfinite(before))
         return not np.allclose(fingerprint(self.cost, self.values), before, 0, _REPEATABLE * size, equal_nan=True)
 
     @property
     def fitted(self) -> int:
+        """The number of free parameters."""
         return len(self.space.free_places)
 
     @property
     def spare(self) -> Array | None:
+        """The number of points that are left to estimate the errors from, if the cost is one term without errors."""
         return spare_points(self.cost, self.space)
 
     @lazy
     def priors(self) -> dict[str, tuple[float, float]]:
-        """What is known of each free parameter that is measured directly: a value and an error."""
+        """The value and the error that each free parameter has from a direct measurement, if there is one."""
         known = {name: pair for own in self.cost.measurements() for name, pair in own.items()}
-        return {name: known[name] for k in self.space.free_places if (name := self.cost.names[k]) in known}
+        free_names = (self.cost.names[k] for k in self.space.free_places)
+        return {name: known[name] for name in free_names if name in known}
 
     @lazy
     def skewed_intervals(self) -> dict[int, tuple[float, float]]:
@@ -85,40 +99,42 @@ class Fit:
 
     @lazy
     def logarithmic(self) -> frozenset[int]:
-        """The parameters of terms whose scale is profiled, which makes their cost the logarithm of a sum of squares."""
+        """The places of the parameters of terms without errors in a sum, whose cost is the log of their squares."""
         terms = self.cost.having(Term) if len(self.cost.terms) > 1 else []
         return frozenset(k for term, places in terms if term.likelihood.has_free_scale for k in places.tolist())
 
     @property
     def fmin(self) -> float:
-        positive = self.cost.likelihood.is_squares and len(self.cost.terms) == 1
-        return max(self.solution.fmin, 0.0) if positive else self.solution.fmin
+        """The cost at the minimum. That of a sum of squares is not below 0, whatever rounding makes of it."""
+        is_positive = self.cost.likelihood.is_squares and len(self.cost.terms) == 1
+        return max(self.solution.fmin, 0.0) if is_positive else self.solution.fmin
 
     @lazy
-    def _corrected(self) -> Sandwich:
+    def _sandwich(self) -> Sandwich:
         return sandwich(self.cost, self.space, self.solution.theta[None], ONLY_ROW, self.solution.root[None])
 
     @lazy
     def curvature_root(self) -> Array:
-        """Like ``root``, for the errors that a rise of the cost by its ``unit`` would give."""
-        return self._corrected.curvature_root[0] if needs_correction(self.cost) else self.solution.root
+        """The root of the covariance that a rise of the cost by the solution's ``unit`` would give."""
+        return self._sandwich.curvature_root[0] if needs_correction(self.cost) else self.solution.root
 
     @lazy
     def units(self) -> Array:
-        """For each parameter, the rise of the cost that is one standard deviation of it."""
-        plain, proper = (self.curvature_root**2).sum(axis=1), (self.root**2).sum(axis=1)
+        """The rise of the cost that is one standard deviation, for each parameter."""
+        plain = (self.curvature_root**2).sum(axis=1)
+        proper = (self.root**2).sum(axis=1)
         with np.errstate(all="ignore"):
             return np.asarray(self.solution.unit * np.where((plain > 0) & (proper > 0), proper / plain, 1))
 
     @lazy
     def dofs(self) -> Array:
-        """For each parameter, the degrees of freedom of its error: infinite unless it comes from the scatter."""
+        """The degrees of freedom of each parameter's error, which are infinite unless it comes from the scatter."""
         if self.spare is None and any(term.likelihood.scatter for term in self.cost.terms):
-            return np.asarray(self._corrected.dofs[0])
+            return np.asarray(self._sandwich.dofs[0])
         return np.full(len(self.values), np.inf if self.spare is None else self.spare, dtype=np.float64)
 
     def student(self, k: int, score: float) -> float:
-        """How many of parameter k's errors are as rare as ``score`` Gaussian standard deviations."""
+        """Return how many of parameter k's errors are as rare as ``score`` Gaussian standard deviations."""
         if np.isinf(self.dofs[k]):
             return score
         from scipy.special import ndtr, stdtrit
@@ -126,15 +142,17 @@ class Fit:
         return float(-stdtrit(self.dofs[k], ndtr(-score)))
 
     def rise_at(self, k: int, errors: float) -> float:
-        """The rise of the profile at this many errors from the minimum, were the model linear."""
+        """Return the rise of parameter k's profile at this many errors from the minimum, were the model linear."""
         dof = self.dofs[k]
-        return float(
-            self.units[k] * (dof * np.log1p(errors**2 / dof) if k in self.logarithmic and dof < np.inf else errors**2)
-        )
+        squared = errors**2
+        if k in self.logarithmic and dof < np.inf:
+            squared = dof * np.log1p(squared / dof)
+        return float(self.units[k] * squared)
 
     def score_of(self, k: int, rise: float) -> float:
-        """The Gaussian standard deviations that are as rare as this rise of parameter k's profile."""
-        squared, dof = max(rise, 0.0) / self.units[k], self.dofs[k]
+        """Return the Gaussian standard deviations that are as rare as this rise of parameter k's profile."""
+        squared = max(rise, 0.0) / self.units[k]
+        dof = self.dofs[k]
         if np.isinf(dof):
             return float(np.sqrt(squared))
         from scipy.special import ndtri, stdtr
@@ -148,6 +166,7 @@ class Fit:
 
     @lazy
     def agreement(self) -> Agreement | None:
+        """The χ² of the fit and what chance would make of it, if the data has points or bins."""
         if not self.solution.started:
             return None
         return goodness.agreement(self.cost, self.values[None], np.array([self.fmin]), self.space.free)
@@ -175,16 +194,18 @@ class Fit:
 
     @lazy
     def fractions(self) -> dict[str, tuple[float, float]]:
+        """The value and the error of each yield's share of the total."""
         jets = yield_fractions(self.cost, self.values) if self.solution.started else {}
         return {name: (float(jet[0]), float(self.estimate.error_of(jet[1:]))) for name, jet in jets.items()}
 
     @property
     def curves(self) -> list[Curve | None]:
-        """For each part with data, its model if it has one."""
+        """The model of each part with data, if it has one."""
         return [curve_of(term, places) for term, places in self.cost.data_terms]
 
 
 def curve_of(term: Term, places: Array) -> Curve | None:
+    """Return the model of a term in a form that can be evaluated anywhere, or None if it has no model."""
     predictor = term.predictor
     if predictor is None:
         return None

@@ -1,11 +1,15 @@
-"""All the findings of a fit, and everything else that is shown of it."""
+"""This module gathers all the findings of a fit, and everything else that is shown of it."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
+from itertools import compress
 
 from keenfit.costs.experiment import Experiment
 from keenfit.costs.term import Family, Term
+from keenfit.engine.ir.graph import Array
 from keenfit.errors import CHANGED, Finding
 from keenfit.inference.assessment.asymmetry import asymmetry
 from keenfit.inference.assessment.fit import Fit
@@ -16,32 +20,46 @@ from keenfit.inference.uncertainty.intervals import intervals
 
 
 def findings_of(fit: Fit) -> tuple[Finding, ...]:
-    """The gravest first."""
-    found, parts, outdated = failures(fit) + remarks(fit), fit.cost.data_terms, fit.outdated
-    if outdated:
+    """Return all the findings of a fit, the gravest first."""
+    found = failures(fit) + remarks(fit)
+    if fit.outdated:
         found.append(Finding("function-changed", f"The residuals and profiles could not be checked. {CHANGED}"))
-    free, notes = fit.space.free & ~fit.solution.unbounded, list[Finding]()
+    elif fit.solution.started:
+        found += _of_each_part(fit, partial(_remarks_of, fit))
+        codes = {finding.code for finding in found}
+        if fit.valid:
+            found += [finding for finding in asymmetry(fit) if finding.code not in codes]
+    return (*found, *_of_each_part(fit, lambda term, _: notes_of(term)))
+
+
+def _of_each_part(fit: Fit, find: Callable[[Term, Array], list[Finding]]) -> list[Finding]:
+    """Return what is found in each part, from its term and its places. Of several parts, a finding names its own."""
+    parts = fit.cost.data_terms
+    found = []
     for number, (term, places) in enumerate(parts):
-        looked_at = fit.solution.started and not outdated
-        own = (
-            term.remarks(fit.values[places], free[places], fit.valid)
-            if looked_at and isinstance(term, Experiment)
-            else []
-        )
-        for kept, new in ((found, own), (notes, notes_of(term))):
-            kept += [finding.in_part(number, term.label) if len(parts) > 1 else finding for finding in new]
-    profiled, codes = asymmetry(fit) if fit.valid and not outdated else [], {finding.code for finding in found}
-    return (*found, *(finding for finding in profiled if finding.code not in codes), *notes)
+        found += [finding.in_part(number, term.label) if len(parts) > 1 else finding for finding in find(term, places)]
+    return found
+
+
+def _remarks_of(fit: Fit, term: Term, places: Array) -> list[Finding]:
+    """Return what a term says of its own residuals."""
+    if not isinstance(term, Experiment):
+        return []
+    is_fitted = fit.space.free & ~fit.solution.unbounded
+    return term.remarks(fit.values[places], is_fitted[places], fit.valid)
 
 
 def notes_of(term: Term) -> list[Finding]:
+    """Return the findings that a term has before any fit, such as that its model could not be compiled."""
     reasons = dict.fromkeys(function.reason for function in term.predictor.model.functions) if term.predictor else {}
     slower = "The model runs in NumPy with numerical derivatives, which is slower, because"
     return [*term.notes, *(Finding("not-compiled", f"{slower} {reason}.") for reason in reasons)]
 
 
 def _statistic(fit: Fit) -> str:
-    kind, terms = fit.cost.likelihood, fit.cost.terms
+    """Return what the minimum of this cost is called."""
+    kind = fit.cost.likelihood
+    terms = fit.cost.terms
     if kind.determinant or (len(terms) > 1 and any(term.likelihood.scatter for term in terms)):
         return Family.EVENTS.value
     if kind.is_squares and (kind.robust or kind.scatter):
@@ -50,13 +68,12 @@ def _statistic(fit: Fit) -> str:
 
 
 def _columns(fit: Fit) -> str:
+    """Return the words that say which column each variable is, where their names differ."""
     named = []
     for predictor, _ in fit.cost.predictors:
-        named += [
-            f"{name} = {axis.label}"
-            for name, axis in zip(predictor.model.variables, predictor.axes, strict=True)
-            if axis.label not in ("", name)
-        ]
+        for name, axis in zip(predictor.model.variables, predictor.axes, strict=True):
+            if axis.label not in ("", name):
+                named.append(f"{name} = {axis.label}")
         if predictor.y_axis is not None and predictor.y_axis.label not in ("", "y"):
             named.append(f"y = {predictor.y_axis.label}")
     return ", ".join(dict.fromkeys(named))
@@ -75,14 +92,16 @@ def _skewed_intervals(fit: Fit) -> Intervals:
 
 
 def summary_of(fit: Fit, findings: tuple[Finding, ...], fmin: float) -> Summary:
-    solution, states = fit.solution, dict[str, str]()
+    """Return the summary of a fit with these findings. ``fmin`` is in the units of the user's own function."""
+    solution = fit.solution
+    states: dict[str, str] = {}
     marks = {
         "at limit": solution.limited | solution.unbounded,
         "undetermined": solution.undetermined,
         "fixed": ~fit.space.free,
     }
     for state, mask in marks.items():
-        states |= {name: state for name, flag in zip(fit.cost.names, mask, strict=True) if flag}
+        states |= dict.fromkeys(compress(fit.cost.names, mask), state)
     return Summary(
         fit.cost.title(),
         _columns(fit),

@@ -1,6 +1,8 @@
-"""The findings that follow from the minimum itself: whether it can be trusted, and how well it fits."""
+"""These findings follow from the minimum itself. They say whether it can be trusted, and how well it fits."""
 
 from __future__ import annotations
+
+from itertools import compress
 
 import numpy as np
 
@@ -12,15 +14,17 @@ from keenfit.inference.assessment.boundaries import boundary_findings
 from keenfit.inference.assessment.chances import ALARM, SUSPICIOUS, event_misfits
 from keenfit.inference.assessment.fit import Fit
 from keenfit.minima.origins import LOST, FarOrigin, far_origin
+from keenfit.minima.solution import OtherMinimum
 from keenfit.solve.objective import ONLY_ROW
 
-_GROSS = 0.15  # of the data's variance
+_GROSS = 0.15  # of the data's variance: a pattern in the residuals that holds more is no detail
 _EXTREME = 1e100  # the square of such a value, times that of the data, is near the end of the floats
-_NOTICEABLE = 0.02  # of an error
+_NOTICEABLE = 0.02  # of an error; a smaller change seldom shows in its two digits
+_AS_GOOD = 0.005  # in χ²: a minimum that is higher by less was left for another reason than its height
 
 
 def _named(fit: Fit, mask: np.ndarray) -> tuple[str, ...]:
-    return tuple(name for name, flag in zip(fit.cost.names, mask, strict=True) if flag)
+    return tuple(compress(fit.cost.names, mask))
 
 
 def _stated(fit: Fit, values: np.ndarray) -> str:
@@ -28,48 +32,63 @@ def _stated(fit: Fit, values: np.ndarray) -> str:
 
 
 def failures(fit: Fit) -> list[Finding]:
-    """The findings that make a fit invalid."""
-    solution, found = fit.solution, []
-    free = _named(fit, fit.space.free)
-    if solution.bad_data:
+    """Return the findings that make a fit invalid."""
+    if fit.solution.bad_data:
         message = (
             "This row's data cannot be fitted: it is empty, or has a value that is not allowed, such as NaN or an error"
             " of 0. Make a cost of this row alone to see which."
         )
         return [Finding("bad-data", message)]
-    if not solution.started:
-        faults = (term.fault(fit.values[places]) for term, places in fit.cost.having(Term))
-        message = (
-            f"The cost has no finite value at {_stated(fit, fit.values)}{next(filter(None, faults), '')}."
-            " Give a start, or limits, where the model exists."
-        )
-        return [Finding("not-converged", message, free)]
-    origin = None if solution.sound or solution.collapse else _origin_to_blame(fit)
+    if not fit.solution.started:
+        return [_no_start(fit)]
+    found = _faults_of_the_minimum(fit)
+    if not fit.has_errors:
+        found.append(_no_scatter_left(fit))
+    return found + fit.objections
+
+
+def _no_start(fit: Fit) -> Finding:
+    faults = (term.fault(fit.values[places]) for term, places in fit.cost.having(Term))
+    first_fault = next(filter(None, faults), "")
+    message = (
+        f"The cost has no finite value at {_stated(fit, fit.values)}{first_fault}. Give a start, or limits, where the"
+        " model exists."
+    )
+    return Finding("not-converged", message, _named(fit, fit.space.free))
+
+
+def _faults_of_the_minimum(fit: Fit) -> list[Finding]:
+    """Return the findings that say why the fit has not converged, or leaves parameters undetermined."""
+    solution = fit.solution
     if solution.collapse:
-        found.append(solution.collapse)
-    elif origin:
-        names = _named(fit, solution.undetermined) or free
-        found.append(Finding("degenerate" if solution.undetermined.any() else "not-converged", origin.advice(), names))
-    elif solution.undetermined.any() and not solution.has_lost_a_background:
+        return [solution.collapse]
+    free = _named(fit, fit.space.free)
+    undetermined = _named(fit, solution.undetermined)
+    origin = None if solution.sound else _origin_to_blame(fit)
+    if origin:
+        return [Finding("degenerate" if undetermined else "not-converged", origin.advice(), undetermined or free)]
+    found = []
+    if undetermined and not solution.has_lost_a_background:
         found.append(_degenerate(fit))
     has_run_away = _are_extreme(fit.values[solution.undetermined]).any()  # which the finding above has said
-    if not solution.converged and not solution.collapse and not origin and not has_run_away:
+    if not solution.converged and not has_run_away:
         message = (
             f"The fit did not reach a minimum; it stopped at {_stated(fit, fit.values)}. A parameter may be running"
             " away, or the model may cease to exist there (a density that reaches 0, a root of a negative number)."
             " Give other starts or limits, fix a parameter, or simplify the model."
         )
         found.append(Finding("not-converged", message, free))
-    if not fit.has_errors:
-        points = (
-            f"{fit.spare + fit.fitted:g} points" if fit.spare is not None else "so few points in a part without yerr"
-        )
-        message = (
-            f"With {points} and {fit.fitted} parameters ({listed(free)}) no scatter is left to estimate the errors"
-            " from. Give yerr, or more points."
-        )
-        found.append(Finding("no-dof", message, free))
-    return found + fit.objections
+    return found
+
+
+def _no_scatter_left(fit: Fit) -> Finding:
+    free = _named(fit, fit.space.free)
+    points = "so few points in a part without yerr" if fit.spare is None else f"{fit.spare + fit.fitted:g} points"
+    message = (
+        f"With {points} and {fit.fitted} parameters ({listed(free)}) no scatter is left to estimate the errors from."
+        " Give yerr, or more points."
+    )
+    return Finding("no-dof", message, free)
 
 
 def _origin_to_blame(fit: Fit) -> FarOrigin | None:
@@ -123,7 +142,7 @@ def _why_undetermined(fit: Fit, names: tuple[str, ...]) -> str:
 
 
 def poor_fit(fit: Fit) -> Finding | None:
-    """It is quick for a sound fit, so that every fit can warn."""
+    """Return a finding if the model does not describe the data. A sound fit is cleared at once, so all can be asked."""
     if not fit.solution.misfit > SUSPICIOUS:
         return None
     names = _named(fit, fit.space.free)
@@ -134,7 +153,8 @@ def poor_fit(fit: Fit) -> Finding | None:
             " model may be wrong, or the errors too small."
         )
         return Finding("poor-fit", message + _doubt_of_the_search(fit), names)
-    if fit.cost.likelihood.scatter and (share := _share_in_pattern(fit)) > _GROSS:
+    share = _share_in_pattern(fit)
+    if share > _GROSS:
         message = (
             f"The model does not describe the data: {min(share, 1):.0%} of its variance is left as a pattern in the"
             f" residuals, so {listed(names)} mean little. Look at plot(): the model may be wrong, or need a start."
@@ -159,14 +179,20 @@ def _doubt_of_the_search(fit: Fit) -> str:
 
 
 def _share_in_pattern(fit: Fit) -> float:
-    """Without errors, nothing else would warn of a wrong minimum. A linear model has none."""
-    [term, *others] = fit.cost.terms
-    is_open = not others and not fit.cost.is_linear(fit.space)
-    return share_in_pattern(term, fit.values) if is_open else 0.0
+    """Return the share of the data's variance that is left as a pattern, if nothing else can show a wrong minimum.
+
+    Errors would show it, and a linear model has none.
+    """
+    cost = fit.cost
+    if not cost.likelihood.scatter or len(cost.terms) > 1 or cost.is_linear(fit.space):
+        return 0.0
+    return share_in_pattern(cost.terms[0], fit.values)
 
 
 def better_minimum(fit: Fit) -> Finding | None:
-    if (rival := fit.solution.rival) is None:
+    """Return a finding if the search has met a lower minimum, and has not taken it."""
+    rival = fit.solution.rival
+    if rival is None:
         return None
     message = (
         f"Another minimum is lower by {rival.gap:.3g} in χ², at"
@@ -177,14 +203,16 @@ def better_minimum(fit: Fit) -> Finding | None:
 
 
 def warnings_of(fit: Fit) -> list[Finding]:
-    """The findings of a valid fit that must not go unseen."""
+    """Return the findings of a valid fit that must not go unseen."""
     return [finding for finding in (poor_fit(fit), better_minimum(fit)) if finding] if fit.valid else []
 
 
 def _simulation_error(fit: Fit) -> list[Finding]:
+    """Return a finding if the scatter of the simulated events that normalise the model adds to the errors."""
     if not (fit.cost.likelihood.noisy and fit.valid):
         return []
-    solution, added = fit.solution, np.zeros(len(fit.values))
+    solution = fit.solution
+    added = np.zeros(len(fit.values))
     for term, places in fit.cost.having(Term):
         if not term.likelihood.noisy:
             continue
@@ -204,7 +232,7 @@ def _simulation_error(fit: Fit) -> list[Finding]:
 
 
 def remarks(fit: Fit) -> list[Finding]:
-    """The findings that leave a fit valid, apart from those that need more passes over the data."""
+    """Return the findings that leave a fit valid, apart from those that need more passes over the data."""
     solution = fit.solution
     if not solution.started:
         return []
@@ -221,15 +249,8 @@ def remarks(fit: Fit) -> list[Finding]:
             " Check them, or give their covariance."
         )
         found.append(Finding("too-good", message, _named(fit, fit.space.free)))
-    if (before := solution.abandoned) is not None:
-        how = f"worse by {before.gap:.3g} in χ²" if before.gap > 0.005 else "which is an alias or a spike"
-        outcome = f"ended at {_stated(fit, before.values)}, {how}"
-        outcome = outcome if before.gap < np.inf else "failed"
-        message = (
-            f"The fit from the given start {outcome}. A search found this minimum instead. To stay near the start, pass"
-            " search=False."
-        )
-        found.append(Finding("restarted", message, _named(fit, fit.space.free)))
+    if solution.abandoned is not None:
+        found.append(_restarted(fit, solution.abandoned))
     if any(term.likelihood.scatter for term in fit.cost.terms):
         message = (
             "No yerr was given, so the errors are estimated from the scatter about the fit, and there is no p-value."
@@ -237,3 +258,16 @@ def remarks(fit: Fit) -> list[Finding]:
         )
         found.append(Finding("errors-from-scatter", message))
     return found
+
+
+def _restarted(fit: Fit, abandoned: OtherMinimum) -> Finding:
+    """Return the finding that says where the user's own start led, which a search has then improved on."""
+    outcome = "failed"
+    if abandoned.gap < np.inf:
+        how = f"worse by {abandoned.gap:.3g} in χ²" if abandoned.gap > _AS_GOOD else "which is an alias or a spike"
+        outcome = f"ended at {_stated(fit, abandoned.values)}, {how}"
+    message = (
+        f"The fit from the given start {outcome}. A search found this minimum instead. To stay near the start, pass"
+        " search=False."
+    )
+    return Finding("restarted", message, _named(fit, fit.space.free))

@@ -1,4 +1,4 @@
-"""The removal of numbers from the findings, exceptions and warnings of a blind fit."""
+"""This module takes the numbers out of the findings, exceptions and warnings of a blind fit."""
 
 from __future__ import annotations
 

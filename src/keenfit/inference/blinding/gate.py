@@ -1,4 +1,4 @@
-"""The gate between a result and the fit behind it."""
+"""A gate stands between a result and the fit behind it."""
 
 from __future__ import annotations
 

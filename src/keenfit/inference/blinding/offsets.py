@@ -1,4 +1,4 @@
-"""The hidden offsets of blind parameters, and how a user's phrases fix them."""
+"""This module turns a user's phrases into the hidden offsets of blind parameters."""
 
 from __future__ import annotations
 
@@ -17,6 +17,9 @@ _LEAST_USUAL_ERROR = 1e-7
 _GREATEST_USUAL_ERROR = 0.5
 # Other sizes are powers of this number, for the same reason.
 _STEP_OF_SIZES = 1000.0
+# So much of a phrase's hash makes its offset. It is more than a double holds.
+_BYTES_USED = 8
+_NUMBERS_POSSIBLE: int = 256**_BYTES_USED
 
 
 class Secret(NamedTuple):
@@ -111,5 +114,5 @@ def _offset_for(phrase: str, size: float) -> float:
     # An offset far larger than its parameter can be read off, so it must say nothing of those of other sizes.
     seed = phrase if size == 1 else f"{phrase}, up to {size:g}"
     digest = hashlib.sha256(seed.encode(errors="surrogatepass")).digest()
-    first_64_bits = int.from_bytes(digest[:8])
-    return (first_64_bits / 2**63 - 1) * size
+    whole_number = int.from_bytes(digest[:_BYTES_USED])
+    return (2 * whole_number / _NUMBERS_POSSIBLE - 1) * size

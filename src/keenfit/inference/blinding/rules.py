@@ -20,14 +20,15 @@ from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding, InputError, listed
 from keenfit.inference.blinding.gate import Gate, Rule
 from keenfit.inference.estimate import Intervals, Summary
-from keenfit.inference.records import Record, Saved, SavedRecord
+from keenfit.inference.records.record import Record, Saved
+from keenfit.inference.records.saved import SavedRecord
 from keenfit.solve.estimate import Estimate
 
 if TYPE_CHECKING:
     from keenfit.costs.panels.records import Image, Panel
     from keenfit.inference.ensembles.findings import Count
     from keenfit.inference.ensembles.studies import Study
-    from keenfit.inference.posterior import Draws
+    from keenfit.inference.posterior.draws import Draws
     from keenfit.inference.uncertainty.impacts import Impact
     from keenfit.inference.uncertainty.profiles import ProfilePoints
 

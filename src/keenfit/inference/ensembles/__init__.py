@@ -1,1 +1,1 @@
-"""Many fits at once: of data sets, replicas and toys."""
+"""This package makes many fits at once: of data sets, of replicas and of toys."""

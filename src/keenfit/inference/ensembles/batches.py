@@ -90,6 +90,12 @@ def seeds_of(rng: Any, count: int) -> Sequence[np.random.SeedSequence]:
     return _Made(range(count), lambda k: np.random.SeedSequence(entropy, spawn_key=(k,)))
 
 
+def rows_in(span: tuple[int, int]) -> int:
+    """Return the number of rows in a chunk."""
+    begin, end = span
+    return end - begin
+
+
 def _alone(function: Callable[..., Any], *args: Any) -> Any:
     with single_threaded():
         return function(*args)

@@ -1,10 +1,10 @@
-"""Toys at another truth than the fitted one, or fitted with another model than the one that they were drawn from."""
+"""These toys have another truth than the fitted one, or are fitted with another model than they were drawn from."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from keenfit.data.arrays import number_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, suggest
 from keenfit.inference.assessment.fit import Fit
-from keenfit.inference.ensembles.batches import chunks, run_chunks, seeds_of
+from keenfit.inference.ensembles.batches import chunks, rows_in, run_chunks, seeds_of
 from keenfit.inference.ensembles.outcomes import record
 from keenfit.inference.ensembles.studies import Rows, Study, split
 from keenfit.minima.request import Searching, parameter_space
@@ -27,14 +27,53 @@ from keenfit.solve.estimate import Estimate
 from keenfit.solve.space import ParameterSpace
 
 
+class _Fitter(NamedTuple):
+    """This is how the toys are fitted: with which cost, within which limits, and from which values."""
+
+    cost: Cost
+    space: ParameterSpace
+    start: Array
+
+
+def injected_toys(fit: Fit, count: int, rng: Any, executor: Any, values: Any, other: Any) -> Study:
+    """Return the fits of toys whose truth has these ``values``, by the ``other`` cost or fit if there is one."""
+    truth = _truth(fit, {} if values is None else values)
+    source = _accurate_at(fit.cost, truth)
+    spans = chunks(source, count)
+    seeds = seeds_of(rng, len(spans))
+    if other is None:
+        fitter = _Fitter(source, fit.space, np.where(fit.space.free, truth, fit.values))
+    else:
+        fitter = _settled(_rival(fit, other, truth), _typical_data(fit, source, truth))
+    cost, space, start = fitter
+    rival = None if other is None else fitter
+
+    def draw(j: int) -> Callable[[], Cost]:
+        return partial(_draw, source, truth, rival, rows_in(spans[j]), seeds[j])
+
+    def arguments(j: int) -> tuple[Any, ...]:
+        return draw(j), space, start, "auto" if fit.searches else False
+
+    is_compiled = cost.likelihood.compiled and source.likelihood.compiled
+    outcomes, states = split(run_chunks(_fit_chunk, spans, arguments, "Toys", executor, is_compiled))
+    # Of another model's errors, a study needs to know only which are 0.
+    root = fit.estimate.root if other is None else np.diag(space.free * 1.0)
+    origin = Estimate(cost.names, _by_name(fit, truth, cost), root, np.zeros(len(start)))
+    rows = Rows(cost, lambda j: draw(j)(), spans, space, start, states)
+    return Study("toys", cost.title(), cost.names, outcomes, rows, origin)
+
+
 def _truth(fit: Fit, values: Any) -> Array:
+    """Return the fit's values, with those that the user has given in their place."""
     if not isinstance(values, Mapping):
         raise InputError("values maps parameters to their truth in the toys, such as {'ns': 200}.")
-    truth, (lower, upper) = fit.values.copy(), fit.space.user_limits()
+    truth = fit.values.copy()
+    lower, upper = fit.space.user_limits()
     for name, value in values.items():
         if name not in fit.cost.names:
             raise InputError(f"values names {name!r}, which is not a parameter. {suggest(name, fit.cost.names)}")
-        truth[k := fit.cost.names.index(name)] = number_of(f"The value of {name}", value)
+        k = fit.cost.names.index(name)
+        truth[k] = number_of(f"The value of {name}", value)
         if fit.space.free[k] and not lower[k] <= truth[k] <= upper[k]:
             raise InputError(
                 f"The value of {name}, {truth[k]:g}, is outside the limits of the fit, ({lower[k]:g}, {upper[k]:g})."
@@ -42,85 +81,71 @@ def _truth(fit: Fit, values: Any) -> Array:
     return np.asarray(truth)
 
 
-def _rival(fit: Fit, other: Any, truth: Array) -> tuple[Cost, ParameterSpace, Array]:
-    """With its starts, which are the truth where it has the same names."""
+def _accurate_at(cost: Cost, values: Array) -> Cost:
+    """Return the cost with traces and integrals that hold at these values."""
+    return integrals.refine(faithful_at(cost, values), values)
+
+
+def _by_name(fit: Fit, truth: Array, other: Cost) -> Array:
+    """Return the truth of each parameter of another cost, or NaN if the fit has none of that name."""
     known = dict(zip(fit.cost.names, truth.tolist(), strict=True))
+    return np.array([known.get(name, np.nan) for name in other.names])
+
+
+def _rival(fit: Fit, other: Any, truth: Array) -> _Fitter:
+    """Return the fitter for another cost or fit. It starts at the truth where it has the same names."""
     if isinstance(other, Fit):
-        wanted = np.array([known.get(name, value) for name, value in zip(other.cost.names, other.values, strict=True)])
-        return (
-            other.cost,
-            other.space,
-            np.where(other.space.free, np.clip(wanted, *other.space.user_limits()), other.values),
-        )
+        wanted = _by_name(fit, truth, other.cost)
+        is_usable = other.space.free & ~np.isnan(wanted)
+        start = np.where(is_usable, np.clip(wanted, *other.space.user_limits()), other.values)
+        return _Fitter(other.cost, other.space, start)
     if not isinstance(other, Cost):
         raise InputError(f"fit_with takes a cost with the other model, or its result; not a {type(other).__name__}.")
-    cost, ends = prepare(other, batch=False), fit.space.user_limits().T.tolist()
-    common = [(k, name) for k, name in enumerate(fit.cost.names) if name in cost.names]
-    fixed = {name: float(fit.values[k]) for k, name in common if not fit.space.free[k]}
-    limits = {
-        name: ends[k]
-        for k, name in common
-        if name not in fixed
-        and k not in fit.space.inferred
-        and (np.isfinite(ends[k]).any() or name in fit.cost.parameters.limits)
-    }
-    space, given = parameter_space(cost, None, limits, fixed, "auto")
-    wanted = np.array([known.get(name, np.nan) for name in cost.names])
-    is_usable = space.free & (wanted >= space.user_limits()[0]) & (wanted <= space.user_limits()[1])
-    return cost, space, np.where(is_usable, wanted, given)
+    cost = prepare(other, batch=False)
+    space, given = _inherited_space(fit, cost)
+    wanted = _by_name(fit, truth, cost)
+    lower, upper = space.user_limits()
+    is_usable = space.free & (wanted >= lower) & (wanted <= upper)
+    return _Fitter(cost, space, np.where(is_usable, wanted, given))
 
 
-def _draw(
-    source: Cost, truth: Array, target: Cost | None, centre: Array, count: int, seed: np.random.SeedSequence
-) -> Cost:
+def _inherited_space(fit: Fit, cost: Cost) -> tuple[ParameterSpace, Array]:
+    """Return the space and the given values of another cost, with what the user has fixed or limited in the fit."""
+    fixed = {}
+    limits = {}
+    for k, (name, ends) in enumerate(zip(fit.cost.names, fit.space.user_limits().T.tolist(), strict=True)):
+        if name not in cost.names:
+            continue
+        if not fit.space.free[k]:
+            fixed[name] = float(fit.values[k])
+        elif k not in fit.space.inferred and (np.isfinite(ends).any() or name in fit.cost.parameters.limits):
+            limits[name] = ends
+    return parameter_space(cost, None, limits, fixed, "auto")
+
+
+def _typical_data(fit: Fit, source: Cost, truth: Array) -> Cost:
+    """Return a cost with one toy; or with the real data, if that is weighted and so has no toys."""
+    if fit.cost.likelihood.weighted:
+        return fit.cost
+    return simulation.simulate(source, truth, 1, np.random.default_rng(0)).rows(0)
+
+
+def _settled(rival: _Fitter, data: Cost) -> _Fitter:
+    """Return the fitter that starts where this one ends on typical data, so that no toy needs the whole search."""
+    found = solve_rows(with_data_of(rival.cost, data), rival.space, rival.start, "auto")[0]
+    return _Fitter(_accurate_at(rival.cost, found.values), found.space, found.values)
+
+
+def _draw(source: Cost, truth: Array, rival: _Fitter | None, count: int, seed: np.random.SeedSequence) -> Cost:
+    """Return a batch of so many toys, as the data of the rival's cost if there is one."""
     rng = np.random.default_rng(seed)
     drawn = simulation.simulate(source, truth, count, rng)
-    if target is None:
+    if rival is None:
         return drawn
     # The other model's own constraints are measured anew too.
-    measured = target.map(Prior, lambda term, places: term.simulate(centre[places], count, rng))
+    measured = rival.cost.map(Prior, lambda term, places: term.simulate(rival.start[places], count, rng))
     return with_data_of(measured, drawn)
 
 
-def _chunk(draw: Callable[[], Cost], space: ParameterSpace, start: Array, search: Searching) -> tuple[Array, ...]:
+def _fit_chunk(draw: Callable[[], Cost], space: ParameterSpace, start: Array, search: Searching) -> tuple[Array, ...]:
     return record(solve_rows(draw(), space, start, search, start), start)
-
-
-def injected_toys(fit: Fit, count: int, rng: Any, executor: Any, values: Any, other: Any) -> Study:
-    truth, search = _truth(fit, {} if values is None else values), fit.searches and "auto"
-    source, target = integrals.refine(faithful_at(fit.cost, truth), truth), None
-    cost, space, start = source, fit.space, np.where(fit.space.free, truth, fit.values)
-    spans = chunks(source, count)
-    seeds = seeds_of(rng, len(spans))
-    if other is not None:
-        cost, space, start = _rival(fit, other, truth)
-        typical = (
-            fit.cost
-            if fit.cost.likelihood.weighted
-            else simulation.simulate(source, truth, 1, np.random.default_rng(0)).rows(0)
-        )
-        found = solve_rows(with_data_of(cost, typical), space, start, "auto")[0]
-        space, start = found.space, found.values
-        target = cost = integrals.refine(faithful_at(cost, start), start)
-
-    def draw(j: int) -> Callable[[], Cost]:
-        return partial(_draw, source, truth, target, start, spans[j][1] - spans[j][0], seeds[j])
-
-    arrays = run_chunks(
-        _chunk,
-        spans,
-        lambda j: (draw(j), space, start, search),
-        "Toys",
-        executor,
-        cost.likelihood.compiled and source.likelihood.compiled,
-    )
-    outcomes, states = split(arrays)
-    known = dict(zip(source.names, truth.tolist(), strict=True))
-    origin = Estimate(
-        cost.names,
-        np.array([known.get(name, np.nan) for name in cost.names]),
-        fit.estimate.root if other is None else np.diag(space.free * 1.0),
-        np.zeros(len(start)),
-    )
-    rows = Rows(cost, lambda j: draw(j)(), spans, space, start, states)
-    return Study("toys", cost.title(), cost.names, outcomes, rows, origin)

@@ -1,4 +1,4 @@
-"""The statistics and histograms of many fits."""
+"""This module finds the statistics and the histograms of many fits."""
 
 from __future__ import annotations
 
@@ -24,13 +24,14 @@ _MARGIN = 0.02
 _MARGIN_OF_EQUAL_VALUES = 1e-12
 # The number of bins grows as the cube root of the number of values, as in Rice's rule.
 _BINS_FOR_ONE_VALUE = 3
+_CUBE_ROOT = 1 / 3
 _FEWEST_BINS = 10
 _MOST_BINS = 60
 _POINTS_OF_A_CURVE = 200
 
 
 class WithError(NamedTuple):
-    """A statistic with its standard error."""
+    """This is a statistic with its standard error."""
 
     value: float
     error: float
@@ -40,14 +41,14 @@ _UNKNOWN = WithError(math.nan, math.nan)
 
 
 class Moments(NamedTuple):
-    """The mean and the standard deviation of a sample."""
+    """These are the mean and the standard deviation of a sample."""
 
     mean: WithError
     width: WithError
 
 
 class Values(NamedTuple):
-    """The values of one parameter across the valid fits. ``error`` is the median of those fits' own errors."""
+    """These describe one parameter's values across the valid fits. ``error`` is the median of those fits' errors."""
 
     mean: float
     least: float
@@ -57,7 +58,7 @@ class Values(NamedTuple):
 
 
 class Pulls(NamedTuple):
-    """The pulls of one parameter across the valid toys. The ``truth`` has the median of those toys' errors."""
+    """These describe one parameter's pulls across the valid toys. The ``truth`` has the median of their errors."""
 
     truth: WithError
     bias: WithError
@@ -67,21 +68,21 @@ class Pulls(NamedTuple):
 
 
 class ErrorSource(NamedTuple):
-    """The errors and correlations of the parameters, by one way to estimate them."""
+    """These are the errors and correlations of the parameters, by one way to estimate them."""
 
     errors: Array
     correlation: Array
 
 
 class Gaussian(NamedTuple):
-    """The distribution that values are expected to follow."""
+    """This is the distribution that values are expected to follow."""
 
     centre: float
     width: float
 
 
 class Distribution(NamedTuple):
-    """A histogram of one parameter's values or pulls, and the Gaussian to hold it against, if there is one."""
+    """This is a histogram of one parameter's values or pulls, with the Gaussian to hold it against, if any."""
 
     name: str
     edges: Array
@@ -195,7 +196,7 @@ def _edges(values: Array, expected: Gaussian | None) -> Array:
         farthest = expected.centre + _MOST_REACH * both_sides
         ends = [*np.clip(ends, *farthest), *(expected.centre + _LEAST_REACH * both_sides)]
     margin = max(_MARGIN * (max(ends) - min(ends)), _MARGIN_OF_EQUAL_VALUES * abs(ends[0])) or 1.0
-    bins = int(np.clip(_BINS_FOR_ONE_VALUE * len(values) ** (1 / 3), _FEWEST_BINS, _MOST_BINS))
+    bins = int(np.clip(_BINS_FOR_ONE_VALUE * len(values) ** _CUBE_ROOT, _FEWEST_BINS, _MOST_BINS))
     return np.linspace(min(ends) - margin, max(ends) + margin, bins + 1)
 
 

@@ -1,1 +1,1 @@
-"""Significances, limits and goodness of fit."""
+"""This package tests hypotheses: it finds significances, limits and the goodness of a fit."""

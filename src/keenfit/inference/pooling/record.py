@@ -25,7 +25,7 @@ from keenfit.inference.pooling.groups import Group, Solver, inverses, variances
 from keenfit.inference.pooling.layout import Layout
 from keenfit.inference.pooling.sets import Sets
 from keenfit.inference.pooling.term import PooledTerm
-from keenfit.inference.records import FitRecord
+from keenfit.inference.records.fitted import FitRecord
 from keenfit.inference.uncertainty.variances import roots_of, scatter_factor, template_totals, without_totals
 from keenfit.minima.descent import descend
 from keenfit.minima.request import Searching

@@ -21,7 +21,7 @@ from keenfit.data.ranges import intervals_of
 from keenfit.data.readings import errors_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, warn
-from keenfit.inference.records import Part, Record
+from keenfit.inference.records.record import Part, Record
 from keenfit.inference.uncertainty import propagation
 from keenfit.inference.uncertainty.inversion import Span, solutions, steepness
 from keenfit.inference.uncertainty.shared_sources import errors_of_differences, shares_a_source

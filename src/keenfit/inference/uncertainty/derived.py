@@ -1,4 +1,4 @@
-"""Functions of the parameters, with their errors from exact derivatives where they can be traced."""
+"""This module finds the values and errors of functions of the parameters, by exact derivatives if it can trace them."""
 
 from __future__ import annotations
 
@@ -27,11 +27,14 @@ from keenfit.models.functions.traces import graph_of
 from keenfit.solve.estimate import Estimate
 
 Curves = Sequence[Curve | None]
-_AGREEMENT = 1e-6  # of its error: how far a traced quantity may lie from a direct call, where terms cancel
+# A traced quantity may lie this far from a direct call: in its errors, since terms may cancel; and relative to itself.
+_AGREEMENT = 1e-6
+_ROUNDING = 1e-9
+_STEP = 1e-4  # of an error, for a numerical derivative: far above rounding, and far below where curvature shows
 
 
 class _Quantity(NamedTuple):
-    """In the parameters at these ``places``: a graph with its constants, or else a function of their values."""
+    """A quantity depends on the parameters at ``places``. It is a graph with its constants, or else a function."""
 
     places: Array
     graph: Node | None
@@ -39,6 +42,7 @@ class _Quantity(NamedTuple):
     function: Callable[[Array], float] | None = None
 
     def jet(self, values: Any) -> list[Array]:
+        """Return the graph's value at these values of its parameters, and then its derivative by each."""
         assert self.graph is not None
         with np.errstate(all="ignore"):
             slopes = Derivatives(careful=True).gradient(self.graph, len(self.places))
@@ -49,16 +53,29 @@ class _Quantity(NamedTuple):
         return marked(values) if any(names[place] in blind for place in self.places) else values
 
     def of(self, estimate: Estimate) -> tuple[float, float]:
+        """Return the value and the error that the quantity has in a fit."""
         own = estimate.of(self.places)
         if self.graph is None:
             return by_differences(own, self.function)
         value, *slopes = self.jet(own.values)
         return float(value), float(own.error_of(np.array(slopes)))
 
+    def of_rows(self, values: Array, covariances: Array | None) -> tuple[Array, Array]:
+        """Return the value and the error that the graph has in each of many fits."""
+        value, *slopes = (np.broadcast_to(one, len(values)) for one in self.jet(values[:, self.places].T))
+        if covariances is None or not slopes:
+            return value, 0 * value
+        matrices = covariances[:, self.places[:, None], self.places]
+        gradients = np.array(slopes).T
+        with np.errstate(all="ignore"):
+            products = gradients[:, :, None] * gradients[:, None] * matrices
+            # A fixed parameter's derivative may not exist.
+            return value, np.sqrt(abs(np.where(matrices == 0, 0, products).sum(axis=(1, 2))))
+
 
 def derive(estimate: Estimate, curves: Curves, quantity: Any, blind: Collection[str] = ()) -> tuple[float, float]:
     """Return the value and its error. The value is marked if it depends on a parameter that is ``blind``."""
-    own = _read(estimate, curves, quantity)
+    own = _quantity_of(estimate, curves, quantity)
     value, error = own.of(estimate)
     return own.shown(value, estimate.names, blind), error
 
@@ -71,82 +88,92 @@ def derive_rows(
     quantity: Any,
     blind: Collection[str],
 ) -> tuple[Array, Array]:
-    """``values`` is (rows, p), with NaN for a row that has none. Without covariances the errors are 0."""
-    rows, found, nothing = (
-        np.flatnonzero(~np.isnan(values).any(axis=1)),
-        np.full((2, len(values)), np.nan),
-        np.zeros(len(names)),
+    """Return the value and the error of a quantity in each of many fits. Without covariances the errors are 0.
+
+    ``values`` is (rows, p), with NaN for a row that has none.
+    """
+    rows = np.flatnonzero(~np.isnan(values).any(axis=1))
+
+    def estimate_in(row: int) -> Estimate:
+        return _estimate_of(names, values[row], None if covariances is None else covariances[row])
+
+    example = estimate_in(rows[0]) if rows.size else _estimate_of(names, np.nan_to_num(values[0], nan=1), None)
+    own = _quantity_of(example, curves, quantity)
+    found = np.full(len(values), np.nan)
+    errors = np.full(len(values), np.nan)
+    if own.graph is None:
+        for row in rows.tolist():
+            found[row], errors[row] = own.of(estimate_in(row))
+    else:
+        found[rows], errors[rows] = own.of_rows(values[rows], None if covariances is None else covariances[rows])
+    return own.shown(found, names, blind), errors
+
+
+def _estimate_of(names: tuple[str, ...], values: Array, covariance: Array | None) -> Estimate:
+    if covariance is None:
+        return Estimate(names, values, np.zeros((len(names), len(names))), np.zeros(len(names)))
+    unknown = np.where(np.isinf(covariance.diagonal()), np.inf, 0)
+    return Estimate(names, values, roots_of(covariance[None])[0], unknown)
+
+
+def _quantity_of(estimate: Estimate, curves: Curves, given: Any) -> _Quantity:
+    """Return the quantity that a user has given as a formula, an expression or a function."""
+    if isinstance(given, str):
+        return _quantity_of_graph(estimate, curves, parse(given)[0])
+    if isinstance(given, Expression):
+        return _quantity_of_graph(estimate, curves, node_of(given))
+    if callable(given):
+        return _quantity_of_function(estimate, curves, given)
+    raise InputError(
+        f"derive takes a formula, an expression or a function of the parameters, not {type(given).__name__}."
     )
 
-    def estimate(k: int) -> Estimate:
-        if covariances is None or not rows.size:
-            return Estimate(names, np.nan_to_num(values[k], nan=1), np.diag(nothing), nothing)
-        return Estimate(
-            names,
-            values[k],
-            roots_of(covariances[k][None])[0],
-            np.where(np.isinf(covariances[k].diagonal()), np.inf, 0),
-        )
 
-    own = _read(estimate(rows[0] if rows.size else 0), curves, quantity)
-    if own.graph is None:
-        for k in rows.tolist():
-            found[:, k] = own.of(estimate(k))
-        return own.shown(found[0], names, blind), found[1]
-    value, *slopes = (np.broadcast_to(one, len(rows)) for one in own.jet(values[np.ix_(rows, own.places)].T))
-    found[:, rows] = value, 0 * value
-    if covariances is not None and slopes:
-        matrices, gradients = covariances[np.ix_(rows, own.places, own.places)], np.array(slopes).T
-        with np.errstate(all="ignore"):
-            terms = gradients[:, :, None] * gradients[:, None] * matrices
-            found[1, rows] = np.sqrt(abs(np.where(matrices == 0, 0, terms).sum(axis=(1, 2))))
-    return own.shown(found[0], names, blind), found[1]
-
-
-def _read(estimate: Estimate, curves: Curves, quantity: Any) -> _Quantity:
-    if isinstance(quantity, str | Expression):
-        return _numbered(estimate, curves, parse(quantity)[0] if isinstance(quantity, str) else node_of(quantity))
-    if not callable(quantity):
-        raise InputError(
-            f"derive takes a formula, an expression or a function of the parameters, not {type(quantity).__name__}."
-        )
-    names = tuple(_arguments(estimate, quantity))
+def _quantity_of_function(estimate: Estimate, curves: Curves, given: Callable[..., Any]) -> _Quantity:
+    """Return the trace of a function, if that agrees with a call of it; or else the function itself."""
+    names = tuple(_arguments(estimate, given))
     places = np.array([estimate.index(name) for name in names], np.int64)
-    function = taking_keywords(quantity, names)
-    plain = _Quantity(places, None, function=lambda values: number_of("What the function returns", function(*values)))
+    function = taking_keywords(given, names)
+    called = _Quantity(places, None, function=lambda values: number_of("What the function returns", function(*values)))
     try:
         root = graph_of(Called(function, Arguments(names, {}, {}), variables=()))
     except Exception:
-        return plain
-    value, error = _numbered(estimate, (), root).of(estimate)
+        return called
+    traced, error = _quantity_of_graph(estimate, (), root).of(estimate)
     with np.errstate(all="ignore"):
         direct = function(*estimate.values[places])
     allowed = _AGREEMENT * error if np.isfinite(error) else 0.0
-    agrees = np.isclose(value, direct, rtol=1e-9, atol=allowed, equal_nan=True)
-    return _numbered(estimate, curves, root) if agrees else plain
+    agrees = np.isclose(traced, direct, rtol=_ROUNDING, atol=allowed, equal_nan=True)
+    return _quantity_of_graph(estimate, curves, root) if agrees else called
 
 
-def _numbered(estimate: Estimate, curves: Curves, root: Node) -> _Quantity:
+def _quantity_of_graph(estimate: Estimate, curves: Curves, root: Node) -> _Quantity:
+    """Return the quantity for a graph in the parameters' names. A phase keeps the unit that it has in the model."""
     if any(node.op in (Op.SHAPE, Op.DENSITY) for node in walk([root])):
         raise InputError(
             "derive takes a function of the parameters alone. For the model's value or integral, use predict or"
             " integral."
         )
-    used = {estimate.index(node.payload): node for node in walk([root]) if node.op is Op.SYMBOL}
-    local = {place: parameter(k) for k, place in enumerate(used)}
-    root = substitute(root, {node: local[place] for place, node in used.items()})
-    angles, constants = dict[Node, float](), dict[str, float]()
-    for curve in curves.concerning(used) if isinstance(curves, SetCurves) else filter(None, curves):
-        own = {
-            int(curve.places[node.payload]): size
-            for node, size in angle_parameters(curve.prediction.model, curve.units, curve.y_unit).items()
-        }
-        angles |= {local[place]: size for place, size in own.items() if place in local}
-    root = convert_phases(root, angles, constants, {local[place]: estimate.names[place] for place in used})
-    return _Quantity(np.array([*used], np.int64), root, constants)
+    symbols = {estimate.index(node.payload): node for node in walk([root]) if node.op is Op.SYMBOL}
+    parameters = {place: parameter(k) for k, place in enumerate(symbols)}
+    root = substitute(root, {node: parameters[place] for place, node in symbols.items()})
+    angles = {parameters[place]: size for place, size in _angle_units(curves, symbols).items()}
+    constants: dict[str, float] = {}
+    root = convert_phases(root, angles, constants, {node: estimate.names[place] for place, node in parameters.items()})
+    return _Quantity(np.array([*symbols], np.int64), root, constants)
+
+
+def _angle_units(curves: Curves, places: Collection[int]) -> dict[int, float]:
+    """Return the size of the unit of each of these parameters that is an angle in one of the curves."""
+    sizes = {}
+    for curve in curves.concerning(places) if isinstance(curves, SetCurves) else filter(None, curves):
+        for node, size in angle_parameters(curve.prediction.model, curve.units, curve.y_unit).items():
+            sizes[int(curve.places[node.payload])] = size
+    return {place: size for place, size in sizes.items() if place in places}
 
 
 def _arguments(estimate: Estimate, function: Any) -> list[str]:
+    """Return the names of the parameters that a function takes."""
     try:
         arguments = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -157,10 +184,13 @@ def _arguments(estimate: Estimate, function: Any) -> list[str]:
 
 
 def by_differences(estimate: Estimate, function: Any) -> tuple[float, float]:
-    errors, slopes = estimate.errors, np.zeros(len(estimate.names))
+    """Return the value of a function of all the estimate's values, and its error from numerical derivatives."""
+    errors = estimate.errors
+    slopes = np.zeros(len(errors))
     for k in np.flatnonzero(errors != 0):
-        step = np.zeros_like(slopes)
-        step[k] = 1e-4 * (errors[k] if np.isfinite(errors[k]) else abs(estimate.values[k]) or 1.0)
-        above, below = estimate.values + step, estimate.values - step
-        slopes[k] = (function(above) - function(below)) / ((above - below)[k] or 1.0)
+        step = np.zeros(len(errors))
+        step[k] = _STEP * (errors[k] if np.isfinite(errors[k]) else abs(estimate.values[k]) or 1.0)
+        above = estimate.values + step
+        below = estimate.values - step
+        slopes[k] = (function(above) - function(below)) / (above[k] - below[k] or 1.0)
     return function(estimate.values), float(estimate.error_of(slopes))

@@ -1,4 +1,4 @@
-"""How far a fit has moved and narrowed the parameters that are measured elsewhere."""
+"""This module says how far a fit has moved and narrowed the parameters that are measured elsewhere."""
 
 from __future__ import annotations
 

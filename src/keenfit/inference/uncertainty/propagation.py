@@ -1,4 +1,4 @@
-"""Predictions and integrals, with their errors from exact derivatives."""
+"""This module gives the predictions and the integrals of a fitted model, with their errors."""
 
 from __future__ import annotations
 
@@ -25,80 +25,93 @@ from keenfit.models.prediction import Prediction
 from keenfit.solve.estimate import Estimate
 
 _CHECKED_IN_A_REGION = 64  # points at which a trace is compared with its function, before it is integrated there
+_STEP = 1e-5  # of an error, for the one-sided derivatives of the templates' totals
 
 
 def like_variable(curve: Curve, k: int) -> Column:
-    return Column(
-        "the fit's " + curve.prediction.model.variables[k], np.empty(0), unit=curve.units[k] if curve.units else None
-    )
+    """Return the column whose unit the points of variable k are converted to."""
+    name = "the fit's " + curve.prediction.model.variables[k]
+    return Column(name, np.empty(0), unit=curve.units[k] if curve.units else None)
 
 
-def _at_points(curve: Curve, x: Any, theta: Array, job: Callable[[Prediction, Mapping[str, Array]], Array]) -> Array:
-    """The job's answer for each point, in the shape of ``x`` and with its mask."""
+def _columns_of(curve: Curve, x: Any) -> list[Column]:
+    """Return a column for each variable, from an array, a tuple of arrays, or a table."""
     refuse_blind("x", x)
     model = curve.prediction.model
-    variables = model.variables[: -1 if model.is_complex else None]
+    variables = model.variables[:-1] if model.is_complex else model.variables
     if type(x) is tuple and len(x) == len(variables) > 1:
         x = dict(zip(variables, x, strict=True))
     keys = arrays.column_names(x)
-    if keys is not None and len(variables) == len(keys) == 1:
-        x, keys = x[keys[0]], None
-    if missing := (
-        [name for name in variables if name not in (keys or ())] if keys is not None or len(variables) > 1 else []
-    ):
-        raise InputError(
-            f"The model needs a value of {missing[0]}: pass a mapping with the keys {', '.join(variables)}."
-        )
-    given = [
-        column_of(name, x if keys is None else x[name], like_variable(curve, k)) for k, name in enumerate(variables)
-    ]
-    require_paired(given)
-    values = np.broadcast_arrays(*[column.values for column in given])
-    points = {f"x{k}": array.ravel() for k, array in enumerate(values)}
-    if model.is_complex:
-        points = {"x0": np.tile(points["x0"], 2), "x1": np.repeat([0.0, 1.0], values[0].size)}
-    answer = job(*curve.prediction.locate(theta, points)).reshape(1 + model.is_complex, *values[0].shape)
-    answer = np.asarray(answer[0] + 1j * answer[1] if model.is_complex else answer[0])
-    masks = [np.broadcast_to(column.mask, answer.shape) for column in given if column.mask is not None]
+    if len(variables) == 1 and (keys is None or len(keys) == 1):
+        return [column_of(variables[0], x if keys is None else x[keys[0]], like_variable(curve, 0))]
+    for name in variables:
+        if name not in (keys or ()):
+            raise InputError(f"The model needs a value of {name}: pass a mapping with the keys {', '.join(variables)}.")
+    columns = [column_of(name, x[name], like_variable(curve, k)) for k, name in enumerate(variables)]
+    require_paired(columns)
+    return columns
+
+
+def _at_points(curve: Curve, x: Any, values: Array, job: Callable[[Prediction, Mapping[str, Array]], Array]) -> Array:
+    """Return the job's answer for each point, in the shape of ``x`` and with its mask."""
+    columns = _columns_of(curve, x)
+    coordinates = np.broadcast_arrays(*[column.values for column in columns])
+    shape = coordinates[0].shape
+    points = {f"x{k}": array.ravel() for k, array in enumerate(coordinates)}
+    if curve.prediction.model.is_complex:
+        # A complex model has a last variable, which is 0 for its real part and 1 for its imaginary part.
+        points = {"x0": np.tile(points["x0"], 2), "x1": np.repeat([0.0, 1.0], coordinates[0].size)}
+        real, imaginary = job(*curve.prediction.locate(values, points)).reshape(2, *shape)
+        answer = np.asarray(real + 1j * imaginary)
+    else:
+        answer = job(*curve.prediction.locate(values, points)).reshape(shape)
+    masks = [np.broadcast_to(column.mask, shape) for column in columns if column.mask is not None]
     return np.ma.array(answer, mask=np.logical_or.reduce(masks)) if masks else answer
 
 
 def predict(curve: Curve, estimate: Estimate, x: Any) -> Array:
-    theta = estimate.values[curve.places]
-    return _at_points(curve, x, theta, lambda one, columns: one.evaluate([one.graph()], theta, columns)[0])
+    """Return the fitted model at x."""
+    values = estimate.values[curve.places]
+    return _at_points(curve, x, values, lambda one, points: one.evaluate([one.graph()], values, points)[0])
 
 
 def components(curve: Curve, estimate: Estimate, x: Any) -> dict[str, Any]:
-    theta = estimate.values[curve.places]
-    if curve.prediction.model.is_complex or not (graphs := components_of(curve.prediction)):
+    """Return each component of the fitted model at x; or the whole, as "model", if it has none."""
+    values = estimate.values[curve.places]
+    graphs = {} if curve.prediction.model.is_complex else components_of(curve.prediction)
+    if not graphs:
         return {"model": predict(curve, estimate, x)[()]}
 
-    def job(graph: Node, prediction: Prediction, columns: Mapping[str, Array]) -> Array:
+    def job(graph: Node, prediction: Prediction, points: Mapping[str, Array]) -> Array:
         if prediction.model.root is not curve.prediction.model.root:
             raise InputError("At these points the function has to be called, and has no components. Use predict.")
-        return np.asarray(prediction.evaluate([graph], theta, columns)[0])
+        return np.asarray(prediction.evaluate([graph], values, points)[0])
 
-    return {name: _at_points(curve, x, theta, partial(job, graph))[()] for name, graph in graphs.items()}
+    return {name: _at_points(curve, x, values, partial(job, graph))[()] for name, graph in graphs.items()}
 
 
 def band(curve: Curve, estimate: Estimate, x: Any) -> Array:
+    """Return the error of the fitted model at x."""
     own = estimate.of(curve.places)
-    return _at_points(
-        curve, x, own.values, lambda one, at: own.error_of(one.with_gradient(one.graph(), own.values, at)[1:])
-    )
+
+    def job(prediction: Prediction, points: Mapping[str, Array]) -> Array:
+        return own.error_of(prediction.with_gradient(prediction.graph(), own.values, points)[1:])
+
+    return _at_points(curve, x, own.values, job)
 
 
 def slopes(curve: Curve, estimate: Estimate, x: Array) -> Array:
     """Return the derivatives of a real curve in one variable, as (its parameters, points)."""
-    theta = estimate.values[curve.places]
-    prediction, columns = curve.prediction.locate(theta, {"x0": x})
-    return np.asarray(prediction.with_gradient(prediction.graph(), theta, columns)[1:])
+    values = estimate.values[curve.places]
+    prediction, points = curve.prediction.locate(values, {"x0": x})
+    return np.asarray(prediction.with_gradient(prediction.graph(), values, points)[1:])
 
 
 def integrate(curve: Curve, estimate: Estimate, region: Any, component: str | None) -> tuple[float, float]:
-    """What a density expects in a region of one variable, which may lie outside the fit range."""
+    """Return what a density expects in a region of one variable, which may lie outside the fit range; and its error."""
     refuse_blind("The region", region)
-    prediction, estimate = curve.prediction, estimate.of(curve.places)
+    prediction = curve.prediction
+    own = estimate.of(curve.places)
     variables = prediction.model.variables
     if prediction.kind != "density":
         raise InputError(
@@ -107,34 +120,47 @@ def integrate(curve: Curve, estimate: Estimate, region: Any, component: str | No
         )
     if len(prediction.lowering.fitted) < len(variables):
         raise InputError("integral needs a density with no given columns.")
-    region = region if isinstance(region, Mapping) else {variables[0]: region} if len(variables) == 1 else {}
-    if len(region) != 1 or next(iter(region)) not in variables:
-        raise InputError(
-            f"Name one variable and its interval, such as {{{variables[0]!r}: (low, high)}}."
-            f" {suggest(next(iter(region), ''), variables)}"
-        )
-    [(name, ends)] = region.items()
-    k = variables.index(name)
-    lows, highs = np.array(intervals_of("the region", ends, like_variable(curve, k))).T
-    if not np.isfinite(highs - lows).all():
-        raise InputError("The region must have finite ends.")
+    k, lows, highs = _region_of(curve, region)
     if len(variables) == 1:
         across = np.linspace(lows, highs, _CHECKED_IN_A_REGION).ravel()
-        prediction, _ = prediction.locate(estimate.values, {"x0": across})
+        prediction, _ = prediction.locate(own.values, {"x0": across})
+    chosen = _terms_of(prediction, own, component)
+    return by_differences(own, lambda values: float(project(prediction, values, k, lows, highs)[chosen].sum()))
+
+
+def _region_of(curve: Curve, region: Any) -> tuple[int, Array, Array]:
+    """Return the number of the variable that the user's region is in, and the low and high ends of its intervals."""
+    variables = curve.prediction.model.variables
+    if not isinstance(region, Mapping):
+        region = {variables[0]: region} if len(variables) == 1 else {}
+    name = next(iter(region), "")
+    if len(region) != 1 or name not in variables:
+        raise InputError(
+            f"Name one variable and its interval, such as {{{variables[0]!r}: (low, high)}}. {suggest(name, variables)}"
+        )
+    k = variables.index(name)
+    lows, highs = np.array(intervals_of("the region", region[name], like_variable(curve, k))).T
+    if not np.isfinite(highs - lows).all():
+        raise InputError("The region must have finite ends.")
+    return k, lows, highs
+
+
+def _terms_of(prediction: Prediction, estimate: Estimate, component: str | None) -> list[int]:
+    """Return the numbers of the density's terms that this yield or fraction multiplies; or of all, if there is none."""
     terms = prediction.lowering.terms
-    chosen = [
-        j
-        for j, term in enumerate(terms)
-        if component is None or parameter(estimate.index(component)) in walk([term.coefficient])
-    ]
+    if component is None:
+        return list(range(len(terms)))
+    factor = parameter(estimate.index(component))
+    chosen = [j for j, term in enumerate(terms) if factor in walk([term.coefficient])]
     if not chosen:
         raise InputError(f"{component} multiplies no term of the model. Name a yield or a fraction.")
-    return by_differences(estimate, lambda values: float(project(prediction, values, k, lows, highs)[chosen].sum()))
+    return chosen
 
 
 def sample_yields(term: Term, estimate: Estimate) -> dict[str, tuple[float, float]]:
+    """Return the number of events that each template or sample has after the fit, and its error."""
     if not isinstance(term, Stacked):
         raise InputError("yields() is for templates and workspaces. Use integral(region, of=name).")
-    steps = 1e-5 * np.where(np.isfinite(estimate.errors) & (estimate.errors > 0), estimate.errors, 1)
+    steps = _STEP * np.where(np.isfinite(estimate.errors) & (estimate.errors > 0), estimate.errors, 1)
     totals = term.sample_totals(estimate.values + np.vstack([0 * steps, np.diag(steps)]))
     return {name: (float(own[0]), float(estimate.error_of((own[1:] - own[0]) / steps))) for name, own in totals.items()}

@@ -1,4 +1,4 @@
-"""New readings that share a source of error, such as a blank, with the data of their calibration."""
+"""This module is for new readings that share a source of error, such as a blank, with their calibration's data."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from keenfit.data.arrays import Column
 from keenfit.data.own_errors import sources_of
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
-from keenfit.inference.records import Part, Record
+from keenfit.inference.records.record import Part, Record
 from keenfit.inference.uncertainty import propagation
 
 

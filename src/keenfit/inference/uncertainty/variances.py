@@ -27,6 +27,7 @@ _ROUGHLY = Tolerance(1e-3, 0.1, 50)  # a replica's minimum to a thirtieth of an 
 _CENTRAL_68 = (0.15866, 0.84134)  # the quantiles of a Gaussian at one standard deviation to either side
 _LEAST_SPARE = 0.5  # points; with fewer, a term's scatter is only what the fit has left of it
 _NO_SPARE = 1e-9  # points; this stands for none, so that it can be divided by
+_MEIER = 4  # estimated errors also weigh the terms against each other wrongly (Meier, Biometrics 9, 1953, 59)
 _MOST_DOFS = 1e9  # with more degrees of freedom, an error counts as known
 _LEAST_LEFT = 0.1  # of a variance, once that of the templates' totals is taken off; the rest may be rounding of both
 _SINGULAR = 1e-7  # a relative singular value of a root below which its covariance holds nothing but rounding
@@ -149,15 +150,15 @@ def _share(term: Term, space: ParameterSpace, theta: Array, rows: Array, roots: 
 def _share_of_likelihood(
     term: Term, objective: Objective, space: ParameterSpace, theta: Array, rows: Array, roots: Array
 ) -> _Share:
-    """Return the share of a term that is no sum of squares. The halves and quarters turn −2 ln L into −ln L."""
+    """Return the share of a term that is no sum of squares. The halving turns −2 ln L into −ln L."""
     kind = term.likelihood
     weighted = objective.gradient_variance(theta, rows) if kind.weighted else None
-    variance = objective.quadratics(theta, rows).hessian / 2 if weighted is None else weighted / 4
+    variance = objective.quadratics(theta, rows).hessian / 2 if weighted is None else weighted / 2**2
     bending = np.zeros_like(variance)
     if kind.stiffness != 1:
         bending = (kind.stiffness - 1) * objective.quadratics(theta, rows).hessian / 2
     if kind.noisy:
-        variance = variance + gradient_noise(term, space, theta, rows) / 4
+        variance = variance + gradient_noise(term, space, theta, rows) / 2**2
 
     def whitened(matrices: Array) -> Array:
         return np.asarray(roots.swapaxes(1, 2) @ _finite(matrices) @ roots)
@@ -180,8 +181,7 @@ def _share_by_residuals(term: Term, space: ParameterSpace, theta: Array, rows: A
         variance = curvature * (count / spare)[:, None, None]
     if not term.likelihood.scatter:
         return _Share(bending, variance, np.full(len(theta), np.inf))
-    # Estimated errors also weigh the terms against each other wrongly (Meier, Biometrics 9, 1953, 59).
-    return _Share(bending, variance + 4 * (curvature - curvature @ curvature) / spare[:, None, None], spare)
+    return _Share(bending, variance + _MEIER * (curvature - curvature @ curvature) / spare[:, None, None], spare)
 
 
 def template_totals(cost: Cost, space: ParameterSpace, values: Array) -> Array | None:

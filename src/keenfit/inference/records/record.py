@@ -1,4 +1,4 @@
-"""What stands behind a result: a fit with its data, or the numbers that were saved."""
+"""This module says what every record supplies, and what follows from that."""
 
 from __future__ import annotations
 
@@ -11,16 +11,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from keenfit import inference
-from keenfit.costs import goodness
 from keenfit.costs.experiment import Experiment, Stacked
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import CHANGED, Finding, InputError, stated, suggest, warn
 from keenfit.inference.assessment.fit import Fit
-from keenfit.inference.assessment.verdict import failures, warnings_of
 from keenfit.inference.estimate import Curve, Intervals, Quality, Summary
-from keenfit.minima.descent import descend
 from keenfit.solve.estimate import Estimate
 
 if TYPE_CHECKING:
@@ -32,12 +29,10 @@ Part = int | str | None  # as a user chooses one: by its number or its name, or 
 # A plot shows every part up to this many. Of more it shows a sample, or its panels would be too small to read.
 _MOST_PLOTTED = 30
 _SAMPLE_PLOTTED = 12
-# A saved result holds up to this many pulls. More would make the file as large as the data.
-MOST_PULLS = 100_000
 
 
 class Saved(NamedTuple):
-    """The contents of a saved result. ``intervals`` are all that had been computed, shown in the summary or not."""
+    """These are the contents of a saved result. ``intervals`` are all that had been computed, shown or not."""
 
     summary: Summary
     curves: Sequence[Curve | None]
@@ -48,7 +43,7 @@ class Saved(NamedTuple):
 
 
 class ChosenPart(NamedTuple):
-    """A part of a fit: its term, the places of its parameters among all, and its number."""
+    """This is a part of a fit: its term, the places of its parameters among all, and its number."""
 
     term: Term
     places: Array
@@ -266,152 +261,3 @@ def _profile_intervals(names: Sequence[str], cl: float | None, fit: Fit) -> Inte
     if free:
         found.update(zip(free, inference.intervals(fit, free, reach), strict=True))
     return {fit.cost.names[place]: ends for place, ends in found.items()}
-
-
-class SavedRecord(Record):
-    """The record of a result that was saved, which has numbers and models but no data."""
-
-    has_data = False
-
-    def __init__(self, saved: Saved) -> None:
-        summary = saved.summary
-        self._saved = saved
-        self.summary = summary
-        self.estimate = summary.estimate
-        self.valid = summary.valid
-        self.fmin = summary.fmin
-        self.intervals = dict(saved.intervals)
-        self.blind_names = frozenset(name for name, state in summary.states.items() if state == "blind")
-
-    @property
-    def goodness(self) -> Quality:
-        return self.summary.quality
-
-    @property
-    def pvalue(self) -> float | None:
-        return self.summary.quality.pvalue
-
-    @property
-    def fractions(self) -> Mapping[str, tuple[float, float]]:
-        return self.summary.fractions
-
-    @property
-    def curves(self) -> Sequence[Curve | None]:
-        return self._saved.curves
-
-    @property
-    def labels(self) -> Sequence[str]:
-        return self._saved.labels
-
-    def pulls(self) -> Array | None:
-        if not self._saved.pulls_left_out:
-            return self._saved.pulls
-        if self.blind_names:
-            raise InputError("A blind result is saved without its pulls. Fit again.")
-        raise _needs_data("pulls")
-
-    def saved(self) -> Saved:
-        return self._saved._replace(summary=self.summary)
-
-    def fit(self, what: str, *, reads: bool = True, calls: bool = True) -> Fit:
-        raise _needs_data(what)
-
-
-def _needs_data(what: str) -> InputError:
-    return InputError(
-        f"{what} needs the data, which a saved result does not hold. Fit again, with start=result.values."
-    )
-
-
-class FitRecord(Record):
-    """The record of a fit with its data. ``errordef`` is the rise of the user's own function that is 1 in χ²."""
-
-    has_data = True
-
-    def __init__(self, fit: Fit, errordef: float = 1.0) -> None:
-        self._fit = fit
-        self._errordef = errordef
-        self.estimate = fit.estimate
-        self.valid = fit.valid
-        self.fmin = fit.fmin * errordef
-        self.intervals = {}
-
-    @lazy
-    def summary(self) -> Summary:
-        return self._summary_of_fit()
-
-    def _summary_of_fit(self) -> Summary:
-        """Return the summary, and warn of a better minimum that a profile has met only now."""
-        fit = self.fit("findings", calls=False)
-        findings = inference.findings_of(fit)
-        for finding in findings:
-            if finding.code == "better-minimum" and fit.solution.rival is None:
-                warn(finding.message)
-        return inference.summary_of(fit, findings, self.fmin)
-
-    def warnings(self) -> list[Finding]:
-        return warnings_of(self._fit)
-
-    @property
-    def goodness(self) -> Fit:
-        return self._fit
-
-    @property
-    def pvalue(self) -> float | None:
-        return self._fit.quality.pvalue
-
-    @property
-    def fractions(self) -> Mapping[str, tuple[float, float]]:
-        return self._fit.fractions
-
-    @property
-    def curves(self) -> Sequence[Curve | None]:
-        return self._fit.curves
-
-    @property
-    def labels(self) -> Sequence[str]:
-        return [term.label for term, _ in self._fit.cost.data_terms]
-
-    def part(self, number: int) -> tuple[Term, Array]:
-        return self._fit.cost.data_terms[number]
-
-    def pulls(self) -> Array | None:
-        if self._fit.solution.bad_data:
-            return None
-        return goodness.pulls(self.fit("pulls").cost, self._fit.values)
-
-    def saved(self) -> Saved:
-        pulls_left_out = self._fit.cost.extent.size > MOST_PULLS or self._fit.outdated
-        pulls = None if pulls_left_out else self.pulls()
-        return Saved(self.summary, self.curves, self.labels, self.intervals, pulls, pulls_left_out)
-
-    def fit(self, what: str, *, reads: bool = True, calls: bool = True) -> Fit:
-        if reads:
-            self._fit.cost.verify()
-        if calls and self._fit.outdated:
-            raise InputError(f"{what} cannot be computed. {CHANGED}")
-        return self._fit
-
-    def build_on(self, what: str, job: Callable[[Fit], T], names: Sequence[str] = ()) -> T:
-        fit = self.fit(what)
-        if not (fit.solution.converged and fit.has_errors):
-            raise Untrusted(f"{what} needs a fit that has converged. {failures(fit)[0].message}", self)
-        try:
-            return job(self._fit_with(names))
-        except inference.BetterMinimum as better:
-            improved = self._refitted(better.values)
-            message = (
-                f"{what} met a better minimum, lower by {self.fmin - improved.fmin:.3g}, at"
-                f" {stated(fit.cost.names, improved._fit.values)}. This error's .result is that fit: use it."
-            )
-            raise Untrusted(message, improved) from None
-
-    def _fit_with(self, names: Sequence[str]) -> Fit:
-        """Return a fit among whose parameters these are. Only a global fit has others."""
-        return self._fit
-
-    def _refitted(self, values: Array) -> FitRecord:
-        """Return the record of the same fit, begun at these values."""
-        fit = self._fit
-        solution = descend(fit.cost, fit.space, values)
-        return FitRecord(Fit.of(solution, fit.values), self._errordef)

@@ -1,0 +1,68 @@
+"""This module finds the intervals of Feldman and Cousins (Physical Review D 57, 1998, 3873)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from keenfit.costs.intervals import confidence
+from keenfit.inference.assessment.fit import Fit
+from keenfit.inference.ensembles.batches import seeds_of
+from keenfit.inference.hypotheses.statistic import Test, last_crossing
+from keenfit.inference.hypotheses.toys import TIE, ToyMaker
+from keenfit.inference.uncertainty.intervals import intervals
+
+# The scan goes to a first guess in ten equal steps, and then on by equal factors to some sixty times as far.
+_SHARES_OF_THE_GUESS = np.append(np.arange(1, 11) / 10, 1.15 ** np.arange(1, 30))
+_HALVINGS = 3  # of the step in which the interval ends, which leaves less than the noise of the toys
+_WORDS_OF_A_SEED = 4  # of 32 bits each, as NumPy keeps
+
+
+def feldman_cousins(fit: Fit, name: str, cl: float | None, toys: Any, rng: Any, executor: Any) -> tuple[float, float]:
+    """Return the range of values at which the data's likelihood ratio is not among the worst 1 − cl of their toys.
+
+    The other parameters are profiled at each value.
+    """
+    from scipy.special import ndtri
+
+    test = Test(fit, name)
+    level = confidence(cl)
+    # Every value has the same seed, so that the margin changes smoothly from one to the next.
+    seed = seeds_of(rng, 1)[0].generate_state(_WORDS_OF_A_SEED).tolist()
+    reach = float(ndtri((1 + level) / 2))
+
+    def margin(point: float) -> float:
+        """Return by how many standard deviations this value is within the interval."""
+        minimum = test.at(point)
+        if not minimum.started[0]:
+            return -1.0
+        found = ToyMaker(test, toys, seed, executor, test.floating(minimum)).at(test.values_of(minimum), point)
+        critical = np.quantile(found.rises[:, 0], level, method="higher")
+        return math.sqrt(critical + TIE) - math.sqrt(test.rise(minimum)[0])
+
+    [(low, high)] = intervals(fit, [test.k], reach + 1)
+    return _end(test, margin, reach, low, test.lowest), _end(test, margin, reach, high, test.highest)
+
+
+def _end(test: Test, margin: Callable[[float], float], first_margin: float, guess: float, limit: float) -> float:
+    """Return where the margin falls below 0 for the last time, on the way from the best value towards a limit."""
+    if math.isinf(guess) or guess == test.best:
+        return guess
+    points = [test.best]
+    margins = [first_margin]
+    for share in _SHARES_OF_THE_GUESS:
+        # With counts the margin is a sawtooth, so up to the guess the scan goes on past a failure.
+        if points[-1] == limit or (share > 1 and margins[-1] < 0):
+            break
+        points.append(float(np.clip(test.best + share * (guess - test.best), test.lowest, test.highest)))
+        margins.append(margin(points[-1]))
+    if margins[-1] < 0:
+        for _ in range(_HALVINGS):
+            last = int(np.flatnonzero(np.array(margins) >= 0)[-1])
+            middle = (points[last] + points[last + 1]) / 2
+            points.insert(last + 1, middle)
+            margins.insert(last + 1, margin(middle))
+    return last_crossing(np.array(points), np.array(margins), limit)
