@@ -118,14 +118,19 @@ def _minimum(
     cost: Cost, shared: Sequence[str] | None, start: Values, limits: Limits, fixed: Values, search: Searching
 ) -> FitRecord:
     """Return the record of the fit, which is repeated if its model proves at the minimum not to be the user's."""
-    if shared is not None or (len(cost.terms) > 2 and len(cost.names) >= _MANY_PARAMETERS):
-        from keenfit.inference.pooling.layout import layout_of_batch, layout_of_sum
+    if shared is not None:
+        from keenfit.inference.pooling.of_batch import layout_of_batch
         from keenfit.inference.pooling.record import PooledRecord
 
-        request = start, limits, fixed, search
-        layout = layout_of_sum(cost, *request) if shared is None else layout_of_batch(cost, shared, *request)
-        if layout:
-            return PooledRecord(layout, layout.given, search)
+        layout = layout_of_batch(cost, shared, start, limits, fixed, search)
+        return PooledRecord(layout, layout.given, search)
+    if len(cost.terms) > 2 and len(cost.names) >= _MANY_PARAMETERS:
+        from keenfit.inference.pooling.of_sum import layout_of_sum
+        from keenfit.inference.pooling.record import PooledRecord
+
+        of_sum = layout_of_sum(cost, *parameter_space(cost, start, limits, fixed, search))
+        if of_sum:
+            return PooledRecord(of_sum, of_sum.given, search)
     while True:
         space, given = parameter_space(cost, start, limits, fixed, search)
         found = with_phases_wrapped(solve_rows(cost, space, given, search))

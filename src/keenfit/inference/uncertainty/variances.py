@@ -104,7 +104,7 @@ def sandwich(cost: Cost, space: ParameterSpace, theta: Array, rows: Array, roots
     response = roots @ bread
     root = response @ roots_of(np.sum([share.variance for share in shares], axis=0))
     if cost.likelihood.weighted:
-        root = _with_typical_weights(root, roots, space, theta)
+        root = with_typical_weights(root, roots, space, theta)
     is_sound = np.all([share.spare > _LEAST_SPARE for share in shares], axis=0)
     return Sandwich(root, roots @ roots_of(bread), _degrees_of_freedom(shares, response), is_sound)
 
@@ -117,7 +117,7 @@ def _degrees_of_freedom(shares: list[_Share], response: Array) -> Array:
     return np.where(reciprocals > 1 / _MOST_DOFS, 1 / reciprocals, np.inf)
 
 
-def _with_typical_weights(proper: Array, plain: Array, space: ParameterSpace, theta: Array) -> Array:
+def with_typical_weights(proper: Array, plain: Array, space: ParameterSpace, theta: Array) -> Array:
     """A yield of 0 may have no events to show their scatter. Those that it could have are taken to be like the rest."""
     is_limited = space.free & ((theta <= space.lower) | (theta >= space.upper))
     missing = is_limited * np.maximum((plain**2).sum(axis=2) - (proper**2).sum(axis=2), 0)

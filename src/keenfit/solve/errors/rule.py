@@ -81,6 +81,11 @@ def needs_the_rule(problem: Problem, minima: Minima, idle: Array) -> Array:
     return np.asarray(is_held.any(axis=1) | minima.met_wall | has_weak_direction(problem, minima))
 
 
+def reach_of_parabola(slopes: Array, curvatures: Array) -> Array:
+    """Return the distance t at which ``slopes * t + curvatures * t**2`` has risen to 1."""
+    return np.asarray(2 / (slopes + np.sqrt(slopes**2 + 4 * curvatures)))
+
+
 class _Examination:
     """An examination applies the rule to some runs, step by step.
 
@@ -261,7 +266,7 @@ class _Examination:
         paths = np.eye(seen.size)[places] - self._times_covariance(runs, ties) / (2 * seen.unit[runs, None])
         slopes = abs(seen.gradient[runs, places]) / seen.unit[runs]
         curvatures = np.maximum((ties * paths).sum(axis=1), 0) / (2 * seen.unit[runs])
-        reaches = 2 / (slopes + np.sqrt(slopes**2 + 4 * curvatures))
+        reaches = reach_of_parabola(slopes, curvatures)
         return _Parabolas(paths, reaches, 2 - slopes * reaches)
 
     def _times_covariance(self, runs: Array, vectors: Array) -> Array:
