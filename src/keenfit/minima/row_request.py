@@ -1,4 +1,4 @@
-"""Starts, limits and fixed values that differ from row to row."""
+"""This module reads starts, limits and fixed values that differ from row to row."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from keenfit.data.blind_numbers import refuse_blind
 from keenfit.data.cubes import Cube
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
-from keenfit.minima.request import parameter_space
+from keenfit.minima.request import UNLIMITED, parameter_space
 from keenfit.solve.space import ParameterSpace
 
-_ENTRY = re.compile(r"(.+)\[(\d{1,12})\]")
+_ENTRY = re.compile(r"(.+)\[(\d{1,12})\]")  # one row's parameter, such as a[7]
 
 
 class RowSpaces(NamedTuple):
-    """(rows, p): the limits in the solver's space, and the user's values. ``common`` holds all those spaces."""
+    """These are the limits of theta and the user's values, as (rows, p). ``common`` holds the spaces of all rows."""
 
     common: ParameterSpace
     lower: Array
@@ -33,112 +33,172 @@ class RowSpaces(NamedTuple):
 
     @classmethod
     def alike(cls, space: ParameterSpace, given: Array, count: int) -> RowSpaces:
+        """Return the spaces of so many rows that all have the same one."""
         return cls(space, *(np.broadcast_to(one, (count, len(given))) for one in (space.lower, space.upper, given)))
 
     @property
     def are_alike(self) -> bool:
-        return all(np.array_equal(one, np.broadcast_to(one[0], one.shape), equal_nan=True) for one in self[1:])
+        """Whether all the rows have the same limits and values."""
+        tables = self.lower, self.upper, self.given
+        return all(np.array_equal(one, np.broadcast_to(one[0], one.shape), equal_nan=True) for one in tables)
 
     def rows(self, which: slice | Array) -> RowSpaces:
         return RowSpaces(self.common, self.lower[which], self.upper[which], self.given[which])
 
     def of(self, k: int) -> tuple[ParameterSpace, Array]:
-        return self.common._replace(lower=self.lower[k].copy(), upper=self.upper[k].copy()), self.given[k].copy()
+        """Return the space and the user's values of row k."""
+        return self.common.with_limits(self.lower[k].copy(), self.upper[k].copy()), self.given[k].copy()
 
 
-def _in_rows(what: str, value: Any, count: int, may_be_missing: bool = False) -> Array:
-    """A missing start is NaN, or masked."""
-    column = column_of(what, value)
-    refuse_unit(column)
-    if column.values.shape not in ((), (count,)):
-        raise InputError(
-            f"{what} must be a number, or one for each of the {count:,} rows; it has shape {column.values.shape}."
-        )
-    values = column.values if column.mask is None else np.where(column.mask, np.nan, column.values)
-    refuse(column._replace(values=values, mask=None), np.isnan(values) & (not may_be_missing), "; it must be a number.")
-    return np.array(np.broadcast_to(values, count))
+class _Argument(NamedTuple):
+    """This is one of the user's arguments. ``plain`` is the same for all rows, and ``tables`` has the rest by name.
+
+    A table is (rows,), or (rows, 2) for limits, with NaN where nothing is said.
+    """
+
+    plain: Any
+    tables: dict[str, Array]
+
+    def merged(self, more: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the plain entries together with these."""
+        return {**(self.plain or {}), **more}
 
 
-def _split(what: str, given: Any, names: Collection[str], cube: Cube) -> tuple[Any, dict[str, Array]]:
-    """What is the same for all rows; and the rest as (rows,), or (rows, 2) for limits, with NaN where nothing is
-    said."""
-    if not isinstance(given, Mapping):
-        return given, {}
-    plain, arrays, is_pair = {}, dict[str, Array](), what == "limits"
-    count = math.prod(cube.shape)
+class _Reader(NamedTuple):
+    """A reader splits the argument ``what``: "start", "limits" or "fixed value"."""
 
-    def table(name: str, value: Any, rows: int) -> Array:
-        label = f"A limit of {name}" if is_pair else f"The {what} of {name}"
+    what: str
+    names: Collection[str]
+    cube: Cube
+
+    @property
+    def _takes_pairs(self) -> bool:
+        return self.what == "limits"
+
+    def read(self, given: Any) -> _Argument:
+        """Return the argument, split into what all rows share and what they do not."""
+        if not isinstance(given, Mapping):
+            return _Argument(given, {})
+        count = math.prod(self.cube.shape)
+        plain = {}
+        tables = {}
+        entries: dict[tuple[str, int], Any] = {}
+        for name, value in given.items():
+            entry = None if name in self.names else _ENTRY.fullmatch(str(name))
+            if entry and entry[1] in self.names and int(entry[2]) < count:
+                entries[entry[1], int(entry[2])] = self._of_one_row(name, value)
+            elif name in self.names and self._has_arrays(value):
+                tables[name] = self._table(name, value, count)
+            else:
+                plain[name] = value
+        for (name, row), value in entries.items():
+            if name in plain:
+                tables[name] = self._table(name, plain.pop(name), count)
+            elif name not in tables:
+                tables[name] = np.full((count, *np.shape(value)), np.nan)
+            tables[name][row] = value
+        return _Argument(plain, tables)
+
+    def _has_arrays(self, value: Any) -> bool:
+        if self._takes_pairs and isinstance(value, tuple | list | np.ndarray):
+            return any(map(is_array, value))
+        return is_array(value)
+
+    def _of_one_row(self, name: str, value: Any) -> Any:
+        """Return the number, or the pair of limits, that is given for an entry such as ``a[7]``."""
+        return self._table(name, value, 1)[0] if self._takes_pairs else number_of(f"The {self.what} of {name}", value)
+
+    def _table(self, name: str, value: Any, count: int) -> Array:
+        """Return what is given for one parameter, with an entry for each of so many rows."""
+        label = f"A limit of {name}" if self._takes_pairs else f"The {self.what} of {name}"
         refuse_blind(label, value)
-        if not is_pair:
-            return _in_rows(label, cube.flat(label, value), rows, what == "start")
+        if not self._takes_pairs:
+            return self._in_rows(label, value, count)
         if not (isinstance(value, tuple | list | np.ndarray) and len(value) == 2):
             raise InputError(f"The limits of {name} must be (low, high), with None for an open end; not {value!r}.")
-        ends = [open_ if end is None else end for end, open_ in zip(value, (-np.inf, np.inf), strict=True)]
-        return np.column_stack([_in_rows(label, cube.flat(label, end), rows) for end in ends])
+        ends = [open_end if end is None else end for end, open_end in zip(value, UNLIMITED, strict=True)]
+        return np.column_stack([self._in_rows(label, end, count) for end in ends])
 
-    entries = []
-    for name, value in given.items():
-        if name not in names and (entry := _ENTRY.fullmatch(str(name))) and entry[1] in names and int(entry[2]) < count:
-            entries.append(
-                (
-                    entry[1],
-                    int(entry[2]),
-                    table(name, value, 1)[0] if is_pair else number_of(f"The {what} of {name}", value),
-                )
+    def _in_rows(self, label: str, value: Any, count: int) -> Array:
+        """Return a number for each row. Only a start may be missing, as NaN or by a mask."""
+        column = column_of(label, self.cube.flat(label, value))
+        refuse_unit(column)
+        if column.values.shape not in ((), (count,)):
+            raise InputError(
+                f"{label} must be a number, or one for each of the {count:,} rows; it has shape {column.values.shape}."
             )
-        elif name in names and any(
-            map(is_array, value if is_pair and isinstance(value, tuple | list | np.ndarray) else [value])
-        ):
-            arrays[name] = table(name, value, count)
-        else:
-            plain[name] = value
-    for name, k, value in entries:
-        if name not in arrays:
-            arrays[name] = (
-                table(name, plain.pop(name), count) if name in plain else np.full((count, 2)[: 1 + is_pair], np.nan)
-            )
-        arrays[name][k] = value
-    return plain, arrays
+        values = column.values if column.mask is None else np.where(column.mask, np.nan, column.values)
+        if self.what != "start":
+            refuse(column._replace(values=values, mask=None), np.isnan(values), "; it must be a number.")
+        return np.array(np.broadcast_to(values, count))
+
+
+class _Request(NamedTuple):
+    """A request is what the user asks of all the rows."""
+
+    start: _Argument
+    limits: _Argument
+    fixed: _Argument
 
 
 @np.errstate(all="ignore")
 def row_spaces(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any) -> RowSpaces:
-    """Each entry may be an array; and one row's may be named, as in ``a[7]``."""
-    count, names = cost.extent.batch or 1, frozenset(cost.names)
-    (start, starts), (limits, ranges), (fixed, values) = (
-        _split(*one, names, cost.cube) for one in (("start", start), ("limits", limits), ("fixed value", fixed))
+    """Return the space and the values of each row. An entry may be an array, or name one row, as ``a[7]`` does."""
+    count = cost.extent.batch or 1
+    names = frozenset(cost.names)
+    request = _Request(
+        _Reader("start", names, cost.cube).read(start),
+        _Reader("limits", names, cost.cube).read(limits),
+        _Reader("fixed value", names, cost.cube).read(fixed),
     )
-    if not (starts or ranges or values):
+    if not any(argument.tables for argument in request):
         return RowSpaces.alike(*parameter_space(cost, start, limits, fixed, search), count)
-    for name, ends in ranges.items():
-        ends[np.isnan(ends[:, 0])] = cost.parameters.limits.get(name, (-np.inf, np.inf))
-    # The common space is that of limits around all the rows', and of the start or fixed value that is nearest to 0.
-    least = {name: own[np.nanargmin(abs(own))] for name, own in {**starts, **values}.items() if not np.isnan(own).all()}
-    whole = {name: (ends[:, 0].min(), ends[:, 1].max()) for name, ends in ranges.items()}
-    held = {name: least[name] for name, own in values.items() if not np.isnan(own).any()}
-    begun = {name: least[name] for name in starts if name in least and name not in values}
-    common, given = parameter_space(
-        cost, {**(start or {}), **begun}, {**(limits or {}), **whole}, {**(fixed or {}), **held}, search
-    )
+    for name, ends in request.limits.tables.items():
+        ends[np.isnan(ends[:, 0])] = cost.parameters.limits.get(name, UNLIMITED)
+    common, given = _common_space(cost, request, search)
     each = RowSpaces(common, *(np.tile(one, (count, 1)) for one in (common.lower, common.upper, given)))
     for k, name in enumerate(cost.names):
-        ends = ranges.get(name, np.tile(common.user_limits()[:, k], (count, 1)))
-        own = values.get(name, np.full(count, np.nan if common.free[k] else given[k]))
-        each.given[:, k] = np.where(np.isnan(own), starts.get(name, given[k]), own)
-        is_checked = np.isnan(own) | (name in ranges)
-        is_outside = is_checked & (
-            (each.given[:, k] < ends[:, 0]) | (each.given[:, k] > ends[:, 1]) | ~(ends[:, 0] < ends[:, 1])
-        )
-        if (bad := np.flatnonzero(is_outside | (np.isinf(each.given[:, k]) & (k not in common.transform.places)))).size:
-            low, high = ends[row := bad[0]]
-            raise InputError(
-                f"In row {row}, {name} has the limits ({low:g}, {high:g}) and the value {each.given[row, k]:g},"
-                " which do not go together."
-            )
-        if name in ranges or name in values:
-            ends = np.where(np.isnan(own)[:, None], ends, own[:, None])
-            if k in common.transform.places:
-                ends = np.hstack(common.transform.of([k]).limits_to_solver(ends[:, :1], ends[:, 1:]))
-            each.lower[:, k], each.upper[:, k] = ends.T
+        _fill_in(each, k, name, request)
     return each
+
+
+def _common_space(cost: Cost, request: _Request, search: Any) -> tuple[ParameterSpace, Array]:
+    """Return the space whose limits lie around all the rows', with each start or fixed value that is nearest to 0."""
+
+    def nearest_to_zero(table: Array) -> float:
+        return float(table[np.nanargmin(abs(table))])
+
+    limits = {name: (ends[:, 0].min(), ends[:, 1].max()) for name, ends in request.limits.tables.items()}
+    fixed = {name: nearest_to_zero(table) for name, table in request.fixed.tables.items() if not np.isnan(table).any()}
+    start = {
+        name: nearest_to_zero(table)
+        for name, table in request.start.tables.items()
+        if name not in request.fixed.tables and not np.isnan(table).all()
+    }
+    return parameter_space(
+        cost, request.start.merged(start), request.limits.merged(limits), request.fixed.merged(fixed), search
+    )
+
+
+def _fill_in(each: RowSpaces, k: int, name: str, request: _Request) -> None:
+    """Give each row its own value and limits of parameter k, in place of the common ones; or refuse them."""
+    common = each.common
+    values = each.given[:, k]
+    ends = request.limits.tables.get(name, np.tile(common.user_limits()[:, k], (len(values), 1)))
+    fixed = request.fixed.tables.get(name, np.where(common.free[k], np.nan, values))
+    is_free = np.isnan(fixed)
+    values[:] = np.where(is_free, request.start.tables.get(name, values), fixed)
+    low, high = ends.T
+    # A fixed value overrides the model's own limits, but not the user's.
+    is_outside = ((values < low) | (values > high) | ~(low < high)) & (is_free | (name in request.limits.tables))
+    if not common.transform.can_be_infinite(k):
+        is_outside |= np.isinf(values)
+    if is_outside.any():
+        row = is_outside.argmax()
+        raise InputError(
+            f"In row {row}, {name} has the limits ({low[row]:g}, {high[row]:g}) and the value {values[row]:g},"
+            " which do not go together."
+        )
+    if name in request.limits.tables or name in request.fixed.tables:
+        ends = np.where(is_free[:, None], ends, fixed[:, None])
+        each.lower[:, [k]], each.upper[:, [k]] = common.transform.of([k]).limits_to_solver(ends[:, :1], ends[:, 1:])

@@ -1,4 +1,4 @@
-"""Long jobs in chunks: on this machine's threads or on an executor, with a progress bar once they drag on."""
+"""This module runs long jobs in chunks, on threads or on an executor, with a progress bar once they drag on."""
 
 from __future__ import annotations
 
@@ -17,10 +17,19 @@ from keenfit.errors import InputError
 
 T = TypeVar("T")
 _QUEUED = 256  # chunks that wait on an executor at one time
+# A chunk is about this much work, counted in points: enough to hide what Python adds, and little enough to share out.
+_POINTS_IN_A_CHUNK = 1 << 16
+# A row costs its own points, so many more, and so many for each entry of its matrix.
+_POINTS_FOR_ANY_ROW = 8
+_POINTS_FOR_AN_ENTRY = 4
+_MOST_ROWS = 2048
+_MOST_ROWS_IF_CALLED = 8  # a function that is called in Python is slow, and the progress bar should still move
+_MOST_POINTS = 1 << 23  # in a chunk whose cost asks for more rows at once; this bounds its memory
+SEED_WORDS = 4  # of 32 bits each, which is the entropy that NumPy keeps
 
 
 class _Made(Sequence[T]):
-    """A sequence whose items are made when they are asked for, since a job may have millions of chunks."""
+    """The items of this sequence are made when they are asked for, since a job may have millions of chunks."""
 
     def __init__(self, keys: range, make: Callable[[int], T]) -> None:
         self._keys = keys
@@ -34,7 +43,10 @@ class _Made(Sequence[T]):
 
 
 def chunks(cost: Cost, count: int) -> Sequence[tuple[int, int]]:
-    """They depend on the cost alone, so a seed gives the same result however the work is spread."""
+    """Return where each chunk of so many fits begins and ends.
+
+    The chunks depend on the cost alone, so a seed gives the same result however the work is spread.
+    """
     return spans_of(count, _rows_at_once(cost, cost.extent.size))
 
 
@@ -45,8 +57,10 @@ def spans_of(count: int, rows: int) -> Sequence[tuple[int, int]]:
 
 def _rows_at_once(cost: Cost, size: int) -> int:
     """Return how many rows of so many points make a chunk."""
-    rows = min((1 << 16) // (size + 8 + 4 * len(cost.names) ** 2), 2048 if cost.likelihood.compiled else 8)
-    return max(1, rows, min(cost.extent.least_rows, (1 << 23) // max(size, 1)))
+    work_of_a_row = size + _POINTS_FOR_ANY_ROW + _POINTS_FOR_AN_ENTRY * len(cost.names) ** 2
+    most = _MOST_ROWS if cost.likelihood.compiled else _MOST_ROWS_IF_CALLED
+    fewest = min(cost.extent.least_rows, _MOST_POINTS // max(size, 1))
+    return max(1, fewest, min(_POINTS_IN_A_CHUNK // work_of_a_row, most))
 
 
 def run_rows(
@@ -79,14 +93,21 @@ def run_rows(
 
 
 def generator_of(rng: Any) -> np.random.Generator:
+    """Return the generator for what a user has given as ``rng``."""
     try:
         return np.random.default_rng(rng)
     except (TypeError, ValueError):
         raise InputError(f"rng must be a seed (a whole number from 0 up) or a NumPy Generator, not {rng!r}.") from None
 
 
+def entropy_of(rng: Any) -> Array:
+    """Return the words of one seed, drawn from the user's ``rng``."""
+    return generator_of(rng).integers(np.iinfo(np.uint32).max + 1, size=SEED_WORDS, dtype=np.uint32)
+
+
 def seeds_of(rng: Any, count: int) -> Sequence[np.random.SeedSequence]:
-    entropy = generator_of(rng).integers(1 << 32, size=4, dtype=np.uint32)
+    """Return an independent seed for each of so many chunks."""
+    entropy = entropy_of(rng)
     return _Made(range(count), lambda k: np.random.SeedSequence(entropy, spawn_key=(k,)))
 
 
@@ -97,6 +118,7 @@ def rows_in(span: tuple[int, int]) -> int:
 
 
 def _alone(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function on one thread, since its executor already keeps the others busy."""
     with single_threaded():
         return function(*args)
 
@@ -114,7 +136,8 @@ def run_chunks(
     A function of the user's may not be safe in threads, and would hold the GIL anyway; so ``threaded`` is optional.
     """
     joined: list[Any] = []
-    lock, total = threading.Lock(), spans[-1][1]
+    lock = threading.Lock()
+    _, total = spans[-1]
 
     with progress(label, total) as advance:
 
@@ -122,8 +145,8 @@ def run_chunks(
             with lock:
                 joined[:] = joined or [np.empty((total, *array.shape[1:]), array.dtype) for array in arrays]
             for whole, array in zip(joined, arrays, strict=True):
-                whole[spans[k][0] : spans[k][1]] = array
-            advance(spans[k][1] - spans[k][0])
+                whole[slice(*spans[k])] = array
+            advance(rows_in(spans[k]))
 
         if executor is not None:
             _on_executor(executor, function, arguments, len(spans), store)
@@ -142,10 +165,12 @@ def _on_executor(
     count: int,
     store: Callable[[int, Any], None],
 ) -> None:
+    """Submit so many chunks to an executor, a limited number at a time, and store their results in order."""
     if not hasattr(executor, "submit"):
         raise InputError(
             f"executor must be a concurrent.futures executor or a Dask client, not {type(executor).__name__}."
         )
+    # Dask would otherwise hash the arguments, and take chunks that look alike for one.
     options = {"pure": False} if hasattr(executor, "scheduler") else {}
     pending: dict[int, Any] = {}
     try:

@@ -10,7 +10,7 @@ import numpy as np
 
 from keenfit.costs.intervals import confidence
 from keenfit.inference.assessment.fit import Fit
-from keenfit.inference.ensembles.batches import seeds_of
+from keenfit.inference.ensembles.batches import SEED_WORDS, seeds_of
 from keenfit.inference.hypotheses.statistic import Test, last_crossing
 from keenfit.inference.hypotheses.toys import TIE, ToyMaker
 from keenfit.inference.uncertainty.intervals import intervals
@@ -18,7 +18,6 @@ from keenfit.inference.uncertainty.intervals import intervals
 # The scan goes to a first guess in ten equal steps, and then on by equal factors to some sixty times as far.
 _SHARES_OF_THE_GUESS = np.append(np.arange(1, 11) / 10, 1.15 ** np.arange(1, 30))
 _HALVINGS = 3  # of the step in which the interval ends, which leaves less than the noise of the toys
-_WORDS_OF_A_SEED = 4  # of 32 bits each, as NumPy keeps
 
 
 def feldman_cousins(fit: Fit, name: str, cl: float | None, toys: Any, rng: Any, executor: Any) -> tuple[float, float]:
@@ -31,7 +30,7 @@ def feldman_cousins(fit: Fit, name: str, cl: float | None, toys: Any, rng: Any, 
     test = Test(fit, name)
     level = confidence(cl)
     # Every value has the same seed, so that the margin changes smoothly from one to the next.
-    seed = seeds_of(rng, 1)[0].generate_state(_WORDS_OF_A_SEED).tolist()
+    seed = seeds_of(rng, 1)[0].generate_state(SEED_WORDS).tolist()
     reach = float(ndtri((1 + level) / 2))
 
     def margin(point: float) -> float:

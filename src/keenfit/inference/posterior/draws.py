@@ -11,6 +11,7 @@ import numpy as np
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, listed, optional_module
 from keenfit.inference.assessment.fit import Fit
+from keenfit.inference.ensembles.batches import entropy_of
 from keenfit.inference.posterior.chains import run_chains
 from keenfit.inference.posterior.density import Coordinates, LogDensity, log_posterior
 from keenfit.inference.uncertainty.intervals import intervals
@@ -27,8 +28,6 @@ _FAR = 5.0
 _TRIED = 256
 _SPREAD_OF_TRIED = 2.0
 _SPREADS_OF_STARTS = (1, 0.3, 0.01)  # in errors; the narrower ones make up for starts where there is no likelihood
-_SEED_WORDS = 4  # of 32 bits each, which is what emcee's generator takes
-_VALUES_OF_A_WORD = 1 << 32
 
 
 class NoPosterior(Exception):
@@ -53,7 +52,7 @@ def draw(fit: Fit, count: int, rng: np.random.Generator) -> Draws:
     coordinates = Coordinates(*fit.space.user_limits()[:, fit.space.free])
     density = log_posterior(fit, coordinates, _values_nearby(fit, _TRIED, rng, _SPREAD_OF_TRIED))
     starts = _starts(fit, coordinates, density, rng)
-    chains = run_chains(emcee, density, starts, count, rng.integers(_VALUES_OF_A_WORD, size=_SEED_WORDS))
+    chains = run_chains(emcee, density, starts, count, entropy_of(rng))
     walkers, steps, size = chains.points.shape
     if chains.unconverged.any():
         raise NoPosterior(
