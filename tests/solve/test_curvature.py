@@ -209,7 +209,7 @@ def test_sixty_curves_by_blocks_densely_and_by_scipy(monkeypatch, fixed):
         assert by_scipy(fixed | {"tau": end})[2] - expected[2] == pytest.approx(1, abs=1e-3)
 
 
-def test_a_linear_model_beyond_normal_equations_goes_on_by_qr_at_once(monkeypatch):
+def test_a_linear_model_beyond_normal_equations_goes_on_by_qr_without_creeping(monkeypatch):
     """Its Hessian is singular to rounding, and damped steps on it would creep for as long as they are allowed to."""
     x = np.linspace(0, 10, 500)
     y = 5 * np.exp(-x / 2) + np.random.default_rng(0).normal(0, 0.2, len(x))
@@ -221,7 +221,7 @@ def test_a_linear_model_beyond_normal_equations_goes_on_by_qr_at_once(monkeypatc
     result = kf.fit(kf.LeastSquares(model, x, y, 0.2))
     [squares] = np.linalg.lstsq(np.cos(np.outer(x, frequencies)), y, rcond=None)[1]
     assert result.chi2 == pytest.approx(squares / 0.2**2, abs=1e-4)
-    assert len(calls) < 60
+    assert len(calls) < Tolerance().most / 2
 
 
 def test_a_sum_of_kernels_in_machine_code_is_the_sum_in_python():

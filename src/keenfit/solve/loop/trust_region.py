@@ -242,6 +242,7 @@ def _end_if_converged(settings: Settings, run: Run, work: Work, last_gain: float
     if settings.is_newton:
         next_gain *= shrinking if last_gain > 0 else min(gain / unit, 1.0)
         is_close = is_close or (gain < _LARGEST_LAST_GAIN * unit and shrinking < _PLAINLY_QUADRATIC)
+    is_creeping = progress.damping > 0 and _CREEPING * last_gain < gain and gain < last_gain
     is_lost_in_rounding = last_gain > 0 and gain >= last_gain and last_gain < NOISE * unit
     if is_close and next_gain < settings.goal * unit:
         progress.status = CONVERGED
@@ -251,9 +252,7 @@ def _end_if_converged(settings: Settings, run: Run, work: Work, last_gain: float
             run.gradient[i] += work.product[i]
     elif is_lost_in_rounding or not moves:
         progress.status = CONVERGED
-    elif (
-        progress.damping > 0 and _CREEPING * last_gain < gain and gain < last_gain and gain < _LARGEST_LAST_GAIN * unit
-    ):
+    elif is_creeping and gain < _LARGEST_LAST_GAIN * unit:
         progress.status = STALLED
 
 
