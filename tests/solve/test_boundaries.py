@@ -218,3 +218,15 @@ def test_a_flat_profile_is_still_undetermined():
     result = kf.fit(kf.Counts("a + (b + c)*x", X, counts), start={"a": 1, "b": 1, "c": 0.1}, check=False)
     [finding] = [one for one in result.findings if one.code == "degenerate"]
     assert set(finding.parameters) == {"b", "c"}
+
+
+@pytest.mark.parametrize("depth", [0.3, 0.6, 2.0])
+def test_a_profile_that_dips_beyond_a_limit_leads_to_the_lower_minimum(depth):
+    """The limit is a minimum too, behind a bump that is far lower than 1. A dip is no sign of a flat profile."""
+
+    def along(a):
+        return 0.5 * a * np.exp(-10 * a) - depth * (5 * a) ** 2 * np.exp(2 - 10 * a) + 4 * a**4
+
+    result = kf.minimize(lambda a, b: along(a) + (b - a) ** 2, {"a": 0, "b": 0}, limits={"a": (0, None)})
+    assert result.valid
+    assert result.fmin == pytest.approx(along(np.linspace(0, 1, 100_001)).min(), abs=1e-6)

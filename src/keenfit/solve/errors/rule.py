@@ -66,13 +66,12 @@ def errors_at(problem: Problem, minima: Minima, rows: Array, idle: Array) -> Err
     examination = _Examination(problem, minima, rows, ranks, idle & (ranks == 0))
     examination.profile_idle()
     examination.profile_weak()
-    lower = examination.prober.lower.copy()  # to leave a limit may lead to another minimum, which is for the search
     examination.find_root_of_the_rest()
     examination.profile_pressed()
     root = examination.root_with_whole_profiles()
     pressed = (ranks > 0) & ~examination.undetermined
     profiled = examination.held & (ranks == 0) & ~examination.undetermined
-    return Errors(root, pressed, profiled, examination.undetermined, lower)
+    return Errors(root, pressed, profiled, examination.undetermined, examination.prober.lower)
 
 
 def needs_the_rule(problem: Problem, minima: Minima, idle: Array) -> Array:
