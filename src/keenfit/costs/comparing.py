@@ -39,7 +39,7 @@ def _measurement_of(term: Term) -> _Measurement:
     if not isinstance(term, ModelTerm):
         return _Measurement({"kind": type(term), "counts": getattr(term, "counts", id(term))})
     prediction = term.prediction
-    facts: dict[Any, Any] = {**term.data.measured(), "distribution": term.noise.name}
+    facts: dict[Any, Any] = {**term.data.measured(), "distribution": term.noise.compared_as}
     if term.noise.covariance is not None:
         facts["covariance"] = term.noise.covariance.given_root
     # A lone variable may have any name, and a density may take several in any order.
@@ -131,6 +131,13 @@ def with_counts_of(cost: Cost, other: Cost) -> Cost:
 def with_errors_held(cost: Cost, values: Array) -> Cost:
     """Return the cost with a χ² for each term whose errors depend on the parameters, as they stand at these."""
     return _held_where(cost, values, lambda term: term.likelihood.determinant)
+
+
+def with_errors_held_like(cost: Cost, values: Array, other: Cost) -> Cost:
+    """Return ``with_errors_held``, with a χ² also for each term whose counterpart in the other cost gets one."""
+    pairs = zip(_of_points(cost), _of_points(other), strict=True)
+    matched = {id(term) for term, counterpart in pairs if counterpart.likelihood.determinant}
+    return _held_where(cost, values, lambda term: term.likelihood.determinant or id(term) in matched)
 
 
 def with_covariances_held(cost: Cost, values: Array) -> Cost:

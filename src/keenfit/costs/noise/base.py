@@ -30,7 +30,7 @@ class Noise(ABC):
     that have no description here. A new noise model for readings needs far less: see ``Distribution``.
     """
 
-    name: ClassVar[str]  # of its distribution; the minima of two costs can be compared only if that is the same
+    name: ClassVar[str]  # of its distribution
     family: ClassVar[Family]
     is_counting: ClassVar[bool] = False  # the data is numbers of events
     covariance: Covariance | None = None  # of readings that are correlated
@@ -39,6 +39,15 @@ class Noise(ABC):
     def kind(self) -> object:
         """Return what two noise models must have in common for one to take the data of the other."""
         return type(self)
+
+    @property
+    def compared_as(self) -> str:
+        """Return what two noise models must have in common for the minima of their costs to be compared.
+
+        One that holds another, with the same loss where its own parameters are 0, returns that one's name. One with a
+        fixed setting adds that, since fits with different settings are not nested.
+        """
+        return self.name
 
     # Parameters of its own
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from keenfit.costs.noise.counts import Poisson
 from keenfit.costs.noise.distribution import Distribution, Reading
 from keenfit.costs.noise.poisson import deviance_graph
 from keenfit.costs.noise.random_counts import poisson_numbers
@@ -39,6 +40,10 @@ class NegativeBinomial(Distribution):
     @property
     def names(self) -> tuple[str, ...]:
         return (self.dispersion,) if isinstance(self.dispersion, str) else ()
+
+    @property
+    def compared_as(self) -> str:
+        return Poisson.name if self.names else f"{self.name} with {self.dispersion!r}"
 
     def loss(self, reading: Reading) -> Node:
         """Return −2 ln of the count's chance over its best Poisson chance. At a dispersion of 0 that is the deviance.

@@ -14,6 +14,7 @@ from keenfit.costs.comparing import (
     with_counts_of,
     with_data_of,
     with_errors_held,
+    with_errors_held_like,
 )
 from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Node
@@ -115,7 +116,7 @@ def _one_sided(test: Nesting) -> Nesting:
 
 def _imitation(simple: Fit, rich: Fit) -> Solution | None:
     """Return the richer model's fit to the data that the simpler one expects, if it can follow that."""
-    expected = simulation.expect(with_errors_held(simple.cost, simple.values), simple.values)
+    expected = simulation.expect(with_errors_held_like(simple.cost, simple.values, rich.cost), simple.values)
     cost, space = _with_expected_data(simple, rich, expected)
     [floor] = expected.objective(simple.space).values(simple.solution.theta[None].copy(), ONLY_ROW)
     known = dict(zip(simple.cost.names, simple.values.tolist(), strict=True))
