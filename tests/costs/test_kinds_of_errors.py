@@ -393,6 +393,20 @@ def test_fits_with_a_shared_calibration_are_compared():
     assert shared.pvalue == pytest.approx(plain.pvalue, rel=0.01)  # a factor on the curve is no shape
 
 
+def test_a_fixed_scatter_is_nested_only_in_a_fit_that_can_have_it():
+    y = np.random.default_rng(0).normal(X, 1.3)
+
+    def fitted(model, **fixed):
+        return kf.fit(kf.LeastSquares(model, X, y, 1, scatter="s"), fixed=fixed)
+
+    free = fitted("a*x")
+    for scatter, share in ((0.0, 0.5), (0.6, 1.0)):  # only 0 is on the limit, where half of all fits gain nothing
+        simple = fitted("a*x", s=scatter)
+        assert kf.compare(simple, free).pvalue == pytest.approx(share * stats.chi2.sf(simple.fmin - free.fmin, 1))
+    assert kf.compare(fitted("a*x", s=0.6), fitted("a*x + b", s=0.6)).pvalue is not None
+    assert kf.compare(fitted("a*x", s=0.6), fitted("a*x + b", s=0.9)).pvalue is None
+
+
 def test_the_limit_of_an_envelope_with_a_covariance_and_a_relative_error():
     models = [f"n*normal(5, 0.4) + {MODEL}{more}" for more in ("", " + d*x")]
     y, errors = MEAN + 0.2 * np.sin(40 * X), np.full(len(X), 0.2)

@@ -77,7 +77,7 @@ def nesting(first: Record, second: Record, counts: tuple[int, int]) -> Nesting:
         return Nesting(None, "global fits are tested only for what they share or fix")
     added_noise = _fitted_noise(rich) - _fitted_noise(simple)
     try:
-        may_hold = added_noise >= 0 and holds_relative_errors(rich.cost, simple.cost)
+        may_hold = added_noise >= 0 and _holds_fixed_noise(rich, simple) and holds_relative_errors(rich.cost, simple.cost)
         imitation = _imitation(simple, rich) if may_hold else None
     except InputError:
         return Nesting(None, "it cannot be shown that they are nested")
@@ -86,7 +86,8 @@ def nesting(first: Record, second: Record, counts: tuple[int, int]) -> Nesting:
     if _has_idle_parameters(imitation, rich):
         return Nesting(None, "the added part has parameters that mean nothing without it; use significance() with toys")
     test = _tested(simple, rich, extra, counts[1])
-    if extra == 1 and (added_noise > 0 or _ends_on_a_limit(imitation, simple, rich)):
+    frees_noise_from_zero = added_noise > 0 and _fixed_noise(simple) == _fixed_noise(rich)
+    if extra == 1 and (frees_noise_from_zero or _ends_on_a_limit(imitation, simple, rich)):
         return _one_sided(test)
     return test
 
@@ -94,6 +95,20 @@ def nesting(first: Record, second: Record, counts: tuple[int, int]) -> Nesting:
 def _fitted_noise(fit: Fit) -> int:
     """Return how many free parameters say how large the errors are."""
     return sum(fit.cost.names[k] in fit.cost.parameters.noise for k in fit.space.free_places)
+
+
+def _fixed_noise(fit: Fit) -> dict[str, float]:
+    """Return the values of the parameters of the noise that are fixed. One that is fixed at 0 is as good as absent."""
+    parameters = zip(fit.cost.names, fit.values.tolist(), fit.space.free, strict=True)
+    noise = fit.cost.parameters.noise
+    return {name: value for name, value, is_free in parameters if name in noise and not is_free and value != 0}
+
+
+def _holds_fixed_noise(rich: Fit, simple: Fit) -> bool:
+    """Return whether the richer fit fixes its noise only as the simpler one does, and fits the rest of that."""
+    fitted = {rich.cost.names[k] for k in rich.space.free_places}
+    still_fixed = {name: value for name, value in _fixed_noise(simple).items() if name not in fitted}
+    return _fixed_noise(rich) == still_fixed
 
 
 def _tested(simple: Fit, rich: Fit, extra: int, fitted: int) -> Nesting:
