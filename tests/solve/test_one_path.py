@@ -37,6 +37,13 @@ def counts(rng):
     return rng.poisson(40 * SIGNAL + 5 * FLAT, (ROWS, 20)).astype(float)
 
 
+def overdispersed(rng):
+    """Return rows of counts, of which the first is Poisson, so that its dispersion may rest on the limit."""
+    factors = rng.gamma(10, 0.1, (ROWS, len(X)))
+    factors[0] = 1
+    return rng.poisson(factors * (90 * np.exp(-X / 1.5) + 15))
+
+
 def masked(rng):
     return np.ma.masked_array(curves(rng), rng.random((ROWS, len(X))) < 0.1)
 
@@ -72,6 +79,16 @@ KINDS = {
         curves,
         lambda y: kf.LeastSquares(DECAY, X[::2], y[..., ::2]) + kf.LeastSquares(DECAY, X[1::2], y[..., 1::2], 0.1),
         CURVE,
+    ),
+    "fitted dispersion": (
+        overdispersed,
+        lambda n: kf.Counts(DECAY, X, n, dispersion="alpha"),
+        {"a": 90, "tau": 1.5, "c": 15, "alpha": 0.1},
+    ),
+    "known dispersion": (
+        overdispersed,
+        lambda n: kf.Counts(DECAY, X, n, dispersion=0.1),
+        {"a": 90, "tau": 1.5, "c": 15},
     ),
     "events": (samples, lambda x: kf.Unbinned(MIXTURE, x, range=(0, 2)), EVENTS),
     "extended": (samples, lambda x: kf.Unbinned(YIELDS, x, range=(0, 2)), COUNTS),

@@ -52,7 +52,8 @@ class NegativeBinomial(Distribution):
         Here their large parts have been cancelled by Stirling's formula.
         """
         dispersion = self._dispersion_in(reading)
-        return _deviance(reading.y, reading.mean, dispersion) + _loss_at_the_count(reading.y, dispersion)
+        loss = _deviance(reading.y, reading.mean, dispersion) + _loss_at_the_count(reading.y, dispersion)
+        return where(dispersion < 0, math.nan, loss)  # a user may lift the limit, but no distribution lies beyond it
 
     def variance(self, reading: Reading) -> Node:
         return reading.mean * (1 + self._dispersion_in(reading) * reading.mean)

@@ -77,7 +77,9 @@ def nesting(first: Record, second: Record, counts: tuple[int, int]) -> Nesting:
         return Nesting(None, "global fits are tested only for what they share or fix")
     added_noise = _fitted_noise(rich) - _fitted_noise(simple)
     try:
-        may_hold = added_noise >= 0 and _holds_fixed_noise(rich, simple) and holds_relative_errors(rich.cost, simple.cost)
+        may_hold = (
+            added_noise >= 0 and _holds_fixed_noise(rich, simple) and holds_relative_errors(rich.cost, simple.cost)
+        )
         imitation = _imitation(simple, rich) if may_hold else None
     except InputError:
         return Nesting(None, "it cannot be shown that they are nested")
