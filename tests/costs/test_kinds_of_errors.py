@@ -407,6 +407,12 @@ def test_a_fixed_scatter_is_nested_only_in_a_fit_that_can_have_it():
     assert kf.compare(fitted("a*x", s=0.6), fitted("a*x + b", s=0.9)).pvalue is None
 
 
+def test_a_given_relative_error_is_on_no_limit_of_a_fitted_one():
+    y = np.random.default_rng(0).normal(10 + X, 0.05 * (10 + X))
+    given, fitted = (kf.fit(kf.LeastSquares("a + b*x", X, y, 0.1, relative=share)) for share in (0.04, "r"))
+    assert kf.compare(given, fitted).pvalue == pytest.approx(stats.chi2.sf(given.fmin - fitted.fmin, 1))
+
+
 def test_the_limit_of_an_envelope_with_a_covariance_and_a_relative_error():
     models = [f"n*normal(5, 0.4) + {MODEL}{more}" for more in ("", " + d*x")]
     y, errors = MEAN + 0.2 * np.sin(40 * X), np.full(len(X), 0.2)

@@ -88,7 +88,7 @@ def nesting(first: Record, second: Record, counts: tuple[int, int]) -> Nesting:
     if _has_idle_parameters(imitation, rich):
         return Nesting(None, "the added part has parameters that mean nothing without it; use significance() with toys")
     test = _tested(simple, rich, extra, counts[1])
-    frees_noise_from_zero = added_noise > 0 and _fixed_noise(simple) == _fixed_noise(rich)
+    frees_noise_from_zero = added_noise > 0 and _has_same_known_noise(simple, rich)
     if extra == 1 and (frees_noise_from_zero or _ends_on_a_limit(imitation, simple, rich)):
         return _one_sided(test)
     return test
@@ -111,6 +111,11 @@ def _holds_fixed_noise(rich: Fit, simple: Fit) -> bool:
     fitted = {rich.cost.names[k] for k in rich.space.free_places}
     still_fixed = {name: value for name, value in _fixed_noise(simple).items() if name not in fitted}
     return _fixed_noise(rich) == still_fixed
+
+
+def _has_same_known_noise(simple: Fit, rich: Fit) -> bool:
+    """Return whether all the noise that the simpler fit fixes, or was given as a share, is so in the richer too."""
+    return _fixed_noise(simple) == _fixed_noise(rich) and holds_relative_errors(simple.cost, rich.cost)
 
 
 def _tested(simple: Fit, rich: Fit, extra: int, fitted: int) -> Nesting:
