@@ -116,8 +116,30 @@ def test_a_limit_on_a_combination_is_a_plain_limit_in_other_parameters(limit, sc
     assert "at-limit" in codes(result)
     assert result.chi2 == pytest.approx(plain.chi2, abs=1e-5)
     assert result.interval("b") == pytest.approx(plain.interval("b"), rel=1e-4)
-    assert result.errors["b"] == pytest.approx(plain.errors["b"], rel=0.2)
-    assert result.derive("a - b").error == pytest.approx(plain.errors["d"], rel=0.3)
+    assert result.errors["b"] == pytest.approx(plain.errors["b"], rel=1e-4)
+    assert result.derive("a - b").error == pytest.approx(plain.errors["d"], rel=1e-4)
+
+
+@pytest.mark.parametrize("behind", [0.01, 1, 4.5, 5.5, 100])
+def test_the_errors_of_a_parabola_stand_until_its_vertex_is_far_behind_the_limit(behind):
+    design = np.column_stack([np.ones(len(X)), X])
+    errors = np.sqrt(np.linalg.inv(design.T @ design).diagonal())
+    result = kf.fit(kf.LeastSquares("a + b*x", X, X - behind * errors[0], 1), limits={"a": (0, None)}, check=False)
+    by_profile = errors[0] * (np.hypot(1, behind) - behind)
+    assert result.interval("a")[1] == pytest.approx(by_profile, rel=1e-3)
+    assert result.errors["a"] == pytest.approx(errors[0] if behind < 5 else by_profile, rel=1e-3)
+
+
+def test_sets_on_their_limits_have_the_errors_of_the_sum_of_their_costs():
+    y = np.random.default_rng(3).normal(5 * np.exp(-X / 3), 0.1, (8, len(X)))
+    together = kf.fit(kf.LeastSquares("a*exp(-x/t) + c", X, y, 0.1), shared=["t"], limits={"c": (0, None)})
+    parts = [kf.LeastSquares(f"a{k}*exp(-x/t) + c{k}", X, own, 0.1) for k, own in enumerate(y)]
+    summed = kf.fit(sum(parts[1:], parts[0]), limits={f"c{k}": (0, None) for k in range(8)})
+    assert 1 < np.count_nonzero(together.values["c"] == 0) < 8
+    assert together.errors["t"] == pytest.approx(summed.errors["t"], rel=1e-4)
+    for name in "ac":
+        assert together.errors[name] == pytest.approx([summed.errors[f"{name}{k}"] for k in range(8)], rel=1e-4)
+    assert together.derive("c[0] - a[1]*t") == pytest.approx(summed.derive("c0 - a1*t"), rel=1e-4)
 
 
 def test_a_limit_on_a_combination_that_is_far_away_changes_nothing():

@@ -70,7 +70,7 @@ def relabelled(land: Landscape, theta: Array, rows: Array, given: Array) -> Arra
             other[:, members] = theta[some[:, None, None], members[order[some]]]
             before, after = (land.objective.values(one, rows[some]) for one in (theta[some], other))
             same = abs(after - before) < _SAME * land.unit(before) + 1e-12 * abs(before)
-            same &= ((other >= space.lower) & (other <= space.upper)).all(axis=1)
+            same &= space.contains(other)
             theta[some[same]] = other[same]
     return theta
 

@@ -76,7 +76,7 @@ def with_phases_wrapped(found: Solutions) -> Solutions:
     if not (phases := found.cost.parameters.phases):
         return found
     space = found.space
-    is_open = np.isinf(space.lower) & np.isinf(space.upper) & [name in phases for name in found.cost.names]
+    is_open = ~space.confined & [name in phases for name in found.cost.names]
 
     def wrapped(theta: Array) -> Array:
         turns = np.ceil(np.nan_to_num(theta, posinf=0, neginf=0) / math.tau - 0.5)

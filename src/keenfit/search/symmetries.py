@@ -46,7 +46,7 @@ def canonicalise(cost: Cost, space: ParameterSpace, theta: Array, rows: Array, u
             points = theta.copy()
             for k, values in changes.items():
                 points[:, k] = values
-            which = np.flatnonzero(wanted & ((points >= space.lower) & (points <= space.upper)).all(axis=1))
+            which = np.flatnonzero(wanted & space.contains(points))
             if which.size and (same := unchanged(which[:_PROBED], points)).size:
                 same = unchanged(which, points) if which.size > _PROBED else same
                 theta[same], moved = points[same], True

@@ -14,6 +14,8 @@ from keenfit.solve.transform import Transform
 _MOST_SWEEPS = 100  # over the linear limits; each leaves a share of what a point lacks, unless they exclude each other
 _OVERSHOOT = 1.01  # a point is moved a little more than it lacks, so that rounding does not leave it outside
 
+_ON_LINEAR_LIMIT = 1e-3  # of the combination's error
+
 
 class LinearLimits(NamedTuple):
     """These are limits on linear combinations of theta: ``weights @ theta >= least``, with a row of weights for each.
@@ -29,6 +31,11 @@ class LinearLimits(NamedTuple):
         """Return how far each vector lies within each limit. A negative distance lies beyond it."""
         finite = np.nan_to_num(theta)  # a parameter whose weight is 0 may be infinite
         return np.asarray((self.weights @ finite[..., None])[..., 0] - self.least)
+
+    def reached(self, theta: Array, root: Array) -> Array:
+        """Return on which of the limits a minimum lies, or each of a batch does. ``root`` is that of its covariance."""
+        errors = np.linalg.norm(self.weights @ root, axis=-1)
+        return np.asarray(self.distances(theta) < _ON_LINEAR_LIMIT * errors)
 
     def of(self, places: Array) -> LinearLimits | None:
         """Return the limits that involve no other parameters than these, if there are any."""
@@ -64,6 +71,14 @@ class ParameterSpace(NamedTuple):
     def free_places(self) -> tuple[int, ...]:
         return tuple(compress(count(), map(lt, self.lower.tolist(), self.upper.tolist())))
 
+    @property
+    def confined(self) -> Array:
+        """The mask of the parameters that have a limit: one of their own, or one on a combination that they are in."""
+        confined = np.isfinite(self.lower) | np.isfinite(self.upper)
+        if self.linear_limits is not None:
+            confined |= self.linear_limits.weights.any(axis=-2)
+        return np.asarray(confined)
+
     def to_solver(self, values: Array) -> Array:
         """Return theta for the user's values."""
         return self.transform.to_solver(values)
@@ -75,6 +90,30 @@ class ParameterSpace(NamedTuple):
     def user_limits(self) -> Array:
         """Return the lower and the upper limits of the user's values, as two rows."""
         return np.array(self.transform.limits_to_user(self.lower, self.upper))
+
+    def range_of(self, k: int, scales: Array) -> tuple[float, float]:
+        """Return the least and the greatest value that all the limits together leave to parameter k.
+
+        ``scales`` are typical changes of each theta, since a linear program has tolerances that know no units.
+        """
+        low, high = self.user_limits()[:, k].tolist()
+        limits = self.linear_limits
+        if limits is None or not limits.weights[:, k].any():
+            return low, high
+        from scipy.optimize import linprog
+
+        weights = limits.weights * scales * self.free
+        lacking = -limits.distances(np.where(self.free, 0, self.lower))
+        sizes = abs(weights).max(axis=1)
+        sizes[sizes == 0] = 1
+        bounds = np.column_stack([self.lower, self.upper]) / scales[:, None]
+        upwards = np.eye(len(scales))[k]
+
+        def end(cost: Array, own_limit: float) -> float:
+            found = linprog(cost, -weights / sizes[:, None], -lacking / sizes, bounds=bounds)
+            return own_limit if found.x is None else float(np.clip(found.x[k] * scales[k], low, high))
+
+        return end(upwards, low), end(-upwards, high)
 
     def exact_values(self, theta: Array, given: Array) -> Array:
         """Return the values, exactly within their limits and exactly as ``given`` where they are fixed.
@@ -95,6 +134,17 @@ class ParameterSpace(NamedTuple):
         if self.linear_limits is None:
             return np.ones(theta.shape[:-1], dtype=bool)
         return np.asarray((self.linear_limits.distances(theta) >= 0).all(axis=-1))
+
+    def contains(self, theta: Array) -> Array:
+        """Return which vectors lie within all the limits."""
+        return np.asarray(((theta >= self.lower) & (theta <= self.upper)).all(axis=-1) & self.allows(theta))
+
+    def on_linear_limits(self, theta: Array, root: Array) -> Array:
+        """Return which free parameters are in a combination that is on its limit, for one minimum or a batch."""
+        limits = self.linear_limits
+        if limits is None:
+            return np.zeros(theta.shape, dtype=bool)
+        return np.asarray((limits.reached(theta, root)[..., None] & (limits.weights != 0)).any(axis=-2) & self.free)
 
     def within_linear_limits(self, theta: Array) -> Array:
         """Return the vectors moved within all the limits, where the free parameters can bring that about.

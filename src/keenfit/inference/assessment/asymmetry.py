@@ -69,7 +69,7 @@ def _look_symmetric(fit: Fit, candidates: Array) -> Array:
     points = predicted_minima(fit, held, fit.space.to_solver(fit.values + held * steps[:, None]))
     costs = fit.cost.objective(fit.space).values(points, np.zeros(len(places), dtype=np.int64))
     rises = (costs - fit.solution.fmin) / fit.units[places]
-    is_near_1 = (rises > _LEAST_RISE) & (rises < _MOST_RISE)
+    is_near_1 = (rises > _LEAST_RISE) & (rises < _MOST_RISE) & fit.space.allows(points)
     return np.asarray(is_near_1.reshape(-1, 2).all(axis=1))
 
 

@@ -1,4 +1,4 @@
-"""These findings say which parameters rest on a boundary, and so have their errors from their profiles."""
+"""These findings say which parameters rest on a boundary, where a symmetric error says little."""
 
 from __future__ import annotations
 
@@ -10,10 +10,8 @@ from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding, listed
 from keenfit.inference.assessment.fit import Fit
 from keenfit.solve.errors.suspects import on_limits
-from keenfit.solve.space import LinearLimits
 
 _MOST_NAMED = 3  # parameters on limits that each get a finding
-_ON_LINEAR_LIMIT = 1e-3  # of the combination's error
 
 
 def boundary_findings(fit: Fit) -> list[Finding]:
@@ -49,12 +47,6 @@ def several_on_limits(names: tuple[str, ...]) -> Finding:
     state = "are on their limits" if len(names) > 1 else "is on its limit"
     message = f"{listed(names, 4)} {state}, where a symmetric error is only a rough guide. Quote interval()."
     return Finding("at-limit", message, names)
-
-
-def reached_linear_limits(limits: LinearLimits, theta: Array, root: Array) -> Array:
-    """Return on which of the limits a minimum lies, or each of a batch does."""
-    errors = np.linalg.norm(limits.weights @ root, axis=-1)
-    return np.asarray(limits.distances(theta) < _ON_LINEAR_LIMIT * errors)
 
 
 def on_linear_limit(statement: str, names: tuple[str, ...]) -> Finding:
@@ -104,7 +96,7 @@ def _on_linear_limits(fit: Fit) -> list[Finding]:
     limits = fit.space.linear_limits
     if limits is None:
         return []
-    is_reached = reached_linear_limits(limits, fit.solution.theta, fit.solution.root)
+    is_reached = limits.reached(fit.solution.theta, fit.solution.root)
     found = []
     for k in np.flatnonzero(is_reached).tolist():
         names = _names(fit, (limits.weights[k] != 0) & fit.space.free)

@@ -78,6 +78,8 @@ def _truth(fit: Fit, values: Any) -> Array:
             raise InputError(
                 f"The value of {name}, {truth[k]:g}, is outside the limits of the fit, ({lower[k]:g}, {upper[k]:g})."
             )
+    if not fit.space.allows(truth) and fit.space.allows(fit.values):
+        raise InputError("The values are outside a limit that the fit has on a combination of its parameters.")
     return np.asarray(truth)
 
 
@@ -120,7 +122,21 @@ def _inherited_space(fit: Fit, cost: Cost) -> tuple[ParameterSpace, Array]:
             fixed[name] = float(fit.values[k])
         elif k not in fit.space.inferred and (np.isfinite(ends).any() or name in fit.cost.parameters.limits):
             limits[name] = ends
-    return parameter_space(cost, None, limits, fixed, "auto")
+    return parameter_space(cost, None, limits | _inherited_combinations(fit, cost), fixed, "auto")
+
+
+def _inherited_combinations(fit: Fit, cost: Cost) -> dict[str, tuple[float, None]]:
+    """Return the limits that the user has set on combinations of parameters which the other cost has too."""
+    known = fit.space.linear_limits
+    if known is None:
+        return {}
+    limits = {}
+    for weights, least in zip(known.weights.tolist(), known.least.tolist(), strict=True):
+        terms = {name: weight for name, weight in zip(fit.cost.names, weights, strict=True) if weight}
+        is_inferred = any(terms == dict.fromkeys(fractions, -1) for fractions in fit.cost.parameters.wholes)
+        if not is_inferred and set(terms).issubset(cost.names):
+            limits[" + ".join(f"({weight!r})*{name}" for name, weight in terms.items())] = (least, None)
+    return limits
 
 
 def _typical_data(fit: Fit, source: Cost, truth: Array) -> Cost:

@@ -17,7 +17,7 @@ from keenfit.costs.comparing import (
     with_errors_held_like,
 )
 from keenfit.costs.cost import Cost
-from keenfit.engine.ir.graph import Node
+from keenfit.engine.ir.graph import Array, Node
 from keenfit.errors import InputError
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.pooling.record import PooledRecord
@@ -175,9 +175,17 @@ def _has_idle_parameters(imitation: Solution, rich: Fit) -> bool:
 
 def _ends_on_a_limit(imitation: Solution, simple: Fit, rich: Fit) -> bool:
     """Return whether the richer model must rest on more limits than the simpler one does, to imitate it."""
-    errors = np.linalg.norm(rich.root, axis=1)
-    room = np.minimum(imitation.theta - rich.space.lower, rich.space.upper - imitation.theta)
-    return int((imitation.space.free & (room < _ON_A_LIMIT * errors)).sum()) > int(simple.solution.limited.sum())
+    of_imitation = _count_of_limits(imitation.space, imitation.theta, rich.root)
+    return of_imitation > _count_of_limits(simple.space, simple.solution.theta, simple.root)
+
+
+def _count_of_limits(space: ParameterSpace, theta: Array, root: Array) -> int:
+    """Return on how many limits a minimum rests, of single parameters or of combinations."""
+    room = np.minimum(theta - space.lower, space.upper - theta)
+    count = np.count_nonzero(space.free & (room < _ON_A_LIMIT * np.linalg.norm(root, axis=1)))
+    if space.linear_limits is not None:
+        count += np.count_nonzero(space.linear_limits.reached(theta, root))
+    return int(count)
 
 
 def _shares_more(simple: Record, rich: Record) -> bool:

@@ -15,7 +15,7 @@ from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError, listed
 from keenfit.inference.assessment.fit import Fit
-from keenfit.inference.uncertainty.held import free_index, held_minima
+from keenfit.inference.uncertainty.held import free_index, held_minima, scales_of
 from keenfit.inference.uncertainty.intervals import intervals
 from keenfit.search.symmetries import canonicalise
 from keenfit.solve.minima import Minima
@@ -36,7 +36,7 @@ class Test:
         self.mask = np.arange(len(fit.values)) == self.k
         self.best = float(fit.values[self.k])
         self.unit = float(fit.units[self.k])
-        self.lowest, self.highest = fit.space.user_limits()[:, self.k].tolist()
+        self.lowest, self.highest = fit.space.range_of(self.k, scales_of(fit))
 
     @property
     def error(self) -> float:

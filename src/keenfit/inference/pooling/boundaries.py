@@ -10,7 +10,7 @@ import numpy as np
 
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding, listed
-from keenfit.inference.assessment.boundaries import on_linear_limit, reached_linear_limits, several_on_limits
+from keenfit.inference.assessment.boundaries import on_linear_limit, several_on_limits
 from keenfit.inference.pooling.errors import OwnErrors
 from keenfit.inference.pooling.layout import MOST_NAMED, Layout
 from keenfit.solve.errors.suspects import on_limits
@@ -54,7 +54,7 @@ def _on_linear_limits(layout: Layout, own: OwnErrors) -> Iterator[tuple[Finding,
     limits = bundle.space.linear_limits
     if limits is None:
         return
-    is_reached = reached_linear_limits(limits, own.minima.theta[0], own.root)
+    is_reached = limits.reached(own.minima.theta[0], own.root)
     for k, weights in enumerate(limits.weights):
         involved = is_reached[:, k, None] & (weights != 0) & bundle.free
         which = np.flatnonzero(involved.any(axis=1))

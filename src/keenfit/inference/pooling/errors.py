@@ -21,13 +21,16 @@ from keenfit.inference.pooling.sets import Sets
 from keenfit.inference.pooling.term import PooledTerm
 from keenfit.inference.uncertainty import variances
 from keenfit.minima.problems import problem_of
-from keenfit.solve.errors.rule import errors_at, needs_the_rule, reach_of_parabola
+from keenfit.solve.errors.rule import errors_at, needs_the_rule
 from keenfit.solve.errors.suspects import idle_parameters
 from keenfit.solve.estimate import Estimate
 from keenfit.solve.minimiser import minimise
 from keenfit.solve.objective import ONLY_ROW
 from keenfit.solve.problem import Tolerance, Unit
 from keenfit.solve.transform import AS_GOOD_AS_INFINITE
+
+# Pressed parameters that could take back more of the shared ones' curvature than this leave no parabola to go by.
+_MOST_TAKEN_BACK = 0.99
 
 
 class OwnErrors(NamedTuple):
@@ -43,13 +46,15 @@ class OwnErrors(NamedTuple):
 class _Scatter(NamedTuple):
     """This says how the sets of a bundle scatter by themselves, and how that moves the shared parameters.
 
-    ``root`` is that of each set's covariance. ``ties`` is its covariance with the shared parameters, and ``widening``
-    is what the sets add to the covariance of those. Both are in units of the root that the shared fit has given.
+    ``root`` is that of each set's covariance, and ``ties`` is its covariance with the shared parameters. ``leaning`` is
+    how a set follows those by leaving its limits, which undoes the part ``taken_back`` of their curvature. The shared
+    parameters are in units of the root that their own fit has given.
     """
 
     root: Array
     ties: Array
-    widening: Array | float = 0.0
+    leaning: Array
+    taken_back: Array
 
 
 class WholeErrors(NamedTuple):
@@ -68,7 +73,7 @@ def whole_errors(layout: Layout, fit: Fit, term: PooledTerm, all_sets: Sequence[
     if term.likelihood.weighted:
         scatters = [_with_weights(own, fit, term.robustness) for own in of_bundles]
     else:
-        scatters = [_with_shared_following(own, fit.root, unit) for own in of_bundles]
+        scatters = [_with_pressed_following(own, fit.root, unit) for own in of_bundles]
     estimate = _joined(layout, fit, all_minima, scatters)
     _mark_unknown(estimate, layout, fit, of_bundles, all_sets)
     return WholeErrors(estimate, of_bundles)
@@ -114,30 +119,30 @@ def _apply_the_rule(found: OwnErrors, which: Array, group: Group, unit: float) -
     found.undetermined[which[suspect]] = errors.undetermined
 
 
-def _with_shared_following(own: OwnErrors, shared_root: Array, unit: float) -> _Scatter:
-    """Return the scatter in which the shared parameters follow each pressed one as it leaves its limit.
+def _with_pressed_following(own: OwnErrors, shared_root: Array, unit: float) -> _Scatter:
+    """Return the scatter in which the sets' pressed parameters follow the shared ones too, along their columns.
 
-    The rule moves all the parameters along the profile of a pressed one, but a set by itself has the shared ones held.
-    They follow as the curvature says. That takes back some of the rise, and so the whole move is longer.
+    The fit of the shared parameters has held those on their limits, and so has found too strong a curvature.
     """
     minima = own.minima
-    ties = np.zeros((*own.root.shape[:2], shared_root.shape[1]))
+    none = np.zeros((*own.root.shape[:2], shared_root.shape[1]))
     which = np.flatnonzero(own.pressed.any(axis=1))
-    if not which.size:
-        return _Scatter(own.root, ties)
     moves = own.root[which] * own.pressed[which, None]
     pulls = minima.responses()[0, which].swapaxes(1, 2) @ minima.hessian[0, which] @ moves
     following = -shared_root[minima.bundle.where].T @ pulls / (2 * unit)
-    gradients = np.where(minima.bundle.free[which], minima.gradient[0, which], 0)
-    slopes = np.minimum(abs(gradients[:, None] @ moves) / unit, 1)
-    taken_back = (following**2).sum(axis=1, keepdims=True)
-    stretches = reach_of_parabola(slopes, np.maximum(1 - slopes - taken_back, 0))
-    stretches[~np.isfinite(stretches)] = 1
-    root = own.root.copy()
-    root[which] *= stretches
-    following *= stretches
-    ties[which] = root[which] @ following.swapaxes(1, 2)
-    return _Scatter(root, ties, np.tensordot(following, following, ([0, 2], [0, 2])))
+    leaning = none.copy()
+    leaning[which] = moves @ following.swapaxes(1, 2)
+    return _Scatter(own.root, none, leaning, np.tensordot(following, following, ([0, 2], [0, 2])))
+
+
+def _widening(taken_back: Array) -> Array:
+    """Return the root of the shared parameters' covariance once this much of a unit curvature has been taken back."""
+    if not taken_back.any():
+        return np.eye(len(taken_back))
+    shares, directions = np.linalg.eigh(np.nan_to_num(taken_back))
+    # Where only the limits hold a direction, each pressed parameter adds its own move and no more.
+    spreads = np.where(shares < _MOST_TAKEN_BACK, 1 / (1 - shares), 1 + shares)
+    return np.asarray(directions * np.sqrt(spreads))
 
 
 def _with_weights(own: OwnErrors, fit: Fit, robustness: float | None) -> _Scatter:
@@ -151,14 +156,14 @@ def _with_weights(own: OwnErrors, fit: Fit, robustness: float | None) -> _Scatte
     if bundle.groups[0].cost.likelihood.weighted:
         root = variances.with_typical_weights(root, own.root, bundle.limits_at(minima.theta[0]), minima.theta[0])
     with_shared = with_gradient @ minima.responses()[0] @ shared_inverse[bundle.where]
-    return _Scatter(root, with_shared @ np.linalg.pinv(np.nan_to_num(fit.root)).T)
+    ties = with_shared @ np.linalg.pinv(np.nan_to_num(fit.root)).T
+    return _Scatter(root, ties, np.zeros(ties.shape), np.zeros((ties.shape[2], ties.shape[2])))
 
 
 def _joined(layout: Layout, fit: Fit, all_minima: Sequence[SetMinima], scatters: Sequence[_Scatter]) -> Estimate:
     """Return the estimate of all the parameters in the user's terms, with no error marked as unknown yet."""
     columns = fit.root.shape[1]
-    widened = variances.roots_of(np.eye(columns) + sum(scatter.widening for scatter in scatters))
-    narrowed = np.linalg.inv(widened).T
+    widened = _widening(np.sum([scatter.taken_back for scatter in scatters], axis=0))
     shared_root = fit.root @ widened
     values = np.zeros(layout.size)
     root = np.zeros((layout.size, columns))
@@ -169,8 +174,9 @@ def _joined(layout: Layout, fit: Fit, all_minima: Sequence[SetMinima], scatters:
         bundle = minima.bundle
         transform = bundle.space.transform
         reached = transform.to_user(minima.theta[0])
-        tied = np.tensordot(scatter.ties, narrowed, 1)
+        tied = scatter.ties
         following = np.tensordot(minima.responses()[0], shared_root[bundle.where], 1)
+        following += np.tensordot(scatter.leaning, widened, 1)
         apart = _without_template_totals(_untied(scatter.root, tied), minima, reached)
         values[bundle.places] = reached
         root[bundle.places] = transform.roots_to_user(following + tied, reached)

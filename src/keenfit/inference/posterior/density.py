@@ -75,6 +75,7 @@ def log_posterior(fit: Fit, coordinates: Coordinates, tried: Array) -> LogDensit
         free_values, volume = coordinates.values_of(points)
         values = with_fixed(fit, free_values)
         logs = volume - objective.values(values, np.zeros(len(points), np.int64)) / 2
+        logs[~fit.space.allows(values)] = -np.inf  # no parameter of a combination is transformed
         for term, places in watched:
             logs[term.impossible(values.take(places, axis=1))] = -np.inf
         return np.where(np.isfinite(logs), logs, -np.inf)

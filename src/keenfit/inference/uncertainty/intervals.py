@@ -51,8 +51,7 @@ def intervals(fit: Fit, which: Sequence[int], reach: float, student: bool = True
 def _is_one_parabola(fit: Fit) -> bool:
     """Return whether the cost is a parabola that no limit cuts, so that every interval follows from its error."""
     space = fit.space
-    has_limits = np.isfinite([space.lower[space.free], space.upper[space.free]]).any()
-    return not has_limits and fit.valid and fit.cost.is_parabola(space)
+    return not space.confined[space.free].any() and fit.valid and fit.cost.is_parabola(space)
 
 
 def _ends_of_rays(fit: Fit, places: Array, steps: Array, rises: Array) -> Array:

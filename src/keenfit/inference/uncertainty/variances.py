@@ -119,7 +119,7 @@ def _degrees_of_freedom(shares: list[_Share], response: Array) -> Array:
 
 def with_typical_weights(proper: Array, plain: Array, space: ParameterSpace, theta: Array) -> Array:
     """A yield of 0 may have no events to show their scatter. Those that it could have are taken to be like the rest."""
-    is_limited = space.free & ((theta <= space.lower) | (theta >= space.upper))
+    is_limited = space.free & ((theta <= space.lower) | (theta >= space.upper)) | space.on_linear_limits(theta, plain)
     missing = is_limited * np.maximum((plain**2).sum(axis=2) - (proper**2).sum(axis=2), 0)
     rows = (missing > 0).any(axis=1)
     if not rows.any():

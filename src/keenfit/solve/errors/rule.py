@@ -4,8 +4,8 @@ The parameters whose curvature cannot be trusted are held, and the others get th
 held parameter then adds a column to the covariance's root: the move of all the parameters to where its profile has
 risen by 1. It is undetermined only if that profile is flat.
 
-Where the objective is a parabola, this gives the inverse of the Hessian again. So errors change smoothly as a minimum
-comes to rest on a boundary.
+Where the objective is a parabola, this gives the inverse of the Hessian again. That stands too where the profile shows
+that a limit only cuts a parabola short. So errors do not change as a minimum comes to rest on a limit.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keenfit.engine.ir.graph import Array
+from keenfit.solve.errors.continuation import continued_parabolas
 from keenfit.solve.errors.probes import FLAT, Prober, Suspects
 from keenfit.solve.errors.roots import as_square
 from keenfit.solve.errors.suspects import (
@@ -68,7 +69,7 @@ def errors_at(problem: Problem, minima: Minima, rows: Array, idle: Array) -> Err
     examination.profile_weak()
     examination.find_root_of_the_rest()
     examination.profile_pressed()
-    root = examination.root_with_whole_profiles()
+    root = examination.with_parabolas_continued(examination.root_with_whole_profiles())
     pressed = (ranks > 0) & ~examination.undetermined
     profiled = examination.held & (ranks == 0) & ~examination.undetermined
     return Errors(root, pressed, profiled, examination.undetermined, examination.prober.lower)
@@ -80,7 +81,7 @@ def needs_the_rule(problem: Problem, minima: Minima, idle: Array) -> Array:
     return np.asarray(is_held.any(axis=1) | minima.met_wall | has_weak_direction(problem, minima))
 
 
-def reach_of_parabola(slopes: Array, curvatures: Array) -> Array:
+def _reach_of_parabola(slopes: Array, curvatures: Array) -> Array:
     """Return the distance t at which ``slopes * t + curvatures * t**2`` has risen to 1."""
     return np.asarray(2 / (slopes + np.sqrt(slopes**2 + 4 * curvatures)))
 
@@ -258,6 +259,21 @@ class _Examination:
             root[run] = as_square(np.hstack([root[run], added[run]]))
         return root
 
+    def with_parabolas_continued(self, by_profiles: Array) -> Array:
+        """Return the root, in which the curvature has replaced the profiles of the pressed parameters that allow it."""
+        is_tried = self._minima.converged & ~self._on_the_objectives_wall(by_profiles)
+        ranks = self._ranks * (is_tried[:, None] & ~self.undetermined)
+        if not ranks.any():
+            return by_profiles
+        stands, columns = continued_parabolas(self._seen, self.root, ranks, np.linalg.norm(by_profiles, axis=2))
+        continued = self.root + np.where(stands[:, None], columns, self.columns)
+        return np.where(np.reshape(stands.any(axis=1), (-1, 1, 1)), continued, by_profiles)
+
+    def _on_the_objectives_wall(self, root: Array) -> Array:
+        """Return which runs rest where the objective itself ends or breaks, so that no parabola goes on behind it."""
+        on_linear_limits = self._problem.space.on_linear_limits(self._minima.theta, root)
+        return np.asarray(((self._ranks >= ON_A_WALL) & ~on_linear_limits).any(axis=1))
+
     def _parabolas(self, runs: Array, places: Array) -> _Parabolas:
         """Return the profile of each of these held parameters as the slope and the curvature predict it."""
         seen = self._seen
@@ -265,7 +281,7 @@ class _Examination:
         paths = np.eye(seen.size)[places] - self._times_covariance(runs, ties) / (2 * seen.unit[runs, None])
         slopes = abs(seen.gradient[runs, places]) / seen.unit[runs]
         curvatures = np.maximum((ties * paths).sum(axis=1), 0) / (2 * seen.unit[runs])
-        reaches = reach_of_parabola(slopes, curvatures)
+        reaches = _reach_of_parabola(slopes, curvatures)
         return _Parabolas(paths, reaches, 2 - slopes * reaches)
 
     def _times_covariance(self, runs: Array, vectors: Array) -> Array:
