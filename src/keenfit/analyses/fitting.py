@@ -76,7 +76,8 @@ def fit(
     start
         Start values, for any or none of the parameters. The values of a related fit will do, with its other names.
     limits
-        ``{name: (low, high)}``, with None for an open end. They replace a shape's natural limits.
+        ``{name: (low, high)}``, with None for an open end. They replace a shape's natural limits. A name may also
+        be a linear combination of parameters, such as ``"a - 2*b"``.
     fixed
         ``{name: value}`` for the parameters to hold. None frees one that a workspace fixes.
     shared
