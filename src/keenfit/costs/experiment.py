@@ -109,8 +109,11 @@ class Experiment(Term):
         """Return for each parameter vector whether the term is no likelihood there, although it has a value."""
         return np.zeros(len(values), dtype=bool)
 
-    def rows_in_doubt(self, rows: Array, misfit: Array) -> Array:
-        """Return those of these rows for which ``objections`` may find something. It is quick, as every fit asks."""
+    def rows_in_doubt(self, rows: Array, misfit: Callable[[], Array]) -> Array:
+        """Return those of these rows for which ``objections`` may find something.
+
+        It must be quick, as every fit asks. So the misfit of the rows is worked out only if it is called for.
+        """
         return rows[:0]
 
     def objections(self, values: Array, free: Array, rows: Array, misfit: Array) -> list[tuple[int, Finding]]:

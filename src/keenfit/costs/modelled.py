@@ -239,7 +239,7 @@ class ModelTerm(Experiment, Generic[D, P, N]):
     def impossible(self, values: Array) -> Array:
         return self.predictor.impossible(self, values)
 
-    def rows_in_doubt(self, rows: Array, misfit: Array) -> Array:
+    def rows_in_doubt(self, rows: Array, misfit: Callable[[], Array]) -> Array:
         return self.predictor.rows_in_doubt(rows, misfit)
 
     def objections(self, values: Array, free: Array, rows: Array, misfit: Array) -> list[tuple[int, Finding]]:

@@ -298,7 +298,7 @@ class Predictor(ABC):
     def impossible(self, term: AnyTerm, values: Array) -> Array:
         return np.zeros(len(values), dtype=bool)
 
-    def rows_in_doubt(self, rows: Array, misfit: Array) -> Array:
+    def rows_in_doubt(self, rows: Array, misfit: Callable[[], Array]) -> Array:
         return rows[:0]
 
     def objections(

@@ -126,6 +126,7 @@ def crossings(
     lengths = np.minimum(1.0, line.room)
     inner = np.zeros(count)  # the longest way that has stayed below the rise
     outer = np.full(count, np.inf)  # the shortest that has not
+    misses = np.full(count, np.inf)  # how far the last height was from 1
     inside = rays.centres.copy()  # the minimum at the inner end
     paths = rays.moves.copy()  # how that minimum moves with the length
     nearest = rays.centres.copy()  # the last minimum that was found, moved to the present length
@@ -151,7 +152,11 @@ def crossings(
         outer[which[~is_below]] = here[~is_below]
         nearest[which] = np.where(is_final[:, None], minima.theta, inside[which])
         newton = here + (1 - heights) / slopes
-        guesses = np.where(is_final, newton, _next_lengths(here, newton, heights, inner[which], outer[which]))
+        # From beside a pole Newton's steps crawl, and halving the bracket is quicker.
+        is_crawling = (abs(1 - heights) > misses[which] / 2) & np.isfinite(outer[which])
+        misses[which] = abs(1 - heights)
+        trusted = np.where(is_crawling, np.nan, newton)
+        guesses = np.where(is_final, newton, _next_lengths(here, trusted, heights, inner[which], outer[which]))
         lengths[which] = np.minimum(guesses, line.room[which])
         is_endless = np.isinf(outer[which]) & (inner[which] > _FARTHEST) & ~is_final
         lengths[which[is_endless]] = np.inf

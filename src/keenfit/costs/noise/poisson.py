@@ -101,13 +101,19 @@ def _moment_table() -> tuple[Array, Array]:
 def deviance_moments(means: Array) -> DevianceMoments:
     """Return the moments of the deviance in bins with these means."""
     grid, table = _moment_table()
-    logs = np.log(means)
+    # The grid is even, so a mean's place in it needs no search.
+    places = np.interp(np.log(means), grid[[0, -1]], (0, len(grid) - 1))
+    below = np.clip(places.astype(np.int64), 0, len(grid) - 2)
+    beyond = places - below
     share = means / (1 + means)
     # These are their series in 1/mean.
     series: Any = 1 + 1 / (6 * means), 2 + 2 / (3 * means), -1 / (6 * means), 8 + 4 / means, 1.0
     is_large = means > _LARGEST_TABULATED
-    pairs = zip(table, series, strict=True)
-    return DevianceMoments(*(np.where(is_large, large, share * np.interp(logs, grid, row)) for row, large in pairs))
+    moments = []
+    for row, large in zip(table, series, strict=True):
+        low = row[below]
+        moments.append(np.where(is_large, large, share * (low + beyond * (row[below + 1] - low))))
+    return DevianceMoments(*moments)
 
 
 @np.errstate(all="ignore")

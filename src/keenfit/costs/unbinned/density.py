@@ -183,10 +183,10 @@ class Density(Predictor):
     def impossible(self, term: EventsTerm, values: Array) -> Array:
         return objections.impossible(term, values)
 
-    def rows_in_doubt(self, rows: Array, misfit: Array) -> Array:
+    def rows_in_doubt(self, rows: Array, misfit: Callable[[], Array]) -> Array:
         if () in self.prediction.intervals:  # a mixture may be biased by a given variable, however well it fits
             return rows
-        return objections.rows_that_may_be_negative(rows, misfit)
+        return objections.rows_that_may_be_negative(rows, misfit())
 
     def objections(
         self, term: EventsTerm, values: Array, free: Array, rows: Array, misfit: Array

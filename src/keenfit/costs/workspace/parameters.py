@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import msgspec
+
 from keenfit.costs.workspace import schema
 from keenfit.costs.workspace.schema import HistoSys, Lumi, NormFactor, NormSys, ShapeFactor, ShapeSys, StatError
 from keenfit.errors import InputError, listed
@@ -39,8 +41,11 @@ KINDS: dict[type, Kind] = {
 _OF_MEASUREMENTS = ("auxdata", "sigmas", "factors")
 
 
-class Use(NamedTuple):
-    """A use is one modifier on one sample, whose ``number`` counts through all the channels."""
+class Use(msgspec.Struct, frozen=True, gc=False):
+    """A use is one modifier on one sample, whose ``number`` counts through all the channels.
+
+    A workspace has tens of thousands, and a struct is made several times faster than a named tuple.
+    """
 
     channel: schema.Channel
     sample: schema.Sample

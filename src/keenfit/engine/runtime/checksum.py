@@ -12,7 +12,7 @@ from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.threads import in_parallel
 
 _SHARE = 1 << 19  # so many values are worth handing to another thread
-_PIECE = 1 << 15  # so many values stay in the processor's cache while they are read three times
+_PIECE = 1 << 16  # so many values stay in the processor's cache while they are read three times
 
 
 class Scan(NamedTuple):

@@ -47,7 +47,7 @@ def needs_no_assessment(found: Solutions) -> bool:
     space = found.space
     if not space.transform.keeps_fixed_values(space.lower, space.upper):
         return False
-    return not (isinstance(term, Experiment) and term.rows_in_doubt(ONLY_ROW, found.misfit).size)
+    return not (isinstance(term, Experiment) and term.rows_in_doubt(ONLY_ROW, lambda: found.misfit).size)
 
 
 def assess(found: Solutions, given: Array, resampled: bool = False) -> Assessment:
@@ -123,7 +123,7 @@ def _objections(found: Solutions, values: Array, valid: Array) -> list[Objection
         return []
     raised = []
     for term, places in found.cost.having(Experiment):
-        doubtful = term.rows_in_doubt(rows, found.misfit)
+        doubtful = term.rows_in_doubt(rows, lambda: found.misfit)
         if doubtful.size:
             raised += term.objections(values.take(places, axis=1), found.space.free[places], doubtful, found.misfit)
     return raised if found.cost.likelihood.exact else raised + _inexact_integrals(found, rows)

@@ -204,7 +204,7 @@ class PooledTerm(Experiment, HasSets):
         of_the_worst = misfits.max(axis=1) - self.worst_by_chance + _ALARM
         return np.asarray(np.fmax(of_the_worst, np.median(misfits, axis=1) + _TYPICAL_SET))
 
-    def rows_in_doubt(self, rows: Array, misfit: Array) -> Array:
+    def rows_in_doubt(self, rows: Array, misfit: Callable[[], Array]) -> Array:
         return rows if self.troubles else rows[:0]
 
     def objections(self, values: Array, free: Array, rows: Array, misfit: Array) -> list[tuple[int, Finding]]:

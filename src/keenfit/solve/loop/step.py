@@ -22,10 +22,14 @@ _SHORTEST = 0.6
 _NARROW_BRACKET = 1.3  # once the damping is known to this factor, a short step is the best that there is
 _PATIENT_ATTEMPTS = 25  # after these, any step inside the region will do
 _MOST_ATTEMPTS = 60
-# Damping for a curvature that is not positive: it starts from a share of the last step's, and grows quickly.
+# Damping for a curvature that is not positive: it starts from a share of a guess, and grows quickly.
 _LEAST_CONVEXITY = 1e-6
-_SHARE_OF_LAST_DAMPING = 0.2
-_DAMPING_GROWTH = 8.0
+_SHARE_OF_GUESS = 0.3
+_DAMPING_GROWTH = 4.0
+_BEYOND_THE_DIAGONAL = 2.0  # times the most negative entry; that parameter then steps as if its curvature were positive
+# Within this factor of a damping that is too little to make the curvature positive, a step that gains so much χ² will do.
+_NEARLY_SINGULAR = 4.0
+_WORTHY_GAIN = 0.1
 _WIDEST_BRACKET = 1e-4  # the lower end that stands in for 0, as a share of the upper one
 # A step lands on a limit only from nearby, in χ². From afar it goes most of the way, because the objective may not
 # exist on the limit, or other parameters may lose their meaning there.
@@ -47,7 +51,7 @@ def step_within_limits(batch: Batch, settings: Settings, run: Run, work: Work) -
             i = work.places[a]
             work.downhill[a] = -(run.gradient[i] + work.product[i]) * work.inverse_scale[a]
         select_moving(batch, run, work, count)
-        _damped_solution(batch, settings, run, work)
+        _damped_solution(batch, settings, run, work, rounds > 0)
         first_share = 1.0
         for a in range(count):
             first_share = min(first_share, _share_within_limits(run, work, a))
@@ -139,8 +143,11 @@ def _dot(first: Floats, second: Floats, count: int) -> float:
     return total
 
 
-def _damped_solution(batch: Batch, settings: Settings, run: Run, work: Work) -> None:
-    """Solve for the moving parameters, with the least damping that keeps the solution inside the trust region."""
+def _damped_solution(batch: Batch, settings: Settings, run: Run, work: Work, is_repeated: bool) -> None:
+    """Solve for the moving parameters, with the least damping that keeps the solution inside the trust region.
+
+    If the step ``is_repeated`` with fewer parameters, its last damping is known to be enough, and is not lowered.
+    """
     progress = run.progress
     count = int(progress.moving)
     steepness = _dot(work.downhill, work.downhill, count)
@@ -151,30 +158,30 @@ def _damped_solution(batch: Batch, settings: Settings, run: Run, work: Work) -> 
     progress.edm = steepness / 2  # this stands if no undamped step exists
     for a in range(count):
         work.solution[a] = 0.0
-    last_damping = progress.damping
+    enough = progress.damping if is_repeated else 0.0
+    likely = max(enough, _likely_damping(progress.damping, sqrt(steepness) / radius))
     damping = 0.0
-    too_little = 0.0
+    not_positive = _deepest_diagonal(run, work)  # the most damping that is known to leave the curvature not positive
+    if not_positive > settings.negligible_damping:
+        damping = max(_BEYOND_THE_DIAGONAL * not_positive, likely)
+    too_little = not_positive
     too_much = HUGE
     for attempt in range(_MOST_ATTEMPTS):
         if not factorise(batch, run, work, damping):
+            not_positive = damping
             too_little = damping
-            if too_much < HUGE:
-                damping = 0.5 * (too_little + too_much)
-            elif attempt == 0:
-                damping = settings.negligible_damping
-            else:
-                damping = max(max(_DAMPING_GROWTH * damping, _SHARE_OF_LAST_DAMPING * last_damping), _LEAST_CONVEXITY)
+            damping = _after_failure(settings, too_little, too_much, likely)
             continue
-        solve(batch, run, work, work.downhill)
-        for a in range(count):
-            work.solution[a] = work.other[a]
-        length = sqrt(_dot(work.solution, work.solution, count))
+        length = _solve_for_step(batch, run, work)
+        gain = _dot(work.downhill, work.solution, count) / 2
         is_undamped = damping <= settings.negligible_damping
         if is_undamped:
-            progress.edm = _dot(work.downhill, work.solution, count) / 2
-        is_long_enough = is_undamped or length > _SHORTEST * radius or length == 0
+            progress.edm = gain
+        is_long_enough = is_undamped or length > _SHORTEST * radius or length == 0 or damping == enough
+        # A longer step would lean on a downward curvature, which seldom lasts. That pays only beside a saddle.
+        is_bold_enough = damping <= _NEARLY_SINGULAR * not_positive and gain > _WORTHY_GAIN * progress.unit
         is_as_long_as_can_be = too_much < _NARROW_BRACKET * too_little or attempt > _PATIENT_ATTEMPTS
-        if length <= _LONGEST * radius and (is_long_enough or is_as_long_as_can_be):
+        if length <= _LONGEST * radius and (is_long_enough or is_bold_enough or is_as_long_as_can_be):
             return
         if length > radius:
             too_little = damping
@@ -186,6 +193,37 @@ def _damped_solution(batch: Batch, settings: Settings, run: Run, work: Work) -> 
         if not (damping > too_little and damping < too_much):
             damping = _inside_bracket(settings, too_little, too_much)
         damping = max(damping, _TINY)
+
+
+def _deepest_diagonal(run: Run, work: Work) -> float:
+    """Return how far the scaled curvature of any moving parameter lies below 0."""
+    deepest = 0.0
+    for a in range(int(run.progress.moving)):
+        deepest = max(deepest, -run.diagonal[work.places[a]] * work.inverse_scale[a] * work.inverse_scale[a])
+    return deepest
+
+
+def _solve_for_step(batch: Batch, run: Run, work: Work) -> float:
+    """Write the solution with the present factors, and return its length."""
+    count = int(run.progress.moving)
+    solve(batch, run, work, work.downhill)
+    for a in range(count):
+        work.solution[a] = work.other[a]
+    return sqrt(_dot(work.solution, work.solution, count))
+
+
+def _likely_damping(last_damping: float, without_curvature: float) -> float:
+    """Return the damping to try on a curvature that is not positive. With none, the second would reach the radius."""
+    return max(_SHARE_OF_GUESS * max(last_damping, without_curvature), _LEAST_CONVEXITY)
+
+
+def _after_failure(settings: Settings, too_little: float, too_much: float, likely: float) -> float:
+    """Return the next damping to try, when ``too_little`` has not made the curvature positive."""
+    if too_much < HUGE:
+        return 0.5 * (too_little + too_much)
+    if too_little < settings.negligible_damping:
+        return settings.negligible_damping
+    return max(_DAMPING_GROWTH * too_little, likely)
 
 
 def _inside_bracket(settings: Settings, too_little: float, too_much: float) -> float:
