@@ -256,6 +256,21 @@ def test_a_sum_of_many_costs_takes_the_same_way(monkeypatch):
     assert pooled.interval("a9") == pytest.approx(dense.interval("a9"), rel=1e-5) and len(str(pooled).splitlines()) < 40
 
 
+def test_a_sum_that_is_searched_as_sets_ends_where_its_whole_search_does(monkeypatch):
+    rng = np.random.default_rng(0)
+    places = rng.uniform(X[5], X[-5], 24)
+    y = rng.normal(3 * np.exp(-0.5 * ((X - places[:, None]) / 0.4) ** 2) + 1, 0.1)
+    cost = sum(kf.LeastSquares(f"a{k}*exp(-0.5*((x - m{k})/w)**2) + c{k}", X, row, 0.1) for k, row in enumerate(y))
+    with monkeypatch.context() as patch:
+        patch.setattr(fitting, "solve_rows", None)  # the search of the whole is not needed
+        as_sets = kf.fit(cost)
+    monkeypatch.setattr(fitting, "_MANY_TERMS", np.inf)
+    whole = kf.fit(cost)
+    assert dict(as_sets.values) == pytest.approx(dict(whole.values), rel=1e-5)
+    np.testing.assert_allclose(as_sets.covariance, whole.covariance, 1e-3, 1e-9)
+    assert [as_sets.values[f"m{k}"] for k in range(24)] == pytest.approx(places, abs=0.1)
+
+
 def test_one_bad_set_among_many_is_named():
     y = decays(np.random.default_rng(0), 3000)
     y[1234] += 0.25 * np.sin(3 * X)

@@ -18,6 +18,7 @@ from keenfit.costs.preparation import prepare
 from keenfit.data.arrays import column_names, number_of
 from keenfit.data.blind_numbers import refuse_blind
 from keenfit.data.sizes import DATA, count_of
+from keenfit.engine.ir.graph import Array
 from keenfit.errors import Finding, FitError, InputError, listed, warn
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.assessment.verdict import failures
@@ -33,9 +34,11 @@ from keenfit.minima.request import Searching, parameter_space
 from keenfit.minima.solution import Solutions
 from keenfit.results.result import Result
 from keenfit.search.strategy import solve_rows, with_phases_wrapped
+from keenfit.solve.space import ParameterSpace
 
 LINE = "intercept + slope*x"
-_MANY_PARAMETERS = 400  # from which a sum is fitted like a global fit, with no matrix of them all
+_MANY_PARAMETERS = 400  # from which a sum is quicker to fit as a global fit, with no matrix of them all
+_MANY_TERMS = 24  # from which it is quicker to search as one
 _MOST_ROWS_NAMED = 5  # in a warning
 Values = Mapping[str, Any] | None
 Limits = Mapping[str, tuple[Any, Any]] | None
@@ -126,19 +129,29 @@ def _minimum(
         layout = layout_of_batch(cost, shared, start, limits, fixed, search)
         return PooledRecord(layout, layout.given, search)
     if len(cost.terms) > 2 and len(cost.names) >= _MANY_PARAMETERS:
-        from keenfit.inference.pooling.of_sum import layout_of_sum
-        from keenfit.inference.pooling.record import PooledRecord
+        from keenfit.inference.pooling.sums import pooled_record
 
-        of_sum = layout_of_sum(cost, *parameter_space(cost, start, limits, fixed, search))
-        if of_sum:
-            return PooledRecord(of_sum, of_sum.given, search)
+        pooled = pooled_record(cost, *parameter_space(cost, start, limits, fixed, search), search)
+        if pooled is not None:
+            return pooled
     while True:
         space, given = parameter_space(cost, start, limits, fixed, search)
-        found = with_phases_wrapped(solve_rows(cost, space, given, search))
+        found = with_phases_wrapped(_solved(cost, space, given, search))
         fitted = Fit(found, given, searches=search is not False)
         cost = check_at(found.cost, fitted.values, lambda: fitted.solution.errors)  # noqa: B023
         if cost is found.cost:
             return FitRecord(fitted)
+
+
+def _solved(cost: Cost, space: ParameterSpace, given: Array, search: Searching) -> Solutions:
+    """Return the best minimum of a cost without rows."""
+    if len(cost.terms) >= _MANY_TERMS:
+        from keenfit.inference.pooling.sums import searched_as_sets
+
+        found = searched_as_sets(cost, space, given, search)
+        if found is not None:
+            return found
+    return solve_rows(cost, space, given, search)
 
 
 def fit_line(

@@ -27,7 +27,7 @@ _LEAST_CONVEXITY = 1e-6
 _SHARE_OF_GUESS = 0.3
 _DAMPING_GROWTH = 4.0
 _BEYOND_THE_DIAGONAL = 2.0  # times the most negative entry; that parameter then steps as if its curvature were positive
-# Within this factor of a damping that is too little to make the curvature positive, a step that gains so much χ² will do.
+# A step that gains so much χ² will do, if its damping is within this factor of one that leaves the curvature negative.
 _NEARLY_SINGULAR = 4.0
 _WORTHY_GAIN = 0.1
 _WIDEST_BRACKET = 1e-4  # the lower end that stands in for 0, as a share of the upper one
