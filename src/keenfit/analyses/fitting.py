@@ -285,7 +285,8 @@ def minimize(
     >>> round(result.values["a"], 6), round(result.errors["a"], 6)
     (3.0, 0.5)
     """
-    from keenfit.costs.function import call_by_names, call_in_order, function_cost
+    from keenfit.costs.function.calls import call_by_names, call_in_order
+    from keenfit.costs.function.term import function_cost
 
     if not callable(function):
         raise InputError(f"minimize takes a function, not {type(function).__name__}. To minimise a cost, use fit.")

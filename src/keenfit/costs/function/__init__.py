@@ -1,0 +1,1 @@
+"""This package makes a cost of a function that the user wrote."""
