@@ -15,8 +15,10 @@ _IN_ORDER = Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD
 
 
 class Call(NamedTuple):
-    """A function that takes the first ``positional`` parameters in order and the rest by name; or, if that is None,
-    all of them as one array."""
+    """This is a function with the way in which it takes the parameters that ``names`` lists.
+
+    It takes the first ``positional`` of them in order, and the rest by name. If that is None, it takes one array.
+    """
 
     function: Callable[..., Any]
     names: tuple[str, ...]
@@ -63,27 +65,39 @@ def call_in_order(function: Callable[..., Any], names: tuple[str, ...]) -> Call:
 
 
 def call_by_names(function: Callable[..., Any], started: list[str], fixed: list[str]) -> Call:
-    """Return the call for a start that is a mapping. Names that the function lacks go to its ** or else its *."""
+    """Return the call for a start that is a mapping, from the names in ``start`` and in ``fixed``.
+
+    A name that is no argument of the function goes to its ``**kwargs``, or else to its ``*args``.
+    """
     arguments = _arguments(function)
-    given = list(dict.fromkeys([*started, *fixed]))
+    kinds = {one.kind for one in arguments}
     named = [one for one in arguments if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)]
+    given = list(dict.fromkeys([*started, *fixed]))
+    _refuse_missing(function, named, given)
+    matched = [one.name for one in named if one.name in given]
+    unmatched = [name for name in given if name not in matched]
+
+    places = [one.name for one in named if one.kind in _IN_ORDER]
+    if unmatched and Parameter.VAR_POSITIONAL in kinds and Parameter.VAR_KEYWORD not in kinds:
+        in_order = places + unmatched
+    elif _hands_on_in_order(function):
+        in_order = places[: len(matched)]
+    else:
+        in_order = [one.name for one in named if one.kind is one.POSITIONAL_ONLY and one.name in given]
+
+    # No argument can be left out before one that is passed in order, and only the start says what the order is.
+    unplaced = [name for name in places[: len(in_order)] if name not in given]
+    unplaced += [name for name in unmatched if name in in_order and name not in started]
+    if unplaced:
+        raise InputError(f"{name_of(function)} takes its arguments in order, so start must name {unplaced[0]} too.")
+    by_name = matched + unmatched if Parameter.VAR_KEYWORD in kinds else matched
+    return Call(function, tuple(dict.fromkeys(in_order + by_name)), len(in_order))
+
+
+def _refuse_missing(function: Callable[..., Any], named: list[Parameter], given: list[str]) -> None:
+    """Raise an error if an argument of the function has no default and is not among the ``given`` names."""
     missing = [one.name for one in named if one.default is one.empty and one.name not in given]
     if missing:
         raise InputError(
             f"start has no value for {missing[0]}, an argument of {name_of(function)}. It names: {', '.join(given)}."
         )
-    own = [one.name for one in named if one.name in given]
-    others = [name for name in given if name not in own]
-    kinds = {one.kind for one in arguments}
-    in_order = [one.name for one in named if one.kind is one.POSITIONAL_ONLY and one.name in given]
-    if others and Parameter.VAR_POSITIONAL in kinds and Parameter.VAR_KEYWORD not in kinds:
-        in_order = [one.name for one in named if one.kind in _IN_ORDER] + others
-    elif _hands_on_in_order(function):
-        in_order = [one.name for one in named if one.kind in _IN_ORDER][: len(own)]
-    expected = [one.name for one in named if one.kind in _IN_ORDER][: len(in_order)]
-    unplaced = [name for name in expected if name not in given]
-    unplaced += [name for name in others if name in in_order and name not in started]
-    if unplaced:
-        raise InputError(f"{name_of(function)} takes its arguments in order, so start must name {unplaced[0]} too.")
-    by_name = own + others if Parameter.VAR_KEYWORD in kinds else own
-    return Call(function, tuple(dict.fromkeys(in_order + by_name)), len(in_order))

@@ -18,10 +18,12 @@ from keenfit.models.functions.called import name_of
 from keenfit.solve.objective import Objective
 from keenfit.solve.space import ParameterSpace
 
+_BESIDE = 1e-6  # a relative move, small enough to stay where the function is defined
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FunctionTerm(Term):
-    """``ndata`` is the number of points, if the function is a χ²."""
+    """This term is a function divided by ``errordef``. If it is a χ², ``ndata`` is its number of points."""
 
     call: Call
     errordef: float
@@ -59,8 +61,8 @@ class FunctionTerm(Term):
         return float(np.asarray(answer).item()) / self.errordef
 
     def fingerprint(self, values: Array) -> Array:
-        # Off the minimum too, where a change that only moves the minimum is of the first order.
-        return np.array([self._value(values), self._value(values * (1 + 1e-6))])
+        # A change that only moves the minimum shows at first order beside it, and hardly at all on it.
+        return np.array([self._value(values), self._value(values * (1 + _BESIDE))])
 
     def fault(self, values: Array) -> str:
         try:
