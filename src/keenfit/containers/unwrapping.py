@@ -75,11 +75,12 @@ def is_array(value: Any) -> bool:
 
 def _opened(value: Any, request: _Request) -> Column:
     """Return the value as a column, by taking off its outermost container and opening what is inside."""
+    # A plain array is the commonest input. Its subclasses carry masks or units, so the test is for the exact type.
     if type(value) is np.ndarray and value.dtype == np.float64:
         return Column(request.name, value)
     if isinstance(value, Column):
         return value._replace(name=request.name)
-    if is_tuple_of_axes(value) and len(value) == 1:
+    if is_tuple_of_axes(value) and len(value) == 1:  # such as h.axes.centers, for a histogram of one variable
         return _opened(value[0], request)
     if isinstance(value, list | tuple | deque):
         return _of_items(value, request)
@@ -87,7 +88,7 @@ def _opened(value: Any, request: _Request) -> Column:
         return _of_array(np.asarray(value), request)
     layer = outer_layer(request.name, value)
     if layer is not None:
-        return _within(layer, _contents_of(layer, request))
+        return _with_metadata(layer, _contents_of(layer, request))
     if has_uncertainty(type(value)):
         return of_uncertain_numbers([value], request.name).rearranged(lambda array: array.reshape(()))
     if isinstance(value, Mapping):
@@ -103,16 +104,16 @@ def _contents_of(layer: Layer, request: _Request) -> Column:
     return contents if layer.lengths is None else _cut_into_rows(contents, layer.lengths)
 
 
-def _within(layer: Layer, inner: Column) -> Column:
-    """Return the column with what one more container around it says."""
+def _with_metadata(layer: Layer, inner: Column) -> Column:
+    """Return the column with the mask, errors, labels and unit of one more container around it."""
     column = inner
     if layer.mask is not None and np.any(layer.mask):
-        mask = _for_each_value(np.asarray(layer.mask, dtype=bool), inner)
+        mask = _broadcast_to_values(np.asarray(layer.mask, dtype=bool), inner)
         column = column._replace(mask=mask if inner.mask is None else np.asarray(mask | inner.mask))
     if layer.errors is not None:
         if inner.uncertainty is not None:
             raise InputError(f"{inner.name} has two uncertainties, one inside the other. Keep one of them.")
-        column = column._replace(uncertainty=Uncertainty(_for_each_value(layer.errors, inner)))
+        column = column._replace(uncertainty=Uncertainty(_broadcast_to_values(layer.errors, inner)))
     if layer.labels:
         column = column._replace(labels=_joined_labels(layer.labels, inner))
     if isinstance(layer.title, str) and layer.title:
@@ -131,17 +132,19 @@ def _with_outer_unit(column: Column, unit: Any) -> Column:
     return column._replace(unit=unit)
 
 
-def _for_each_value(outer: Array, inner: Column) -> Array:
-    """Return a copy of a container's mask or errors, with an entry for each value. Its items may be whole rows."""
+def _broadcast_to_values(outer: Array, inner: Column) -> Array:
+    """Return a copy of a container's mask or errors, with an entry for each of the values inside it.
+
+    A container of rows has one entry for each row, which then holds for all the values of that row.
+    """
+    shape = inner.values.shape if inner.lengths is None else inner.lengths.shape
+    # The container's axes are the leading ones, whereas NumPy would match the trailing ones.
+    padded = outer.reshape(outer.shape + (1,) * (len(shape) - outer.ndim))
     try:
-        if inner.lengths is not None:
-            return np.repeat(np.broadcast_to(outer, inner.lengths.shape), inner.lengths)
-        padded = outer.reshape(outer.shape + (1,) * (inner.values.ndim - outer.ndim))
-        return np.array(np.broadcast_to(padded, inner.values.shape))
+        entries = np.broadcast_to(padded, shape)
     except ValueError:
-        raise InputError(
-            f"{inner.name} has shape {inner.values.shape}, but its mask or uncertainty has {outer.shape}."
-        ) from None
+        raise InputError(f"{inner.name} has shape {shape}, but its mask or uncertainty has {outer.shape}.") from None
+    return np.array(entries) if inner.lengths is None else np.repeat(entries, inner.lengths)
 
 
 def _joined_labels(outer: tuple[Labels, ...], inner: Column) -> tuple[Labels, ...]:

@@ -2,7 +2,7 @@
 
 No formula is known here. A peak lies where a difference of x and parameters vanishes, and its width is the distance
 from there at which the function or the sum around that difference takes notice. A wave is the argument of a periodic
-function, or a remainder.
+function, or a remainder. The search reads these features to know where else a minimum may lie.
 """
 
 from __future__ import annotations
@@ -27,11 +27,11 @@ _ALGEBRAIC = frozenset([*_SIZE_KEEPING, *_SUMS, Op.SYMBOL, Op.LOG])
 _PLAIN = frozenset([*_SUMS, Op.NEG, Op.MUL, Op.DIV, Op.SQUARE, Op.WHERE, Op.DENSITY])  # a sine stays a sum of sines
 _HIDDEN = frozenset([Op.SHAPE, Op.DENSITY, Op.OPAQUE])  # they have no value until they are lowered or called
 
-Places = tuple[int, ...]  # the numbers of some parameters
+Places = tuple[int, ...]  # the indices of some parameters
 
 
 class Locus(NamedTuple):
-    """``zero`` vanishes at a peak's place along one variable, and each of the ``scales`` is ±1 a width away."""
+    """``zero`` vanishes at a peak's position along one variable, and each of the ``scales`` is ±1 a width away."""
 
     axis: int
     zero: Node
@@ -57,7 +57,7 @@ class Wave(NamedTuple):
     phase: Node
     amplitudes: Places
     is_folded: bool = False  # it is a function of a remainder
-    is_shaped: bool = False  # it is no plain sine, as in exp(cos)
+    is_distorted: bool = False  # it is no plain sine, as in exp(cos)
 
 
 class Features(NamedTuple):
@@ -95,7 +95,7 @@ def places_of(mask: int) -> list[int]:
     return [k for k in range(mask.bit_length()) if mask >> k & 1]
 
 
-def _not_in(places: Iterable[int], *nodes: Node) -> Places:
+def _absent_from(places: Iterable[int], *nodes: Node) -> Places:
     """Return those of the parameters that none of the nodes depends on."""
     return tuple(k for k in places if not any(node.varies >> k & 1 for node in nodes))
 
@@ -156,12 +156,14 @@ class _WaveFinder:
         self._periodic = [node for node in outline.nodes if node.op in PERIODIC]
 
     def waves(self) -> tuple[Wave, ...]:
-        inside = (self._of_shape(node) if node.op is Op.SHAPE else self._of_fold(node) for node in self._outline.nodes)
+        inside = (
+            self._of_shape(node) if node.op is Op.SHAPE else self._wave_of_fold(node) for node in self._outline.nodes
+        )
         amplitudes: dict[Node, Places] = {}
         for node in self._periodic:
             phase = node.args[0]
             amplitudes[phase] = amplitudes.get(phase, ()) + self._outline.multipliers[node][:1]
-        written = (self._of_phase(phase, own) for phase, own in amplitudes.items())
+        written = (self._wave_of_phase(phase, own) for phase, own in amplitudes.items())
         return (*dict.fromkeys(filter(None, inside)), *filter(None, written))
 
     def fringes(self) -> tuple[Node, ...]:
@@ -171,18 +173,21 @@ class _WaveFinder:
         phases = dict.fromkeys(node.args[0] for node in self._periodic)
         return tuple(phase for phase in phases if len(outline.axes(phase)) == 2 and phase not in outline.hidden)
 
-    def _of_phase(self, phase: Node, amplitudes: Places) -> Wave | None:
+    def _wave_of_phase(self, phase: Node, amplitudes: Places) -> Wave | None:
+        """Return the wave with this argument of a periodic function, unless it is no oscillation along one variable."""
         outline = self._outline
         axis = outline.axis(phase)
         users = outline.users[phase]
-        only_shapes_a_peak = any(user.op is Op.ABS for user in users)  # as it does in sin(u)/u
-        if axis is None or only_shapes_a_peak or self._is_angle_of_power(phase):
+        # The graph of sinc(u) tests |u| to avoid 0/0. Such a sine is the flank of one peak at u = 0.
+        belongs_to_a_peak = any(user.op is Op.ABS for user in users)
+        if axis is None or belongs_to_a_peak or self._is_angle_of_power(phase):
             return None
-        is_shaped = any(user in self._reshaped for user in users if user.op in PERIODIC)
-        return Wave(axis, phase, _not_in(dict.fromkeys(amplitudes), phase), is_shaped=is_shaped)
+        is_distorted = any(user in self._distorted for user in users if user.op in PERIODIC)
+        outside_the_phase = _absent_from(dict.fromkeys(amplitudes), phase)
+        return Wave(axis, phase, outside_the_phase, is_distorted=is_distorted)
 
     @lazy
-    def _reshaped(self) -> set[Node]:
+    def _distorted(self) -> set[Node]:
         """Return the nodes that go through more than sums and products on some way to the root."""
         found: set[Node] = set()
         for node in reversed(self._outline.nodes):
@@ -196,7 +201,7 @@ class _WaveFinder:
         """Return whether the phase is that of a power such as (1j*x)**n, which does not oscillate."""
         return any(factor.op is Op.ARCTAN2 and factor in self._outline.moving for _, factor in factors_of(phase))
 
-    def _of_fold(self, node: Node) -> Wave | None:
+    def _wave_of_fold(self, node: Node) -> Wave | None:
         """Return the wave of a remainder."""
         if node.op is Op.FMOD and node.args[1] not in self._outline.moving:
             cycles = node.args[0] / node.args[1]
@@ -207,8 +212,8 @@ class _WaveFinder:
         axis = self._outline.axis(node)
         if axis is None:
             return None
-        amplitudes = _not_in(self._outline.multipliers[node], node)
-        return Wave(axis, math.tau * cycles, amplitudes[:1], is_folded=True, is_shaped=True)
+        amplitudes = _absent_from(self._outline.multipliers[node], node)
+        return Wave(axis, math.tau * cycles, amplitudes[:1], is_folded=True, is_distorted=True)
 
     def _is_subtracted(self, whole_part: Node) -> bool:
         """Return whether a rounded number makes a remainder, as in u − floor(u) or a − b*round(a/b)."""
@@ -370,7 +375,7 @@ def _grouped(sightings: list[_Sighting]) -> list[Peak]:
     with_width = {locus.zero.varies for locus, _ in sightings if locus.scales}
     groups: dict[Places, list[Locus]] = {}
     for locus, multipliers in sightings:
-        group = groups.setdefault(_not_in(multipliers, locus.zero, *locus.scales), [])
+        group = groups.setdefault(_absent_from(multipliers, locus.zero, *locus.scales), [])
         if locus.scales or locus.zero.varies not in with_width:
             group.append(locus)
     peaks = []

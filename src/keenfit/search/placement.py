@@ -235,7 +235,7 @@ class WavePlacer(Placer):
         self.witnesses = self.amplitudes
         self.movers, self.has_free_phase = graphs.movers, bool(graphs.phases.unknowns)
         self.chirping, (low, high) = list(graphs.halves), self.ends[self.axis]
-        self.has_free_form = bool(self.chirping) or any(wave.is_shaped for wave in waves)
+        self.has_free_form = bool(self.chirping) or any(wave.is_distorted for wave in waves)
         self._points = dict(zip(graphs.points, (low, (low + high) / 2, high), strict=True))
         gaps = np.diff(np.unique(self.coordinates[self.axis]))
         # How many of its typical steps the data spans; and the fastest wave that its shortest ones could show.

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 class TemplatePrediction:
     """The prediction is the sum of the templates' shapes, each times its yield or its scale.
 
-    The methods take ``values`` as (rows, parameters), unless they say otherwise.
+    A *cell* is one template's content in one bin. A ``Stack`` adds the cells of all templates up, bin by bin, as a
+    function of the parameters. The methods take ``values`` as (rows, parameters), unless they say otherwise.
     """
 
     templates: TemplateSet
@@ -82,17 +83,19 @@ class TemplatePrediction:
         """Return the stack that gives the total of each template."""
         return self._stack(self._tables.totals, [shape.sum(axis=-1, keepdims=True) for shape in self.shapes])
 
-    def stacks_if_exact(self) -> list[Stack]:
-        """Return the stack of the expected counts for a fit that takes the templates as exact.
+    def stacks_without_errors(self) -> list[Stack]:
+        """Return a list with the stack of the expected counts, for a fit that ignores the templates' own errors.
 
-        A replica of templates with scales may leave data uncovered. A trace of an event in each cell there lets the
-        templates share that data by their weights, as their true contents are likely to.
+        Resampling the templates may empty all of them in a bin that has data, where the likelihood would be 0. Yields
+        allow for that through ``_uncovered``. With scales, each template gets a tiny content there instead, in
+        proportion to the weight of its events, so the templates share that data as their true contents are likely to.
         """
-        is_lost = (self.counts > 0) & ~self.templates.covered
-        if not (self._has_scales and is_lost.any()):
+        has_only_data = (self.counts > 0) & ~self.templates.covered
+        if not (self._has_scales and has_only_data.any()):
             return [self.stack_of_means]
         pairs = zip(self.shapes, self.templates.missed_weights, strict=True)
-        return [self._stack(self._tables.bins, [shape + NEARLY_EMPTY * weights * is_lost for shape, weights in pairs])]
+        filled = [shape + NEARLY_EMPTY * weights * has_only_data for shape, weights in pairs]
+        return [self._stack(self._tables.bins, filled)]
 
     def stacks_with_errors(self) -> list[Stack]:
         """Return the stacks of the expected counts and of their variances; and of the room, if data lies in any."""

@@ -169,7 +169,7 @@ class TemplatesTerm(Stacked):
 
         inputs = counts_inputs({}, self.counts, self.variances)
         if self.templates_are_exact:
-            return MorphedCounts(self.prediction.stacks_if_exact(), inputs)
+            return MorphedCounts(self.prediction.stacks_without_errors(), inputs)
         if self._has_one_factor_a_bin:
             return MorphedCounts(self.prediction.stacks_with_errors(), inputs)
         counts = np.atleast_2d(self.counts)

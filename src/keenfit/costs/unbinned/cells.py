@@ -104,7 +104,7 @@ def as_histogram(term: EventsTerm, bins: int) -> Term | None:
 def _in_one_variable(term: EventsTerm, bins: int) -> Term:
     cells, filled = finest(term, 0)
     run = len(cells.lows) // max(bins, _FEWEST_CELLS)
-    has_pulses = any(wave.is_shaped for wave in term.predictor.features.waves)  # their form needs all the cells
+    has_pulses = any(wave.is_distorted for wave in term.predictor.features.waves)  # their form needs all the cells
     if term.data.batch is None and not has_pulses and run > 1:
         run = math.gcd(_power_of_two_within(run), len(cells.lows))
         firsts = _first_cells(filled.counts[0], filled.squares[0], run)

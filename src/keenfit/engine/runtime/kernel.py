@@ -34,6 +34,7 @@ _LITTLE_REPEATED = 64  # the same, for blocks that are shortened only so that al
 _A_FUNCTION = 25  # a call of exp or its like counts as so many operations
 _TASK_OVERHEAD = 30  # points' worth of operations, to enter and leave a loop
 _GRAIN = 6_000_000  # operations that are worth handing to another thread
+_WORTH_THREADS = 2 * _GRAIN  # less work is done by the calling thread alone
 _CELLS_AT_ONCE = 1 << 17  # of one call of a user's function, so that its arrays stay in the processor's cache
 _LONG_QUADRATURE = 32  # nodes for each point; with no more than these, the function gets all points in one call
 _SHORT_ROW = 16  # points; a row with fewer takes as long, since its time goes on overhead
@@ -271,8 +272,8 @@ def _block_length(work: Work, width: int) -> int:
 class Run:
     """A run is a kernel with its inputs. Call it with parameters (problems, p) and the data's row for each problem.
 
-    It returns (problems, outputs) or (problems, outputs, points), and whether any problem's first output was finite
-    while another was not. With ``longest``, it may be called only on rows that have at most so many points.
+    It returns (problems, outputs) or (problems, outputs, points), and whether any problem is *doubtful*: its first
+    output is finite while another is not. With ``longest``, it may be called only on rows of at most so many points.
     """
 
     def __init__(
@@ -343,11 +344,11 @@ class Run:
             return self._with_external(theta, rows) if len(theta) else self._run(array("q"), theta, rows)
         if self._inputs.offsets is None or self._kernel.per_point or len(rows) < 2:
             return self._run(self._table, theta, rows)
-        return self._by_length(self._inputs.offsets, theta, rows)
+        return self._run_grouped_by_length(self._inputs.offsets, theta, rows)
 
-    def _by_length(self, offsets: Array, theta: Array, rows: Array) -> tuple[Array, bool]:
-        """Run rows of like length together, since each has as many tasks as the longest in its run."""
-        if self._blocks == 1 and len(rows) * self._work < 2 * _GRAIN:
+    def _run_grouped_by_length(self, offsets: Array, theta: Array, rows: Array) -> tuple[Array, bool]:
+        """Run the kernel on each group of rows of like length, so that short rows do not take the time of long ones."""
+        if self._blocks == 1 and len(rows) * self._work < _WORTH_THREADS:
             return self._run(self._table, theta, rows)
         lengths = offsets[rows + 1] - offsets[rows]
         answers = np.empty((len(rows), len(self._kernel.outputs)))
@@ -371,7 +372,7 @@ class Run:
         tasks = count * self._blocks
         out = np.empty((count, outputs, self._padded) if kernel.per_point else (tasks, outputs))
         pointers = table.buffer_info()[0], address(theta), address(rows), address(out)
-        if tasks * self._work < 2 * _GRAIN:
+        if tasks * self._work < _WORTH_THREADS:
             doubtful = self._code.call(*pointers, 0, tasks) if tasks else 0
         elif self._work > _LONGEST_TASK:
             doubtful = sum(in_parallel(partial(self._long_task, table, (theta, rows, out)), range(tasks)))

@@ -58,18 +58,25 @@ class Body:
                 held.clear()
             yield row
             last_line = row.last_line
-        yield from self._data_in_footer(held, last_line)
+        refuse_table_among(held, self.layout)
+        follows_at_once = bool(held) and held[0].line == last_line + 1
+        if follows_at_once and self._may_be_mistyped(held):
+            mistyped = held.pop(0)
+            self._note_mistyped(mistyped)
+            yield mistyped
+        self._note_skipped(held)
 
-    def _data_in_footer(self, footer: list[Row], last_line: int) -> Iterator[Row]:
-        """Yield the first row of the footer if it may be mistyped data, and note all rows that were left out."""
+    def _note_mistyped(self, row: Row) -> None:
+        """Note that the last row was read as data, although it does not look like data."""
+        cells = self.layout.shape.value_cells(row)
+        word = next((cell for cell in cells if not is_value(cell)), cells[0])
+        where = self.layout.origin.place(row.line).capitalize()
+        self.notes.append(f"{where} was read as data, though it holds {quoted(word)}.")
+
+    def _note_skipped(self, footer: list[Row]) -> None:
+        """Note the data that was commented out anywhere in the table, and the rows below it."""
         origin = self.layout.origin
-        refuse_table_among(footer, self.layout)
-        if footer and footer[0].line == last_line + 1 and self._may_be_mistyped(footer):
-            row = footer.pop(0)
-            word = quoted(self.layout.shape.value_cells(row)[0])
-            self.notes.append(f"{origin.place(row.line).capitalize()} was read as data, though it holds {word}.")
-            yield row
-        commented_out = [row for row in self.between if row.is_comment and any(map(is_value, row.cells[:1]))]
+        commented_out = [row for row in self.between if row.is_comment and row.cells and is_value(row.cells[0])]
         self.notes += origin.skipped_note(commented_out, "commented out")
         self.notes += origin.skipped_note(footer, "below the table")
 

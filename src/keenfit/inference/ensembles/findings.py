@@ -13,7 +13,7 @@ from keenfit.inference.ensembles.studies import Study
 
 # Residuals and profiles take another pass over each row, so only this many rows get them: fewer if they are slow.
 _MOST_LOOKED_AT = 200
-_MOST_LOOKED_AT_IF_CALLED = 12
+_MOST_LOOKED_AT_IF_NOT_COMPILED = 12
 _MOST_POINTS_LOOKED_AT = 1_000_000
 
 
@@ -31,29 +31,34 @@ def count_findings(study: Study) -> list[Count]:
     for k, codes in enumerate(study.outcomes.codes.tolist()):
         for code in codes:
             in_all.setdefault(code, []).append(k)
-    looked_at = rows_to_look_at(study)
     in_some: dict[str, list[int]] = {}
-    for k in looked_at:
+    checked = 0
+    for k in rows_to_look_at(study):
         assert study.rows is not None
         try:
             codes = {finding.code for finding in findings_of(study.rows.fit(k))}
         except InputError:  # the user's arrays or functions have changed since
             break
+        checked += 1
         for code in sorted(codes - set(in_all)):
             in_some.setdefault(code, []).append(k)
     counts = [Count(code, rows, len(study.outcomes.codes)) for code, rows in in_all.items()]
-    counts += [Count(code, rows, len(looked_at)) for code, rows in in_some.items()]
+    counts += [Count(code, rows, checked) for code, rows in in_some.items()]
     return sorted(counts, key=lambda count: -len(count.rows) / count.among)
 
 
 def rows_to_look_at(study: Study) -> list[int]:
-    """Return the rows, evenly spread, whose residuals and profiles are checked too."""
+    """Return the data sets, evenly spread, whose residuals and profiles are checked.
+
+    All the others get only the checks that come with their fit.
+    """
     if study.kind != "fits" or study.rows is None:
         return []
     cost = study.rows.cost
-    total = len(study.outcomes.valid)
-    most = _MOST_LOOKED_AT if cost.likelihood.compiled else _MOST_LOOKED_AT_IF_CALLED
-    affordable = max(_MOST_POINTS_LOOKED_AT // (cost.extent.size + 1), 1)
+    total = len(study.outcomes.codes)
+    most = _MOST_LOOKED_AT if cost.likelihood.compiled else _MOST_LOOKED_AT_IF_NOT_COMPILED
+    points_in_a_row = cost.extent.size + 1  # never 0, though the rows may be empty
+    affordable = max(_MOST_POINTS_LOOKED_AT // points_in_a_row, 1)
     return list(np.linspace(0, total - 1, min(most, affordable, total)).round().astype(int).tolist())
 
 

@@ -16,7 +16,7 @@ from keenfit.inference.hypotheses.toys import TIE, ToyMaker
 from keenfit.inference.uncertainty.intervals import intervals
 
 # The scan goes to a first guess in ten equal steps, and then on by equal factors to some sixty times as far.
-_SHARES_OF_THE_GUESS = np.append(np.arange(1, 11) / 10, 1.15 ** np.arange(1, 30))
+_MULTIPLES_OF_THE_GUESS = np.append(np.arange(1, 11) / 10, 1.15 ** np.arange(1, 30))
 _HALVINGS = 3  # of the step in which the interval ends, which leaves less than the noise of the toys
 
 
@@ -37,26 +37,36 @@ def feldman_cousins(fit: Fit, name: str, cl: float | None, toys: Any, rng: Any, 
         """Return by how many standard deviations this value is within the interval."""
         minimum = test.at(point)
         if not minimum.started[0]:
-            return -1.0
+            return -1.0  # the likelihood is 0 here, so the value is excluded
         found = ToyMaker(test, toys, seed, executor, test.floating(minimum)).at(test.values_of(minimum), point)
         critical = np.quantile(found.rises[:, 0], level, method="higher")
         return math.sqrt(critical + TIE) - math.sqrt(test.rise(minimum)[0])
 
+    # The scan's first guess is the profile interval at one standard deviation more than was asked for.
     [(low, high)] = intervals(fit, [test.k], reach + 1)
-    return _end(test, margin, reach, low, test.lowest), _end(test, margin, reach, high, test.highest)
+    lower_end = _end_of_interval(test, margin, reach, low, test.lowest)
+    upper_end = _end_of_interval(test, margin, reach, high, test.highest)
+    return lower_end, upper_end
 
 
-def _end(test: Test, margin: Callable[[float], float], first_margin: float, guess: float, limit: float) -> float:
-    """Return where the margin falls below 0 for the last time, on the way from the best value towards a limit."""
+def _end_of_interval(
+    test: Test, margin: Callable[[float], float], margin_at_best: float, guess: float, limit: float
+) -> float:
+    """Return the last point of a scan where the margin falls below 0, on the way from the best value to a limit.
+
+    ``limit`` is the end of the parameter's range, and is returned if the margin never falls below 0.
+    ``margin_at_best`` is the large-sample value, since no toys are needed to accept the best fit.
+    """
+    # A profile that never rises so far leaves this side open, and a best value on its limit leaves nothing to scan.
     if math.isinf(guess) or guess == test.best:
         return guess
     points = [test.best]
-    margins = [first_margin]
-    for share in _SHARES_OF_THE_GUESS:
+    margins = [margin_at_best]
+    for multiple in _MULTIPLES_OF_THE_GUESS:
         # With counts the margin is a sawtooth, so up to the guess the scan goes on past a failure.
-        if points[-1] == limit or (share > 1 and margins[-1] < 0):
+        if points[-1] == limit or (multiple > 1 and margins[-1] < 0):
             break
-        points.append(float(np.clip(test.best + share * (guess - test.best), test.lowest, test.highest)))
+        points.append(float(np.clip(test.best + multiple * (guess - test.best), test.lowest, test.highest)))
         margins.append(margin(points[-1]))
     if margins[-1] < 0:
         for _ in range(_HALVINGS):

@@ -15,7 +15,7 @@ import numpy as np
 from keenfit.engine.trace.arrays import ARRAY_FUNCTIONS, holds_tracers, vectorised
 from keenfit.engine.trace.tracing import Tracer
 from keenfit.engine.trace.vocabulary import NAMES, Untraceable
-from keenfit.models.functions.python_standins import BUILTINS, CONVERTERS, by_name, of_math, where_traced
+from keenfit.models.functions.python_standins import BUILTINS, CONVERTERS, by_name, trace_math_call, where_traced
 from keenfit.models.functions.reach import package_of
 
 Follow = Callable[[FunctionType], Callable[..., Any]]  # it makes a stand-in from a function's own code
@@ -28,7 +28,7 @@ def of_a_library(value: Any, follow: Follow) -> Any:
     if package in ("numpy", "builtins"):
         return _of_numpy(value, follow)
     if package in ("math", "cmath") and any(value is vars(module).get(value.__name__) for module in (math, cmath)):
-        return partial(where_traced, value, partial(of_math, value))
+        return partial(where_traced, value, partial(trace_math_call, value))
     if package == "numba":
         return _of_numba(value, follow)
     if package in ("scipy", "numba_stats"):

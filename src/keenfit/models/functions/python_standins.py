@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from typing import Any
@@ -30,16 +31,19 @@ def by_name(name: str, *args: Any, **options: Any) -> Tracer:
     return Tracer.of(node, is_array)
 
 
-def of_math(function: Any, *args: Any) -> Any:
-    """Apply a function of ``math`` or ``cmath`` to tracers."""
-    name = {"phase": "angle"}.get(function.__name__, function.__name__)
+def trace_math_call(function: Any, *args: Any, **options: Any) -> Any:
+    """Return the tracer for a call of a function of ``math`` or ``cmath``, or raise ``Untraceable``."""
+    name = "angle" if function is cmath.phase else function.__name__
+    call = f"it calls {function.__module__}.{function.__name__}"
     if name in ("fsum", "prod"):
         [items] = args
-        return reduce(np.add if name == "fsum" else np.multiply, items)
-    if name not in NAMES or name in _DIFFERENT_IN_MATH:
-        raise Untraceable(f"it calls {function.__module__}.{function.__name__}")
+        if isinstance(items, Tracer):
+            items = items.on_grid(f"{call} on a whole array")
+        return reduce(np.add if name == "fsum" else np.multiply, [*options.values(), *items])
+    if options or name not in NAMES or name in _DIFFERENT_IN_MATH:
+        raise Untraceable(call)
     if function.__module__ == "cmath":
-        args = tuple(arg + 0j for arg in args)
+        args = tuple(arg + 0j for arg in args)  # so that the root of −1 has a value
     if name == "log" and len(args) == 2:
         return by_name("log", args[0]) / by_name("log", args[1])
     return by_name(name, *args)

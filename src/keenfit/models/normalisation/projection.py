@@ -25,10 +25,14 @@ def project(
     given: Mapping[str, Array] | None = None,
     slices: Mapping[int, Slice] = FrozenDict(),
 ) -> Array:
-    """Return (summands, bins): the integrals over bins of variable k, and over the range or slice of the others.
+    """Return the integral of each summand of a model over bins of its k-th variable, as (summands, bins).
 
-    They are averaged over the events in ``given``. The bins must not overlap, and the prediction must have been refined
-    at ``theta``.
+    This is what a plot draws over a histogram: counts if the model is extended, and otherwise probabilities. Each
+    other variable is integrated over its range, or over its entry in ``slices``. ``given`` has the events' values of
+    the variables on which the model is conditional, and the integrals are averaged over those events.
+
+    The bins must ascend without overlap. The prediction must come from ``refine`` at ``theta``, or the quadrature may
+    miss a narrow peak.
     """
     projector = _Projector(prediction, theta, k, given or {}, slices)
     return np.array([projector.over_bins(summand, Panels(lows, highs)) for summand in prediction.lowering.terms])
