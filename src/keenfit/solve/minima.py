@@ -132,6 +132,11 @@ class Minima:
         return bool(states.item(_IS_REGULAR) if len(states) == 1 else states[:, _IS_REGULAR].all())
 
     @property
+    def stale(self) -> Array:
+        """Return which runs have a curvature from before their last step that may not hold after it."""
+        return np.asarray(self.progress.is_stale > 0)
+
+    @property
     def started(self) -> Array:
         return np.asarray(self.progress.status != NO_START)
 

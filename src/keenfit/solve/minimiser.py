@@ -43,6 +43,8 @@ def minimise(problem: Problem, starts: Array, rows: Array, tolerance: Tolerance)
     from keenfit.solve.valleys import finish_in_valleys
 
     _start_where_slopes_exist(problem, minima, rows, tolerance)
+    if tolerance.errors:
+        _renew_stale_curvatures(problem, minima, rows, tolerance)
     finish_in_valleys(problem, minima, rows, tolerance)
     if minima.stuck.any() or (problem.objective.has_walls and not minima.started.all()):
         from keenfit.solve.walls import finish_along_walls
@@ -71,6 +73,15 @@ def _approach_roughly(problem: Problem, starts: Array, rows: Array, tolerance: T
         most=min(tolerance.most, at_most.most),
     )
     return np.where(near.started[:, None], near.theta, starts), tolerance
+
+
+def _renew_stale_curvatures(problem: Problem, minima: Minima, rows: Array, tolerance: Tolerance) -> None:
+    """Run the loop again, in place and from where they ended, for the runs whose curvature may be out of date."""
+    which = np.flatnonzero(minima.stale)
+    if which.size:
+        looks_at_every_step = tolerance._replace(goal=0)
+        renewed = run_loop(problem.of_runs(which), minima.theta[which], rows[which], looks_at_every_step)
+        minima[which[renewed.started]] = renewed[renewed.started]
 
 
 def _start_where_slopes_exist(problem: Problem, minima: Minima, rows: Array, tolerance: Tolerance) -> None:

@@ -38,6 +38,7 @@ class Progress(Overlay):
     edm: float  # the estimated distance to the minimum: what is left to gain
     conditioning: float  # the least share of any parameter's curvature that the others cannot make up for
     is_regular: float  # 1 if the curvature alone gives the errors, beyond doubt
+    is_stale: float  # 1 if the last step, which was not looked at, may have changed the curvature in a way that matters
     met_wall: float  # 1 if the run was finished along a wall, whose barrier is then part of its derivatives
 
 

@@ -60,6 +60,9 @@ NARROW = 1e-3  # a conditioning below which a valley may be curved, so that one 
 FAINT = 0.02  # value² times curvature: the error of a parameter by itself is ten times its value
 BENT = 1e-5  # that times conditioning²: a valley like that of s + t² curves most where t is near 0
 ON_LIMIT = 1e-8  # the squared distance to a limit, in errors
+# Beside the level floor of a curved valley, the slope that is left makes the measure of BENT twice the gain that is
+# left. So the curvature from before a last step stands only if the measure is this many times that step's gain.
+_ABOVE_THE_LAST_GAIN = 100.0
 
 
 def advance(batch: Batch, settings: Settings, scratch: Floats, first: int, last: int) -> int:
@@ -84,7 +87,7 @@ def advance(batch: Batch, settings: Settings, scratch: Floats, first: int, last:
         if run.progress.status == RUNNING:
             running += 1
         elif run.progress.status != NO_START:
-            _grade(batch, run, work)
+            _grade(batch, settings, run, work)
     return running
 
 
@@ -138,8 +141,17 @@ def _gain_ratio(run: Run) -> float:
     noise = noise_of(progress.value, progress.unit)
     # So close to the minimum, the values differ by rounding alone, and only the gradient can tell the way.
     if progress.newton_gain > 0 and progress.predicted < noise and gain > -WORST_NOISE * noise:
-        return 0.5
+        return 0.5 if _gain_by_slopes(run) > 0 else -1.0
     return gain / progress.predicted
+
+
+def _gain_by_slopes(run: Run) -> float:
+    """Return the trial's gain as the mean of the slopes at the two ends of its step gives it."""
+    gain = 0.0
+    for i in range(run.size):
+        if run.trial[i] != run.theta[i]:
+            gain -= 0.5 * (run.gradient[i] + run.answer[1 + i]) * (run.trial[i] - run.theta[i])
+    return gain
 
 
 def _accept(batch: Batch, settings: Settings, run: Run) -> None:
@@ -256,7 +268,7 @@ def _end_if_converged(settings: Settings, run: Run, work: Work, last_gain: float
         progress.status = STALLED
 
 
-def _grade(batch: Batch, run: Run, work: Work) -> None:
+def _grade(batch: Batch, settings: Settings, run: Run, work: Work) -> None:
     """Record a root of the covariance, the conditioning, and whether the minimum is regular."""
     if not invert(batch, run, work):
         return
@@ -264,6 +276,8 @@ def _grade(batch: Batch, run: Run, work: Work) -> None:
     size = run.size
     conditioning = 1.0
     is_regular = progress.status == CONVERGED
+    last_gain = progress.newton_gain / progress.unit if is_regular and settings.is_newton else 0.0
+    is_stale = False
     for i in range(size):
         if run.lower[i] == run.upper[i]:
             continue
@@ -274,7 +288,10 @@ def _grade(batch: Batch, run: Run, work: Work) -> None:
         effect = run.theta[i] * run.theta[i] * run.diagonal[i] / progress.unit
         room = min(run.theta[i] - run.lower[i], run.upper[i] - run.theta[i])
         conditioning = min(conditioning, share)
-        is_clear = effect > FAINT and share * share * effect > BENT and room * room > ON_LIMIT * variance
-        is_regular = is_regular and is_clear
+        straightness = share * share * effect
+        is_inside = room * room > ON_LIMIT * variance
+        is_regular = is_regular and effect > FAINT and straightness > BENT and is_inside
+        is_stale = is_stale or (is_inside and straightness < _ABOVE_THE_LAST_GAIN * last_gain)
     progress.conditioning = conditioning
-    progress.is_regular = 1.0 if is_regular and conditioning > NARROW else 0.0
+    progress.is_stale = 1.0 if is_stale else 0.0
+    progress.is_regular = 1.0 if is_regular and conditioning > NARROW and not is_stale else 0.0
