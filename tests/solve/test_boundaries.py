@@ -252,3 +252,55 @@ def test_a_profile_that_dips_beyond_a_limit_leads_to_the_lower_minimum(depth):
     result = kf.minimize(lambda a, b: along(a) + (b - a) ** 2, {"a": 0, "b": 0}, limits={"a": (0, None)})
     assert result.valid
     assert result.fmin == pytest.approx(along(np.linspace(0, 1, 100_001)).min(), abs=1e-6)
+
+
+def test_a_global_fit_has_the_interval_of_the_sum_where_means_reach_zero():
+    x = np.arange(12.0)
+    counts = np.random.default_rng(5).poisson(np.maximum(np.array([[9.2], [8.0]]) - 0.8 * x, 0))
+    counts[:, -2:] = [[1, 1], [0, 0]]  # the first set has no value behind its wall, and the second rests on its own
+    pooled = kf.fit(kf.Counts("a + b*x", x, counts), shared=["b"])
+    summed = kf.fit(kf.Counts("a0 + b*x", x, counts[0]) + kf.Counts("a1 + b*x", x, counts[1]))
+    assert pooled.interval("b", 0.95) == pytest.approx(summed.interval("b", 0.95), rel=1e-3)
+
+
+@pytest.mark.parametrize("start", [None, {"tau": 2, "x0": 2.5}])
+def test_each_set_of_a_global_fit_may_have_an_edge_on_its_first_event(start):
+    rng = np.random.default_rng(2)
+    events = [3 + rng.uniform(0, 2) + rng.exponential(2, 50) for _ in range(3)]
+    result = kf.fit(kf.Unbinned("decay(tau, of=x - x0)", events, range=(0, 60)), shared=["tau"], start=start)
+    tau = np.mean([own - own.min() for own in events])
+    assert result.values["tau"] == pytest.approx(tau, rel=1e-5)
+    assert result.values["x0"] == pytest.approx([own.min() for own in events], abs=1e-5)
+    assert result.errors["x0"] == pytest.approx(tau / 100, rel=0.05)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_an_edge_is_not_lost_where_the_range_hides_it(seed):
+    events = 20 + np.random.default_rng(seed).exponential(2, 200)
+    result = kf.fit(kf.Unbinned("decay(tau, of=x - x0)", events, range=(10, 60)))
+    assert values_of(result) == pytest.approx([events.mean() - events.min(), events.min()], rel=1e-5)
+
+
+def test_squares_of_zero_have_their_profiles_in_a_global_fit_and_in_a_sum():
+    x = np.arange(12.0)
+    y = np.random.default_rng(0).normal(1, 0.1, (3, 12)) + np.array([[0.02], [-0.012], [-0.015]]) * x
+    limits = {f"q{k}": (0, None) for k in range(3)}
+    plain = kf.fit(sum(kf.LeastSquares(f"a + q{k}*x", x, y[k], 0.1) for k in range(3)), limits=limits, check=False)
+    summed = kf.fit(sum(kf.LeastSquares(f"a + m{k}^2*x", x, y[k], 0.1) for k in range(3)))
+    pooled = kf.fit(kf.LeastSquares("a + m^2*x", x, y, 0.1), shared=["a"])
+    assert plain.values["q1"] == plain.values["q2"] == 0
+    assert "at-limit" in codes(pooled)
+    assert summed.interval("a", 0.999) == pytest.approx(plain.interval("a", 0.999), rel=1e-4)
+    for k in (1, 2):
+        reach = plain.interval(f"q{k}")[1] ** 0.5
+        assert summed.interval(f"m{k}")[1] == pytest.approx(reach, rel=0.01)
+        assert pooled.errors["m"][k] == pytest.approx(reach, rel=0.2)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 8])
+def test_peaks_with_fractions_are_named_in_order_of_position(seed):
+    rng = np.random.default_rng(seed)
+    events = np.r_[rng.normal(3, 0.4, 500), rng.normal(6, 0.6, 300)]
+    model = "f1*normal(m1, s1) + f2*normal(m2, s2) + (1 - f1 - f2)*uniform()"
+    result = kf.fit(kf.Unbinned(model, events, range=(0, 10)))
+    assert [result.values[name] for name in ("f1", "m1", "m2")] == pytest.approx([5 / 8, 3, 6], abs=0.1)

@@ -11,7 +11,7 @@ from keenfit.engine.ir.graph import Array
 from keenfit.minima.origins import far_origin
 from keenfit.minima.solution import Solution, Solutions
 from keenfit.solve.errors.infinity import at_infinity
-from keenfit.solve.errors.rule import Errors, errors_at, needs_the_rule
+from keenfit.solve.errors.rule import Errors, errors_at, finished_without_idle, needs_the_rule
 from keenfit.solve.errors.suspects import idle_parameters, on_limits
 from keenfit.solve.minima import Minima
 from keenfit.solve.minimiser import minimise
@@ -55,8 +55,7 @@ def _by_the_rule(
     if unbounded.any():
         problem = problem.holding(unbounded, minimum.theta[0])
         idle = idle_parameters(problem, minimum, ONLY_ROW)[0]
-    if idle.any() and not minimum.converged[0]:  # the others may still have a minimum
-        minimum = minimise(problem.holding(idle, minimum.theta[0]), minimum.theta, ONLY_ROW, tolerance)
+    minimum = finished_without_idle(problem, minimum, ONLY_ROW, idle[None], tolerance)
     errors = errors_at(problem, minimum, ONLY_ROW, idle[None])
     solution = replace(_solution_of(cost, problem, minimum, errors, 0), space=space, unbounded=unbounded)
     has_met_lower = errors.lower.value[0] < minimum.value[0]

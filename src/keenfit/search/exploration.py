@@ -283,6 +283,12 @@ def search_minimum(
             starts = _on_all_data(search, land, starts)
         starts = relabelled(search.land, starts, ONLY_ROW.repeat(len(starts)), given)
         solutions = [_finished(cost, space, land, start) for start in starts]
+        # A run that has not ended is ranked last, since it may be collapsing. It may as well be stuck at an edge.
+        lowest = int(np.argmin(found.reached))
+        if not found.converged[lowest] and not any(solution.sound for solution in solutions):
+            at_an_edge = _finished(cost, space, land, found.theta[lowest])
+            if at_an_edge.sound:
+                solutions.append(at_an_edge)
     return best_among(solutions, land)
 
 

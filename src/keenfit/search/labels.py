@@ -19,20 +19,35 @@ _SAME = 1e-6  # in χ²
 
 @cached(MODELS)
 def _alike(root: Node) -> list[Array]:
-    """For each set of terms with the same form: (terms, their own parameters)."""
+    """Return an array for each set of terms with the same form, in which a row has one term's own parameters."""
     sums = {tuple(terms_of(factor)) for _, term in [(1, root), *terms_of(root)] for _, factor in factors_of(term)}
-    groups: dict[object, list[list[int]]] = {}
-    for number, terms in enumerate(
-        sorted(sums | {tuple(terms_of(root))}, key=lambda terms: [t.varies for _, t in terms])
-    ):
-        once = shared = 0
-        for _, term in terms:
-            once, shared = once | term.varies, shared | (once & term.varies)
+    sums.add(tuple(terms_of(root)))
+    found = []
+    for terms in sorted(sums, key=lambda terms: [term.varies for _, term in terms]):
+        by_form: dict[object, list[Node]] = {}
         for sign, term in terms:
-            order = walk([term])
-            own = [node.payload for node in order if node.op is Op.PARAMETER and not shared >> node.payload & 1]
-            groups.setdefault((number, sign, len(own), *(node.op for node in order)), []).append(own)
-    return [np.array(members) for members in groups.values() if len(members) > 1 and members[0]]
+            form = sign, *(node.op for node in walk([term]))
+            by_form.setdefault(form, []).append(term)
+        for of_one_form in by_form.values():
+            found += _own_parameters(of_one_form)
+    return found
+
+
+def _own_parameters(terms: list[Node]) -> list[Array]:
+    """Return the parameters that only one of these terms has, as an array for each set of terms that have as many.
+
+    Terms of other forms may have them too, as the last component of a mixture has the fractions of all the others.
+    """
+    once = 0
+    shared = 0
+    for term in terms:
+        shared |= once & term.varies
+        once |= term.varies
+    by_count: dict[int, list[list[int]]] = {}
+    for term in terms:
+        own = [node.payload for node in walk([term]) if node.op is Op.PARAMETER and not shared >> node.payload & 1]
+        by_count.setdefault(len(own), []).append(own)
+    return [np.array(members) for count, members in by_count.items() if count and len(members) > 1]
 
 
 def _order(keys: Array, given: Array) -> Array:

@@ -30,7 +30,7 @@ _GOAL = 1e-8
 _CLOSE = 1e-3
 _LEAST_EVALUATIONS = 60  # of a stage; leaving a wall takes a step for each factor of 2
 _MARGINS = (1e-2, 1e-5, 0.0)  # in errors: how far inside its linear walls a run begins; the first with a value counts
-_MOST_EDGES = 8  # that a stage looks for
+_SPARE_EDGES = 8  # a corner has an edge for each parameter at most, and a stage may pass so many others on its way
 _MOST_CROSSINGS = 4  # of kinks that turn out to have lower ground behind them
 _REAL_GAIN = 1e-3  # in χ²
 
@@ -145,7 +145,7 @@ def _lower_barrier(
         stage = _Stage(problem, rows, walls, softness, stuck.unit)
         starts = _onwards(problem, path, softness) if path else _inside(problem, stuck, walls)
         reached = stage.descend(stage.first_with_a_value(starts), tolerance)
-        for _ in range(_MOST_EDGES if finds_edges else 0):
+        for _ in range(stuck.size + _SPARE_EDGES if finds_edges else 0):
             edge = edge_ahead(stage.problem, reached, stage.rows)
             if edge is None:
                 break

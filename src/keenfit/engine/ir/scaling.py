@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from keenfit.engine.ir.graph import (
@@ -25,6 +26,9 @@ from keenfit.engine.math.functions import call, exp, log
 
 _DEEPEST = 40  # below this a graph is taken as it stands
 _NOTHING = const(-1e300)  # the exponent of an exact 0, which must not set the scale of a sum
+# A density far out in its tail and its integral have huge exponents that cancel. Second derivatives lose twice the
+# digits that values do, and beyond this size a minimiser would follow their rounding.
+_MOST_CANCELLED = 1e6
 
 
 class Scaled(NamedTuple):
@@ -75,7 +79,11 @@ class _Splitter:
 
 
 def _product(parts: list[tuple[int, Scaled]]) -> Scaled:
+    """Return the product of these powers. It has no value where dividing by a normalisation would leave only noise."""
     factors = [inner**k for power, part in parts for k, inner in factors_of(part.factor**power)]
+    for power, part in parts:
+        if power < 0 and part.exponent is not ZERO and not part.exponent.axes:
+            factors.append(where(frozen(part.exponent) < -_MOST_CANCELLED, math.nan, ONE))
     return Scaled(product_of(factors), sum_of(power * part.exponent for power, part in parts))
 
 

@@ -21,7 +21,7 @@ from keenfit.inference.pooling.sets import Sets
 from keenfit.inference.pooling.term import PooledTerm
 from keenfit.inference.uncertainty import variances
 from keenfit.minima.problems import problem_of
-from keenfit.solve.errors.rule import errors_at, needs_the_rule
+from keenfit.solve.errors.rule import errors_at, finished_without_idle, needs_the_rule
 from keenfit.solve.errors.suspects import idle_parameters
 from keenfit.solve.estimate import Estimate
 from keenfit.solve.minimiser import minimise
@@ -40,6 +40,7 @@ class OwnErrors(NamedTuple):
     root: Array
     pressed: Array
     profiled: Array
+    idle: Array
     undetermined: Array
 
 
@@ -74,7 +75,7 @@ def whole_errors(layout: Layout, fit: Fit, term: PooledTerm, all_sets: Sequence[
         scatters = [_with_weights(own, fit, term.robustness) for own in of_bundles]
     else:
         scatters = [_with_pressed_following(own, fit.root, unit) for own in of_bundles]
-    estimate = _joined(layout, fit, all_minima, scatters)
+    estimate = _joined(layout, fit, of_bundles, scatters)
     _mark_unknown(estimate, layout, fit, of_bundles, all_sets)
     return WholeErrors(estimate, of_bundles)
 
@@ -91,8 +92,8 @@ def _own_errors(minima: SetMinima, unit: float) -> OwnErrors:
     """Return the errors of a bundle's sets: from the curvature, or by the rule."""
     root = minima.elimination.roots[0] * math.sqrt(2 * unit)
     none = np.zeros(root.shape[:2], dtype=bool)
-    found = OwnErrors(minima, root, none.copy(), none.copy(), none.copy())
-    is_odd = minima.runs.converged & ~minima.runs.regular
+    found = OwnErrors(minima, root, pressed=none.copy(), profiled=none.copy(), idle=none.copy(), undetermined=none)
+    is_odd = minima.runs.started & ~minima.runs.regular
     if unit > 0 and is_odd.any():
         for group, span in minima.bundle.spans():
             odd = np.flatnonzero(is_odd[span])
@@ -108,6 +109,7 @@ def _apply_the_rule(found: OwnErrors, which: Array, group: Group, unit: float) -
     problem = problem_of(group.cost, group.space).within(group.limits_at(theta))._replace(unit=Unit(least=unit))
     minima = minimise(problem, theta, group.rows, Tolerance())
     idle = idle_parameters(problem, minima, group.rows)
+    minima = finished_without_idle(problem, minima, group.rows, idle, Tolerance())
     found.root[which] = minima.root
     suspect = np.flatnonzero(needs_the_rule(problem, minima, idle))
     if not suspect.size:
@@ -116,6 +118,7 @@ def _apply_the_rule(found: OwnErrors, which: Array, group: Group, unit: float) -
     found.root[which[suspect]] = errors.root
     found.pressed[which[suspect]] = errors.pressed
     found.profiled[which[suspect]] = errors.profiled
+    found.idle[which[suspect]] = idle[suspect] & errors.profiled
     found.undetermined[which[suspect]] = errors.undetermined
 
 
@@ -160,7 +163,7 @@ def _with_weights(own: OwnErrors, fit: Fit, robustness: float | None) -> _Scatte
     return _Scatter(root, ties, np.zeros(ties.shape), np.zeros((ties.shape[2], ties.shape[2])))
 
 
-def _joined(layout: Layout, fit: Fit, all_minima: Sequence[SetMinima], scatters: Sequence[_Scatter]) -> Estimate:
+def _joined(layout: Layout, fit: Fit, of_bundles: Sequence[OwnErrors], scatters: Sequence[_Scatter]) -> Estimate:
     """Return the estimate of all the parameters in the user's terms, with no error marked as unknown yet."""
     columns = fit.root.shape[1]
     widened = _widening(np.sum([scatter.taken_back for scatter in scatters], axis=0))
@@ -168,15 +171,17 @@ def _joined(layout: Layout, fit: Fit, all_minima: Sequence[SetMinima], scatters:
     values = np.zeros(layout.size)
     root = np.zeros((layout.size, columns))
     ties = np.zeros((layout.size, columns))
-    own = np.zeros((layout.size, max(minima.runs.size for minima in all_minima)))
+    own = np.zeros((layout.size, max(errors.minima.runs.size for errors in of_bundles)))
     blocks = np.zeros(layout.size, np.int64)
-    for minima, scatter in zip(all_minima, scatters, strict=True):
+    for errors, scatter in zip(of_bundles, scatters, strict=True):
+        minima = errors.minima
         bundle = minima.bundle
         transform = bundle.space.transform
         reached = transform.to_user(minima.theta[0])
         tied = scatter.ties
         following = np.tensordot(minima.responses()[0], shared_root[bundle.where], 1)
         following += np.tensordot(scatter.leaning, widened, 1)
+        following[errors.idle] = 0  # a curvature that says nothing of its own error says as little of how it follows
         apart = _without_template_totals(_untied(scatter.root, tied), minima, reached)
         values[bundle.places] = reached
         root[bundle.places] = transform.roots_to_user(following + tied, reached)

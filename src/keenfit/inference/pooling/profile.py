@@ -21,10 +21,12 @@ from keenfit.solve.minima import Minima
 from keenfit.solve.minimiser import go_downhill
 from keenfit.solve.objective import Objective
 from keenfit.solve.problem import Problem, Tolerance
+from keenfit.solve.profiles import held_minima
 from keenfit.solve.space import ParameterSpace
 
 # What thousands of sets leave to gain must add up to less than the loop on the shared parameters can notice.
 _OF_A_SET = Tolerance(1e-14, 1e-7, 100)
+_AS_LOW = 1e-3  # in χ²: a barrier keeps a run from gaining the last of this
 _CELLS_AT_ONCE = 1 << 22  # of the sets' Hessians, when the profile is wanted at many points
 _ABSORBED = 1e-10  # of a shared parameter's curvature: what rounding leaves when the sets' own take it all up
 _MARGIN = 10.0  # times the precision of numerical derivatives, which leave more than rounding does
@@ -150,19 +152,20 @@ class Follower:
         return np.where(is_beyond, known, predicted).reshape(-1, known.shape[2])
 
     def _start_again(self, problem: Problem, runs: Minima, rows: Array) -> None:
-        """Give the runs that have failed the sets' first theta as their start, and then that moved off its limits."""
-        first = self.bundle.theta
+        """Minimise the runs that have failed again, in place, with all the means that any profile has.
 
-        def try_from(starts: Array, failed: Array) -> None:
-            which = np.flatnonzero(failed)
-            again = go_downhill(problem.of_runs(which), starts[which % len(first)], rows[which], self._tolerance)
-            runs.keep_lower(which, again)
-
-        if not runs.converged.all():
-            try_from(first, ~runs.converged)
-        # A background that a set has done without may be needed once the shared signal is gone.
-        if not runs.started.all():
-            try_from(_off_limits(first, self.bundle.lower, self.bundle.upper), ~runs.started)
+        Those lead a set in from behind a wall, find an edge that stops it, and move it to where its cost exists.
+        """
+        which = np.flatnonzero(~runs.converged)
+        if not which.size:
+            return
+        first = self.bundle.theta[which % len(self.bundle.theta)]
+        starts = np.where(runs.started[which, None], runs.theta[which], first)
+        sizes = np.where(first != 0, abs(first), 1)
+        again = held_minima(problem.of_runs(which), starts, rows[which], first, sizes, self._tolerance)
+        is_as_low = again.reached < runs.reached[which] + _AS_LOW * again.unit
+        is_better = (again.reached < runs.reached[which]) | (again.converged & is_as_low)
+        runs[which[is_better]] = again[is_better]
 
     def _remember(self, found: SetMinima, experiments: Array) -> None:
         """Keep the minima of those experiments that are lower than they have been."""
@@ -176,12 +179,6 @@ class Follower:
 
 def _finite(numbers: Array) -> Array:
     return np.where(np.isfinite(numbers), numbers, 0)
-
-
-def _off_limits(theta: Array, lower: Array, upper: Array) -> Array:
-    """Return theta with the parameters that are on a limit moved inwards: by 1, or to the middle if that is nearer."""
-    inwards = np.where(theta <= lower, 1, 0) - np.where(theta >= upper, 1, 0)
-    return np.asarray(theta + np.nan_to_num(np.minimum((upper - lower) / 2, 1) * inwards))
 
 
 def _eliminated(runs: Minima, limits: ParameterSpace, outer: Array, points: int) -> Elimination:

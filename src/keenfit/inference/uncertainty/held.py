@@ -19,6 +19,7 @@ from keenfit.solve import profiles
 from keenfit.solve.minima import Minima
 
 _REAL_GAIN = 0.02  # in χ²: a minimum that is lower by less would change no interval by more than a per cent
+_NOTABLE_GAIN = 1e-4  # in χ²: a second start that gains less has found the same minimum
 
 
 class BetterMinimum(Exception):
@@ -101,6 +102,12 @@ def held_minima(
 
     pinned = held | fit.solution.unbounded
     minima = minimise(slice(None), pinned, starts)
+    if fit.solution.profiled.any():
+        # Such a parameter may rest where it has no slope, as m does at the 0 of m², though it would gain by leaving.
+        aside = space.clip(starts + scales_of(fit) * (fit.solution.profiled & ~pinned))
+        other = minimise(slice(None), pinned, aside)
+        is_lower = other.reached < minima.reached - _NOTABLE_GAIN * fit.solution.unit
+        minima[is_lower] = other[is_lower]
     if fit.solution.has_lost_a_background:
         # The shape of a background with no events would run away, to gain by being negative where the data has none.
         has_run_away = impossible(cost, space.to_user(minima.theta))

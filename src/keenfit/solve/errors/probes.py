@@ -10,7 +10,7 @@ from keenfit.engine.ir.graph import Array
 from keenfit.solve.minima import Minima
 from keenfit.solve.problem import VALUE_ONLY, Problem, Tolerance
 from keenfit.solve.profiles import Rays, crossings, held_minima
-from keenfit.solve.rises import reaches_alone, straight_rises
+from keenfit.solve.rises import reaches_alone, rounding_in, straight_rises
 
 # A profile is flat if it has risen by less than this, in χ², at a quarter of the way to where it rises by 1. That
 # leaves room for a sixth power, and none for a plateau.
@@ -18,6 +18,7 @@ FLAT = 1e-4
 _PART_OF_THE_WAY = 0.25
 _ERRATIC = 0.9  # a rise there that is this high shows that the end was only where the minimiser lost its way
 _LOWER = 1e-3  # in χ²: a profile that falls by so much has shown the minimum to be none
+_MOST_ROUNDING = 0.01  # of that fall, or of 1 in χ² if that is less
 _RESOLUTION = 0.02  # of an error, where the profile jumps
 _PRECISELY = Tolerance(1e-12, 1e-8, 200, errors=False)  # for a rise that may be next to nothing
 _SIDES = np.array([-1.0, 1.0])
@@ -141,6 +142,18 @@ class Prober:
         starts = np.where(suspects.held & ~itself, self._minima.theta[runs], problem.space.clip(starts))
         held = problem.holding(suspects.held | itself, starts)
         reached = held_minima(held, starts, self._rows[runs], fallback, self._escapes[runs], tolerance)
-        is_lower = reached.reached < self._minima.value[runs] - _LOWER * self._minima.unit[runs]
-        self.lower.keep_lower(runs[is_lower], reached[is_lower])
+        self._remember_lower(runs, reached)
         return reached
+
+    def _remember_lower(self, runs: Array, reached: Minima) -> None:
+        """Keep the points that are lower than the minima of their runs.
+
+        A flat profile is followed so far that the objective may lose its digits. What rounding gains there is no gain.
+        """
+        gains = (self._minima.value[runs] - reached.reached) / self._minima.unit[runs]
+        lower = np.flatnonzero(gains > _LOWER)
+        if not lower.size:
+            return
+        rounding = rounding_in(self._problem.of_runs(runs[lower]), reached[lower], self._rows[runs[lower]])
+        real = lower[rounding < _MOST_ROUNDING * np.minimum(gains[lower], 1)]
+        self.lower.keep_lower(runs[real], reached[real])

@@ -30,7 +30,8 @@ from keenfit.solve.errors.suspects import (
 )
 from keenfit.solve.loop.trust_region import NOISE
 from keenfit.solve.minima import Minima
-from keenfit.solve.problem import Problem
+from keenfit.solve.minimiser import minimise
+from keenfit.solve.problem import Problem, Tolerance
 from keenfit.solve.transform import AS_GOOD_AS_INFINITE
 from keenfit.solve.valleys import finish_by_qr
 
@@ -73,6 +74,20 @@ def errors_at(problem: Problem, minima: Minima, rows: Array, idle: Array) -> Err
     pressed = (ranks > 0) & ~examination.undetermined
     profiled = examination.held & (ranks == 0) & ~examination.undetermined
     return Errors(root, pressed, profiled, examination.undetermined, examination.prober.lower)
+
+
+def finished_without_idle(problem: Problem, minima: Minima, rows: Array, idle: Array, tolerance: Tolerance) -> Minima:
+    """Return the minima, where the runs that had not converged have gone on with their ``idle`` parameters held.
+
+    A run may stall in such a parameter, as in m at the 0 of m², while the others still have a minimum.
+    """
+    which = np.flatnonzero(idle.any(axis=1) & ~minima.converged)
+    if not which.size:
+        return minima
+    rest = problem.of_runs(which).holding(idle[which], minima.theta[which])
+    finished = minima.copy()
+    finished[which] = minimise(rest, minima.theta[which], rows[which], tolerance)
+    return finished
 
 
 def needs_the_rule(problem: Problem, minima: Minima, idle: Array) -> Array:
