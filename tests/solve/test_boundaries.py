@@ -304,3 +304,9 @@ def test_peaks_with_fractions_are_named_in_order_of_position(seed):
     model = "f1*normal(m1, s1) + f2*normal(m2, s2) + (1 - f1 - f2)*uniform()"
     result = kf.fit(kf.Unbinned(model, events, range=(0, 10)))
     assert [result.values[name] for name in ("f1", "m1", "m2")] == pytest.approx([5 / 8, 3, 6], abs=0.1)
+
+
+def test_a_narrow_density_on_its_edge_has_not_collapsed():
+    events = 20 + np.random.default_rng(0).exponential(2, 200)
+    result = kf.fit(kf.Unbinned("decay(tau, of=x - x0)", events, range=(0, 1e6)), start={"tau": 1, "x0": 19})
+    assert values_of(result) == pytest.approx([events.mean() - events.min(), events.min()], rel=1e-5)

@@ -89,7 +89,14 @@ class Solution:
     @lazy
     def sound(self) -> bool:
         """Whether this is a minimum that determines every parameter that matters."""
-        return self.converged and (not self.undetermined.any() or self.has_lost_a_background)
+        if not self.converged or (self.undetermined.any() and not self.has_lost_a_background):
+            return False
+        # A model that collapses onto its data gains without bound, until the numbers give out. That looks like a wall.
+        return not (self._is_on_a_wall and self._collapse_of_a_term())
+
+    @property
+    def _is_on_a_wall(self) -> bool:
+        return bool(self.pressed.any() and (self.pressed & ~on_limits(self.space, self.theta, self.root)).any())
 
     @lazy
     def has_lost_a_background(self) -> bool:
@@ -120,8 +127,9 @@ class Solution:
     @lazy
     def collapse(self) -> Finding | None:
         """The finding of a term whose model has collapsed onto its data, if that is why the fit is not sound."""
-        if self.sound or not self.started:
-            return None
+        return None if self.sound or not self.started else self._collapse_of_a_term()
+
+    def _collapse_of_a_term(self) -> Finding | None:
         for term, places in self.cost.having(Experiment):
             finding = term.collapse(self.values[places], self.space.free[places])
             if finding:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 MOST_NEGATIVE = 0.25  # expected events below 0; each one lowers the cost by 2 for nothing
 _MAY_BE_NEGATIVE = IMPOSSIBLE / 2  # a misfit; that of a sum is a little below that of its worst term
 _SPIKE = 9.0  # in the logarithm, above what all the events would give if they were spread evenly
+_TOP_OF_A_SPIKE = 4.0  # in the logarithm; a Gaussian falls by so much at about three widths
+_MOST_ON_A_SPIKE = 2  # different events; in two variables a spike may be a ridge through two
 _EVENTS_FOR_A_BIAS = 4 * CHECK_EVENTS
 
 
@@ -85,6 +87,9 @@ def collapse(term: EventsTerm, values: Array, free: Array) -> Finding | None:
     log_volume = sum(math.log(np.ptp(term.predictor.span(k)) or 1.0) for k in prediction.lowering.fitted)
     log_events = math.log(data.size) if prediction.extended else 0.0
     if not logs.max() + log_volume - log_events > _SPIKE:
+        return None
+    on_top = data.x[0][logs > logs.max() - _TOP_OF_A_SPIKE]
+    if len(np.unique(on_top)) > _MOST_ON_A_SPIKE:  # this is a real peak that is narrow beside its range
         return None
     name = _smallest_width(term, values, free)
     event = int(np.argmax(logs))
