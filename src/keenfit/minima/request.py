@@ -12,6 +12,7 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.term import Parameters
 from keenfit.data.arrays import number_of
 from keenfit.engine.ir.graph import Array
+from keenfit.engine.runtime.caches import PARTS, cached, read_only
 from keenfit.errors import InputError, suggest
 from keenfit.solve.space import LinearLimits, ParameterSpace
 from keenfit.solve.transform import Transform
@@ -19,7 +20,7 @@ from keenfit.solve.transform import Transform
 Searching = bool | Literal["auto"]
 Entry = tuple[float, float, float]  # of one parameter: its lower and upper limits, and its value or NaN
 UNLIMITED = -math.inf, math.inf
-_FEW = 20  # names, for which a set would take longer to make than it saves
+_FEW = 20  # names; with more, a set of them is worth making, and their limits are too large to remember
 _SIGNS_OF_A_FORMULA = frozenset("+-−*/^(")
 
 
@@ -48,13 +49,26 @@ def parameter_space(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any
             transformed.append(k)
     if linear_limits is not None:  # a combination of the values must be one of theta too
         transformed = [k for k in transformed if not linear_limits.weights[:, k].any()]
-    table = np.array([*zip(*entries, strict=True)], np.float64)
-    transform = Transform(tuple(transformed))
-    lower, upper = transform.limits_to_solver(table[0], table[1])
-    space = ParameterSpace(lower, upper, transform, tuple(inferred), linear_limits)
+    lower, upper, given = zip(*entries, strict=True)
+    make_space = _remembered_space if len(names) < _FEW else _space_within
+    space = make_space(lower, upper, tuple(transformed), tuple(inferred))
+    values = np.array(given, np.float64)
     if linear_limits is not None:
-        _refuse_empty(space, table[2])
-    return space, table[2]
+        space = space._replace(linear_limits=linear_limits)
+        _refuse_empty(space, values)
+    return space, values
+
+
+def _space_within(
+    lower: tuple[float, ...], upper: tuple[float, ...], transformed: tuple[int, ...], inferred: tuple[int, ...]
+) -> ParameterSpace:
+    """Return the space with these limits of the values, which has no limits on combinations."""
+    transform = Transform(transformed)
+    limits = transform.limits_to_solver(np.array(lower, np.float64), np.array(upper, np.float64))
+    return ParameterSpace(read_only(limits[0]), read_only(limits[1]), transform, inferred)
+
+
+_remembered_space = cached(PARTS)(_space_within)  # fits in a loop have the same one
 
 
 def _by_name(what: str, given: Any, names: tuple[str, ...]) -> Mapping[str, Any]:

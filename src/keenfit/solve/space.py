@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keenfit.engine.ir.graph import Array
+from keenfit.engine.runtime.caches import lazy
 from keenfit.solve.transform import Transform
 
 _MOST_SWEEPS = 100  # over the linear limits; each leaves a share of what a point lacks, unless they exclude each other
@@ -46,18 +47,22 @@ class LinearLimits(NamedTuple):
         return LinearLimits(weights[kept], self.least[kept], tuple(compress(self.statements, kept)))
 
 
-class ParameterSpace(NamedTuple):
-    """``lower`` and ``upper`` are the limits of theta, and are equal for a fixed parameter.
-
-    They have one entry for each parameter, or a row of those for each run of a batch. The limits at the places in
-    ``inferred`` come from the model's form, and not from the user.
-    """
+class _Limits(NamedTuple):
+    """These are the fields of a space. A named tuple is quick to make, but only a subclass can remember anything."""
 
     lower: Array
     upper: Array
     transform: Transform = Transform()
     inferred: tuple[int, ...] = ()
     linear_limits: LinearLimits | None = None
+
+
+class ParameterSpace(_Limits):
+    """``lower`` and ``upper`` are the limits of theta. They never change, and are equal for a fixed parameter.
+
+    They have one entry for each parameter, or a row of those for each run of a batch. The limits at the places in
+    ``inferred`` come from the model's form, and not from the user.
+    """
 
     @classmethod
     def unlimited(cls, size: int) -> ParameterSpace:
@@ -67,7 +72,7 @@ class ParameterSpace(NamedTuple):
     def free(self) -> Array:
         return self.lower < self.upper
 
-    @property
+    @lazy
     def free_places(self) -> tuple[int, ...]:
         return tuple(compress(count(), map(lt, self.lower.tolist(), self.upper.tolist())))
 

@@ -60,12 +60,11 @@ class Transform(NamedTuple):
         """Return theta for the values, which lie along the last axis."""
         if not self.places:
             return values
-        if values.size == values.shape[-1]:  # for one vector, Python's division is quicker than silencing NumPy's
-            numbers = values.ravel().tolist()
-            for k in self.places:
-                numbers[k] = _reciprocal(numbers[k])
-            return np.array(numbers, np.float64, ndmin=values.ndim)
         theta = values.astype(np.float64)
+        if values.size == values.shape[-1]:  # for one vector, Python's division is quicker than silencing NumPy's
+            for k in self.places:
+                theta.flat[k] = _reciprocal(theta.item(k))
+            return theta
         with np.errstate(divide="ignore", over="ignore"):
             for k in self.places:
                 theta[..., k] = 1 / theta[..., k]

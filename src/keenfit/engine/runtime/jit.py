@@ -102,7 +102,7 @@ def _promote_variables(llvm: Any, module: Any, machine: Any) -> None:
 
 def address(array: np.ndarray) -> int:
     """Return where the first value of an array lies in memory, as ``array.ctypes.data`` does."""
-    return _address_reader()(array)
+    return address_reader()(array)
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -117,7 +117,7 @@ class _MethodDefinition(ctypes.Structure):
 
 
 @cache
-def _address_reader() -> Callable[[np.ndarray], int]:
+def address_reader() -> Callable[[np.ndarray], int]:
     """Return a built-in function that asks an array for its buffer. It uses Python's stable C interface alone.
 
     A small fit needs a dozen addresses, and to get them through ctypes would make it a tenth slower.

@@ -22,7 +22,7 @@ from functools import cache
 from typing import Any, TypeAlias
 
 from keenfit.engine.ir.graph import Array
-from keenfit.engine.runtime.jit import MachineCode, address, compiling
+from keenfit.engine.runtime.jit import MachineCode, address, address_reader, compiling
 from keenfit.engine.targets.kinds import Kind, Overlay, fields_of, is_record, signature_of
 from keenfit.engine.targets.translator import symbol_of, translated
 
@@ -120,5 +120,5 @@ def _layout_of(record: type) -> tuple[struct.Struct, list[tuple[int, Callable[[A
         else:
             formats.append(_FORMATS.get(kind, "Q"))
         if kind in _ARRAYS:
-            converted.append((place, address))
+            converted.append((place, address_reader()))
     return struct.Struct("=" + "".join(formats)), converted
