@@ -92,7 +92,8 @@ def is_clear(found: Solutions, given: Array, resampled: bool) -> bool:
     widths, is_unsettled = cost.structure.peak_widths, worst > _UNEASY
     for k, name in enumerate(cost.names):
         value, variance, first = theta[k], math.hypot(*rows[k]) ** 2, start[k]
-        if _is_vague(value, variance, is_width := name in widths):
+        is_width = name in widths
+        if is_width and _is_vague(value, variance, is_width):
             return not faint_rows(found, given, misfit)[0]
         is_unsettled = is_unsettled or _has_strayed(value, first, variance, is_width)
     bound = hidden_gain(cost)
