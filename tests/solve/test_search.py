@@ -110,3 +110,12 @@ def test_a_narrow_peak_in_a_function_that_cannot_be_traced(place, level):
 
     y = np.random.default_rng(5).normal(peak(X, 1, place, 0.15, level), 0.1)
     assert kf.fit(kf.LeastSquares(peak, X, y, 0.1)).values["m"] == pytest.approx(place, abs=0.02)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_narrow_peak_on_very_many_events_is_worth_its_whole_gain(seed):
+    rng = np.random.default_rng(seed)
+    place = rng.uniform(0.1, 0.9)
+    events = np.append(rng.uniform(size=400_000), rng.normal(place, 2e-4, 300))
+    result = kf.fit(kf.Unbinned("s*normal(m, w) + b*chebyshev([c, d])", events, range=(0, 1)))
+    assert result.values["m"] == pytest.approx(place, abs=2e-4)

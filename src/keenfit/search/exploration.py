@@ -48,10 +48,11 @@ def landscape_of(cost: Cost, space: ParameterSpace, size: int, budget: Budget) -
         return np.asarray(Candidates(cost.rows(0), space, np.random.default_rng(0)).draw(1, fixed_values(space))[0])
 
     simple = simplified(integrals.for_search(cost, example), size)
+    # A sample stands for all the points, so its value is scaled up. A histogram of events has lost none of them.
     ratios = [
         a.extent.size / max(b.extent.size, 1)
         for a, b in zip(cost.terms, simple.terms, strict=True)
-        if type(a) is type(b)
+        if a.likelihood.family is b.likelihood.family
     ]
     if noise := [k for k in space.free_places if cost.names[k] in cost.parameters.noise]:
         # The simpler cost has errors of its own, so these wait for the last descent.
