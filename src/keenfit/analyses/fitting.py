@@ -286,7 +286,7 @@ def minimize(
     (3.0, 0.5)
     """
     from keenfit.costs.function.calls import call_by_names, call_in_order
-    from keenfit.costs.function.term import function_cost
+    from keenfit.costs.function.cost import function_cost
 
     if not callable(function):
         raise InputError(f"minimize takes a function, not {type(function).__name__}. To minimise a cost, use fit.")

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from keenfit.costs.cost import Cost
 from keenfit.costs.function.calls import Call
 from keenfit.costs.function.differences import Differences
 from keenfit.costs.term import Agreement, Extent, Family, Likelihood, Parameters, Term
@@ -77,8 +76,3 @@ class FunctionTerm(Term):
 
     def agreement(self, values: Array, fmin: Array, free: Array | None = None) -> Agreement | None:
         return None if self.ndata is None else Agreement(fmin, self.ndata, self.ndata, 2 * self.ndata)
-
-
-def function_cost(call: Call, errordef: float, ndata: int | None) -> Cost:
-    """Return the cost that is this function of the user's, divided by ``errordef``."""
-    return Cost(FunctionTerm(call=call, errordef=errordef, ndata=ndata))
