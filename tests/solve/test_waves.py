@@ -147,7 +147,7 @@ def test_fine_fringes_on_a_cloud(rates):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("frequency", [1.99, 3.61, 3.83])
+@pytest.mark.parametrize("frequency", [1.99, 3.1, 3.3, 3.61, 3.83])
 def test_the_pulses_of_a_pulsar_in_its_events(frequency):
     def rate(t, f, sharpness, phase, height):
         return 1 + height * np.exp(sharpness * (np.cos(2 * np.pi * f * t + phase) - 1))
@@ -156,7 +156,8 @@ def test_the_pulses_of_a_pulsar_in_its_events(frequency):
     shares = np.cumsum(rate(grid, **truth))
     times = np.interp(np.random.default_rng(0).uniform(shares[0], shares[-1], 3000), shares, grid)
     cost = kf.Unbinned(rate, times, range=(0, 100))
-    assert kf.fit(cost).fmin < kf.fit(cost, start=truth, search=False).fmin + 1e-3
+    # A lower minimum than that near the truth would be owed to an integral that is too coarse.
+    assert kf.fit(cost).fmin == pytest.approx(kf.fit(cost, start=truth, search=False).fmin, abs=1e-3)
 
 
 @pytest.mark.long

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from keenfit.costs import integrals
@@ -61,8 +63,9 @@ def _tolerance(cost: Cost, full_steps: bool) -> Tolerance:
 
 
 def _descend_alone(
-    cost: Cost, space: ParameterSpace, start: Array, tolerance: Tolerance, is_hurried: bool
+    cost: Cost, space: ParameterSpace, start: Array, tolerance: Tolerance, is_hurried: bool, restarts: int = 0
 ) -> Solutions:
+    """Return the minimum of a cost without rows. ``restarts`` counts the descents that have led to this one."""
     is_exact = cost.likelihood.exact
     if not is_exact:
         cost = integrals.refine(cost, space.to_user(start[0]))
@@ -76,11 +79,25 @@ def _descend_alone(
     if not is_exact and (minimum.converged[0] or not is_hurried):
         cost, problem, minimum = _with_finer_integrals(cost, problem, minimum, start, tolerance)
     found = Solutions(cost, space, *minimum.estimates(), minimum.all_regular)
-    if not found.regular:
-        from keenfit.minima.examination import examine
+    if found.regular:
+        return found
+    from keenfit.minima.examination import examine
 
-        found[0] = examine(cost, problem, minimum, tolerance)
+    solution = examine(cost, problem, minimum, tolerance)
+    if not is_exact and _has_left_its_integrals(solution, minimum):
+        if restarts < _MOST_REFINEMENTS:
+            return _descend_alone(cost, space, solution.theta[None], tolerance, is_hurried, restarts + 1)
+        solution = replace(solution, converged=False)
+    found[0] = solution
     return found
+
+
+def _has_left_its_integrals(solution: Solution, minimum: Minima) -> bool:
+    """Return whether the examination of a minimum has led on to a lower one, for which the integrals are too coarse."""
+    is_lower = solution.fmin < minimum.value[0] - _SAME_VALUE * solution.unit
+    if not (is_lower and np.isfinite(solution.values).all()):
+        return False
+    return integrals.refine(solution.cost, solution.values) is not solution.cost
 
 
 def _with_finer_integrals(

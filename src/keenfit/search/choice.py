@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from keenfit.costs import integrals
 from keenfit.costs.cost import Cost
 from keenfit.costs.goodness import DEVIATIONS_IN_A_MEDIAN, impossible
 from keenfit.costs.search_data import Leftover, Searchable, for_comparing
@@ -31,12 +32,20 @@ _SAME_WAVE = 1.0  # cycles across the data
 _STRUCTURE = 3.5  # standard deviations by which neighbouring residuals must agree to show a misfit
 
 
+def _trusted_value(one: Solution) -> float:
+    """Return a solution's minimum. One that is not sound may owe it to coarse integrals, so finer ones check it."""
+    finer = None if one.sound or not one.started else integrals.stricter(one.cost)
+    if finer is None:
+        return one.fmin
+    return float(np.maximum(one.fmin, finer.objective(one.space).values(one.theta[None], ONLY_ROW)[0]))
+
+
 @np.errstate(all="ignore")
 def _on_one_scale(solutions: Sequence[Solution]) -> Array:
     """Their minima in one unit of χ²; infinite for those that are no fit at all."""
     if not (started := [one for one in solutions if one.started]):
         return np.full(len(solutions), np.inf)
-    values = np.array([one.fmin for one in solutions])
+    values = np.array([_trusted_value(one) for one in solutions])
     if started[0].cost.likelihood.robust:  # each may have a scale of its own, in which it would seem as good as any
         common, thetas = min(started, key=lambda one: math.prod(_scales(one.cost))), [one.theta for one in solutions]
         cost = for_comparing(common.cost)

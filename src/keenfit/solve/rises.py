@@ -9,7 +9,7 @@ from keenfit.solve.minima import Minima
 from keenfit.solve.problem import Problem
 
 _DECADES = 10.0 ** np.arange(-20, 31)  # times a value, or times 1 for a value of 0
-_NUDGES = 1 + np.finfo(float).eps * np.array([-7, -3, -1, 2, 5, 11])
+_NUDGES = 1 + np.finfo(float).eps * np.array([-7, -3, -1, 0, 2, 5, 11])
 
 
 def straight_rises(problem: Problem, minima: Minima, rows: Array, runs: Array, moves: Array) -> Array:
@@ -35,11 +35,9 @@ def reaches_alone(problem: Problem, minima: Minima, rows: Array, runs: Array, pl
     return np.asarray(np.where(rises < 1, np.inf, distances / 2).min(axis=1))
 
 
-def rounding_in(problem: Problem, minima: Minima, rows: Array) -> Array:
-    """Return by how much χ² scatters at each of these minima when only the last bits of its parameters change."""
-    count = len(minima)
-    nudged = minima.theta * _NUDGES[:, None, None]
-    points = problem.space.clip(nudged).reshape(-1, minima.size)
-    values = problem.objective.values(points, np.tile(rows, len(_NUDGES))).reshape(-1, count)
-    differences = np.nan_to_num(abs(values - minima.value), posinf=0)  # a point behind a wall shows nothing
-    return np.asarray(differences.max(axis=0) / minima.unit)
+def rounding_in(problem: Problem, theta: Array, rows: Array) -> Array:
+    """Return by how much the objective scatters at each point when only the last bits of its parameters change."""
+    points = problem.space.clip(theta * _NUDGES[:, None, None]).reshape(-1, theta.shape[1])
+    values = problem.objective.values(points, np.tile(rows, len(_NUDGES))).reshape(len(_NUDGES), -1)
+    values = np.where(np.isfinite(values), values, np.nan)  # a point behind a wall shows nothing
+    return np.asarray(np.fmax.reduce(values) - np.fmin.reduce(values))

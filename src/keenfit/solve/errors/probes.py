@@ -154,6 +154,6 @@ class Prober:
         lower = np.flatnonzero(gains > _LOWER)
         if not lower.size:
             return
-        rounding = rounding_in(self._problem.of_runs(runs[lower]), reached[lower], self._rows[runs[lower]])
-        real = lower[rounding < _MOST_ROUNDING * np.minimum(gains[lower], 1)]
+        rounding = rounding_in(self._problem.of_runs(runs[lower]), reached.theta[lower], self._rows[runs[lower]])
+        real = lower[rounding / reached.unit[lower] < _MOST_ROUNDING * np.minimum(gains[lower], 1)]
         self.lower.keep_lower(runs[real], reached[real])
