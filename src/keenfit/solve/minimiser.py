@@ -49,7 +49,7 @@ def minimise(problem: Problem, starts: Array, rows: Array, tolerance: Tolerance)
     if minima.stuck.any() or (problem.objective.has_walls and not minima.started.all()):
         from keenfit.solve.walls import finish_along_walls
 
-        finish_along_walls(problem, minima, rows, tolerance, finds_edges=True)
+        finish_along_walls(problem, minima, rows, tolerance, finds_edges=not problem.objective.has_false_edges)
     return minima
 
 

@@ -31,6 +31,7 @@ class Objective(ABC):
     precision = EXACT
     has_blocks = False  # it is large, and best solved through ``block_arrow``
     has_walls = False  # it may end at a place that it falls towards, and ``softened`` knows where
+    has_false_edges = False  # it jumps where a minimisation inside it finds another solution, and no minimum lies there
 
     @abstractmethod
     def quadratics(self, theta: Array, rows: Array) -> Quadratics:

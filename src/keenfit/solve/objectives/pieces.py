@@ -31,6 +31,7 @@ class InPieces(Objective):
         self.newton = example.newton
         self.precision = example.precision
         self.has_walls = example.has_walls and not softness
+        self.has_false_edges = example.has_false_edges
 
     def softened(self, softness: float) -> Objective:
         return InPieces(self._ask, self._example, softness)

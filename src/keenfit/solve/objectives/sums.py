@@ -38,6 +38,7 @@ class Summed(Objective):
         self.precision = max(objective.precision for objective in objectives)
         self.has_blocks = any(objective.has_blocks for objective in objectives)
         self.has_walls = any(objective.has_walls for objective in objectives)
+        self.has_false_edges = any(objective.has_false_edges for objective in objectives)
 
     def softened(self, softness: float) -> Objective:
         objectives = [part.objective.softened(softness) for part in self._parts]
@@ -197,6 +198,7 @@ class ByRow(Objective):
         self.precision = max(objective.precision for objective in objectives)
         self.has_blocks = any(objective.has_blocks for objective in objectives)
         self.has_walls = any(objective.has_walls for objective in objectives)
+        self.has_false_edges = any(objective.has_false_edges for objective in objectives)
 
     def softened(self, softness: float) -> Objective:
         return ByRow([objective.softened(softness) for objective in self._objectives])

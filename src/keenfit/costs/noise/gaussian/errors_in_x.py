@@ -155,6 +155,7 @@ class OnProjectedPoints(Objective):
     """This is least squares on points that are projected anew for each problem."""
 
     newton = False
+    has_false_edges = True  # a point may be projected onto another stretch of the curve
 
     def __init__(self, term: CurveTerm, space: ParameterSpace, rough: bool) -> None:
         self._term = term
