@@ -310,3 +310,19 @@ def test_a_narrow_density_on_its_edge_has_not_collapsed():
     events = 20 + np.random.default_rng(0).exponential(2, 200)
     result = kf.fit(kf.Unbinned("decay(tau, of=x - x0)", events, range=(0, 1e6)), start={"tau": 1, "x0": 19})
     assert values_of(result) == pytest.approx([events.mean() - events.min(), events.min()], rel=1e-5)
+
+
+def test_a_start_behind_a_wall_is_led_inside_beside_a_part_with_errors_in_x():
+    counts = np.array([0, 0, 1, 2, 2, 4, 3, 6, 5, 7, 9, 6, 10, 11, 9])
+    cost = kf.Counts("a + b*x", X, counts) + kf.LeastSquares("c*exp(-x/t)", X, 2 * np.exp(-X / 4), 0.03, xerr=0.02)
+    result = kf.fit(cost, start={"a": -0.9, "b": 1, "c": 1.5, "t": 3}, search=False)
+    assert values_of(result) == pytest.approx([0, counts.sum() / X.sum(), 2, 4], abs=1e-5)
+
+
+@pytest.mark.long
+def test_a_sum_may_rest_on_a_dozen_edges():
+    rng = np.random.default_rng(0)
+    events = [3 + rng.uniform(0, 2) + rng.exponential(2, 50) for _ in range(12)]
+    cost = sum(kf.Unbinned(f"decay(tau, of=x - x0_{k})", own, range=(0, 60)) for k, own in enumerate(events))
+    result = kf.fit(cost, start={"tau": 2, **{f"x0_{k}": 2.5 for k in range(12)}})
+    assert result.values["tau"] == pytest.approx(np.mean([own - own.min() for own in events]), rel=1e-5)

@@ -29,7 +29,7 @@ def go_downhill(problem: Problem, starts: Array, rows: Array, tolerance: Toleran
     if (problem.objective.has_walls or problem.space.linear_limits) and minima.blocked.any():
         from keenfit.solve.walls import finish_along_walls
 
-        finish_along_walls(problem, minima, rows, tolerance, finds_edges=False)
+        finish_along_walls(problem, minima, rows, tolerance, is_thorough=False)
     return minima
 
 
@@ -49,7 +49,7 @@ def minimise(problem: Problem, starts: Array, rows: Array, tolerance: Tolerance)
     if minima.stuck.any() or (problem.objective.has_walls and not minima.started.all()):
         from keenfit.solve.walls import finish_along_walls
 
-        finish_along_walls(problem, minima, rows, tolerance, finds_edges=not problem.objective.has_false_edges)
+        finish_along_walls(problem, minima, rows, tolerance, is_thorough=True)
     return minima
 
 

@@ -105,15 +105,17 @@ class _Stage:
 
 
 @np.errstate(all="ignore")
-def finish_along_walls(problem: Problem, minima: Minima, rows: Array, tolerance: Tolerance, finds_edges: bool) -> None:
+def finish_along_walls(problem: Problem, minima: Minima, rows: Array, tolerance: Tolerance, is_thorough: bool) -> None:
     """Finish, in place, the runs that are stuck.
 
-    With ``finds_edges``, walls that nobody has declared count too, and runs that start behind a wall are led in.
+    If this ``is_thorough``, runs that start behind a wall are led in, and walls that nobody has declared count too.
     """
+    finds_edges = is_thorough and not problem.objective.has_false_edges
     # The end of the floats is no wall: a run that has got there is running away.
     is_in_range = (abs(minima.theta) < AS_GOOD_AS_INFINITE).all(axis=1, where=problem.space.free)
-    is_behind = ~minima.started & problem.objective.has_walls
-    stuck = np.flatnonzero((minima.stuck | is_behind if finds_edges else minima.blocked) & is_in_range)
+    is_behind = ~minima.started & (is_thorough and problem.objective.has_walls)
+    is_at_a_wall = minima.stuck if finds_edges else minima.blocked
+    stuck = np.flatnonzero((is_at_a_wall | is_behind) & is_in_range)
     for _ in range(_MOST_CROSSINGS):
         if not stuck.size:
             return

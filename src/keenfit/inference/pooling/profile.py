@@ -218,6 +218,7 @@ class Profile(Objective):
         self._transform = space.transform
         self._robustness = robustness
         self.newton = all(follower.objective.newton for follower in self._followers)
+        self.has_false_edges = any(follower.objective.has_false_edges for follower in self._followers)
         self.precision = max(follower.objective.precision for follower in self._followers)
 
     def _held(self, bundle: Bundle, theta: Array) -> tuple[Array, Array]:
