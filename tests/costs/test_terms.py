@@ -1,7 +1,6 @@
 """What any cost can do: be called, be named, and take constraints on formulas."""
 
 import json
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ from scipy import integrate, optimize, stats
 import keenfit as kf
 from keenfit.costs.cost import Cost
 from keenfit.costs.term import Extent, Family, Likelihood, Parameters, Term
+from keenfit.engine.runtime.unchanging import unchanging
 from keenfit.solve.curvature.quadratics import Quadratics
 from keenfit.solve.objective import Objective
 
@@ -140,7 +140,7 @@ class Successes(Objective):
         return Quadratics.of(value, slope[:, None], bend[:, None, None])
 
 
-@dataclass(frozen=True, kw_only=True)
+@unchanging(kw_only=True)
 class Binomial(Term):
     passed: int
     failed: int

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, overload
 
 import numpy as np
@@ -19,6 +19,7 @@ from keenfit.data.selection import Rows, Selection, is_one_row
 from keenfit.engine.ir.graph import ZERO, Array, Node, column, scalar, where
 from keenfit.engine.runtime.caches import lazy
 from keenfit.engine.runtime.kernel import Inputs
+from keenfit.engine.runtime.unchanging import unchanging
 from keenfit.errors import Finding, InputError
 from keenfit.models.functions.grids import PLACE
 
@@ -113,7 +114,7 @@ def _put(table: dict[str, Any], key: str, value: Any) -> None:
         table[key] = value
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@unchanging()
 class Data:
     """Data has passed its checks, and never changes. If it is read in pieces, its fields hold only a sample."""
 
@@ -269,7 +270,7 @@ class Layout(NamedTuple):
         return node
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@unchanging()
 class Readings(Data):
     """Readings are numbers that were measured at fixed places, for each of which the model predicts a mean."""
 
@@ -295,7 +296,7 @@ class Readings(Data):
         return self.made_up(len(y) if y.ndim == 2 else None, y=y, variances=variances)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@unchanging()
 class Points(Readings):
     """Points are readings at values of the variables. A point that a row of a batch masks has an infinite error.
 
@@ -404,7 +405,7 @@ class Points(Readings):
         return {name: getattr(self, name) for name in ("y", "count", "yerr", "up", "xerr", "side", "trials")}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@unchanging()
 class Bins(Readings):
     """Bins are counts, or sums of weights, between edges. They form a flat list, in any number of variables."""
 

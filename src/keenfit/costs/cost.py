@@ -109,6 +109,11 @@ class Cost:
         return [(term.predictor, places) for term, places in pairs if term.predictor is not None]
 
     @property
+    def has_a_model(self) -> bool:
+        """Return whether there are any ``predictors``."""
+        return self.terms[0].predictor is not None or bool(self.predictors)
+
+    @property
     def searchable(self) -> list[tuple[Searchable, Array]]:
         """Return the terms with such models, as the search for starts sees them."""
         views = [term.searchable for term in self.terms]

@@ -95,10 +95,6 @@ class Experiment(Term):
         """Return the data minus the model."""
         return None
 
-    def misfit(self, values: Array) -> Array | None:
-        """Return how many standard deviations worse than chance each row fits, or None if its χ² says that."""
-        return None
-
     def distances(self, toys: Self) -> Distances:
         """Return the statistics that test a term without a χ². ``toys`` show where its data tends to lie."""
         raise NotImplementedError
@@ -108,13 +104,6 @@ class Experiment(Term):
     def impossible(self, values: Array) -> Array:
         """Return for each parameter vector whether the term is no likelihood there, although it has a value."""
         return np.zeros(len(values), dtype=bool)
-
-    def rows_in_doubt(self, rows: Array, misfit: Callable[[], Array]) -> Array:
-        """Return those of these rows for which ``objections`` may find something.
-
-        It must be quick, as every fit asks. So the misfit of the rows is worked out only if it is called for.
-        """
-        return rows[:0]
 
     def objections(self, values: Array, free: Array, rows: Array, misfit: Array) -> list[tuple[int, Finding]]:
         """Return what makes any of these rows invalid although it has reached a minimum."""

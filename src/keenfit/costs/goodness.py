@@ -89,7 +89,7 @@ def misfit(cost: Cost, values: Array, fmin: Array, fitted: int) -> Array:
 
 def term_misfit(term: Term, values: Array, fmin: Array, fitted: int) -> Array:
     """Return the misfit of one term: by its own measure if it has one, or else by its χ²."""
-    own = term.misfit(values) if isinstance(term, Experiment) else None
+    own = term.misfit(values)
     return _excess_of(term.agreement(values, fmin), fitted, len(fmin)) if own is None else own
 
 
@@ -97,6 +97,13 @@ def _excess_of(found: Agreement | None, fitted: int, rows: int) -> Array:
     if found is None or found.mean is None:
         return np.zeros(rows)
     return excess(found.chi2, found.mean - fitted, found.variance - 2 * fitted)
+
+
+def one_row_of(score: float) -> Array:
+    """Return the misfits of a batch of one. Every fit makes them, and ``np.array`` would take twice as long."""
+    scores = np.empty(1)
+    scores[0] = score
+    return scores
 
 
 def excess(chi2: Array, mean: Any, variance: Any) -> Array:
@@ -107,7 +114,7 @@ def excess(chi2: Array, mean: Any, variance: Any) -> Array:
         slope = mean ** (-1 / 3) / spread**0.5
         offset = (spread - 1) / spread**0.5
         if chi2.shape == (1,):
-            return np.array([math.cbrt(chi2.item()) * slope + offset])
+            return one_row_of(math.cbrt(chi2.item()) * slope + offset)
         return np.asarray(np.cbrt(chi2) * slope + offset)
     with np.errstate(all="ignore"):
         spread = np.divide(variance, 9 * mean * mean)

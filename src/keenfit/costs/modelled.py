@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
@@ -20,6 +20,7 @@ from keenfit.data.selection import Rows, is_one_row
 from keenfit.engine.ir.graph import Array, Node
 from keenfit.engine.runtime.caches import lazy
 from keenfit.engine.runtime.kernel import Inputs
+from keenfit.engine.runtime.unchanging import unchanging
 from keenfit.errors import Finding, InputError
 from keenfit.models.model import Model
 from keenfit.models.prediction import Prediction
@@ -38,7 +39,7 @@ N = TypeVar("N", bound=Noise)
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+@unchanging(kw_only=True)
 class ModelTerm(Experiment, Generic[D, P, N]):
     """The predictor says what the model expects where the data lies, and the noise how the data scatters about that.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -21,6 +21,7 @@ from keenfit.engine.ir.operation import OPERATIONS
 from keenfit.engine.ir.structure import linear_parameters, nested_extents
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
+from keenfit.engine.runtime.unchanging import unchanging
 from keenfit.errors import Finding, InputError
 from keenfit.models.features import Features, features_of, phases_of, places_of
 from keenfit.models.functions.calls import Call
@@ -48,7 +49,7 @@ _WORK_OF_A_CALL = 500_000  # of a user's function that is not compiled
 _WORK_OF_A_POINT_IN_A_CALL = 300
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@unchanging()
 class Predictor(ABC):
     """A predictor says what the model expects of a kind of data, and how the two are searched and drawn together."""
 

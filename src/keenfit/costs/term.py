@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -13,6 +12,7 @@ import numpy as np
 from keenfit.data.cubes import Cube
 from keenfit.data.selection import Rows
 from keenfit.engine.ir.graph import Array
+from keenfit.engine.runtime.unchanging import unchanging
 from keenfit.errors import Finding
 from keenfit.solve.objective import Objective
 from keenfit.solve.space import ParameterSpace
@@ -109,7 +109,7 @@ class Agreement(NamedTuple):
         return self._replace(third=2 * self.variance**2 / np.maximum(self.mean, _SMALLEST_MEAN))
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+@unchanging(kw_only=True)
 class Term(ABC):
     """A term is a function of named parameters, on the scale of χ². It never changes.
 
@@ -168,6 +168,17 @@ class Term(ABC):
         With ``free``, the variance of one row allows for fitting those parameters, where counting them is not enough.
         """
         return None
+
+    def misfit(self, values: Array) -> Array | None:
+        """Return how many standard deviations worse than chance each row fits, or None if its χ² says that."""
+        return None
+
+    def rows_in_doubt(self, rows: Array, misfit: Callable[[], Array]) -> Array:
+        """Return those of these rows to which the term may object, although they have reached a minimum.
+
+        It must be quick, as every fit asks. So the misfit of the rows is worked out only if it is called for.
+        """
+        return rows[:0]
 
     def measurements(self) -> Mapping[str, tuple[float, float]] | None:
         """Return the value and error of each parameter that the term measures directly, if it is one that can."""

@@ -39,33 +39,34 @@ def parameter_space(cost: Cost, start: Any, limits: Any, fixed: Any, search: Any
     if cost.likelihood.constants or parameters.fixed:
         fixed = _with_own_fixed(cost, start, fixed)
     entries = [_entry(parameters, name, start, limits, fixed) for name in names]
-    linear_limits = _linear_limits(cost, on_formulas, entries) if on_formulas or parameters.wholes else None
-    inferred = []
-    transformed = []
-    for k, name in enumerate(names):
-        if name in parameters.limits and name not in limits:
-            inferred.append(k)
-        if name in parameters.reciprocals and Transform.can_change(*entries[k][:2]):
-            transformed.append(k)
-    if linear_limits is not None:  # a combination of the values must be one of theta too
-        transformed = [k for k in transformed if not linear_limits.weights[:, k].any()]
     lower, upper, given = zip(*entries, strict=True)
-    make_space = _remembered_space if len(names) < _FEW else _space_within
-    space = make_space(lower, upper, tuple(transformed), tuple(inferred))
     values = np.array(given, np.float64)
-    if linear_limits is not None:
-        space = space._replace(linear_limits=linear_limits)
-        _refuse_empty(space, values)
+    inferred = frozenset(parameters.limits).difference(limits)
+    linear_limits = _linear_limits(cost, on_formulas, entries) if on_formulas or parameters.wholes else None
+    if linear_limits is None:
+        make_space = _remembered_space if len(names) < _FEW else _space_within
+        return make_space(names, lower, upper, inferred, parameters.reciprocals), values
+    # A combination of the values must be one of theta too.
+    combined = [name for name, weights in zip(names, linear_limits.weights.T, strict=True) if weights.any()]
+    space = _space_within(names, lower, upper, inferred, parameters.reciprocals.difference(combined))
+    space = space._replace(linear_limits=linear_limits)
+    _refuse_empty(space, values)
     return space, values
 
 
 def _space_within(
-    lower: tuple[float, ...], upper: tuple[float, ...], transformed: tuple[int, ...], inferred: tuple[int, ...]
+    names: tuple[str, ...],
+    lower: tuple[float, ...],
+    upper: tuple[float, ...],
+    inferred: frozenset[str],
+    reciprocals: frozenset[str],
 ) -> ParameterSpace:
-    """Return the space with these limits of the values, which has no limits on combinations."""
-    transform = Transform(transformed)
+    """Return the space with these limits of the values, of which some were ``inferred`` from the model."""
+    changed = [k for k, name in enumerate(names) if name in reciprocals and Transform.can_change(lower[k], upper[k])]
+    transform = Transform(tuple(changed))
     limits = transform.limits_to_solver(np.array(lower, np.float64), np.array(upper, np.float64))
-    return ParameterSpace(read_only(limits[0]), read_only(limits[1]), transform, inferred)
+    places_of_inferred = tuple(k for k, name in enumerate(names) if name in inferred)
+    return ParameterSpace(read_only(limits[0]), read_only(limits[1]), transform, places_of_inferred)
 
 
 _remembered_space = cached(PARTS)(_space_within)  # fits in a loop have the same one

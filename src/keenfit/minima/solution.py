@@ -178,8 +178,10 @@ class Solutions:
             return self.examined[k]
         theta = self.theta[k].copy()
         root = self.root[k].copy()
-        one = Solution.of_row(self.cost, k, self.space, theta, self.fmin.item(k), self.unit.item(k), root)
-        if self._misfit is not None and self.cost.extent.batch is None:
+        if self.cost.extent.batch is not None:
+            return Solution.of_row(self.cost, k, self.space, theta, self.fmin.item(k), self.unit.item(k), root)
+        one = Solution.clear(self.cost, self.space, theta, self.fmin.item(k), self.unit.item(k), root)
+        if self._misfit is not None:
             one.misfit = self._misfit.item(k)
         return one
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from math import isfinite
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -18,6 +18,7 @@ from keenfit.engine.ir.structure import nested_extents
 from keenfit.engine.math.functions import maximum, minimum
 from keenfit.engine.runtime.caches import LARGE, MODELS, PARTS, FrozenDict, cached, lazy
 from keenfit.engine.runtime.kernel import Inputs, Run, compile_kernel
+from keenfit.engine.runtime.unchanging import unchanging
 from keenfit.engine.targets import twin
 from keenfit.models.convolution.profiles import NODES
 from keenfit.models.convolution.rules import ConvolutionRule, NarrowPeak, peak_scalars
@@ -47,7 +48,7 @@ _WORTH_COMPILING = 5e7  # operations; NumPy takes longer for them than LLVM does
 _WORTH_COMPILING_AGAIN = 2e5  # the same, for what every fit or toy of the model asks for
 
 
-@dataclass(frozen=True)
+@unchanging()
 class Prediction:
     """A prediction reads its model as a curve, a density or a cumulative distribution, as ``kind`` says.
 

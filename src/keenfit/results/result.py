@@ -108,7 +108,7 @@ class Result(Shown):
     @lazy
     def errors(self) -> Mapping[str, Any]:
         """The standard error of each parameter: 0 if it is fixed, infinite if the data does not determine it."""
-        return ByParameter(zip(self._estimate.names, self._estimate.errors.tolist(), strict=True))
+        return ByParameter(zip(self._estimate.names, self._estimate.listed_errors(), strict=True))
 
     @lazy
     def fractions(self) -> Mapping[str, tuple[float, float]]:

@@ -4,6 +4,7 @@ misfit."""
 from __future__ import annotations
 
 import math
+from itertools import starmap
 from operator import mul
 from typing import Any
 
@@ -74,34 +75,40 @@ def _witnesses(found: Solutions) -> list[int]:
     return [k for k, movers in known if not set(movers).isdisjoint(free)]
 
 
-def is_clear(found: Solutions, given: Array, resampled: bool) -> bool:
-    """Whether every row fits well, with no faint peak, and with the signs that it started with."""
+def is_clear(found: Solutions, given: Array, start: Array, resampled: bool) -> bool:
+    """Return whether every row fits well, with no faint peak, and with the signs of its ``start``, which is a theta."""
     misfit = np.zeros(len(found)) if resampled else found.misfit
-    if not (worst := misfit.item(misfit.argmax() if len(misfit) > 1 else 0)) < BAD_FIT:
-        return False
     if len(misfit) > 1:
-        return not ((found.theta * given < 0).any() or faint_rows(found, given, misfit).any())
-    # The same in plain Python, which for one row is quicker.
-    [theta], start = found.theta.tolist(), given.tolist()
-    if min(map(mul, theta, start)) < 0:
+        has_changed_sign = (found.theta * start < 0).any()
+        return bool((misfit < BAD_FIT).all() and not has_changed_sign and not faint_rows(found, given, misfit).any())
+    # For one row, plain Python is quicker.
+    [theta] = found.theta.tolist()
+    first = start.tolist()
+    score = misfit.item()
+    if not score < BAD_FIT or min(map(mul, theta, first)) < 0:
         return False
-    if not (witnesses := found.cost.structure.witnesses):
+    return not (_may_be_faint(found, theta, first, score) and faint_rows(found, given, misfit)[0])
+
+
+def _may_be_faint(found: Solutions, theta: list[float], start: list[float], misfit: float) -> bool:
+    """Return whether the only row may be among the ``faint_rows``."""
+    cost = found.cost
+    structure = cost.structure
+    if not structure.witnesses:
+        return False
+    [root] = found.root.tolist()
+    errors = list(starmap(math.hypot, root))
+    variances = list(map(mul, errors, errors))
+    are_widths = list(map(structure.peak_widths.__contains__, cost.names))
+    if any(map(_is_vague, theta, variances, are_widths)):
         return True
-    cost, space, rows = found.cost, found.space, found.root[0].tolist()
-    start = space.to_solver(given).tolist()
-    widths, is_unsettled = cost.structure.peak_widths, worst > _UNEASY
-    for k, name in enumerate(cost.names):
-        value, variance, first = theta[k], math.hypot(*rows[k]) ** 2, start[k]
-        is_width = name in widths
-        if is_width and _is_vague(value, variance, is_width):
-            return not faint_rows(found, given, misfit)[0]
-        is_unsettled = is_unsettled or _has_strayed(value, first, variance, is_width)
+    is_unsettled = misfit > _UNEASY or any(map(_has_strayed, theta, start, variances, are_widths))
     bound = hidden_gain(cost)
-    for k, _ in witnesses:
-        room = min(abs(theta[k]), space.upper.item(k) - theta[k])
-        if _is_faint(bound, room, math.hypot(*rows[k]) ** 2, is_unsettled):
-            return not faint_rows(found, given, misfit)[0]
-    return True
+    for k, _ in structure.witnesses:
+        room = min(abs(theta[k]), found.space.upper.item(k) - theta[k])
+        if _is_faint(bound, room, variances[k], is_unsettled):
+            return True
+    return False
 
 
 def doubtful_rows(found: Solutions, given: Array, misfit: Array) -> Array:

@@ -35,18 +35,20 @@ def solve_rows(
 ) -> Solutions:
     """``given`` has the user's values, with NaN for those left out. A batch needs the ``start`` from ``pilot``."""
     count, numbers, free = cost.extent.batch or 1, given.tolist(), space.free_places
-    searching = search is not False and bool(free) and bool(cost.predictors)
+    searching = search is not False and bool(free) and cost.has_a_model
     linear = searching and len(cost.linear(free)) == len(free)
     morphs, full_steps = bool(cost.parameters.morphs) and search is not False, linear and cost.likelihood.is_squares
     if cost.extent.batch is not None and cost.estimates_its_scale:
         return _one_by_one(cost, space, given, search, resampled)
     is_complete, is_narrowed = not any(map(math.isnan, numbers)), False
     if is_complete and cost.likelihood.compiled and not morphs:
-        starts = space.to_solver(given)[None]
-        starts = starts.repeat(count, 0) if count > 1 else starts
+        theta = space.to_solver(given)
+        starts = np.tile(theta, (count, 1)) if count > 1 else theta[None]
         found = descend_rows(cost, space, starts, full_steps, linear or not searching)
         # Most fits end here, and never load the search.
-        if not searching or (found.regular and (linear or (search == "auto" and is_clear(found, given, resampled)))):
+        if not searching or (found.regular and linear):
+            return found
+        if found.regular and search == "auto" and is_clear(found, given, theta, resampled):
             return found
     else:
         from keenfit.search.starts import first_minima

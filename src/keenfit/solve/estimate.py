@@ -76,10 +76,20 @@ class Estimate(NamedTuple):
     @property
     def errors(self) -> Array:
         """Return the standard error of each parameter."""
-        if self.own is None and len(self.names) <= _FEW:
-            return np.array([*map(add, starmap(hypot, self.root.tolist()), self.unknown.tolist())])
+        if self._is_small:
+            return np.array(self.listed_errors())
         root = self.root if self.own is None else np.hstack([self.root, self.own])
         return np.asarray(np.hypot.reduce(root, axis=1, initial=0.0) + self.unknown)
+
+    def listed_errors(self) -> list[float]:
+        """Return the errors as a list. A few of them are quicker to work out without NumPy."""
+        if not self._is_small:
+            return list(self.errors.tolist())
+        return list(map(add, starmap(hypot, self.root.tolist()), self.unknown.tolist()))
+
+    @property
+    def _is_small(self) -> bool:
+        return self.own is None and len(self.names) <= _FEW
 
     def _covariance_in(self, units: Array) -> Array:
         """Return the covariance of the parameters, each in its own unit, without regard to the ``unknown`` errors."""

@@ -62,8 +62,9 @@ class Transform(NamedTuple):
             return values
         theta = values.astype(np.float64)
         if values.size == values.shape[-1]:  # for one vector, Python's division is quicker than silencing NumPy's
+            vector = theta.ravel()
             for k in self.places:
-                theta.flat[k] = _reciprocal(theta.item(k))
+                vector[k] = _reciprocal(vector.item(k))
             return theta
         with np.errstate(divide="ignore", over="ignore"):
             for k in self.places:

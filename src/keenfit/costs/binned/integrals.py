@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from keenfit.costs.predictor import Predictor
 from keenfit.costs.search_data import Leftover, Leftovers, Searchable, SearchData
 from keenfit.engine.ir.graph import Array, Node
 from keenfit.engine.runtime.caches import MODELS, cached
+from keenfit.engine.runtime.unchanging import unchanging
 from keenfit.errors import Finding
 from keenfit.models.model import variable
 from keenfit.models.normalisation.quadrature import Panels
@@ -36,7 +37,7 @@ _ORDERS_IN_A_SEARCH = 2, 4  # the fewest and the most nodes along each of two va
 _COARSE = 2.5  # widths of a peak in one bin, from which that width can hardly be measured
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@unchanging()
 class BinIntegrals(Predictor):
     """The mean of a bin is the model's integral over it: scaled to the data's total, unless the fit is extended."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from keenfit.data.arrays import rows_of
 from keenfit.data.selection import Rows
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
+from keenfit.engine.runtime.unchanging import unchanging
 from keenfit.errors import listed
 from keenfit.solve.curvature.quadratics import Quadratics
 from keenfit.solve.objective import Objective
@@ -22,7 +23,7 @@ from keenfit.solve.space import ParameterSpace
 _NAMES_SHOWN = 5  # so that the title stays on one line
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+@unchanging(kw_only=True)
 class UnitConstraints(Prior):
     """This term holds independent measurements with an error of 1. It needs no matrix, however many there are."""
 

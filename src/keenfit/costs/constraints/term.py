@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from keenfit.data.selection import Rows
 from keenfit.engine.ir.graph import Array, Node, symbol
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.runtime.caches import MODELS, cached, lazy
+from keenfit.engine.runtime.unchanging import unchanging
 from keenfit.errors import InputError, listed
 from keenfit.models.formula import parse
 from keenfit.solve.curvature.jacobian import triangle_of
@@ -50,7 +51,7 @@ def _parsed(text: str, is_literal: bool) -> Parsed:
     return formula if formula.names and not holds_a_shape(formula.root) else as_name
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+@unchanging(kw_only=True)
 class ConstraintTerm(Prior):
     """This term is the χ² between some quantities and their measured values, which may be correlated."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from keenfit.costs.columns import Points
@@ -14,6 +13,7 @@ from keenfit.costs.search_data import Leftovers, Searchable, SearchData
 from keenfit.costs.term import Parameters, Term
 from keenfit.data.arrays import spread_indices
 from keenfit.engine.ir.graph import Array
+from keenfit.engine.runtime.unchanging import unchanging
 from keenfit.errors import Finding
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from keenfit.solve.estimate import Estimate
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@unchanging()
 class Chance(Predictor):
     """The model is taken at each point, where it must lie between 0 and 1."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from keenfit.costs.function.calls import Call
 from keenfit.costs.function.differences import Differences
 from keenfit.costs.term import Agreement, Extent, Family, Likelihood, Parameters, Term
 from keenfit.engine.ir.graph import Array
+from keenfit.engine.runtime.unchanging import unchanging
 from keenfit.errors import InputError
 from keenfit.models.functions.called import name_of
 from keenfit.solve.objective import Objective
@@ -20,7 +20,7 @@ from keenfit.solve.space import ParameterSpace
 _BESIDE = 1e-6  # a relative move, small enough to stay where the function is defined
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+@unchanging(kw_only=True)
 class FunctionTerm(Term):
     """This term is a function divided by ``errordef``. If it is a χ², ``ndata`` is its number of points."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from keenfit.costs.term import Family, Parameters
 from keenfit.data.arrays import spread_indices
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.ir.operation import Op
+from keenfit.engine.runtime.unchanging import unchanging
 from keenfit.errors import Finding, InputError
 from keenfit.models.functions.calls import Call
 from keenfit.models.functions.grids import DataGrid, is_pointwise, moves_alone
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from keenfit.solve.estimate import Estimate
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@unchanging()
 class Curve(Predictor):
     """A function that cannot be traced may look along its variables. It is then called on the whole ``grid``."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -28,6 +28,7 @@ from keenfit.data.guard import Guard
 from keenfit.data.selection import Rows, is_one_row
 from keenfit.engine.ir.graph import Array, Node, column, parameter, sum_of
 from keenfit.engine.runtime.caches import MODELS, cached, lazy
+from keenfit.engine.runtime.unchanging import unchanging
 from keenfit.errors import Finding, listed
 from keenfit.solve.estimate import Estimate
 from keenfit.solve.objective import Objective
@@ -46,7 +47,7 @@ def _sum_of_shapes(count: int) -> Node:
     return sum_of(parameter(k) * column(f"shape{k}") for k in range(count))
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+@unchanging(kw_only=True)
 class TemplatesTerm(Stacked):
     """This term compares counts with the prediction of some templates. Either may have rows."""
 

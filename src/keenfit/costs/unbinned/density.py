@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from keenfit.data.filling import even_bins
 from keenfit.data.ranges import cells_around
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.kernel import Inputs
+from keenfit.engine.runtime.unchanging import unchanging
 from keenfit.errors import Finding
 from keenfit.models.normalisation.projection import project
 from keenfit.models.normalisation.quadrature import Intervals, Panels, is_discrete
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 _MARGIN = 0.05  # of the events' spread, by which an open range reaches beyond them in a histogram
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@unchanging()
 class Density(Predictor):
     """Beside the density at each event, it gives the events that the model expects in any bins."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -18,6 +17,7 @@ from keenfit.data.selection import Selection
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.engine.runtime.kernel import Inputs
+from keenfit.engine.runtime.unchanging import unchanging
 from keenfit.models.normalisation.quadrature import Panels
 
 
@@ -28,7 +28,7 @@ class Filled(NamedTuple):
     squares: Array
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@unchanging()
 class Events(Data):
     """Events have a value of each variable, and perhaps a weight. The rows of a batch lie end to end."""
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -28,6 +27,7 @@ from keenfit.data.ranges import inside
 from keenfit.engine.ir.graph import ONE, Array, Node
 from keenfit.engine.runtime.caches import lazy
 from keenfit.engine.runtime.kernel import Inputs
+from keenfit.engine.runtime.unchanging import unchanging
 from keenfit.models.normalisation.quadrature import Panels
 from keenfit.models.normalisation.simulated import SimulatedLowering, Simulation
 from keenfit.models.prediction import Prediction
@@ -37,7 +37,7 @@ _CELLS_OF_ONE = 64  # in which a search looks for what is left over, along one v
 _CELLS_OF_TWO = 16  # and along each of two
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@unchanging()
 class SimulatedDensity(Density):
     """The model is normalised by its mean over the simulated events."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -19,6 +19,7 @@ from keenfit.data.arrays import rows_of
 from keenfit.data.selection import Rows
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
+from keenfit.engine.runtime.unchanging import unchanging
 from keenfit.errors import Finding
 from keenfit.solve.estimate import Estimate
 from keenfit.solve.objective import Objective
@@ -42,7 +43,7 @@ class Region(NamedTuple):
         return slice(self.first, self.first + self.bins)
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+@unchanging(kw_only=True)
 class WorkspaceTerm(Stacked):
     """This term is the likelihood of a workspace. In toys its counts and its auxiliary measurements have rows."""
 

@@ -65,7 +65,8 @@ class NativeFunction:
         self._kinds = list(signature_of(function).arguments.values())
         types = [_C_TYPES.get(kind, ctypes.c_void_p) for kind in self._kinds]
         level = 0 if hasty else 2
-        code = MachineCode(translated(function), symbol_of(function), types, has_variables=True, level=level)
+        # Hasty code is quickest with its variables left on the stack, since it would only spill them there again.
+        code = MachineCode(translated(function), symbol_of(function), types, has_variables=not hasty, level=level)
         self.call = code.call
         self.address = code.address
 
@@ -78,7 +79,7 @@ class NativeFunction:
 def native(function: Callable[..., int], hasty: bool = False) -> NativeFunction:
     """Return the function as machine code.
 
-    If ``hasty``, it compiles in an eighth of the time and runs more slowly, with the same results to the last bit.
+    If ``hasty``, it compiles in a quarter of the time and runs more slowly, with the same results to the last bit.
     """
     with compiling:  # Python's own parser is not safe in threads either
         return _compiled_once(function, hasty)

@@ -47,7 +47,7 @@ def needs_no_assessment(found: Solutions) -> bool:
     space = found.space
     if not space.transform.keeps_fixed_values(space.lower, space.upper):
         return False
-    return not (isinstance(term, Experiment) and term.rows_in_doubt(ONLY_ROW, lambda: found.misfit).size)
+    return not term.rows_in_doubt(ONLY_ROW, lambda: found.misfit).size
 
 
 def assess(found: Solutions, given: Array, resampled: bool = False) -> Assessment:

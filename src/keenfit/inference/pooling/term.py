@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,6 +17,7 @@ from keenfit.costs.term import Agreement, Extent, Family, Likelihood, Parameters
 from keenfit.data.selection import Rows, is_one_row
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
+from keenfit.engine.runtime.unchanging import unchanging
 from keenfit.errors import Finding
 from keenfit.inference.pooling.groups import Bundle, Group, bundles_of
 from keenfit.inference.pooling.profile import Profile, SetMinima
@@ -48,7 +49,7 @@ class _Fitted(NamedTuple):
         return np.asarray(chosen).reshape(-1, len(self.group.theta))
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+@unchanging(kw_only=True)
 class PooledTerm(Experiment, HasSets):
     """``kind`` is the likelihood of the sets, and ``troubles`` are what makes some of them invalid.
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from keenfit.costs.goodness import IMPOSSIBLE, excess
+from keenfit.costs.goodness import IMPOSSIBLE, excess, one_row_of
 from keenfit.costs.noise import poisson
 from keenfit.costs.unbinned.check_bins import CHECK_BINS, CHECK_EVENTS, score_of
 from keenfit.costs.unbinned.events import Events
@@ -23,7 +23,7 @@ def misfit_of_events(density: Density, data: Events, values: Array) -> Array:
     """Return the misfit of each row, which is that of its worst variable."""
     quick = _quick_misfit(density, data, values)
     if quick < _CHANCE_MISFIT:
-        return np.array([quick])
+        return one_row_of(quick)
     sample = data.thinned(CHECK_EVENTS)
     roughly = data.batch is not None and bool(density.prediction.panels)
     scores = [_misfit_along(k, density, sample, values, roughly) for k in density.prediction.lowering.fitted]
