@@ -10,6 +10,9 @@ from keenfit.solve.problem import Problem, Tolerance
 from keenfit.solve.runs import run_loop
 
 _NUDGE = 1e-6  # of a value: enough to leave a point where the slope does not exist
+# An error that came from the slope would grow tenfold when the gain that is left falls by this factor.
+_FAR_LESS_GAIN = 1e-4
+_SAME_ERROR = 0.1
 
 # With numerical derivatives, each digit costs calls of the user's function. The rough objective leads this close:
 _ROUGHLY_FOR_SQUARES = Tolerance(1e-7, 1e-3, 40)
@@ -76,12 +79,28 @@ def _approach_roughly(problem: Problem, starts: Array, rows: Array, tolerance: T
 
 
 def _renew_stale_curvatures(problem: Problem, minima: Minima, rows: Array, tolerance: Tolerance) -> None:
-    """Run the loop again, in place and from where they ended, for the runs whose curvature may be out of date."""
+    """Look again, in place, where the runs have ended whose curvature may be out of date.
+
+    If their errors prove to depend on the slope that was left, they go on until none is left.
+    """
     which = np.flatnonzero(minima.stale)
-    if which.size:
-        looks_at_every_step = tolerance._replace(goal=0)
-        renewed = run_loop(problem.of_runs(which), minima.theta[which], rows[which], looks_at_every_step)
+    looks_at_every_step = tolerance._replace(goal=0)
+    for stricter in (tolerance, looks_at_every_step):
+        if not which.size:
+            return
+        renewed = run_loop(problem.of_runs(which), minima.theta[which], rows[which], stricter)
+        is_settled = _have_the_same_errors(minima[which], renewed)
         minima[which[renewed.started]] = renewed[renewed.started]
+        which = which[~is_settled]
+
+
+def _have_the_same_errors(before: Minima, after: Minima) -> Array:
+    """Return which runs have kept their errors although their slope has all but vanished."""
+    old_errors = np.linalg.norm(before.root, axis=2)
+    new_errors = np.linalg.norm(after.root, axis=2)
+    are_the_same = np.isclose(new_errors, old_errors, rtol=_SAME_ERROR, atol=0).all(axis=1)
+    has_less_slope = after.progress.newton_gain < _FAR_LESS_GAIN * before.progress.newton_gain
+    return np.asarray(are_the_same & has_less_slope & after.converged)
 
 
 def _start_where_slopes_exist(problem: Problem, minima: Minima, rows: Array, tolerance: Tolerance) -> None:
