@@ -173,7 +173,7 @@ def test_every_compiled_step_is_the_step_of_plain_python(case, hasty):
     expand, start, *limits, _ = HARD[case]
     size = len(start)
     problem = Problem(Function(expand), ParameterSpace(*(np.zeros(size) + ends for ends in limits)))
-    options = Settings(1e-13, 1e-6, 400, 400, False, True, runs.NEGLIGIBLE_DAMPING, 0.0, 1.0)
+    options = Settings(1e-13, 1e-6, 1e-11, 400, 400, False, True, runs.NEGLIGIBLE_DAMPING, 0.0, 1.0)
     minima = Minima.blank(1, size)
     batch = runs.batch_of(problem, minima, np.array([start], float), ONLY_ROW)
     running = 1

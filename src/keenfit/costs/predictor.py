@@ -163,10 +163,14 @@ class Predictor(ABC):
 
     def evaluate(self, node: Node, values: Array, inputs: Inputs, rows: Array | None = None) -> Array:
         """Return a graph of the model with the shape (problems, points). By default problem k has row k of the data."""
-        kernel = compile_kernel((self.prediction.stable(node),), per_point=True)
-        run = Run(kernel, self.bound(inputs), len(self.model.names), self.model.callers())
+        run = self.run_of(node, inputs)
         answers, _ = run(np.ascontiguousarray(values), np.arange(len(values)) if rows is None else rows)
         return answers[:, 0]
+
+    def run_of(self, node: Node, inputs: Inputs) -> Run:
+        """Return the kernel of a graph of the model at each point. It reads the columns anew in each call."""
+        kernel = compile_kernel((self.prediction.stable(node),), per_point=True)
+        return Run(kernel, self.bound(inputs), len(self.model.names), self.model.callers())
 
     def objective(
         self, form: Form, inputs: Inputs, space: ParameterSpace, rough: bool, scores: Form | None = None

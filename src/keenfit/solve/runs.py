@@ -22,6 +22,8 @@ from keenfit.solve.problem import Problem, Tolerance, Unit
 
 NEGLIGIBLE_DAMPING = 1e-10  # so much only makes a singular Hessian solvable
 _MOST_BLOCKED = 6  # steps; a wild start loses a few to the walls, and a minimum on one loses every other
+_LEAST_GAIN = 1e-11  # in χ², of a damped step
+_LEAST_GAIN_AT_A_JUMP = 1e-4  # no minimum lies at a false edge, so creeping up to one is wasted
 _LARGE = 80  # parameters, from which LAPACK's quicker algebra outweighs the calls of Python
 _ALGEBRA_AT_ONCE = 20_000_000  # runs times p³; Ctrl-C is seen between the calls
 _WORK_AT_ONCE = 1_000_000  # operations in one step of all the runs of a native call, which is about 0.1 ms
@@ -119,16 +121,18 @@ def settings_of(problem: Problem, tolerance: Tolerance, negligible_damping: floa
     """Return the loop's settings, packed."""
     objective = problem.objective
     has_walls = objective.has_walls or problem.space.linear_limits is not None
-    return _packed_settings(tolerance, problem.unit, objective.newton, has_walls, negligible_damping)
+    least_gain = _LEAST_GAIN_AT_A_JUMP if objective.has_false_edges else _LEAST_GAIN
+    return _packed_settings(tolerance, problem.unit, objective.newton, has_walls, negligible_damping, least_gain)
 
 
 @cached(PARTS)
 def _packed_settings(
-    tolerance: Tolerance, unit: Unit, is_newton: bool, has_walls: bool, negligible_damping: float
+    tolerance: Tolerance, unit: Unit, is_newton: bool, has_walls: bool, negligible_damping: float, least_gain: float
 ) -> bytes:
     settings = Settings(
         goal=tolerance.goal,
         close=tolerance.close,
+        least_gain=least_gain,
         most_evaluations=tolerance.most,
         most_blocked=_MOST_BLOCKED if has_walls else sys.maxsize,
         full_steps=tolerance.full_steps,

@@ -34,7 +34,8 @@ def at_infinity(problem: Problem, minimum: Minima, idle: Array, tolerance: Toler
     absent = problem.space.free & ~nonlinear & is_faint
     absent[list(problem.space.transform.places)] = False
     far = theta.copy()
-    for k in np.flatnonzero(nonlinear & idle if has_converged else nonlinear).tolist():
+    may_be_running = not (has_converged or problem.objective.has_false_edges)  # or else it has stopped for a reason
+    for k in np.flatnonzero(nonlinear if may_be_running else nonlinear & idle).tolist():
         far[k] = _where_it_levels_off(problem, minimum, far, k, absent, slack)
     unbounded = far != theta
     if unbounded.any():

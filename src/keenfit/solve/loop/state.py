@@ -51,6 +51,7 @@ class Settings(NamedTuple):
 
     goal: float
     close: float
+    least_gain: float  # in χ²: a damped step that promises less is not worth trying
     most_evaluations: int
     most_blocked: int
     full_steps: bool  # the quadratic model is trusted from the first step

@@ -42,9 +42,7 @@ _FADING = 0.7  # the memory of a scale keeps a parameter from leaping where its 
 NOISE = 1e-7
 _RELATIVE_NOISE = 1e-13
 WORST_NOISE = 100.0  # times that: a larger rise is real
-# A damped step that promises less than this, in χ² and relative to the value, is not worth trying.
-_LEAST_GAIN = 1e-11
-_LEAST_RELATIVE_GAIN = 1e-16
+_LEAST_RELATIVE_GAIN = 1e-16  # of the value: a damped step that promises less is not worth trying
 # Where gains fall by this factor from step to step, convergence is plainly quadratic, and a larger step can be the
 # last.
 _PLAINLY_QUADRATIC = 1e-4
@@ -198,7 +196,7 @@ def _propose(batch: Batch, settings: Settings, run: Run, work: Work) -> None:
     if is_cut_short:  # the last estimate was only that of the parameters that were not stopped
         progress.edm = max(progress.edm, progress.predicted)
     is_undamped = progress.damping <= settings.negligible_damping
-    least_gain = _LEAST_GAIN * progress.unit + _LEAST_RELATIVE_GAIN * abs(progress.value)
+    least_gain = settings.least_gain * progress.unit + _LEAST_RELATIVE_GAIN * abs(progress.value)
     is_worth_trying = moves and progress.predicted > least_gain
     last_gain = progress.newton_gain
     progress.newton_gain = 0.0

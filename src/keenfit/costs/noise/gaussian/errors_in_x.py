@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from keenfit.costs.columns import Points, at_places, of_rows
+from keenfit.costs.noise.gaussian.projection import BACKING_OFF, NO_WORSE, SETTLED, TANGENT, Uncertain, project
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.kernel import Inputs
 from keenfit.solve.curvature.quadratics import Quadratics
@@ -22,15 +23,7 @@ if TYPE_CHECKING:
     from keenfit.costs.points.curve import CurveTerm
 
 _CELLS_AT_ONCE = 1 << 18  # so that the arrays of a projection stay small
-_MOST_STEPS = 60
-_MOST_STEPS_TOGETHER = 100  # correlated points converge more slowly, since their steps leave out the bend
-_TANGENT = 1e-3  # the shift over which a slope is taken
-_SETTLED = 1e-7  # a step that is no longer worth taking, in standard deviations
-_LEAST_STEP = 4  # roundings of x, so that a difference is not 0
-_ROUNDINGS_IN_A_STEP = 1e3  # of x; a smaller step is lost in the noise of the slope
-_NO_WORSE = 1e-9  # in χ²; a step that loses less is rounding
-_LEAST_CURVATURE = 0.3  # of Gauss and Newton's; the true one may be negative, far inside a bend
-_BACKING_OFF = 4  # the factor by which a step is shortened when it has failed
+_MOST_STEPS_TOGETHER = 100  # correlated points converge slowly, since their steps leave out the bend
 _STEEPEST = 1e6  # times the error of y; a larger tilt would make the covariance singular
 
 Curve = Callable[[Array], Array]  # the model at values of x that have a row for each problem
@@ -48,7 +41,7 @@ class _Scan(NamedTuple):
         return _Scan(
             np.where(is_better, self.shift + move, self.shift),
             np.where(is_better, there, self.here),
-            np.where(is_better, np.minimum(2 * self.reach, 1), self.reach / _BACKING_OFF),
+            np.where(is_better, np.minimum(2 * self.reach, 1), self.reach / BACKING_OFF),
         )
 
 
@@ -58,50 +51,25 @@ def _curve_of(term: CurveTerm, values: Array) -> Curve:
 
 
 def _of_problems(field: Array | float, rows: Array, size: int) -> Array:
-    return np.broadcast_to(of_rows(field, rows), (len(rows), size))
+    """Return a field of the data with an entry for each point of each problem."""
+    entries = np.empty((len(rows), size))
+    entries[:] = of_rows(field, rows)
+    return entries
 
 
 @np.errstate(all="ignore")
 def project_each(term: CurveTerm, values: Array, rows: Array) -> Points:
-    """Return the projections of independent points, by Newton's method on the shift of each."""
+    """Return the projections of independent points."""
     data = term.data
-    x, y, xerr, yerr = (_of_problems(field, rows, data.size) for field in (data.x[0], data.y, data.xerr, data.yerr))
-    curve = _curve_of(term, values)
-    step = np.where(xerr > 0, np.maximum(_TANGENT * xerr, _LEAST_STEP * np.spacing(abs(x))), 0)
-    settled = _SETTLED + _ROUNDINGS_IN_A_STEP * np.spacing(abs(x)) / xerr
-    scan = _Scan(np.zeros(x.shape), curve(x), np.ones(x.shape))
-    for attempt in range(1, _MOST_STEPS + 1):
-        true_x = x + scan.shift * xerr
-        first, second = _derivatives(curve, true_x, scan.here, step)
-        slope = first * xerr / yerr
-        bend = second * xerr**2 / yerr
-        miss = (y - scan.here) / yerr
-        curvature = np.maximum(1 + slope**2 - miss * bend, _LEAST_CURVATURE * (1 + slope**2))
-        move = scan.reach * (miss * slope - scan.shift) / curvature
-        if attempt == _MOST_STEPS or not (abs(move) * np.hypot(1, slope) > settled).any():
-            break
-        there = curve(x + (scan.shift + move) * xerr)
-        after = ((y - there) / yerr) ** 2 + (scan.shift + move) ** 2
-        scan = scan.after(move, there, after <= miss**2 + scan.shift**2 + _NO_WORSE)
+    fields = data.x[0], data.y, data.xerr, data.yerr
+    x, y, xerr, yerr = (_of_problems(field, rows, data.size) for field in fields)
+    shift, slope, _ = project(term.predictor, values, Uncertain(x, y, xerr, yerr))
     return Points.of(
-        x=[np.ascontiguousarray(true_x)],
-        y=np.ascontiguousarray(y + np.nan_to_num(slope * scan.shift * yerr)),
-        each_yerr=np.ascontiguousarray(yerr * np.hypot(1, slope)),
+        x=[x + shift * xerr],
+        y=np.where(slope != 0, y + slope * shift * yerr, y),  # a masked point has an infinite error
+        each_yerr=yerr * np.hypot(1, slope),
         gain=data.gain,
     )
-
-
-def _derivatives(curve: Curve, x: Array, here: Array, step: Array) -> tuple[Array, Array]:
-    """Return the first and second derivatives by differences. At the edge of its domain they look to one side."""
-    above = curve(x + step)
-    below = curve(x - step)
-    ahead = np.where(np.isfinite(above), step, 0)
-    behind = np.where(np.isfinite(below), step, 0)
-    above = np.where(ahead > 0, above, here)
-    below = np.where(behind > 0, below, here)
-    first = np.nan_to_num((above - below) / ((x + ahead) - (x - behind)))
-    second = np.nan_to_num((above - 2 * here + below) / (ahead * behind), posinf=0, neginf=0)
-    return first, second
 
 
 @np.errstate(all="ignore")
@@ -109,12 +77,10 @@ def project_together(term: CurveTerm, covariance: Covariance, values: Array, row
     """Return the projections of correlated points, which move together. Without errors in x they stay."""
     data = term.data
     yerr = _of_problems(covariance.errors(data), rows, data.size)
-    still = data.of_problems(rows).changed(each_yerr=yerr.copy(), tilt=np.zeros(yerr.shape), common_yerr=1.0)
+    still = data.of_problems(rows).changed(each_yerr=yerr, tilt=np.zeros(yerr.shape), common_yerr=1.0)
     if not data.has_xerr:
         return still
-    [x] = still.x
-    y = still.y
-    xerr = _of_problems(data.xerr, rows, data.size)
+    x, y, xerr = (_of_problems(field, rows, data.size) for field in (data.x[0], data.y, data.xerr))
     used = np.isfinite(yerr)
     whitening = covariance.whitening if used.all() else covariance.whitening_of(still)
     curve = _curve_of(term, values)
@@ -123,18 +89,20 @@ def project_together(term: CurveTerm, covariance: Covariance, values: Array, row
         residuals = (whitening @ (y - there)[..., None])[..., 0]
         return np.asarray((residuals**2 + shift * shift).sum(axis=1, keepdims=True))
 
-    scan = _Scan(np.zeros(x.shape), curve(x), np.ones((len(values), 1)))
+    # By itself each point finds the right stretch of the curve, which steps that are taken together would not.
+    alone = project(term.predictor, values, Uncertain(x, y, xerr, yerr)).shift
+    scan = _Scan(alone, curve(x + alone * xerr), np.ones((len(values), 1)))
     for attempt in range(1, _MOST_STEPS_TOGETHER + 1):
-        above = curve(x + (scan.shift + _TANGENT) * xerr) - scan.here
-        below = curve(x + (scan.shift - _TANGENT) * xerr) - scan.here
-        tilt = np.clip(_rise(above, below) / _TANGENT, -_STEEPEST * yerr, _STEEPEST * yerr) * used
+        above = curve(x + (scan.shift + TANGENT) * xerr) - scan.here
+        below = curve(x + (scan.shift - TANGENT) * xerr) - scan.here
+        tilt = np.clip(_rise(above, below) / TANGENT, -_STEEPEST * yerr, _STEEPEST * yerr) * used
         misses = np.nan_to_num(y - scan.here + tilt * scan.shift)
         pulls = np.linalg.solve(covariance.widened(tilt * tilt, used), misses[..., None])[..., 0]
         move = scan.reach * (tilt * pulls - scan.shift)
-        if attempt == _MOST_STEPS_TOGETHER or not (abs(move) > _SETTLED).any():
+        if attempt == _MOST_STEPS_TOGETHER or not (abs(move) > SETTLED).any():
             break
         there = curve(x + (scan.shift + move) * xerr)
-        scan = scan.after(move, there, chi2(scan.shift + move, there) <= chi2(scan.shift, scan.here) + _NO_WORSE)
+        scan = scan.after(move, there, chi2(scan.shift + move, there) <= chi2(scan.shift, scan.here) + NO_WORSE)
     return Points.of(
         x=[np.ascontiguousarray(x + scan.shift * xerr)],
         y=np.ascontiguousarray(y + tilt * scan.shift),

@@ -1,0 +1,71 @@
+"""Points with errors in x are held to a search over a fine grid of true x, on curves that turn within a few errors."""
+
+import numpy as np
+import pytest
+
+import keenfit as kf
+
+
+def fringes(x, height, slit, gap):
+    phase = np.pi * np.sin(x) / 647.1e-9
+    return height * (np.sin(slit * phase) / (slit * phase)) ** 2 * np.cos(gap * phase) ** 2
+
+
+def resonance(x, height, centre, width, level):
+    return height / (1 + ((x - centre) / width) ** 2) + level
+
+
+def ringing(x, height, frequency, tau):
+    return height * np.exp(-x / tau) * np.cos(frequency * x)
+
+
+CASES = {
+    "fringes": (fringes, np.linspace(-0.05, 0.05, 60), {"height": 0.9, "slit": 13e-6, "gap": 50e-6}, 0.001, 0.01),
+    "resonance": (resonance, np.linspace(0, 10, 60), {"height": 1, "centre": 5, "width": 0.4, "level": 0.1}, 0.2, 0.01),
+    "ringing": (ringing, np.linspace(0, 10, 80), {"height": 1, "frequency": 4, "tau": 6}, 0.1, 0.02),
+}
+
+
+def measured(name, seed, rows=()):
+    model, x, truth, xerr, yerr = CASES[name]
+    rng = np.random.default_rng(seed)
+    shape = (*rows, len(x))
+    return model(x + rng.normal(0, xerr, shape), **truth) + rng.normal(0, yerr, shape)
+
+
+def on_a_grid(name, y, values):
+    model, x, _, xerr, yerr = CASES[name]
+    shifts = np.linspace(-6, 6, 24001)[:, None]
+    return (shifts**2 + ((y - model(x + shifts * xerr, **values)) / yerr) ** 2).min(axis=0).sum()
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("seed", range(12, 24))
+def test_each_point_finds_its_closest_stretch_of_the_curve(name, seed):
+    model, x, truth, xerr, yerr = CASES[name]
+    y = measured(name, seed)
+    result = kf.fit(kf.LeastSquares(model, x, y, yerr, xerr=xerr), start=truth)
+    assert result.chi2 == pytest.approx(on_a_grid(name, y, result.values), abs=2e-3)
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("seed", range(4))
+def test_a_diagonal_covariance_gives_the_same_fit(name, seed):
+    model, x, truth, xerr, yerr = CASES[name]
+    y = measured(name, seed)
+    plain = kf.fit(kf.LeastSquares(model, x, y, yerr, xerr=xerr), start=truth)
+    matrix = kf.fit(kf.LeastSquares(model, x, y, covariance=yerr**2 * np.eye(len(x)), xerr=xerr), start=truth)
+    assert matrix.chi2 == pytest.approx(plain.chi2, abs=1e-6)
+    assert matrix.values == pytest.approx(plain.values, rel=1e-5)
+
+
+def test_a_global_fit_of_fringes_recovers_from_a_poor_start():
+    model, x, truth, xerr, yerr = CASES["fringes"]
+    y = measured("fringes", 0, rows=(3,))
+    cost = kf.LeastSquares(model, x, y, yerr, xerr=xerr)
+    result = kf.fit(cost, shared=["slit", "gap"], start={"height": 1, "slit": 20e-6, "gap": 50e-6})
+    shared = {name: result.values[name] for name in ("slit", "gap")}
+    for name, value in shared.items():
+        assert abs(value - truth[name]) < 3 * result.errors[name]
+    each = [on_a_grid("fringes", y[k], {**shared, "height": result.values[f"height[{k}]"]}) for k in range(3)]
+    assert result.chi2 == pytest.approx(sum(each), abs=5e-3)
