@@ -426,3 +426,22 @@ def test_a_sextet_of_scipys_voigt_profiles(seed):
     v, truth = np.linspace(-11, 11, 512), {"level": 1e6, "depth": 0.006, "field": 51, "shift": 0.37, "width": 0.3}
     cost = kf.LeastSquares(sextet, v, np.random.default_rng(seed).normal(sextet(v, **truth), 1e3), 1e3)
     assert kf.fit(cost).fmin == pytest.approx(from_truth(cost, truth))
+
+
+@pytest.mark.parametrize("rows", [None, 3])
+def test_a_fit_that_ends_in_the_mirror_image_of_its_start_is_turned_back(rows):
+    # Upside down and run backwards, Gompertz's curve is nearly the same, and fits well enough to raise no doubt.
+    model, x = "a*exp(-exp(k*(m - x) + 1)) + c", np.linspace(0, 1, 200)
+    truth, start = {"a": 1.17, "k": 18.8, "m": 0.4, "c": 0.24}, {"a": 2.41, "k": 39.2, "m": 0.25, "c": 0.24}
+    y = kf.simulate(model, x, truth, 0.08, rng=0)
+    cost = kf.LeastSquares(model, x, y, 0.08)
+    best = kf.fit(cost, start=truth, search=False)
+    mirrored = kf.fit(cost, start=start, search=False)
+    assert mirrored.values["k"] < 0
+    assert mirrored.pvalue > 0.05
+    assert mirrored.chi2 > best.chi2 + 9
+    if rows is None:
+        assert kf.fit(cost, start=start).values["k"] == pytest.approx(best.values["k"])
+    else:
+        fits = kf.fit_many(kf.LeastSquares(model, x, np.tile(y, (rows, 1)), 0.08), start=start)
+        assert fits.values["k"] == pytest.approx(best.values["k"])

@@ -38,7 +38,7 @@ _FAIRLY, _SURELY = 4.0, 200.0  # merits of a start: with the first a search is b
 _LEAST_LEFT = 20.0  # in χ², by a fit that is poor
 _WORTH_A_DESCENT = 0.1  # in χ²
 _MANY_TERMS = 8
-_TRIAL = Tolerance(1e-4, 1e-2, 40)
+_TRIAL = Tolerance(goal=1e-4, close=1e-2, most=40)
 
 
 class Review:
@@ -142,7 +142,24 @@ class Review:
         found = self.found
         if found.sound.sum() < _SAMPLED:
             return
-        starts = np.tile(np.median(found.theta[found.sound], axis=0), (len(rows), 1))
+        self._try_starts(rows, np.tile(np.median(found.theta[found.sound], axis=0), (len(rows), 1)))
+
+    def restore_signs(self) -> None:
+        """Try the start's signs in each row in which a parameter that is not linear has lost its own.
+
+        Many models are nearly symmetric under such a change, and the mirror image may fit well enough to pass.
+        """
+        found = self.found
+        is_turned = (found.theta * self.given < 0) & found.sound[:, None]
+        is_curved = np.array([name not in self.cost.parameters.phases for name in self.cost.names])
+        is_curved[list(self.cost.linear(self.space.free_places))] = False
+        rows = np.flatnonzero((is_turned & is_curved).any(axis=1))
+        if rows.size:
+            self._try_starts(rows, np.where(is_turned, -found.theta, found.theta)[rows])
+
+    def _try_starts(self, rows: Array, starts: Array) -> None:
+        """Descend in these rows from these thetas, and offer the minima that are better."""
+        found = self.found
         minima = go_downhill(problem_of(self.cost, self.space), starts, rows, _TRIAL)
         is_better = minima.reached < found.fmin[rows] - _WORTH_A_DESCENT * found.unit[rows]
         is_better |= minima.converged & ~found.sound[rows]
@@ -214,6 +231,7 @@ def review(found: Solutions, given: Array, always: bool = False, resampled: bool
         _review_terms(found, given)
         moved = True
     look = Review(found, given, resampled)
+    look.restore_signs()
     if not (rows := np.flatnonzero(found.usable if always else doubtful_rows(found, given, look.misfit))).size:
         return
     if not moved:
