@@ -17,9 +17,9 @@ from keenfit.solve.objective import ONLY_ROW, Objective
 from keenfit.solve.problem import Problem, Tolerance
 from keenfit.solve.space import ParameterSpace
 
-_PRECISE = Tolerance(1e-13, most=1500)
-_PRECISE_SQUARES = Tolerance(1e-17, most=1500)  # Gauss-Newton gains digits slowly, and certified results have many
-_IN_BATCH = Tolerance(1e-13, most=200)  # a row that needs more steps goes on by itself
+_PRECISE = Tolerance(goal=1e-13, most=1500)
+_PRECISE_SQUARES = Tolerance(goal=1e-17, most=1500)  # Gauss-Newton gains digits slowly, and certified results have many
+_IN_BATCH = Tolerance(goal=1e-13, most=200)  # a row that needs more steps goes on by itself
 _MANY_POINTS = 1 << 14  # with more, each pass counts: a fit begins on samples, and does without the last digits
 _STEPS_BEFORE_A_SEARCH = 80
 # Finer integrals may change a row of a batch by this much: its value in χ², and its place in errors.

@@ -18,8 +18,8 @@ from keenfit.solve.space import ParameterSpace
 _THINNINGS = (256, 32, 4)  # each sample is close enough to the next for a single step
 _SMALLEST_SAMPLE = 1 << 11  # a smaller one takes no less time
 _LARGEST_SAMPLE = 1 << 20
-_FIRST_SAMPLE = Tolerance(1e-3, 0.1, 60)
-_ONE_STEP = Tolerance(1e4, 100, 60)  # from the minimum of a smaller sample
+_FIRST_SAMPLE = Tolerance(goal=1e-3, close=0.1, most=60)
+_ONE_STEP = Tolerance(goal=1e4, close=100, most=60)  # from the minimum of a smaller sample
 _CHANCE = 10.0  # in χ², beside 2 for each parameter: what a fit may gain on the truth
 _CLEAR = 3.0  # errors
 

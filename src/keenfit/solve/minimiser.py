@@ -15,12 +15,12 @@ _FAR_LESS_GAIN = 1e-4
 _SAME_ERROR = 0.1
 
 # With numerical derivatives, each digit costs calls of the user's function. The rough objective leads this close:
-_ROUGHLY_FOR_SQUARES = Tolerance(1e-7, 1e-3, 40)
-_ROUGHLY_FOR_LIKELIHOODS = Tolerance(5e-7, 2e-4, 40)
+_ROUGHLY_FOR_SQUARES = Tolerance(goal=1e-7, close=1e-3, most=40)
+_ROUGHLY_FOR_LIKELIHOODS = Tolerance(goal=5e-7, close=2e-4, most=40)
 # And the precise one goes no closer than this. A likelihood's Hessian takes p² calls, and one from 0.002 errors away
 # is right to a thousandth.
-_AT_MOST_FOR_SQUARES = Tolerance(1e-12, 0, 300)
-_AT_MOST_FOR_LIKELIHOODS = Tolerance(1e-10, 5e-6, 300)
+_AT_MOST_FOR_SQUARES = Tolerance(goal=1e-12, close=0, most=300)
+_AT_MOST_FOR_LIKELIHOODS = Tolerance(goal=1e-10, close=5e-6, most=300)
 
 
 def go_downhill(problem: Problem, starts: Array, rows: Array, tolerance: Tolerance) -> Minima:
@@ -57,11 +57,13 @@ def minimise(problem: Problem, starts: Array, rows: Array, tolerance: Tolerance)
 
 
 def _approach_roughly(problem: Problem, starts: Array, rows: Array, tolerance: Tolerance) -> tuple[Array, Tolerance]:
-    """Return starts close to the minima, from the rough objective; and the tolerance that its calls are worth."""
+    """Return where the rough objective leads, and a looser tolerance for the precise runs that start from there."""
     from keenfit.solve.objectives.secant import Secant
 
     assert problem.rough is not None
-    if problem.objective.newton:
+    is_likelihood = problem.objective.newton  # a sum of squares does without second derivatives
+    if is_likelihood:
+        # A secant remembers the steps of one run, and so cannot serve a batch.
         rough = Secant(problem.rough) if len(starts) == 1 else problem.rough
         roughly = _ROUGHLY_FOR_LIKELIHOODS
         at_most = _AT_MOST_FOR_LIKELIHOODS

@@ -72,5 +72,7 @@ class Tolerance(NamedTuple):
     errors: bool = True
 
 
-VALUE_ONLY = Tolerance(1e-8, 1e-3, 200, errors=False)
-ROUGH = Tolerance(1e-3, 0.03, 200, errors=False)  # enough to tell whether a start leads to something lower
+VALUE_ONLY = Tolerance(goal=1e-8, close=1e-3, most=200, errors=False)
+ROUGH = Tolerance(
+    goal=1e-3, close=0.03, most=200, errors=False
+)  # enough to tell whether a start leads to something lower

@@ -19,7 +19,7 @@ from keenfit.solve.space import ParameterSpace
 _CURVED = 1e-5  # below it, the curvature a thousandth of an error from the minimum may be another
 _HALF_THE_DIGITS = 1e-7  # below it, normal equations lose more than half of them
 
-_TO_THE_FLOOR = Tolerance(1e-20, 1e-12, 100)
+_TO_THE_FLOOR = Tolerance(goal=1e-20, close=1e-12, most=100)
 _LAST_STEPS = 20  # in theta itself, after the logarithms
 _LEVEL = 1e-6  # in χ²: a run that ends no higher than this above another is as good
 _MARGIN = 100.0  # times the precision of the derivatives: a weaker direction is their rounding

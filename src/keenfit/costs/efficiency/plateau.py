@@ -19,7 +19,7 @@ _RANGES = {
     Op.ARCTAN: (-math.pi / 2, math.pi / 2),
     Op.GAMMAINC: (0.0, 1.0),
     Op.SQUARE: (0.0, math.inf),
-    Op.POWER: (0.0, math.inf),
+    Op.POWER: (0.0, math.inf),  # as in Hill's curve, whose base is a ratio of positive numbers
 }
 
 
@@ -58,8 +58,10 @@ def _highest_value(root: Node, constants: dict[str, float]) -> float:
 def _ends_of(node: Node, args: list[Array], constants: dict[str, float]) -> Array:
     """Return numbers among which the least and the greatest value of a node are, given the ranges of its arguments."""
     match node.op, args:
-        case Op.CONST | Op.SCALAR, _:
-            return np.array([constants.get(node.payload, node.payload)])
+        case Op.CONST, _:
+            return np.array([node.payload])
+        case Op.SCALAR, _:  # a number of the formula, which is known by its name
+            return np.array([constants[node.payload]])
         case Op.ADD, [first, second]:
             return np.asarray(first + second)
         case Op.SUB, [first, second]:

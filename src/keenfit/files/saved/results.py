@@ -154,11 +154,12 @@ def _check_names(record: SavedResult) -> None:
 
 
 def _summary(record: SavedResult, estimate: Estimate) -> Summary:
-    """Return what a result shows when it is printed."""
+    """Return what a result shows when it is printed. Refuse a record whose numbers no fit could have had."""
     chi2 = None if record.chi2 is None else float(record.chi2)
     pvalue = None if record.pvalue is None else float(record.pvalue)
     is_negative = any(value is not None and value < 0 for value in (chi2, pvalue))
-    if is_negative or not set(record.intervals_shown) <= record.intervals.keys():
+    is_beyond_certain = pvalue is not None and pvalue > 1
+    if is_negative or is_beyond_certain or not set(record.intervals_shown) <= record.intervals.keys():
         raise ValueError("its goodness of fit, or an interval that it shows, is impossible")
     skewed = [name for finding in record.findings if finding.code == "asymmetric" for name in finding.parameters]
     return Summary(

@@ -52,8 +52,9 @@ def feldman_cousins(fit: Fit, name: str, cl: float | None, toys: Any, rng: Any, 
 def _end_of_interval(
     test: Test, margin: Callable[[float], float], margin_at_best: float, guess: float, limit: float
 ) -> float:
-    """Return the last point of a scan where the margin falls below 0, on the way from the best value to a limit.
+    """Return the farthest value that the toys accept, on the way from the best value to a limit.
 
+    A value is accepted if its margin is not below 0, and the end is interpolated between two points of a scan.
     ``limit`` is the end of the parameter's range, and is returned if the margin never falls below 0.
     ``margin_at_best`` is the large-sample value, since no toys are needed to accept the best fit.
     """

@@ -25,7 +25,7 @@ from keenfit.solve.profiles import held_minima
 from keenfit.solve.space import ParameterSpace
 
 # What thousands of sets leave to gain must add up to less than the loop on the shared parameters can notice.
-_OF_A_SET = Tolerance(1e-14, 1e-7, 100)
+_OF_A_SET = Tolerance(goal=1e-14, close=1e-7, most=100)
 _AS_LOW = 1e-3  # in χ²: a barrier keeps a run from gaining the last of this
 _CELLS_AT_ONCE = 1 << 22  # of the sets' Hessians, when the profile is wanted at many points
 _ABSORBED = 1e-10  # of a shared parameter's curvature: what rounding leaves when the sets' own take it all up

@@ -23,7 +23,9 @@ from keenfit.solve.problem import Tolerance
 from keenfit.solve.space import ParameterSpace
 
 REPLICAS = 300  # they give an error to 6%
-_ROUGHLY = Tolerance(1e-3, 0.1, 50)  # a replica's minimum to a thirtieth of an error, far within their spread
+_ROUGHLY = Tolerance(
+    goal=1e-3, close=0.1, most=50
+)  # a replica's minimum to a thirtieth of an error, far within their spread
 _CENTRAL_68 = (0.15866, 0.84134)  # the quantiles of a Gaussian at one standard deviation to either side
 _LEAST_SPARE = 0.5  # points; with fewer, a term's scatter is only what the fit has left of it
 _NO_SPARE = 1e-9  # points; this stands for none, so that it can be divided by

@@ -54,15 +54,19 @@ class Integrator:
         return Piece(form, variables, normalised, _closed_mass(form, min(continuous)))
 
     def of_summand(self, summand: Summand, how: Sequence[Treatment]) -> Node:
-        """Return a summand with its pieces normalised, and with each variable treated as ``how`` says."""
+        """Return the graph of a summand, with its pieces normalised.
+
+        ``how[k]`` says whether variable k is taken at a point, or integrated over a bin, a slice or its range. A
+        category is summed over in place of an integral.
+        """
         factors = [summand.coefficient]
         to_sum = [k for k in self._lowering.categories if how[k] != "point"]
         for piece in summand.pieces:
             if piece.normalised and self._comes_to_one(piece, summand, how):
                 to_sum = [k for k in to_sum if k not in piece.variables]
                 continue
-            mass = self.mass(piece, dict(enumerate(how)))
-            factors.append(mass / self.norm(piece) if piece.normalised else mass)
+            value_or_integral = self.mass(piece, dict(enumerate(how)))
+            factors.append(value_or_integral / self.norm(piece) if piece.normalised else value_or_integral)
         value = product_of(factors)
         for k in to_sum:
             value = self._lowering.categories[k].total(value, _condition_on_category(k, how[k]))

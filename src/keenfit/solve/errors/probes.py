@@ -20,7 +20,7 @@ _ERRATIC = 0.9  # a rise there that is this high shows that the end was only whe
 _LOWER = 1e-3  # in χ²: a profile that falls by so much has shown the minimum to be none
 _MOST_ROUNDING = 0.01  # of that fall, or of 1 in χ² if that is less
 _RESOLUTION = 0.02  # of an error, where the profile jumps
-_PRECISELY = Tolerance(1e-12, 1e-8, 200, errors=False)  # for a rise that may be next to nothing
+_PRECISELY = Tolerance(goal=1e-12, close=1e-8, most=200, errors=False)  # for a rise that may be next to nothing
 _SIDES = np.array([-1.0, 1.0])
 
 

@@ -23,7 +23,7 @@ TRUSTED = 1e-6  # a conditioning above which the plain inverse of the Hessian is
 ON_A_LIMIT = 1
 ON_A_WALL = 2
 
-_ONE_LOOK = Tolerance(0, 0, most=1)
+_ONE_LOOK = Tolerance(goal=0, close=0, most=1)
 _NOTABLE_SLOPE = 0.2  # in χ² for each error; a lesser one changes that error by under a tenth
 _NONE_OF_ITS_OWN = 1e-20  # of a curvature that includes a barrier's; the objective's own part is then rounding
 _FAINT = 10.0  # times its value: an error so large may come from a curvature that has all but vanished
