@@ -1,5 +1,7 @@
 """Negative binomial counts: against SciPy's distribution, against mpmath, and by coverage."""
 
+import warnings
+
 import mpmath
 import numpy as np
 import pytest
@@ -214,3 +216,14 @@ def test_pulls_plots_and_saving(dispersion, tmp_path):
 def test_bad_dispersions(dispersion, message):
     with pytest.raises(kf.InputError, match=message):
         cost_of(dispersion=dispersion)
+
+
+@pytest.mark.parametrize("model", ["A*exp(-x/5)", "a + b*x"])
+def test_counts_that_are_all_zero_determine_no_dispersion(model):
+    x = np.arange(20.0)
+    assert not kf.fit(kf.Counts(model, x, 0 * x, dispersion="alpha"), check=False).valid
+    rng = np.random.default_rng(1)
+    counts = rng.poisson(np.array([[0], [30], [50]]) * np.exp(-x / 50) * rng.gamma(5, 0.2, (3, 20)))
+    with warnings.catch_warnings(action="ignore"):
+        fits = kf.fit_many(kf.Counts(model, x, counts, dispersion="alpha"))
+    assert fits.valid.tolist() == [False, True, True]

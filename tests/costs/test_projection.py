@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import optimize
 
 import keenfit as kf
 
@@ -69,3 +70,46 @@ def test_a_global_fit_of_fringes_recovers_from_a_poor_start():
         assert abs(value - truth[name]) < 3 * result.errors[name]
     each = [on_a_grid("fringes", y[k], {**shared, "height": result.values[f"height[{k}]"]}) for k in range(3)]
     assert result.chi2 == pytest.approx(sum(each), abs=5e-3)
+
+
+def threshold_chi2(x, y, slope, onset, xerr=0.5, yerr=0.1):
+    """Each point lies on the flat branch or on the rising one, and the corner belongs to both."""
+    beyond = x - onset
+    on_the_flat = (y / yerr) ** 2 + (np.maximum(beyond, 0) / xerr) ** 2
+    true = np.maximum((slope * y / yerr**2 + beyond / xerr**2) / (slope**2 / yerr**2 + 1 / xerr**2), 0)
+    on_the_rise = ((y - slope * true) / yerr) ** 2 + ((beyond - true) / xerr) ** 2
+    return np.minimum(on_the_flat, on_the_rise).sum()
+
+
+def threshold_data(seed):
+    rng, true_x = np.random.default_rng(seed), np.linspace(16, 26, 21)
+    return rng.normal(true_x, 0.5), rng.normal(3 * np.maximum(true_x - 20, 0), 0.1)
+
+
+@pytest.mark.parametrize("seed", [8, 13, 22, 27, 46])
+def test_points_beside_a_kink_have_the_chi2_of_the_closed_form(seed):
+    x, y = threshold_data(seed)
+    cost = kf.LeastSquares("k*maximum(x - x0, 0)", x, y, 0.1, xerr=0.5)
+    onsets = np.linspace(19, 21, 201)
+    wanted = [threshold_chi2(x, y, 3.1, onset) for onset in onsets]
+    assert cost({"k": 3.1, "x0": onsets}) == pytest.approx(wanted, abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", [8, 13, 22, 27, 46])
+def test_a_fit_with_points_in_a_corner_reaches_the_minimum_and_its_interval(seed):
+    x, y = threshold_data(seed)
+    result = kf.fit(kf.LeastSquares("k*maximum(x - x0, 0)", x, y, 0.1, xerr=0.5))
+
+    def profile(onset):
+        return optimize.minimize_scalar(lambda k: threshold_chi2(x, y, k, onset), bounds=(1, 6)).fun
+
+    assert result.chi2 == pytest.approx(min(map(profile, np.linspace(19, 21, 401))), abs=1e-3)
+    assert [profile(end) - result.chi2 for end in result.interval("x0")] == pytest.approx([1, 1], abs=0.01)
+
+
+def test_a_covariance_never_gives_a_chi2_that_no_true_x_would():
+    x, y = threshold_data(27)
+    cost = kf.LeastSquares("k*maximum(x - x0, 0)", x, y, covariance=0.01 * np.eye(21), xerr=0.5)
+    onsets = np.linspace(19, 21, 41)
+    wanted = [threshold_chi2(x, y, 2.8, onset) for onset in onsets]
+    assert cost({"k": 2.8, "x0": onsets}) == pytest.approx(wanted, abs=0.01)

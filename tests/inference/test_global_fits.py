@@ -362,3 +362,14 @@ def test_the_intervals_of_a_robust_global_fit_are_those_of_the_sum():
     summed = kf.fit(parts[0] + parts[1] + parts[2])
     for ours, theirs in (("b", "b"), ("a[1]", "a1")):
         assert np.ptp(joint.interval(ours)) == pytest.approx(np.ptp(summed.interval(theirs)), rel=0.04)
+
+
+@pytest.mark.long
+def test_a_minimum_that_fits_badly_does_not_stand_in_for_a_far_lower_one_that_is_degenerate():
+    # At the true width, the centres of the smaller samples are free to move a little.
+    rng = np.random.default_rng(5)
+    samples = [rng.uniform(centre - 1.5, centre + 1.5, count) for centre, count in [(3, 40), (5, 7), (6, 150)]]
+    cost = kf.Unbinned("where(abs(x - c) < w, 1, 0)", samples, range=(0, 10))
+    result = kf.fit(cost, shared=["w"], check=False)
+    assert result.findings[0].code == "degenerate"
+    assert result.values["w"] == pytest.approx(max(map(np.ptp, samples)) / 2, abs=0.01)

@@ -69,7 +69,7 @@ class _Sides(NamedTuple):
         """Return whether the step across the gap is `factor` times the widest step on the side that `pick` chooses."""
         widest = [abs(np.diff(side)).max(initial=0) for side in (self.before, self.after)]
         steps = [step for step in widest if step]
-        return bool(steps and abs(self.after[0] - self.before[-1]) > factor * pick(steps))
+        return bool(steps and abs(self.after[0] - self.before[-1]) > factor * float(pick(steps)))
 
 
 @dataclass

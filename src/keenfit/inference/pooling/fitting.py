@@ -67,7 +67,14 @@ def _is_in_doubt(outcome: Outcome) -> bool:
 
 
 def _better_of(first: Outcome, other: Outcome) -> Outcome:
-    """Return the other outcome, with a note of the first, if it is valid and decisively better. Else keep the first."""
+    """Return the other outcome, with a note of the first, if it is valid and decisively better. Else keep the first.
+
+    Neither stands if the other one discredits it.
+    """
+    if first.discredits(other):
+        return first
+    if other.rank.is_invalid and other.discredits(first):
+        return other
     to_beat = first.rank._replace(fmin=first.rank.fmin - DECISIVE * first.solution.unit)
     if other.rank.is_invalid or not other.rank < to_beat:
         return first

@@ -23,7 +23,7 @@ from keenfit.inference.pooling.term import PooledTerm
 from keenfit.minima.descent import descend
 from keenfit.minima.origins import LOST, far_origin
 from keenfit.minima.request import Searching
-from keenfit.minima.solution import Solution
+from keenfit.minima.solution import BAD_FIT, Solution
 from keenfit.solve.objective import ONLY_ROW
 
 DECISIVE = 1.0  # in χ²: a lesser gain is no reason to prefer one outcome to another
@@ -59,6 +59,15 @@ class Outcome(NamedTuple):
     def rank(self) -> Rank:
         solution = self.solution
         return Rank(not solution.sound or bool(self.term.troubles), solution.fmin if solution.started else math.inf)
+
+    def discredits(self, other: Outcome) -> bool:
+        """Return whether this outcome shows the other to be wrong, even if it is not valid itself.
+
+        It does if it fits well and is far lower, while the other fits badly.
+        """
+        own = self.solution
+        is_far_lower = self.rank.fmin < other.rank.fmin - CLEARLY**2 * own.unit
+        return bool(is_far_lower and own.misfit < BAD_FIT < other.solution.misfit)
 
     def all_theta(self, layout: Layout) -> Array:
         """Return the theta of all the parameters of the sets, each at its place."""

@@ -24,6 +24,7 @@ from keenfit.search.strategy import solve_rows
 SAMPLED = 12  # data sets that rank the starts
 _FITTED_ALONE = 4  # data sets that propose them; each takes a whole search
 _MOST_RANKED = 3  # starts that go on with all the data
+_ERRORS_FROM_A_WALL = 3.0
 _SAME = 0.02  # in χ²: outcomes that are closer count as one minimum
 
 
@@ -77,7 +78,7 @@ def _proposed_by(members: Sequence[Member], layout: Layout, given: Array, search
         return shared
 
     found = []
-    swapped = []
+    variants = []
     for member in members:
         space, own = member.each.of(0)
         own[member.outer] = given[member.where]
@@ -85,13 +86,23 @@ def _proposed_by(members: Sequence[Member], layout: Layout, given: Array, search
         if not solution.started:
             continue
         found.append(shared_in(member, solution.values))
-        if len(members) > 1:  # one set cannot tell which of two like waves is the shared one
-            swapped += [shared_in(member, values) for values in with_waves_swapped(solution)]
+        if len(members) > 1:
+            variants += [shared_in(member, values) for values in _beside_its_walls(solution, member.outer)]
+            # One set cannot tell which of two like waves is the shared one.
+            variants += [shared_in(member, values) for values in with_waves_swapped(solution)]
     middle = _middle(layout, given, found)
-    starts = [np.where(np.isfinite(shared), shared, middle) for shared in found + swapped]
+    starts = [np.where(np.isfinite(shared), shared, middle) for shared in found + variants]
     if len(found) != 1:
         starts.append(middle)
     return [np.where(layout.space.free, np.clip(start, *layout.space.user_limits()), given) for start in starts]
+
+
+def _beside_its_walls(solution: Solution, shared: Array) -> list[Array]:
+    """Return values to both sides of a set's minimum, if a wall holds a shared parameter. Other sets need room."""
+    is_pressed = np.zeros(len(solution.theta), dtype=bool)
+    is_pressed[shared] = solution.pressed[shared]
+    moves = np.where(is_pressed, _ERRORS_FROM_A_WALL * np.nan_to_num(solution.errors, posinf=0), 0)
+    return [solution.values + side * moves for side in (1, -1)] if moves.any() else []
 
 
 def _middle(layout: Layout, given: Array, found: Sequence[Array]) -> Array:
@@ -127,6 +138,7 @@ def _last_of_the_best(outcomes: Sequence[Outcome]) -> Outcome:
 
     That comes from single sets, and so has their signs. With the signs of the merged one they may have taken aliases.
     """
+    outcomes = [outcome for outcome in outcomes if not any(other.discredits(outcome) for other in outcomes)]
     best = min(outcome.rank for outcome in outcomes)
     return next(
         outcome

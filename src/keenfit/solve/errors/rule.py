@@ -65,6 +65,10 @@ class Errors(NamedTuple):
 def errors_at(problem: Problem, minima: Minima, rows: Array, idle: Array) -> Errors:
     """Return the errors at these minima, whose ``idle`` parameters are known."""
     ranks = pressed_ranks(problem, minima, rows)
+    # What stops a value whose square is beyond the floats is no wall of the objective's.
+    has_overflowed = (ranks >= ON_A_WALL) & ~(abs(minima.theta) < AS_GOOD_AS_INFINITE)
+    ranks[has_overflowed] = 0
+    idle = idle | has_overflowed
     examination = _Examination(problem, minima, rows, ranks, idle & (ranks == 0))
     examination.profile_idle()
     examination.profile_weak()
@@ -248,8 +252,10 @@ class _Examination:
         doubtful = suspects._replace(reaches=np.where(is_a_guess, parabolas.reaches, np.nan)).taken(~holds)
         if doubtful.runs.size:
             found = self.prober.verdicts(doubtful)
-            # A profile that sets out with a slope is not flat, whatever becomes of it. The parabola then stands.
-            stands = found.is_flat & (is_a_guess & (parabolas.powers < _SLOPING))[~holds]
+            # A profile that sets out uphill is not flat, whatever becomes of it. The parabola then stands.
+            uphill = np.sign(self._seen.gradient[runs, places]) * inwards
+            does_rise = self.prober.straight_rises(runs, uphill[:, None] * moves) > 1 / _ROUGHLY
+            stands = found.is_flat & (is_a_guess & does_rise & (parabolas.powers < _SLOPING))[~holds]
             self._record(doubtful, np.where(stands[:, None], moves[~holds], found.moves), found.is_flat & ~stands)
 
     def root_with_whole_profiles(self) -> Array:

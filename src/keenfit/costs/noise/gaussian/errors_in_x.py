@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from keenfit.costs.columns import Points, at_places, of_rows
-from keenfit.costs.noise.gaussian.projection import BACKING_OFF, NO_WORSE, SETTLED, TANGENT, Uncertain, project
+from keenfit.costs.noise.gaussian.projection.closest import chi2_of_each, project
+from keenfit.costs.noise.gaussian.projection.state import Projected, Uncertain
+from keenfit.costs.noise.gaussian.projection.walks import BACKING_OFF, NO_WORSE, SETTLED, TANGENT
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.kernel import Inputs
 from keenfit.solve.curvature.quadratics import Quadratics
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 
 _CELLS_AT_ONCE = 1 << 18  # so that the arrays of a projection stay small
 _MOST_STEPS_TOGETHER = 100  # correlated points converge slowly, since their steps leave out the bend
+_UNBALANCED = 1e-2  # in errors of x: a point that is pulled on by more has not settled
+_STEP_OF_A_DIFFERENCE = 1e-4  # of the error that a parameter would have alone, or else of its value
 _STEEPEST = 1e6  # times the error of y; a larger tilt would make the covariance singular
 
 Curve = Callable[[Array], Array]  # the model at values of x that have a row for each problem
@@ -57,18 +61,26 @@ def _of_problems(field: Array | float, rows: Array, size: int) -> Array:
     return entries
 
 
-@np.errstate(all="ignore")
+def _uncertain_points(term: CurveTerm, rows: Array) -> Uncertain:
+    data = term.data
+    return Uncertain(*(_of_problems(field, rows, data.size) for field in (data.x[0], data.y, data.xerr, data.yerr)))
+
+
 def project_each(term: CurveTerm, values: Array, rows: Array) -> Points:
     """Return the projections of independent points."""
-    data = term.data
-    fields = data.x[0], data.y, data.xerr, data.yerr
-    x, y, xerr, yerr = (_of_problems(field, rows, data.size) for field in fields)
-    shift, slope, _ = project(term.predictor, values, Uncertain(x, y, xerr, yerr))
+    points = _uncertain_points(term, rows)
+    return _ordinary_points(term, points, project(term.predictor, values, points))
+
+
+@np.errstate(all="ignore")
+def _ordinary_points(term: CurveTerm, points: Uncertain, found: Projected) -> Points:
+    """Return points with errors in y alone, which have the same χ² and derivatives as these projected ones."""
+    x, y, xerr, yerr = points
     return Points.of(
-        x=[x + shift * xerr],
-        y=np.where(slope != 0, y + slope * shift * yerr, y),  # a masked point has an infinite error
-        each_yerr=yerr * np.hypot(1, slope),
-        gain=data.gain,
+        x=[x + found.shift * xerr],
+        y=np.where(found.slope != 0, y + found.slope * found.shift * yerr, y),  # a masked point has an infinite error
+        each_yerr=yerr * np.hypot(1, found.slope),
+        gain=term.data.gain,
     )
 
 
@@ -103,6 +115,11 @@ def project_together(term: CurveTerm, covariance: Covariance, values: Array, row
             break
         there = curve(x + (scan.shift + move) * xerr)
         scan = scan.after(move, there, chi2(scan.shift + move, there) <= chi2(scan.shift, scan.here) + NO_WORSE)
+    # A point that has not settled, as in a corner, gets the tilt at which it would have. Its χ² is then not too low.
+    whitened = whitening @ np.nan_to_num(y - scan.here)[..., None]
+    pulls = (whitening.swapaxes(-1, -2) @ whitened)[..., 0]
+    balancing = np.clip(np.nan_to_num(scan.shift / pulls), -_STEEPEST * yerr, _STEEPEST * yerr)
+    tilt = np.where((abs(tilt * pulls - scan.shift) > _UNBALANCED) & used, balancing, tilt)
     return Points.of(
         x=[np.ascontiguousarray(x + scan.shift * xerr)],
         y=np.ascontiguousarray(y + tilt * scan.shift),
@@ -131,20 +148,67 @@ class OnProjectedPoints(Objective):
         self._rough = rough
         self.precision = DIFFERENCED_MODEL if term.model.functions else EXACT
 
-    def _pieces(self, theta: Array, rows: Array) -> Iterator[tuple[Objective, Array, Array]]:
-        """Yield the objective for a few of the problems at a time, with their parameters and their rows in it."""
+    def _spans(self, count: int) -> Iterator[slice]:
+        """Yield a few of so many problems at a time."""
         term = self._term
         cells = term.data.size if term.noise.covariance is None else term.data.size**2
         step = max(1, _CELLS_AT_ONCE // cells)
-        for begin in range(0, len(theta), step):
-            some = theta[begin : begin + step]
-            moved = term.noise.projected(term, self._space.to_user(some), rows[begin : begin + step])
-            yield term.noise.objective_on(term, moved, self._space, self._rough), some, np.arange(len(some))
+        return (slice(begin, begin + step) for begin in range(0, count, step))
 
-    def quadratics(self, theta: Array, rows: Array) -> Quadratics:
-        answers = [objective.quadratics(some, own).packed for objective, some, own in self._pieces(theta, rows)]
-        return Quadratics(np.concatenate(answers), theta.shape[1])
+    def _on(self, moved: Points) -> Objective:
+        objective: Objective = self._term.noise.objective_on(self._term, moved, self._space, self._rough)
+        return objective
+
+    def _projected(self, theta: Array, rows: Array) -> Objective:
+        """Return the objective whose row k has the points as they are projected for problem k."""
+        return self._on(self._term.noise.projected(self._term, self._space.to_user(theta), rows))
+
+    def values(self, theta: Array, rows: Array) -> Array:
+        parts = [(theta[span], rows[span]) for span in self._spans(len(theta))]
+        return np.concatenate([self._projected(*part).values(part[0], np.arange(len(part[0]))) for part in parts])
 
     def triangles(self, theta: Array, rows: Array) -> Array:
-        pieces = self._pieces(theta, rows)
-        return np.concatenate([np.asarray(objective.triangles(some, own)) for objective, some, own in pieces])
+        parts = [(theta[span], rows[span]) for span in self._spans(len(theta))]
+        found = [self._projected(*part).triangles(part[0], np.arange(len(part[0]))) for part in parts]
+        return np.concatenate([np.asarray(triangles) for triangles in found])
+
+    def quadratics(self, theta: Array, rows: Array) -> Quadratics:
+        answers = [self._quadratics(theta[span], rows[span]).packed for span in self._spans(len(theta))]
+        return Quadratics(np.concatenate(answers), theta.shape[1])
+
+    def _quadratics(self, theta: Array, rows: Array) -> Quadratics:
+        """Return the quadratics of a few problems. A cornered point moves with its corner, which no tangent shows."""
+        term = self._term
+        own_rows = np.arange(len(theta))
+        if term.noise.covariance is not None or term.likelihood.robust:
+            return self._projected(theta, rows).quadratics(theta, own_rows)
+        points = _uncertain_points(term, rows)
+        found = project(term.predictor, self._space.to_user(theta), points)
+        moved = _ordinary_points(term, points, found)
+        is_cornered = found.is_cornered > 0
+        if not is_cornered.any():
+            return self._on(moved).quadratics(theta, own_rows)
+        # Their places are put where the curve has derivatives, and their errors make them count for nothing.
+        settled = moved.x[0][own_rows, is_cornered.argmin(axis=1), None]
+        rest = moved.changed(
+            x=[np.where(is_cornered, settled, moved.x[0])], each_yerr=np.where(is_cornered, np.inf, moved.yerr)
+        )
+        answers = self._on(rest).quadratics(theta, own_rows)
+        for k in np.flatnonzero(is_cornered.any(axis=1)).tolist():
+            self._add_cornered(answers, k, theta[k], rows[k], is_cornered[k])
+        return answers
+
+    @np.errstate(all="ignore")
+    def _add_cornered(self, answers: Quadratics, k: int, theta: Array, row: int, is_cornered: Array) -> None:
+        """Add the cornered points to the quadratics of problem k, in place, with derivatives by differences."""
+        errors = np.sqrt(2 / answers.hessian[k].diagonal())
+        steps = _STEP_OF_A_DIFFERENCE * np.where(np.isfinite(errors), errors, np.where(theta != 0, abs(theta), 1))
+        around = theta + np.vstack([np.zeros(len(theta)), np.diag(steps), -np.diag(steps)])
+        points = _uncertain_points(self._term, np.full(len(around), row))
+        chi2 = chi2_of_each(project(self._term.predictor, self._space.to_user(around), points))[:, is_cornered]
+        above, below = np.split(np.sqrt(chi2[1:]), 2)
+        jacobian = np.nan_to_num((above - below) / (2 * steps[:, None]))
+        gain = self._term.data.gain
+        answers.value[k] += gain * chi2[0].sum()
+        answers.gradient[k] += 2 * gain * jacobian @ np.sqrt(chi2[0])
+        answers.hessian[k] += 2 * gain * jacobian @ jacobian.T
