@@ -26,6 +26,7 @@ from .errors import FitWarning as FitWarning
 from .errors import InputError as InputError
 from .files.reading import read as read
 from .files.table import Table as Table
+from .inference.estimate import Interval as Interval
 from .inference.hypotheses.exclusion import CLs as CLs
 from .inference.hypotheses.limits import Limit as Limit
 from .models.functions.signatures import model as model
@@ -74,6 +75,7 @@ from .results.posterior import Posterior as Posterior
 from .results.profiles import Contour as Contour
 from .results.profiles import Profile as Profile
 from .results.quantities import Measured as Measured
+from .results.quantities import Minimum as Minimum
 from .results.quantities import Peak as Peak
 from .results.quantities import Peaks as Peaks
 from .results.result import Result as Result

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,7 +16,51 @@ from keenfit.errors import Finding, suggest
 from keenfit.models.prediction import Prediction
 from keenfit.solve.estimate import Estimate, UnknownName
 
-Intervals = Mapping[str, tuple[float, float]]  # the low and the high end of each parameter's interval
+Ends = tuple[float, float]
+
+
+class Interval(Ends):
+    """An interval ``(low, high)``. Where the data allows several separate ranges it spans them all.
+
+    ``pieces`` lists those ranges in order, each as ``(low, high)``. Most intervals have one.
+
+    Examples
+    --------
+    >>> interval = Interval.of([(5, 6), (1, 2), (1.5, 3)])
+    >>> interval, interval.pieces
+    ((1, 6), ((1, 3), (5, 6)))
+    """
+
+    pieces: tuple[Ends, ...]
+
+    def __new__(cls, low: float, high: float, pieces: tuple[Ends, ...] = ()) -> Interval:
+        interval = super().__new__(cls, (low, high))
+        interval.pieces = pieces or ((low, high),)
+        return interval
+
+    def __getnewargs__(self) -> tuple[float, float, tuple[Ends, ...]]:
+        return *self, self.pieces
+
+    @classmethod
+    def of(cls, ranges: Iterable[Ends]) -> Interval:
+        """Return the interval that is made of these ranges. Those that overlap are joined."""
+        first, *rest = sorted(ranges)
+        pieces = [first]
+        for low, high in rest:
+            last_low, last_high = pieces[-1]
+            if low <= last_high:
+                pieces[-1] = last_low, max(high, last_high)
+            else:
+                pieces.append((low, high))
+        return cls(pieces[0][0], pieces[-1][1], tuple(pieces))
+
+    def with_each_end(self, change: Callable[[float], float]) -> Interval:
+        """Return the interval in which each end of each piece has been changed, in a way that keeps their order."""
+        low, high = self
+        return Interval(change(low), change(high), tuple((change(a), change(b)) for a, b in self.pieces))
+
+
+Intervals = Mapping[str, Interval]  # by the name of the parameter
 
 
 class ByName(FrozenDict[str, Any]):

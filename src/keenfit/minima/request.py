@@ -86,12 +86,17 @@ def _by_name(what: str, given: Any, names: tuple[str, ...]) -> Mapping[str, Any]
     return given
 
 
+def is_a_formula(text: str) -> bool:
+    """Return whether a text that is no parameter's name is meant as a formula of them, and not as a slip."""
+    return not _SIGNS_OF_A_FORMULA.isdisjoint(text)
+
+
 def _limits_by_name(limits: Any, names: tuple[str, ...]) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
     """Return the limits on parameters, and those on formulas of them."""
     if not isinstance(limits, Mapping):
         return _by_name("limits", limits, names), {}
     known = frozenset(names)
-    formulas = [text for text in limits if text not in known and not _SIGNS_OF_A_FORMULA.isdisjoint(str(text))]
+    formulas = [text for text in limits if text not in known and is_a_formula(str(text))]
     plain = {name: ends for name, ends in limits.items() if name not in formulas}
     return _by_name("limits", plain, names), {text: limits[text] for text in formulas}
 

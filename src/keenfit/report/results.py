@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from keenfit.engine.ir.graph import Array
-from keenfit.errors import plural
+from keenfit.errors import listed, plural
 from keenfit.inference.estimate import Summary
 from keenfit.inference.uncertainty.nuisances import Nuisance, nuisances_of
 from keenfit.report import sizes
@@ -44,6 +44,7 @@ def result_document(summary: Summary) -> Document:
         document.append(Paragraph("NOT VALID: these numbers cannot be trusted. See the findings.", "alarm"))
     if shown:
         document.append(_parameters(summary, shown))
+        document += _pieces(summary, shown)
     if len(shown) < len(estimate.names):
         document += _other_parameters(summary, shown)
     document.append(Paragraph(", ".join(_goodness(summary))))
@@ -86,6 +87,18 @@ def quoted(summary: Summary, places: Sequence[int]) -> dict[str, Quoted]:
         is_on_a_limit = summary.states.get(name) == "at limit"
         found[name] = Quoted(float(estimate.values[place]), float(errors[place]), intervals.get(name), is_on_a_limit)
     return found
+
+
+def _pieces(summary: Summary, places: Sequence[int]) -> list[Paragraph]:
+    """Return a line for each of these parameters whose interval is in pieces."""
+    lines = []
+    for place in places:
+        name = summary.estimate.names[place]
+        pieces = summary.intervals[name].pieces if name in summary.intervals else ()
+        if len(pieces) > 1:
+            ranges = [" to ".join(str(to_error(end, (high - low) / 2)) for end in (low, high)) for low, high in pieces]
+            lines.append(Paragraph(f"The interval of {name} is in pieces: {listed(ranges, sizes.MOST_PIECES)}."))
+    return lines
 
 
 def _value(summary: Summary, name: str, value: Quoted) -> Rounded:

@@ -24,5 +24,6 @@ STRONG_CORRELATION = 0.5
 # Other tables.
 MOST_SCAN_POINTS = 60
 MOST_NOTES = 10
+MOST_PIECES = 6  # of an interval
 MOST_ROWS_NAMED = 5  # among many fits, for each finding
 MOST_VALUES_OF_A_FILE = 5  # in the command's row for each of several files

@@ -9,5 +9,6 @@ from .posterior import Posterior as Posterior
 from .profiles import Contour as Contour
 from .profiles import Profile as Profile
 from .quantities import Measured as Measured
+from .quantities import Minimum as Minimum
 from .quantities import Peak as Peak
 from .quantities import Peaks as Peaks

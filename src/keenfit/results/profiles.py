@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from keenfit import report
+from keenfit.containers.refusals import plain_numbers
 from keenfit.engine.ir.graph import Array
+from keenfit.inference.regions.polygons import encloses
 from keenfit.report.document import Document
 from keenfit.report.rounding import Quoted
 from keenfit.report.shown import Shown
@@ -59,20 +61,35 @@ class Profile(Shown):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Contour:
-    """A closed outline in two parameters. ``points`` is (n, 2), and so is ``np.asarray(contour)``."""
+    """A region of two parameters. ``loops`` are the closed outlines of its islands and holes, each (n, 2).
+
+    ``points`` is the loop around the best fit, and so is ``np.asarray(contour)``.
+    """
 
     names: tuple[str, str]
-    points: Array
+    loops: tuple[Array, ...]
     cl: float
     best: tuple[float, float]
+
+    @property
+    def points(self) -> Array:
+        """The loop around the best fit."""
+        return self.loops[0]
+
+    def contains(self, x: Any, y: Any) -> Any:
+        """Whether the region holds these values of its two parameters. They are numbers, or arrays that broadcast."""
+        first, second = np.broadcast_arrays(plain_numbers("x", x), plain_numbers("y", y))
+        is_inside = encloses(self.loops, np.column_stack([first.ravel(), second.ravel()]))
+        return is_inside.reshape(first.shape) if first.ndim else bool(is_inside[0])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.points, dtype=dtype, copy=copy)
 
     def __repr__(self) -> str:
         first, second = self.names
-        return f"<{self.cl * 100:.3g}% contour of {first!r} and {second!r}: {len(self.points)} points>"
+        size = f"{len(self.loops)} loops" if len(self.loops) > 1 else f"{len(self.points)} points"
+        return f"<{self.cl * 100:.3g}% contour of {first!r} and {second!r}: {size}>"
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the contour, and return the Axes. Pass those to another contour's ``plot`` to show several levels."""
-        return report.draw_contour(report.Canvas(ax), self.names, self.points, self.cl, self.best)
+        return report.draw_contour(report.Canvas(ax), self.names, self.loops, self.cl, self.best)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import starmap
 from typing import Any, NamedTuple
@@ -13,6 +13,13 @@ from keenfit.errors import encodable, optional_module
 from keenfit.report.document import Cell, Document, Grid, Paragraph
 from keenfit.report.rounding import measured
 from keenfit.report.shown import Shown
+
+
+class Minimum(NamedTuple):
+    """One minimum of a fit: the ``values`` there, and the ``gap`` in χ² by which it lies above the fit's own."""
+
+    values: Mapping[str, Any]
+    gap: float
 
 
 class Measured(NamedTuple):

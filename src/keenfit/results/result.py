@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from os import PathLike
 from typing import Any, NoReturn, TypeVar
 
@@ -23,9 +24,10 @@ from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.blinding import rules
 from keenfit.inference.blinding.gate import Gate, Rule
 from keenfit.inference.blinding.rules import unchanged
-from keenfit.inference.estimate import ByName, ByParameter, FittedValues, Intervals, Summary
+from keenfit.inference.estimate import ByName, ByParameter, FittedValues, Interval, Intervals, Summary
 from keenfit.inference.records.record import Part, Record, Untrusted
 from keenfit.inference.records.saved import SavedRecord
+from keenfit.minima.request import is_a_formula
 from keenfit.report.shown import Shown
 from keenfit.solve.estimate import Estimate
 
@@ -319,25 +321,47 @@ class Result(Shown):
 
     # Profiles.
 
+    @lazy
+    def minima(self) -> tuple[results.Minimum, ...]:
+        """The distinct minima within 25 in χ² of this one, the lowest first, each with its ``values`` and its ``gap``.
+
+        Relabellings, mirrored signs and whole periods are the same minimum. With ``search=False`` there is only one.
+        """
+        names = self._main_names
+        table = self._build_on("minima", inference.minima_of, rules.shifted_minima(names))
+        marked = self._gate.marked
+        return tuple(
+            results.Minimum(FittedValues(zip(names, map(marked, names, values), strict=True)), gap)
+            for values, gap in zip(table.values.tolist(), table.gaps.tolist(), strict=True)
+        )
+
     def interval(
         self, name: str, cl: float | None = None, *, toys: int | None = None, rng: Any = None, executor: Any = None
-    ) -> tuple[float, float]:
+    ) -> Interval:
         """The profile-likelihood interval ``(low, high)``; one standard deviation unless ``cl`` is given.
 
-        It ends on a limit, or is infinite, where the profile does not cross. With ``toys`` it is Feldman and Cousins's,
-        from that many toys at each trial value. If it meets a better minimum it raises a ``FitError`` that carries it.
+        ``name`` is a parameter, or a formula of them such as ``"a/b"``. Where other minima are allowed too, the
+        interval spans them all, and its ``.pieces`` are the separate ranges. It ends on a limit, or is infinite, where
+        the profile does not cross. With ``toys`` it is Feldman and Cousins's, from that many toys at each trial value.
+        If it meets a better minimum it raises a ``FitError`` that carries it.
         """
+        if isinstance(name, str) and name not in self.names and is_a_formula(name):
+            return self._interval_of_formula(name, cl, toys)
         if toys is None:
             return self.intervals(cl, [name])[name]
 
         def job(fit: Fit) -> Intervals:
-            return {name: inference.feldman_cousins(fit, name, cl, toys, rng, executor)}
+            return {name: Interval(*inference.feldman_cousins(fit, name, cl, toys, rng, executor))}
 
         return self._marked_ends(self._build_on("interval", job, rules.shifted_intervals, name))[name]
 
-    def intervals(
-        self, cl: float | None = None, names: Sequence[str] | None = None
-    ) -> Mapping[str, tuple[float, float]]:
+    def _interval_of_formula(self, formula: str, cl: float | None, toys: int | None) -> Interval:
+        if toys is not None:
+            raise InputError("An interval by toys is that of a parameter. Write the model with the formula as one.")
+        rule: Rule[Interval] = rules.about_open_formula(self._gate, formula)
+        return self._ask("interval", lambda record: record.interval_of_formula(formula, cl), rule)
+
+    def intervals(self, cl: float | None = None, names: Sequence[str] | None = None) -> Intervals:
         """The intervals of all parameters, or of some, as one batch. A fixed parameter's is its value.
 
         In a global fit they are by default those of the shared parameters.
@@ -348,7 +372,7 @@ class Result(Shown):
 
     def _marked_ends(self, intervals: Intervals) -> Intervals:
         marked = self._gate.marked
-        return ByName({name: (marked(name, low), marked(name, high)) for name, (low, high) in intervals.items()})
+        return ByName({name: interval.with_each_end(partial(marked, name)) for name, interval in intervals.items()})
 
     def with_intervals(self) -> Result:
         """The same result, with every parameter's profile interval in its summary, tables, report and saved file."""
@@ -383,12 +407,27 @@ class Result(Shown):
         numbers_for_each = _COPIES_KEPT * len(self._main_names) ** 2
         return count_of("The number of points", points, POINTS, least, numbers_for_each)
 
-    def contour(self, a: str, b: str, cl: float | None = None, *, points: int = 48) -> results.Contour:
-        """The outline of the region that holds both true values with probability ``cl`` (68.3% by default)."""
+    def contour(
+        self,
+        a: str,
+        b: str,
+        cl: float | None = None,
+        *,
+        points: int = 48,
+        toys: int | None = None,
+        rng: Any = None,
+        executor: Any = None,
+    ) -> results.Contour:
+        """The region that holds both true values with probability ``cl`` (68.3% by default), with all its islands.
+
+        A region that is one simple loop has so many ``points``. With ``toys`` it is Feldman and Cousins's, from that
+        many toys at each of about 80 trial points.
+        """
         count = self._count_of_points(points, _FEWEST_IN_A_CONTOUR)
-        rule = rules.shifted_columns([a, b])
-        outline = self._build_on("contour", lambda fit: inference.contour(fit, a, b, cl, count), rule, a, b)
-        return results.Contour((a, b), outline, confidence(cl), (self.values[a], self.values[b]))
+        by_toys = inference.Toys(toys, rng, executor) if toys else None
+        rule = rules.shifted_loops([a, b])
+        loops = self._build_on("contour", lambda fit: inference.contour(fit, a, b, cl, count, by_toys), rule, a, b)
+        return results.Contour((a, b), tuple(loops), confidence(cl), (self.values[a], self.values[b]))
 
     def impacts(self, name: str) -> results.Impacts:
         """How far each systematic or constraint moves ``name``, the largest first. It prints as a table and plots."""

@@ -20,8 +20,9 @@ from keenfit.search.doubts import doubtful_rows
 from keenfit.search.exploration import ALL, landscape_of
 from keenfit.search.labels import relabelled
 from keenfit.search.landscape import BRIEF, THOROUGH, Budget, Landscape
+from keenfit.search.lines import dips_along_lines
 from keenfit.search.moves import Need
-from keenfit.search.relocation import leaves_a_bump, relocate
+from keenfit.search.relocation import leaves_a_bump, relocate, try_starts
 from keenfit.search.rows import best_of, draw_bank, spread_over
 from keenfit.search.starts import search_row
 from keenfit.solve.minima import Minima
@@ -156,6 +157,20 @@ class Review:
         rows = np.flatnonzero((is_turned & is_curved).any(axis=1))
         if rows.size:
             self._try_starts(rows, np.where(is_turned, -found.theta, found.theta)[rows])
+
+    def scan_lines(self) -> None:
+        """Look along each parameter for a lower minimum, in every row that has reached one."""
+        land = self.land
+        rows = np.flatnonzero(self.found.usable & np.isfinite(self.found.fmin))
+        if not rows.size:
+            return
+        land.budget.grant(len(rows) * THOROUGH.of(land.work))
+        minima = self._at_present(rows)
+        errors = np.linalg.norm(self.found.root[rows], axis=2)
+        errors = np.where(errors > 0, errors, np.maximum(abs(minima.theta), 1))
+        gains = try_starts(land, minima, rows, dips_along_lines(land, minima.theta.copy(), errors, rows))
+        better = np.flatnonzero(gains > _WORTH_A_DESCENT)
+        self._offer(rows[better], minima[better])
 
     def _try_starts(self, rows: Array, starts: Array) -> None:
         """Descend in these rows from these thetas, and offer the minima that are better."""

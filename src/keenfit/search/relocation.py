@@ -70,7 +70,8 @@ def _scores(landscape: Landscape, minima: Minima, unit: Array) -> Array:
     return np.asarray(landscape.scores(minima, unit) + UNSOUND * ~minima.converged)
 
 
-def _offered(landscape: Landscape, minima: Minima, rows: Array, need: Array, seed: int = 0) -> Iterator[Proposal]:
+def moves_from(landscape: Landscape, minima: Minima, rows: Array, need: Array, seed: int = 0) -> Iterator[Proposal]:
+    """Yield the starts in which a feature of each problem's minimum has been moved."""
     standing = Standing(
         landscape.space.to_user(minima.theta), rows, landscape.strengths(minima), need, landscape.space.user_limits()
     )
@@ -112,7 +113,7 @@ def _from_background(landscape: Landscape, minima: Minima, rows: Array, need: Ar
             lower=np.where(absent[some], 0, space.lower), upper=np.where(absent[some], 0, space.upper)
         )
         bare = landscape.descend(minima.theta[some], rows[some], _FIRST_STEPS, held)
-        for proposal in _offered(landscape, bare, rows[some], np.full(len(some), Need.FINER)):
+        for proposal in moves_from(landscape, bare, rows[some], np.full(len(some), Need.FINER)):
             yield proposal._replace(problems=some[proposal.problems])
 
 
@@ -139,7 +140,7 @@ def relocate(landscape: Landscape, minima: Minima, rows: Array, need: Any) -> Ar
             break
         problems = (some := minima[active]), rows[active], need[active]
         offered = chain(
-            _offered(landscape, *problems, round_), _from_background(landscape, *problems) if not round_ else ()
+            moves_from(landscape, *problems, round_), _from_background(landscape, *problems) if not round_ else ()
         )
         gained = try_starts(landscape, some, rows[active], chain(offered, _hops(landscape, some, need[active])))
         minima[active] = some

@@ -37,6 +37,7 @@ def solve_rows(
     count, numbers, free = cost.extent.batch or 1, given.tolist(), space.free_places
     searching = search is not False and bool(free) and cost.has_a_model
     linear = searching and len(cost.linear(free)) == len(free)
+    has_formulas = search is not False and not searching and len(cost.linear(free)) < len(free) and bool(cost.templates)
     morphs, full_steps = bool(cost.parameters.morphs) and search is not False, linear and cost.likelihood.is_squares
     if cost.extent.batch is not None and cost.estimates_its_scale:
         return _one_by_one(cost, space, given, search, resampled)
@@ -46,16 +47,16 @@ def solve_rows(
         starts = np.tile(theta, (count, 1)) if count > 1 else theta[None]
         found = descend_rows(cost, space, starts, full_steps, linear or not searching)
         # Most fits end here, and never load the search.
-        if not searching or (found.regular and linear):
+        if not (searching or has_formulas) or (found.regular and linear):
             return found
-        if found.regular and search == "auto" and is_clear(found, given, theta, resampled):
+        if searching and found.regular and search == "auto" and is_clear(found, given, theta, resampled):
             return found
     else:
         from keenfit.search.starts import first_minima
 
         found, is_narrowed = first_minima(cost, space, given, start, searching and not linear, morphs, full_steps)
     from keenfit.search.morphs import mirror_morphs
-    from keenfit.search.policy import review
+    from keenfit.search.policy import Review, review
     from keenfit.search.starts import drop_phantoms, restart
     from keenfit.search.symmetries import tidy
 
@@ -64,6 +65,8 @@ def solve_rows(
         restart(found, given)
     elif searching and not (was_searched and cost.extent.batch is None):
         review(found, given, search is True and not was_searched, resampled, moved=was_searched)
+    if has_formulas:
+        Review(found, given, resampled).scan_lines()
     if morphs:
         mirror_morphs(found, given)
     if searching and not linear:

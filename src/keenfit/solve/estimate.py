@@ -49,7 +49,7 @@ class Estimate(NamedTuple):
     def _advice_on(self, name: str) -> str:
         """Return what a user may have meant by a name that is no parameter."""
         if sum(word in self.names for word in re.findall(r"\w+", str(name))) > 1:
-            return "derive() takes a formula. For its profile, write the model with it as a parameter."
+            return "derive() and interval() take a formula. For anything else, write the model with it as a parameter."
         if f"{name}[0]" in self.names:
             return f"It has several entries: name one, such as '{name}[0]'."
         return suggest(name, self.names)

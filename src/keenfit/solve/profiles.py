@@ -20,6 +20,7 @@ _GROWTH = 4.0  # of the distance, from one round to the next
 # Newton's step on a profile is final if the error that it leaves, which goes as the square of the last, is this small.
 _SMALL_ERROR = 3e-6
 _LEAST_BEND = 0.02  # that a profile is taken to have, where it seems straight
+_MUCH_NEARER = 6.0  # times: a start from which a point of a profile is worth trying again
 _ESCAPES = (1.0, -1.0, 4.0, -4.0, 16.0, -16.0)  # in the sizes of a parameter's escape
 
 
@@ -126,6 +127,7 @@ def crossings(
     lengths = np.minimum(1.0, line.room)
     inner = np.zeros(count)  # the longest way that has stayed below the rise
     outer = np.full(count, np.inf)  # the shortest that has not
+    leaps = np.zeros(count)  # from how far inside that one was reached
     misses = np.full(count, np.inf)  # how far the last height was from 1
     inside = rays.centres.copy()  # the minimum at the inner end
     paths = rays.moves.copy()  # how that minimum moves with the length
@@ -150,6 +152,8 @@ def crossings(
         inside[below] = minima.theta[is_below]
         inner[below] = here[is_below]
         outer[which[~is_below]] = here[~is_below]
+        leaps[which[~is_below]] = (here - inner[which])[~is_below]
+        outer[below[inner[below] >= outer[below]]] = np.inf
         nearest[which] = np.where(is_final[:, None], minima.theta, inside[which])
         newton = here + (1 - heights) / slopes
         # From beside a pole Newton's steps crawl, and halving the bracket is quicker.
@@ -157,6 +161,14 @@ def crossings(
         misses[which] = abs(1 - heights)
         trusted = np.where(is_crawling, np.nan, newton)
         guesses = np.where(is_final, newton, _next_lengths(here, trusted, heights, inner[which], outer[which]))
+        # After a long leap the other parameters may have lost their valley. So an outer end that the profile shows no
+        # sign of reaching is tried again from nearby.
+        is_in_doubt = (
+            is_below
+            & ~((newton > here) & (newton < outer[which]))
+            & (outer[which] - here < leaps[which] / _MUCH_NEARER)
+        )
+        guesses = np.where(is_in_doubt & ~is_final, outer[which], guesses)
         lengths[which] = np.minimum(guesses, line.room[which])
         is_endless = np.isinf(outer[which]) & (inner[which] > _FARTHEST) & ~is_final
         lengths[which[is_endless]] = np.inf

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ class Scales(NamedTuple):
 
     names: tuple[str, ...]
     graphs: tuple[Node, ...]
-    plain: frozenset[str]  # the parameters that are only ever factors, as a signal strength is
+    plain: frozenset[str]  # the parameters that are only ever factors, in one power, as a signal strength is
 
     def formulas(self) -> Formulas:
         return formulas_of(self.graphs, len(self.names))
@@ -37,9 +38,12 @@ def scales_of(given: Mapping[str, Any], templates: Sequence[str]) -> Scales:
     """Return the scales of these templates. One that is not in ``given`` is taken once."""
     formulas = [_parsed(template, given.get(template, 1)) for template in templates]
     names, graphs = with_parameters(formulas)
-    factors = [factor for formula in formulas for _, factor in factors_of(formula.root)]
-    compound = [factor for factor in factors if factor.op is not Op.SYMBOL]
+    factors = {pair for formula in formulas for pair in factors_of(formula.root)}
+    compound = [factor for _, factor in factors if factor.op is not Op.SYMBOL]
     not_plain = {node.payload for node in walk(compound) if node.op is Op.SYMBOL}
+    # A coupling that comes in two powers interferes, and its sign matters.
+    powers = Counter(factor.payload for _, factor in factors if factor.op is Op.SYMBOL)
+    not_plain |= {name for name, count in powers.items() if count > 1}
     return Scales(names, graphs, frozenset(names) - not_plain)
 
 

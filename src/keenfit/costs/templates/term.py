@@ -189,7 +189,12 @@ class TemplatesTerm(Stacked):
         return CompiledObjective(form, inputs, space, scores=scores, walls=walls)
 
     def linear(self, free: tuple[int, ...]) -> tuple[int, ...]:
-        return free
+        scales = self.scales
+        if scales is None:
+            return free
+        # The parameters of the scales come first.
+        in_scales = tuple(k for k in free if k < len(scales.names))
+        return (*scales.formulas().linear(in_scales), *(k for k in free if k not in in_scales))
 
     # What the templates predict
 

@@ -16,7 +16,7 @@ from keenfit.files.saved.models import curve_from, curve_record
 from keenfit.files.saved.schema import Pair, SavedResult, pair, reals
 from keenfit.files.saved.strict_json import encoded
 from keenfit.files.writing import cause_of, write_atomically
-from keenfit.inference.estimate import Curve, Quality, SetCurves, Summary
+from keenfit.inference.estimate import Curve, Interval, Quality, SetCurves, Summary
 from keenfit.inference.records.record import Saved
 from keenfit.solve.estimate import Estimate
 
@@ -59,6 +59,7 @@ def _record_of(saved: Saved) -> dict[str, Any]:
         "fractions": summary.fractions,
         "priors": summary.priors,
         "intervals": {**summary.skewed_intervals, **saved.intervals},
+        "pieces": {name: interval.pieces for name, interval in saved.intervals.items() if len(interval.pieces) > 1},
         "intervals_shown": list(summary.intervals),
         "statistic": summary.statistic,
         "fmin": summary.fmin,
@@ -127,7 +128,7 @@ def _saved(record: SavedResult) -> Saved:
     if len(labels) != len(curves):
         raise ValueError("its part names do not match its models")
     pulls = None if record.pulls is None else reals(record.pulls)
-    return Saved(summary, curves, labels, _pairs(record.intervals), pulls, record.pulls_left_out)
+    return Saved(summary, curves, labels, _intervals(record), pulls, record.pulls_left_out)
 
 
 def _estimate(record: SavedResult) -> Estimate:
@@ -153,6 +154,17 @@ def _check_names(record: SavedResult) -> None:
             raise ValueError(f"{key} names {min(unknown)!r}, which is no parameter")
 
 
+def _intervals(record: SavedResult) -> dict[str, Interval]:
+    """Return the intervals with their pieces. Raise ValueError if those do not span their interval in order."""
+    found = {name: Interval(*pair(ends)) for name, ends in record.intervals.items()}
+    for name, pieces in record.pieces.items():
+        whole = Interval.of(map(pair, pieces)) if pieces else None
+        if whole is None or whole != found.get(name):
+            raise ValueError(f"the pieces of {name!r} do not match its interval")
+        found[name] = whole
+    return found
+
+
 def _summary(record: SavedResult, estimate: Estimate) -> Summary:
     """Return what a result shows when it is printed. Refuse a record whose numbers no fit could have had."""
     chi2 = None if record.chi2 is None else float(record.chi2)
@@ -162,6 +174,7 @@ def _summary(record: SavedResult, estimate: Estimate) -> Summary:
     if is_negative or is_beyond_certain or not set(record.intervals_shown) <= record.intervals.keys():
         raise ValueError("its goodness of fit, or an interval that it shows, is impossible")
     skewed = [name for finding in record.findings if finding.code == "asymmetric" for name in finding.parameters]
+    intervals = _intervals(record)
     return Summary(
         title=record.title,
         data=record.data,
@@ -173,9 +186,9 @@ def _summary(record: SavedResult, estimate: Estimate) -> Summary:
         findings=tuple(Finding(*msgspec.structs.astuple(finding)) for finding in record.findings),
         states=record.states,
         fractions=_pairs(record.fractions),
-        intervals={name: pair(record.intervals[name]) for name in record.intervals_shown},
+        intervals={name: intervals[name] for name in record.intervals_shown},
         priors=_pairs(record.priors),
-        skewed_intervals={name: pair(record.intervals[name]) for name in skewed if name in record.intervals},
+        skewed_intervals={name: intervals[name] for name in skewed if name in record.intervals},
     )
 
 

@@ -71,6 +71,7 @@ class SavedResult(Struct):
     pulls: list[Real] | None
     pulls_left_out: bool
     priors: dict[str, tuple[Real, Annotated[float, Meta(gt=0)]]] = {}
+    pieces: dict[str, list[Pair]] = {}  # of the intervals that have several
     part_names: list[str] | None = None
     own_roots: Matrix | None = None
     blocks: list[int] | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,6 +22,10 @@ from keenfit.minima.solution import Solution, Solutions
 from keenfit.solve.estimate import Estimate
 from keenfit.solve.objective import ONLY_ROW
 
+if TYPE_CHECKING:
+    from keenfit.search.survey import Others
+
+DECISIVELY_LOWER = 9.0  # in χ²
 _REPEATABLE = 1e-11  # of a function's size; threads and caches may change its last digits from call to call
 
 
@@ -96,6 +101,24 @@ class Fit:
     def skewed_intervals(self) -> dict[int, tuple[float, float]]:
         """The intervals, by place, of the parameters whose error ``asymmetry`` has found to mislead."""
         return {}
+
+    @lazy
+    def others(self) -> Others:
+        """The other minima that are not much higher than this one. A fit that does not search has none."""
+        from keenfit.inference.uncertainty.held import scales_of
+        from keenfit.search.survey import Others, survey
+
+        if not (self.searches and self.solution.converged):
+            return Others.none(len(self.values))
+        return survey(self.solution, scales_of(self))
+
+    def others_within(self, rise: float) -> Others:
+        """Return the other minima that lie less than this rise of the cost above this one.
+
+        One that is decisively lower is left out: the user's start has chosen against it, and a finding says so.
+        """
+        gaps = self.others.gaps
+        return self.others.taken((gaps * self.solution.unit < rise) & (gaps > -DECISIVELY_LOWER))
 
     @lazy
     def logarithmic(self) -> frozenset[int]:

@@ -14,7 +14,8 @@ from keenfit.errors import CHANGED, Finding
 from keenfit.inference.assessment.asymmetry import asymmetry
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.assessment.verdict import failures, remarks
-from keenfit.inference.estimate import Intervals, Summary
+from keenfit.inference.estimate import Interval, Intervals, Summary
+from keenfit.inference.regions.minima import findings_on_other_minima
 from keenfit.inference.uncertainty.held import BetterMinimum
 from keenfit.inference.uncertainty.intervals import intervals
 
@@ -29,6 +30,7 @@ def findings_of(fit: Fit) -> tuple[Finding, ...]:
         codes = {finding.code for finding in found}
         if fit.valid:
             found += [finding for finding in asymmetry(fit) if finding.code not in codes]
+            found += findings_on_other_minima(fit, {finding.code for finding in found})
     return (*found, *_of_each_part(fit, lambda term, _: notes_of(term)))
 
 
@@ -88,7 +90,7 @@ def _skewed_intervals(fit: Fit) -> Intervals:
         found.update(zip(wider, intervals(fit, wider, 1.0) if wider else [], strict=True))
     except BetterMinimum:
         return {}
-    return {fit.cost.names[place]: ends for place, ends in found.items()}
+    return {fit.cost.names[place]: Interval(*ends) for place, ends in found.items()}
 
 
 def summary_of(fit: Fit, findings: tuple[Finding, ...], fmin: float) -> Summary:

@@ -10,6 +10,8 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from operator import add
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from keenfit.inference.ensembles.findings import Count
     from keenfit.inference.ensembles.studies import Study
     from keenfit.inference.posterior.draws import Draws
+    from keenfit.inference.regions.minima import MinimaTable
     from keenfit.inference.uncertainty.impacts import Impact
     from keenfit.inference.uncertainty.profiles import ProfilePoints
 
@@ -69,9 +72,9 @@ def shifted_estimate(gate: Gate[Any], estimate: Estimate) -> Estimate:
 
 
 def shifted_intervals(gate: Gate[Any], intervals: Intervals) -> Intervals:
-    """Shift both ends of each parameter's interval."""
+    """Shift the ends of each parameter's interval, and of its pieces."""
     offset_of = gate.blinding.offset_of
-    return {name: (low + offset_of(name), high + offset_of(name)) for name, (low, high) in intervals.items()}
+    return {name: interval.with_each_end(partial(add, offset_of(name))) for name, interval in intervals.items()}
 
 
 def shifted_profile(gate: Gate[Any], profile: ProfilePoints) -> ProfilePoints:
@@ -86,9 +89,18 @@ def shifted_draws(gate: Gate[Any], draws: Draws) -> Draws:
     return draws._replace(chains=draws.chains + gate.blinding.offsets_of(draws.names))
 
 
-def shifted_columns(names: Sequence[str]) -> Rule[Array]:
-    """Return the rule that shifts a table with a column for each of these parameters."""
-    return lambda gate, table: table + gate.blinding.offsets_of(names)
+def shifted_loops(names: Sequence[str]) -> Rule[list[Array]]:
+    """Return the rule that shifts the loops of a contour, which have a column for each of these parameters."""
+    return lambda gate, loops: [loop + gate.blinding.offsets_of(names) for loop in loops]
+
+
+def shifted_minima(names: Sequence[str]) -> Rule[MinimaTable]:
+    """Return the rule that shifts the values at each minimum."""
+
+    def rule(gate: Gate[Record], table: MinimaTable) -> MinimaTable:
+        return table._replace(values=table.values + gate.blinding.offsets_of(names))
+
+    return rule
 
 
 def shifted_summary(gate: Gate[Record], summary: Summary) -> Summary:
@@ -298,6 +310,13 @@ def about_open_parameter(gate: Gate[Record], what: str, name: str) -> Rule[Any]:
     """Return the rule for an answer that says how far a parameter is from 0; or refuse at once, if it is blind."""
     if name in gate.blinding.offsets:
         raise InputError(f"{what} would show the true value of {name}, which is blind.")
+    return unchanged
+
+
+def about_open_formula(gate: Gate[Record], formula: str) -> Rule[Any]:
+    """Return the rule for the interval of a formula; or refuse at once, if a parameter in it is blind."""
+    for name in re.findall(_NAME, formula):
+        about_open_parameter(gate, "The interval of a formula", name)
     return unchanged
 
 

@@ -13,7 +13,7 @@ from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.ensembles.batches import SEED_WORDS, seeds_of
 from keenfit.inference.hypotheses.statistic import Test, last_crossing
 from keenfit.inference.hypotheses.toys import TIE, ToyMaker
-from keenfit.inference.uncertainty.intervals import intervals
+from keenfit.inference.regions.pieces import whole_intervals
 
 # The scan goes to a first guess in ten equal steps, and then on by equal factors to some sixty times as far.
 _MULTIPLES_OF_THE_GUESS = np.append(np.arange(1, 11) / 10, 1.15 ** np.arange(1, 30))
@@ -43,7 +43,7 @@ def feldman_cousins(fit: Fit, name: str, cl: float | None, toys: Any, rng: Any, 
         return math.sqrt(critical + TIE) - math.sqrt(test.rise(minimum)[0])
 
     # The scan's first guess is the profile interval at one standard deviation more than was asked for.
-    [(low, high)] = intervals(fit, [test.k], reach + 1)
+    [(low, high)] = whole_intervals(fit, [test.k], reach + 1)
     lower_end = _end_of_interval(test, margin, reach, low, test.lowest)
     upper_end = _end_of_interval(test, margin, reach, high, test.highest)
     return lower_end, upper_end

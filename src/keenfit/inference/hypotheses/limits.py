@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from keenfit.costs.intervals import confidence
 from keenfit.costs.simulation import expect
@@ -16,10 +13,8 @@ from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.hypotheses.asymptotic import asymptotic_limits
 from keenfit.inference.hypotheses.background import asimov_rises, background_fit, toys_needed
 from keenfit.inference.hypotheses.by_toys import limits_by_toys
-from keenfit.inference.hypotheses.statistic import Test
+from keenfit.inference.hypotheses.statistic import Test, without_default_bound
 from keenfit.inference.hypotheses.toys import ToyMaker
-from keenfit.inference.uncertainty.held import free_index
-from keenfit.minima.descent import descend_rows
 
 MEDIAN = 3  # the place of the median expected limit, after the observed one and two bands
 
@@ -60,7 +55,7 @@ class Limit(_Ends):
 
 def upper_limit(fit: Fit, name: str, cl: float, toys: Any, rng: Any, executor: Any) -> Limit:
     """Return the upper limit of a parameter. ``toys`` is their number, 0 for none, or None to use them if needed."""
-    test = Test(_without_default_bound(fit, name), name)
+    test = Test(without_default_bound(fit, name), name)
     alpha = 1 - confidence(cl)
     background = background_fit(test)
     # A negative best value counts as 0.
@@ -84,16 +79,6 @@ def upper_limit(fit: Fit, name: str, cl: float, toys: Any, rng: Any, executor: A
         maker = ToyMaker(test, count, rng, executor, background.floating)
         ends = limits_by_toys(maker, background.minimum, floor, alpha)
     return limit_of(ends, alpha, name, test.highest, count)
-
-
-def _without_default_bound(fit: Fit, name: str) -> Fit:
-    """Return the fit without the bound that a workspace puts on every strength, which says nothing of its limit."""
-    k = free_index(fit, name)
-    space = fit.space
-    if not (fit.cost.likelihood.constants and k in space.inferred and space.upper[k] < math.inf):
-        return fit
-    lifted = space._replace(upper=np.where(np.arange(len(fit.values)) == k, np.inf, space.upper))
-    return Fit(descend_rows(fit.cost, lifted, fit.solution.theta[None].copy()), fit.values, searches=fit.searches)
 
 
 def limit_of(ends: Array, alpha: float, name: str, ceiling: float, toys: int = 0) -> Limit:

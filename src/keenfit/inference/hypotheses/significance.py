@@ -9,7 +9,7 @@ import numpy as np
 
 from keenfit.errors import InputError, listed, warn
 from keenfit.inference.assessment.fit import Fit
-from keenfit.inference.hypotheses.statistic import Test
+from keenfit.inference.hypotheses.statistic import Test, without_default_bound
 from keenfit.inference.hypotheses.toys import TIE, ToyMaker, Toys
 
 _MOST_NAMED = 4  # bins in a message
@@ -17,7 +17,7 @@ _MOST_NAMED = 4  # bins in a message
 
 def significance(fit: Fit, name: str, toys: Any, rng: Any, executor: Any) -> float:
     """Return the significance of a parameter above 0: by the asymptotic formula, or from so many toys."""
-    test = Test(fit, name)
+    test = Test(without_default_bound(fit, name), name)
     null = test.without_signal()
     floating = test.floating(null)
     if not null.started[0]:
@@ -26,7 +26,7 @@ def significance(fit: Fit, name: str, toys: Any, rng: Any, executor: Any) -> flo
     observed = float(test.rise(null)[0]) if test.best > 0 or is_unsigned else 0.0
     if toys is None or toys == 0:
         test.refuse_floating(floating, "significance")
-        return fit.score_of(test.k, observed * test.unit)
+        return test.fit.score_of(test.k, observed * test.unit)
     if not null.started[0]:
         return math.inf
     without_signal = ToyMaker(test, toys, rng, executor, floating).at(test.values_of(null), 0.0)

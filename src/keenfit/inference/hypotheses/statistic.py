@@ -17,6 +17,7 @@ from keenfit.errors import InputError, listed
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.uncertainty.held import free_index, held_minima, scales_of
 from keenfit.inference.uncertainty.intervals import intervals
+from keenfit.minima.descent import descend_rows
 from keenfit.search.symmetries import canonicalise
 from keenfit.solve.minima import Minima
 from keenfit.solve.objective import ONLY_ROW
@@ -104,6 +105,16 @@ class Test:
                 f"Without {self.name}, {names} {verb} nothing, so the fit finds a peak in any noise and the asymptotic"
                 f" formula is false. Calibrate it with {method}({self.name!r}, toys=1000), or fix {names}."
             )
+
+
+def without_default_bound(fit: Fit, name: str) -> Fit:
+    """Return the fit without the bound that a workspace puts on every strength, which is no part of any test."""
+    k = free_index(fit, name)
+    space = fit.space
+    if not (fit.cost.likelihood.constants and k in space.inferred and space.upper[k] < math.inf):
+        return fit
+    lifted = space._replace(upper=np.where(np.arange(len(fit.values)) == k, np.inf, space.upper))
+    return Fit(descend_rows(fit.cost, lifted, fit.solution.theta[None].copy()), fit.values, searches=fit.searches)
 
 
 def last_crossing(points: Array, margins: Array, beyond: float) -> float:

@@ -49,16 +49,21 @@ class _Job(NamedTuple):
     points: Array
     rivals: Array
     bank: Array | None
+    also_held: tuple[int, ...]
 
 
 class ToyMaker(NamedTuple):
-    """A toy maker draws and fits so many toys for a test. ``floating`` parameters are searched for in each."""
+    """A toy maker draws and fits so many toys for a test. ``floating`` parameters are searched for in each.
+
+    Wherever the signal is held, the parameters at the places ``also_held`` keep their true values.
+    """
 
     test: Test
     number: Any
     rng: Any
     executor: Any
     floating: Array
+    also_held: tuple[int, ...] = ()
 
     def at(self, truth: Array, points: Any, rivals: Array | None = None) -> Toys:
         """Return toys drawn at ``truth``, with the signal held at each of the points. ``rivals`` are thetas."""
@@ -74,7 +79,10 @@ class ToyMaker(NamedTuple):
         seeds = seeds_of(self.rng, len(spans))
         if rivals is None:
             rivals = np.empty((0, len(truth)))
-        job = _Job(fit.cost, fit.space, test.k, fit.searches, truth, np.atleast_1d(points), rivals, self._bank(truth))
+        bank = self._bank(truth)
+        job = _Job(
+            fit.cost, fit.space, test.k, fit.searches, truth, np.atleast_1d(points), rivals, bank, self.also_held
+        )
         best, rises, odds = run_chunks(
             _fit_chunk, spans, lambda j: (job, rows_in(spans[j]), seeds[j]), "Toys", self.executor, kind.compiled
         )
@@ -121,7 +129,7 @@ def _fit_chunk(job: _Job, count: int, seed: Any) -> Toys:
     starts = np.tile(space.to_solver(job.truth), (count, 1))
     is_signal = np.arange(len(job.truth)) == job.k
     targets = [space.to_solver(np.where(is_signal, point, job.truth)) for point in job.points]
-    held = [_lowest(job, toys, space.holding(job.k, target), starts) for target in targets]
+    held = [_lowest(job, toys, space.holding([job.k, *job.also_held], target), starts) for target in targets]
     # The free fit begins at a point where the cost exists, which it may not with no signal.
     first = held[0]
     free = _lowest(job, toys, space, np.where(np.isfinite(first.cost)[:, None], first.theta, starts))
@@ -139,7 +147,7 @@ def _lowest(job: _Job, toys: Cost, limits: ParameterSpace, starts: Array) -> _Lo
     if job.searches:
         unfold(toys, limits, minima, rows, job.space)
     has_no_signal = limits.lower[job.k] == limits.upper[job.k] == 0
-    if (job.searches or job.bank is not None) and not has_no_signal:
+    if (job.searches or job.bank is not None) and limits.free.any() and not has_no_signal:
         improve_toys(toys, limits, minima, job.bank)
     return _Lowest(minima.theta, np.where(minima.converged | (job.bank is None), minima.reached, np.inf))
 

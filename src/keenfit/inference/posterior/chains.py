@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.progress import progress
 from keenfit.inference.posterior.density import LogDensity
+from keenfit.inference.posterior.modes import Modes
 
 WORST_RHAT = 1.01  # as Vehtari and others advise
 _TIMES_IN_A_CHAIN = 40  # autocorrelation times, for their estimate to be trusted
@@ -26,8 +26,6 @@ _UNSETTLED = 3  # the first of so many parts of a round still remembers the last
 _FIRST_LOCAL = 0.3
 _LEAST_LOCAL = 0.1
 _MOST_LOCAL = 0.8
-_TAILS = 5.0  # the degrees of freedom of the proposal, which must reach further than the posterior
-_JITTER = 1e-12  # keeps a correlation matrix positive
 _BLOM = 0.375  # Blom's offset, with which ranks give the expected order statistics of a Gaussian
 # The length of the run is unknown, so the progress bar has these per cents for a round of warming and for a run.
 _WHOLE_BAR = 100
@@ -48,19 +46,20 @@ class Chains(NamedTuple):
         return np.asarray((_TIMES_IN_A_CHAIN * self.times > self.points.shape[1]) | (self.rhat > WORST_RHAT))
 
 
-def run_chains(emcee: Any, density: LogDensity, starts: Array, count: int, seed: Array) -> Chains:
+def run_chains(emcee: Any, density: LogDensity, starts: Array, modes: Modes, count: int, seed: Array) -> Chains:
     """Return chains from these starts, with at least ``count`` points. They have converged, if they could in time."""
     walkers, size = starts.shape
     state = emcee.State(starts)
     state.random_state = np.random.RandomState(seed).get_state()
-    sampler = _sampler(emcee, density, walkers, starts, _FIRST_LOCAL)
+    sampler = _sampler(emcee, density, walkers, modes, _FIRST_LOCAL)
     with progress("Posterior", _WHOLE_BAR) as advance:
         for _ in range(_WARM_ROUNDS):
             state = sampler.run_mcmc(state, _WARM_STEPS + size, skip_initial_state_check=True)
             visited = sampler.get_chain(flat=True, discard=sampler.iteration // _UNSETTLED)
             # Where independent proposals are mostly refused, the walkers must find their own way.
             local = 1 + _LEAST_LOCAL - 2 * sampler.acceptance_fraction.mean()
-            sampler = _sampler(emcee, density, walkers, visited, float(np.clip(local, _LEAST_LOCAL, _MOST_LOCAL)))
+            modes = modes.fitted_to(visited)
+            sampler = _sampler(emcee, density, walkers, modes, float(np.clip(local, _LEAST_LOCAL, _MOST_LOCAL)))
             advance(_BAR_OF_A_ROUND)
         first = 0
         steps = max(math.ceil(count / walkers), _FEWEST_STEPS)
@@ -74,37 +73,16 @@ def run_chains(emcee: Any, density: LogDensity, starts: Array, count: int, seed:
             steps *= 2
 
 
-def _sampler(emcee: Any, density: LogDensity, walkers: int, visited: Array, local: float) -> Any:
-    """Return a sampler with this share of local moves. The others are proposals like the points that were visited."""
+def _sampler(emcee: Any, density: LogDensity, walkers: int, modes: Modes, local: float) -> Any:
+    """Return a sampler with this share of local moves. The others are proposals from any of the modes."""
     moves = [
-        (emcee.moves.MHMove(_independent(visited)), 1 - local),
+        (emcee.moves.MHMove(modes.propose), 1 - local),
         (emcee.moves.StretchMove(), local / 2),
         (emcee.moves.DEMove(), local / 2),
     ]
-    sampler = emcee.EnsembleSampler(walkers, visited.shape[1], density, moves=moves, vectorize=True)
+    sampler = emcee.EnsembleSampler(walkers, modes.size, density, moves=moves, vectorize=True)
     sampler.log_prob_fn = density  # emcee's wrapper prints the walkers' values on any exception, even on Ctrl-C
     return sampler
-
-
-def _independent(points: Array) -> Callable[[Array, Any], tuple[Array, Array]]:
-    """Return a function that proposes from Student's distribution, with the mean and the covariance of these points."""
-    size = points.shape[1]
-    mean = points.mean(axis=0)
-    scale = points.std(axis=0)
-    correlation = np.atleast_2d(np.cov((points / scale).T)) + _JITTER * np.eye(size)
-    root = np.linalg.cholesky(correlation) * scale[:, None]
-    inverse = np.linalg.inv(root)
-    dof = _TAILS + size
-
-    def rarity(z: Array) -> Array:
-        """Return minus the logarithm of the proposal's density, at these whitened points."""
-        return np.asarray((dof + size) / 2 * np.log1p((z * z).sum(axis=1) / dof))
-
-    def propose(now: Array, random: Any) -> tuple[Array, Array]:
-        z = random.standard_normal(now.shape) / np.sqrt(random.chisquare(dof, (len(now), 1)) / dof)
-        return mean + z @ root.T, rarity(z) - rarity((now - mean) @ inverse.T)
-
-    return propose
 
 
 @np.errstate(all="ignore")

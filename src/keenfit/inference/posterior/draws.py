@@ -14,6 +14,7 @@ from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.ensembles.batches import entropy_of
 from keenfit.inference.posterior.chains import run_chains
 from keenfit.inference.posterior.density import Coordinates, LogDensity, log_posterior
+from keenfit.inference.posterior.modes import Modes
 from keenfit.inference.uncertainty.intervals import intervals
 
 MOST_PARAMETERS = 60  # with more, an ensemble of walkers mixes too slowly
@@ -27,6 +28,8 @@ _FAR = 5.0
 # So many values, spread over so many errors, show whether a density can be negative.
 _TRIED = 256
 _SPREAD_OF_TRIED = 2.0
+_WIDEST_GAP = 16.0  # in χ²: a minimum that is higher by more has a three-thousandth of the density
+_MOST_MODES = 30  # beside the fit's own
 _SPREADS_OF_STARTS = (1, 0.3, 0.01)  # in errors; the narrower ones make up for starts where there is no likelihood
 
 
@@ -50,9 +53,12 @@ def draw(fit: Fit, count: int, rng: np.random.Generator) -> Draws:
     names = tuple(compress(fit.cost.names, fit.space.free))
     _refuse_improper(fit, names)
     coordinates = Coordinates(*fit.space.user_limits()[:, fit.space.free])
-    density = log_posterior(fit, coordinates, _values_nearby(fit, _TRIED, rng, _SPREAD_OF_TRIED))
-    starts = _starts(fit, coordinates, density, rng)
-    chains = run_chains(emcee, density, starts, count, entropy_of(rng))
+    density = log_posterior(fit, coordinates, _values_nearby(fit, _own_mode(fit), _TRIED, rng, _SPREAD_OF_TRIED))
+    clouds = _clouds(fit, coordinates, density, rng)
+    # Each mode gets its turn among the walkers. They then move between the modes until those have their weights.
+    walkers = _walkers_for(fit)
+    starts = np.array([clouds[k % len(clouds)][k] for k in range(walkers)])
+    chains = run_chains(emcee, density, starts, Modes.of(clouds), count, entropy_of(rng))
     walkers, steps, size = chains.points.shape
     if chains.unconverged.any():
         raise NoPosterior(
@@ -105,23 +111,44 @@ def _walkers_for(fit: Fit) -> int:
     return max(walkers, _WALKERS_FOR_A_PARAMETER * fit.fitted)
 
 
-def _starts(fit: Fit, coordinates: Coordinates, density: LogDensity, rng: np.random.Generator) -> Array:
-    """Return a point near the minimum for each walker, at which the posterior has a density."""
+class _Mode(NamedTuple):
+    """These are the user's values at a minimum, and a root of their covariance."""
+
+    values: Array
+    root: Array
+
+
+def _own_mode(fit: Fit) -> _Mode:
+    return _Mode(fit.values, fit.estimate.root)
+
+
+def _clouds(fit: Fit, coordinates: Coordinates, density: LogDensity, rng: np.random.Generator) -> list[Array]:
+    """Return points around each minimum of some weight, one for each walker, where the posterior has a density."""
     walkers = _walkers_for(fit)
-    values = np.vstack([_values_nearby(fit, 2 * walkers, rng, spread) for spread in _SPREADS_OF_STARTS])
-    points = coordinates.points_of(values)
-    points = points[np.isfinite(density(points))]
-    if len(points) < walkers:
-        raise NoPosterior("The likelihood has no value at most points near its maximum, so no chain can begin.")
-    return np.asarray(points[:walkers])
+    modes = [_own_mode(fit)]
+    others = fit.others_within(_WIDEST_GAP * fit.solution.unit)
+    for theta, root in zip(others.theta[:_MOST_MODES], others.roots, strict=False):
+        values = fit.space.to_user(theta)
+        modes.append(
+            _Mode(values, fit.space.transform.roots_to_user(root, values) if root.any() else fit.estimate.root)
+        )
+    clouds = []
+    for mode in modes:
+        values = np.vstack([_values_nearby(fit, mode, 2 * walkers, rng, spread) for spread in _SPREADS_OF_STARTS])
+        points = coordinates.points_of(values)
+        points = points[np.isfinite(density(points))]
+        if len(points) < walkers:
+            raise NoPosterior("The likelihood has no value at most points near its maximum, so no chain can begin.")
+        clouds.append(points[:walkers])
+    return clouds
 
 
-def _values_nearby(fit: Fit, count: int, rng: np.random.Generator, spread: float) -> Array:
-    """Return values of the free parameters that scatter by so many of the fit's errors, mirrored at the limits."""
+def _values_nearby(fit: Fit, mode: _Mode, count: int, rng: np.random.Generator, spread: float) -> Array:
+    """Return values of the free parameters that scatter by so many errors about a mode, mirrored at the limits."""
     free = fit.space.free
-    root = fit.estimate.root[free]
+    root = mode.root[free]
     low, high = fit.space.user_limits()[:, free]
-    values = fit.values[free] + spread * rng.standard_normal((count, root.shape[1])) @ root.T
+    values = mode.values[free] + spread * rng.standard_normal((count, root.shape[1])) @ root.T
     values = 2 * np.clip(values, low, high) - values
     with np.errstate(invalid="ignore"):
         anywhere = low + (high - low) * rng.random(values.shape)

@@ -17,7 +17,7 @@ from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.errors import CHANGED, Finding, InputError, stated, suggest, warn
 from keenfit.inference.assessment.fit import Fit
-from keenfit.inference.estimate import Curve, Intervals, Quality, Summary
+from keenfit.inference.estimate import Curve, Interval, Intervals, Quality, Summary
 from keenfit.solve.estimate import Estimate
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ class Record:
     estimate: Estimate
     valid: bool
     fmin: float
-    intervals: dict[str, tuple[float, float]]
+    intervals: dict[str, Interval]
     blind_names: Collection[str] = ()
 
     # What each kind of record supplies.
@@ -251,13 +251,25 @@ class Record:
                 known.update(self.build_on("interval", partial(_profile_intervals, batch, cl), batch))
         return {name: known[name] for name in names}
 
+    def interval_of_formula(self, formula: str, cl: float | None) -> Interval:
+        """Return the profile interval of a formula of the parameters."""
+        quantity = inference.quantity_of(self.estimate, self.curves, formula)
+        names = [self.estimate.names[place] for place in quantity.places]
+
+        def job(fit: Fit) -> Interval:
+            # A global fit has put the parameters that are asked about in other places.
+            in_the_fit = quantity._replace(places=np.array([fit.estimate.index(name) for name in names], np.int64))
+            return inference.interval_of_formula(fit, in_the_fit, inference.deviations(cl))
+
+        return self.build_on("interval", job, names)
+
 
 def _profile_intervals(names: Sequence[str], cl: float | None, fit: Fit) -> Intervals:
     """Return the intervals of these parameters. That of a fixed one is its value."""
     places = [fit.estimate.index(name) for name in names]
-    found = {place: (float(fit.values[place]), float(fit.values[place])) for place in places}
+    found = {place: Interval(float(fit.values[place]), float(fit.values[place])) for place in places}
     reach = inference.deviations(cl)
     free = [place for place in places if fit.space.free[place]]
     if free:
-        found.update(zip(free, inference.intervals(fit, free, reach), strict=True))
+        found.update(zip(free, inference.whole_intervals(fit, free, reach), strict=True))
     return {fit.cost.names[place]: ends for place, ends in found.items()}

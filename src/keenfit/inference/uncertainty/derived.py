@@ -33,7 +33,7 @@ _ROUNDING = 1e-9
 _STEP = 1e-4  # of an error, for a numerical derivative: far above rounding, and far below where curvature shows
 
 
-class _Quantity(NamedTuple):
+class Quantity(NamedTuple):
     """A quantity depends on the parameters at ``places``. It is a graph with its constants, or else a function."""
 
     places: Array
@@ -75,7 +75,7 @@ class _Quantity(NamedTuple):
 
 def derive(estimate: Estimate, curves: Curves, quantity: Any, blind: Collection[str] = ()) -> tuple[float, float]:
     """Return the value and its error. The value is marked if it depends on a parameter that is ``blind``."""
-    own = _quantity_of(estimate, curves, quantity)
+    own = quantity_of(estimate, curves, quantity)
     value, error = own.of(estimate)
     return own.shown(value, estimate.names, blind), error
 
@@ -98,7 +98,7 @@ def derive_rows(
         return _estimate_of(names, values[row], None if covariances is None else covariances[row])
 
     example = estimate_in(rows[0]) if rows.size else _estimate_of(names, np.nan_to_num(values[0], nan=1), None)
-    own = _quantity_of(example, curves, quantity)
+    own = quantity_of(example, curves, quantity)
     found = np.full(len(values), np.nan)
     errors = np.full(len(values), np.nan)
     if own.graph is None:
@@ -116,7 +116,7 @@ def _estimate_of(names: tuple[str, ...], values: Array, covariance: Array | None
     return Estimate(names, values, roots_of(covariance[None])[0], unknown)
 
 
-def _quantity_of(estimate: Estimate, curves: Curves, given: Any) -> _Quantity:
+def quantity_of(estimate: Estimate, curves: Curves, given: Any) -> Quantity:
     """Return the quantity that a user has given as a formula, an expression or a function."""
     if isinstance(given, str):
         return _quantity_of_graph(estimate, curves, parse(given)[0])
@@ -129,12 +129,12 @@ def _quantity_of(estimate: Estimate, curves: Curves, given: Any) -> _Quantity:
     )
 
 
-def _quantity_of_function(estimate: Estimate, curves: Curves, given: Callable[..., Any]) -> _Quantity:
+def _quantity_of_function(estimate: Estimate, curves: Curves, given: Callable[..., Any]) -> Quantity:
     """Return the trace of a function, if that agrees with a call of it; or else the function itself."""
     names = tuple(_arguments(estimate, given))
     places = np.array([estimate.index(name) for name in names], np.int64)
     function = taking_keywords(given, names)
-    called = _Quantity(places, None, function=lambda values: number_of("What the function returns", function(*values)))
+    called = Quantity(places, None, function=lambda values: number_of("What the function returns", function(*values)))
     try:
         root = graph_of(Called(function, Arguments(names, {}, {}), variables=()))
     except Exception:
@@ -147,7 +147,7 @@ def _quantity_of_function(estimate: Estimate, curves: Curves, given: Callable[..
     return _quantity_of_graph(estimate, curves, root) if agrees else called
 
 
-def _quantity_of_graph(estimate: Estimate, curves: Curves, root: Node) -> _Quantity:
+def _quantity_of_graph(estimate: Estimate, curves: Curves, root: Node) -> Quantity:
     """Return the quantity for a graph in the parameters' names. A phase keeps the unit that it has in the model."""
     if any(node.op in (Op.SHAPE, Op.DENSITY) for node in walk([root])):
         raise InputError(
@@ -160,7 +160,7 @@ def _quantity_of_graph(estimate: Estimate, curves: Curves, root: Node) -> _Quant
     angles = {parameters[place]: size for place, size in _angle_units(curves, symbols).items()}
     constants: dict[str, float] = {}
     root = convert_phases(root, angles, constants, {node: estimate.names[place] for place, node in parameters.items()})
-    return _Quantity(np.array([*symbols], np.int64), root, constants)
+    return Quantity(np.array([*symbols], np.int64), root, constants)
 
 
 def _angle_units(curves: Curves, places: Collection[int]) -> dict[int, float]:

@@ -43,7 +43,7 @@ def intervals(fit: Fit, which: Sequence[int], reach: float, student: bool = True
         ends = theta[places] + steps
     else:
         rises = np.array([fit.rise_at(k, far) for k, far in zip(places, reaches, strict=True)])
-        ends = _ends_of_rays(fit, places, steps, rises)
+        ends = ends_of_rays(fit, places, steps, rises)
     pairs = ends.reshape(-1, 2).tolist()
     return [fit.space.transform.interval_to_user(k, theta[k], *pair) for k, pair in zip(which, pairs, strict=True)]
 
@@ -54,7 +54,7 @@ def _is_one_parabola(fit: Fit) -> bool:
     return not space.confined[space.free].any() and fit.valid and fit.cost.is_parabola(space)
 
 
-def _ends_of_rays(fit: Fit, places: Array, steps: Array, rises: Array) -> Array:
+def ends_of_rays(fit: Fit, places: Array, steps: Array, rises: Array) -> Array:
     """Return the theta at which the profile of the parameter at each place has risen so far, about a step away."""
     held = each_alone(fit, places)
     moves = held * steps[:, None]

@@ -45,11 +45,15 @@ def _draw_profile(ax: Any, profile: Profile) -> None:
     add_legend(ax, entries, loc="upper center")
 
 
-def draw_contour(canvas: Canvas, names: tuple[str, str], points: Array, cl: float, best: tuple[float, float]) -> Any:
+def draw_contour(
+    canvas: Canvas, names: tuple[str, str], loops: Sequence[Array], cl: float, best: tuple[float, float]
+) -> Any:
     """Draw a contour, in another colour than those that the Axes hold already, and return the Axes."""
     [ax] = canvas.axes(1, style.CONTOUR_PANEL)
     entries = ax._keenfit_contours = getattr(ax, "_keenfit_contours", [])
-    [line] = ax.plot(*points.T, color=style.in_turn(style.PALETTE, len(entries)), **style.CURVE)
+    colour = style.in_turn(style.PALETTE, len(entries))
+    for loop in loops:
+        [line] = ax.plot(*loop.T, color=colour, **style.CURVE)
     entries.append((line, f"{100 * cl:.3g}%"))
     ax.plot(*best, **style.BEST_POINT)
     label_axes(ax, *names)
