@@ -21,9 +21,6 @@ class Copies:
         self._solution = solution
         self._errors = errors
         self._objective = solution.cost.objective(solution.space)
-        space = solution.space
-        self._has_users_range = np.isfinite(space.upper - space.lower)
-        self._has_users_range[list(space.inferred)] = False
 
     def _gaps_at(self, theta: Array) -> Array:
         values = self._objective.values(np.ascontiguousarray(theta), ONLY_ROW.repeat(len(theta)))
@@ -72,7 +69,7 @@ class Copies:
             return True
         # One more period leads to the same minimum again. So does a period that comes with a turn of the sign; but a
         # user whose limits hold both has asked for both.
-        mirrored = changed[~self._has_users_range[changed]]
+        mirrored = changed[~self._solution.space.has_users_range[changed]]
         places = np.concatenate([changed, mirrored])
         shifted = np.tile(first, (len(places), 1))
         periods = np.concatenate([2 * (second - first)[changed], (second + first)[mirrored]])

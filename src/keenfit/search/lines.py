@@ -16,11 +16,12 @@ _RUNGS = 24
 _NEAREST = 2.0
 _FARTHEST_IN_ERRORS = 1e3
 _FARTHEST_IN_VALUES = 30.0
-# Between two limits there is a point for every so many errors, since another minimum may be as narrow as this one.
+# Between the user's limits there is a point for every so many errors, since another minimum may be as narrow as this.
 _ERRORS_IN_A_STEP = 2.0
 _FEWEST_IN_A_RANGE = 32
 _MOST_IN_A_RANGE = 4096
 _WORK_OF_A_RANGE = 2e8  # operations for each problem, which is about 20 ms
+_WORK_OF_SOLVING = 5e5  # operations for one step of all the points of a line
 _LEAST_DIP = 1e-6  # in χ²; on a plateau, the points differ by rounding
 _MOST_DIPS = 64  # along one line
 
@@ -53,7 +54,7 @@ def _places_along(land: Landscape, k: int, centres: Array, errors: Array) -> Arr
         rungs = np.geomspace(_NEAREST * errors, farthest, _RUNGS, axis=1)
         parts += [centres[:, None] - rungs, centres[:, None] + rungs, -centres[:, None]]
     if np.isfinite(high - low):
-        wanted = (high - low) / (_ERRORS_IN_A_STEP * np.median(errors))
+        wanted = (high - low) / (_ERRORS_IN_A_STEP * np.median(errors)) if land.space.has_users_range[k] else 0
         count = int(max(min(wanted, _WORK_OF_A_RANGE / land.work, _MOST_IN_A_RANGE), _FEWEST_IN_A_RANGE))
         parts.append(np.tile(np.linspace(low, high, count), (len(centres), 1)))
     return np.sort(np.clip(np.hstack(parts), low, high), axis=1)
@@ -61,14 +62,21 @@ def _places_along(land: Landscape, k: int, centres: Array, errors: Array) -> Arr
 
 @np.errstate(all="ignore")
 def _dips(land: Landscape, k: int, theta: Array, places: Array, rows: Array) -> Proposal:
-    """Return the points at these places that are lower than their neighbours, with their linear parameters solved."""
+    """Return the points at these places that are lower than their neighbours.
+
+    The linear parameters follow where that is cheap: in least squares, which takes one step, and for little data.
+    """
     problems, count = places.shape
     points = np.repeat(theta, count, axis=0)
     points[:, k] = places.ravel()
     # Rungs beyond a limit have all been put on it, and only the first of them is looked at.
     is_new = np.diff(places, axis=1, prepend=-np.inf).ravel() > 0
     owners = np.arange(problems).repeat(count)[is_new]
-    points, reached = land.screen(land.space.to_user(points[is_new]), rows[owners])
+    points = points[is_new]
+    if land.cost.likelihood.is_squares or count * land.work < _WORK_OF_SOLVING:
+        points, reached = land.screen(land.space.to_user(points), rows[owners])
+    else:
+        reached = np.nan_to_num(land.objective.values(points, rows[owners]), nan=np.inf, posinf=np.inf)
     depth = _LEAST_DIP * land.unit(reached)
     is_first = np.diff(owners, prepend=-1) > 0
     is_last = np.diff(owners, append=problems) > 0

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keenfit.costs.goodness import impossible
+from keenfit.costs.search_data import thin
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.problems import problem_of
 from keenfit.minima.solution import Solution, Solutions
@@ -29,10 +30,12 @@ from keenfit.solve.problem import Tolerance
 
 WIDEST_GAP = 25.0  # in χ²: a minimum that is higher by more is excluded at five standard deviations
 _WORK = 1e9  # operations for the descents of one survey, which is about 0.1 s
+_FEW_POINTS = 128  # enough to show the broad valleys that a ladder can meet
 _STEPS = 40  # of a descent
 _USUAL_STEPS = 8
 _FEWEST_DESCENTS = 3
 _SLACK = 2.0  # times the widest gap: a simpler cost, or a sample, judges a minimum only roughly
+_SAME_PLACE = 1.0  # of the error that a parameter would have alone
 _PRECISELY = Tolerance(most=100)
 
 
@@ -63,7 +66,10 @@ def survey(solution: Solution, errors: Array) -> Others:
         return Others.none(len(errors))
     budget = Budget()
     budget.grant(_WORK)
-    sample = landscape_of(cost, space, SAMPLE, budget)
+    size = SAMPLE if space.has_users_range.any() else _FEW_POINTS
+    thinned = thin(cost, size)
+    sample = landscape_of(thinned, space, SAMPLE, budget)
+    sample.gain *= cost.extent.size / max(thinned.extent.size, 1)
     centre = solution.theta[None]
     starts = [space.to_solver(met.values)[None] for met in (solution.abandoned, solution.rival) if met is not None]
     starts.append(_promising(sample, centre, list(dips_along_lines(sample, centre, errors[None], ONLY_ROW))))
@@ -71,7 +77,7 @@ def survey(solution: Solution, errors: Array) -> Others:
         whole = landscape_of(cost, space, ALL, budget)
         here = whole.descend(centre, ONLY_ROW, _USUAL_STEPS)
         starts.append(_promising(whole, centre, list(_moves(whole, here))))
-    return _distinct_minima(solution, errors, sample, np.vstack(starts))
+    return _distinct_minima(solution, errors, np.vstack(starts))
 
 
 def _may_have_a_feature_elsewhere(solution: Solution, land: Landscape) -> bool:
@@ -101,11 +107,14 @@ def _promising(land: Landscape, centre: Array, proposals: list[Proposal]) -> Arr
     minima = land.descend(starts, ONLY_ROW.repeat(len(starts)), _STEPS)
     own = minima.reached[:1]
     gaps = (minima.reached - own) / land.unit(own)
-    order = np.argsort(gaps[1:], kind="stable") + 1
-    return np.asarray(minima.theta[order[gaps[order] < _SLACK * WIDEST_GAP]])
+    # The simpler cost has the fit's own minimum in a slightly different place, and most proposals lead back there.
+    is_own = (abs(minima.theta - minima.theta[0]) <= _SAME_PLACE * minima.reaches[0]).all(axis=1)
+    is_own[0] = True
+    order = np.argsort(gaps, kind="stable")
+    return np.asarray(minima.theta[order[((gaps < _SLACK * WIDEST_GAP) & ~is_own)[order]]])
 
 
-def _distinct_minima(solution: Solution, errors: Array, land: Landscape, starts: Array) -> Others:
+def _distinct_minima(solution: Solution, errors: Array, starts: Array) -> Others:
     """Return the minima of the true cost that these starts lead to, each once and without copies."""
     copies = Copies(solution, errors)
     starts = copies.without_repeats(starts)
@@ -116,13 +125,21 @@ def _distinct_minima(solution: Solution, errors: Array, land: Landscape, starts:
     minima = go_downhill(problem, starts, ONLY_ROW.repeat(len(starts)), _PRECISELY)
     gaps = (minima.reached - solution.fmin) / solution.unit
     values = solution.space.to_user(minima.theta)
-    # What the search would not take for a fit, such as a spike on one point, is no rival either.
-    penalties = land.penalties(minima.theta, minima.diagonal / solution.unit, ~minima.regular)
-    penalties += [sum(view.handicap(one[places]) for view, places in solution.cost.searchable) for one in values]
-    is_low = gaps + np.maximum(penalties - penalties[0], 0) < WIDEST_GAP
     # Where a feature has vanished, its place has no effect. That is a plateau, which any profile finds by itself.
     has_curvature = ((minima.diagonal != 0) | ~solution.space.free | solution.undetermined).all(axis=1)
-    is_wanted = minima.converged & is_low & has_curvature & ~impossible(solution.cost, values)
+    is_wanted = minima.converged & (gaps < WIDEST_GAP) & has_curvature & ~impossible(solution.cost, values)
     is_wanted[0] = False
+    if is_wanted.any():
+        is_wanted &= gaps + _penalties_beside_the_first(solution, minima) < WIDEST_GAP
     found = Others(minima.theta, minima.root, gaps).taken(np.flatnonzero(is_wanted))
     return found.taken(copies.originals(found.theta, found.gaps))
+
+
+def _penalties_beside_the_first(solution: Solution, minima: Minima) -> Array:
+    """Return by how much more than the first the search would suspect each minimum, as it does a spike or an alias."""
+    cost = solution.cost
+    land = landscape_of(cost, solution.space, ALL, Budget())
+    penalties = land.penalties(minima.theta, minima.diagonal / solution.unit, ~minima.regular)
+    for k, values in enumerate(solution.space.to_user(minima.theta)):
+        penalties[k] += sum(view.handicap(values[places]) for view, places in cost.searchable)
+    return np.asarray(np.maximum(penalties - penalties[0], 0))

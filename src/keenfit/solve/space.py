@@ -84,6 +84,13 @@ class ParameterSpace(_Limits):
             confined |= self.linear_limits.weights.any(axis=-2)
         return np.asarray(confined)
 
+    @property
+    def has_users_range(self) -> Array:
+        """The mask of the free parameters that lie between two finite limits of the user's."""
+        has_range = np.isfinite(self.upper - self.lower) & self.free
+        has_range[..., list(self.inferred)] = False
+        return np.asarray(has_range)
+
     def to_solver(self, values: Array) -> Array:
         """Return theta for the user's values."""
         return self.transform.to_solver(values)

@@ -50,7 +50,7 @@ def grid_over(fit: Fit, pair: list[int], pieces: Sequence[Array], highest_rise: 
     bounds = np.where(np.isfinite(limits), limits, farthest)
     pieces = [np.clip(_widened(own, ends), *ends) for own, ends in zip(pieces, bounds, strict=True)]
     box = np.array([[own.min(), own.max()] for own in pieces])
-    has_users_range = np.isfinite(limits).all(axis=1) & ~np.isin(pair, fit.space.inferred)
+    has_users_range = fit.space.has_users_range[pair]
     box[has_users_range] = limits[has_users_range]
     count = _count_of_lines(fit)
     for _ in range(_MOST_GROWTHS):
