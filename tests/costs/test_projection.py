@@ -113,3 +113,16 @@ def test_a_covariance_never_gives_a_chi2_that_no_true_x_would():
     onsets = np.linspace(19, 21, 41)
     wanted = [threshold_chi2(x, y, 2.8, onset) for onset in onsets]
     assert cost({"k": 2.8, "x0": onsets}) == pytest.approx(wanted, abs=0.01)
+
+
+@pytest.mark.parametrize("seed", range(1, 21))
+def test_a_point_that_was_measured_beyond_the_end_of_the_curve_finds_it(seed):
+    rng, true_x = np.random.default_rng(seed), np.linspace(3.02, 5, 16)
+    x, y = rng.normal(true_x, 0.08), rng.normal(2 * np.sqrt(true_x - 3), 0.03)
+    result = kf.fit(kf.LeastSquares("a*sqrt(x - x0)", x, y, 0.03, xerr=0.08))
+    root = np.linspace(0, 1.7, 20_001)[:, None]
+
+    def chi2(values):
+        return (((x - values[1] - root**2) / 0.08) ** 2 + ((y - values[0] * root) / 0.03) ** 2).min(axis=0).sum()
+
+    assert result.chi2 == pytest.approx(optimize.minimize(chi2, [2, 3], method="Nelder-Mead").fun, abs=1e-3)

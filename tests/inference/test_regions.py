@@ -309,3 +309,66 @@ def test_a_ratio_is_allowed_just_where_its_hypothesis_is_not_rejected(a, b, trie
     score = abs(a - tried * b) / np.hypot(1, tried)
     assume(abs(score - reach) > 0.02)
     assert any(low <= tried <= high for low, high in interval.pieces) == (score < reach)
+
+
+# Minima that are harder to find, and pieces that are harder to keep apart
+
+
+@pytest.mark.parametrize("limits", [None, {"b": (0, np.pi)}])
+@pytest.mark.parametrize("has_data", [False, True])
+def test_a_loose_constraint_chooses_between_two_solutions_for_an_angle(limits, has_data):
+    x = np.linspace(-1, 1, 5)
+    sine = kf.LeastSquares("x*sin(2*b)", x, 0.7 * x, 0.03) if has_data else kf.Constraint("sin(2*b)", 0.7, 0.02)
+    result = kf.fit(sine + kf.Constraint("cos(2*b)", 0.3, 0.6), limits=limits)
+    wanted = np.array([np.arcsin(0.7), np.pi - np.arcsin(0.7)]) / 2
+    assert [one.values["b"] for one in result.minima] == pytest.approx(wanted, abs=0.005)
+
+
+@pytest.mark.parametrize("limits", [None, {"a": (0, 30), "p": (-np.pi, np.pi)}])
+def test_a_resonance_that_interferes_has_two_solutions(limits):
+    def line(x, a, p):
+        return abs(1 + a * np.exp(1j * p) * 0.05 / (x * x - 16 + 0.4j)) ** 2
+
+    x = np.linspace(3.6, 4.6, 60)
+    y = np.random.default_rng(1).normal(line(x, 4, 1.0), 0.05)
+    wanted = [optimize.curve_fit(line, x, y, start)[0][0] for start in ([4, 1], [19, -1.4])]
+    minima = kf.fit(kf.LeastSquares(line, x, y, 0.05), limits=limits).minima
+    assert sorted(abs(one.values["a"]) for one in minima) == pytest.approx(wanted, rel=1e-4)
+
+
+def test_a_near_alias_counts_if_the_limits_hold_it():
+    rng = np.random.default_rng(4)
+    nights = np.sort(rng.choice(30, 14, replace=False) + rng.normal(0, 0.025, 14))
+    y = rng.normal(5 * np.sin(2 * np.pi * 0.23 * nights + 1), 1)
+    result = kf.fit(kf.LeastSquares("a*sin(2*pi*f*x + p) + c", nights, y, 1.0), limits={"f": (0.05, 2)})
+    assert [one.values["f"] for one in result.minima] == pytest.approx([0.23, 1.23, 0.77], abs=0.003)
+
+
+@pytest.mark.parametrize("reach", [60, 100, 1000])
+def test_pieces_of_a_mixing_ratio_are_not_joined_across_a_ridge(reach):
+    def shape(d):
+        return 1 + (0.25 - 0.9 * d + 0.1 * d * d) / (1 + d * d) * (3 * x * x - 1) / 2
+
+    x = np.cos(np.linspace(0, 1.57, 7))
+    counts = np.random.default_rng(3).poisson(3000 * shape(0.15))
+    cost = kf.Counts("n*(1 + (0.25 - 0.9*d + 0.1*d^2)/(1 + d^2)*(3*x^2 - 1)/2)", x, counts)
+    pieces = kf.fit(cost, start={"n": 3000, "d": 0.1}, limits={"d": (-reach, reach)}).interval("d", 0.95).pieces
+    d = np.sinh(np.linspace(-1, 1, 200_001) * np.arcsinh(reach))
+    shapes = shape(d[:, None])
+    deviances = -2 * (counts * np.log(shapes / shapes.sum(axis=1, keepdims=True))).sum(axis=1)
+    wanted = allowed_ranges(d, deviances - deviances.min(), 3.841459)
+    assert np.array(pieces) == pytest.approx(wanted, rel=2e-3)
+
+
+def test_an_interval_by_toys_has_its_pieces():
+    result = kf.fit(kf.LeastSquares("(c - 1)^2*x", [1.0], [9.0], 1.0))
+    wanted = np.array(result.interval("c", 0.9).pieces)
+    assert len(wanted) == 2
+    assert np.array(result.interval("c", 0.9, toys=1000, rng=1).pieces) == pytest.approx(wanted, abs=0.03)
+
+
+def test_a_core_and_a_tail_that_change_places_are_the_same_minimum():
+    rng = np.random.default_rng(1)
+    events = np.append(rng.normal(0, 20, 3000), rng.normal(0, 70, 1000))
+    result = kf.fit(kf.Unbinned("f*normal(m, s) + (1 - f)*normal(m, k*s)", events, range=(-400, 400)))
+    assert len(result.minima) == 1

@@ -351,7 +351,7 @@ class Result(Shown):
             return self.intervals(cl, [name])[name]
 
         def job(fit: Fit) -> Intervals:
-            return {name: Interval(*inference.feldman_cousins(fit, name, cl, toys, rng, executor))}
+            return {name: inference.feldman_cousins(fit, name, cl, toys, rng, executor)}
 
         return self._marked_ends(self._build_on("interval", job, rules.shifted_intervals, name))[name]
 

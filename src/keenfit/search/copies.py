@@ -11,7 +11,10 @@ from keenfit.solve.objective import ONLY_ROW
 _SAME_PLACE = 0.05  # in errors
 _EQUAL = 1e-4  # in χ²: what two runs leave between minima that a symmetry makes equal
 _LEAST_RIDGE = 0.05  # in χ²: two points with no more than this between them lie in one valley
-_ON_THE_WAY = np.array([[0.25], [0.5], [0.75]])
+_UP_THE_SLOPE = 2.0  # errors
+_SAME_SLOPE = 0.05  # of the rise there; a period is known only as well as the two minima are
+_ON_THE_WAY = (0.25, 0.5, 0.75)
+_NEAR_THE_OTHER = 8  # points
 
 
 class Copies:
@@ -21,6 +24,8 @@ class Copies:
         self._solution = solution
         self._errors = errors
         self._objective = solution.cost.objective(solution.space)
+        space = solution.space
+        self._is_a_fraction = (space.lower == 0) & (space.upper == 1) & ~space.has_users_range
 
     def _gaps_at(self, theta: Array) -> Array:
         values = self._objective.values(np.ascontiguousarray(theta), ONLY_ROW.repeat(len(theta)))
@@ -54,24 +59,36 @@ class Copies:
     def _shares_a_valley(self, others: Array, their_gaps: Array, theta: Array, gap: float) -> bool:
         """Return whether no ridge lies between a minimum and the nearest of the others."""
         nearest = np.linalg.norm((others - theta) / self._errors, axis=1).argmin()
-        between = self._gaps_at(theta + _ON_THE_WAY * (others[nearest] - theta))
+        way = theta - others[nearest]
+        # From a minimum far out on a plateau, the ridge is only the last few errors of the way.
+        first_share = min(_UP_THE_SLOPE / max(np.abs(way / self._errors).max(), 1), _ON_THE_WAY[0])
+        shares = np.append(np.geomspace(first_share, _ON_THE_WAY[0], _NEAR_THE_OTHER), _ON_THE_WAY)
+        between = self._gaps_at(others[nearest] + shares[:, None] * way)
         return bool((between < max(gap, their_gaps[nearest]) + _LEAST_RIDGE).all())
 
     def _is_a_copy(self, first: Array, second: Array, gap: float) -> bool:
         """Return whether a parameter of two equal minima has turned its sign, changed places or gone round a period.
 
-        A reflection about another point than 0, as between the two octants of a mixing angle, makes a new minimum.
+        The fraction of a mixture whose components have changed places is what the other one was. Any other
+        reflection about a point that is not 0, as between the two octants of a mixing angle, makes a new minimum.
         """
         tolerances = _SAME_PLACE * self._errors
         changed = np.flatnonzero(abs(second - first) > tolerances)
         has_the_size_of = abs(abs(second[changed, None]) - abs(first[changed])) < tolerances[changed]
-        if has_the_size_of.any():
+        is_the_rest = self._is_a_fraction & (abs(first + second - 1) < tolerances)
+        if has_the_size_of.any() or is_the_rest[changed].any():
             return True
         # One more period leads to the same minimum again. So does a period that comes with a turn of the sign; but a
         # user whose limits hold both has asked for both.
         mirrored = changed[~self._solution.space.has_users_range[changed]]
         places = np.concatenate([changed, mirrored])
-        shifted = np.tile(first, (len(places), 1))
         periods = np.concatenate([2 * (second - first)[changed], (second + first)[mirrored]])
-        shifted[np.arange(len(places)), places] += periods
-        return not places.size or bool((abs(self._gaps_at(shifted) - gap) < _EQUAL).any())
+        if not places.size:
+            return True
+        # It must also leave the cost as it is on the slope, or a plateau would pass for a period.
+        along = np.eye(len(first))[places]
+        on_the_slope = first + along * _UP_THE_SLOPE * self._errors
+        later = along * periods[:, None]
+        keeps_the_minimum = abs(self._gaps_at(first + later) - gap) < _EQUAL
+        keeps_the_slope = np.isclose(self._gaps_at(on_the_slope + later), self._gaps_at(on_the_slope), rtol=_SAME_SLOPE)
+        return bool((keeps_the_minimum & keeps_the_slope).any())

@@ -191,7 +191,7 @@ class Landscape:
         return minima
 
     @np.errstate(all="ignore")
-    def penalties(self, theta: Array, curvatures: Array, unsound: Array) -> Array:
+    def penalties(self, theta: Array, curvatures: Array, unsound: Array, doubts_speed: bool = True) -> Array:
         """In χ². ``curvatures`` are the Hessian's diagonal, in that unit too."""
         suspect, extra = np.zeros(len(theta), dtype=bool), np.zeros(len(theta))
         extra += _NEGATIVE * (theta < 0).any(axis=1) * self.is_complex
@@ -205,7 +205,7 @@ class Landscape:
             values = self.space.to_user(theta)[:, placer.places]
             if isinstance(placer, WavePlacer):
                 speeds = np.nan_to_num(placer.cycles(values) / placer.most_cycles)
-                suspect |= (speeds > 1.001).any(axis=1)
+                suspect |= (speeds > 1.001).any(axis=1) & doubts_speed
                 extra += _FASTEST_WAVE * (speeds / (1 + speeds)).sum(axis=1)
             elif unsound.any() and placer.has_free_width:
                 suspect[unsound] |= placer.has_spike(values[unsound])

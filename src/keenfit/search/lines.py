@@ -12,10 +12,10 @@ from keenfit.search.moves import Proposal
 
 # A ladder leads away from the minimum on both sides, in rungs of equal ratio. It begins at so many errors, and ends at
 # so many errors or values, whichever is more.
-_RUNGS = 24
+_RUNGS = 30
 _NEAREST = 2.0
-_FARTHEST_IN_ERRORS = 1e3
-_FARTHEST_IN_VALUES = 30.0
+_FARTHEST_IN_ERRORS = 3e4
+_FARTHEST_IN_VALUES = 1e3
 # Between the user's limits there is a point for every so many errors, since another minimum may be as narrow as this.
 _ERRORS_IN_A_STEP = 2.0
 _FEWEST_IN_A_RANGE = 32

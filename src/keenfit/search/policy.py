@@ -22,7 +22,7 @@ from keenfit.search.labels import relabelled
 from keenfit.search.landscape import BRIEF, THOROUGH, Budget, Landscape
 from keenfit.search.lines import dips_along_lines
 from keenfit.search.moves import Need
-from keenfit.search.relocation import leaves_a_bump, relocate, try_starts
+from keenfit.search.relocation import best_for_each, leaves_a_bump, relocate
 from keenfit.search.rows import best_of, draw_bank, spread_over
 from keenfit.search.starts import search_row
 from keenfit.solve.minima import Minima
@@ -38,6 +38,8 @@ _NEAR = 2.0  # and a model without peaks must keep each parameter that is not li
 _FAIRLY, _SURELY = 4.0, 200.0  # merits of a start: with the first a search is brief, and with the second it is one scan
 _LEAST_LEFT = 20.0  # in χ², by a fit that is poor
 _WORTH_A_DESCENT = 0.1  # in χ²
+_FOR_NEARNESS = 1e-3  # in χ², for each factor of e in the distance
+_STEPS = 40  # of a descent from a dip
 _MANY_TERMS = 8
 _TRIAL = Tolerance(goal=1e-4, close=1e-2, most=40)
 
@@ -168,9 +170,19 @@ class Review:
         minima = self._at_present(rows)
         errors = np.linalg.norm(self.found.root[rows], axis=2)
         errors = np.where(errors > 0, errors, np.maximum(abs(minima.theta), 1))
-        gains = try_starts(land, minima, rows, dips_along_lines(land, minima.theta.copy(), errors, rows))
-        better = np.flatnonzero(gains > _WORTH_A_DESCENT)
-        self._offer(rows[better], minima[better])
+        dips = [dip for dip in dips_along_lines(land, minima.theta, errors, rows) if len(dip.problems)]
+        if not dips:
+            return
+        problems = np.concatenate([dip.problems for dip in dips])
+        tries = land.descend(self.space.to_solver(np.vstack([dip.values for dip in dips])), rows[problems], _STEPS)
+        unit = land.unit(minima.reached)
+        gains = land.scores(minima, unit)[problems] - land.scores(tries, unit[problems])
+        # Of equal minima, such as the periods of an angle, the nearest is taken.
+        distances = np.linalg.norm((tries.theta - minima.theta[problems]) / errors[problems], axis=1)
+        is_better = tries.converged & (gains > _WORTH_A_DESCENT)
+        ranks = np.where(is_better, _FOR_NEARNESS * np.log1p(distances) - gains, np.inf)
+        best = best_for_each(problems, ranks, 1, np.zeros(len(ranks)))
+        self._offer(rows[problems[best]], tries[best])
 
     def _try_starts(self, rows: Array, starts: Array) -> None:
         """Descend in these rows from these thetas, and offer the minima that are better."""

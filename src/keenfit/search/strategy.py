@@ -24,6 +24,8 @@ from keenfit.solve.space import ParameterSpace
 if TYPE_CHECKING:
     from keenfit.minima.row_request import RowSpaces
 
+_LITTLE_DATA = 32  # points
+
 
 def solve_rows(
     cost: Cost,
@@ -37,7 +39,7 @@ def solve_rows(
     count, numbers, free = cost.extent.batch or 1, given.tolist(), space.free_places
     searching = search is not False and bool(free) and cost.has_a_model
     linear = searching and len(cost.linear(free)) == len(free)
-    has_formulas = search is not False and not searching and len(cost.linear(free)) < len(free) and bool(cost.templates)
+    has_formulas = search is not False and not searching and len(cost.linear(free)) < len(free)
     morphs, full_steps = bool(cost.parameters.morphs) and search is not False, linear and cost.likelihood.is_squares
     if cost.extent.batch is not None and cost.estimates_its_scale:
         return _one_by_one(cost, space, given, search, resampled)
@@ -65,7 +67,9 @@ def solve_rows(
         restart(found, given)
     elif searching and not (was_searched and cost.extent.batch is None):
         review(found, given, search is True and not was_searched, resampled, moved=was_searched)
-    if has_formulas:
+    # Little data shows the other proposers little, and makes a scan cheap.
+    is_small = cost.extent.batch is None and cost.extent.size < _LITTLE_DATA and cost.likelihood.compiled
+    if has_formulas or (searching and not linear and is_small and (search is True or not is_complete)):
         Review(found, given, resampled).scan_lines()
     if morphs:
         mirror_morphs(found, given)

@@ -5,7 +5,9 @@ It starts from the fit's minimum and not from what its search has met, so the an
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
+from itertools import combinations, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +15,15 @@ import numpy as np
 from keenfit.costs.goodness import impossible
 from keenfit.costs.search_data import thin
 from keenfit.engine.ir.graph import Array
+from keenfit.minima.origins import HasSets
 from keenfit.minima.problems import problem_of
 from keenfit.minima.solution import Solution, Solutions
+from keenfit.models.features import places_of
 from keenfit.search.copies import Copies
 from keenfit.search.doubts import doubtful_rows
 from keenfit.search.exploration import ALL, SAMPLE, landscape_of
 from keenfit.search.landscape import Budget, Landscape
-from keenfit.search.lines import dips_along_lines
+from keenfit.search.lines import dips_along_lines, scanned_parameters
 from keenfit.search.moves import Need, Proposal
 from keenfit.search.placement import WavePlacer
 from keenfit.search.relocation import moves_from
@@ -36,6 +40,10 @@ _USUAL_STEPS = 8
 _FEWEST_DESCENTS = 3
 _SLACK = 2.0  # times the widest gap: a simpler cost, or a sample, judges a minimum only roughly
 _SAME_PLACE = 1.0  # of the error that a parameter would have alone
+_MOST_SWAPS = 28  # all the pairs of eight parameters
+_SCATTERED = 48  # points
+_WIDEST_FACTOR = 8.0  # by which a scattered parameter differs from its value
+_WORK_OF_GUESSES = 3e5  # operations for one step of all those that are followed downhill
 _PRECISELY = Tolerance(most=100)
 
 
@@ -62,7 +70,7 @@ def survey(solution: Solution, errors: Array) -> Others:
     """Return the distinct minima that are not much higher than this one, whose thetas have about these errors."""
     cost = solution.cost
     space = solution.space
-    if cost.is_linear(space) or not (cost.has_a_model or cost.templates):
+    if cost.is_linear(space) or cost.having(HasSets):
         return Others.none(len(errors))
     budget = Budget()
     budget.grant(_WORK)
@@ -72,12 +80,48 @@ def survey(solution: Solution, errors: Array) -> Others:
     sample.gain *= cost.extent.size / max(thinned.extent.size, 1)
     centre = solution.theta[None]
     starts = [space.to_solver(met.values)[None] for met in (solution.abandoned, solution.rival) if met is not None]
-    starts.append(_promising(sample, centre, list(dips_along_lines(sample, centre, errors[None], ONLY_ROW))))
+    proposals = list(dips_along_lines(sample, centre, errors[None], ONLY_ROW))
+    if cost.likelihood.compiled:
+        proposals += [_swaps(sample, centre), _scattered(sample, centre, errors)]
+    starts.append(_promising(sample, centre, proposals))
     if _may_have_a_feature_elsewhere(solution, sample):
         whole = landscape_of(cost, space, ALL, budget)
         here = whole.descend(centre, ONLY_ROW, _USUAL_STEPS)
         starts.append(_promising(whole, centre, list(_moves(whole, here))))
     return _distinct_minima(solution, errors, np.vstack(starts))
+
+
+def _swaps(land: Landscape, centre: Array) -> Proposal:
+    """Return the minimum with each two of its parameters exchanged, as the two rates of a decay chain can be."""
+    pairs = list(islice(combinations(scanned_parameters(land), 2), _MOST_SWAPS))
+    values = np.tile(land.space.to_user(centre), (len(pairs), 1))
+    for own, (first, second) in zip(values, pairs, strict=True):
+        own[[first, second]] = own[[second, first]]
+    return _best_of(land, values)
+
+
+def _scattered(land: Landscape, centre: Array, errors: Array) -> Proposal:
+    """Return points at which all the parameters have moved at once, by about their own size or across their range."""
+    space = land.space
+    scanned = scanned_parameters(land)
+    rng = np.random.default_rng(0)
+    shape = _SCATTERED * (len(scanned) > 1), len(errors)
+    sizes = np.maximum(abs(centre), errors) * _WIDEST_FACTOR ** rng.uniform(-1, 1, shape)
+    signs = np.where(space.lower >= 0, 1, np.where(space.upper <= 0, -1, rng.choice([-1, 1], shape)))
+    in_the_range = space.lower + (space.upper - space.lower) * rng.random(shape)
+    anywhere = np.where(space.has_users_range, in_the_range, signs * sizes)
+    theta = np.tile(centre, (shape[0], 1))
+    theta[:, scanned] = anywhere[:, scanned]
+    return _best_of(land, space.to_user(space.clip(theta)))
+
+
+def _best_of(land: Landscape, values: Array) -> Proposal:
+    """Return those of these blind guesses that are lowest once their linear parameters have followed."""
+    if len(values):
+        theta, reached = land.screen(values, ONLY_ROW.repeat(len(values)))
+        order = np.argsort(reached, kind="stable")[: max(int(_WORK_OF_GUESSES / land.work), _FEWEST_DESCENTS)]
+        values = land.space.to_user(theta[order[np.isfinite(reached[order])]])
+    return Proposal(values, ONLY_ROW.repeat(len(values)), len(values))
 
 
 def _may_have_a_feature_elsewhere(solution: Solution, land: Landscape) -> bool:
@@ -110,8 +154,11 @@ def _promising(land: Landscape, centre: Array, proposals: list[Proposal]) -> Arr
     # The simpler cost has the fit's own minimum in a slightly different place, and most proposals lead back there.
     is_own = (abs(minima.theta - minima.theta[0]) <= _SAME_PLACE * minima.reaches[0]).all(axis=1)
     is_own[0] = True
+    # Two minima that all the data can hardly tell apart are closer still in a sample, by the root of its share.
+    widest = _SLACK * WIDEST_GAP / math.sqrt(land.gain)
+    is_near = (gaps < widest) & ((gaps > -widest) | (land.gain == 1))
     order = np.argsort(gaps, kind="stable")
-    return np.asarray(minima.theta[order[((gaps < _SLACK * WIDEST_GAP) & ~is_own)[order]]])
+    return np.asarray(minima.theta[order[(is_near & ~is_own)[order]]])
 
 
 def _distinct_minima(solution: Solution, errors: Array, starts: Array) -> Others:
@@ -131,15 +178,27 @@ def _distinct_minima(solution: Solution, errors: Array, starts: Array) -> Others
     is_wanted[0] = False
     if is_wanted.any():
         is_wanted &= gaps + _penalties_beside_the_first(solution, minima) < WIDEST_GAP
-    found = Others(minima.theta, minima.root, gaps).taken(np.flatnonzero(is_wanted))
+    found = Others(_with_nearest_phases(solution, minima.theta), minima.root, gaps).taken(np.flatnonzero(is_wanted))
     return found.taken(copies.originals(found.theta, found.gaps))
+
+
+def _with_nearest_phases(solution: Solution, theta: Array) -> Array:
+    """Return these thetas with each phase that has no limits within half a turn of the solution's."""
+    cost = solution.cost
+    is_open = ~solution.space.confined & [name in cost.parameters.phases for name in cost.names]
+    turns = np.round((theta - solution.theta) / math.tau)
+    return np.where(is_open, theta - math.tau * turns, theta)
 
 
 def _penalties_beside_the_first(solution: Solution, minima: Minima) -> Array:
     """Return by how much more than the first the search would suspect each minimum, as it does a spike or an alias."""
     cost = solution.cost
     land = landscape_of(cost, solution.space, ALL, Budget())
-    penalties = land.penalties(minima.theta, minima.diagonal / solution.unit, ~minima.regular)
+    # A user who has given a range has said which frequencies are to be believed.
+    waves = [placer for placer in land.placers if isinstance(placer, WavePlacer)]
+    frequencies = [int(wave.places[k]) for wave in waves for mask in wave.movers for k in places_of(mask)]
+    doubts_speed = not solution.space.has_users_range[frequencies].any()
+    penalties = land.penalties(minima.theta, minima.diagonal / solution.unit, ~minima.regular, doubts_speed)
     for k, values in enumerate(solution.space.to_user(minima.theta)):
         penalties[k] += sum(view.handicap(values[places]) for view, places in cost.searchable)
     return np.asarray(np.maximum(penalties - penalties[0], 0))

@@ -17,7 +17,7 @@ from keenfit.inference.estimate import Interval
 from keenfit.inference.hypotheses.statistic import Test
 from keenfit.inference.hypotheses.toys import TIE, ToyMaker
 from keenfit.inference.regions.grid import Grid, grid_over, loops_on, profile_at
-from keenfit.inference.regions.pieces import ends_around_others
+from keenfit.inference.regions.pieces import pieces_around_minima
 from keenfit.inference.regions.polygons import encloses
 from keenfit.inference.uncertainty.contours import Level, level_of, outline_along_rays
 from keenfit.inference.uncertainty.held import free_index, scales_of
@@ -65,9 +65,11 @@ def _by_formula(fit: Fit, pair: list[int], level: Level, points: int) -> list[Ar
 
 def _pieces(fit: Fit, k: int, rise: float) -> Array:
     """Return the ranges of one theta in which its profile is below this rise, as (pieces, 2)."""
-    steps = np.array([-1, 1]) * scales_of(fit)[k] * math.sqrt(rise / fit.units[k])
-    own = ends_of_rays(fit, np.array([k, k]), steps, np.array([rise, rise]))
-    ranges = np.vstack([own, ends_around_others(fit, k, rise)])
+    if len(fit.others_within(rise).gaps):
+        ranges = pieces_around_minima(fit, k, rise).ends
+    else:
+        steps = np.array([-1, 1]) * scales_of(fit)[k] * math.sqrt(rise / fit.units[k])
+        ranges = ends_of_rays(fit, np.array([k, k]), steps, np.array([rise, rise]))[None]
     return np.array(Interval.of(map(tuple, ranges.tolist())).pieces)
 
 

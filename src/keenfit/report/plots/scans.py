@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from keenfit.inference.uncertainty.nuisances import Nuisance
     from keenfit.results.profiles import Profile
 
+_NEARLY_ALL = 0.999  # a level that three digits would round to 100%
+
 
 def draw_profiles(canvas: Canvas, profiles: Sequence[Profile]) -> Any:
     """Draw each profile in a panel, and return the Axes."""
@@ -54,7 +56,7 @@ def draw_contour(
     colour = style.in_turn(style.PALETTE, len(entries))
     for loop in loops:
         [line] = ax.plot(*loop.T, color=colour, **style.CURVE)
-    entries.append((line, f"{100 * cl:.3g}%"))
+    entries.append((line, f"{100 * cl:.3g}%" if cl < _NEARLY_ALL else f"{100 * cl:.8g}%"))
     ax.plot(*best, **style.BEST_POINT)
     label_axes(ax, *names)
     add_legend(ax, entries)

@@ -79,8 +79,8 @@ def project(predictor: Predictor, values: Array, points: Uncertain) -> Projected
 
 
 def chi2_of_each(found: Projected) -> Array:
-    """Return the χ² of each point."""
-    return np.asarray(found.shift**2 + found.miss**2)
+    """Return the χ² of each point. It is infinite where the curve has no value."""
+    return np.asarray(np.fmin(found.shift**2 + found.miss**2, np.inf))
 
 
 def _closer_of(first: Projected, other: Projected) -> Projected:

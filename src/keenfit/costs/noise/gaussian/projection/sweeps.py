@@ -5,6 +5,7 @@ The curve is taken as straight between the places of the sweep, so that a steep 
 
 from __future__ import annotations
 
+from math import isfinite
 from typing import NamedTuple
 
 from keenfit.costs.noise.gaussian.projection.state import Projected, Samples, chi2_of, miss_of, place_at
@@ -50,6 +51,12 @@ def _look_at_segment(sweep: Sweep, k: int, begin: float, step: float, next_miss:
     miss = sweep.last_miss[k]
     change = next_miss - miss
     share = -(begin * step + miss * change) / (step * step + change * change)
+    # Where the curve begins or ends, χ² counts as falling towards it and as rising beyond it.
+    if not isfinite(miss):
+        share = 1.0
+    elif not isfinite(next_miss):
+        share = 0.0
+        change = 0.0
     is_a_minimum = share < 1 and (share > 0 or sweep.is_falling[k] > 0)
     sweep.last_miss[k] = next_miss
     sweep.is_falling[k] = 1.0 if share >= 1 else 0.0
@@ -58,7 +65,7 @@ def _look_at_segment(sweep: Sweep, k: int, begin: float, step: float, next_miss:
     shift = begin + max(share, 0.0) * step
     miss += max(share, 0.0) * change
     chi2 = shift * shift + miss * miss
-    is_another = abs(shift - sweep.known.shift[k]) > step or chi2 < _PLAINLY_LESS * chi2_of(sweep.known, k)
-    if is_another and chi2 < sweep.chi2[k]:
+    is_the_known = abs(shift - sweep.known.shift[k]) <= step and chi2 >= _PLAINLY_LESS * chi2_of(sweep.known, k)
+    if not is_the_known and chi2 < sweep.chi2[k]:
         sweep.start[k] = shift
         sweep.chi2[k] = chi2
