@@ -27,6 +27,7 @@ from keenfit.search.lines import dips_along_lines, scanned_parameters
 from keenfit.search.moves import Need, Proposal
 from keenfit.search.placement import WavePlacer
 from keenfit.search.relocation import moves_from
+from keenfit.solve.errors.suspects import TRUSTED, on_limits
 from keenfit.solve.minima import Minima
 from keenfit.solve.minimiser import go_downhill
 from keenfit.solve.objective import ONLY_ROW
@@ -44,6 +45,7 @@ _MOST_SWAPS = 28  # all the pairs of eight parameters
 _SCATTERED = 48  # points
 _WIDEST_FACTOR = 8.0  # by which a scattered parameter differs from its value
 _WORK_OF_GUESSES = 3e5  # operations for one step of all those that are followed downhill
+_FAR_WORSE = 1e-3
 _PRECISELY = Tolerance(most=100)
 
 
@@ -174,7 +176,11 @@ def _distinct_minima(solution: Solution, errors: Array, starts: Array) -> Others
     values = solution.space.to_user(minima.theta)
     # Where a feature has vanished, its place has no effect. That is a plateau, which any profile finds by itself.
     has_curvature = ((minima.diagonal != 0) | ~solution.space.free | solution.undetermined).all(axis=1)
-    is_wanted = minima.converged & (gaps < WIDEST_GAP) & has_curvature & ~impossible(solution.cost, values)
+    # A run that follows a level valley to infinity stops anywhere. It is told by a far worse conditioning.
+    is_isolated = minima.conditioning >= min(TRUSTED, _FAR_WORSE * minima.conditioning[0])
+    is_isolated |= on_limits(solution.space, minima.theta, minima.root).any(axis=1)
+    is_wanted = minima.converged & (gaps < WIDEST_GAP) & has_curvature & is_isolated
+    is_wanted &= ~impossible(solution.cost, values)
     is_wanted[0] = False
     if is_wanted.any():
         is_wanted &= gaps + _penalties_beside_the_first(solution, minima) < WIDEST_GAP

@@ -193,8 +193,12 @@ class TemplatesTerm(Stacked):
         if scales is None:
             return free
         # The parameters of the scales come first.
-        in_scales = tuple(k for k in free if k < len(scales.names))
-        return (*scales.formulas().linear(in_scales), *(k for k in free if k not in in_scales))
+        formulas = scales.formulas()
+        in_scales = [k for k in free if k < len(scales.names)]
+        # A product of plain factors is no more able to have two minima than one factor is.
+        factors = [k for k in in_scales if scales.names[k] in scales.plain and formulas.linear((k,))]
+        curved = set(in_scales).difference(factors, formulas.linear(tuple(in_scales)))
+        return tuple(k for k in free if k not in curved)
 
     # What the templates predict
 
