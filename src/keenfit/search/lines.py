@@ -21,6 +21,8 @@ _ERRORS_IN_A_STEP = 2.0
 _FEWEST_IN_A_RANGE = 32
 _MOST_IN_A_RANGE = 4096
 _WORK_OF_A_RANGE = 2e8  # operations for each problem, which is about 20 ms
+_WORK_OF_ALL_RANGES = 2e9
+_WORK_OF_ALL_LINES = 5e8
 _WORK_OF_SOLVING = 5e5  # operations for one step of all the points of a line
 _LEAST_DIP = 1e-6  # in χ²; on a plateau, the points differ by rounding
 _MOST_DIPS = 64  # along one line
@@ -37,11 +39,18 @@ def dips_along_lines(land: Landscape, theta: Array, errors: Array, rows: Array) 
     """Yield, for each parameter, the points at which the cost dips as that one moves away from each problem's minimum.
 
     A function that is called may be slow or never return at wild values, so it is scanned only between two limits.
+    The lines end when their work is spent, and those between the user's limits come first.
     """
-    for k in scanned_parameters(land):
+    has_users_range = land.space.has_users_range
+    spent = 0.0
+    for k in sorted(scanned_parameters(land), key=lambda k: not has_users_range[k]):
         places = _places_along(land, k, theta[:, k], errors[:, k])
-        if places.shape[1] > 1:
-            yield _dips(land, k, theta, places, rows)
+        if places.shape[1] == 1:
+            continue
+        spent += places.shape[1] * land.work
+        if spent > (_WORK_OF_ALL_RANGES if has_users_range[k] else _WORK_OF_ALL_LINES):
+            return
+        yield _dips(land, k, theta, places, rows)
 
 
 def _places_along(land: Landscape, k: int, centres: Array, errors: Array) -> Array:

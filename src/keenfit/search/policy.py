@@ -39,6 +39,7 @@ _FAIRLY, _SURELY = 4.0, 200.0  # merits of a start: with the first a search is b
 _LEAST_LEFT = 20.0  # in χ², by a fit that is poor
 _WORTH_A_DESCENT = 0.1  # in χ²
 _FOR_NEARNESS = 1e-3  # in χ², for each factor of e in the distance
+_ROWS_IN_A_SCAN = 64  # each has up to thousands of points on a line, and all of those are in memory
 _STEPS = 40  # of a descent from a dip
 _MANY_TERMS = 8
 _TRIAL = Tolerance(goal=1e-4, close=1e-2, most=40)
@@ -162,10 +163,12 @@ class Review:
 
     def scan_lines(self) -> None:
         """Look along each parameter for a lower minimum, in every row that has reached one."""
-        land = self.land
         rows = np.flatnonzero(self.found.usable & np.isfinite(self.found.fmin))
-        if not rows.size:
-            return
+        for begin in range(0, len(rows), _ROWS_IN_A_SCAN):
+            self._scan_lines_of(rows[begin : begin + _ROWS_IN_A_SCAN])
+
+    def _scan_lines_of(self, rows: Array) -> None:
+        land = self.land
         land.budget.grant(len(rows) * THOROUGH.of(land.work))
         minima = self._at_present(rows)
         errors = np.linalg.norm(self.found.root[rows], axis=2)

@@ -45,7 +45,8 @@ _MOST_SWAPS = 28  # all the pairs of eight parameters
 _SCATTERED = 48  # points
 _WIDEST_FACTOR = 8.0  # by which a scattered parameter differs from its value
 _WORK_OF_GUESSES = 3e5  # operations for one step of all those that are followed downhill
-_FAR_WORSE = 1e-3
+_WORK_OF_SCREENING = 2e7  # operations for one evaluation of all the guesses of one kind
+_FAR_WORSE = 1e-3  # times the conditioning of the fit itself
 _PRECISELY = Tolerance(most=100)
 
 
@@ -119,6 +120,7 @@ def _scattered(land: Landscape, centre: Array, errors: Array) -> Proposal:
 
 def _best_of(land: Landscape, values: Array) -> Proposal:
     """Return those of these blind guesses that are lowest once their linear parameters have followed."""
+    values = values[: int(_WORK_OF_SCREENING / land.work)]
     if len(values):
         theta, reached = land.screen(values, ONLY_ROW.repeat(len(values)))
         order = np.argsort(reached, kind="stable")[: max(int(_WORK_OF_GUESSES / land.work), _FEWEST_DESCENTS)]
@@ -145,6 +147,7 @@ def _promising(land: Landscape, centre: Array, proposals: list[Proposal]) -> Arr
     """Return the minima of the simpler cost that these proposals lead to, and that may be low enough to matter."""
     values = np.vstack([centre[:0], *(proposal.values for proposal in proposals)])
     values = values[np.isfinite(land.space.to_solver(values)).all(axis=1)]
+    values = values[: max(int(_WORK / (_USUAL_STEPS * land.work)), _FEWEST_DESCENTS)]
     if not len(values):
         return values
     theta, reached = land.screen(values, ONLY_ROW.repeat(len(values)), amplitudes=True)
