@@ -13,6 +13,7 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.term import Family
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.descent import descend_rows, inexact_rows
+from keenfit.minima.origins import HasSets
 from keenfit.minima.problems import problem_of
 from keenfit.minima.request import Searching
 from keenfit.minima.solution import Solutions
@@ -39,7 +40,7 @@ def solve_rows(
     count, numbers, free = cost.extent.batch or 1, given.tolist(), space.free_places
     searching = search is not False and bool(free) and cost.has_a_model
     linear = searching and len(cost.linear(free)) == len(free)
-    has_formulas = search is not False and not searching and len(cost.linear(free)) < len(free)
+    has_formulas = search is not False and not searching and _is_curved_without_a_model(cost, free)
     morphs, full_steps = bool(cost.parameters.morphs) and search is not False, linear and cost.likelihood.is_squares
     if cost.extent.batch is not None and cost.estimates_its_scale:
         return _one_by_one(cost, space, given, search, resampled)
@@ -78,6 +79,11 @@ def solve_rows(
     if searching and cost.likelihood.family is Family.EVENTS and not resampled:
         drop_phantoms(found)
     return found
+
+
+def _is_curved_without_a_model(cost: Cost, free: tuple[int, ...]) -> bool:
+    """Return whether scales or constraints are formulas that may have several minima. Global fits search otherwise."""
+    return len(cost.linear(free)) < len(free) and not cost.having(HasSets)
 
 
 def with_phases_wrapped(found: Solutions) -> Solutions:
