@@ -126,8 +126,10 @@ class Review:
         need = np.where(is_poor, np.where(is_usual & (merit >= _SURELY), Need.SLIGHT, Need.GREAT), Need.USUAL)
         better = np.flatnonzero(relocate(land, minima, rows, need) > _WORTH_A_DESCENT)
         self._offer(rows[better], minima[better])
-        if not self._resampled:  # a scan takes the errors to be independent, and so cannot clear correlated data
-            is_blind = any(term.is_correlated for term, _ in self.cost.searchable)
+        if not self._resampled:
+            # A scan takes the errors to be independent, and so cannot clear correlated data. Nor can it clear data with
+            # errors in x, through whose bars a wrong curve passes if it is steep enough.
+            is_blind = any(term.is_correlated or term.has_xerr for term, _ in self.cost.searchable)
             self.unexplained[rows] = (is_blind | leaves_a_bump(land, found.theta[rows], rows)) & (merit < _SURELY)
 
     def try_bank(self, rows: Array, bank: Array) -> bool:
