@@ -21,7 +21,7 @@ from .hypotheses.limits import upper_limit as upper_limit
 from .hypotheses.significance import significance as significance
 from .posterior.draws import NoPosterior as NoPosterior
 from .posterior.draws import draw as draw
-from .regions.contours import Toys as Toys
+from .regions.contours import ToyRequest as ToyRequest
 from .regions.contours import contour as contour
 from .regions.formulas import interval_of_formula as interval_of_formula
 from .regions.minima import minima_of as minima_of

@@ -424,7 +424,7 @@ class Result(Shown):
         many toys at each of about 80 trial points.
         """
         count = self._count_of_points(points, _FEWEST_IN_A_CONTOUR)
-        by_toys = inference.Toys(toys, rng, executor) if toys else None
+        by_toys = inference.ToyRequest(toys, rng, executor) if toys else None
         rule = rules.shifted_loops([a, b])
         loops = self._build_on("contour", lambda fit: inference.contour(fit, a, b, cl, count, by_toys), rule, a, b)
         return results.Contour((a, b), tuple(loops), confidence(cl), (self.values[a], self.values[b]))

@@ -28,7 +28,7 @@ _BEYOND_THE_FORMULA = 1.0  # standard deviations: toys seldom allow more than th
 _LINES_WITH_TOYS = 9  # for each parameter; what toys allow changes slowly, and is interpolated between them
 
 
-class Toys(NamedTuple):
+class ToyRequest(NamedTuple):
     """This is how many toys to fit at each point, with the user's ``rng`` and ``executor``."""
 
     number: Any
@@ -36,7 +36,7 @@ class Toys(NamedTuple):
     executor: Any
 
 
-def contour(fit: Fit, a: str, b: str, cl: float | None, points: int, toys: Toys | None) -> list[Array]:
+def contour(fit: Fit, a: str, b: str, cl: float | None, points: int, toys: ToyRequest | None) -> list[Array]:
     """Return the closed loops of the region that holds both true values with this chance, that around the fit first."""
     pair = [free_index(fit, a), free_index(fit, b)]
     if a == b:
@@ -83,7 +83,7 @@ def _spans(outline: Array, pieces: Array) -> bool:
     return bool(outline.min() <= low + slack and outline.max() >= high - slack)
 
 
-def _by_toys(fit: Fit, pair: list[int], level: Level, cl: float, toys: Toys) -> list[Array]:
+def _by_toys(fit: Fit, pair: list[int], level: Level, cl: float, toys: ToyRequest) -> list[Array]:
     """Return Feldman and Cousins's region: where the data's rise is not among the highest 1 − cl of its toys'."""
     from scipy.interpolate import RegularGridInterpolator
 
@@ -111,7 +111,7 @@ def _lines_with_toys(grid: Grid, j: int, highest: float) -> Array:
     return np.asarray(grid.lines[j][np.unique(places.round().astype(int))])
 
 
-def _allowed_by_toys(fit: Fit, pair: list[int], theta: Array, cl: float, toys: Toys) -> float:
+def _allowed_by_toys(fit: Fit, pair: list[int], theta: Array, cl: float, toys: ToyRequest) -> float:
     """Return the rise that this share of the toys stays below, if they are drawn at ``theta`` and held there."""
     first, second = pair
     test = Test(fit, fit.cost.names[first])
