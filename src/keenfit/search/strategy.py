@@ -86,12 +86,18 @@ def _is_curved_without_a_model(cost: Cost, free: tuple[int, ...]) -> bool:
     return len(cost.linear(free)) < len(free) and not cost.having(HasSets)
 
 
+def open_phases(cost: Cost, space: ParameterSpace) -> Array:
+    """Return for each parameter whether it is a phase without limits, which may be moved by whole turns."""
+    is_phase = [name in cost.parameters.phases for name in cost.names]
+    return np.asarray(~space.confined & is_phase)
+
+
 def with_phases_wrapped(found: Solutions) -> Solutions:
     """Into (−π, π], unless they have limits. Toys do without this, since their pulls would leap by a turn."""
-    if not (phases := found.cost.parameters.phases):
+    if not found.cost.parameters.phases:
         return found
     space = found.space
-    is_open = ~space.confined & [name in phases for name in found.cost.names]
+    is_open = open_phases(found.cost, space)
 
     def wrapped(theta: Array) -> Array:
         turns = np.ceil(np.nan_to_num(theta, posinf=0, neginf=0) / math.tau - 0.5)

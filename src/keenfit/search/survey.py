@@ -27,6 +27,7 @@ from keenfit.search.lines import dips_along_lines, scanned_parameters
 from keenfit.search.moves import Need, Proposal
 from keenfit.search.placement import WavePlacer
 from keenfit.search.relocation import moves_from
+from keenfit.search.strategy import open_phases
 from keenfit.solve.errors.suspects import TRUSTED, on_limits
 from keenfit.solve.minima import Minima
 from keenfit.solve.minimiser import go_downhill
@@ -193,8 +194,7 @@ def _distinct_minima(solution: Solution, errors: Array, starts: Array) -> Others
 
 def _with_nearest_phases(solution: Solution, theta: Array) -> Array:
     """Return these thetas with each phase that has no limits within half a turn of the solution's."""
-    cost = solution.cost
-    is_open = ~solution.space.confined & [name in cost.parameters.phases for name in cost.names]
+    is_open = open_phases(solution.cost, solution.space)
     turns = np.round((theta - solution.theta) / math.tau)
     return np.where(is_open, theta - math.tau * turns, theta)
 
