@@ -9,9 +9,9 @@ from scipy import signal
 import keenfit as kf
 from keenfit.costs.search_data import Leftover
 from keenfit.costs.unbinned.cells import as_histogram
-from keenfit.search import scans
-from keenfit.search.placement import Positions, placers_of
-from keenfit.search.tones import find_tones
+from keenfit.search.features import scans
+from keenfit.search.features.placement import Positions, placers_of
+from keenfit.search.features.tones import find_tones
 
 ANY_WIDTH = np.array([scans.ANYWHERE])
 

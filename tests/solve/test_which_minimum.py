@@ -15,8 +15,8 @@ import keenfit as kf
 from keenfit.minima.descent import descend_rows
 from keenfit.minima.request import parameter_space
 from keenfit.minima.solution import Solutions
+from keenfit.search.naming.symmetries import tidy
 from keenfit.search.policy import Review
-from keenfit.search.symmetries import tidy
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 quiet = pytest.mark.filterwarnings("error::keenfit.FitWarning")

@@ -15,8 +15,8 @@ from keenfit.costs.goodness import DEVIATIONS_IN_A_MEDIAN, impossible
 from keenfit.costs.search_data import Leftover, Searchable, for_comparing
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.solution import BAD_FIT, OtherMinimum, Solution
+from keenfit.search.features.placement import PeakPlacer, Placer, WavePlacer
 from keenfit.search.landscape import UNSOUND, Landscape
-from keenfit.search.placement import PeakPlacer, Placer, WavePlacer
 from keenfit.solve.objective import ONLY_ROW
 
 # In χ², what a rival must gain: on a fit that has kept its start, on one that has left it, and on one without.

@@ -19,12 +19,12 @@ from keenfit.engine.runtime.progress import progress
 from keenfit.minima.descent import descend
 from keenfit.minima.solution import BAD_FIT, Solution
 from keenfit.models.features import places_of
-from keenfit.search.candidates import Candidates, are_lost, fixed_values, hints_of, tamed
 from keenfit.search.choice import best_among
-from keenfit.search.labels import relabelled
+from keenfit.search.drawing.candidates import Candidates, are_lost, fixed_values, hints_of, tamed
+from keenfit.search.features.placement import WavePlacer
 from keenfit.search.landscape import BRIEF, SUSPECT, THOROUGH, Budget, Effort, Landscape
-from keenfit.search.moves import Need
-from keenfit.search.placement import WavePlacer
+from keenfit.search.naming.labels import relabelled
+from keenfit.search.proposers.base import Need
 from keenfit.search.relocation import PROGRESS, leaves_a_bump, relocate, stand_ins
 from keenfit.solve.minima import Minima
 from keenfit.solve.objective import ONLY_ROW

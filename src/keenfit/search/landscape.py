@@ -13,8 +13,8 @@ from keenfit.costs.search_data import Searchable
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.minima.problems import unit_of
-from keenfit.search.candidates import Candidates, fixed_values
-from keenfit.search.placement import PeakPlacer, WavePlacer, placers_of
+from keenfit.search.drawing.candidates import Candidates, fixed_values
+from keenfit.search.features.placement import PeakPlacer, WavePlacer, placers_of
 from keenfit.solve.loop.trust_region import NARROW
 from keenfit.solve.minima import Minima
 from keenfit.solve.minimiser import go_downhill

@@ -14,14 +14,14 @@ from keenfit.engine.runtime.caches import lazy
 from keenfit.minima.descent import descend, descend_rows
 from keenfit.minima.problems import problem_of
 from keenfit.minima.solution import BAD_FIT, OtherMinimum, Solutions
-from keenfit.search.candidates import fixed_values
 from keenfit.search.choice import choose, explained_and_left, kept_share
 from keenfit.search.doubts import doubtful_rows
+from keenfit.search.drawing.candidates import fixed_values
 from keenfit.search.exploration import ALL, landscape_of
-from keenfit.search.labels import relabelled
 from keenfit.search.landscape import BRIEF, THOROUGH, Budget, Landscape
-from keenfit.search.lines import dips_along_lines
-from keenfit.search.moves import Need
+from keenfit.search.naming.labels import relabelled
+from keenfit.search.proposers.base import Need
+from keenfit.search.proposers.lines import dips_along_lines
 from keenfit.search.relocation import best_for_each, leaves_a_bump, relocate
 from keenfit.search.rows import best_of, draw_bank, spread_over
 from keenfit.search.starts import search_row

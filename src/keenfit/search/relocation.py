@@ -10,11 +10,13 @@ import numpy as np
 
 from keenfit.engine.ir.graph import Array
 from keenfit.search.doubts import STAND_IN, hidden_gain
-from keenfit.search.fringes import moved_fringes
-from keenfit.search.guesses import guesses
+from keenfit.search.features.placement import PeakPlacer
 from keenfit.search.landscape import UNSOUND, Landscape
-from keenfit.search.moves import Need, Proposal, Standing, broadest, has_bump, proposals
-from keenfit.search.placement import PeakPlacer
+from keenfit.search.proposers.base import Need, Proposal, Standing
+from keenfit.search.proposers.fringes import moved_fringes
+from keenfit.search.proposers.guesses import guesses
+from keenfit.search.proposers.peaks import broadest, has_bump, moved_peaks
+from keenfit.search.proposers.waves import moved_waves
 from keenfit.solve.minima import Minima
 
 PROGRESS = 0.5  # in χ²: a gain that is worth another round
@@ -77,7 +79,9 @@ def moves_from(landscape: Landscape, minima: Minima, rows: Array, need: Array, s
     )
     rng = np.random.default_rng(seed)
     for placer in landscape.placers:
-        yield from proposals(placer, standing, rng)
+        yield from (
+            moved_peaks(placer, standing, rng) if isinstance(placer, PeakPlacer) else moved_waves(placer, standing)
+        )
     for term, places in landscape.called:
         yield from guesses(landscape, term, places, standing)
     for term, places in landscape.fringed:

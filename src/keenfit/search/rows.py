@@ -6,7 +6,7 @@ import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array
-from keenfit.search.candidates import Candidates
+from keenfit.search.drawing.candidates import Candidates
 from keenfit.search.landscape import Landscape
 from keenfit.solve.minima import Minima
 from keenfit.solve.space import ParameterSpace

@@ -16,16 +16,16 @@ from keenfit.minima.descent import descend, descend_rows
 from keenfit.minima.problems import problem_of
 from keenfit.minima.solution import BAD_FIT, Solution, Solutions
 from keenfit.models.features import places_of
-from keenfit.search.candidates import Candidates, are_lost, fixed_values, tamed
 from keenfit.search.choice import choose, placed_by
+from keenfit.search.drawing.candidates import Candidates, are_lost, fixed_values, tamed
 from keenfit.search.exploration import ALL, SAMPLE, landscape_of, search_minimum
-from keenfit.search.labels import relabelled
+from keenfit.search.features.placement import PeakPlacer, placers_of
 from keenfit.search.landscape import THOROUGH, Budget, Effort, solve_linear
-from keenfit.search.morphs import start_morphs
-from keenfit.search.moves import Need
-from keenfit.search.placement import PeakPlacer, placers_of
+from keenfit.search.naming.labels import relabelled
+from keenfit.search.proposers.base import Need
 from keenfit.search.relocation import relocate
 from keenfit.search.rows import best_of, draw_bank
+from keenfit.search.systematics.morphs import start_morphs
 from keenfit.solve.minimiser import minimise
 from keenfit.solve.objective import ONLY_ROW
 from keenfit.solve.problem import VALUE_ONLY

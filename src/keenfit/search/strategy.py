@@ -58,10 +58,10 @@ def solve_rows(
         from keenfit.search.starts import first_minima
 
         found, is_narrowed = first_minima(cost, space, given, start, searching and not linear, morphs, full_steps)
-    from keenfit.search.morphs import mirror_morphs
+    from keenfit.search.naming.symmetries import tidy
     from keenfit.search.policy import Review, review
     from keenfit.search.starts import drop_phantoms, restart
-    from keenfit.search.symmetries import tidy
+    from keenfit.search.systematics.morphs import mirror_morphs
 
     was_searched = not (is_complete or is_narrowed)
     if linear:

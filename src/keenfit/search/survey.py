@@ -19,13 +19,13 @@ from keenfit.minima.origins import HasSets
 from keenfit.minima.problems import problem_of
 from keenfit.minima.solution import Solution, Solutions
 from keenfit.models.features import places_of
-from keenfit.search.copies import Copies
 from keenfit.search.doubts import doubtful_rows
 from keenfit.search.exploration import ALL, SAMPLE, landscape_of
+from keenfit.search.features.placement import WavePlacer
 from keenfit.search.landscape import Budget, Landscape
-from keenfit.search.lines import dips_along_lines, scanned_parameters
-from keenfit.search.moves import Need, Proposal
-from keenfit.search.placement import WavePlacer
+from keenfit.search.naming.copies import Copies
+from keenfit.search.proposers.base import Need, Proposal
+from keenfit.search.proposers.lines import dips_along_lines, scanned_parameters
 from keenfit.search.relocation import moves_from
 from keenfit.search.strategy import open_phases
 from keenfit.solve.errors.suspects import TRUSTED, on_limits

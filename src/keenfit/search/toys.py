@@ -7,12 +7,12 @@ import numpy as np
 from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.problems import problem_of
-from keenfit.search.candidates import Candidates
 from keenfit.search.doubts import hidden_gain
+from keenfit.search.drawing.candidates import Candidates
 from keenfit.search.exploration import ALL, landscape_of
+from keenfit.search.features.placement import placers_of
 from keenfit.search.landscape import THOROUGH, Budget
-from keenfit.search.moves import Need
-from keenfit.search.placement import placers_of
+from keenfit.search.proposers.base import Need
 from keenfit.search.relocation import relocate
 from keenfit.search.rows import best_of
 from keenfit.solve.minima import Minima

@@ -18,7 +18,7 @@ from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.uncertainty.held import free_index, held_minima, scales_of
 from keenfit.inference.uncertainty.intervals import intervals
 from keenfit.minima.descent import descend_rows
-from keenfit.search.symmetries import canonicalise
+from keenfit.search.naming.symmetries import canonicalise
 from keenfit.solve.minima import Minima
 from keenfit.solve.objective import ONLY_ROW
 

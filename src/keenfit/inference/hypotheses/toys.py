@@ -15,7 +15,7 @@ from keenfit.errors import FitError, InputError
 from keenfit.inference.ensembles.batches import chunks, rows_in, run_chunks, seeds_of
 from keenfit.inference.hypotheses.statistic import Test
 from keenfit.minima.problems import problem_of, unit_of
-from keenfit.search.folds import unfold
+from keenfit.search.systematics.folds import unfold
 from keenfit.search.toys import blind_bank, improve_toys
 from keenfit.solve.minimiser import minimise
 from keenfit.solve.problem import VALUE_ONLY

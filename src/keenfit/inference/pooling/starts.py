@@ -18,7 +18,7 @@ from keenfit.inference.pooling.rounds import Outcome, Rank, first_round, settled
 from keenfit.minima.request import Searching
 from keenfit.minima.row_request import RowSpaces
 from keenfit.minima.solution import Solution
-from keenfit.search.labels import with_waves_swapped
+from keenfit.search.naming.labels import with_waves_swapped
 from keenfit.search.strategy import solve_rows
 
 SAMPLED = 12  # data sets that rank the starts

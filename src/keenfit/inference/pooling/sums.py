@@ -10,8 +10,8 @@ from keenfit.inference.pooling.of_sum import layout_of_sum
 from keenfit.inference.pooling.record import PooledRecord
 from keenfit.minima.request import Searching
 from keenfit.minima.solution import Solutions
+from keenfit.search.naming.symmetries import tidy
 from keenfit.search.strategy import solve_again
-from keenfit.search.symmetries import tidy
 from keenfit.solve.space import ParameterSpace
 
 _SAME_MINIMUM = 1e-3  # in χ²

@@ -13,8 +13,8 @@ from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 from keenfit.inference.assessment.fit import Fit
 from keenfit.minima.problems import problem_of
-from keenfit.search.folds import unfold
-from keenfit.search.scales import errors_of_scales
+from keenfit.search.systematics.folds import unfold
+from keenfit.search.systematics.scales import errors_of_scales
 from keenfit.solve import profiles
 from keenfit.solve.minima import Minima
 

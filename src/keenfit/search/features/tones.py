@@ -10,7 +10,7 @@ import numpy as np
 
 from keenfit.costs.search_data import Leftover
 from keenfit.engine.ir.graph import Array
-from keenfit.search.scans import sums_of
+from keenfit.search.features.scans import sums_of
 
 TONES = 4  # that are kept for each problem
 _UNLIKELY = 0.8

@@ -15,7 +15,7 @@ from keenfit.engine.ir.graph import Array
 from keenfit.minima.descent import descend, descend_rows
 from keenfit.minima.solution import Solutions
 from keenfit.models.features import turns_of
-from keenfit.search.equations import table_of
+from keenfit.search.features.equations import table_of
 from keenfit.solve.space import ParameterSpace
 
 _MOST_PARAMETERS = 30

@@ -8,8 +8,8 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.search_data import SearchData
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
-from keenfit.search.dimensions import draw_by_dimensions
-from keenfit.search.draws import StartSampler
+from keenfit.search.drawing.dimensions import draw_by_dimensions
+from keenfit.search.drawing.sampler import StartSampler
 from keenfit.solve.space import ParameterSpace
 
 _ABSURD = 1e15  # for a likelihood, as with a peak that has been scaled up to reach events far out in its tails

@@ -16,9 +16,10 @@ from keenfit.engine.ir.structure import is_affine
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.models.features import places_of
 from keenfit.models.model import variable
-from keenfit.search.equations import Equations, table_of
-from keenfit.search.moves import TURNS, Need, Proposal, Standing
-from keenfit.search.scans import sums_of
+from keenfit.search.features.equations import Equations, table_of
+from keenfit.search.features.scans import sums_of
+from keenfit.search.proposers.base import Need, Proposal, Standing
+from keenfit.search.proposers.waves import TURNS
 
 _MOST_CELLS, _PEAKS = 256, 2
 _ABOVE_NOISE = 4.0  # in χ², beyond what a scan of noise is expected to find

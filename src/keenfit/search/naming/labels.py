@@ -11,8 +11,8 @@ from keenfit.engine.ir.operation import Op
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.minima.solution import Solution
 from keenfit.models.features import places_of
+from keenfit.search.features.placement import WavePlacer, placers_of, position_parameters
 from keenfit.search.landscape import Landscape
-from keenfit.search.placement import WavePlacer, placers_of, position_parameters
 
 _SAME = 1e-6  # in χ²
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from keenfit.engine.ir.graph import Array
 from keenfit.search.landscape import Landscape
-from keenfit.search.moves import Proposal
+from keenfit.search.proposers.base import Proposal
 
 # A ladder leads away from the minimum on both sides, in rungs of equal ratio. It begins at so many errors, and ends at
 # so many errors or values, whichever is more.

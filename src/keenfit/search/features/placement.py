@@ -17,7 +17,7 @@ from keenfit.engine.math.functions import log
 from keenfit.engine.runtime.caches import MODELS, cached, lazy
 from keenfit.models.features import Peak, Wave, places_of
 from keenfit.models.model import variable
-from keenfit.search.equations import Equations, table_of
+from keenfit.search.features.equations import Equations, table_of
 
 _OFFSETS = np.geomspace(1e-9, 10, 21)  # in spans of the data: where a peak's width is looked for
 _GRID = np.linspace(0, 1, 65)

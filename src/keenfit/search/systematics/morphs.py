@@ -11,8 +11,8 @@ from keenfit.engine.ir.graph import Array
 from keenfit.minima.descent import descend
 from keenfit.minima.problems import problem_of
 from keenfit.minima.solution import OtherMinimum, Solutions
-from keenfit.search.folds import across_folds
-from keenfit.search.scales import beyond_scales, errors_of_scales
+from keenfit.search.systematics.folds import across_folds
+from keenfit.search.systematics.scales import beyond_scales, errors_of_scales
 from keenfit.solve.minima import Minima
 from keenfit.solve.minimiser import minimise
 from keenfit.solve.problem import VALUE_ONLY

@@ -8,7 +8,7 @@ import numpy as np
 from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.problems import problem_of
-from keenfit.search.scales import beyond_scales
+from keenfit.search.systematics.scales import beyond_scales
 from keenfit.solve.minima import Minima
 from keenfit.solve.minimiser import minimise
 from keenfit.solve.problem import ROUGH, VALUE_ONLY

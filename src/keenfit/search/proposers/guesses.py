@@ -10,10 +10,10 @@ import numpy as np
 
 from keenfit.costs.search_data import Searchable
 from keenfit.engine.ir.graph import Array
+from keenfit.search.features.scans import ANYWHERE, find_bumps
+from keenfit.search.features.tones import find_tones
 from keenfit.search.landscape import Landscape
-from keenfit.search.moves import Need, Proposal, Standing
-from keenfit.search.scans import ANYWHERE, find_bumps
-from keenfit.search.tones import find_tones
+from keenfit.search.proposers.base import Need, Proposal, Standing
 
 _MOST_GUESSED = 8  # parameters
 _LEAST_STEPS = 200  # with fewer left, not even one kind of guess can be tried

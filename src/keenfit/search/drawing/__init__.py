@@ -1,0 +1,1 @@
+"""These modules draw candidate starts of the right size for the data."""
