@@ -231,6 +231,15 @@ def test_a_minimum_is_regular_unless_narrow_faint_or_on_a_limit(unexplained, cen
     assert (found.progress.status[0], found.all_regular) == (step.CONVERGED, regular)
 
 
+@pytest.mark.parametrize(("unexplained", "regular"), [(1.1e-6, True), (0.9e-6, False)])
+def test_a_narrow_minimum_of_gauss_and_newton_is_regular_while_its_inverse_is_precise(unexplained, regular):
+    tie = 2 * np.sqrt(1 - unexplained)
+    objective = bowl([[2, tie], [tie, 2]], [5, 5])
+    objective.newton = False
+    found = run(objective, [5, 4])
+    assert (found.progress.status[0], found.all_regular) == (step.CONVERGED, regular)
+
+
 @pytest.mark.parametrize("hessian", [[[2, 2], [2, 2]], [[2, 0], [0, 0]], [[2, 0], [0, -2]]])
 def test_no_covariance_without_a_positive_hessian(hessian):
     found = run(bowl(hessian, [5, 5]), [4, 5])
@@ -251,9 +260,16 @@ class Watched(Objective):
         return self.inner.for_native_loop() if self.natively else None
 
 
-def by_both_loops(cost, space, starts, rows):
+class WatchedWithCare(Watched):
+    """Gives the native loop the careful kernel too."""
+
+    def careful_for_native_loop(self):
+        return self.inner.careful_for_native_loop()
+
+
+def by_both_loops(cost, space, starts, rows, kind=Watched):
     """The minima, which are the same to the bit, and what the native loop left to Python."""
-    watched = [Watched(cost.objective(space.of_runs(0)), natively) for natively in (True, False)]
+    watched = [kind(cost.objective(space.of_runs(0)), natively) for natively in (True, False)]
     found, expected = (run_loop(Problem(one, space), starts, rows, Tolerance()) for one in watched)
     assert len(watched[1].asked) > 2
     assert found.states.tobytes() == expected.states.tobytes()
@@ -272,6 +288,15 @@ def test_the_native_loop_changes_no_bit(kind, count):
         cost = kf.Binned("normal(a, b)", rng.poisson(40 * np.exp(-((x[1:] - 2) ** 2) / 2), (3, 24)), x)
     space = ParameterSpace(np.full((count, 2), 0.1), rng.uniform([1.5, 0.8], [4, 3], (count, 2)))
     found, asked = by_both_loops(cost, space, rng.uniform(0.5, 3, (count, 2)), rng.integers(0, 3, count))
+    assert found.converged.all()
+    assert asked == []
+
+
+def test_the_native_loop_asks_the_careful_kernel_itself():
+    x = np.linspace([0, 0.1, 0], 2, 20, axis=1)
+    cost = kf.LeastSquares("(a*x)**p", x, np.random.default_rng(0).normal(2 * x**0.7, 0.05), 0.05)
+    starts = np.linspace([1, 2], [3, 0.4], 3)
+    found, asked = by_both_loops(cost, ParameterSpace.unlimited(2), starts, np.arange(3), WatchedWithCare)
     assert found.converged.all()
     assert asked == []
 

@@ -6,22 +6,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from keenfit.costs import integrals
+from keenfit.costs import goodness, integrals
 from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.problems import problem_of
-from keenfit.minima.solution import Solution, Solutions
+from keenfit.minima.solution import BAD_FIT, Solution, Solutions
 from keenfit.solve.minima import Minima
-from keenfit.solve.minimiser import minimise
+from keenfit.solve.minimiser import finish, minimise
 from keenfit.solve.objective import ONLY_ROW, Objective
 from keenfit.solve.problem import Problem, Tolerance
+from keenfit.solve.runs import run_loop
 from keenfit.solve.space import ParameterSpace
 
 _PRECISE = Tolerance(goal=1e-13, most=1500)
 _PRECISE_SQUARES = Tolerance(goal=1e-17, most=1500)  # Gauss-Newton gains digits slowly, and certified results have many
 _IN_BATCH = Tolerance(goal=1e-13, most=200)  # a row that needs more steps goes on by itself
 _MANY_POINTS = 1 << 14  # with more, each pass counts: a fit begins on samples, and does without the last digits
-_STEPS_BEFORE_A_SEARCH = 80
+_STEPS_BEFORE_A_SEARCH = 80  # of a slow run
+_STEPS_TO_THE_DATA = 500  # a quick run that has neither ended nor come near the data by then has gone astray
 # Finer integrals may change a row of a batch by this much: its value in χ², and its place in errors.
 _SAME_VALUE = 1e-4
 _SAME_PLACE = 1e-2
@@ -40,16 +42,18 @@ def descend_rows(
 ) -> Solutions:
     """Return the minimum of each row, from its theta in ``starts``.
 
-    Unless this ``is_last_word``, a search will follow a failure, and so a slow run that goes astray is given up early.
+    Unless this ``is_last_word``, a search will follow a failure, and so a run that goes astray is given up early.
     """
     tolerance = _tolerance(cost, full_steps)
-    is_slow = cost.extent.size > _MANY_POINTS or not (cost.likelihood.exact or cost.likelihood.robust)
-    is_hurried = is_slow and not is_last_word
-    if is_hurried:
+    if not is_last_word and _is_slow(cost):
         tolerance = tolerance._replace(most=_STEPS_BEFORE_A_SEARCH)
     if cost.extent.batch is None:
-        return _descend_alone(cost, space, starts, tolerance, is_hurried)
+        return _descend_alone(cost, space, starts, tolerance, not is_last_word)
     return _descend_together(cost, space, starts, tolerance)
+
+
+def _is_slow(cost: Cost) -> bool:
+    return cost.extent.size > _MANY_POINTS or not (cost.likelihood.exact or cost.likelihood.robust)
 
 
 def _tolerance(cost: Cost, full_steps: bool) -> Tolerance:
@@ -74,9 +78,12 @@ def _descend_alone(
 
         start = approach_on_samples(cost, space, start)
     problem = problem_of(cost, space)
-    minimum = minimise(problem, start, ONLY_ROW, tolerance)
+    if is_hurried and tolerance.most > _STEPS_TO_THE_DATA and problem.rough is None:
+        minimum = _minimise_unless_astray(cost, problem, start, tolerance)
+    else:
+        minimum = minimise(problem, start, ONLY_ROW, tolerance)
     # Finer integrals of a runaway would take long for nothing.
-    if not is_exact and (minimum.converged[0] or not is_hurried):
+    if not is_exact and (minimum.converged[0] or not (is_hurried and _is_slow(cost))):
         cost, problem, minimum = _with_finer_integrals(cost, problem, minimum, start, tolerance)
     found = Solutions(cost, space, *minimum.estimates(), minimum.all_regular)
     if found.regular:
@@ -90,6 +97,22 @@ def _descend_alone(
         solution = replace(solution, converged=False)
     found[0] = solution
     return found
+
+
+def _minimise_unless_astray(cost: Cost, problem: Problem, start: Array, tolerance: Tolerance) -> Minima:
+    """Return the minimum that the start leads to, or where the run was given up as it crept along far from the data."""
+    minimum = run_loop(problem, start, ONLY_ROW, tolerance._replace(most=_STEPS_TO_THE_DATA))
+    if minimum.all_regular:
+        return minimum
+    if minimum.exhausted[0] and not minimum.stuck[0]:
+        space = problem.space
+        [misfit] = goodness.misfit(cost, space.to_user(minimum.theta), minimum.value, len(space.free_places))
+        if misfit > BAD_FIT:
+            return minimum
+        the_rest = tolerance._replace(most=tolerance.most - _STEPS_TO_THE_DATA)
+        return minimise(problem, minimum.theta, ONLY_ROW, the_rest)
+    finish(problem, minimum, ONLY_ROW, tolerance)
+    return minimum
 
 
 def _has_left_its_integrals(solution: Solution, minimum: Minima) -> bool:

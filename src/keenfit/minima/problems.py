@@ -15,8 +15,8 @@ def unit_of(cost: Cost, space: ParameterSpace) -> Unit:
     """Return what counts as 1 in χ². Without errors, that is the variance that the fit leaves."""
     if not cost.likelihood.has_free_scale:
         return _KNOWN_UNIT
-    points = float(np.max(cost.extent.count * cost.extent.gain))
-    fitted = float(space.free.sum(axis=-1).max())
+    points = float(np.asarray(cost.extent.count * cost.extent.gain).max())
+    fitted = len(space.free_places) if space.lower.ndim == 1 else int(space.free.sum(axis=-1).max())
     return Unit(max(points - fitted, 1.0), cost.likelihood.rounding)
 
 

@@ -170,6 +170,11 @@ class Minima:
         return np.asarray(self.progress.met_wall > 0)
 
     @property
+    def by_qr(self) -> Array:
+        """Return which runs were finished on the Jacobian itself, so that a poor conditioning has cost them little."""
+        return np.asarray(self.progress.is_by_qr > 0)
+
+    @property
     def reached(self) -> Array:
         """Return the values, with infinity where there is none."""
         return np.where(self.started, self.value, np.inf)

@@ -1,4 +1,4 @@
-"""These two functions minimise a problem from a batch of starts. Both do it by running the one loop."""
+"""These functions minimise a problem from a batch of starts. All do it by running the one loop."""
 
 from __future__ import annotations
 
@@ -41,19 +41,26 @@ def minimise(problem: Problem, starts: Array, rows: Array, tolerance: Tolerance)
     if problem.rough is not None:
         starts, tolerance = _approach_roughly(problem, starts, rows, tolerance)
     minima = run_loop(problem, starts, rows, tolerance)
-    if minima.all_regular:
-        return minima
-    from keenfit.solve.valleys import finish_in_valleys
+    if not minima.all_regular:
+        finish(problem, minima, rows, tolerance)
+    return minima
 
+
+def finish(problem: Problem, minima: Minima, rows: Array, tolerance: Tolerance) -> None:
+    """Go on, in place, with the runs that the loop has left short of their minima."""
+    from keenfit.solve.valleys import CURVED, finish_in_valleys
+
+    if (minima.converged & (minima.conditioning > CURVED) & ~minima.stale).all():
+        return  # nothing below would move them
     _start_where_slopes_exist(problem, minima, rows, tolerance)
     if tolerance.errors:
         _renew_stale_curvatures(problem, minima, rows, tolerance)
-    finish_in_valleys(problem, minima, rows, tolerance)
+    if tolerance.valleys:
+        finish_in_valleys(problem, minima, rows, tolerance)
     if minima.stuck.any() or (problem.objective.has_walls and not minima.started.all()):
         from keenfit.solve.walls import finish_along_walls
 
         finish_along_walls(problem, minima, rows, tolerance, is_thorough=True)
-    return minima
 
 
 def _approach_roughly(problem: Problem, starts: Array, rows: Array, tolerance: Tolerance) -> tuple[Array, Tolerance]:

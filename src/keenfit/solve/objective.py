@@ -48,6 +48,10 @@ class Objective(ABC):
         """Return R of the QR decomposition of [Jacobian, residuals] for each vector, if this is a sum of squares."""
         return None
 
+    def is_sum_of_squares(self, theta: Array, rows: Array) -> bool:
+        """Return whether there are ``triangles``. An objective that does not know tries them at these vectors."""
+        return self.triangles(theta, rows) is not None
+
     def block_arrow(self, theta: Array, row: Array) -> BlockArrow:
         """Return the gradient and the Hessian at one vector, as an arrow."""
         whole = self.quadratics(theta, row)
@@ -79,4 +83,8 @@ class Objective(ABC):
 
     def for_native_loop(self) -> NativeCall | None:
         """Return the kernel that writes ``quadratics``, if it needs no help from Python."""
+        return None
+
+    def careful_for_native_loop(self) -> NativeCall | None:
+        """Return the kernel whose answer stands where that of the first has a value and lacks a derivative."""
         return None

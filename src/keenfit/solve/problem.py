@@ -62,7 +62,7 @@ class Tolerance(NamedTuple):
 
     It may take ``most`` evaluations. ``full_steps`` trusts the quadratic model from the first step, as it can be
     trusted for linear parameters. Without ``errors``, the run's last curvature need not be precise, and a large problem
-    keeps no matrices.
+    keeps no matrices. Without ``valleys``, a run is not finished in straighter coordinates or in more digits.
     """
 
     goal: float = 1e-13
@@ -70,6 +70,7 @@ class Tolerance(NamedTuple):
     most: int = 400
     full_steps: bool = False
     errors: bool = True
+    valleys: bool = True
 
 
 VALUE_ONLY = Tolerance(goal=1e-8, close=1e-3, most=200, errors=False)

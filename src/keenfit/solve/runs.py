@@ -50,13 +50,25 @@ def run_loop(problem: Problem, starts: Array, rows: Array, tolerance: Tolerance)
         _feed(machine_code, settings, objective, batch_of(problem, minima, starts, rows), minima)
         return minima
     batch = batch_of(problem, minima, starts, rows, kernel)
-    if count <= at_once:
-        running = _advance(machine_code, settings, batch, count, 0)
-    else:
-        running = sum(in_parallel(partial(_advance, machine_code, settings, batch, at_once), range(0, count, at_once)))
-    if running:  # the kernel has met a derivative that needs its careful version
+    if not _advance_all(machine_code, settings, batch, at_once):
+        return minima
+    # The kernel has met a derivative that needs its careful version, which is compiled only now.
+    careful = objective.careful_for_native_loop()
+    if careful is None:
         _feed(machine_code, settings, objective, batch._replace(table=0), minima)
+    else:
+        function: Any = careful.function
+        batch = batch._replace(careful_kernel=function, careful_table=careful.table)
+        _advance_all(machine_code, settings, batch, at_once)
     return minima
+
+
+def _advance_all(machine_code: Any, settings: bytes, batch: Batch, at_once: int) -> int:
+    """Advance all the runs of a batch that has a kernel, so many in each call. Return how many of them go on."""
+    count = len(batch.numbers)
+    if count <= at_once:
+        return _advance(machine_code, settings, batch, count, 0)
+    return sum(in_parallel(partial(_advance, machine_code, settings, batch, at_once), range(0, count, at_once)))
 
 
 def _advance(machine_code: Any, settings: bytes, batch: Batch, count: int, first: int) -> int:
@@ -112,6 +124,8 @@ def batch_of(problem: Problem, minima: Minima, starts: Array, rows: Array, kerne
         linear_limits=linear_limits,
         kernel=function,
         table=kernel.table,
+        careful_kernel=_NO_FUNCTION,
+        careful_table=0,
         is_structured=False,
         python=_NO_FUNCTION,
     )

@@ -16,10 +16,11 @@ from keenfit.solve.runs import run_loop
 from keenfit.solve.space import ParameterSpace
 
 # These are conditionings.
-_CURVED = 1e-5  # below it, the curvature a thousandth of an error from the minimum may be another
+CURVED = 1e-5  # below it, the curvature a thousandth of an error from the minimum may be another
 _HALF_THE_DIGITS = 1e-7  # below it, normal equations lose more than half of them
 
 _TO_THE_FLOOR = Tolerance(goal=1e-20, close=1e-12, most=100)
+_STEPS_IF_STRAIGHT = 150  # a valley that needs more is no straighter in the logarithms
 _LAST_STEPS = 20  # in theta itself, after the logarithms
 _LEVEL = 1e-6  # in χ²: a run that ends no higher than this above another is as good
 _MARGIN = 100.0  # times the precision of the derivatives: a weaker direction is their rounding
@@ -29,23 +30,31 @@ def finish_in_valleys(problem: Problem, minima: Minima, rows: Array, tolerance: 
     """Improve, in place, the runs that have used up their steps or ended with a poor conditioning."""
     is_open = minima.started & ~minima.met_wall
     is_newton = problem.objective.newton
-    is_curved = is_newton & (minima.conditioning > 0) & (minima.conditioning < _CURVED)
+    is_curved = is_newton & (minima.conditioning > 0) & (minima.conditioning < CURVED)
     _finish_in_logarithms(problem, minima, rows, tolerance, np.flatnonzero(is_open & (minima.exhausted | is_curved)))
     if minima.has_matrices and not is_newton:
         finish_by_qr(problem, minima, rows, np.flatnonzero(is_open & ~(minima.conditioning > _HALF_THE_DIGITS)))
 
 
-def finish_by_qr(problem: Problem, minima: Minima, rows: Array, which: Array, resolution: float = 0.0) -> None:
+def finish_by_qr(
+    problem: Problem,
+    minima: Minima,
+    rows: Array,
+    which: Array,
+    resolution: float = 0.0,
+    tolerance: Tolerance = _TO_THE_FLOOR,
+) -> None:
     """Go on with these runs, in place, on the Jacobian itself, if the objective is a sum of squares.
 
     Directions that are weaker than ``resolution`` are left alone. By default it keeps a margin above rounding.
     """
-    if not which.size or problem.objective.triangles(minima.theta[which[:1]], rows[which[:1]]) is None:
+    if not which.size or not problem.objective.is_sum_of_squares(minima.theta[which[:1]], rows[which[:1]]):
         return
     from keenfit.solve.structured import run_on_jacobians
 
     resolution = resolution or _MARGIN * problem.objective.precision
-    precise = run_on_jacobians(problem.of_runs(which), minima.theta[which], rows[which], _TO_THE_FLOOR, resolution)
+    precise = run_on_jacobians(problem.of_runs(which), minima.theta[which], rows[which], tolerance, resolution)
+    precise.progress.is_by_qr[:] = 1
     minima[which[precise.started]] = precise[precise.started]
 
 
@@ -102,7 +111,10 @@ def _finish_in_logarithms(problem: Problem, minima: Minima, rows: Array, toleran
     if objective.newton:
         tolerance = tolerance._replace(goal=_TO_THE_FLOOR.goal, close=_TO_THE_FLOOR.close)
     in_logarithms = Problem(objective, ParameterSpace(lower, upper), problem.unit)
-    reached = run_loop(in_logarithms, objective.logarithms_of(theta), rows[which], tolerance)
+    brief = tolerance._replace(most=min(tolerance.most, _STEPS_IF_STRAIGHT))
+    reached = run_loop(in_logarithms, objective.logarithms_of(theta), rows[which], brief)
+    if not reached.converged.any():
+        return
     final = run_loop(part, objective.theta_of(reached.theta), rows[which], tolerance._replace(most=_LAST_STEPS))
     is_level = reached.converged & final.converged & (final.reached < minima.reached[which] + _LEVEL * final.unit)
     minima[which[is_level]] = final[is_level]

@@ -144,6 +144,9 @@ def _lower_barrier(
     evaluations = stuck.progress.evaluations.copy()
     path: list[tuple[float, Array]] = []
     for softness in _SOFTNESSES:
+        has_barrier = problem.objective.has_walls or walls.least.size
+        if path and not has_barrier and softness > max(tolerance.goal, _SOFTNESSES[-1]):
+            continue  # the stages would differ only in their tolerance, and that of the last is the finest
         stage = _Stage(problem, rows, walls, softness, stuck.unit)
         starts = _onwards(problem, path, softness) if path else _inside(problem, stuck, walls)
         reached = stage.descend(stage.first_with_a_value(starts), tolerance)

@@ -54,13 +54,18 @@ class Verdicts(NamedTuple):
 
 
 class Prober:
-    """A prober follows profiles from some minima, and remembers in ``lower`` any better point that it meets."""
+    """A prober follows profiles from some minima, and remembers in ``lower`` any better point that it meets.
 
-    def __init__(self, problem: Problem, minima: Minima, rows: Array, escapes: Array) -> None:
+    Its runs are finished in ``valleys`` only if the minima lie in one. A run that meets one only on its way has lost
+    a parameter to infinity or to 0, and following that to the end would take long and change next to nothing.
+    """
+
+    def __init__(self, problem: Problem, minima: Minima, rows: Array, escapes: Array, valleys: bool) -> None:
         self._problem = problem
         self._minima = minima
         self._rows = rows
         self._escapes = escapes
+        self._valleys = valleys
         self.lower = minima.copy()
 
     def straight_rises(self, runs: Array, moves: Array) -> Array:
@@ -141,6 +146,7 @@ class Prober:
         itself = np.eye(starts.shape[1], dtype=bool)[suspects.places]
         starts = np.where(suspects.held & ~itself, self._minima.theta[runs], problem.space.clip(starts))
         held = problem.holding(suspects.held | itself, starts)
+        tolerance = tolerance._replace(valleys=self._valleys)
         reached = held_minima(held, starts, self._rows[runs], fallback, self._escapes[runs], tolerance)
         self._remember_lower(runs, reached)
         return reached

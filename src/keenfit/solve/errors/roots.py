@@ -30,4 +30,6 @@ def as_square(root: Array) -> Array:
     size, width = root.shape
     if width > size:
         return np.asarray(triangle_of(np.nan_to_num(root).T[None])[0].T)
-    return np.hstack([root, np.zeros((size, size - width))])
+    square = np.zeros((size, size))
+    square[:, :width] = root
+    return square

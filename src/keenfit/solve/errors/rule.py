@@ -21,6 +21,7 @@ from keenfit.solve.errors.roots import as_square
 from keenfit.solve.errors.suspects import (
     ON_A_LIMIT,
     ON_A_WALL,
+    ONE_LOOK,
     TRUSTED,
     has_weak_direction,
     look,
@@ -44,6 +45,7 @@ _WEAKLY_CONFIRMING = 2.0  # a narrow valley is seldom straight, and its textbook
 _NEAR = 0.1
 _BEYOND_ITS_OWN_ERROR = 10.0
 _SLOPING = 1.9  # a profile that goes as a lower power of the distance owes a tenth of its rise to its first slope
+_STEPS_AFTER_CREEPING = 300  # with the idle parameters held; a run that needs more was not held up by them
 _INVOLVED = 3e-3  # a parameter's share in a flat direction, in units of the errors that each would have alone
 
 
@@ -88,6 +90,8 @@ def finished_without_idle(problem: Problem, minima: Minima, rows: Array, idle: A
     which = np.flatnonzero(idle.any(axis=1) & ~minima.converged)
     if not which.size:
         return minima
+    if minima.exhausted[which].all():  # they have been tried in their valleys too, or were given up
+        tolerance = tolerance._replace(most=min(tolerance.most, _STEPS_AFTER_CREEPING), valleys=False)
     rest = problem.of_runs(which).holding(idle[which], minima.theta[which])
     finished = minima.copy()
     finished[which] = minimise(rest, minima.theta[which], rows[which], tolerance)
@@ -127,7 +131,8 @@ class _Examination:
         # A run's Hessian belongs to the point before its last step, which matters in a narrow valley.
         self._look_again(np.flatnonzero(self.held.any(axis=1) | minima.met_wall | problem.objective.newton))
         escapes = np.nan_to_num(self._seen.reaches, posinf=0) * (ranks > 0)
-        self.prober = Prober(problem, minima, rows, escapes)
+        is_in_a_valley = bool(has_weak_direction(problem, self._seen).any() or self._seen.by_qr.any())
+        self.prober = Prober(problem, minima, rows, escapes, is_in_a_valley)
 
     def _rest(self, which: Array) -> Problem:
         """Return the problem of these runs in the parameters that are not held."""
@@ -157,7 +162,8 @@ class _Examination:
         """
         is_in_range = abs(self._minima.theta[suspects.runs, suspects.places]) < AS_GOOD_AS_INFINITE
         has_profile = self._minima.converged[suspects.runs] & is_in_range
-        self._record_flat(suspects.taken(~has_profile))
+        if not has_profile.all():
+            self._record_flat(suspects.taken(~has_profile))
         if has_profile.any():
             self._record(suspects.taken(has_profile), *self.prober.verdicts(suspects.taken(has_profile)))
 
@@ -166,6 +172,8 @@ class _Examination:
 
     def profile_idle(self) -> None:
         runs, places = np.nonzero(self._idle)
+        if not runs.size:
+            return
         paths = np.eye(self._minima.size)[places]
         self._record_profiles(Suspects(runs, places, self.held[runs], paths, np.full(len(runs), np.nan)))
 
@@ -224,10 +232,10 @@ class _Examination:
     def find_root_of_the_rest(self) -> None:
         """Find the covariance of the parameters that are not held. If even they have none, they are undetermined."""
         everyone = np.arange(len(self._seen))
-        imprecise = np.flatnonzero(~(self._seen.conditioning > TRUSTED))
+        imprecise = np.flatnonzero(~(self._seen.conditioning > TRUSTED) & ~self._seen.by_qr)
         rest = self._rest(everyone)
         if not rest.objective.newton:
-            finish_by_qr(rest, self._seen, self._rows, imprecise)
+            finish_by_qr(rest, self._seen, self._rows, imprecise, tolerance=ONE_LOOK)
         self.root = self._seen.root.copy()
         self.undetermined |= rest.space.free & ~(self._seen.conditioning[:, None] > 0)
 

@@ -12,18 +12,18 @@ import numpy as np
 
 from keenfit.engine.ir.graph import Array
 from keenfit.solve.loop.trust_region import BENT, FAINT, NARROW, ON_LIMIT
+from keenfit.solve.loop.trust_region import TRUSTED as TRUSTED
 from keenfit.solve.minima import Minima
 from keenfit.solve.problem import Problem, Tolerance
 from keenfit.solve.rises import straight_rises
 from keenfit.solve.runs import run_loop
 from keenfit.solve.space import ParameterSpace
 
-TRUSTED = 1e-6  # a conditioning above which the plain inverse of the Hessian is the covariance
 # These are the ranks of a pressed parameter. Each further one on a wall has the next higher.
 ON_A_LIMIT = 1
 ON_A_WALL = 2
 
-_ONE_LOOK = Tolerance(goal=0, close=0, most=1)
+ONE_LOOK = Tolerance(goal=0, close=0, most=1)
 _NOTABLE_SLOPE = 0.2  # in χ² for each error; a lesser one changes that error by under a tenth
 _NONE_OF_ITS_OWN = 1e-20  # of a curvature that includes a barrier's; the objective's own part is then rounding
 _FAINT = 10.0  # times its value: an error so large may come from a curvature that has all but vanished
@@ -44,7 +44,7 @@ _ENDLESS = 1e3
 
 def look(problem: Problem, theta: Array, rows: Array) -> Minima:
     """Return the objective's own derivatives at these points, with the covariance of the free parameters."""
-    return run_loop(problem, theta, rows, _ONE_LOOK)
+    return run_loop(problem, theta, rows, ONE_LOOK)
 
 
 @np.errstate(all="ignore")
@@ -118,6 +118,10 @@ def idle_parameters(problem: Problem, minima: Minima, rows: Array) -> Array:
 def has_weak_direction(problem: Problem, minima: Minima) -> Array:
     """Return which runs may have a weak direction among their free parameters."""
     is_weak = ~(minima.conditioning > TRUSTED)
+    if is_weak.any() and minima.by_qr.any():
+        # No squared singular value is less than the conditioning over the number of parameters.
+        is_resolved = minima.conditioning > minima.size * _strongest_that_may_be_weak(problem) ** 2
+        is_weak &= ~(minima.by_qr & is_resolved)
     if problem.objective.newton:
         unit = minima.unit[:, None]
         shares = 2 * unit / (np.einsum("rij,rij->ri", minima.root, minima.root) * minima.diagonal)
@@ -125,6 +129,14 @@ def has_weak_direction(problem: Problem, minima: Minima) -> Array:
         is_bent = (shares < _WEAK_EXACT_EIGENVALUE) & (shares * shares * effects < BENT)
         is_weak |= ((shares > 0) & ((shares < NARROW) | is_bent)).any(axis=1)
     return np.asarray(is_weak)
+
+
+def _strongest_that_may_be_weak(problem: Problem) -> float:
+    """Return the singular value of the scaled Jacobian from which ``weak_directions`` finds nothing."""
+    lost = _MARGIN * problem.objective.precision
+    free = problem.space.free
+    ever_free = np.asarray(free.reshape(-1, free.shape[-1]).any(axis=0))
+    return lost if problem.are_linear(ever_free) else max(lost, _WEAK_SINGULAR_VALUE)
 
 
 class WeakDirections(NamedTuple):

@@ -40,6 +40,7 @@ class Progress(Overlay):
     is_regular: float  # 1 if the curvature alone gives the errors, beyond doubt
     is_stale: float  # 1 if the last step, which was not looked at, may have changed the curvature in a way that matters
     met_wall: float  # 1 if the run was finished along a wall, whose barrier is then part of its derivatives
+    is_by_qr: float  # 1 if the root and the conditioning come from the Jacobian itself, and so have all its digits
 
 
 HEADER = Progress.count()
@@ -82,6 +83,8 @@ class Batch(NamedTuple):
     linear_limits: Floats  # for each, a weight for every parameter and then the least value
     kernel: KernelCode
     table: int
+    careful_kernel: KernelCode  # it is asked where the first lacks a derivative, if there is a ``careful_table``
+    careful_table: int
     is_structured: bool
     python: Callback
 

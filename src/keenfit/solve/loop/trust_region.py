@@ -53,7 +53,9 @@ _CREEPING = 0.9
 _MOST_SHRINKINGS = 30
 _LANDED = 1e-12  # of a step: what rounding may leave between its end and the limit at which it aimed
 
-# A minimum is regular, and needs no second look, if each parameter is clear of these four.
+# A minimum is regular, and needs no second look, if each parameter is clear of these five. The slope that is left does
+# not enter the curvature of Gauss and Newton, which therefore need not be clear of NARROW and BENT.
+TRUSTED = 1e-6  # a conditioning above which the plain inverse of the Hessian is the covariance
 NARROW = 1e-3  # a conditioning below which a valley may be curved, so that one Hessian does not describe it
 FAINT = 0.02  # value² times curvature: the error of a parameter by itself is ten times its value
 BENT = 1e-5  # that times conditioning²: a valley like that of s + t² curves most where t is near 0
@@ -95,6 +97,9 @@ def _ask(batch: Batch, run: Run, is_first_turn: bool) -> bool:
         return batch.python(EVALUATE) > 0
     if batch.table != 0:
         needs_careful_kernel = batch.kernel(batch.table, run.trial, run.row, run.answer, 0, 1) > 0
+        if needs_careful_kernel and batch.careful_table != 0:
+            batch.careful_kernel(batch.careful_table, run.trial, run.row, run.answer, 0, 1)
+            return True
         return not needs_careful_kernel
     return is_first_turn
 
@@ -288,8 +293,9 @@ def _grade(batch: Batch, settings: Settings, run: Run, work: Work) -> None:
         conditioning = min(conditioning, share)
         straightness = share * share * effect
         is_inside = room * room > ON_LIMIT * variance
-        is_regular = is_regular and effect > FAINT and straightness > BENT and is_inside
+        is_straight = not settings.is_newton or (share > NARROW and straightness > BENT)
+        is_regular = is_regular and effect > FAINT and is_straight and is_inside
         is_stale = is_stale or (is_inside and straightness < _ABOVE_THE_LAST_GAIN * last_gain)
     progress.conditioning = conditioning
     progress.is_stale = 1.0 if is_stale else 0.0
-    progress.is_regular = 1.0 if is_regular and conditioning > NARROW and not is_stale else 0.0
+    progress.is_regular = 1.0 if is_regular and conditioning > TRUSTED and not is_stale else 0.0

@@ -203,6 +203,9 @@ class CompiledObjective(Objective):
     def for_native_loop(self) -> NativeCall | None:
         return self._bound("all", False).for_native_loop() if self._size <= WIDEST_FUSED else None
 
+    def careful_for_native_loop(self) -> NativeCall | None:
+        return self._bound("all", True).for_native_loop() if self._size <= WIDEST_FUSED else None
+
     def _answers(self, part: Part, theta: Array, rows: Array) -> Array:
         """Return a kernel's answers. Where a value is finite and a derivative is not, they are the careful kernel's."""
         answers, is_doubtful = self._bound(part, False)(theta, rows)
@@ -244,7 +247,11 @@ class CompiledObjective(Objective):
             yield PointDerivatives(which, answers[:, 0], answers[:, 1], answers[:, 2:])
 
     def _at_points(self, inputs: Inputs, theta: Array, rows: Array, careful: bool) -> Array:
-        answers, _ = Run(self._kernel("points", careful), inputs, self._size, self._functions)(theta, rows)
+        if inputs is self._inputs:
+            run = self._bound("points", careful)
+        else:
+            run = Run(self._kernel("points", careful), inputs, self._size, self._functions)
+        answers, _ = run(theta, rows)
         return answers
 
     def _pieces(self, rows: Array, whole: bool) -> Iterator[tuple[slice, Inputs, Array]]:
@@ -267,6 +274,9 @@ class CompiledObjective(Objective):
             return super().gradient_variance(theta, rows)
         scores = CompiledObjective(self._scores, self._inputs, self._space, self._functions)
         return scores.quadratics(theta, rows).hessian
+
+    def is_sum_of_squares(self, theta: Array, rows: Array) -> bool:
+        return self._scores is None
 
     def triangles(self, theta: Array, rows: Array) -> Array | None:
         if self._scores is not None:
