@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from keenfit.costs import goodness
+from keenfit.costs.cost import Cost
 from keenfit.costs.fidelity import fingerprint
 from keenfit.costs.term import Agreement, Family, Term
 from keenfit.costs.yields import yield_fractions
@@ -18,9 +19,11 @@ from keenfit.inference.assessment.batch import assess, needs_no_assessment, unkn
 from keenfit.inference.assessment.chances import tails
 from keenfit.inference.estimate import Curve, Quality
 from keenfit.inference.uncertainty.variances import Sandwich, needs_correction, sandwich, spare_points
+from keenfit.minima.problems import problem_of
 from keenfit.minima.solution import Solution, Solutions
 from keenfit.solve.estimate import Estimate
 from keenfit.solve.objective import ONLY_ROW
+from keenfit.solve.problem import Problem
 
 if TYPE_CHECKING:
     from keenfit.search.survey import Others
@@ -43,6 +46,7 @@ class Fit:
         self.cost = solution.cost
         self.space = solution.space
         self.searches = searches
+        self.is_regular = found.regular  # it is then known to be well conditioned, and clear of every limit
         if assessment is None:
             self.values = self.space.to_user(solution.theta)
             self.root = solution.root
@@ -60,8 +64,7 @@ class Fit:
         root_of_values = self.space.transform.roots_to_user(self.root, self.values)
         self.estimate = Estimate(self.cost.names, self.values, root_of_values, unknown)
         self._fingerprint: Array | None = None
-        kind = self.cost.likelihood
-        if not kind.compiled or kind.family is Family.OTHER:
+        if self.calls_a_function:
             self._fingerprint = fingerprint(self.cost, self.values)
             # A function that is called may change later, so take now what a summary needs.
             _ = self.quality, self.fractions, solution.misfit, solution.collapse
@@ -70,6 +73,16 @@ class Fit:
     def of(cls, solution: Solution, given: Array, resampled: bool = False) -> Fit:
         """Return the fit of one solution."""
         return cls(Solutions.of(solution), given, resampled)
+
+    @property
+    def calls_a_function(self) -> bool:
+        """Whether the cost calls a function of the user's: a model that is not compiled, or the cost itself."""
+        kind = self.cost.likelihood
+        return not kind.compiled or kind.family is Family.OTHER
+
+    def problem(self, cost: Cost) -> Problem:
+        """Return the problem of minimising the fit's own cost, or another, in the fit's space."""
+        return problem_of(cost, self.space)
 
     @property
     def outdated(self) -> bool:
@@ -99,7 +112,7 @@ class Fit:
 
     @lazy
     def skewed_intervals(self) -> dict[int, tuple[float, float]]:
-        """The intervals, by place, of the parameters whose error ``asymmetry`` has found to mislead."""
+        """The intervals that a summary shows, by place, where ``asymmetry`` has found an error to mislead."""
         return {}
 
     @lazy

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import partial
 from itertools import compress
@@ -14,10 +13,8 @@ from keenfit.errors import CHANGED, Finding
 from keenfit.inference.assessment.asymmetry import asymmetry
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.assessment.verdict import failures, remarks
-from keenfit.inference.estimate import Interval, Intervals, Summary
+from keenfit.inference.estimate import Interval, Summary
 from keenfit.inference.regions.minima import findings_on_other_minima
-from keenfit.inference.uncertainty.held import BetterMinimum
-from keenfit.inference.uncertainty.intervals import intervals
 
 
 def findings_of(fit: Fit) -> tuple[Finding, ...]:
@@ -81,18 +78,6 @@ def _columns(fit: Fit) -> str:
     return ", ".join(dict.fromkeys(named))
 
 
-def _skewed_intervals(fit: Fit) -> Intervals:
-    """Return the intervals of the parameters whose error misleads, as ``interval()`` gives them."""
-    found = dict(fit.skewed_intervals)
-    # Errors that come from the scatter were checked at one error, and Student's t reaches further.
-    wider = [place for place in found if fit.dofs[place] < math.inf]
-    try:
-        found.update(zip(wider, intervals(fit, wider, 1.0) if wider else [], strict=True))
-    except BetterMinimum:
-        return {}
-    return {fit.cost.names[place]: Interval(*ends) for place, ends in found.items()}
-
-
 def summary_of(fit: Fit, findings: tuple[Finding, ...], fmin: float) -> Summary:
     """Return the summary of a fit with these findings. ``fmin`` is in the units of the user's own function."""
     solution = fit.solution
@@ -116,5 +101,5 @@ def summary_of(fit: Fit, findings: tuple[Finding, ...], fmin: float) -> Summary:
         states,
         fit.fractions,
         priors=fit.priors,
-        skewed_intervals=_skewed_intervals(fit),
+        skewed_intervals={fit.cost.names[k]: Interval(*ends) for k, ends in fit.skewed_intervals.items()},
     )

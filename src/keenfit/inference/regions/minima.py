@@ -38,9 +38,9 @@ def minima_of(fit: Fit) -> MinimaTable:
 def findings_on_other_minima(fit: Fit, known: Container[str]) -> list[Finding]:
     """Return a finding if another minimum is lower, or if one that the errors do not reach is nearly as low.
 
-    A function that is called is not surveyed for a mere summary, since that would take longer than its fit.
+    A function that is called is not surveyed for a mere summary, since that would leave the vicinity of its minimum.
     """
-    if not fit.cost.likelihood.compiled or "better-minimum" in known:
+    if fit.calls_a_function or "better-minimum" in known:
         return []
     others = fit.others
     is_apart = abs(others.theta - fit.solution.theta) > _APART * scales_of(fit)

@@ -12,7 +12,6 @@ from keenfit.costs.goodness import impossible
 from keenfit.engine.ir.graph import Array
 from keenfit.errors import InputError
 from keenfit.inference.assessment.fit import Fit
-from keenfit.minima.problems import problem_of
 from keenfit.search.systematics.folds import unfold
 from keenfit.search.systematics.scales import errors_of_scales
 from keenfit.solve import profiles
@@ -87,7 +86,7 @@ def held_minima(
     """
     space = fit.space
     cost = cost or fit.cost
-    problem = problem_of(cost, space)
+    problem = fit.problem(cost)
     rows = np.arange(len(starts)) if cost.extent.batch else np.zeros(len(starts), dtype=np.int64)
     fallbacks = np.broadcast_to(fit.solution.theta if fallback is None else fallback, starts.shape)
     escapes = _steps_off_the_limits(fit)
