@@ -100,7 +100,7 @@ def _errors(found: Solutions, values: Array, wanted: Array, resampled: bool) -> 
         if not resampled:
             for term, places in cost.templates:
                 is_sparse |= term.needs_bootstrap(values[:, places]) & has_errors
-        rows = np.flatnonzero(has_errors & ~is_sparse)
+        [rows] = (has_errors & ~is_sparse).nonzero()
         if is_corrected and rows.size:
             sandwich = variances.sandwich(cost, space, found.theta[rows], rows, roots[rows])
             roots[rows] = sandwich.root
@@ -110,7 +110,7 @@ def _errors(found: Solutions, values: Array, wanted: Array, resampled: bool) -> 
         excess = variances.template_totals(cost, space, values)
         if excess is not None:
             roots[has_errors] = variances.without_totals(roots[has_errors], excess[has_errors])
-    for k in np.flatnonzero(is_sparse).tolist():
+    for k in is_sparse.nonzero()[0].tolist():
         roots[k] = root_of(variances.bootstrap_covariance(cost.rows(k), space, found.theta[k], roots[k] @ roots[k].T))
     roots[~has_errors] = 0
     return roots, has_errors

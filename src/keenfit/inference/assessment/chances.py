@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from keenfit.costs import goodness
@@ -16,9 +18,23 @@ _THIRD_CUMULANT = 8  # of χ² with one degree of freedom, whose mean is 1 and w
 _ALWAYS_LEFT = 0.1  # of the mean χ² of sparse bins: a fit takes this share only as far as it has a parameter for each
 
 
-@np.errstate(all="ignore")
 def tails(agreement: Agreement, fitted: int) -> tuple[Array, Array]:
     """Return the chances of a worse and of a better agreement; or NaN where there are no degrees of freedom."""
+    from scipy.special import gammainc, gammaincc
+
+    chi2, count, mean, variance, third = agreement
+    is_chi2 = third is None and isinstance(variance, int | float) and mean is count and variance == 2 * count
+    if not is_chi2:
+        return _tails_by_cumulants(agreement, fitted)
+    # This is the common case, and the cumulants would take longer than many a fit.
+    half_dof = (count - fitted) / 2 if count > fitted else math.nan
+    halves = np.maximum(chi2, 0).reshape(-1) / 2
+    return gammaincc(half_dof, halves), gammainc(half_dof, halves)
+
+
+@np.errstate(all="ignore")
+def _tails_by_cumulants(agreement: Agreement, fitted: int) -> tuple[Array, Array]:
+    """Return the same chances for any sum of independent terms, such as the deviance of sparse counts."""
     from scipy.special import gammainc, gammaincc
 
     chi2, count, mean, variance, third = (np.asarray(entry, dtype=np.float64) for entry in agreement.completed())

@@ -19,6 +19,8 @@ from keenfit.solve.objective import ONLY_ROW
 
 _GROSS = 0.15  # of the data's variance: a pattern in the residuals that holds more is no detail
 _EXTREME = 1e100  # the square of such a value, times that of the data, is near the end of the floats
+# This is a singular value of the correlations' root, whose least is roughly that of the Jacobian.
+_CLEARLY_APART = 100 * LOST
 _NOTICEABLE = 0.02  # of an error; a smaller change seldom shows in its two digits
 _AS_GOOD = 0.005  # in χ²: a minimum that is higher by less was left for another reason than its height
 
@@ -174,8 +176,23 @@ def poor_fit(fit: Fit) -> Finding | None:
 
 def _doubt_of_the_search(fit: Fit) -> str:
     """Return advice if a far origin has blinded the search, which works with normal equations; or else nothing."""
-    origin = None if fit.cost.is_linear(fit.space) else far_origin(fit.cost, fit.values, fit.space.free, LOST)
+    if not _may_be_entangled(fit) or fit.cost.is_linear(fit.space):
+        return ""
+    origin = far_origin(fit.cost, fit.values, fit.space.free, LOST)
     return "" if origin is None else f" The search may also have missed the minimum. {origin.advice()}"
+
+
+def _may_be_entangled(fit: Fit) -> bool:
+    """Return whether some parameters may all but make up for each other, as far as their covariance shows."""
+    if fit.is_regular:
+        return False
+    solution = fit.solution
+    if solution.pressed.any() or solution.undetermined.any():  # the covariance is then not that of the curvature
+        return True
+    errors = np.sqrt(solution.variances)
+    has_error = errors > 0
+    singular_values = np.linalg.svd(solution.root[has_error] / errors[has_error, None], compute_uv=False)
+    return not (singular_values > _CLEARLY_APART).all()
 
 
 def _share_in_pattern(fit: Fit) -> float:
