@@ -207,6 +207,7 @@ class Distribution(Noise):
         return np.asarray(term.prediction.as_they_are([variance], values, Points.of(y=means).columns)[0])
 
 
+@cached(MODELS)
 def walls_of_counts(mean: Node, layout: Layout) -> Node:
     """Return the mean where nothing was counted, which is its distance from a wall; and 1 elsewhere."""
     return where(layout.counted(equal(layout.y, 0)), mean, 1)

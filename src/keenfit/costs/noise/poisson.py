@@ -22,6 +22,10 @@ _NEAR = 0.5  # of the count; for a mean as near as this, the plain form of the d
 _LARGEST_TABULATED = 100.0  # mean; beyond it the first terms of the series for the moments are enough
 _LEAST_TABULATED = 1e-8
 _TABULATED_MEANS = 400
+_LOGARITHMIC_STEP = math.log(_LARGEST_TABULATED / _LEAST_TABULATED) / (_TABULATED_MEANS - 1)
+# These begin the series in 1/mean of the fields of DevianceMoments.
+_LIMITS_OF_MOMENTS = np.array([1, 2, 0, 8, 1.0])
+_FIRST_ORDER_OF_MOMENTS = np.array([1 / 6, 2 / 3, -1 / 6, 4, 0])
 _TABULATED_COUNTS = 200  # ten standard deviations above the largest mean
 _INDEPENDENT = 1e-8  # the least singular value of a direction that is no combination of the others
 _TINY = 1e-300  # it keeps a division by 0 finite
@@ -79,7 +83,7 @@ class DevianceMoments(NamedTuple):
 
 @cache
 def _moment_table() -> tuple[Array, Array]:
-    """Return the logarithms of some means, and a row for each of the moments there, times 1 + 1/mean."""
+    """Return a row for each moment at some means, times 1 + 1/mean; and the step from each entry to the next."""
     means = np.geomspace(_LEAST_TABULATED, _LARGEST_TABULATED, _TABULATED_MEANS)[:, None]
     counts = np.arange(float(_TABULATED_COUNTS))
     log_factorials = np.append(0, np.cumsum(np.log(counts[1:])))
@@ -94,25 +98,25 @@ def _moment_table() -> tuple[Array, Array]:
     unexplained = centred - covariance / means * (counts - means)
     spent = means * average(np.diff(values, 2)) / 2
     table = np.hstack([average(values), average(centred**2), covariance, average(unexplained**3), spent])
-    return np.log(means[:, 0]), (table * (1 + 1 / means)).T  # in this form they are nearly straight in the logarithm
+    # In this form they are nearly straight in the logarithm.
+    moments = np.ascontiguousarray((table * (1 + 1 / means)).T)
+    return moments, np.diff(moments, append=moments[:, -1:])
 
 
 @np.errstate(all="ignore")
 def deviance_moments(means: Array) -> DevianceMoments:
     """Return the moments of the deviance in bins with these means."""
-    grid, table = _moment_table()
-    # The grid is even, so a mean's place in it needs no search.
-    places = np.interp(np.log(means), grid[[0, -1]], (0, len(grid) - 1))
-    below = np.clip(places.astype(np.int64), 0, len(grid) - 2)
-    beyond = places - below
-    share = means / (1 + means)
-    # These are their series in 1/mean.
-    series: Any = 1 + 1 / (6 * means), 2 + 2 / (3 * means), -1 / (6 * means), 8 + 4 / means, 1.0
+    table, steps = _moment_table()
+    # The means of the table are evenly spaced in the logarithm, so a place in it needs no search.
+    places = np.maximum(np.log(means / _LEAST_TABULATED), 0) / _LOGARITHMIC_STEP
+    below = np.fmin(places, _TABULATED_MEANS - 1).astype(np.int64)
+    moments = steps.take(below, axis=1)
+    moments *= places - below
+    moments += table.take(below, axis=1)
+    moments *= means / (1 + means)
     is_large = means > _LARGEST_TABULATED
-    moments = []
-    for row, large in zip(table, series, strict=True):
-        low = row[below]
-        moments.append(np.where(is_large, large, share * (low + beyond * (row[below + 1] - low))))
+    if is_large.any():
+        moments[:, is_large] = _LIMITS_OF_MOMENTS[:, None] + _FIRST_ORDER_OF_MOMENTS[:, None] / means[is_large]
     return DevianceMoments(*moments)
 
 

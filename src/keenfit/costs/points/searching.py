@@ -135,9 +135,12 @@ def _leftover(term: CurveTerm, axes: tuple[int, ...], values: Array, rows: Array
     data = term.data
     noise = term.noise
     deviation = of_rows(data.y, rows) - term.means(values, rows)
-    variance = np.broadcast_to(of_rows(noise.errors(data), rows) ** 2, deviation.shape)
+    variance = np.empty(deviation.shape)
+    variance[:] = of_rows(noise.errors(data), rows) ** 2
     if term.likelihood.has_free_scale:
-        variance = variance * np.nanmean(deviation**2 / variance, axis=1, keepdims=True)
+        squares = deviation**2 / variance
+        exists = ~np.isnan(squares)
+        variance *= squares.sum(axis=1, keepdims=True, where=exists) / exists.sum(axis=1, keepdims=True)
     elif term.likelihood.robust:  # an outlier is no feature
         variance = variance / noise.influence(deviation / np.sqrt(variance)).weight
     has_one_covariance = noise.covariance is not None and not data.has_masked_points

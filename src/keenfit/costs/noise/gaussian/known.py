@@ -231,6 +231,7 @@ def rounding_of(y: Array) -> float:
     return float(_ROUNDING * largest.min()) ** 2
 
 
+@np.errstate(all="ignore")
 def misfit_of_any_scale(term: CurveTerm, values: Array) -> Array:
     """Return a misfit that needs no errors: from residuals that follow each other, or are as large as the data."""
     if not isinstance(term.noise, Gaussian):
@@ -241,20 +242,37 @@ def misfit_of_any_scale(term: CurveTerm, values: Array) -> Array:
     data = term.data
     residuals = term.noise.residuals(term, values)
     errors = term.noise.errors(data)
-    with np.errstate(all="ignore"):
-        misses = abs(residuals * errors)
-        if is_masked:  # such a point has 0 times infinity
-            misses = np.where(np.isinf(errors), np.nan_to_num(misses).mean(axis=1, keepdims=True), misses)
-        left = np.median(misses, axis=1) / np.std(data.y, axis=-1)
-    largest = _LARGEST_RESIDUAL_OF_FEW if data.size < _FEW_POINTS else _LARGEST_RESIDUAL
-    by_runs = np.where(left > _EXACT_FIT, _WEIGHT_OF_RUNS * _runs(term, residuals), 0)
+    misses = abs(residuals * errors)
+    if is_masked:  # such a point has 0 times infinity
+        misses = np.where(np.isinf(errors), np.nan_to_num(misses).mean(axis=1, keepdims=True), misses)
+    left = _medians(misses) / _standard_deviations(data.y)
+    size = data.size
+    largest = _LARGEST_RESIDUAL_OF_FEW if size < _FEW_POINTS else _LARGEST_RESIDUAL
+    by_runs = np.where(left > _EXACT_FIT, _like_neighbours(term, residuals) * (_WEIGHT_OF_RUNS / math.sqrt(size)), 0.0)
     return np.where(left < largest, by_runs, _BAD_MISFIT)
 
 
-def _runs(term: CurveTerm, residuals: Array) -> Array:
-    """Return by how many standard deviations the neighbouring residuals of each row agree in sign too often."""
+def _medians(rows: Array) -> Array:
+    """Return the median of each row, or NaN if the row has one. ``np.median`` takes ten times as long on few points."""
+    length = rows.shape[1]
+    rising = rows.copy()
+    rising.sort()  # any NaN comes last
+    medians = (rising[:, (length - 1) // 2] + rising[:, length // 2]) / 2
+    return np.asarray(np.minimum(medians, rising[:, -1]))
+
+
+def _standard_deviations(rows: Array) -> Array:
+    """Return the standard deviation along the last axis, without the overhead of ``np.std``."""
+    length = rows.shape[-1]
+    centred = rows - np.add.reduce(rows, axis=-1, keepdims=True) / length
+    return np.asarray(np.sqrt(np.add.reduce(centred * centred, axis=-1) / length))
+
+
+def _like_neighbours(term: CurveTerm, residuals: Array) -> Array:
+    """Return in each row how many more neighbouring residuals agree in sign than differ."""
     x = term.data.x
     keys = np.broadcast_arrays(*x) if term.model.is_complex else x[:1]  # the real parts come before the imaginary
-    order = np.broadcast_to(np.lexsort(keys), residuals.shape)
-    signs = np.sign(np.take_along_axis(residuals, order, axis=1))
-    return np.asarray((signs[:, 1:] * signs[:, :-1]).sum(axis=1) / math.sqrt(term.data.size))
+    order = np.lexsort(keys)  # a stable sort, which takes one pass over x that is in order already
+    in_order = residuals.take(order, axis=1) if order.ndim == 1 else np.take_along_axis(residuals, order, axis=1)
+    signs = np.sign(in_order)
+    return np.asarray(np.add.reduce(signs[:, 1:] * signs[:, :-1], axis=1))
