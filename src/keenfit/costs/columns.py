@@ -160,7 +160,7 @@ class Data:
         partitions = self.selection.partitions
         return self.length if partitions is None else partitions.size
 
-    @property
+    @lazy
     def extent(self) -> Extent:
         return Extent(self.size, self.selection.batch, self.selection.bad_rows)
 
@@ -278,7 +278,7 @@ class Readings(Data):
     variances = PerPoint[Array | None]("variances")  # the sums of squared weights, if y is sums of weights
     uses = PerPoint[Array | None]("uses")  # how often a bootstrap replica has drawn each reading
 
-    @property
+    @lazy
     def layout(self) -> Layout:
         return self.layout_of(self.selection.inputs)
 
@@ -321,7 +321,7 @@ class Points(Readings):
     x_mean = PerRow[Any]("x mean")  # of the true values of x
     x_variance = PerRow[Any]("x variance")
 
-    @property
+    @lazy
     def extent(self) -> Extent:
         return Extent(self.size, self.selection.batch, self.selection.bad_rows, self.count, self.gain)
 

@@ -60,8 +60,9 @@ def column_or_stream(name: str, value: Any, like: Column | None = None, *, diffe
 
 def as_given(name: str, value: Any) -> Column:
     """Return an array that may be complex, have an uncertainty, or be read in pieces. The caller sees to those."""
-    if type(value) is np.ndarray and value.dtype is _FLOAT64 and value.size <= LARGEST_COPIED:
-        return Column(name, value.copy())
+    is_plain = type(value) is np.ndarray and (value.dtype is _FLOAT64 or value.dtype.kind in "iu")
+    if is_plain and value.size <= LARGEST_COPIED:
+        return Column(name, value.astype(np.float64, order="C"))
     if is_streamed(value):
         return _stream(name, value)
     data = unwrap(name, value)

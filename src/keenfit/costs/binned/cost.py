@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ from keenfit.errors import InputError, suggest
 from keenfit.models.normalisation.quadrature import Intervals
 from keenfit.models.prediction import Prediction
 
-_ANCHORS = 2 * MEDIAN_ANCHOR + 1
+_ANCHOR_NUMBERS = np.arange(2.0 * MEDIAN_ANCHOR + 1)
 
 
 class Binned(Cost):
@@ -74,7 +75,7 @@ class Binned(Cost):
         chosen = _chosen_bins(axes, range, histogram.counts.mask)
         data = _bins(histogram, axes, chosen, parsed.variables)
         intervals = tuple(_joined(axes[key].values, chosen[key]) for key in parsed.variables)
-        anchors = tuple(np.linspace(ranges[0][0], ranges[-1][1], _ANCHORS) for ranges in intervals)
+        anchors = tuple(map(_anchors, intervals))
         asked = Asked(Prediction(parsed, "cdf" if cdf else "density", intervals, anchors=anchors), extended)
         integrals = BinIntegrals.of(asked, [axes[key] for key in parsed.variables])
         notes = note_dropped(data.selection.outside, data.selection.offered, "bins", "outside the range, or masked")
@@ -111,9 +112,9 @@ def _chosen_bins(axes: dict[str, Column], ranges: Any, mask: Array | None) -> di
 
 def _bins(histogram: Histogram, axes: dict[str, Column], chosen: dict[str, Array], variables: tuple[str, ...]) -> Bins:
     """Return the chosen bins as a flat list, each with its low and high edge in every variable."""
-    grids = np.meshgrid(*map(np.flatnonzero, chosen.values()), indexing="ij")
-    places = {key: grid.ravel() for key, grid in zip(axes, grids, strict=True)}
-    kept = np.ravel_multi_index(list(places.values()), tuple(map(len, chosen.values())))
+    is_kept = reduce(np.logical_and.outer, chosen.values())
+    places = dict(zip(axes, is_kept.nonzero(), strict=True))
+    [kept] = is_kept.ravel().nonzero()
     counts = histogram.counts.values
     variances = histogram.variances
     offered = counts.shape[-1]
@@ -125,10 +126,15 @@ def _bins(histogram: Histogram, axes: dict[str, Column], chosen: dict[str, Array
     elif batch is not None:
         guard.watch("counts", counts)
         guard.watch("variances", variances)
-    edges = {k: (axes[key].values[places[key]], axes[key].values[places[key] + 1]) for k, key in enumerate(variables)}
+    edges = {k: _edges_of(axes[key], places[key]) for k, key in enumerate(variables)}
     inputs = counts_inputs(in_bins(edges), counts, variances)
     outside = offered - len(kept)
     return Bins(Selection(inputs, guard, offered, kept, outside=outside, batch=batch, bad_rows=histogram.bad_rows))
+
+
+def _edges_of(axis: Column, bins: Array) -> tuple[Array, Array]:
+    """Return the low and the high edges of these bins."""
+    return axis.values[bins], axis.values[1:][bins]
 
 
 def _wanted_bins(axis: Column, wanted: Any) -> Array:
@@ -140,5 +146,16 @@ def _wanted_bins(axis: Column, wanted: Any) -> Array:
 
 def _joined(edges: Array, chosen: Array) -> Intervals:
     """Return the intervals that runs of chosen bins cover."""
-    ends = edges[np.flatnonzero(np.diff(chosen, prepend=False, append=False))]
-    return tuple((float(low), float(high)) for low, high in ends.reshape(-1, 2))
+    padded = np.zeros(len(chosen) + 2, dtype=bool)
+    padded[1:-1] = chosen
+    ends = edges[padded[1:] != padded[:-1]].tolist()
+    return tuple(zip(ends[::2], ends[1::2], strict=True))
+
+
+def _anchors(intervals: Intervals) -> Array:
+    """Return typical values of a variable, which are evenly spaced from the first edge to the last."""
+    low = intervals[0][0]
+    high = intervals[-1][1]
+    anchors = low + _ANCHOR_NUMBERS * ((high - low) / _ANCHOR_NUMBERS[-1])
+    anchors[-1] = high  # rounding must not put it outside
+    return np.asarray(anchors)

@@ -41,11 +41,12 @@ class Arguments(NamedTuple):
 
 
 def _plain_code(function: Any) -> CodeType | None:
-    """Return the code of a plain function whose arguments are all positional, or None for anything else."""
+    """Return the code of a plain function whose arguments are positional or constants, or else None."""
     if type(function) is not FunctionType or function.__dict__:  # a wrapper's attributes may say what it stands for
         return None
     code = function.__code__
-    return None if code.co_kwonlyargcount or code.co_flags & _STARRED else code
+    lacks_a_constant = code.co_kwonlyargcount > len(function.__kwdefaults__ or ())
+    return None if lacks_a_constant or code.co_flags & _STARRED else code
 
 
 def arguments_of(function: Callable[..., Any]) -> Arguments:
