@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -22,6 +23,7 @@ _POINTS_IN_A_CHUNK = 1 << 16
 # A row costs its own points, so many more, and so many for each entry of its matrix.
 _POINTS_FOR_ANY_ROW = 8
 _POINTS_FOR_AN_ENTRY = 4
+_WORK_IN_A_CHUNK = 4e6  # operations in one step of all its rows, up to which a chunk of given data may be longer
 _MOST_ROWS = 2048
 _MOST_ROWS_IF_CALLED = 8  # a function that is called in Python is slow, and the progress bar should still move
 _MOST_POINTS = 1 << 23  # in a chunk whose cost asks for more rows at once; this bounds its memory
@@ -48,6 +50,19 @@ def chunks(cost: Cost, count: int) -> Sequence[tuple[int, int]]:
     The chunks depend on the cost alone, so a seed gives the same result however the work is spread.
     """
     return spans_of(count, _rows_at_once(cost, cost.extent.size))
+
+
+def _even_chunks(cost: Cost, count: int) -> Sequence[tuple[int, int]]:
+    """Return chunks of equal length for the rows of a batch. They are longer if its model takes little work.
+
+    Python's share of a chunk runs on one thread only, and so would else take longer than the fits.
+    """
+    rows = _rows_at_once(cost, cost.extent.size)
+    work = sum(view.work() for view, _ in cost.searchable)
+    if len(cost.searchable) == len(cost.terms):
+        rows = max(rows, min(int(_WORK_IN_A_CHUNK / work), _MOST_ROWS))
+    parts = math.ceil(count / rows)
+    return spans_of(count, math.ceil(count / parts) if parts else rows)
 
 
 def spans_of(count: int, rows: int) -> Sequence[tuple[int, int]]:
@@ -79,7 +94,7 @@ def run_rows(
     threaded = cost.likelihood.compiled
     groups = [] if lengths is None else of_like_length(lengths)
     if lengths is None or len(groups) == 1:
-        runs = chunks(cost, count)
+        runs = _even_chunks(cost, count)
         return run_chunks(function, runs, lambda k: arguments(slice(*runs[k])), label, executor, threaded)
     spans: list[tuple[int, int]] = []
     for group in groups:
