@@ -14,7 +14,8 @@ from keenfit.models.features import places_of
 from keenfit.search.features.placement import WavePlacer, placers_of, position_parameters
 from keenfit.search.landscape import Landscape
 
-_SAME = 1e-6  # in χ²
+_SAME = 1e-6  # in χ²: an exchange of terms changes only the order of a sum
+_ROUNDING = 1e-12  # of the cost's value
 
 
 @cached(MODELS)
@@ -50,50 +51,87 @@ def _own_parameters(terms: list[Node]) -> list[Array]:
     return [np.array(members) for count, members in by_count.items() if count and len(members) > 1]
 
 
-def _order(keys: Array, given: Array) -> Array:
-    """(problems, names): the term for each name."""
-    order, known = np.argsort(keys, axis=1, kind="stable"), np.flatnonzero(~np.isnan(given))
-    if len(known) == len(given):
-        return np.asarray(order[:, np.argsort(np.argsort(given, kind="stable"))])
-    chosen, taken, each = np.empty_like(order), np.zeros(keys.shape, dtype=bool), np.arange(len(keys))
-    for name in known.tolist():
-        chosen[:, name] = np.argmin(np.where(taken, np.inf, abs(keys - given[name])), axis=1)
-        taken[each, chosen[:, name]] = True
-    chosen[:, np.isnan(given)] = np.lexsort((keys, taken))[:, : len(given) - len(known)]
-    return chosen
+def _terms_for_names(keys: Array, starts: Array) -> Array:
+    """Return which term goes to each name, in each problem.
+
+    ``keys`` has a row for each problem, with the value that tells each term apart. ``starts`` has the user's start of
+    that value for each name, or NaN.
+    """
+    has_start = ~np.isnan(starts)
+    if has_start.all():
+        # Along one line, the pairing in order is the nearest of all.
+        ranks = np.argsort(np.argsort(starts, kind="stable"))
+        return np.asarray(np.argsort(keys, axis=1, kind="stable")[:, ranks])
+    terms = np.empty(keys.shape, np.int64)
+    is_taken = np.zeros(keys.shape, dtype=bool)
+    for name in np.flatnonzero(has_start).tolist():
+        distances = np.where(is_taken, np.inf, abs(keys - starts[name]))
+        terms[:, name] = distances.argmin(axis=1)
+        is_taken[np.arange(len(keys)), terms[:, name]] = True
+    untaken_first = np.lexsort((keys, is_taken))
+    terms[:, ~has_start] = untaken_first[:, : np.count_nonzero(~has_start)]
+    return terms
+
+
+def _starts_differ(starts: Array) -> bool:
+    """Return whether these starts of one parameter in each term tell any terms apart. A missing one differs too."""
+    return len(np.unique(starts, equal_nan=True)) > 1
+
+
+def _telling_places(members: Array, given: Array, positions: set[int], linear: list[int]) -> Array:
+    """Return the place in each term of the parameter by which the terms are told apart.
+
+    It is one whose starts differ, if there is any. Among equals it is a position, or else one that is not linear.
+    """
+
+    def merit(places: Array) -> tuple[bool, bool, bool]:
+        return _starts_differ(given[places]), places[0] in positions, places[0] not in linear
+
+    return np.asarray(max(members.T, key=merit))
+
+
+def _exchanged(land: Landscape, theta: Array, rows: Array, members: Array, terms: Array) -> Array:
+    """Return theta with these terms under the names of ``members``, in each problem where the cost stays as it is."""
+    problems = np.flatnonzero((terms != np.arange(len(members))).any(axis=1))
+    if not problems.size:
+        return theta
+    others = theta[problems]
+    others[:, members] = theta[problems[:, None, None], members[terms[problems]]]
+    before = land.objective.values(theta[problems], rows[problems])
+    after = land.objective.values(others, rows[problems])
+    is_same = abs(after - before) < _SAME * land.unit(before) + _ROUNDING * abs(before)
+    is_a_copy = is_same & land.space.contains(others)
+    exchanged = theta.copy()
+    exchanged[problems[is_a_copy]] = others[is_a_copy]
+    return exchanged
 
 
 @np.errstate(all="ignore")
 def relabelled(land: Landscape, theta: Array, rows: Array, given: Array) -> Array:
-    """Where that leaves the cost as it is."""
-    space, theta = land.space, theta.copy()
+    """Return each row of theta with its terms of one form under their natural names, where the cost allows that."""
+    theta = theta.copy()
     for term, places in land.cost.searchable:
-        positions = {k for peak in term.features.peaks for k in places_of(position_parameters(peak.loci[0].zero))}
+        own_positions = [k for peak in term.features.peaks for k in places_of(position_parameters(peak.loci[0].zero))]
+        positions = set(places[own_positions].tolist())
         for own in _alike(term.model.root):
-            members, values = places[own], space.to_user(theta)
-            is_given = ~np.isnan(given[members]).all(axis=0) & (
-                np.ptp(np.nan_to_num(given[members], nan=np.pi), axis=0) > 0
-            )
-            telling = [
-                (is_given[j], own[0, j] in positions, members[0, j] not in land.linear) for j in range(own.shape[1])
-            ]
-            key = members[:, telling.index(max(telling))]
-            order = _order(values[:, key], given[key] if max(telling)[0] else np.full(len(key), np.nan))
-            if not (some := np.flatnonzero((order != np.arange(len(key))).any(axis=1))).size:
-                continue
-            other = theta[some]
-            other[:, members] = theta[some[:, None, None], members[order[some]]]
-            before, after = (land.objective.values(one, rows[some]) for one in (theta[some], other))
-            same = abs(after - before) < _SAME * land.unit(before) + 1e-12 * abs(before)
-            same &= space.contains(other)
-            theta[some[same]] = other[same]
+            members = places[own]
+            telling = _telling_places(members, given, positions, land.linear)
+            starts = given[telling] if _starts_differ(given[telling]) else np.full(len(telling), np.nan)
+            terms = _terms_for_names(land.space.to_user(theta)[:, telling], starts)
+            theta = _exchanged(land, theta, rows, members, terms)
     return theta
 
 
 def with_waves_swapped(one: Solution) -> Iterator[Array]:
-    """One set of a global fit cannot tell which of two waves is the one that all sets share."""
+    """Yield the values with the frequencies exchanged, for each model that has two waves.
+
+    One set of a global fit cannot tell which of two waves is the one that all sets share.
+    """
     for placer in placers_of(one.cost, one.space.free):
-        if isinstance(placer, WavePlacer) and len(placer.waves) == 2:
-            values, own = one.values.copy(), one.values[None, placer.places]
-            values[placer.places] = placer.tune(own, placer.cycles(own)[:, ::-1], np.zeros((1, 2)), np.ones((1, 2)))[0]
-            yield values
+        if not isinstance(placer, WavePlacer) or len(placer.waves) != 2:
+            continue
+        own = one.values[None, placer.places]
+        swapped_cycles = placer.cycles(own)[:, ::-1]
+        values = one.values.copy()
+        values[placer.places] = placer.tune(own, swapped_cycles, np.zeros((1, 2)), np.ones((1, 2)))[0]
+        yield values
