@@ -1,11 +1,12 @@
-"""Among equivalent answers, the one with the signs of the user's start or else positive ones, and phases within ±π."""
+"""Equal minima get their natural name. This module decides which fits need that, and moves them to their copies.
+
+``preferences`` says what is natural, and ``walks`` finds the copies.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
 
 import numpy as np
 
@@ -13,143 +14,126 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.search_data import thin
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.descent import descend, descend_rows
-from keenfit.minima.solution import Solutions
-from keenfit.models.features import turns_of
-from keenfit.search.features.equations import table_of
+from keenfit.minima.solution import Solution, Solutions
+from keenfit.search.naming.hints import may_repeat
+from keenfit.search.naming.levels import Levels
+from keenfit.search.naming.preferences import Preferences, natural_signs
+from keenfit.search.naming.walks import natural_copies
 from keenfit.solve.space import ParameterSpace
 
-_MOST_PARAMETERS = 30
 _ENOUGH = 2048  # points, to show a symmetry
 _LITTLE = 0.3  # what the other sign may cost, as a share of what half the size does
-_PROBED = 3  # problems; a change that is no symmetry of these is not tried on the rest
+_AS_GOOD = 1e-3  # in χ²: what two descents leave between equal minima
 
 
+@np.errstate(all="ignore")
 def canonicalise(cost: Cost, space: ParameterSpace, theta: Array, rows: Array, unit: Array, given: Array) -> Array:
-    """``theta`` (problems, p), with each change that leaves a problem's cost as it is."""
-    free, theta = np.flatnonzero(space.free).tolist(), theta.copy()
-    if len(free) > _MOST_PARAMETERS:
-        return theta
-    objective, signs = cost.objective(space), np.where(given < 0, -1, 1)
-    amplitudes = {*cost.linear(tuple(free)), *cost.structure.amplitudes}
-    nonlinear = [k for k in free if k not in amplitudes]
-    phases = [k for k in free if cost.names[k] in cost.parameters.phases]
-    before = objective.values(theta, rows)
+    """Return the most natural copy of each row of ``theta``: a point at which the cost is the same.
 
-    def unchanged(which: Array, points: Array) -> Array:
-        change = abs(objective.values(points[which], rows[which]) - before[which])
-        return np.asarray(which[change < 1e-7 * unit[which] + 1e-12 * abs(before[which])])
-
-    for _ in range(len(free)):
-        moved = False
-        plain = _changes(theta, signs, free, nonlinear, phases)
-        for wanted, changes in chain(plain, _turns(cost, space, theta, given)):
-            points = theta.copy()
-            for k, values in changes.items():
-                points[:, k] = values
-            which = np.flatnonzero(wanted & space.contains(points))
-            if which.size and (same := unchanged(which[:_PROBED], points)).size:
-                same = unchanged(which, points) if which.size > _PROBED else same
-                theta[same], moved = points[same], True
-        if not moved:
-            break
-    return theta
-
-
-def _changes(
-    theta: Array, signs: Array, free: list[int], nonlinear: list[int], phases: list[int]
-) -> Iterator[tuple[Array, dict[int, Array]]]:
-    """Which problems want each change, and its new values. They are read from ``theta`` as it stands at that moment."""
-
-    def wrong(k: int) -> Array:
-        return np.asarray((theta[:, k] * signs[k] < 0) & (k not in phases))
-
-    for k in nonlinear:
-        yield abs(theta[:, k]) > math.pi, {k: (theta[:, k] + math.pi) % (2 * math.pi) - math.pi}
-    for k in (k for k in free if wrong(k).any()):
-        yield wrong(k), {k: -theta[:, k]}
-        if k not in nonlinear:  # an amplitude, with the widths of all its edges
-            yield wrong(k), {k: -theta[:, k]} | {j: np.where(wrong(j), -theta[:, j], theta[:, j]) for j in nonlinear}
-        for j in (j for j in free if j != k):
-            yield wrong(k) & (wrong(j) | (k in nonlinear and j not in nonlinear)), {k: -theta[:, k], j: -theta[:, j]}
-            for turn, sign in ((1, 1), (1, -1), (0, -1))[: (1 + 2 * (k in nonlinear)) * (j in nonlinear)]:
-                phase = sign * (theta[:, j] - turn * np.copysign(math.pi, theta[:, j]))
-                # A small frequency looks like a phase. Where neither is known, the first keeps its sign.
-                is_allowed = j in phases or j > k or (phase * signs[j] >= 0)
-                yield wrong(k) & (abs(theta[:, j]) <= math.pi) & is_allowed, {k: -theta[:, k], j: phase}
-
-
-def _turns(cost: Cost, space: ParameterSpace, theta: Array, given: Array) -> Iterator[tuple[Array, dict[int, Array]]]:
-    """As ``_changes``: half a turn for the signs of the amplitudes, and a mixing angle as near to 0 as it can be."""
-    for term, places in cost.searchable:
-        amplitudes = [k for wave in term.features.waves for k in places[list(wave.amplitudes)].tolist()]
-        for turn in turns_of(term.model.root):
-            if not space.free[k := int(places[turn.place])] or k in space.transform.places:
-                continue
-            with np.errstate(all="ignore"):
-                rates = table_of([turn.rate], space.to_user(theta)[:, places], term.prediction.scalars, {})
-                half = math.pi / abs(rates[:, 0])
-                if turn.is_angle and math.isnan(given[k]):
-                    for period in (half, 2 * half):
-                        yield abs(theta[:, k]) > 0.51 * period, {k: (theta[:, k] + period / 2) % period - period / 2}
-                    yield theta[:, k] > 0.51 * half, {k: half - theta[:, k]}
-                for some in dict.fromkeys([*((j,) for j in amplitudes), tuple(amplitudes)]):
-                    is_wrong = (theta[:, some] * np.where(given[[*some]] < 0, -1, 1) < 0).all(axis=1) & bool(some)
-                    towards = np.copysign(half, theta[:, k] - np.nan_to_num(given[k]))
-                    yield np.asarray(is_wrong), {k: theta[:, k] - towards} | {j: -theta[:, j] for j in some}
-
-
-def _mirrored(found: Solutions, sample: Cost, rows: Array, given: Array) -> Array:
-    """With the other sign for a parameter of which the model feels little but the size, such as a film's thickness."""
-    starts, space = found.theta.copy(), found.space
-    is_wrong = (starts[rows] < 0) & ~(given < 0) & (space.upper > -starts[rows]) & space.free
-    is_wrong[:, [*sample.linear(space.free_places)]] = False
-    is_wrong &= [name not in sample.parameters.phases for name in sample.names]
-    if not is_wrong.any() or len(given) > _MOST_PARAMETERS:
-        return starts
-    problems, which = np.nonzero(is_wrong)
-    points = np.repeat(starts[rows[problems], None], 3, axis=1)
-    points[np.arange(len(which)), :, which] *= [1, -1, 0.5]
-    values = sample.objective(space).values(points.reshape(-1, len(given)), rows[problems].repeat(3)).reshape(-1, 3)
-    with np.errstate(invalid="ignore"):
-        is_alike = values[:, 1] - values[:, 0] < _LITTLE * (values[:, 2] - values[:, 0])
-    starts[rows[problems[is_alike]], which[is_alike]] *= -1
-    return starts
+    Each belongs to one of the cost's ``rows``, and has a ``unit`` that counts as 1 in χ². ``given`` is the user's
+    start, with NaN where there is none.
+    """
+    levels = Levels(cost, space, theta, rows, unit)
+    return natural_copies(levels, Preferences(levels, given))
 
 
 def tidy(found: Solutions, given: Array, searched: bool) -> None:
-    """Give the rows that were searched for, or that changed a sign of the start, the signs and phases that are
-    usual."""
-    space, alone = found.space, found.cost.extent.batch is None
-    with np.errstate(invalid="ignore"):
-        wanted = ((np.sign(found.theta) * given < 0).any(axis=1) | searched) & found.usable
-    for k, one in found.examined.items():
-        wanted[k] = one.started and (alone or one.sound) and (wanted[k] or one.abandoned is not None)
-    if not (rows := np.flatnonzero(wanted)).size:
+    """Move each minimum that was ``searched`` for, or that has left its start, to its most natural copy."""
+    rows = _rows_to_name(found, given, searched)
+    if not rows.size:
         return
-    starts = found.theta.copy()
-    sample = thin(found.cost, _ENOUGH) if alone else found.cost
-    starts[rows] = canonicalise(sample, space, starts[rows], rows, found.unit[rows], given)
-    _move_if_as_good(found, starts)
-    _move_if_as_good(found, _mirrored(found, sample, rows, given))
-    # In f*exp(-x²/s²)/s + (1 - f)*b a negative s is made up for by an f that is negative, and of another size too.
-    structure, is_wrong = found.cost.structure, wanted[:, None] & space.free & (found.theta < 0) & ~(given < 0)
-    widths = is_wrong & [name in structure.peak_widths for name in found.cost.names]
-    amplitudes = is_wrong & np.isin(np.arange(len(given)), structure.amplitudes)
-    turned = (widths | amplitudes) & widths.any(axis=1, keepdims=True) & amplitudes.any(axis=1, keepdims=True)
-    _move_if_as_good(found, np.where(turned, -found.theta, found.theta))
+    sample = thin(found.cost, _ENOUGH) if found.cost.extent.batch is None else found.cost
+    levels = Levels(sample, found.space, found.theta[rows], rows, found.unit[rows])
+    with np.errstate(all="ignore"):
+        preferences = Preferences(levels, given)
+        copies = natural_copies(levels, preferences)
+        near_copies = list(_near_copies(levels, preferences, copies))
+    _move_if_as_good(found, rows, copies, levels.theta)
+    for starts in near_copies:
+        _move_if_as_good(found, rows, starts, copies)
 
 
-def _move_if_as_good(found: Solutions, starts: Array) -> None:
+def _rows_to_name(found: Solutions, given: Array, searched: bool) -> Array:
+    """Return the rows that may have a more natural copy. This takes no pass over the data."""
+    cost = found.cost
     space = found.space
-    if not (moved := np.flatnonzero((abs(starts - found.theta) > 0).any(axis=1))).size:
+    is_wrong = (found.theta * natural_signs(given) < 0) & space.free
+    is_repeating = may_repeat(cost) & space.free
+    is_open = is_wrong | is_repeating
+    # A linear parameter cannot turn its sign unless one of the others makes up for it.
+    is_open[:, list(cost.linear(space.free_places))] = False
+    if not is_open.any():
+        return np.empty(0, np.int64)
+    is_alone = cost.extent.batch is None
+    has_left = searched | (is_wrong & (given != 0)).any(axis=1)
+    # A descent may also slip by some periods. Only for one compiled fit is it cheap to ask that every time.
+    has_left |= is_alone and cost.likelihood.compiled and is_repeating.any()
+    is_usable = found.usable
+    for k, one in found.examined.items():
+        has_left[k] |= one.abandoned is not None
+        # A row of a batch that has failed would take a slow descent of its own, for little.
+        is_usable[k] = one.started and (one.sound or is_alone)
+    return np.flatnonzero(is_open.any(axis=1) & has_left & is_usable)
+
+
+def _near_copies(levels: Levels, preferences: Preferences, theta: Array) -> Iterator[Array]:
+    """Yield theta with wrong signs turned that no exact symmetry turns, but that a descent may make up for."""
+    is_wrong = preferences.wrong_signs(theta) & (levels.space.lower <= -theta) & (-theta <= levels.space.upper)
+    is_nonlinear = is_wrong & ~preferences.is_linear
+    if not is_nonlinear.any():
         return
-    again = descend_rows(found.cost, space, starts) if len(moved) > len(found) / 20 else None
-    for k in moved.tolist():
-        if again is not None and k not in again.examined and k not in found.examined:
-            if again.fmin[k] < found.fmin[k] + 1e-3 * found.unit[k]:
-                found.theta[k], found.root[k] = again.theta[k], again.root[k]
-            continue
-        before = found[k]
-        tidy = descend(before.cost, before.space, space.to_user(starts[k])) if again is None else again[k]
-        if tidy.sound >= before.sound and tidy.fmin < before.fmin + 1e-3 * before.unit:
-            found[k] = replace(tidy, abandoned=before.abandoned, rival=before.rival)
+    yield np.where(_matter_little(levels, theta, is_nonlinear), -theta, theta)
+    # A peak that is divided by a negative width has a negative amplitude, whose size differs too if it is a fraction.
+    is_width = is_wrong & [name in levels.cost.structure.peak_widths for name in levels.cost.names]
+    is_amplitude = is_wrong & np.isin(np.arange(theta.shape[1]), levels.cost.structure.amplitudes)
+    has_both = is_width.any(axis=1, keepdims=True) & is_amplitude.any(axis=1, keepdims=True)
+    yield np.where(has_both & (is_width | is_amplitude), -theta, theta)
+
+
+def _matter_little(levels: Levels, theta: Array, is_asked: Array) -> Array:
+    """Return of which entries the model feels the size far more than the sign, as it does a film's thickness."""
+    problems, places = np.nonzero(is_asked)
+
+    def rises_at(factor: float) -> Array:
+        points = theta[problems]
+        points[np.arange(len(points)), places] *= factor
+        return levels.rises(points, problems)
+
+    matters_little = np.zeros(theta.shape, dtype=bool)
+    matters_little[problems, places] = rises_at(-1) < _LITTLE * rises_at(0.5)
+    return matters_little
+
+
+def _move_if_as_good(found: Solutions, rows: Array, starts: Array, origins: Array) -> None:
+    """Descend from the starts that differ from their origins, and take each minimum that is as good as its row's.
+
+    Even an exact copy needs the descent, since its errors differ: an epoch is best known in the middle of the data.
+    """
+    has_moved = (abs(starts - origins) > 0).any(axis=1)
+    is_examined = np.isin(rows, list(found.examined))
+    for index in np.flatnonzero(has_moved & is_examined).tolist():
+        before = found[rows.item(index)]
+        _take_if_as_good(
+            found, rows.item(index), descend(before.cost, before.space, found.space.to_user(starts[index]))
+        )
+    together = has_moved & ~is_examined
+    if together.any():
+        _move_together(found, rows[together], starts[together])
+
+
+def _move_together(found: Solutions, rows: Array, starts: Array) -> None:
+    """Descend in one batch for rows that are clear minima. Those that stay clear and equal need no solution each."""
+    again = descend_rows(found.cost.rows(rows), found.space, starts)
+    gains = (found.fmin[rows] - again.fmin) / found.unit[rows]
+    is_clear = ~np.isin(np.arange(len(rows)), list(again.examined))
+    is_equal = is_clear & (abs(gains) < _AS_GOOD)
+    found.theta[rows[is_equal]] = again.theta[is_equal]
+    found.root[rows[is_equal]] = again.root[is_equal]
+    for index in np.flatnonzero(~is_equal & (gains > -_AS_GOOD)).tolist():
+        _take_if_as_good(found, rows.item(index), again[index])
+
+
+def _take_if_as_good(found: Solutions, row: int, other: Solution) -> None:
+    before = found[row]
+    if other.sound >= before.sound and other.fmin < before.fmin + _AS_GOOD * before.unit:
+        found[row] = replace(other, abandoned=before.abandoned, rival=before.rival)
