@@ -13,7 +13,7 @@ from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import ONE, Array, Node, parameter, terms_of, walk
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.structure import is_affine
-from keenfit.engine.runtime.caches import MODELS, PARTS, cached
+from keenfit.engine.runtime.caches import MODELS, PARTS, cached, read_only
 from keenfit.models.features import PERIODIC, places_of
 from keenfit.models.model import variable
 
@@ -43,12 +43,12 @@ def may_repeat(cost: Cost) -> Array:
 
 
 @cached(MODELS)
-def _never_repeating(root: Node, size: int) -> list[int]:
+def _never_repeating(root: Node, size: int) -> Array:
     """Return the parameters that are in no periodic function, no remainder and no call."""
     inside = _in_calls(root)
     for cycles in _cycles_in(root):
         inside |= cycles.varies
-    return [k for k in range(size) if not inside >> k & 1]
+    return read_only(np.array([k for k in range(size) if not inside >> k & 1], np.int64))
 
 
 def _in_calls(root: Node) -> int:
@@ -111,9 +111,9 @@ def groups_of(cost: Cost) -> Array:
     label too.
     """
     labels = np.full(len(cost.names), -1)
-    summands = [
-        places[own] for predictor, places in cost.predictors for own in _summands(predictor.prediction.model.root)
-    ]
+    summands: list[Array] = []
+    for predictor, places in cost.predictors:
+        summands += [places[own] for own in _summands(predictor.prediction.model.root)]
     for label, members in enumerate(summands):
         earlier = labels[members]
         for joined in set(earlier[earlier >= 0].tolist()):
@@ -123,6 +123,6 @@ def groups_of(cost: Cost) -> Array:
 
 
 @cached(MODELS)
-def _summands(root: Node) -> list[list[int]]:
+def _summands(root: Node) -> tuple[Array, ...]:
     """Return the parameters of each summand of a model."""
-    return [places_of(term.varies) for _, term in terms_of(root)]
+    return tuple(read_only(np.array(places_of(term.varies), np.int64)) for _, term in terms_of(root))
