@@ -9,7 +9,8 @@ from scipy import signal
 import keenfit as kf
 from keenfit.costs.search_data import Leftover
 from keenfit.costs.unbinned.cells import as_histogram
-from keenfit.search.features import scans
+from keenfit.engine.targets.native import native
+from keenfit.search.features import boxes, scans
 from keenfit.search.features.placement import Positions, placers_of
 from keenfit.search.features.tones import find_tones
 
@@ -59,17 +60,17 @@ def test_a_spot_is_found_in_two_variables():
     assert scans.find_bumps(leftover([u, v], z), ANY_WIDTH, False).places[0, 0] == pytest.approx([0.8, 0.3], abs=0.015)
 
 
-@pytest.mark.parametrize("counts", [0, 1])
+@pytest.mark.parametrize("counts", [False, True])
 @pytest.mark.parametrize("shape", [(60, 1), (12, 9)])
 def test_the_compiled_scan_is_its_python(shape, counts):
     rng = np.random.default_rng(2)
     weights = rng.uniform(1, 9, shape).ravel()
     amounts, borders = rng.poisson(weights).astype(float), np.arange(shape[0] + 1.0)
-    kept = np.zeros((2, 4 * scans.BUMPS))
+    kept = np.zeros((2, boxes.BOX_SIZE * boxes.BUMPS))
     arrays = amounts, weights, borders, ANY_WIDTH[0], np.zeros(2 * (shape[0] + 1) * (shape[1] + 1))
     with np.errstate(all="ignore"):
-        scans._scan(*arrays, kept[0], 1, *shape, counts, 0, 1)
-    scans.native(scans._scan).call(*map(scans.address, (*arrays, kept[1])), 1, *shape, counts, 0, 1)
+        boxes.scan_boxes(*arrays, kept[0], 1, *shape, counts, False, 1)
+    native(boxes.scan_boxes)(*arrays, kept[1], 1, *shape, counts, False, 1)
     assert kept[0].any()
     np.testing.assert_allclose(kept[1], kept[0], rtol=1e-12)
 

@@ -1,4 +1,7 @@
-"""Straight fringes in an image: moved to the highest peaks of the periodogram in two variables."""
+"""These starts differ from a minimum in the direction and the spacing of straight fringes in an image.
+
+They lead out of a minimum in which the model's fringes fit noise, while the real ones are left over.
+"""
 
 from __future__ import annotations
 
@@ -17,77 +20,99 @@ from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.models.features import places_of
 from keenfit.models.model import variable
 from keenfit.search.features.equations import Equations, table_of
-from keenfit.search.features.scans import sums_of
+from keenfit.search.features.images import find_fringes
+from keenfit.search.features.placer import mask_of
 from keenfit.search.proposers.base import Need, Proposal, Standing
-from keenfit.search.proposers.waves import TURNS
+from keenfit.search.proposers.moves import TURNS
 
-_MOST_CELLS, _PEAKS = 256, 2
 _ABOVE_NOISE = 4.0  # in χ², beyond what a scan of noise is expected to find
-_CORNER, _ENDS = [symbol("low x"), symbol("low y")], [symbol("high x"), symbol("high y")]
+# Either sign may be the one that the parameters can give, and a square has twice the frequency of its argument.
+_FACTORS = (1, -1, 0.5, -0.5)
+_KEPT = 3  # starts of each problem that are worth a descent
+
+# These symbols stand for the edges of the image.
+_LOW_X = symbol("low x")
+_LOW_Y = symbol("low y")
+_HIGH_X = symbol("high x")
+_HIGH_Y = symbol("high y")
 
 
-class _Fringe(NamedTuple):
+class _FringeGraphs(NamedTuple):
+    """These are the equations that tie one pattern of fringes to the parameters."""
+
     cycles: Equations  # along each side of the image
     phase: Equations  # in its middle
 
 
-@cached(MODELS)
-def _fringe(phase: Node, free: int, size: int) -> _Fringe | None:
-    def at(x: Node, y: Node) -> Node:
-        return substitute(phase, {variable(0): x, variable(1): y})
+class _Tries(NamedTuple):
+    """Each try gives the fringes of a problem other cycles, and adds a turn to their phase."""
 
-    derivatives, whole = Derivatives(careful=True), at(parameter(size), parameter(size + 1))
-    if not is_affine(whole, 3 << size):
-        return None
-    rates = derivatives.of(whole, size).varies | derivatives.of(whole, size + 1).varies
-    cycles = [(one - at(*_CORNER)) / math.tau for one in (at(_ENDS[0], _CORNER[1]), at(_CORNER[0], _ENDS[1]))]
-    middle = at(*((low + high) / 2 for low, high in zip(_CORNER, _ENDS, strict=True)))
-    equations = (
-        Equations(cycles, places_of(rates & free), False),
-        Equations([middle], places_of(phase.varies & free & ~rates), False),
-    )
-    return _Fringe(*equations) if rates & free else None
-
-
-@np.errstate(all="ignore")
-def _peaks(leftover: Leftover) -> tuple[Array, Array]:
-    """The gains (problems, peaks), and the cycles along each side."""
-    amount, weight = sums_of(leftover)
-    amount = leftover.deviation if leftover.counts else amount
-    amount = np.nan_to_num(amount - weight * (amount.sum(axis=1) / weight.sum(axis=1))[:, None])
-    steps = np.array([min(max(len(np.unique(x)) - 1, 1), _MOST_CELLS) for x in leftover.coordinates])
-    x, y = (
-        np.rint(np.nan_to_num((one - one.min()) / np.ptp(one)) * n).astype(np.int64)
-        for one, n in zip(leftover.coordinates, steps, strict=True)
-    )
-    shape, gains, cycles = tuple(2 * steps + 2), [], []
-    for own, whole, cell in zip(
-        amount, weight.sum(axis=1), np.broadcast_to(x * shape[1] + y, amount.shape), strict=True
-    ):
-        power = 2 * abs(np.fft.rfft2(np.bincount(cell, own, math.prod(shape)).reshape(shape))) ** 2 / whole
-        is_peak = np.all([power >= np.roll(power, side, axis) for side in (1, -1) for axis in (0, 1)], axis=0)
-        i, j = np.unravel_index(np.argsort(-power * is_peak, axis=None, kind="stable")[:_PEAKS], power.shape)
-        gains.append(power[i, j])
-        cycles.append(np.stack([np.fft.fftfreq(shape[0])[i], j / shape[1]], axis=1) * steps)
-    return np.array(gains), np.array(cycles)
+    problems: Array
+    cycles: Array  # (tries, 2)
+    turns: Array  # (tries, 1)
 
 
 def moved_fringes(term: Searchable, places: Array, free: Array, standing: Standing) -> Iterator[Proposal]:
-    mask = sum(1 << k for k in np.flatnonzero(free[places]).tolist())
-    if not (fringes := [one for phase in term.features.fringes if (one := _fringe(phase, mask, len(places)))]):
+    """Yield for each pattern of fringes in the term the starts in which it matches one that is left over."""
+    mask = mask_of(free[places])
+    of_each_phase = (_fringe_graphs(phase, mask, len(places)) for phase in term.features.fringes)
+    patterns = [graphs for graphs in of_each_phase if graphs is not None]
+    if not patterns:
         return
     leftover = term.leftovers((0, 1))(np.ascontiguousarray(standing.values[:, places]), standing.rows)
-    (gains, cycles), inputs = _peaks(leftover), term.prediction.scalars
-    bar = np.where(standing.need > Need.SLIGHT, 2 * math.log(leftover.deviation.shape[1]) + _ABOVE_NOISE, np.inf)
-    # Either sign may be the one that the parameters can give, and a square has twice the frequency of its argument.
-    tries = np.array([*itertools.product(np.flatnonzero(gains > bar[:, None]), (1, -1, 0.5, -0.5), TURNS)])
-    if not tries.size:
+    tries = _tries(leftover, standing)
+    if tries is None:
         return
-    problems, which = np.divmod(tries[:, 0].astype(np.int64), _PEAKS)
-    known = dict(zip(_CORNER + _ENDS, [end(x) for end in (np.min, np.max) for x in leftover.coordinates], strict=True))
-    for fringe in fringes:
-        wanted, values = cycles[problems, which] * tries[:, 1:2], standing.values[problems]
-        own = fringe.cycles.solve(values[:, places], inputs, known, wanted, np.ones_like(wanted))
-        now = table_of(fringe.phase.nodes, own, inputs, known)
-        values[:, places] = fringe.phase.solve(own, inputs, known, now + tries[:, 2:], np.ones_like(now))
-        yield Proposal(values, problems, 3)
+    x, y = leftover.coordinates
+    edges = {_LOW_X: x.min(), _LOW_Y: y.min(), _HIGH_X: x.max(), _HIGH_Y: y.max()}
+    inputs = term.prediction.scalars
+    for graphs in patterns:
+        values = standing.values[tries.problems]
+        own = graphs.cycles.solve(values[:, places], inputs, edges, tries.cycles, np.ones_like(tries.cycles))
+        phases = table_of(graphs.phase.nodes, own, inputs, edges)
+        values[:, places] = graphs.phase.solve(own, inputs, edges, phases + tries.turns, np.ones_like(phases))
+        yield Proposal(values, tries.problems, _KEPT)
+
+
+def _tries(leftover: Leftover, standing: Standing) -> _Tries | None:
+    """Return the tries for the fringes in the leftover that stand out from the noise, if any do."""
+    found = find_fringes(leftover)
+    greatest_of_noise = 2 * math.log(leftover.deviation.shape[1])
+    bar = np.where(standing.need > Need.SLIGHT, greatest_of_noise + _ABOVE_NOISE, np.inf)
+    problems, which = np.nonzero(found.gain > bar[:, None])
+    if not problems.size:
+        return None
+    combinations = itertools.product(range(len(problems)), _FACTORS, TURNS)
+    chosen, factors, turns = map(np.array, zip(*combinations, strict=True))
+    cycles = found.cycles[problems, which][chosen] * factors[:, None]
+    return _Tries(problems[chosen], cycles, turns[:, None])
+
+
+@cached(MODELS)
+def _fringe_graphs(phase: Node, free: int, size: int) -> _FringeGraphs | None:
+    """Return the graphs of the fringes with this phase, if they are straight and a free parameter changes them.
+
+    The term has ``size`` parameters, and ``free`` is a mask of those.
+    """
+
+    def phase_at(x: Node, y: Node) -> Node:
+        return substitute(phase, {variable(0): x, variable(1): y})
+
+    # Derivatives are taken by parameters only, so the variables become two more after the term's own.
+    x = parameter(size)
+    y = parameter(size + 1)
+    anywhere = phase_at(x, y)
+    if not is_affine(anywhere, x.varies | y.varies):
+        return None
+    derivatives = Derivatives(careful=True)
+    movers = derivatives.of(anywhere, x.index).varies | derivatives.of(anywhere, y.index).varies
+    if not movers & free:
+        return None
+    corner = phase_at(_LOW_X, _LOW_Y)
+    cycles_along_x = (phase_at(_HIGH_X, _LOW_Y) - corner) / math.tau
+    cycles_along_y = (phase_at(_LOW_X, _HIGH_Y) - corner) / math.tau
+    middle = phase_at((_LOW_X + _HIGH_X) / 2, (_LOW_Y + _HIGH_Y) / 2)
+    return _FringeGraphs(
+        cycles=Equations([cycles_along_x, cycles_along_y], places_of(movers & free), logarithmic=False),
+        phase=Equations([middle], places_of(phase.varies & free & ~movers), logarithmic=False),
+    )

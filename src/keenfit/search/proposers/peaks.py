@@ -1,175 +1,277 @@
-"""These starts differ from a minimum in where one or two of its peaks are."""
+"""These starts differ from a minimum in where one or two of its peaks are.
+
+A peak belongs to the model, and a bump to what the model has left out of the data. This module chooses the moves, and
+``peak_starts`` turns them into parameters.
+"""
 
 from __future__ import annotations
 
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from keenfit.engine.ir.graph import Array
-from keenfit.search.features.equations import LOOSELY
-from keenfit.search.features.placement import PeakPlacer, Positions
-from keenfit.search.features.scans import ANYWHERE, BUMPS, find_bumps
+from keenfit.search.features.boxes import BUMPS
+from keenfit.search.features.placement import PeakPlacer
+from keenfit.search.features.scans import ANYWHERE, find_bumps
 from keenfit.search.proposers.base import Need, Proposal, Standing
-from keenfit.search.proposers.moves import as_proposals, strengths_of, within_limits, without
+from keenfit.search.proposers.moves import Offer, as_proposals, range_within_limits
+from keenfit.search.proposers.peak_starts import FIRM, Move, PresentPeaks, Step
 
-_WEAKEST = (BUMPS, 3, 2, 1, 1, 1)  # how many bumps the weakest peak tries, the next weakest, and so on
-_MOST_PAIRS = 12
 _SURELY_MORE = 20.0  # in χ², than the greatest bump of noise
 _BROAD = 0.1  # of the data
-_FIRM = 25.0  # in χ²: a peak that is surely there
-_KNOWN_WIDTH = (1 / 2.5, 2.5)  # the widths that are scanned for, beside one that is fixed
+_KNOWN_WIDTH = 2.5  # where widths are fixed, only bumps within this factor of them count
+
+# These bound the number of moves.
+_BUMPS_TRIED = (BUMPS, 3, 2, 1, 1, 1)  # by the weakest peak, by the next weakest, and so on
+_BUMPS_TRIED_IF_TIED = 4  # by each peak, twice
+_MOST_PAIRS = 12
+_MOST_UNTIED_CHAINS = 4
+_WIDTH_DRAWS = 4
+
+# So many starts of each kind are worth a descent, for each problem.
+_KEPT_NEW_WIDTHS = 1
+_KEPT_OF_A_LONE_PEAK = 5
+_KEPT_SHIFTS = 2
+_KEPT_RELOCATIONS = 3
+_KEPT_EXCHANGES = 3
+
+
+class _Split(NamedTuple):
+    """A weak peak joins a stronger one, its host. All three numbers are in widths of the host."""
+
+    shift: float  # of the weak peak; the host goes as far the other way
+    width: float
+    hosts_width: float
+
+
+_ABOVE = _Split(shift=0.5, width=0.7, hosts_width=0.7)
+_BELOW = _Split(shift=-0.5, width=0.7, hosts_width=0.7)
+_AS_A_FOOT = _Split(shift=0.1, width=2.0, hosts_width=0.7)
+_SPLITS_TRIED = ((_ABOVE, _BELOW, _AS_A_FOOT), (_ABOVE,))  # by the weakest peak, and by the next weakest
+
+
+class _Pair(NamedTuple):
+    """These are the numbers of two peaks in each problem."""
+
+    first: Array
+    second: Array
 
 
 def moved_peaks(placer: PeakPlacer, standing: Standing, rng: np.random.Generator) -> Iterator[Proposal]:
-    return as_proposals(placer, standing, _PeakMoves(placer, standing, rng).all())
+    """Return the proposals in which some of the placer's peaks have moved."""
+    return as_proposals(placer, standing, _PeakMoves(placer, standing, rng).offers())
 
 
 def has_bump(placer: PeakPlacer, values: Array, rows: Array) -> Array:
-    """Whether the residuals have one that noise does not make. A misfit over all points may well miss it."""
+    """Return for each problem whether its residuals have a bump that noise does not make.
+
+    A misfit over all the points may well miss such a bump.
+    """
     leftover = placer.leftovers(np.ascontiguousarray(values[:, placer.places]), rows)
-    gains = find_bumps(leftover, np.tile(ANYWHERE, (len(rows), 1)), upward=False, resolved=True).gain[:, 0]
-    return np.asarray(gains > 2 * math.log(leftover.deviation.shape[1]) + _SURELY_MORE)
-
-
-def _breadth(placer: PeakPlacer, widths: Array) -> Array:
-    return np.asarray((widths / placer.spans).max(axis=2))
+    bounds = np.full((len(rows), len(ANYWHERE)), ANYWHERE)
+    greatest = find_bumps(leftover, bounds, upward=False, resolved=True).gain[:, 0]
+    greatest_of_noise = 2 * math.log(leftover.deviation.shape[1])
+    return np.asarray(greatest > greatest_of_noise + _SURELY_MORE)
 
 
 def broadest(placer: PeakPlacer, values: Array) -> Array:
-    """(problems, p): the amplitudes of each problem's broadest peak, if that is broad at all."""
-    breadth = _breadth(placer, placer.widths(placer.measure(values[:, placer.places])))
-    chosen, first = np.zeros(values.shape, dtype=bool), breadth.argmax(axis=1)
+    """Return which of the ``values`` are the amplitudes of each problem's broadest peak, if that is broad at all."""
+    positions = placer.measure(values[:, placer.places])
+    breadths = _breadths(placer, placer.widths(positions))
+    broadest_peak = breadths.argmax(axis=1)
+    chosen = np.zeros(values.shape, dtype=bool)
     for k, amplitudes in enumerate(placer.amplitudes):
-        chosen[:, placer.places[list(amplitudes)]] |= ((first == k) & (breadth[:, k] > _BROAD))[:, None]
+        is_chosen = (broadest_peak == k) & (breadths[:, k] > _BROAD)
+        chosen[:, placer.places[list(amplitudes)]] |= is_chosen[:, None]
     return chosen
 
 
-class _Step(NamedTuple):
-    """For each problem: the peak that goes to this place with this width, if that is ``worth`` it."""
+def _breadths(placer: PeakPlacer, widths: Array) -> Array:
+    """Return the width of each peak as a share of the data, along the variable in which that is greatest."""
+    return np.asarray((widths / placer.spans).max(axis=2))
 
-    peak: Array
-    place: Array
-    width: Array
-    worth: Array
+
+def _only_adds_events(placer: PeakPlacer) -> bool:
+    """Return whether the model is a density of normalised shapes, in which a peak cannot fill a dip."""
+    prediction = placer.term.prediction
+    return prediction.kind == "density" and all(prediction.lowering.terms[k].normalised for k in (0, -1))
 
 
 class _PeakMoves:
+    """These are the moves of one placer's peaks, for all problems at once.
+
+    A peak is named by an array with its number in each problem, since the weakest is not the same one in all.
+    """
+
     def __init__(self, placer: PeakPlacer, standing: Standing, rng: np.random.Generator) -> None:
-        self._placer, self._standing, self._rng = placer, standing, rng
-        self._values = np.ascontiguousarray(standing.values[:, placer.places])
-        self._now = now = placer.measure(self._values)
-        self._widths, self._each = placer.widths(now), np.arange(len(self._values))
-        margin = self._widths + 0.1 * placer.spans
-        self._present = ((now.places > placer.bounds[0] - margin) & (now.places < placer.bounds[1] + margin)).all(
-            axis=2
-        )
-        self._strengths = np.where(self._present, strengths_of(placer, standing), 0)
-        movable = np.array([bool(mask & placer.free) for mask in placer.movers])
-        self._by_weakness = np.argsort(np.where(movable, self._strengths, np.nan), axis=1, kind="stable").T[
-            : movable.sum()
-        ]
-        known = self._widths[..., 0]
-        scanned = np.stack([known.min(axis=1), known.max(axis=1)], axis=1) * _KNOWN_WIDTH
-        scanned = np.where(placer.has_free_width | ~(scanned[:, 1:] > 0), [0, np.inf], scanned)
-        term = placer.term
-        upward = term.prediction.kind == "density" and all(
-            term.prediction.lowering.terms[k].normalised for k in (0, -1)
-        )
-        within = within_limits(placer, standing, lambda values: placer.measure(values).places[..., 0])
-        leftover, scanned = placer.leftovers(self._values, standing.rows), np.hstack([scanned, within])
-        self._bumps, self._points = (
-            find_bumps(leftover, scanned, upward, placer.has_free_width),
-            leftover.deviation.shape[1],
-        )
-        self._is_broad = _breadth(placer, self._widths) > _BROAD
-        self._is_tied = placer.tied.sum() > len(placer.tied)
+        self._placer = placer
+        self._standing = standing
+        self._rng = rng
+        self._now = PresentPeaks(placer, standing, rng)
+        self._each = np.arange(len(standing.values))
+        self._by_weakness = self._movable_by_weakness()
+        self._may_rearrange = standing.need >= Need.USUAL
+        self._is_broad = _breadths(placer, self._now.widths) > _BROAD
+        leftover = placer.leftovers(self._now.values, standing.rows)
+        self._points = leftover.deviation.shape[1]
+        self._bumps = find_bumps(leftover, self._bounds_of_scan(), _only_adds_events(placer), placer.has_free_width)
 
-    def _to_bump(self, peak: Array, k: int) -> _Step:
-        gain, places, widths = (one[:, k] for one in self._bumps)
-        at = self._each, peak
-        return _Step(
-            peak, places, widths, gain > self._standing.bar(self._strengths[at], self._points, self._is_broad[at])
-        )
+    def _movable_by_weakness(self) -> Array:
+        """Return the peaks that can move, the weakest first, as (peaks, problems)."""
+        placer = self._placer
+        is_movable = np.array([bool(mask & placer.free) for mask in placer.movers])
+        strengths = np.where(is_movable, self._now.strengths, np.nan)  # NaN is sorted last
+        return np.argsort(strengths, axis=1, kind="stable").T[: is_movable.sum()]
 
-    def _to_peak(self, peak: Array, other: Array, shift: float = 0.0, factor: float = 1.0, only: Any = True) -> _Step:
-        place, width = self._now.places[self._each, other], self._widths[self._each, other]
-        return _Step(peak, place + shift * width, factor * width, self._present[self._each, other] & only)
+    def _bounds_of_scan(self) -> Array:
+        """Return the widths and the places that a bump may have for a peak to fill it, as ``find_bumps`` takes them."""
+        placer = self._placer
+        of_widths = np.full((len(self._each), 2), [0, np.inf])
+        if not placer.has_free_width:
+            widths = self._now.widths[..., 0]
+            fixed = np.array([widths.min(axis=1) * (1 / _KNOWN_WIDTH), widths.max(axis=1) * _KNOWN_WIDTH]).T
+            of_widths = np.where(fixed[:, 1:] > 0, fixed, of_widths)  # a step has no width, and suits any bump
+        of_places = range_within_limits(placer, self._standing, lambda values: placer.measure(values).places[..., 0])
+        return np.hstack([of_widths, of_places])
 
-    def all(self) -> Iterator[tuple[Array, Array, int]]:
-        weakest, count = self._by_weakness, len(self._by_weakness)
-        relocations = [
-            [self._to_bump(peak, k)] for peak, most in zip(weakest, _WEAKEST, strict=False) for k in range(most)
-        ]
-        if len(self._placer.peak_of_scale) > math.prod(self._placer.shape):
-            # A width that has gone to 0 beside another of its peak may never come back.
-            anew = [self._to_peak(peak, peak, only=self._standing.need >= Need.USUAL) for peak in weakest]
-            yield *self._made([anew] * 4), 1
-        rearranges = self._standing.need >= Need.USUAL
-        if count == 1:
-            yield *self._made(relocations, afresh=True), 5
+    def offers(self) -> Iterator[Offer | None]:
+        """Yield the starts of each kind of move."""
+        now = self._now
+        placer = self._placer
+        if len(placer.peak_of_scale) > math.prod(placer.shape):
+            yield now.offer(self._new_widths(), _KEPT_NEW_WIDTHS)
+        relocations = self._relocations()
+        if len(self._by_weakness) == 1:
+            yield now.offer(relocations, _KEPT_OF_A_LONE_PEAK, afresh=True)
             return
-        pairs = list(itertools.combinations(weakest, 2))
-        pairs = [pairs[k] for k in self._rng.permutation(len(pairs))[:_MOST_PAIRS]]
-        swaps = [[self._to_peak(a, b, only=rearranges), self._to_peak(b, a)] for a, b in pairs]
-        # One peak takes another's place, and that one the bump; or two peaks take two bumps.
-        ordered = [pair for a, b in pairs for pair in ((a, b), (b, a))] if self._is_tied else pairs[:4]
-        chains = [[self._to_bump(b, k), self._to_peak(a, b)] for a, b in ordered for k in range(1 + self._is_tied)]
-        if self._is_tied:
-            chains += [[self._to_bump(a, 0), self._to_bump(b, k)] for a, b in ordered for k in (1, 2)]
-            relocations += [[self._to_bump(peak, k)] for k in (0, 1, 2, 3) * 2 for peak in weakest[:_MOST_PAIRS]]
-            shifts = relocations + [[self._to_peak(a, b, only=rearranges)] for a, b in ordered]
-            yield *self._made(shifts, together=True), 2
-        yield *self._made(relocations, afresh=True), 3
-        yield *self._made(swaps + chains), 3
-        # A weak peak shares a bump with another, which may be two bumps or have a broad foot.
-        splits = [
-            [self._to_peak(peak, other, shift, factor), self._to_peak(other, other, -shift, rest)]
-            for k, peak in enumerate(weakest[:2])
-            for other in weakest[k + 1 :][-_MOST_PAIRS:]
-            for shift, factor, rest in ((0.5, 0.7, 0.7), (-0.5, 0.7, 0.7), (0.1, 2.0, 0.7))[: 3 - 2 * k]
-        ]
-        yield *self._made(splits, shared=True), 2 + count // 2
+        pairs = self._some_pairs()
+        if placer.has_tied_peaks:
+            both_ways = _in_both_orders(pairs)
+            relocations += self._relocations_of_tied_peaks()
+            yield now.offer(relocations + self._shifts_by_a_line(both_ways), _KEPT_SHIFTS, together=True)
+            chains = self._chains(both_ways, bumps=2) + self._double_relocations(both_ways)
+        else:
+            chains = self._chains(pairs[:_MOST_UNTIED_CHAINS], bumps=1)
+        yield now.offer(relocations, _KEPT_RELOCATIONS, afresh=True)
+        yield now.offer(self._swaps(pairs) + chains, _KEPT_EXCHANGES)
+        kept_splits = 2 + len(self._by_weakness) // 2
+        yield now.offer(self._splits(), kept_splits, only=self._may_split())
 
-    def _made(
-        self, moves: list[list[_Step]], afresh: bool = False, together: bool = False, shared: bool = False
-    ) -> tuple[Array, Array]:
-        """Other peaks stay where they can; or those that are tied to one move ``together`` with it."""
-        moves = [steps for steps in moves if all(step.worth.any() for step in steps)]
-        if not moves:
-            return self._values[:0], self._each[:0]
-        placer, now, count = self._placer, self._now, len(moves)
-        places, widths = (np.repeat(one[None], count, 0) for one in (now.places, np.full_like(self._widths, np.nan)))
-        moved, worth = np.zeros(places.shape[:3], dtype=bool), np.ones(places.shape[:2], dtype=bool)
-        for k, steps in enumerate(moves):
-            for peak, place, width, is_worth in steps:
-                if together:
-                    places[k] += placer.tied[peak][..., None] * (place - now.places[self._each, peak])[:, None]
-                at = k, self._each, peak
-                places[at], widths[at], moved[at] = place, width, True
-                worth[k] &= is_worth
-        if shared:
-            worth &= self._standing.poor | ((self._strengths.min(axis=1) < _FIRM) & (self._standing.need > Need.SLIGHT))
-        kinds, problems = np.nonzero(worth)
-        if not len(problems):
-            return self._values[problems], problems
-        places, widths, moved = places[worth], widths[worth], moved[worth]
-        # Of several widths of one peak none is known to be the greatest, and equal ones might be a saddle.
-        scales = placer.peak_of_scale, placer.axis_of_scale
-        several = np.bincount(scales[0], minlength=placer.shape[0])[scales[0]] > len(placer.axes)
-        shares = np.where(several, self._rng.uniform(0.3, 1.2, (count, len(several))), 1)[kinds]
-        reaches = widths[:, *scales] * shares
-        wanted = Positions(places, np.where(reaches > 0, reaches, now.reaches[problems]))
-        holding = self._present[problems] * (LOOSELY * 100 ** self._rng.uniform(-1, 0, (count, placer.shape[0])))[kinds]
-        # A width that the peaks share is kept if it is that of a peak that is surely there.
-        firm = ~moved & (self._strengths[problems] > _FIRM) & (kinds % 4 < 3)[:, None]
-        width_weights = np.where(firm, 1, np.where(moved, LOOSELY**0.5, holding * LOOSELY**0.25))
-        values = placer.place(self._values[problems], wanted, np.where(moved, 1, holding), width_weights)
-        # An amplitude that peaks share is worth nothing either, if none of them is surely there.
-        is_void = (self._strengths[problems] < _FIRM) & np.array(
-            [placer.amplitudes.count(own) > 1 for own in placer.amplitudes]
-        )
-        return without(placer, values, moved & afresh | is_void), problems
+    def _some_pairs(self) -> list[_Pair]:
+        """Return a random choice of pairs of peaks, each with the weaker first."""
+        pairs = list(itertools.combinations(self._by_weakness, 2))
+        return [_Pair(*pairs[k]) for k in self._rng.permutation(len(pairs))[:_MOST_PAIRS]]
+
+    # The kinds of move
+
+    def _new_widths(self) -> list[Move]:
+        """Return the moves that leave all peaks in place, and share each one's width anew among its several widths.
+
+        They lead out of a minimum in which one width has gone to 0 beside another, as in a Voigt profile.
+        """
+        move = [self._to_peak(peak, peak, only=self._may_rearrange) for peak in self._by_weakness]
+        return [move] * _WIDTH_DRAWS
+
+    def _relocations(self) -> list[Move]:
+        """Return the moves of one peak to a bump.
+
+        They lead out of a minimum in which a peak fits noise, or lies outside the data, while a real one is left over.
+        """
+        return [
+            [self._to_bump(peak, bump)]
+            for peak, tried in zip(self._by_weakness, _BUMPS_TRIED, strict=False)
+            for bump in range(tried)
+        ]
+
+    def _relocations_of_tied_peaks(self) -> list[Move]:
+        """Return further moves of each peak to a bump, since a strong peak may be the wrong line of its multiplet.
+
+        Each comes twice, because chance decides which of the other peaks stay in place.
+        """
+        peaks = self._by_weakness[:_MOST_PAIRS]
+        moves = [[self._to_bump(peak, bump)] for bump in range(_BUMPS_TRIED_IF_TIED) for peak in peaks]
+        return moves + moves
+
+    def _shifts_by_a_line(self, pairs: list[_Pair]) -> list[Move]:
+        """Return the moves of one peak to the place of another, in which the peaks that are tied to it go along.
+
+        They lead out of a minimum in which a multiplet has the right spacing, but is off by one or more lines.
+        """
+        return [[self._to_peak(first, second, only=self._may_rearrange)] for first, second in pairs]
+
+    def _swaps(self, pairs: list[_Pair]) -> list[Move]:
+        """Return the moves in which two peaks change places.
+
+        They lead out of a minimum in which two peaks of different shapes each sit where the other belongs.
+        """
+        return [
+            [self._to_peak(first, second, only=self._may_rearrange), self._to_peak(second, first)]
+            for first, second in pairs
+        ]
+
+    def _chains(self, pairs: list[_Pair], bumps: int) -> list[Move]:
+        """Return the moves in which a peak goes to one of the greatest ``bumps``, and another takes its place.
+
+        They lead out of a minimum in which a peak sits where an idle one belongs, and has left its own bump empty.
+        """
+        return [
+            [self._to_bump(second, bump), self._to_peak(first, second)]
+            for first, second in pairs
+            for bump in range(bumps)
+        ]
+
+    def _double_relocations(self, pairs: list[_Pair]) -> list[Move]:
+        """Return the moves of one peak to the greatest bump, and of another to the second or the third.
+
+        They lead out of a minimum in which both the place and the spacing of a multiplet are wrong.
+        """
+        return [[self._to_bump(first, 0), self._to_bump(second, bump)] for first, second in pairs for bump in (1, 2)]
+
+    def _splits(self) -> list[Move]:
+        """Return the moves in which a weak peak joins a stronger one.
+
+        They lead out of a minimum in which one peak covers two that overlap, or a narrow one and its broad foot.
+        """
+        moves = []
+        for rank, splits in enumerate(_SPLITS_TRIED):
+            peak = self._by_weakness[rank]
+            hosts = self._by_weakness[rank + 1 :][-_MOST_PAIRS:]
+            for host, split in itertools.product(hosts, splits):
+                joins = self._to_peak(peak, host, split.shift, split.width)
+                makes_room = self._to_peak(host, host, -split.shift, split.hosts_width)
+                moves.append([joins, makes_room])
+        return moves
+
+    def _may_split(self) -> Array:
+        """Return which problems try splits: those that fit badly, or have a peak to spare."""
+        has_weak_peak = self._now.strengths.min(axis=1) < FIRM
+        return np.asarray(self._standing.poor | (has_weak_peak & (self._standing.need > Need.SLIGHT)))
+
+    # The steps that moves are made of
+
+    def _to_bump(self, peak: Array, bump: int) -> Step:
+        """Return the step of a peak to a bump, for the problems in which that promises enough. Bump 0 is greatest."""
+        bumps = self._bumps
+        bar = self._standing.bar(self._now.strengths[self._each, peak], self._points, self._is_broad[self._each, peak])
+        return Step(peak, bumps.places[:, bump], bumps.widths[:, bump], bumps.gain[:, bump] > bar)
+
+    def _to_peak(
+        self, peak: Array, other: Array, shift: float = 0.0, factor: float = 1.0, only: Array | bool = True
+    ) -> Step:
+        """Return the step of a peak to ``shift`` widths beside another, with ``factor`` times the width of that one.
+
+        It is for the problems in ``only`` in which the other peak lies in the data.
+        """
+        now = self._now
+        place = now.positions.places[self._each, other]
+        width = now.widths[self._each, other]
+        return Step(peak, place + shift * width, factor * width, now.is_in_the_data[self._each, other] & only)
+
+
+def _in_both_orders(pairs: list[_Pair]) -> list[_Pair]:
+    """Return each pair followed by its reverse."""
+    return [ordered for pair in pairs for ordered in (pair, _Pair(pair.second, pair.first))]
