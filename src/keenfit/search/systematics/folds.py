@@ -1,16 +1,20 @@
-"""A variation that differs from the nominal in the same direction on both sides may give a minimum on each side,
-or two on one."""
+"""This module looks for a lower minimum on the other side of a shape systematic's parameter α.
+
+A variation that differs from the nominal in the same direction on both sides folds the cost: the interpolation has an
+even part, which may give a minimum on each side of α = 0, or two on one side.
+"""
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 import numpy as np
 
 from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array
-from keenfit.minima.problems import problem_of
+from keenfit.search.systematics.fits import BARELY, Fits, Lower
 from keenfit.search.systematics.scales import beyond_scales
 from keenfit.solve.minima import Minima
-from keenfit.solve.minimiser import minimise
 from keenfit.solve.problem import ROUGH, VALUE_ONLY
 from keenfit.solve.space import ParameterSpace
 
@@ -18,58 +22,40 @@ from keenfit.solve.space import ParameterSpace
 # falls outwards there. A unit constraint gives it a slope of 2α; the margin is for what other parameters add.
 _FOLDED = -1.5
 # Near α = ±0.8 the even part curves the other way, by a third as much as at 0. If that outweighs the constraint's
-# curvature of 2, one side has two minima.
-_BENT, _BEND = 5.0, 0.8
+# curvature of 2, one side has two minima: it is bent.
+_BENT = 5.0
+_BEND = 0.8
+_OUTSIDE_THE_BEND = 1.2
+_INSIDE_THE_BEND = 0.4
 _MIDDLE = 0.2  # a minimum this near 0 is on neither side
-_MOST_AT_ONCE, _PAIRED, _MOST_ROUNDS = 6, 4, 4
-_BARELY, _SAME = 1e-3, 1e-6  # in χ²
+
+# The even part of the interpolation is α²(15 − 10α² + 3α⁴)/8 up to |α| = 1, and |α| beyond. Within, its slope over α is
+# its curvature at 0 times 1 − α²(4/3 − 0.6α²).
+_CURVATURE_AT_0 = 3.75
+_SECOND_ORDER = 4 / 3
+_FOURTH_ORDER = 0.6
+
+_MOST_AT_ONCE = 6  # parameters of one problem that are tried in a round
+_PAIRED = 4  # the first so many of those are also tried in pairs
+_MOST_ROUNDS = 4
+_SAME = 1e-6  # in χ²
 
 
-def across_folds(
-    cost: Cost, space: ParameterSpace, theta: Array, values: Array, rows: Array, base: ParameterSpace
-) -> tuple[Array, Minima | None]:
-    """The problems that have a lower minimum with some such parameter on its other side, and those minima."""
-    objective, lower, theta, values = cost.objective(base), dict[int, Minima](), theta.copy(), values.copy()
-    open_, free = np.flatnonzero(np.isfinite(values)), np.broadcast_to(space.free, theta.shape)
-    tried = np.zeros(theta.shape, dtype=bool)
-    for _ in range(_MOST_ROUNDS):
-        if not open_.size or (folds := objective.folds(theta[open_], rows[open_])) is None:
-            break
-        size = abs(theta[open_])
-        is_bent = (folds > _BENT) & (abs(size - _BEND) < _BEND)
-        # From the interpolation's curvature at 0 to its slope here, over α.
-        folds *= np.where(size < 1, 1 - size**2 * (4 / 3 - 0.6 * size**2), 1 / (3.75 * np.maximum(size, 1)))
-        folds = np.where(free[open_] & ~tried[open_], np.where(is_bent, 2 * _FOLDED, folds), 0)
-        worst = np.argsort(folds, axis=1)[:, :_MOST_AT_ONCE]
-        among, rank = np.nonzero(np.take_along_axis(folds, worst, axis=1) < _FOLDED)
-        if not among.size:
-            break
-        which = worst[among, rank]
-        own = theta[open_[among], which]
-        beyond = np.where(is_bent[among, which], np.where(abs(own) < _BEND, 1.2, 0.4), -np.clip(abs(own), 0.5, 1))
-        beyond *= np.copysign(1, own)
-        # From the middle both sides are tried; and from far out, the inner minimum that the other side may have too.
-        twice = (abs(own) < _MIDDLE) | ((abs(own) > _BEND) & ~is_bent[among, which])
-        other = np.where(abs(own) < _MIDDLE, -beyond, beyond / 2)[twice]
-        # Two variations that make up for each other can only change sides together.
-        second, back = np.nonzero((rank[:, None] > np.arange(_PAIRED)) & (rank[:, None] < _PAIRED))
-        first, moved = second - 1 - back, np.concatenate([np.arange(len(own)), np.flatnonzero(twice), second])
-        starts = theta[problems := open_[among[moved]]]
-        starts[np.arange(len(moved) - len(first), len(moved)), which[first]] = beyond[first]
-        which = which[moved]
-        starts[np.arange(len(moved)), which] = np.concatenate([beyond, other, beyond[second]])
-        minima = minimise(problem_of(cost, base).within(space.of_runs(problems)), starts, rows[problems], ROUGH)
-        if (hopeful := np.flatnonzero(minima.reached < values[problems] - _BARELY)).size:
-            some, ends = problems[hopeful], minima.theta[hopeful]
-            finished = minimise(problem_of(cost, base).within(space.of_runs(some)), ends, rows[some], VALUE_ONLY)
-            minima[hopeful] = finished
-        reached, gainers = np.where(minima.converged, minima.reached, np.inf), dict[int, None]()
-        for k in np.argsort(reached).tolist():
-            if reached[k] < values[problem := problems[k]] - _BARELY:
-                theta[problem], values[problem], lower[problem] = minima.theta[k], reached[k], minima[[k]]
-                gainers[problem], tried[problem, which[k]] = None, True
-        open_ = np.array([*gainers], np.int64)
-    return np.array([*lower], np.int64), Minima.joined([*lower.values()]) if lower else None
+class _Suspects(NamedTuple):
+    """Each suspect is a parameter of a problem that may have another minimum. A problem's suspects are consecutive."""
+
+    problems: Array
+    places: Array  # of the parameters
+    ranks: Array  # within the problem, from 0 for the most folded
+    is_bent: Array
+
+
+class _Tries(NamedTuple):
+    """Each try is a start for a problem, in which the parameter at one of the ``places`` has crossed over."""
+
+    problems: Array
+    places: Array
+    starts: Array
 
 
 def unfold(
@@ -81,17 +67,137 @@ def unfold(
     known: Array | None = None,
     errors: Array | None = None,
 ) -> None:
-    """In place, for minima without errors. One with the ``known`` value has been unfolded before. With their
-    ``errors``, scales are raised too."""
+    """Replace each of the ``minima`` by a lower one across a fold, if there is one. The new ones have no errors.
+
+    A minimum that has its ``known`` value has been unfolded before, and is left alone. If the ``errors`` of the scales
+    are given, larger scales are tried too. ``Fits`` describes the other arguments.
+    """
     if not cost.parameters.morphs:
         return
+    fits = Fits(cost, space, rows, base)
     is_new = known is None or ~np.isclose(minima.reached, known, rtol=0, atol=_SAME)
-    problems, lower = across_folds(cost, space, minima.theta, np.where(is_new, minima.reached, np.inf), rows, base)
+    lower = across_folds(fits, minima.theta, np.where(is_new, minima.reached, np.inf))
     if lower is not None:
-        minima[problems] = lower
-    if errors is not None:
-        values = np.where(is_new, minima.reached, np.inf)
-        problems, lower = beyond_scales(cost, space, minima.theta, values, errors, rows, base)
-        if lower is not None:
-            unfold(cost, space.of_runs(problems), lower, rows[problems], base)
-            minima[problems] = lower
+        minima[lower.problems] = lower.minima
+    if errors is None:
+        return
+    lower = beyond_scales(fits, minima.theta, np.where(is_new, minima.reached, np.inf), errors)
+    if lower is not None:
+        unfold(cost, space.of_runs(lower.problems), lower.minima, rows[lower.problems], base)
+        minima[lower.problems] = lower.minima
+
+
+def across_folds(fits: Fits, theta: Array, fmin: Array) -> Lower | None:
+    """Return the lower minima that lie across a fold from these, if there are any.
+
+    A problem whose ``fmin`` is infinite is left out. The others go on for some rounds, as long as they gain.
+    """
+    objective = fits.cost.objective(fits.base)
+    theta = theta.copy()
+    fmin = fmin.copy()
+    may_cross = np.full(theta.shape, fits.space.free)
+    lower: dict[int, Minima] = {}
+    active = np.flatnonzero(np.isfinite(fmin))
+    for _ in range(_MOST_ROUNDS):
+        curvatures = objective.folds(theta[active], fits.rows[active]) if active.size else None
+        if curvatures is None:
+            break
+        suspects = _suspects(active, abs(theta[active]), curvatures, may_cross[active])
+        if not suspects.problems.size:
+            break
+        tries = _tries(suspects, theta)
+        minima = _descend(fits, tries, fmin)
+        reached = np.where(minima.converged, minima.reached, np.inf)
+        gainers = []
+        # The lowest try comes first, so no later one of the same problem gains.
+        for k in np.argsort(reached).tolist():
+            problem = tries.problems[k]
+            if reached[k] < fmin[problem] - BARELY:
+                theta[problem] = minima.theta[k]
+                fmin[problem] = reached[k]
+                lower[problem] = minima[[k]]
+                may_cross[problem, tries.places[k]] = False
+                gainers.append(problem)
+        active = np.array(gainers, np.int64)
+    if not lower:
+        return None
+    return Lower(np.array([*lower], np.int64), Minima.joined([*lower.values()]))
+
+
+def _suspects(problems: Array, sizes: Array, curvatures: Array, may_cross: Array) -> _Suspects:
+    """Return the most folded parameters of these problems, from each |α| and the even part's curvature at 0."""
+    is_bent = (curvatures > _BENT) & (abs(sizes - _BEND) < _BEND)
+    slopes = curvatures * _slope_for_unit_curvature(sizes)
+    slopes = np.where(is_bent, 2 * _FOLDED, slopes)  # a bent parameter ranks with the clearly folded ones
+    slopes = np.where(may_cross, slopes, 0)
+    steepest = np.argsort(slopes, axis=1)[:, :_MOST_AT_ONCE]
+    among, ranks = np.nonzero(np.take_along_axis(slopes, steepest, axis=1) < _FOLDED)
+    places = steepest[among, ranks]
+    return _Suspects(problems[among], places, ranks, is_bent[among, places])
+
+
+def _slope_for_unit_curvature(sizes: Array) -> Array:
+    """Return the slope over α of the interpolation's even part at each |α|, in units of its curvature at 0."""
+    within = 1 - sizes**2 * (_SECOND_ORDER - _FOURTH_ORDER * sizes**2)
+    beyond = 1 / (_CURVATURE_AT_0 * np.maximum(sizes, 1))
+    return np.where(sizes < 1, within, beyond)
+
+
+def _tries(suspects: _Suspects, theta: Array) -> _Tries:
+    """Return the starts in which each suspect has crossed over: alone, alone to a second place, and in pairs."""
+    alpha = theta[suspects.problems, suspects.places]
+    across = _across(alpha, suspects.is_bent)
+    again, second_places = _second_crossings(alpha, across, suspects.is_bent)
+    leaders, partners = _pairs(suspects.ranks)
+
+    moved = np.concatenate([np.arange(len(alpha)), again, leaders])  # the suspect of each try
+    problems = suspects.problems[moved]
+    places = suspects.places[moved]
+    starts = theta[problems]
+    numbers = np.arange(len(moved))
+    starts[numbers, places] = np.concatenate([across, second_places, across[leaders]])
+    of_pairs = numbers[len(alpha) + len(again) :]
+    starts[of_pairs, suspects.places[partners]] = across[partners]
+    return _Tries(problems, places, starts)
+
+
+def _across(alpha: Array, is_bent: Array) -> Array:
+    """Return where each α goes: to the other side of 0, or to the other side of its bend if it is bent.
+
+    That leads out of the higher of the two minima that a fold makes.
+    """
+    sizes = abs(alpha)
+    across_the_bend = np.where(sizes < _BEND, _OUTSIDE_THE_BEND, _INSIDE_THE_BEND)
+    across_0 = -np.minimum(np.maximum(sizes, 0.5), 1)
+    return np.asarray(np.where(is_bent, across_the_bend, across_0) * np.copysign(1, alpha))
+
+
+def _second_crossings(alpha: Array, across: Array, is_bent: Array) -> tuple[Array, Array]:
+    """Return the suspects that try a second value of α, and those values.
+
+    From the middle, both sides are tried. From far out, so is the inner minimum that the other side may have too.
+    """
+    sizes = abs(alpha)
+    is_in_the_middle = sizes < _MIDDLE
+    is_far_out = (sizes > _BEND) & ~is_bent
+    again = np.flatnonzero(is_in_the_middle | is_far_out)
+    return again, np.where(is_in_the_middle, -across, across / 2)[again]
+
+
+def _pairs(ranks: Array) -> tuple[Array, Array]:
+    """Return the later and the earlier suspect of each pair among the first few of a problem.
+
+    Pairs lead out of a minimum in which two variations make up for each other, and so can only change sides together.
+    """
+    column = ranks[:, None]
+    later, suspects_between = np.nonzero((column > np.arange(_PAIRED)) & (column < _PAIRED))
+    return later, later - 1 - suspects_between
+
+
+def _descend(fits: Fits, tries: _Tries, fmin: Array) -> Minima:
+    """Return the minimum of each try. It is found only roughly, unless it is lower than its problem's ``fmin``."""
+    minima = fits.minimise(tries.problems, tries.starts, ROUGH)
+    hopeful = np.flatnonzero(minima.reached < fmin[tries.problems] - BARELY)
+    if hopeful.size:
+        minima[hopeful] = fits.minimise(tries.problems[hopeful], minima.theta[hopeful], VALUE_ONLY)
+    return minima

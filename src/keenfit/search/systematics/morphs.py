@@ -1,4 +1,7 @@
-"""Nuisances that change the shape of a template, and so may have more than one minimum."""
+"""A morph is a nuisance parameter that changes the shape of a template, and so may have more than one minimum.
+
+This module gives a fit with morphs its start, and afterwards moves it to the lowest of those minima.
+"""
 
 from __future__ import annotations
 
@@ -10,47 +13,70 @@ from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.descent import descend
 from keenfit.minima.problems import problem_of
-from keenfit.minima.solution import OtherMinimum, Solutions
+from keenfit.minima.solution import OtherMinimum, Solution, Solutions
+from keenfit.search.systematics.fits import Fits, Lower
 from keenfit.search.systematics.folds import across_folds
 from keenfit.search.systematics.scales import beyond_scales, errors_of_scales
-from keenfit.solve.minima import Minima
 from keenfit.solve.minimiser import minimise
 from keenfit.solve.problem import VALUE_ONLY
 from keenfit.solve.space import ParameterSpace
 
 
-def _morphs(cost: Cost, space: ParameterSpace) -> list[int]:
-    return [k for k in space.free_places if cost.names[k] in cost.parameters.morphs]
-
-
 def start_morphs(cost: Cost, space: ParameterSpace, starts: Array) -> Array:
-    """With the others fitted first, or a change of shape would be used to make up for their wrong starts."""
+    """Return the starts with all parameters but the morphs fitted.
+
+    Otherwise a change of shape would be used to make up for the wrong starts of the others.
+    """
     if cost.likelihood.constants:  # a workspace starts at its nominal prediction
         return starts
-    held = space.holding(_morphs(cost, space), np.clip(starts, space.lower, space.upper))
+    morphs = [k for k in space.free_places if cost.names[k] in cost.parameters.morphs]
+    held = space.holding(morphs, space.clip(starts))
     minima = minimise(problem_of(cost, space).within(held), starts, np.arange(len(starts)), VALUE_ONLY)
     return np.where(minima.converged[:, None], minima.theta, starts)
 
 
 def mirror_morphs(found: Solutions, given: Array) -> None:
-    cost, space, rows = found.cost, found.space, np.flatnonzero(found.usable)
-    _take(found, given, rows, across_folds(cost, space, found.theta[rows], found.fmin[rows], rows, space))
-    errors = errors_of_scales(cost, found.root)[rows]
-    raised = beyond_scales(cost, space, found.theta[rows], found.fmin[rows], errors, rows, space)
-    if (rows := _take(found, given, rows, raised)).size:
-        _take(found, given, rows, across_folds(cost, space, found.theta[rows], found.fmin[rows], rows, space))
+    """Replace each solution by a lower one, if there is one across a fold or at a larger scale.
+
+    ``given`` is the user's start, with NaN for the parameters that it leaves out.
+    """
+    rows = np.flatnonzero(found.usable)
+    _cross_folds(found, given, rows)
+    errors = errors_of_scales(found.cost, found.root)[rows]
+    raised = beyond_scales(_fits_of(found, rows), found.theta[rows], found.fmin[rows], errors)
+    if raised is not None:
+        _adopt(found, given, rows, raised)
+        _cross_folds(found, given, rows[raised.problems])
 
 
-def _take(found: Solutions, given: Array, rows: Array, better: tuple[Array, Minima | None]) -> Array:
-    """Returns the rows that were offered a lower minimum."""
-    cost, space, (problems, lower) = found.cost, found.space, better
-    for row, theta in zip(rows[problems].tolist(), () if lower is None else lower.theta, strict=True):
-        if (other := descend(cost.rows(row), space, space.to_user(theta))).sound:
-            first = found[row]
-            gap = first.fmin - other.fmin if first.sound else np.inf
-            if earlier := first.abandoned:
-                left = earlier._replace(gap=earlier.gap + gap)
-            else:
-                left = OtherMinimum(first.values, gap)
-            found[row] = other if np.isnan(given).any() else replace(other, abandoned=left)
-    return np.asarray(rows[problems])
+def _fits_of(found: Solutions, rows: Array) -> Fits:
+    return Fits(found.cost, found.space, rows, base=found.space)
+
+
+def _cross_folds(found: Solutions, given: Array, rows: Array) -> None:
+    """Replace the solution of each of these rows by a lower one across a fold, if there is one."""
+    lower = across_folds(_fits_of(found, rows), found.theta[rows], found.fmin[rows])
+    if lower is not None:
+        _adopt(found, given, rows, lower)
+
+
+def _adopt(found: Solutions, given: Array, rows: Array, lower: Lower) -> None:
+    """Fit again from the lower minima of some of these rows, and put each sound result in the place of its row's."""
+    space = found.space
+    is_start_complete = not np.isnan(given).any()
+    for row, theta in zip(rows[lower.problems].tolist(), lower.minima.theta, strict=True):
+        better = descend(found.cost.rows(row), space, space.to_user(theta))
+        if not better.sound:
+            continue
+        if is_start_complete:  # the user is told that the fit has left the minimum of that start
+            better = replace(better, abandoned=_abandoned(found[row], better))
+        found[row] = better
+
+
+def _abandoned(first: Solution, better: Solution) -> OtherMinimum:
+    """Return the minimum that the user's start led to, with its gap above the better solution."""
+    gap = first.fmin - better.fmin if first.sound else np.inf
+    earlier = first.abandoned
+    if earlier is None:
+        return OtherMinimum(first.values, gap)
+    return earlier._replace(gap=earlier.gap + gap)
