@@ -8,7 +8,7 @@ function, or a remainder. The search reads these features to know where else a m
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from keenfit.engine.derivatives.forward import Derivatives
@@ -263,18 +263,13 @@ class _PeakFinder:
         return tuple(_with_witnesses(peak, overall) for peak in _grouped(self._sightings()))
 
     def _sightings(self) -> list[_Sighting]:
+        """Return the loci in the model, each once. They are looked for from x outwards."""
         outline = self._outline
         found: dict[Node, _Sighting] = {}
         finished: set[Node] = set()  # the nodes that are no plain algebra of x, or have a locus in them
         for node in filter(outline.moving.__contains__, outline.nodes):
-            # The sum x - m + d is a locus of its own, even where x - m is one too.
-            continued = [arg for arg in node.args if node.op in _SUMS and arg.op in _SUMS and arg in found]
-            is_algebra = all(arg not in finished or arg in continued for arg in node.args)
-            locus = None
-            if node.op is Op.SHAPE:
-                locus = self._of_shape(node)
-            elif is_algebra:
-                locus = self._of_difference(node)
+            is_algebra = _has_plain_arguments(node, finished, found)
+            locus = self._locus_of(node, is_algebra)
             if locus:
                 sighting = _Sighting(locus, outline.multipliers[node])
                 found[locus.zero] = found.get(locus.zero, sighting).merged(sighting)
@@ -282,7 +277,14 @@ class _PeakFinder:
                 finished.add(node)
         return list(found.values())
 
+    def _locus_of(self, node: Node, is_algebra: bool) -> Locus | None:
+        """Return the locus that a node marks, if it is a shape or is made of plain algebra of x."""
+        if node.op is Op.SHAPE:
+            return self._of_shape(node)
+        return self._of_difference(node) if is_algebra else None
+
     def _of_shape(self, node: Node) -> Locus | None:
+        """Return the locus of a built-in shape that has a position."""
         x, *args = node.args
         axes = self._outline.axes(x)
         if len(axes) != 1 or not self._outline.hidden.isdisjoint(node.args):
@@ -296,6 +298,7 @@ class _PeakFinder:
         return None
 
     def _of_difference(self, node: Node) -> Locus | None:
+        """Return the locus of a comparison, or of a difference that vanishes somewhere and has a width."""
         axis = self._outline.axis(node)
         if axis is None:
             return None
@@ -318,6 +321,7 @@ class _PeakFinder:
         return shifts_x or has_both_signs
 
     def _surroundings(self, zero: Node) -> _Surroundings:
+        """Return what vanishes together with a difference, and the scales that those nodes are part of."""
         found = _Surroundings([zero], [])
         for node in found.vanishing:  # the list grows as it is read
             for user in self._outline.users[node]:
@@ -349,13 +353,16 @@ class _PeakFinder:
     def _beside_square(self, user: Node, term: Node) -> Node | None:
         """Return the rest of a sum that is divided by or that a function is taken of, if this term is an even power."""
         outline = self._outline
-        moving = [(power, factor) for power, factor in factors_of(term) if factor in outline.moving]
-        is_even = all(factor.op in (Op.ABS, Op.POWER) or (power > 0 and power % 2 == 0) for power, factor in moving)
         whole = self._outermost_sums[user]
-        if not is_even or not outline.users[whole] or whole in outline.hidden:
+        if not self._is_even(term) or not outline.users[whole] or whole in outline.hidden:
             return None
         rest = [sign * other for sign, other in terms_of(whole) if other is not term]
         return sum_of(rest) if rest else None
+
+    def _is_even(self, term: Node) -> bool:
+        """Return whether a term keeps its sign where its factors that depend on x pass through 0."""
+        moving = [(power, factor) for power, factor in factors_of(term) if factor in self._outline.moving]
+        return all(factor.op in (Op.ABS, Op.POWER) or (power > 0 and power % 2 == 0) for power, factor in moving)
 
     @lazy
     def _outermost_sums(self) -> dict[Node, Node]:
@@ -365,6 +372,13 @@ class _PeakFinder:
         for node in reversed(outline.nodes):
             found[node] = found[outline.users[node][0]] if outline.is_inside(node, _SUMS) else node
         return found
+
+
+def _has_plain_arguments(node: Node, finished: set[Node], zeros: Container[Node]) -> bool:
+    """Return whether none of a node's arguments is ``finished``, unless it is a locus's zero that the node adds to."""
+    # The sum x - m + d is a locus of its own, even where x - m is one too.
+    continued = [arg for arg in node.args if node.op in _SUMS and arg.op in _SUMS and arg in zeros]
+    return finished.intersection(node.args).issubset(continued)
 
 
 def _grouped(sightings: list[_Sighting]) -> list[Peak]:
@@ -402,11 +416,15 @@ def phases_of(root: Node) -> frozenset[int]:
     """Return the parameters that are only ever added to the argument of a periodic function."""
     nodes = walk([root])
     angles = {node.args[0] for node in nodes if node.op in PERIODIC}
-    in_angles = {term for angle in angles for _, term in terms_of(angle)}
     others = [node for node in nodes if node.op not in PERIODIC and node.op not in IN_SUMS]
-    other_sums = {root, *(arg for node in others for arg in node.args)}
-    elsewhere = {term for node in other_sums for _, term in terms_of(node)}
-    return frozenset(node.payload for node in in_angles - elsewhere if node.op is Op.PARAMETER)
+    other_sums = {root}.union(*(node.args for node in others))
+    only_in_angles = _terms_in(angles) - _terms_in(other_sums)
+    return frozenset(node.payload for node in only_in_angles if node.op is Op.PARAMETER)
+
+
+def _terms_in(sums: Iterable[Node]) -> set[Node]:
+    """Return the terms of all these sums."""
+    return {term for node in sums for _, term in terms_of(node)}
 
 
 class Turn(NamedTuple):
