@@ -53,28 +53,36 @@ def _wave_graphs(waves: tuple[Wave, ...], free: int, size: int) -> _WaveGraphs:
     in_slopes = [Derivatives(careful=True).of(phase, size).varies for phase in phases]
     is_straight = [not mask & x.varies for mask in in_slopes]
     movers = [mask & ~x.varies for mask in in_slopes]
-
-    def cycles_between(phase: Node, first: Node, last: Node) -> Node:
-        return (substitute(phase, {x: last}) - substitute(phase, {x: first})) / math.tau
-
-    halves = {}
-    for k, phase in enumerate(phases):
-        unknowns = places_of(movers[k] & free)
-        if not is_straight[k] and len(unknowns) > 1:
-            in_each_half = [cycles_between(phase, _LOW, _MIDDLE), cycles_between(phase, _MIDDLE, _HIGH)]
-            halves[k] = Equations(in_each_half, unknowns, logarithmic=False)
-
     of_frequencies = union_of(movers)
     of_phases = union_of(phase.varies for phase in phases) & ~of_frequencies
-    cycles = [cycles_between(phase, _LOW, _HIGH) for phase in phases]
+    cycles = [_cycles_between(phase, x, _LOW, _HIGH) for phase in phases]
     middles = [substitute(phase, {x: _MIDDLE}) for phase in phases]
     return _WaveGraphs(
         cycles=Equations(cycles, places_of(of_frequencies & free), logarithmic=True),
         phases=Equations(middles, places_of(of_phases & free), logarithmic=False),
-        halves=halves,
+        halves=_halves(phases, x, in_slopes, free),
         is_straight=is_straight,
         movers=movers,
     )
+
+
+def _halves(phases: list[Node], x: Node, in_slopes: list[int], free: int) -> dict[int, Equations]:
+    """Return the equations for the cycles in each half of the data, of each wave that can choose both.
+
+    The slope of such a wave's phase depends on x, and on at least two free parameters.
+    """
+    halves = {}
+    for k, phase in enumerate(phases):
+        unknowns = places_of(in_slopes[k] & free)
+        if in_slopes[k] & x.varies and len(unknowns) > 1:
+            cycles = [_cycles_between(phase, x, _LOW, _MIDDLE), _cycles_between(phase, x, _MIDDLE, _HIGH)]
+            halves[k] = Equations(cycles, unknowns, logarithmic=False)
+    return halves
+
+
+def _cycles_between(phase: Node, x: Node, first: Node, last: Node) -> Node:
+    """Return the cycles by which a phase grows between two values of x."""
+    return (substitute(phase, {x: last}) - substitute(phase, {x: first})) / math.tau
 
 
 class _Sampling(NamedTuple):
