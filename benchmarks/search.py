@@ -7,6 +7,9 @@ A fit has reached the minimum if it is valid and within 1 in χ² of that descen
 fit is valid and does not warn. On imperfect data a warning of a poor fit does not count, since the truth earns it too.
 The answer to a problem changes if forms with the same minima end more than 0.1 apart in χ², or only some are valid.
 
+A time includes whatever the fit compiles. The forms "origin" and "number" have a new model in each problem, so their
+times can be compared between runs, but not with those of other forms.
+
 To debug a fit, put benchmarks/ on the path:
 
     from search import problem
