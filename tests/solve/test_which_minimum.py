@@ -15,8 +15,9 @@ import keenfit as kf
 from keenfit.minima.descent import descend_rows
 from keenfit.minima.request import parameter_space
 from keenfit.minima.solution import Solutions
+from keenfit.search.doubts import doubts_of
 from keenfit.search.naming.symmetries import tidy
-from keenfit.search.policy import Review
+from keenfit.search.review import Review
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 quiet = pytest.mark.filterwarnings("error::keenfit.FitWarning")
@@ -398,7 +399,7 @@ def test_a_peak_that_has_taken_the_backgrounds_place_is_searched_for(seed):
     alone = descend_rows(cost, space.holding([3, 4, 5], start), start[None])[0]
     found = Solutions.of(replace(alone, space=space, undetermined=np.arange(6) > 3))
     assert found[0].has_lost_a_background
-    Review(found, given).rescue()  # as when moving the peak has not helped
+    Review(found, given).look_again(doubts_of(found, given), may_move=False)  # as when moving the peak has not helped
     assert found[0].values[1:3] == pytest.approx([0.477, 0.00035], abs=1e-4)
 
 

@@ -44,6 +44,11 @@ class Leftover(NamedTuple):
     variance: Array
     counts: bool  # the data is counts, whose variance is the model
     whitening: Array | None = None  # what makes correlated deviations independent
+    y: Array | None = None  # the data itself, unless it is counts
+
+    @property
+    def readings(self) -> Array:
+        return self.deviation + self.variance if self.y is None else self.y
 
 
 Leftovers = Callable[[Array, Array], Leftover]  # from parameters, and the row of the data for each

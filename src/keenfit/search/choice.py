@@ -12,11 +12,13 @@ import numpy as np
 from keenfit.costs import integrals
 from keenfit.costs.cost import Cost
 from keenfit.costs.goodness import DEVIATIONS_IN_A_MEDIAN, impossible
-from keenfit.costs.search_data import Leftover, Searchable, for_comparing
+from keenfit.costs.search_data import for_comparing
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.solution import BAD_FIT, OtherMinimum, Solution
 from keenfit.search.features.placement import PeakPlacer, Placer, WavePlacer
-from keenfit.search.landscape import UNSOUND, Landscape
+from keenfit.search.features.residuals import leftover_of, pulls_in_order
+from keenfit.search.landscape import Landscape
+from keenfit.search.penalties import UNSOUND, penalties_of
 from keenfit.solve.objective import ONLY_ROW
 
 # In χ², what a rival must gain: on a fit that has kept its start, on one that has left it, and on one without.
@@ -63,7 +65,7 @@ def _on_one_scale(solutions: Sequence[Solution]) -> Array:
 def _penalties(solutions: Sequence[Solution], land: Landscape) -> Array:
     thetas, unsound = np.array([one.theta for one in solutions]), np.array([not one.sound for one in solutions])
     curvatures = np.array([2 / one.variances for one in solutions])
-    return np.asarray(land.penalties(thetas, curvatures, unsound) + UNSOUND * unsound)
+    return np.asarray(penalties_of(land, thetas, curvatures, unsound) + UNSOUND * unsound)
 
 
 def best_among(solutions: Sequence[Solution], land: Landscape) -> Solution:
@@ -112,7 +114,9 @@ class Misfit(NamedTuple):
 
 @np.errstate(all="ignore")
 def misfit_of(one: Solution) -> Misfit:
-    parts = [_pulls_in_order(_leftover(term, (0,), one.values[places]))[0] for term, places in one.cost.searchable]
+    parts = [
+        pulls_in_order(leftover_of(term, one.values[None, places], ONLY_ROW))[0] for term, places in one.cost.searchable
+    ]
     if (pulls := np.concatenate([np.empty(0), *parts])).size < 3:
         return Misfit()
     noise, structure = (
@@ -125,42 +129,15 @@ def misfit_of(one: Solution) -> Misfit:
     )
 
 
-def _leftover(term: Searchable, axes: tuple[int, ...], values: Array) -> Leftover:
-    axes = axes if all(term.prediction.intervals[k] for k in axes) else (min(term.prediction.lowering.fitted),)
-    return term.leftovers(axes)(np.ascontiguousarray(values[None]), ONLY_ROW)
-
-
-def _pulls_in_order(leftover: Leftover) -> Array:
-    pulls = np.nan_to_num(leftover.deviation / np.sqrt(leftover.variance + leftover.counts), posinf=0, neginf=0)
-    pulls = pulls if leftover.whitening is None else np.nan_to_num(leftover.deviation) @ leftover.whitening.T
-    order = np.argsort(leftover.coordinates[0], kind="stable")
-    return np.take_along_axis(pulls, np.broadcast_to(order, pulls.shape), 1)
-
-
-@np.errstate(all="ignore")
-def explained_and_left(placer: PeakPlacer | WavePlacer, values: Array, rows: Array) -> tuple[Array, Array]:
-    """In χ², for each problem: what the features of a term explain beside a constant, and the misfit."""
-    own = np.ascontiguousarray(values[:, placer.places])
-    bare = own * ~np.isin(np.arange(own.shape[1]), placer.term.features.amplitudes)
-    now, without = placer.leftovers(own, rows), placer.leftovers(bare, rows)
-    weights, pulls = 1 / (now.variance + now.counts), _pulls_in_order(now)
-    # Where a density has no value without them, they are all that there is.
-    parts = np.where(np.isfinite(without.deviation), without.deviation - now.deviation, now.variance * now.counts)
-    parts = parts - (np.nansum(weights * parts, axis=1) / np.nansum(weights, axis=1))[:, None]
-    if placer.term.has_unknown_errors:
-        left = abs((pulls[:, 1:] * pulls[:, :-1]).sum(axis=1))
-    else:
-        left = np.nansum(pulls**2 - now.variance * weights, axis=1)
-    return np.nansum(weights * parts**2, axis=1), left
-
-
 @np.errstate(all="ignore")
 def _part_in(placer: PeakPlacer | WavePlacer, k: int, first: Solution, rival: Solution) -> tuple[float, float]:
     """The size in χ² of part k of the first fit, and the share of it that the rival leaves in its residuals."""
     term, own = first.cost.searchable[placer.number][0], first.values[placer.places]
     without, axes = own.copy(), placer.axes if isinstance(placer, PeakPlacer) else (placer.axis,)
     without[list(placer.amplitudes[k])] = 0
-    present, absent, other = (_leftover(term, axes, one) for one in (own, without, rival.values[placer.places]))
+    present, absent, other = (
+        leftover_of(term, one[None], ONLY_ROW, axes) for one in (own, without, rival.values[placer.places])
+    )
     part = np.nan_to_num(absent.deviation - present.deviation)
     weights = np.nan_to_num(part / (other.variance + other.counts * np.maximum(part, 0) / 2), posinf=0, neginf=0)
     weights = weights if other.whitening is None else part @ other.whitening.T @ other.whitening

@@ -1,121 +1,234 @@
-"""Whether a minimum needs a second look. Every fit asks, so the answer takes no pass over the data beyond its
-misfit."""
+"""These functions say whether a minimum needs a second look. Every fit asks, so most need no pass over the data."""
 
 from __future__ import annotations
 
 import math
 from itertools import starmap
 from operator import mul
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from keenfit.costs.cost import Cost
-from keenfit.costs.term import Family
+from keenfit.costs.term import Family, Term
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.solution import BAD_FIT, Solutions
+from keenfit.solve.space import ParameterSpace
 
 _REAL = 25.0  # in χ²: a peak that noise does not make
 _VAGUE = 9.0  # in χ²
 _HIDDEN_SHARE = 0.05  # of the events: a narrow peak that a coarse histogram of a sample of them may miss
+_CHANCE = 2.0  # standard deviations, by which a measure may be low by luck
 # A broad peak that stands in for the background seems far more needed than it is. So after a fit that has strayed from
 # its start, or whose misfit is uneasy, a peak counts as faint up to this many times the gain that may be hidden.
-STAND_IN, _UNEASY = 30.0, 1.5
+STAND_IN = 30.0
+_UNEASY = 1.5  # standard deviations of misfit
+_FAR = 3.0  # a parameter has strayed if it is off its start by more than this factor, and by as many errors
+_MOST_CORRELATION = 0.65  # of the signs of neighbouring residuals, which must be ruled out for them to pass as noise
 
 
-def hidden_gain(cost: Cost) -> float:
-    """In χ²: the most that a model can have left out, if its misfit is no more than chance allows."""
-    kind, size = cost.likelihood, cost.extent.size
-    if kind.family is Family.EVENTS:
-        return _REAL + 5 + _HIDDEN_SHARE * size
-    return _REAL + (
-        size if kind.scatter or kind.robust or cost.parameters.noise else (BAD_FIT + 2) * math.sqrt(2 * size)
-    )
+class Doubts(NamedTuple):
+    """These are masks of the rows of a fit, one for each cause for doubt."""
+
+    is_poor: Array  # it has failed, or fits badly in a way that another minimum might mend
+    is_faint: Array  # one of its features may be worth less than one that was missed
+    is_unvouched: Array  # neither its misfit nor its features can tell whether a lower minimum exists
+    is_limited: Array  # a parameter is on a limit, on a wall or at infinity
+    has_lost_a_sign: Array  # of its start, in a curved parameter
+
+    @property
+    def any(self) -> Array:
+        return np.asarray(self.is_poor | self.is_faint | self.is_unvouched | self.is_limited | self.has_lost_a_sign)
 
 
-def _is_faint(bound: float, room: Any, variance: Any, is_unsettled: Any) -> Any:
-    """``room`` is a witness's distance from 0, or from an upper limit at which the rest of the model is gone."""
-    return room * room < bound * variance * (1 + STAND_IN * is_unsettled)
+def curved_parameters(cost: Cost, space: ParameterSpace) -> list[int]:
+    """Return the free parameters that are not linear."""
+    linear = cost.linear(space.free_places)
+    return [k for k in space.free_places if k not in linear]
 
 
-def _has_strayed(values: Any, start: Any, variance: Any, is_width: Any) -> Any:
-    """By more than a factor of 3, and by more than 3 errors. A width that has shrunk is no cause for doubt."""
-    is_far = ((values - start) ** 2 > 9 * variance) & ((3 * values - start) * (values - 3 * start) > 0)
-    return is_far > (is_width & (abs(values) < abs(start)))
+def signed_parameters(cost: Cost, space: ParameterSpace) -> list[int]:
+    """Return the curved parameters whose sign means something, which that of a phase does not."""
+    return [k for k in curved_parameters(cost, space) if cost.names[k] not in cost.parameters.phases]
 
 
-def _is_vague(values: Any, variance: Any, is_width: Any) -> Any:
-    """A width that may as well be 0 may have collapsed there."""
-    return is_width & (values * values < _VAGUE * variance)
-
-
-def _are_widths(cost: Cost) -> list[bool]:
-    return [name in cost.structure.peak_widths for name in cost.names]
-
-
-@np.errstate(all="ignore")
-def faint_rows(found: Solutions, given: Array, misfit: Array) -> Array:
-    """Those with a feature that may be worth less than one that was missed."""
-    faint, space, bound = np.zeros(len(found), dtype=bool), found.space, hidden_gain(found.cost)
-    if witnesses := _witnesses(found):
-        theta, variances = found.theta, np.einsum("rij,rij->ri", found.root, found.root)
-        room = np.minimum(abs(theta[:, witnesses]), space.upper[witnesses] - theta[:, witnesses])
-        if _is_faint(bound, room, variances[:, witnesses], True).any():
-            strayed = _has_strayed(theta, space.to_solver(given), variances, _are_widths(found.cost))
-            is_unsettled = (misfit > _UNEASY) | strayed.any(axis=1)
-            faint = _is_faint(bound, room, variances[:, witnesses], is_unsettled[:, None]).any(axis=1)
-        faint |= _is_vague(theta, variances, np.array(_are_widths(found.cost))).any(axis=1)
-    return faint
-
-
-def _witnesses(found: Solutions) -> list[int]:
-    if not (known := found.cost.structure.witnesses):
-        return []
-    free = found.space.free_places
-    return [k for k, movers in known if not set(movers).isdisjoint(free)]
-
-
-def is_clear(found: Solutions, given: Array, start: Array, resampled: bool) -> bool:
-    """Return whether every row fits well, with no faint peak, and with the signs of its ``start``, which is a theta."""
-    misfit = np.zeros(len(found)) if resampled else found.misfit
-    if len(misfit) > 1:
-        has_changed_sign = (found.theta * start < 0).any()
-        return bool((misfit < BAD_FIT).all() and not has_changed_sign and not faint_rows(found, given, misfit).any())
-    # For one row, plain Python is quicker.
-    [theta] = found.theta.tolist()
-    first = start.tolist()
-    score = misfit.item()
-    if not score < BAD_FIT or min(map(mul, theta, first)) < 0:
-        return False
-    return not (_may_be_faint(found, theta, first, score) and faint_rows(found, given, misfit)[0])
-
-
-def _may_be_faint(found: Solutions, theta: list[float], start: list[float], misfit: float) -> bool:
-    """Return whether the only row may be among the ``faint_rows``."""
-    cost = found.cost
-    structure = cost.structure
-    if not structure.witnesses:
-        return False
-    [root] = found.root.tolist()
-    errors = list(starmap(math.hypot, root))
-    variances = list(map(mul, errors, errors))
-    are_widths = list(map(structure.peak_widths.__contains__, cost.names))
-    if any(map(_is_vague, theta, variances, are_widths)):
-        return True
-    is_unsettled = misfit > _UNEASY or any(map(_has_strayed, theta, start, variances, are_widths))
-    bound = hidden_gain(cost)
-    for k, _ in structure.witnesses:
-        room = min(abs(theta[k]), found.space.upper.item(k) - theta[k])
-        if _is_faint(bound, room, variances[k], is_unsettled):
-            return True
+def has_curved_formulas(cost: Cost, space: ParameterSpace) -> bool:
+    """Return whether a term without a model, such as templates with a ``scale=``, may have several minima."""
+    for term, places in cost.having(Term):
+        if term.predictor is None:
+            free = tuple(np.flatnonzero(space.free[places]).tolist())
+            if len(term.linear(free)) < len(free):
+                return True
     return False
 
 
-def doubtful_rows(found: Solutions, given: Array, misfit: Array) -> Array:
-    """Nothing says how faint the peaks of a called function are; but beside its calls a scan of points costs little."""
-    kind = found.cost.likelihood
+def hidden_gain(cost: Cost) -> float:
+    """Return the most in χ² that a model can have left out, if its misfit is no more than chance allows."""
+    kind = cost.likelihood
+    size = cost.extent.size
+    if kind.family is Family.EVENTS:
+        return _REAL + _CHANCE + BAD_FIT + _HIDDEN_SHARE * size
+    if kind.scatter or kind.robust or cost.parameters.noise:
+        return _REAL + size
+    return _REAL + (BAD_FIT + _CHANCE) * math.sqrt(2 * size)
+
+
+def is_a_chi2(cost: Cost) -> bool:
+    """Return whether the cost is 0 for a perfect fit, and about the number of points for a sound one."""
+    kind = cost.likelihood
+    is_altered = kind.scatter or kind.robust or kind.weighted or kind.constants or kind.determinant
+    return kind.family in (Family.SQUARES, Family.COUNTS) and not (is_altered or cost.parameters.noise)
+
+
+def _most_to_gain(cost: Cost, fmin: Any, least: Any = np.minimum, most: Any = np.maximum) -> Any:
+    """Return the most in χ² that a feature could gain elsewhere: no more than these minima leave over."""
+    hidden = hidden_gain(cost)
+    if not is_a_chi2(cost):
+        return hidden
+    size = cost.extent.size
+    beyond_chance = most(fmin - size - BAD_FIT * math.sqrt(2 * size), 0)
+    return least(hidden + beyond_chance, most(fmin, _REAL))
+
+
+def _is_faint(to_gain: Any, room: Any, variance: Any, is_unsettled: Any) -> Any:
+    """Return whether a witness is worth less than there is to gain.
+
+    ``room`` is its distance from 0, or from an upper limit at which the rest of the model is gone.
+    """
+    return room * room < to_gain * variance * (1 + STAND_IN * is_unsettled)
+
+
+def has_strayed(theta: Any, start: Any, variance: Any, is_width: Any) -> Any:
+    """Return whether a parameter lies far from its start. A width that has shrunk is no cause for doubt."""
+    is_significant = (theta - start) ** 2 > _FAR**2 * variance
+    has_another_size = (_FAR * theta - start) * (theta - _FAR * start) > 0
+    has_shrunk = is_width & (abs(theta) < abs(start))
+    return (is_significant & has_another_size) > has_shrunk
+
+
+def _is_vague(theta: Any, variance: Any, is_width: Any) -> Any:
+    """Return whether a width may as well be 0, and so may have collapsed there."""
+    return is_width & (theta * theta < _VAGUE * variance)
+
+
+def are_widths(cost: Cost) -> list[bool]:
+    """Return for each parameter whether it is the width of a peak."""
+    return list(map(cost.structure.peak_widths.__contains__, cost.names))
+
+
+def witnesses_of(cost: Cost, space: ParameterSpace) -> list[int]:
+    """Return the parameters that show a feature to be there, if that feature is free to move."""
+    free = frozenset(space.free_places)
+    return [k for k, movers in cost.structure.witnesses if not free.isdisjoint(movers)]
+
+
+@np.errstate(all="ignore")
+def _faint_rows(found: Solutions, given: Array, misfit: Array) -> Array:
+    """Return the rows with a feature that may be worth less than one that was missed."""
+    space = found.space
+    witnesses = witnesses_of(found.cost, space)
+    if not witnesses:
+        return np.zeros(len(found), dtype=bool)
+    theta = found.theta
+    variances = np.einsum("rij,rij->ri", found.root, found.root)
+    is_width = np.array(are_widths(found.cost))
+    is_faint = _is_vague(theta, variances, is_width).any(axis=1)
+    to_gain = np.reshape(_most_to_gain(found.cost, found.fmin), (-1, 1))
+    room = np.minimum(abs(theta[:, witnesses]), space.upper[witnesses] - theta[:, witnesses])
+    if _is_faint(to_gain, room, variances[:, witnesses], True).any():
+        is_unsettled = (misfit > _UNEASY) | has_strayed(theta, space.to_solver(given), variances, is_width).any(axis=1)
+        is_faint |= _is_faint(to_gain, room, variances[:, witnesses], is_unsettled[:, None]).any(axis=1)
+    return np.asarray(is_faint)
+
+
+def is_clear(found: Solutions, given: Array, start: Array, resampled: bool) -> bool:
+    """Return whether a regular minimum of one row is plainly beyond doubt, and has the signs of its ``start``.
+
+    This is a shortcut to ``doubts_of`` in plain Python, which is quicker for one row. ``start`` is a theta.
+    """
+    cost = found.cost
+    if len(found) > 1 or len(cost.terms) > 1 or not cost.has_a_model:
+        return False
+    [theta] = found.theta.tolist()
+    first = start.tolist()
+    misfit = 0.0 if resampled else found.misfit.item()
+    if not misfit < BAD_FIT or min(map(mul, theta, first)) < 0:
+        return False
+    if not cost.structure.witnesses:
+        return True
+    [root] = found.root.tolist()
+    errors = list(starmap(math.hypot, root))
+    variances = list(map(mul, errors, errors))
+    is_width = are_widths(cost)
+    if any(map(_is_vague, theta, variances, is_width)):
+        return False
+    is_unsettled = misfit > _UNEASY or any(map(has_strayed, theta, first, variances, is_width))
+    to_gain = _most_to_gain(cost, found.fmin.item(), min, max)
+    for k, _ in cost.structure.witnesses:
+        room = min(abs(theta[k]), found.space.upper.item(k) - theta[k])
+        if _is_faint(to_gain, room, variances[k], is_unsettled):
+            return False
+    return True
+
+
+def has_one_feature(cost: Cost, space: ParameterSpace) -> bool:
+    """Return whether the model has just one feature that can move, so that a scan shows every other place for it."""
+    free = frozenset(space.free_places)
+    return len({free.intersection(movers) for _, movers in cost.structure.witnesses} - {frozenset()}) == 1
+
+
+def _is_only_a_feature(cost: Cost, space: ParameterSpace) -> bool:
+    """Return whether the model is linear but for the place and the width of one feature."""
+    if not has_one_feature(cost, space):
+        return False
+    movers = {k for _, own in cost.structure.witnesses for k in own}
+    is_width = are_widths(cost)
+    return all(k in movers or is_width[k] for k in curved_parameters(cost, space))
+
+
+def _excused(found: Solutions, rows: Array, is_faint: Array) -> Array:
+    """Return which of these rows fit badly in a way that no other minimum can mend.
+
+    That is so if the model is one feature that is worth more than all the misfit. It is also so if the residuals are
+    shown to be mostly noise, since the errors are then merely understated.
+    """
+    cost = found.cost
+    is_excused = np.zeros(len(rows), dtype=bool)
+    if not is_a_chi2(cost) or len(cost.searchable) != 1 or len(cost.data_terms) != 1:
+        return is_excused
+    if _is_only_a_feature(cost, found.space):
+        is_excused = ~is_faint[rows]
+    if is_excused.all():
+        return is_excused
+    [(view, places)] = (cost if len(rows) == len(found) else cost.rows(rows)).searchable
+    runs = view.misfit_of_any_scale(found.space.to_user(found.theta[rows]).take(places, axis=1))
+    if runs is None:
+        return is_excused
+    return np.asarray(is_excused | ((runs < BAD_FIT) & (runs + _CHANCE < _MOST_CORRELATION * math.sqrt(view.size))))
+
+
+def doubts_of(found: Solutions, given: Array, resampled: bool = False) -> Doubts:
+    """Return the causes for doubt in each row. A replica fits worse than its data by design, so its misfit is none."""
+    cost = found.cost
+    space = found.space
+    kind = cost.likelihood
+    usable = found.usable
+    is_sound = found.sound
+    misfit = np.zeros(len(found)) if resampled else found.misfit
+    is_faint = _faint_rows(found, given, misfit)
+    is_poor = ~(is_sound & (misfit < BAD_FIT))
+    misfitting = np.flatnonzero(is_poor & is_sound)
+    if misfitting.size:
+        is_poor[misfitting] = ~_excused(found, misfitting, is_faint)
+    # Nothing says how faint the peaks of a called function are; but beside its calls a scan of points costs little.
     if not kind.compiled and kind.family is not Family.EVENTS:
-        return found.usable
-    return np.asarray(
-        found.usable & (~found.sound | found.limited | ~(misfit < BAD_FIT) | faint_rows(found, given, misfit))
+        is_faint = usable
+    is_turned = found.theta * given < 0
+    has_lost_a_sign = is_turned[:, signed_parameters(cost, space) if is_turned.any() else []].any(axis=1)
+    return Doubts(
+        is_poor=is_poor & usable,
+        is_faint=is_faint & usable,
+        is_unvouched=usable & has_curved_formulas(cost, space),
+        is_limited=usable & (not found.regular and found.limited),
+        has_lost_a_sign=has_lost_a_sign & usable,
     )

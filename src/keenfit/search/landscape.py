@@ -1,237 +1,250 @@
-"""One cost as a search sees it: many starts at once, ranked, within a budget."""
+"""A landscape is a cost as the search sees it: simpler, and evaluated for many starts at once within a budget."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
+from keenfit.costs import integrals
 from keenfit.costs.cost import Cost
-from keenfit.costs.search_data import Searchable
+from keenfit.costs.search_data import Searchable, simplified
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
 from keenfit.minima.problems import unit_of
+from keenfit.search.budget import MILLISECOND, Budget, work_of
+from keenfit.search.doubts import is_a_chi2
 from keenfit.search.drawing.candidates import Candidates, fixed_values
 from keenfit.search.features.placement import PeakPlacer, WavePlacer, placers_of
-from keenfit.solve.loop.trust_region import NARROW
 from keenfit.solve.minima import Minima
 from keenfit.solve.minimiser import go_downhill
 from keenfit.solve.objective import Objective
-from keenfit.solve.problem import Problem, Tolerance
+from keenfit.solve.problem import Problem, Tolerance, Unit
 from keenfit.solve.runs import run_loop
 from keenfit.solve.space import ParameterSpace
 
-# In χ²: how much better these must fit to be preferred.
-SUSPECT = 25.0  # a spike on one point or on a handful of events, or a wave that is faster than the data was sampled
-UNSOUND = 4.0  # a minimum that does not determine all its parameters
-_FASTEST_WAVE = 0.05  # which is next to nothing, but decides between aliases
-_NEGATIVE = 0.05  # and between a circuit and its equal with negative parts
-_COLLAPSING = 1e6
-_FEWEST_EVENTS = 5
-_PROBES = 40
-_STEP_IN_PYTHON = 500_000  # operations, for all the problems of a batch together
-_LONGEST = 20  # times its operations: the most that a search spends, however slow a step is
+SAMPLE = 1 << 11  # points: enough to compare starts
+ALL = 1 << 60  # and to show any peak
+_CALL_OF_THE_LOOP = 0.1 * MILLISECOND
+_STEP_IN_PYTHON = 0.05 * MILLISECOND  # for all the problems of a batch together
 _FEWEST_STEPS = 6  # a descent that is begun may take so many, whatever is left of the budget
-
-
-class Effort(NamedTuple):
-    """What a search may spend on one problem: so many operations, or so many steps of a descent if that is more.
-
-    Unlike seconds, operations are the same every time. About 10¹⁰ take a second.
-    """
-
-    operations: float
-    steps: int
-
-    def of(self, work: float, steps: float = 1.0) -> float:
-        return min(max(self.operations, steps * self.steps * work), _LONGEST * self.operations)
-
-
-THOROUGH, BRIEF = Effort(2e10, 1000), Effort(3e7, 40)
-
-
-class Budget:
-    """``advance`` is told each per cent that is spent."""
-
-    def __init__(self, advance: Callable[[int], None] | None = None) -> None:
-        self.left, self._spent, self._shown, self._advance = 0.0, 0.0, 0, advance
-
-    def grant(self, operations: float) -> None:
-        """In the place of what is left."""
-        self.left = operations
-
-    def spend(self, work: float) -> None:
-        self.left, self._spent = self.left - work, self._spent + work
-        if self._advance and (per_cent := int(99 * self._spent / (self._spent + max(self.left, 1)))) > self._shown:
-            self._advance(per_cent - self._shown)
-            self._shown = per_cent
-
-
-def work_of(cost: Cost) -> float:
-    """Roughly, the operations of one step of a descent."""
-    size = len(cost.names)
-    return sum(term.work() for term, _ in cost.searchable) + cost.extent.size + 3 * size**3 + 3000
+_ONE_EXACT_STEP = Tolerance(math.inf, math.inf, most=3, full_steps=True)
+_A_FEW_STEPS = Tolerance(goal=1e-3, close=0.1, most=4)
+_LOST_IN_ROUNDING = 1e-10  # of what a step has gained
+_PROBES = (8, 32)  # points at which a called function is tested for linearity; the second lot only if it must be
+_FEWEST_PROBES = 3
+_NO_THIRD_DIFFERENCE = 1e-11  # of the value
+_FAR_TOO_LARGE = 4.0  # a χ² for each point
+_LARGE_FOR_ANY_DATA = 100.0  # a χ²
+_LEAST_EIGENVALUE = 1e-14  # of a matrix of correlations
 
 
 def solve_linear(
-    cost: Cost,
-    space: ParameterSpace,
-    objective: Objective,
-    theta: Array,
-    rows: Array,
-    linear: Sequence[int],
-    nearly: Sequence[int] = (),
+    cost: Cost, problem: Problem, theta: Array, rows: Array, linear: Sequence[int], nearly: Sequence[int] = ()
 ) -> tuple[Array, Array]:
-    """The candidates with their ``linear`` parameters solved for, and those that are ``nearly`` so; and their
-    values."""
-    theta = np.ascontiguousarray(np.clip(theta, space.lower, space.upper))
+    """Return the candidates with the parameters that are ``linear``, or ``nearly`` so, solved for; and their values.
+
+    The value of a candidate that has none is infinite.
+    """
+    space = problem.space
+    theta = np.ascontiguousarray(np.minimum(np.maximum(theta, space.lower), space.upper))
     if not (linear or nearly):
-        return theta, np.nan_to_num(objective.values(theta, rows), nan=np.inf, posinf=np.inf, neginf=np.inf)
-    others = [k for k in range(theta.shape[1]) if k not in linear and k not in nearly]
+        values = problem.objective.values(theta, rows)
+        return theta, np.where(np.isfinite(values), values, np.inf)
     kind = cost.likelihood
+    tolerance = _A_FEW_STEPS
     if kind.is_squares:
         theta[:, linear] = 0  # a wild amplitude would drown the answer in rounding
-    exactly_quadratic = kind.is_squares and not kind.robust and len(cost.terms) == 1 and not nearly
-    tolerance = (
-        Tolerance(math.inf, math.inf, 3, full_steps=True)
-        if exactly_quadratic
-        else Tolerance(1e-3, 0.1, 4, full_steps=kind.is_squares)
-    )
-    held = Problem(objective, space.holding(others, theta), unit_of(cost, space))
+        is_a_parabola = not kind.robust and len(cost.terms) == 1 and not nearly
+        tolerance = _ONE_EXACT_STEP if is_a_parabola else tolerance._replace(full_steps=True)
+    others = [k for k in range(theta.shape[1]) if k not in linear and k not in nearly]
+    held = problem.holding(others, theta)
     minima = run_loop(held, theta, rows, tolerance)
     # Above a huge offset, what is left after the step is lost in the rounding of what it gained.
-    if (again := np.flatnonzero(minima.value < 1e-10 * minima.progress.predicted)).size and kind.is_squares:
+    is_rounded = minima.value < _LOST_IN_ROUNDING * minima.progress.predicted
+    if kind.is_squares and is_rounded.any():
+        again = np.flatnonzero(is_rounded)
         minima[again] = run_loop(held.of_runs(again), minima.theta[again], rows[again], tolerance)
     return minima.theta, minima.reached
 
 
-class Landscape:
-    """``gain`` is how many times χ² is exaggerated, if the cost stands for more data than it has."""
+def _unit_of_a_search(cost: Cost, space: ParameterSpace) -> Unit:
+    """Return what counts as 1 in χ². Beside a χ² that is far too large, a change of 1 means nothing."""
+    if not is_a_chi2(cost):
+        return unit_of(cost, space)
+    return Unit(dof=cost.extent.gain * max(_FAR_TOO_LARGE * cost.extent.size, _LARGE_FOR_ANY_DATA))
 
-    def __init__(self, cost: Cost, space: ParameterSpace, budget: Budget, gain: float = 1.0) -> None:
-        self.cost, self.space, self.budget, self.gain = cost, space, budget, gain
-        self.objective, self._unit = cost.objective(space, rough=not cost.likelihood.compiled), unit_of(cost, space)
-        self.linear, self.work = list(cost.linear(space.free_places)), work_of(cost)
-        self._overhead = 0 if self.objective.for_native_loop() else _STEP_IN_PYTHON
-        self._widths = [k for k in space.free_places if cost.names[k] in cost.structure.widths]
+
+class Landscape:
+    """``cost`` is the simpler cost that is searched, and ``whole`` the one that it stands for.
+
+    ``gain`` is how many times χ² is exaggerated, if the simpler cost is a sample that stands for all the points.
+    """
+
+    def __init__(self, cost: Cost, whole: Cost, space: ParameterSpace, budget: Budget, gain: float = 1.0) -> None:
+        self.cost = cost
+        self.whole = whole
+        self.space = space
+        self.budget = budget
+        self.gain = gain
+        self.objective: Objective = cost.objective(space, rough=not cost.likelihood.compiled)
+        self.linear = list(cost.linear(space.free_places))
+        self.work = work_of(cost)
+        self._problem = Problem(self.objective, space, _unit_of_a_search(cost, space))
+        self._work_beside_a_step = 0 if self.objective.for_native_loop() else _STEP_IN_PYTHON
+
+    def within(self, space: ParameterSpace) -> Landscape:
+        """Return the same landscape in other limits, with the same budget."""
+        return Landscape(self.cost, self.whole, space, self.budget, self.gain)
 
     @lazy
     def placers(self) -> list[PeakPlacer | WavePlacer]:
         return placers_of(self.cost, self.space.free)
 
     @lazy
-    def sizes(self) -> list[int]:
-        """The free parameters that set the widths of peaks."""
-        placers = (placer for placer in self.placers if isinstance(placer, PeakPlacer))
-        return sorted({int(placer.places[k]) for placer in placers for k in placer.sizes})
+    def peak_placers(self) -> list[PeakPlacer]:
+        return [placer for placer in self.placers if isinstance(placer, PeakPlacer)]
+
+    @lazy
+    def wave_placers(self) -> list[WavePlacer]:
+        return [placer for placer in self.placers if isinstance(placer, WavePlacer)]
+
+    @lazy
+    def features(self) -> int:
+        """The number of the peaks and waves."""
+        return sum(len(placer.amplitudes) for placer in self.placers)
 
     @lazy
     def called(self) -> list[tuple[Searchable, Array]]:
         """The terms with a function that cannot be looked into."""
-        return [pair for pair in self.cost.searchable if pair[0].model.functions and pair[0].size]
-
-    @lazy
-    def is_complex(self) -> bool:
-        return any(term.model.is_complex for term, _ in self.cost.searchable)
+        return [(view, places) for view, places in self.cost.searchable if view.model.functions and view.size]
 
     @lazy
     def fringed(self) -> list[tuple[Searchable, Array]]:
-        terms = self.cost.searchable
+        """The terms with straight fringes in an image."""
         return [
-            (term, at) for term, at in terms if term.features.fringes and all(term.prediction.intervals) and term.size
+            (view, places)
+            for view, places in self.cost.searchable
+            if view.features.fringes and all(view.prediction.intervals) and view.size
         ]
 
-    @property
+    @lazy
     def has_moves(self) -> bool:
+        """Whether anything in the model can be moved to what it has left out of the data."""
         return bool(self.placers or self.called or self.fringed)
 
     @lazy
+    def curved(self) -> list[int]:
+        """The free parameters along which the cost may have several minima."""
+        parameters = self.cost.parameters
+        settled = {*parameters.nuisances, *parameters.noise}
+        return [k for k in self.space.free_places if k not in self.linear and self.cost.names[k] not in settled]
+
+    @lazy
     def solvable(self) -> list[int]:
-        """The linear parameters, those of a called function too: χ² has no third difference along them."""
+        """The linear parameters, with those of a called function, which only its values can show."""
         if not (self.called and self.cost.likelihood.is_squares):
             return self.linear
-        space, rng, chosen = self.space, np.random.default_rng(0), list[int]()
-        row = 0 if (bad := self.cost.extent.bad_rows) is None else int(np.argmin(bad))
-        points = space.to_solver(Candidates(self.cost.rows(row), space, rng).draw(_PROBES, fixed_values(space)))
-        for k in space.free_places:
-            steps, tried = np.zeros_like(points), [*chosen, k]
-            steps[:, tried] = points[:, tried] * rng.uniform(0.1, 0.3, (len(points), len(tried)))
-            line = np.clip(points[:, None] - np.arange(4)[:, None] * steps[:, None], space.lower, space.upper)
-            values = self.objective.values(line.reshape(4 * _PROBES, -1), np.full(4 * _PROBES, row)).reshape(-1, 4)
-            values = values[np.isfinite(values).all(axis=1) & (line[:, 3] == points - 3 * steps).all(axis=1)]
-            if len(values) > 2 and (abs(np.diff(values, 3)[:, 0]) <= 1e-11 * values.max(axis=1)).all():
+        is_bad = self.cost.extent.bad_rows
+        row = 0 if is_bad is None else int(np.argmin(is_bad))
+        rng = np.random.default_rng(0)
+        drawn = Candidates(self.cost.rows(row), self.space, rng).draw(sum(_PROBES), fixed_values(self.space))
+        lots = np.split(self.space.to_solver(drawn), _PROBES[:1])
+        chosen: list[int] = []
+        for k in self.space.free_places:
+            if self._is_a_parabola_in([*chosen, k], lots, row, rng):
                 chosen.append(k)
         return chosen
 
+    def _is_a_parabola_in(self, places: list[int], lots: list[Array], row: int, rng: np.random.Generator) -> bool:
+        """Return whether the cost has no third difference where these parameters change together."""
+        usable = np.empty((0, 4))
+        for points in lots:
+            steps = np.zeros_like(points)
+            steps[:, places] = points[:, places] * rng.uniform(0.1, 0.3, (len(points), len(places)))
+            lines = points[:, None] - np.arange(4)[:, None] * steps[:, None]
+            lines = lines[self.space.contains(lines[:, -1])].reshape(-1, points.shape[1])
+            values = self.values_at(lines, np.full(len(lines), row)).reshape(-1, 4)
+            usable = np.vstack([usable, values[np.isfinite(values).all(axis=1)]])
+            if len(usable) >= _FEWEST_PROBES:
+                return bool((abs(np.diff(usable, 3)[:, 0]) <= _NO_THIRD_DIFFERENCE * usable.max(axis=1)).all())
+        return False
+
+    @lazy
+    def _nearly_linear(self) -> list[int]:
+        """The amplitudes of features that are not exactly linear, as in a density or under an exponential."""
+        amplitudes = {int(placer.places[k]) for placer in self.placers for own in placer.amplitudes for k in own}
+        return sorted(amplitudes.intersection(self.space.free_places).difference(self.solvable))
+
+    @lazy
+    def span(self) -> float:
+        """The least extent that the data of any term has in its first variable."""
+        return min((float(np.ptp(view.coordinates(0))) for view, _ in self.cost.searchable if view.size), default=0.0)
+
     @property
     def affordable(self) -> int:
-        """Steps."""
+        """The number of steps that the budget still allows."""
         return max(int(self.budget.left / self.work), 0)
 
     def unit(self, value: Array) -> Array:
-        return self.gain * self._unit.at(value)
+        """Return what counts as 1 in χ² beside these values of the cost."""
+        return self.gain * self._problem.unit.at(value)
 
-    def screen(self, values: Array, rows: Array, amplitudes: bool = False) -> tuple[Array, Array]:
-        """From the user's values to the solver's, with the linear parameters solved for; and the cost there."""
-        parts = [placer.places[list(own)] for placer in self.placers for own in placer.amplitudes] if amplitudes else []
-        nearly = sorted({k for own in parts for k in own.tolist() if self.space.free[k]} - set(self.solvable))
-        self.budget.spend(len(values) * self.work * (2 if self.cost.likelihood.quadratic and not nearly else 4))
-        return solve_linear(
-            self.cost, self.space, self.objective, self.space.to_solver(values), rows, self.solvable, nearly
-        )
+    def values_at(self, theta: Array, rows: Array) -> Array:
+        """Return the cost at these points, with infinity where it has no value."""
+        # A step has the derivatives too, which take about as long as the value does for each parameter.
+        self.budget.spend(len(theta) * self.work / (1 + len(self.cost.names)))
+        if not len(theta):
+            return np.empty(0)
+        return solve_linear(self.cost, self._problem, theta, rows, ())[1]
+
+    def screen(self, values: Array, rows: Array, with_amplitudes: bool = False) -> tuple[Array, Array]:
+        """Return theta for these values of the user's, with the linear parameters solved for; and the cost there."""
+        nearly = self._nearly_linear if with_amplitudes else []
+        steps = 2 if self.cost.likelihood.quadratic and not nearly else _A_FEW_STEPS.most
+        self.budget.spend(len(values) * steps * self.work + _CALL_OF_THE_LOOP)
+        return solve_linear(self.cost, self._problem, self.space.to_solver(values), rows, self.solvable, nearly)
 
     def descend(self, theta: Array, rows: Array, most: int, within: ParameterSpace | None = None) -> Minima:
-        most = min(most, max(int(self.budget.left / (len(theta) * self.work + self._overhead + 1)), _FEWEST_STEPS))
-        problem = Problem(self.objective, within or self.space, self._unit)
-        minima = go_downhill(problem, theta, rows, Tolerance(1e-6, 1e-3, most))
-        steps = minima.progress.evaluations
-        self.budget.spend(self.work * steps.sum() + self._overhead * steps.max(initial=0))
+        """Return where these starts lead in at ``most`` so many steps, or in as many as the budget allows."""
+        work_of_a_step = len(theta) * self.work + self._work_beside_a_step + 1
+        most = min(most, max(int(self.budget.left / work_of_a_step), _FEWEST_STEPS))
+        problem = self._problem if within is None else self._problem.within(within)
+        minima = go_downhill(problem, theta, rows, Tolerance(goal=1e-6, close=1e-3, most=most))
+        steps = minima.progress.evaluations.tolist()
+        self.budget.spend(self.work * sum(steps) + self._work_beside_a_step * max(steps, default=0) + _CALL_OF_THE_LOOP)
         return minima
 
     @np.errstate(all="ignore")
-    def penalties(self, theta: Array, curvatures: Array, unsound: Array, doubts_speed: bool = True) -> Array:
-        """In χ². ``curvatures`` are the Hessian's diagonal, in that unit too."""
-        suspect, extra = np.zeros(len(theta), dtype=bool), np.zeros(len(theta))
-        extra += _NEGATIVE * (theta < 0).any(axis=1) * self.is_complex
-        if self._widths and not self.cost.likelihood.is_squares:
-            widths = theta[:, self._widths]
-            events, narrow = widths**2 * curvatures[:, self._widths] / 4, widths < 0.01 * self._span
-            suspect |= (narrow & ~(events > _FEWEST_EVENTS)).any(axis=1)
-            # A width on one event curves the wrong way, and what it gains has no bound.
-            extra += _COLLAPSING * (narrow & ((events < -0.25) | (widths < 1e-13 * self._span))).any(axis=1)
-        for placer in self.placers:
-            values = self.space.to_user(theta)[:, placer.places]
-            if isinstance(placer, WavePlacer):
-                speeds = np.nan_to_num(placer.cycles(values) / placer.most_cycles)
-                suspect |= (speeds > 1.001).any(axis=1) & doubts_speed
-                extra += _FASTEST_WAVE * (speeds / (1 + speeds)).sum(axis=1)
-            elif unsound.any() and placer.has_free_width:
-                suspect[unsound] |= placer.has_spike(values[unsound])
-        return np.asarray(SUSPECT * suspect + extra)
-
-    @lazy
-    def _span(self) -> float:
-        spans = [float(np.ptp(term.coordinates(0))) for term, _ in self.cost.searchable if term.size]
-        return min(spans, default=0.0)
-
-    @np.errstate(all="ignore")
-    def scores(self, minima: Minima, unit: Array) -> Array:
-        """The values in this unit of χ², with their penalties."""
-        curvatures = np.diagonal(minima.hessian, axis1=1, axis2=2) / unit[:, None]
-        is_doubtful = ~minima.converged | (minima.conditioning < NARROW)
-        penalties = self.penalties(minima.theta, curvatures, is_doubtful) + UNSOUND * (minima.conditioning < 1e-12)
-        return np.asarray(minima.reached / unit + penalties)
-
-    @np.errstate(all="ignore")
     def strengths(self, minima: Minima) -> Array:
-        """(problems, p): by how much χ² would rise if each parameter were 0 and the free ones made up for it."""
-        hessian, free = np.nan_to_num(minima.hessian, posinf=0, neginf=0), self.space.free
+        """Return by how much χ² would rise at each minimum if a parameter were 0, and the free ones made up for it."""
+        hessian = np.where(np.isfinite(minima.hessian), minima.hessian, 0)
         curvatures = np.diagonal(hessian, axis1=1, axis2=2)
-        scale = np.where(free & (curvatures > 0), curvatures**-0.5, 0)
-        correlations = np.clip(hessian * scale[:, None] * scale[..., None], -1, 1) * (1 - np.eye(len(free)))
-        values, vectors = np.linalg.eigh(correlations + np.eye(len(free)))
-        inflation = (vectors**2 / np.maximum(abs(values), 1e-14)[:, None]).sum(axis=2)
+        scale = np.where(self.space.free & (curvatures > 0), curvatures**-0.5, 0)
+        correlations = np.clip(hessian * scale[:, None] * scale[..., None], -1, 1)
+        correlations[:, *np.diag_indices(minima.size)] = 1
+        eigenvalues, vectors = np.linalg.eigh(correlations)
+        inflation = (vectors**2 / np.maximum(abs(eigenvalues), _LEAST_EIGENVALUE)[:, None]).sum(axis=2)
         rises = minima.theta**2 * abs(curvatures) / inflation / 2
         return np.asarray(np.nan_to_num(rises / self.unit(minima.value)[:, None]))
+
+
+def landscape_of(cost: Cost, space: ParameterSpace, size: int, budget: Budget) -> Landscape:
+    """Return the landscape of a simpler cost, with about ``size`` points in each row."""
+
+    def example() -> Array:
+        return np.asarray(Candidates(cost.rows(0), space, np.random.default_rng(0)).draw(1, fixed_values(space))[0])
+
+    simple = simplified(integrals.for_search(cost, example), size)
+    # A sample stands for all the points, so its value is scaled up. A histogram of events has lost none of them.
+    gain = 1.0
+    for term, simpler in zip(cost.terms, simple.terms, strict=True):
+        if term.likelihood.family is simpler.likelihood.family:
+            gain = max(gain, term.extent.size / max(simpler.extent.size, 1))
+    if cost.parameters.noise:
+        # The simpler cost has errors of its own, so the parameters of the noise wait for the last descent.
+        noise = [k for k in space.free_places if cost.names[k] in cost.parameters.noise]
+        guesses = np.array([cost.parameters.hints.get(name, 1.0) for name in cost.names])
+        space = space.holding(noise, space.clip(guesses))
+    return Landscape(simple, cost, space, budget, gain)

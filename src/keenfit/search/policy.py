@@ -1,308 +1,336 @@
-"""A second look at the rows whose minimum is in doubt, with no more work than each has given cause for."""
+"""This is the one policy of the search, for one fit or for the rows of a batch, with a start or without.
+
+A minimum is first improved by *moves*, which change a little of it, for as long as one of them gains. While it is
+still in doubt, the *restarts* are asked in turn for fresh starts, and the best that each leads to is improved by moves
+too. The search ends when no doubt is left, when some laps through the restarts have gained nothing, or when its budget
+is spent.
+"""
 
 from __future__ import annotations
 
-import math
-from dataclasses import replace
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from keenfit.costs.cost import Cost
-from keenfit.costs.goodness import DEVIATIONS_IN_A_MEDIAN
+from keenfit.costs import goodness
 from keenfit.engine.ir.graph import Array
-from keenfit.engine.runtime.caches import lazy
-from keenfit.minima.descent import descend, descend_rows
-from keenfit.minima.problems import problem_of
-from keenfit.minima.solution import BAD_FIT, OtherMinimum, Solutions
-from keenfit.search.choice import choose, explained_and_left, kept_share
-from keenfit.search.doubts import doubtful_rows
+from keenfit.minima.solution import BAD_FIT
+from keenfit.search.allowance import allowance
+from keenfit.search.budget import MILLISECOND
 from keenfit.search.drawing.candidates import fixed_values
-from keenfit.search.exploration import ALL, landscape_of
-from keenfit.search.landscape import BRIEF, THOROUGH, Budget, Landscape
-from keenfit.search.naming.labels import relabelled
-from keenfit.search.proposers.base import Need
-from keenfit.search.proposers.lines import dips_along_lines
-from keenfit.search.relocation import best_for_each, leaves_a_bump, relocate
-from keenfit.search.rows import best_of, draw_bank, spread_over
-from keenfit.search.starts import search_row
+from keenfit.search.landscape import Landscape
+from keenfit.search.penalties import SUSPECT
+from keenfit.search.proposers import backgrounds, draws, features, lines, nearby, others, scatter
+from keenfit.search.proposers.base import Errand, Need, Proposal, Proposer, Standing
+from keenfit.search.proposers.peaks import has_bump
+from keenfit.search.trials import SAME, Pace, Tries, follow, gains_on
 from keenfit.solve.minima import Minima
-from keenfit.solve.minimiser import go_downhill
-from keenfit.solve.problem import Tolerance
 
-_WORST_BY_CHANCE = 4.5  # standard deviations of misfit, among thousands of sound rows
-_SHIFTED = 0.5  # a lower quartile of misfits above it shows that most rows fit badly; it is −0.67 for sound ones
-_MOST_IN_VAIN = 3  # searches; after them only the rows that fit worse than is usual in this batch are searched
-_SAMPLED = 12  # rows
-_MOSTLY = 0.75  # of its peaks must stay where they were put, for a start to have been good
-_NEAR = 2.0  # and a model without peaks must keep each parameter that is not linear within this factor
-_FAIRLY, _SURELY = 4.0, 200.0  # merits of a start: with the first a search is brief, and with the second it is one scan
-_LEAST_LEFT = 20.0  # in χ², by a fit that is poor
-_WORTH_A_DESCENT = 0.1  # in χ²
-_FOR_NEARNESS = 1e-3  # in χ², for each factor of e in the distance
-_ROWS_IN_A_SCAN = 64  # each has up to thousands of points on a line, and all of those are in memory
-_STEPS = 40  # of a descent from a dip
-_MANY_TERMS = 8
-_TRIAL = Tolerance(goal=1e-4, close=1e-2, most=40)
+# Within each kind, the cheaper and likelier proposers come first.
+PROPOSERS = (
+    Proposer("signs", nearby.signs, 0.05 * MILLISECOND, is_a_move=True),
+    Proposer("peaks", features.peaks, MILLISECOND, is_a_move=True, need=Need.FINER),
+    Proposer("waves", features.waves, MILLISECOND, is_a_move=True, need=Need.FINER),
+    Proposer("fringes", features.fringes, MILLISECOND, is_a_move=True, need=Need.FINER),
+    Proposer("guesses", features.guesses, MILLISECOND, is_a_move=True, need=Need.FINER),
+    Proposer("stand-ins", backgrounds.stand_ins, MILLISECOND, is_a_move=True, need=Need.USUAL),
+    Proposer("hops", nearby.hops, 0.1 * MILLISECOND, is_a_move=True, need=Need.USUAL),
+    Proposer("fellows", others.fellows, 0.1 * MILLISECOND, needs_a_minimum=False),
+    Proposer("dimensions", draws.dimensions, 0.3 * MILLISECOND, needs_a_minimum=False, is_random=True),
+    Proposer("draws", draws.draws, 1.5 * MILLISECOND, needs_a_minimum=False, is_random=True),
+    Proposer("background", backgrounds.background, 3 * MILLISECOND, needs_a_minimum=False, is_random=True),
+    Proposer("lines", lines.lines, 0.3 * MILLISECOND),
+    Proposer("parts", others.parts, 10 * MILLISECOND, needs_a_minimum=False),
+    Proposer("redraws", draws.redraws, 5 * MILLISECOND, is_random=True),
+    Proposer("swaps", scatter.swaps, 0.1 * MILLISECOND),
+    Proposer("scatter", scatter.scatter, 0.2 * MILLISECOND, is_random=True),
+)
+
+_OF_MOVES = Pace(first_steps=15, stragglers=2, more_steps=100, fewest=0, with_amplitudes=True)
+_OF_RESTARTS = Pace(first_steps=30, stragglers=4, more_steps=200, fewest=8, with_amplitudes=False)
+_OF_CALLED_RESTARTS = Pace(first_steps=15, stragglers=2, more_steps=40, fewest=8, with_amplitudes=False)
+_STEPS_OF_A_RESTART = 60  # it is not begun unless so many can be afforded
+
+PROGRESS = 0.5  # in χ²: a gain that is worth another round
+_LEAST_GAIN = 1e-4  # in χ², for a minimum to take another's place
+_LAST = 1e6  # in χ²: what puts a run behind all that have ended
+# A problem is given up after so many laps without a gain.
+_LAPS_IF_POOR = 3
+_LAPS_OF_CALLS = 2
+_LAPS_IF_UNCONFIRMED = 1
+_MOST_LAPS = 12
+_SINGULAR = 1e-14  # a conditioning
+_WITHOUT_ERRORS = 1.5  # standard deviations, which are added to a misfit that ignores the errors given
+_SAMPLED = 12  # rows of a batch, on which a restart must gain before it is tried on all that fit badly
 
 
-class Review:
-    """``misfit`` is that of each row; a replica has none, since it fits worse than its data did by design."""
+class Mandate(NamedTuple):
+    """This says how far a search is to go.
 
-    def __init__(self, found: Solutions, given: Array, resampled: bool = False) -> None:
-        self.found, self.given, self._resampled = found, given, resampled
-        self.unexplained = np.zeros(len(found), dtype=bool)  # the rows where moves have left something over
-        self.cost, self.space, count = found.cost, found.space, len(found)
-        # The misfit that is as rare among so many rows as BAD_FIT is for one.
-        self._bad_fit = min(math.sqrt(BAD_FIT**2 + 2 * math.log(count)), _WORST_BY_CHANCE)
+    A minimum that fits well is confirmed once so many ``arrivals`` have led to it independently. A search that
+    ``is_metered`` has only what its ``allowance`` grants. A replica fits badly by design, so it ``ignores_misfit``.
+    """
 
-    @lazy
-    def land(self) -> Landscape:
-        return landscape_of(self.cost, self.space, ALL, Budget())
+    arrivals: float
+    is_metered: bool = False
+    ignores_misfit: bool = False
+
+
+def climb(standing: Standing) -> Array:
+    """Improve the minima in place by moves, for as long as that gains. Return what each has gained in χ²."""
+    land = standing.land
+    moves = [proposer for proposer in PROPOSERS if proposer.is_a_move]
+    gains = np.zeros(len(standing.rows))
+    active = np.flatnonzero(standing.minima.started)
+    for _ in range(2 + 2 * land.features):
+        if not (active.size and land.affordable):
+            break
+        some = standing.of(active)
+        tries = follow(some, (proposal for move in moves for proposal in _asked(move, some)), _OF_MOVES)
+        if tries is None:
+            break
+        best = tries.best()
+        best = best.taken(best.gains > _LEAST_GAIN)
+        standing.minima[active[best.problems]] = best.minima
+        gains[active[best.problems]] += best.gains
+        active = active[best.problems[best.gains > PROGRESS]]
+    return gains
+
+
+def _asked(proposer: Proposer, standing: Standing) -> Iterator[Proposal]:
+    """Yield a proposer's starts for the problems that need them, and charge the budget if there are any."""
+    problems = np.flatnonzero(standing.need >= proposer.need)
+    if not problems.size:
+        return
+    is_for_all = len(problems) == len(standing.rows)
+    land = standing.land
+    if proposer.is_a_move and not land.affordable:
+        return
+    for proposal in proposer.propose(standing if is_for_all else standing.of(problems)):
+        land.budget.spend(proposer.overhead * max(land.features, 1))
+        yield proposal if is_for_all else proposal._replace(problems=problems[proposal.problems])
+        if not land.affordable:
+            return
+
+
+class Search:
+    """A search keeps the ``best`` minimum of each of some rows, and what each has gained in χ² on its first.
+
+    That of a single row also keeps the other minima that it has ``met``.
+    """
+
+    def __init__(self, land: Landscape, rows: Array, errand: Errand, mandate: Mandate) -> None:
+        count = len(rows)
+        self.land = land
+        self.rows = rows
+        self.errand = errand
+        self.mandate = mandate
+        self.best = Minima.nowhere(count, len(land.cost.names))
+        self.gains = np.zeros(count)
+        self.met: list[Minima] = []
+        self.misfit = np.full(count, np.inf)  # in standard deviations
+        self._is_sound = np.zeros(count, dtype=bool)
+        self._lacking = np.full(count, float(mandate.arrivals))  # arrivals
+        self._idle = np.zeros(count)  # laps since the last gain
+        self._has_been_asked: dict[str, Array] = {}  # about each problem's present minimum
+
+    def resume(self, minima: Minima, is_sound: Array, misfit: Array, need: Array, lacking: Array) -> None:
+        """Go on from these minima, which have this misfit and lack so many arrivals. They are improved by moves."""
+        self.best = minima
+        self.misfit = np.where(need > Need.SLIGHT, np.maximum(misfit, self._misfit_of_bumps(minima, self.rows)), misfit)
+        self._is_sound = is_sound
+        self._lacking = lacking
+        climbed = minima.copy()
+        gains = climb(Standing(self.land, climbed, self.rows, need, self.errand))
+        self.met.append(climbed)
+        self._take(Tries(climbed, np.arange(len(gains)), gains), np.full(len(gains), np.nan))
 
     @property
-    def misfit(self) -> Array:
-        return np.zeros(len(self.found)) if self._resampled else np.nan_to_num(self.found.misfit, nan=np.inf)
+    def in_doubt(self) -> Array:
+        """The mask of the problems for which restarts are still worth asking."""
+        laps = np.where((self._lacking > 0) | ~self._is_sound, _LAPS_IF_UNCONFIRMED, 0)
+        laps[~(self.misfit < BAD_FIT)] = _LAPS_IF_POOR if self.land.cost.likelihood.compiled else _LAPS_OF_CALLS
+        # The rows of a batch share their starts, so more laps would bring little that is new.
+        return np.asarray(self._idle < np.minimum(laps, _MOST_LAPS if len(self.rows) == 1 else 1) - SAME)
 
-    def _badness(self) -> Array:
-        """Above ``BAD_FIT`` where draws may find what moving a peak does not."""
-        found, curved = self.found, np.ones(len(self.given), dtype=bool)
-        curved[list(self.cost.linear(self.space.free_places))] = False
-        is_suspect = found.limited_in(curved) | self.unexplained | self._have_ousted_a_background()
-        misfit = np.maximum(self.misfit, (self._bad_fit + 1) * is_suspect)
-        return np.where(found.usable, np.where(found.sound, misfit, np.inf), 0)
+    def explore(self, until_started: bool = False) -> None:
+        """Ask the restarts in turn while a problem is in doubt, or only until all have a minimum."""
+        restarts = [proposer for proposer in PROPOSERS if not proposer.is_a_move]
+        for lap in range(_MOST_LAPS):
+            # The user's values are kept while that gains, since they may say which peak is which.
+            kept = fixed_values(self.land.space) if (self._idle > 1 - SAME).any() else self.errand.kept
+            self.errand = self.errand._replace(laps=lap, kept=kept)
+            for proposer in restarts:
+                problems = np.flatnonzero(self.in_doubt)
+                if not problems.size or (until_started and self.best.started.all()):
+                    return
+                self._idle[problems] += 1 / len(restarts)
+                self._ask(proposer, problems)
 
-    def _have_ousted_a_background(self) -> Array:
-        """A peak that has left its start to do that has no background under it to which it could be moved back."""
-        ousted = np.zeros(len(self.found), dtype=bool)
-        lost = [k for k, one in self.found.examined.items() if one.has_lost_a_background]
-        if lost and not np.isnan(self.given).any():
-            ousted[lost] = kept_share(self.land, self.space.to_user(self.found.theta[lost]), self.given) < _MOSTLY
-        return ousted
+    def on_a_sample(self, sample: Landscape) -> Search:
+        """Return a search of a sample of this single problem's data, which goes on from its minimum and its doubts."""
+        search = Search(sample, self.rows, self.errand, self.mandate)
+        search.best = sample.descend(self.best.theta, self.rows, _OF_RESTARTS.first_steps)
+        search.met.append(search.best.copy())
+        search.misfit = self.misfit.copy()
+        search._is_sound = self._is_sound.copy()
+        search._lacking = self._lacking.copy()
+        return search
 
-    @np.errstate(all="ignore")
-    def _merit(self, rows: Array) -> Array:
-        """Of the start: 0 if the fit has left it, or else what the features are worth over the χ² that they
-        leave.
+    def ask_first_restart(self) -> None:
+        """Try the likeliest restart on every problem, whether it is in doubt or not."""
+        self._ask(next(proposer for proposer in PROPOSERS if not proposer.is_a_move), np.arange(len(self.rows)))
 
-        With much, a fit is poor because no model describes its data exactly, and seldom because it has gone astray.
-        """
-        land, theta = self.land, self.found.theta[rows]
-        values = self.space.to_user(theta)
-        if np.isnan(share := kept_share(land, values, self.given)).all():
-            ratios = np.delete(values / self.given, land.linear, axis=1)
-            share = ((ratios > 1 / _NEAR) & (ratios < _NEAR) | np.delete(~self.space.free, land.linear)).all(axis=1)
-        is_good = (share >= _MOSTLY) & self.found.sound[rows]
-        if not (land.placers and is_good.any()):
-            return np.where(is_good, _FAIRLY, 0)
-        terms = {placer.number: placer for placer in land.placers}.values()
-        explained, left = np.sum([explained_and_left(placer, values, rows) for placer in terms], axis=0)
-        return np.where(is_good, explained / np.maximum(left, _LEAST_LEFT), 0)
-
-    def _offer(self, rows: Array, minima: Minima) -> bool:
-        """Returns whether one of these minima was taken."""
-        found, space, taken = self.found, self.space, False
-        for k, theta in zip(rows.tolist(), relabelled(self.land, minima.theta, rows, self.given), strict=True):
-            first = found[k]
-            found[k] = choose(first, descend(self.cost.rows(k), space, space.to_user(theta)), self.given, self.land)
-            self.unexplained[k] &= found.examined[k].theta is first.theta
-            taken |= found.examined[k].theta is not first.theta
-        return taken
-
-    def _at_present(self, rows: Array) -> Minima:
-        return self.land.descend(self.found.theta[rows], rows, 1 if self.land.cost is self.cost else 12)
-
-    def relocate(self, rows: Array) -> None:
-        """Move their features to what they have left out."""
-        if not (rows.size and self.land.has_moves):
-            return
-        land, found = self.land, self.found
-        is_good = (merit := self._merit(rows)) >= _FAIRLY
-        land.budget.grant(
-            np.where(merit >= _SURELY, 1, 4 * is_good).sum() * BRIEF.of(land.work)
-            + (~is_good).sum() * THOROUGH.of(land.work, steps=0.25)
-        )
-        is_poor, minima = (self.misfit[rows] > BAD_FIT) | ~found.sound[rows], self._at_present(rows)
-        is_usual = self.misfit[rows] < self._usual_misfit()
-        need = np.where(is_poor, np.where(is_usual & (merit >= _SURELY), Need.SLIGHT, Need.GREAT), Need.USUAL)
-        better = np.flatnonzero(relocate(land, minima, rows, need) > _WORTH_A_DESCENT)
-        self._offer(rows[better], minima[better])
-        if not self._resampled:
-            # A scan takes the errors to be independent, and so cannot clear correlated data. Nor can it clear data with
-            # errors in x, through whose bars a wrong curve passes if it is steep enough.
-            is_blind = any(term.is_correlated or term.has_xerr for term, _ in self.cost.searchable)
-            self.unexplained[rows] = (is_blind | leaves_a_bump(land, found.theta[rows], rows)) & (merit < _SURELY)
-
-    def try_bank(self, rows: Array, bank: Array) -> bool:
+    def _ask(self, proposer: Proposer, problems: Array) -> None:
+        """Try a restart on those of these problems to which it can bring something new, if that can be afforded."""
         land = self.land
-        land.budget.grant(len(rows) * THOROUGH.of(land.work))
-        before, minima = self._at_present(rows).reached, best_of(land, rows, bank)
-        hopeful = (minima.reached < before - _WORTH_A_DESCENT * land.unit(minima.reached)) | (
-            minima.converged & ~self.found.sound[rows]
-        )
-        rows, minima = rows[hopeful], minima[hopeful]
-        relocate(land, minima, rows, Need.GREAT)
-        return self._offer(rows, minima)
-
-    def follow_the_others(self, rows: Array) -> None:
-        """A peak that is faint in each row is plain in what most of them agree on."""
-        found = self.found
-        if found.sound.sum() < _SAMPLED:
+        if land.budget.left < proposer.overhead + _STEPS_OF_A_RESTART * land.work and self.met:
             return
-        self._try_starts(rows, np.tile(np.median(found.theta[found.sound], axis=0), (len(rows), 1)))
-
-    def restore_signs(self) -> None:
-        """Try the start's signs in each row in which a parameter that is not linear has lost its own.
-
-        Many models are nearly symmetric under such a change, and the mirror image may fit well enough to pass.
-        """
-        found = self.found
-        is_turned = (found.theta * self.given < 0) & found.sound[:, None]
-        is_curved = np.array([name not in self.cost.parameters.phases for name in self.cost.names])
-        is_curved[list(self.cost.linear(self.space.free_places))] = False
-        rows = np.flatnonzero((is_turned & is_curved).any(axis=1))
-        if rows.size:
-            self._try_starts(rows, np.where(is_turned, -found.theta, found.theta)[rows])
-
-    def scan_lines(self) -> None:
-        """Look along each parameter for a lower minimum, in every row that has reached one."""
-        rows = np.flatnonzero(self.found.usable & np.isfinite(self.found.fmin))
-        for begin in range(0, len(rows), _ROWS_IN_A_SCAN):
-            self._scan_lines_of(rows[begin : begin + _ROWS_IN_A_SCAN])
-
-    def _scan_lines_of(self, rows: Array) -> None:
-        land = self.land
-        land.budget.grant(len(rows) * THOROUGH.of(land.work))
-        minima = self._at_present(rows)
-        errors = np.linalg.norm(self.found.root[rows], axis=2)
-        errors = np.where(errors > 0, errors, np.maximum(abs(minima.theta), 1))
-        dips = [dip for dip in dips_along_lines(land, minima.theta, errors, rows) if len(dip.problems)]
-        if not dips:
+        if proposer.needs_a_minimum:
+            problems = problems[self.best.started[problems]]
+        if not proposer.is_random:
+            has_been_asked = self._has_been_asked.setdefault(proposer.name, np.zeros(len(self.rows), dtype=bool))
+            problems = problems[~has_been_asked[problems]]
+            has_been_asked[problems] = True
+        if len(problems) <= 2 * _SAMPLED:
+            self._restart(proposer, problems)
             return
-        problems = np.concatenate([dip.problems for dip in dips])
-        tries = land.descend(self.space.to_solver(np.vstack([dip.values for dip in dips])), rows[problems], _STEPS)
-        unit = land.unit(minima.reached)
-        gains = land.scores(minima, unit)[problems] - land.scores(tries, unit[problems])
-        # Of equal minima, such as the periods of an angle, the nearest is taken.
-        distances = np.linalg.norm((tries.theta - minima.theta[problems]) / errors[problems], axis=1)
-        is_better = tries.converged & (gains > _WORTH_A_DESCENT)
-        ranks = np.where(is_better, _FOR_NEARNESS * np.log1p(distances) - gains, np.inf)
-        best = best_for_each(problems, ranks, 1, np.zeros(len(ranks)))
-        self._offer(rows[problems[best]], tries[best])
+        # Where the model does not describe the data, every row fits badly and nothing helps. A sample shows that.
+        is_poor = (self.misfit[problems] > BAD_FIT) & self.best.started[problems]
+        poor = problems[is_poor]
+        worst = poor[np.argsort(-self.misfit[poor], kind="stable")[:_SAMPLED]]
+        sample = np.union1d(worst, draws.spread_over(poor, _SAMPLED))
+        rest = np.setdiff1d(problems, sample) if self._restart(proposer, sample) else problems[~is_poor]
+        self._restart(proposer, rest)
 
-    def _try_starts(self, rows: Array, starts: Array) -> None:
-        """Descend in these rows from these thetas, and offer the minima that are better."""
-        found = self.found
-        minima = go_downhill(problem_of(self.cost, self.space), starts, rows, _TRIAL)
-        is_better = minima.reached < found.fmin[rows] - _WORTH_A_DESCENT * found.unit[rows]
-        is_better |= minima.converged & ~found.sound[rows]
-        self._offer(rows[is_better], minima[is_better])
-
-    def draw_for(self, rows: Array) -> bool:
-        """Try candidates that these rows share, and the minima of rows that fit well."""
-        found, scores = self.found, self._badness()
-        known = self.space.to_user(found.theta[(scores <= BAD_FIT) & found.usable][:32])
-        bank = draw_bank(self.cost, self.space, fixed_values(self.space), known, rows)
-        # Where errors are understated every row fits badly, and nothing helps: a sample with the worst rows shows that.
-        sample = np.union1d(spread_over(rows, _SAMPLED), rows[np.argsort(-scores[rows], kind="stable")[:_SAMPLED]])
-        if (helped := self.try_bank(sample, bank)) and (rest := np.setdiff1d(rows, sample)).size:
-            self.try_bank(rest, bank)
-        return helped
-
-    def search(self, k: int, thoroughly: bool = False) -> bool:
-        """Returns whether that has found a sound fit in the place of this row's."""
-        found, cost = self.found, self.cost.rows(k)
-        merit = 0 if thoroughly or not self.misfit[k] > BAD_FIT else self._merit(np.array([k]))[0]
-        if merit >= _SURELY:
+    def _restart(self, proposer: Proposer, problems: Array) -> bool:
+        """Try a restart on these problems. Return whether it has led to a lower minimum in any."""
+        if not problems.size:
             return False
-        before = found[k]
-        for effort in (BRIEF, THOROUGH)[int(merit < _FAIRLY) :]:
-            first = found[k]
-            found[k] = choose(first, search_row(cost, self.space, self.given, first, effort), self.given, self.land)
-            if found[k].theta is first.theta:
-                break
-        return found[k].sound and not (before.sound and found[k].fmin > before.fmin - _WORTH_A_DESCENT * before.unit)
+        land = self.land
+        standing = self._standing(self.best[problems], problems, self.misfit[problems])
+        pace = _OF_RESTARTS if land.cost.likelihood.compiled else _OF_CALLED_RESTARTS
+        tries = follow(standing, _asked(proposer, standing), pace)
+        return tries is not None and self.consider(tries._replace(problems=problems[tries.problems]))
 
-    def rescue(self) -> None:
-        """Search for the rows that have failed or fit badly. What helps one is tried on the others."""
-        scores, tried, in_vain = self._badness(), np.zeros(len(self.found), dtype=bool), 0
-        if not (bad := np.flatnonzero(scores > BAD_FIT)).size:
-            return
-        # Some of many rows fit badly by chance. Once one is in trouble, each is searched as it would be alone.
-        if not (scores > self._bad_fit).any() and (
-            sum(len(one.movers) for one in self.land.placers) == 1 or not self.draw_for(bad)
-        ):
-            return
-        if bad.size > _MOST_IN_VAIN and not self.draw_for(bad):
-            in_vain = _MOST_IN_VAIN - 1
-        while (bad := np.flatnonzero(((scores := self._badness()) > BAD_FIT) & ~tried)).size:
-            if in_vain >= _MOST_IN_VAIN and not (bad := bad[self.misfit[bad] > self._usual_misfit()]).size:
-                break
-            k = int(bad[np.argmax(scores[bad])])
-            tried[k], was_sound = True, self.found[k].sound
-            if not self.search(k):
-                in_vain += was_sound or bad.size > 20
-                continue
-            in_vain = 0
-            if (others := bad[bad != k]).size:
-                self.try_bank(others, self.found[k].values[None])
+    def consider(self, tries: Tries, need: Need = Need.USUAL) -> bool:
+        """Improve the most promising of these minima by moves, and take those that then gain. Return if any did.
 
-    def _usual_misfit(self) -> float:
-        """Where errors are understated every row fits badly, and only one that stands out from the rest has missed
-        something."""
-        misfits = self.misfit[self.found.usable & np.isfinite(self.found.fmin)]
-        if not misfits.size or np.quantile(misfits, 0.25) < _SHIFTED:
-            return BAD_FIT
-        typical = float(np.median(misfits))
-        return max(typical + self._bad_fit * DEVIATIONS_IN_A_MEDIAN * float(np.median(abs(misfits - typical))), BAD_FIT)
+        One that fits well has this ``need``.
+        """
+        land = self.land
+        chosen = self._worth_climbing(tries)
+        misfit = self._misfit_of(chosen.minima, self.rows[chosen.problems])
+        has_moved = climb(self._standing(chosen.minima, chosen.problems, misfit, need)) > 0
+        if has_moved.any():
+            chosen = chosen._replace(gains=self._gains_of(chosen))
+            misfit[has_moved] = np.nan
+        if len(self.rows) == 1:
+            self.met.append(chosen.minima)
+        has_gained = self._take(chosen, misfit)
+        # Where features are moved, the descents of one restart may all have been led by the same bump.
+        arrived = chosen if land.has_moves and len(chosen.problems) else tries
+        self._count_arrivals(arrived, tries if land.has_moves else None)
+        return has_gained
+
+    def _standing(self, minima: Minima, problems: Array, misfit: Array, need: Need = Need.USUAL) -> Standing:
+        needs = np.where((misfit < BAD_FIT) & _are_sound(minima), need, Need.GREAT)
+        return Standing(self.land, minima, self.rows[problems], needs, self.errand)
+
+    def _gains_of(self, tries: Tries) -> Array:
+        """Return the gains of these minima on the best ones."""
+        return gains_on(self.land, self.best, tries.minima, tries.problems) - self._handicaps(tries)
+
+    def _handicaps(self, tries: Tries) -> Array:
+        """Return what keeps back a likelihood's run that has not ended, since it may be collapsing."""
+        return _LAST * (~tries.minima.converged & (not self.land.cost.likelihood.is_squares))
+
+    def _worth_climbing(self, tries: Tries) -> Tries:
+        """Return the best of these minima that are new. Only for a single problem need they gain as they are."""
+        tries = tries._replace(gains=tries.gains - self._handicaps(tries))
+        if len(self.rows) > 1 or not self.land.has_moves:
+            best = tries.best()
+            return best.taken(best.gains > _LEAST_GAIN)
+        values = tries.minima.value
+        is_new = tries.minima.started
+        for minima in self.met:
+            is_new &= (abs(values[:, None] - minima.value) > SAME * self.land.unit(values)[:, None]).all(axis=1)
+        return tries.taken(is_new).best(2 if self.errand.laps else 1)
+
+    def _count_arrivals(self, *lots: Tries | None) -> None:
+        """Count the runs that have ended in a best minimum. With two lots, each problem counts once at most."""
+        arrivals = np.zeros(len(self.rows))
+        for tries in lots:
+            if tries is not None:
+                best = self.best.value[tries.problems]
+                has_arrived = tries.minima.converged & (abs(tries.minima.value - best) < SAME * self.land.unit(best))
+                arrivals += np.bincount(tries.problems[has_arrived], minlength=len(arrivals))
+        self._lacking -= arrivals if lots[-1] is None else arrivals > 0
+
+    def _take(self, tries: Tries, misfit: Array) -> bool:
+        """Put the best of these minima in place where it gains. Return whether any problem has advanced.
+
+        ``misfit`` has theirs, with NaN where it is not known.
+        """
+        taken = tries.places_of_best()
+        taken = taken[tries.gains[taken] > _LEAST_GAIN]
+        if not taken.size:
+            return False
+        minima, problems, gains = tries.taken(taken)
+        # A run in a flat valley may or may not count as ended, and that is no reason to prefer its end to a sound one.
+        is_as_low = abs(minima.value - self.best.reached[problems]) < PROGRESS * self.land.unit(minima.value)
+        is_the_same = self._is_sound[problems] & is_as_low & (gains > PROGRESS) & (gains < SUSPECT / 2)
+        self.best[problems] = minima
+        self.gains[problems] += np.where(is_the_same, 0, gains)
+        self._is_sound[problems] = is_the_same | _are_sound(minima)
+        is_known = not np.isnan(misfit[taken]).any()
+        self.misfit[problems] = misfit[taken] if is_known else self._misfit_of(minima, self.rows[problems])
+        advanced = problems[(gains > PROGRESS) & ~is_the_same]
+        if advanced.size:
+            self._begin_afresh(advanced)
+        return bool(advanced.size)
+
+    def _begin_afresh(self, problems: Array) -> None:
+        """Forget what has been tried on the earlier minima of these problems, and renew the budget."""
+        self._idle[problems] = 0
+        self._lacking[problems] = np.maximum(self._lacking[problems], self.mandate.arrivals)
+        for proposer in PROPOSERS:
+            if proposer.needs_a_minimum and proposer.name in self._has_been_asked:
+                self._has_been_asked[proposer.name][problems] = False
+        if self.mandate.is_metered:
+            minima = self.best[problems]
+            is_suspect = np.ones(len(problems), dtype=bool)
+            granted = allowance(self.land, minima, self.rows[problems], self._is_sound[problems], is_suspect, True)
+            self.land.budget.renew(granted)
+
+    def _misfit_of(self, minima: Minima, rows: Array) -> Array:
+        """Return in standard deviations how badly these minima fit. Errors that are merely understated do not count."""
+        land = self.land
+        if self.mandate.ignores_misfit or not len(rows):
+            return np.zeros(len(rows))
+        cost = land.cost.rows(rows)
+        values = land.space.to_user(minima.theta)
+        misfit = goodness.misfit(cost, values, minima.value / land.gain, len(land.space.free_places))
+        if not (misfit < BAD_FIT).all() and len(cost.searchable) == len(cost.data_terms) == 1:
+            [(view, places)] = cost.searchable
+            of_any_scale = view.misfit_of_any_scale(values.take(places, axis=1))
+            if of_any_scale is not None:
+                misfit = np.minimum(misfit, of_any_scale + _WITHOUT_ERRORS)
+        return np.where(np.isnan(misfit), np.inf, np.maximum(misfit, self._misfit_of_bumps(minima, rows)))
+
+    def _misfit_of_bumps(self, minima: Minima, rows: Array) -> Array:
+        """Return a bad misfit where the residuals have a bump that noise does not make, which χ² may well miss.
+
+        With one peak there is nothing that a move has not tried.
+        """
+        misfit = np.full(len(rows), -np.inf)
+        for placer in self.land.peak_placers:
+            if placer.shape[0] > 1 and not self.mandate.ignores_misfit:
+                misfit[has_bump(placer, self.land.space.to_user(minima.theta), rows)] = BAD_FIT + 1
+        return misfit
 
 
-@np.errstate(all="ignore")
-def review(found: Solutions, given: Array, always: bool = False, resampled: bool = False, moved: bool = False) -> None:
-    """With ``always`` every row is searched. The peaks of rows that have been ``moved`` have had their chance."""
-    if found.cost.extent.batch is None and len(found.cost.data_terms) > _MANY_TERMS:
-        _review_terms(found, given)
-        moved = True
-    look = Review(found, given, resampled)
-    look.restore_signs()
-    if not (rows := np.flatnonzero(found.usable if always else doubtful_rows(found, given, look.misfit))).size:
-        return
-    if not moved:
-        look.relocate(rows)
-        look.relocate(np.flatnonzero(look.unexplained))  # a full descent may have led on to where a move can help
-    elif len(found) > 1:
-        look.follow_the_others(rows)
-    if not always:
-        look.rescue()
-    elif found.cost.extent.batch is None:
-        look.search(0, thoroughly=True)
-    else:
-        look.draw_for(rows)
-        look.rescue()
-
-
-def _review_terms(found: Solutions, given: Array) -> None:
-    """Each by itself, with the parameters that it shares held: a step of the whole sum takes far longer."""
-    cost, first = found.cost, found[0]
-    if not first.started:
-        return
-    theta, rivals = first.theta.copy(), []
-    is_shared = np.bincount(np.concatenate([places for _, places in cost.data_terms]), minlength=len(given)) > 1
-    for view, places in cost.searchable:
-        space = found.space.of(places).holding(is_shared[places], theta[places])
-        if any(view.features) and space.free.any():
-            own = descend_rows(Cost(view.term), space, theta[None, places])
-            before = own.theta.copy()
-            look = Review(own, np.where(space.free, given[places], space.to_user(space.lower)))
-            look.relocate(np.flatnonzero(doubtful_rows(own, look.given, look.misfit)))
-            theta[places] = own.theta[0] if (own.theta != before).any() else theta[places]
-            rivals += [(places, rival)] if (rival := own[0].rival) else []
-    if (theta != first.theta).any() and (
-        other := descend(cost, found.space, found.space.to_user(theta))
-    ).fmin < first.fmin:
-        gap = (first.fmin - other.fmin) / other.unit if first.sound else math.inf
-        found[0] = replace(other, abandoned=OtherMinimum(first.values, gap)) if other.sound >= first.sound else first
-    if rivals:
-        places, rival = max(rivals, key=lambda pair: pair[1].gap)
-        values = found[0].values.copy()
-        values[places] = rival.values
-        found[0] = replace(found[0], rival=rival._replace(values=values))
+def _are_sound(minima: Minima) -> Array:
+    """Return which runs have reached a minimum that determines every parameter."""
+    return np.asarray(minima.converged & (minima.conditioning > _SINGULAR))

@@ -1,4 +1,4 @@
-"""From a start that is incomplete, or at which the cost has no value."""
+"""These functions lead from a start that is incomplete, or at which the cost has no value, to a first minimum."""
 
 from __future__ import annotations
 
@@ -8,192 +8,216 @@ from collections.abc import Sequence
 import numpy as np
 
 from keenfit.costs.cost import Cost
-from keenfit.costs.fidelity import check_early
-from keenfit.costs.goodness import IMPOSSIBLE
 from keenfit.costs.search_data import thin
 from keenfit.engine.ir.graph import Array
-from keenfit.minima.descent import descend, descend_rows
-from keenfit.minima.problems import problem_of
+from keenfit.engine.runtime.progress import progress
+from keenfit.minima.descent import descend
+from keenfit.minima.problems import problem_of, unit_of
 from keenfit.minima.solution import BAD_FIT, Solution, Solutions
 from keenfit.models.features import places_of
+from keenfit.search.budget import THOROUGH, Budget
 from keenfit.search.choice import choose, placed_by
+from keenfit.search.doubts import has_curved_formulas, has_one_feature
 from keenfit.search.drawing.candidates import Candidates, are_lost, fixed_values, tamed
-from keenfit.search.exploration import ALL, SAMPLE, landscape_of, search_minimum
 from keenfit.search.features.placement import PeakPlacer, placers_of
-from keenfit.search.landscape import THOROUGH, Budget, Effort, solve_linear
+from keenfit.search.finishing import best_solution, on_all_data
+from keenfit.search.landscape import ALL, SAMPLE, Landscape, landscape_of, solve_linear
 from keenfit.search.naming.labels import relabelled
-from keenfit.search.proposers.base import Need
-from keenfit.search.relocation import relocate
-from keenfit.search.rows import best_of, draw_bank
-from keenfit.search.systematics.morphs import start_morphs
+from keenfit.search.policy import Mandate, Search
+from keenfit.search.proposers.base import Errand
 from keenfit.solve.minimiser import minimise
 from keenfit.solve.objective import ONLY_ROW
-from keenfit.solve.problem import VALUE_ONLY
+from keenfit.solve.problem import VALUE_ONLY, Problem
 from keenfit.solve.space import ParameterSpace
 
 _GUESSES = 64
+_MOST_TAMINGS = 4
 _DECISIVE = 16.0  # in χ²: four standard deviations
-_NO_EVENTS = 1e-3
+_SURELY_THERE = 5.0  # errors
 
 
 def with_hints(cost: Cost, given: Array) -> Array:
-    return np.where(np.isnan(given), [cost.parameters.hints.get(name, math.nan) for name in cost.names], given)
+    """Return the user's start, with the starts that the cost itself suggests where that has none."""
+    hints = cost.parameters.hints
+    return np.where(np.isnan(given), [hints.get(name, math.nan) for name in cost.names], given) if hints else given
 
 
 def guess_start(cost: Cost, space: ParameterSpace, given: Array) -> Array:
-    """A whole start, without a search: the best of a few draws."""
+    """Return a whole start without a search: the best of a few draws."""
     given = with_hints(cost, given)
-    if not np.isnan(given).any():
+    is_open = np.isnan(given)
+    if not is_open.any():
         return given
     if cost.likelihood.is_squares and cost.is_linear(space):
         return np.nan_to_num(given)
-    sample, linear = thin(cost, SAMPLE), cost.linear(tuple(np.flatnonzero(np.isnan(given)).tolist()))
-    rng, objective = np.random.default_rng(0), sample.objective(space)
+    sample = thin(cost, SAMPLE)
+    problem = Problem(sample.objective(space), space, unit_of(sample, space))
+    linear = cost.linear(tuple(np.flatnonzero(is_open).tolist()))
+    rng = np.random.default_rng(0)
     drawn = Candidates(cost, space, rng).draw(_GUESSES, given)
-    for _ in range(4):
-        theta, values = solve_linear(
-            sample, space, objective, space.to_solver(drawn), ONLY_ROW.repeat(_GUESSES), linear
-        )
+    for _ in range(_MOST_TAMINGS):
+        theta, values = solve_linear(sample, problem, space.to_solver(drawn), ONLY_ROW.repeat(_GUESSES), linear)
         if not are_lost(cost, values).all():
             break
-        drawn = tamed(drawn, np.isnan(given), rng)
+        drawn = tamed(drawn, is_open, rng)
     return space.to_user(theta[np.argmin(values)])
 
 
-def restart(found: Solutions, given: Array) -> None:
-    """A cost with one minimum needs only a start at which it exists."""
+def start_where_there_is_a_value(found: Solutions, given: Array) -> None:
+    """Fit again the rows whose start has no value. That is all the search that a cost with one minimum needs."""
     space = found.space
-    for k, one in [pair for pair in found.examined.items() if not pair[1].started]:
-        found[k] = descend(one.cost, space, guess_start(one.cost, space, np.where(space.free, math.nan, given)))
-
-
-def search_row(
-    cost: Cost,
-    space: ParameterSpace,
-    given: Array,
-    seed: Solution | None,
-    effort: Effort,
-    narrower: Sequence[ParameterSpace] = (),
-) -> Solution | None:
-    """Where the user has not said which way a shape points, the other way is taken if it is decisively better."""
-    best = search_minimum(cost, space, given, [seed.values] if seed and seed.started else [], effort, narrower)
-    for k in [k for k in space.inferred if cost.names[k] in cost.parameters.sided and np.isnan(given[k])]:
-        # With its tail on the wrong side, a shape fits badly or does without one.
-        if (
-            not best
-            or not best.sound
-            or best.misfit > BAD_FIT
-            or 5 * best.errors[k] > abs(best.values[k])
-            or best.unbounded.any()
-        ):
-            lower, upper = (ends.copy() for ends in (best.space if best else space)[:2])
-            lower[k], upper[k] = -upper[k], -lower[k]
-            other = search_minimum(cost, space._replace(lower=lower, upper=upper), given, [], effort)
-            if (
-                other
-                and other.sound
-                and not (best and best.started and other.fmin > best.fmin - _DECISIVE * other.unit)
-            ):
-                best = other
-    return best
+    for k, one in list(found.examined.items()):
+        if not one.started:
+            found[k] = descend(one.cost, space, guess_start(one.cost, space, np.where(space.free, math.nan, given)))
 
 
 def placed(cost: Cost, space: ParameterSpace, given: Array) -> list[int]:
-    """The free parameters with which the start says where peaks are."""
+    """Return the free parameters with which the start says where peaks are."""
     if np.isnan(given[space.free]).all():
         return []
-    placers = [placer for placer in placers_of(cost, space.free) if isinstance(placer, PeakPlacer)]
-    masks = [
-        (one, mask) for one in placers for mask, known in zip(one.movers, placed_by(one, given), strict=True) if known
-    ]
-    return sorted({int(one.places[k]) for one, mask in masks for k in places_of(mask & one.free)})
+    found: set[int] = set()
+    for placer in placers_of(cost, space.free):
+        if isinstance(placer, PeakPlacer):
+            for movers, is_placed in zip(placer.movers, placed_by(placer, given), strict=True):
+                found.update(placer.places[places_of(movers & placer.free)].tolist() if is_placed else ())
+    return sorted(found)
 
 
-def _unsigned_amplitudes(cost: Cost, space: ParameterSpace, given: Array) -> list[int]:
-    """Those of peaks, if there are several of which nothing says which way they point."""
-    peaks = [(peak, places) for term, places in cost.searchable for peak in term.features.peaks]
-    amplitudes = sorted({int(places[k]) for peak, places in peaks for k in peak.amplitudes})
-    unsigned = [k for k in amplitudes if space.lower[k] < 0 < space.upper[k] and np.isnan(given[k])]
-    return unsigned if len(unsigned) > 1 else []
+def settled_in_place(cost: Cost, space: ParameterSpace, given: Array, starts: Array) -> Array:
+    """Return the thetas of a guessed start, fitted with the peaks held where the user has put them.
 
-
-def _with_sign(space: ParameterSpace, amplitudes: list[int], sign: int) -> ParameterSpace:
-    lower, upper = space.lower.copy(), space.upper.copy()
-    (lower if sign > 0 else upper)[amplitudes] = 0
-    return space._replace(lower=lower, upper=upper)
-
-
-def complete(cost: Cost, space: ParameterSpace, given: Array, held: list[int]) -> tuple[Solution, bool]:
-    """The fit of one problem from the best way to complete its start; and whether the search was a narrowed one.
-
-    The ``held`` parameters are the last to move. Peaks are first given one sign: else a few that nearly cancel can
-    imitate anything, and no move leads out of that.
+    With widths and heights that are only guessed, the first steps would throw the peaks far from their places.
     """
-    hinted, amplitudes = with_hints(cost, given), _unsigned_amplitudes(cost, space, given)
-    inner = space.holding(held, space.to_solver(given)) if held else space
-    first = None if np.isnan(hinted).any() else descend(cost, space, hinted)
-    narrower = [_with_sign(inner, amplitudes, sign) for sign in (1, -1)] if amplitudes else [inner] * bool(held)
-    best = search_row(cost, space, given, first, THOROUGH, narrower)
-    if first and best:
-        best = choose(first, best, fixed_values(space), landscape_of(cost, space, ALL, Budget()))
-    return best or first or descend(cost, space, guess_start(cost, space, given)), bool(narrower)
+    held = placed(cost, space, given)
+    if not 0 < len(held) < len(space.free_places):
+        return starts
+    problem = problem_of(cost, space).holding(held, space.to_solver(given))
+    return minimise(problem, starts, np.arange(len(starts)), VALUE_ONLY).theta.copy()
+
+
+def _arrivals_needed(land: Landscape, always: bool) -> float:
+    """Return how often a good fit must be reached independently, before no more restarts are asked."""
+    cost = land.whole
+    # Moves keep the form of a pulse or a chirp, which may be wrong too; and errors in x let many waves fit well.
+    has_xerr = any(view.has_xerr for view, _ in cost.searchable)
+    is_tricky = any(placer.has_free_form or has_xerr for placer in land.wave_placers)
+    if always or is_tricky or has_curved_formulas(cost, land.space):
+        return math.inf
+    return 1 if land.placers and has_one_feature(cost, land.space) else 2
+
+
+def _new_search(land: Landscape, rows: Array, given: Array, fellows: Array, always: bool = False) -> Search:
+    """Return a search that has no minimum yet, and whose restarts keep what the user has given."""
+    kept = np.where(land.space.free, given, fixed_values(land.space))
+    errand = Errand(given, kept, fellows, np.random.default_rng(0))
+    return Search(land, rows, errand, Mandate(_arrivals_needed(land, always)))
+
+
+def rough_minimum(cost: Cost, space: ParameterSpace, given: Array, budget: Budget) -> Array:
+    """Return the values of the best minimum that a search of a sample finds within this budget, or NaN."""
+    search = _new_search(landscape_of(cost, space, SAMPLE, budget), ONLY_ROW, given, np.empty((0, len(given))))
+    search.explore()
+    return np.where(search.best.started[0], space.to_user(search.best.theta[0]), np.nan)
 
 
 @np.errstate(all="ignore")
-def complete_rows(cost: Cost, space: ParameterSpace, given: Array, starts: Array, held: list[int]) -> Array:
-    """The same for a batch, with candidates that its rows share: (rows, p) starts in the solver's space."""
-    bad = cost.extent.bad_rows
-    if not (rows := np.arange(len(starts)) if bad is None else np.flatnonzero(~bad)).size:
+def _search_alone(
+    cost: Cost, spaces: Sequence[ParameterSpace], whole: ParameterSpace, given: Array, seeds: Array, always: bool
+) -> Solution | None:
+    """Return the minimum in the ``whole`` space that lies downhill from the best in the most promising of ``spaces``.
+
+    The ``seeds`` are tried first.
+    """
+    with progress("Search", 100) as advance:
+        budget = Budget(advance=advance)
+        searches = []
+        for space in spaces:
+            land = landscape_of(cost, space, SAMPLE, budget)
+            budget.renew(THOROUGH.of(land.work))
+            searches.append(_new_search(land, ONLY_ROW, given, seeds, always))
+            if len(spaces) > 1:
+                searches[-1].explore(until_started=True)
+            if searches[-1].misfit[0] < BAD_FIT:
+                break
+        search = min(searches, key=lambda one: one.best.reached[0]) if len(searches) > 1 else searches[0]
+        search.explore()
+        return best_solution([search, *on_all_data(search)], cost, whole)
+
+
+def _narrower_spaces(cost: Cost, space: ParameterSpace, given: Array) -> list[ParameterSpace]:
+    """Return the spaces in which to search first, if there are any.
+
+    Peaks that the user has placed are held there. Several peaks of which nothing says which way they point are given
+    one sign: else a few that nearly cancel can imitate anything, and no move leads out of that.
+    """
+    held = placed(cost, space, given)
+    inner = space.holding(held, space.to_solver(given)) if held else space
+    amplitudes = {int(at[k]) for view, at in cost.searchable for peak in view.features.peaks for k in peak.amplitudes}
+    unsigned = [k for k in sorted(amplitudes) if space.lower[k] < 0 < space.upper[k] and np.isnan(given[k])]
+    if len(unsigned) < 2:
+        return [inner] if held else []
+    is_unsigned = np.isin(np.arange(len(given)), unsigned)
+    upwards = inner.with_limits(np.where(is_unsigned, 0, inner.lower), inner.upper)
+    downwards = inner.with_limits(inner.lower, np.where(is_unsigned, 0, inner.upper))
+    return [upwards, downwards]
+
+
+def _may_point_the_other_way(best: Solution | None, k: int) -> bool:
+    """Return whether a fit shows the signs of a tail on the wrong side: it fits badly, or does without one."""
+    if best is None or not best.sound or best.misfit > BAD_FIT:
+        return True
+    return bool(abs(best.values[k]) < _SURELY_THERE * best.errors[k] or best.unbounded.any())
+
+
+def _with_tails_on_either_side(
+    cost: Cost, space: ParameterSpace, given: Array, best: Solution | None
+) -> Solution | None:
+    """Return the best fit, with each shape that the user has not pointed turned round if that is decisively better."""
+    for k in space.inferred:
+        if cost.names[k] not in cost.parameters.sided or not np.isnan(given[k]):
+            continue
+        if not _may_point_the_other_way(best, k):
+            continue
+        present = space if best is None else best.space
+        is_turned = np.arange(len(given)) == k
+        lower = np.where(is_turned, -present.upper, present.lower)
+        turned = space.with_limits(lower, np.where(is_turned, -present.lower, present.upper))
+        other = _search_alone(cost, [turned], turned, given, np.empty((0, len(given))), always=False)
+        if other is None or not other.sound:
+            continue
+        if best is None or not best.started or other.fmin < best.fmin - _DECISIVE * other.unit:
+            best = other
+    return best
+
+
+def complete(cost: Cost, space: ParameterSpace, given: Array, always: bool) -> tuple[Solution, bool]:
+    """Return the fit of one problem from the best way to complete its start; and whether its search was narrowed."""
+    hinted = with_hints(cost, given)
+    first = None if np.isnan(hinted).any() else descend(cost, space, hinted)
+    seeds = first.values[None] if first is not None and first.started else np.empty((0, len(given)))
+    narrower = _narrower_spaces(cost, space, given)
+    best = _search_alone(cost, narrower or [space], space, given, seeds, always)
+    best = _with_tails_on_either_side(cost, space, given, best)
+    if first is not None:
+        best = choose(first, best, fixed_values(space), landscape_of(cost, space, ALL, Budget()))
+    return best or descend(cost, space, guess_start(cost, space, given)), bool(narrower)
+
+
+@np.errstate(all="ignore")
+def complete_rows(cost: Cost, space: ParameterSpace, given: Array, starts: Array) -> Array:
+    """Return a theta for each row of a batch, from a search whose starts they share. ``starts`` are tried first."""
+    is_bad = cost.extent.bad_rows
+    rows = np.arange(len(starts)) if is_bad is None else np.flatnonzero(~is_bad)
+    if not rows.size:
         return starts
+    held = placed(cost, space, given)
     inner = space.holding(held, space.to_solver(given)) if 0 < len(held) < len(space.free_places) else space
-    land, starts = landscape_of(cost, inner, ALL, Budget()), starts.copy()
-    land.budget.grant(len(rows) * THOROUGH.of(land.work))
-    minima = best_of(land, rows, draw_bank(cost, space, given, space.to_user(starts[:1]), rows))
-    relocate(land, minima, rows, Need.GREAT)
-    starts[rows] = np.where(minima.started[:, None], relabelled(land, minima.theta, rows, given), starts[rows])
+    land = landscape_of(cost, inner, ALL, Budget())
+    land.budget.renew(len(rows) * THOROUGH.of(land.work))
+    search = _new_search(land, rows, given, space.to_user(starts[:1]))
+    search.explore()
+    starts = starts.copy()
+    starts[rows] = np.where(
+        search.best.started[:, None], relabelled(land, search.best.theta, rows, given), starts[rows]
+    )
     return starts
-
-
-def first_minima(
-    cost: Cost,
-    space: ParameterSpace,
-    given: Array,
-    start: Array | None,
-    searching: bool,
-    morphs: bool,
-    full_steps: bool,
-) -> tuple[Solutions, bool]:
-    """Of each row; and whether the search that completed the start was a narrowed one."""
-    searching &= bool(np.isnan(given).any())
-    if start is None and not (searching and cost.likelihood.compiled):
-        start = guess_start(cost, space, given)
-        check_early(cost, start)
-    held = placed(cost, space, given) if searching else []
-    if searching and cost.extent.batch is None:
-        one, is_narrowed = complete(cost, space, given, held)
-        return Solutions.of(one), is_narrowed
-    starts = np.tile(space.to_solver(given if start is None else start), (cost.extent.batch or 1, 1))
-    if searching:
-        starts = complete_rows(cost, space, given, starts, held)
-    elif np.isnan(given).any() and 0 < len(stay := placed(cost, space, given)) < len(space.free_places):
-        # With widths and heights that are only guessed, the first steps would throw the peaks far from their places.
-        inner, rows = space.holding(stay, space.to_solver(given)), np.arange(len(starts))
-        starts = minimise(problem_of(cost, space).within(inner), starts, rows, VALUE_ONLY).theta.copy()
-    return descend_rows(cost, space, start_morphs(cost, space, starts) if morphs else starts, full_steps), bool(held)
-
-
-def drop_phantoms(found: Solutions) -> None:
-    """A polynomial background with no events can still gain by being negative where the data has none: its yield falls
-    to 0 as its coefficients run away. The fit without it is the true one."""
-    cost, space = found.cost, found.space
-    is_yield = np.array([name in cost.structure.yields for name in cost.names])
-    for k in np.flatnonzero((found.misfit > IMPOSSIBLE / 2) & found.usable).tolist():
-        start = found[k].values.copy()
-        start[(start < _NO_EVENTS) & is_yield & (space.lower == 0) & space.free] = 0
-        idle = np.ones(len(start), dtype=bool)
-        for predictor, at in cost.predictors:
-            idle[at] &= predictor.idle_parameters(start[at])
-        if (idle := idle & space.free).any():
-            other = descend(cost.rows(k), space, np.where(idle, np.clip(0, *space.user_limits()), start))
-            if other.sound and other.misfit < IMPOSSIBLE / 2:
-                found[k] = other

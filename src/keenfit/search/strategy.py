@@ -1,4 +1,4 @@
-"""When to search: the one policy, for each row of a cost."""
+"""These functions take each row of a cost from the user's request to its minimum, with a search where it needs one."""
 
 from __future__ import annotations
 
@@ -10,14 +10,15 @@ import numpy as np
 
 from keenfit.costs import integrals
 from keenfit.costs.cost import Cost
+from keenfit.costs.fidelity import check_early
 from keenfit.costs.term import Family
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.descent import descend_rows, inexact_rows
 from keenfit.minima.origins import HasSets
 from keenfit.minima.problems import problem_of
 from keenfit.minima.request import Searching
-from keenfit.minima.solution import Solutions
-from keenfit.search.doubts import doubtful_rows, is_clear
+from keenfit.minima.solution import Solution, Solutions
+from keenfit.search.doubts import doubts_of, is_clear
 from keenfit.solve.minimiser import minimise
 from keenfit.solve.problem import Tolerance
 from keenfit.solve.space import ParameterSpace
@@ -25,7 +26,7 @@ from keenfit.solve.space import ParameterSpace
 if TYPE_CHECKING:
     from keenfit.minima.row_request import RowSpaces
 
-_LITTLE_DATA = 32  # points
+# Most fits never search, so the modules that do are imported where they are needed.
 
 
 def solve_rows(
@@ -36,54 +37,122 @@ def solve_rows(
     start: Array | None = None,
     resampled: bool = False,
 ) -> Solutions:
-    """``given`` has the user's values, with NaN for those left out. A batch needs the ``start`` from ``pilot``."""
-    count, numbers, free = cost.extent.batch or 1, given.tolist(), space.free_places
-    searching = search is not False and bool(free) and cost.has_a_model
-    linear = searching and len(cost.linear(free)) == len(free)
-    has_formulas = search is not False and not searching and _is_curved_without_a_model(cost, free)
-    morphs, full_steps = bool(cost.parameters.morphs) and search is not False, linear and cost.likelihood.is_squares
+    """Return the best minimum of each row.
+
+    ``given`` has the user's values, with NaN for those left out. A batch needs the ``start`` from ``pilot``.
+    """
     if cost.extent.batch is not None and cost.estimates_its_scale:
         return _one_by_one(cost, space, given, search, resampled)
-    is_complete, is_narrowed = not any(map(math.isnan, numbers)), False
-    if is_complete and cost.likelihood.compiled and not morphs:
-        theta = space.to_solver(given)
-        starts = np.tile(theta, (count, 1)) if count > 1 else theta[None]
-        found = descend_rows(cost, space, starts, full_steps, linear or not searching)
-        # Most fits end here, and never load the search.
-        if not (searching or has_formulas) or (found.regular and linear):
-            return found
-        if searching and found.regular and search == "auto" and is_clear(found, given, theta, resampled):
-            return found
+    if search is False or not may_have_several_minima(cost, space):
+        found = _first_minima(cost, space, given, start, search, is_last_word=True)
+    elif cost.has_a_model and any(map(math.isnan, given.tolist())):
+        found = _without_a_start(cost, space, given, start, search, resampled)
     else:
-        from keenfit.search.starts import first_minima
-
-        found, is_narrowed = first_minima(cost, space, given, start, searching and not linear, morphs, full_steps)
-    from keenfit.search.naming.symmetries import tidy
-    from keenfit.search.policy import Review, review
-    from keenfit.search.starts import drop_phantoms, restart
-    from keenfit.search.systematics.morphs import mirror_morphs
-
-    was_searched = not (is_complete or is_narrowed)
-    if linear:
-        restart(found, given)
-    elif searching and not (was_searched and cost.extent.batch is None):
-        review(found, given, search is True and not was_searched, resampled, moved=was_searched)
-    # Little data shows the other proposers little, and makes a scan cheap.
-    is_small = cost.extent.batch is None and cost.extent.size < _LITTLE_DATA and cost.likelihood.compiled
-    if has_formulas or (searching and not linear and is_small and (search is True or not is_complete)):
-        Review(found, given, resampled).scan_lines()
-    if morphs:
-        mirror_morphs(found, given)
-    if searching and not linear:
-        tidy(found, given, not is_complete)
-    if searching and cost.likelihood.family is Family.EVENTS and not resampled:
-        drop_phantoms(found)
+        found = _first_minima(cost, space, given, start, search, is_last_word=not cost.has_a_model)
+        is_plain = found.regular and search == "auto" and cost.likelihood.compiled
+        if is_plain and is_clear(found, given, space.to_solver(given), resampled):
+            return found
+        _look_again(found, given, search, resampled, always=search is True)
+        _give_natural_names(found, given)
+    if search is not False:
+        _mend(found, given, resampled)
     return found
 
 
-def _is_curved_without_a_model(cost: Cost, free: tuple[int, ...]) -> bool:
-    """Return whether scales or constraints are formulas that may have several minima. Global fits search otherwise."""
-    return len(cost.linear(free)) < len(free) and not cost.having(HasSets)
+def may_have_several_minima(cost: Cost, space: ParameterSpace) -> bool:
+    """Return whether the cost is one that is searched. A global fit searches its sets in its own way."""
+    return not cost.is_linear(space) and (cost.has_a_model or not cost.having(HasSets))
+
+
+def _first_minima(
+    cost: Cost, space: ParameterSpace, given: Array, start: Array | None, search: Searching, is_last_word: bool
+) -> Solutions:
+    """Return where each row goes downhill from the user's start, which is guessed where it is left out."""
+    is_complete = not any(map(math.isnan, given.tolist()))
+    if start is None and not (is_complete and cost.likelihood.compiled):
+        from keenfit.search.starts import guess_start
+
+        start = guess_start(cost, space, given)
+        check_early(cost, start)
+    theta = space.to_solver(given if start is None or is_complete else start)
+    starts = theta[None] if cost.extent.batch is None else np.tile(theta, (cost.extent.batch, 1))
+    if not is_complete:
+        from keenfit.search.starts import settled_in_place
+
+        starts = settled_in_place(cost, space, given, starts)
+    return _descend(cost, space, starts, search, is_last_word)
+
+
+def _descend(cost: Cost, space: ParameterSpace, starts: Array, search: Searching, is_last_word: bool) -> Solutions:
+    """Return where each row goes downhill from its theta."""
+    if search is False:
+        return descend_rows(cost, space, starts)
+    if cost.parameters.morphs:
+        from keenfit.search.systematics.morphs import start_morphs
+
+        starts = start_morphs(cost, space, starts)
+    is_a_parabola = is_last_word and cost.likelihood.is_squares and cost.has_a_model and cost.is_linear(space)
+    return descend_rows(cost, space, starts, is_a_parabola, is_last_word)
+
+
+def _without_a_start(
+    cost: Cost, space: ParameterSpace, given: Array, start: Array | None, search: Searching, resampled: bool
+) -> Solutions:
+    """Return the best minimum of each row, from the best way to complete the user's start."""
+    from keenfit.search.starts import complete, complete_rows, guess_start
+
+    if not cost.likelihood.compiled and start is None:
+        check_early(cost, guess_start(cost, space, given))
+    if cost.extent.batch is None:
+        solution, was_narrowed = complete(cost, space, given, always=search is True)
+        found = Solutions.of(solution)
+        if was_narrowed:
+            _look_again(found, given, search, resampled, always=False)
+    else:
+        assert start is not None
+        starts = complete_rows(cost, space, given, np.tile(space.to_solver(start), (cost.extent.batch, 1)))
+        found = _descend(cost, space, starts, search, is_last_word=True)
+        _look_again(found, given, search, resampled, always=False)
+    _give_natural_names(found, given)
+    return found
+
+
+def _look_again(found: Solutions, given: Array, search: Searching, resampled: bool, always: bool) -> None:
+    """Search the rows that are in doubt, in place."""
+    doubts = doubts_of(found, given, resampled)
+    if not (always or doubts.any.any()):
+        return
+    from keenfit.search.review import review
+
+    def fit_alone(k: int) -> Solution:
+        return solve_rows(found.cost.rows(k), found.space, given, search, resampled=resampled)[0]
+
+    review(found, given, doubts, always, resampled, fit_alone)
+
+
+def _give_natural_names(found: Solutions, given: Array) -> None:
+    """Move each minimum to the most natural of its copies, in place."""
+    if found.cost.has_a_model:
+        from keenfit.search.naming.symmetries import tidy
+
+        tidy(found, given, any(map(math.isnan, given.tolist())))
+
+
+def _mend(found: Solutions, given: Array, resampled: bool) -> None:
+    """Lead on, in place, from the false ends that need no search of the model to be known."""
+    cost = found.cost
+    if found.examined and cost.has_a_model and cost.is_linear(found.space):
+        from keenfit.search.starts import start_where_there_is_a_value
+
+        start_where_there_is_a_value(found, given)
+    if cost.parameters.morphs:
+        from keenfit.search.systematics.morphs import mirror_morphs
+
+        mirror_morphs(found, given)
+    if not found.regular and cost.likelihood.family is Family.EVENTS and cost.has_a_model and not resampled:
+        from keenfit.search.finishing import drop_phantoms
+
+        drop_phantoms(found)
 
 
 def open_phases(cost: Cost, space: ParameterSpace) -> Array:
@@ -93,72 +162,77 @@ def open_phases(cost: Cost, space: ParameterSpace) -> Array:
 
 
 def with_phases_wrapped(found: Solutions) -> Solutions:
-    """Into (−π, π], unless they have limits. Toys do without this, since their pulls would leap by a turn."""
+    """Return the minima with their open phases in (−π, π]. Toys do without, or their pulls would leap by a turn."""
     if not found.cost.parameters.phases:
         return found
-    space = found.space
-    is_open = open_phases(found.cost, space)
+    is_open = open_phases(found.cost, found.space)
 
     def wrapped(theta: Array) -> Array:
-        turns = np.ceil(np.nan_to_num(theta, posinf=0, neginf=0) / math.tau - 0.5)
+        turns = np.ceil(np.where(np.isfinite(theta), theta, 0) / math.tau - 0.5)
         return np.asarray(theta - math.tau * turns * is_open)
 
     found.theta[:] = wrapped(found.theta)
     for k, one in found.examined.items():
-        found.examined[k] = (
-            one if (theta := wrapped(one.theta)).tobytes() == one.theta.tobytes() else replace(one, theta=theta)
-        )
+        theta = wrapped(one.theta)
+        if not np.array_equal(theta, one.theta, equal_nan=True):
+            found.examined[k] = replace(one, theta=theta)
     return found
 
 
 def solve_each(cost: Cost, each: RowSpaces, search: Searching, start: Array) -> Solutions:
-    """For rows with their own starts or limits. Those that do not end in a clear minimum are fitted as if alone."""
-    space, rows = each.common, np.arange(len(each.given))
+    """Return the minima of rows that have their own starts or limits. One that is not clear is fitted as if alone."""
+    space = each.common
     starts = space.to_solver(np.where(np.isnan(each.given), start, each.given))
     limits = space.with_limits(each.lower, each.upper)
     problem = problem_of(cost, space).within(limits)
-    minima = minimise(problem, starts, rows, Tolerance(most=200))
+    minima = minimise(problem, starts, np.arange(len(starts)), Tolerance(most=200))
     found = Solutions(cost, space, *minima.estimates(), regular=False)
-    is_done = minima.regular & (limits.free == space.free).all(axis=1)
-    is_done &= not (search is True or cost.parameters.morphs or cost.estimates_its_scale) and cost.extent.apart is None
+    all_need_care = (
+        search is True or cost.parameters.morphs or cost.estimates_its_scale or cost.extent.apart is not None
+    )
+    is_done = minima.regular & (limits.free == space.free).all(axis=1) & (not all_need_care)
     is_done &= ~inexact_rows(found, problem.objective)
     if search is not False and not cost.is_linear(space):
-        is_done &= ~doubtful_rows(found, each.given, found.misfit) & ~(found.theta * each.given < 0).any(axis=1)
+        is_done &= ~doubts_of(found, each.given).any & ~(found.theta * each.given < 0).any(axis=1)
     for k in np.flatnonzero(found.usable & ~is_done).tolist():
         found[k] = solve_rows(cost.rows(k), *each.of(k), search)[0]
     return found
 
 
 def solve_again(cost: Cost, space: ParameterSpace, given: Array, search: Searching, theta: Array) -> Solutions:
-    """From minima that were searched for under other fixed values."""
+    """Return the best minimum of each row, from minima that were searched for under other fixed values."""
     found = descend_rows(cost, space, theta)
-    if search is not False and space.free.any() and cost.predictors and not cost.is_linear(space):
-        from keenfit.search.policy import review
-
-        review(found, given, False, False, moved=False)
+    if search is not False and cost.has_a_model and not cost.is_linear(space):
+        _look_again(found, given, "auto", resampled=False, always=False)
     return found
 
 
 def _one_by_one(cost: Cost, space: ParameterSpace, given: Array, search: Searching, resampled: bool) -> Solutions:
-    """Each row has a cost of its own, so none can learn from another."""
-    count, size = cost.extent.batch or 1, len(given)
-    arrays = np.zeros((count, size)), np.zeros(count), np.ones(count), np.zeros((count, size, size))
-    found = Solutions(cost, space, *arrays, regular=False)
+    """Return the minima of rows that each have a cost of their own, so that none can learn from another."""
+    count = cost.extent.batch or 1
+    size = len(given)
+    theta = np.zeros((count, size))
+    roots = np.zeros((count, size, size))
+    found = Solutions(cost, space, theta, np.zeros(count), np.ones(count), roots, regular=False)
     for k in np.flatnonzero(found.usable).tolist():
         found[k] = solve_rows(cost.rows(k), space, given, search, resampled=resampled)[0]
     return found
 
 
 def pilot(cost: Cost, space: ParameterSpace, given: Array, search: Searching) -> tuple[Cost, ParameterSpace, Array]:
-    """A batch as its first row shows it should be fitted: with integrals that suit it, with its shapes pointing the
-    right way, and from a whole start."""
+    """Return a batch as its first row shows it should be fitted.
+
+    The cost has integrals that suit it, the space has its shapes pointing the right way, and the start is whole.
+    """
     from keenfit.search.starts import guess_start
 
-    bad = cost.extent.bad_rows
-    first = cost.rows(0 if bad is None else int(np.argmin(bad)))
-    start, incomplete = guess_start(first, space, given), bool(np.isnan(given).any())
-    if cost.predictors and (not cost.likelihood.exact or (incomplete and search is not False)):
-        solution = solve_rows(first, space, given, search)[0]
-        space, start = solution.space, solution.values if solution.sound and incomplete else start
-        return integrals.refine(cost, solution.values if solution.sound else start), space, start
-    return cost, space, start
+    is_bad = cost.extent.bad_rows
+    first = cost.rows(0 if is_bad is None else int(np.argmin(is_bad)))
+    start = guess_start(first, space, given)
+    is_incomplete = bool(np.isnan(given).any())
+    needs_a_search = is_incomplete and search is not False
+    if not cost.predictors or (cost.likelihood.exact and not needs_a_search):
+        return cost, space, start
+    solution = solve_rows(first, space, given, search)[0]
+    best = solution.values if solution.sound else start
+    return integrals.refine(cost, best), solution.space, best if is_incomplete else start

@@ -6,8 +6,6 @@ It starts from the fit's minimum and not from what its search has met, so the an
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from itertools import combinations, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -15,19 +13,20 @@ import numpy as np
 from keenfit.costs.goodness import impossible
 from keenfit.costs.search_data import thin
 from keenfit.engine.ir.graph import Array
-from keenfit.minima.origins import HasSets
 from keenfit.minima.problems import problem_of
 from keenfit.minima.solution import Solution, Solutions
 from keenfit.models.features import places_of
-from keenfit.search.doubts import doubtful_rows
-from keenfit.search.exploration import ALL, SAMPLE, landscape_of
-from keenfit.search.features.placement import WavePlacer
-from keenfit.search.landscape import Budget, Landscape
+from keenfit.search.budget import Budget
+from keenfit.search.doubts import doubts_of
+from keenfit.search.drawing.candidates import fixed_values
+from keenfit.search.landscape import ALL, SAMPLE, Landscape, landscape_of
 from keenfit.search.naming.copies import Copies
-from keenfit.search.proposers.base import Need, Proposal
-from keenfit.search.proposers.lines import dips_along_lines, scanned_parameters
-from keenfit.search.relocation import moves_from
-from keenfit.search.strategy import open_phases
+from keenfit.search.penalties import penalties_of
+from keenfit.search.proposers.base import Errand, Need, Proposal, Standing
+from keenfit.search.proposers.features import any_feature
+from keenfit.search.proposers.lines import dips_along_lines
+from keenfit.search.proposers.scatter import scatter, swaps
+from keenfit.search.strategy import may_have_several_minima, open_phases
 from keenfit.solve.errors.suspects import TRUSTED, on_limits
 from keenfit.solve.minima import Minima
 from keenfit.solve.minimiser import go_downhill
@@ -36,16 +35,13 @@ from keenfit.solve.problem import Tolerance
 
 WIDEST_GAP = 25.0  # in χ²: a minimum that is higher by more is excluded at five standard deviations
 _WORK = 1e9  # operations for the descents of one survey, which is about 0.1 s
+_WORK_OF_LINES = 1e10  # they keep to bounds of their own
 _FEW_POINTS = 128  # enough to show the broad valleys that a ladder can meet
 _STEPS = 40  # of a descent
 _USUAL_STEPS = 8
 _FEWEST_DESCENTS = 3
 _SLACK = 2.0  # times the widest gap: a simpler cost, or a sample, judges a minimum only roughly
 _SAME_PLACE = 1.0  # of the error that a parameter would have alone
-_MOST_SWAPS = 28  # all the pairs of eight parameters
-_SCATTERED = 48  # points
-_WIDEST_FACTOR = 8.0  # by which a scattered parameter differs from its value
-_WORK_OF_GUESSES = 3e5  # operations for one step of all those that are followed downhill
 _WORK_OF_SCREENING = 2e7  # operations for one evaluation of all the guesses of one kind
 _FAR_WORSE = 1e-3  # times the conditioning of the fit itself
 _PRECISELY = Tolerance(most=100)
@@ -74,87 +70,61 @@ def survey(solution: Solution, errors: Array) -> Others:
     """Return the distinct minima that are not much higher than this one, whose thetas have about these errors."""
     cost = solution.cost
     space = solution.space
-    if cost.is_linear(space) or cost.having(HasSets):
+    if not may_have_several_minima(cost, space):
         return Others.none(len(errors))
-    budget = Budget()
-    budget.grant(_WORK)
-    size = SAMPLE if space.has_users_range.any() else _FEW_POINTS
-    thinned = thin(cost, size)
-    sample = landscape_of(thinned, space, SAMPLE, budget)
+    thinned = thin(cost, SAMPLE if space.has_users_range.any() else _FEW_POINTS)
+    sample = landscape_of(thinned, space, SAMPLE, Budget(_WORK_OF_LINES))
     sample.gain *= cost.extent.size / max(thinned.extent.size, 1)
     centre = solution.theta[None]
     starts = [space.to_solver(met.values)[None] for met in (solution.abandoned, solution.rival) if met is not None]
-    proposals = list(dips_along_lines(sample, centre, errors[None], ONLY_ROW))
-    if cost.likelihood.compiled:
-        proposals += [_swaps(sample, centre), _scattered(sample, centre, errors)]
-    starts.append(_promising(sample, centre, proposals))
+    dips, _ = dips_along_lines(sample, centre, errors[None], ONLY_ROW)
+    sample.budget = Budget(_WORK)
+    standing = _standing(sample, Minima.at(centre, np.diag(errors)[None]))
+    guesses = [_best_of(sample, proposal) for propose in (swaps, scatter) for proposal in propose(standing)]
+    starts.append(_promising(sample, centre, [dips, *guesses]))
     if _may_have_a_feature_elsewhere(solution, sample):
-        whole = landscape_of(cost, space, ALL, budget)
+        whole = landscape_of(cost, space, ALL, sample.budget)
         here = whole.descend(centre, ONLY_ROW, _USUAL_STEPS)
-        starts.append(_promising(whole, centre, list(_moves(whole, here))))
+        moves = any_feature(_standing(whole, here)) if here.started[0] else ()
+        starts.append(_promising(whole, centre, [move.values for move in moves]))
     return _distinct_minima(solution, errors, np.vstack(starts))
 
 
-def _swaps(land: Landscape, centre: Array) -> Proposal:
-    """Return the minimum with each two of its parameters exchanged, as the two rates of a decay chain can be."""
-    pairs = list(islice(combinations(scanned_parameters(land), 2), _MOST_SWAPS))
-    values = np.tile(land.space.to_user(centre), (len(pairs), 1))
-    for own, (first, second) in zip(values, pairs, strict=True):
-        own[[first, second]] = own[[second, first]]
-    return _best_of(land, values)
+def _standing(land: Landscape, here: Minima) -> Standing:
+    """Return the standing of the one problem, as if it fitted badly, so that proposers hold nothing back."""
+    fixed = fixed_values(land.space)
+    errand = Errand(fixed, fixed, np.empty((0, len(fixed))), np.random.default_rng(0))
+    return Standing(land, here, ONLY_ROW, np.array([Need.GREAT]), errand)
 
 
-def _scattered(land: Landscape, centre: Array, errors: Array) -> Proposal:
-    """Return points at which all the parameters have moved at once, by about their own size or across their range."""
-    space = land.space
-    scanned = scanned_parameters(land)
-    rng = np.random.default_rng(0)
-    shape = _SCATTERED * (len(scanned) > 1), len(errors)
-    sizes = np.maximum(abs(centre), errors) * _WIDEST_FACTOR ** rng.uniform(-1, 1, shape)
-    signs = np.where(space.lower >= 0, 1, np.where(space.upper <= 0, -1, rng.choice([-1, 1], shape)))
-    in_the_range = space.lower + (space.upper - space.lower) * rng.random(shape)
-    anywhere = np.where(space.has_users_range, in_the_range, signs * sizes)
-    theta = np.tile(centre, (shape[0], 1))
-    theta[:, scanned] = anywhere[:, scanned]
-    return _best_of(land, space.to_user(space.clip(theta)))
-
-
-def _best_of(land: Landscape, values: Array) -> Proposal:
+def _best_of(land: Landscape, guesses: Proposal) -> Array:
     """Return those of these blind guesses that are lowest once their linear parameters have followed."""
-    values = values[: int(_WORK_OF_SCREENING / land.work)]
-    if len(values):
-        theta, reached = land.screen(values, ONLY_ROW.repeat(len(values)))
-        order = np.argsort(reached, kind="stable")[: max(int(_WORK_OF_GUESSES / land.work), _FEWEST_DESCENTS)]
-        values = land.space.to_user(theta[order[np.isfinite(reached[order])]])
-    return Proposal(values, ONLY_ROW.repeat(len(values)), len(values))
+    values = guesses.values[: int(_WORK_OF_SCREENING / land.work)]
+    if not len(values):
+        return values
+    theta, reached = land.screen(values, ONLY_ROW.repeat(len(values)))
+    order = np.argsort(reached, kind="stable")[: guesses.keep]
+    return land.space.to_user(theta[order[np.isfinite(reached[order])]])
 
 
 def _may_have_a_feature_elsewhere(solution: Solution, land: Landscape) -> bool:
     """Return whether a move is worth trying. A strong peak in a good fit has no other place, but a wave has aliases."""
     if not (solution.cost.likelihood.compiled and land.has_moves):
         return False
-    if any(isinstance(placer, WavePlacer) for placer in land.placers):
-        return True
-    found = Solutions.of(solution)
-    return bool(doubtful_rows(found, solution.values, found.misfit)[0])
+    return bool(land.wave_placers or doubts_of(Solutions.of(solution), solution.values).any[0])
 
 
-def _moves(land: Landscape, here: Minima) -> Iterator[Proposal]:
-    if here.started[0]:
-        yield from moves_from(land, here, ONLY_ROW, np.array([Need.GREAT]))
-
-
-def _promising(land: Landscape, centre: Array, proposals: list[Proposal]) -> Array:
-    """Return the minima of the simpler cost that these proposals lead to, and that may be low enough to matter."""
-    values = np.vstack([centre[:0], *(proposal.values for proposal in proposals)])
+def _promising(land: Landscape, centre: Array, starts: list[Array]) -> Array:
+    """Return the minima of the simpler cost that these values lead to, and that may be low enough to matter."""
+    values = np.vstack([centre[:0], *starts])
     values = values[np.isfinite(land.space.to_solver(values)).all(axis=1)]
     values = values[: max(int(_WORK / (_USUAL_STEPS * land.work)), _FEWEST_DESCENTS)]
     if not len(values):
         return values
-    theta, reached = land.screen(values, ONLY_ROW.repeat(len(values)), amplitudes=True)
+    theta, reached = land.screen(values, ONLY_ROW.repeat(len(values)), with_amplitudes=True)
     affordable = max(land.affordable // _USUAL_STEPS, _FEWEST_DESCENTS)
-    starts = np.vstack([centre, theta[np.argsort(reached, kind="stable")[:affordable]]])
-    minima = land.descend(starts, ONLY_ROW.repeat(len(starts)), _STEPS)
+    theta = np.vstack([centre, theta[np.argsort(reached, kind="stable")[:affordable]]])
+    minima = land.descend(theta, ONLY_ROW.repeat(len(theta)), _STEPS)
     own = minima.reached[:1]
     gaps = (minima.reached - own) / land.unit(own)
     # The simpler cost has the fit's own minimum in a slightly different place, and most proposals lead back there.
@@ -204,10 +174,10 @@ def _penalties_beside_the_first(solution: Solution, minima: Minima) -> Array:
     cost = solution.cost
     land = landscape_of(cost, solution.space, ALL, Budget())
     # A user who has given a range has said which frequencies are to be believed.
-    waves = [placer for placer in land.placers if isinstance(placer, WavePlacer)]
+    waves = land.wave_placers
     frequencies = [int(wave.places[k]) for wave in waves for mask in wave.movers for k in places_of(mask)]
     doubts_speed = not solution.space.has_users_range[frequencies].any()
-    penalties = land.penalties(minima.theta, minima.diagonal / solution.unit, ~minima.regular, doubts_speed)
+    penalties = penalties_of(land, minima.theta, minima.diagonal / solution.unit, ~minima.regular, doubts_speed)
     for k, values in enumerate(solution.space.to_user(minima.theta)):
         penalties[k] += sum(view.handicap(values[places]) for view, places in cost.searchable)
     return np.asarray(np.maximum(penalties - penalties[0], 0))

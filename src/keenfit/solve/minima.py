@@ -37,6 +37,21 @@ class Minima:
         return cls(np.zeros((count, HEADER + VECTORS * size + matrices)), size)
 
     @classmethod
+    def nowhere(cls, count: int, size: int) -> Minima:
+        """Return the state of runs that have found no value anywhere."""
+        minima = cls.blank(count, size)
+        minima.progress.status[:] = NO_START
+        return minima
+
+    @classmethod
+    def at(cls, theta: Array, root: Array) -> Minima:
+        """Return the state of runs of which only the place and a root of the covariance are known."""
+        minima = cls.blank(*theta.shape)
+        minima.theta[:] = theta
+        minima.root[:] = root
+        return minima
+
+    @classmethod
     def joined(cls, parts: Sequence[Minima]) -> Minima:
         return cls(np.concatenate([part.states for part in parts]), parts[0].size)
 

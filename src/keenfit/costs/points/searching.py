@@ -134,7 +134,8 @@ def _for_comparing(term: CurveTerm) -> CurveTerm:
 def _leftover(term: CurveTerm, axes: tuple[int, ...], values: Array, rows: Array) -> Leftover:
     data = term.data
     noise = term.noise
-    deviation = of_rows(data.y, rows) - term.means(values, rows)
+    y = of_rows(data.y, rows)
+    deviation = y - term.means(values, rows)
     variance = np.empty(deviation.shape)
     variance[:] = of_rows(noise.errors(data), rows) ** 2
     if term.likelihood.has_free_scale:
@@ -145,7 +146,7 @@ def _leftover(term: CurveTerm, axes: tuple[int, ...], values: Array, rows: Array
         variance = variance / noise.influence(deviation / np.sqrt(variance)).weight
     has_one_covariance = noise.covariance is not None and not data.has_masked_points
     whitening = noise.covariance.whitening if has_one_covariance else None
-    return Leftover([of_rows(data.x[k], rows) for k in axes], deviation, variance, False, whitening)
+    return Leftover([of_rows(data.x[k], rows) for k in axes], deviation, variance, False, whitening, y)
 
 
 @np.errstate(all="ignore")

@@ -12,7 +12,7 @@ from keenfit.engine.ir.graph import Array
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.uncertainty.held import scales_of
 from keenfit.minima.problems import problem_of
-from keenfit.search.landscape import work_of
+from keenfit.search.budget import work_of
 from keenfit.solve.minimiser import go_downhill
 from keenfit.solve.objective import ONLY_ROW
 from keenfit.solve.problem import Tolerance

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from keenfit.engine.ir.graph import Array
 from keenfit.search.landscape import Landscape
-from keenfit.search.proposers.base import Proposal
+from keenfit.search.proposers.base import Proposal, Standing
 
 # A ladder leads away from the minimum on both sides, in rungs of equal ratio. It begins at so many errors, and ends at
 # so many errors or values, whichever is more.
-_RUNGS = 30
+_RUNGS = np.linspace(0, 1, 30)
 _NEAREST = 2.0
 _FARTHEST_IN_ERRORS = 3e4
 _FARTHEST_IN_VALUES = 1e3
@@ -20,76 +21,146 @@ _FARTHEST_IN_VALUES = 1e3
 _ERRORS_IN_A_STEP = 2.0
 _FEWEST_IN_A_RANGE = 32
 _MOST_IN_A_RANGE = 4096
+# Where the ladder shows that the cost is rough, a comb has so many points on the way to the nearest ridge.
+_TEETH_TO_A_RIDGE = 3
+_MOST_TEETH = 4096
+_FEWEST_TEETH = 64
 _WORK_OF_A_RANGE = 2e8  # operations for each problem, which is about 20 ms
 _WORK_OF_ALL_RANGES = 2e9
 _WORK_OF_ALL_LINES = 5e8
 _WORK_OF_SOLVING = 5e5  # operations for one step of all the points of a line
+_STEPS_FOR_A_POINT = 2.5  # with its share of the descents from the dips
+_POINTS_AT_ONCE = 1 << 15
 _LEAST_DIP = 1e-6  # in χ²; on a plateau, the points differ by rounding
-_MOST_DIPS = 64  # along one line
+_DIPS_FOLLOWED = 12  # for each problem
 
 
-def scanned_parameters(land: Landscape) -> list[int]:
-    """Return the free parameters along which the cost may have several minima."""
-    parameters = land.cost.parameters
-    settled = {*parameters.nuisances, *parameters.noise}
-    return [k for k in land.space.free_places if k not in land.linear and land.cost.names[k] not in settled]
+class _Line(NamedTuple):
+    """These are points along one parameter, in rising order for each problem in turn, and the cost at each."""
+
+    place: int
+    problems: Array
+    theta: Array
+    reached: Array
 
 
-def dips_along_lines(land: Landscape, theta: Array, errors: Array, rows: Array) -> Iterator[Proposal]:
-    """Yield, for each parameter, the points at which the cost dips as that one moves away from each problem's minimum.
+def lines(standing: Standing) -> Iterator[Proposal]:
+    """Yield the points at which the cost dips as one parameter moves away from each problem's minimum."""
+    land = standing.land
+    minima = standing.minima
+    errors = np.sqrt(np.einsum("rij,rij->ri", minima.root, minima.root))
+    errors = np.where(errors > 0, errors, np.maximum(abs(minima.theta), 1))
+    at_once = max(_POINTS_AT_ONCE // (_MOST_IN_A_RANGE if land.space.has_users_range.any() else 2 * len(_RUNGS)), 1)
+    for begin in range(0, len(minima), at_once):
+        lot = slice(begin, begin + at_once)
+        is_lone_and_poor = len(minima) == 1 and bool(standing.poor[0])
+        values, problems = dips_along_lines(land, minima.theta[lot], errors[lot], standing.rows[lot], is_lone_and_poor)
+        yield Proposal(values, begin + problems, _DIPS_FOLLOWED)
+
+
+def dips_along_lines(
+    land: Landscape, theta: Array, errors: Array, rows: Array, with_combs: bool = False
+) -> tuple[Array, Array]:
+    """Return the values at which the cost dips along each curved parameter, and the problem of each.
 
     A function that is called may be slow or never return at wild values, so it is scanned only between two limits.
     The lines end when their work is spent, and those between the user's limits come first.
     """
     has_users_range = land.space.has_users_range
+    scanned = []
     spent = 0.0
-    for k in sorted(scanned_parameters(land), key=lambda k: not has_users_range[k]):
+    for k in sorted(land.curved, key=lambda k: not has_users_range[k]):
         places = _places_along(land, k, theta[:, k], errors[:, k])
         if places.shape[1] == 1:
             continue
         spent += places.shape[1] * land.work
-        if spent > (_WORK_OF_ALL_RANGES if has_users_range[k] else _WORK_OF_ALL_LINES):
-            return
-        yield _dips(land, k, theta, places, rows)
+        is_too_long = spent > (_WORK_OF_ALL_RANGES if has_users_range[k] else _WORK_OF_ALL_LINES)
+        if is_too_long or _STEPS_FOR_A_POINT * places.size > land.affordable:
+            break
+        scanned.append(_scan(land, k, theta, places, rows))
+    if with_combs:
+        scanned += _combs(land, [line for line in scanned if not has_users_range[line.place]], theta, rows)
+    dips = [_dips(land, line, theta) for line in scanned]
+    thetas = np.concatenate([theta[:0], *(line.theta[is_dip] for line, is_dip in zip(scanned, dips, strict=True))])
+    problems = np.concatenate([rows[:0], *(line.problems[is_dip] for line, is_dip in zip(scanned, dips, strict=True))])
+    return land.space.to_user(thetas), problems
 
 
 def _places_along(land: Landscape, k: int, centres: Array, errors: Array) -> Array:
     """Return a rising row of thetas of parameter k for each problem. Its own minimum is among them."""
     low = land.space.lower[k]
     high = land.space.upper[k]
-    parts = [centres[:, None]]
+    centres = centres[:, None]
+    parts = [centres]
     if land.cost.likelihood.compiled:
-        farthest = np.maximum(_FARTHEST_IN_ERRORS * errors, _FARTHEST_IN_VALUES * abs(centres))
-        rungs = np.geomspace(_NEAREST * errors, farthest, _RUNGS, axis=1)
-        parts += [centres[:, None] - rungs, centres[:, None] + rungs, -centres[:, None]]
+        nearest = _NEAREST * errors[:, None]
+        farthest = np.maximum(_FARTHEST_IN_ERRORS * errors[:, None], _FARTHEST_IN_VALUES * abs(centres))
+        rungs = nearest * (farthest / nearest) ** _RUNGS
+        parts += [centres - rungs, centres + rungs, -centres]
     if np.isfinite(high - low):
         wanted = (high - low) / (_ERRORS_IN_A_STEP * np.median(errors)) if land.space.has_users_range[k] else 0
-        count = int(max(min(wanted, _WORK_OF_A_RANGE / land.work, _MOST_IN_A_RANGE), _FEWEST_IN_A_RANGE))
+        work = min(_WORK_OF_A_RANGE, land.budget.left / (2 * _STEPS_FOR_A_POINT * len(centres)))
+        count = int(max(min(wanted, work / land.work, _MOST_IN_A_RANGE), _FEWEST_IN_A_RANGE))
         parts.append(np.tile(np.linspace(low, high, count), (len(centres), 1)))
-    return np.sort(np.clip(np.hstack(parts), low, high), axis=1)
+    return np.sort(np.minimum(np.maximum(np.concatenate(parts, axis=1), low), high), axis=1)
 
 
-@np.errstate(all="ignore")
-def _dips(land: Landscape, k: int, theta: Array, places: Array, rows: Array) -> Proposal:
-    """Return the points at these places that are lower than their neighbours.
+def _scan(land: Landscape, k: int, theta: Array, places: Array, rows: Array) -> _Line:
+    """Return the cost of each problem with parameter k at its row of places.
 
     The linear parameters follow where that is cheap: in least squares, which takes one step, and for little data.
     """
-    problems, count = places.shape
-    points = np.repeat(theta, count, axis=0)
-    points[:, k] = places.ravel()
     # Rungs beyond a limit have all been put on it, and only the first of them is looked at.
-    is_new = np.diff(places, axis=1, prepend=-np.inf).ravel() > 0
-    owners = np.arange(problems).repeat(count)[is_new]
-    points = points[is_new]
-    if land.cost.likelihood.is_squares or count * land.work < _WORK_OF_SOLVING:
-        points, reached = land.screen(land.space.to_user(points), rows[owners])
-    else:
-        reached = np.nan_to_num(land.objective.values(points, rows[owners]), nan=np.inf, posinf=np.inf)
-    depth = _LEAST_DIP * land.unit(reached)
-    is_first = np.diff(owners, prepend=-1) > 0
-    is_last = np.diff(owners, append=problems) > 0
-    falls = np.where(is_first, points[:, k] == land.space.lower[k], reached < np.roll(reached, 1) - depth)
-    rises = np.where(is_last, points[:, k] == land.space.upper[k], reached < np.roll(reached, -1) - depth)
-    is_dip = falls & rises & np.isfinite(reached) & (points[:, k] != theta[owners, k])
-    return Proposal(land.space.to_user(points[is_dip]), owners[is_dip], _MOST_DIPS)
+    is_new = np.ones(places.shape, dtype=bool)
+    is_new[:, 1:] = places[:, 1:] > places[:, :-1]
+    problems = np.nonzero(is_new)[0]
+    points = theta[problems]
+    points[:, k] = places[is_new]
+    if land.cost.likelihood.is_squares or places.shape[1] * land.work < _WORK_OF_SOLVING:
+        return _Line(k, problems, *land.screen(land.space.to_user(points), rows[problems]))
+    return _Line(k, problems, points, land.values_at(points, rows[problems]))
+
+
+def _combs(land: Landscape, ladders: list[_Line], theta: Array, rows: Array) -> list[_Line]:
+    """Return even scans about the minimum of a single problem, along the parameters in which its cost is rough.
+
+    A template that is shifted, or a wave, fits only within about one ridge's distance of the truth. The rungs of a
+    ladder soon lie farther apart than that.
+    """
+    distances = {line.place: _distance_to_a_ridge(land, line, theta) for line in ladders}
+    steps = {k: distance / _TEETH_TO_A_RIDGE for k, distance in distances.items() if distance < np.inf}
+    if not steps:
+        return []
+    affordable = min(land.affordable / (2 * _STEPS_FOR_A_POINT), _WORK_OF_A_RANGE / land.work) / len(steps)
+    half = int(min(affordable, _MOST_TEETH)) // 2
+    if 2 * half < _FEWEST_TEETH:
+        return []
+    combs = []
+    for k, step in steps.items():
+        places = np.clip(theta[:, [k]] + step * np.arange(-half, half + 1), land.space.lower[k], land.space.upper[k])
+        combs.append(_scan(land, k, theta, places, rows))
+    return combs
+
+
+def _distance_to_a_ridge(land: Landscape, ladder: _Line, theta: Array) -> float:
+    """Return how far the nearest ridge on a ladder lies from the minimum; or infinity, unless the cost is rough."""
+    reached = ladder.reached
+    height = _LEAST_DIP * land.unit(reached[1:-1])
+    is_ridge = (reached[1:-1] > reached[:-2] + height) & (reached[1:-1] > reached[2:] + height)
+    # One ridge on each side may be a pole, or the barrier to a mirror image.
+    if is_ridge.sum() <= 2:
+        return np.inf
+    distances = abs(ladder.theta[1:-1, ladder.place] - theta[0, ladder.place])[is_ridge]
+    return float(distances[distances > 0].min())
+
+
+def _dips(land: Landscape, line: _Line, theta: Array) -> Array:
+    """Return which points of a line are lower than their neighbours. An end counts only if it is on a limit."""
+    k, problems, points, reached = line
+    lifted = reached + _LEAST_DIP * land.unit(reached)
+    is_same_problem = problems[1:] == problems[:-1]
+    falls = points[:, k] == land.space.lower[k]
+    falls[1:] = np.where(is_same_problem, lifted[1:] < reached[:-1], falls[1:])
+    rises = points[:, k] == land.space.upper[k]
+    rises[:-1] = np.where(is_same_problem, lifted[:-1] < reached[1:], rises[:-1])
+    return np.asarray(falls & rises & np.isfinite(reached) & (points[:, k] != theta[problems, k]))
