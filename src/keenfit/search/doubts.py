@@ -122,7 +122,6 @@ def witnesses_of(cost: Cost, space: ParameterSpace) -> list[int]:
     return [k for k, movers in cost.structure.witnesses if not free.isdisjoint(movers)]
 
 
-@np.errstate(all="ignore")
 def _faint_rows(found: Solutions, given: Array, misfit: Array) -> Array:
     """Return the rows with a feature that may be worth less than one that was missed."""
     space = found.space
@@ -207,6 +206,7 @@ def _excused(found: Solutions, rows: Array, is_faint: Array) -> Array:
     return np.asarray(is_excused | ((runs < BAD_FIT) & (runs + _CHANCE < _MOST_CORRELATION * math.sqrt(view.size))))
 
 
+@np.errstate(all="ignore")
 def doubts_of(found: Solutions, given: Array, resampled: bool = False) -> Doubts:
     """Return the causes for doubt in each row. A replica fits worse than its data by design, so its misfit is none."""
     cost = found.cost

@@ -17,7 +17,7 @@ from keenfit.search.landscape import ALL, Landscape, landscape_of
 from keenfit.search.naming.labels import relabelled
 from keenfit.search.penalties import SUSPECT
 from keenfit.search.policy import Search
-from keenfit.search.trials import SAME, Tries, gains_on, lowest_of_each
+from keenfit.search.trials import SAME, compared, lowest_of_each
 from keenfit.solve.minima import Minima
 from keenfit.solve.objective import ONLY_ROW
 from keenfit.solve.space import ParameterSpace
@@ -35,7 +35,7 @@ _NO_EVENTS = 1e-3
 def carry_over(coarse: Search, fine: Search) -> None:
     """Have the search of all the data consider the best minimum of a sample. A peak may be too narrow for that."""
     minima = fine.land.descend(coarse.best.theta, ONLY_ROW, _STEPS_ON_ALL)
-    fine.consider(Tries(minima, ONLY_ROW, gains_on(fine.land, fine.best, minima, ONLY_ROW)))
+    fine.consider(compared(fine.land, fine.best, ONLY_ROW, minima, ONLY_ROW))
 
 
 def on_all_data(coarse: Search) -> list[Search]:
@@ -62,7 +62,7 @@ def _finalists(search: Search) -> Array:
         return best.theta
     met = Minima.joined([best, *search.met])
     problems = ONLY_ROW.repeat(len(met))
-    losses = -gains_on(land, best, met, problems)
+    losses = -compared(land, best, ONLY_ROW, met, problems).gains
     # A run that has not ended may be collapsing, and may as well be stuck at an edge. Only the true cost can tell.
     is_within_reach = (losses < _WITHIN_REACH) | (met.converged & ~best.converged)
     chosen = lowest_of_each(
@@ -87,11 +87,11 @@ def best_solution(searches: Sequence[Search], cost: Cost, space: ParameterSpace)
 def _finished(cost: Cost, space: ParameterSpace, land: Landscape, start: Array) -> Solution:
     """Return the minimum of the true cost that this theta leads to.
 
-    The simpler cost's minimum may lie just where the true one has no value, as with a chance below 0. The descent then
-    begins a few errors away.
+    The simpler cost's minimum may lie just where the true one has no value, as with a chance below 0, or on a kink at
+    which a descent stalls. A second descent then begins at the lowest of some points nearby.
     """
     solution = descend(cost, space, space.to_user(start))
-    if solution.started:
+    if solution.converged or (solution.started and cost.likelihood.smooth):
         return solution
     [root] = land.descend(start[None], ONLY_ROW, 1).root
     directions = np.random.default_rng(0).standard_normal((_NEARBY, len(start))) @ root.T
@@ -99,7 +99,8 @@ def _finished(cost: Cost, space: ParameterSpace, land: Landscape, start: Array) 
     values = cost.objective(space).values(points, ONLY_ROW.repeat(_NEARBY))
     if not np.isfinite(values).any():
         return solution
-    return descend(cost, space, space.to_user(points[np.where(np.isfinite(values), values, np.inf).argmin()]))
+    other = descend(cost, space, space.to_user(points[np.where(np.isfinite(values), values, np.inf).argmin()]))
+    return best_among([solution, other], land)
 
 
 def drop_phantoms(found: Solutions) -> None:

@@ -24,7 +24,7 @@ from keenfit.search.penalties import SUSPECT
 from keenfit.search.proposers import backgrounds, draws, features, lines, nearby, others, scatter
 from keenfit.search.proposers.base import Errand, Need, Proposal, Proposer, Standing
 from keenfit.search.proposers.peaks import has_bump
-from keenfit.search.trials import SAME, Pace, Tries, follow, gains_on
+from keenfit.search.trials import SAME, Pace, Tries, compared, follow
 from keenfit.solve.minima import Minima
 
 # Within each kind, the cheaper and likelier proposers come first.
@@ -53,8 +53,9 @@ _OF_CALLED_RESTARTS = Pace(first_steps=15, stragglers=2, more_steps=40, fewest=8
 _STEPS_OF_A_RESTART = 60  # it is not begun unless so many can be afforded
 
 PROGRESS = 0.5  # in χ²: a gain that is worth another round
+_DISTINCT = 0.02  # in χ²
+_RIVAL = 25.0  # in χ²
 _LEAST_GAIN = 1e-4  # in χ², for a minimum to take another's place
-_LAST = 1e6  # in χ²: what puts a run behind all that have ended
 # A problem is given up after so many laps without a gain.
 _LAPS_IF_POOR = 3
 _LAPS_OF_CALLS = 2
@@ -224,31 +225,20 @@ class Search:
         misfit = self._misfit_of(chosen.minima, self.rows[chosen.problems])
         has_moved = climb(self._standing(chosen.minima, chosen.problems, misfit, need)) > 0
         if has_moved.any():
-            chosen = chosen._replace(gains=self._gains_of(chosen))
+            chosen = compared(land, self.best, self.rows, chosen.minima, chosen.problems)
             misfit[has_moved] = np.nan
         if len(self.rows) == 1:
             self.met.append(chosen.minima)
         has_gained = self._take(chosen, misfit)
-        # Where features are moved, the descents of one restart may all have been led by the same bump.
-        arrived = chosen if land.has_moves and len(chosen.problems) else tries
-        self._count_arrivals(arrived, tries if land.has_moves else None)
+        self._count_arrivals(Minima.joined([tries.minima, chosen.minima]), np.append(tries.problems, chosen.problems))
         return has_gained
 
     def _standing(self, minima: Minima, problems: Array, misfit: Array, need: Need = Need.USUAL) -> Standing:
         needs = np.where((misfit < BAD_FIT) & _are_sound(minima), need, Need.GREAT)
         return Standing(self.land, minima, self.rows[problems], needs, self.errand)
 
-    def _gains_of(self, tries: Tries) -> Array:
-        """Return the gains of these minima on the best ones."""
-        return gains_on(self.land, self.best, tries.minima, tries.problems) - self._handicaps(tries)
-
-    def _handicaps(self, tries: Tries) -> Array:
-        """Return what keeps back a likelihood's run that has not ended, since it may be collapsing."""
-        return _LAST * (~tries.minima.converged & (not self.land.cost.likelihood.is_squares))
-
     def _worth_climbing(self, tries: Tries) -> Tries:
         """Return the best of these minima that are new. Only for a single problem need they gain as they are."""
-        tries = tries._replace(gains=tries.gains - self._handicaps(tries))
         if len(self.rows) > 1 or not self.land.has_moves:
             best = tries.best()
             return best.taken(best.gains > _LEAST_GAIN)
@@ -258,15 +248,17 @@ class Search:
             is_new &= (abs(values[:, None] - minima.value) > SAME * self.land.unit(values)[:, None]).all(axis=1)
         return tries.taken(is_new).best(2 if self.errand.laps else 1)
 
-    def _count_arrivals(self, *lots: Tries | None) -> None:
-        """Count the runs that have ended in a best minimum. With two lots, each problem counts once at most."""
-        arrivals = np.zeros(len(self.rows))
-        for tries in lots:
-            if tries is not None:
-                best = self.best.value[tries.problems]
-                has_arrived = tries.minima.converged & (abs(tries.minima.value - best) < SAME * self.land.unit(best))
-                arrivals += np.bincount(tries.problems[has_arrived], minlength=len(arrivals))
-        self._lacking -= arrivals if lots[-1] is None else arrivals > 0
+    def _count_arrivals(self, minima: Minima, problems: Array) -> None:
+        """Count the runs of one restart that have ended in the best minimum of their problem."""
+        land = self.land
+        best = self.best.value[problems]
+        gaps = np.where(minima.converged, abs(minima.value - best) / land.unit(best), np.inf)
+        arrivals = np.bincount(problems[gaps < SAME], minlength=len(self.rows))
+        # Where features are moved, the runs of one restart may all have been led by the same bump.
+        self._lacking -= np.minimum(arrivals, 1) if land.has_moves else arrivals
+        # Where two minima are nearly as low, there may be more, and the widest need not be the lowest.
+        if self.mandate.arrivals > 1:
+            self._lacking[problems[(gaps > _DISTINCT) & (gaps < _RIVAL) & minima.regular]] = np.inf
 
     def _take(self, tries: Tries, misfit: Array) -> bool:
         """Put the best of these minima in place where it gains. Return whether any problem has advanced.

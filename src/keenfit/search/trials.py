@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from keenfit.costs.experiment import Experiment
+from keenfit.costs.goodness import impossible
+from keenfit.costs.term import Family
 from keenfit.engine.ir.graph import Array
 from keenfit.search.landscape import Landscape
 from keenfit.search.penalties import scores_of
@@ -84,21 +87,38 @@ def follow(standing: Standing, proposals: Iterable[Proposal], pace: Pace) -> Tri
         unfinished = np.where(minima.exhausted, minima.value, np.inf)
         again = lowest_of_each(problems, unfinished, pace.stragglers, SAME * land.unit(unfinished))
         minima[again] = land.descend(minima.theta[again], rows[again], pace.more_steps)
-    return Tries(minima, problems, gains_on(land, standing.minima, minima, problems))
+    return compared(land, standing.minima, standing.rows, minima, problems)
 
 
-def gains_on(land: Landscape, present: Minima, minima: Minima, problems: Array) -> Array:
-    """Return by how much in χ² each of these minima is better than the present one of its problem.
+def compared(land: Landscape, present: Minima, rows: Array, minima: Minima, problems: Array) -> Tries:
+    """Return these minima with their gains on the ``present`` ones of their problems, which have these ``rows``.
 
-    Where a problem has none yet, the best of these stands in for it, with a gain that is larger than any real one.
+    Where a problem has no minimum yet, any gains more than a real gain can be.
     """
     lowest = present.reached
-    np.minimum.at(lowest, problems, minima.reached)
+    has_a_minimum = lowest < np.inf
+    reached = minima.reached
+    if land.cost.likelihood.family is Family.EVENTS:
+        would_gain = np.flatnonzero((reached < lowest[problems]) & ~minima.regular)
+        reached[would_gain[_are_no_fits(land, minima.theta[would_gain], rows[problems[would_gain]])]] = np.inf
+    np.minimum.at(lowest, problems, reached)
     unit = land.unit(lowest)
-    scores = scores_of(land, minima, unit[problems])
-    present_scores = scores_of(land, present, unit) if present.started.any() else np.full(len(present), np.inf)
-    present_scores = np.where(present_scores < np.inf, present_scores, lowest / unit + _ON_NOTHING)
-    return np.asarray(present_scores[problems] - scores)
+    scores = np.where(reached < np.inf, scores_of(land, minima, unit[problems]), np.inf)
+    present_scores = lowest / unit + _ON_NOTHING
+    if has_a_minimum.any():
+        present_scores = np.where(has_a_minimum, scores_of(land, present, unit), present_scores)
+    return Tries(minima, problems, present_scores[problems] - scores)
+
+
+def _are_no_fits(land: Landscape, theta: Array, rows: Array) -> Array:
+    """Return where a density is negative or has collapsed onto an event. Its likelihood then gains without bound."""
+    is_no_fit = np.zeros(len(rows), dtype=bool)
+    for k, (values, row) in enumerate(zip(land.space.to_user(theta), rows.tolist(), strict=True)):
+        cost = land.cost.rows(row)
+        is_no_fit[k] = impossible(cost, values[None])[0] or any(
+            term.collapse(values[places], land.space.free[places]) for term, places in cost.having(Experiment)
+        )
+    return is_no_fit
 
 
 def _promising(standing: Standing, proposal: Proposal, pace: Pace) -> tuple[Array, Array]:

@@ -20,7 +20,9 @@ _PLAIN_DRAWS = 8  # the dimension of a constant phase element depends on its exp
 _OFTEN = 0.4  # the chance that a length is a place, where the model does not tell
 _DECADES = 30.0  # the ratio of its ends, from which x is a scale and not a place
 _FAR_FROM_ZERO = 10.0  # spans of the data
-_WIDTHS = (-2.5, -0.3)  # the range of a width, in powers of ten of the span
+# A width lies between these shares of the span.
+_NARROWEST = 0.003
+_WIDEST = 0.5
 _LONGER_FOR_A_RATE = 100.0  # times
 
 Numbers = tuple[tuple[str, float], ...]  # those that are written in a model, by their names in its graph
@@ -102,7 +104,8 @@ def draw_by_dimensions(data: SearchData, y: Array, count: int, rng: np.random.Ge
     # A place is drawn where the data stands out.
     chances = np.cumsum(data.heights**2 if data.heights.any() and not is_a_scale else np.ones(len(x)))
     at = chances[:-1].searchsorted(for_points * chances[-1])
-    widths = (highest - lowest) * 10 ** (_WIDTHS[0] + (_WIDTHS[1] - _WIDTHS[0]) * for_widths)
+    narrowest = min(max(_NARROWEST, 1 / len(x)), _WIDEST)  # the data cannot show a width below its own spacing
+    widths = (highest - lowest or abs(highest) or 1.0) * narrowest * (_WIDEST / narrowest) ** for_widths
     widths[of_x < 0] *= _LONGER_FOR_A_RATE
     lengths = x[at] if is_a_scale else np.where(for_places < chance_of_a_place, x[at], widths)
     if lowest > _FAR_FROM_ZERO * (highest - lowest):  # a plain number may then be a quality factor

@@ -94,7 +94,7 @@ def _target_of_argument(draft: Draft, function: Op, arg: Node, target: Target) -
         level = np.log(abs(target.size)) if sets_the_amplitude else 0.0
         return Target(change * dice.either(chance_of_falling, -1, 1), "change", level)
     if function in _LOGARITHMS:  # its argument must be positive, and should not pass through 0
-        return Target(change * dice.sign(1.0), "change")
+        return Target(change, "change")
     return Target(change * dice.sign(_CHANCE_OF_RISING), "change", level=0.0)
 
 

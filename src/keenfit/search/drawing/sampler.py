@@ -40,7 +40,6 @@ class StartSampler:
         self._rng = rng
         self._outline = Outline(search_data)
         self._scales = DataScales(search_data)
-        self.span = self._scales.span
 
     def draw(self, count: int, given: Array) -> Array:
         """Return so many starts, as (count, parameters).

@@ -68,8 +68,8 @@ class PeakPlacer(Placer):
 
     @lazy
     def has_tied_peaks(self) -> bool:
-        """Return whether there are more ties than those of each peak with itself."""
-        return bool(self.tied.sum() > len(self.tied))
+        """Return whether a free parameter moves two of the peaks."""
+        return bool(np.triu(self.tied, 1).any())
 
     @np.errstate(all="ignore")
     def measure(self, values: Array) -> Positions:

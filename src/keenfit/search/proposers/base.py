@@ -18,7 +18,8 @@ from keenfit.search.landscape import Landscape
 from keenfit.solve.minima import Minima
 
 _WORTH_A_TRY = 0.3  # of a feature's own gain in χ²: what a scan must promise elsewhere, if the fit is good as it is
-# A scan of n points of noise finds a gain of about 2 ln n. These are added to that.
+# These are added to the greatest gain that a scan finds in noise.
+_A_LITTLE_MORE = 4.0
 _SAFELY_MORE = 8.0
 _FOR_A_BROAD_PEAK = -2.0  # which may hide part of the bump that it should be
 
@@ -83,8 +84,17 @@ class Standing:
 
     def bar(self, strengths: Array, points: int, is_broad: Any = False) -> Array:
         """Return what a scan of so many points must promise each problem, for a feature of this strength to move."""
-        of_noise = 2 * math.log(points) + np.where(is_broad, _FOR_A_BROAD_PEAK, _SAFELY_MORE)
+        of_noise = greatest_of_noise(points) + np.where(is_broad, _FOR_A_BROAD_PEAK, _SAFELY_MORE)
         return np.where(self.poor, 0, np.minimum(_WORTH_A_TRY * strengths, of_noise))
+
+    def bar_of_noise(self, points: int) -> Array:
+        """Return the same where nothing says how strong the feature is."""
+        return np.asarray(greatest_of_noise(points) + np.where(self.poor, 0, _A_LITTLE_MORE))
+
+
+def greatest_of_noise(points: int) -> float:
+    """Return about the greatest gain in χ² that a scan finds in so many points of noise."""
+    return 2 * math.log(points)
 
 
 class Proposal(NamedTuple):

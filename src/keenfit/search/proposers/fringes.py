@@ -22,10 +22,9 @@ from keenfit.models.model import variable
 from keenfit.search.features.equations import Equations, table_of
 from keenfit.search.features.images import find_fringes
 from keenfit.search.features.placer import mask_of
-from keenfit.search.proposers.base import Need, Proposal, Standing
+from keenfit.search.proposers.base import Proposal, Standing
 from keenfit.search.proposers.moves import TURNS
 
-_ABOVE_NOISE = 4.0  # in χ², beyond what a scan of noise is expected to find
 # Either sign may be the one that the parameters can give, and a square has twice the frequency of its argument.
 _FACTORS = (1, -1, 0.5, -0.5)
 _KEPT = 3  # starts of each problem that are worth a descent
@@ -77,9 +76,7 @@ def moved_fringes(term: Searchable, places: Array, free: Array, standing: Standi
 def _tries(leftover: Leftover, standing: Standing) -> _Tries | None:
     """Return the tries for the fringes in the leftover that stand out from the noise, if any do."""
     found = find_fringes(leftover)
-    greatest_of_noise = 2 * math.log(leftover.deviation.shape[1])
-    bar = np.where(standing.need > Need.SLIGHT, greatest_of_noise + _ABOVE_NOISE, np.inf)
-    problems, which = np.nonzero(found.gain > bar[:, None])
+    problems, which = np.nonzero(found.gain > standing.bar_of_noise(leftover.deviation.shape[1])[:, None])
     if not problems.size:
         return None
     combinations = itertools.product(range(len(problems)), _FACTORS, TURNS)

@@ -17,7 +17,6 @@ from keenfit.search.proposers.base import Proposal, Standing
 
 _MOST_GUESSED = 8  # parameters
 _LEAST_STEPS = 200  # with fewer left, not even one kind of guess can be tried
-_ABOVE_NOISE = 4.0  # in χ², beyond what a scan of noise is expected to find
 _KEPT = 2
 
 Change = dict[int, Any]  # the new values of some parameters, for each problem
@@ -35,7 +34,7 @@ def guessed_moves(view: Searchable, places: Array, standing: Standing) -> Iterat
     span = float(np.nanmax(x) - np.nanmin(x)) or 1.0
     bumps = find_bumps(leftover, np.tile(ANYWHERE, (len(standing.rows), 1)), upward=False)
     tones = find_tones(leftover, (x - np.nanmin(x)) / span, points / 2)
-    bar = 2 * math.log(points) + np.where(standing.poor, 0, _ABOVE_NOISE)
+    bar = standing.bar_of_noise(points)
     has_bump = bumps.gain[:, 0] > bar
     has_tone = tones.gain[:, 0] > bar
     if not (has_bump | has_tone).any():

@@ -17,7 +17,7 @@ from keenfit.engine.ir.graph import Array
 from keenfit.search.features.boxes import BUMPS
 from keenfit.search.features.placement import PeakPlacer
 from keenfit.search.features.scans import ANYWHERE, find_bumps
-from keenfit.search.proposers.base import Need, Proposal, Standing
+from keenfit.search.proposers.base import Need, Proposal, Standing, greatest_of_noise
 from keenfit.search.proposers.moves import Offer, as_proposals, range_within_limits
 from keenfit.search.proposers.peak_starts import FIRM, Move, PresentPeaks, Step
 
@@ -74,8 +74,7 @@ def has_bump(placer: PeakPlacer, values: Array, rows: Array) -> Array:
     leftover = placer.leftovers(np.ascontiguousarray(values[:, placer.places]), rows)
     bounds = np.full((len(rows), len(ANYWHERE)), ANYWHERE)
     greatest = find_bumps(leftover, bounds, upward=False, resolved=True).gain[:, 0]
-    greatest_of_noise = 2 * math.log(leftover.deviation.shape[1])
-    return np.asarray(greatest > greatest_of_noise + _SURELY_MORE)
+    return np.asarray(greatest > greatest_of_noise(leftover.deviation.shape[1]) + _SURELY_MORE)
 
 
 def broadest(placer: PeakPlacer, values: Array) -> Array:
@@ -249,7 +248,7 @@ class _PeakMoves:
     def _may_split(self) -> Array:
         """Return which problems try splits: those that fit badly, or have a peak to spare."""
         has_weak_peak = self._now.strengths.min(axis=1) < FIRM
-        return np.asarray(self._standing.poor | (has_weak_peak & (self._standing.need > Need.SLIGHT)))
+        return np.asarray(self._standing.poor | has_weak_peak)
 
     # The steps that moves are made of
 

@@ -64,8 +64,6 @@ class _WaveMoves:
         self._standing = standing
         self._values = np.ascontiguousarray(standing.values[:, placer.places])
         self._cycles = placer.cycles(self._values).T  # (waves, problems)
-        # A move that is made from these is not tried by a problem with slight need.
-        self._cycles_if_needed = np.where(standing.need > Need.SLIGHT, self._cycles, np.nan)
         self._strengths = strengths_of(placer, standing)
         by_weakness = np.argsort(np.minimum(self._strengths, _HUGE).mean(axis=0), kind="stable").tolist()
         self._movable = [k for k in by_weakness if placer.movers[k] & placer.free]
@@ -167,7 +165,7 @@ class _WaveMoves:
         It leads out of a minimum in which a wave has the frequency that belongs to one of another form.
         """
         placer = self._placer
-        now = self._cycles_if_needed
+        now = self._cycles
         if placer.movers[k] & placer.movers[other] & placer.free:
             return [{k: now[other]}]
         if k < other:  # each pair comes here twice
@@ -179,7 +177,7 @@ class _WaveMoves:
 
         A product of two waves shows both of these. The moves lead out of a minimum in which it explains only one.
         """
-        now = self._cycles_if_needed
+        now = self._cycles
         moves = [{k: abs(tones[0] - now[other])}]
         if self._may_multiply(other, k):
             for second_tone in (now[other], tones[1]):
@@ -192,7 +190,7 @@ class _WaveMoves:
         They put a sideband on the best tone, or lead out of a minimum in which the upper one sits on the data's lower
         one, or the reverse. The other wave is named so that its phase is tried too.
         """
-        now = self._cycles_if_needed
+        now = self._cycles
         shift = now[other]
         carriers = (tones[0] + shift, tones[0] - shift, now[k] + 2 * shift, now[k] - 2 * shift)
         return [{k: abs(cycles), other: shift} for cycles in carriers]
@@ -217,7 +215,7 @@ class _WaveMoves:
         """
         steps = self._placer.half_turns(self._values).T
         # A periodogram tells apart the orders that differ by a cycle or more.
-        steps = np.where((steps < 1) & (self._standing.need > Need.SLIGHT), steps, np.nan)
+        steps = np.where(steps < 1, steps, np.nan)
         return [{k: self._cycles[k] + order * steps[k]} for k in self._waves for order in _ORDERS]
 
     def _fringes_under_a_peak(self) -> Offer | None:
