@@ -36,7 +36,7 @@ _FLOAT64 = np.dtype(np.float64)
 FLATTEN = "A column of shape (n, 1) is read as n data sets of one point each. Flatten it, with np.ravel()."
 NOT_FINITE = ". Correct it, or mask the points to leave out (np.ma.masked_invalid)."
 TYPICAL_VALUES = 17  # so many values describe a variable to a model: its two ends, and the sixteenths between them
-_LARGEST_SORTED = 1024  # a sample of this size shows the sixteenths well enough
+_LARGEST_SORTED = 2048  # up to this size, the sixteenths of a sample do not depend on its order
 
 
 def column_of(name: str, value: Any, like: Column | None = None, *, difference: bool = False) -> Column:

@@ -11,7 +11,6 @@ import math
 from collections.abc import Container, Iterable
 from typing import NamedTuple
 
-from keenfit.engine.derivatives.forward import Derivatives
 from keenfit.engine.ir.graph import IN_PRODUCTS, IN_SUMS, Node, factors_of, sum_of, terms_of, walk
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.ir.structure import depending_on
@@ -425,30 +424,3 @@ def phases_of(root: Node) -> frozenset[int]:
 def _terms_in(sums: Iterable[Node]) -> set[Node]:
     """Return the terms of all these sums."""
     return {term for node in sums for _, term in terms_of(node)}
-
-
-class Turn(NamedTuple):
-    """A turn is a parameter that adds to an angle at a ``rate``. It ``is_angle`` if the angle has no variable in it."""
-
-    place: int
-    rate: Node
-    is_angle: bool
-
-
-@cached(MODELS)
-def turns_of(root: Node) -> tuple[Turn, ...]:
-    """Return the parameters that add to the argument of a periodic function, at a rate that is the same everywhere."""
-    derivatives = Derivatives(careful=True)
-    found = []
-    for angle in dict.fromkeys(node.args[0] for node in walk([root]) if node.op in PERIODIC):
-        if any(node.op in _HIDDEN for node in walk([angle])):
-            continue
-        for k in places_of(angle.varies):
-            rate = derivatives.of(angle, k)
-            if _has_no_variable(rate) and not rate.varies >> k & 1:
-                found.append(Turn(k, rate, _has_no_variable(angle)))
-    return tuple(dict.fromkeys(found))
-
-
-def _has_no_variable(root: Node) -> bool:
-    return all(node.args or node.op in (Op.PARAMETER, Op.CONST, Op.SCALAR) for node in walk([root]))

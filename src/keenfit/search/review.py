@@ -16,9 +16,10 @@ from keenfit.minima.descent import descend, descend_rows
 from keenfit.minima.solution import BAD_FIT, OtherMinimum, Solution, Solutions
 from keenfit.search.allowance import allowance
 from keenfit.search.budget import THOROUGH, Budget
-from keenfit.search.choice import choose, kept_share
+from keenfit.search.choice import choose
 from keenfit.search.doubts import Doubts, are_widths, doubts_of, has_one_feature, has_strayed
 from keenfit.search.drawing.candidates import fixed_values
+from keenfit.search.features.staying import kept_share
 from keenfit.search.finishing import best_solution, carry_over
 from keenfit.search.landscape import ALL, SAMPLE, landscape_of
 from keenfit.search.naming.labels import relabelled
@@ -109,7 +110,9 @@ class Review:
         has_ousted = np.zeros(len(found), dtype=bool)
         rows = [k for k, one in found.examined.items() if one.has_lost_a_background]
         if rows and not np.isnan(self._given).any():
-            has_ousted[rows] = kept_share(self._land, found.space.to_user(found.theta[rows]), self._given) < _MOSTLY
+            has_ousted[rows] = (
+                kept_share(self._land.placers, found.space.to_user(found.theta[rows]), self._given) < _MOSTLY
+            )
         return has_ousted
 
     def _have_strayed(self, rows: Array) -> Array:

@@ -16,10 +16,11 @@ from keenfit.minima.problems import problem_of, unit_of
 from keenfit.minima.solution import BAD_FIT, Solution, Solutions
 from keenfit.models.features import places_of
 from keenfit.search.budget import THOROUGH, Budget
-from keenfit.search.choice import choose, placed_by
+from keenfit.search.choice import choose
 from keenfit.search.doubts import has_curved_formulas, has_one_feature
 from keenfit.search.drawing.candidates import Candidates, are_lost, fixed_values, tamed
 from keenfit.search.features.placement import PeakPlacer, placers_of
+from keenfit.search.features.staying import placed_by
 from keenfit.search.finishing import best_solution, on_all_data
 from keenfit.search.landscape import ALL, SAMPLE, Landscape, landscape_of, solve_linear
 from keenfit.search.naming.labels import relabelled

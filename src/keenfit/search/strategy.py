@@ -132,7 +132,7 @@ def _look_again(found: Solutions, given: Array, search: Searching, resampled: bo
 
 def _give_natural_names(found: Solutions, given: Array) -> None:
     """Move each minimum to the most natural of its copies, in place."""
-    if found.cost.has_a_model:
+    if found.cost.has_a_model or found.cost.likelihood.compiled:
         from keenfit.search.naming.symmetries import tidy
 
         tidy(found, given, any(map(math.isnan, given.tolist())))
