@@ -113,7 +113,7 @@ class Cost:
         """Return whether there are any ``predictors``."""
         return self.terms[0].predictor is not None or bool(self.predictors)
 
-    @property
+    @lazy
     def searchable(self) -> list[tuple[Searchable, Array]]:
         """Return the terms with such models, as the search for starts sees them."""
         views = [term.searchable for term in self.terms]

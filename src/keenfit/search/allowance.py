@@ -6,32 +6,40 @@ import numpy as np
 
 from keenfit.costs.search_data import Leftover
 from keenfit.engine.ir.graph import Array
-from keenfit.search.budget import GLANCE, LOOK, THOROUGH
-from keenfit.search.doubts import witnesses_of
+from keenfit.minima.solution import BAD_FIT
+from keenfit.search.budget import GLANCE, LOOK, MILLISECOND, THOROUGH
+from keenfit.search.doubts import is_a_chi2, witnesses_of
+from keenfit.search.evidence import Evidence
 from keenfit.search.features.residuals import leftover_of, pulls_in_order, weights_of
 from keenfit.search.landscape import Landscape
 from keenfit.solve.minima import Minima
 
+_LEAST_FOR_A_POINT = 0.3  # in χ²
 _LEAST_LEFT = 25.0  # in χ²: so much may hide in the residuals of any fit
 # A fit that leaves a small share of its data unexplained has seldom gone astray: no model describes real data exactly.
 # So it gets only this power of that share of a thorough search; or more, once the search has bettered its start.
 _POWER = 3
 _POWER_AFTER_A_GAIN = 1
+_IF_IT_FITS = 0.1  # of that, since its misfit gives no cause
+_FOR_A_FEATURE = 1.5 * MILLISECOND  # is what it takes to work out its moves
 
 
 def allowance(
-    land: Landscape, minima: Minima, rows: Array, is_sound: Array, is_suspect: Array, has_gained: bool
+    land: Landscape, minima: Minima, rows: Array, evidence: Evidence, is_suspect: Array, has_gained: bool
 ) -> float:
     """Return the operations that may be spent on these minima.
 
     Each gets a glance, a suspect one a look, and one that is not sound a thorough search.
     """
-    shares = np.where(is_sound, unexplained_shares(land, minima, rows), 1.0)
-    thorough_searches = (shares ** (_POWER_AFTER_A_GAIN if has_gained else _POWER)).sum()
+    shares = unexplained_shares(land, minima, rows) ** (_POWER_AFTER_A_GAIN if has_gained else _POWER)
+    shares[evidence.misfit < BAD_FIT] *= _IF_IT_FITS
+    shares[~evidence.is_sound] = 1
+    suspects = int(is_suspect.sum())
     return (
         GLANCE.of(land.work, len(rows))
-        + LOOK.of(land.work, int(is_suspect.sum()))
-        + THOROUGH.of(land.work) * float(thorough_searches)
+        + LOOK.of(land.work, suspects)
+        + _FOR_A_FEATURE * land.features * (suspects > 0)
+        + THOROUGH.of(land.work) * float(shares.sum())
     )
 
 
@@ -41,6 +49,8 @@ def unexplained_shares(land: Landscape, minima: Minima, rows: Array) -> Array:
 
     It is 1 for a cost without a model, whose data shows nothing.
     """
+    if not land.cost.has_a_model:
+        return np.ones(len(rows))
     values = land.space.to_user(minima.theta)
     explained = np.zeros(len(rows))
     left = np.zeros(len(rows))
@@ -49,10 +59,13 @@ def unexplained_shares(land: Landscape, minima: Minima, rows: Array) -> Array:
             leftover = leftover_of(view, values[:, places], rows)
             explained += _explained_beside_a_constant(leftover)
             left += _left_beside_noise(leftover)
+    in_chi2 = land.unit(minima.value) / land.gain if is_a_chi2(land.cost) else 1.0
     witnesses = witnesses_of(land.cost, land.space)
     if witnesses:  # a steep background explains much, and says nothing of whether the features are in their places
-        explained = np.minimum(explained, land.strengths(minima)[:, witnesses].max(axis=1))
+        explained = np.minimum(explained, land.strengths(minima)[:, witnesses].max(axis=1) * in_chi2)
     left = np.maximum(left, _LEAST_LEFT)
+    if is_a_chi2(land.cost):  # no minimum lies far below what chance leaves
+        left = np.minimum(left, np.maximum(minima.value / land.gain - _LEAST_FOR_A_POINT * land.cost.extent.size, 0))
     shares = left / (left + explained)
     return np.where(shares < 1, shares, 1.0)
 

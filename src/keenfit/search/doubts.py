@@ -101,7 +101,7 @@ def _is_faint(to_gain: Any, room: Any, variance: Any, is_unsettled: Any) -> Any:
 def has_strayed(theta: Any, start: Any, variance: Any, is_width: Any) -> Any:
     """Return whether a parameter lies far from its start. A width that has shrunk is no cause for doubt."""
     is_significant = (theta - start) ** 2 > _FAR**2 * variance
-    has_another_size = (_FAR * theta - start) * (theta - _FAR * start) > 0
+    has_another_size = ((_FAR * theta - start) * (theta - _FAR * start) > 0) & (start != 0)  # 0 says nothing of a size
     has_shrunk = is_width & (abs(theta) < abs(start))
     return (is_significant & has_another_size) > has_shrunk
 

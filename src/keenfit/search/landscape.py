@@ -26,7 +26,7 @@ from keenfit.solve.space import ParameterSpace
 
 SAMPLE = 1 << 11  # points: enough to compare starts
 ALL = 1 << 60  # and to show any peak
-_CALL_OF_THE_LOOP = 0.1 * MILLISECOND
+_CALL_OF_THE_LOOP = 0.25 * MILLISECOND  # with the Python around it
 _STEP_IN_PYTHON = 0.05 * MILLISECOND  # for all the problems of a batch together
 _FEWEST_STEPS = 6  # a descent that is begun may take so many, whatever is left of the budget
 _ONE_EXACT_STEP = Tolerance(math.inf, math.inf, most=3, full_steps=True)

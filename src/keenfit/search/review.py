@@ -17,14 +17,16 @@ from keenfit.minima.solution import BAD_FIT, OtherMinimum, Solution, Solutions
 from keenfit.search.allowance import allowance
 from keenfit.search.budget import THOROUGH, Budget
 from keenfit.search.choice import choose
-from keenfit.search.doubts import Doubts, are_widths, doubts_of, has_one_feature, has_strayed
+from keenfit.search.doubts import Doubts, are_widths, doubts_of, has_strayed, witnesses_of
 from keenfit.search.drawing.candidates import fixed_values
+from keenfit.search.evidence import Evidence
 from keenfit.search.features.staying import kept_share
 from keenfit.search.finishing import best_solution, carry_over
 from keenfit.search.landscape import ALL, SAMPLE, landscape_of
 from keenfit.search.naming.labels import relabelled
 from keenfit.search.policy import PROGRESS, Mandate, Search
 from keenfit.search.proposers.base import Errand, Need
+from keenfit.search.proposers.others import FELLOWS
 
 _WORTH_A_DESCENT = 0.1  # in χ²
 _STEPS_TO_SETTLE = 12  # from the true minimum to that of a simpler cost; one will do if it is the same
@@ -68,23 +70,25 @@ class Review:
         land = self._land
         minima = land.descend(found.theta[rows], rows, _STEPS_TO_SETTLE)
         is_unconfirmed = self._unconfirmed(rows, doubts)
-        has_other_arrangements = doubts.is_poor & bool(land.placers) & (not has_one_feature(land.cost, land.space))
+        has_other_arrangements = doubts.is_poor & (len({one for placer in land.placers for one in placer.movers}) > 1)
         may_have_missed = doubts.is_faint | doubts.is_limited | has_other_arrangements | is_unconfirmed
-        has_left_its_start = doubts.is_poor & self._have_strayed(rows)
-        need = np.where((may_have_missed | has_left_its_start) & may_move, Need.USUAL, Need.SLIGHT)
+        # A feature that is worth more than all the misfit vouches for the place to which a fit has strayed.
+        has_left_its_start = doubts.is_poor & self._have_strayed(rows) & (not witnesses_of(land.cost, land.space))
+        is_sound = found.sound[rows]
+        need = np.where((may_have_missed | has_left_its_start | ~is_sound) & may_move, Need.USUAL, Need.SLIGHT)
         need[doubts.is_poor & (need == Need.USUAL)] = Need.GREAT
-        need[~found.sound[rows] & may_move] = Need.GREAT
+        misfit = np.where(doubts.is_poor & (not self._resampled), found.misfit[rows], 0)
+        evidence = Evidence(misfit, is_sound, np.where(is_unconfirmed, math.inf, 0))
         if self._always:
             land.budget.renew(len(rows) * THOROUGH.of(land.work))
         else:
             is_suspect = (
                 (may_have_missed & land.whole.likelihood.compiled) | has_left_its_start | doubts.has_lost_a_sign
             )
-            land.budget.renew(allowance(land, minima, rows, found.sound[rows], is_suspect, has_gained=False))
-        errand = Errand(self._given, fixed_values(land.space), self._fellows(doubts), np.random.default_rng(0))
+            land.budget.renew(allowance(land, minima, rows, evidence, is_suspect, has_gained=False))
+        errand = Errand(self._given, fixed_values(land.space), self._fellows(), np.random.default_rng(0))
         search = Search(land, rows, errand, Mandate(0, not self._always, self._resampled))
-        misfit = np.where(doubts.is_poor & (not self._resampled), np.nan_to_num(found.misfit[rows], nan=np.inf), 0)
-        search.resume(minima, found.sound[rows], misfit, need, np.where(is_unconfirmed, math.inf, 0))
+        search.resume(minima, evidence, need)
         return search
 
     def _unconfirmed(self, rows: Array, doubts: Doubts) -> Array:
@@ -116,25 +120,26 @@ class Review:
         return has_ousted
 
     def _have_strayed(self, rows: Array) -> Array:
-        """Return in which of these rows a curved parameter lies far from its start. A start of 0 has no size."""
+        """Return in which of these rows a curved parameter lies far from its start."""
         found = self._found
         start = found.space.to_solver(self._given)
         variances = (found.root[rows] ** 2).sum(axis=2)
-        strayed = has_strayed(found.theta[rows], start, variances, np.array(are_widths(found.cost))) & (start != 0)
+        strayed = has_strayed(found.theta[rows], start, variances, np.array(are_widths(found.cost)))
         return np.asarray(strayed[:, self._land.curved].any(axis=1))
 
-    def _fellows(self, doubts: Doubts) -> Array:
+    def _fellows(self) -> Array:
         """Return the values of the rows that fit well, from which the others may learn."""
         found = self._found
-        fits_well = found.sound & (self._resampled or found.misfit < BAD_FIT)
-        return found.space.to_user(found.theta[fits_well & (len(found) > 1)])
+        if len(found) == 1:
+            return found.theta[:0]
+        return found.space.to_user(found.theta[found.sound & (self._resampled or found.misfit < BAD_FIT)])
 
     def _explore_alone(self, search: Search) -> None:
         """Go on with restarts for a single fit, on a sample if it has much data, and offer it the outcome."""
         found = self._found
         land = self._land
         searches = [search]
-        if search.in_doubt[0]:
+        if search.evidence.in_doubt(land).size:
             sample = (
                 landscape_of(found.cost, found.space, SAMPLE, land.budget) if land.cost.extent.size > SAMPLE else land
             )
@@ -156,7 +161,7 @@ class Review:
         space = found.space
         # Without a start, nothing else says where a peak that is faint in every row belongs.
         if np.isnan(self._given).any() and len(search.errand.fellows) >= _FEWEST_FELLOWS:
-            search.ask_first_restart()
+            search.ask(FELLOWS, np.arange(len(search.rows)))
         search.explore()
         problems = np.flatnonzero(self._is_worth_offering(search))
         rows = search.rows[problems]

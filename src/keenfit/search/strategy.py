@@ -47,13 +47,15 @@ def solve_rows(
         found = _first_minima(cost, space, given, start, search, is_last_word=True)
     elif cost.has_a_model and any(map(math.isnan, given.tolist())):
         found = _without_a_start(cost, space, given, start, search, resampled)
+        _give_natural_names(found, given)
     else:
         found = _first_minima(cost, space, given, start, search, is_last_word=not cost.has_a_model)
         is_plain = found.regular and search == "auto" and cost.likelihood.compiled
         if is_plain and is_clear(found, given, space.to_solver(given), resampled):
             return found
-        _look_again(found, given, search, resampled, always=search is True)
-        _give_natural_names(found, given)
+        _give_natural_names(found, given)  # a sign that a symmetry turns back is no cause for doubt
+        if _look_again(found, given, search, resampled, always=search is True):
+            _give_natural_names(found, given)
     if search is not False:
         _mend(found, given, resampled)
     return found
@@ -99,35 +101,41 @@ def _without_a_start(
     cost: Cost, space: ParameterSpace, given: Array, start: Array | None, search: Searching, resampled: bool
 ) -> Solutions:
     """Return the best minimum of each row, from the best way to complete the user's start."""
-    from keenfit.search.starts import complete, complete_rows, guess_start
+    from keenfit.search.starts import agreed_start, complete, complete_rows, guess_start
 
-    if not cost.likelihood.compiled and start is None:
-        check_early(cost, guess_start(cost, space, given))
-    if cost.extent.batch is None:
-        solution, was_narrowed = complete(cost, space, given, always=search is True)
-        found = Solutions.of(solution)
-        if was_narrowed:
-            _look_again(found, given, search, resampled, always=False)
-    else:
+    if cost.extent.batch is not None:
         assert start is not None
         starts = complete_rows(cost, space, given, np.tile(space.to_solver(start), (cost.extent.batch, 1)))
         found = _descend(cost, space, starts, search, is_last_word=True)
         _look_again(found, given, search, resampled, always=False)
-    _give_natural_names(found, given)
+        return found
+    agreed = agreed_start(cost, space, given) if search == "auto" else None
+    if agreed is not None:
+        found = descend_rows(cost, space, agreed[None])
+        if found.regular and is_clear(found, given, agreed, resampled):
+            return found
+    if not cost.likelihood.compiled:
+        check_early(cost, guess_start(cost, space, given))
+    solution, was_narrowed = complete(cost, space, given, always=search is True)
+    found = Solutions.of(solution)
+    if was_narrowed:
+        _look_again(found, given, search, resampled, always=False)
     return found
 
 
-def _look_again(found: Solutions, given: Array, search: Searching, resampled: bool, always: bool) -> None:
-    """Search the rows that are in doubt, in place."""
+def _look_again(found: Solutions, given: Array, search: Searching, resampled: bool, always: bool) -> bool:
+    """Search the rows that are in doubt, in place. Return whether any has moved."""
     doubts = doubts_of(found, given, resampled)
     if not (always or doubts.any.any()):
-        return
+        return False
     from keenfit.search.review import review
 
     def fit_alone(k: int) -> Solution:
         return solve_rows(found.cost.rows(k), found.space, given, search, resampled=resampled)[0]
 
+    before = found.theta.copy()
     review(found, given, doubts, always, resampled, fit_alone)
+    return not np.array_equal(found.theta, before, equal_nan=True)
 
 
 def _give_natural_names(found: Solutions, given: Array) -> None:

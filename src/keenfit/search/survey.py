@@ -25,7 +25,7 @@ from keenfit.search.penalties import penalties_of
 from keenfit.search.proposers.base import Errand, Need, Proposal, Standing
 from keenfit.search.proposers.features import any_feature
 from keenfit.search.proposers.lines import dips_along_lines
-from keenfit.search.proposers.scatter import scatter, swaps
+from keenfit.search.proposers.scatter import SCATTER, SWAPS
 from keenfit.search.strategy import may_have_several_minima, open_phases
 from keenfit.solve.errors.suspects import TRUSTED, on_limits
 from keenfit.solve.minima import Minima
@@ -80,7 +80,8 @@ def survey(solution: Solution, errors: Array) -> Others:
     dips, _ = dips_along_lines(sample, centre, errors[None], ONLY_ROW)
     sample.budget = Budget(_WORK)
     standing = _standing(sample, Minima.at(centre, np.diag(errors)[None]))
-    guesses = [_best_of(sample, proposal) for propose in (swaps, scatter) for proposal in propose(standing)]
+    blind = [one for one in (SWAPS, SCATTER) if one.applies(sample, standing.errand)]
+    guesses = [_best_of(sample, proposal) for proposer in blind for proposal in proposer.propose(standing)]
     starts.append(_promising(sample, centre, [dips, *guesses]))
     if _may_have_a_feature_elsewhere(solution, sample):
         whole = landscape_of(cost, space, ALL, sample.budget)

@@ -76,7 +76,7 @@ def improve_toys(toys: Cost, space: ParameterSpace, minima: Minima, bank: Array 
     standing = Standing(land, best, rows, np.full(len(rows), Need.USUAL), errand)
     tries = None if bank is None else follow(standing, [for_every_problem(standing, bank, _FOLLOWED)], _PACE)
     if tries is not None:
-        lowest = tries.best()
+        lowest = tries.best_above(-np.inf)
         best[lowest.problems] = lowest.minima
     climb(standing)
     again = minimise(problem_of(toys, space), best.theta.copy(), rows, VALUE_ONLY)

@@ -43,12 +43,16 @@ class Tries(NamedTuple):
     problems: Array
     gains: Array
 
-    def best(self, count: int = 1) -> Tries:
-        """Return up to so many distinct minima for each problem, those that gain most."""
-        return self.taken(self.places_of_best(count))
+    def places_of_best(self, count: int = 1, above: float = -np.inf) -> Array:
+        """Return the places of up to so many distinct minima of each problem, which gain most and more than this."""
+        is_above = self.gains > above
+        if not is_above.any():
+            return np.empty(0, np.int64)
+        return lowest_of_each(self.problems, np.where(is_above, -self.gains, np.inf), count, SAME)
 
-    def places_of_best(self, count: int = 1) -> Array:
-        return lowest_of_each(self.problems, -self.gains, count, SAME)
+    def best_above(self, gain: float) -> Tries:
+        """Return the best minimum of each problem that has one with more than this gain."""
+        return self.taken(self.places_of_best(above=gain))
 
     def taken(self, which: Array) -> Tries:
         return Tries(self.minima[which], self.problems[which], self.gains[which])
@@ -126,7 +130,7 @@ def _promising(standing: Standing, proposal: Proposal, pace: Pace) -> tuple[Arra
     land = standing.land
     # What cannot be afforded is left from the end, where the starts are less likely.
     affordable = max(land.affordable // _STEPS_FOR_A_START, pace.fewest)
-    usable = np.flatnonzero(np.isfinite(land.space.to_solver(proposal.values)).all(axis=1))[:affordable]
+    usable = np.isfinite(land.space.to_solver(proposal.values)).all(axis=1).nonzero()[0][:affordable]
     problems = proposal.problems[usable]
     if not usable.size:
         return proposal.values[usable], problems

@@ -10,7 +10,7 @@ import numpy as np
 from keenfit.costs.columns import Points, of_rows
 from keenfit.costs.goodness import DEVIATIONS_IN_A_MEDIAN
 from keenfit.costs.noise.gaussian.covariance import Covariance
-from keenfit.costs.noise.gaussian.known import misfit_of_any_scale, rounding_of
+from keenfit.costs.noise.gaussian.known import medians_of, misfit_of_any_scale, rounding_of
 from keenfit.costs.noise.gaussian.robust import with_scale
 from keenfit.costs.points.curve import CurveTerm
 from keenfit.costs.search_data import Leftover, Leftovers, Searchable, SearchData
@@ -36,10 +36,11 @@ class _CurveSearch(Searchable):
     def search_data(self, values: Array | None) -> SearchData:
         term = self.term.thin(_MOST_SEARCHED)
         y = term.data.y
-        heights = y - (np.median(y) if values is None else term.means(values[None])[0])
+        heights = y - (medians_of(y[None])[0] if values is None else term.means(values[None])[0])
+        heights[~np.isfinite(heights)] = 0
         variables = {variable(k): x for k, x in enumerate(term.data.x)}
         size = float(y[np.argmax(abs(y))]) or 1.0
-        return SearchData(self.model.root, self.prediction.scalars, variables, np.nan_to_num(heights), size, False)
+        return SearchData(self.model.root, self.prediction.scalars, variables, heights, size, False)
 
     def sizes_in_a_search(self) -> Array:
         y = self.term.thin(_MOST_SEARCHED).data.y

@@ -11,10 +11,12 @@ from keenfit.costs.search_data import Searchable, SearchData
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
-from keenfit.search.drawing.dimensions import draw_by_dimensions
+from keenfit.search.drawing.dimensions import dimensions_of, draw_by_dimensions
 from keenfit.search.drawing.sampler import StartSampler
 from keenfit.solve.space import ParameterSpace
 
+_FOR_ONE_PARAMETER = 20
+MOST_AT_FIRST = 160
 _ABSURD = 1e15  # for a likelihood, as with a peak that has been scaled up to reach events far out in its tails
 _MOST_SHRINKING = 2.0  # powers of ten
 _SHARE_SHRUNK = 0.7  # of the tamed candidates; in the rest, the chosen parameters are 0
@@ -38,13 +40,12 @@ class _Part:
         """Return candidates from the arithmetic of the model, which keep the entries of ``kept`` that are not NaN."""
         return self.sampler.draw(count, kept)
 
-    def by_dimensions(self, count: int, kept: Array) -> Array | None:
-        """Return the same from the dimensions of the parameters, or None unless the term is a curve that has them."""
-        view = self._view
-        sizes = view.sizes_in_a_search() if len(view.axes) <= 1 + view.model.is_complex else None
-        values = None if sizes is None else draw_by_dimensions(self._data, sizes, count, self._rng)
-        if values is None:
-            return None
+    def by_dimensions(self, count: int, kept: Array) -> Array:
+        """Return the same from the dimensions of the parameters, which the term must have."""
+        dimensions = dimensions_of(self._view)
+        sizes = self._view.sizes_in_a_search()
+        assert dimensions is not None and sizes is not None
+        values = draw_by_dimensions(dimensions, self._data, sizes, count, self._rng)
         drawn = np.ones_like(kept)  # the parameters of the noise come last, and are in no graph
         drawn[:, : values.shape[1]] = values
         return np.where(np.isnan(kept), np.minimum(np.maximum(drawn, self._limits[0]), self._limits[1]), kept)
@@ -78,20 +79,16 @@ class Candidates:
         return self._drawn(count, kept, _Part.by_graph)
 
     def draw_by_dimensions(self, count: int, kept: Array) -> Array:
-        """Return the same from dimensional analysis. There are none unless that can be done for every model."""
+        """Return the same from dimensional analysis, for a cost that ``has_dimensions``."""
         return self._drawn(count, kept, _Part.by_dimensions)
 
-    def _drawn(self, count: int, kept: Array, draw: Callable[[_Part, int, Array], Array | None]) -> Array:
+    def _drawn(self, count: int, kept: Array, draw: Callable[[_Part, int, Array], Array]) -> Array:
         lots = self._lots(count, kept)
         for values in lots:
             for part in self._parts:
                 own = values[:, part.places]
-                if not np.isnan(own[0]).any():
-                    continue
-                drawn = draw(part, len(values), own)
-                if drawn is None:
-                    return values[:0]
-                values[:, part.places] = drawn
+                if np.isnan(own[0]).any():
+                    values[:, part.places] = draw(part, len(values), own)
         values = np.concatenate(lots)
         if len(self._parts) == len(self._cost.terms):
             return values
@@ -128,6 +125,16 @@ class Candidates:
     def groups(self) -> list[frozenset[int]]:
         """Return the parameters of each term and factor of the models."""
         return [frozenset(part.places[group].tolist()) for part in self._parts for group in part.sampler.groups()]
+
+
+def has_dimensions(cost: Cost) -> bool:
+    """Return whether the cost has models, and all their parameters have dimensions in x and y."""
+    return cost.has_a_model and all(dimensions_of(view) is not None for view, _ in cost.searchable)
+
+
+def first_draws(curved: int) -> int:
+    """Return how many candidates are usually enough for so many parameters that are not linear."""
+    return min(_FOR_ONE_PARAMETER * max(curved, 1) ** 2, MOST_AT_FIRST)
 
 
 def hints_of(term: Term, default: float) -> list[float]:

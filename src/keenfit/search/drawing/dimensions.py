@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
-from keenfit.costs.search_data import SearchData
+from keenfit.costs.search_data import Searchable, SearchData
 from keenfit.engine.ir.graph import Array, Node, walk
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.runtime.caches import MODELS, cached
 from keenfit.engine.targets import twin
+from keenfit.models.model import variable
 
 _STEP = 1e-5  # in the logarithm of a number, for the model's slopes
 _EXACT = 1e-6
@@ -28,7 +30,7 @@ _LONGER_FOR_A_RATE = 100.0  # times
 Numbers = tuple[tuple[str, float], ...]  # those that are written in a model, by their names in its graph
 
 
-class _Dimensions(NamedTuple):
+class Dimensions(NamedTuple):
     """These have an entry for each parameter, in a row for each set of ``plain`` values that they were found at."""
 
     plain: Array
@@ -38,7 +40,7 @@ class _Dimensions(NamedTuple):
 
 
 @cached(MODELS)
-def _dimensions_of(root: Node, variables: tuple[Node, ...], numbers: Numbers) -> _Dimensions | None:
+def _dimensions_of(root: Node, variables: int, numbers: Numbers) -> Dimensions | None:
     """Return the dimensions of a model's parameters, or None if they cannot make up for other units of x and y."""
     if any(node.op in (Op.SHAPE, Op.DENSITY, Op.OPAQUE) for node in walk([root])):
         return None
@@ -48,13 +50,13 @@ def _dimensions_of(root: Node, variables: tuple[Node, ...], numbers: Numbers) ->
         found = [_powers_at(root, variables, dict(numbers), dimensioned, theta) for theta in plain]
         known = [powers for powers in found if powers is not None]
         if len(known) == len(found):
-            return _Dimensions(plain, *np.stack(known, axis=1))
+            return Dimensions(plain, *np.stack(known, axis=1))
     return None
 
 
 @np.errstate(all="ignore")
 def _powers_at(
-    root: Node, variables: tuple[Node, ...], numbers: dict[str, float], dimensioned: tuple[str, ...], theta: Array
+    root: Node, variables: int, numbers: dict[str, float], dimensioned: tuple[str, ...], theta: Array
 ) -> Array | None:
     """Return three rows: the powers of y and of x in each parameter, and the chance that it is a place.
 
@@ -67,8 +69,10 @@ def _powers_at(
     x = np.geomspace(0.1, 2, 4 * len(point)).repeat(2)
     factors = np.exp(_STEP * np.vstack([np.eye(len(point) + 1), -np.eye(len(point) + 1)]))
     moved = (point * factors[:, :-1]).T[..., None]
-    known: dict[Node, Array] = dict.fromkeys(variables[1:], np.arange(len(x)) % 2.0)  # the real and imaginary parts
-    known[variables[0]] = factors[:, -1:] * x
+    known: dict[Node, Array] = dict.fromkeys(
+        map(variable, range(1, variables)), np.arange(len(x)) % 2.0
+    )  # real or imaginary
+    known[variable(0)] = factors[:, -1:] * x
     inputs = numbers | dict(zip(dimensioned, moved[size:], strict=True))
     [values] = twin.evaluate([root], moved[:size], inputs, known=known)
     up, down = np.split(np.broadcast_to(values, (len(factors), len(x))), 2)
@@ -86,16 +90,22 @@ def _powers_at(
     return np.array([of_y, of_x, chances]).round(_DIGITS)
 
 
-def draw_by_dimensions(data: SearchData, y: Array, count: int, rng: np.random.Generator) -> Array | None:
-    """Return so many starts, made of the sizes of ``y`` and x at some point and of shares of x's span; or None.
+def dimensions_of(view: Searchable) -> Dimensions | None:
+    """Return the dimensions of a term's parameters, or None unless it is a curve of one variable that has them."""
+    prediction = view.prediction
+    scalars = prediction.scalars
+    is_a_plain_curve = prediction.kind == "curve" and len(view.axes) <= 1 + view.model.is_complex
+    if not (is_a_plain_curve and all(isinstance(number, float) for number in scalars.values())):
+        return None
+    return _dimensions_of(view.model.root, len(view.axes), tuple(scalars.items()))
+
+
+def draw_by_dimensions(dimensions: Dimensions, data: SearchData, y: Array, count: int, rng: Generator) -> Array:
+    """Return so many starts, made of the sizes of ``y`` and x at some point and of shares of x's span.
 
     All parameters but places are positive.
     """
-    numbers = tuple((name, float(number)) for name, number in data.inputs.items() if isinstance(number, float))
-    dimensions = _dimensions_of(data.root, tuple(data.columns), numbers) if len(numbers) == len(data.inputs) else None
-    if dimensions is None:
-        return None
-    plain, of_y, of_x, chance_of_a_place = np.array(dimensions)[:, np.arange(count) % _PLAIN_DRAWS]
+    plain, of_y, of_x, chance_of_a_place = np.take(dimensions, np.arange(count) % _PLAIN_DRAWS, axis=1)
     x = next(iter(data.columns.values()))
     lowest = float(x.min())
     highest = float(x.max())

@@ -42,6 +42,22 @@ def may_repeat(cost: Cost) -> Array:
     return mask
 
 
+def may_be_periodic(cost: Cost) -> Array:
+    """Return the same without the frequencies, which repeat only because the points happen to be evenly spaced."""
+    mask = np.ones(len(cost.names), dtype=bool)
+    for predictor, places in cost.predictors:
+        mask[places[_without_a_period(predictor.prediction.lowering.root, len(places))]] = False
+    return mask
+
+
+@cached(MODELS)
+def _without_a_period(root: Node, size: int) -> Array:
+    """Return the parameters for which the graph gives no period, and that are in no call."""
+    repeating = set(range(size)).difference(_never_repeating(root, size).tolist())
+    periodic = {k for k in repeating if hints_of(root, k).periods or hints_of(root, k).is_in_a_call}
+    return read_only(np.array([k for k in range(size) if k not in periodic], np.int64))
+
+
 @cached(MODELS)
 def _never_repeating(root: Node, size: int) -> Array:
     """Return the parameters that are in no periodic function, no remainder and no call."""

@@ -15,7 +15,7 @@ from keenfit.costs.search_data import thin
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.descent import descend, descend_rows
 from keenfit.minima.solution import Solution, Solutions
-from keenfit.search.naming.hints import may_repeat
+from keenfit.search.naming.hints import may_be_periodic, may_repeat
 from keenfit.search.naming.levels import Levels
 from keenfit.search.naming.preferences import Preferences, natural_signs
 from keenfit.search.naming.walks import natural_copies
@@ -43,6 +43,10 @@ def tidy(found: Solutions, given: Array, searched: bool) -> None:
     if not rows.size:
         return
     sample = thin(found.cost, _ENOUGH) if found.cost.extent.batch is None else found.cost
+    if _turn_plain_signs(found, sample, rows, given):
+        rows = _rows_to_name(found, given, searched)
+        if not rows.size:
+            return
     levels = Levels(sample, found.space, found.theta[rows], rows, found.unit[rows])
     with np.errstate(all="ignore"):
         preferences = Preferences(levels, given)
@@ -53,21 +57,42 @@ def tidy(found: Solutions, given: Array, searched: bool) -> None:
         _move_if_as_good(found, rows, starts, copies)
 
 
+def _turn_plain_signs(found: Solutions, sample: Cost, rows: Array, given: Array) -> bool:
+    """Turn the wrong signs of curved parameters in the rows in which that alone is a symmetry. Return if it is in any.
+
+    Most copies differ only in the sign of a width, and this finds them in far fewer steps than a walk takes.
+    """
+    theta = found.theta[rows]
+    is_wrong = (theta * natural_signs(given) < 0) & ~may_be_periodic(found.cost) & found.space.free
+    is_wrong[:, list(found.cost.linear(found.space.free_places))] = False
+    turned = np.where(is_wrong, -theta, theta)
+    problems = (is_wrong.any(axis=1) & found.space.contains(turned)).nonzero()[0]
+    if not problems.size:
+        return False
+    levels = Levels(sample, found.space, theta, rows, found.unit[rows])
+    copies = problems[levels.are_kept(turned[problems], problems)]
+    _move_if_as_good(found, rows[copies], turned[copies], theta[copies])
+    return bool(copies.size)
+
+
 def _rows_to_name(found: Solutions, given: Array, searched: bool) -> Array:
     """Return the rows that may have a more natural copy. This takes no pass over the data."""
     cost = found.cost
     space = found.space
-    is_wrong = (found.theta * natural_signs(given) < 0) & space.free
-    is_repeating = may_repeat(cost) & space.free
-    is_open = is_wrong | is_repeating
+    linear = cost.linear(space.free_places)
+    curved = [k for k in space.free_places if k not in linear]
+    is_wrong = found.theta * natural_signs(given) < 0
+    is_periodic = may_be_periodic(cost)[curved]
     # A linear parameter cannot turn its sign unless one of the others makes up for it.
-    is_open[:, list(cost.linear(space.free_places))] = False
+    is_open = is_wrong[:, curved] | may_repeat(cost)[curved]
     if not is_open.any():
         return np.empty(0, np.int64)
     is_alone = cost.extent.batch is None
-    has_left = searched | (is_wrong & (given != 0)).any(axis=1)
-    # A descent may also slip by some periods. Only for one compiled fit is it cheap to ask that every time.
-    has_left |= is_alone and cost.likelihood.compiled and is_repeating.any()
+    is_phase = np.array([name in cost.parameters.phases for name in cost.names])
+    has_lost_a_sign = is_wrong & (given != 0) & space.free & ~is_phase
+    has_left = searched | has_lost_a_sign.any(axis=1)
+    # A descent may also slip by some periods of an epoch. Only for one compiled fit is it cheap to ask that every time.
+    has_left |= is_alone and cost.likelihood.compiled and (is_periodic & ~is_phase[curved]).any()
     is_usable = found.usable
     for k, one in found.examined.items():
         has_left[k] |= one.abandoned is not None

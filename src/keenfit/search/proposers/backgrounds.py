@@ -8,7 +8,8 @@ import numpy as np
 
 from keenfit.engine.ir.graph import Array
 from keenfit.search.doubts import STAND_IN, hidden_gain
-from keenfit.search.proposers.base import Need, Proposal, Standing
+from keenfit.search.landscape import Landscape
+from keenfit.search.proposers.base import Need, Proposal, Proposer, Standing
 from keenfit.search.proposers.draws import drawn
 from keenfit.search.proposers.features import any_feature
 from keenfit.search.proposers.peaks import broadest
@@ -50,13 +51,18 @@ def stand_ins(standing: Standing) -> Iterator[Proposal]:
         yield proposal._replace(problems=problems[proposal.problems])
 
 
+def _amplitudes_that_may_be_0(land: Landscape) -> list[int]:
+    """Return the free amplitudes whose limits allow 0, if the model has features that can move."""
+    space = land.space
+    amplitudes = land.cost.structure.amplitudes if land.placers else ()
+    return [k for k in amplitudes if space.free[k] and space.lower[k] <= 0 <= space.upper[k]]
+
+
 def background(standing: Standing) -> Iterator[Proposal]:
     """Yield the moves that show once the model is fitted without any feature. They owe nothing to a lucky draw."""
     land = standing.land
     space = land.space
-    absent = [k for k in land.cost.structure.amplitudes if space.free[k] and space.lower[k] <= 0 <= space.upper[k]]
-    if not (land.placers and absent):
-        return
+    absent = _amplitudes_that_may_be_0(land)
     kept = standing.errand.kept.copy()
     kept[absent] = 0
     bare_land = land.within(space.holding(absent, np.zeros(len(kept))))
@@ -71,3 +77,14 @@ def background(standing: Standing) -> Iterator[Proposal]:
     need = np.full(len(problems), Need.GREAT)
     for proposal in any_feature(Standing(land, bare[started], standing.rows[problems], need, standing.errand)):
         yield proposal._replace(problems=problems[proposal.problems])
+
+
+STAND_INS = Proposer("stand-ins", stand_ins, lambda land, _: land.peak_placers, 1.0, is_a_move=True, need=Need.USUAL)
+BACKGROUND = Proposer(
+    "background",
+    background,
+    lambda land, _: _amplitudes_that_may_be_0(land),
+    2.0,
+    needs_a_minimum=False,
+    is_random=True,
+)

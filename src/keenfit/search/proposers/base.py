@@ -14,6 +14,7 @@ import numpy as np
 
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.caches import lazy
+from keenfit.search.budget import MILLISECOND
 from keenfit.search.landscape import Landscape
 from keenfit.solve.minima import Minima
 
@@ -119,16 +120,22 @@ def for_every_problem(standing: Standing, values: Array, keep: int, others: int 
 
 
 class Proposer(NamedTuple):
-    """A proposer is asked about the problems whose ``need`` is at least its own.
+    """A proposer is asked wherever it ``applies``, about the problems whose ``need`` is at least its own.
 
-    ``overhead`` is the work of asking it, in operations. One that ``needs_a_minimum`` is not asked about a problem
-    that has none yet. One that ``is_random`` has new answers if it is asked again about the same minimum.
+    One that ``is_a_move`` changes a little of a minimum, and the others are restarts. One that ``needs_a_minimum`` is
+    not asked about a problem that has none yet. One that ``is_random`` has new answers about the same minimum.
+    ``overhead`` is the work of making one proposal, in milliseconds for each feature of the model.
     """
 
     name: str
     propose: Callable[[Standing], Iterable[Proposal]]
+    applies: Callable[[Landscape, Errand], Any]
     overhead: float
-    is_a_move: bool = False  # it changes a little of a minimum; the others are restarts
+    is_a_move: bool = False
     need: Need = Need.SLIGHT
     needs_a_minimum: bool = True
     is_random: bool = False
+
+    def overhead_in(self, land: Landscape) -> float:
+        """Return the operations of making one proposal in this landscape."""
+        return self.overhead * MILLISECOND * max(land.features, 1)

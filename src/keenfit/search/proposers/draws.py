@@ -9,13 +9,11 @@ import numpy as np
 from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array
 from keenfit.models.features import places_of
-from keenfit.search.drawing.candidates import Candidates, are_lost, tamed
+from keenfit.search.drawing.candidates import MOST_AT_FIRST, Candidates, are_lost, first_draws, has_dimensions, tamed
 from keenfit.search.landscape import Landscape
-from keenfit.search.proposers.base import Proposal, Standing, for_every_problem
+from keenfit.search.proposers.base import Errand, Proposal, Proposer, Standing, for_every_problem
 
 # The first lap draws few starts, since most fits need no more. Later ones draw as many as this work allows.
-_FOR_ONE_PARAMETER = 20  # and as many times more as the square of their number
-_MOST_AT_FIRST = 160
 _WORK_OF_A_LAP = 2e7  # operations, for one step of all its starts
 _FEWEST = 60
 _MOST_FOR_SQUARES = 2000
@@ -51,7 +49,7 @@ def _count(standing: Standing) -> int:
         return int(count) // min(len(standing.rows), _ROWS_DRAWN_FOR)
     most = _MOST_FOR_SQUARES if kind.is_squares else _MOST_FOR_A_LIKELIHOOD
     if not standing.errand.laps or len(standing.rows) > 1:
-        most = _MOST_AT_FIRST
+        most = MOST_AT_FIRST
     return int(min(max(_WORK_OF_A_LAP / land.work, _FEWEST), most))
 
 
@@ -89,25 +87,23 @@ def drawn(standing: Standing, count: int, kept: Array) -> Proposal:
 
 def draws(standing: Standing) -> Iterator[Proposal]:
     """Yield starts that are drawn from what the arithmetic of the model says about each parameter."""
-    if standing.land.cost.has_a_model:
-        yield drawn(standing, _count(standing), standing.errand.kept)
+    yield drawn(standing, _count(standing), standing.errand.kept)
 
 
 def dimensions(standing: Standing) -> Iterator[Proposal]:
     """Yield starts that are drawn from the dimension of each parameter in x and y. They are the quickest to make."""
     count = _count(standing)
     if not standing.errand.laps:
-        count = min(count, _FOR_ONE_PARAMETER * len(standing.land.curved) ** 2)
+        count = min(count, first_draws(len(standing.land.curved)))
     sources = _candidates(standing)
     lots = [source.draw_by_dimensions(max(count // len(sources), 1), standing.errand.kept) for source in sources]
-    if len(lots[0]):
-        yield _proposal(standing, np.concatenate(lots))
+    yield _proposal(standing, np.concatenate(lots))
 
 
 def redraws(standing: Standing) -> Iterator[Proposal]:
     """Yield the minimum of a single problem with one part of its model at a time drawn afresh."""
     land = standing.land
-    if len(standing.rows) > 1 or not land.cost.has_a_model:
+    if len(standing.rows) > 1:
         return
     [best] = standing.values
     rng = standing.errand.rng
@@ -139,3 +135,16 @@ def _groups(land: Landscape, candidates: Candidates, is_open: Array) -> list[fro
     # Groups that differ only in linear parameters give the same draws, and the widest of them is kept.
     widest = {group & curved: group for group in sorted(groups, key=len) if group & curved}
     return list(widest.values())
+
+
+def _has_a_model(land: Landscape, _: Errand) -> bool:
+    return land.cost.has_a_model
+
+
+def _has_dimensions(land: Landscape, _: Errand) -> bool:
+    return has_dimensions(land.cost)
+
+
+DIMENSIONS = Proposer("dimensions", dimensions, _has_dimensions, 0.3, needs_a_minimum=False, is_random=True)
+DRAWS = Proposer("draws", draws, _has_a_model, 1.5, needs_a_minimum=False, is_random=True)
+REDRAWS = Proposer("redraws", redraws, _has_a_model, 3.0, is_random=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from keenfit.search.proposers.base import Proposal, Standing
+from keenfit.search.proposers.base import Need, Proposal, Proposer, Standing
 from keenfit.search.proposers.fringes import moved_fringes
 from keenfit.search.proposers.guesses import guessed_moves
 from keenfit.search.proposers.peaks import moved_peaks
@@ -39,3 +39,9 @@ def any_feature(standing: Standing) -> Iterator[Proposal]:
     """Yield the starts of all these kinds."""
     for propose in (peaks, waves, fringes, guesses):
         yield from propose(standing)
+
+
+PEAKS = Proposer("peaks", peaks, lambda land, _: land.peak_placers, 0.7, is_a_move=True, need=Need.FINER)
+WAVES = Proposer("waves", waves, lambda land, _: land.wave_placers, 0.7, is_a_move=True, need=Need.FINER)
+FRINGES = Proposer("fringes", fringes, lambda land, _: land.fringed, 1.0, is_a_move=True, need=Need.FINER)
+GUESSES = Proposer("guesses", guesses, lambda land, _: land.called, 0.5, is_a_move=True, need=Need.FINER)

@@ -9,7 +9,7 @@ import numpy as np
 
 from keenfit.engine.ir.graph import Array
 from keenfit.search.landscape import Landscape
-from keenfit.search.proposers.base import Proposal, Standing
+from keenfit.search.proposers.base import Proposal, Proposer, Standing
 
 # A ladder leads away from the minimum on both sides, in rungs of equal ratio. It begins at so many errors, and ends at
 # so many errors or values, whichever is more.
@@ -164,3 +164,6 @@ def _dips(land: Landscape, line: _Line, theta: Array) -> Array:
     rises = points[:, k] == land.space.upper[k]
     rises[:-1] = np.where(is_same_problem, lifted[:-1] < reached[1:], rises[:-1])
     return np.asarray(falls & rises & np.isfinite(reached) & (points[:, k] != theta[problems, k]))
+
+
+LINES = Proposer("lines", lines, lambda land, _: land.curved, 0.3)

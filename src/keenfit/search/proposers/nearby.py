@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from keenfit.search.doubts import signed_parameters
-from keenfit.search.proposers.base import Proposal, Standing
+from keenfit.search.proposers.base import Need, Proposal, Proposer, Standing
 
 _VAGUE = 9.0  # in χ²: a width within three errors of 0
 _HOP = 2.5  # errors
@@ -46,3 +46,7 @@ def hops(standing: Standing) -> Iterator[Proposal]:
     lower = np.where(land.space.lower == 0, _LEAST_SHARE * centres, land.space.lower)
     theta = np.clip(centres + np.vstack([steps, -steps]), lower, land.space.upper)
     yield Proposal(land.space.to_user(theta), np.tile(problems, 2), _HOPS_KEPT)
+
+
+SIGNS = Proposer("signs", signs, lambda land, _: land.curved, 0.02, is_a_move=True)
+HOPS = Proposer("hops", hops, lambda land, _: land.peak_placers, 0.1, is_a_move=True, need=Need.USUAL)

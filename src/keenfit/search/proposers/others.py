@@ -10,7 +10,7 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.term import Term
 from keenfit.engine.ir.graph import Array
 from keenfit.search.drawing.candidates import fixed_values, hints_of
-from keenfit.search.proposers.base import Proposal, Standing, for_every_problem
+from keenfit.search.proposers.base import Proposal, Proposer, Standing, for_every_problem
 from keenfit.search.proposers.draws import spread_over
 from keenfit.solve.space import ParameterSpace
 
@@ -22,15 +22,15 @@ _MOST_OPINIONS = 8
 def fellows(standing: Standing) -> Iterator[Proposal]:
     """Yield the minima of rows that fit well, and their median. A peak that is faint in each row is plain in that."""
     known = standing.errand.fellows
-    if len(known):
+    if len(known) > 1:
         yield for_every_problem(standing, np.median(known, axis=0)[None], 1)
-        yield for_every_problem(standing, spread_over(known, _MOST_FELLOWS), _FELLOWS_FOLLOWED)
+    yield for_every_problem(standing, spread_over(known, _MOST_FELLOWS), _FELLOWS_FOLLOWED)
 
 
 def parts(standing: Standing) -> Iterator[Proposal]:
     """Yield starts for a sum from a search of each part alone, with each part's opinion of the shared parameters."""
     land = standing.land
-    if len(standing.rows) > 1 or len(land.cost.searchable) < 2:
+    if len(standing.rows) > 1:
         return
     cost = land.whole.rows(int(standing.rows[0]))
     opinions = np.full((len(cost.terms), len(cost.names)), np.nan)
@@ -53,3 +53,7 @@ def _opinion_of(term: Term, space: ParameterSpace, kept: Array, standing: Standi
     if not space.free.any():
         return fixed_values(space)
     return rough_minimum(Cost(term), space, kept, standing.land.budget)
+
+
+FELLOWS = Proposer("fellows", fellows, lambda _, errand: len(errand.fellows), 0.05, needs_a_minimum=False)
+PARTS = Proposer("parts", parts, lambda land, _: len(land.cost.searchable) > 1, 5.0, needs_a_minimum=False)

@@ -7,7 +7,8 @@ from itertools import combinations, islice
 
 import numpy as np
 
-from keenfit.search.proposers.base import Proposal, Standing
+from keenfit.search.landscape import Landscape
+from keenfit.search.proposers.base import Errand, Proposal, Proposer, Standing
 
 _MOST_SWAPS = 28  # all the pairs of eight parameters
 _SCATTERED = 48  # points
@@ -21,15 +22,13 @@ def _followed(standing: Standing) -> int:
     return max(int(_WORK_OF_THOSE_FOLLOWED / standing.land.work / len(standing.rows)), _FEWEST_FOLLOWED)
 
 
-def _may_be_scattered(standing: Standing) -> bool:
+def may_be_scattered(land: Landscape, _: Errand) -> bool:
     """Return whether there are several curved parameters, and no function that may never return at wild values."""
-    return standing.land.cost.likelihood.compiled and len(standing.land.curved) > 1
+    return land.cost.likelihood.compiled and len(land.curved) > 1
 
 
 def swaps(standing: Standing) -> Iterator[Proposal]:
     """Yield each minimum with two of its parameters exchanged, as the two rates of a decay chain can be."""
-    if not _may_be_scattered(standing):
-        return
     pairs = list(islice(combinations(standing.land.curved, 2), _MOST_SWAPS))
     values = np.repeat(standing.values[None], len(pairs), axis=0)
     for own, (first, second) in zip(values, pairs, strict=True):
@@ -40,8 +39,6 @@ def swaps(standing: Standing) -> Iterator[Proposal]:
 
 def scatter(standing: Standing) -> Iterator[Proposal]:
     """Yield points at which all curved parameters have moved, by about their own size or across their range."""
-    if not _may_be_scattered(standing):
-        return
     space = standing.land.space
     rng = standing.errand.rng
     problems = np.arange(len(standing.rows)).repeat(_SCATTERED)
@@ -53,3 +50,7 @@ def scatter(standing: Standing) -> Iterator[Proposal]:
     anywhere = np.where(space.has_users_range, in_the_range, signs * sizes)
     theta[:, standing.land.curved] = anywhere[:, standing.land.curved]
     yield Proposal(space.to_user(space.clip(theta)), problems, _followed(standing))
+
+
+SWAPS = Proposer("swaps", swaps, may_be_scattered, 0.05)
+SCATTER = Proposer("scatter", scatter, may_be_scattered, 0.1, is_random=True)

@@ -245,14 +245,14 @@ def misfit_of_any_scale(term: CurveTerm, values: Array) -> Array:
     misses = abs(residuals * errors)
     if is_masked:  # such a point has 0 times infinity
         misses = np.where(np.isinf(errors), np.nan_to_num(misses).mean(axis=1, keepdims=True), misses)
-    left = _medians(misses) / _standard_deviations(data.y)
+    left = medians_of(misses) / _standard_deviations(data.y)
     size = data.size
     largest = _LARGEST_RESIDUAL_OF_FEW if size < _FEW_POINTS else _LARGEST_RESIDUAL
     by_runs = np.where(left > _EXACT_FIT, _like_neighbours(term, residuals) * (_WEIGHT_OF_RUNS / math.sqrt(size)), 0.0)
     return np.where(left < largest, by_runs, _BAD_MISFIT)
 
 
-def _medians(rows: Array) -> Array:
+def medians_of(rows: Array) -> Array:
     """Return the median of each row, or NaN if the row has one. ``np.median`` takes ten times as long on few points."""
     length = rows.shape[1]
     rising = rows.copy()
