@@ -21,7 +21,7 @@ _LEAST_LEFT = 25.0  # in χ²: so much may hide in the residuals of any fit
 _POWER = 3
 _POWER_AFTER_A_GAIN = 1
 _IF_IT_FITS = 0.1  # of that, since its misfit gives no cause
-_FOR_A_FEATURE = 1.5 * MILLISECOND  # is what it takes to work out its moves
+_FOR_A_FEATURE = MILLISECOND  # is what it takes to work out its moves
 
 
 def allowance(
@@ -64,9 +64,10 @@ def unexplained_shares(land: Landscape, minima: Minima, rows: Array) -> Array:
     if witnesses:  # a steep background explains much, and says nothing of whether the features are in their places
         explained = np.minimum(explained, land.strengths(minima)[:, witnesses].max(axis=1) * in_chi2)
     left = np.maximum(left, _LEAST_LEFT)
+    whole = left + explained
     if is_a_chi2(land.cost):  # no minimum lies far below what chance leaves
         left = np.minimum(left, np.maximum(minima.value / land.gain - _LEAST_FOR_A_POINT * land.cost.extent.size, 0))
-    shares = left / (left + explained)
+    shares = left / whole
     return np.where(shares < 1, shares, 1.0)
 
 

@@ -24,8 +24,8 @@ class Effort(NamedTuple):
 
 
 # A plain fit takes about ten steps, and about 0.2 ms if they are quick.
-GLANCE = Effort(0.7 * MILLISECOND, 40)
-LOOK = Effort(6 * MILLISECOND, 150)
+GLANCE = Effort(MILLISECOND, 40)
+LOOK = Effort(3 * MILLISECOND, 150)
 THOROUGH = Effort(2000 * MILLISECOND, 1000)
 
 

@@ -22,6 +22,7 @@ _CHANCE = 2.0  # standard deviations, by which a measure may be low by luck
 # A broad peak that stands in for the background seems far more needed than it is. So after a fit that has strayed from
 # its start, or whose misfit is uneasy, a peak counts as faint up to this many times the gain that may be hidden.
 STAND_IN = 30.0
+_BESIDE_A_MISFIT = 10.0  # the same for a misfit that is not hidden
 _UNEASY = 1.5  # standard deviations of misfit
 _FAR = 3.0  # a parameter has strayed if it is off its start by more than this factor, and by as many errors
 _MOST_CORRELATION = 0.65  # of the signs of neighbouring residuals, which must be ruled out for them to pass as noise
@@ -39,6 +40,10 @@ class Doubts(NamedTuple):
     @property
     def any(self) -> Array:
         return np.asarray(self.is_poor | self.is_faint | self.is_unvouched | self.is_limited | self.has_lost_a_sign)
+
+    @property
+    def are_only_of_misfit(self) -> bool:
+        return not (self.is_faint | self.is_unvouched | self.is_limited | self.has_lost_a_sign).any()
 
 
 def curved_parameters(cost: Cost, space: ParameterSpace) -> list[int]:
@@ -80,25 +85,29 @@ def is_a_chi2(cost: Cost) -> bool:
     return kind.family in (Family.SQUARES, Family.COUNTS) and not (is_altered or cost.parameters.noise)
 
 
-def _most_to_gain(cost: Cost, fmin: Any, least: Any = np.minimum, most: Any = np.maximum) -> Any:
-    """Return the most in χ² that a feature could gain elsewhere: no more than these minima leave over."""
+def _most_to_gain(cost: Cost, fmin: Any, is_unsettled: Any, least: Any = np.minimum, most: Any = np.maximum) -> Any:
+    """Return the strength in χ² below which a feature is faint, since it could gain more elsewhere.
+
+    It can gain no more than these minima leave over. ``least`` and ``most`` suit arrays, or else plain numbers.
+    """
     hidden = hidden_gain(cost)
+    allowance = 1 + STAND_IN * is_unsettled
     if not is_a_chi2(cost):
-        return hidden
+        return hidden * allowance
     size = cost.extent.size
     beyond_chance = most(fmin - size - BAD_FIT * math.sqrt(2 * size), 0)
-    return least(hidden + beyond_chance, most(fmin, _REAL))
+    return least(hidden, most(fmin, _REAL)) * allowance + _BESIDE_A_MISFIT * beyond_chance
 
 
-def _is_faint(to_gain: Any, room: Any, variance: Any, is_unsettled: Any) -> Any:
+def _is_faint(to_gain: Any, room: Any, variance: Any) -> Any:
     """Return whether a witness is worth less than there is to gain.
 
     ``room`` is its distance from 0, or from an upper limit at which the rest of the model is gone.
     """
-    return room * room < to_gain * variance * (1 + STAND_IN * is_unsettled)
+    return room * room < to_gain * variance
 
 
-def has_strayed(theta: Any, start: Any, variance: Any, is_width: Any) -> Any:
+def _has_strayed(theta: Any, start: Any, variance: Any, is_width: Any) -> Any:
     """Return whether a parameter lies far from its start. A width that has shrunk is no cause for doubt."""
     is_significant = (theta - start) ** 2 > _FAR**2 * variance
     has_another_size = ((_FAR * theta - start) * (theta - _FAR * start) > 0) & (start != 0)  # 0 says nothing of a size
@@ -111,7 +120,7 @@ def _is_vague(theta: Any, variance: Any, is_width: Any) -> Any:
     return is_width & (theta * theta < _VAGUE * variance)
 
 
-def are_widths(cost: Cost) -> list[bool]:
+def _are_widths(cost: Cost) -> list[bool]:
     """Return for each parameter whether it is the width of a peak."""
     return list(map(cost.structure.peak_widths.__contains__, cost.names))
 
@@ -130,13 +139,15 @@ def _faint_rows(found: Solutions, given: Array, misfit: Array) -> Array:
         return np.zeros(len(found), dtype=bool)
     theta = found.theta
     variances = np.einsum("rij,rij->ri", found.root, found.root)
-    is_width = np.array(are_widths(found.cost))
+    is_width = np.array(_are_widths(found.cost))
     is_faint = _is_vague(theta, variances, is_width).any(axis=1)
-    to_gain = np.reshape(_most_to_gain(found.cost, found.fmin), (-1, 1))
-    room = np.minimum(abs(theta[:, witnesses]), space.upper[witnesses] - theta[:, witnesses])
-    if _is_faint(to_gain, room, variances[:, witnesses], True).any():
-        is_unsettled = (misfit > _UNEASY) | has_strayed(theta, space.to_solver(given), variances, is_width).any(axis=1)
-        is_faint |= _is_faint(to_gain, room, variances[:, witnesses], is_unsettled[:, None]).any(axis=1)
+    is_unsettled = misfit > _UNEASY
+    if not is_unsettled.all():
+        is_unsettled |= _has_strayed(theta, space.to_solver(given), variances, is_width).any(axis=1)
+    to_gain = _most_to_gain(found.cost, found.fmin, is_unsettled)
+    own = theta.take(witnesses, axis=1)
+    room = np.minimum(abs(own), space.upper.take(witnesses) - own)
+    is_faint |= _is_faint(to_gain[:, None], room, variances.take(witnesses, axis=1)).any(axis=1)
     return np.asarray(is_faint)
 
 
@@ -151,21 +162,23 @@ def is_clear(found: Solutions, given: Array, start: Array, resampled: bool) -> b
     [theta] = found.theta.tolist()
     first = start.tolist()
     misfit = 0.0 if resampled else found.misfit.item()
-    if not misfit < BAD_FIT or min(map(mul, theta, first)) < 0:
+    if min(map(mul, theta, first)) < 0:
+        return False
+    if not (misfit < BAD_FIT or (is_a_chi2(cost) and has_one_feature(cost, found.space))):
         return False
     if not cost.structure.witnesses:
         return True
     [root] = found.root.tolist()
     errors = list(starmap(math.hypot, root))
     variances = list(map(mul, errors, errors))
-    is_width = are_widths(cost)
+    is_width = _are_widths(cost)
     if any(map(_is_vague, theta, variances, is_width)):
         return False
-    is_unsettled = misfit > _UNEASY or any(map(has_strayed, theta, first, variances, is_width))
-    to_gain = _most_to_gain(cost, found.fmin.item(), min, max)
+    is_unsettled = misfit > _UNEASY or any(map(_has_strayed, theta, first, variances, is_width))
+    to_gain = _most_to_gain(cost, found.fmin.item(), is_unsettled, min, max)
     for k, _ in cost.structure.witnesses:
         room = min(abs(theta[k]), found.space.upper.item(k) - theta[k])
-        if _is_faint(to_gain, room, variances[k], is_unsettled):
+        if _is_faint(to_gain, room, variances[k]):
             return False
     return True
 
@@ -176,26 +189,17 @@ def has_one_feature(cost: Cost, space: ParameterSpace) -> bool:
     return len({free.intersection(movers) for _, movers in cost.structure.witnesses} - {frozenset()}) == 1
 
 
-def _is_only_a_feature(cost: Cost, space: ParameterSpace) -> bool:
-    """Return whether the model is linear but for the place and the width of one feature."""
-    if not has_one_feature(cost, space):
-        return False
-    movers = {k for _, own in cost.structure.witnesses for k in own}
-    is_width = are_widths(cost)
-    return all(k in movers or is_width[k] for k in curved_parameters(cost, space))
-
-
 def _excused(found: Solutions, rows: Array, is_faint: Array) -> Array:
     """Return which of these rows fit badly in a way that no other minimum can mend.
 
-    That is so if the model is one feature that is worth more than all the misfit. It is also so if the residuals are
-    shown to be mostly noise, since the errors are then merely understated.
+    That is so if the model's one feature is worth more than all the misfit. It is also so if the residuals are shown
+    to be mostly noise, since the errors are then merely understated.
     """
     cost = found.cost
     is_excused = np.zeros(len(rows), dtype=bool)
     if not is_a_chi2(cost) or len(cost.searchable) != 1 or len(cost.data_terms) != 1:
         return is_excused
-    if _is_only_a_feature(cost, found.space):
+    if has_one_feature(cost, found.space):
         is_excused = ~is_faint[rows]
     if is_excused.all():
         return is_excused
@@ -217,18 +221,18 @@ def doubts_of(found: Solutions, given: Array, resampled: bool = False) -> Doubts
     misfit = np.zeros(len(found)) if resampled else found.misfit
     is_faint = _faint_rows(found, given, misfit)
     is_poor = ~(is_sound & (misfit < BAD_FIT))
-    misfitting = np.flatnonzero(is_poor & is_sound)
+    misfitting = (is_poor & is_sound).nonzero()[0]
     if misfitting.size:
         is_poor[misfitting] = ~_excused(found, misfitting, is_faint)
     # Nothing says how faint the peaks of a called function are; but beside its calls a scan of points costs little.
     if not kind.compiled and kind.family is not Family.EVENTS:
         is_faint = usable
     is_turned = found.theta * given < 0
-    has_lost_a_sign = is_turned[:, signed_parameters(cost, space) if is_turned.any() else []].any(axis=1)
+    has_lost_a_sign = is_turned.any() and is_turned[:, signed_parameters(cost, space)].any(axis=1)
     return Doubts(
         is_poor=is_poor & usable,
         is_faint=is_faint & usable,
         is_unvouched=usable & has_curved_formulas(cost, space),
         is_limited=usable & (not found.regular and found.limited),
-        has_lost_a_sign=has_lost_a_sign & usable,
+        has_lost_a_sign=usable & has_lost_a_sign,
     )

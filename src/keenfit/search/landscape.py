@@ -69,7 +69,7 @@ def solve_linear(
     return minima.theta, minima.reached
 
 
-def _unit_of_a_search(cost: Cost, space: ParameterSpace) -> Unit:
+def unit_of_a_search(cost: Cost, space: ParameterSpace) -> Unit:
     """Return what counts as 1 in χ². Beside a χ² that is far too large, a change of 1 means nothing."""
     if not is_a_chi2(cost):
         return unit_of(cost, space)
@@ -91,7 +91,7 @@ class Landscape:
         self.objective: Objective = cost.objective(space, rough=not cost.likelihood.compiled)
         self.linear = list(cost.linear(space.free_places))
         self.work = work_of(cost)
-        self._problem = Problem(self.objective, space, _unit_of_a_search(cost, space))
+        self._problem = Problem(self.objective, space, unit_of_a_search(cost, space))
         self._work_beside_a_step = 0 if self.objective.for_native_loop() else _STEP_IN_PYTHON
 
     def within(self, space: ParameterSpace) -> Landscape:

@@ -17,7 +17,7 @@ from keenfit.minima.solution import BAD_FIT, OtherMinimum, Solution, Solutions
 from keenfit.search.allowance import allowance
 from keenfit.search.budget import THOROUGH, Budget
 from keenfit.search.choice import choose
-from keenfit.search.doubts import Doubts, are_widths, doubts_of, has_strayed, witnesses_of
+from keenfit.search.doubts import Doubts, doubts_of
 from keenfit.search.drawing.candidates import fixed_values
 from keenfit.search.evidence import Evidence
 from keenfit.search.features.staying import kept_share
@@ -72,19 +72,15 @@ class Review:
         is_unconfirmed = self._unconfirmed(rows, doubts)
         has_other_arrangements = doubts.is_poor & (len({one for placer in land.placers for one in placer.movers}) > 1)
         may_have_missed = doubts.is_faint | doubts.is_limited | has_other_arrangements | is_unconfirmed
-        # A feature that is worth more than all the misfit vouches for the place to which a fit has strayed.
-        has_left_its_start = doubts.is_poor & self._have_strayed(rows) & (not witnesses_of(land.cost, land.space))
         is_sound = found.sound[rows]
-        need = np.where((may_have_missed | has_left_its_start | ~is_sound) & may_move, Need.USUAL, Need.SLIGHT)
-        need[doubts.is_poor & (need == Need.USUAL)] = Need.GREAT
+        need = np.select([doubts.is_poor, may_have_missed], [Need.GREAT, Need.USUAL], Need.SLIGHT)
+        need[:] = need if may_move else Need.SLIGHT
         misfit = np.where(doubts.is_poor & (not self._resampled), found.misfit[rows], 0)
         evidence = Evidence(misfit, is_sound, np.where(is_unconfirmed, math.inf, 0))
         if self._always:
             land.budget.renew(len(rows) * THOROUGH.of(land.work))
         else:
-            is_suspect = (
-                (may_have_missed & land.whole.likelihood.compiled) | has_left_its_start | doubts.has_lost_a_sign
-            )
+            is_suspect = (may_have_missed & land.whole.likelihood.compiled) | doubts.has_lost_a_sign
             land.budget.renew(allowance(land, minima, rows, evidence, is_suspect, has_gained=False))
         errand = Errand(self._given, fixed_values(land.space), self._fellows(), np.random.default_rng(0))
         search = Search(land, rows, errand, Mandate(0, not self._always, self._resampled))
@@ -118,14 +114,6 @@ class Review:
                 kept_share(self._land.placers, found.space.to_user(found.theta[rows]), self._given) < _MOSTLY
             )
         return has_ousted
-
-    def _have_strayed(self, rows: Array) -> Array:
-        """Return in which of these rows a curved parameter lies far from its start."""
-        found = self._found
-        start = found.space.to_solver(self._given)
-        variances = (found.root[rows] ** 2).sum(axis=2)
-        strayed = has_strayed(found.theta[rows], start, variances, np.array(are_widths(found.cost)))
-        return np.asarray(strayed[:, self._land.curved].any(axis=1))
 
     def _fellows(self) -> Array:
         """Return the values of the rows that fit well, from which the others may learn."""

@@ -18,7 +18,7 @@ from keenfit.models.features import places_of
 from keenfit.search.budget import THOROUGH, Budget
 from keenfit.search.choice import choose
 from keenfit.search.doubts import has_curved_formulas, has_one_feature
-from keenfit.search.drawing.candidates import Candidates, are_lost, first_draws, fixed_values, has_dimensions, tamed
+from keenfit.search.drawing.candidates import Candidates, are_lost, fixed_values, tamed
 from keenfit.search.features.placement import PeakPlacer, placers_of
 from keenfit.search.features.staying import placed_by
 from keenfit.search.finishing import best_solution, on_all_data
@@ -26,16 +26,12 @@ from keenfit.search.landscape import ALL, SAMPLE, Landscape, landscape_of, solve
 from keenfit.search.naming.labels import relabelled
 from keenfit.search.policy import Mandate, Search
 from keenfit.search.proposers.base import Errand
-from keenfit.search.trials import SAME
 from keenfit.solve.minimiser import minimise
 from keenfit.solve.objective import ONLY_ROW
-from keenfit.solve.problem import VALUE_ONLY, Problem, Tolerance
-from keenfit.solve.runs import run_loop
+from keenfit.solve.problem import VALUE_ONLY, Problem
 from keenfit.solve.space import ParameterSpace
 
 _GUESSES = 64
-_AGREEING = 5  # guesses, which are spread over the better half
-_TO_COMPARE = Tolerance(goal=1e-6, close=1e-3, most=40)
 _MOST_TAMINGS = 4
 _DECISIVE = 16.0  # in χ²: four standard deviations
 _SURELY_THERE = 5.0  # errors
@@ -66,27 +62,6 @@ def guess_start(cost: Cost, space: ParameterSpace, given: Array) -> Array:
             break
         drawn = tamed(drawn, is_open, rng)
     return space.to_user(theta[np.argmin(values)])
-
-
-@np.errstate(all="ignore")
-def agreed_start(cost: Cost, space: ParameterSpace, given: Array) -> Array | None:
-    """Return the theta to which several quick guesses all lead, or None if they differ or cannot be made.
-
-    Such a start is as good as a user's, unless the model has features: those may as well be somewhere else.
-    """
-    is_plain = len(cost.terms) == 1 and cost.likelihood.quadratic and cost.extent.size <= SAMPLE
-    if not (is_plain and has_dimensions(cost)) or any(cost.searchable[0][0].features):
-        return None
-    linear = cost.linear(space.free_places)
-    count = first_draws(len(space.free_places) - len(linear))
-    drawn = Candidates(cost, space, np.random.default_rng(0)).draw_by_dimensions(count, given)
-    problem = problem_of(cost, space)
-    theta, values = solve_linear(cost, problem, space.to_solver(drawn), ONLY_ROW.repeat(count), linear)
-    followed = values.argsort()[: count // 2 : count // (2 * _AGREEING)]
-    minima = run_loop(problem, theta[followed], ONLY_ROW.repeat(len(followed)), _TO_COMPARE)
-    reached = minima.value.tolist()
-    do_agree = minima.all_regular and max(reached) - min(reached) < SAME * minima.unit.item(0)
-    return minima.theta[0] if do_agree else None
 
 
 def start_where_there_is_a_value(found: Solutions, given: Array) -> None:

@@ -101,7 +101,14 @@ def _without_a_start(
     cost: Cost, space: ParameterSpace, given: Array, start: Array | None, search: Searching, resampled: bool
 ) -> Solutions:
     """Return the best minimum of each row, from the best way to complete the user's start."""
-    from keenfit.search.starts import agreed_start, complete, complete_rows, guess_start
+    from keenfit.search.agreement import agreed_minimum
+
+    agreed = agreed_minimum(cost, space, given) if search == "auto" else None
+    if agreed is not None:
+        found = descend_rows(cost, space, agreed.theta)
+        if found.regular and is_clear(found, given, agreed.theta[0], resampled):
+            return found
+    from keenfit.search.starts import complete, complete_rows, guess_start
 
     if cost.extent.batch is not None:
         assert start is not None
@@ -109,11 +116,6 @@ def _without_a_start(
         found = _descend(cost, space, starts, search, is_last_word=True)
         _look_again(found, given, search, resampled, always=False)
         return found
-    agreed = agreed_start(cost, space, given) if search == "auto" else None
-    if agreed is not None:
-        found = descend_rows(cost, space, agreed[None])
-        if found.regular and is_clear(found, given, agreed, resampled):
-            return found
     if not cost.likelihood.compiled:
         check_early(cost, guess_start(cost, space, given))
     solution, was_narrowed = complete(cost, space, given, always=search is True)
@@ -127,6 +129,10 @@ def _look_again(found: Solutions, given: Array, search: Searching, resampled: bo
     """Search the rows that are in doubt, in place. Return whether any has moved."""
     doubts = doubts_of(found, given, resampled)
     if not (always or doubts.any.any()):
+        return False
+    from keenfit.search.agreement import is_agreed_on
+
+    if not always and doubts.are_only_of_misfit and found.sound.all() and is_agreed_on(found):
         return False
     from keenfit.search.review import review
 

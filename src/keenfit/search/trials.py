@@ -130,7 +130,7 @@ def _promising(standing: Standing, proposal: Proposal, pace: Pace) -> tuple[Arra
     land = standing.land
     # What cannot be afforded is left from the end, where the starts are less likely.
     affordable = max(land.affordable // _STEPS_FOR_A_START, pace.fewest)
-    usable = np.isfinite(land.space.to_solver(proposal.values)).all(axis=1).nonzero()[0][:affordable]
+    usable = np.flatnonzero(np.isfinite(land.space.to_solver(proposal.values)).all(axis=1))[:affordable]
     problems = proposal.problems[usable]
     if not usable.size:
         return proposal.values[usable], problems

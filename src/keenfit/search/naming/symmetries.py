@@ -82,11 +82,11 @@ def _rows_to_name(found: Solutions, given: Array, searched: bool) -> Array:
     linear = cost.linear(space.free_places)
     curved = [k for k in space.free_places if k not in linear]
     is_wrong = found.theta * natural_signs(given) < 0
-    is_periodic = may_be_periodic(cost)[curved]
     # A linear parameter cannot turn its sign unless one of the others makes up for it.
-    is_open = is_wrong[:, curved] | may_repeat(cost)[curved]
+    is_open = (is_wrong | may_repeat(cost)).take(curved, axis=1)
     if not is_open.any():
         return np.empty(0, np.int64)
+    is_periodic = may_be_periodic(cost)[curved]
     is_alone = cost.extent.batch is None
     is_phase = np.array([name in cost.parameters.phases for name in cost.names])
     has_lost_a_sign = is_wrong & (given != 0) & space.free & ~is_phase
