@@ -162,6 +162,10 @@ class _WaveFinder:
         for node in self._periodic:
             phase = node.args[0]
             amplitudes[phase] = amplitudes.get(phase, ()) + self._outline.multipliers[node][:1]
+        for phase in list(amplitudes):
+            source = self._source_of(phase)
+            if source in amplitudes:
+                amplitudes[source] = amplitudes.pop(phase)  # the outermost phase comes last, and has the true amplitude
         written = (self._wave_of_phase(phase, own) for phase, own in amplitudes.items())
         return (*dict.fromkeys(filter(None, inside)), *filter(None, written))
 
@@ -171,6 +175,17 @@ class _WaveFinder:
             return ()
         phases = dict.fromkeys(node.args[0] for node in self._periodic)
         return tuple(phase for phase in phases if len(outline.axes(phase)) == 2 and phase not in outline.hidden)
+
+    def _source_of(self, phase: Node) -> Node | None:
+        """Return the phase of a wave inside this one, if this phase depends on the variables only by way of it.
+
+        So it is with the anomalies of an orbit, which only give one wave its form. A modulated carrier has no source.
+        """
+        inner = [node.args[0] for node in walk([phase]) if node.op in PERIODIC and node in self._outline.moving]
+        if not inner:
+            return None
+        variables = {variable(k) for k in range(len(self._outline.along))}
+        return inner[0] if variables.isdisjoint(walk([phase], skip={inner[0]})) else None
 
     def _wave_of_phase(self, phase: Node, amplitudes: Places) -> Wave | None:
         """Return the wave with this argument of a periodic function, unless it is no oscillation along one variable."""

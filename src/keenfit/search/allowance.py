@@ -20,6 +20,7 @@ _LEAST_LEFT = 25.0  # in χ²: so much may hide in the residuals of any fit
 # So it gets only this power of that share of a thorough search; or more, once the search has bettered its start.
 _POWER = 3
 _POWER_AFTER_A_GAIN = 1
+_WORTH_A_LOOK = 0.05  # a share
 _IF_IT_FITS = 0.1  # of that, since its misfit gives no cause
 _FOR_A_FEATURE = MILLISECOND  # is what it takes to work out its moves
 
@@ -29,17 +30,19 @@ def allowance(
 ) -> float:
     """Return the operations that may be spent on these minima.
 
-    Each gets a glance, a suspect one a look, and one that is not sound a thorough search.
+    Each gets a glance. One that is suspect, or leaves much unexplained, gets a look; and one that is not sound gets a
+    thorough search.
     """
-    shares = unexplained_shares(land, minima, rows) ** (_POWER_AFTER_A_GAIN if has_gained else _POWER)
-    shares[evidence.misfit < BAD_FIT] *= _IF_IT_FITS
-    shares[~evidence.is_sound] = 1
-    suspects = int(is_suspect.sum())
+    shares = unexplained_shares(land, minima, rows)
+    looks = float(np.where(is_suspect, 1, np.minimum(shares / _WORTH_A_LOOK, 1)).sum())
+    searches = shares ** (_POWER_AFTER_A_GAIN if has_gained else _POWER)
+    searches[evidence.misfit < BAD_FIT] *= _IF_IT_FITS
+    searches[~evidence.is_sound] = 1
     return (
         GLANCE.of(land.work, len(rows))
-        + LOOK.of(land.work, suspects)
-        + _FOR_A_FEATURE * land.features * (suspects > 0)
-        + THOROUGH.of(land.work) * float(shares.sum())
+        + LOOK.of(land.work, looks)
+        + _FOR_A_FEATURE * land.features * min(looks, 1)
+        + THOROUGH.of(land.work) * float(searches.sum())
     )
 
 

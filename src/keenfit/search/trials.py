@@ -100,11 +100,13 @@ def compared(land: Landscape, present: Minima, rows: Array, minima: Minima, prob
     Where a problem has no minimum yet, any gains more than a real gain can be.
     """
     lowest = present.reached
-    has_a_minimum = lowest < np.inf
     reached = minima.reached
     if land.cost.likelihood.family is Family.EVENTS:
+        unfinished = np.flatnonzero(present.started & ~present.converged)
+        lowest[unfinished[_are_no_fits(land, present.theta[unfinished], rows[unfinished])]] = np.inf
         would_gain = np.flatnonzero((reached < lowest[problems]) & ~minima.regular)
         reached[would_gain[_are_no_fits(land, minima.theta[would_gain], rows[problems[would_gain]])]] = np.inf
+    has_a_minimum = lowest < np.inf
     np.minimum.at(lowest, problems, reached)
     unit = land.unit(lowest)
     scores = np.where(reached < np.inf, scores_of(land, minima, unit[problems]), np.inf)

@@ -61,7 +61,7 @@ class LikelihoodSearch(_CurveSearch):
         return self.term.guessed.searchable.simplified(size)
 
     def leftovers(self, axes: tuple[int, ...]) -> Leftovers:
-        return self.term.guessed.searchable.leftovers(axes)
+        return partial(_leftover, self.term.guessed.sample(), axes, is_scaled=bool(self.term.noise.names))
 
     def merged(self) -> Term | None:
         return None if self.term.noise.names else self.term.guessed.searchable.merged()
@@ -132,14 +132,15 @@ def _for_comparing(term: CurveTerm) -> CurveTerm:
 
 
 @np.errstate(all="ignore")
-def _leftover(term: CurveTerm, axes: tuple[int, ...], values: Array, rows: Array) -> Leftover:
+def _leftover(term: CurveTerm, axes: tuple[int, ...], values: Array, rows: Array, is_scaled: bool = False) -> Leftover:
+    """Return the data minus the curve. Its variance ``is_scaled`` to suit it where the noise is estimated or fitted."""
     data = term.data
     noise = term.noise
     y = of_rows(data.y, rows)
     deviation = y - term.means(values, rows)
     variance = np.empty(deviation.shape)
     variance[:] = of_rows(noise.errors(data), rows) ** 2
-    if term.likelihood.has_free_scale:
+    if is_scaled or term.likelihood.has_free_scale:
         squares = deviation**2 / variance
         exists = ~np.isnan(squares)
         variance *= squares.sum(axis=1, keepdims=True, where=exists) / exists.sum(axis=1, keepdims=True)
