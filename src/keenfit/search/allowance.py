@@ -18,7 +18,7 @@ _LEAST_FOR_A_POINT = 0.3  # in χ²
 _LEAST_LEFT = 25.0  # in χ²: so much may hide in the residuals of any fit
 # A fit that leaves a small share of its data unexplained has seldom gone astray: no model describes real data exactly.
 # So it gets only this power of that share of a thorough search; or more, once the search has bettered its start.
-_POWER = 3
+_POWER = 2.5
 _POWER_AFTER_A_GAIN = 1
 _WORTH_A_LOOK = 0.05  # a share
 _IF_IT_FITS = 0.1  # of that, since its misfit gives no cause

@@ -102,7 +102,9 @@ def _arrivals_needed(land: Landscape, always: bool) -> float:
     # Moves keep the form of a pulse or a chirp, which may be wrong too; and errors in x let many waves fit well.
     has_xerr = any(view.has_xerr for view, _ in cost.searchable)
     is_tricky = any(placer.has_free_form or has_xerr for placer in land.wave_placers)
-    if always or is_tricky or has_curved_formulas(cost, land.space):
+    # Minima that a symmetry of the model makes equal differ once a constraint is added, however loose it is.
+    has_constraints = len(cost.data_terms) < len(cost.terms)
+    if always or is_tricky or has_constraints or has_curved_formulas(cost, land.space):
         return math.inf
     return 1 if land.placers and has_one_feature(cost, land.space) else 2
 

@@ -120,14 +120,21 @@ def _without_a_start(
         check_early(cost, guess_start(cost, space, given))
     solution, was_narrowed = complete(cost, space, given, always=search is True)
     found = Solutions.of(solution)
-    if was_narrowed:
-        _look_again(found, given, search, resampled, always=False)
+    if was_narrowed:  # no move has been tried yet in the whole space
+        _look_again(found, given, search, resampled, always=False, must_move=True)
     return found
 
 
-def _look_again(found: Solutions, given: Array, search: Searching, resampled: bool, always: bool) -> bool:
-    """Search the rows that are in doubt, in place. Return whether any has moved."""
+def _look_again(
+    found: Solutions, given: Array, search: Searching, resampled: bool, always: bool, must_move: bool = False
+) -> bool:
+    """Search the rows that are in doubt, in place. Return whether any has moved.
+
+    With ``always`` every row is searched thoroughly, and with ``must_move`` each at least tries its moves.
+    """
     doubts = doubts_of(found, given, resampled)
+    if must_move:
+        doubts = doubts._replace(is_faint=found.usable)
     if not (always or doubts.any.any()):
         return False
     from keenfit.search.agreement import is_agreed_on
