@@ -344,7 +344,7 @@ def test_a_near_alias_counts_if_the_limits_hold_it():
     assert [one.values["f"] for one in result.minima] == pytest.approx([0.23, 1.23, 0.77], abs=0.003)
 
 
-@pytest.mark.parametrize("reach", [60, 100, 1000])
+@pytest.mark.parametrize("reach", [60, 100, 1000, np.inf])
 def test_pieces_of_a_mixing_ratio_are_not_joined_across_a_ridge(reach):
     def shape(d):
         return 1 + (0.25 - 0.9 * d + 0.1 * d * d) / (1 + d * d) * (3 * x * x - 1) / 2
@@ -353,11 +353,25 @@ def test_pieces_of_a_mixing_ratio_are_not_joined_across_a_ridge(reach):
     counts = np.random.default_rng(3).poisson(3000 * shape(0.15))
     cost = kf.Counts("n*(1 + (0.25 - 0.9*d + 0.1*d^2)/(1 + d^2)*(3*x^2 - 1)/2)", x, counts)
     pieces = kf.fit(cost, start={"n": 3000, "d": 0.1}, limits={"d": (-reach, reach)}).interval("d", 0.95).pieces
-    d = np.sinh(np.linspace(-1, 1, 200_001) * np.arcsinh(reach))
+    farthest = min(reach, 1e7)
+    d = np.sinh(np.linspace(-1, 1, 200_001) * np.arcsinh(farthest))
     shapes = shape(d[:, None])
     deviances = -2 * (counts * np.log(shapes / shapes.sum(axis=1, keepdims=True))).sum(axis=1)
     wanted = allowed_ranges(d, deviances - deviances.min(), 3.841459)
+    wanted = np.where(np.isclose(abs(wanted), farthest), np.copysign(reach, wanted), wanted)
     assert np.array(pieces) == pytest.approx(wanted, rel=2e-3)
+
+
+def test_a_lifetime_that_may_be_infinite_may_be_negative_too_but_a_width_has_no_mirror_image():
+    x = np.linspace(0, 1, 20)
+    y = np.exp(-x / 30)
+    rates = np.linspace(-1, 1, 200_001)
+    chi2 = (((np.exp(-rates[:, None] * x) - y) / 0.1) ** 2).sum(axis=1)
+    [(slowest, fastest)] = allowed_ranges(rates, chi2, 3.841459)
+    pieces = kf.fit(kf.LeastSquares("exp(-x/t)", x, y, 0.1)).interval("t", 0.95).pieces
+    assert np.array(pieces) == pytest.approx(np.array([[-np.inf, 1 / slowest], [1 / fastest, np.inf]]), rel=1e-3)
+    [(low, high)] = kf.fit(kf.LeastSquares("exp(-(x/w)^2)", x, y, 0.1)).interval("w", 0.95).pieces
+    assert 0 < low < high == np.inf
 
 
 def test_an_interval_by_toys_has_its_pieces():

@@ -11,6 +11,7 @@ import numpy as np
 from keenfit.engine.ir.graph import Array
 from keenfit.inference.assessment.fit import Fit
 from keenfit.inference.estimate import Interval
+from keenfit.inference.regions.extremes import checked_at_extremes
 from keenfit.inference.uncertainty.held import each_alone, held_minima, scales_of
 from keenfit.inference.uncertainty.intervals import intervals
 from keenfit.search.survey import Others
@@ -35,16 +36,20 @@ def whole_intervals(fit: Fit, which: Sequence[int], reach: float, student: bool 
     found = []
     for k, own in zip(which, intervals(fit, which, reach, student), strict=True):
         rise = fit.rise_at(k, fit.student(k, reach) if student else reach)
-        if not len(fit.others_within(rise).gaps):
-            found.append(Interval(*own))
-            continue
-        centres, ends = pieces_around_minima(fit, k, rise)
-        to_user = partial(fit.space.transform.interval_to_user, k)
-        pieces = list(map(to_user, centres.tolist(), *ends.T.tolist()))
-        if fit.solution.unbounded[k]:  # no ray sets out from infinity
-            pieces[0] = own
-        found.append(Interval.of(pieces))
+        found.append(checked_at_extremes(fit, k, rise, _interval_around_minima(fit, k, rise, own)))
     return found
+
+
+def _interval_around_minima(fit: Fit, k: int, rise: float, own: tuple[float, float]) -> Interval:
+    """Return the interval of parameter k around all the minima below this rise. ``own`` is that around the fit's."""
+    if not len(fit.others_within(rise).gaps):
+        return Interval(*own)
+    centres, ends = pieces_around_minima(fit, k, rise)
+    to_user = partial(fit.space.transform.interval_to_user, k)
+    pieces = list(map(to_user, centres.tolist(), *ends.T.tolist()))
+    if fit.solution.unbounded[k]:  # no ray sets out from infinity
+        pieces[0] = own
+    return Interval.of(pieces)
 
 
 def pieces_around_minima(fit: Fit, k: int, rise: float) -> Pieces:
