@@ -26,6 +26,8 @@ from keenfit.solve.space import ParameterSpace
 if TYPE_CHECKING:
     from keenfit.minima.row_request import RowSpaces
 
+_MOST_RUGGED = 2048  # points
+
 # Most fits never search, so the modules that do are imported where they are needed.
 
 
@@ -51,11 +53,10 @@ def solve_rows(
     else:
         found = _first_minima(cost, space, given, start, search, is_last_word=not cost.has_a_model)
         is_plain = found.regular and search == "auto" and cost.likelihood.compiled
-        if is_plain and is_clear(found, given, space.to_solver(given), resampled):
-            return found
-        _give_natural_names(found, given)  # a sign that a symmetry turns back is no cause for doubt
-        if _look_again(found, given, search, resampled, always=search is True):
-            _give_natural_names(found, given)
+        if not (is_plain and is_clear(found, given, space.to_solver(given), resampled)):
+            _give_natural_names(found, given)  # a sign that a symmetry turns back is no cause for doubt
+            if _look_again(found, given, search, resampled, always=search is True):
+                _give_natural_names(found, given)
     if search is not False:
         _mend(found, given, resampled)
     return found
@@ -166,6 +167,11 @@ def _mend(found: Solutions, given: Array, resampled: bool) -> None:
         from keenfit.search.starts import start_where_there_is_a_value
 
         start_where_there_is_a_value(found, given)
+    # With more points, each makes too small a step in the cost to matter.
+    if not cost.likelihood.smooth and cost.likelihood.compiled and cost.extent.size <= _MOST_RUGGED:
+        from keenfit.search.rugged import settle_in_the_lowest
+
+        settle_in_the_lowest(found)
     if cost.parameters.morphs:
         from keenfit.search.systematics.morphs import mirror_morphs
 
