@@ -74,6 +74,5 @@ class Tolerance(NamedTuple):
 
 
 VALUE_ONLY = Tolerance(goal=1e-8, close=1e-3, most=200, errors=False)
-ROUGH = Tolerance(
-    goal=1e-3, close=0.03, most=200, errors=False
-)  # enough to tell whether a start leads to something lower
+# This is enough to tell whether a start leads to something lower.
+ROUGH = Tolerance(goal=1e-3, close=0.03, most=200, errors=False)

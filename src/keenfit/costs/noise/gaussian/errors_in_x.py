@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from keenfit.costs.columns import Points, at_places, of_rows
-from keenfit.costs.noise.gaussian.projection.closest import chi2_of_each, project
+from keenfit.costs.noise.gaussian.projection.closest import STEEPEST, balancing_slope, chi2_of_each, project
 from keenfit.costs.noise.gaussian.projection.state import Projected, Uncertain
 from keenfit.costs.noise.gaussian.projection.walks import BACKING_OFF, NO_WORSE, SETTLED, TANGENT
 from keenfit.engine.ir.graph import Array
@@ -28,7 +28,6 @@ _CELLS_AT_ONCE = 1 << 18  # so that the arrays of a projection stay small
 _MOST_STEPS_TOGETHER = 100  # correlated points converge slowly, since their steps leave out the bend
 _UNBALANCED = 1e-2  # in errors of x: a point that is pulled on by more has not settled
 _STEP_OF_A_DIFFERENCE = 1e-4  # of the error that a parameter would have alone, or else of its value
-_STEEPEST = 1e6  # times the error of y; a larger tilt would make the covariance singular
 
 Curve = Callable[[Array], Array]  # the model at values of x that have a row for each problem
 
@@ -107,7 +106,7 @@ def project_together(term: CurveTerm, covariance: Covariance, values: Array, row
     for attempt in range(1, _MOST_STEPS_TOGETHER + 1):
         above = curve(x + (scan.shift + TANGENT) * xerr) - scan.here
         below = curve(x + (scan.shift - TANGENT) * xerr) - scan.here
-        tilt = np.clip(_rise(above, below) / TANGENT, -_STEEPEST * yerr, _STEEPEST * yerr) * used
+        tilt = np.clip(_rise(above, below) / TANGENT, -STEEPEST * yerr, STEEPEST * yerr) * used
         misses = np.nan_to_num(y - scan.here + tilt * scan.shift)
         pulls = np.linalg.solve(covariance.widened(tilt * tilt, used), misses[..., None])[..., 0]
         move = scan.reach * (tilt * pulls - scan.shift)
@@ -118,7 +117,7 @@ def project_together(term: CurveTerm, covariance: Covariance, values: Array, row
     # A point that has not settled, as in a corner, gets the tilt at which it would have. Its χ² is then not too low.
     whitened = whitening @ np.nan_to_num(y - scan.here)[..., None]
     pulls = (whitening.swapaxes(-1, -2) @ whitened)[..., 0]
-    balancing = np.clip(np.nan_to_num(scan.shift / pulls), -_STEEPEST * yerr, _STEEPEST * yerr)
+    balancing = yerr * balancing_slope(scan.shift, pulls * yerr)
     tilt = np.where((abs(tilt * pulls - scan.shift) > _UNBALANCED) & used, balancing, tilt)
     return Points.of(
         x=[np.ascontiguousarray(x + scan.shift * xerr)],

@@ -33,7 +33,7 @@ _SWEEPS = 3
 _SEGMENTS_TO_A_SIDE = 1.5
 _ROUGHNESS = 1.0  # in χ²: a sweep may misjudge a stretch by so much
 _FIRST_STEP_IN_A_CORNER = 2 * TANGENT
-_STEEPEST = 1e6  # slope; a point in a corner that has no miss needs an infinite one
+STEEPEST = 1e6  # slope; a point in a corner that has no miss needs an infinite one, which no covariance could hold
 
 
 class _Form(NamedTuple):
@@ -73,9 +73,13 @@ def project(predictor: Predictor, values: Array, points: Uncertain) -> Projected
         if is_promising.any():
             found = _closer_of(found, projection.walk_from(start, is_promising))
     if found.is_cornered.any():
-        balancing = np.clip(np.nan_to_num(found.shift / found.miss), -_STEEPEST, _STEEPEST)
-        np.copyto(found.slope, balancing, where=found.is_cornered > 0)
+        np.copyto(found.slope, balancing_slope(found.shift, found.miss), where=found.is_cornered > 0)
     return found
+
+
+def balancing_slope(shift: Array, pull: Array) -> Array:
+    """Return the slope of a straight curve on which a point with this pull in y would settle at this shift in x."""
+    return np.asarray(np.clip(np.nan_to_num(shift / pull), -STEEPEST, STEEPEST))
 
 
 def chi2_of_each(found: Projected) -> Array:
