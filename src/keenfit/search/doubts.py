@@ -164,7 +164,7 @@ def is_clear(found: Solutions, given: Array, start: Array, resampled: bool) -> b
     misfit = 0.0 if resampled else found.misfit.item()
     if min(map(mul, theta, first)) < 0:
         return False
-    if not (misfit < BAD_FIT or (is_a_chi2(cost) and has_one_feature(cost, found.space))):
+    if not (misfit < BAD_FIT or _can_outweigh_a_misfit(cost, found.space)):
         return False
     if not cost.structure.witnesses:
         return True
@@ -189,6 +189,13 @@ def has_one_feature(cost: Cost, space: ParameterSpace) -> bool:
     return len({free.intersection(movers) for _, movers in cost.structure.witnesses} - {frozenset()}) == 1
 
 
+def _can_outweigh_a_misfit(cost: Cost, space: ParameterSpace) -> bool:
+    """Return whether the model has one feature, whose amplitude says exactly what it is worth since it is linear."""
+    if not (is_a_chi2(cost) and has_one_feature(cost, space)):
+        return False
+    return not set(witnesses_of(cost, space)).isdisjoint(cost.linear(space.free_places))
+
+
 def _excused(found: Solutions, rows: Array, is_faint: Array) -> Array:
     """Return which of these rows fit badly in a way that no other minimum can mend.
 
@@ -199,7 +206,7 @@ def _excused(found: Solutions, rows: Array, is_faint: Array) -> Array:
     is_excused = np.zeros(len(rows), dtype=bool)
     if not is_a_chi2(cost) or len(cost.searchable) != 1 or len(cost.data_terms) != 1:
         return is_excused
-    if has_one_feature(cost, found.space):
+    if _can_outweigh_a_misfit(cost, found.space):
         is_excused = ~is_faint[rows]
     if is_excused.all():
         return is_excused

@@ -163,7 +163,7 @@ class Search:
                     return
                 evidence.idle[problems] += 1 / len(affordable)
                 if self._can_afford(proposer):
-                    self.ask(proposer, problems, 1 / len(affordable))
+                    self._ask(proposer, problems, 1 / len(affordable))
             if not affordable:
                 return
 
@@ -172,7 +172,7 @@ class Search:
         land = self.land
         return not self.met or land.budget.left > restart.overhead_in(land) + _STEPS_OF_A_RESTART * land.work
 
-    def ask(self, restart: Proposer, problems: Array, share_of_a_lap: float = 0.0) -> None:
+    def _ask(self, restart: Proposer, problems: Array, share_of_a_lap: float) -> None:
         """Try a restart on those of these problems to which it can bring something new."""
         if restart.needs_a_minimum:
             problems = problems[self.best.started[problems]]

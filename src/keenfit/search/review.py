@@ -13,6 +13,7 @@ from keenfit.costs.goodness import DEVIATIONS_IN_A_MEDIAN
 from keenfit.engine.ir.graph import Array
 from keenfit.engine.runtime.progress import progress
 from keenfit.minima.descent import descend, descend_rows
+from keenfit.minima.problems import problem_of
 from keenfit.minima.solution import BAD_FIT, OtherMinimum, Solution, Solutions
 from keenfit.search.allowance import allowance
 from keenfit.search.budget import THOROUGH, Budget
@@ -26,10 +27,12 @@ from keenfit.search.landscape import ALL, SAMPLE, landscape_of
 from keenfit.search.naming.labels import relabelled
 from keenfit.search.policy import PROGRESS, Mandate, Search
 from keenfit.search.proposers.base import Errand, Need
-from keenfit.search.proposers.others import FELLOWS
+from keenfit.solve.minimiser import go_downhill
+from keenfit.solve.problem import Tolerance
 
 _WORTH_A_DESCENT = 0.1  # in χ²
 _STEPS_TO_SETTLE = 12  # from the true minimum to that of a simpler cost; one will do if it is the same
+_TRIAL = Tolerance(goal=1e-4, close=1e-2, most=40)
 _MOSTLY = 0.75  # of its peaks must stay where they were put, for a start to have been good
 _MANY_TERMS = 8
 _FEWEST_FELLOWS = 12  # rows that fit well, for their agreement to say something of a row that is merely faint
@@ -145,19 +148,31 @@ class Review:
 
     def _explore_together(self, search: Search) -> None:
         """Go on with the restarts that rows can share, and offer each its best minimum."""
-        found = self._found
-        space = found.space
-        # Without a start, nothing else says where a peak that is faint in every row belongs.
-        if np.isnan(self._given).any() and len(search.errand.fellows) >= _FEWEST_FELLOWS:
-            search.ask(FELLOWS, np.arange(len(search.rows)))
         search.explore()
         problems = np.flatnonzero(self._is_worth_offering(search))
-        rows = search.rows[problems]
-        thetas = relabelled(self._land, search.best.theta[problems], rows, self._given)
-        for k, theta in zip(rows.tolist(), thetas, strict=True):
-            found[k] = choose(
-                found[k], descend(found.cost.rows(k), space, space.to_user(theta)), self._given, self._land
-            )
+        self._offer(search.rows[problems], search.best.theta[problems])
+        if np.isnan(self._given).any() and len(search.errand.fellows) >= _FEWEST_FELLOWS:
+            self._follow_the_fellows(search.rows, np.median(search.errand.fellows, axis=0))
+
+    def _follow_the_fellows(self, rows: Array, typical: Array) -> None:
+        """Offer these rows the minimum that the values of a typical row lead to.
+
+        Without a start, nothing else says where a peak that is faint in every row belongs. Its minima are then nearly
+        equal, so that only the true cost can rank them.
+        """
+        found = self._found
+        starts = np.tile(found.space.to_solver(typical), (len(rows), 1))
+        minima = go_downhill(problem_of(found.cost, found.space), starts, rows, _TRIAL)
+        is_lower = minima.reached < found.fmin[rows] - _WORTH_A_DESCENT * found.unit[rows]
+        is_better = is_lower | (minima.converged & ~found.sound[rows])
+        self._offer(rows[is_better], minima.theta[is_better])
+
+    def _offer(self, rows: Array, starts: Array) -> None:
+        """Let each of these rows choose between its minimum and the one that its theta leads to."""
+        found = self._found
+        for k, theta in zip(rows.tolist(), relabelled(self._land, starts, rows, self._given), strict=True):
+            rival = descend(found.cost.rows(k), found.space, found.space.to_user(theta))
+            found[k] = choose(found[k], rival, self._given, self._land)
 
     def _is_worth_offering(self, search: Search) -> Array:
         """Return which of the search's minima may be better than those of their rows."""

@@ -14,7 +14,9 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.search_data import thin
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.descent import descend, descend_rows
+from keenfit.minima.problems import problem_of
 from keenfit.minima.solution import Solution, Solutions
+from keenfit.search.landscape import solve_linear
 from keenfit.search.naming.hints import may_be_periodic, may_repeat
 from keenfit.search.naming.levels import Levels
 from keenfit.search.naming.preferences import Preferences, natural_signs
@@ -50,7 +52,7 @@ def tidy(found: Solutions, given: Array, searched: bool) -> None:
     levels = Levels(sample, found.space, found.theta[rows], rows, found.unit[rows])
     with np.errstate(all="ignore"):
         preferences = Preferences(levels, given)
-        copies = natural_copies(levels, preferences)
+        copies = _with_levels_shifted(levels, preferences, natural_copies(levels, preferences))
         near_copies = list(_near_copies(levels, preferences, copies))
     _move_if_as_good(found, rows, copies, levels.theta)
     for starts in near_copies:
@@ -99,6 +101,30 @@ def _rows_to_name(found: Solutions, given: Array, searched: bool) -> Array:
         # A row of a batch that has failed would take a slow descent of its own, for little.
         is_usable[k] = one.started and (one.sound or is_alone)
     return np.flatnonzero(is_open.any(axis=1) & has_left & is_usable)
+
+
+def _with_levels_shifted(levels: Levels, preferences: Preferences, theta: Array) -> Array:
+    """Return theta with a wrong amplitude turned by half a period, where the linear parameters can make up for that.
+
+    Half a period turns a squared wave over about its middle, so that the level under it must change too.
+    """
+    cost = levels.cost
+    space = levels.space
+    linear = cost.linear(space.free_places)
+    theta = theta.copy()
+    for k in np.flatnonzero(preferences.is_periodic & ~preferences.has_a_sign).tolist():
+        problems = np.flatnonzero((preferences.wrong_signs(theta) & preferences.is_amplitude).any(axis=1))
+        if not (problems.size and len(linear) > 1):
+            break
+        turned = theta[problems]
+        turned[:, k] += preferences.periods[problems, k] / 2
+        turned = preferences.brought_home(turned, problems)
+        turned, _ = solve_linear(cost, problem_of(cost, space), turned, levels.rows[problems], linear)
+        is_better = levels.are_kept(turned, problems) & (
+            preferences.faults(turned) < preferences.faults(theta[problems])
+        )
+        theta[problems[is_better]] = turned[is_better]
+    return theta
 
 
 def _near_copies(levels: Levels, preferences: Preferences, theta: Array) -> Iterator[Array]:

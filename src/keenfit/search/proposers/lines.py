@@ -14,6 +14,7 @@ from keenfit.search.proposers.base import Proposal, Proposer, Standing
 # A ladder leads away from the minimum on both sides, in rungs of equal ratio. It begins at so many errors, and ends at
 # so many errors or values, whichever is more.
 _RUNGS = np.linspace(0, 1, 30)
+_TOWARDS_0 = np.geomspace(1e-6, 0.5, 20)
 _NEAREST = 2.0
 _FARTHEST_IN_ERRORS = 3e4
 _FARTHEST_IN_VALUES = 1e3
@@ -32,6 +33,7 @@ _WORK_OF_SOLVING = 5e5  # operations for one step of all the points of a line
 _STEPS_FOR_A_POINT = 2.5  # with its share of the descents from the dips
 _POINTS_AT_ONCE = 1 << 15
 _LEAST_DIP = 1e-6  # in χ²; on a plateau, the points differ by rounding
+_LEVEL = 1e-3  # in χ², from one rung to the next
 _DIPS_FOLLOWED = 12  # for each problem
 
 
@@ -70,7 +72,7 @@ def dips_along_lines(
     scanned = []
     spent = 0.0
     for k in sorted(land.curved, key=lambda k: not has_users_range[k]):
-        places = _places_along(land, k, theta[:, k], errors[:, k])
+        places = _places_along(land, k, theta[:, k], errors[:, k], with_combs)
         if places.shape[1] == 1:
             continue
         spent += places.shape[1] * land.work
@@ -86,8 +88,11 @@ def dips_along_lines(
     return land.space.to_user(thetas), problems
 
 
-def _places_along(land: Landscape, k: int, centres: Array, errors: Array) -> Array:
-    """Return a rising row of thetas of parameter k for each problem. Its own minimum is among them."""
+def _places_along(land: Landscape, k: int, centres: Array, errors: Array, about_0: bool) -> Array:
+    """Return a rising row of thetas of parameter k for each problem. Its own minimum is among them.
+
+    A fit that has run far away does not show the scale that matters, so a second ladder may lead ``about_0``.
+    """
     low = land.space.lower[k]
     high = land.space.upper[k]
     centres = centres[:, None]
@@ -97,6 +102,8 @@ def _places_along(land: Landscape, k: int, centres: Array, errors: Array) -> Arr
         farthest = np.maximum(_FARTHEST_IN_ERRORS * errors[:, None], _FARTHEST_IN_VALUES * abs(centres))
         rungs = nearest * (farthest / nearest) ** _RUNGS
         parts += [centres - rungs, centres + rungs, -centres]
+        if about_0:
+            parts += [centres * _TOWARDS_0, -centres * _TOWARDS_0]
     if np.isfinite(high - low):
         wanted = (high - low) / (_ERRORS_IN_A_STEP * np.median(errors)) if land.space.has_users_range[k] else 0
         work = min(_WORK_OF_A_RANGE, land.budget.left / (2 * _STEPS_FOR_A_POINT * len(centres)))
@@ -122,24 +129,35 @@ def _scan(land: Landscape, k: int, theta: Array, places: Array, rows: Array) -> 
 
 
 def _combs(land: Landscape, ladders: list[_Line], theta: Array, rows: Array) -> list[_Line]:
-    """Return even scans about the minimum of a single problem, along the parameters in which its cost is rough.
+    """Return even scans for a single problem, along the parameters whose ladders may have stepped over a minimum.
 
     A template that is shifted, or a wave, fits only within about one ridge's distance of the truth. The rungs of a
     ladder soon lie farther apart than that.
     """
-    distances = {line.place: _distance_to_a_ridge(land, line, theta) for line in ladders}
-    steps = {k: distance / _TEETH_TO_A_RIDGE for k, distance in distances.items() if distance < np.inf}
-    if not steps:
-        return []
-    affordable = min(land.affordable / (2 * _STEPS_FOR_A_POINT), _WORK_OF_A_RANGE / land.work) / len(steps)
-    half = int(min(affordable, _MOST_TEETH)) // 2
-    if 2 * half < _FEWEST_TEETH:
-        return []
+    affordable = min(land.affordable / (2 * _STEPS_FOR_A_POINT), _WORK_OF_A_RANGE / land.work) / max(len(ladders), 1)
+    teeth = int(min(affordable, _MOST_TEETH))
     combs = []
-    for k, step in steps.items():
-        places = np.clip(theta[:, [k]] + step * np.arange(-half, half + 1), land.space.lower[k], land.space.upper[k])
-        combs.append(_scan(land, k, theta, places, rows))
+    for ladder in ladders if teeth >= _FEWEST_TEETH else ():
+        k = ladder.place
+        reach = _distance_to_a_ridge(land, ladder, theta) / _TEETH_TO_A_RIDGE * teeth / 2
+        low, high = _range_that_matters(land, ladder)
+        if high - low == np.inf and reach < np.inf:
+            low = max(theta[0, k] - reach, land.space.lower[k])
+            high = min(theta[0, k] + reach, land.space.upper[k])
+        if high - low < np.inf:
+            combs.append(_scan(land, k, theta, np.linspace(low, high, teeth)[None], rows))
     return combs
+
+
+def _range_that_matters(land: Landscape, ladder: _Line) -> tuple[float, float]:
+    """Return the rungs beyond which the cost is level, as where a template has left the data; or infinities."""
+    k = ladder.place
+    places = ladder.theta[:, k]
+    changes = np.flatnonzero(abs(np.diff(ladder.reached)) > _LEVEL * land.unit(ladder.reached[1:]))
+    is_level_on_both_sides = changes.size and changes[0] > 0 and changes[-1] < len(places) - 2
+    if not is_level_on_both_sides:
+        return -np.inf, np.inf
+    return places.item(changes[0]), places.item(changes[-1] + 1)
 
 
 def _distance_to_a_ridge(land: Landscape, ladder: _Line, theta: Array) -> float:
