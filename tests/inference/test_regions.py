@@ -386,3 +386,24 @@ def test_a_core_and_a_tail_that_change_places_are_the_same_minimum():
     events = np.append(rng.normal(0, 20, 3000), rng.normal(0, 70, 1000))
     result = kf.fit(kf.Unbinned("f*normal(m, s) + (1 - f)*normal(m, k*s)", events, range=(-400, 400)))
     assert len(result.minima) == 1
+
+
+FAR_REACHING = {
+    "a*(x - t)": (lambda x: 0.1 * (x + 3), lambda x, t: [x - t]),
+    "a*(x - t)^2 + c": (lambda x: 0.15 * (x - 2) ** 2, lambda x, t: [x * x - 2 * x * t, np.ones_like(x * t)]),
+    "a*x/(t + x)": (lambda x: 3 * x / (4 + x), lambda x, t: [x / (t + x)]),
+}
+
+
+@pytest.mark.parametrize("model", FAR_REACHING)
+@pytest.mark.parametrize("seed", [1, 3, 5, 7, 15])
+def test_an_interval_that_reaches_infinity_is_what_a_grid_allows(model, seed):
+    mean, basis = FAR_REACHING[model]
+    x = np.linspace(0.05, 1, 15)
+    y = np.random.default_rng(seed).normal(mean(x), 0.1)
+    result = kf.fit(kf.LeastSquares(model, x, y, 0.1))
+    t = 1e-3 * np.sinh(np.linspace(-1, 1, 20_000) * np.arcsinh(1e9))
+    orthonormal = np.linalg.qr(np.stack(basis(x, t[:, None]), axis=-1))[0]
+    chi2 = (y @ y - ((y @ orthonormal) ** 2).sum(axis=1)) / 0.1**2
+    is_inside = np.any([(t >= low) & (t <= high) for low, high in result.interval("t", 0.95).pieces], axis=0)
+    assert (is_inside != (chi2 < result.fmin + 3.841459)).sum() <= 4

@@ -22,15 +22,15 @@ class SearchData(NamedTuple):
     """The search draws its starts from this: the model's graph and a sample of the data.
 
     ``heights`` says how far the data stands out from the present model (or from flat) at each point of the sample, and
-    ``size`` how large the model's value is.
+    ``magnitude`` how large the model's value is.
     """
 
     root: Node
     inputs: Mapping[str, Any]
     columns: Mapping[Node, Array]
     heights: Array
-    size: float
-    mixture: bool
+    magnitude: float
+    is_density: bool
 
 
 class Leftover(NamedTuple):

@@ -181,7 +181,8 @@ class _WaveFinder:
 
         So it is with the anomalies of an orbit, which only give one wave its form. A modulated carrier has no source.
         """
-        inner = [node.args[0] for node in walk([phase]) if node.op in PERIODIC and node in self._outline.moving]
+        periodic = (node for node in walk([phase]) if node.op in PERIODIC and node.varies)
+        inner = [node.args[0] for node in periodic if node in self._outline.moving]
         if not inner:
             return None
         variables = {variable(k) for k in range(len(self._outline.along))}

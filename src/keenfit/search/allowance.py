@@ -36,7 +36,8 @@ def allowance(
     shares = unexplained_shares(land, minima, rows)
     looks = float(np.where(is_suspect, 1, np.minimum(shares / _WORTH_A_LOOK, 1)).sum())
     searches = shares ** (_POWER_AFTER_A_GAIN if has_gained else _POWER)
-    searches[evidence.misfit < BAD_FIT] *= _IF_IT_FITS
+    if not any(view.has_xerr for view, _ in land.whole.searchable):  # through their bars, a wrong curve fits well too
+        searches[evidence.misfit < BAD_FIT] *= _IF_IT_FITS
     searches[~evidence.is_sound] = 1
     return (
         GLANCE.of(land.work, len(rows))

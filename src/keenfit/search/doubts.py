@@ -82,7 +82,8 @@ def is_a_chi2(cost: Cost) -> bool:
     """Return whether the cost is 0 for a perfect fit, and about the number of points for a sound one."""
     kind = cost.likelihood
     is_altered = kind.scatter or kind.robust or kind.weighted or kind.constants or kind.determinant
-    return kind.family in (Family.SQUARES, Family.COUNTS) and not (is_altered or cost.parameters.noise)
+    is_plain = kind.family is Family.COUNTS or (kind.is_squares and kind.quadratic)  # so it has no errors in x
+    return is_plain and not (is_altered or cost.parameters.noise)
 
 
 def _most_to_gain(cost: Cost, fmin: Any, is_unsettled: Any, least: Any = np.minimum, most: Any = np.maximum) -> Any:

@@ -32,7 +32,7 @@ _FEWEST_STEPS = 6  # a descent that is begun may take so many, whatever is left 
 _ONE_EXACT_STEP = Tolerance(math.inf, math.inf, most=3, full_steps=True)
 _A_FEW_STEPS = Tolerance(goal=1e-3, close=0.1, most=4)
 _LOST_IN_ROUNDING = 1e-10  # of what a step has gained
-_PROBES = (8, 32)  # points at which a called function is tested for linearity; the second lot only if it must be
+_PROBES = (8, 32)  # points at which a called function is tested for linearity; most parameters fail on the first lot
 _FEWEST_PROBES = 3
 _NO_THIRD_DIFFERENCE = 1e-11  # of the value
 _FAR_TOO_LARGE = 4.0  # a χ² for each point
@@ -159,17 +159,18 @@ class Landscape:
 
     def _is_a_parabola_in(self, places: list[int], lots: list[Array], row: int, rng: np.random.Generator) -> bool:
         """Return whether the cost has no third difference where these parameters change together."""
-        usable = np.empty((0, 4))
+        usable = 0
         for points in lots:
             steps = np.zeros_like(points)
             steps[:, places] = points[:, places] * rng.uniform(0.1, 0.3, (len(points), len(places)))
             lines = points[:, None] - np.arange(4)[:, None] * steps[:, None]
             lines = lines[self.space.contains(lines[:, -1])].reshape(-1, points.shape[1])
             values = self.values_at(lines, np.full(len(lines), row)).reshape(-1, 4)
-            usable = np.vstack([usable, values[np.isfinite(values).all(axis=1)]])
-            if len(usable) >= _FEWEST_PROBES:
-                return bool((abs(np.diff(usable, 3)[:, 0]) <= _NO_THIRD_DIFFERENCE * usable.max(axis=1)).all())
-        return False
+            values = values[np.isfinite(values).all(axis=1)]
+            if (abs(np.diff(values, 3)[:, 0]) > _NO_THIRD_DIFFERENCE * values.max(axis=1)).any():
+                return False
+            usable += len(values)
+        return usable >= _FEWEST_PROBES
 
     @lazy
     def _nearly_linear(self) -> list[int]:

@@ -79,7 +79,10 @@ def objection_without_a_start(first: Solution, rival: Solution, gain: float, sha
 def objection(
     placers: Sequence[AnyPlacer], first: Solution, rival: Solution, given: Array, gain: float, shared: Misfit
 ) -> str:
-    """Return why a valid fit from the user's start does not give way to a rival that gains so much; or nothing."""
+    """Return why a valid fit from the user's start does not give way to a rival that gains so much; or nothing.
+
+    ``given`` is that start, and ``shared`` the misfit that even the rival has. Each placer knows some of the features.
+    """
     if not rival.sound:
         return "it is no valid fit"
     is_dubious = shared.structure > 0 or _brings_mixed_signs(first, rival)
@@ -94,7 +97,8 @@ def objection(
                 continue
             start_is_borne_out = True
             is_still_in_the_data = share > _MOSTLY and share**2 * size > least_real
-            is_replaced_for_little = gain < size * (_LITTLE if is_dubious else _VERY_LITTLE) < math.inf
+            has_a_known_size = size < math.inf  # a feature without an amplitude has none
+            is_replaced_for_little = has_a_known_size and gain < size * (_LITTLE if is_dubious else _VERY_LITTLE)
             if is_changed[k] and (is_still_in_the_data or is_replaced_for_little):
                 return "it changes or abandons what your start describes, which the data does show"
     needed = DECISIVELY if kept_share(placers, first.values[None], given)[0] == 1 else CLEARLY

@@ -19,7 +19,7 @@ _COLLAPSING = 1e6  # for a width that shrinks onto one event, since what it gain
 _FEWEST_EVENTS = 5
 _WRONG_CURVATURE = -0.25  # in events: a width on one event curves the wrong way
 _NARROW_PEAK = 0.01  # of the data's span
-_ROUNDED_PEAK = 1e-13
+_LOST_IN_ROUNDING = 1e-13  # of that span: a float cannot show a narrower peak
 _FASTEST_BELIEVED = 1.001  # times the frequency that the sampling can show
 _SINGULAR = 1e-12  # a conditioning
 
@@ -64,14 +64,14 @@ def _is_complex(land: Landscape) -> bool:
 
 
 def _spikes_on_events(land: Landscape, theta: Array, curvatures: Array) -> tuple[Array, Array]:
-    """Return where a narrow peak of a density holds only a handful of events, and where one collapses onto one."""
+    """Return where a narrow peak of a density holds only a handful of events, and where it shrinks onto one."""
     cost = land.cost
     places = [k for k in land.space.free_places if cost.names[k] in cost.structure.widths]
     if cost.likelihood.is_squares or not places:
         return np.zeros(len(theta), dtype=bool), np.zeros(len(theta), dtype=bool)
-    widths = theta[:, places]
+    widths = abs(theta[:, places])
     events = widths**2 * curvatures[:, places] / 4  # n events give a Gaussian's width the curvature 4n/σ²
     is_narrow = widths < _NARROW_PEAK * land.span
     is_spike = is_narrow & ~(events > _FEWEST_EVENTS)
-    is_collapsing = is_narrow & ((events < _WRONG_CURVATURE) | (widths < _ROUNDED_PEAK * land.span))
+    is_collapsing = is_narrow & ((events < _WRONG_CURVATURE) | (widths < _LOST_IN_ROUNDING * land.span))
     return is_spike.any(axis=1), is_collapsing.any(axis=1)

@@ -33,6 +33,7 @@ from keenfit.solve.problem import Tolerance
 _WORTH_A_DESCENT = 0.1  # in χ²
 _STEPS_TO_SETTLE = 12  # from the true minimum to that of a simpler cost; one will do if it is the same
 _TRIAL = Tolerance(goal=1e-4, close=1e-2, most=40)
+_ELSEWHERE = 2.0  # errors
 _MOSTLY = 0.75  # of its peaks must stay where they were put, for a start to have been good
 _MANY_TERMS = 8
 _FEWEST_FELLOWS = 12  # rows that fit well, for their agreement to say something of a row that is merely faint
@@ -176,10 +177,16 @@ class Review:
 
     def _is_worth_offering(self, search: Search) -> Array:
         """Return which of the search's minima may be better than those of their rows."""
+        found = self._found
+        rows = search.rows
+        best = search.best
+        is_worth_it = (search.gains > _WORTH_A_DESCENT) | (~found.sound[rows] & best.converged & (search.gains > 0))
+        # The simpler cost may have led to another valley by itself, without any gain that the search has seen.
+        errors = np.linalg.norm(found.root[rows], axis=2)
+        is_elsewhere = (abs(best.theta - found.theta[rows]) > _ELSEWHERE * errors)[:, self._land.space.free].any(axis=1)
         is_another_cost = self._land.cost is not self._land.whole
-        has_failed = ~self._found.sound[search.rows]
-        may_mend = has_failed & search.best.converged & (is_another_cost | (search.gains > 0) | search.best.regular)
-        return np.asarray((search.gains > _WORTH_A_DESCENT) | may_mend)
+        may_differ = np.where(found.sound[rows], is_elsewhere & is_another_cost, best.regular | is_another_cost)
+        return np.asarray(is_worth_it | (best.converged & may_differ))
 
     @np.errstate(all="ignore")
     def rescue(self, fit_alone: Callable[[int], Solution]) -> None:

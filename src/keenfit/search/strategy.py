@@ -155,9 +155,12 @@ def _look_again(
 def _give_natural_names(found: Solutions, given: Array) -> None:
     """Move each minimum to the most natural of its copies, in place."""
     if found.cost.has_a_model or found.cost.likelihood.compiled:
-        from keenfit.search.naming.symmetries import tidy
+        from keenfit.search.naming.symmetries import put_in_order, tidy
 
-        tidy(found, given, any(map(math.isnan, given.tolist())))
+        is_incomplete = any(map(math.isnan, given.tolist()))
+        tidy(found, given, is_incomplete)
+        if is_incomplete:
+            put_in_order(found, given)
 
 
 def _mend(found: Solutions, given: Array, resampled: bool) -> None:

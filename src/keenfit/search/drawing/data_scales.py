@@ -59,7 +59,7 @@ class DataScales:
 
     def _detail(self, gaps: Array) -> float:
         """Return how many of the finest features that the data could show fit across it."""
-        if self._data.mixture and len(self._x) > _DETAIL_OF_EVENTS:
+        if self._data.is_density and len(self._x) > _DETAIL_OF_EVENTS:
             return _DETAIL_OF_EVENTS
         if not gaps.size:
             return _LEAST_DETAIL
@@ -76,9 +76,9 @@ class DataScales:
     def relief(self) -> float:
         """Return the signed height by which the data stands out most, or else the size of the model."""
         data = self._data
-        if data.mixture:
-            return data.size
-        return float(data.heights[np.argmax(abs(data.heights))]) or data.size
+        if data.is_density:
+            return data.magnitude
+        return float(data.heights[np.argmax(abs(data.heights))]) or data.magnitude
 
     def draw_focus(self, dice: Dice) -> Array:
         """Return for each candidate the index of a point at which a feature may be put."""

@@ -116,7 +116,7 @@ class Draft:
     def _known_at(self, points: Array) -> dict[Node, Any]:
         """Return the variables at these points of the data, and a typical height for each node that has no value."""
         known: dict[Node, Any] = {node: values[points] for node, values in self.data.columns.items()}
-        height = np.float64(1.0 if self.data.mixture else 1 / self.scales.span)
+        height = np.float64(1.0 if self.data.is_density else 1 / self.scales.span)
         return known | dict.fromkeys(self.outline.hidden, height)
 
     def across_data(self, node: Node) -> Array:

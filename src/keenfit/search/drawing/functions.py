@@ -127,7 +127,7 @@ def _any_quantity(draft: Draft) -> Array:
     dice = draft.dice
     scales = draft.scales
     length = scales.span * dice.log_uniform(1 / min(scales.detail, _FINEST_GUESS), 2)
-    height = dice.either(_CHANCE_OF_WHOLE_HEIGHT, draft.data.size, scales.relief) * dice.uniform(*_SHARE_OF_HEIGHT)
+    height = dice.either(_CHANCE_OF_WHOLE_HEIGHT, draft.data.magnitude, scales.relief) * dice.uniform(*_SHARE_OF_HEIGHT)
     position = dice.one_of([x[draft.focus] for x in draft.data.columns.values()])
     rate = dice.sign(_CHANCE_OF_POSITIVE_RATE) / length
     frequency = dice.either(0.5, math.tau, 1) * scales.draw_cycles(dice) / scales.span  # angular or not

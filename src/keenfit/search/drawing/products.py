@@ -49,7 +49,7 @@ def _precedence(draft: Draft, powered: tuple[int, Node]) -> _Precedence:
         is_constant=is_constant,
         is_scalable=is_constant or factor.op in _SCALABLE,
         divides=-power,
-        is_yield=draft.data.mixture and factor.op is Op.PARAMETER,
+        is_yield=draft.data.is_density and factor.op is Op.PARAMETER,
     )
 
 
@@ -57,7 +57,7 @@ def _target_of_last_factor(draft: Draft, product: Node, target: Target, rest: No
     """Return the target for a factor with which the product, ``rest * factor**power``, meets its own."""
     outline = draft.outline
     size = target.size / draft.size_of(rest, target.kind)
-    is_written_density = draft.data.mixture and product in outline.moving and product not in outline.shaped
+    is_written_density = draft.data.is_density and product in outline.moving and product not in outline.shaped
     if target.kind == "amplitude" and is_written_density:
         size = size / draft.scales.span  # the target is its area, and it is not normalised as a shape is
     root = abs(size) ** (1 / power)

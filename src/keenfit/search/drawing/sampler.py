@@ -54,7 +54,7 @@ class StartSampler:
             self._choose_fractions(draft)
             for exponent in self._complex_exponents():
                 self._choose(draft, exponent, Target(dice.uniform(*_COMPLEX_EXPONENT)))
-            self._choose(draft, data.root, Target(np.full((count, 1), data.size), "amplitude"))
+            self._choose(draft, data.root, Target(np.full((count, 1), data.magnitude), "amplitude"))
             # Some parameters may lie too deep in the model, or not be in it at all.
             for k in range(size):
                 self._choose(draft, parameter(k), Target())

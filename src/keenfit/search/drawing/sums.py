@@ -34,7 +34,7 @@ _DISTANCE_OUTSIDE = (0.01, 10)  # in spans
 def parts_of_sum(draft: Draft, node: Node, target: Target) -> Parts:
     """Yield the open terms of a sum, each with its target."""
     terms = sorted(terms_of(node), key=partial(_precedence, draft))
-    if draft.data.mixture and terms[0] == (1, ONE) and draft.outline.is_constant(node):
+    if draft.data.is_density and terms[0] == (1, ONE) and draft.outline.is_constant(node):
         target = Target()  # such as 1 − p, which is a chance whatever size is wanted
     if target.kind == "amplitude":
         return _components(draft, terms, target)
@@ -48,13 +48,17 @@ def _precedence(draft: Draft, signed: tuple[int, Node]) -> tuple[bool, bool]:
 
 
 def _components(draft: Draft, terms: list[tuple[int, Node]], target: Target) -> Parts:
-    """Yield the terms of a sum that makes up the model's value. Each has a share of it, and a focus of its own."""
-    is_density = draft.data.mixture
+    """Yield each term of the model's own sum that still has parameters to choose, with the size that it should have.
+
+    That is a random share of the data's size, since terms that lie apart add up as the root of their number. The sign
+    makes the term stand out as the data does, whichever sign it is written with.
+    """
+    is_density = draft.data.is_density
     whole = _size_of_density(draft, terms, target.size) if is_density else target.size
     for sign, term in terms:
         if not draft.is_open(term):
             continue
-        draft.refocus()
+        draft.refocus()  # each term puts its peak at another point of the data
         size = sign * whole * draft.dice.uniform(*_SHARE_OF_AMPLITUDE) / len(terms) ** 0.5
         if is_density and term.op is Op.PARAMETER:
             size = size / draft.scales.span  # the target is the area under this flat background
@@ -72,7 +76,7 @@ def _size_of_density(draft: Draft, terms: list[tuple[int, Node]], wanted: Array)
             continue
         constants = [factor**power for power, factor in factors_of(term) if factor not in moving]
         size = abs(draft.size_of(product_of(constants), "magnitude"))
-        if draft.data.size == 1 and not 1 / _FAR_IN_SIZE < np.median(size / abs(wanted)) < _FAR_IN_SIZE:
+        if draft.data.magnitude == 1 and not 1 / _FAR_IN_SIZE < np.median(size / abs(wanted)) < _FAR_IN_SIZE:
             return np.asarray(size)
     return wanted
 
@@ -103,7 +107,7 @@ def _size_beside(draft: Draft, before: Node, term: Node, level: Array | float | 
     """Return the size for a term that is added to those ``before`` it. The sum may have to pass through a ``level``."""
     outline = draft.outline
     dice = draft.dice
-    if draft.data.mixture and before is ONE and outline.is_constant(term):
+    if draft.data.is_density and before is ONE and outline.is_constant(term):
         return dice.uniform(*_CORRECTION)
     degree = max((outline.degree(part) for _, part in terms_of(before)), default=0)
     comparable = _comparable_size(draft, before, outline.degree(term) - degree)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import combinations
 
 import numpy as np
 
+from keenfit.costs.cost import Cost
 from keenfit.engine.ir.graph import Array, Node, factors_of, terms_of, walk
 from keenfit.engine.ir.operation import Op
 from keenfit.engine.runtime.caches import MODELS, cached
@@ -15,11 +17,12 @@ from keenfit.search.features.placement import WavePlacer, placers_of, position_p
 from keenfit.search.landscape import Landscape
 
 _SAME = 1e-6  # in χ²: an exchange of terms changes only the order of a sum
+_MOST_OPPOSED = 6  # terms of one form, among which each two are tried with their signs turned
 _ROUNDING = 1e-12  # of the cost's value
 
 
 @cached(MODELS)
-def _alike(root: Node) -> list[Array]:
+def _alike(root: Node, with_any_sign: bool = False) -> list[Array]:
     """Return an array for each set of terms with the same form, in which a row has one term's own parameters."""
     sums = {tuple(terms_of(factor)) for _, term in [(1, root), *terms_of(root)] for _, factor in factors_of(term)}
     sums.add(tuple(terms_of(root)))
@@ -27,7 +30,7 @@ def _alike(root: Node) -> list[Array]:
     for terms in sorted(sums, key=lambda terms: [term.varies for _, term in terms]):
         by_form: dict[object, list[Node]] = {}
         for sign, term in terms:
-            form = sign, *(node.op for node in walk([term]))
+            form = with_any_sign or sign, *(node.op for node in walk([term]))
             by_form.setdefault(form, []).append(term)
         for of_one_form in by_form.values():
             found += _own_parameters(of_one_form)
@@ -97,6 +100,29 @@ def _exchanged(land: Landscape, theta: Array, rows: Array, members: Array, terms
         return theta
     others = theta[problems]
     others[:, members] = theta[problems[:, None, None], members[terms[problems]]]
+    return _where_equal(land, theta, rows, problems, others)
+
+
+def _with_opposite_terms_exchanged(land: Landscape, theta: Array, rows: Array, pair: Array, given: Array) -> Array:
+    """Return theta with two terms exchanged where both have an amplitude of the wrong sign, as −b·g + a·f can.
+
+    The user's starts of their other parameters say which term is which, and are not overruled.
+    """
+    is_amplitude = np.isin(pair[0], land.linear)
+    amplitudes = pair[:, is_amplitude].ravel()
+    shapes = pair[:, ~is_amplitude].ravel()
+    others = theta.copy()
+    others[:, pair] = theta[:, pair[::-1]]
+    others[:, amplitudes] *= -1
+    have_wrong_signs = (theta[:, amplitudes] * np.where(given[amplitudes] < 0, -1, 1) < 0).all(axis=1)
+    start = land.space.to_solver(given)[shapes]
+    is_no_farther = ~(abs(others[:, shapes] - start) > abs(theta[:, shapes] - start)).any(axis=1)
+    problems = np.flatnonzero(have_wrong_signs & is_no_farther & is_amplitude.any())
+    return _where_equal(land, theta, rows, problems, others[problems]) if problems.size else theta
+
+
+def _where_equal(land: Landscape, theta: Array, rows: Array, problems: Array, others: Array) -> Array:
+    """Return theta with these others in the place of their problems' rows, where the cost is the same."""
     before = land.objective.values(theta[problems], rows[problems])
     after = land.objective.values(others, rows[problems])
     is_same = abs(after - before) < _SAME * land.unit(before) + _ROUNDING * abs(before)
@@ -106,6 +132,11 @@ def _exchanged(land: Landscape, theta: Array, rows: Array, members: Array, terms
     return exchanged
 
 
+def has_terms_of_one_form(cost: Cost) -> bool:
+    """Return whether any model has two terms that could change places."""
+    return any(_alike(predictor.model.root, True) for predictor, _ in cost.predictors)
+
+
 @np.errstate(all="ignore")
 def relabelled(land: Landscape, theta: Array, rows: Array, given: Array) -> Array:
     """Return each row of theta with its terms of one form under their natural names, where the cost allows that."""
@@ -113,6 +144,9 @@ def relabelled(land: Landscape, theta: Array, rows: Array, given: Array) -> Arra
     for term, places in land.cost.searchable:
         own_positions = [k for peak in term.features.peaks for k in places_of(position_parameters(peak.loci[0].zero))]
         positions = set(places[own_positions].tolist())
+        for own in _alike(term.model.root, True):
+            for pair in combinations(places[own][:_MOST_OPPOSED], 2):
+                theta = _with_opposite_terms_exchanged(land, theta, rows, np.array(pair), given)
         for own in _alike(term.model.root):
             members = places[own]
             telling = _telling_places(members, given, positions, land.linear)

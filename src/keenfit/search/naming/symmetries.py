@@ -16,8 +16,10 @@ from keenfit.engine.ir.graph import Array
 from keenfit.minima.descent import descend, descend_rows
 from keenfit.minima.problems import problem_of
 from keenfit.minima.solution import Solution, Solutions
-from keenfit.search.landscape import solve_linear
+from keenfit.search.budget import Budget
+from keenfit.search.landscape import Landscape, solve_linear
 from keenfit.search.naming.hints import may_be_periodic, may_repeat
+from keenfit.search.naming.labels import has_terms_of_one_form, relabelled
 from keenfit.search.naming.levels import Levels
 from keenfit.search.naming.preferences import Preferences, natural_signs
 from keenfit.search.naming.walks import natural_copies
@@ -52,11 +54,22 @@ def tidy(found: Solutions, given: Array, searched: bool) -> None:
     levels = Levels(sample, found.space, found.theta[rows], rows, found.unit[rows])
     with np.errstate(all="ignore"):
         preferences = Preferences(levels, given)
-        copies = _with_levels_shifted(levels, preferences, natural_copies(levels, preferences))
+        copies = _with_baselines_shifted(levels, preferences, natural_copies(levels, preferences))
         near_copies = list(_near_copies(levels, preferences, copies))
     _move_if_as_good(found, rows, copies, levels.theta)
     for starts in near_copies:
         _move_if_as_good(found, rows, starts, copies)
+
+
+def put_in_order(found: Solutions, given: Array) -> None:
+    """Give the terms of one form their natural names, in place. Their signs must be natural already."""
+    cost = found.cost
+    if not has_terms_of_one_form(cost):
+        return
+    rows = np.flatnonzero(found.sound)
+    land = Landscape(cost, cost, found.space, Budget())
+    theta = found.theta[rows]
+    _move_if_as_good(found, rows, relabelled(land, theta, rows, given), theta)
 
 
 def _turn_plain_signs(found: Solutions, sample: Cost, rows: Array, given: Array) -> bool:
@@ -78,52 +91,59 @@ def _turn_plain_signs(found: Solutions, sample: Cost, rows: Array, given: Array)
 
 
 def _rows_to_name(found: Solutions, given: Array, searched: bool) -> Array:
-    """Return the rows that may have a more natural copy. This takes no pass over the data."""
+    """Return the rows that may have a more natural copy, and may have got away from it. This reads no data."""
     cost = found.cost
-    space = found.space
-    linear = cost.linear(space.free_places)
-    curved = [k for k in space.free_places if k not in linear]
-    is_wrong = found.theta * natural_signs(given) < 0
+    linear = cost.linear(found.space.free_places)
+    curved = [k for k in found.space.free_places if k not in linear]
+    has_wrong_sign = found.theta * natural_signs(given) < 0
     # A linear parameter cannot turn its sign unless one of the others makes up for it.
-    is_open = (is_wrong | may_repeat(cost)).take(curved, axis=1)
-    if not is_open.any():
+    may_have_a_better_copy = (has_wrong_sign | may_repeat(cost)).take(curved, axis=1).any(axis=1)
+    if not may_have_a_better_copy.any():
         return np.empty(0, np.int64)
-    is_periodic = may_be_periodic(cost)[curved]
-    is_alone = cost.extent.batch is None
-    is_phase = np.array([name in cost.parameters.phases for name in cost.names])
-    has_lost_a_sign = is_wrong & (given != 0) & space.free & ~is_phase
-    has_left = searched | has_lost_a_sign.any(axis=1)
-    # A descent may also slip by some periods of an epoch. Only for one compiled fit is it cheap to ask that every time.
-    has_left |= is_alone and cost.likelihood.compiled and (is_periodic & ~is_phase[curved]).any()
-    is_usable = found.usable
+    is_far_from_start = searched | _may_have_left_the_start(found, given, has_wrong_sign, curved)
+    is_worth_moving = found.usable
     for k, one in found.examined.items():
-        has_left[k] |= one.abandoned is not None
+        is_far_from_start[k] |= one.abandoned is not None
         # A row of a batch that has failed would take a slow descent of its own, for little.
-        is_usable[k] = one.started and (one.sound or is_alone)
-    return np.flatnonzero(is_open.any(axis=1) & has_left & is_usable)
+        is_worth_moving[k] = one.started and (one.sound or cost.extent.batch is None)
+    return np.flatnonzero(may_have_a_better_copy & is_far_from_start & is_worth_moving)
 
 
-def _with_levels_shifted(levels: Levels, preferences: Preferences, theta: Array) -> Array:
-    """Return theta with a wrong amplitude turned by half a period, where the linear parameters can make up for that.
+def _may_have_left_the_start(found: Solutions, given: Array, has_wrong_sign: Array, curved: list[int]) -> Array:
+    """Return in which rows a descent has turned a sign of the start, or may have slipped by an epoch's periods."""
+    cost = found.cost
+    is_phase = np.array([name in cost.parameters.phases for name in cost.names])  # those are wrapped in any case
+    has_a_sign = (given != 0) & found.space.free & ~is_phase
+    has_an_epoch = (may_be_periodic(cost) & ~is_phase)[curved].any()
+    # A slip shows only once the period is known, and only for one compiled fit is it cheap to find that every time.
+    may_have_slipped = has_an_epoch and cost.extent.batch is None and cost.likelihood.compiled
+    return np.asarray((has_wrong_sign & has_a_sign).any(axis=1) | may_have_slipped)
 
-    Half a period turns a squared wave over about its middle, so that the level under it must change too.
+
+def _with_baselines_shifted(levels: Levels, preferences: Preferences, theta: Array) -> Array:
+    """Return theta with each phase moved by half its period, where that mends the sign of an amplitude.
+
+    Since a·sin²(x) + c is −a·sin²(x + π/2) + (c + a), the baseline must change too. So the linear parameters are solved
+    for again, and the new point is kept if the cost is the same there.
     """
     cost = levels.cost
     space = levels.space
     linear = cost.linear(space.free_places)
+    if len(linear) < 2:  # there is no baseline beside the amplitude
+        return theta
     theta = theta.copy()
-    for k in np.flatnonzero(preferences.is_periodic & ~preferences.has_a_sign).tolist():
+    is_a_phase = preferences.is_periodic & ~preferences.has_a_sign
+    for k in np.flatnonzero(is_a_phase).tolist():
         problems = np.flatnonzero((preferences.wrong_signs(theta) & preferences.is_amplitude).any(axis=1))
-        if not (problems.size and len(linear) > 1):
+        if not problems.size:
             break
         turned = theta[problems]
         turned[:, k] += preferences.periods[problems, k] / 2
         turned = preferences.brought_home(turned, problems)
         turned, _ = solve_linear(cost, problem_of(cost, space), turned, levels.rows[problems], linear)
-        is_better = levels.are_kept(turned, problems) & (
-            preferences.faults(turned) < preferences.faults(theta[problems])
-        )
-        theta[problems[is_better]] = turned[is_better]
+        has_better_signs = preferences.faults(turned) < preferences.faults(theta[problems])
+        is_taken = levels.are_kept(turned, problems) & has_better_signs
+        theta[problems[is_taken]] = turned[is_taken]
     return theta
 
 

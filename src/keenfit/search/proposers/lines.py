@@ -61,7 +61,7 @@ def lines(standing: Standing) -> Iterator[Proposal]:
 
 
 def dips_along_lines(
-    land: Landscape, theta: Array, errors: Array, rows: Array, with_combs: bool = False
+    land: Landscape, theta: Array, errors: Array, rows: Array, is_thorough: bool = False
 ) -> tuple[Array, Array]:
     """Return the values at which the cost dips along each curved parameter, and the problem of each.
 
@@ -72,7 +72,7 @@ def dips_along_lines(
     scanned = []
     spent = 0.0
     for k in sorted(land.curved, key=lambda k: not has_users_range[k]):
-        places = _places_along(land, k, theta[:, k], errors[:, k], with_combs)
+        places = _places_along(land, k, theta[:, k], errors[:, k], is_thorough)
         if places.shape[1] == 1:
             continue
         spent += places.shape[1] * land.work
@@ -80,7 +80,7 @@ def dips_along_lines(
         if is_too_long or _STEPS_FOR_A_POINT * places.size > land.affordable:
             break
         scanned.append(_scan(land, k, theta, places, rows))
-    if with_combs:
+    if is_thorough:
         scanned += _combs(land, [line for line in scanned if not has_users_range[line.place]], theta, rows)
     dips = [_dips(land, line, theta) for line in scanned]
     thetas = np.concatenate([theta[:0], *(line.theta[is_dip] for line, is_dip in zip(scanned, dips, strict=True))])
@@ -88,10 +88,11 @@ def dips_along_lines(
     return land.space.to_user(thetas), problems
 
 
-def _places_along(land: Landscape, k: int, centres: Array, errors: Array, about_0: bool) -> Array:
+def _places_along(land: Landscape, k: int, centres: Array, errors: Array, is_thorough: bool) -> Array:
     """Return a rising row of thetas of parameter k for each problem. Its own minimum is among them.
 
-    A fit that has run far away does not show the scale that matters, so a second ladder may lead ``about_0``.
+    A fit that has run far away does not show the scale that matters, so a scan that ``is_thorough`` also has rungs
+    about 0. A function that is called gets no rungs, since it may never return at such values.
     """
     low = land.space.lower[k]
     high = land.space.upper[k]
@@ -102,12 +103,13 @@ def _places_along(land: Landscape, k: int, centres: Array, errors: Array, about_
         farthest = np.maximum(_FARTHEST_IN_ERRORS * errors[:, None], _FARTHEST_IN_VALUES * abs(centres))
         rungs = nearest * (farthest / nearest) ** _RUNGS
         parts += [centres - rungs, centres + rungs, -centres]
-        if about_0:
+        if is_thorough:
             parts += [centres * _TOWARDS_0, -centres * _TOWARDS_0]
     if np.isfinite(high - low):
         wanted = (high - low) / (_ERRORS_IN_A_STEP * np.median(errors)) if land.space.has_users_range[k] else 0
         work = min(_WORK_OF_A_RANGE, land.budget.left / (2 * _STEPS_FOR_A_POINT * len(centres)))
-        count = int(max(min(wanted, work / land.work, _MOST_IN_A_RANGE), _FEWEST_IN_A_RANGE))
+        affordable = min(work / land.work, _MOST_IN_A_RANGE)
+        count = int(max(min(wanted, affordable), _FEWEST_IN_A_RANGE))
         parts.append(np.tile(np.linspace(low, high, count), (len(centres), 1)))
     return np.sort(np.minimum(np.maximum(np.concatenate(parts, axis=1), low), high), axis=1)
 

@@ -67,15 +67,17 @@ def unfold(
     known: Array | None = None,
     errors: Array | None = None,
 ) -> None:
-    """Replace each of the ``minima`` by a lower one across a fold, if there is one. The new ones have no errors.
+    """Replace each of the ``minima`` by a lower one across a fold, if there is one. Those come without a covariance.
 
-    A minimum that has its ``known`` value has been unfolded before, and is left alone. If the ``errors`` of the scales
-    are given, larger scales are tried too. ``Fits`` describes the other arguments.
+    Each minimum fits one of the data's ``rows`` within its own limits in ``space``, of which ``base`` has the common
+    ones. One that has its ``known`` value has been unfolded before, and is left alone. ``errors`` are those of the
+    parameters that multiply templates, such as a signal strength; with them, larger values of those are tried too.
     """
     if not cost.parameters.morphs:
         return
     fits = Fits(cost, space, rows, base)
     is_new = known is None or ~np.isclose(minima.reached, known, rtol=0, atol=_SAME)
+    # An infinite value tells both searches to leave a problem out.
     lower = across_folds(fits, minima.theta, np.where(is_new, minima.reached, np.inf))
     if lower is not None:
         minima[lower.problems] = lower.minima
