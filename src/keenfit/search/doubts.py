@@ -205,7 +205,7 @@ def _excused(found: Solutions, rows: Array, is_faint: Array) -> Array:
     """
     cost = found.cost
     is_excused = np.zeros(len(rows), dtype=bool)
-    if not is_a_chi2(cost) or len(cost.searchable) != 1 or len(cost.data_terms) != 1:
+    if not (is_a_chi2(cost) and cost.has_a_model and len(cost.terms) == 1):
         return is_excused
     if _can_outweigh_a_misfit(cost, found.space):
         is_excused = ~is_faint[rows]

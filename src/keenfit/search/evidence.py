@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from keenfit.costs import goodness
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.solution import BAD_FIT
+from keenfit.search.doubts import has_curved_formulas, has_one_feature
 from keenfit.search.landscape import Landscape
 from keenfit.search.proposers.peaks import has_bump
 from keenfit.search.trials import SAME
@@ -73,6 +76,19 @@ class Evidence:
         if is_wary:
             self.lacking[problems[(gaps > _DISTINCT) & (gaps < _RIVAL) & runs.regular]] = np.inf
         return np.asarray(arrivals > 0)
+
+
+def arrivals_needed(land: Landscape) -> float:
+    """Return how often a good fit must be reached independently, before no more restarts are asked."""
+    cost = land.whole
+    # Moves keep the form of a pulse or a chirp, which may be wrong too; and errors in x let many waves fit well.
+    has_xerr = any(view.has_xerr for view, _ in cost.searchable)
+    is_tricky = any(placer.has_free_form or has_xerr for placer in land.wave_placers)
+    # Minima that a symmetry of the model makes equal differ once a constraint is added, however loose it is.
+    has_constraints = len(cost.data_terms) < len(cost.terms)
+    if is_tricky or has_constraints or has_curved_formulas(cost, land.space):
+        return math.inf
+    return 1 if land.placers and has_one_feature(cost, land.space) else 2
 
 
 def are_sound(minima: Minima) -> Array:

@@ -36,10 +36,10 @@ PROPOSERS = (
     backgrounds.STAND_INS,
     nearby.HOPS,
     others.FELLOWS,
+    lines.LINES,
     draws.DIMENSIONS,
     draws.DRAWS,
     backgrounds.BACKGROUND,
-    lines.LINES,
     others.PARTS,
     draws.REDRAWS,
     scatter.SWAPS,
@@ -125,6 +125,9 @@ class Search:
         self.gains = np.zeros(len(rows))
         self.evidence = Evidence.none(len(rows))
         self.met: list[Minima] = []
+        self._laps = 0  # that have been begun
+        self._still_to_ask: list[Proposer] = []  # in this lap
+        self._share_of_a_lap = 0.0  # that each restart is
         self._was_asked: dict[Proposer, Array] = {}  # about each problem's present minimum
 
     def resume(self, minima: Minima, evidence: Evidence, need: Array) -> None:
@@ -137,7 +140,8 @@ class Search:
         if not self.mandate.ignores_misfit and need.max() > Need.SLIGHT:
             evidence.misfit = with_bumps(evidence.misfit, self.land, minima, self.rows)
         gainers = (gains > 0).nonzero()[0]
-        self._take(Tries(climbed[gainers], gainers, gains[gainers]))
+        advanced = self._take(Tries(climbed[gainers], gainers, gains[gainers]))
+        evidence.lacking[advanced] -= 1  # the moves have led there once
 
     def on_a_sample(self, sample: Landscape) -> Search:
         """Return a search of a sample of this single problem's data, which goes on from its minimum and its doubts."""
@@ -149,30 +153,33 @@ class Search:
 
     def explore(self, until_started: bool = False) -> None:
         """Ask the restarts in turn while a problem is in doubt, or only until all have a minimum."""
-        land = self.land
-        evidence = self.evidence
-        restarts = _proposers_for(land, self.errand, moves=False)
-        for lap in range(_MOST_LAPS):
-            # The user's values are kept while that gains, since they may say which peak is which.
-            kept = fixed_values(land.space) if evidence.has_had_an_idle_lap() else self.errand.kept
-            self.errand = self.errand._replace(laps=lap, kept=kept)
-            affordable = [one for one in restarts if self._can_afford(one)]
-            for proposer in affordable:
-                problems = evidence.in_doubt(land)
-                if not problems.size or (until_started and self.best.started.all()):
-                    return
-                evidence.idle[problems] += 1 / len(affordable)
-                if self._can_afford(proposer):
-                    self._ask(proposer, problems, 1 / len(affordable))
-            if not affordable:
+        while not (until_started and self.best.started.all()):
+            problems = self.evidence.in_doubt(self.land)
+            if not (problems.size and (self._still_to_ask or self._begin_a_lap())):
                 return
+            restart = self._still_to_ask.pop(0)
+            self.evidence.idle[problems] += self._share_of_a_lap
+            if self._can_afford(restart):
+                self._ask(restart, problems)
+
+    def _begin_a_lap(self) -> bool:
+        """Line up the restarts that can be afforded. Return whether there are any, and another lap is allowed."""
+        errand = self.errand
+        self._laps += 1
+        # The user's values are kept while that gains, since they may say which peak is which.
+        kept = fixed_values(self.land.space) if self.evidence.has_had_an_idle_lap() else errand.kept
+        self.errand = errand._replace(laps=self._laps - 1, kept=kept)
+        restarts = _proposers_for(self.land, errand, moves=False) if self._laps <= _MOST_LAPS else []
+        self._still_to_ask = [restart for restart in restarts if self._can_afford(restart)]
+        self._share_of_a_lap = 1 / max(len(self._still_to_ask), 1)
+        return bool(self._still_to_ask)
 
     def _can_afford(self, restart: Proposer) -> bool:
         """Return whether the budget allows a restart to be begun. The first minimum is found at any price."""
         land = self.land
         return not self.met or land.budget.left > restart.overhead_in(land) + _STEPS_OF_A_RESTART * land.work
 
-    def _ask(self, restart: Proposer, problems: Array, share_of_a_lap: float) -> None:
+    def _ask(self, restart: Proposer, problems: Array) -> None:
         """Try a restart on those of these problems to which it can bring something new."""
         if restart.needs_a_minimum:
             problems = problems[self.best.started[problems]]
@@ -181,7 +188,7 @@ class Search:
             problems = problems[~was_asked[problems]]
             was_asked[problems] = True
         if len(problems) <= 2 * _SAMPLED:
-            self._restart(restart, problems, share_of_a_lap)
+            self._restart(restart, problems)
             return
         # Where the model does not describe the data, every row fits badly and nothing helps. A sample shows that.
         misfit = self.evidence.misfit
@@ -189,19 +196,19 @@ class Search:
         poor = problems[is_poor]
         worst = poor[np.argsort(-misfit[poor], kind="stable")[:_SAMPLED]]
         sample = np.union1d(worst, draws.spread_over(poor, _SAMPLED))
-        has_helped = self._restart(restart, sample, share_of_a_lap)
-        self._restart(restart, np.setdiff1d(problems, sample) if has_helped else problems[~is_poor], share_of_a_lap)
+        has_helped = self._restart(restart, sample)
+        self._restart(restart, np.setdiff1d(problems, sample) if has_helped else problems[~is_poor])
 
-    def _restart(self, restart: Proposer, problems: Array, share_of_a_lap: float) -> bool:
+    def _restart(self, restart: Proposer, problems: Array) -> bool:
         """Try a restart on these problems. Return whether any has advanced."""
         if not problems.size:
             return False
         standing = self._standing(self.best[problems], problems, self.evidence.misfit[problems])
         pace = _OF_RESTARTS if self.land.cost.likelihood.compiled else _OF_CALLED_RESTARTS
         tries = follow(standing, _asked(restart, standing), pace)
-        return tries is not None and self.consider(tries._replace(problems=problems[tries.problems]), share_of_a_lap)
+        return tries is not None and self.consider(tries._replace(problems=problems[tries.problems]))
 
-    def consider(self, tries: Tries, share_of_a_lap: float = 0.0) -> bool:
+    def consider(self, tries: Tries) -> bool:
         """Improve the most promising of these minima by moves, and take those that gain. Return if any has advanced."""
         land = self.land
         runs = tries.minima
@@ -222,7 +229,7 @@ class Search:
         has_arrived = self.evidence.count_arrivals(land, self.best, runs, problems, self.mandate.arrivals > 1)
         if self.mandate.is_metered:  # a restart that leads back to the user's minimum counts twice against another
             has_arrived[advanced] = False
-            self.evidence.idle[has_arrived] += share_of_a_lap
+            self.evidence.idle[has_arrived] += self._share_of_a_lap
         return bool(advanced.size)
 
     def _standing(self, minima: Minima, problems: Array, misfit: Array) -> Standing:

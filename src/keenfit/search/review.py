@@ -20,7 +20,7 @@ from keenfit.search.budget import THOROUGH, Budget
 from keenfit.search.choice import choose
 from keenfit.search.doubts import Doubts, doubts_of
 from keenfit.search.drawing.candidates import fixed_values
-from keenfit.search.evidence import Evidence
+from keenfit.search.evidence import Evidence, arrivals_needed
 from keenfit.search.features.staying import kept_share
 from keenfit.search.finishing import best_solution, carry_over
 from keenfit.search.landscape import ALL, SAMPLE, landscape_of
@@ -87,7 +87,7 @@ class Review:
             is_suspect = (may_have_missed & land.whole.likelihood.compiled) | doubts.has_lost_a_sign
             land.budget.renew(allowance(land, minima, rows, evidence, is_suspect, has_gained=False))
         errand = Errand(self._given, fixed_values(land.space), self._fellows(), np.random.default_rng(0))
-        search = Search(land, rows, errand, Mandate(0, not self._always, self._resampled))
+        search = Search(land, rows, errand, Mandate(arrivals_needed(land), not self._always, self._resampled))
         search.resume(minima, evidence, need)
         return search
 
@@ -96,6 +96,8 @@ class Review:
         found = self._found
         land = self._land
         is_unconfirmed = doubts.is_unvouched | self._always
+        # The misfit may be that of a constraint, which a copy of the minimum would meet.
+        is_unconfirmed |= doubts.is_poor & (len(found.cost.data_terms) < len(found.cost.terms))
         if doubts.is_limited.any():
             is_curved = np.isin(np.arange(len(self._given)), land.linear, invert=True)
             is_unconfirmed |= found.limited_in(is_curved)[rows] | self._have_ousted_a_background()[rows]

@@ -17,8 +17,8 @@ from keenfit.minima.solution import BAD_FIT, Solution, Solutions
 from keenfit.models.features import places_of
 from keenfit.search.budget import THOROUGH, Budget
 from keenfit.search.choice import choose
-from keenfit.search.doubts import has_curved_formulas, has_one_feature
 from keenfit.search.drawing.candidates import Candidates, are_lost, fixed_values, tamed
+from keenfit.search.evidence import arrivals_needed
 from keenfit.search.features.placement import PeakPlacer, placers_of
 from keenfit.search.features.staying import placed_by
 from keenfit.search.finishing import best_solution, on_all_data
@@ -96,24 +96,11 @@ def settled_in_place(cost: Cost, space: ParameterSpace, given: Array, starts: Ar
     return minimise(problem, starts, np.arange(len(starts)), VALUE_ONLY).theta.copy()
 
 
-def _arrivals_needed(land: Landscape, always: bool) -> float:
-    """Return how often a good fit must be reached independently, before no more restarts are asked."""
-    cost = land.whole
-    # Moves keep the form of a pulse or a chirp, which may be wrong too; and errors in x let many waves fit well.
-    has_xerr = any(view.has_xerr for view, _ in cost.searchable)
-    is_tricky = any(placer.has_free_form or has_xerr for placer in land.wave_placers)
-    # Minima that a symmetry of the model makes equal differ once a constraint is added, however loose it is.
-    has_constraints = len(cost.data_terms) < len(cost.terms)
-    if always or is_tricky or has_constraints or has_curved_formulas(cost, land.space):
-        return math.inf
-    return 1 if land.placers and has_one_feature(cost, land.space) else 2
-
-
 def _new_search(land: Landscape, rows: Array, given: Array, fellows: Array, always: bool = False) -> Search:
     """Return a search that has no minimum yet, and whose restarts keep what the user has given."""
     kept = np.where(land.space.free, given, fixed_values(land.space))
     errand = Errand(given, kept, fellows, np.random.default_rng(0))
-    return Search(land, rows, errand, Mandate(_arrivals_needed(land, always)))
+    return Search(land, rows, errand, Mandate(math.inf if always else arrivals_needed(land)))
 
 
 def rough_minimum(cost: Cost, space: ParameterSpace, given: Array, budget: Budget) -> Array:
