@@ -7,7 +7,7 @@ import numpy as np
 from keenfit.costs.search_data import Leftover
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.solution import BAD_FIT
-from keenfit.search.budget import GLANCE, LOOK, MILLISECOND, THOROUGH
+from keenfit.search.budget import CLOSE_LOOK, GLANCE, LOOK, MILLISECOND, THOROUGH
 from keenfit.search.doubts import is_a_chi2, witnesses_of
 from keenfit.search.evidence import Evidence
 from keenfit.search.features.residuals import leftover_of, pulls_in_order, weights_of
@@ -17,11 +17,11 @@ from keenfit.solve.minima import Minima
 _LEAST_FOR_A_POINT = 0.3  # in χ²
 _LEAST_LEFT = 25.0  # in χ²: so much may hide in the residuals of any fit
 # A fit that leaves a small share of its data unexplained has seldom gone astray: no model describes real data exactly.
-# So it gets only this power of that share of a thorough search; or more, once the search has bettered its start.
+# So it gets only this power of that share of a thorough search, or of a close look if its misfit gives no cause. It
+# gets more once the search has bettered its start.
 _POWER = 2.5
 _POWER_AFTER_A_GAIN = 1
 _WORTH_A_LOOK = 0.05  # a share
-_IF_IT_FITS = 0.1  # of that, since its misfit gives no cause
 _FOR_A_FEATURE = MILLISECOND  # is what it takes to work out its moves
 
 
@@ -35,15 +35,17 @@ def allowance(
     """
     shares = unexplained_shares(land, minima, rows)
     looks = float(np.where(is_suspect, 1, np.minimum(shares / _WORTH_A_LOOK, 1)).sum())
-    searches = shares ** (_POWER_AFTER_A_GAIN if has_gained else _POWER)
-    if not any(view.has_xerr for view, _ in land.whole.searchable):  # through their bars, a wrong curve fits well too
-        searches[evidence.misfit < BAD_FIT] *= _IF_IT_FITS
-    searches[~evidence.is_sound] = 1
+    causes = shares ** (_POWER_AFTER_A_GAIN if has_gained else _POWER)
+    causes[~evidence.is_sound] = 1
+    fits_well = (evidence.misfit < BAD_FIT) & evidence.is_sound
+    if any(view.has_xerr for view, _ in land.whole.searchable):  # through their bars, a wrong curve fits well too
+        fits_well[:] = False
     return (
         GLANCE.of(land.work, len(rows))
         + LOOK.of(land.work, looks)
         + _FOR_A_FEATURE * land.features * min(looks, 1)
-        + THOROUGH.of(land.work) * float(searches.sum())
+        + CLOSE_LOOK.of(land.work) * float(causes[fits_well].sum())
+        + THOROUGH.of(land.work) * float(causes[~fits_well].sum())
     )
 
 

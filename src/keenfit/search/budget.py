@@ -26,6 +26,7 @@ class Effort(NamedTuple):
 # A plain fit takes about ten steps, and about 0.2 ms if they are quick.
 GLANCE = Effort(MILLISECOND, 40)
 LOOK = Effort(3 * MILLISECOND, 150)
+CLOSE_LOOK = Effort(20 * MILLISECOND, 500)
 THOROUGH = Effort(2000 * MILLISECOND, 1000)
 
 

@@ -13,6 +13,7 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.term import Family, Term
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.solution import BAD_FIT, Solutions
+from keenfit.solve.objective import ONLY_ROW
 from keenfit.solve.space import ParameterSpace
 
 _REAL = 25.0  # in χ²: a peak that noise does not make
@@ -152,7 +153,7 @@ def _faint_rows(found: Solutions, given: Array, misfit: Array) -> Array:
     return np.asarray(is_faint)
 
 
-def is_clear(found: Solutions, given: Array, start: Array, resampled: bool) -> bool:
+def is_clear(found: Solutions, start: Array, resampled: bool) -> bool:
     """Return whether a regular minimum of one row is plainly beyond doubt, and has the signs of its ``start``.
 
     This is a shortcut to ``doubts_of`` in plain Python, which is quicker for one row. ``start`` is a theta.
@@ -163,9 +164,9 @@ def is_clear(found: Solutions, given: Array, start: Array, resampled: bool) -> b
     [theta] = found.theta.tolist()
     first = start.tolist()
     misfit = 0.0 if resampled else found.misfit.item()
-    if min(map(mul, theta, first)) < 0:
+    if min(map(mul, theta, first)) < 0 and _is_a_matter_of_signs(cost, found.space, theta, first):
         return False
-    if not (misfit < BAD_FIT or _can_outweigh_a_misfit(cost, found.space)):
+    if not (misfit < BAD_FIT or _can_outweigh_a_misfit(cost, found.space) or _are_noise(found, ONLY_ROW)[0]):
         return False
     if not cost.structure.witnesses:
         return True
@@ -184,6 +185,12 @@ def is_clear(found: Solutions, given: Array, start: Array, resampled: bool) -> b
     return True
 
 
+def _is_a_matter_of_signs(cost: Cost, space: ParameterSpace, theta: list[float], start: list[float]) -> bool:
+    """Return whether a parameter has turned that is curved or an amplitude. The sign of a baseline says nothing."""
+    turned = {k for k, product in enumerate(map(mul, theta, start)) if product < 0}
+    return not turned <= set(cost.linear(space.free_places)).difference(cost.structure.amplitudes)
+
+
 def has_one_feature(cost: Cost, space: ParameterSpace) -> bool:
     """Return whether the model has just one feature that can move, so that a scan shows every other place for it."""
     free = frozenset(space.free_places)
@@ -192,7 +199,7 @@ def has_one_feature(cost: Cost, space: ParameterSpace) -> bool:
 
 def _can_outweigh_a_misfit(cost: Cost, space: ParameterSpace) -> bool:
     """Return whether the model has one feature, whose amplitude says exactly what it is worth since it is linear."""
-    if not (is_a_chi2(cost) and has_one_feature(cost, space)):
+    if not (is_a_chi2(cost) and len(cost.terms) == 1 and has_one_feature(cost, space)):
         return False
     return not set(witnesses_of(cost, space)).isdisjoint(cost.linear(space.free_places))
 
@@ -203,19 +210,19 @@ def _excused(found: Solutions, rows: Array, is_faint: Array) -> Array:
     That is so if the model's one feature is worth more than all the misfit. It is also so if the residuals are shown
     to be mostly noise, since the errors are then merely understated.
     """
+    is_outweighed = ~is_faint[rows] & _can_outweigh_a_misfit(found.cost, found.space)
+    return np.asarray(is_outweighed if is_outweighed.all() else is_outweighed | _are_noise(found, rows))
+
+
+def _are_noise(found: Solutions, rows: Array) -> Array:
+    """Return in which of these rows the residuals of a χ² are shown to be mostly independent of their neighbours."""
     cost = found.cost
-    is_excused = np.zeros(len(rows), dtype=bool)
-    if not (is_a_chi2(cost) and cost.has_a_model and len(cost.terms) == 1):
-        return is_excused
-    if _can_outweigh_a_misfit(cost, found.space):
-        is_excused = ~is_faint[rows]
-    if is_excused.all():
-        return is_excused
-    [(view, places)] = (cost if len(rows) == len(found) else cost.rows(rows)).searchable
-    runs = view.misfit_of_any_scale(found.space.to_user(found.theta[rows]).take(places, axis=1))
-    if runs is None:
-        return is_excused
-    return np.asarray(is_excused | ((runs < BAD_FIT) & (runs + _CHANCE < _MOST_CORRELATION * math.sqrt(view.size))))
+    if is_a_chi2(cost) and cost.has_a_model and len(cost.terms) == 1:
+        [(view, _)] = (cost if len(rows) == len(found) else cost.rows(rows)).searchable
+        runs = view.misfit_of_any_scale(found.space.to_user(found.theta[rows]))
+        if runs is not None:
+            return np.asarray(runs < min(BAD_FIT, _MOST_CORRELATION * math.sqrt(view.size) - _CHANCE))
+    return np.zeros(len(rows), dtype=bool)
 
 
 @np.errstate(all="ignore")

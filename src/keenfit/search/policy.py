@@ -42,6 +42,7 @@ PROPOSERS = (
     backgrounds.BACKGROUND,
     others.PARTS,
     draws.REDRAWS,
+    lines.COMBS,
     scatter.SWAPS,
     scatter.SCATTER,
 )
@@ -53,6 +54,7 @@ _STEPS_OF_A_RESTART = 60  # it is not begun unless so many can be afforded
 PROGRESS = 0.5  # in χ²: a gain that is worth another round
 _LEAST_GAIN = 1e-4  # in χ², for a minimum to take another's place
 _MOST_LAPS = 12
+_WEIGHT_OF_AN_ARRIVAL = 2  # restarts that find nothing
 _SAMPLED = 12  # rows of a batch, on which a restart must gain before it is tried on all that fit badly
 
 
@@ -227,9 +229,9 @@ class Search:
             best = chosen.places_of_best(above=_LEAST_GAIN)
             advanced = self._take(chosen.taken(best), None if has_moved else misfit[best])
         has_arrived = self.evidence.count_arrivals(land, self.best, runs, problems, self.mandate.arrivals > 1)
-        if self.mandate.is_metered:  # a restart that leads back to the user's minimum counts twice against another
+        if self.mandate.is_metered:  # a restart that leads back to the same minimum speaks against another
             has_arrived[advanced] = False
-            self.evidence.idle[has_arrived] += self._share_of_a_lap
+            self.evidence.idle[has_arrived] += _WEIGHT_OF_AN_ARRIVAL * self._share_of_a_lap
         return bool(advanced.size)
 
     def _standing(self, minima: Minima, problems: Array, misfit: Array) -> Standing:
@@ -282,4 +284,8 @@ class Search:
             are_suspect = np.ones(len(problems), dtype=bool)
             minima = self.best[problems]
             granted = allowance(self.land, minima, self.rows[problems], evidence.of(problems), are_suspect, True)
-            self.land.budget.renew(granted)
+            budget = self.land.budget
+            # What was granted for a poor fit lapses with it. Its confirmation may take as long as its search has.
+            if (evidence.misfit < BAD_FIT).all() and evidence.is_sound.all():
+                budget.left = min(budget.left, budget.spent)
+            budget.renew(granted)

@@ -43,7 +43,12 @@ def _rugged_parameters(cost: Cost) -> list[int]:
 def settle_in_the_lowest(found: Solutions) -> None:
     """Move each sound row to the lowest of the minima that lie within a few errors of its own, in place."""
     places = [k for k in _rugged_parameters(found.cost) if found.space.free[k]]
-    rows = np.flatnonzero(found.sound & ~found.limited) if places else np.empty(0, np.int64)
+    if not places:
+        return
+    # A hop is measured in errors, which mean little where they come from a profile or a limit.
+    has_plain_errors = found.sound & ~found.limited
+    has_plain_errors[[row for row, one in found.examined.items() if one.profiled.any()]] = False
+    rows = np.flatnonzero(has_plain_errors)
     for _ in range(_MOST_ROUNDS):
         if not rows.size:
             return

@@ -45,21 +45,29 @@ def solve_rows(
     """
     if cost.extent.batch is not None and cost.estimates_its_scale:
         return _one_by_one(cost, space, given, search, resampled)
-    if search is False or not may_have_several_minima(cost, space):
-        found = _first_minima(cost, space, given, start, search, is_last_word=True)
-    elif cost.has_a_model and any(map(math.isnan, given.tolist())):
+    if search is False:
+        return descend_rows(cost, space, _starts(cost, space, given, start))
+    if not may_have_several_minima(cost, space):
+        is_a_parabola = cost.likelihood.is_squares and cost.has_a_model
+        found = _descend(cost, space, _starts(cost, space, given, start), full_steps=is_a_parabola)
+    elif cost.has_a_model and _is_incomplete(given):
         found = _without_a_start(cost, space, given, start, search, resampled)
         _give_natural_names(found, given)
     else:
-        found = _first_minima(cost, space, given, start, search, is_last_word=not cost.has_a_model)
+        starts = _starts(cost, space, given, start)
+        found = _descend(cost, space, starts, is_last_word=not cost.has_a_model)
         is_plain = found.regular and search == "auto" and cost.likelihood.compiled
-        if not (is_plain and is_clear(found, given, space.to_solver(given), resampled)):
+        if not (is_plain and is_clear(found, starts[0], resampled)):
             _give_natural_names(found, given)  # a sign that a symmetry turns back is no cause for doubt
             if _look_again(found, given, search, resampled, always=search is True):
                 _give_natural_names(found, given)
-    if search is not False:
+    if not (found.regular and cost.likelihood.smooth) or cost.parameters.morphs:
         _mend(found, given, resampled)
     return found
+
+
+def _is_incomplete(given: Array) -> bool:
+    return any(map(math.isnan, given.tolist()))
 
 
 def may_have_several_minima(cost: Cost, space: ParameterSpace) -> bool:
@@ -67,35 +75,32 @@ def may_have_several_minima(cost: Cost, space: ParameterSpace) -> bool:
     return not cost.is_linear(space) and (cost.has_a_model or not cost.having(HasSets))
 
 
-def _first_minima(
-    cost: Cost, space: ParameterSpace, given: Array, start: Array | None, search: Searching, is_last_word: bool
-) -> Solutions:
-    """Return where each row goes downhill from the user's start, which is guessed where it is left out."""
-    is_complete = not any(map(math.isnan, given.tolist()))
-    if start is None and not (is_complete and cost.likelihood.compiled):
+def _starts(cost: Cost, space: ParameterSpace, given: Array, start: Array | None) -> Array:
+    """Return a theta for each row: the user's start, which is guessed where it is left out."""
+    is_incomplete = _is_incomplete(given)
+    if start is None and (is_incomplete or not cost.likelihood.compiled):
         from keenfit.search.starts import guess_start
 
         start = guess_start(cost, space, given)
         check_early(cost, start)
-    theta = space.to_solver(given if start is None or is_complete else start)
+    theta = space.to_solver(start if start is not None and is_incomplete else given)
     starts = theta[None] if cost.extent.batch is None else np.tile(theta, (cost.extent.batch, 1))
-    if not is_complete:
-        from keenfit.search.starts import settled_in_place
+    if not is_incomplete:
+        return starts
+    from keenfit.search.starts import settled_in_place
 
-        starts = settled_in_place(cost, space, given, starts)
-    return _descend(cost, space, starts, search, is_last_word)
+    return settled_in_place(cost, space, given, starts)
 
 
-def _descend(cost: Cost, space: ParameterSpace, starts: Array, search: Searching, is_last_word: bool) -> Solutions:
-    """Return where each row goes downhill from its theta."""
-    if search is False:
-        return descend_rows(cost, space, starts)
+def _descend(
+    cost: Cost, space: ParameterSpace, starts: Array, full_steps: bool = False, is_last_word: bool = True
+) -> Solutions:
+    """Return where each row goes downhill from its theta. The shapes of templates are the last to change."""
     if cost.parameters.morphs:
         from keenfit.search.systematics.morphs import start_morphs
 
         starts = start_morphs(cost, space, starts)
-    is_a_parabola = is_last_word and cost.likelihood.is_squares and cost.has_a_model and cost.is_linear(space)
-    return descend_rows(cost, space, starts, is_a_parabola, is_last_word)
+    return descend_rows(cost, space, starts, full_steps, is_last_word)
 
 
 def _without_a_start(
@@ -107,14 +112,14 @@ def _without_a_start(
     agreed = agreed_minimum(cost, space, given) if search == "auto" else None
     if agreed is not None:
         found = descend_rows(cost, space, agreed.theta)
-        if found.regular and is_clear(found, given, agreed.theta[0], resampled):
+        if found.regular and is_clear(found, agreed.theta[0], resampled):
             return found
     from keenfit.search.starts import complete, complete_rows, guess_start
 
     if cost.extent.batch is not None:
         assert start is not None
         starts = complete_rows(cost, space, given, np.tile(space.to_solver(start), (cost.extent.batch, 1)))
-        found = _descend(cost, space, starts, search, is_last_word=True)
+        found = _descend(cost, space, starts)
         _look_again(found, given, search, resampled, always=False)
         return found
     if not cost.likelihood.compiled:
@@ -157,7 +162,7 @@ def _give_natural_names(found: Solutions, given: Array) -> None:
     if found.cost.has_a_model or found.cost.likelihood.compiled:
         from keenfit.search.naming.symmetries import put_in_order, tidy
 
-        is_incomplete = any(map(math.isnan, given.tolist()))
+        is_incomplete = _is_incomplete(given)
         tidy(found, given, is_incomplete)
         if is_incomplete:
             put_in_order(found, given)

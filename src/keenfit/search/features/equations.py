@@ -19,6 +19,7 @@ LOOSELY = 1e-5  # the weight of an equation that holds only where the others lea
 _DAMPING = 1e-11  # what no equation asks to move stays
 _TINY = 1e-300  # keeps a row or a column of zeros from being divided by 0
 _MOST_STEPS = 8
+_MOST_STEPS_FOR_SIZES = 3  # a size is mostly a power of its parameters, which takes one step in logarithms
 _LONGEST_STEP = 12.0  # in the logarithm of a parameter
 # Newton's method ends at a step that is this share of each parameter. A narrow peak needs its place to many digits.
 _SETTLED_SIZE = 1e-4
@@ -70,7 +71,9 @@ class Equations:
         # A step is added to an unknown in which the equations are linear. The others move by factors, and so keep
         # their sign.
         self._is_additive = np.array([self._are_linear_in(1 << k) for k in unknowns], bool)
-        self._most_steps = 1 if self._are_linear_in(sum(1 << k for k in unknowns)) else _MOST_STEPS
+        self._most_steps = _MOST_STEPS_FOR_SIZES if logarithmic else _MOST_STEPS
+        if self._are_linear_in(sum(1 << k for k in unknowns)):
+            self._most_steps = 1
 
     def _are_linear_in(self, mask: int) -> bool:
         return not self._logarithmic and all(is_affine(node, mask) for node in self.nodes)

@@ -20,7 +20,7 @@ from keenfit.search.budget import Budget
 from keenfit.search.landscape import Landscape, solve_linear
 from keenfit.search.naming.hints import may_be_periodic, may_repeat
 from keenfit.search.naming.labels import has_terms_of_one_form, relabelled
-from keenfit.search.naming.levels import Levels
+from keenfit.search.naming.levels import EQUAL, Levels
 from keenfit.search.naming.preferences import Preferences, natural_signs
 from keenfit.search.naming.walks import natural_copies
 from keenfit.solve.space import ParameterSpace
@@ -81,13 +81,29 @@ def _turn_plain_signs(found: Solutions, sample: Cost, rows: Array, given: Array)
     is_wrong = (theta * natural_signs(given) < 0) & ~may_be_periodic(found.cost) & found.space.free
     is_wrong[:, list(found.cost.linear(found.space.free_places))] = False
     turned = np.where(is_wrong, -theta, theta)
-    problems = (is_wrong.any(axis=1) & found.space.contains(turned)).nonzero()[0]
+    is_symmetric = (~is_wrong | (found.space.lower == -found.space.upper)).all(axis=1)  # so are the limits
+    problems = (is_wrong.any(axis=1) & is_symmetric & (found.space.linear_limits is None)).nonzero()[0]
     if not problems.size:
         return False
     levels = Levels(sample, found.space, theta, rows, found.unit[rows])
-    copies = problems[levels.are_kept(turned[problems], problems)]
-    _move_if_as_good(found, rows[copies], turned[copies], theta[copies])
-    return bool(copies.size)
+    # Beside 0 the other sign is as good in any model, so the cost must be the same on the slope too.
+    on_the_slope = theta[problems] + found.root[rows[problems]].sum(axis=2)
+    signs = np.where(is_wrong[problems], -1.0, 1.0)
+    points = np.concatenate([turned[problems], on_the_slope, signs * on_the_slope])
+    at_the_mirror, above, above_the_mirror = np.split(levels.rises(points, np.tile(problems, 3)), 3)
+    is_a_copy = (abs(at_the_mirror) < EQUAL) & (abs(above_the_mirror - above) < EQUAL * (1 + above))
+    _mirror(found, rows[problems[is_a_copy]], signs[is_a_copy])
+    return bool(is_a_copy.any())
+
+
+def _mirror(found: Solutions, rows: Array, signs: Array) -> None:
+    """Multiply the parameters of these rows by signs that are a symmetry of the cost. Their errors stay as they are."""
+    found.theta[rows] *= signs
+    found.root[rows] *= signs[..., None]
+    for row, own in zip(rows.tolist(), signs, strict=True):
+        one = found.examined.get(row)
+        if one is not None:
+            found.examined[row] = replace(one, theta=one.theta * own, root=one.root * own[:, None])
 
 
 def _rows_to_name(found: Solutions, given: Array, searched: bool) -> Array:

@@ -1,4 +1,4 @@
-"""This proposer scans the cost along each parameter by itself. It needs to know nothing of the model."""
+"""These proposers scan the cost along each parameter by itself. They need to know nothing of the model."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ import numpy as np
 
 from keenfit.engine.ir.graph import Array
 from keenfit.search.landscape import Landscape
-from keenfit.search.proposers.base import Proposal, Proposer, Standing
+from keenfit.search.proposers.base import Need, Proposal, Proposer, Standing
+from keenfit.solve.minima import Minima
 
 # A ladder leads away from the minimum on both sides, in rungs of equal ratio. It begins at so many errors, and ends at
 # so many errors or values, whichever is more.
@@ -46,18 +47,30 @@ class _Line(NamedTuple):
     reached: Array
 
 
+def _errors_of(minima: Minima) -> Array:
+    """Return the error of each theta, or its size where it has none."""
+    errors = np.sqrt(np.einsum("rij,rij->ri", minima.root, minima.root))
+    return np.where(errors > 0, errors, np.maximum(abs(minima.theta), 1))
+
+
 def lines(standing: Standing) -> Iterator[Proposal]:
     """Yield the points at which the cost dips as one parameter moves away from each problem's minimum."""
     land = standing.land
     minima = standing.minima
-    errors = np.sqrt(np.einsum("rij,rij->ri", minima.root, minima.root))
-    errors = np.where(errors > 0, errors, np.maximum(abs(minima.theta), 1))
+    errors = _errors_of(minima)
     at_once = max(_POINTS_AT_ONCE // (_MOST_IN_A_RANGE if land.space.has_users_range.any() else 2 * len(_RUNGS)), 1)
     for begin in range(0, len(minima), at_once):
         lot = slice(begin, begin + at_once)
-        is_lone_and_poor = len(minima) == 1 and bool(standing.poor[0])
-        values, problems = dips_along_lines(land, minima.theta[lot], errors[lot], standing.rows[lot], is_lone_and_poor)
+        values, problems = dips_along_lines(land, minima.theta[lot], errors[lot], standing.rows[lot])
         yield Proposal(values, begin + problems, _DIPS_FOLLOWED)
+
+
+def combs(standing: Standing) -> Iterator[Proposal]:
+    """Yield the same for a single problem, from scans that are far finer and so take far longer."""
+    if len(standing.rows) == 1:
+        minima = standing.minima
+        dips = dips_along_lines(standing.land, minima.theta, _errors_of(minima), standing.rows, is_thorough=True)
+        yield Proposal(*dips, _DIPS_FOLLOWED)
 
 
 def dips_along_lines(
@@ -187,3 +200,4 @@ def _dips(land: Landscape, line: _Line, theta: Array) -> Array:
 
 
 LINES = Proposer("lines", lines, lambda land, _: land.curved, 0.3)
+COMBS = Proposer("combs", combs, lambda land, _: land.curved and land.cost.likelihood.compiled, 1.0, need=Need.GREAT)

@@ -162,6 +162,8 @@ class _PeakMoves:
 
     def _some_pairs(self) -> list[_Pair]:
         """Return a random choice of pairs of peaks, each with the weaker first."""
+        if not self._standing.poor.any() and len(set(self._placer.movers)) == 1:
+            return []  # the peaks are one pattern that moves as a whole, and a good fit has all its lines in place
         pairs = list(itertools.combinations(self._by_weakness, 2))
         return [_Pair(*pairs[k]) for k in self._rng.permutation(len(pairs))[:_MOST_PAIRS]]
 
