@@ -41,7 +41,7 @@ def any_feature(standing: Standing) -> Iterator[Proposal]:
         yield from propose(standing)
 
 
-PEAKS = Proposer("peaks", peaks, lambda land, _: land.peak_placers, 0.7, is_a_move=True, need=Need.FINER)
+PEAKS = Proposer("peaks", peaks, lambda land, _: land.peak_placers, 0.9, is_a_move=True, need=Need.FINER)
 WAVES = Proposer("waves", waves, lambda land, _: land.wave_placers, 0.7, is_a_move=True, need=Need.FINER)
 FRINGES = Proposer("fringes", fringes, lambda land, _: land.fringed, 1.0, is_a_move=True, need=Need.FINER)
 GUESSES = Proposer("guesses", guesses, lambda land, _: land.called, 0.5, is_a_move=True, need=Need.FINER)

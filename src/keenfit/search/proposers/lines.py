@@ -50,7 +50,7 @@ class _Line(NamedTuple):
 def _errors_of(minima: Minima) -> Array:
     """Return the error of each theta, or its size where it has none."""
     errors = np.sqrt(np.einsum("rij,rij->ri", minima.root, minima.root))
-    return np.where(errors > 0, errors, np.maximum(abs(minima.theta), 1))
+    return np.asarray(np.where(errors > 0, errors, np.maximum(abs(minima.theta), 1)))
 
 
 def lines(standing: Standing) -> Iterator[Proposal]:

@@ -138,11 +138,14 @@ class _PeakMoves:
         return np.hstack([of_widths, of_places])
 
     def offers(self) -> Iterator[Offer | None]:
-        """Yield the starts of each kind of move."""
+        """Yield the starts of each kind of move. The likelier come first, since the budget may end before the last."""
+        yield from self._offers_of_new_places()
+        if len(self._placer.peak_of_scale) > math.prod(self._placer.shape):
+            yield self._now.offer(self._new_widths(), _KEPT_NEW_WIDTHS)
+
+    def _offers_of_new_places(self) -> Iterator[Offer | None]:
         now = self._now
         placer = self._placer
-        if len(placer.peak_of_scale) > math.prod(placer.shape):
-            yield now.offer(self._new_widths(), _KEPT_NEW_WIDTHS)
         relocations = self._relocations()
         if len(self._by_weakness) == 1:
             yield now.offer(relocations, _KEPT_OF_A_LONE_PEAK, afresh=True)
