@@ -152,3 +152,19 @@ def test_lifetimes_go_in_order_and_opposite_terms_keep_their_signs(seed):
     y = noisy(difference(X, 3, 6, -2, 1), 0.02, seed)
     values = kf.fit(kf.LeastSquares("a*exp(-x/t) + b*exp(-x/u)", X, y, 0.02)).values
     assert (values["t"], values["u"]) == pytest.approx((1, 6), rel=0.1)
+
+
+@pytest.mark.parametrize("rows", [None, 3])
+def test_a_phase_goes_by_whole_turns_to_its_constraint(rows):
+    truth = {"a": 1, "w": 3, "p": 3.0}
+    y = kf.simulate("a*cos(w*x + p)", X, truth, 0.05, rng=1)
+    cost = kf.LeastSquares("a*cos(w*x + p)", X, y if rows is None else np.tile(y, (rows, 1)), 0.05)
+    fit = kf.fit if rows is None else kf.fit_many
+    assert fit(cost + kf.Constraint("p", 3, 3), start={**truth, "p": -3}).values["p"] == pytest.approx(3, abs=0.05)
+
+
+def test_a_narrow_dip_of_known_width_is_not_taken_for_understated_errors():
+    model = "b*sqrt(((1 - d)^2 + 4e4*(x - m)^2)/(1 + 4e4*(x - m)^2))"
+    x = np.linspace(0, 1, 900)
+    cost = kf.LeastSquares(model, x, kf.simulate(model, x, {"b": 1, "d": 0.9, "m": 0.8}, 0.03, rng=0), 0.03)
+    assert kf.fit(cost, start={"b": 1.5, "d": 0.5, "m": 0.4}).values["m"] == pytest.approx(0.8, abs=0.002)

@@ -94,6 +94,11 @@ def places_of(mask: int) -> list[int]:
     return [k for k in range(mask.bit_length()) if mask >> k & 1]
 
 
+def overall_factors(root: Node) -> set[int]:
+    """Return the parameters that multiply or divide the whole model."""
+    return {factor.payload for _, factor in factors_of(root) if factor.op is Op.PARAMETER}
+
+
 def _absent_from(places: Iterable[int], *nodes: Node) -> Places:
     """Return those of the parameters that none of the nodes depends on."""
     return tuple(k for k in places if not any(node.varies >> k & 1 for node in nodes))
@@ -274,7 +279,7 @@ class _PeakFinder:
         self._outline = outline
 
     def peaks(self) -> tuple[Peak, ...]:
-        overall = {factor.payload for _, factor in factors_of(self._outline.root) if factor.op is Op.PARAMETER}
+        overall = overall_factors(self._outline.root)
         return tuple(_with_witnesses(peak, overall) for peak in _grouped(self._sightings()))
 
     def _sightings(self) -> list[_Sighting]:

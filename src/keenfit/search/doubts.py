@@ -13,6 +13,7 @@ from keenfit.costs.cost import Cost
 from keenfit.costs.term import Family, Term
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.solution import BAD_FIT, Solutions
+from keenfit.models.features import overall_factors
 from keenfit.solve.objective import ONLY_ROW
 from keenfit.solve.space import ParameterSpace
 
@@ -24,7 +25,7 @@ _CHANCE = 2.0  # standard deviations, by which a measure may be low by luck
 # its start, or whose misfit is uneasy, a peak counts as faint up to this many times the gain that may be hidden.
 STAND_IN = 30.0
 _BESIDE_A_MISFIT = 10.0  # the same for a misfit that is not hidden
-_UNEASY = 1.5  # standard deviations of misfit
+UNEASY = 1.5  # standard deviations of misfit
 _FAR = 3.0  # a parameter has strayed if it is off its start by more than this factor, and by as many errors
 _MOST_CORRELATION = 0.65  # of the signs of neighbouring residuals, which must be ruled out for them to pass as noise
 
@@ -143,7 +144,7 @@ def _faint_rows(found: Solutions, given: Array, misfit: Array) -> Array:
     variances = np.einsum("rij,rij->ri", found.root, found.root)
     is_width = np.array(_are_widths(found.cost))
     is_faint = _is_vague(theta, variances, is_width).any(axis=1)
-    is_unsettled = misfit > _UNEASY
+    is_unsettled = misfit > UNEASY
     if not is_unsettled.all():
         is_unsettled |= _has_strayed(theta, space.to_solver(given), variances, is_width).any(axis=1)
     to_gain = _most_to_gain(found.cost, found.fmin, is_unsettled)
@@ -176,7 +177,7 @@ def is_clear(found: Solutions, start: Array, resampled: bool) -> bool:
     is_width = _are_widths(cost)
     if any(map(_is_vague, theta, variances, is_width)):
         return False
-    is_unsettled = misfit > _UNEASY or any(map(_has_strayed, theta, first, variances, is_width))
+    is_unsettled = misfit > UNEASY or any(map(_has_strayed, theta, first, variances, is_width))
     to_gain = _most_to_gain(cost, found.fmin.item(), is_unsettled, min, max)
     for k, _ in cost.structure.witnesses:
         room = min(abs(theta[k]), found.space.upper.item(k) - theta[k])
@@ -197,9 +198,22 @@ def has_one_feature(cost: Cost, space: ParameterSpace) -> bool:
     return len({free.intersection(movers) for _, movers in cost.structure.witnesses} - {frozenset()}) == 1
 
 
+def _may_be_excused(cost: Cost, space: ParameterSpace) -> bool:
+    """Return whether the cost is the χ² of one model, in which a peak that has been missed would show as faint.
+
+    That takes a free witness which is no factor of the whole model, since such a factor may be known from the baseline.
+    """
+    if not (is_a_chi2(cost) and cost.has_a_model and len(cost.terms) == 1):
+        return False
+    [(predictor, _)] = cost.predictors
+    peaks = predictor.features.peaks
+    telling = set(space.free_places).difference(overall_factors(predictor.model.root) if peaks else ())
+    return all(not telling.isdisjoint(peak.witnesses) for peak in peaks)
+
+
 def _can_outweigh_a_misfit(cost: Cost, space: ParameterSpace) -> bool:
     """Return whether the model has one feature, whose amplitude says exactly what it is worth since it is linear."""
-    if not (is_a_chi2(cost) and len(cost.terms) == 1 and has_one_feature(cost, space)):
+    if not (has_one_feature(cost, space) and _may_be_excused(cost, space)):
         return False
     return not set(witnesses_of(cost, space)).isdisjoint(cost.linear(space.free_places))
 
@@ -217,7 +231,7 @@ def _excused(found: Solutions, rows: Array, is_faint: Array) -> Array:
 def _are_noise(found: Solutions, rows: Array) -> Array:
     """Return in which of these rows the residuals of a χ² are shown to be mostly independent of their neighbours."""
     cost = found.cost
-    if is_a_chi2(cost) and cost.has_a_model and len(cost.terms) == 1:
+    if _may_be_excused(cost, found.space):
         [(view, _)] = (cost if len(rows) == len(found) else cost.rows(rows)).searchable
         runs = view.misfit_of_any_scale(found.space.to_user(found.theta[rows]))
         if runs is not None:

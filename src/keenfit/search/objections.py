@@ -12,6 +12,7 @@ from keenfit.costs.goodness import DEVIATIONS_IN_A_MEDIAN
 from keenfit.costs.search_data import Leftover
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.solution import BAD_FIT, Solution
+from keenfit.models.features import overall_factors
 from keenfit.search.features.placement import PeakPlacer, WavePlacer
 from keenfit.search.features.residuals import leftover_of, pulls_in_order
 from keenfit.search.features.staying import keep_their_signs, kept_by, kept_share, placed_by, room_of_steps
@@ -157,6 +158,8 @@ def _worth_of_amplitude(placer: AnyPlacer, k: int, first: Solution, rival: Solut
     without = own.copy()
     without[list(placer.amplitudes[k])] = 0
     curve = np.nan_to_num(leftover(without).deviation - leftover(own).deviation)
+    if overall_factors(view.model.root).issuperset(placer.amplitudes[k]):
+        curve -= np.median(curve)  # such an amplitude takes the baseline with it, which is no part of the feature
     left = leftover(rivals)
     if left.whitening is None:
         # The variance of counts grows with the feature, and is taken halfway.

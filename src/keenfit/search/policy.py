@@ -16,6 +16,7 @@ import numpy as np
 from keenfit.engine.ir.graph import Array
 from keenfit.minima.solution import BAD_FIT
 from keenfit.search.allowance import allowance
+from keenfit.search.doubts import UNEASY
 from keenfit.search.drawing.candidates import fixed_values
 from keenfit.search.evidence import Evidence, are_sound, misfit_of, with_bumps
 from keenfit.search.landscape import Landscape
@@ -277,6 +278,8 @@ class Search:
         evidence = self.evidence
         evidence.idle[problems] = 0
         evidence.lacking[problems] = np.maximum(evidence.lacking[problems], self.mandate.arrivals)
+        if self.mandate.arrivals > 1:
+            evidence.lacking[problems[evidence.misfit[problems] > UNEASY]] = np.inf
         for restart, was_asked in self._was_asked.items():
             if restart.needs_a_minimum:
                 was_asked[problems] = False

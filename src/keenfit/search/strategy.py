@@ -18,7 +18,7 @@ from keenfit.minima.origins import HasSets
 from keenfit.minima.problems import problem_of
 from keenfit.minima.request import Searching
 from keenfit.minima.solution import Solution, Solutions
-from keenfit.search.doubts import doubts_of, is_clear
+from keenfit.search.doubts import UNEASY, doubts_of, is_clear
 from keenfit.solve.minimiser import minimise
 from keenfit.solve.problem import Tolerance
 from keenfit.solve.space import ParameterSpace
@@ -112,7 +112,7 @@ def _without_a_start(
     agreed = agreed_minimum(cost, space, given) if search == "auto" else None
     if agreed is not None:
         found = descend_rows(cost, space, agreed.theta)
-        if found.regular and is_clear(found, agreed.theta[0], resampled):
+        if found.regular and is_clear(found, agreed.theta[0], resampled) and found.misfit[0] < UNEASY:
             return found
     from keenfit.search.starts import complete, complete_rows, guess_start
 
@@ -160,12 +160,14 @@ def _look_again(
 def _give_natural_names(found: Solutions, given: Array) -> None:
     """Move each minimum to the most natural of its copies, in place."""
     if found.cost.has_a_model or found.cost.likelihood.compiled:
-        from keenfit.search.naming.symmetries import put_in_order, tidy
+        from keenfit.search.naming.symmetries import meet_constraints, put_in_order, tidy
 
         is_incomplete = _is_incomplete(given)
         tidy(found, given, is_incomplete)
         if is_incomplete:
             put_in_order(found, given)
+        if len(found.cost.terms) > 1:
+            meet_constraints(found, given)
 
 
 def _mend(found: Solutions, given: Array, resampled: bool) -> None:

@@ -72,6 +72,39 @@ def put_in_order(found: Solutions, given: Array) -> None:
     _move_if_as_good(found, rows, relabelled(land, theta, rows, given), theta)
 
 
+@np.errstate(all="ignore")
+def meet_constraints(found: Solutions, given: Array) -> None:
+    """Move each minimum to that copy for the data alone which lies nearest to the constraints, if that is as good.
+
+    A constraint breaks the symmetries of a model, so that the cost itself no longer shows them.
+    """
+    cost = found.cost
+    measured = {name: value for own in cost.measurements() for name, (value, _) in own.items()}
+    if not (measured and cost.has_a_model and cost.likelihood.compiled):
+        return
+    data = Cost(*(term for term, _ in cost.data_terms))
+    places = np.array([cost.names.index(name) for name in data.names])
+    space = found.space.of(places)
+    is_measured = np.array([name in measured for name in data.names]) & space.free
+    wanted = np.where(is_measured, [measured.get(name, np.nan) for name in data.names], given[places])
+    rows = np.flatnonzero(found.sound)
+    theta = found.theta[np.ix_(rows, places)]
+    copies = (
+        relabelled(Landscape(data, data, space, Budget()), theta, rows, wanted)
+        if has_terms_of_one_form(data)
+        else theta
+    )
+    may_differ = (((copies * wanted < 0) | may_be_periodic(data)) & is_measured).any(axis=1)
+    if may_differ.any():
+        copies = copies.copy()
+        sample = thin(data, _ENOUGH) if data.extent.batch is None else data
+        some = rows[may_differ]
+        copies[may_differ] = canonicalise(sample, space, copies[may_differ], some, found.unit[some], wanted)
+    starts = found.theta[rows]
+    starts[:, places] = copies
+    _move_if_as_good(found, rows, starts, found.theta[rows])
+
+
 def _turn_plain_signs(found: Solutions, sample: Cost, rows: Array, given: Array) -> bool:
     """Turn the wrong signs of curved parameters in the rows in which that alone is a symmetry. Return if it is in any.
 

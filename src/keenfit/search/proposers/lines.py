@@ -34,7 +34,8 @@ _WORK_OF_SOLVING = 5e5  # operations for one step of all the points of a line
 _STEPS_FOR_A_POINT = 2.5  # with its share of the descents from the dips
 _POINTS_AT_ONCE = 1 << 15
 _LEAST_DIP = 1e-6  # in χ²; on a plateau, the points differ by rounding
-_LEVEL = 1e-3  # in χ², from one rung to the next
+_WITHIN_A_MEASUREMENT = 5.0  # errors
+_LEVEL = 0.1  # in χ², from one rung to the next
 _DIPS_FOLLOWED = 12  # for each problem
 
 
@@ -157,16 +158,24 @@ def _combs(land: Landscape, ladders: list[_Line], theta: Array, rows: Array) -> 
         reach = _distance_to_a_ridge(land, ladder, theta) / _TEETH_TO_A_RIDGE * teeth / 2
         low, high = _range_that_matters(land, ladder)
         if high - low == np.inf and reach < np.inf:
-            low = max(theta[0, k] - reach, land.space.lower[k])
-            high = min(theta[0, k] + reach, land.space.upper[k])
+            low = theta[0, k] - reach
+            high = theta[0, k] + reach
         if high - low < np.inf:
-            combs.append(_scan(land, k, theta, np.linspace(low, high, teeth)[None], rows))
+            places = np.linspace(max(low, land.space.lower[k]), min(high, land.space.upper[k]), teeth)
+            combs.append(_scan(land, k, theta, places[None], rows))
     return combs
 
 
 def _range_that_matters(land: Landscape, ladder: _Line) -> tuple[float, float]:
-    """Return the rungs beyond which the cost is level, as where a template has left the data; or infinities."""
+    """Return the rungs beyond which the cost is level, as where a template has left the data; or infinities.
+
+    A parameter that has a measurement of its own matters within a few of its errors.
+    """
     k = ladder.place
+    name = land.cost.names[k]
+    for value, error in (own[name] for own in land.cost.measurements() if name in own):
+        if k not in land.space.transform.places:
+            return value - _WITHIN_A_MEASUREMENT * error, value + _WITHIN_A_MEASUREMENT * error
     places = ladder.theta[:, k]
     changes = np.flatnonzero(abs(np.diff(ladder.reached)) > _LEVEL * land.unit(ladder.reached[1:]))
     is_level_on_both_sides = changes.size and changes[0] > 0 and changes[-1] < len(places) - 2

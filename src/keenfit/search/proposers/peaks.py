@@ -147,8 +147,10 @@ class _PeakMoves:
         now = self._now
         placer = self._placer
         relocations = self._relocations()
-        if len(self._by_weakness) == 1:
-            yield now.offer(relocations, _KEPT_OF_A_LONE_PEAK, afresh=True)
+        # Where the peaks are one pattern that moves as a whole, a good fit has all its lines in their order.
+        is_one_pattern = len(set(placer.movers)) == 1 and not self._standing.poor.any()
+        if len(self._by_weakness) == 1 or is_one_pattern:
+            yield now.offer(relocations, _KEPT_OF_A_LONE_PEAK, afresh=True, together=placer.has_tied_peaks)
             return
         pairs = self._some_pairs()
         if placer.has_tied_peaks:
@@ -165,8 +167,6 @@ class _PeakMoves:
 
     def _some_pairs(self) -> list[_Pair]:
         """Return a random choice of pairs of peaks, each with the weaker first."""
-        if not self._standing.poor.any() and len(set(self._placer.movers)) == 1:
-            return []  # the peaks are one pattern that moves as a whole, and a good fit has all its lines in place
         pairs = list(itertools.combinations(self._by_weakness, 2))
         return [_Pair(*pairs[k]) for k in self._rng.permutation(len(pairs))[:_MOST_PAIRS]]
 
