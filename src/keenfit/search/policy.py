@@ -21,7 +21,7 @@ from keenfit.search.drawing.candidates import fixed_values
 from keenfit.search.evidence import Evidence, are_sound, misfit_of, with_bumps
 from keenfit.search.landscape import Landscape
 from keenfit.search.penalties import SUSPECT
-from keenfit.search.proposers import backgrounds, draws, features, lines, nearby, others, scatter
+from keenfit.search.proposers import backgrounds, draws, features, lines, others, scatter, signs
 from keenfit.search.proposers.base import Errand, Need, Proposal, Proposer, Standing
 from keenfit.search.trials import SAME, Pace, Tries, compared, follow
 from keenfit.solve.minima import Minima
@@ -29,13 +29,12 @@ from keenfit.solve.objective import ONLY_ROW
 
 # Within each kind, the cheaper and likelier proposers come first.
 PROPOSERS = (
-    nearby.SIGNS,
+    signs.SIGNS,
     features.PEAKS,
     features.WAVES,
     features.FRINGES,
     features.GUESSES,
     backgrounds.STAND_INS,
-    nearby.HOPS,
     others.FELLOWS,
     lines.LINES,
     draws.DIMENSIONS,
@@ -44,7 +43,6 @@ PROPOSERS = (
     others.PARTS,
     draws.REDRAWS,
     lines.COMBS,
-    scatter.SWAPS,
     scatter.SCATTER,
 )
 

@@ -28,7 +28,10 @@ def may_be_scattered(land: Landscape, _: Errand) -> bool:
 
 
 def swaps(standing: Standing) -> Iterator[Proposal]:
-    """Yield each minimum with two of its parameters exchanged, as the two rates of a decay chain can be."""
+    """Yield each minimum with two of its parameters exchanged, as the two rates of a decay chain can be.
+
+    That finds minima that are nearly as low, and so serves the survey. The search reaches no lower one by it.
+    """
     pairs = list(islice(combinations(standing.land.curved, 2), _MOST_SWAPS))
     values = np.repeat(standing.values[None], len(pairs), axis=0)
     for own, (first, second) in zip(values, pairs, strict=True):
