@@ -78,7 +78,8 @@ class Review:
         may_have_missed = doubts.is_faint | doubts.is_limited | has_other_arrangements | is_unconfirmed
         is_sound = found.sound[rows]
         need = np.select([doubts.is_poor, may_have_missed], [Need.GREAT, Need.USUAL], Need.SLIGHT)
-        need[:] = need if may_move else Need.SLIGHT
+        if not may_move:
+            need[:] = Need.SLIGHT
         misfit = np.where(doubts.is_poor & (not self._resampled), found.misfit[rows], 0)
         evidence = Evidence(misfit, is_sound, np.where(is_unconfirmed, math.inf, 0))
         if self._always:

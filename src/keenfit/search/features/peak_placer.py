@@ -56,8 +56,7 @@ class PeakPlacer(Placer):
         spans = self.bounds[1] - self.bounds[0]
         self.spans = np.where(spans > 0, spans, 1.0)
         self.peak_of_scale, self.axis_of_scale = np.divmod(graphs.locus_of_scale, len(self.axes))
-        self.sizes = graphs.widths.unknowns  # the free parameters that set widths
-        self.has_free_width = bool(self.sizes)
+        self.has_free_width = bool(graphs.widths.unknowns)
         # Two peaks are tied if a free parameter moves both.
         self.tied = np.array([[bool(one & other & self.free) for other in self.movers] for one in self.movers])
 
