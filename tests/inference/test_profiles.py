@@ -121,10 +121,13 @@ def test_an_interval_is_open_where_the_profile_never_crosses():
     result = kf.fit(kf.LeastSquares("a*x/(k + x)", x, y, 0.2), start={"a": 3, "k": 2})
     line = ((y - x * (x @ y) / (x @ x)) ** 2).sum() / 0.2**2
     assert line < 1  # k → ∞ leaves a line through 0, which fits too
-    low, high = result.interval("k")
-    shape = x / (low + x)
-    assert ((y - shape * (shape @ y) / (shape @ shape)) ** 2).sum() / 0.2**2 == pytest.approx(1, abs=0.01)
-    assert high == np.inf
+    # The same line is the limit of k → −∞, from where the curve bends the other way.
+    (far_below, below), (above, far_above) = result.interval("k").pieces
+    assert (far_below, far_above) == (-np.inf, np.inf)
+    assert below < -1 < 0 < above
+    for end in (below, above):
+        shape = x / (end + x)
+        assert ((y - shape * (shape @ y) / (shape @ shape)) ** 2).sum() / 0.2**2 == pytest.approx(1, abs=0.01)
     assert "asymmetric" in codes(result)
 
 
